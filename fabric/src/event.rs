@@ -1,0 +1,59 @@
+use std::net::Ipv4Addr;
+
+use crate::{FabricError, Qp, RequestId, Ticket};
+
+/// What [`Fabric::poll`](crate::Fabric::poll) reports. The events of one queue pair are in order.
+#[derive(Debug)]
+pub enum Event {
+    /// A message arrived. Read it with [`message`](crate::Fabric::message), and call
+    /// [`repost`](crate::Fabric::repost) before polling again.
+    Received(Qp),
+    /// All work posted on the queue pair up to and including the ticket has completed.
+    Retired(Qp, Ticket),
+    /// [`room`](crate::Fabric::room) has grown after it refused a request.
+    Room(Qp),
+    /// A connection changed. Boxed because it is rare and the others are not.
+    Link(Box<Link>),
+}
+
+/// A step in a connection's life. Private data may be longer than was sent, padded with zeros.
+#[derive(Debug)]
+pub enum Link {
+    /// Someone wants to connect: answer with `accept` or `reject`.
+    Request {
+        /// Names the request in the answer.
+        request: RequestId,
+        /// The address it came from.
+        from: Ipv4Addr,
+        /// What the requester gave to `connect`.
+        private_data: Vec<u8>,
+    },
+    /// Work may be posted. On both sides this precedes the first [`Event::Received`].
+    Established {
+        /// The connection.
+        qp: Qp,
+        /// What the acceptor gave to `accept`; empty on the acceptor's side.
+        private_data: Vec<u8>,
+    },
+    /// The listener refused. The queue pair reports nothing more, and must be closed.
+    Rejected {
+        /// The connection.
+        qp: Qp,
+        /// What the listener gave to `reject`.
+        private_data: Vec<u8>,
+    },
+    /// Connecting failed or the connection broke. Everything that arrived or completed before has
+    /// been reported. The queue pair reports nothing more, and must be closed.
+    Failed {
+        /// The connection.
+        qp: Qp,
+        /// The cause.
+        error: FabricError,
+    },
+}
+
+impl From<Link> for Event {
+    fn from(link: Link) -> Self {
+        Self::Link(Box::new(link))
+    }
+}

@@ -1,0 +1,191 @@
+use std::net::SocketAddrV4;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use ulnet_memory::{RawBytes, Region, Span};
+
+use crate::{Event, FabricError};
+
+/// The most private data that `connect` carries: InfiniBand's limit under rdma_cm.
+pub const CONNECT_DATA_BYTES: usize = 56;
+/// The most private data that `accept` carries.
+pub const ACCEPT_DATA_BYTES: usize = 196;
+/// The most private data that `reject` carries.
+pub const REJECT_DATA_BYTES: usize = 148;
+
+/// A queue pair: a small index, reused once it has been closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Qp(pub u32);
+
+/// A connection request that awaits its answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RequestId(pub u64);
+
+/// A position in a send queue. Later work has a greater ticket, and work completes in order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub u64);
+
+/// Where a peer may write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// The first byte, in the owner's terms. Not a pointer.
+    pub address: u64,
+    /// The rkey.
+    pub key: u32,
+}
+
+/// A sink that one peer can write to until it is revoked.
+#[derive(Debug)]
+pub struct Exposure {
+    /// What to tell the peer.
+    pub remote: Remote,
+    /// The fabric's own record of it.
+    pub(crate) slot: u32,
+}
+
+/// What the device allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The most entries in a send or receive queue.
+    pub queue_entries: u32,
+    /// The most spans in one write.
+    pub gather: u32,
+}
+
+/// The size and patience of a queue pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueSpec {
+    /// Receives kept posted. All are posted before the peer can send.
+    pub receives: u32,
+    /// Work requests that may be uncompleted at once; at least 4.
+    pub sends: u32,
+    /// The longest message, in either direction.
+    pub message_bytes: u32,
+    /// The most spans in one write; at most [`Limits::gather`].
+    pub gather: u32,
+    /// Transport retries when the peer does not acknowledge, 0 to 7.
+    pub retry_count: u8,
+    /// Transport retries when the peer has no receive posted, 0 to 7.
+    pub rnr_retry_count: u8,
+    /// The time allowed for resolving the address, and again for the route.
+    pub resolve_timeout: Duration,
+}
+
+/// Reliable, ordered connections from one local address, with SEND and RDMA WRITE.
+///
+/// A fabric is opened for one [`Pool`](ulnet_memory::Pool), which it keeps alive, and every
+/// [`Span`] given to it lies in a registered region of that pool. It owns its receive and staging
+/// buffers.
+///
+/// # A turn
+/// Call [`poll`](Self::poll) until it returns `None`, post work, then [`flush`](Self::flush).
+/// None of these allocates, locks or (unless a peer must be woken) makes a system call. Call
+/// [`check`](Self::check) every few milliseconds and after sleeping. To sleep, flush, call
+/// [`arm`](Self::arm), and wait for [`fd`](Self::fd) to be readable.
+///
+/// # Posting
+/// `send`, `write`, `expose` and `revoke` each need [`room`](Self::room) for one request, on an
+/// established queue pair. If one fails the queue pair must be closed, except as `expose` says.
+/// Work posted on a queue pair that has already broken may be accepted, and never completes.
+///
+/// # Memory
+/// The caller must not read, change or free an exposed span until it is revoked, nor change or
+/// free the source of a write until later work is retired. A successful `close` does both.
+pub trait Fabric: Send + 'static {
+    /// `"verbs"` or `"shm"`.
+    fn name(&self) -> &'static str;
+
+    /// What the device allows.
+    fn limits(&self) -> Limits;
+
+    /// Makes a region of the pool usable in spans. Cheap if it already is.
+    fn register(&mut self, region: Region) -> Result<(), FabricError>;
+
+    /// Starts taking requests on `port`, or on a free port above 1023 if it is 0, and returns the
+    /// port. Called once.
+    fn listen(&mut self, port: u16) -> Result<u16, FabricError>;
+
+    /// Starts connecting, without blocking. `Established`, `Rejected` or `Failed` follows, unless
+    /// the listener never answers: the caller keeps the deadline.
+    fn connect(
+        &mut self,
+        to: SocketAddrV4,
+        spec: &QueueSpec,
+        private_data: &[u8],
+    ) -> Result<Qp, FabricError>;
+
+    /// Accepts a request; `Established` or `Failed` follows. After an error, `reject` it.
+    fn accept(
+        &mut self,
+        request: RequestId,
+        spec: &QueueSpec,
+        private_data: &[u8],
+    ) -> Result<Qp, FabricError>;
+
+    /// Refuses a request. Does nothing if it is already gone.
+    fn reject(&mut self, request: RequestId, private_data: &[u8]);
+
+    /// Disconnects and destroys a queue pair in any state, without waiting for the peer. No event
+    /// for it follows. Messages already retired still reach the peer.
+    ///
+    /// On success its exposures are revoked and the sources of its writes are free: if the peer
+    /// sees a later message, the writes before it were whole. On failure the device may still be
+    /// using that memory, so the caller must leak it.
+    fn close(&mut self, qp: Qp) -> Result<(), FabricError>;
+
+    /// Whether `requests` more work requests (at most 4) fit now. After `false`, an
+    /// [`Event::Room`] follows when there is more, unless the connection breaks.
+    fn room(&mut self, qp: Qp, requests: u32) -> bool;
+
+    /// Sends `head` followed by `payload` as one message. Both are copied before this returns.
+    ///
+    /// Returns `None` if it and all earlier work have completed already. Otherwise, if `awaited`,
+    /// an [`Event::Retired`] that covers the ticket follows without further traffic.
+    fn send(
+        &mut self,
+        qp: Qp,
+        head: &[u8],
+        payload: RawBytes<'_>,
+        awaited: bool,
+    ) -> Result<Option<Ticket>, FabricError>;
+
+    /// Writes the concatenation of `source`, which has no empty span, to the peer's memory. The
+    /// bytes are in place before a later message is received. A wrong key or range breaks the
+    /// connection, and nothing outside an exposed span changes.
+    fn write(&mut self, qp: Qp, source: &[Span], sink: Remote) -> Result<(), FabricError>;
+
+    /// Lets this queue pair's peer write to `sink`, which is not empty, and to nothing else. The
+    /// key works by the time a later message is received.
+    ///
+    /// After an error the queue pair is still usable, or else a `Failed` event follows.
+    fn expose(&mut self, qp: Qp, sink: Span) -> Result<Exposure, FabricError>;
+
+    /// Ends an exposure: at once if this returns `None`, else when the ticket is retired, which
+    /// happens without further traffic.
+    fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<Ticket>, FabricError>;
+
+    /// The next event. Busy queue pairs take turns.
+    fn poll(&mut self) -> Option<Event>;
+
+    /// The message of the last [`Event::Received`], in place, until `repost`. A peer on shared
+    /// memory can still change it.
+    fn message(&self) -> RawBytes<'_>;
+
+    /// Gives the last message's receive back. It is posted before anything sent later leaves.
+    /// Does nothing if the queue pair was closed meanwhile.
+    fn repost(&mut self);
+
+    /// Ends a turn: posts what was held back for batching, and wakes sleeping peers.
+    fn flush(&mut self);
+
+    /// Makes the system calls that find connection events and wake idle queue pairs, so that
+    /// `poll` reports them. Undoes `arm`.
+    fn check(&mut self);
+
+    /// Asks for `fd` to become readable at the next event. Returns `false` if one may be waiting
+    /// already: do not sleep. Either way, call `check` before polling again.
+    fn arm(&mut self) -> bool;
+
+    /// The descriptor to sleep on. Level-triggered, and the same for the fabric's life.
+    fn fd(&self) -> BorrowedFd<'_>;
+}

@@ -1,0 +1,1 @@
+//! A software RC fabric between processes of one user on one host.

@@ -1,0 +1,1 @@
+//! RC queue pairs on a real device, through libibverbs and librdmacm.

@@ -1,0 +1,88 @@
+//! The memory file behind a pool, and its mapping.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr::{self, NonNull};
+
+use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::io::Errno;
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
+
+use crate::MemoryError;
+
+/// A shared mapping of a whole memory file. Pages cost nothing until they are touched.
+#[derive(Debug)]
+pub(crate) struct Arena {
+    file: OwnedFd,
+    base: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: the arena only hands out its address; buffers decide who may touch which bytes.
+unsafe impl Send for Arena {}
+// SAFETY: as above.
+unsafe impl Sync for Arena {}
+
+impl Arena {
+    pub(crate) fn new(len: usize) -> Result<Self, MemoryError> {
+        let need = len as u64;
+        if let Some(limit) = getrlimit(Resource::Fsize).current.filter(|&max| max < need) {
+            return Err(MemoryError::FileSizeLimit { limit, need });
+        }
+        let failed = |action| {
+            move |errno: Errno| MemoryError::System {
+                action,
+                size: len,
+                source: errno.into(),
+            }
+        };
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = fs::memfd_create("ulnet-pool", flags).map_err(failed("create"))?;
+        fs::ftruncate(&file, need).map_err(failed("size"))?;
+
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so no existing memory is replaced.
+        let base = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, &file, 0) }
+            .map_err(failed("map"))?;
+        let base = NonNull::new(base.cast()).ok_or(failed("map")(Errno::NOMEM))?;
+        let arena = Self { file, base, len };
+
+        // A core dump would otherwise allocate and write every page of the sparse file.
+        for advice in [Advice::LinuxDontFork, Advice::LinuxDontDump] {
+            // SAFETY: the range is exactly the mapping made above, and its content is unchanged.
+            unsafe { mm::madvise(base.as_ptr().cast(), len, advice) }.map_err(failed("protect"))?;
+        }
+        arena.seal().map_err(failed("seal"))?;
+        Ok(arena)
+    }
+
+    /// Peers get this file, and must be able neither to shrink it under us nor to write to it.
+    fn seal(&self) -> Result<(), Errno> {
+        let size = SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
+        match fs::fcntl_add_seals(&self.file, size | SealFlags::FUTURE_WRITE) {
+            // Linux before 5.1 has no write seal that spares the existing mapping.
+            Err(Errno::INVAL) => fs::fcntl_add_seals(&self.file, size),
+            sealed => sealed,
+        }
+    }
+
+    pub(crate) fn base(&self) -> NonNull<u8> {
+        self.base
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn file(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        // SAFETY: every buffer holds the arena alive, so nothing points into the mapping now.
+        // A failure leaves the mapping in place, which is only a leak.
+        let _ = unsafe { mm::munmap(self.base.as_ptr().cast(), self.len) };
+    }
+}

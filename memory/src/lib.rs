@@ -1,0 +1,20 @@
+//! Pools and owned buffers.
+//!
+//! A [`Pool`] is one sealed, sparse memory file. A card registers it one [`Region`] at a time, and
+//! a process on the same host maps it read-only. While an operation owns a [`Buffer`], a device or
+//! the node may be changing its bytes, so the engine only ever copies through [`RawBytes`].
+
+mod arena;
+mod buffer;
+mod error;
+mod memory;
+mod pool;
+mod raw;
+mod slab;
+
+pub use buffer::Buffer;
+pub use error::MemoryError;
+pub use memory::{InFlight, Memory};
+pub use pool::{Pool, Region, Span};
+pub use raw::RawBytes;
+pub use slab::{Key, Slab};

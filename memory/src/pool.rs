@@ -1,0 +1,245 @@
+//! Cuts an arena into regions, and regions into buffers.
+
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use range_alloc::RangeAllocator;
+
+use crate::arena::Arena;
+use crate::{Buffer, MemoryError};
+
+const CACHE_LINE: usize = 64;
+const SMALLEST_REGION: usize = 256 << 10;
+const LARGEST_SPARE_REGION: usize = 64 << 20;
+
+/// A part of a pool that a card registers as a unit. It lasts as long as the pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Region {
+    /// Counts from zero, in order of creation.
+    pub index: u32,
+    /// Address of the first byte, on a page boundary.
+    pub address: u64,
+    /// A whole number of pages.
+    pub len: usize,
+}
+
+/// Contiguous bytes inside one region.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    /// Address of the first byte in this process.
+    pub address: u64,
+    /// Number of bytes.
+    pub len: u32,
+    /// The [`Region::index`] that holds them.
+    pub region: u32,
+}
+
+/// The memory of one node. Clones refer to the same pool.
+#[derive(Clone, Debug)]
+pub struct Pool(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    arena: Arena,
+    ledger: Mutex<Ledger>,
+}
+
+#[derive(Debug, Default)]
+struct Ledger {
+    /// Free ranges of each region, as offsets into the arena.
+    regions: Vec<RangeAllocator<usize>>,
+    carved: usize,
+    in_use: usize,
+}
+
+impl Pool {
+    /// Reserves address space for `limit` bytes of buffers, rounded up to whole pages.
+    pub fn new(limit: usize) -> Result<Self, MemoryError> {
+        let len = limit
+            .max(1)
+            .checked_next_multiple_of(rustix::param::page_size())
+            .unwrap_or(usize::MAX);
+        Ok(Self(Arc::new(Shared {
+            arena: Arena::new(len)?,
+            ledger: Mutex::default(),
+        })))
+    }
+
+    /// Returns `len` zeroed bytes: page-aligned if they fill a page, else line-aligned.
+    pub fn alloc(&self, len: usize) -> Result<Buffer, MemoryError> {
+        let limit = self.limit();
+        let mut ledger = self.0.ledger.lock();
+        let found = (len <= limit).then(|| ledger.take(footprint(len), limit));
+        let (region, range) = found.flatten().ok_or(MemoryError::Exhausted {
+            need: len,
+            in_use: ledger.in_use,
+            limit,
+        })?;
+        drop(ledger);
+        // SAFETY: the ledger gave this range of the arena to nobody else.
+        let mut buffer = unsafe {
+            let start = self.0.arena.base().add(range.start);
+            Buffer::from_parts(self.clone(), region, start, len)
+        };
+        buffer.fill(0);
+        Ok(buffer)
+    }
+
+    pub(crate) fn free(&self, region: u32, address: u64, capacity: usize) {
+        let start = (address - self.address()) as usize;
+        let size = footprint(capacity);
+        let mut ledger = self.0.ledger.lock();
+        ledger.regions[region as usize].free_range(start..start + size);
+        ledger.in_use -= size;
+    }
+
+    /// The region that holds `buffer`, which must come from this pool.
+    pub fn region_of(&self, buffer: &Buffer) -> Region {
+        assert!(self.owns(buffer), "buffer of another pool");
+        let index = buffer.region();
+        let ledger = self.0.ledger.lock();
+        let range = ledger.regions[index as usize].initial_range();
+        Region {
+            index,
+            address: self.address() + range.start as u64,
+            len: range.len(),
+        }
+    }
+
+    /// Whether `buffer` came from this pool.
+    #[inline]
+    pub fn owns(&self, buffer: &Buffer) -> bool {
+        Arc::ptr_eq(&self.0, &buffer.pool().0)
+    }
+
+    /// Bytes held by live buffers, with their padding.
+    pub fn in_use(&self) -> usize {
+        self.0.ledger.lock().in_use
+    }
+
+    /// The size of the memory file.
+    #[inline]
+    pub fn limit(&self) -> usize {
+        self.0.arena.len()
+    }
+
+    /// Where offset 0 of the memory file is mapped in this process.
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.0.arena.base().as_ptr().expose_provenance() as u64
+    }
+
+    /// The memory file, sealed against resizing and against new writable mappings.
+    pub fn file(&self) -> BorrowedFd<'_> {
+        self.0.arena.file()
+    }
+}
+
+fn footprint(len: usize) -> usize {
+    len.max(1).next_multiple_of(CACHE_LINE)
+}
+
+impl Ledger {
+    fn take(&mut self, size: usize, limit: usize) -> Option<(u32, Range<usize>)> {
+        let page = rustix::param::page_size();
+        let align = if size >= page { page } else { CACHE_LINE };
+        let mut index = 0;
+        loop {
+            if index == self.regions.len() {
+                self.carve(size.next_multiple_of(page), limit)?;
+            }
+            if let Ok(range) = self.regions[index].allocate_range_aligned(size, align) {
+                self.in_use += size;
+                return Some((index as u32, range));
+            }
+            index += 1;
+        }
+    }
+
+    /// Regions grow with the pool: there are few to register, and little is pinned in vain.
+    fn carve(&mut self, need: usize, limit: usize) -> Option<()> {
+        let left = limit - self.carved;
+        if need > left {
+            return None;
+        }
+        let wanted = (self.carved / 4).clamp(SMALLEST_REGION, LARGEST_SPARE_REGION);
+        let size = wanted.next_multiple_of(need).min(left);
+        let range = self.carved..self.carved + size;
+        self.regions.push(RangeAllocator::new(range));
+        self.carved += size;
+        Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use rustix::mm::{MapFlags, ProtFlags, mmap};
+
+    use super::*;
+
+    #[test]
+    fn a_reused_range_is_zeroed() {
+        let pool = Pool::new(4096).unwrap();
+        pool.alloc(4096).unwrap().fill(0xee);
+        assert_eq!(*pool.alloc(4096).unwrap(), [0; 4096]);
+    }
+
+    #[test]
+    fn a_full_pool_names_the_need_and_the_limit() {
+        let pool = Pool::new(1 << 20).unwrap();
+        let _held = pool.alloc(1 << 20).unwrap();
+        for need in [1, usize::MAX] {
+            let text = pool.alloc(need).unwrap_err().to_string();
+            assert!(text.contains(&format!("of {need} bytes")), "{text}");
+            assert!(text.contains("1048576 of the node's 1048576"), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_impossible_limit_is_an_error() {
+        assert!(Pool::new(usize::MAX).is_err());
+    }
+
+    #[test]
+    fn a_peer_can_neither_shrink_the_file_nor_map_it_writable() {
+        let pool = Pool::new(8192).unwrap();
+        assert!(rustix::fs::ftruncate(pool.file(), 0).is_err());
+        let (null, write) = (std::ptr::null_mut(), ProtFlags::WRITE);
+        // SAFETY: the kernel picks the address.
+        assert!(unsafe { mmap(null, 4096, write, MapFlags::SHARED, pool.file(), 0) }.is_err());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 32, rng_seed: RngSeed::Fixed(1), ..Default::default()
+        })]
+
+        #[test]
+        fn buffers_stay_apart_and_inside_their_region(
+            steps in prop::collection::vec((prop_oneof![0..200usize, 0..600_000usize], any::<bool>()), 1..60)
+        ) {
+            let pool = Pool::new(1 << 30).unwrap();
+            let mut live = Vec::new();
+            for (number, (len, free_one)) in steps.into_iter().enumerate() {
+                let mut buffer = pool.alloc(len).unwrap();
+                let (region, start) = (pool.region_of(&buffer), buffer.as_ptr() as u64);
+                prop_assert!(region.address <= start);
+                prop_assert!(start + len as u64 <= region.address + region.len as u64);
+                prop_assert_eq!(start % if len >= 4096 { 4096 } else { 64 }, 0);
+                buffer.fill(number as u8);
+                live.push((number as u8, buffer));
+                if free_one {
+                    live.swap_remove(len % live.len());
+                }
+            }
+            for (mark, buffer) in live.drain(..) {
+                prop_assert!(buffer.iter().all(|&byte| byte == mark));
+            }
+            prop_assert_eq!(pool.in_use(), 0);
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! The `ulnet` program.
+
+fn main() {}
