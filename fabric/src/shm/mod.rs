@@ -1,1 +1,193 @@
 //! A software RC fabric between processes of one user on one host.
+//!
+//! A connection is a ring in shared memory for each direction, and an abstract Unix socket. The
+//! socket carries the handshake, then serves as the doorbell, and tells of the peer's death.
+//! Nothing is left in any file system.
+//!
+//! A message is copied into the ring and read there. A write is a record in the same ring: the
+//! sink's owner checks the key and copies from the writer's pool, so bulk data is copied once and
+//! revocation is exact. For that, **each peer maps the other's whole pool, read-only**.
+//!
+//! Whatever is read from shared memory is copied, then checked. A peer that breaks the rules loses
+//! its own connection and harms no other.
+
+mod bulk;
+mod connection;
+mod connections;
+mod dial;
+mod handshake;
+mod listener;
+mod mapping;
+mod reactor;
+mod ring;
+mod segment;
+mod socket;
+mod switchboard;
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::os::fd::BorrowedFd;
+use std::time::Instant;
+
+use ulnet_memory::{Pool, RawBytes, Region, Span};
+
+use self::bulk::WriteRecord;
+use self::connections::Connections;
+use self::switchboard::Switchboard;
+use crate::{
+    Event, Exposure, Fabric, FabricError, Limits, Qp, QueueSpec, Remote, RequestId, Ticket,
+};
+
+/// The shared-memory [`Fabric`].
+#[derive(Debug)]
+pub struct Shm {
+    connections: Connections,
+    switchboard: Switchboard,
+    /// Counted across queue pairs, so that one's key is no use on another.
+    last_key: u32,
+}
+
+impl Shm {
+    /// Opens the fabric for `pool`. The address is only a name: no interface need have it.
+    pub fn open(address: Ipv4Addr, pool: &Pool) -> Result<Self, FabricError> {
+        Ok(Self {
+            connections: Connections::default(),
+            switchboard: Switchboard::new(address, pool)?,
+            last_key: 0,
+        })
+    }
+
+    /// How many queue pairs `poll` looks at. Idle ones are parked, and cost it nothing.
+    pub fn polled_queue_pairs(&self) -> usize {
+        self.connections.polled()
+    }
+
+    #[cold]
+    fn next_link(&mut self) -> Option<Event> {
+        self.switchboard.news.pop_front().map(Event::from)
+    }
+}
+
+impl Fabric for Shm {
+    fn name(&self) -> &'static str {
+        "shm"
+    }
+
+    fn limits(&self) -> Limits {
+        Limits {
+            queue_entries: segment::QUEUE_ENTRIES,
+            gather: bulk::GATHER as u32,
+        }
+    }
+
+    /// Peers map the whole pool, so there is nothing to do.
+    #[inline]
+    fn register(&mut self, _region: Region) -> Result<(), FabricError> {
+        Ok(())
+    }
+
+    fn listen(&mut self, port: u16) -> Result<u16, FabricError> {
+        self.switchboard.listen(port)
+    }
+
+    fn connect(
+        &mut self,
+        to: SocketAddrV4,
+        spec: &QueueSpec,
+        private_data: &[u8],
+    ) -> Result<Qp, FabricError> {
+        self.switchboard.connect(to, spec, private_data)
+    }
+
+    fn accept(
+        &mut self,
+        request: RequestId,
+        spec: &QueueSpec,
+        private_data: &[u8],
+    ) -> Result<Qp, FabricError> {
+        let (qp, connection) = self.switchboard.accept(request, spec, private_data)?;
+        self.connections.insert(qp, connection);
+        Ok(qp)
+    }
+
+    fn reject(&mut self, request: RequestId, private_data: &[u8]) {
+        self.switchboard.reject(request, private_data);
+    }
+
+    fn close(&mut self, qp: Qp) -> Result<(), FabricError> {
+        if let Some(connection) = self.connections.remove(qp) {
+            self.switchboard.reactor.forget(&connection.socket);
+        }
+        self.switchboard.release(qp);
+        Ok(())
+    }
+
+    #[inline]
+    fn room(&mut self, qp: Qp, requests: u32) -> bool {
+        self.connections.room(qp, requests)
+    }
+
+    /// Every ticket is reported, awaited or not.
+    #[inline]
+    fn send(
+        &mut self,
+        qp: Qp,
+        head: &[u8],
+        payload: RawBytes<'_>,
+        _awaited: bool,
+    ) -> Result<Option<Ticket>, FabricError> {
+        self.connections.for_posting(qp)?.send(head, payload)
+    }
+
+    fn write(&mut self, qp: Qp, source: &[Span], sink: Remote) -> Result<(), FabricError> {
+        let record = WriteRecord::new(&self.switchboard.me.pool, source, sink)?;
+        self.connections.for_posting(qp)?.write(&record)
+    }
+
+    fn expose(&mut self, qp: Qp, sink: Span) -> Result<Exposure, FabricError> {
+        self.last_key = self.last_key.wrapping_add(1);
+        let sinks = &mut self.connections.get(qp)?.sinks;
+        sinks.expose(&self.switchboard.me.pool, sink, self.last_key)
+    }
+
+    fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<Ticket>, FabricError> {
+        self.connections.get(qp)?.sinks.revoke(&exposure)?;
+        Ok(None)
+    }
+
+    #[inline]
+    fn poll(&mut self) -> Option<Event> {
+        if !self.switchboard.news.is_empty() {
+            return self.next_link();
+        }
+        self.connections.poll(&self.switchboard.reactor)
+    }
+
+    #[inline]
+    fn message(&self) -> RawBytes<'_> {
+        self.connections.message()
+    }
+
+    #[inline]
+    fn repost(&mut self) {
+        self.connections.repost();
+    }
+
+    #[inline]
+    fn flush(&mut self) {
+        self.connections.flush();
+    }
+
+    fn check(&mut self) {
+        let now = Instant::now();
+        self.connections.review(now);
+        self.switchboard.check(now, &mut self.connections);
+    }
+
+    fn arm(&mut self) -> bool {
+        self.switchboard.news.is_empty() && self.connections.arm()
+    }
+
+    fn fd(&self) -> BorrowedFd<'_> {
+        self.switchboard.reactor.fd()
+    }
+}

@@ -1,0 +1,154 @@
+//! RDMA WRITE: the record that asks for one, and the sink's owner carrying it out.
+//!
+//! A record is a list of pairs of 64-bit words: the sink's address and key, then the offset in the
+//! writer's pool and the length of each source span.
+
+use std::ptr;
+
+use ulnet_memory::{Pool, RawBytes, Span};
+
+use super::segment::INLINE_BYTES;
+use crate::{Exposure, FabricError, Remote};
+
+/// The most spans in a write.
+pub const GATHER: usize = 16;
+const EXPOSURES: usize = 1 << 20;
+const PAIR_BYTES: usize = 16;
+const _: () = assert!((1 + GATHER) * PAIR_BYTES <= INLINE_BYTES);
+
+/// A private copy of a write record.
+pub struct WriteRecord {
+    pairs: [[[u8; 8]; 2]; 1 + GATHER],
+    used: usize,
+}
+
+impl WriteRecord {
+    fn blank(used: usize) -> Self {
+        Self {
+            pairs: Default::default(),
+            used,
+        }
+    }
+
+    pub fn new(pool: &Pool, source: &[Span], sink: Remote) -> Result<Self, FabricError> {
+        if source.len() > GATHER {
+            let text = format!("a write takes at most {GATHER} spans, not {}", source.len());
+            return Err(FabricError::Unsupported(text));
+        }
+        let mut record = Self::blank(1 + source.len());
+        record.pairs[0] = [sink.address, sink.key.into()].map(u64::to_ne_bytes);
+        for (pair, &span) in record.pairs[1..].iter_mut().zip(source) {
+            *pair = [offset_in(pool, span)?, span.len.into()].map(u64::to_ne_bytes);
+        }
+        Ok(record)
+    }
+
+    pub fn copy_from(shared: RawBytes<'_>) -> Result<Self, FabricError> {
+        let used = shared.len() / PAIR_BYTES;
+        if used * PAIR_BYTES != shared.len() || !(1..=1 + GATHER).contains(&used) {
+            let text = format!("a write request of {} bytes", shared.len());
+            return Err(FabricError::Violation(text));
+        }
+        let mut record = Self::blank(used);
+        shared.copy_to(record.pairs[..used].as_flattened_mut().as_flattened_mut());
+        Ok(record)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.pairs[..self.used].as_flattened().as_flattened()
+    }
+
+    fn sources<'a>(&self, pool: RawBytes<'a>) -> impl Iterator<Item = Option<RawBytes<'a>>> {
+        self.pairs[1..self.used].iter().map(move |pair| {
+            let [offset, len] = pair.map(u64::from_ne_bytes);
+            pool.slice(offset.try_into().ok()?, len.try_into().ok()?)
+        })
+    }
+}
+
+fn offset_in(pool: &Pool, span: Span) -> Result<u64, FabricError> {
+    let last_start = (pool.limit() as u64).checked_sub(span.len.into());
+    span.address
+        .checked_sub(pool.address())
+        .filter(|&offset| Some(offset) <= last_start)
+        .ok_or_else(|| FabricError::Unsupported("the memory is not from this node's pool".into()))
+}
+
+/// What one peer may write to. A remote address is an entry's number and an offset in its span,
+/// which leaves the whole key to serve as a generation.
+#[derive(Debug, Default)]
+pub struct Sinks {
+    entries: Vec<Option<(u32, Span)>>,
+    vacant: Vec<u32>,
+}
+
+impl Sinks {
+    pub fn expose(&mut self, pool: &Pool, sink: Span, key: u32) -> Result<Exposure, FabricError> {
+        offset_in(pool, sink)?;
+        let slot = self.vacant.pop().map_or_else(|| self.grow(), Ok)?;
+        self.entries[slot as usize] = Some((key, sink));
+        let address = u64::from(slot + 1) << 32;
+        Ok(Exposure {
+            remote: Remote { address, key },
+            slot,
+        })
+    }
+
+    #[cold]
+    fn grow(&mut self) -> Result<u32, FabricError> {
+        if self.entries.len() == EXPOSURES {
+            return Err(FabricError::Unsupported(format!(
+                "{EXPOSURES} transfers are open on one connection; let some finish"
+            )));
+        }
+        self.entries.push(None);
+        self.vacant.reserve(self.entries.len());
+        Ok(self.entries.len() as u32 - 1)
+    }
+
+    pub fn revoke(&mut self, exposure: &Exposure) -> Result<(), FabricError> {
+        self.entries
+            .get_mut(exposure.slot as usize)
+            .and_then(|entry| entry.take_if(|(key, _)| *key == exposure.remote.key))
+            .map(|_| self.vacant.push(exposure.slot))
+            .ok_or_else(|| FabricError::Unsupported("the exposure is another connection's".into()))
+    }
+
+    /// Checks all of a write, then copies it from the writer's pool. Returns its length.
+    pub fn apply(&self, record: &WriteRecord, pool: RawBytes<'_>) -> Result<usize, FabricError> {
+        let len = record
+            .sources(pool)
+            .try_fold(0usize, |sum, source| sum.checked_add(source?.len()))
+            .ok_or_else(|| FabricError::Violation("a write from outside its pool".into()))?;
+        let mut target = self.target(record, len)?;
+        for source in record.sources(pool).flatten() {
+            // SAFETY: the sources fit in an exposed span of our pool, which the fabric keeps
+            // mapped and its owner leaves alone. They lie in another mapping.
+            unsafe { source.copy_to_raw(target) };
+            target = target.wrapping_add(source.len());
+        }
+        Ok(len)
+    }
+
+    fn target(&self, record: &WriteRecord, len: usize) -> Result<*mut u8, FabricError> {
+        let [address, key] = record.pairs[0].map(u64::from_ne_bytes);
+        let (slot, offset) = (((address >> 32) as usize).wrapping_sub(1), address as u32);
+        let entry = self.entries.get(slot).copied().flatten();
+        let Some((_, sink)) = entry.filter(|&(valid, _)| u64::from(valid) == key) else {
+            let text = format!("a write to {address:#x} with key {key:#x}, which is not exposed");
+            return Err(FabricError::Violation(text));
+        };
+        if sink
+            .len
+            .checked_sub(offset)
+            .is_none_or(|left| len > left as usize)
+        {
+            let size = sink.len;
+            let text = format!("a write of {len} bytes at offset {offset} of a sink of {size}");
+            return Err(FabricError::Violation(text));
+        }
+        Ok(ptr::with_exposed_provenance_mut(
+            (sink.address + u64::from(offset)) as usize,
+        ))
+    }
+}

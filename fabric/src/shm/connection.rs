@@ -1,0 +1,301 @@
+//! An established queue pair: what its records mean, and when work is complete.
+
+use std::sync::Arc;
+
+use ulnet_memory::RawBytes;
+
+use super::bulk::{Sinks, WriteRecord};
+use super::handshake::Peer;
+use super::mapping::Mapping;
+use super::ring::{Barrier, CONSUMED, Corrupt, Kind, PUSHED, Rings};
+use super::segment::Segment;
+use super::socket::Socket;
+use crate::{FabricError, Ticket};
+
+/// Once a visit has copied this much, other queue pairs get their turn.
+const VISIT_BYTES: usize = 1 << 20;
+/// What a write counts as at least, so that a run of tiny ones ends too.
+const WRITE_COST_BYTES: usize = 16 << 10;
+
+/// What a connection has to report.
+pub enum News<'a> {
+    Message(RawBytes<'a>),
+    Retired(Ticket),
+    Room,
+    Failed(FabricError),
+}
+
+#[derive(Debug)]
+enum State {
+    Open,
+    /// The peer has gone. What it left in the ring is still to be delivered.
+    Draining,
+    /// Nothing more may be delivered, and the cause is still to be reported.
+    Broken(FabricError),
+    Failed,
+}
+
+#[derive(Debug)]
+pub struct Connection {
+    rings: Rings<Segment>,
+    /// Whether more than the inbound ring needs looking at. May be set needlessly.
+    watchful: bool,
+    message_bytes: u32,
+    /// The ticket of the last write. A message is complete once the writes before it are, as it
+    /// is then certain to be delivered.
+    last_write: u64,
+    /// The last ticket that was returned, and the last that was reported as retired.
+    issued: u64,
+    retired: u64,
+    /// The smallest request for room that was refused since the last [`News::Room`].
+    refused: Option<u32>,
+    state: State,
+    pub sinks: Sinks,
+    peer_pool: Arc<Mapping>,
+    pub socket: Socket,
+}
+
+impl Connection {
+    pub fn new(socket: Socket, ring: Segment, peer: Peer) -> Self {
+        Self {
+            rings: Rings::new(ring, peer.ring),
+            watchful: false,
+            message_bytes: peer.message_bytes,
+            last_write: 0,
+            issued: 0,
+            retired: 0,
+            refused: None,
+            state: State::Open,
+            sinks: Sinks::default(),
+            peer_pool: peer.pool,
+            socket,
+        }
+    }
+
+    #[inline]
+    pub fn has_room(&self, requests: u32) -> bool {
+        self.rings.free() >= requests
+    }
+
+    /// Asks the peer for room, and has [`News::Room`] follow if there is none.
+    pub fn seek_room(&mut self, requests: u32) -> bool {
+        if self.rings.refresh().is_ok() && self.has_room(requests) {
+            return true;
+        }
+        self.refused = Some(self.refused.map_or(requests, |other| other.min(requests)));
+        self.watchful = true;
+        false
+    }
+
+    #[inline]
+    pub fn send(
+        &mut self,
+        head: &[u8],
+        payload: RawBytes<'_>,
+    ) -> Result<Option<Ticket>, FabricError> {
+        let len = head.len() + payload.len();
+        if len > self.message_bytes as usize || !self.rings.push(Kind::Message, head, payload) {
+            return Err(self.refusal(len));
+        }
+        if self.rings.acknowledged() >= self.last_write {
+            return Ok(None);
+        }
+        self.issued = self.rings.pushed();
+        self.watchful = true;
+        Ok(Some(Ticket(self.issued)))
+    }
+
+    pub fn write(&mut self, record: &WriteRecord) -> Result<(), FabricError> {
+        if !self
+            .rings
+            .push(Kind::Write, record.bytes(), RawBytes::EMPTY)
+        {
+            return Err(self.refusal(0));
+        }
+        self.last_write = self.last_write.max(self.rings.pushed());
+        Ok(())
+    }
+
+    #[cold]
+    fn refusal(&self, len: usize) -> FabricError {
+        let most = self.message_bytes;
+        FabricError::Unsupported(if len > most as usize {
+            format!("a message of {len} bytes does not fit the peer's receives of {most}")
+        } else {
+            "work was posted on a full send queue; ask for room first".into()
+        })
+    }
+
+    /// The common cases: a message, or nothing. `Err` means that `visit` must look.
+    #[inline]
+    pub fn glance(&mut self) -> Result<Option<RawBytes<'_>>, ()> {
+        if self.watchful {
+            return Err(());
+        }
+        match self.rings.peek() {
+            Ok(None) => Ok(None),
+            Ok(Some((Kind::Message, message))) => Ok(Some(message)),
+            _ => Err(()),
+        }
+    }
+
+    /// Handles every case, and carries out a bounded run of the peer's writes.
+    pub fn visit(&mut self) -> Option<News<'_>> {
+        if self.watchful
+            && let Some(news) = self.progress()
+        {
+            return Some(news);
+        }
+        match self.apply_writes() {
+            Ok(false) => None,
+            // Only a peer that changes a published record makes this second look differ.
+            Ok(true) => match self.rings.peek() {
+                Ok(Some((Kind::Message, message))) => Some(News::Message(message)),
+                _ => None,
+            },
+            Err(error) => {
+                self.break_off(error);
+                self.progress()
+            }
+        }
+    }
+
+    /// News that is not in the inbound ring.
+    fn progress(&mut self) -> Option<News<'static>> {
+        if self.rings.refresh().is_err() {
+            self.break_off(Corrupt.into());
+        }
+        if self.retired < self.issued.min(self.completed()) {
+            self.retired = self.completed();
+            return Some(News::Retired(Ticket(self.retired)));
+        }
+        match std::mem::replace(&mut self.state, State::Failed) {
+            State::Broken(error) => {
+                self.last_write = u64::MAX;
+                return Some(News::Failed(error));
+            }
+            state => self.state = state,
+        }
+        let free = self.rings.free();
+        let room = self.refused.take_if(|requests| free >= *requests);
+        self.watchful = self.awaits_peer() || !matches!(self.state, State::Open);
+        room.map(|_| News::Room)
+    }
+
+    fn completed(&self) -> u64 {
+        match self.rings.acknowledged() {
+            acknowledged if acknowledged < self.last_write => acknowledged,
+            _ => self.rings.pushed(),
+        }
+    }
+
+    fn awaits_peer(&self) -> bool {
+        self.retired < self.issued || self.refused.is_some()
+    }
+
+    /// Returns whether a message is next.
+    fn apply_writes(&mut self) -> Result<bool, FabricError> {
+        let mut copied = 0;
+        loop {
+            let record = match self.rings.peek()? {
+                Some((Kind::Message, _)) => return Ok(true),
+                Some((Kind::Write, _)) if copied >= VISIT_BYTES => return Ok(false),
+                Some((Kind::Write, record)) => WriteRecord::copy_from(record)?,
+                None if matches!(self.state, State::Open) => return Ok(false),
+                None => return Err(FabricError::Disconnected),
+            };
+            // The first look spares the sink bytes that were never meant for it.
+            self.require_intact_sources()?;
+            copied += self
+                .sinks
+                .apply(&record, self.peer_pool.bytes())?
+                .max(WRITE_COST_BYTES);
+            self.require_intact_sources()?;
+            self.rings.consume();
+        }
+    }
+
+    fn require_intact_sources(&self) -> Result<(), FabricError> {
+        match self.rings.sources_intact() {
+            true => Ok(()),
+            false => Err(FabricError::Disconnected),
+        }
+    }
+
+    #[inline]
+    pub fn repost(&mut self) {
+        self.rings.consume();
+    }
+
+    pub fn consumed(&self) -> u64 {
+        self.rings.consumed()
+    }
+
+    /// Changes whenever a record goes either way.
+    pub fn traffic(&self) -> u64 {
+        self.rings.pushed() + self.rings.consumed()
+    }
+
+    #[inline]
+    pub fn wake_peer(&self, barrier: &Barrier, reasons: u32) {
+        if self.rings.must_wake(barrier, reasons) {
+            self.socket.ring_doorbell();
+        }
+    }
+
+    /// Asks for the doorbell, and returns whether there is certainly no news until it rings.
+    pub fn arm(&mut self) -> bool {
+        let awaits_peer = self.awaits_peer();
+        self.rings.arm(if awaits_peer {
+            PUSHED | CONSUMED
+        } else {
+            PUSHED
+        });
+        let refreshed = if awaits_peer {
+            self.rings.refresh()
+        } else {
+            Ok(())
+        };
+        let empty = refreshed.and_then(|()| self.rings.is_empty());
+        if empty.is_err() {
+            self.break_off(Corrupt.into());
+        }
+        empty == Ok(true)
+            && matches!(self.state, State::Open)
+            && self.retired >= self.issued.min(self.completed())
+            && self.refused.is_none_or(|requests| !self.has_room(requests))
+    }
+
+    pub fn disarm(&self) {
+        self.rings.disarm();
+    }
+
+    pub fn peer_left(&mut self) {
+        if matches!(self.state, State::Open) {
+            self.state = State::Draining;
+            self.watchful = true;
+        }
+    }
+
+    #[cold]
+    fn break_off(&mut self, error: FabricError) {
+        if matches!(self.state, State::Open | State::Draining) {
+            self.state = State::Broken(error);
+            self.watchful = true;
+            self.socket.hang_up();
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.rings.close();
+    }
+}
+
+impl From<Corrupt> for FabricError {
+    #[cold]
+    fn from(_: Corrupt) -> Self {
+        Self::Violation("a ring holds an impossible length or position".into())
+    }
+}

@@ -1,0 +1,167 @@
+//! The passive side of a handshake, up to the request that the caller answers.
+
+use std::collections::HashMap;
+use std::net::SocketAddrV4;
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+
+use super::handshake::{Greeting, Identity, Peer, Step};
+use super::mapping::PeerPools;
+use super::reactor::{Reactor, Source};
+use super::socket::Socket;
+use crate::{FabricError, Link, RequestId};
+
+/// The most sockets that are silent or await an answer. Others wait in the kernel's backlog.
+const HALF_OPEN: usize = 64;
+/// A requester speaks as soon as it has connected, so this is ample.
+const SILENCE: Duration = Duration::from_secs(2);
+const FIRST_FREE_PORT: u16 = 32768;
+
+#[derive(Debug)]
+struct Caller {
+    socket: Socket,
+    since: Instant,
+    /// Set once its request has been reported.
+    peer: Option<Peer>,
+}
+
+#[derive(Debug)]
+pub struct Listener {
+    socket: Socket,
+    callers: HashMap<u64, Caller>,
+    requests: u64,
+    paused: bool,
+}
+
+impl Listener {
+    pub fn open(me: &Identity, port: u16, reactor: &Reactor) -> Result<(Self, u16), FabricError> {
+        let socket = Socket::new().map_err(FabricError::system("create a socket"))?;
+        let (mut candidate, mut tries) = match port {
+            // A random start keeps a new process from taking the name of one that just ended.
+            0 => (me.nonce as u16 | FIRST_FREE_PORT, FIRST_FREE_PORT),
+            port => (port, 1),
+        };
+        loop {
+            let address = SocketAddrV4::new(me.address, candidate);
+            tries -= 1;
+            match socket.listen(address) {
+                Ok(()) => break,
+                Err(Errno::ADDRINUSE) if tries == 0 => return Err(FabricError::PortInUse(address)),
+                Err(Errno::ADDRINUSE) => candidate = candidate.wrapping_add(1) | FIRST_FREE_PORT,
+                Err(errno) => return Err(FabricError::system("listen")(errno)),
+            }
+        }
+        reactor.watch(&socket, Source::Listener)?;
+        let listener = Self {
+            socket,
+            callers: HashMap::new(),
+            requests: 0,
+            paused: false,
+        };
+        Ok((listener, candidate))
+    }
+
+    /// Takes sockets from the backlog.
+    pub fn admit(&mut self, reactor: &mut Reactor) {
+        for _ in 0..HALF_OPEN {
+            if self.callers.len() == HALF_OPEN {
+                return self.pause(reactor);
+            }
+            let socket = match self.socket.accept() {
+                Ok(socket) => socket,
+                Err(Errno::AGAIN) => return,
+                Err(errno) => {
+                    tracing::debug!(%errno, "cannot take a connection for now");
+                    return self.pause(reactor);
+                }
+            };
+            self.requests += 1;
+            let id = RequestId(self.requests);
+            if socket.peer_is_same_user() && reactor.watch(&socket, Source::Request(id)).is_ok() {
+                let since = Instant::now();
+                self.callers.insert(
+                    id.0,
+                    Caller {
+                        socket,
+                        since,
+                        peer: None,
+                    },
+                );
+                reactor.request_tick();
+            }
+        }
+    }
+
+    /// A backlog that cannot be taken stays readable, and would keep a sleeper spinning.
+    fn pause(&mut self, reactor: &mut Reactor) {
+        reactor.forget(&self.socket);
+        reactor.request_tick();
+        self.paused = true;
+    }
+
+    fn resume(&mut self, reactor: &Reactor) {
+        self.paused = self.paused && reactor.watch(&self.socket, Source::Listener).is_err();
+    }
+
+    /// Reads from a caller's socket.
+    pub fn hear(
+        &mut self,
+        request: RequestId,
+        me: &Identity,
+        pools: &mut PeerPools,
+        reactor: &Reactor,
+    ) -> Option<Link> {
+        let caller = self.callers.get_mut(&request.0)?;
+        if caller.peer.is_some() {
+            // It has hung up, or is talking out of turn.
+            self.remove(request, reactor);
+            return None;
+        }
+        let heard = Greeting::receive(&caller.socket).transpose()?;
+        match heard.and_then(|greeting| Ok((greeting.map(Step::Request, pools)?, greeting))) {
+            Ok((peer, greeting)) => {
+                caller.peer = Some(peer);
+                Some(Link::Request {
+                    request,
+                    from: greeting.from,
+                    private_data: greeting.data,
+                })
+            }
+            Err(error) => {
+                tracing::debug!(%error, "refused a connection");
+                me.decline(&caller.socket, Step::Refuse, error.to_string().as_bytes());
+                self.remove(request, reactor);
+                None
+            }
+        }
+    }
+
+    /// The socket of a request that has been reported and not withdrawn.
+    pub fn socket_of(&self, request: RequestId) -> Option<&Socket> {
+        let caller = self.callers.get(&request.0)?;
+        caller.peer.as_ref().map(|_| &caller.socket)
+    }
+
+    pub fn remove(&mut self, request: RequestId, reactor: &Reactor) -> Option<(Socket, Peer)> {
+        let caller = self.callers.remove(&request.0)?;
+        reactor.forget(&caller.socket);
+        self.resume(reactor);
+        Some((caller.socket, caller.peer?))
+    }
+
+    /// Drops callers that stayed silent, and tries the backlog again.
+    pub fn tick(&mut self, now: Instant, reactor: &mut Reactor) {
+        self.callers.retain(|_, caller| {
+            let expired = caller.peer.is_none() && now.duration_since(caller.since) > SILENCE;
+            if expired {
+                reactor.forget(&caller.socket);
+            }
+            !expired
+        });
+        self.resume(reactor);
+        if self.paused || self.callers.values().any(|caller| caller.peer.is_none()) {
+            reactor.request_tick();
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Maps memory files, once sure that touching them cannot fault.
+
+use std::collections::HashMap;
+use std::os::fd::BorrowedFd;
+use std::ptr;
+use std::sync::{Arc, Weak};
+
+use rustix::fs::{self, SealFlags};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use ulnet_memory::RawBytes;
+
+use crate::FabricError;
+
+/// A shared mapping of a whole memory file.
+#[derive(Debug)]
+pub struct Mapping {
+    base: *mut u8,
+    len: usize,
+}
+
+// SAFETY: a mapping belongs to no thread, and only hands out raw addresses.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    pub fn new(file: BorrowedFd<'_>, access: ProtFlags) -> Result<Self, FabricError> {
+        let len = fixed_size(file)?;
+        // SAFETY: the kernel picks the address, so no existing memory is replaced.
+        let base = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, 0) }
+            .map_err(FabricError::system("map shared memory"))?;
+        let mapping = Self {
+            base: base.cast(),
+            len,
+        };
+        // A core dump would otherwise allocate and write every page of the sparse file.
+        for advice in [Advice::LinuxDontFork, Advice::LinuxDontDump] {
+            // SAFETY: the range is exactly the mapping made above, and its content is unchanged.
+            unsafe { mm::madvise(base, len, advice) }
+                .map_err(FabricError::system("protect shared memory"))?;
+        }
+        Ok(mapping)
+    }
+
+    #[inline]
+    pub fn base(&self) -> *mut u8 {
+        self.base
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> RawBytes<'_> {
+        // SAFETY: the file cannot shrink, and stays mapped while `self` is borrowed.
+        unsafe { RawBytes::new(self.base, self.len) }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: every view borrows the mapping. A failure is only a leak.
+        let _ = unsafe { mm::munmap(self.base.cast(), self.len) };
+    }
+}
+
+/// The size of a file that cannot shrink. Huge pages are refused, as a fault in them can fail.
+fn fixed_size(file: BorrowedFd<'_>) -> Result<usize, FabricError> {
+    let sealed = fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));
+    let plain = fs::fstatfs(file).is_ok_and(|fs| fs.f_type as u64 == libc::TMPFS_MAGIC as u64);
+    let size = fs::fstat(file)
+        .ok()
+        .and_then(|stat| usize::try_from(stat.st_size).ok());
+    size.filter(|&size| sealed && plain && size > 0)
+        .ok_or_else(|| {
+            FabricError::Violation("it shared something other than a sealed memory file".into())
+        })
+}
+
+/// The pools of peers, each mapped once however many connections lead to it.
+#[derive(Debug, Default)]
+pub struct PeerPools(HashMap<(u64, u64), Weak<Mapping>>);
+
+impl PeerPools {
+    /// `owner` tells files apart when the kernel's 32-bit inode numbers come round.
+    pub fn map(&mut self, owner: u64, file: BorrowedFd<'_>) -> Result<Arc<Mapping>, FabricError> {
+        let stat = fs::fstat(file).map_err(FabricError::system("inspect a peer's pool"))?;
+        let key = (owner, stat.st_ino);
+        if let Some(mapping) = self.0.get(&key).and_then(Weak::upgrade) {
+            return Ok(mapping);
+        }
+        let mapping = Arc::new(Mapping::new(file, ProtFlags::READ)?);
+        self.0.retain(|_, mapping| mapping.strong_count() > 0);
+        self.0.insert(key, Arc::downgrade(&mapping));
+        Ok(mapping)
+    }
+}

@@ -1,0 +1,264 @@
+//! The protocol of a connection's two rings: records, acknowledgement, sleep and the closed mark.
+//!
+//! Every ordering that the fabric relies on is in this file. Positions count records from the
+//! start of the connection, and are kept privately: the shared copies are only reports.
+
+#[cfg(test)]
+mod model;
+mod sync;
+
+use sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use sync::{AtomicU32, AtomicU64, fence};
+use ulnet_memory::RawBytes;
+
+/// A reason to wake: the peer has pushed a record.
+pub const PUSHED: u32 = 1;
+/// A reason to wake: the peer has consumed a record.
+pub const CONSUMED: u32 = 2;
+
+/// The start of a slot.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct Header {
+    /// The record's number in the high half, its kind and length in the low. Stored last.
+    marker: AtomicU64,
+    /// How much of the opposite ring the writer had consumed.
+    consumed: AtomicU64,
+}
+
+/// A ring's state outside its slots.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct Control {
+    /// Stored for every record but seldom loaded, so it stays in the reader's cache.
+    consumed: Apart<AtomicU64>,
+    /// The reasons for which the reader wants the doorbell. Loaded often, seldom stored.
+    armed: Apart<AtomicU32>,
+    /// Set by the writer before it reuses the sources of unfinished writes.
+    closed: Apart<AtomicU32>,
+}
+
+/// Two lines, because processors fetch lines in pairs.
+#[derive(Debug, Default)]
+#[repr(C, align(128))]
+struct Apart<T>(T);
+
+/// The memory of one ring. Each unsafe method needs `slot < slots()` and at most
+/// `record_bytes()` bytes.
+pub trait Storage {
+    fn slots(&self) -> u32;
+    fn record_bytes(&self) -> u32;
+    fn control(&self) -> &Control;
+    unsafe fn header(&self, slot: u32) -> &Header;
+    unsafe fn fill(&self, slot: u32, head: &[u8], payload: RawBytes<'_>);
+    unsafe fn body(&self, slot: u32, len: u32) -> RawBytes<'_>;
+}
+
+/// What a record holds. The value is its bit in the marker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Kind {
+    Message = 0,
+    Write = 1 << 31,
+}
+
+/// The shared memory holds something that no correct peer stores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Corrupt;
+
+/// A count of records, and the slot of the next one.
+#[derive(Debug, Default)]
+struct Cursor {
+    count: u64,
+    slot: u32,
+}
+
+impl Cursor {
+    #[inline]
+    fn advance(&mut self, slots: u32) {
+        self.count += 1;
+        self.slot = if self.slot + 1 == slots {
+            0
+        } else {
+            self.slot + 1
+        };
+    }
+
+    /// The number in the next record's marker. From 1, as new memory is zero.
+    #[inline]
+    fn number(&self) -> u32 {
+        (self.count + 1) as u32
+    }
+}
+
+/// One end of a pair of rings.
+#[derive(Debug)]
+pub struct Rings<S> {
+    inbound: S,
+    outbound: S,
+    read: Cursor,
+    written: Cursor,
+    /// How many of our records the peer is known to have consumed.
+    acknowledged: u64,
+}
+
+impl<S: Storage> Rings<S> {
+    pub fn new(inbound: S, outbound: S) -> Self {
+        Self {
+            inbound,
+            outbound,
+            read: Cursor::default(),
+            written: Cursor::default(),
+            acknowledged: 0,
+        }
+    }
+
+    #[inline]
+    pub fn pushed(&self) -> u64 {
+        self.written.count
+    }
+
+    #[inline]
+    pub fn consumed(&self) -> u64 {
+        self.read.count
+    }
+
+    #[inline]
+    pub fn acknowledged(&self) -> u64 {
+        self.acknowledged
+    }
+
+    /// Slots known to be free, without touching shared memory.
+    #[inline]
+    pub fn free(&self) -> u32 {
+        self.outbound.slots() - (self.written.count - self.acknowledged) as u32
+    }
+
+    /// Appends a record, unless it is too long or no slot is known to be free.
+    #[inline]
+    #[must_use]
+    pub fn push(&mut self, kind: Kind, head: &[u8], payload: RawBytes<'_>) -> bool {
+        let len = head.len() + payload.len();
+        if self.free() == 0 || len > self.outbound.record_bytes() as usize {
+            return false;
+        }
+        // SAFETY: a cursor stays below the slot count, and the length was checked.
+        let header = unsafe {
+            self.outbound.fill(self.written.slot, head, payload);
+            self.outbound.header(self.written.slot)
+        };
+        let marker = u64::from(self.written.number()) << 32 | u64::from(kind as u32) | len as u64;
+        header.consumed.store(self.read.count, Relaxed);
+        header.marker.store(marker, Release);
+        self.written.advance(self.outbound.slots());
+        true
+    }
+
+    /// The oldest record that has not been consumed.
+    #[inline]
+    pub fn peek(&mut self) -> Result<Option<(Kind, RawBytes<'_>)>, Corrupt> {
+        let header = self.next_header();
+        let marker = header.marker.load(Acquire);
+        if (marker >> 32) as u32 != self.read.number() {
+            return Ok(None);
+        }
+        let len = marker as u32 & !(Kind::Write as u32);
+        let kind = if len == marker as u32 {
+            Kind::Message
+        } else {
+            Kind::Write
+        };
+        if len > self.inbound.record_bytes() {
+            return Err(Corrupt);
+        }
+        self.acknowledge(header.consumed.load(Relaxed))?;
+        // SAFETY: a cursor stays below the slot count, and the length was checked.
+        Ok(Some((kind, unsafe {
+            self.inbound.body(self.read.slot, len)
+        })))
+    }
+
+    /// Gives the slot of the record that `peek` returned back to the writer.
+    #[inline]
+    pub fn consume(&mut self) {
+        self.read.advance(self.inbound.slots());
+        self.inbound
+            .control()
+            .consumed
+            .0
+            .store(self.read.count, Release);
+    }
+
+    /// Fetches the peer's position, at the cost of a cache line.
+    #[inline]
+    pub fn refresh(&mut self) -> Result<(), Corrupt> {
+        self.acknowledge(self.outbound.control().consumed.0.load(Acquire))
+    }
+
+    #[inline]
+    fn acknowledge(&mut self, consumed: u64) -> Result<(), Corrupt> {
+        if consumed > self.written.count {
+            return Err(Corrupt);
+        }
+        self.acknowledged = self.acknowledged.max(consumed);
+        Ok(())
+    }
+
+    #[inline]
+    fn next_header(&self) -> &Header {
+        // SAFETY: a cursor stays below the slot count.
+        unsafe { self.inbound.header(self.read.slot) }
+    }
+
+    /// Whether the next slot still holds the last lap's record. `peek` takes any other number for
+    /// "not yet", so only this notices a damaged one.
+    pub fn is_empty(&self) -> Result<bool, Corrupt> {
+        let last_lap = (self.read.count + 1).saturating_sub(self.inbound.slots().into());
+        match (self.next_header().marker.load(Relaxed) >> 32) as u32 {
+            number if number == self.read.number() => Ok(false),
+            number if number == last_lap as u32 => Ok(true),
+            _ => Err(Corrupt),
+        }
+    }
+
+    /// Asks for the doorbell. Whatever happens for these reasons after this is either seen by the
+    /// caller's next look at the rings, or rung for.
+    pub fn arm(&self, reasons: u32) {
+        self.inbound.control().armed.0.store(reasons, Relaxed);
+        fence(SeqCst);
+    }
+
+    pub fn disarm(&self) {
+        self.inbound.control().armed.0.store(0, Relaxed);
+    }
+
+    /// Whether the caller must ring the doorbell for what it did before `barrier`.
+    #[inline]
+    pub fn must_wake(&self, _barrier: &Barrier, reasons: u32) -> bool {
+        let armed = &self.outbound.control().armed.0;
+        armed.load(Relaxed) & reasons != 0 && armed.swap(0, Relaxed) != 0
+    }
+
+    /// Withdraws the sources of unfinished writes: the caller may change them after this.
+    pub fn close(&self) {
+        self.outbound.control().closed.0.store(1, Relaxed);
+        fence(Release);
+    }
+
+    /// Whether all that was read from the peer's pool so far was read before the peer closed.
+    pub fn sources_intact(&self) -> bool {
+        fence(Acquire);
+        self.inbound.control().closed.0.load(Relaxed) == 0
+    }
+}
+
+/// Proof of the fence that pairs with the one in [`Rings::arm`]. One serves any number of rings.
+pub struct Barrier(());
+
+impl Barrier {
+    #[inline]
+    pub fn new() -> Self {
+        fence(SeqCst);
+        Self(())
+    }
+}

@@ -1,0 +1,178 @@
+//! Takes queue pairs from their first call to established, and numbers them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::time::Instant;
+
+use ulnet_memory::Pool;
+
+use super::connection::Connection;
+use super::connections::Connections;
+use super::dial::{Answer, Dial, send_error};
+use super::handshake::{Identity, Step};
+use super::listener::Listener;
+use super::mapping::PeerPools;
+use super::reactor::{Reactor, Source};
+use crate::{FabricError, Link, Qp, QueueSpec, RequestId};
+
+#[derive(Debug)]
+pub struct Switchboard {
+    /// Reported ahead of everything else, so that `Established` precedes the first message.
+    pub news: VecDeque<Link>,
+    pub me: Identity,
+    pub reactor: Reactor,
+    listener: Option<Listener>,
+    dials: BTreeMap<u32, Dial>,
+    pools: PeerPools,
+    /// How many numbers have been given out, and which of them are closed.
+    numbers: u32,
+    vacant: BTreeSet<u32>,
+}
+
+impl Switchboard {
+    pub fn new(address: Ipv4Addr, pool: &Pool) -> Result<Self, FabricError> {
+        Ok(Self {
+            news: VecDeque::new(),
+            me: Identity::new(address, pool)?,
+            reactor: Reactor::new()?,
+            listener: None,
+            dials: BTreeMap::new(),
+            pools: PeerPools::default(),
+            numbers: 0,
+            vacant: BTreeSet::new(),
+        })
+    }
+
+    pub fn listen(&mut self, port: u16) -> Result<u16, FabricError> {
+        if self.listener.is_some() {
+            return Err(FabricError::Unsupported(
+                "a fabric listens on one port only".into(),
+            ));
+        }
+        let (listener, port) = Listener::open(&self.me, port, &self.reactor)?;
+        self.listener = Some(listener);
+        Ok(port)
+    }
+
+    pub fn connect(
+        &mut self,
+        to: SocketAddrV4,
+        spec: &QueueSpec,
+        data: &[u8],
+    ) -> Result<Qp, FabricError> {
+        let dial = Dial::new(&self.me, to, spec, data)?;
+        let qp = self.number();
+        self.call(qp, dial);
+        Ok(qp)
+    }
+
+    fn call(&mut self, qp: Qp, mut dial: Dial) {
+        match dial.call(qp, &self.me, &mut self.reactor) {
+            Ok(()) => drop(self.dials.insert(qp.0, dial)),
+            Err(error) => self.news.push_back(Link::Failed { qp, error }),
+        }
+    }
+
+    pub fn accept(
+        &mut self,
+        request: RequestId,
+        spec: &QueueSpec,
+        data: &[u8],
+    ) -> Result<(Qp, Connection), FabricError> {
+        let listener = self.listener.as_mut().ok_or(FabricError::Disconnected)?;
+        let socket = listener
+            .socket_of(request)
+            .ok_or(FabricError::Disconnected)?;
+        let (ring, offer) = self.me.offer(Step::Accept, spec, data)?;
+        offer
+            .send(socket, self.me.pool.file())
+            .map_err(send_error)?;
+        let (socket, peer) = listener
+            .remove(request, &self.reactor)
+            .ok_or(FabricError::Disconnected)?;
+        let qp = self.number();
+        if let Err(error) = self.reactor.watch(&socket, Source::Pair(qp)) {
+            self.release(qp);
+            return Err(error);
+        }
+        self.news.push_back(Link::Established {
+            qp,
+            private_data: Vec::new(),
+        });
+        Ok((qp, Connection::new(socket, ring, peer)))
+    }
+
+    pub fn reject(&mut self, request: RequestId, data: &[u8]) {
+        if let Some(listener) = &mut self.listener
+            && let Some((socket, _)) = listener.remove(request, &self.reactor)
+        {
+            self.me.decline(&socket, Step::Reject, data);
+        }
+    }
+
+    fn number(&mut self) -> Qp {
+        Qp(self.vacant.pop_first().unwrap_or_else(|| {
+            self.numbers += 1;
+            self.numbers - 1
+        }))
+    }
+
+    /// Forgets a queue pair, and frees its number.
+    pub fn release(&mut self, closed: Qp) {
+        if let Some(dial) = self.dials.remove(&closed.0) {
+            self.reactor.forget(&dial.socket);
+        }
+        self.news.retain(|link| match link {
+            Link::Request { .. } => true,
+            Link::Established { qp, .. } | Link::Rejected { qp, .. } | Link::Failed { qp, .. } => {
+                *qp != closed
+            }
+        });
+        if closed.0 < self.numbers {
+            self.vacant.insert(closed.0);
+        }
+    }
+
+    /// Attends to the descriptors that are readable.
+    pub fn check(&mut self, now: Instant, connections: &mut Connections) {
+        for source in self.reactor.ready() {
+            match (source, &mut self.listener) {
+                (Source::Timer, _) => self.tick(now),
+                (Source::Pair(qp), _) => match self.dials.remove(&qp.0) {
+                    Some(dial) => self.hear(qp, dial, connections),
+                    None => connections.answer(qp),
+                },
+                (Source::Listener, Some(listener)) => listener.admit(&mut self.reactor),
+                (Source::Request(id), Some(listener)) => {
+                    self.news
+                        .extend(listener.hear(id, &self.me, &mut self.pools, &self.reactor));
+                }
+                (_, None) => {}
+            }
+        }
+    }
+
+    fn hear(&mut self, qp: Qp, dial: Dial, connections: &mut Connections) {
+        let link = match dial.hear(&mut self.pools) {
+            Ok(None) => return drop(self.dials.insert(qp.0, dial)),
+            Ok(Some(Answer::Accepted(peer, private_data))) => {
+                connections.insert(qp, Connection::new(dial.socket, dial.ring, peer));
+                return self.news.push_back(Link::Established { qp, private_data });
+            }
+            Ok(Some(Answer::Rejected(private_data))) => Link::Rejected { qp, private_data },
+            Err(error) => Link::Failed { qp, error },
+        };
+        self.reactor.forget(&dial.socket);
+        self.news.push_back(link);
+    }
+
+    fn tick(&mut self, now: Instant) {
+        self.reactor.acknowledge_tick();
+        if let Some(listener) = &mut self.listener {
+            listener.tick(now, &mut self.reactor);
+        }
+        for (number, dial) in std::mem::take(&mut self.dials) {
+            self.call(Qp(number), dial);
+        }
+    }
+}
