@@ -1,0 +1,123 @@
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use ulnet_fabric::{Event, Fabric, Qp, Ticket};
+use ulnet_memory::Span;
+
+use crate::harness::{Pair, Rig, eventually, pattern};
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: the system's allocator does the work. The provided `realloc` calls `alloc`.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// Like the harness's end, but keeps no messages.
+struct Counter<'a, F> {
+    fabric: &'a mut F,
+    qp: Qp,
+    received: usize,
+    retired: Option<Ticket>,
+}
+
+impl<'a, F: Fabric> Counter<'a, F> {
+    fn new(fabric: &'a mut F, qp: Qp) -> Self {
+        Self {
+            fabric,
+            qp,
+            received: 0,
+            retired: None,
+        }
+    }
+
+    fn turn(&mut self) {
+        self.fabric.check();
+        while let Some(event) = self.fabric.poll() {
+            match event {
+                Event::Received(_) => {
+                    assert_eq!(self.fabric.message().len(), 280);
+                    self.fabric.repost();
+                    self.received += 1;
+                }
+                Event::Retired(_, ticket) => self.retired = Some(ticket),
+                Event::Room(_) => {}
+                Event::Link(link) => panic!("{link:?}"),
+            }
+        }
+        self.fabric.flush();
+    }
+
+    fn send(&mut self) -> Option<Ticket> {
+        self.fabric
+            .send(self.qp, &[1; 120], [2; 160][..].into(), true)
+            .unwrap()
+    }
+
+    fn until(&mut self, other: &mut Self, done: impl Fn(&mut Self) -> bool) {
+        eventually(|| {
+            self.turn();
+            other.turn();
+            done(self)
+        });
+    }
+}
+
+/// One rendezvous: expose, tell, write, tell, revoke.
+fn round<'a, F: Fabric>(
+    client: &mut Counter<'a, F>,
+    server: &mut Counter<'a, F>,
+    source: Span,
+    sink: Span,
+) {
+    let next = client.received + 1;
+    server.until(client, |server| server.fabric.room(server.qp, 3));
+    let exposure = server.fabric.expose(server.qp, sink).unwrap();
+    server.send();
+    client.until(server, |client| {
+        client.received == next && client.fabric.room(client.qp, 2)
+    });
+    client
+        .fabric
+        .write(client.qp, &[source], exposure.remote)
+        .unwrap();
+    let ticket = client.send();
+    client.until(server, |client| client.retired >= ticket);
+    server.until(client, |server| server.received == next);
+    let ticket = server.fabric.revoke(server.qp, exposure).unwrap();
+    server.until(client, |server| server.retired >= ticket);
+}
+
+pub fn steady_traffic_does_not_allocate(mut rig: Rig<impl Fabric>) {
+    let Pair { client, server } = rig.pair();
+    let (source, sink) = (
+        rig.client.block(&pattern(1, 5000)),
+        rig.server.poisoned(5000),
+    );
+    let mut client = Counter::new(&mut rig.client.fabric, client);
+    let mut server = Counter::new(&mut rig.server.fabric, server);
+    let mut run = |rounds| {
+        (0..rounds).for_each(|_| round(&mut client, &mut server, source.whole(), sink.whole()));
+        ALLOCATIONS.get()
+    };
+    let warm = run(40);
+    assert!(warm > 0, "the counter does not count");
+    assert_eq!(run(100), warm);
+    assert_eq!(sink.bytes(), source.bytes());
+}
