@@ -44,7 +44,7 @@ pub struct Connection {
     /// The ticket of the last write. A message is complete once the writes before it are, as it
     /// is then certain to be delivered.
     last_write: u64,
-    /// The last ticket that was returned, and the last that was reported as retired.
+    /// The last ticket that was returned, and the last that needs no more reporting.
     issued: u64,
     retired: u64,
     /// The smallest request for room that was refused since the last [`News::Room`].
@@ -100,9 +100,13 @@ impl Connection {
         if self.rings.acknowledged() >= self.last_write {
             return Ok(None);
         }
-        self.issued = self.rings.pushed();
+        let ticket = self.rings.pushed();
+        if self.retired >= self.issued {
+            self.retired = ticket - 1;
+        }
+        self.issued = ticket;
         self.watchful = true;
-        Ok(Some(Ticket(self.issued)))
+        Ok(Some(Ticket(ticket)))
     }
 
     pub fn write(&mut self, record: &WriteRecord) -> Result<(), FabricError> {

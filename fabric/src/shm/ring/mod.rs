@@ -3,8 +3,10 @@
 //! Every ordering that the fabric relies on is in this file. Positions count records from the
 //! start of the connection, and are kept privately: the shared copies are only reports.
 
-#[cfg(test)]
-mod model;
+#[cfg(all(test, not(loom)))]
+mod against_a_queue;
+#[cfg(all(test, loom))]
+mod loom_models;
 mod sync;
 
 use sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -224,12 +226,13 @@ impl<S: Storage> Rings<S> {
     /// Asks for the doorbell. Whatever happens for these reasons after this is either seen by the
     /// caller's next look at the rings, or rung for.
     pub fn arm(&self, reasons: u32) {
-        self.inbound.control().armed.0.store(reasons, Relaxed);
+        // A store would do, but loom does not order a store against another thread's swap.
+        self.inbound.control().armed.0.swap(reasons, Relaxed);
         fence(SeqCst);
     }
 
     pub fn disarm(&self) {
-        self.inbound.control().armed.0.store(0, Relaxed);
+        self.inbound.control().armed.0.swap(0, Relaxed);
     }
 
     /// Whether the caller must ring the doorbell for what it did before `barrier`.
