@@ -1,1 +1,276 @@
 //! RC queue pairs on a real device, through libibverbs and librdmacm.
+//!
+//! Both libraries are loaded when the first fabric is opened, so a program runs without them.
+
+mod chain;
+mod channels;
+mod cm;
+mod completions;
+mod connection;
+mod device;
+mod doorbell;
+mod explain;
+mod handshake;
+mod ledger;
+mod library;
+mod options;
+mod pinned;
+mod progress;
+mod queue_pair;
+mod queues;
+mod receives;
+mod regions;
+mod resources;
+mod staging;
+mod sys;
+mod windows;
+mod work_id;
+
+use std::collections::{HashMap, VecDeque};
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::{fmt, ptr};
+
+use ulnet_memory::{Pool, RawBytes, Region, Span};
+
+use self::cm::{Channel, Id, Owner};
+use self::connection::Table;
+use self::device::Device;
+use self::library::Api;
+pub use self::options::{Options, WindowUse};
+use self::progress::{Item, Loan};
+use self::resources::Resources;
+use crate::{
+    Event, Exposure, Fabric, FabricError, Limits, Qp, QueueSpec, REJECT_DATA_BYTES, Remote,
+    RequestId, Ticket,
+};
+
+/// The [`Fabric`] of one address on an InfiniBand, RoCE or iWARP device.
+pub struct Verbs {
+    address: Ipv4Addr,
+    /// Why the device can no longer be used.
+    lost: Option<&'static str>,
+    items: VecDeque<Item>,
+    /// The slots of connections that were used in this turn.
+    unflushed: Vec<u32>,
+    next_request: u32,
+    epoll: OwnedFd,
+    // From here on, each is destroyed before those it was made from.
+    loan: Option<Loan>,
+    table: Table,
+    shared: Resources,
+    requests: HashMap<u32, Id>,
+    listener: Option<Id>,
+    /// Bound to the address: it names the device, and hears of its removal.
+    anchor: Id,
+    channel: Channel,
+}
+
+impl Verbs {
+    /// Opens the device that has `address`, for buffers from `pool`.
+    pub fn open(address: Ipv4Addr, pool: &Pool) -> Result<Self, FabricError> {
+        Self::open_with(address, pool, Options::default())
+    }
+
+    /// Like [`open`](Self::open), but can leave features of the device unused.
+    pub fn open_with(
+        address: Ipv4Addr,
+        pool: &Pool,
+        options: Options,
+    ) -> Result<Self, FabricError> {
+        let api = Api::get()?;
+        let channel = Channel::open(api).map_err(|error| explain::no_channel(address, error))?;
+        let anchor = channel
+            .create_id(Owner::Fabric)
+            .map_err(|error| explain::no_channel(address, error))?;
+        let any_port = SocketAddrV4::new(address, 0);
+        anchor
+            .bind(any_port)
+            .map_err(|error| explain::bind_failure(any_port, error))?;
+        // Wildcard and loopback addresses bind, but to no device.
+        let device = Device::open(api, &anchor)
+            .ok_or_else(|| explain::no_device(address, explain::NOT_RDMA))??;
+        let shared = Resources::new(device, pool, options)?;
+        let epoll = channels::watch(&channel, &shared)
+            .map_err(FabricError::system("watch the device's events"))?;
+        Ok(Self {
+            address,
+            lost: None,
+            items: VecDeque::with_capacity(8 * completions::POLL_BATCH),
+            unflushed: Vec::with_capacity(64),
+            next_request: 0,
+            epoll,
+            loan: None,
+            table: Table::default(),
+            shared,
+            requests: HashMap::new(),
+            listener: None,
+            anchor,
+            channel,
+        })
+    }
+
+    /// The device's name, such as `mlx5_0`.
+    pub fn device(&self) -> &str {
+        &self.shared.device.name
+    }
+
+    /// Whether sinks are exposed through memory windows.
+    pub fn uses_windows(&self) -> bool {
+        self.shared.windows.enabled()
+    }
+}
+
+impl Fabric for Verbs {
+    fn name(&self) -> &'static str {
+        "verbs"
+    }
+
+    fn limits(&self) -> Limits {
+        self.shared.device.limits()
+    }
+
+    #[inline]
+    fn register(&mut self, region: Region) -> Result<(), FabricError> {
+        self.shared.regions.register(&self.shared.device, region)
+    }
+
+    fn listen(&mut self, port: u16) -> Result<u16, FabricError> {
+        self.start_listening(port)
+    }
+
+    fn connect(
+        &mut self,
+        to: SocketAddrV4,
+        spec: &QueueSpec,
+        private_data: &[u8],
+    ) -> Result<Qp, FabricError> {
+        self.start_connecting(to, spec, private_data)
+    }
+
+    fn accept(
+        &mut self,
+        request: RequestId,
+        spec: &QueueSpec,
+        private_data: &[u8],
+    ) -> Result<Qp, FabricError> {
+        self.accept_request(request, spec, private_data)
+    }
+
+    fn reject(&mut self, request: RequestId, private_data: &[u8]) {
+        if let Some(id) = self.take_request(request) {
+            id.reject(&private_data[..private_data.len().min(REJECT_DATA_BYTES)]);
+        }
+    }
+
+    fn close(&mut self, qp: Qp) -> Result<(), FabricError> {
+        self.table
+            .remove(qp.0)
+            .map_or(Ok(()), |connection| self.dismantle(*connection))
+    }
+
+    #[inline]
+    fn room(&mut self, qp: Qp, requests: u32) -> bool {
+        let Some(connection) = self.table.at(qp.0) else {
+            return false;
+        };
+        let room = connection.queues.room(&mut self.shared, requests);
+        connection.wants_room |= !room;
+        room
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        qp: Qp,
+        head: &[u8],
+        payload: RawBytes<'_>,
+        awaited: bool,
+    ) -> Result<Option<Ticket>, FabricError> {
+        self.enqueue(qp, true, |queues, shared| {
+            queues.send(shared, head, payload, awaited).map(Some)
+        })
+    }
+
+    #[inline]
+    fn write(&mut self, qp: Qp, source: &[Span], sink: Remote) -> Result<(), FabricError> {
+        self.enqueue(qp, false, |queues, shared| {
+            queues.write(shared, source, sink)
+        })
+    }
+
+    #[inline]
+    fn expose(&mut self, qp: Qp, sink: Span) -> Result<Exposure, FabricError> {
+        self.enqueue(qp, false, |queues, shared| queues.expose(shared, sink))
+    }
+
+    #[inline]
+    fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<Ticket>, FabricError> {
+        self.enqueue(qp, false, |queues, _| queues.revoke(exposure))
+    }
+
+    #[inline]
+    fn poll(&mut self) -> Option<Event> {
+        self.end_loan();
+        self.next_event()
+    }
+
+    #[inline]
+    fn message(&self) -> RawBytes<'_> {
+        self.loan.as_ref().map_or(RawBytes::EMPTY, |loan| {
+            let start = ptr::with_exposed_provenance(loan.address as usize);
+            // SAFETY: the buffer belongs to its queue pair or to the loan, and is not posted.
+            unsafe { RawBytes::new(start, loan.len as usize) }
+        })
+    }
+
+    #[inline]
+    fn repost(&mut self) {
+        self.end_loan();
+    }
+
+    #[inline]
+    fn flush(&mut self) {
+        self.end_turn();
+    }
+
+    fn check(&mut self) {
+        self.read_channels();
+    }
+
+    fn arm(&mut self) -> bool {
+        if self.items.is_empty() {
+            if self.shared.completions.arm().is_err() {
+                self.lose_device("a completion queue failed");
+            }
+            // Arming does not cover completions that are already there.
+            self.gather();
+        }
+        self.items.is_empty()
+    }
+
+    fn fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
+
+impl Drop for Verbs {
+    fn drop(&mut self) {
+        for slot in 0..self.table.slot_count() {
+            if let Err(error) = self.close(Qp(slot)) {
+                tracing::warn!(%error, "cannot close a connection");
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Verbs {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Verbs")
+            .field("address", &self.address)
+            .field("device", &self.device())
+            .field("windows", &self.uses_windows())
+            .finish_non_exhaustive()
+    }
+}

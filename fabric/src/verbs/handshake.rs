@@ -1,0 +1,348 @@
+//! Listening, connecting, accepting and closing.
+
+use std::net::SocketAddrV4;
+use std::{io, mem};
+
+use super::cm::{CmEvent, Id, Owner, Subject};
+use super::connection::{Connection, Dial, Health};
+use super::explain::{self, Rejection};
+use super::progress::Item;
+use super::queues::{Queues, too_much};
+use super::work_id::Handle;
+use super::{Verbs, sys};
+use crate::{ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, FabricError, Link, Qp, QueueSpec, RequestId};
+
+/// Requests beyond this many unanswered ones are refused.
+const MOST_REQUESTS: usize = 1024;
+const MOST_STALE_RETRIES: u32 = 5;
+
+impl Verbs {
+    pub(super) fn start_listening(&mut self, port: u16) -> Result<u16, FabricError> {
+        if self.listener.is_some() {
+            return Err(FabricError::Unsupported(
+                "this fabric is listening already".into(),
+            ));
+        }
+        let address = SocketAddrV4::new(self.address, port);
+        let id = self.channel.create_id(Owner::Fabric);
+        let id = id.map_err(FabricError::system("create an rdma_cm id"))?;
+        id.bind(address)
+            .and_then(|()| id.listen(MOST_REQUESTS as i32))
+            .map_err(|error| explain::bind_failure(address, error))?;
+        Ok(self.listener.insert(id).local_port())
+    }
+
+    pub(super) fn start_connecting(
+        &mut self,
+        to: SocketAddrV4,
+        spec: &QueueSpec,
+        private_data: &[u8],
+    ) -> Result<Qp, FabricError> {
+        check_length(private_data, CONNECT_DATA_BYTES)?;
+        let dial = Dial {
+            to,
+            private_data: private_data.to_vec(),
+            stale_retries: 0,
+        };
+        let handle = self.table.vacancy()?;
+        let connection = self.prepare(handle, spec, dial)?;
+        self.table.insert(connection);
+        self.resolve(handle.slot);
+        Ok(Qp(handle.slot))
+    }
+
+    fn prepare(
+        &mut self,
+        handle: Handle,
+        spec: &QueueSpec,
+        dial: Dial,
+    ) -> Result<Connection, FabricError> {
+        let id = self.channel.create_id(Owner::Connection(handle.slot));
+        let id = id.map_err(FabricError::system("create an rdma_cm id"))?;
+        Ok(Connection::new(
+            self.create_queues(handle, spec)?,
+            id,
+            Some(dial),
+        ))
+    }
+
+    fn create_queues(&mut self, handle: Handle, spec: &QueueSpec) -> Result<Queues, FabricError> {
+        match self.lost {
+            Some(reason) => Err(explain::no_device(self.address, reason)),
+            None => Queues::new(&mut self.shared, handle, spec),
+        }
+    }
+
+    fn resolve(&mut self, slot: u32) {
+        let Some(Connection {
+            id,
+            queues,
+            dial: Some(dial),
+            ..
+        }) = self.table.at(slot)
+        else {
+            return;
+        };
+        if let Err(error) = id.resolve_address(self.address, dial.to, queues.spec.resolve_timeout) {
+            let error = explain::unreachable(dial.to, "resolving the address", error);
+            self.fail(slot, Some(error));
+        }
+    }
+
+    pub(super) fn accept_request(
+        &mut self,
+        request: RequestId,
+        spec: &QueueSpec,
+        private_data: &[u8],
+    ) -> Result<Qp, FabricError> {
+        check_length(private_data, ACCEPT_DATA_BYTES)?;
+        let mut id = self
+            .take_request(request)
+            .ok_or(FabricError::Disconnected)?;
+        match self.answer(&id, spec, private_data) {
+            Ok(queues) => {
+                let slot = queues.handle.slot;
+                id.set_owner(Owner::Connection(slot));
+                self.table.insert(Connection::new(queues, id, None));
+                Ok(Qp(slot))
+            }
+            Err(error) => {
+                self.requests.insert(request.0 as u32, id);
+                Err(error)
+            }
+        }
+    }
+
+    fn answer(
+        &mut self,
+        id: &Id,
+        spec: &QueueSpec,
+        private_data: &[u8],
+    ) -> Result<Queues, FabricError> {
+        let handle = self.table.vacancy()?;
+        let mut queues = self.create_queues(handle, spec)?;
+        let accepted = (queues.qp.initialise(id))
+            .and_then(|()| queues.receives.post_all(&queues.qp))
+            .and_then(|()| queues.qp.activate(id))
+            .and_then(|()| id.accept(queues.qp.number(), spec, private_data));
+        if let Err(error) = accepted {
+            self.table.spoil_vacancy();
+            queues.qp.stop();
+            self.destroy(queues)?;
+            return Err(FabricError::system("accept a connection")(error));
+        }
+        Ok(queues)
+    }
+
+    pub(super) fn take_request(&mut self, request: RequestId) -> Option<Id> {
+        self.requests.remove(&u32::try_from(request.0).ok()?)
+    }
+
+    pub(super) fn dismantle(&mut self, connection: Connection) -> Result<(), FabricError> {
+        connection.queues.qp.stop();
+        connection.id.disconnect();
+        self.destroy(connection.queues)
+    }
+
+    fn destroy(&mut self, queues: Queues) -> Result<(), FabricError> {
+        let handle = queues.handle;
+        let keep = |completion| self.items.push_back(Item::Completion(completion));
+        let (buffers, result) = queues.destroy(&mut self.shared, keep);
+        if let Some(loan) = self.loan.as_mut().filter(|loan| loan.handle == handle) {
+            loan.orphan = Some(buffers);
+        }
+        result
+    }
+
+    pub(super) fn handle_cm_event(&mut self, event: CmEvent) {
+        let CmEvent {
+            kind,
+            status,
+            private_data,
+            subject,
+        } = event;
+        match subject {
+            Subject::New(id) => self.admit(id, private_data),
+            _ if kind == sys::RDMA_CM_EVENT_DEVICE_REMOVAL => {
+                self.lose_device("the device was removed")
+            }
+            Subject::Known(Owner::Connection(slot)) => {
+                if let Err(error) = self.advance(slot, kind, status, private_data) {
+                    self.fail(slot, Some(error));
+                }
+            }
+            // The requester gave up.
+            Subject::Known(Owner::Request(number)) if ends_connection(kind) => {
+                self.requests.remove(&number);
+            }
+            Subject::Known(_) => tracing::debug!(kind, status, "ignored an rdma_cm event"),
+        }
+    }
+
+    fn admit(&mut self, mut id: Id, private_data: Vec<u8>) {
+        let welcome = self.requests.len() < MOST_REQUESTS && id.device() == self.anchor.device();
+        let Some(from) = id.peer().filter(|_| welcome) else {
+            return id.reject(&[]);
+        };
+        let number = self.next_request;
+        self.next_request = number.wrapping_add(1);
+        id.set_owner(Owner::Request(number));
+        self.requests.insert(number, id);
+        let request = RequestId(number.into());
+        let link = Link::Request {
+            request,
+            from,
+            private_data,
+        };
+        self.items.push_back(Item::Request(Box::new(link)));
+    }
+
+    /// Takes a connection one step further. An error ends it.
+    fn advance(
+        &mut self,
+        slot: u32,
+        kind: u32,
+        status: i32,
+        private_data: Vec<u8>,
+    ) -> Result<(), FabricError> {
+        let Some(connection) = self.table.at(slot) else {
+            return Ok(());
+        };
+        if kind == sys::RDMA_CM_EVENT_DISCONNECTED {
+            // Answers the peer, and is the cause of any flush that came first.
+            connection.queues.qp.stop();
+            connection.id.disconnect();
+            return Err(FabricError::Disconnected);
+        }
+        if !connection.is_sound() {
+            return Ok(());
+        }
+        let Connection {
+            id,
+            queues,
+            dial,
+            announced,
+            ..
+        } = connection;
+        let handle = queues.handle;
+        let Some(dial) = dial.as_ref().filter(|_| !*announced) else {
+            if kind == sys::RDMA_CM_EVENT_ESTABLISHED {
+                self.items
+                    .push_back(Item::Established(handle, Box::default()));
+            }
+            return if ends_connection(kind) {
+                Err(FabricError::Disconnected)
+            } else {
+                Ok(())
+            };
+        };
+        let to = dial.to;
+        let reported = || Err(io::Error::from_raw_os_error(status.saturating_abs()));
+        let (stage, result) = match kind {
+            sys::RDMA_CM_EVENT_ADDR_ERROR => ("resolving the address", reported()),
+            sys::RDMA_CM_EVENT_ADDR_RESOLVED => (
+                "resolving the route",
+                id.resolve_route(queues.spec.resolve_timeout),
+            ),
+            sys::RDMA_CM_EVENT_ROUTE_ERROR => ("resolving the route", reported()),
+            sys::RDMA_CM_EVENT_ROUTE_RESOLVED => ("sending the request", request(id, queues, dial)),
+            sys::RDMA_CM_EVENT_UNREACHABLE | sys::RDMA_CM_EVENT_CONNECT_ERROR => {
+                ("waiting for an answer", reported())
+            }
+            sys::RDMA_CM_EVENT_CONNECT_RESPONSE => {
+                let result = queues.qp.activate(id).and_then(|()| id.establish());
+                if result.is_ok() {
+                    self.items
+                        .push_back(Item::Established(handle, private_data.into()));
+                }
+                ("starting the queue pair", result)
+            }
+            // On iWARP the kernel starts the queue pair.
+            sys::RDMA_CM_EVENT_ESTABLISHED => {
+                self.items
+                    .push_back(Item::Established(handle, private_data.into()));
+                return Ok(());
+            }
+            sys::RDMA_CM_EVENT_REJECTED => {
+                return self.handle_rejection(slot, status, private_data);
+            }
+            _ => return Ok(()),
+        };
+        result.map_err(|error| explain::unreachable(to, stage, error))
+    }
+
+    fn handle_rejection(
+        &mut self,
+        slot: u32,
+        status: i32,
+        private_data: Vec<u8>,
+    ) -> Result<(), FabricError> {
+        let Some(Connection {
+            queues,
+            health,
+            dial: Some(dial),
+            ..
+        }) = self.table.at(slot)
+        else {
+            return Ok(());
+        };
+        match explain::rejection(status, &private_data) {
+            Rejection::ByListener => {
+                *health = Health::Ended;
+                self.items
+                    .push_back(Item::Rejected(queues.handle, private_data.into()));
+                Ok(())
+            }
+            Rejection::NoListener => Err(FabricError::NoListener(dial.to)),
+            Rejection::Stale if dial.stale_retries < MOST_STALE_RETRIES => {
+                dial.stale_retries += 1;
+                let (handle, spec, dial) = (queues.handle.successor(), queues.spec, dial.clone());
+                self.redial(handle, &spec, dial)
+            }
+            Rejection::Stale | Rejection::Other => Err(FabricError::Unreachable {
+                address: dial.to,
+                reason: format!("its connection manager refused with reason {status}"),
+            }),
+        }
+    }
+
+    /// The new queue pair is made while the old one lives, so that its number differs.
+    fn redial(&mut self, handle: Handle, spec: &QueueSpec, dial: Dial) -> Result<(), FabricError> {
+        let fresh = self.prepare(handle, spec, dial)?;
+        let place = self
+            .table
+            .at(handle.slot)
+            .expect("the connection was just seen");
+        let stale = mem::replace(place, fresh);
+        self.dismantle(stale)?;
+        self.resolve(handle.slot);
+        Ok(())
+    }
+}
+
+fn request(id: &Id, queues: &mut Queues, dial: &Dial) -> io::Result<()> {
+    queues.qp.initialise(id)?;
+    queues.receives.post_all(&queues.qp)?;
+    id.connect(queues.qp.number(), &queues.spec, &dial.private_data)
+}
+
+fn ends_connection(kind: u32) -> bool {
+    matches!(
+        kind,
+        sys::RDMA_CM_EVENT_REJECTED
+            | sys::RDMA_CM_EVENT_UNREACHABLE
+            | sys::RDMA_CM_EVENT_CONNECT_ERROR
+            | sys::RDMA_CM_EVENT_DISCONNECTED
+    )
+}
+
+fn check_length(private_data: &[u8], limit: usize) -> Result<(), FabricError> {
+    if private_data.len() > limit {
+        return Err(too_much(
+            "bytes of private data",
+            private_data.len() as u64,
+            limit as u64,
+        ));
+    }
+    Ok(())
+}

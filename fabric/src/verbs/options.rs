@@ -1,0 +1,33 @@
+/// Which of a device's features to use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// How sinks are exposed.
+    pub windows: WindowUse,
+    /// Put short messages in the work request itself, as far as the device allows. On by default.
+    pub inline: bool,
+}
+
+/// When to expose sinks through type 2 memory windows.
+///
+/// Without windows each sink is registered by itself. That costs two system calls, and its key
+/// works on any of the fabric's connections.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WindowUse {
+    /// If the device has them and keeps writes inside them.
+    #[default]
+    IfExact,
+    /// Also on Soft-RoCE, to test the path that cards take. There, a peer that ignores a sink's
+    /// bounds can overwrite other buffers of the pool.
+    IfPresent,
+    /// On no device.
+    Never,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            windows: WindowUse::default(),
+            inline: true,
+        }
+    }
+}

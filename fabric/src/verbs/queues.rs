@@ -1,0 +1,332 @@
+//! One queue pair with its buffers and grants: turns operations into work requests.
+
+use std::collections::VecDeque;
+use std::{io, ptr};
+
+use ulnet_memory::{RawBytes, Span};
+
+use super::chain::Chain;
+use super::completions::{Completion, Reservation};
+use super::ledger::{LARGEST_CLAIM, Ledger};
+use super::pinned::Pinned;
+use super::queue_pair::QueuePair;
+use super::receives::Receives;
+use super::resources::Resources;
+use super::staging::{Stage, Staging};
+use super::sys;
+use super::windows::{Grant, Grants};
+use super::work_id::{Handle, Kind, WorkId};
+use crate::{Exposure, FabricError, Limits, QueueSpec, Remote, Ticket};
+
+/// InfiniBand's longest message.
+const LONGEST_WRITE: u64 = 1 << 31;
+const LONGEST_MESSAGE: u32 = 16 << 20;
+
+#[derive(Debug)]
+pub struct Queues {
+    // First, so that it is destroyed before the memory it uses.
+    pub qp: QueuePair,
+    pub handle: Handle,
+    pub spec: QueueSpec,
+    pub receives: Receives,
+    pub reservation: Reservation,
+    pub chain: Chain,
+    ledger: Ledger,
+    grants: Grants,
+    /// The index of our staging pool, and the buffers we hold from it with their tickets.
+    staging: usize,
+    staged: VecDeque<(u64, Stage)>,
+}
+
+impl Queues {
+    pub fn new(
+        shared: &mut Resources,
+        handle: Handle,
+        spec: &QueueSpec,
+    ) -> Result<Self, FabricError> {
+        let device = &shared.device;
+        validate(spec, device.limits())?;
+        let staging = Staging::find(&mut shared.staging, device, spec.message_bytes)?;
+        let receives = Receives::new(device, handle, spec)?;
+        let reservation = shared
+            .completions
+            .reserve(device, spec.sends + spec.receives)?;
+        let cq = shared.completions.queue(&reservation);
+        match QueuePair::create(device, cq, handle.slot, spec, shared.inline) {
+            Ok(qp) => Ok(Self {
+                chain: Chain::new(spec.gather, qp.inline_bytes),
+                qp,
+                handle,
+                spec: *spec,
+                receives,
+                reservation,
+                ledger: Ledger::new(spec.sends),
+                grants: Grants::default(),
+                staging,
+                staged: VecDeque::new(),
+            }),
+            Err(error) => {
+                shared.completions.release(reservation);
+                Err(error)
+            }
+        }
+    }
+
+    #[inline]
+    pub fn fits(&self, requests: u32) -> bool {
+        self.ledger.fits(requests)
+    }
+
+    #[inline]
+    pub fn room(&mut self, shared: &mut Resources, requests: u32) -> bool {
+        // If staging cannot grow, wait for our own buffers. With none due, the send says why.
+        self.fits(requests)
+            && (shared.staging[self.staging]
+                .ensure(&shared.device, requests)
+                .is_ok()
+                || !self.ledger.expects_completion())
+    }
+
+    #[inline]
+    fn push(&mut self, request: sys::SendWr, spans: impl IntoIterator<Item = sys::Sge>) -> Ticket {
+        let ticket = self.ledger.issue();
+        let wr_id = WorkId::new(Kind::Send, self.handle, ticket.0).0;
+        self.chain.push(sys::SendWr { wr_id, ..request }, spans);
+        ticket
+    }
+
+    #[inline]
+    pub fn send(
+        &mut self,
+        shared: &mut Resources,
+        head: &[u8],
+        payload: RawBytes<'_>,
+        awaited: bool,
+    ) -> Result<Ticket, FabricError> {
+        let len = head.len() + payload.len();
+        if len > self.spec.message_bytes as usize {
+            return Err(too_much(
+                "bytes in a message",
+                len as u64,
+                self.spec.message_bytes.into(),
+            ));
+        }
+        let staging = &mut shared.staging[self.staging];
+        let inline = len <= self.qp.inline_bytes as usize;
+        let stage = if inline {
+            Stage {
+                address: self.chain.inline_buffer().expose_provenance() as u64,
+                lkey: 0,
+            }
+        } else {
+            staging.take(&shared.device)?
+        };
+        let target = ptr::with_exposed_provenance_mut::<u8>(stage.address as usize);
+        // SAFETY: either buffer holds `len` bytes, and nothing else uses it.
+        unsafe {
+            RawBytes::from(head).copy_to_raw(target);
+            payload.copy_to_raw(target.add(head.len()));
+        }
+        let request = sys::SendWr {
+            opcode: sys::IBV_WR_SEND,
+            send_flags: if inline && len > 0 {
+                sys::IBV_SEND_INLINE
+            } else {
+                0
+            },
+            ..Default::default()
+        };
+        // Some cards read a span of length zero as 2 GiB.
+        let span = (len > 0).then_some(sys::Sge {
+            addr: stage.address,
+            length: len as u32,
+            lkey: stage.lkey,
+        });
+        let ticket = self.push(request, span);
+        if !inline {
+            self.staged.push_back((ticket.0, stage));
+        }
+        if awaited || !inline && staging.is_low() {
+            self.ledger.want_signal();
+        }
+        Ok(ticket)
+    }
+
+    #[inline]
+    pub fn write(
+        &mut self,
+        shared: &Resources,
+        source: &[Span],
+        sink: Remote,
+    ) -> Result<(), FabricError> {
+        if source.len() > self.spec.gather as usize {
+            return Err(too_much(
+                "spans in a write",
+                source.len() as u64,
+                self.spec.gather.into(),
+            ));
+        }
+        let bytes = source.iter().map(|span| u64::from(span.len)).sum();
+        if bytes > LONGEST_WRITE {
+            return Err(too_much("bytes in a write", bytes, LONGEST_WRITE));
+        }
+        source
+            .iter()
+            .try_for_each(|&span| shared.regions.holding(span).map(drop))?;
+        let spans = source.iter().filter_map(|&span| {
+            let lkey = shared.regions.holding(span).ok()?.lkey;
+            Some(sys::Sge {
+                addr: span.address,
+                length: span.len,
+                lkey,
+            })
+        });
+        let request = sys::SendWr {
+            opcode: sys::IBV_WR_RDMA_WRITE,
+            remote_addr: sink.address,
+            rkey: sink.key,
+            ..Default::default()
+        };
+        self.push(request, spans);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn expose(&mut self, shared: &mut Resources, sink: Span) -> Result<Exposure, FabricError> {
+        let region = shared.regions.holding(sink)?;
+        let (key, grant) = if let Some(window) = shared.windows.take(&shared.device) {
+            // No fence: a request that follows a bind does not start until the bind is done.
+            let bind = sys::SendWr {
+                opcode: sys::IBV_WR_BIND_MW,
+                bind_mw: window.mw.as_ptr(),
+                bind_rkey: window.key,
+                bind_mr: region.mr.as_ptr(),
+                bind_addr: sink.address,
+                bind_length: sink.len.into(),
+                bind_access: sys::IBV_ACCESS_REMOTE_WRITE,
+                ..Default::default()
+            };
+            self.push(bind, None);
+            (window.key, Grant::Window(window))
+        } else {
+            let access = sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_REMOTE_WRITE;
+            // SAFETY: the span is in the pool, and the caller leaves it alone until it is revoked.
+            let own = unsafe {
+                shared
+                    .device
+                    .register(sink.address, sink.len as usize, access)
+            }?;
+            (own.rkey, Grant::Region(own))
+        };
+        Ok(Exposure {
+            remote: Remote {
+                address: sink.address,
+                key,
+            },
+            slot: self.grants.insert(grant),
+        })
+    }
+
+    #[inline]
+    pub fn revoke(&mut self, exposure: Exposure) -> Result<Option<Ticket>, FabricError> {
+        match self.grants.remove(exposure.slot, exposure.remote.key) {
+            Some(Grant::Window(window)) => {
+                // The fence keeps it from overtaking its own bind.
+                let invalidate = sys::SendWr {
+                    opcode: sys::IBV_WR_LOCAL_INV,
+                    send_flags: sys::IBV_SEND_FENCE,
+                    invalidate_rkey: window.key,
+                    ..Default::default()
+                };
+                let ticket = self.push(invalidate, None);
+                self.ledger.want_signal();
+                self.grants.hold_until(ticket.0, window);
+                Ok(Some(ticket))
+            }
+            Some(region) => {
+                self.grants
+                    .destroy(region)
+                    .map_err(FabricError::system("deregister a sink"))?;
+                Ok(None)
+            }
+            None => Err(FabricError::Unsupported(
+                "the exposure belongs to another queue pair".into(),
+            )),
+        }
+    }
+
+    /// Posts all that is held: receives first, since a send may tell the peer of them.
+    #[inline]
+    pub fn post(&mut self) -> io::Result<()> {
+        self.receives.post_held(&self.qp)?;
+        if self.chain.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: staging buffers and windows are held until their tickets retire, and regions
+        // for the fabric's life.
+        unsafe { self.chain.post(&self.qp, self.ledger.post()) }
+    }
+
+    /// Frees what a completed request, and all before it, held.
+    #[inline]
+    pub fn retire(&mut self, shared: &mut Resources, id: WorkId) -> Ticket {
+        let ticket = id.sequence_from(self.ledger.retired());
+        self.ledger.retire(ticket);
+        while let Some(&(_, stage)) = self.staged.front().filter(|(held, _)| *held <= ticket) {
+            shared.staging[self.staging].give_back(stage);
+            self.staged.pop_front();
+        }
+        self.grants.retire(ticket, &mut shared.windows);
+        Ticket(ticket)
+    }
+
+    /// Destroys a stopped queue pair, and hands `sink` what was in its completion queue. Returns
+    /// the receive buffers too, because a message in them may still be on loan.
+    pub fn destroy(
+        self,
+        shared: &mut Resources,
+        sink: impl FnMut(Completion),
+    ) -> (Pinned, Result<(), FabricError>) {
+        // Windows go first: a bound one of type 2A, or on Soft-RoCE, holds on to its queue pair.
+        let revoked = self
+            .grants
+            .destroy_all()
+            .map_err(FabricError::system("revoke a sink"));
+        let destroyed = self
+            .qp
+            .destroy()
+            .map_err(FabricError::system("destroy a queue pair"));
+        if destroyed.is_ok() {
+            shared.completions.drain(&self.reservation, sink);
+            shared.completions.release(self.reservation);
+            for (_, stage) in self.staged {
+                shared.staging[self.staging].give_back(stage);
+            }
+        }
+        (self.receives.memory, destroyed.and(revoked))
+    }
+}
+
+fn validate(spec: &QueueSpec, limits: Limits) -> Result<(), FabricError> {
+    let ranges = [
+        ("receives", spec.receives, 1, limits.queue_entries),
+        ("sends", spec.sends, LARGEST_CLAIM, limits.queue_entries),
+        ("message_bytes", spec.message_bytes, 1, LONGEST_MESSAGE),
+        ("gather", spec.gather, 0, limits.gather),
+        ("retry_count", spec.retry_count.into(), 0, 7),
+        ("rnr_retry_count", spec.rnr_retry_count.into(), 0, 7),
+    ];
+    for (name, value, least, most) in ranges {
+        if !(least..=most).contains(&value) {
+            return Err(FabricError::Unsupported(format!(
+                "a queue pair's {name} is {value}; this device allows {least} to {most}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+#[cold]
+pub fn too_much(what: &str, count: u64, limit: u64) -> FabricError {
+    FabricError::Unsupported(format!("{count} {what} are more than the {limit} allowed"))
+}

@@ -1,0 +1,47 @@
+//! What all the queue pairs of a fabric share.
+
+use ulnet_memory::Pool;
+
+use super::completions::Completions;
+use super::device::Device;
+use super::regions::Regions;
+use super::staging::Staging;
+use super::windows::Windows;
+use super::{Options, WindowUse};
+use crate::FabricError;
+
+/// The fields are in the order in which they must be destroyed.
+#[derive(Debug)]
+pub struct Resources {
+    pub inline: bool,
+    pub windows: Windows,
+    pub staging: Vec<Staging>,
+    pub regions: Regions,
+    pub completions: Completions,
+    pub device: Device,
+}
+
+impl Resources {
+    pub fn new(device: Device, pool: &Pool, options: Options) -> Result<Self, FabricError> {
+        let completions = Completions::new(&device)
+            .map_err(FabricError::system("create a completion channel"))?;
+        let wanted = match options.windows {
+            WindowUse::IfExact => device.enforces_window_bounds(),
+            WindowUse::IfPresent => true,
+            WindowUse::Never => false,
+        };
+        let windows = if wanted {
+            Windows::probe(&device)
+        } else {
+            Windows::default()
+        };
+        Ok(Self {
+            inline: options.inline,
+            regions: Regions::new(pool, windows.enabled()),
+            windows,
+            staging: Vec::new(),
+            completions,
+            device,
+        })
+    }
+}

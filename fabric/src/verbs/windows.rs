@@ -1,0 +1,156 @@
+//! Memory windows, and the record of what each queue pair has exposed.
+
+use std::collections::VecDeque;
+use std::io;
+
+use super::device::{Device, Registration};
+use super::library::Owned;
+use super::sys;
+
+/// Windows made at once. Each has 256 keys, so a key returns after thousands of transfers.
+const BATCH: usize = 32;
+
+#[derive(Debug)]
+pub struct Window {
+    pub mw: Owned<sys::Mw>,
+    /// The key of the latest bind.
+    pub key: u32,
+}
+
+impl Window {
+    /// Picks the key for the next bind. Only its low byte is ours to change.
+    fn advance(&mut self) {
+        // Providers read the outgoing key from here when the bind is posted, and never update it.
+        // SAFETY: the window is alive, and no request that names it is outstanding.
+        unsafe { (*self.mw.as_ptr()).rkey = self.key };
+        self.key = self.key & !0xff | self.key.wrapping_add(1) & 0xff;
+    }
+}
+
+/// Unbound windows, reused oldest first.
+#[derive(Debug, Default)]
+pub struct Windows {
+    idle: VecDeque<Window>,
+    enabled: bool,
+}
+
+impl Windows {
+    /// Stays disabled unless a window can really be made: some providers lack what their device
+    /// advertises.
+    pub fn probe(device: &Device) -> Self {
+        let mut windows = Self::default();
+        windows.grow(device);
+        windows.enabled = !windows.idle.is_empty();
+        windows
+    }
+
+    pub fn enabled(&self) -> bool {
+        self.enabled
+    }
+
+    /// A window with a new key, unless the device has no more.
+    #[inline]
+    pub fn take(&mut self, device: &Device) -> Option<Window> {
+        // Growing early keeps a busy fabric from cycling through its last few windows.
+        if self.enabled && self.idle.len() < BATCH / 2 {
+            self.grow(device);
+        }
+        let mut window = self.idle.pop_front()?;
+        window.advance();
+        Some(window)
+    }
+
+    #[cold]
+    fn grow(&mut self, device: &Device) {
+        for mw in (0..BATCH).map_while(|_| device.create_window()) {
+            // SAFETY: the window is alive.
+            let key = unsafe { (*mw.as_ptr()).rkey };
+            self.idle.push_back(Window { mw, key });
+        }
+    }
+}
+
+/// What gives a peer its access.
+#[derive(Debug)]
+pub enum Grant {
+    Window(Window),
+    /// The span's own registration, where there is no window.
+    Region(Registration),
+}
+
+/// The grants of one queue pair.
+#[derive(Debug, Default)]
+pub struct Grants {
+    slots: Vec<Option<Grant>>,
+    vacant: Vec<u32>,
+    /// Windows with the tickets of their invalidations, in order.
+    revoking: VecDeque<(u64, Window)>,
+    /// Why a grant could not be destroyed. Its memory is exposed for good.
+    stuck: Option<io::Error>,
+}
+
+impl Grants {
+    #[inline]
+    pub fn insert(&mut self, grant: Grant) -> u32 {
+        let slot = self.vacant.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            self.slots.len() as u32 - 1
+        });
+        self.slots[slot as usize] = Some(grant);
+        slot
+    }
+
+    #[inline]
+    pub fn remove(&mut self, slot: u32, key: u32) -> Option<Grant> {
+        let grant = self
+            .slots
+            .get_mut(slot as usize)?
+            .take_if(|grant| match grant {
+                Grant::Window(window) => window.key == key,
+                Grant::Region(registration) => registration.rkey == key,
+            })?;
+        self.vacant.push(slot);
+        Some(grant)
+    }
+
+    #[inline]
+    pub fn hold_until(&mut self, ticket: u64, window: Window) {
+        self.revoking.push_back((ticket, window));
+    }
+
+    #[inline]
+    pub fn retire(&mut self, ticket: u64, windows: &mut Windows) {
+        while self
+            .revoking
+            .front()
+            .is_some_and(|(held, _)| *held <= ticket)
+        {
+            windows
+                .idle
+                .extend(self.revoking.pop_front().map(|(_, window)| window));
+        }
+    }
+
+    /// Ends a grant at once. A failure is remembered for [`destroy_all`](Self::destroy_all).
+    pub fn destroy(&mut self, grant: Grant) -> io::Result<()> {
+        let result = match grant {
+            Grant::Window(window) => window.mw.destroy(),
+            Grant::Region(registration) => registration.mr.destroy(),
+        };
+        result.map_err(|error| {
+            let copy = io::Error::new(error.kind(), error.to_string());
+            self.stuck = Some(error);
+            copy
+        })
+    }
+
+    /// Ends every grant of a stopped queue pair. Its windows may be in any state, so none is kept.
+    pub fn destroy_all(mut self) -> io::Result<()> {
+        let revoking = std::mem::take(&mut self.revoking).into_iter();
+        let live = std::mem::take(&mut self.slots).into_iter().flatten();
+        for grant in live.chain(revoking.map(|(_, window)| Grant::Window(window))) {
+            let _remembered = self.destroy(grant);
+        }
+        self.stuck.map_or(Ok(()), Err)
+    }
+}
