@@ -11,11 +11,19 @@ mod messages;
 mod sleeping;
 mod writes;
 
-/// Makes a test of every case: `conformance!(#[attribute]... address, |pool| fabric)`.
+/// Makes a test of every case: `conformance!(address, |pool| fabric)`, or with attributes,
+/// `conformance!(@all [#[attribute]...] address, |pool| fabric)`.
 /// Both expressions are evaluated inside each test.
 macro_rules! conformance {
-    ($(#[$attribute:meta])* $address:expr, $open:expr $(,)?) => {
-        conformance!(@cases [$(#[$attribute])*] $address, $open;
+    (@all $attributes:tt $address:expr, $open:expr) => {
+        conformance!(@cases $attributes $address, $open;
+            writes::a_key_is_no_use_on_another_queue_pair,
+        );
+        conformance!(@shared_keys $attributes $address, $open);
+    };
+    // All that holds where a key works on every queue pair of its fabric.
+    (@shared_keys $attributes:tt $address:expr, $open:expr) => {
+        conformance!(@cases $attributes $address, $open;
             allocation::steady_traffic_does_not_allocate,
             connecting::private_data_travels_with_connect_and_accept,
             connecting::a_rejection_carries_private_data,
@@ -49,7 +57,6 @@ macro_rules! conformance {
             writes::a_write_before_the_start_breaks_the_connection,
             writes::a_revoked_key_breaks_the_connection,
             writes::an_old_key_does_not_open_a_new_exposure,
-            writes::a_key_is_no_use_on_another_queue_pair,
         );
     };
     (@cases $attributes:tt $address:expr, $open:expr; $($module:ident::$case:ident,)*) => {
@@ -62,6 +69,10 @@ macro_rules! conformance {
             $crate::$module::$case($crate::harness::Rig::new($address, $open));
         }
     };
+    ($address:expr, $open:expr) => {
+        conformance!(@all [] $address, $open);
+    };
 }
 
 mod shm;
+mod verbs;

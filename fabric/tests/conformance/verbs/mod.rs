@@ -1,0 +1,57 @@
+//! The suite on a verbs device, whose address is in `ULNET_VERBS_ADDRESS`.
+
+mod device;
+mod two_hosts;
+
+use std::env;
+use std::net::Ipv4Addr;
+
+use ulnet_fabric::verbs::{Options, Verbs, WindowUse};
+use ulnet_memory::Pool;
+
+fn address_in(variable: &str) -> Ipv4Addr {
+    let address = env::var(variable).ok().and_then(|text| text.parse().ok());
+    address.unwrap_or_else(|| panic!("set {variable} to an IPv4 address"))
+}
+
+fn address() -> Ipv4Addr {
+    address_in("ULNET_VERBS_ADDRESS")
+}
+
+fn open(pool: &Pool, windows: bool, inline: bool) -> Verbs {
+    let options = Options {
+        windows: if windows {
+            WindowUse::IfPresent
+        } else {
+            WindowUse::Never
+        },
+        inline,
+    };
+    let fabric = Verbs::open_with(address(), pool, options).unwrap();
+    assert_eq!(fabric.uses_windows(), windows, "{fabric:?}");
+    fabric
+}
+
+mod windows {
+    conformance!(
+        @all [#[ignore = "needs a verbs device: run tests/guest/run"]]
+        super::address(),
+        |pool| super::open(pool, true, true)
+    );
+}
+
+mod no_windows {
+    conformance!(
+        @shared_keys [#[ignore = "needs a verbs device: run tests/guest/run"]]
+        super::address(),
+        |pool| super::open(pool, false, true)
+    );
+}
+
+mod no_inline {
+    conformance!(
+        @all [#[ignore = "needs a verbs device: run tests/guest/run"]]
+        super::address(),
+        |pool| super::open(pool, true, false)
+    );
+}

@@ -1,0 +1,202 @@
+//! Each way that opening or using a verbs device goes wrong has its own error.
+
+use std::env;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::process::Command;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, setrlimit};
+use ulnet_fabric::verbs::Verbs;
+use ulnet_fabric::{Fabric, FabricError, QueueSpec};
+use ulnet_memory::{Pool, Region};
+
+const NOBODY: u32 = 65534;
+const SPEC: QueueSpec = QueueSpec {
+    receives: 18,
+    sends: 16,
+    message_bytes: 4096,
+    gather: 1,
+    retry_count: 5,
+    rnr_retry_count: 6,
+    resolve_timeout: Duration::from_secs(5),
+};
+
+fn address() -> Ipv4Addr {
+    let address = env::var("ULNET_VERBS_ADDRESS").expect("ULNET_VERBS_ADDRESS must be set");
+    address
+        .parse()
+        .expect("ULNET_VERBS_ADDRESS must be an IPv4 address")
+}
+
+fn open() -> (Verbs, Pool) {
+    let pool = Pool::new(64 << 20).unwrap();
+    (Verbs::open(address(), &pool).unwrap(), pool)
+}
+
+/// Runs the calling test's `body` in a process of its own, as a user without privileges.
+fn unprivileged(test: &str, body: impl FnOnce()) {
+    const MARK: &str = "ULNET_TEST_CHILD";
+    if env::var_os(MARK).is_some() {
+        // SAFETY: neither call touches memory.
+        assert!(unsafe { libc::getuid() != 0 || libc::setuid(NOBODY) == 0 });
+        return body();
+    }
+    let mut child = Command::new(env::current_exe().unwrap());
+    let output = child
+        .args(["--ignored", "--exact", test])
+        .env(MARK, "1")
+        .output()
+        .unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        output.status.success() && report.contains(" 1 passed"),
+        "{report}"
+    );
+}
+
+#[test]
+fn an_address_without_a_device_is_refused_in_one_line() {
+    let error = Verbs::open(Ipv4Addr::LOCALHOST, &Pool::new(4096).unwrap()).unwrap_err();
+    let text = error.to_string();
+    match error {
+        FabricError::NoDevice { .. } => {
+            assert!(text.starts_with("no RDMA device for 127.0.0.1: "), "{text}")
+        }
+        FabricError::NoLibrary { .. } => assert!(text.contains("install rdma-core"), "{text}"),
+        _ => panic!("{text}"),
+    }
+    assert!(!text.contains('\n'), "{text}");
+}
+
+#[test]
+#[ignore = "needs a verbs device: run tests/guest/run"]
+fn a_wrong_address_says_what_is_wrong_with_it() {
+    let pool = Pool::new(4096).unwrap();
+    let mut cases = vec![
+        (Ipv4Addr::new(203, 0, 113, 77), "not on this host"),
+        (Ipv4Addr::LOCALHOST, "not on an RDMA device"),
+        (Ipv4Addr::UNSPECIFIED, "not on an RDMA device"),
+    ];
+    let plain = env::var("ULNET_PLAIN_ADDRESS").ok();
+    cases.extend(plain.map(|plain| (plain.parse().unwrap(), "not on an RDMA device")));
+    for (address, reason) in cases {
+        let text = Verbs::open(address, &pool).unwrap_err().to_string();
+        assert!(
+            text.contains(reason) && text.contains(&address.to_string()),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a verbs device: run tests/guest/run"]
+fn a_privileged_port_names_the_capability() {
+    unprivileged("a_privileged_port_names_the_capability", || {
+        let (mut fabric, _pool) = open();
+        let error = fabric.listen(987).unwrap_err();
+        assert!(matches!(error, FabricError::PrivilegedPort(987)), "{error}");
+        assert!(fabric.listen(0).unwrap() > 1023);
+    });
+}
+
+#[test]
+#[ignore = "needs a verbs device: run tests/guest/run"]
+fn a_low_memlock_limit_is_reported_with_the_need() {
+    const LIMIT: u64 = 1 << 20;
+    unprivileged("a_low_memlock_limit_is_reported_with_the_need", || {
+        setrlimit(
+            Resource::Memlock,
+            Rlimit {
+                current: Some(LIMIT),
+                maximum: Some(LIMIT),
+            },
+        )
+        .unwrap();
+        let (mut fabric, pool) = open();
+        let need = |error| match error {
+            FabricError::Memlock { limit: LIMIT, need } => need,
+            other => panic!("{other}"),
+        };
+        let (small, large) = (pool.alloc(512 << 10).unwrap(), pool.alloc(2 << 20).unwrap());
+        fabric.register(pool.region_of(&small)).unwrap();
+        let refused = fabric.register(pool.region_of(&large)).unwrap_err();
+        assert!(need(refused) >= (512 << 10) + (2 << 20));
+
+        let myself = SocketAddrV4::new(address(), fabric.listen(0).unwrap());
+        let deep = QueueSpec {
+            receives: 258,
+            ..SPEC
+        };
+        assert!(need(fabric.connect(myself, &deep, b"").unwrap_err()) >= (512 << 10) + 258 * 4096);
+
+        // Together these would pass the limit, so closing must unpin.
+        for _ in 0..20 {
+            let qp = fabric.connect(myself, &SPEC, b"").unwrap();
+            fabric.close(qp).unwrap();
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a verbs device: run tests/guest/run"]
+fn requests_beyond_the_limits_are_refused() {
+    let (mut fabric, pool) = open();
+    let (limits, myself) = (
+        fabric.limits(),
+        SocketAddrV4::new(address(), fabric.listen(0).unwrap()),
+    );
+    let cases = [
+        (
+            QueueSpec {
+                sends: limits.queue_entries + 1,
+                ..SPEC
+            },
+            0,
+            "sends",
+        ),
+        (QueueSpec { sends: 3, ..SPEC }, 0, "sends"),
+        (
+            QueueSpec {
+                receives: 0,
+                ..SPEC
+            },
+            0,
+            "receives",
+        ),
+        (
+            QueueSpec {
+                gather: limits.gather + 1,
+                ..SPEC
+            },
+            0,
+            "gather",
+        ),
+        (
+            QueueSpec {
+                retry_count: 8,
+                ..SPEC
+            },
+            0,
+            "retry_count",
+        ),
+        (SPEC, 57, "private data"),
+    ];
+    for (spec, data_bytes, word) in cases {
+        let error = fabric
+            .connect(myself, &spec, &vec![0; data_bytes])
+            .unwrap_err();
+        assert!(
+            matches!(&error, FabricError::Unsupported(text) if text.contains(word)),
+            "{error}"
+        );
+    }
+    let beyond = Region {
+        index: 0,
+        address: pool.address() + 4096,
+        len: pool.limit(),
+    };
+    assert!(matches!(
+        fabric.register(beyond),
+        Err(FabricError::Unsupported(_))
+    ));
+}
