@@ -12,6 +12,7 @@ use rustix::process::{Resource, getrlimit};
 use ulnet_memory::RawBytes;
 
 use super::mapping::Mapping;
+use super::prefetch;
 use super::ring::{Control, Header, Storage};
 use crate::{FabricError, QueueSpec};
 
@@ -172,7 +173,23 @@ impl Storage for Segment {
 
     #[inline]
     unsafe fn body(&self, slot: u32, len: u32) -> RawBytes<'_> {
+        let start = self.place(slot, len as usize);
+        // Otherwise they would cross one by one, as the caller parses its way to them.
+        for line in 1..SLOT_BYTES / LINE {
+            prefetch::for_reading(start.wrapping_add(line * LINE));
+        }
         // SAFETY: the place holds that many bytes, and is mapped while `self` is borrowed.
-        unsafe { RawBytes::new(self.place(slot, len as usize), len as usize) }
+        unsafe { RawBytes::new(start, len as usize) }
+    }
+
+    #[inline]
+    fn prepare(&self, slot: u32, len: usize) {
+        let used = size_of::<Header>() + if len <= INLINE_BYTES { len } else { 0 };
+        for offset in (0..SLOT_BYTES)
+            .step_by(LINE)
+            .take_while(|&offset| offset < used)
+        {
+            prefetch::for_writing(self.slot(slot).wrapping_add(offset));
+        }
     }
 }

@@ -18,6 +18,9 @@ pub const PUSHED: u32 = 1;
 /// A reason to wake: the peer has consumed a record.
 pub const CONSUMED: u32 = 2;
 
+/// How many slots beyond the next one a streaming writer prepares.
+const LOOK_AHEAD: u32 = 2;
+
 /// The start of a slot.
 #[derive(Debug, Default)]
 #[repr(C)]
@@ -54,6 +57,8 @@ pub trait Storage {
     unsafe fn header(&self, slot: u32) -> &Header;
     unsafe fn fill(&self, slot: u32, head: &[u8], payload: RawBytes<'_>);
     unsafe fn body(&self, slot: u32, len: u32) -> RawBytes<'_>;
+    /// A hint that a record of about `len` bytes will soon be stored in the slot.
+    fn prepare(&self, _slot: u32, _len: usize) {}
 }
 
 /// What a record holds. The value is its bit in the marker.
@@ -153,7 +158,20 @@ impl<S: Storage> Rings<S> {
         header.consumed.store(self.read.count, Relaxed);
         header.marker.store(marker, Release);
         self.written.advance(self.outbound.slots());
+        self.look_ahead(len);
         true
+    }
+
+    /// In a stream, takes a free slot's lines from the reader's cache before they are needed.
+    /// A lone record is spared the competition.
+    #[inline]
+    fn look_ahead(&self, len: usize) {
+        let (slots, free) = (self.outbound.slots(), self.free());
+        if free > LOOK_AHEAD && slots - free > 1 {
+            let ahead = self.written.slot + LOOK_AHEAD;
+            self.outbound
+                .prepare(ahead.checked_sub(slots).unwrap_or(ahead), len);
+        }
     }
 
     /// The oldest record that has not been consumed.
