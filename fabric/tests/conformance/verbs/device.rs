@@ -245,3 +245,35 @@ fn the_default_options_keep_writes_inside_their_sink() {
     crate::writes::a_write_before_the_start_breaks_the_connection(rig());
     crate::writes::a_write_past_the_end_breaks_the_connection(rig());
 }
+
+#[test]
+#[ignore = "needs a verbs device: run tests/guest/run"]
+fn requests_beyond_1024_unanswered_ones_are_refused() {
+    let mut rig = rig();
+    let tiny = QueueSpec {
+        sends: 4,
+        receives: 1,
+        message_bytes: 64,
+        ..SPEC
+    };
+    let mut last = None;
+    for count in 1..=1025 {
+        let qp = rig
+            .client
+            .fabric
+            .connect(rig.listening, &tiny, b"")
+            .unwrap();
+        rig.client.logs.insert(qp, Default::default());
+        rig.until(|rig| {
+            rig.server.requests.len() == count || rig.client.log(qp).rejected.is_some()
+        });
+        last = Some(qp);
+    }
+    assert_eq!(rig.server.requests.len(), 1024);
+    assert!(rig.client.log(last.unwrap()).rejected.is_some());
+
+    let (request, ..) = rig.request();
+    rig.server.fabric.reject(request, b"");
+    rig.client.connect(rig.listening, b"");
+    rig.until(|rig| rig.server.requests.len() == 1024);
+}
