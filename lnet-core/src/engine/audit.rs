@@ -1,0 +1,50 @@
+//! Recounts the core's books, for tests.
+
+use super::Core;
+use super::records::{Message, Place};
+
+impl Core {
+    /// Panics unless credits are conserved, nothing waits for a credit that is free, and every
+    /// descriptor's count of messages is right.
+    pub fn audit(&self) {
+        let count = |test: &dyn Fn(&Message) -> bool| {
+            self.messages.iter().filter(|(_, m)| test(m)).count() as u32
+        };
+        for (id, peer) in self.peers.iter() {
+            let at = |place| count(&|m| m.peer == id && m.place == place);
+            let held = at(Place::NiQueue) + at(Place::Sending);
+            let limit = self.nis[peer.ni.0 as usize].peer_credits;
+            assert_eq!(peer.credits.available + held, limit, "{}", peer.id);
+            let queued = self.message_links.iter(peer.credits.waiting).count() as u32;
+            assert_eq!(queued, at(Place::PeerQueue), "{}", peer.id);
+            assert!(queued == 0 || peer.credits.available == 0, "{}", peer.id);
+        }
+        for (index, ni) in self.nis.iter().enumerate() {
+            let here = |m: &Message| self.peers[m.peer].ni.0 as usize == index;
+            let at = |place| count(&|m| here(m) && m.place == place);
+            let total = ni.credits.available + at(Place::Sending);
+            assert_eq!(total, ni.credit_limit, "{}", ni.nid);
+            let queued = self.message_links.iter(ni.credits.waiting).count() as u32;
+            assert_eq!(queued, at(Place::NiQueue), "{}", ni.nid);
+            assert!(queued == 0 || ni.credits.available == 0, "{}", ni.nid);
+        }
+        let mut users = std::collections::HashMap::new();
+        for slot in self.messages.iter().filter_map(|(_, m)| m.descriptor) {
+            *users.entry(slot).or_insert(0) += 1;
+        }
+        for (key, descriptor) in self.descriptors.iter() {
+            let users = users.get(&key.slot()).copied().unwrap_or(0);
+            assert_eq!(descriptor.busy, users, "{descriptor:?}");
+            assert!(users == 0 || !descriptor.ended, "{descriptor:?}");
+        }
+        assert_eq!(
+            count(&|m| m.place == Place::Parked),
+            self.stats.parked as u32
+        );
+    }
+
+    /// The number of peers remembered, the node itself included.
+    pub fn peer_count(&self) -> usize {
+        self.peers.iter().count()
+    }
+}

@@ -1,0 +1,218 @@
+//! Ends things early: unlinking, deadlines, a lost peer, and the node's own end.
+
+use ulnet_memory::Key;
+
+use super::Core;
+use super::records::{Form, Operation, Outcome, Place, Purpose};
+use crate::{Error, ErrorKind, Handle, MessageId, PORTALS, PeerId, Time, Work, error};
+
+impl Core {
+    /// Asks an operation or entry to end. Returns `false` if its final event is already made.
+    pub fn unlink(&mut self, handle: Handle) -> bool {
+        let slot = handle.0.slot();
+        let descriptor = self.descriptors.get(handle.0);
+        let Some(descriptor) = descriptor.filter(|d| !d.ended && !d.internal) else {
+            return false;
+        };
+        match &descriptor.purpose {
+            Purpose::Entry(_) => self.unlink_entry(slot),
+            Purpose::Operation(operation) => {
+                let text = format_args!("{} was cancelled", describe(operation));
+                self.fail(slot, error(ErrorKind::Cancelled, text), false);
+            }
+        }
+        true
+    }
+
+    fn unlink_entry(&mut self, slot: u32) {
+        self.delist(slot);
+        self.descriptors[slot].entry_mut().unlinked = true;
+        self.settle_entry(slot);
+    }
+
+    /// Ends a descriptor with `cause`, unless it has another cause or succeeds meanwhile.
+    #[cold]
+    pub(super) fn fail(&mut self, slot: u32, cause: Error, overdue: bool) {
+        let descriptor = &mut self.descriptors[slot];
+        if descriptor.ended {
+            return;
+        }
+        let cause = descriptor.failure.get_or_insert(cause).clone();
+        match &descriptor.purpose {
+            Purpose::Entry(_) => self.unlink_entry(slot),
+            Purpose::Operation(_) if descriptor.busy == 0 => self.settle_operation(slot),
+            Purpose::Operation(operation) => {
+                let (request, outcome) = (operation.request, operation.outcome);
+                if let Outcome::Arriving(reply) = outcome {
+                    self.abort(reply, &cause, overdue);
+                }
+                self.abort(request, &cause, overdue);
+            }
+        }
+    }
+
+    fn abort(&mut self, key: Key, cause: &Error, overdue: bool) {
+        let Some(message) = self.messages.get(key) else {
+            return;
+        };
+        let (id, cause) = (MessageId(key), cause.clone());
+        if matches!(message.place, Place::PeerQueue | Place::NiQueue) {
+            return self.finish(id, Err(cause));
+        }
+        let ni = self.peers[message.peer].ni;
+        self.nis[ni.0 as usize].work.push_back(Work::Cancel {
+            message: id,
+            cause,
+            overdue,
+        });
+    }
+
+    /// Nothing expires before this.
+    #[inline]
+    pub fn next_deadline(&self) -> Time {
+        (self.descriptor_deadlines.earliest()).min(self.message_deadlines.earliest())
+    }
+
+    /// Fails whatever has passed its deadline.
+    pub fn expire(&mut self) {
+        let mut busy_entries = Vec::new();
+        for slot in self.descriptor_deadlines.take_due(self.now) {
+            let descriptor = &self.descriptors[slot];
+            if descriptor.busy > 0 && matches!(descriptor.purpose, Purpose::Entry(_)) {
+                busy_entries.push(slot);
+            }
+            self.stats.timeouts += 1;
+            self.fail(slot, self.timed_out(slot), true);
+        }
+        if !busy_entries.is_empty() {
+            self.abort_transfers(&busy_entries);
+        }
+        for slot in self.message_deadlines.take_due(self.now) {
+            let (peer, timeout) = (self.messages[slot].header.target, self.settings.timeout);
+            let text = format_args!("{peer} did not take a response within {timeout:?}");
+            let cause = error(ErrorKind::TimedOut, text);
+            self.abort(self.messages.key_of(slot), &cause, true);
+        }
+    }
+
+    /// Aborts the transfers on some failed entries, given in slot order.
+    fn abort_transfers(&mut self, entries: &[u32]) {
+        let doomed = self.messages.iter().filter_map(|(key, message)| {
+            let slot = (message.descriptor).filter(|slot| entries.binary_search(slot).is_ok())?;
+            Some((key, self.descriptors[slot].failure.clone()?))
+        });
+        for (key, cause) in doomed.collect::<Vec<_>>() {
+            self.abort(key, &cause, true);
+        }
+    }
+
+    fn timed_out(&self, slot: u32) -> Error {
+        let text = match &self.descriptors[slot].purpose {
+            Purpose::Entry(entry) => {
+                let rules = &entry.rules;
+                let sender = match rules.source.is_exact() {
+                    true => format!(" waiting for {}", rules.source),
+                    false => String::new(),
+                };
+                format!(
+                    "the entry on portal {} with match bits {:#x} timed out after {:?}{sender}",
+                    rules.portal,
+                    rules.match_bits,
+                    rules.timeout.unwrap_or_default()
+                )
+            }
+            Purpose::Operation(operation) => format!(
+                "{} timed out after {:?} {}",
+                describe(operation),
+                operation.timeout,
+                self.stage(operation)
+            ),
+        };
+        error(ErrorKind::TimedOut, text)
+    }
+
+    fn stage(&self, operation: &Operation) -> &'static str {
+        match (self.messages.get(operation.request), operation.outcome) {
+            (Some(message), _) => match message.place {
+                Place::PeerQueue => "waiting for a peer credit: the peer is slow or stopped",
+                Place::NiQueue => "waiting for an NI credit: other peers hold them all",
+                _ => "while connecting or sending: the peer is slow, stopped or unreachable",
+            },
+            (None, Outcome::Arriving(_)) => "while its reply was arriving",
+            (None, _) => "waiting for the response: no entry matched, or the peer is stopped",
+        }
+    }
+
+    /// Fails what waits for a peer to which the LND has no connection left. The LND has finished
+    /// its own messages first.
+    pub fn peer_lost(&mut self, peer: PeerId, cause: &Error) {
+        self.peers.hold(peer);
+        // The peer's own queue goes first, or each credit returned would promote one from it.
+        while let Some(slot) = self.peers[peer].credits.waiting.first() {
+            self.abort(self.messages.key_of(slot), cause, false);
+        }
+        let ni = self.peers[peer].ni.0 as usize;
+        let queued = self.message_links.iter(self.nis[ni].credits.waiting);
+        let queued: Vec<_> = (queued.filter(|&slot| self.messages[slot].peer == peer))
+            .map(|slot| self.messages.key_of(slot))
+            .collect();
+        for key in queued {
+            self.abort(key, cause, false);
+        }
+        // These got their credits from messages that just failed, and would only dial again.
+        while let Some(index) = self.nis[ni].work.iter().position(
+            |work| matches!(work, Work::Send(id) if self.messages[id.0.slot()].peer == peer),
+        ) {
+            if let Some(Work::Send(id)) = self.nis[ni].work.remove(index) {
+                self.finish(id, Err(cause.clone()));
+            }
+        }
+        while let Some(slot) = self.peers[peer].dependants.first() {
+            self.undepend(slot);
+            self.fail(slot, cause.clone(), false);
+        }
+        self.peers.release(peer);
+    }
+
+    /// Refuses new operations and entries with `cause`, hides the entries, and drops what is
+    /// parked. Operations and transfers in progress go on.
+    pub fn stop_accepting(&mut self, cause: &Error) {
+        self.closed = Some(cause.clone());
+        for portal in 1..PORTALS {
+            self.set_lazy(portal, false).expect("the portal exists");
+        }
+        for slot in self.open_descriptors() {
+            if matches!(self.descriptors[slot].purpose, Purpose::Entry(_)) {
+                self.unlink_entry(slot);
+            }
+        }
+    }
+
+    /// Whether every operation and entry has its final event queued or taken.
+    pub fn is_settled(&self) -> bool {
+        let queued = self.events.iter().filter(|(_, is_final)| *is_final);
+        queued.count() as u64 == self.stats.handles
+    }
+
+    /// Fails every operation that is left.
+    pub fn fail_all(&mut self, cause: &Error) {
+        for slot in self.open_descriptors() {
+            self.fail(slot, cause.clone(), true);
+        }
+    }
+
+    fn open_descriptors(&self) -> Vec<u32> {
+        let open = (self.descriptors.iter()).filter(|(_, d)| !d.ended && !d.internal);
+        open.map(|(key, _)| key.slot()).collect()
+    }
+}
+
+fn describe(operation: &Operation) -> String {
+    let what = match operation.form {
+        Form::Get => "the GET from",
+        Form::Put | Form::AckedPut => "the PUT to",
+    };
+    let (portal, bits) = (operation.address.portal, operation.address.match_bits);
+    let target = operation.target;
+    format!("{what} {target} (portal {portal}, match bits {bits:#x})")
+}

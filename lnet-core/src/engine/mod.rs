@@ -1,0 +1,267 @@
+//! The core's state, and the methods that cut across it.
+
+mod audit;
+mod complete;
+mod credits;
+mod entries;
+mod expire;
+mod receive;
+mod records;
+mod send;
+mod transfer;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use ulnet_memory::{InFlight, Memory, Pool, Slab};
+
+use self::records::{Descriptor, Message};
+use crate::deadlines::Deadlines;
+use crate::error::invalid;
+use crate::list::Links;
+use crate::peer::{Credits, Peers};
+use crate::portal::Portals;
+use crate::{
+    Error, ErrorKind, Event, Handle, MAX_FRAGMENTS, NiId, Nid, PeerId, ProcessId, Stats, Time,
+    Work, error,
+};
+
+/// The most operations and entries that a node has at once.
+const MAX_HANDLES: usize = 1 << 22;
+
+/// What a [`Core`] is made with.
+#[derive(Clone, Debug)]
+pub struct CoreSettings {
+    /// The node's name.
+    pub id: ProcessId,
+    /// Makes handles differ from those of the node's earlier lives.
+    pub seed: u64,
+    /// The deadline of an operation that names none, and of every response.
+    pub timeout: Duration,
+    /// How far the clock may lag. Added to deadlines, so that none is early.
+    pub clock_step: Duration,
+}
+
+/// LNet's state for one node.
+///
+/// A turn is: [`set_time`](Self::set_time); the user's `put`, `get`, `attach` and `unlink`; each
+/// LND's `progress`; [`expire`](Self::expire); each LND's `transmit` until
+/// [`pending_ni`](Self::pending_ni) is `None`; then [`next_event`](Self::next_event).
+#[derive(Debug)]
+pub struct Core {
+    settings: CoreSettings,
+    pool: Pool,
+    now: Time,
+    nis: Vec<Ni>,
+    peers: Peers,
+    own_peer: PeerId,
+    portals: Portals,
+    descriptors: Slab<Descriptor>,
+    descriptor_deadlines: Deadlines,
+    /// Links of each peer's `dependants`.
+    dependant_links: Links,
+    messages: Slab<Message>,
+    message_deadlines: Deadlines,
+    /// Links of the credit queues and the parked lists.
+    message_links: Links,
+    /// Each with whether it is final. The memory is added when it is taken, so that earlier
+    /// events can still `peek`.
+    events: VecDeque<(Event, bool)>,
+    stats: Stats,
+    closed: Option<Error>,
+}
+
+#[derive(Debug)]
+struct Ni {
+    nid: Nid,
+    credits: Credits,
+    credit_limit: u32,
+    peer_credits: u32,
+    work: VecDeque<Work>,
+}
+
+impl Ni {
+    fn new(nid: Nid, credits: u32, peer_credits: u32) -> Self {
+        Self {
+            nid,
+            credits: Credits::new(credits),
+            credit_limit: credits,
+            peer_credits,
+            work: VecDeque::new(),
+        }
+    }
+}
+
+impl Core {
+    /// A core with only the loopback interface. It takes buffers from `pool` alone.
+    pub fn new(settings: CoreSettings, pool: Pool) -> Self {
+        let seed = settings.seed;
+        let mut peers = Peers::new(seed);
+        let own_peer = peers.insert(settings.id, NiId::LOOPBACK, u32::MAX);
+        peers.hold(own_peer);
+        Self {
+            settings,
+            pool,
+            now: Time::default(),
+            nis: vec![Ni::new(Nid::LOOPBACK, u32::MAX, u32::MAX)],
+            peers,
+            own_peer,
+            portals: Portals::new(seed),
+            descriptors: Slab::new(seed),
+            descriptor_deadlines: Deadlines::default(),
+            dependant_links: Links::default(),
+            messages: Slab::new(seed),
+            message_deadlines: Deadlines::default(),
+            message_links: Links::default(),
+            events: VecDeque::new(),
+            stats: Stats::default(),
+            closed: None,
+        }
+    }
+
+    /// Adds an interface that has at most `credits` sends in progress, `peer_credits` to one peer.
+    pub fn add_ni(&mut self, nid: Nid, credits: u32, peer_credits: u32) -> NiId {
+        self.nis.push(Ni::new(nid, credits, peer_credits));
+        NiId(self.nis.len() as u16 - 1)
+    }
+
+    /// The node's name.
+    #[inline]
+    pub fn id(&self) -> ProcessId {
+        self.settings.id
+    }
+
+    /// The node's memory.
+    #[inline]
+    pub fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    /// Tells the core the time.
+    #[inline]
+    pub fn set_time(&mut self, now: Time) {
+        self.now = now;
+    }
+
+    /// The time last given.
+    #[inline]
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// When a wait that starts now is certainly over.
+    #[inline]
+    pub fn deadline(&self, timeout: Duration) -> Time {
+        self.now + timeout + self.settings.clock_step
+    }
+
+    /// The counters, for an LND to raise its own.
+    pub fn counters(&mut self) -> &mut Stats {
+        &mut self.stats
+    }
+
+    /// The counters and gauges.
+    pub fn stats(&self) -> Stats {
+        let mut stats = self.stats;
+        stats.buffer_bytes = self.pool.in_use() as u64;
+        stats
+    }
+
+    /// Whether any message is queued or in transfer, other than parked ones.
+    pub fn is_transferring(&self) -> bool {
+        self.messages.len() as u64 > self.stats.parked
+    }
+
+    /// Whether an event waits.
+    #[inline]
+    pub fn has_event(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    /// The number of events that wait.
+    pub fn event_count(&self) -> usize {
+        self.events.len()
+    }
+
+    /// The oldest event.
+    #[inline]
+    pub fn next_event(&mut self) -> Option<Event> {
+        let (event, is_final) = self.events.pop_front()?;
+        Some(self.hand_over(event, is_final))
+    }
+
+    /// The oldest event of `handle`, among those after the first `skip`.
+    pub fn next_event_of(&mut self, handle: Handle, skip: &mut usize) -> Option<Event> {
+        let mut candidates = self.events.range(*skip..);
+        match candidates.position(|(event, _)| event.handle == handle) {
+            Some(found) => *skip += found,
+            None => *skip = self.events.len(),
+        }
+        let (event, is_final) = self.events.remove(*skip)?;
+        Some(self.hand_over(event, is_final))
+    }
+
+    #[inline]
+    fn hand_over(&mut self, mut event: Event, is_final: bool) -> Event {
+        if is_final && let Some(descriptor) = self.descriptors.remove(event.handle.0) {
+            self.stats.handles -= 1;
+            event.memory = Some(descriptor.into_memory());
+        }
+        event
+    }
+
+    /// Whether the handle's final event is still to be taken.
+    pub fn is_live(&self, handle: Handle) -> bool {
+        self.descriptors.get(handle.0).is_some_and(|d| !d.internal)
+    }
+
+    /// Copies bytes out of memory that an operation or entry holds.
+    #[inline]
+    pub fn peek(&self, handle: Handle, offset: usize, target: &mut [u8]) -> Result<(), Error> {
+        let Some(descriptor) = self.descriptors.get(handle.0) else {
+            return Err(invalid(
+                "the handle has had its final event, which holds its memory",
+            ));
+        };
+        let (len, wanted) = (descriptor.memory.len(), target.len());
+        if offset > len || wanted > len - offset {
+            return Err(invalid(format_args!(
+                "{wanted} bytes at offset {offset} are outside memory of {len} bytes"
+            )));
+        }
+        descriptor.memory.read_at(offset, target);
+        Ok(())
+    }
+
+    /// What every operation and entry must satisfy. Returns the memory's length.
+    #[inline]
+    fn admit(&self, memory: &Memory, limit: usize, what: &str) -> Result<u32, Error> {
+        if let Some(cause) = &self.closed {
+            return Err(cause.clone());
+        }
+        if self.descriptors.len() >= MAX_HANDLES {
+            return Err(error(
+                ErrorKind::Exhausted,
+                format_args!("the node has {MAX_HANDLES} operations and entries; poll for events"),
+            ));
+        }
+        let (buffers, len) = (memory.buffers(), memory.len());
+        if buffers.len() > MAX_FRAGMENTS {
+            return Err(invalid(format_args!(
+                "a scatter list has at most {MAX_FRAGMENTS} buffers, and this has {}",
+                buffers.len()
+            )));
+        }
+        if !buffers.iter().all(|buffer| self.pool.owns(buffer)) {
+            return Err(invalid(
+                "the buffer belongs to another node; take one from this node and copy",
+            ));
+        }
+        if len > limit {
+            return Err(invalid(format_args!(
+                "{what} has at most {limit} bytes, and this has {len}; split it"
+            )));
+        }
+        Ok(len as u32)
+    }
+}

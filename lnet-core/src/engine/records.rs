@@ -1,0 +1,159 @@
+//! What the core remembers about memory it was given, and about messages in transfer.
+
+use std::time::Duration;
+
+use ulnet_memory::{Key, Memory};
+
+use crate::entry::{Attached, Extent};
+use crate::header::{Address, Header};
+use crate::{Error, PeerId, ProcessId};
+
+/// Memory that the user has handed over, and what it is for.
+#[derive(Debug)]
+pub(super) struct Descriptor {
+    pub(super) memory: Memory,
+    pub(super) purpose: Purpose,
+    /// Messages that use the memory. It goes back only at zero.
+    pub(super) busy: u32,
+    /// The peer whose loss ends this descriptor, while it is on that peer's list.
+    pub(super) depends_on: Option<PeerId>,
+    /// The first reason to end early.
+    pub(super) failure: Option<Error>,
+    /// The final event is queued.
+    pub(super) ended: bool,
+    /// The node's own: it has no events.
+    pub(super) internal: bool,
+    /// A device may still use the memory.
+    pub(super) leak: bool,
+}
+
+impl Descriptor {
+    #[inline]
+    pub(super) fn new(memory: Memory, purpose: Purpose) -> Self {
+        Self {
+            memory,
+            purpose,
+            busy: 0,
+            depends_on: None,
+            failure: None,
+            ended: false,
+            internal: false,
+            leak: false,
+        }
+    }
+
+    #[inline]
+    pub(super) fn into_memory(self) -> Memory {
+        if self.leak {
+            std::mem::forget(self.memory);
+            return Memory::default();
+        }
+        self.memory
+    }
+
+    #[inline]
+    pub(super) fn entry(&self) -> &Attached {
+        match &self.purpose {
+            Purpose::Entry(entry) => entry,
+            Purpose::Operation(_) => unreachable!("an operation where an entry belongs"),
+        }
+    }
+
+    #[inline]
+    pub(super) fn entry_mut(&mut self) -> &mut Attached {
+        match &mut self.purpose {
+            Purpose::Entry(entry) => entry,
+            Purpose::Operation(_) => unreachable!("an operation where an entry belongs"),
+        }
+    }
+
+    #[inline]
+    pub(super) fn operation_mut(&mut self) -> &mut Operation {
+        match &mut self.purpose {
+            Purpose::Operation(operation) => operation,
+            Purpose::Entry(_) => unreachable!("an entry where an operation belongs"),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Purpose {
+    Entry(Attached),
+    Operation(Operation),
+}
+
+/// A PUT or GET of ours.
+#[derive(Debug)]
+pub(super) struct Operation {
+    pub(super) form: Form,
+    pub(super) target: ProcessId,
+    pub(super) address: Address,
+    pub(super) header_data: u64,
+    pub(super) token: u64,
+    pub(super) len: u32,
+    pub(super) timeout: Duration,
+    /// The PUT or GET message. The key goes stale when it is finished.
+    pub(super) request: Key,
+    pub(super) outcome: Outcome,
+    /// The request has left. An acknowledged PUT has had its `Send` event.
+    pub(super) sent: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    Put,
+    AckedPut,
+    Get,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Awaited,
+    /// This REPLY is being fetched.
+    Arriving(Key),
+    Moved(u32),
+}
+
+/// One LNet message, from when it needs remembering until it is finished.
+#[derive(Debug)]
+pub(super) struct Message {
+    pub(super) header: Header,
+    pub(super) role: Role,
+    pub(super) place: Place,
+    /// The next or last hop, on which the message has a hold.
+    pub(super) peer: PeerId,
+    /// The slot of the descriptor whose `busy` counts this message.
+    pub(super) descriptor: Option<u32>,
+    pub(super) extent: Extent,
+}
+
+#[derive(Debug)]
+pub(super) enum Role {
+    /// Our PUT or GET.
+    Request,
+    /// Our ACK.
+    Ack,
+    /// Our answer to a GET, as a REPLY or written directly.
+    Answer { address: Address, requested: u32 },
+    /// A peer's PUT or REPLY, which the LND fetches.
+    Incoming,
+    /// A peer's PUT on a lazy portal, with the payload if that came along.
+    Parked {
+        token: u64,
+        payload: Option<Vec<u8>>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Place {
+    /// Waits for a peer credit.
+    PeerQueue,
+    /// Has a peer credit, and waits for an NI credit.
+    NiQueue,
+    /// With the LND, holding both.
+    Sending,
+    /// With the LND, at the peer's request: no credits.
+    Serving,
+    /// On its portal's parked list.
+    Parked,
+}

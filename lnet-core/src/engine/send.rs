@@ -1,0 +1,200 @@
+//! Starts the user's PUTs and GETs, and the responses to peers'.
+
+use ulnet_memory::{Key, Memory};
+
+use super::Core;
+use super::records::{Descriptor, Form, Message, Operation, Outcome, Place, Purpose, Role};
+use crate::entry::Extent;
+use crate::error::invalid;
+use crate::header::{Header, Kind, WireHandle};
+use crate::request::Request;
+use crate::{
+    Error, ErrorKind, Get, Handle, MAX_PAYLOAD, NiId, Nid, PORTALS, PeerId, ProcessId, Put,
+    Refused, error,
+};
+
+impl Core {
+    /// Starts a PUT.
+    #[inline]
+    pub fn put(&mut self, put: Put, memory: Memory) -> Result<Handle, Refused> {
+        if put.request.address.portal == 0 {
+            // A kernel would park it, and block the connection.
+            let error = invalid("portal 0 is LNet's own; PUT to a portal from 1 to 63");
+            return Err(Refused { error, memory });
+        }
+        let form = if put.ack { Form::AckedPut } else { Form::Put };
+        self.start(&put.request, form, put.header_data, memory)
+    }
+
+    /// Starts a GET.
+    #[inline]
+    pub fn get(&mut self, get: Get, memory: Memory) -> Result<Handle, Refused> {
+        self.start(&get.request, Form::Get, 0, memory)
+    }
+
+    #[inline]
+    fn start(
+        &mut self,
+        request: &Request,
+        form: Form,
+        header_data: u64,
+        memory: Memory,
+    ) -> Result<Handle, Refused> {
+        let (len, peer) = match self.admit_request(request, &memory) {
+            Ok(admitted) => admitted,
+            Err(error) => return Err(Refused { error, memory }),
+        };
+        let (target, address) = (request.target, request.address);
+        let timeout = request.timeout.unwrap_or(self.settings.timeout);
+        let operation = Operation {
+            form,
+            target,
+            address,
+            header_data,
+            token: request.token,
+            len,
+            timeout,
+            request: Key(u64::MAX),
+            outcome: Outcome::Awaited,
+            sent: false,
+        };
+        let descriptor = Descriptor::new(memory, Purpose::Operation(operation));
+        let key = self.descriptors.insert(descriptor);
+        self.stats.handles += 1;
+        (self.descriptor_deadlines).set(key.slot(), self.deadline(timeout));
+        if form != Form::Put {
+            self.depend(key.slot(), peer);
+        }
+
+        let own = WireHandle {
+            node: self.settings.seed,
+            object: key.0,
+        };
+        let put = |ack| Kind::Put {
+            address,
+            ack,
+            header_data,
+        };
+        let get = Kind::Get {
+            address,
+            reply: own,
+            sink_len: len,
+        };
+        let (payload_len, kind) = match form {
+            Form::Put => (len, put(WireHandle::NONE)),
+            Form::AckedPut => (len, put(own)),
+            Form::Get => (0, get),
+        };
+        let message = self.remember(Message {
+            header: self.header_to(target, payload_len, kind),
+            role: Role::Request,
+            place: Place::PeerQueue,
+            peer,
+            descriptor: Some(key.slot()),
+            extent: Extent { offset: 0, len },
+        });
+        self.descriptors[key.slot()].operation_mut().request = message;
+        self.take_credits(message.slot());
+        Ok(Handle(key))
+    }
+
+    #[inline]
+    fn admit_request(
+        &mut self,
+        request: &Request,
+        memory: &Memory,
+    ) -> Result<(u32, PeerId), Error> {
+        let len = self.admit(memory, MAX_PAYLOAD, "one PUT or GET")?;
+        let portal = request.address.portal;
+        if portal >= PORTALS {
+            return Err(no_such_portal(portal));
+        }
+        Ok((len, self.peer_for(request.target)?))
+    }
+
+    /// The next hop towards `target`. The caller must take a hold on it.
+    #[inline]
+    pub(super) fn peer_for(&mut self, target: ProcessId) -> Result<PeerId, Error> {
+        match self.peers.find(target) {
+            Some(peer) => Ok(peer),
+            None => self.new_peer_for(target),
+        }
+    }
+
+    #[cold]
+    fn new_peer_for(&mut self, target: ProcessId) -> Result<PeerId, Error> {
+        let nid = target.nid();
+        if nid == Nid::LOOPBACK {
+            return Ok(self.own_peer);
+        }
+        if !target.is_exact() {
+            return Err(invalid(format_args!("{target} is a wildcard, not a peer")));
+        }
+        let own = self.settings.id.nid();
+        let unreachable = |why: &str| {
+            let text = format_args!("cannot reach {nid} from {own}: {why}");
+            Err(error(ErrorKind::Unreachable, text))
+        };
+        let Some(index) = self.nis.iter().position(|ni| ni.nid.net() == nid.net()) else {
+            return unreachable("they are on different networks; use a NID on the peer's network");
+        };
+        if nid.is_host_local() != self.nis[index].nid.is_host_local() {
+            return unreachable(
+                "127.0.0.0/8 is shared memory and pairs with nothing else; \
+                 give both nodes the same kind of address",
+            );
+        }
+        let credits = self.nis[index].peer_credits;
+        Ok(self.peers.insert(target, NiId(index as u16), credits))
+    }
+
+    #[inline]
+    pub(super) fn header_to(&self, target: ProcessId, payload_len: u32, kind: Kind) -> Header {
+        Header {
+            target,
+            source: self.settings.id,
+            payload_len,
+            kind,
+        }
+    }
+
+    /// Records a message, with its holds on its peer and its descriptor.
+    #[inline]
+    pub(super) fn remember(&mut self, message: Message) -> Key {
+        self.peers.hold(message.peer);
+        if let Some(slot) = message.descriptor {
+            self.descriptors[slot].busy += 1;
+        }
+        self.messages.insert(message)
+    }
+
+    /// Sends an ACK or REPLY back through the peer that its request came from.
+    pub(super) fn respond(&mut self, response: Message) {
+        self.peers[response.peer].responses_owed += 1;
+        let slot = self.remember(response).slot();
+        (self.message_deadlines).set(slot, self.deadline(self.settings.timeout));
+        self.take_credits(slot);
+    }
+
+    #[inline]
+    pub(super) fn depend(&mut self, slot: u32, peer: PeerId) {
+        self.peers.hold(peer);
+        (self.dependant_links).push_back(&mut self.peers[peer].dependants, slot);
+        self.descriptors[slot].depends_on = Some(peer);
+    }
+
+    #[inline]
+    pub(super) fn undepend(&mut self, slot: u32) {
+        if let Some(peer) = self.descriptors[slot].depends_on.take() {
+            (self.dependant_links).remove(&mut self.peers[peer].dependants, slot);
+            self.peers.release(peer);
+        }
+    }
+}
+
+#[cold]
+pub(super) fn no_such_portal(portal: u32) -> Error {
+    invalid(format_args!(
+        "portal {portal} cannot be used; choose one from 1 to 63"
+    ))
+}

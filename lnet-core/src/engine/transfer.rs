@@ -1,0 +1,123 @@
+//! What an LND needs to move a message: its work, its peers, its header and its bytes.
+
+use ulnet_memory::{InFlight, Memory, RawBytes, Span};
+
+use super::Core;
+use crate::header::Header;
+use crate::{MessageId, NiId, PeerId, ProcessId, Work};
+
+impl Core {
+    /// An interface whose LND has work to take.
+    #[inline]
+    pub fn pending_ni(&self) -> Option<NiId> {
+        let index = self.nis.iter().position(|ni| !ni.work.is_empty())?;
+        Some(NiId(index as u16))
+    }
+
+    /// The next thing for an interface's LND to do.
+    #[inline]
+    pub fn next_work(&mut self, ni: NiId) -> Option<Work> {
+        self.nis[ni.0 as usize].work.pop_front()
+    }
+
+    /// The peer with this id, if anything holds it.
+    pub fn find_peer(&self, id: ProcessId) -> Option<PeerId> {
+        self.peers.find(id)
+    }
+
+    /// Keeps a neighbour's [`PeerId`] valid until [`release_peer`](Self::release_peer).
+    pub fn hold_peer(&mut self, ni: NiId, id: ProcessId) -> PeerId {
+        let credits = self.nis[ni.0 as usize].peer_credits;
+        let known = self.peers.find(id);
+        let peer = known.unwrap_or_else(|| self.peers.insert(id, ni, credits));
+        self.peers.hold(peer);
+        peer
+    }
+
+    /// Ends a hold.
+    pub fn release_peer(&mut self, peer: PeerId) {
+        self.peers.release(peer);
+    }
+
+    /// A peer's name.
+    pub fn peer_id(&self, peer: PeerId) -> ProcessId {
+        self.peers[peer].id
+    }
+
+    /// Whether a message is still to be finished.
+    pub fn is_unfinished(&self, message: MessageId) -> bool {
+        self.messages.get(message.0).is_some()
+    }
+
+    /// The peer that an unfinished message goes to or came from.
+    #[inline]
+    pub fn next_hop(&self, message: MessageId) -> PeerId {
+        self.messages[message.0.slot()].peer
+    }
+
+    /// An unfinished message's header.
+    #[inline]
+    pub fn header(&self, message: MessageId) -> &Header {
+        &self.messages[message.0.slot()].header
+    }
+
+    /// How many bytes of memory a message has: its payload, or a GET's sink.
+    #[inline]
+    pub fn len(&self, message: MessageId) -> u32 {
+        self.messages[message.0.slot()].extent.len
+    }
+
+    /// The memory and the offset at which a message's bytes start. An ACK has none.
+    #[inline]
+    fn memory(&self, message: MessageId) -> Option<(&Memory, usize)> {
+        let message = &self.messages[message.0.slot()];
+        let memory = &self.descriptors[message.descriptor?].memory;
+        Some((memory, message.extent.offset as usize))
+    }
+
+    /// The payload of a message to send, gathered into `scratch` if it is scattered.
+    #[inline]
+    pub fn payload<'a>(&'a self, message: MessageId, scratch: &'a mut Vec<u8>) -> RawBytes<'a> {
+        let len = self.header(message).payload_len as usize;
+        let Some((memory, offset)) = self.memory(message) else {
+            return RawBytes::EMPTY;
+        };
+        memory.contiguous(offset, len).unwrap_or_else(|| {
+            scratch.resize(len, 0);
+            memory.read_at(offset, scratch);
+            scratch[..].into()
+        })
+    }
+
+    /// `len` of a message's bytes, from `skip` on.
+    #[inline]
+    pub fn spans(&self, message: MessageId, skip: u32, len: u32) -> impl Iterator<Item = Span> {
+        assert!(u64::from(skip) + u64::from(len) <= self.len(message).into());
+        let (memory, offset) = self.memory(message).expect("the message has memory");
+        memory.spans(offset + skip as usize, len)
+    }
+
+    /// Stores `bytes` at `skip` in the bytes of a message that is being received.
+    pub fn store(&mut self, message: MessageId, skip: usize, bytes: RawBytes<'_>) {
+        let message = &self.messages[message.0.slot()];
+        assert!(skip + bytes.len() <= message.extent.len as usize);
+        let slot = message.descriptor.expect("the message has memory");
+        let offset = message.extent.offset as usize + skip;
+        self.descriptors[slot].memory.write_at(offset, bytes);
+    }
+
+    /// Fills one of the node's messages from another. One is an operation's and one an entry's.
+    pub(crate) fn copy(&mut self, source: MessageId, sink: MessageId) {
+        let from = &self.messages[source.0.slot()];
+        let (offset, slot) = (from.extent.offset as usize, from.descriptor);
+        let slot = slot.expect("the message has memory");
+        let memory = std::mem::take(&mut self.descriptors[slot].memory);
+        let mut done = 0;
+        for span in memory.spans(offset, self.len(sink)) {
+            let bytes = memory.contiguous(offset + done, span.len as usize);
+            self.store(sink, done, bytes.expect("a span is contiguous"));
+            done += span.len as usize;
+        }
+        self.descriptors[slot].memory = memory;
+    }
+}

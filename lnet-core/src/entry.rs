@@ -1,0 +1,242 @@
+//! Match entries, and the rules by which one takes a message (Lustre: `lnet_try_match_md`).
+
+use std::time::Duration;
+
+use crate::ProcessId;
+use crate::header::Address;
+
+/// Describes memory that peers may PUT to or GET from: LNet's match entry and memory descriptor
+/// in one.
+///
+/// By default an entry takes one message from anyone, at offset 0, and then unlinks itself.
+///
+/// A message goes to the first entry that fits. Entries with ignore bits are tried first, one by
+/// one; then those for exactly that sender; then the rest. The last two kinds are found in
+/// constant time.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Entry {
+    pub(crate) portal: u32,
+    pub(crate) match_bits: u64,
+    pub(crate) ignore_bits: u64,
+    pub(crate) source: ProcessId,
+    pub(crate) threshold: Option<u32>,
+    pub(crate) max_size: Option<u32>,
+    pub(crate) token: u64,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) puts: bool,
+    pub(crate) gets: bool,
+    pub(crate) remote_offsets: bool,
+    pub(crate) truncate: bool,
+    pub(crate) acks: bool,
+    pub(crate) auto_unlink: bool,
+    pub(crate) at_head: bool,
+    pub(crate) fail_with_source: bool,
+}
+
+impl Entry {
+    /// An entry that peers can PUT to.
+    #[inline]
+    pub fn for_put(portal: u32, match_bits: u64) -> Self {
+        Self {
+            gets: false,
+            ..Self::for_put_and_get(portal, match_bits)
+        }
+    }
+
+    /// An entry that peers can GET from.
+    #[inline]
+    pub fn for_get(portal: u32, match_bits: u64) -> Self {
+        Self {
+            puts: false,
+            ..Self::for_put_and_get(portal, match_bits)
+        }
+    }
+
+    /// An entry that takes both.
+    #[inline]
+    pub fn for_put_and_get(portal: u32, match_bits: u64) -> Self {
+        Self {
+            portal,
+            match_bits,
+            ignore_bits: 0,
+            source: ProcessId::ANY,
+            threshold: Some(1),
+            max_size: None,
+            token: 0,
+            timeout: None,
+            puts: true,
+            gets: true,
+            remote_offsets: false,
+            truncate: false,
+            acks: true,
+            auto_unlink: true,
+            at_head: false,
+            fail_with_source: false,
+        }
+    }
+
+    /// Match bits in these positions are not compared.
+    #[inline]
+    pub fn ignore_bits(mut self, bits: u64) -> Self {
+        self.ignore_bits = bits;
+        self
+    }
+
+    /// Takes messages from this process only. Its NID or PID may be the wildcard.
+    #[inline]
+    pub fn source(mut self, source: impl Into<ProcessId>) -> Self {
+        self.source = source.into();
+        self
+    }
+
+    /// Ends the entry with an error as soon as the last connection to its [`source`](Self::source)
+    /// is lost or cannot be made, instead of at its timeout.
+    #[inline]
+    pub fn fail_with_source(mut self) -> Self {
+        self.fail_with_source = true;
+        self
+    }
+
+    /// Takes this many messages, at least 1, and is then exhausted.
+    #[inline]
+    pub fn threshold(mut self, messages: u32) -> Self {
+        self.threshold = Some(messages);
+        self
+    }
+
+    /// Takes any number of messages.
+    #[inline]
+    pub fn unlimited(mut self) -> Self {
+        self.threshold = None;
+        self
+    }
+
+    /// Gives each message at most this many bytes, and is exhausted when fewer remain. With
+    /// [`unlimited`](Self::unlimited) this makes a request buffer.
+    #[inline]
+    pub fn max_size(mut self, bytes: u32) -> Self {
+        self.max_size = Some(bytes);
+        self
+    }
+
+    /// Lets each sender choose the offset. Otherwise each message starts where the last ended.
+    #[inline]
+    pub fn remote_offsets(mut self) -> Self {
+        self.remote_offsets = true;
+        self
+    }
+
+    /// Cuts a message that is too long. Otherwise it is dropped, and no other entry is tried.
+    #[inline]
+    pub fn truncate(mut self) -> Self {
+        self.truncate = true;
+        self
+    }
+
+    /// Sends no ACK, even when asked.
+    #[inline]
+    pub fn no_ack(mut self) -> Self {
+        self.acks = false;
+        self
+    }
+
+    /// Keeps the memory after the entry is exhausted, until it is unlinked.
+    #[inline]
+    pub fn manual_unlink(mut self) -> Self {
+        self.auto_unlink = false;
+        self
+    }
+
+    /// Goes before the existing entries of its kind instead of after them.
+    #[inline]
+    pub fn at_head(mut self) -> Self {
+        self.at_head = true;
+        self
+    }
+
+    /// A number of yours, repeated in the events.
+    #[inline]
+    pub fn token(mut self, token: u64) -> Self {
+        self.token = token;
+        self
+    }
+
+    /// Unlinks the entry after this long, and aborts transfers on it. By default it stays.
+    #[inline]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+}
+
+/// What an incoming PUT or GET asks of an entry.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Demand {
+    pub(crate) sender: ProcessId,
+    pub(crate) address: Address,
+    pub(crate) len: u32,
+    pub(crate) is_put: bool,
+}
+
+/// The part of a descriptor's memory that a message uses.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Extent {
+    pub(crate) offset: u32,
+    pub(crate) len: u32,
+}
+
+/// An attached entry. `rules.threshold` counts down.
+#[derive(Debug)]
+pub(crate) struct Attached {
+    pub(crate) rules: Entry,
+    pub(crate) len: u32,
+    pub(crate) next_offset: u32,
+    /// On its portal's lists, where messages find it.
+    pub(crate) listed: bool,
+    /// The final event is due as soon as no transfer uses the entry.
+    pub(crate) unlinked: bool,
+}
+
+impl Attached {
+    #[inline]
+    pub(crate) fn fits(&self, demand: &Demand) -> bool {
+        let rules = &self.rules;
+        (if demand.is_put {
+            rules.puts
+        } else {
+            rules.gets
+        }) && (rules.match_bits ^ demand.address.match_bits) & !rules.ignore_bits == 0
+            && rules.source.admits(demand.sender)
+    }
+
+    /// Uses the entry for a message that [`fits`](Self::fits), unless that must be dropped.
+    #[inline]
+    pub(crate) fn take(&mut self, demand: &Demand) -> Option<Extent> {
+        let rules = &mut self.rules;
+        let offset = match rules.remote_offsets {
+            true => demand.address.offset,
+            false => self.next_offset,
+        };
+        let room = self.len.checked_sub(offset)?;
+        let room = room.min(rules.max_size.unwrap_or(u32::MAX));
+        if demand.len > room && !rules.truncate {
+            return None;
+        }
+        // A GET may ask for any length, but a REPLY is one message.
+        let len = demand.len.min(room).min(crate::MAX_PAYLOAD as u32);
+        if !rules.remote_offsets {
+            self.next_offset += len;
+        }
+        if let Some(left) = &mut rules.threshold {
+            *left -= 1;
+        }
+        Some(Extent { offset, len })
+    }
+
+    #[inline]
+    pub(crate) fn is_exhausted(&self) -> bool {
+        let room = self.len - self.next_offset;
+        self.rules.threshold == Some(0) || self.rules.max_size.is_some_and(|max| room < max)
+    }
+}

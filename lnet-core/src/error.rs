@@ -1,0 +1,89 @@
+use std::fmt;
+use std::sync::Arc;
+
+use ulnet_memory::Memory;
+
+/// What sort of failure an [`Error`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument or setting is malformed or out of range. Trying again cannot help.
+    InvalidInput,
+    /// This host lacks a device, library, port or permission.
+    Unavailable,
+    /// A limit on memory, locked memory or outstanding operations was reached.
+    Exhausted,
+    /// The peer could not be reached, or nobody listens there.
+    Unreachable,
+    /// The peer refused the connection.
+    Rejected,
+    /// The connection closed or broke. A PUT may or may not have been delivered.
+    Disconnected,
+    /// The deadline passed. A PUT may or may not have been delivered.
+    TimedOut,
+    /// The operation was unlinked, or the node shut down.
+    Cancelled,
+    /// The peer had no entry for a GET. A GET of up to 3976 bytes times out instead.
+    NoMatch,
+    /// The peer reported that it could not do its part of a transfer.
+    Remote,
+    /// The peer sent something that the protocol does not allow.
+    Protocol,
+}
+
+/// A failure: a [kind](Self::kind) for programs, and one line of text for people.
+///
+/// Clones are cheap, since one broken connection can fail many operations.
+#[derive(Clone)]
+pub struct Error(Arc<(ErrorKind, String)>);
+
+/// Makes an [`Error`]. Not a method, so that it stays out of the API that `ulnet` re-exports.
+#[cold]
+pub fn error(kind: ErrorKind, text: impl fmt::Display) -> Error {
+    Error(Arc::new((kind, text.to_string())))
+}
+
+#[cold]
+pub(crate) fn invalid(text: impl fmt::Display) -> Error {
+    error(ErrorKind::InvalidInput, text)
+}
+
+impl Error {
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.1)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// An operation that was not started. It will have no event, so its memory comes back here.
+///
+/// `?` turns it into its [`Error`] and drops the memory.
+#[derive(Debug, thiserror::Error)]
+#[error("{error}")]
+#[non_exhaustive]
+pub struct Refused {
+    /// Why.
+    pub error: Error,
+    /// What the operation was given.
+    pub memory: Memory,
+}
+
+impl From<Refused> for Error {
+    fn from(refused: Refused) -> Self {
+        refused.error
+    }
+}

@@ -1,0 +1,59 @@
+use ulnet_memory::{Key, Memory};
+
+use crate::{Error, ProcessId};
+
+/// Names one operation or entry of one node. It means nothing after the final event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Handle(pub(crate) Key);
+
+/// What an [`Event`] reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// Our PUT has left, or failed to. No proof that an entry took it.
+    Send,
+    /// Our PUT was stored, or its ACK did not come. Follows a successful `Send`.
+    Ack,
+    /// Our GET has ended. A GET has this one event.
+    Reply,
+    /// A peer's PUT was stored in our entry, or failed on the way.
+    Put,
+    /// A peer's GET was answered from our entry, or failed on the way.
+    Get,
+    /// Our idle entry was unlinked; or it timed out or lost its peer, if the status is an error.
+    Unlink,
+}
+
+/// Something that happened to an operation or an entry.
+///
+/// Each has exactly one *final* event, its last, which hands back its [`memory`](Self::memory).
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Event {
+    /// What happened.
+    pub kind: EventKind,
+    /// Whether it went well. After a failed `Put` or `Reply` the bytes are unspecified.
+    pub status: Result<(), Error>,
+    /// The operation or entry.
+    pub handle: Handle,
+    /// The number that the operation or entry was given, or 0.
+    pub token: u64,
+    /// The other side; for `Unlink`, the entry's source.
+    pub peer: ProcessId,
+    /// The portal.
+    pub portal: u32,
+    /// The message's match bits; for `Unlink`, the entry's.
+    pub match_bits: u64,
+    /// A PUT's header data, else 0.
+    pub header_data: u64,
+    /// For `Put` and `Get`, where in the entry the bytes start; else 0.
+    pub offset: usize,
+    /// Bytes moved, after truncation; 0 on failure. For `Send`, bytes offered.
+    pub length: usize,
+    /// Bytes that the PUT offered or the GET asked for.
+    pub requested: usize,
+    /// The memory, in the final event only. No peer or device can reach it any more.
+    ///
+    /// If a device refuses to let go of it, it is leaked and this is empty.
+    pub memory: Option<Memory>,
+}

@@ -1,0 +1,44 @@
+//! LNet without a transport: names, headers, portals, matching, credits, deadlines and events.
+//!
+//! [`Core`] owns no clock, thread or socket. A node gives it the time and the user's requests, and
+//! each [`Lnd`] takes work from it and brings it what arrives.
+
+#![forbid(unsafe_code)]
+
+mod deadlines;
+mod engine;
+mod entry;
+mod error;
+mod event;
+pub mod header;
+mod list;
+mod lnd;
+mod loopback;
+mod nid;
+mod nid_pattern;
+mod peer;
+pub mod ping;
+mod portal;
+mod request;
+mod stats;
+mod time;
+pub mod tunable;
+
+pub use engine::{Core, CoreSettings};
+pub use entry::Entry;
+pub use error::{Error, ErrorKind, Refused, error};
+pub use event::{Event, EventKind, Handle};
+pub use lnd::{Arrival, Eager, Lnd, Malformed, MessageId, NiId, PeerId, Verdict, Work};
+pub use loopback::Loopback;
+pub use nid::{Net, Nid, ProcessId, WireNid};
+pub use nid_pattern::NidPattern;
+pub use request::{Get, Put};
+pub use stats::{Connection, Stats, connection};
+pub use time::Time;
+
+/// The most bytes in one PUT or GET: 1 MiB.
+pub const MAX_PAYLOAD: usize = 1 << 20;
+/// The most buffers in one scatter list.
+pub const MAX_FRAGMENTS: usize = 256;
+/// Portals are numbered below this. Portal 0 is LNet's own.
+pub const PORTALS: u32 = 64;

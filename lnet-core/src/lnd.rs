@@ -1,0 +1,138 @@
+//! The seam between the core and a transport.
+
+use std::fmt;
+use std::os::fd::BorrowedFd;
+
+use ulnet_memory::{Key, Region};
+
+use crate::{Connection, Core, Error, Time};
+
+/// A transport driver for one local interface.
+///
+/// It takes [`Work`] from [`Core::next_work`], brings arrivals to the core's `receive_*` methods,
+/// and ends every message that it was given with one call to [`Core::finish`] or its relatives.
+pub trait Lnd: Send {
+    /// What carries the bytes: `"verbs"`, `"shm"` or `"lo"`.
+    fn fabric_name(&self) -> &'static str;
+
+    /// Makes a region of the node's pool usable in transfers.
+    fn register(&mut self, region: Region) -> Result<(), Error>;
+
+    /// Starts all the work that the core has for this interface. Some may wait for `flush`.
+    fn transmit(&mut self, core: &mut Core);
+
+    /// Handles a bounded batch of what has arrived or completed, without a system call, and
+    /// returns whether there was any.
+    fn progress(&mut self, core: &mut Core) -> bool;
+
+    /// Pushes out whatever `transmit` and `progress` held back for batching.
+    fn flush(&mut self);
+
+    /// Looks for connection events. Called every few milliseconds, and after `arm`.
+    fn check(&mut self);
+
+    /// Runs the timers that are due.
+    fn expire(&mut self, core: &mut Core);
+
+    /// No timer is due before this.
+    fn next_deadline(&self) -> Time;
+
+    /// Prepares to sleep on `fd`, and returns `false` if there is work to do instead.
+    fn arm(&mut self) -> bool;
+
+    /// The descriptor that ends a sleep.
+    fn fd(&self) -> Option<BorrowedFd<'_>>;
+
+    /// The established connections.
+    fn connections(&self, core: &Core) -> Vec<Connection>;
+
+    /// Whether every answer that peers are owed has left.
+    fn is_drained(&self) -> bool;
+
+    /// Closes every connection, and ends every message with `cause`.
+    fn close(&mut self, core: &mut Core, cause: &Error);
+}
+
+/// A local interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NiId(pub u16);
+
+impl NiId {
+    /// The loopback interface, which every core has.
+    pub const LOOPBACK: Self = Self(0);
+}
+
+/// A peer: a small index, reused once nothing holds the peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PeerId(pub u32);
+
+/// A message in transfer. The id of a finished one names nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MessageId(pub Key);
+
+/// What the core asks of an LND.
+#[derive(Debug)]
+pub enum Work {
+    /// Send this message. It has its credits.
+    Send(MessageId),
+    /// Finish this message with `cause` as soon as its memory is safe, unless it is gone already.
+    Cancel {
+        /// The message.
+        message: MessageId,
+        /// The error to finish with.
+        cause: Error,
+        /// Its deadline has passed: close the connection if nothing else frees the memory.
+        overdue: bool,
+    },
+    /// A parked message has been decided.
+    Resume {
+        /// From the message's [`Arrival`].
+        token: u64,
+        /// The message if it was offered; `None` if it was eager, and only its credit is left.
+        offer: Option<MessageId>,
+        /// Whether to fetch the offered payload and finish. If not, the message is gone.
+        accept: bool,
+    },
+}
+
+/// Where a message came from.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    /// The last hop, on which the LND has a hold.
+    pub peer: PeerId,
+    /// Comes back in [`Work::Resume`].
+    pub token: u64,
+}
+
+/// What became of a message that came with its payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Eager {
+    /// Delivered or dropped.
+    Done,
+    /// Copied, to wait on a lazy portal. Hold the sender's credit until [`Work::Resume`].
+    Parked,
+}
+
+/// What to do with a payload that a peer offers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Fetch the start of it into the message's memory, which is not empty, and finish.
+    Accept(MessageId),
+    /// No byte of it is wanted.
+    Decline,
+    /// Wait for [`Work::Resume`], or withdraw with [`Core::finish`].
+    Parked(MessageId),
+}
+
+/// A peer sent what the protocol forbids. Its connection must close.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Malformed(Box<str>);
+
+impl Malformed {
+    /// `what` completes "the peer sent ...".
+    #[cold]
+    pub fn new(what: impl fmt::Display) -> Self {
+        Self(what.to_string().into())
+    }
+}

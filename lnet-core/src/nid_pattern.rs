@@ -1,0 +1,178 @@
+//! One item of a NID list (Lustre: `cfs_parse_nidlist`).
+
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::str::FromStr;
+
+use crate::error::invalid;
+use crate::nid::{decimal, number};
+use crate::{Error, Net, Nid};
+
+/// A set of NIDs on one network, in Lustre's syntax.
+///
+/// The address is `*`, a block such as `192.0.2.0/24`, or four fields. A field is a number, `*`, or
+/// a bracketed list of `n`, `low-high` and `low-high/step`: `10.0.[1,4-8/2].*@o2ib`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NidPattern {
+    text: String,
+    net: Net,
+    addresses: Addresses,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Addresses {
+    Block { address: u32, mask: u32 },
+    Octets(Vec<Field>),
+    Numbers(Field),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Field(Vec<Stride>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Stride {
+    low: u32,
+    high: u32,
+    step: u32,
+}
+
+impl NidPattern {
+    /// Whether `nid` is in the set.
+    pub fn matches(&self, nid: Nid) -> bool {
+        let value = nid.address();
+        nid.net() == self.net
+            && match &self.addresses {
+                Addresses::Block { address, mask } => (value ^ address) & mask == 0,
+                Addresses::Numbers(field) => field.contains(value),
+                Addresses::Octets(fields) => (fields.iter().zip(value.to_be_bytes()))
+                    .all(|(field, octet)| field.contains(octet.into())),
+            }
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let (addresses, net) = text.split_once('@').ok_or("it has no @network")?;
+        let net = Net::parse(net)?;
+        Ok(Self {
+            text: text.into(),
+            net,
+            addresses: Addresses::parse(addresses, net)?,
+        })
+    }
+}
+
+impl Addresses {
+    fn parse(text: &str, net: Net) -> Result<Self, String> {
+        if text == "*" || !net.has_ipv4_addresses() {
+            return Field::parse(text, u32::MAX).map(Self::Numbers);
+        }
+        if let Some((address, prefix)) = text.split_once('/')
+            && let Ok(address) = address.parse::<Ipv4Addr>()
+        {
+            let bits = decimal::<u32>(prefix).filter(|bits| (1..=32).contains(bits));
+            let bits = bits.ok_or_else(|| format!("the prefix {prefix:?} is not 1 to 32"))?;
+            return Ok(Self::Block {
+                address: address.to_bits(),
+                mask: u32::MAX << (32 - bits),
+            });
+        }
+        if text.split('.').count() != 4 {
+            return Err("the address does not have four fields".into());
+        }
+        let fields = text.split('.').map(|field| Field::parse(field, 255));
+        fields.collect::<Result<_, _>>().map(Self::Octets)
+    }
+}
+
+impl Field {
+    fn parse(text: &str, max: u32) -> Result<Self, String> {
+        let list = text.strip_prefix('[').and_then(|t| t.strip_suffix(']'));
+        let strides = match list {
+            _ if text == "*" => Some(vec![Stride::new(0, max, 1)]),
+            Some(list) => list.split(',').map(Stride::parse).collect(),
+            None => number(text).map(|value| vec![Stride::new(value, value, 1)]),
+        };
+        let valid = |s: &Stride| s.low <= s.high && s.high <= max && s.step > 0;
+        let strides = strides.filter(|strides| strides.iter().all(valid));
+        strides.map(Self).ok_or_else(|| {
+            format!("{text:?} is not *, a number up to {max} or a list like [1,4-8/2]")
+        })
+    }
+
+    fn contains(&self, value: u32) -> bool {
+        let hit = |s: &Stride| {
+            (s.low..=s.high).contains(&value) && (value - s.low).is_multiple_of(s.step)
+        };
+        self.0.iter().any(hit)
+    }
+}
+
+impl Stride {
+    fn new(low: u32, high: u32, step: u32) -> Self {
+        Self { low, high, step }
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let Some((low, rest)) = text.split_once('-') else {
+            return number(text).map(|value| Self::new(value, value, 1));
+        };
+        let (high, step) = rest.split_once('/').unwrap_or((rest, "1"));
+        Some(Self::new(number(low)?, number(high)?, number(step)?))
+    }
+}
+
+impl FromStr for NidPattern {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::parse(text).map_err(|why| {
+            invalid(format_args!(
+                "{text:?} is not a NID pattern: {why}; write one like 192.0.2.[1-9]@o2ib"
+            ))
+        })
+    }
+}
+
+impl fmt::Display for NidPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_match_what_they_name() {
+        for (pattern, inside, outside) in [
+            ("*@o2ib1", "10.1.2.3@o2ib1", "10.1.2.3@o2ib"),
+            ("10.0.[1,4-8/2].*@tcp", "10.0.6.200@tcp", "10.0.5.200@tcp"),
+            ("10.0.[3-9/2].1@tcp", "10.0.5.1@tcp", "10.0.4.1@tcp"),
+            ("192.0.2.128/25@o2ib", "192.0.2.255@o2ib", "192.0.2.1@o2ib"),
+            ("192.0.2.7/32@o2ib", "192.0.2.7@o2ib", "192.0.2.6@o2ib"),
+            ("[2-9]@gni", "9@gni", "10@gni"),
+        ] {
+            let pattern: NidPattern = pattern.parse().unwrap();
+            assert!(pattern.matches(inside.parse().unwrap()), "{pattern}");
+            assert!(!pattern.matches(outside.parse().unwrap()), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn malformed_patterns_are_refused() {
+        for text in [
+            "*",
+            "10.0.*@tcp",
+            "10.0.0.1-5@tcp",
+            "10.0.0.[5-1]@tcp",
+            "10.0.0.[1-256]@tcp",
+            "10.0.0.[1-5/0]@tcp",
+            "10.0.0.[]@tcp",
+            "10.0.0.0/0@tcp",
+            "10.0.0.0/33@tcp",
+            "10.0.0.1@*",
+        ] {
+            assert!(text.parse::<NidPattern>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! What a node says about itself when pinged (Lustre: `struct lnet_ping_info`).
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::{Error, ErrorKind, Nid, ProcessId, WireNid, error};
+
+/// A ping is a GET on this portal...
+pub const PORTAL: u32 = 0;
+/// ...with these match bits.
+pub const MATCH_BITS: u64 = 1 << 63;
+/// The kernel's default `lnet_interfaces_max`.
+const MAX_INTERFACES: usize = 200;
+/// Holds any node's answer, and still fits one o2ib message.
+pub const SINK_BYTES: usize = size_of::<Head>() + (MAX_INTERFACES + 1) * size_of::<Item>();
+
+const MAGIC: u32 = 0x7069_6e67;
+const FEATURE_NI_STATUS: u32 = 0x02;
+const FEATURE_ROUTING_DISABLED: u32 = 0x04;
+const STATUS_UP: u32 = 0x15aa_c0de;
+const STATUS_DOWN: u32 = 0xdead_face;
+
+/// In the sender's byte order, as is [`Item`].
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Head {
+    magic: u32,
+    features: u32,
+    pid: u32,
+    items: u32,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Item {
+    nid: u64,
+    /// In the first item, `0@lo`, the sequence number.
+    status: u32,
+    unused: u32,
+}
+
+/// A peer's answer to a ping.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PingInfo {
+    /// The peer's PID, as it is on the wire.
+    pub pid: u32,
+    /// LNet's `LNET_PING_FEAT_*` bits.
+    pub features: u32,
+    /// Its interfaces, the primary first, without `0@lo`.
+    pub interfaces: Vec<PingInterface>,
+}
+
+/// One interface in a [`PingInfo`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PingInterface {
+    /// Its name.
+    pub nid: Nid,
+    /// False if the peer reports it down.
+    pub up: bool,
+}
+
+/// The answer of a node with one interface, which does not route and asks for no pushes.
+pub fn encode(id: ProcessId) -> Vec<u8> {
+    let items = [(Nid::LOOPBACK, 1), (id.nid(), STATUS_UP)].map(|(nid, status)| Item {
+        nid: nid.to_wire(),
+        status,
+        unused: 0,
+    });
+    let head = Head {
+        magic: MAGIC,
+        features: FEATURE_NI_STATUS | FEATURE_ROUTING_DISABLED,
+        pid: id.pid(),
+        items: items.len() as u32,
+    };
+    [head.as_bytes(), items.as_bytes()].concat()
+}
+
+/// Reads the answer that `peer` gave, in either byte order.
+pub fn decode(peer: ProcessId, bytes: &[u8]) -> Result<PingInfo, Error> {
+    let bad = |what: &str| {
+        let text = format_args!("{peer} answered a ping with {what}");
+        error(ErrorKind::Protocol, text)
+    };
+    let (head, rest) = Head::read_from_prefix(bytes).map_err(|_| bad("too few bytes"))?;
+    let swapped = match head.magic {
+        MAGIC => false,
+        other if other.swap_bytes() == MAGIC => true,
+        _ => return Err(bad("a wrong magic number")),
+    };
+    let word = |value: u32| if swapped { value.swap_bytes() } else { value };
+    let long = |value: u64| if swapped { value.swap_bytes() } else { value };
+
+    let count = word(head.items) as usize;
+    let items = rest.chunks_exact(size_of::<Item>());
+    if count == 0 || count > items.len() {
+        return Err(bad(&format!("{count} NIDs, of which {} came", items.len())));
+    }
+    let interfaces = (items.take(count))
+        .filter_map(|bytes| Item::read_from_bytes(bytes).ok())
+        .map(|item| PingInterface {
+            nid: Nid::from_wire(long(item.nid)),
+            up: word(item.status) != STATUS_DOWN,
+        })
+        .filter(|interface| interface.nid != Nid::LOOPBACK)
+        // Another host's 127/8 is not ours.
+        .filter(|interface| !interface.nid.is_host_local() || !is_remote(peer))
+        .collect();
+    Ok(PingInfo {
+        pid: word(head.pid),
+        features: word(head.features),
+        interfaces,
+    })
+}
+
+fn is_remote(peer: ProcessId) -> bool {
+    peer.nid() != Nid::LOOPBACK && !peer.nid().is_host_local()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(text: &str) -> ProcessId {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn either_byte_order_gives_the_same_answer() {
+        let peer = id("192.0.2.1@o2ib");
+        let native = encode(peer);
+        let (mut other, mut at) = (native.clone(), 0);
+        for width in [4, 4, 4, 4, 8, 4, 4, 8, 4, 4] {
+            other[at..at + width].reverse();
+            at += width;
+        }
+        let info = decode(peer, &native).unwrap();
+        assert_eq!((info.pid, info.features), (12345, 6));
+        let (nid, up) = (peer.nid(), true);
+        assert_eq!(info.interfaces, [PingInterface { nid, up }]);
+        assert_eq!(decode(peer, &other).unwrap(), info);
+    }
+
+    #[test]
+    fn a_cut_or_foreign_answer_is_an_error() {
+        let peer = id("192.0.2.1@o2ib");
+        let whole = encode(peer);
+        for len in 0..whole.len() {
+            assert!(decode(peer, &whole[..len]).is_err(), "{len}");
+        }
+        assert!(decode(peer, &[7; 48]).is_err());
+    }
+
+    #[test]
+    fn a_remote_peers_host_local_nid_is_ignored() {
+        let answer = encode(id("127.0.0.1@o2ib"));
+        let listed = |peer| decode(id(peer), &answer).unwrap().interfaces.len();
+        assert_eq!((listed("192.0.2.1@o2ib"), listed("127.0.0.1@o2ib")), (0, 1));
+    }
+}

@@ -1,0 +1,158 @@
+//! Finds the entries that a message might match, in the order they are tried.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry as MapEntry;
+
+use foldhash::fast::FixedState;
+
+use crate::entry::Demand;
+use crate::list::{Links, List};
+use crate::{Entry, PORTALS, ProcessId};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Portal {
+    pub(crate) lazy: bool,
+    /// Messages that wait for an entry, oldest first.
+    pub(crate) parked: List,
+    /// Entries with ignore bits, which no hash can find.
+    masked: List,
+    /// How many entries each table has for this portal, so that an empty one is not searched.
+    bound: u32,
+    open: u32,
+}
+
+/// Keys hash only what this node chose, so a peer cannot make them collide.
+type Table<K> = HashMap<K, List, FixedState>;
+
+#[derive(Debug)]
+pub(crate) struct Portals {
+    portals: [Portal; PORTALS as usize],
+    /// Entries for exactly one sender.
+    bound: Table<(u32, u64, ProcessId)>,
+    /// Entries whose source has a wildcard.
+    open: Table<(u32, u64)>,
+    links: Links,
+}
+
+impl Portals {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self {
+            portals: [Portal::default(); PORTALS as usize],
+            bound: Table::with_hasher(FixedState::with_seed(seed)),
+            open: Table::with_hasher(FixedState::with_seed(seed)),
+            links: Links::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self, portal: u32) -> Option<&mut Portal> {
+        self.portals.get_mut(portal as usize)
+    }
+
+    #[inline]
+    pub(crate) fn insert(&mut self, entry: &Entry, slot: u32) {
+        let portal = &mut self.portals[entry.portal as usize];
+        let list = if entry.ignore_bits != 0 {
+            &mut portal.masked
+        } else if entry.source.is_exact() {
+            portal.bound += 1;
+            let key = (entry.portal, entry.match_bits, entry.source);
+            self.bound.entry(key).or_default()
+        } else {
+            portal.open += 1;
+            let key = (entry.portal, entry.match_bits);
+            self.open.entry(key).or_default()
+        };
+        match entry.at_head {
+            true => self.links.push_front(list, slot),
+            false => self.links.push_back(list, slot),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn remove(&mut self, entry: &Entry, slot: u32) {
+        let portal = &mut self.portals[entry.portal as usize];
+        if entry.ignore_bits != 0 {
+            self.links.remove(&mut portal.masked, slot);
+        } else if entry.source.is_exact() {
+            portal.bound -= 1;
+            let key = (entry.portal, entry.match_bits, entry.source);
+            unhash(&mut self.links, self.bound.entry(key), slot);
+        } else {
+            portal.open -= 1;
+            let key = (entry.portal, entry.match_bits);
+            unhash(&mut self.links, self.open.entry(key), slot);
+        }
+    }
+
+    /// The first entry on the demand's portal for which `fits` holds.
+    #[inline]
+    pub(crate) fn find(&self, demand: &Demand, fits: impl Fn(u32) -> bool) -> Option<u32> {
+        let (index, bits) = (demand.address.portal, demand.address.match_bits);
+        let portal = self.portals.get(index as usize)?;
+        let search = |list: &List| self.links.iter(*list).find(|&slot| fits(slot));
+        let mut found = search(&portal.masked);
+        if found.is_none() && portal.bound > 0 {
+            let key = (index, bits, demand.sender);
+            found = self.bound.get(&key).and_then(search);
+        }
+        if found.is_none() && portal.open > 0 {
+            found = self.open.get(&(index, bits)).and_then(search);
+        }
+        found
+    }
+}
+
+#[inline]
+fn unhash<K>(links: &mut Links, place: MapEntry<'_, K, List>, slot: u32) {
+    let MapEntry::Occupied(mut place) = place else {
+        unreachable!("a listed entry is in its table");
+    };
+    links.remove(place.get_mut(), slot);
+    if place.get().first().is_none() {
+        place.remove();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+    use crate::header::Address;
+
+    #[test]
+    fn one_entry_of_100_000_is_examined() {
+        let nid = "192.0.2.1@o2ib".parse().unwrap();
+        let sender = |number: u32| ProcessId::new(nid, number);
+        let layouts: [fn(u32, ProcessId) -> Entry; 3] = [
+            |number, _| Entry::for_put(5, number.into()),
+            |number, from| Entry::for_put(5, number.into()).source(from),
+            |_, from| Entry::for_put(5, 7).source(from),
+        ];
+        for layout in layouts {
+            let mut portals = Portals::new(1);
+            (0..100_000).for_each(|slot| portals.insert(&layout(slot, sender(slot)), slot));
+            for wanted in [0, 54_321, 99_999] {
+                let demand = Demand {
+                    sender: sender(wanted),
+                    address: Address {
+                        portal: 5,
+                        match_bits: layout(wanted, sender(wanted)).match_bits,
+                        offset: 0,
+                    },
+                    len: 0,
+                    is_put: true,
+                };
+                let examined = Cell::new(0);
+                let found = portals.find(&demand, |slot| {
+                    examined.set(examined.get() + 1);
+                    slot == wanted
+                });
+                assert_eq!((found, examined.get()), (Some(wanted), 1));
+            }
+            (0..100_000).for_each(|slot| portals.remove(&layout(slot, sender(slot)), slot));
+            assert!(portals.open.is_empty() && portals.bound.is_empty());
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! What a user says to start a PUT or a GET.
+
+use std::time::Duration;
+
+use crate::ProcessId;
+use crate::header::Address;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request {
+    pub(crate) target: ProcessId,
+    pub(crate) address: Address,
+    pub(crate) token: u64,
+    pub(crate) timeout: Option<Duration>,
+}
+
+impl Request {
+    #[inline]
+    fn new(target: ProcessId, portal: u32, match_bits: u64) -> Self {
+        Self {
+            target,
+            address: Address {
+                portal,
+                match_bits,
+                offset: 0,
+            },
+            token: 0,
+            timeout: None,
+        }
+    }
+}
+
+/// Describes a PUT: all of some memory goes to an entry on a peer.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Put {
+    pub(crate) request: Request,
+    pub(crate) header_data: u64,
+    pub(crate) ack: bool,
+}
+
+impl Put {
+    /// A PUT to the first entry on the target's `portal` that fits `match_bits`.
+    #[inline]
+    pub fn new(target: impl Into<ProcessId>, portal: u32, match_bits: u64) -> Self {
+        Self {
+            request: Request::new(target.into(), portal, match_bits),
+            header_data: 0,
+            ack: false,
+        }
+    }
+
+    /// Asks for an ACK, the only proof that an entry took the bytes. If none does, LNet says
+    /// nothing, and the PUT times out.
+    #[inline]
+    pub fn ack(mut self) -> Self {
+        self.ack = true;
+        self
+    }
+
+    /// Eight bytes for the receiver's event.
+    #[inline]
+    pub fn header_data(mut self, data: u64) -> Self {
+        self.header_data = data;
+        self
+    }
+}
+
+/// Describes a GET: an entry on a peer fills some memory, from its start.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Get {
+    pub(crate) request: Request,
+}
+
+impl Get {
+    /// A GET from the first entry on the target's `portal` that fits `match_bits`.
+    #[inline]
+    pub fn new(target: impl Into<ProcessId>, portal: u32, match_bits: u64) -> Self {
+        Self {
+            request: Request::new(target.into(), portal, match_bits),
+        }
+    }
+}
+
+macro_rules! request_options {
+    ($($name:ty),*) => {$(
+        impl $name {
+            /// Where in the entry to start, if it lets senders choose.
+            #[inline]
+            pub fn offset(mut self, offset: u32) -> Self {
+                self.request.address.offset = offset;
+                self
+            }
+
+            /// A number of yours, repeated in the events.
+            #[inline]
+            pub fn token(mut self, token: u64) -> Self {
+                self.request.token = token;
+                self
+            }
+
+            /// The time allowed for everything from connecting to the last event. The default is
+            /// the node's `lnet_transaction_timeout`.
+            #[inline]
+            pub fn timeout(mut self, timeout: Duration) -> Self {
+                self.request.timeout = Some(timeout);
+                self
+            }
+        }
+    )*};
+}
+request_options!(Put, Get);

@@ -1,0 +1,110 @@
+//! Named settings: what may be asked for, and what came of it.
+
+use std::ops::RangeInclusive;
+
+use crate::Error;
+use crate::error::invalid;
+
+/// A setting that a node can be given by name. Where the kernel has it, the name is the kernel's.
+#[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tunable {
+    /// What to call it.
+    pub name: &'static str,
+    /// Its value when none is asked for.
+    pub default: i64,
+    /// What may be asked for.
+    pub range: RangeInclusive<i64>,
+    /// What it does, with its unit.
+    pub help: &'static str,
+}
+
+/// One row of a table of tunables.
+pub const fn tunable(
+    name: &'static str,
+    default: i64,
+    range: RangeInclusive<i64>,
+    help: &'static str,
+) -> Tunable {
+    Tunable {
+        name,
+        default,
+        range,
+        help,
+    }
+}
+
+/// A tunable's value on one node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Setting {
+    /// The tunable's name.
+    pub name: &'static str,
+    /// What was asked for, if anything.
+    pub asked: Option<i64>,
+    /// What is in force.
+    pub effective: i64,
+    /// Why that is neither what was asked for nor the default.
+    pub reason: Option<String>,
+}
+
+/// The values of a set of tunables, which each layer adjusts to its rules.
+#[derive(Clone, Debug)]
+pub struct Settings(Vec<Setting>);
+
+impl Settings {
+    /// Checks names and ranges. The last value asked for a name counts.
+    pub fn new(tunables: &[&Tunable], asked: &[(String, i64)]) -> Result<Self, Error> {
+        let defaults = tunables.iter().map(|tunable| Setting {
+            name: tunable.name,
+            asked: None,
+            effective: tunable.default,
+            reason: None,
+        });
+        let mut settings: Vec<_> = defaults.collect();
+        for (name, value) in asked {
+            let Some(index) = tunables.iter().position(|tunable| tunable.name == name) else {
+                let names: Vec<_> = tunables.iter().map(|tunable| tunable.name).collect();
+                let names = names.join(", ");
+                return Err(invalid(format_args!("{name:?} is not one of {names}")));
+            };
+            let range = &tunables[index].range;
+            if !range.contains(value) {
+                let (low, high) = (range.start(), range.end());
+                return Err(invalid(format_args!(
+                    "{name} is {value}, and must be {low} to {high}"
+                )));
+            }
+            settings[index].asked = Some(*value);
+            settings[index].effective = *value;
+        }
+        Ok(Self(settings))
+    }
+
+    /// The effective value of a tunable that is in the set.
+    pub fn get(&self, tunable: &Tunable) -> i64 {
+        self.0[self.index(tunable)].effective
+    }
+
+    /// Forces a value into `low..=high`, noting the reason if that changes it, and returns it.
+    pub fn force(&mut self, tunable: &Tunable, low: i64, high: i64, reason: &str) -> i64 {
+        let index = self.index(tunable);
+        let setting = &mut self.0[index];
+        let forced = setting.effective.clamp(low, high);
+        if forced != setting.effective {
+            setting.effective = forced;
+            setting.reason = Some(reason.into());
+        }
+        forced
+    }
+
+    /// Every setting, in the order of the tunables.
+    pub fn all(&self) -> &[Setting] {
+        &self.0
+    }
+
+    fn index(&self, tunable: &Tunable) -> usize {
+        let found = self.0.iter().position(|known| known.name == tunable.name);
+        found.expect("the tunable is in the set")
+    }
+}

@@ -1,0 +1,66 @@
+//! Lustre's LNet in userspace: one-sided PUT and GET with portal matching, over RDMA verbs or
+//! shared memory, in the kernel's wire format.
+//!
+//! A [`Node`] [attaches](Node::attach) memory to a *portal* under some *match bits*. Peers
+//! [`put`](Node::put) to it or [`get`](Node::get) from it, and both sides learn of that through
+//! [`Event`]s.
+//!
+//! ```
+//! use ulnet::{Entry, EventKind, Node, Put};
+//!
+//! # fn main() -> Result<(), ulnet::Error> {
+//! let (mut server, mut client) = (Node::builder().build()?, Node::builder().build()?);
+//! let inbox = server.buffer(5)?;
+//! server.attach(Entry::for_put(9, 0xfeed), inbox)?;
+//!
+//! let mut note = client.buffer(5)?;
+//! note.copy_from_slice(b"hello");
+//! client.put(Put::new(server.id(), 9, 0xfeed), note)?;
+//!
+//! // A node moves only while it is polled, so one thread must poll both.
+//! let event = loop {
+//!     client.poll();
+//!     if let Some(event) = server.poll() {
+//!         break event;
+//!     }
+//! };
+//! assert_eq!((event.kind, event.peer), (EventKind::Put, client.id()));
+//! assert_eq!(*event.memory.unwrap().buffers()[0], *b"hello");
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Memory
+//! An operation or entry *owns* the [`Buffer`]s it was given. It hands them back in exactly one
+//! final event, whether it succeeds, fails, times out or is cancelled, and only once no peer or
+//! device can reach them. One that cannot start hands them back in [`Refused`].
+//!
+//! # Threads
+//! A node starts no thread and takes no lock per message. It makes progress only inside
+//! [`poll`](Node::poll), [`wait`](Node::wait) and the other methods that say they block. It can
+//! move to another thread; for more cores, build more nodes.
+//!
+//! # Trust
+//! LNet trusts its network: nothing is authenticated or encrypted. On shared memory, peers are
+//! processes of the same user, and can read all of a node's buffers.
+
+#![forbid(unsafe_code)]
+
+mod builder;
+mod clock;
+mod node;
+mod sleep;
+mod tunables;
+mod worker;
+
+pub use builder::Builder;
+pub use node::Node;
+pub use sleep::Waker;
+pub use tunables::tunables;
+pub use ulnet_core::ping::{PingInfo, PingInterface};
+pub use ulnet_core::tunable::{Setting, Tunable};
+pub use ulnet_core::{
+    Connection, Entry, Error, ErrorKind, Event, EventKind, Get, Handle, MAX_FRAGMENTS, MAX_PAYLOAD,
+    Net, Nid, NidPattern, PORTALS, ProcessId, Put, Refused, Stats,
+};
+pub use ulnet_memory::{Buffer, Memory};

@@ -1,0 +1,286 @@
+use std::fmt;
+use std::time::Duration;
+
+use ulnet_core::ping::{self, PingInfo};
+use ulnet_core::tunable::{Setting, Settings};
+use ulnet_core::{
+    Connection, Entry, Error, ErrorKind, Event, Get, Handle, ProcessId, Put, Refused, Stats, error,
+};
+use ulnet_memory::{Buffer, Memory};
+
+use crate::worker::Worker;
+use crate::{Builder, Waker};
+
+/// A user who always has an event waiting still hears from the network this often...
+const EVENTS_PER_TURN: u32 = 64;
+/// ...unless that would add to a backlog this long.
+const BACKLOG: usize = 4096;
+/// Long enough for a last ACK to leave.
+const DRAIN_ON_DROP: Duration = Duration::from_millis(100);
+
+/// One LNet process: an interface, its connections, its portals and its buffers.
+///
+/// Dropping a node is a [`shutdown`](Self::shutdown) with a tenth of a second to drain.
+pub struct Node {
+    worker: Worker,
+    settings: Settings,
+    fabric: &'static str,
+    events_since_turn: u32,
+}
+
+impl Node {
+    /// The settings for a new node.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    pub(crate) fn start(worker: Worker, settings: Settings) -> Result<Self, Error> {
+        let mut node = Self {
+            fabric: worker.lnds[0].fabric_name(),
+            worker,
+            settings,
+            events_since_turn: 0,
+        };
+        let info = ping::encode(node.id());
+        let mut buffer = node.buffer(info.len())?;
+        buffer.copy_from_slice(&info);
+        node.worker.core.answer_pings(buffer.into());
+        Ok(node)
+    }
+
+    /// What peers call this node.
+    pub fn id(&self) -> ProcessId {
+        self.worker.core.id()
+    }
+
+    /// What carries its traffic: `"verbs"` or `"shm"`.
+    pub fn fabric(&self) -> &'static str {
+        self.fabric
+    }
+
+    /// Each tunable, as asked for and as in force.
+    pub fn settings(&self) -> &[Setting] {
+        self.settings.all()
+    }
+
+    /// The node's counters.
+    pub fn stats(&self) -> Stats {
+        self.worker.core.stats()
+    }
+
+    /// The established connections. A [`ping`](Self::ping) is a way to make one.
+    pub fn connections(&self) -> Vec<Connection> {
+        let (core, lnds) = (&self.worker.core, self.worker.lnds.iter());
+        lnds.flat_map(|lnd| lnd.connections(core)).collect()
+    }
+
+    /// Makes a zeroed buffer for this node's operations and entries.
+    ///
+    /// This takes a lock and may register memory with the card, so reuse buffers where speed
+    /// matters. It fails at `memory_limit`, and on verbs at the process's memlock limit.
+    pub fn buffer(&mut self, len: usize) -> Result<Buffer, Error> {
+        let pool = self.worker.core.pool();
+        let buffer = (pool.alloc(len)).map_err(|cause| error(ErrorKind::Exhausted, cause))?;
+        let region = pool.region_of(&buffer);
+        for lnd in &mut self.worker.lnds {
+            lnd.register(region)?;
+        }
+        Ok(buffer)
+    }
+
+    /// Starts sending all of `memory`, at most [`MAX_PAYLOAD`](crate::MAX_PAYLOAD) bytes.
+    ///
+    /// Its events are `Send` and then, if it asks for one, `Ack`. It connects if need be, and waits
+    /// its turn if the peer has no credit. Operations started together are batched, so poll
+    /// afterwards. Messages may overtake one another.
+    #[inline]
+    pub fn put(&mut self, put: Put, memory: impl Into<Memory>) -> Result<Handle, Refused> {
+        self.worker.request(|core| core.put(put, memory.into()))
+    }
+
+    /// Starts filling `memory`, at most [`MAX_PAYLOAD`](crate::MAX_PAYLOAD) bytes, from a peer.
+    ///
+    /// Its one event is `Reply`, whose length is less than the memory's if the entry truncated it.
+    ///
+    /// ```
+    /// use ulnet::{Entry, Get, Nid, Node};
+    ///
+    /// # fn main() -> Result<(), ulnet::Error> {
+    /// let mut node = Node::builder().build()?;
+    /// let mut text = node.buffer(11)?;
+    /// text.copy_from_slice(b"hello world");
+    /// node.attach(Entry::for_get(9, 1).remote_offsets().truncate(), text)?;
+    ///
+    /// let sink = node.buffer(64)?;
+    /// let get = node.get(Get::new(Nid::LOOPBACK, 9, 1).offset(6), sink)?;
+    /// let reply = node.finish(get)?;
+    /// reply.status?;
+    /// assert_eq!(reply.memory.unwrap().buffers()[0][..reply.length], *b"world");
+    /// # Ok(())
+    /// # }
+    /// ```
+    #[inline]
+    pub fn get(&mut self, get: Get, memory: impl Into<Memory>) -> Result<Handle, Refused> {
+        self.worker.request(|core| core.get(get, memory.into()))
+    }
+
+    /// Lets peers PUT to or GET from `memory`, which is under 4 GiB.
+    ///
+    /// The entry has a `Put` or `Get` event for each message. If it ends while one is in transfer,
+    /// that message's event is the final one; otherwise `Unlink` is.
+    #[inline]
+    pub fn attach(&mut self, entry: Entry, memory: impl Into<Memory>) -> Result<Handle, Refused> {
+        (self.worker).request(|core| core.attach(entry, memory.into()))
+    }
+
+    /// Asks an entry to end, or cancels an operation. The final event still follows.
+    ///
+    /// A bulk transfer that has begun runs to its end or its deadline first, and may succeed. A
+    /// cancelled PUT may have been delivered. Returns `false` if the handle had already ended.
+    pub fn unlink(&mut self, handle: Handle) -> bool {
+        self.worker.request(|core| core.unlink(handle))
+    }
+
+    /// Makes PUTs that match no entry on `portal` wait for one, instead of being dropped. Turning
+    /// that off drops those that wait. Each holds one of its sender's credits meanwhile.
+    pub fn set_lazy(&mut self, portal: u32, lazy: bool) -> Result<(), Error> {
+        self.worker.request(|core| core.set_lazy(portal, lazy))
+    }
+
+    /// Copies bytes out of an entry that is still attached, as a request buffer is.
+    ///
+    /// The range of a `Put` event is complete, and stays so unless the entry has
+    /// [`remote_offsets`](Entry::remote_offsets). After the final event, use its memory instead.
+    ///
+    /// ```
+    /// use ulnet::{Entry, Nid, Node, Put};
+    ///
+    /// # fn main() -> Result<(), ulnet::Error> {
+    /// let mut node = Node::builder().build()?;
+    /// let requests = node.buffer(4096)?;
+    /// node.attach(Entry::for_put(9, 0).unlimited().max_size(64), requests)?;
+    /// let mut request = node.buffer(4)?;
+    /// request.copy_from_slice(b"stat");
+    /// node.put(Put::new(Nid::LOOPBACK, 9, 0), request)?;
+    ///
+    /// let event = node.poll().unwrap();
+    /// let mut copy = vec![0; event.length];
+    /// node.peek(event.handle, event.offset, &mut copy)?;
+    /// assert_eq!(copy, b"stat");
+    /// # Ok(())
+    /// # }
+    /// ```
+    #[inline]
+    pub fn peek(&self, handle: Handle, offset: usize, target: &mut [u8]) -> Result<(), Error> {
+        self.worker.core.peek(handle, offset, target)
+    }
+
+    /// Makes what progress it can without waiting, and returns the next event if there is one.
+    #[inline]
+    pub fn poll(&mut self) -> Option<Event> {
+        let core = &self.worker.core;
+        self.events_since_turn = self.events_since_turn.saturating_add(1);
+        let overdue = self.events_since_turn > EVENTS_PER_TURN && core.event_count() < BACKLOG;
+        if overdue || !core.has_event() {
+            self.events_since_turn = 0;
+            self.worker.turn();
+        } else {
+            self.worker.flush();
+        }
+        self.worker.core.next_event()
+    }
+
+    /// Blocks for the next event: spins for `spin_us`, then sleeps.
+    ///
+    /// Returns `None` after `timeout`, or when a [`Waker`] is used. `Duration::MAX` is for ever.
+    #[inline]
+    pub fn wait(&mut self, timeout: Duration) -> Option<Event> {
+        if self.worker.core.has_event() {
+            return self.poll();
+        }
+        self.events_since_turn = 0;
+        (self.worker).run_until(timeout, true, |worker| worker.core.next_event())
+    }
+
+    /// Blocks for the final event of one operation or entry, and discards its earlier ones. Other
+    /// events are kept for `poll` and `wait`.
+    ///
+    /// An operation always ends by its deadline; an entry with no timeout may never. The error is
+    /// for a handle that has had its final event: look in the event's `status` for how it went.
+    pub fn finish(&mut self, handle: Handle) -> Result<Event, Error> {
+        if !self.worker.core.is_live(handle) {
+            let text = "the handle has had its final event, or is another node's";
+            return Err(error(ErrorKind::InvalidInput, text));
+        }
+        let mut others = 0;
+        let last = self.worker.run_until(Duration::MAX, false, |worker| {
+            std::iter::from_fn(|| worker.core.next_event_of(handle, &mut others))
+                .find(|event| event.memory.is_some())
+        });
+        Ok(last.expect("the wait has no other end"))
+    }
+
+    /// Blocks to ask a peer for its NIDs. Every node answers this while it is polled.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # fn main() -> Result<(), ulnet::Error> {
+    /// let mut node = ulnet::Node::builder().build()?;
+    /// let info = node.ping(node.id(), Duration::from_secs(5))?;
+    /// assert_eq!(info.interfaces[0].nid, node.id().nid());
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn ping(
+        &mut self,
+        peer: impl Into<ProcessId>,
+        timeout: Duration,
+    ) -> Result<PingInfo, Error> {
+        let (peer, sink) = (peer.into(), self.buffer(ping::SINK_BYTES)?);
+        let get = Get::new(peer, ping::PORTAL, ping::MATCH_BITS).timeout(timeout);
+        let handle = self.get(get, sink)?;
+        let reply = self.finish(handle)?;
+        reply.status?;
+        let memory = reply.memory.unwrap_or_default();
+        ping::decode(peer, &memory.buffers()[0][..reply.length])
+    }
+
+    /// A way to end this node's [`wait`](Self::wait) from elsewhere.
+    pub fn waker(&self) -> Waker {
+        self.worker.waker.clone()
+    }
+
+    /// Unlinks every entry, blocks for up to `timeout` while operations and transfers end, fails
+    /// the rest, and closes the connections and the port.
+    ///
+    /// Every final event is then ready for [`poll`](Self::poll). New operations are refused.
+    pub fn shutdown(&mut self, timeout: Duration) {
+        let cause = format!("{} has shut down", self.id());
+        let cause = error(ErrorKind::Cancelled, cause);
+        self.worker.request(|core| core.stop_accepting(&cause));
+        (self.worker).run_until(timeout, false, |worker| worker.is_idle().then_some(()));
+        self.worker.close(&cause);
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        // A panic inside the node may have left it in no state to run. Its queue pairs are then
+        // destroyed before its memory is freed, which is all that safety needs.
+        if std::thread::panicking() {
+            return self.worker.lnds.clear();
+        }
+        self.shutdown(DRAIN_ON_DROP);
+        // Taking the events leaks whatever memory a device would not let go of.
+        while self.worker.core.next_event().is_some() {}
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node")
+            .field("id", &self.id())
+            .field("fabric", &self.fabric)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,174 @@
+//! Drives the core and its LNDs: one turn at a time, or until something is true.
+
+use std::time::{Duration, Instant};
+
+use ulnet_core::{Core, Error, Lnd, Loopback, NiId, Time};
+
+use crate::{Waker, clock};
+
+/// Turns between looks at connection events and idle peers, which cost a system call.
+const TURNS_PER_CHECK: u32 = 1024;
+/// Turns between readings of the exact clock while spinning.
+const TURNS_PER_GLANCE: u32 = 32;
+
+pub(crate) struct Worker {
+    pub(crate) core: Core,
+    loopback: Loopback,
+    /// In the order of their interfaces, which follow the loopback one.
+    pub(crate) lnds: Vec<Box<dyn Lnd>>,
+    pub(crate) waker: Waker,
+    spin: Duration,
+    clock_step: Duration,
+    last_tick: Time,
+    turns_unchecked: u32,
+    unflushed: bool,
+}
+
+impl Worker {
+    pub(crate) fn new(core: Core, lnds: Vec<Box<dyn Lnd>>, spin: Duration) -> Result<Self, Error> {
+        Ok(Self {
+            core,
+            loopback: Loopback::default(),
+            lnds,
+            waker: Waker::new()?,
+            spin,
+            clock_step: clock::step(),
+            last_tick: Time::default(),
+            turns_unchecked: 0,
+            unflushed: false,
+        })
+    }
+
+    /// Runs one of the user's requests, and starts the work that it makes.
+    #[inline]
+    pub(crate) fn request<T>(&mut self, act: impl FnOnce(&mut Core) -> T) -> T {
+        self.core.set_time(clock::now());
+        let result = act(&mut self.core);
+        self.transmit();
+        result
+    }
+
+    #[inline]
+    fn transmit(&mut self) {
+        while let Some(ni) = self.core.pending_ni() {
+            match ni {
+                NiId::LOOPBACK => self.loopback.transmit(&mut self.core),
+                NiId(number) => self.lnds[usize::from(number) - 1].transmit(&mut self.core),
+            }
+            self.unflushed = true;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn flush(&mut self) {
+        if std::mem::take(&mut self.unflushed) {
+            self.lnds.iter_mut().for_each(|lnd| lnd.flush());
+        }
+    }
+
+    /// Returns whether anything arrived or completed.
+    #[inline]
+    pub(crate) fn turn(&mut self) -> bool {
+        self.flush();
+        let now = clock::now();
+        self.core.set_time(now);
+        let ticked = now != self.last_tick;
+        self.turns_unchecked += 1;
+        if ticked || self.turns_unchecked >= TURNS_PER_CHECK {
+            self.check();
+        }
+        let mut active = false;
+        for lnd in &mut self.lnds {
+            active |= lnd.progress(&mut self.core);
+        }
+        // After the arrivals, so that an answer which is already here beats its deadline.
+        if ticked {
+            self.expire(now);
+        }
+        self.unflushed |= active;
+        self.transmit();
+        self.flush();
+        active
+    }
+
+    fn check(&mut self) {
+        self.turns_unchecked = 0;
+        self.lnds.iter_mut().for_each(|lnd| lnd.check());
+    }
+
+    #[cold]
+    fn expire(&mut self, now: Time) {
+        self.last_tick = now;
+        self.core.expire();
+        // Cancellations go first: their causes say more than a connection's timer would.
+        self.transmit();
+        for lnd in &mut self.lnds {
+            lnd.expire(&mut self.core);
+        }
+        self.unflushed = true;
+    }
+
+    /// Turns, spinning and then sleeping, until `done` has a value or `timeout` has passed. A wake
+    /// ends it too if it is `wakeable`.
+    #[inline]
+    pub(crate) fn run_until<T>(
+        &mut self,
+        timeout: Duration,
+        wakeable: bool,
+        mut done: impl FnMut(&mut Self) -> Option<T>,
+    ) -> Option<T> {
+        let (mut started, mut quiet_since) = (None, None);
+        let turns = match timeout.is_zero() || self.spin.is_zero() {
+            true => 1,
+            false => TURNS_PER_GLANCE,
+        };
+        loop {
+            for _ in 0..turns {
+                if self.turn() {
+                    quiet_since = None;
+                }
+                if let Some(value) = done(self) {
+                    return Some(value);
+                }
+            }
+            let now = Instant::now();
+            let left = timeout.saturating_sub(now - *started.get_or_insert(now));
+            if left.is_zero() || (wakeable && self.waker.take()) {
+                return None;
+            }
+            if now - *quiet_since.get_or_insert(now) >= self.spin {
+                self.sleep(left);
+            }
+        }
+    }
+
+    #[cold]
+    fn sleep(&mut self, limit: Duration) {
+        if self.lnds.iter_mut().all(|lnd| lnd.arm()) {
+            let deadlines = self.lnds.iter().map(|lnd| lnd.next_deadline());
+            let due = deadlines.fold(self.core.next_deadline(), Time::min);
+            let until_due = due.since(clock::now()).max(self.clock_step);
+            let fds = self.lnds.iter().filter_map(|lnd| lnd.fd());
+            self.waker.sleep(fds, limit.min(until_due));
+        }
+        self.check();
+    }
+
+    /// Whether nothing is in progress, and peers have all that they are owed.
+    pub(crate) fn is_idle(&self) -> bool {
+        !self.core.is_transferring()
+            && self.core.is_settled()
+            && self.lnds.iter().all(|lnd| lnd.is_drained())
+    }
+
+    /// Fails whatever is in progress, and lets go of the devices and ports.
+    pub(crate) fn close(&mut self, cause: &Error) {
+        self.loopback.close(&mut self.core, cause);
+        for lnd in &mut self.lnds {
+            lnd.close(&mut self.core, cause);
+        }
+        self.core.fail_all(cause);
+        self.transmit();
+        self.lnds.clear();
+    }
+}

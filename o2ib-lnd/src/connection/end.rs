@@ -1,0 +1,147 @@
+//! How a connection's messages end: by completion, cancellation, timeout or closing.
+
+use ulnet_core::{Core, Error, ErrorKind, MessageId, Time, error};
+use ulnet_fabric::Ticket;
+use ulnet_memory::Key;
+
+use super::transfer::State;
+use super::{Awaited, Connection, Io};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cancelled {
+    NotHere,
+    /// The caller must finish the message.
+    Released,
+    /// The peer or the device can reach its memory, until it ends or the connection closes.
+    Pinned,
+}
+
+impl Connection {
+    #[inline]
+    pub(crate) fn retire(&mut self, core: &mut Core, up_to: Ticket) {
+        while let Some(&(ticket, awaited)) = self.posted.front()
+            && ticket <= up_to
+        {
+            self.posted.pop_front();
+            match awaited {
+                Awaited::Immediate(message) => core.finish(message, Ok(())),
+                Awaited::Transfer(key) => self.finish_transfer(core, key),
+            }
+        }
+    }
+
+    pub(super) fn finish_transfer(&mut self, core: &mut Core, key: Key) {
+        let transfer = self.transfers.remove(key).expect("it ends once");
+        let message = transfer.message();
+        match transfer.state {
+            State::Revoking {
+                result: Err(cause), ..
+            } => core.finish(message, Err(cause)),
+            State::Revoking {
+                sink,
+                is_get,
+                result: Ok(len),
+            } => {
+                sink.deliver(core, message, len);
+                match is_get {
+                    true => core.finish_direct_get(message, len),
+                    false => core.finish(message, Ok(())),
+                }
+            }
+            _ => core.finish(message, Ok(())),
+        }
+    }
+
+    pub(super) fn transfer_of(&self, message: MessageId) -> Option<Key> {
+        let mut transfers = self.transfers.iter();
+        transfers.find_map(|(key, transfer)| (transfer.message == Some(message)).then_some(key))
+    }
+
+    pub(crate) fn cancel<F>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &Core,
+        message: MessageId,
+    ) -> Cancelled {
+        let before = self.requests.len() + self.posted.len();
+        self.requests.retain(|&queued| queued != message);
+        // The fabric has its own copy of an immediate payload.
+        (self.posted).retain(|&(_, awaited)| awaited != Awaited::Immediate(message));
+        if self.requests.len() + self.posted.len() < before {
+            return Cancelled::Released;
+        }
+        let Some(key) = self.transfer_of(message) else {
+            return Cancelled::NotHere;
+        };
+        let transfer = &mut self.transfers[key.slot()];
+        if !matches!(transfer.state, State::Offered) {
+            return Cancelled::Pinned;
+        }
+        transfer.message = None;
+        transfer.deadline = io.transfer_deadline(core);
+        Cancelled::Released
+    }
+
+    /// Asks for a keepalive if one is due, and fails if the peer has let a transfer expire.
+    pub(crate) fn expire<F>(&mut self, io: &mut Io<F>, core: &Core) -> Result<(), Error> {
+        if let Some(interval) = io.tunables.keepalive {
+            if self.last_send + interval <= core.now() {
+                self.keepalive_due = true;
+                self.last_send = core.now();
+            }
+            io.wake_at(self.last_send + interval);
+        }
+        let transfers = self.transfers.iter().map(|(_, transfer)| transfer);
+        let oldest = transfers.min_by_key(|transfer| transfer.deadline);
+        let Some(late) = oldest.filter(|transfer| transfer.deadline <= core.now()) else {
+            io.wake_at(oldest.map_or(Time::NEVER, |transfer| transfer.deadline));
+            return Ok(());
+        };
+        let credits = &self.credits;
+        Err(error(
+            ErrorKind::TimedOut,
+            format_args!(
+                "closed the connection to {} after waiting {:?} for {} (c: {}, oc: {}, rc: {}): \
+                 the peer is stopped or overloaded",
+                core.peer_id(self.peer),
+                io.tunables.timeout,
+                late.state.waits_for(),
+                credits.available,
+                credits.owed,
+                credits.reserved
+            ),
+        ))
+    }
+
+    /// Ends every message, after the queue pair was closed. If that failed, the memory of
+    /// transfers is not `safe`, and is leaked.
+    pub(crate) fn fail(mut self, core: &mut Core, cause: &Error, safe: bool) {
+        let keys: Vec<_> = self.transfers.iter().map(|(key, _)| key).collect();
+        for key in keys {
+            // Its data came whole, and closing has done the revoking.
+            if safe && matches!(self.transfers[key.slot()].state, State::Revoking { .. }) {
+                self.finish_transfer(core, key);
+                continue;
+            }
+            let transfer = self.transfers.remove(key).expect("just listed");
+            let Some(message) = transfer.message else {
+                continue;
+            };
+            match transfer.state {
+                State::Exposed { sink, .. } | State::Revoking { sink, .. } if !safe => {
+                    sink.leak();
+                    core.finish_leaking(message, cause.clone());
+                }
+                State::Writing(_) if !safe => core.finish_leaking(message, cause.clone()),
+                _ => core.finish(message, Err(cause.clone())),
+            }
+        }
+        let posted = self.posted.iter().filter_map(|(_, awaited)| match awaited {
+            Awaited::Immediate(message) => Some(message),
+            Awaited::Transfer(_) => None,
+        });
+        for &message in posted.chain(&self.requests) {
+            core.finish(message, Err(cause.clone()));
+        }
+    }
+}

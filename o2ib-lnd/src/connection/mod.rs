@@ -1,0 +1,155 @@
+//! One established queue pair: what waits to be sent on it, and the transfers it has under way.
+//!
+//! Every LNet message given to a connection is in exactly one of `requests`, `posted` and
+//! `transfers` until it is finished, also when a method fails midway. So closing loses none.
+
+mod end;
+mod receive;
+mod send;
+mod sink;
+mod transfer;
+mod write;
+
+use std::collections::VecDeque;
+
+use ulnet_core::{Core, MessageId, PeerId, Time};
+use ulnet_fabric::{Qp, Ticket};
+use ulnet_memory::{Key, Slab};
+
+pub(crate) use self::end::Cancelled;
+use self::transfer::Transfer;
+use crate::credits::Credits;
+use crate::incarnation;
+use crate::tunables::Tunables;
+use crate::wire::{Completion, Envelope, Params};
+
+/// What connections work with, apart from the core.
+#[derive(Debug)]
+pub(crate) struct Io<F> {
+    pub(crate) fabric: F,
+    pub(crate) tunables: Tunables,
+    /// For encoding a control message, or gathering a scattered payload.
+    pub(crate) scratch: Vec<u8>,
+    /// No timer of the LND is due before this.
+    pub(crate) next_deadline: Time,
+}
+
+impl<F> Io<F> {
+    #[inline]
+    pub(crate) fn wake_at(&mut self, due: Time) -> Time {
+        self.next_deadline = self.next_deadline.min(due);
+        due
+    }
+
+    /// The deadline of a step that the peer must take.
+    #[inline]
+    fn transfer_deadline(&mut self, core: &Core) -> Time {
+        self.wake_at(core.deadline(self.tunables.timeout))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Connection {
+    qp: Qp,
+    pub(crate) peer: PeerId,
+    /// Unlike `qp`, never reused.
+    serial: u32,
+    /// Of messages that we send.
+    envelope: Envelope,
+    params: Params,
+    pub(crate) credits: Credits,
+    /// Work that needs no credit, and so must never wait behind `requests`.
+    steps: VecDeque<Step>,
+    /// LNet messages that wait for a credit.
+    requests: VecDeque<MessageId>,
+    /// What to do as the send queue completes.
+    posted: VecDeque<(Ticket, Awaited)>,
+    /// Keyed by our cookies.
+    transfers: Slab<Transfer>,
+    last_send: Time,
+    keepalive_due: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    /// An answer with no transfer behind it.
+    Answer(Answer, Completion),
+    /// Expose a sink and send PUT_ACK.
+    Advertise(Key),
+    /// Post a transfer's writes and then its DONE.
+    Write(Key),
+    /// Take back a sink's key.
+    Revoke(Key),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Answer {
+    PutNak,
+    PutDone,
+    GetDone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Awaited {
+    Immediate(MessageId),
+    /// A DONE after writes, or a revocation.
+    Transfer(Key),
+}
+
+impl Connection {
+    pub(crate) fn new(
+        qp: Qp,
+        peer: PeerId,
+        serial: u32,
+        envelope: Envelope,
+        params: Params,
+        credits: Credits,
+        now: Time,
+    ) -> Self {
+        Self {
+            qp,
+            peer,
+            serial,
+            envelope,
+            params,
+            credits,
+            steps: VecDeque::new(),
+            requests: VecDeque::new(),
+            posted: VecDeque::new(),
+            transfers: Slab::new(u64::from(serial) << 16),
+            last_send: now,
+            keepalive_due: false,
+        }
+    }
+
+    pub(crate) fn peer_incarnation(&self) -> u64 {
+        self.envelope.target_incarnation
+    }
+
+    fn peer_is_ulnet(&self) -> bool {
+        incarnation::is_ulnet(self.peer_incarnation())
+    }
+
+    pub(crate) fn describe(&self, core: &Core) -> ulnet_core::Connection {
+        let (depth, max_frags) = (self.params.depth.into(), self.params.max_frags.into());
+        ulnet_core::connection(
+            core.peer_id(self.peer),
+            self.peer_is_ulnet(),
+            depth,
+            max_frags,
+        )
+    }
+
+    /// Names this connection to the core, which hands it back when a parked message is decided.
+    pub(crate) fn token(&self) -> u64 {
+        u64::from(self.serial) << 32 | u64::from(self.qp.0)
+    }
+
+    pub(crate) fn qp_of(token: u64) -> Qp {
+        Qp(token as u32)
+    }
+
+    pub(crate) fn is_drained(&self) -> bool {
+        self.steps.is_empty() && self.requests.is_empty() && self.posted.is_empty()
+    }
+}

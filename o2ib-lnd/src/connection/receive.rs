@@ -1,0 +1,256 @@
+//! Handles each message that arrives (Lustre: `kiblnd_rx_complete`, `kiblnd_handle_rx`,
+//! `kiblnd_recv`).
+
+use ulnet_core::header::{Header, Kind};
+use ulnet_core::{Arrival, Core, Eager, ErrorKind, Malformed, MessageId, Time, Verdict, error};
+use ulnet_fabric::Fabric;
+use ulnet_memory::Key;
+
+use super::transfer::{State, Transfer};
+use super::write::Writes;
+use super::{Answer, Connection, Io, Step};
+use crate::fault::{errno, remote_error};
+use crate::wire::{Body, Completion, Descriptor, Frame};
+
+/// Our own credits do not limit answers, so a peer that never reads them is limited here. An honest
+/// one has at most 255 of each of three kinds outstanding.
+const MAX_STEPS: usize = 4096;
+
+impl Connection {
+    /// Takes the fabric's current message. Sends nothing, so the caller can repost it first.
+    #[inline]
+    pub(crate) fn receive<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &mut Core,
+    ) -> Result<(), Malformed> {
+        let frame = Frame::decode(io.fabric.message())?;
+        if frame.envelope != self.envelope.reversed() {
+            let got = frame.envelope;
+            return Err(Malformed::new(format_args!("a message with {got:?}")));
+        }
+        self.credits.returned(frame.credits)?;
+        if !frame.is_immediate() {
+            let body = frame.body()?;
+            return self.receive_control(io, core, body);
+        }
+        let (header, payload) = frame.immediate()?;
+        self.credits.request_arrived()?;
+        if core.receive_eager(self.arrival(), &header, payload)? == Eager::Done {
+            self.credits.request_done();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn arrival(&self) -> Arrival {
+        Arrival {
+            peer: self.peer,
+            token: self.token(),
+        }
+    }
+
+    fn receive_control<F>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &mut Core,
+        body: Body,
+    ) -> Result<(), Malformed> {
+        if self.steps.len() >= MAX_STEPS {
+            return Err(Malformed::new("requests without taking the answers"));
+        }
+        match body {
+            Body::Noop => Ok(()),
+            Body::PutReq { header, cookie } => self.offered(io, core, &header, cookie),
+            Body::PutNak(completion) => self.declined(core, completion),
+            Body::PutAck {
+                source_cookie,
+                sink_cookie,
+                sink,
+            } => self.accepted(io, core, Key(source_cookie), sink_cookie, sink),
+            Body::GetReq {
+                header,
+                cookie,
+                sink,
+            } => self.asked(io, core, &header, cookie, sink),
+            Body::PutDone(completion) => self.written(io, core, completion, false),
+            Body::GetDone(completion) => self.written(io, core, completion, true),
+            Body::ConnReq(_) | Body::ConnAck(_) => Err(Malformed::new("a second handshake")),
+        }
+    }
+
+    fn offered<F>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &mut Core,
+        header: &Header,
+        source_cookie: u64,
+    ) -> Result<(), Malformed> {
+        self.credits.request_arrived()?;
+        let (message, parked) = match core.receive_offer(self.arrival(), header)? {
+            Verdict::Accept(message) => (message, false),
+            Verdict::Parked(message) => (message, true),
+            Verdict::Decline => {
+                self.decline(source_cookie, 0);
+                return Ok(());
+            }
+        };
+        let transfer = Transfer::new(message, State::Parked { source_cookie }, Time::NEVER);
+        let key = self.transfers.insert(transfer);
+        if !parked {
+            self.decide(io, core, key, true);
+        }
+        Ok(())
+    }
+
+    /// The core has decided a message that it had parked.
+    pub(crate) fn resume<F>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &Core,
+        offer: Option<MessageId>,
+        accept: bool,
+    ) {
+        match offer.map(|message| self.transfer_of(message)) {
+            None => self.credits.request_done(),
+            Some(key) => self.decide(io, core, key.expect("a parked offer is kept"), accept),
+        }
+    }
+
+    fn decide<F>(&mut self, io: &mut Io<F>, core: &Core, key: Key, accept: bool) {
+        let transfer = &mut self.transfers[key.slot()];
+        let State::Parked { source_cookie } = transfer.state else {
+            unreachable!("an offer is decided once");
+        };
+        if accept {
+            transfer.state = State::Accepted { source_cookie };
+            transfer.deadline = io.transfer_deadline(core);
+            self.steps.push_back(Step::Advertise(key));
+        } else {
+            self.transfers.remove(key);
+            self.decline(source_cookie, 0);
+        }
+    }
+
+    /// The message of the offer that an answer names, unless that was withdrawn.
+    fn answered_offer(&mut self, key: Key) -> Result<Option<MessageId>, Malformed> {
+        let offer = self.transfers.get(key);
+        let offer = offer.filter(|transfer| matches!(transfer.state, State::Offered));
+        let message = offer.ok_or_else(|| unknown_cookie(key))?.message;
+        self.credits.answer_arrived();
+        Ok(message)
+    }
+
+    fn declined(&mut self, core: &mut Core, answer: Completion) -> Result<(), Malformed> {
+        let key = Key(answer.cookie);
+        if let Some(message) = self.answered_offer(key)? {
+            let result = match answer.status {
+                0.. => Ok(()),
+                status => Err(remote_error(core.peer_id(self.peer), status)),
+            };
+            core.finish(message, result);
+        }
+        self.transfers.remove(key);
+        Ok(())
+    }
+
+    fn accepted<F>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &mut Core,
+        key: Key,
+        sink_cookie: u64,
+        sink: Descriptor,
+    ) -> Result<(), Malformed> {
+        let Some(message) = self.answered_offer(key)? else {
+            self.transfers.remove(key);
+            self.answer(Answer::PutDone, sink_cookie, -errno::ECANCELED);
+            return Ok(());
+        };
+        // A sink truncates by describing fewer bytes.
+        let (wanted, len) = (sink.bytes(), core.len(message));
+        if wanted > len.into() {
+            let peer = core.peer_id(self.peer);
+            let text = format_args!("{peer} asked for {wanted} bytes of a {len}-byte message");
+            core.finish(message, Err(error(ErrorKind::Protocol, text)));
+            self.transfers.remove(key);
+            self.answer(Answer::PutDone, sink_cookie, -errno::EPROTO);
+            return Ok(());
+        }
+        let writes = Writes::new(sink, wanted as u32, Answer::PutDone, sink_cookie);
+        let transfer = &mut self.transfers[key.slot()];
+        transfer.state = State::Writing(writes);
+        transfer.deadline = io.transfer_deadline(core);
+        self.steps.push_back(Step::Write(key));
+        Ok(())
+    }
+
+    fn asked<F>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &mut Core,
+        header: &Header,
+        cookie: u64,
+        sink: Descriptor,
+    ) -> Result<(), Malformed> {
+        self.credits.request_arrived()?;
+        self.credits.request_done();
+        if matches!(header.kind, Kind::Get { sink_len, .. } if sink.bytes() < sink_len.into()) {
+            return Err(Malformed::new("a GET_REQ for more than its sink holds"));
+        }
+        let Some(message) = core.receive_direct_get(self.peer, header)? else {
+            self.answer(Answer::GetDone, cookie, -errno::ENODATA);
+            return Ok(());
+        };
+        let writes = Writes::new(sink, core.len(message), Answer::GetDone, cookie);
+        let deadline = io.transfer_deadline(core);
+        let transfer = Transfer::new(message, State::Writing(writes), deadline);
+        let key = self.transfers.insert(transfer);
+        self.steps.push_back(Step::Write(key));
+        Ok(())
+    }
+
+    /// A DONE is only the peer's word, so the sink goes back after its key is revoked.
+    fn written<F>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &Core,
+        done: Completion,
+        is_get: bool,
+    ) -> Result<(), Malformed> {
+        let key = Key(done.cookie);
+        let transfer = self.transfers.get_mut(key);
+        let transfer = transfer.filter(|transfer| transfer.state.awaits_done(is_get));
+        let transfer = transfer.ok_or_else(|| unknown_cookie(key))?;
+        let len = core.len(transfer.message());
+        let result = match u32::try_from(done.status) {
+            Err(_) => Err(remote_error(core.peer_id(self.peer), done.status)),
+            Ok(written) if written == len || (is_get && written < len) => Ok(written),
+            Ok(written) => {
+                return Err(Malformed::new(format_args!(
+                    "a DONE for {written} bytes of a {len}-byte sink"
+                )));
+            }
+        };
+        if let State::Exposed { sink, .. } = std::mem::replace(&mut transfer.state, State::Offered)
+        {
+            transfer.state = State::Revoking {
+                sink,
+                is_get,
+                result,
+            };
+        }
+        transfer.deadline = io.transfer_deadline(core);
+        self.steps.push_back(Step::Revoke(key));
+        match is_get {
+            true => self.credits.answer_arrived(),
+            false => self.credits.request_done(),
+        }
+        Ok(())
+    }
+}
+
+fn unknown_cookie(cookie: Key) -> Malformed {
+    let cookie = cookie.0;
+    Malformed::new(format_args!("cookie {cookie:#x}, which nothing waits for"))
+}

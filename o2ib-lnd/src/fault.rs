@@ -1,0 +1,103 @@
+//! Why a connection ends, and what its operations are told.
+
+use std::io;
+
+use ulnet_core::{Error, ErrorKind, Malformed, ProcessId, error};
+use ulnet_fabric::FabricError;
+
+/// Linux errno values, as they are on the wire on every architecture that Lustre serves.
+pub(crate) mod errno {
+    pub(crate) const ENOMEM: i32 = 12;
+    pub(crate) const ENODATA: i32 = 61;
+    pub(crate) const EPROTO: i32 = 71;
+    pub(crate) const EMSGSIZE: i32 = 90;
+    pub(crate) const ECANCELED: i32 = 125;
+}
+
+#[derive(Debug)]
+pub(crate) enum Fault {
+    Malformed(Malformed),
+    Fabric(Box<FabricError>),
+    /// Our own decision, with the text that operations get.
+    Decided(Error),
+}
+
+impl From<Malformed> for Fault {
+    fn from(what: Malformed) -> Self {
+        Self::Malformed(what)
+    }
+}
+
+impl From<FabricError> for Fault {
+    #[cold]
+    fn from(cause: FabricError) -> Self {
+        Self::Fabric(Box::new(cause))
+    }
+}
+
+impl Fault {
+    pub(crate) fn is_malformed(&self) -> bool {
+        match self {
+            Self::Malformed(_) => true,
+            Self::Fabric(cause) => matches!(**cause, FabricError::Violation(_)),
+            Self::Decided(_) => false,
+        }
+    }
+
+    /// A peer that says goodbye is no news.
+    pub(crate) fn is_routine(&self) -> bool {
+        match self {
+            Self::Malformed(_) => false,
+            Self::Fabric(cause) => matches!(**cause, FabricError::Disconnected),
+            Self::Decided(cause) => cause.kind() == ErrorKind::Cancelled,
+        }
+    }
+
+    pub(crate) fn into_error(self, peer: ProcessId, established: bool) -> Error {
+        let stage = match established {
+            true => "lost the connection to",
+            false => "cannot connect to",
+        };
+        match self {
+            Self::Decided(cause) => cause,
+            Self::Fabric(cause) => error(kind_of(&cause), format_args!("{stage} {peer}: {cause}")),
+            Self::Malformed(what) => error(
+                ErrorKind::Protocol,
+                format_args!("{stage} {peer}: it sent {what}"),
+            ),
+        }
+    }
+}
+
+/// A fabric's failure, as users see it.
+pub fn fabric_error(cause: FabricError) -> Error {
+    error(kind_of(&cause), cause)
+}
+
+fn kind_of(cause: &FabricError) -> ErrorKind {
+    match cause {
+        FabricError::Memlock { .. } | FabricError::Memory(_) => ErrorKind::Exhausted,
+        FabricError::NoListener(_) | FabricError::Unreachable { .. } => ErrorKind::Unreachable,
+        FabricError::Disconnected | FabricError::Broken(_) => ErrorKind::Disconnected,
+        FabricError::Violation(_) => ErrorKind::Protocol,
+        _ => ErrorKind::Unavailable,
+    }
+}
+
+/// A negative status in a PUT_NAK, PUT_DONE or GET_DONE.
+#[cold]
+pub(crate) fn remote_error(peer: ProcessId, status: i32) -> Error {
+    let code = status.saturating_neg();
+    let why = match code {
+        errno::ENODATA => {
+            let text = format_args!("{peer} has no entry that matches and fits the GET");
+            return error(ErrorKind::NoMatch, text);
+        }
+        errno::ECANCELED => "its side was cancelled or timed out".into(),
+        errno::ENOMEM => "it has no memory for it; check its memlock limit".into(),
+        errno::EMSGSIZE => "it found the RDMA too fragmented; check its map_on_demand".into(),
+        _ => io::Error::from_raw_os_error(code).to_string(),
+    };
+    let text = format_args!("{peer} could not finish a bulk transfer: {why}");
+    error(ErrorKind::Remote, text)
+}

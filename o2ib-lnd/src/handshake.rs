@@ -1,0 +1,407 @@
+//! The decisions of connection setup, free of any I/O (Lustre: `kiblnd_passive_connect`,
+//! `kiblnd_check_connreply`, `kiblnd_rejected`).
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use ulnet_core::{Malformed, Nid, ProcessId};
+
+use crate::wire::{
+    Body, Envelope, Frame, MAX_FRAGS, MESSAGE_BYTES, Params, Reason, Reject, VERSION,
+};
+use crate::{Identity, incarnation};
+
+/// At depth 1 a kernel's high-water mark is 0, and it sends NOOPs without end.
+const MIN_DEPTH: u16 = 2;
+/// Rejections that one connect follows before it gives up. A kernel yields after 20 races.
+const MAX_ATTEMPTS: u32 = 32;
+
+/// What one attempt to connect asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Offer {
+    pub(crate) params: Params,
+    /// 0 until a rejection tells us.
+    pub(crate) peer_incarnation: u64,
+    pub(crate) attempt: u32,
+}
+
+/// The most that a node of this depth accepts, and what it offers first.
+pub(crate) fn limits(depth: u16) -> Params {
+    Params {
+        depth,
+        max_frags: MAX_FRAGS,
+        message_bytes: MESSAGE_BYTES,
+    }
+}
+
+/// A CONNREQ that may be accepted, unless what we know of its sender says otherwise.
+#[derive(Debug)]
+pub(crate) struct Applicant {
+    pub(crate) id: ProcessId,
+    /// For messages to it.
+    pub(crate) envelope: Envelope,
+    pub(crate) params: Params,
+}
+
+#[derive(Debug)]
+pub(crate) struct Refusal {
+    pub(crate) reason: Reason,
+    pub(crate) why: String,
+    pub(crate) malformed: bool,
+}
+
+impl Refusal {
+    pub(crate) fn new(reason: Reason, why: impl ToString) -> Self {
+        Self {
+            reason,
+            why: why.to_string(),
+            malformed: false,
+        }
+    }
+}
+
+impl From<Malformed> for Refusal {
+    fn from(what: Malformed) -> Self {
+        Self {
+            malformed: true,
+            ..Self::new(Reason::FATAL, format_args!("it sent {what}"))
+        }
+    }
+}
+
+pub(crate) fn judge_request(
+    own: &Identity,
+    own_limits: Params,
+    from: Ipv4Addr,
+    private_data: &[u8],
+) -> Result<Applicant, Refusal> {
+    let frame = Frame::decode(private_data.into())?;
+    let asked = frame.envelope;
+    if asked.version != VERSION {
+        let why = format_args!("it speaks o2ib version {:#x}", asked.version);
+        return Err(Refusal::new(Reason::VERSION, why));
+    }
+    let Body::ConnReq(params) = frame.body()? else {
+        return Err(Malformed::new("a connect that is no CONNREQ").into());
+    };
+    let id = incarnation::owner(asked.source, asked.source_incarnation);
+    check_names(own, id, asked.target, from).map_err(|why| Refusal::new(Reason::FATAL, why))?;
+    if ![0, own.incarnation].contains(&asked.target_incarnation) {
+        return Err(Refusal::new(Reason::STALE, "it knew our earlier life"));
+    }
+    let reason = if params.message_bytes > MESSAGE_BYTES || params.depth < MIN_DEPTH {
+        Reason::FATAL
+    } else if params.depth > own_limits.depth {
+        Reason::DEPTH
+    } else if !(1..=own_limits.max_frags).contains(&params.max_frags) {
+        Reason::FRAGS
+    } else {
+        return Ok(Applicant {
+            id,
+            envelope: Envelope {
+                source_incarnation: own.incarnation,
+                ..asked.reversed()
+            },
+            params: Params {
+                message_bytes: MESSAGE_BYTES,
+                ..params
+            },
+        });
+    };
+    let why = format_args!("{id} offers {params:?} against our {own_limits:?}");
+    Err(Refusal::new(reason, why))
+}
+
+fn check_names(own: &Identity, id: ProcessId, target: Nid, from: Ipv4Addr) -> Result<(), String> {
+    let (nid, claimed) = (own.id.nid(), id.nid());
+    if target != nid {
+        return Err(format!("{id} wants {target}, and this is {nid}"));
+    }
+    if claimed.net() != nid.net() || claimed.is_host_local() != nid.is_host_local() || id == own.id
+    {
+        return Err(format!("{id} cannot be a neighbour of {}", own.id));
+    }
+    // The claim is the peer's word, so the address it really came from must pass too.
+    let allowed = |nid| own.allow.is_empty() || own.allow.iter().any(|list| list.matches(nid));
+    if !allowed(claimed) || !allowed(Nid::new(from, nid.net())) {
+        return Err(format!("{id} is not on the allow list"));
+    }
+    Ok(())
+}
+
+/// Checks the CONNACK that answers `offer`, and returns the connection's envelope and values.
+pub(crate) fn judge_acceptance(
+    sent: &Envelope,
+    offer: &Offer,
+    private_data: &[u8],
+) -> Result<(Envelope, Params), Malformed> {
+    let frame = Frame::decode(private_data.into())?;
+    let Body::ConnAck(params) = frame.body()? else {
+        return Err(Malformed::new("an acceptance that is no CONNACK"));
+    };
+    let envelope = Envelope {
+        target_incarnation: frame.envelope.source_incarnation,
+        ..*sent
+    };
+    if frame.envelope != envelope.reversed() {
+        let got = frame.envelope;
+        return Err(Malformed::new(format_args!("a CONNACK with {got:?}")));
+    }
+    let offered = offer.params;
+    if !(MIN_DEPTH..=offered.depth).contains(&params.depth)
+        || params.max_frags > offered.max_frags
+        || params.message_bytes > MESSAGE_BYTES
+    {
+        return Err(Malformed::new(format_args!(
+            "{params:?} in answer to {offered:?}"
+        )));
+    }
+    Ok((envelope, params))
+}
+
+/// The next offer and the pause before it, or why there is none.
+pub(crate) fn judge_rejection(
+    offer: &Offer,
+    private_data: &[u8],
+) -> Result<(Offer, Duration), String> {
+    let reject = Reject::decode(private_data).ok_or("what listens there is not an LNet node")?;
+    if reject.version != VERSION || reject.reason == Reason::VERSION {
+        let version = reject.version;
+        return Err(format!(
+            "it needs o2ib version {version:#x}, and ulnet speaks {VERSION:#x}"
+        ));
+    }
+    let (mut next, mut pause) = (*offer, Duration::ZERO);
+    let (ours, theirs) = (offer.params, reject.limits);
+    match reject.reason {
+        // The winner's own request is on its way, and usually makes the retry needless.
+        Reason::RACE => pause = Duration::from_millis(10) * (offer.attempt + 1),
+        Reason::STALE => next.peer_incarnation = reject.incarnation,
+        Reason::DEPTH if (MIN_DEPTH..ours.depth).contains(&theirs.depth) => {
+            next.params.depth = theirs.depth;
+        }
+        // 2.12 refuses 257 and some 2.15 refuse 256, so follow in either direction.
+        Reason::FRAGS
+            if theirs.max_frags != ours.max_frags
+                && (1..=MAX_FRAGS).contains(&theirs.max_frags) =>
+        {
+            next.params.max_frags = theirs.max_frags;
+        }
+        reason => return Err(explain(reason, ours, theirs)),
+    }
+    next.attempt += 1;
+    match next.attempt < MAX_ATTEMPTS {
+        true => Ok((next, pause)),
+        false => Err(format!(
+            "it rejected {MAX_ATTEMPTS} attempts, the last with reason {}; \
+             check that no two nodes have our NID",
+            reject.reason.0
+        )),
+    }
+}
+
+fn explain(reason: Reason, ours: Params, theirs: Params) -> String {
+    match reason {
+        Reason::NO_RESOURCES => {
+            "it has no resources for a connection; check its memlock and open file limits".into()
+        }
+        Reason::FATAL => "it refuses this node; check that it has exactly that NID, \
+             that its allow list has ours, and that it needs no privileged source port"
+            .into(),
+        Reason::DEPTH => format!(
+            "it refuses queue depth {} and names {}; check peer_credits on both sides",
+            ours.depth, theirs.depth
+        ),
+        Reason::FRAGS => format!(
+            "it refuses max_frags {} and names {}; check its map_on_demand",
+            ours.max_frags, theirs.max_frags
+        ),
+        Reason::SERVICE => "it does not know the service; check that `service` agrees".into(),
+        Reason::EARLY => "its interface is still starting; try again".into(),
+        Reason(other) => format!("it gives the unknown reason {other}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::encode;
+
+    const PEER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+
+    fn own() -> Identity {
+        Identity {
+            id: "192.0.2.2@o2ib".parse().unwrap(),
+            incarnation: 22,
+            allow: vec!["192.0.2.[1-9]@o2ib".parse().unwrap()],
+        }
+    }
+
+    fn kernel_envelope() -> Envelope {
+        Envelope {
+            version: VERSION,
+            source: "192.0.2.1@o2ib".parse().unwrap(),
+            source_incarnation: 11,
+            target: own().id.nid(),
+            target_incarnation: 0,
+        }
+    }
+
+    fn encoded(envelope: Envelope, body: Body) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        encode(&envelope, 0, &body, &mut bytes);
+        bytes
+    }
+
+    fn judged(change: impl Fn(&mut Envelope, &mut Params)) -> Result<Applicant, Reason> {
+        let (mut envelope, mut params) = (kernel_envelope(), limits(8));
+        change(&mut envelope, &mut params);
+        let request = encoded(envelope, Body::ConnReq(params));
+        judge_request(&own(), limits(16), PEER, &request).map_err(|refusal| refusal.reason)
+    }
+
+    #[test]
+    fn a_lower_offer_is_taken_as_it_is() {
+        let applicant = judged(|_, params| params.max_frags = 256).unwrap();
+        assert_eq!(applicant.id.to_string(), "12345-192.0.2.1@o2ib");
+        let Applicant {
+            envelope, params, ..
+        } = applicant;
+        assert_eq!((params.depth, params.max_frags), (8, 256));
+        let lives = (envelope.source_incarnation, envelope.target_incarnation);
+        assert_eq!(lives, (22, 11));
+    }
+
+    #[test]
+    fn each_bad_request_gets_its_reason() {
+        fn nid(text: &str) -> Nid {
+            text.parse().unwrap()
+        }
+        type Change = fn(&mut Envelope, &mut Params);
+        let cases: [(Change, Reason); 12] = [
+            (|e, _| e.version = 0x11, Reason::VERSION),
+            (|e, _| e.target = nid("192.0.2.2@o2ib1"), Reason::FATAL),
+            (|e, _| e.source = nid("192.0.2.10@o2ib"), Reason::FATAL),
+            (|e, _| e.source = nid("192.0.2.2@o2ib"), Reason::FATAL),
+            (|e, _| e.source = nid("127.0.0.1@o2ib"), Reason::FATAL),
+            (|e, _| e.source = Nid::ANY, Reason::FATAL),
+            (|e, _| e.target_incarnation = 21, Reason::STALE),
+            (|_, p| p.message_bytes = 4097, Reason::FATAL),
+            (|_, p| p.depth = 1, Reason::FATAL),
+            (|_, p| p.depth = 17, Reason::DEPTH),
+            (|_, p| p.max_frags = 258, Reason::FRAGS),
+            (|_, p| (p.depth, p.max_frags) = (17, 258), Reason::DEPTH),
+        ];
+        for (number, (change, reason)) in cases.into_iter().enumerate() {
+            assert_eq!(judged(change).unwrap_err(), reason, "case {number}");
+        }
+    }
+
+    #[test]
+    fn an_allowed_name_from_another_address_is_refused() {
+        let request = encoded(kernel_envelope(), Body::ConnReq(limits(8)));
+        let from = Ipv4Addr::new(192, 0, 2, 99);
+        let refusal = judge_request(&own(), limits(8), from, &request).unwrap_err();
+        assert!(refusal.why.contains("allow list") && !refusal.malformed);
+    }
+
+    fn first_offer() -> Offer {
+        Offer {
+            params: limits(32),
+            peer_incarnation: 0,
+            attempt: 0,
+        }
+    }
+
+    fn rejected(offer: &Offer, reason: Reason, depth: u16, frags: u16) -> Result<Offer, String> {
+        let reject = Reject {
+            version: VERSION,
+            reason,
+            incarnation: 22,
+            limits: Params {
+                max_frags: frags,
+                ..limits(depth)
+            },
+        };
+        judge_rejection(offer, &reject.encode()).map(|(next, _)| next)
+    }
+
+    #[test]
+    fn rejections_are_followed_one_after_another() {
+        let mut offer = first_offer();
+        for reason in [Reason::STALE, Reason::DEPTH, Reason::FRAGS, Reason::RACE] {
+            offer = rejected(&offer, reason, 8, 256).unwrap();
+        }
+        let Params {
+            depth, max_frags, ..
+        } = offer.params;
+        assert_eq!((offer.peer_incarnation, depth, max_frags), (22, 8, 256));
+        let raised = rejected(&offer, Reason::FRAGS, 8, 257).unwrap();
+        assert_eq!(raised.params.max_frags, 257);
+    }
+
+    #[test]
+    fn hopeless_rejections_say_what_to_check() {
+        for (reason, depth, frags, advice) in [
+            (Reason::NO_RESOURCES, 8, 257, "memlock"),
+            (Reason::FATAL, 0, 0, "exactly that NID"),
+            (Reason::VERSION, 8, 257, "version"),
+            (Reason::DEPTH, 32, 257, "depth 32 and names 32"),
+            (Reason::DEPTH, 1, 257, "peer_credits"),
+            (Reason::FRAGS, 8, 257, "map_on_demand"),
+            (Reason::SERVICE, 8, 257, "service"),
+            (Reason::EARLY, 8, 257, "still starting"),
+            (Reason(77), 8, 257, "reason 77"),
+        ] {
+            let said = rejected(&first_offer(), reason, depth, frags).unwrap_err();
+            assert!(said.contains(advice), "{said}");
+        }
+        let said = judge_rejection(&first_offer(), &[0; 148]).unwrap_err();
+        assert!(said.contains("not an LNet node"));
+    }
+
+    #[test]
+    fn endless_rejections_end() {
+        let retry = |offer: &Offer| rejected(offer, Reason::STALE, 8, 257).ok();
+        let attempts = std::iter::successors(Some(first_offer()), retry).take(100);
+        assert_eq!(attempts.count() as u32, MAX_ATTEMPTS);
+    }
+
+    #[test]
+    fn an_acceptance_may_lower_the_offer_and_nothing_else() {
+        let sent = kernel_envelope();
+        let answer = Envelope {
+            source_incarnation: 22,
+            ..sent.reversed()
+        };
+        let judge = |envelope, params| {
+            let bytes = encoded(envelope, Body::ConnAck(params));
+            judge_acceptance(&sent, &first_offer(), &bytes)
+        };
+        assert_eq!(
+            judge(answer, limits(8)).unwrap(),
+            (answer.reversed(), limits(8))
+        );
+        assert!(judge(answer, limits(33)).is_err() && judge(answer, limits(1)).is_err());
+        assert!(
+            judge(
+                Envelope {
+                    target_incarnation: 12,
+                    ..answer
+                },
+                limits(8)
+            )
+            .is_err()
+        );
+        assert!(
+            judge(
+                Envelope {
+                    version: 0x11,
+                    ..answer
+                },
+                limits(8)
+            )
+            .is_err()
+        );
+    }
+}

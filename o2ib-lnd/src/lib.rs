@@ -1,0 +1,18 @@
+//! LNet over reliable-connection verbs, as the kernel's `ko2iblnd` speaks it.
+//!
+//! [`O2ib`] is the same code on every [`Fabric`](ulnet_fabric::Fabric). Comments name the Lustre
+//! function in which each wire rule can be checked.
+
+#![forbid(unsafe_code)]
+
+mod connection;
+pub mod credits;
+mod fault;
+mod handshake;
+pub mod incarnation;
+mod lnd;
+pub mod tunables;
+pub mod wire;
+
+pub use fault::fabric_error;
+pub use lnd::{Identity, O2ib};

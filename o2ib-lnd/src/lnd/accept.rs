@@ -1,0 +1,97 @@
+//! Answers connection requests (Lustre: `kiblnd_passive_connect`).
+
+use std::net::Ipv4Addr;
+
+use ulnet_core::{Core, PeerId};
+use ulnet_fabric::{Fabric, RequestId};
+
+use super::O2ib;
+use super::dial::Side;
+use crate::handshake::{self, Applicant, Refusal};
+use crate::wire::{self, Body, Reason, Reject, VERSION};
+
+/// Releases rank NIDs differently, so both sides may think they win. After this many, we yield.
+const MAX_RACES: u32 = 20;
+/// Twice the most that `conns_per_peer` makes when both sides connect at once.
+const MAX_CONNECTIONS_PER_PEER: usize = 256;
+
+impl<F: Fabric> O2ib<F> {
+    pub(super) fn requested(
+        &mut self,
+        core: &mut Core,
+        request: RequestId,
+        from: Ipv4Addr,
+        private_data: &[u8],
+    ) {
+        let limits = handshake::limits(self.io.tunables.peer_credits);
+        let judged = handshake::judge_request(&self.identity, limits, from, private_data);
+        let Err(refusal) = judged.and_then(|applicant| self.accept(core, request, &applicant))
+        else {
+            return;
+        };
+        let reject = Reject {
+            version: VERSION,
+            reason: refusal.reason,
+            incarnation: self.identity.incarnation,
+            limits,
+        };
+        self.io.fabric.reject(request, &reject.encode());
+        core.counters().connections_rejected += 1;
+        core.counters().malformed += u64::from(refusal.malformed);
+        let why = refusal.why;
+        match refusal.reason {
+            Reason::RACE | Reason::STALE | Reason::DEPTH | Reason::FRAGS => {
+                tracing::debug!("asked {from} to connect again: {why}");
+            }
+            _ => tracing::warn!("rejected a connection from {from}: {why}"),
+        }
+    }
+
+    fn accept(
+        &mut self,
+        core: &mut Core,
+        request: RequestId,
+        applicant: &Applicant,
+    ) -> Result<(), Refusal> {
+        let known = core.find_peer(applicant.id);
+        if let Some(peer) = known.filter(|peer| self.neighbours.get(peer.0).is_some()) {
+            self.check_history(core, peer, applicant)?;
+        }
+        let &Applicant {
+            id,
+            envelope,
+            params,
+        } = applicant;
+        let io = &mut self.io;
+        wire::encode(&envelope, 0, &Body::ConnAck(params), &mut io.scratch);
+        let queues = io.tunables.queues(params.depth);
+        let qp = io.fabric.accept(request, &queues, &io.scratch);
+        let qp = qp.map_err(|cause| Refusal::new(Reason::NO_RESOURCES, cause))?;
+        let peer = self.begin_attempts(core, id, 1);
+        self.await_handshake(core, qp, peer, envelope, Side::Accepting(params));
+        Ok(())
+    }
+
+    fn check_history(
+        &mut self,
+        core: &mut Core,
+        peer: PeerId,
+        applicant: &Applicant,
+    ) -> Result<(), Refusal> {
+        if self.close_earlier_lives(core, peer, applicant.envelope.target_incarnation) {
+            return Err(Refusal::new(Reason::STALE, "it has restarted"));
+        }
+        let neighbour = &mut self.neighbours[peer.0];
+        if neighbour.connections.len() + neighbour.attempts as usize >= MAX_CONNECTIONS_PER_PEER {
+            let why = format_args!("it has {MAX_CONNECTIONS_PER_PEER} connections already");
+            return Err(Refusal::new(Reason::NO_RESOURCES, why));
+        }
+        let mut handshakes = self.handshakes.iter();
+        let dialing = handshakes.any(|(_, h)| h.peer == peer && matches!(h.side, Side::Dialing(_)));
+        if dialing && applicant.id < self.identity.id && neighbour.races < MAX_RACES {
+            neighbour.races += 1;
+            return Err(Refusal::new(Reason::RACE, "we are connecting to it"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! Closes queue pairs, and tells the core when a peer has none left.
+
+use ulnet_core::{Core, Error, ErrorKind, MessageId, PeerId, error};
+use ulnet_fabric::{Fabric, Qp};
+
+use super::O2ib;
+use crate::connection::Cancelled;
+use crate::fault::Fault;
+
+impl<F: Fabric> O2ib<F> {
+    #[cold]
+    pub(super) fn close_qp(&mut self, core: &mut Core, qp: Qp, fault: Fault) {
+        let closed = self.io.fabric.close(qp);
+        if let Err(cause) = &closed {
+            tracing::error!("leaking the buffers of a queue pair that will not close: {cause}");
+        }
+        core.counters().malformed += u64::from(fault.is_malformed());
+        let is_routine = fault.is_routine();
+        let Some(connection) = self.connections.remove(qp.0) else {
+            let peer = self.handshakes.remove(qp.0).expect("a known qp").peer;
+            let cause = fault.into_error(core.peer_id(peer), false);
+            tracing::debug!("{cause}");
+            return self.attempt_ended(core, peer, &cause);
+        };
+        let peer = connection.peer;
+        let cause = fault.into_error(core.peer_id(peer), true);
+        match is_routine {
+            true => tracing::debug!("{cause}"),
+            false => tracing::warn!("{cause}"),
+        }
+        core.counters().connections_closed += 1;
+        connection.fail(core, &cause, closed.is_ok());
+        let connections = &mut self.neighbours[peer.0].connections;
+        connections.retain(|other| *other != qp);
+        if connections.is_empty() {
+            self.lose(core, peer, &cause);
+        }
+    }
+
+    pub(super) fn attempt_ended(&mut self, core: &mut Core, peer: PeerId, cause: &Error) {
+        let neighbour = &mut self.neighbours[peer.0];
+        neighbour.attempts -= 1;
+        if neighbour.attempts == 0 && neighbour.connections.is_empty() {
+            self.lose(core, peer, cause);
+        }
+    }
+
+    fn lose(&mut self, core: &mut Core, peer: PeerId, cause: &Error) {
+        for message in std::mem::take(&mut self.neighbours[peer.0].waiting) {
+            core.finish(message, Err(cause.clone()));
+        }
+        core.peer_lost(peer, cause);
+        if self.neighbours[peer.0].attempts == 0 {
+            self.neighbours.remove(peer.0);
+            core.release_peer(peer);
+        }
+    }
+
+    /// Closes the connections to a peer that has restarted, and returns whether it had.
+    pub(super) fn close_earlier_lives(&mut self, core: &mut Core, peer: PeerId, life: u64) -> bool {
+        let mut stale = self.neighbours[peer.0].connections.clone();
+        stale.retain(|qp| self.connections[qp.0].peer_incarnation() != life);
+        let id = core.peer_id(peer);
+        for &qp in &stale {
+            let text = format_args!("lost the connection to {id}: it has restarted");
+            let cause = error(ErrorKind::Disconnected, text);
+            self.close_qp(core, qp, Fault::Decided(cause));
+        }
+        !stale.is_empty()
+    }
+
+    #[cold]
+    pub(super) fn cancel(
+        &mut self,
+        core: &mut Core,
+        message: MessageId,
+        cause: Error,
+        overdue: bool,
+    ) {
+        if !core.is_unfinished(message) {
+            return;
+        }
+        let peer = core.next_hop(message);
+        let neighbour = &mut self.neighbours[peer.0];
+        if let Some(index) = neighbour.waiting.iter().position(|&other| other == message) {
+            neighbour.waiting.remove(index);
+            return core.finish(message, Err(cause));
+        }
+        for qp in neighbour.connections.clone() {
+            match self.connections[qp.0].cancel(&mut self.io, core, message) {
+                Cancelled::NotHere => continue,
+                Cancelled::Released => {
+                    core.finish(message, Err(cause));
+                    self.pump(core, qp);
+                }
+                // Revoking the key alone would let a late write break the connection anyway.
+                Cancelled::Pinned if overdue => {
+                    let id = core.peer_id(peer);
+                    let text = format_args!("closed the connection to {id} because {cause}");
+                    let cause = error(ErrorKind::Disconnected, text);
+                    self.close_qp(core, qp, Fault::Decided(cause));
+                }
+                Cancelled::Pinned => {}
+            }
+            return;
+        }
+    }
+}

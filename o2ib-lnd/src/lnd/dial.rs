@@ -1,0 +1,227 @@
+//! Makes connections, and sees every handshake to its end.
+
+use std::net::SocketAddrV4;
+
+use ulnet_core::{Core, Error, ErrorKind, MessageId, PeerId, ProcessId, Time, error};
+use ulnet_fabric::{Fabric, Qp};
+
+use super::O2ib;
+use super::table::Neighbour;
+use crate::connection::Connection;
+use crate::fault::Fault;
+use crate::handshake::{self, Offer};
+use crate::incarnation;
+use crate::wire::{self, Body, Envelope, Params, VERSION};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Handshake {
+    pub(super) peer: PeerId,
+    pub(super) envelope: Envelope,
+    pub(super) side: Side,
+    pub(super) deadline: Time,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Side {
+    Dialing(Offer),
+    Accepting(Params),
+}
+
+/// An attempt that waits for its time.
+#[derive(Debug)]
+pub(super) struct Redial {
+    pub(super) peer: PeerId,
+    offer: Offer,
+    due: Time,
+}
+
+impl<F: Fabric> O2ib<F> {
+    #[cold]
+    pub(super) fn send_unconnected(&mut self, core: &mut Core, peer: PeerId, message: MessageId) {
+        if let Some(cause) = &self.closed {
+            return core.finish(message, Err(cause.clone()));
+        }
+        if let Some(neighbour) = self.neighbours.get_mut(peer.0) {
+            return neighbour.waiting.push_back(message);
+        }
+        let count = self.io.tunables.conns_per_peer;
+        self.begin_attempts(core, core.peer_id(peer), count);
+        self.neighbours[peer.0].waiting.push_back(message);
+        let offer = Offer {
+            params: handshake::limits(self.io.tunables.peer_credits),
+            peer_incarnation: 0,
+            attempt: 0,
+        };
+        (0..count).for_each(|_| self.dial(core, peer, offer));
+    }
+
+    /// Each attempt must become a connection or reach `attempt_ended`.
+    pub(super) fn begin_attempts(&mut self, core: &mut Core, id: ProcessId, count: u32) -> PeerId {
+        let peer = core.hold_peer(self.ni, id);
+        match self.neighbours.get(peer.0) {
+            Some(_) => core.release_peer(peer),
+            None => self.neighbours.insert(peer.0, Neighbour::default()),
+        }
+        self.neighbours[peer.0].attempts += count;
+        peer
+    }
+
+    fn dial(&mut self, core: &mut Core, peer: PeerId, offer: Offer) {
+        let id = core.peer_id(peer);
+        let envelope = Envelope {
+            version: VERSION,
+            source: self.identity.id.nid(),
+            source_incarnation: self.identity.incarnation,
+            target: id.nid(),
+            target_incarnation: offer.peer_incarnation,
+        };
+        let dialed = self.address_of(id).and_then(|address| {
+            let io = &mut self.io;
+            wire::encode(&envelope, 0, &Body::ConnReq(offer.params), &mut io.scratch);
+            let queues = io.tunables.queues(offer.params.depth);
+            let qp = io.fabric.connect(address, &queues, &io.scratch);
+            qp.map_err(|cause| Fault::from(cause).into_error(id, false))
+        });
+        match dialed {
+            Ok(qp) => self.await_handshake(core, qp, peer, envelope, Side::Dialing(offer)),
+            Err(cause) => self.attempt_ended(core, peer, &cause),
+        }
+    }
+
+    fn address_of(&self, id: ProcessId) -> Result<SocketAddrV4, Error> {
+        let service = (id == id.nid().into()).then_some(self.io.tunables.service);
+        let (Some(address), Some(port)) = (id.nid().ipv4(), service.or(id.user_port())) else {
+            return Err(error(
+                ErrorKind::InvalidInput,
+                format_args!("{id} names no port; use PID 12345, or U and the peer's port"),
+            ));
+        };
+        Ok(SocketAddrV4::new(address, port))
+    }
+
+    pub(super) fn await_handshake(
+        &mut self,
+        core: &Core,
+        qp: Qp,
+        peer: PeerId,
+        envelope: Envelope,
+        side: Side,
+    ) {
+        let deadline = core.deadline(self.io.tunables.connect_timeout());
+        let handshake = Handshake {
+            peer,
+            envelope,
+            side,
+            deadline: self.io.wake_at(deadline),
+        };
+        self.handshakes.insert(qp.0, handshake);
+    }
+
+    pub(super) fn established(&mut self, core: &mut Core, qp: Qp, private_data: &[u8]) {
+        let handshake = self.handshakes[qp.0];
+        let (peer, id) = (handshake.peer, core.peer_id(handshake.peer));
+        let (envelope, params) = match agreed(&handshake, id, private_data) {
+            Ok(agreed) => agreed,
+            Err(fault) => return self.close_qp(core, qp, fault),
+        };
+        self.close_earlier_lives(core, peer, envelope.target_incarnation);
+        self.handshakes.remove(qp.0);
+
+        let credits = self.io.tunables.credits(params.depth);
+        self.next_serial = self.next_serial.wrapping_add(1);
+        let mut connection = Connection::new(
+            qp,
+            peer,
+            self.next_serial,
+            envelope,
+            params,
+            credits,
+            core.now(),
+        );
+        let neighbour = &mut self.neighbours[peer.0];
+        neighbour.attempts -= 1;
+        neighbour.races = 0;
+        neighbour.connections.push(qp);
+        for message in neighbour.waiting.drain(..) {
+            connection.enqueue(message);
+        }
+        self.connections.insert(qp.0, connection);
+        if let Some(interval) = self.io.tunables.keepalive {
+            self.io.wake_at(core.now() + interval);
+        }
+        core.counters().connections_opened += 1;
+        tracing::debug!(peer = %id, params.depth, params.max_frags, "connected");
+        self.pump(core, qp);
+    }
+
+    pub(super) fn rejected(&mut self, core: &mut Core, qp: Qp, private_data: &[u8]) {
+        let Handshake { peer, side, .. } = self.handshakes[qp.0];
+        let next = match side {
+            Side::Dialing(offer) => handshake::judge_rejection(&offer, private_data),
+            Side::Accepting(_) => Err("it withdrew its own request".into()),
+        };
+        let (offer, pause) = match next {
+            Ok(retry) => retry,
+            Err(why) => {
+                let id = core.peer_id(peer);
+                let text = format_args!("{id} rejected the connection: {why}");
+                return self.close_qp(core, qp, Fault::Decided(error(ErrorKind::Rejected, text)));
+            }
+        };
+        self.handshakes.remove(qp.0);
+        // It never had access to any memory.
+        let _ = self.io.fabric.close(qp);
+        if pause.is_zero() {
+            return self.dial(core, peer, offer);
+        }
+        let due = self.io.wake_at(core.now() + pause);
+        self.redials.push(Redial { peer, offer, due });
+    }
+
+    pub(super) fn expire_handshakes(&mut self, core: &mut Core) {
+        for redial in std::mem::take(&mut self.redials) {
+            if redial.due > core.now() {
+                self.io.wake_at(redial.due);
+                self.redials.push(redial);
+            } else if self.neighbours[redial.peer.0].connections.is_empty() {
+                self.dial(core, redial.peer, redial.offer);
+            } else {
+                // The race's winner has connected meanwhile.
+                self.neighbours[redial.peer.0].attempts -= 1;
+            }
+        }
+        for qp in self.handshakes.keys() {
+            let Handshake { peer, deadline, .. } = self.handshakes[qp];
+            if deadline > core.now() {
+                self.io.wake_at(deadline);
+                continue;
+            }
+            let (id, timeout) = (core.peer_id(peer), self.io.tunables.connect_timeout());
+            let text = format_args!(
+                "cannot connect to {id}: no answer within {timeout:?}; \
+                 check that it is running and not stopped"
+            );
+            let cause = error(ErrorKind::Unreachable, text);
+            self.close_qp(core, Qp(qp), Fault::Decided(cause));
+        }
+    }
+}
+
+fn agreed(
+    handshake: &Handshake,
+    id: ProcessId,
+    private_data: &[u8],
+) -> Result<(Envelope, Params), Fault> {
+    let (envelope, params) = match &handshake.side {
+        Side::Accepting(params) => (handshake.envelope, *params),
+        Side::Dialing(offer) => {
+            handshake::judge_acceptance(&handshake.envelope, offer, private_data)?
+        }
+    };
+    let found = incarnation::owner(id.nid(), envelope.target_incarnation);
+    if found != id {
+        let text = format_args!("cannot connect to {id}: the node there is {found}; use that name");
+        return Err(Fault::Decided(error(ErrorKind::Unreachable, text)));
+    }
+    Ok((envelope, params))
+}

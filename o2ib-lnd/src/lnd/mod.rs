@@ -1,0 +1,244 @@
+//! The driver of one interface: routes the core's work and the fabric's events to connections.
+
+mod accept;
+mod close;
+mod dial;
+mod table;
+
+use std::os::fd::BorrowedFd;
+
+use ulnet_core::{Core, Error, Lnd, MessageId, NiId, NidPattern, ProcessId, Time, Work};
+use ulnet_fabric::{Event, Fabric, Link, Qp};
+use ulnet_memory::Region;
+
+use self::dial::{Handshake, Redial};
+use self::table::{Neighbour, Table};
+use crate::connection::{Connection, Io};
+use crate::credits::Credits;
+use crate::fabric_error;
+use crate::fault::Fault;
+use crate::tunables::Tunables;
+
+/// Fabric events handled before the user gets to see what they caused.
+const BATCH: usize = 16;
+
+/// Who an interface is, and whom it listens to.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// Its process id.
+    pub id: ProcessId,
+    /// From [`incarnation::new`](crate::incarnation::new).
+    pub incarnation: u64,
+    /// The NIDs that may connect; any, if this is empty.
+    pub allow: Vec<NidPattern>,
+}
+
+/// The o2ib LND on a fabric that is already listening.
+#[derive(Debug)]
+pub struct O2ib<F> {
+    io: Io<F>,
+    identity: Identity,
+    ni: NiId,
+    /// By peer id. Each has a hold on the core's peer.
+    neighbours: Table<Neighbour>,
+    /// By queue pair. Each moves to `connections` when it is established.
+    handshakes: Table<Handshake>,
+    connections: Table<Connection>,
+    redials: Vec<Redial>,
+    next_serial: u32,
+    closed: Option<Error>,
+}
+
+impl<F: Fabric> O2ib<F> {
+    /// Adds the interface to `core`.
+    pub fn new(fabric: F, identity: Identity, tunables: Tunables, core: &mut Core) -> Self {
+        let (nid, peer_credits) = (identity.id.nid(), tunables.peer_credits.into());
+        Self {
+            ni: core.add_ni(nid, tunables.credits, peer_credits),
+            io: Io {
+                fabric,
+                tunables,
+                scratch: Vec::with_capacity(crate::wire::MESSAGE_BYTES as usize),
+                next_deadline: Time::NEVER,
+            },
+            identity,
+            neighbours: Table::default(),
+            handshakes: Table::default(),
+            connections: Table::default(),
+            redials: Vec::new(),
+            next_serial: 0,
+            closed: None,
+        }
+    }
+
+    /// The counters of each established connection.
+    pub fn credits(&self) -> impl Iterator<Item = Credits> {
+        (self.connections.iter()).map(|(_, connection)| connection.credits)
+    }
+
+    #[inline]
+    fn send(&mut self, core: &mut Core, message: MessageId) {
+        let peer = core.next_hop(message);
+        match self.neighbours.get_mut(peer.0).and_then(Neighbour::next_qp) {
+            Some(qp) => {
+                self.connections[qp.0].enqueue(message);
+                self.pump(core, qp);
+            }
+            None => self.send_unconnected(core, peer, message),
+        }
+    }
+
+    #[inline]
+    fn pump(&mut self, core: &mut Core, qp: Qp) {
+        if let Some(connection) = self.connections.get_mut(qp.0)
+            && connection.has_work()
+            && let Err(fault) = connection.pump(&mut self.io, core)
+        {
+            self.close_qp(core, qp, fault);
+        }
+    }
+
+    #[cold]
+    fn resume(&mut self, core: &mut Core, token: u64, offer: Option<MessageId>, accept: bool) {
+        let qp = Connection::qp_of(token);
+        if let Some(connection) = self.connections.get_mut(qp.0)
+            && connection.token() == token
+        {
+            connection.resume(&mut self.io, core, offer, accept);
+            self.pump(core, qp);
+        }
+    }
+
+    #[inline]
+    fn handle(&mut self, core: &mut Core, event: Event) {
+        let qp = match event {
+            Event::Received(qp) => {
+                let received = self.connections[qp.0].receive(&mut self.io, core);
+                self.io.fabric.repost();
+                if let Err(what) = received {
+                    return self.close_qp(core, qp, what.into());
+                }
+                qp
+            }
+            Event::Retired(qp, ticket) => {
+                self.connections[qp.0].retire(core, ticket);
+                qp
+            }
+            Event::Room(qp) => qp,
+            Event::Link(link) => return self.handle_link(core, *link),
+        };
+        // A response can carry the credits that would otherwise take a NOOP.
+        self.transmit(core);
+        self.pump(core, qp);
+    }
+
+    #[cold]
+    fn handle_link(&mut self, core: &mut Core, link: Link) {
+        match link {
+            Link::Request {
+                request,
+                from,
+                private_data,
+            } => self.requested(core, request, from, &private_data),
+            Link::Established { qp, private_data } => self.established(core, qp, &private_data),
+            Link::Rejected { qp, private_data } => self.rejected(core, qp, &private_data),
+            Link::Failed { qp, error } => self.close_qp(core, qp, error.into()),
+        }
+    }
+}
+
+impl<F: Fabric> Lnd for O2ib<F> {
+    fn fabric_name(&self) -> &'static str {
+        self.io.fabric.name()
+    }
+
+    fn register(&mut self, region: Region) -> Result<(), Error> {
+        self.io.fabric.register(region).map_err(fabric_error)
+    }
+
+    #[inline]
+    fn transmit(&mut self, core: &mut Core) {
+        while let Some(work) = core.next_work(self.ni) {
+            match work {
+                Work::Send(message) => self.send(core, message),
+                Work::Cancel {
+                    message,
+                    cause,
+                    overdue,
+                } => self.cancel(core, message, cause, overdue),
+                Work::Resume {
+                    token,
+                    offer,
+                    accept,
+                } => self.resume(core, token, offer, accept),
+            }
+        }
+    }
+
+    fn progress(&mut self, core: &mut Core) -> bool {
+        for handled in 0..BATCH {
+            match self.io.fabric.poll() {
+                Some(event) => self.handle(core, event),
+                None => return handled > 0,
+            }
+        }
+        true
+    }
+
+    fn flush(&mut self) {
+        self.io.fabric.flush();
+    }
+
+    fn check(&mut self) {
+        self.io.fabric.check();
+    }
+
+    fn expire(&mut self, core: &mut Core) {
+        if core.now() < self.io.next_deadline {
+            return;
+        }
+        self.io.next_deadline = Time::NEVER;
+        self.expire_handshakes(core);
+        for qp in self.connections.keys().into_iter().map(Qp) {
+            match self.connections[qp.0].expire(&mut self.io, core) {
+                Ok(()) => self.pump(core, qp),
+                Err(cause) => {
+                    core.counters().timeouts += 1;
+                    self.close_qp(core, qp, Fault::Decided(cause));
+                }
+            }
+        }
+    }
+
+    fn next_deadline(&self) -> Time {
+        self.io.next_deadline
+    }
+
+    fn arm(&mut self) -> bool {
+        self.io.fabric.arm()
+    }
+
+    fn fd(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.io.fabric.fd())
+    }
+
+    fn connections(&self, core: &Core) -> Vec<ulnet_core::Connection> {
+        let connections = self.connections.iter();
+        connections.map(|(_, one)| one.describe(core)).collect()
+    }
+
+    fn is_drained(&self) -> bool {
+        (self.connections.iter()).all(|(_, connection)| connection.is_drained())
+    }
+
+    fn close(&mut self, core: &mut Core, cause: &Error) {
+        self.closed = Some(cause.clone());
+        for redial in std::mem::take(&mut self.redials) {
+            self.attempt_ended(core, redial.peer, cause);
+        }
+        for qp in [self.handshakes.keys(), self.connections.keys()].concat() {
+            self.close_qp(core, Qp(qp), Fault::Decided(cause.clone()));
+        }
+        self.transmit(core);
+    }
+}

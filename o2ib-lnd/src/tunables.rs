@@ -1,0 +1,227 @@
+//! The o2ib settings, under the kernel's names and with its rules (Lustre:
+//! `kiblnd_tunables_setup`).
+
+use std::time::Duration;
+
+use ulnet_core::tunable::{Settings, Tunable, tunable};
+use ulnet_fabric::{Limits, QueueSpec};
+
+use crate::credits::Credits;
+use crate::wire::MESSAGE_BYTES;
+
+const DAY: i64 = 86_400;
+
+/// The port of a NID's owner.
+pub static SERVICE: Tunable = tunable(
+    "service",
+    987,
+    1..=65_535,
+    "The port of PID 12345, on every node",
+);
+static TIMEOUT: Tunable = tunable(
+    "timeout",
+    50,
+    1..=DAY,
+    "Seconds a peer has to finish a bulk transfer before its connection is closed",
+);
+static CREDITS: Tunable = tunable(
+    "credits",
+    256,
+    8..=1 << 20,
+    "Sends in progress on the interface",
+);
+static PEER_CREDITS: Tunable = tunable(
+    "peer_credits",
+    8,
+    0..=65_535,
+    "Sends in progress to one peer, and the queue depth offered; forced into 8 to 255",
+);
+static PEER_CREDITS_HIW: Tunable = tunable(
+    "peer_credits_hiw",
+    0,
+    0..=65_535,
+    "Credits owed that are worth a NOOP; at least half of peer_credits, and below it",
+);
+static CONCURRENT_SENDS: Tunable = tunable(
+    "concurrent_sends",
+    0,
+    0..=65_535,
+    "Transfers that a send queue is sized for; half to twice peer_credits, 0 for the same",
+);
+static CONNS_PER_PEER: Tunable = tunable(
+    "conns_per_peer",
+    1,
+    0..=64,
+    "Connections opened to each peer, used in turn",
+);
+static KEEPALIVE: Tunable = tunable(
+    "keepalive",
+    100,
+    -1..=DAY,
+    "Seconds without a send before a NOOP tests the connection; 0 for never",
+);
+static RETRY_COUNT: Tunable = tunable(
+    "retry_count",
+    5,
+    0..=7,
+    "The card's retries when the peer does not acknowledge",
+);
+static RNR_RETRY_COUNT: Tunable = tunable(
+    "rnr_retry_count",
+    6,
+    0..=7,
+    "The card's retries when the peer has no receive posted",
+);
+static WRQ_SGE: Tunable = tunable(
+    "wrq_sge",
+    2,
+    1..=256,
+    "Source buffers gathered by one RDMA write",
+);
+
+/// Every o2ib tunable.
+pub static ALL: [&Tunable; 11] = [
+    &SERVICE,
+    &TIMEOUT,
+    &CREDITS,
+    &PEER_CREDITS,
+    &PEER_CREDITS_HIW,
+    &CONCURRENT_SENDS,
+    &CONNS_PER_PEER,
+    &KEEPALIVE,
+    &RETRY_COUNT,
+    &RNR_RETRY_COUNT,
+    &WRQ_SGE,
+];
+
+/// A sink costs a bind, a PUT_ACK or GET_REQ, and an invalidate; a source a PUT_REQ, usually one
+/// write, and a DONE. Rarely are all of them outstanding, and a full queue only delays.
+const REQUESTS_PER_TRANSFER: u32 = 4;
+
+/// The effective o2ib settings.
+#[derive(Clone, Copy, Debug)]
+pub struct Tunables {
+    pub(crate) service: u16,
+    pub(crate) timeout: Duration,
+    pub(crate) credits: u32,
+    pub(crate) peer_credits: u16,
+    high_water: u16,
+    pub(crate) conns_per_peer: u32,
+    pub(crate) keepalive: Option<Duration>,
+    /// For a connection of full depth.
+    queues: QueueSpec,
+}
+
+impl Tunables {
+    /// Applies the kernel's rules and the device's limits, noting each change in `settings`.
+    pub fn resolve(settings: &mut Settings, device: Limits) -> Self {
+        let credits = settings.get(&CREDITS);
+        let entries = i64::from(device.queue_entries);
+        settings.force(&PEER_CREDITS, 8, 255, "it must be 8 to 255");
+        settings.force(&PEER_CREDITS, 0, credits, "it cannot exceed credits");
+        let fits = ((entries - 2) / 2).max(2);
+        let depth = settings.force(&PEER_CREDITS, 0, fits, "the device's queues are too short");
+
+        let why = "it must be at least half of peer_credits, and below it";
+        let high_water = settings.force(&PEER_CREDITS_HIW, depth / 2, depth - 1, why);
+        if settings.get(&CONCURRENT_SENDS) == 0 {
+            settings.force(&CONCURRENT_SENDS, depth, depth, "0 means peer_credits");
+        }
+        let why = "it must be half to twice peer_credits";
+        let sends = settings.force(&CONCURRENT_SENDS, depth / 2, depth * 2, why) as u32;
+        let why = "the device gathers no more";
+        let gather = settings.force(&WRQ_SGE, 1, device.gather.max(1).into(), why) as u32;
+
+        let seconds = |value: i64| Duration::from_secs(value.max(0) as u64);
+        let timeout = seconds(settings.get(&TIMEOUT));
+        Self {
+            service: settings.get(&SERVICE) as u16,
+            timeout,
+            credits: credits as u32,
+            peer_credits: depth as u16,
+            high_water: high_water as u16,
+            conns_per_peer: settings.force(&CONNS_PER_PEER, 1, i64::MAX, "0 means 1") as u32,
+            keepalive: Some(seconds(settings.get(&KEEPALIVE))).filter(|time| !time.is_zero()),
+            queues: QueueSpec {
+                receives: Credits::receives(depth as u16),
+                sends: (sends * REQUESTS_PER_TRANSFER).min(device.queue_entries),
+                message_bytes: MESSAGE_BYTES,
+                gather,
+                retry_count: settings.get(&RETRY_COUNT) as u8,
+                rnr_retry_count: settings.get(&RNR_RETRY_COUNT) as u8,
+                resolve_timeout: timeout.min(Duration::from_secs(5)),
+            },
+        }
+    }
+
+    /// The queues of a connection whose depth is at most `peer_credits`.
+    pub(crate) fn queues(&self, depth: u16) -> QueueSpec {
+        let sends = self.queues.sends * u32::from(depth) / u32::from(self.peer_credits);
+        QueueSpec {
+            receives: Credits::receives(depth),
+            sends: sends.max(REQUESTS_PER_TRANSFER),
+            ..self.queues
+        }
+    }
+
+    /// The mark keeps its proportion when the peer lowers the depth, as in Lustre 2.17.
+    pub(crate) fn credits(&self, depth: u16) -> Credits {
+        Credits::new(depth, depth * self.high_water / self.peer_credits)
+    }
+
+    /// Two resolutions, and the kernel's patience with a CONNREQ.
+    pub(crate) fn connect_timeout(&self) -> Duration {
+        let answer = (self.timeout / 4).max(Duration::from_secs(5));
+        (self.queues.resolve_timeout * 2 + answer).min(self.timeout)
+    }
+
+    pub(crate) fn gather(&self) -> usize {
+        self.queues.gather as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn resolved(asked: &[(&str, i64)], queue_entries: u32) -> (Tunables, Settings) {
+        let asked: Vec<_> = asked.iter().map(|&(n, v)| (n.to_string(), v)).collect();
+        let mut settings = Settings::new(&ALL, &asked).unwrap();
+        let device = Limits {
+            queue_entries,
+            gather: 30,
+        };
+        (Tunables::resolve(&mut settings, device), settings)
+    }
+
+    #[test]
+    fn values_are_forced_as_the_kernel_forces_them() {
+        let asked = [
+            ("peer_credits", 300),
+            ("credits", 128),
+            ("peer_credits_hiw", 500),
+            ("concurrent_sends", 3),
+            ("wrq_sge", 64),
+        ];
+        let (_, settings) = resolved(&asked, 16_384);
+        let names = [
+            &PEER_CREDITS,
+            &PEER_CREDITS_HIW,
+            &CONCURRENT_SENDS,
+            &WRQ_SGE,
+        ];
+        assert_eq!(names.map(|name| settings.get(name)), [128, 127, 64, 30]);
+        let depth = settings.all().iter().find(|s| s.name == "peer_credits");
+        let depth = depth.unwrap();
+        assert_eq!(depth.asked, Some(300));
+        assert_eq!(depth.reason.as_deref(), Some("it cannot exceed credits"));
+    }
+
+    #[test]
+    fn queues_fit_a_small_device() {
+        let (tunables, _) = resolved(&[("peer_credits", 128)], 64);
+        let queues = tunables.queues(tunables.peer_credits);
+        assert_eq!(tunables.peer_credits, 31);
+        assert_eq!((queues.receives, queues.sends), (64, 64));
+    }
+}

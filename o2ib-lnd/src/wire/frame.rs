@@ -1,0 +1,168 @@
+//! The 48 bytes that start every message.
+
+use ulnet_core::header::{HEADER_BYTES, Header};
+use ulnet_core::{Malformed, Nid, WireNid};
+use ulnet_memory::RawBytes;
+use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
+
+use super::body::{self, Body};
+use super::{IMMEDIATE_HEAD_BYTES, MAGIC, Order, checksum};
+
+pub(super) const PREFIX_BYTES: usize = 48;
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Prefix {
+    magic: u32,
+    version: u16,
+    kind: u8,
+    credits: u8,
+    len: u32,
+    checksum: u32,
+    source: u64,
+    source_incarnation: u64,
+    target: u64,
+    target_incarnation: u64,
+}
+
+/// Who is speaking to whom on this hop. It is the same for a connection's whole life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    /// The protocol version.
+    pub version: u16,
+    /// The sender's NID.
+    pub source: Nid,
+    /// Tells this life of the sender from the others.
+    pub source_incarnation: u64,
+    /// The receiver's NID.
+    pub target: Nid,
+    /// The receiver's, or 0 in a CONNREQ whose sender does not know it.
+    pub target_incarnation: u64,
+}
+
+impl Envelope {
+    /// The envelope of messages in the other direction.
+    #[inline]
+    pub fn reversed(&self) -> Self {
+        Self {
+            version: self.version,
+            source: self.target,
+            source_incarnation: self.target_incarnation,
+            target: self.source,
+            target_incarnation: self.source_incarnation,
+        }
+    }
+
+    #[inline]
+    fn prefix(&self, kind: u8, credits: u8, len: usize) -> [u8; PREFIX_BYTES] {
+        transmute!(Prefix {
+            magic: MAGIC,
+            version: self.version,
+            kind,
+            credits,
+            len: len as u32,
+            checksum: 0,
+            source: self.source.to_wire(),
+            source_incarnation: self.source_incarnation,
+            target: self.target.to_wire(),
+            target_incarnation: self.target_incarnation,
+        })
+    }
+}
+
+/// A message whose first 48 bytes have been checked.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    /// Who sent it to whom.
+    pub envelope: Envelope,
+    /// Credits that it returns.
+    pub credits: u8,
+    kind: u8,
+    order: Order,
+    /// Cut to the stated length.
+    bytes: RawBytes<'a>,
+}
+
+impl<'a> Frame<'a> {
+    /// Checks the magic, length and checksum. Trailing bytes are ignored.
+    #[inline]
+    pub fn decode(received: RawBytes<'a>) -> Result<Self, Malformed> {
+        let got = received.len();
+        let Some(bytes) = received.read::<PREFIX_BYTES>(0) else {
+            return Err(Malformed::new(format_args!("a message of {got} bytes")));
+        };
+        let prefix: Prefix = transmute!(bytes);
+        let Some(order) = Order::of(prefix.magic, MAGIC) else {
+            let magic = prefix.magic;
+            return Err(Malformed::new(format_args!("magic number {magic:#x}")));
+        };
+        let len = order.u32(prefix.len) as usize;
+        let Some(bytes) = received.slice(0, len).filter(|_| len >= PREFIX_BYTES) else {
+            return Err(Malformed::new(format_args!(
+                "a message of {got} bytes that claims {len}"
+            )));
+        };
+        if prefix.checksum != 0 && !checksum::is_valid(bytes, order.u32(prefix.checksum)) {
+            return Err(Malformed::new("a wrong checksum"));
+        }
+        let envelope = Envelope {
+            version: order.u16(prefix.version),
+            source: Nid::from_wire(order.u64(prefix.source)),
+            source_incarnation: order.u64(prefix.source_incarnation),
+            target: Nid::from_wire(order.u64(prefix.target)),
+            target_incarnation: order.u64(prefix.target_incarnation),
+        };
+        Ok(Self {
+            envelope,
+            credits: prefix.credits,
+            kind: prefix.kind,
+            order,
+            bytes,
+        })
+    }
+
+    /// Whether [`immediate`](Self::immediate) applies.
+    #[inline]
+    pub fn is_immediate(&self) -> bool {
+        self.kind == body::IMMEDIATE
+    }
+
+    /// The header and payload of an IMMEDIATE: the common case, kept apart from [`Body`]'s size.
+    #[inline]
+    pub fn immediate(&self) -> Result<(Header, RawBytes<'a>), Malformed> {
+        let cut = || Malformed::new("an IMMEDIATE that is shorter than its header says");
+        let header = Header::decode(self.bytes.read(PREFIX_BYTES).ok_or_else(cut)?)?;
+        let payload = (self.bytes).slice(IMMEDIATE_HEAD_BYTES, header.payload_len as usize);
+        Ok((header, payload.ok_or_else(cut)?))
+    }
+
+    /// The rest of any message but an IMMEDIATE.
+    pub fn body(&self) -> Result<Body, Malformed> {
+        Body::decode(self.kind, self.order, self.bytes)
+    }
+}
+
+/// What goes before the payload of an IMMEDIATE.
+#[inline]
+pub fn encode_immediate(
+    envelope: &Envelope,
+    credits: u8,
+    header: &Header,
+) -> [u8; IMMEDIATE_HEAD_BYTES] {
+    #[derive(IntoBytes)]
+    #[repr(C)]
+    struct Head([u8; PREFIX_BYTES], [u8; HEADER_BYTES]);
+
+    let len = IMMEDIATE_HEAD_BYTES + header.payload_len as usize;
+    let prefix = envelope.prefix(body::IMMEDIATE, credits, len);
+    transmute!(Head(prefix, header.encode()))
+}
+
+/// Replaces the content of `message` with any other message.
+pub fn encode(envelope: &Envelope, credits: u8, body: &Body, message: &mut Vec<u8>) {
+    message.clear();
+    message.resize(PREFIX_BYTES, 0);
+    let kind = body.encode(message);
+    let prefix = envelope.prefix(kind, credits, message.len());
+    message[..PREFIX_BYTES].copy_from_slice(&prefix);
+}
