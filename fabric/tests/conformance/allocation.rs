@@ -1,30 +1,8 @@
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use ulnet_fabric::{Event, Fabric, Qp, Ticket};
 use ulnet_memory::Span;
+use ulnet_testkit::allocations::{self, Counting};
 
 use crate::harness::{Pair, Rig, eventually, pattern};
-
-thread_local! {
-    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: the system's allocator does the work. The provided `realloc` calls `alloc`.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(start, layout) }
-    }
-}
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -114,10 +92,8 @@ pub fn steady_traffic_does_not_allocate(mut rig: Rig<impl Fabric>) {
     let mut server = Counter::new(&mut rig.server.fabric, server);
     let mut run = |rounds| {
         (0..rounds).for_each(|_| round(&mut client, &mut server, source.whole(), sink.whole()));
-        ALLOCATIONS.get()
     };
-    let warm = run(40);
-    assert!(warm > 0, "the counter does not count");
-    assert_eq!(run(100), warm);
+    run(40);
+    assert_eq!(allocations::during(|| run(100)), 0);
     assert_eq!(sink.bytes(), source.bytes());
 }

@@ -1,0 +1,137 @@
+//! Whatever goes wrong, each handle has one final event, with its memory.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use ulnet::{Entry, ErrorKind, EventKind, Get, Handle, Node, Put};
+use ulnet_testkit::{eventually, pattern};
+
+use crate::pair::{End, PORTAL, Pair};
+
+/// Leaves the client with operations at every stage, none of which the server will finish.
+fn get_stuck(pair: &mut Pair) -> HashSet<Handle> {
+    let server = pair.server.node.id();
+    pair.server.node.set_lazy(PORTAL, true).unwrap();
+    let End { node, .. } = &mut pair.client;
+    let mut handles = HashSet::new();
+    for len in [100, 9000].repeat(10) {
+        let (put, source) = (Put::new(server, PORTAL, 1).ack(), node.buffer(len).unwrap());
+        handles.insert(node.put(put, source).unwrap());
+    }
+    let entry = Entry::for_put(PORTAL, 2).source(server).fail_with_source();
+    let sink = node.buffer(100).unwrap();
+    handles.insert(node.attach(entry, sink).unwrap());
+    pair.until(|pair| (pair.server.node.stats().parked == 8).then_some(()));
+    handles
+}
+
+fn expect_ends(end: &mut End, mut handles: HashSet<Handle>, kind: ErrorKind) {
+    eventually(|| {
+        end.turn();
+        for event in end.events.drain(..).filter(|event| event.memory.is_some()) {
+            assert!(handles.remove(&event.handle), "a second final event");
+            assert!(!event.memory.unwrap().is_empty());
+            match event.status {
+                Err(error) => assert_eq!(error.kind(), kind, "{error}"),
+                Ok(()) => assert_eq!(
+                    (event.kind, kind),
+                    (EventKind::Unlink, ErrorKind::Cancelled)
+                ),
+            }
+        }
+        handles.is_empty().then_some(())
+    });
+    end.assert_all_returned();
+}
+
+pub fn a_lost_peer_fails_everything_and_returns_every_buffer(mut pair: Pair) {
+    let handles = get_stuck(&mut pair);
+    // Unwinding drops the node without draining, as abruptly as a process ends.
+    let server = pair.server;
+    let dying = std::thread::spawn(move || {
+        let _server = server;
+        std::panic::resume_unwind(Box::new(()));
+    });
+    assert!(dying.join().is_err());
+    expect_ends(&mut pair.client, handles, ErrorKind::Disconnected);
+}
+
+pub fn shutdown_ends_every_handle_once(mut pair: Pair) {
+    let handles = get_stuck(&mut pair);
+    pair.client.node.shutdown(Duration::from_millis(10));
+    expect_ends(&mut pair.client, handles, ErrorKind::Cancelled);
+
+    let (node, server) = (&mut pair.client.node, pair.server.node.id());
+    let buffer = node.buffer(8).unwrap();
+    let refused = node.put(Put::new(server, PORTAL, 1), buffer).unwrap_err();
+    assert_eq!(
+        (refused.error.kind(), refused.memory.len()),
+        (ErrorKind::Cancelled, 8)
+    );
+    assert!(node.wait(Duration::from_millis(5)).is_none());
+    pair.until(|pair| pair.server.node.connections().is_empty().then_some(()));
+}
+
+pub fn a_get_that_matches_nothing_fails_or_times_out(mut pair: Pair) {
+    let get = Get::new(pair.server.node.id(), PORTAL, 0xbad);
+    let sink = pair.client.sink(&[3977]);
+    let bulk = pair.client.node.get(get, sink).unwrap();
+    let failed = pair.client_event(bulk);
+    assert_eq!(failed.status.unwrap_err().kind(), ErrorKind::NoMatch);
+    pattern::check(&failed.memory.unwrap(), 0, 0);
+
+    let (sink, timeout) = (pair.client.sink(&[3976]), Duration::from_millis(300));
+    let started = Instant::now();
+    let small = pair.client.node.get(get.timeout(timeout), sink).unwrap();
+    let error = pair.client_event(small).status.unwrap_err();
+    assert!(started.elapsed() >= timeout, "a deadline is never early");
+    assert_eq!(error.kind(), ErrorKind::TimedOut);
+    assert!(
+        error
+            .to_string()
+            .contains("(portal 9, match bits 0xbad) timed out after 300ms")
+    );
+    pair.assert_all_returned();
+}
+
+#[test]
+fn a_deadline_counts_from_the_operation_not_from_the_last_poll() {
+    let mut node = Node::builder().build().unwrap();
+    node.poll();
+    std::thread::sleep(Duration::from_millis(100));
+    let (sink, timeout) = (node.buffer(1).unwrap(), Duration::from_millis(50));
+    let started = Instant::now();
+    let entry = node.attach(Entry::for_put(PORTAL, 1).timeout(timeout), sink);
+    let ended = node.finish(entry.unwrap()).unwrap();
+    assert!(started.elapsed() >= timeout);
+    assert_eq!(ended.kind, EventKind::Unlink);
+    assert_eq!(ended.status.unwrap_err().kind(), ErrorKind::TimedOut);
+}
+
+#[test]
+fn a_parked_put_to_oneself_can_be_cancelled_matched_or_dropped() {
+    let mut end = End::new(Node::builder());
+    end.node.set_lazy(PORTAL, true).unwrap();
+    let [cancelled, matched, dropped] = [1, 2, 3].map(|transfer| {
+        let source = end.source(&[5000], transfer);
+        (end.node.put(Put::new(end.node.id(), PORTAL, 1), source)).unwrap()
+    });
+    assert!(end.node.unlink(cancelled) && !end.node.unlink(cancelled));
+    let sink = end.sink(&[5000]);
+    let entry = end.node.attach(Entry::for_put(PORTAL, 1), sink).unwrap();
+    end.node.set_lazy(PORTAL, false).unwrap();
+
+    pattern::check(&end.node.finish(entry).unwrap().memory.unwrap(), 2, 5000);
+    let sent =
+        [dropped, matched, cancelled].map(|put| end.node.finish(put).unwrap().status.is_ok());
+    assert_eq!(sent, [true, true, false]);
+    assert!(end.node.finish(matched).is_err());
+    end.assert_all_returned();
+}
+
+#[test]
+fn a_buffer_outlives_its_node() {
+    let mut buffer = Node::builder().build().unwrap().buffer(100).unwrap();
+    buffer.fill(7);
+    assert_eq!(*buffer, [7; 100]);
+}

@@ -1,0 +1,42 @@
+//! The library as its users see it. The `verbs` tests run in `tests/guest/run`.
+
+mod allocation;
+mod endings;
+mod matching;
+mod pair;
+mod refusals;
+mod threads;
+mod transfers;
+
+macro_rules! on_both_fabrics {
+    ($($module:ident::$test:ident),* $(,)?) => {
+        mod shm {$(
+            #[test]
+            fn $test() {
+                crate::$module::$test(crate::pair::Pair::shm());
+            }
+        )*}
+
+        mod verbs {$(
+            #[test]
+            #[ignore = "needs a verbs device: run tests/guest/run"]
+            fn $test() {
+                crate::$module::$test(crate::pair::Pair::verbs());
+            }
+        )*}
+    };
+}
+
+on_both_fabrics!(
+    allocation::steady_traffic_does_not_allocate,
+    endings::a_get_that_matches_nothing_fails_or_times_out,
+    endings::a_lost_peer_fails_everything_and_returns_every_buffer,
+    endings::shutdown_ends_every_handle_once,
+    transfers::a_lazy_portal_keeps_puts_of_any_size_in_order,
+    transfers::a_short_entry_truncates_both_ways,
+    transfers::gets_arrive_whole_at_every_boundary,
+    transfers::many_in_flight_both_ways_arrive_whole,
+    transfers::ping_names_the_peer,
+    transfers::puts_arrive_whole_at_every_boundary,
+    transfers::scatter_lists_of_different_shapes_meet,
+);

@@ -1,0 +1,8 @@
+//! The core and the LND on shared memory and virtual time, against each other and against scripts.
+
+mod bad_peers;
+mod connecting;
+mod credits;
+mod host;
+mod rendezvous;
+mod wrapped;

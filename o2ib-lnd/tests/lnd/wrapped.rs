@@ -1,0 +1,177 @@
+//! Shared memory with a card's awkward habits, which tests can switch on.
+
+use std::collections::VecDeque;
+use std::net::SocketAddrV4;
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use ulnet_fabric::shm::Shm;
+use ulnet_fabric::{
+    Event, Exposure, Fabric, FabricError, Limits, Qp, QueueSpec, Remote, RequestId, Ticket,
+};
+use ulnet_memory::{RawBytes, Region, Span};
+
+#[derive(Default)]
+pub struct Switches {
+    /// A revocation takes effect only when its ticket is retired, and none is while this is set.
+    pub stall_revocations: bool,
+    pub fail_close: bool,
+    pub fail_expose: bool,
+    pub fail_accept: bool,
+    /// Every other question about room gets a no.
+    pub cramped: bool,
+    /// Counts the RDMA writes posted.
+    pub writes: usize,
+}
+
+#[derive(Clone, Default)]
+pub struct Faults(Arc<Mutex<Switches>>);
+
+impl Faults {
+    pub fn get(&self) -> MutexGuard<'_, Switches> {
+        self.0.lock().unwrap()
+    }
+}
+
+pub struct Wrapped {
+    shm: Shm,
+    faults: Faults,
+    revocations: VecDeque<(Qp, Exposure)>,
+    refused: VecDeque<Qp>,
+    had_room: bool,
+}
+
+const REVOKED: Ticket = Ticket(u64::MAX);
+
+impl Wrapped {
+    pub fn new(shm: Shm, faults: Faults) -> Self {
+        Self {
+            shm,
+            faults,
+            revocations: VecDeque::new(),
+            refused: VecDeque::new(),
+            had_room: false,
+        }
+    }
+}
+
+fn unless(failing: bool) -> Result<(), FabricError> {
+    match failing {
+        true => Err(FabricError::Unsupported("the test says no".into())),
+        false => Ok(()),
+    }
+}
+
+impl Fabric for Wrapped {
+    fn name(&self) -> &'static str {
+        self.shm.name()
+    }
+
+    fn limits(&self) -> Limits {
+        self.shm.limits()
+    }
+
+    fn register(&mut self, region: Region) -> Result<(), FabricError> {
+        self.shm.register(region)
+    }
+
+    fn listen(&mut self, port: u16) -> Result<u16, FabricError> {
+        self.shm.listen(port)
+    }
+
+    fn connect(
+        &mut self,
+        to: SocketAddrV4,
+        spec: &QueueSpec,
+        data: &[u8],
+    ) -> Result<Qp, FabricError> {
+        self.shm.connect(to, spec, data)
+    }
+
+    fn accept(&mut self, id: RequestId, spec: &QueueSpec, data: &[u8]) -> Result<Qp, FabricError> {
+        unless(self.faults.get().fail_accept)?;
+        self.shm.accept(id, spec, data)
+    }
+
+    fn reject(&mut self, request: RequestId, data: &[u8]) {
+        self.shm.reject(request, data);
+    }
+
+    fn close(&mut self, qp: Qp) -> Result<(), FabricError> {
+        self.revocations.retain(|(other, _)| *other != qp);
+        self.refused.retain(|other| *other != qp);
+        self.shm.close(qp)?;
+        unless(self.faults.get().fail_close)
+    }
+
+    fn room(&mut self, qp: Qp, requests: u32) -> bool {
+        self.had_room = !self.had_room;
+        if self.faults.get().cramped && !self.had_room {
+            self.refused.push_back(qp);
+            return false;
+        }
+        self.shm.room(qp, requests)
+    }
+
+    fn send(
+        &mut self,
+        qp: Qp,
+        head: &[u8],
+        payload: RawBytes<'_>,
+        awaited: bool,
+    ) -> Result<Option<Ticket>, FabricError> {
+        self.shm.send(qp, head, payload, awaited)
+    }
+
+    fn write(&mut self, qp: Qp, source: &[Span], sink: Remote) -> Result<(), FabricError> {
+        self.faults.get().writes += 1;
+        self.shm.write(qp, source, sink)
+    }
+
+    fn expose(&mut self, qp: Qp, sink: Span) -> Result<Exposure, FabricError> {
+        unless(self.faults.get().fail_expose)?;
+        self.shm.expose(qp, sink)
+    }
+
+    fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<Ticket>, FabricError> {
+        if !self.faults.get().stall_revocations {
+            return self.shm.revoke(qp, exposure);
+        }
+        self.revocations.push_back((qp, exposure));
+        Ok(Some(REVOKED))
+    }
+
+    fn poll(&mut self) -> Option<Event> {
+        if !self.faults.get().stall_revocations
+            && let Some((qp, exposure)) = self.revocations.pop_front()
+        {
+            self.shm.revoke(qp, exposure).unwrap();
+            return Some(Event::Retired(qp, REVOKED));
+        }
+        (self.shm.poll()).or_else(|| self.refused.pop_front().map(Event::Room))
+    }
+
+    fn message(&self) -> RawBytes<'_> {
+        self.shm.message()
+    }
+
+    fn repost(&mut self) {
+        self.shm.repost();
+    }
+
+    fn flush(&mut self) {
+        self.shm.flush();
+    }
+
+    fn check(&mut self) {
+        self.shm.check();
+    }
+
+    fn arm(&mut self) -> bool {
+        self.shm.arm()
+    }
+
+    fn fd(&self) -> BorrowedFd<'_> {
+        self.shm.fd()
+    }
+}

@@ -1,0 +1,36 @@
+//! Counts a thread's heap allocations.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+/// A test binary installs this with `#[global_allocator]`.
+#[derive(Debug)]
+pub struct Counting;
+
+// SAFETY: the system's allocator does the work. The provided `realloc` calls `alloc`.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+/// How often `work` allocates on this thread.
+pub fn during(work: impl FnOnce()) -> u64 {
+    let idle = ALLOCATIONS.get();
+    drop(std::hint::black_box(Box::new(0)));
+    let before = ALLOCATIONS.get();
+    assert!(before > idle, "the counting allocator is not installed");
+    work();
+    ALLOCATIONS.get() - before
+}

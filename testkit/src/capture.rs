@@ -1,0 +1,88 @@
+//! A recording of two Lustre 2.17.0 kernels over Soft-RoCE: `lnetctl ping` and `discover`, then an
+//! `lst` session with ping, a 20 KiB write, a 20 KiB read and a 1 KiB write.
+//!
+//! 192.0.2.1 connects, and is the console and the server; 192.0.2.2 is the client.
+
+use std::net::Ipv4Addr;
+
+const PCAP: &[u8] = include_bytes!("../data/selftest-o2ib.pcap");
+
+const PCAP_HEADER: usize = 24;
+const RECORD_HEADER: usize = 16;
+const IP: usize = 14;
+const UDP: usize = IP + 20;
+const BTH: usize = UDP + 8;
+const PAYLOAD: usize = BTH + 12;
+const ICRC: usize = 4;
+const ROCE_PORT: [u8; 2] = 4791u16.to_be_bytes();
+
+const RC_SEND_ONLY: u8 = 4;
+const RC_WRITE_FIRST: u8 = 6;
+const RC_WRITE_MIDDLE: u8 = 7;
+const RC_WRITE_LAST: u8 = 8;
+const RC_ACK: u8 = 17;
+const UD_SEND_ONLY: u8 = 100;
+
+/// The datagram header, then the management datagram's.
+const MAD: usize = 8;
+const CM_DATA: usize = MAD + 24;
+const CM_REQ: [u8; 2] = [0, 0x10];
+const CM_REP: [u8; 2] = [0, 0x13];
+/// rdma_cm puts 36 bytes of its own before the consumer's.
+const REQ_PRIVATE: usize = CM_DATA + 140 + 36;
+const REP_PRIVATE: usize = CM_DATA + 36;
+const RETH: usize = 16;
+
+/// What one side did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Connected, with this private data.
+    Connect(Vec<u8>),
+    /// Accepted, with this private data and its padding.
+    Accept(Vec<u8>),
+    /// Sent a message.
+    Send(Vec<u8>),
+    /// Wrote these bytes by RDMA.
+    Write(Vec<u8>),
+}
+
+/// The conversation, in order, each action with its sender.
+pub fn conversation() -> Vec<(Ipv4Addr, Action)> {
+    let mut actions: Vec<(Ipv4Addr, Action)> = Vec::new();
+    for packet in packets() {
+        assert_eq!(packet[UDP + 2..UDP + 4], ROCE_PORT);
+        let from = Ipv4Addr::from(<[u8; 4]>::try_from(&packet[IP + 12..IP + 16]).unwrap());
+        let padding = usize::from(packet[BTH + 1] >> 4 & 3);
+        let data = &packet[PAYLOAD..packet.len() - ICRC - padding];
+        let action = match packet[BTH] {
+            RC_SEND_ONLY => Action::Send(data.to_vec()),
+            RC_WRITE_FIRST => Action::Write(data[RETH..].to_vec()),
+            RC_WRITE_MIDDLE | RC_WRITE_LAST => {
+                match actions.iter_mut().rfind(|(sender, _)| *sender == from) {
+                    Some((_, Action::Write(bytes))) => bytes.extend_from_slice(data),
+                    other => panic!("part of a write after {other:?}"),
+                }
+                continue;
+            }
+            UD_SEND_ONLY => match data[MAD + 16..MAD + 18].try_into().unwrap() {
+                CM_REQ => Action::Connect(data[REQ_PRIVATE..].to_vec()),
+                CM_REP => Action::Accept(data[REP_PRIVATE..].to_vec()),
+                _ => continue,
+            },
+            RC_ACK => continue,
+            other => panic!("opcode {other}"),
+        };
+        actions.push((from, action));
+    }
+    actions
+}
+
+fn packets() -> impl Iterator<Item = &'static [u8]> {
+    let mut rest = &PCAP[PCAP_HEADER..];
+    std::iter::from_fn(move || {
+        let len = u32::from_le_bytes(rest.get(8..12)?.try_into().unwrap());
+        let (packet, after) = rest[RECORD_HEADER..].split_at(len as usize);
+        rest = after;
+        Some(packet)
+    })
+}
