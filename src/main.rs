@@ -1,3 +1,59 @@
-//! The `ulnet` program.
+//! The `ulnet` program: arguments and printing, a file for each command.
 
-fn main() {}
+#![forbid(unsafe_code)]
+
+mod options;
+mod output;
+mod ping;
+mod selftest;
+mod serve;
+mod table;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use clap::error::ErrorKind;
+use ulnet_selftest::Failure;
+
+/// Lustre's LNet in userspace: serve, ping and load-test a fabric
+#[derive(Debug, Parser)]
+#[command(name = "ulnet", version)]
+#[command(after_help = "Exit status: 0 success, 1 a failed run, 2 bad usage.")]
+enum Command {
+    /// Measure rate, bandwidth and latency between two processes
+    Selftest(selftest::Arguments),
+    /// Run a node that answers pings and selftests
+    Serve(serve::Arguments),
+    /// Ask a node for its NIDs, and time the round trip
+    Ping(ping::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::try_parse() {
+        Ok(Command::Selftest(arguments)) => selftest::run(&arguments),
+        Ok(Command::Serve(arguments)) => serve::run(&arguments),
+        Ok(Command::Ping(arguments)) => ping::run(&arguments),
+        Err(error) => Err(usage(&error)),
+    };
+    let Err(failure) = outcome else {
+        return ExitCode::SUCCESS;
+    };
+    output::note(&failure);
+    match failure {
+        Failure::Usage(_) => ExitCode::from(2),
+        _ => ExitCode::FAILURE,
+    }
+}
+
+/// Puts one of clap's errors on one line. Help and the version are printed as they are.
+fn usage(error: &clap::Error) -> Failure {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    let text = error.to_string();
+    let paragraphs = text.trim_start_matches("error: ").split("\n\n");
+    let causes = paragraphs
+        .take_while(|part| !part.starts_with("Usage:") && !part.starts_with("For more"))
+        .map(|part| part.split_whitespace().collect::<Vec<_>>().join(" "));
+    Failure::Usage(causes.collect::<Vec<_>>().join("; ") + "; see --help")
+}

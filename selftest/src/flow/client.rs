@@ -1,0 +1,379 @@
+//! Drives a pingpong or a stream to each server.
+
+use std::time::{Duration, Instant};
+
+use ulnet::{Entry, Error, Event, Handle, Node, ProcessId, Put};
+
+use super::control::{self, Command};
+use super::inbox::{self, Inbox, Receipt};
+use super::outbox::Outbox;
+use super::shape::Shape;
+use super::{ALARM, PORTAL, step};
+use crate::client::{Client, first_id};
+use crate::message::{MESSAGE_BYTES, REPLY_PORTAL, status};
+use crate::report::{Cause, Tally};
+use crate::token::{Slot, Space, split};
+use crate::{Destination, Spec, Test};
+
+/// A server that misses the request to close frees the flow when the client disconnects.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(crate) struct FlowClient {
+    flows: Vec<Flow>,
+    busy: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Opening,
+    Resting,
+    Sending,
+    /// The burst's last message has begun.
+    Draining,
+    /// Asks until the server has every part, since the question may overtake some.
+    Counting,
+    /// Closed or failed. Events only return buffers.
+    Ended,
+}
+
+#[derive(Debug)]
+struct Flow {
+    server: ProcessId,
+    id: u64,
+    slot: Slot,
+    shape: Shape,
+    timeout: Duration,
+    phase: Phase,
+    entry: Option<Handle>,
+    reply: Option<Handle>,
+    requests: usize,
+    outbox: Outbox,
+    inbox: Inbox,
+    /// Parts that the server has confirmed, in earlier bursts.
+    counted: u64,
+    round_started: Instant,
+    /// How far the flow had come at a tick, and since when it has been there.
+    watched: (u64, Instant),
+}
+
+impl FlowClient {
+    pub(crate) fn new(
+        node: &mut Node,
+        space: Space,
+        spec: &Spec,
+        servers: &[Destination],
+    ) -> Result<Self, Error> {
+        let each = servers.iter().enumerate();
+        let flows = each.map(|(index, server)| Flow::new(node, space.slot(index), spec, server.id));
+        let flows = flows.collect::<Result<_, _>>()?;
+        Ok(Self { flows, busy: 0 })
+    }
+
+    fn each(&mut self, mut act: impl FnMut(&mut Flow)) {
+        self.flows.iter_mut().for_each(&mut act);
+        self.busy = self.flows.iter().filter(|flow| flow.is_busy()).count();
+    }
+}
+
+impl Client for FlowClient {
+    fn open(&mut self, node: &mut Node, tally: &mut Tally) {
+        self.each(|flow| flow.attempt(node, tally, |flow, node, _| flow.open(node)));
+    }
+
+    fn start(&mut self, node: &mut Node, tally: &mut Tally) {
+        self.each(|flow| flow.attempt(node, tally, Flow::start));
+    }
+
+    #[inline]
+    fn handle(&mut self, node: &mut Node, event: Event, tally: &mut Tally) {
+        let (index, step) = split(event.token);
+        let flow = &mut self.flows[index];
+        let was_busy = flow.is_busy();
+        if let Err(cause) = flow.handle(node, step, event, tally) {
+            flow.fail(node, tally, 1, cause);
+        }
+        self.busy = self.busy + usize::from(flow.is_busy()) - usize::from(was_busy);
+    }
+
+    fn tick(&mut self, node: &mut Node, tally: &mut Tally) {
+        self.each(|flow| flow.attempt(node, tally, Flow::tick));
+    }
+
+    fn close(&mut self, node: &mut Node) {
+        self.each(|flow| flow.close(node));
+    }
+
+    #[inline]
+    fn is_idle(&self) -> bool {
+        self.busy == 0
+    }
+}
+
+impl Flow {
+    fn new(node: &mut Node, slot: Slot, spec: &Spec, server: ProcessId) -> Result<Self, Error> {
+        let shape = Shape {
+            echoes: spec.test == Test::Pingpong,
+            size: spec.size as usize,
+            window: spec.concurrency as usize,
+            check: spec.check,
+        };
+        let (id, now) = (first_id(), Instant::now());
+        let put = Put::new(server, PORTAL, id).timeout(spec.timeout);
+        Ok(Self {
+            server,
+            id,
+            slot,
+            shape,
+            timeout: spec.timeout,
+            phase: Phase::Opening,
+            entry: None,
+            reply: None,
+            requests: 0,
+            outbox: Outbox::new(node, put, slot, shape, id)?,
+            inbox: Inbox::new(shape, !id),
+            counted: 0,
+            round_started: now,
+            watched: (0, now),
+        })
+    }
+
+    #[inline]
+    fn is_busy(&self) -> bool {
+        match self.phase {
+            Phase::Resting => false,
+            Phase::Ended => {
+                self.entry.or(self.reply).is_some() || self.requests > 0 || !self.outbox.is_idle()
+            }
+            _ => true,
+        }
+    }
+
+    fn attempt(
+        &mut self,
+        node: &mut Node,
+        tally: &mut Tally,
+        act: impl FnOnce(&mut Self, &mut Node, &mut Tally) -> Result<(), Cause>,
+    ) {
+        if let Err(cause) = act(self, node, tally) {
+            self.fail(node, tally, 1, cause);
+        }
+    }
+
+    fn open(&mut self, node: &mut Node) -> Result<(), Cause> {
+        let ring = node.buffer(usize::from(self.shape.echoes) * self.shape.ring_bytes())?;
+        let entry = inbox::entry(self.server, self.id, self.slot);
+        self.entry = Some(node.attach(entry, ring)?);
+        self.ask(node, Command::Open(self.shape))
+    }
+
+    fn start(&mut self, node: &mut Node, tally: &mut Tally) -> Result<(), Cause> {
+        self.phase = Phase::Sending;
+        self.round_started = tally.read_clock();
+        self.watched.1 = tally.now;
+        if !self.shape.echoes {
+            self.outbox.start_sampling();
+        }
+        // The server has checked all that was sent before.
+        self.outbox.allowed = match self.shape.echoes || self.shape.is_checked() {
+            true => self.outbox.sent + self.shape.ring_parts() as u64,
+            false => u64::MAX,
+        };
+        Ok(self.outbox.pump(node)?)
+    }
+
+    #[inline]
+    fn handle(
+        &mut self,
+        node: &mut Node,
+        step: u8,
+        event: Event,
+        tally: &mut Tally,
+    ) -> Result<(), Cause> {
+        match step {
+            step::PART => self.outbox.reclaim(event)?,
+            step::TIMED_PART => {
+                self.outbox.reclaim(event)?;
+                if let Some(started) = self.outbox.take_sample() {
+                    let latency = tally.read_clock() - started;
+                    tally.record(latency);
+                }
+                self.stop_if_due(tally);
+            }
+            step::ARRIVAL if event.memory.is_some() || event.status.is_err() => {
+                self.entry.take_if(|_| event.memory.is_some());
+                return Ok(event.status?);
+            }
+            step::ARRIVAL if self.shape.echoes => self.echoed(node, &event, tally)?,
+            step::ARRIVAL => self.progressed(event.header_data),
+            step::REQUEST => {
+                self.requests -= 1;
+                return Ok(event.status?);
+            }
+            _ => return self.answered(node, event, tally),
+        }
+        self.proceed(node)
+    }
+
+    #[inline]
+    fn proceed(&mut self, node: &mut Node) -> Result<(), Cause> {
+        self.outbox.pump(node)?;
+        if self.phase == Phase::Draining
+            && self.outbox.is_idle()
+            && !(self.shape.echoes && self.inbox.receipt.parts < self.outbox.sent)
+        {
+            self.phase = Phase::Counting;
+            self.ask(node, Command::Count)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn echoed(&mut self, node: &mut Node, event: &Event, tally: &mut Tally) -> Result<(), Cause> {
+        if !self.inbox.accept(node, event) || self.phase != Phase::Sending {
+            return Ok(());
+        }
+        if self.inbox.receipt.errors > 0 || event.header_data & ALARM != 0 {
+            self.phase = Phase::Draining;
+            return Ok(());
+        }
+        // The next round leaves first, so that the bookkeeping overlaps its flight.
+        if tally.is_running() {
+            self.outbox.allowed += self.shape.parts() as u64;
+            self.outbox.pump(node)?;
+        } else {
+            self.phase = Phase::Draining;
+        }
+        let started = std::mem::replace(&mut self.round_started, tally.read_clock());
+        tally.record((self.round_started - started) / 2);
+        tally.completed += 1;
+        Ok(())
+    }
+
+    #[inline]
+    fn progressed(&mut self, checked: u64) {
+        match self.phase {
+            Phase::Sending if checked & ALARM != 0 => self.stop(),
+            Phase::Sending => {
+                let allowed = checked + self.shape.ring_parts() as u64;
+                // Rounded down, so that a stream can always stop at the end of a message.
+                let allowed = allowed - allowed % self.shape.parts() as u64;
+                self.outbox.allowed = self.outbox.allowed.max(allowed);
+            }
+            _ => {}
+        }
+    }
+
+    fn stop_if_due(&mut self, tally: &Tally) {
+        if self.phase == Phase::Sending && !self.shape.echoes && !tally.is_running() {
+            self.stop();
+        }
+    }
+
+    fn stop(&mut self) {
+        self.phase = Phase::Draining;
+        self.outbox.allowed = (self.outbox.sent).next_multiple_of(self.shape.parts() as u64);
+    }
+
+    /// An entry that outlives its messages has no deadline for each, so silence is noticed here.
+    fn tick(&mut self, node: &mut Node, tally: &mut Tally) -> Result<(), Cause> {
+        if !matches!(self.phase, Phase::Sending | Phase::Draining) {
+            return Ok(());
+        }
+        if self.is_stalled(self.outbox.sent + self.inbox.receipt.parts, tally) {
+            let timeout = self.timeout;
+            return Err(Cause::timeout(format_args!(
+                "timed out after {timeout:?}: a message was lost, or the server is stopped"
+            )));
+        }
+        self.stop_if_due(tally);
+        self.proceed(node)
+    }
+
+    fn is_stalled(&mut self, position: u64, tally: &Tally) -> bool {
+        if position != self.watched.0 {
+            self.watched = (position, tally.now);
+        }
+        tally.now - self.watched.1 > self.timeout
+    }
+
+    fn ask(&mut self, node: &mut Node, command: Command) -> Result<(), Cause> {
+        let entry = Entry::for_put(REPLY_PORTAL, self.id).timeout(self.timeout);
+        let entry = entry.source(self.server).fail_with_source();
+        let reply = node.buffer(MESSAGE_BYTES)?;
+        self.reply = Some(node.attach(entry.token(self.slot.token(step::REPLY)), reply)?);
+        self.tell(node, command, self.timeout)
+    }
+
+    fn tell(&mut self, node: &mut Node, command: Command, timeout: Duration) -> Result<(), Cause> {
+        let mut request = node.buffer(MESSAGE_BYTES)?;
+        control::encode_request(self.id, command, &mut request);
+        let put = Put::new(self.server, PORTAL, control::MATCH_BITS).timeout(timeout);
+        node.put(put.token(self.slot.token(step::REQUEST)), request)?;
+        self.requests += 1;
+        Ok(())
+    }
+
+    #[cold]
+    fn answered(&mut self, node: &mut Node, event: Event, tally: &mut Tally) -> Result<(), Cause> {
+        self.reply = None;
+        event.status?;
+        let buffer = event.memory.and_then(|memory| memory.into_buffer().ok());
+        let reply = buffer.and_then(|buffer| control::decode_reply(&buffer[..event.length]));
+        let reply = reply.ok_or_else(|| Cause::new("the reply has the wrong magic or type"))?;
+        let receipt = reply.map_err(|status| Cause::refusal(status, None))?;
+        tally.read_clock();
+        match self.phase {
+            Phase::Opening => self.phase = Phase::Resting,
+            Phase::Counting => self.count(node, &receipt, tally)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, node: &mut Node, got: &Receipt, tally: &mut Tally) -> Result<(), Cause> {
+        let sent = self.outbox.sent;
+        if got.parts < sent && got.errors == 0 && !self.is_stalled(!got.parts, tally) {
+            return self.ask(node, Command::Count);
+        }
+        self.phase = Phase::Resting;
+        if !self.shape.echoes {
+            let good = got.parts.min(sent).saturating_sub(got.errors);
+            tally.completed += good.saturating_sub(self.counted) / self.shape.parts() as u64;
+            self.counted = good;
+        }
+        if let Err((errors, text)) = got.audit(sent) {
+            self.fail(
+                node,
+                tally,
+                errors,
+                Cause::refusal(status::EBADMSG, Some(text)),
+            );
+        } else if self.shape.echoes
+            && let Err((errors, text)) = self.inbox.receipt.audit(sent)
+        {
+            let cause = Cause::new(format_args!("received wrong data: {text}"));
+            self.fail(node, tally, errors, cause);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn fail(&mut self, node: &mut Node, tally: &mut Tally, errors: u64, cause: Cause) {
+        if self.phase != Phase::Ended {
+            tally.fail(self.server, errors, cause);
+            self.close(node);
+        }
+    }
+
+    fn close(&mut self, node: &mut Node) {
+        if std::mem::replace(&mut self.phase, Phase::Ended) == Phase::Ended {
+            return;
+        }
+        self.outbox.allowed = 0;
+        for handle in [self.entry, self.reply].into_iter().flatten() {
+            node.unlink(handle);
+        }
+        let _ = self.tell(node, Command::Close, CLOSE_TIMEOUT.min(self.timeout));
+    }
+}

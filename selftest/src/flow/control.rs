@@ -1,0 +1,87 @@
+//! The RPC that opens a flow, asks what it has received, and closes it.
+
+use super::inbox::Receipt;
+use super::shape::Shape;
+use crate::Check;
+use crate::message::{FEATURES, Reader, VERSION, Writer, status};
+
+/// Of requests. No flow has this id.
+pub(super) const MATCH_BITS: u64 = 0;
+
+const OPEN: u32 = 0x100;
+const COUNT: u32 = 0x101;
+const CLOSE: u32 = 0x102;
+const REPLY: u32 = 0x103;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Command {
+    Open(Shape),
+    Count,
+    /// Has no reply.
+    Close,
+}
+
+/// The flow's id is also the match bits of the reply.
+pub(super) fn encode_request(flow: u64, command: Command, bytes: &mut [u8]) {
+    let kind = match command {
+        Command::Open(_) => OPEN,
+        Command::Count => COUNT,
+        Command::Close => CLOSE,
+    };
+    let mut writer = Writer::new(bytes, kind, FEATURES);
+    writer.u64(24, flow);
+    if let Command::Open(shape) = command {
+        writer.u32(32, shape.echoes.into());
+        writer.u32(36, shape.size as u32);
+        writer.u32(40, shape.window as u32);
+        writer.u32(44, shape.check as u32);
+    }
+}
+
+/// The flow's id, and the command or the status that refuses it.
+pub(super) fn decode_request(bytes: &[u8]) -> Option<(u64, Result<Command, u32>)> {
+    let reader = Reader::new(bytes)?;
+    let flow = reader.u64(24);
+    let command = match reader.kind() {
+        _ if reader.version() != VERSION => Err(status::EPROTO),
+        _ if flow == MATCH_BITS => Err(status::EINVAL),
+        OPEN => (decode_shape(&reader).map(Command::Open)).ok_or(status::EINVAL),
+        COUNT => Ok(Command::Count),
+        CLOSE => Ok(Command::Close),
+        _ => Err(status::EPROTO),
+    };
+    Some((flow, command))
+}
+
+fn decode_shape(reader: &Reader<'_>) -> Option<Shape> {
+    let shape = Shape {
+        echoes: reader.u32(32) != 0,
+        size: reader.u32(36) as usize,
+        window: reader.u32(40) as usize,
+        check: Check::from_wire(reader.u32(44))?,
+    };
+    shape.is_within_limits().then_some(shape)
+}
+
+pub(super) fn encode_reply(reply: Result<&Receipt, u32>, bytes: &mut [u8]) {
+    let mut writer = Writer::new(bytes, REPLY, FEATURES);
+    writer.u32(24, reply.err().unwrap_or(status::OK));
+    if let Ok(receipt) = reply {
+        writer.u64(32, receipt.parts).u64(40, receipt.number_sum);
+        writer.u64(48, receipt.errors);
+        writer.complaint(receipt.complaint.as_deref());
+    }
+}
+
+pub(super) fn decode_reply(bytes: &[u8]) -> Option<Result<Receipt, u32>> {
+    let reader = Reader::new(bytes).filter(|found| found.kind() == REPLY)?;
+    Some(match reader.u32(24) {
+        status::OK => Ok(Receipt {
+            parts: reader.u64(32),
+            number_sum: reader.u64(40),
+            errors: reader.u64(48),
+            complaint: reader.complaint(),
+        }),
+        refusal => Err(refusal),
+    })
+}

@@ -1,0 +1,124 @@
+//! The receiving end of a flow: counts parts, and checks them.
+
+use ulnet::{Entry, Event, MAX_PAYLOAD, Node, ProcessId};
+
+use super::shape::Shape;
+use super::{ALARM, PORTAL, step};
+use crate::pattern::PAGE;
+use crate::token::Slot;
+
+/// The entry into which `peer` sends the flow `id`.
+pub(super) fn entry(peer: ProcessId, id: u64, slot: Slot) -> Entry {
+    let entry = Entry::for_put(PORTAL, id).unlimited().remote_offsets();
+    (entry.source(peer).fail_with_source()).token(slot.token(step::ARRIVAL))
+}
+
+/// What has arrived.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Receipt {
+    pub(super) parts: u64,
+    /// Shows, at the cost of an addition, a duplicate that hides a loss.
+    pub(super) number_sum: u64,
+    pub(super) errors: u64,
+    /// About the first error.
+    pub(super) complaint: Option<String>,
+}
+
+impl Receipt {
+    /// The number of errors and the first cause, unless the `sent` parts arrived well, once each.
+    pub(super) fn audit(&self, sent: u64) -> Result<(), (u64, String)> {
+        let sum = (u128::from(sent) * u128::from(sent.saturating_sub(1)) / 2) as u64;
+        let missing = self.parts.abs_diff(sent);
+        if self.errors > 0 {
+            Err((self.errors, self.complaint.clone().unwrap_or_default()))
+        } else if self.parts < sent {
+            Err((missing, format!("{missing} of {sent} PUTs were lost")))
+        } else if self.parts > sent {
+            Err((missing, format!("{missing} of {sent} PUTs were duplicated")))
+        } else if self.number_sum != sum {
+            Err((
+                2,
+                format!("of {sent} PUTs, some were lost and some duplicated"),
+            ))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Inbox {
+    pub(super) receipt: Receipt,
+    /// Every part below this number has been checked.
+    pub(super) checked: u64,
+    shape: Shape,
+    seed: u64,
+    parts_left: usize,
+    /// For each place in the ring, the number of the part that is due there.
+    due: Vec<u64>,
+    page: Vec<u8>,
+}
+
+impl Inbox {
+    pub(super) fn new(shape: Shape, seed: u64) -> Self {
+        Self {
+            receipt: Receipt::default(),
+            checked: 0,
+            shape,
+            seed,
+            parts_left: shape.parts(),
+            due: (0..shape.ring_parts() as u64).collect(),
+            page: vec![0; PAGE],
+        }
+    }
+
+    /// Takes a successful `Put` event, and returns whether it completes a message.
+    #[inline]
+    pub(super) fn accept(&mut self, node: &Node, event: &Event) -> bool {
+        let number = event.header_data & !ALARM;
+        self.receipt.parts += 1;
+        self.receipt.number_sum = self.receipt.number_sum.wrapping_add(number);
+        if self.shape.is_checked()
+            && let Err(complaint) = self.check(node, event, number)
+        {
+            self.receipt.errors += 1;
+            self.receipt.complaint.get_or_insert(complaint);
+        }
+        self.parts_left -= 1;
+        let is_complete = self.parts_left == 0;
+        if is_complete {
+            self.parts_left = self.shape.parts();
+        }
+        is_complete
+    }
+
+    fn check(&mut self, node: &Node, event: &Event, number: u64) -> Result<(), String> {
+        let places = self.due.len() as u64;
+        let due = &mut self.due[(number % places) as usize];
+        if number != *due {
+            let what = if number < *due { "twice" } else { "too early" };
+            return Err(format!("PUT {number} arrived {what}"));
+        }
+        *due += places;
+        while self.due[(self.checked % places) as usize] > self.checked {
+            self.checked += 1;
+        }
+
+        let parts = self.shape.parts() as u64;
+        let (message, index) = (number / parts, (number % parts) as usize);
+        let (len, arrived) = (self.shape.part_len(index), event.length);
+        if arrived != len {
+            return Err(format!("PUT {number} has {arrived} bytes, not {len}"));
+        }
+        let pattern = self.shape.pattern(self.seed, number);
+        pattern.each_span(len, |span| {
+            let copy = &mut self.page[..span.len()];
+            let peeked = node.peek(event.handle, event.offset + span.start, copy);
+            peeked.map_err(|cause| cause.to_string())?;
+            pattern.verify_span(span.start, copy).map_err(|mut wrong| {
+                wrong.offset += index * MAX_PAYLOAD;
+                format!("in message {message}, {wrong}")
+            })
+        })
+    }
+}

@@ -1,0 +1,35 @@
+//! `pingpong` and `stream`: bare PUTs into long-lived entries, between ulnet nodes.
+//!
+//! A client opens a flow with a small RPC. Each side then has an entry on [`PORTAL`] whose match
+//! bits are the flow's id. A message travels as one PUT for each MiB, called a *part*; a part's
+//! header data is its number in the flow. After a burst, the client asks what the server received.
+//!
+//! An unchecked stream lands in one place, as `ucx_perftest`'s does, and nothing comes back. A
+//! checked one lands in a ring, and the server says how far it has checked, so that no part is
+//! overwritten unread.
+
+mod client;
+mod control;
+mod inbox;
+mod outbox;
+mod server;
+mod shape;
+
+pub(crate) use client::FlowClient;
+pub(crate) use server::FlowServer;
+
+/// The first after the kernel selftest's.
+const PORTAL: u32 = 53;
+/// In header data from the server: something arrived wrong, so stop and ask what.
+const ALARM: u64 = 1 << 63;
+
+/// The steps of a flow's tokens.
+mod step {
+    pub(super) const ARRIVAL: u8 = 0;
+    pub(super) const PART: u8 = 1;
+    /// The last part of a message whose latency is sampled.
+    pub(super) const TIMED_PART: u8 = 2;
+    pub(super) const PROGRESS: u8 = 3;
+    pub(super) const REQUEST: u8 = 4;
+    pub(super) const REPLY: u8 = 5;
+}

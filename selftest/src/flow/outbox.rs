@@ -1,0 +1,145 @@
+//! The sending end of a flow: cuts messages into parts, and sends those that are allowed.
+
+use std::time::Instant;
+
+use ulnet::{Buffer, Error, Event, MAX_PAYLOAD, Node, Put};
+
+use super::shape::Shape;
+use super::{ALARM, step};
+use crate::token::Slot;
+
+/// Prime, so that the samples do not keep step with a window or a batch.
+const SMALL_MESSAGES_PER_SAMPLE: u64 = 127;
+/// From this size up, reading the clock costs nothing beside the message.
+const LARGE_MESSAGE: usize = 64 << 10;
+
+#[derive(Debug)]
+pub(super) struct Outbox {
+    /// Parts below this number may be sent.
+    pub(super) allowed: u64,
+    /// Parts sent, and so the next one's number.
+    pub(super) sent: u64,
+    put: Put,
+    slot: Slot,
+    shape: Shape,
+    seed: u64,
+    alarm: u64,
+    idle: Vec<Buffer>,
+    in_flight: usize,
+    /// The next part's index in its message, and that message's offset in the ring.
+    index: usize,
+    message_offset: usize,
+    ring_bytes: usize,
+    /// The first part of the next message to time, and when the one being timed began.
+    next_sample: u64,
+    sample_started: Option<Instant>,
+    is_sampling: bool,
+}
+
+impl Outbox {
+    /// `put` names the peer's entry.
+    pub(super) fn new(
+        node: &mut Node,
+        put: Put,
+        slot: Slot,
+        shape: Shape,
+        seed: u64,
+    ) -> Result<Self, Error> {
+        // An echo can overtake the event that returns the buffer it answers.
+        let count = shape.window * shape.parts() + usize::from(shape.echoes);
+        let idle = (0..count).map(|_| node.buffer(shape.part_len(0)));
+        Ok(Self {
+            allowed: 0,
+            sent: 0,
+            put,
+            slot,
+            shape,
+            seed,
+            alarm: 0,
+            idle: idle.collect::<Result<_, _>>()?,
+            in_flight: 0,
+            index: 0,
+            message_offset: 0,
+            ring_bytes: shape.ring_bytes(),
+            next_sample: u64::MAX,
+            sample_started: None,
+            is_sampling: false,
+        })
+    }
+
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.in_flight == 0
+    }
+
+    #[inline]
+    pub(super) fn raise_alarm(&mut self) {
+        self.alarm = ALARM;
+    }
+
+    /// Times the next message, and a sample of those after it.
+    pub(super) fn start_sampling(&mut self) {
+        self.next_sample = self.sent;
+    }
+
+    /// When the message whose [`TIMED_PART`](step::TIMED_PART) has just ended began.
+    pub(super) fn take_sample(&mut self) -> Option<Instant> {
+        self.next_sample = match self.shape.size < LARGE_MESSAGE {
+            true => self.sent + SMALL_MESSAGES_PER_SAMPLE - 1,
+            false => self.sent,
+        };
+        self.sample_started.take()
+    }
+
+    /// Sends what is allowed, as far as the buffers go.
+    #[inline]
+    pub(super) fn pump(&mut self, node: &mut Node) -> Result<(), Error> {
+        while self.sent < self.allowed
+            && let Some(mut buffer) = self.idle.pop()
+        {
+            buffer.set_len(self.shape.part_len(self.index));
+            if self.shape.is_checked() {
+                self.shape.pattern(self.seed, self.sent).fill(&mut buffer);
+            }
+            let offset = self.message_offset + self.index * MAX_PAYLOAD;
+            let put = (self.put.offset(offset as u32)).header_data(self.sent | self.alarm);
+            let step = self.advance();
+            node.put(put.token(self.slot.token(step)), buffer)?;
+            self.sent += 1;
+            self.in_flight += 1;
+        }
+        Ok(())
+    }
+
+    /// Moves past one part, and returns the step for its token.
+    #[inline]
+    fn advance(&mut self) -> u8 {
+        if self.sent >= self.next_sample && self.index == 0 {
+            self.next_sample = u64::MAX;
+            (self.sample_started, self.is_sampling) = (Some(Instant::now()), true);
+        }
+        self.index += 1;
+        if self.index < self.shape.parts() {
+            return step::PART;
+        }
+        self.index = 0;
+        self.message_offset += self.shape.stride();
+        if self.message_offset == self.ring_bytes {
+            self.message_offset = 0;
+        }
+        match std::mem::take(&mut self.is_sampling) {
+            true => step::TIMED_PART,
+            false => step::PART,
+        }
+    }
+
+    /// Takes a part's `Send` event.
+    #[inline]
+    pub(super) fn reclaim(&mut self, event: Event) -> Result<(), Error> {
+        self.in_flight -= 1;
+        if let Some(Ok(buffer)) = event.memory.map(|memory| memory.into_buffer()) {
+            self.idle.push(buffer);
+        }
+        event.status
+    }
+}

@@ -1,0 +1,264 @@
+//! Opens flows for clients, receives their parts, and echoes or reports progress.
+
+use ulnet::{Buffer, Error, Event, Handle, Node, ProcessId, Put};
+
+use super::control::{self, Command};
+use super::inbox::{self, Inbox, Receipt};
+use super::outbox::Outbox;
+use super::shape::Shape;
+use super::{ALARM, PORTAL, step};
+use crate::inlet::Inlet;
+use crate::message::{MESSAGE_BYTES, REPLY_PORTAL, status};
+use crate::token::{Slot, Space, split};
+
+const MAX_FLOWS: usize = 1024;
+const MAX_FLOW_BYTES: usize = 2 << 30;
+/// Requests are dropped while this many replies have not left.
+const MAX_REPLIES: usize = 4 * MAX_FLOWS;
+const SPACE: Space = Space::FLOW_SERVER;
+
+#[derive(Debug)]
+pub(crate) struct FlowServer {
+    requests: Inlet,
+    flows: Vec<Option<Flow>>,
+    replies: usize,
+}
+
+/// Lasts until its entry has ended, which the loss of the client brings about too, and all its
+/// buffers are back.
+#[derive(Debug)]
+struct Flow {
+    client: ProcessId,
+    id: u64,
+    shape: Shape,
+    entry: Option<Handle>,
+    inbox: Inbox,
+    answer: Answer,
+}
+
+#[derive(Debug)]
+enum Answer {
+    Nothing,
+    Echo(Outbox),
+    Progress(Progress),
+}
+
+/// Tells the client how far its stream has been checked, with one empty PUT at a time.
+#[derive(Debug)]
+struct Progress {
+    put: Put,
+    buffer: Option<Buffer>,
+    is_sending: bool,
+    told: u64,
+    interval: u64,
+}
+
+impl FlowServer {
+    pub(crate) fn open(node: &mut Node) -> Result<Self, Error> {
+        let address = (PORTAL, control::MATCH_BITS);
+        let requests = Inlet::open(node, address, (SPACE, step::REQUEST))?;
+        Ok(Self {
+            requests,
+            flows: Vec::new(),
+            replies: 0,
+        })
+    }
+
+    pub(crate) fn close(&mut self, node: &mut Node) {
+        self.requests.close(node);
+        self.flows.iter_mut().flatten().for_each(|f| f.end(node));
+    }
+
+    pub(crate) fn in_progress(&self) -> usize {
+        self.flows.iter().flatten().count()
+    }
+
+    #[inline]
+    pub(crate) fn handle(&mut self, node: &mut Node, event: Event) {
+        let (index, step) = split(event.token);
+        match step {
+            step::REQUEST => return self.request(node, event),
+            step::REPLY => return self.replies -= 1,
+            _ => {}
+        }
+        let flow = self.flows[index].as_mut();
+        let flow = flow.expect("a flow outlasts its events");
+        if let Err(cause) = flow.handle(node, step, event) {
+            tracing::debug!("a flow from {} failed: {cause}", flow.client);
+            flow.end(node);
+        }
+        if flow.has_ended() {
+            self.flows[index] = None;
+        }
+    }
+
+    #[cold]
+    fn request(&mut self, node: &mut Node, event: Event) {
+        let client = event.peer;
+        let message = self.requests.take(node, event);
+        let Some((id, command)) = message.and_then(|bytes| control::decode_request(&bytes)) else {
+            return;
+        };
+        let mut flows = self.flows.iter_mut().flatten();
+        let flow = flows.find(|flow| (flow.client, flow.id) == (client, id));
+        let reply = match (command, flow) {
+            (Ok(Command::Close), flow) => return flow.into_iter().for_each(|flow| flow.end(node)),
+            _ if self.replies >= MAX_REPLIES => return,
+            (Ok(Command::Open(shape)), None) => self.open_flow(node, client, id, shape),
+            (Ok(Command::Open(_)), Some(_)) => Err(status::EINVAL),
+            (Ok(Command::Count), Some(flow)) => Ok(flow.inbox.receipt.clone()),
+            (Ok(Command::Count), None) => Err(status::ENOENT),
+            (Err(status), _) => Err(status),
+        };
+        let sent = node.buffer(MESSAGE_BYTES).and_then(|mut buffer| {
+            control::encode_reply(reply.as_ref().map_err(|status| *status), &mut buffer);
+            let put = Put::new(client, REPLY_PORTAL, id);
+            Ok(node.put(put.token(SPACE.slot(0).token(step::REPLY)), buffer)?)
+        });
+        match sent {
+            Ok(_) => self.replies += 1,
+            Err(cause) => tracing::warn!("cannot answer {client}: {cause}"),
+        }
+    }
+
+    fn open_flow(
+        &mut self,
+        node: &mut Node,
+        client: ProcessId,
+        id: u64,
+        shape: Shape,
+    ) -> Result<Receipt, u32> {
+        let refuse = |cause: &dyn std::fmt::Display| {
+            tracing::warn!("refusing a test from {client}: {cause}");
+            status::ENOMEM
+        };
+        let shapes = self.flows.iter().flatten().map(|flow| flow.shape);
+        let bytes: usize = shapes.chain([shape]).map(footprint).sum();
+        let index = self.flows.iter().position(Option::is_none);
+        let index = index.unwrap_or(self.flows.len());
+        if index == MAX_FLOWS || bytes > MAX_FLOW_BYTES {
+            return Err(refuse(&format_args!(
+                "the limits are {MAX_FLOWS} pingpongs and streams, in {MAX_FLOW_BYTES} bytes"
+            )));
+        }
+        let flow = Flow::new(node, SPACE.slot(index), client, id, shape);
+        let flow = flow.map_err(|cause| refuse(&cause))?;
+        if index == self.flows.len() {
+            self.flows.push(None);
+        }
+        self.flows[index] = Some(flow);
+        Ok(Receipt::default())
+    }
+}
+
+fn footprint(shape: Shape) -> usize {
+    let echo_buffers = usize::from(shape.echoes) * (shape.window * shape.parts() + 1);
+    shape.ring_bytes() + echo_buffers * shape.part_len(0)
+}
+
+impl Flow {
+    fn new(
+        node: &mut Node,
+        slot: Slot,
+        client: ProcessId,
+        id: u64,
+        shape: Shape,
+    ) -> Result<Self, Error> {
+        let put = Put::new(client, PORTAL, id);
+        let answer = if shape.echoes {
+            Answer::Echo(Outbox::new(node, put, slot, shape, !id)?)
+        } else if shape.reports_progress() {
+            Answer::Progress(Progress {
+                put: put.token(slot.token(step::PROGRESS)),
+                buffer: Some(node.buffer(0)?),
+                is_sending: false,
+                told: 0,
+                interval: shape.parts_per_report(),
+            })
+        } else {
+            Answer::Nothing
+        };
+        let ring = node.buffer(shape.ring_bytes())?;
+        Ok(Self {
+            client,
+            id,
+            shape,
+            entry: Some(node.attach(inbox::entry(client, id, slot), ring)?),
+            inbox: Inbox::new(shape, id),
+            answer,
+        })
+    }
+
+    #[inline]
+    fn handle(&mut self, node: &mut Node, step: u8, event: Event) -> Result<(), Error> {
+        match (step, &mut self.answer) {
+            (step::ARRIVAL, _) if event.memory.is_some() => {
+                self.entry = None;
+                return event.status;
+            }
+            (step::ARRIVAL, _) if event.status.is_err() => {
+                return event.status;
+            }
+            (step::ARRIVAL, Answer::Echo(outbox)) => {
+                if self.inbox.accept(node, &event) {
+                    outbox.allowed += self.shape.parts() as u64;
+                }
+                if self.inbox.receipt.errors > 0 {
+                    outbox.raise_alarm();
+                }
+            }
+            (step::ARRIVAL, _) => _ = self.inbox.accept(node, &event),
+            (_, Answer::Echo(outbox)) => outbox.reclaim(event)?,
+            (_, Answer::Progress(progress)) => progress.reclaim(event)?,
+            (_, Answer::Nothing) => unreachable!("it has sent nothing"),
+        }
+        match &mut self.answer {
+            Answer::Echo(outbox) if self.entry.is_some() => outbox.pump(node),
+            Answer::Progress(progress) if self.entry.is_some() => progress.tell(node, &self.inbox),
+            _ => Ok(()),
+        }
+    }
+
+    fn end(&mut self, node: &mut Node) {
+        if let Answer::Echo(outbox) = &mut self.answer {
+            outbox.allowed = 0;
+        }
+        if let Some(entry) = self.entry {
+            node.unlink(entry);
+        }
+    }
+
+    #[inline]
+    fn has_ended(&self) -> bool {
+        self.entry.is_none()
+            && match &self.answer {
+                Answer::Nothing => true,
+                Answer::Echo(outbox) => outbox.is_idle(),
+                Answer::Progress(progress) => !progress.is_sending,
+            }
+    }
+}
+
+impl Progress {
+    #[inline]
+    fn tell(&mut self, node: &mut Node, inbox: &Inbox) -> Result<(), Error> {
+        let news = match inbox.receipt.errors {
+            0 => inbox.checked,
+            _ => ALARM,
+        };
+        if news >= self.told + self.interval
+            && let Some(buffer) = self.buffer.take()
+        {
+            node.put(self.put.header_data(news), buffer)?;
+            (self.told, self.is_sending) = (news, true);
+        }
+        Ok(())
+    }
+
+    fn reclaim(&mut self, event: Event) -> Result<(), Error> {
+        self.is_sending = false;
+        event.status?;
+        self.buffer = event.memory.and_then(|memory| memory.into_buffer().ok());
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! Keeps request buffers attached for one service, and copies requests out of them.
+
+use ulnet::{Entry, Error, Event, EventKind, Handle, Node};
+
+use crate::message::{MESSAGE_BYTES, Message};
+use crate::token::{Space, split};
+
+/// While one is full and waits for its last event to be seen, the others take requests.
+const BUFFERS: usize = 4;
+const REQUESTS_PER_BUFFER: usize = 128;
+
+#[derive(Debug)]
+pub(crate) struct Inlet {
+    entry: Entry,
+    space: Space,
+    step: u8,
+    /// Empty once it is closed.
+    handles: Vec<Handle>,
+}
+
+impl Inlet {
+    /// Its events will have tokens of `step` in `space`.
+    pub(crate) fn open(
+        node: &mut Node,
+        (portal, match_bits): (u32, u64),
+        (space, step): (Space, u8),
+    ) -> Result<Self, Error> {
+        let entry = Entry::for_put(portal, match_bits).unlimited();
+        let entry = entry.max_size(MESSAGE_BYTES as u32);
+        let attach = |index| {
+            let buffer = node.buffer(REQUESTS_PER_BUFFER * MESSAGE_BYTES)?;
+            Ok(node.attach(entry.token(space.slot(index).token(step)), buffer)?)
+        };
+        let handles = (0..BUFFERS).map(attach).collect::<Result<_, Error>>()?;
+        Ok(Self {
+            entry,
+            space,
+            step,
+            handles,
+        })
+    }
+
+    /// The request that `event` announces, unless it has the wrong length.
+    #[inline]
+    pub(crate) fn take(&mut self, node: &mut Node, event: Event) -> Option<Message> {
+        let mut message = [0; MESSAGE_BYTES];
+        let is_request = event.kind == EventKind::Put && event.length == MESSAGE_BYTES;
+        let Some(memory) = event.memory else {
+            let copied = is_request && node.peek(event.handle, event.offset, &mut message).is_ok();
+            return copied.then_some(message);
+        };
+        let buffer = memory.into_buffer().ok()?;
+        if is_request {
+            message.copy_from_slice(&buffer[event.offset..][..MESSAGE_BYTES]);
+        }
+        let (index, _) = split(event.token);
+        if let Some(handle) = self.handles.get_mut(index) {
+            let token = self.space.slot(index).token(self.step);
+            match node.attach(self.entry.token(token), buffer) {
+                Ok(attached) => *handle = attached,
+                Err(cause) => tracing::warn!("cannot attach a request buffer again: {cause}"),
+            }
+        }
+        is_request.then_some(message)
+    }
+
+    pub(crate) fn close(&mut self, node: &mut Node) {
+        for handle in self.handles.drain(..) {
+            node.unlink(handle);
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Load generation on ulnet's public API. This crate is internal, and has no stable API.
+//!
+//! There are two families of tests. *RPCs* (`ping`, `write`, `read`) are those of the kernel's
+//! selftest. *Flows* (`pingpong`, `stream`) are bare PUTs into long-lived entries, between ulnet
+//! nodes only.
+//!
+//! Each has a client and a server. All four are state machines that never block: they are fed the
+//! events whose tokens are in their space, so any number can share a node. [`run`] and [`serve`]
+//! are the loops that feed them.
+
+#![forbid(unsafe_code)]
+
+mod client;
+mod failure;
+mod flow;
+pub mod host;
+mod inlet;
+mod message;
+mod own_server;
+mod pattern;
+mod plan;
+mod report;
+mod rpc;
+mod run;
+mod server;
+pub mod size;
+mod token;
+
+pub use failure::Failure;
+pub use own_server::OwnServer;
+pub use pattern::Check;
+pub use plan::{
+    MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_SECONDS, MAX_SIZE, Plan, Spec, Test, Wishes,
+};
+pub use report::{Latency, Report};
+pub use run::{Destination, run, time_ping};
+pub use server::{Server, serve};

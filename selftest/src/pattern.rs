@@ -1,0 +1,190 @@
+//! What test data holds, and how it is checked (Lustre: `brw_test.c`).
+
+use std::ops::Range;
+
+const WORD: usize = 8;
+pub(crate) const PAGE: usize = 4096;
+const KERNEL_WORD: u64 = 0xeeb0_eeb1_eeb2_eeb3;
+const POISON: u64 = 0xbeef_beef_beef_beef;
+/// Odd, so no word repeats within a transfer, and no byte of it is zero.
+const STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// How much of the data is checked. The numbers are those on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    /// Nothing.
+    None = 1,
+    /// The first and last word of each 4 KiB page.
+    Simple = 2,
+    /// Every byte.
+    Full = 3,
+}
+
+impl Check {
+    /// Every mode.
+    pub const ALL: [Self; 3] = [Self::None, Self::Simple, Self::Full];
+
+    /// What the command line calls it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Simple => "simple",
+            Self::Full => "full",
+        }
+    }
+
+    pub(crate) fn from_wire(number: u32) -> Option<Self> {
+        Self::ALL.into_iter().find(|&check| check as u32 == number)
+    }
+}
+
+/// The first byte that is not what the pattern says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the byte at offset {offset} is {found:#04x}, not {expected:#04x}")]
+pub(crate) struct Mismatch {
+    pub(crate) offset: usize,
+    pub(crate) found: u8,
+    pub(crate) expected: u8,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Coverage {
+    Nothing,
+    /// A kernel's `simple` marks the ends of its own pages, which may start anywhere in the
+    /// transfer. Only the transfer's two ends are marked by every sender.
+    Ends,
+    PageEnds,
+    Everything,
+}
+
+/// The data of one transfer: little-endian word `n` is `first + n * stride`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pattern {
+    first: u64,
+    stride: u64,
+    coverage: Coverage,
+}
+
+impl Pattern {
+    /// The kernel's one repeated word, from a sender whose byte order may be `swapped`.
+    pub(crate) fn kernel(check: Check, swapped: bool) -> Self {
+        let word = u64::from_le_bytes(KERNEL_WORD.to_ne_bytes());
+        Self {
+            first: if swapped { word.swap_bytes() } else { word },
+            stride: 0,
+            coverage: match check {
+                Check::None => Coverage::Nothing,
+                Check::Simple => Coverage::Ends,
+                Check::Full => Coverage::Everything,
+            },
+        }
+    }
+
+    /// Data that depends on the offset and on `seed`, which differs for each transfer.
+    #[inline]
+    pub(crate) fn seeded(check: Check, seed: u64) -> Self {
+        let mixed = seed.wrapping_mul(0xd6e8_feb8_6659_fd93);
+        Self {
+            first: mixed ^ (mixed >> 32),
+            stride: STRIDE,
+            coverage: match check {
+                Check::None => Coverage::Nothing,
+                Check::Simple => Coverage::PageEnds,
+                Check::Full => Coverage::Everything,
+            },
+        }
+    }
+
+    /// Writes the bytes that [`verify`](Self::verify) reads.
+    #[inline]
+    pub(crate) fn fill(&self, data: &mut [u8]) {
+        let _: Result<(), ()> = self.each_span(data.len(), |span| {
+            self.fill_span(span.start, &mut data[span]);
+            Ok(())
+        });
+    }
+
+    /// Spoils the bytes that [`verify`](Self::verify) reads, so that a missing transfer shows.
+    #[inline]
+    pub(crate) fn poison(&self, sink: &mut [u8]) {
+        let poison = Self {
+            first: POISON,
+            stride: 0,
+            ..*self
+        };
+        poison.fill(sink);
+    }
+
+    #[inline]
+    pub(crate) fn verify(&self, data: &[u8]) -> Result<(), Mismatch> {
+        self.each_span(data.len(), |span| self.verify_span(span.start, &data[span]))
+    }
+
+    /// Visits the checked ranges of `len` bytes. Each starts on a word, and is at most a page long.
+    #[inline]
+    pub(crate) fn each_span<E>(
+        &self,
+        len: usize,
+        mut visit: impl FnMut(Range<usize>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let piece = match self.coverage {
+            Coverage::Nothing => return Ok(()),
+            Coverage::Ends => len,
+            Coverage::PageEnds | Coverage::Everything => PAGE,
+        };
+        let mut start = 0;
+        while start < len {
+            let end = len.min(start + piece);
+            if matches!(self.coverage, Coverage::Everything) || end - start < 2 * WORD {
+                visit(start..end)?;
+            } else {
+                visit(start..start + WORD)?;
+                visit((end - WORD) / WORD * WORD..end)?;
+            }
+            start = end;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn word_at(&self, offset: usize) -> u64 {
+        let steps = (offset / WORD) as u64;
+        self.first.wrapping_add(steps.wrapping_mul(self.stride))
+    }
+
+    #[inline]
+    fn fill_span(&self, offset: usize, span: &mut [u8]) {
+        let (words, tail) = span.as_chunks_mut::<WORD>();
+        let mut next = self.word_at(offset);
+        for word in words {
+            *word = next.to_le_bytes();
+            next = next.wrapping_add(self.stride);
+        }
+        (tail.iter_mut().zip(next.to_le_bytes())).for_each(|(target, byte)| *target = byte);
+    }
+
+    /// Checks bytes that are at `offset` in the transfer. With no early exit, the loop vectorises.
+    #[inline]
+    pub(crate) fn verify_span(&self, offset: usize, span: &[u8]) -> Result<(), Mismatch> {
+        let (words, tail) = span.as_chunks::<WORD>();
+        let (mut next, mut difference) = (self.word_at(offset), 0);
+        for word in words {
+            difference |= u64::from_le_bytes(*word) ^ next;
+            next = next.wrapping_add(self.stride);
+        }
+        match difference == 0 && tail.iter().zip(next.to_le_bytes()).all(|(a, b)| *a == b) {
+            true => Ok(()),
+            false => self.locate(offset, span).map_or(Ok(()), Err),
+        }
+    }
+
+    #[cold]
+    fn locate(&self, start: usize, span: &[u8]) -> Option<Mismatch> {
+        let compared = (start..).zip(span).map(|(offset, &found)| Mismatch {
+            offset,
+            found,
+            expected: self.word_at(offset).to_le_bytes()[offset % WORD],
+        });
+        { compared }.find(|byte| byte.found != byte.expected)
+    }
+}

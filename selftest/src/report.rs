@@ -1,0 +1,203 @@
+//! What a test counts while it runs, and the figures made from that.
+
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use hdrhistogram::Histogram;
+use serde::Serialize;
+use ulnet::{Error, ErrorKind, ProcessId};
+
+use crate::message::status;
+use crate::{Failure, MAX_SECONDS, Spec, Test};
+
+/// The result of one test. Serialised, it is the line that `--json` prints.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    /// Which test.
+    pub test: Test,
+    /// What carried it.
+    pub fabric: &'static str,
+    /// Bytes of payload in each RPC or message.
+    pub size: u64,
+    /// RPCs or messages in flight to each destination.
+    pub concurrency: u32,
+    /// From the first request until the last has ended.
+    pub seconds: f64,
+    /// Completed RPCs; round trips for `pingpong`, and messages received for `stream`.
+    pub rpcs: u64,
+    /// Failed RPCs, and wrong, lost or duplicated messages.
+    pub errors: u64,
+    /// `rpcs` over `seconds`.
+    pub rpcs_per_s: f64,
+    /// That rate times `size`.
+    pub mib_per_s: f64,
+    /// An RPC's whole time; half a round trip for `pingpong`. For `stream`, the time from a PUT
+    /// until its buffer is free again, for a sample of the messages.
+    pub latency_us: Latency,
+    /// The first error.
+    #[serde(skip)]
+    pub failure: Option<Failure>,
+}
+
+/// Percentiles in microseconds, to three significant digits.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Latency {
+    /// The median.
+    pub p50: f64,
+    /// The 99th percentile.
+    pub p99: f64,
+    /// The 99.9th percentile.
+    pub p999: f64,
+    /// The longest.
+    pub max: f64,
+}
+
+/// A client's counters.
+#[derive(Debug)]
+pub(crate) struct Tally {
+    test: Test,
+    pub(crate) completed: u64,
+    errors: u64,
+    failure: Option<Failure>,
+    latency_ns: Histogram<u64>,
+    /// The latest reading of the clock, shared so that nobody needs a second one.
+    pub(crate) now: Instant,
+    until: Instant,
+}
+
+impl Tally {
+    pub(crate) fn new(test: Test) -> Self {
+        let latency_ns = Histogram::new_with_max((MAX_SECONDS * 1e9) as u64, 3);
+        let now = Instant::now();
+        Self {
+            test,
+            completed: 0,
+            errors: 0,
+            failure: None,
+            latency_ns: latency_ns.expect("the bounds are valid"),
+            now,
+            until: now,
+        }
+    }
+
+    /// Forgets all but the errors, and allows new work for `duration`.
+    pub(crate) fn restart(&mut self, duration: Duration) {
+        self.completed = 0;
+        self.latency_ns.reset();
+        self.until = self.read_clock() + duration;
+    }
+
+    #[inline]
+    pub(crate) fn read_clock(&mut self) -> Instant {
+        self.now = Instant::now();
+        self.now
+    }
+
+    /// Whether new work may start: there is time left, and nothing has failed.
+    #[inline]
+    pub(crate) fn is_running(&self) -> bool {
+        self.now < self.until && self.errors == 0
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.errors > 0
+    }
+
+    #[inline]
+    pub(crate) fn record(&mut self, latency: Duration) {
+        self.latency_ns.saturating_record(latency.as_nanos() as u64);
+    }
+
+    /// Counts `errors`, at least one, in the test with `server`.
+    #[cold]
+    pub(crate) fn fail(&mut self, server: ProcessId, errors: u64, cause: Cause) {
+        self.errors = self.errors.saturating_add(errors.max(1));
+        let text = format!("{} with {server} failed: {}", self.test.name(), cause.text);
+        self.failure.get_or_insert(match cause.server_full {
+            true => Failure::ServerFull(text),
+            false => Failure::Run(text),
+        });
+    }
+
+    pub(crate) fn report(&self, spec: &Spec, fabric: &'static str, took: Duration) -> Report {
+        let rate = self.completed as f64 / took.as_secs_f64().max(1e-9);
+        let micros = |quantile| self.latency_ns.value_at_quantile(quantile) as f64 / 1e3;
+        Report {
+            test: spec.test,
+            fabric,
+            size: spec.size,
+            concurrency: spec.concurrency,
+            seconds: took.as_secs_f64(),
+            rpcs: self.completed,
+            errors: self.errors,
+            rpcs_per_s: rate,
+            mib_per_s: rate * spec.size as f64 / f64::from(1 << 20),
+            latency_us: Latency {
+                p50: micros(0.5),
+                p99: micros(0.99),
+                p999: micros(0.999),
+                max: micros(1.0),
+            },
+            failure: self.failure.clone(),
+        }
+    }
+}
+
+/// Why an RPC or a flow failed.
+#[derive(Debug)]
+pub(crate) struct Cause {
+    text: String,
+    server_full: bool,
+}
+
+impl Cause {
+    #[cold]
+    pub(crate) fn new(text: impl Display) -> Self {
+        Self {
+            text: text.to_string(),
+            server_full: false,
+        }
+    }
+
+    #[cold]
+    pub(crate) fn timeout(what: impl Display) -> Self {
+        Self::new(format_args!(
+            "{what}; check that `ulnet serve` is running there, or raise --timeout"
+        ))
+    }
+
+    /// A reply's status was not zero.
+    #[cold]
+    pub(crate) fn refusal(status: u32, complaint: Option<String>) -> Self {
+        let meaning = match status {
+            status::ENOENT => "does not know the test (ENOENT)",
+            status::ENOMEM => "has no room for it (ENOMEM); lower the size or the concurrency",
+            status::EINVAL => "calls the request invalid (EINVAL)",
+            status::EPROTO => "speaks another version of the protocol (EPROTO)",
+            status::EBADMSG => "received wrong data",
+            _ => return Self::new(format_args!("the server answered with status {status}")),
+        };
+        let detail = complaint.map(|text| format!(": {text}"));
+        Self {
+            text: format!("the server {meaning}{}", detail.unwrap_or_default()),
+            server_full: status == status::ENOMEM,
+        }
+    }
+}
+
+impl From<Error> for Cause {
+    #[cold]
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::TimedOut => Self::timeout(error),
+            _ => Self::new(error),
+        }
+    }
+}
+
+impl From<ulnet::Refused> for Cause {
+    #[cold]
+    fn from(refused: ulnet::Refused) -> Self {
+        refused.error.into()
+    }
+}

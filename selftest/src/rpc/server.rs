@@ -1,0 +1,295 @@
+//! Answers ping and brw requests.
+
+use std::collections::VecDeque;
+
+use ulnet::{Buffer, Error, ErrorKind, Event, Get, Memory, Node, ProcessId, Put};
+
+use super::shelf::Shelf;
+use super::wire::{Brw, Direction, REQUEST_PORTAL, Request, Service};
+use crate::inlet::Inlet;
+use crate::message::{MESSAGE_BYTES, REPLY_PORTAL, status};
+use crate::token::{Space, split};
+
+/// Clients are spread over lanes with a budget each. That bounds the server's memory, and a stalled
+/// client holds up only those in its lane.
+const LANES: usize = 32;
+const JOBS_PER_LANE: usize = 256;
+const BULK_BYTES_PER_LANE: usize = 16 << 20;
+/// Further requests are dropped. Leaving them parked instead would hold the credits that the
+/// client needs to finish the jobs ahead of them.
+const WAITING_PER_LANE: usize = 16 << 10;
+
+const PING_REQUEST: u8 = 0;
+const BRW_REQUEST: u8 = 1;
+const BULK: u8 = 2;
+const REPLY: u8 = 3;
+
+/// One RPC, from its request until its reply has left.
+#[derive(Clone, Copy, Debug)]
+struct Job {
+    client: ProcessId,
+    request: Request,
+}
+
+impl Job {
+    #[inline]
+    fn lane(&self) -> usize {
+        let address = self.client.nid().ipv4().map_or(0, u32::from);
+        let mixed = (address ^ self.client.pid().rotate_left(16)).wrapping_mul(0x9e37_79b9);
+        (mixed >> (u32::BITS - LANES.ilog2())) as usize
+    }
+
+    #[inline]
+    fn bulk_bytes(&self) -> usize {
+        self.request.bulk.map_or(0, |brw| brw.len as usize)
+    }
+}
+
+#[derive(Debug, Default)]
+struct Lane {
+    jobs: usize,
+    bulk_bytes: usize,
+    waiting: VecDeque<Job>,
+}
+
+impl Lane {
+    #[inline]
+    fn has_room(&self) -> bool {
+        self.jobs < JOBS_PER_LANE && self.bulk_bytes < BULK_BYTES_PER_LANE
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct RpcServer {
+    pings: Inlet,
+    brws: Inlet,
+    lanes: [Lane; LANES],
+    jobs: Vec<Job>,
+    free_jobs: Vec<usize>,
+    replies: Shelf,
+    /// Apart from the sources, so that no client reads what another wrote.
+    sinks: Shelf,
+    seeded_sources: Shelf,
+    kernel_sources: Shelf,
+    /// Refusals come in floods, and only the first of each is logged.
+    is_refusing: bool,
+}
+
+impl RpcServer {
+    pub(crate) fn open(node: &mut Node) -> Result<Self, Error> {
+        node.set_lazy(REQUEST_PORTAL, true)?;
+        let mut inlet = |service: Service, step| {
+            let address = (REQUEST_PORTAL, service as u64);
+            Inlet::open(node, address, (Space::RPC_SERVER, step))
+        };
+        Ok(Self {
+            pings: inlet(Service::Ping, PING_REQUEST)?,
+            brws: inlet(Service::Brw, BRW_REQUEST)?,
+            lanes: Default::default(),
+            jobs: Vec::new(),
+            free_jobs: Vec::new(),
+            replies: Shelf::default(),
+            sinks: Shelf::default(),
+            seeded_sources: Shelf::default(),
+            kernel_sources: Shelf::of_kernel_pattern(),
+            is_refusing: false,
+        })
+    }
+
+    pub(crate) fn close(&mut self, node: &mut Node) {
+        self.pings.close(node);
+        self.brws.close(node);
+    }
+
+    pub(crate) fn in_progress(&self) -> usize {
+        self.jobs.len() - self.free_jobs.len()
+    }
+
+    #[inline]
+    pub(crate) fn handle(&mut self, node: &mut Node, event: Event) {
+        let (index, step) = split(event.token);
+        let outcome = match step {
+            PING_REQUEST => return self.arrived(node, Service::Ping, event),
+            BRW_REQUEST => return self.arrived(node, Service::Brw, event),
+            BULK => match self.bulk_ended(node, index, event) {
+                Ok(()) => return,
+                failed => failed,
+            },
+            _ => {
+                self.replies.put_back(event.memory.unwrap_or_default());
+                event.status
+            }
+        };
+        let lane = self.end(index, outcome);
+        while self.lanes[lane].has_room()
+            && let Some(job) = self.lanes[lane].waiting.pop_front()
+        {
+            self.begin(node, job);
+        }
+    }
+
+    #[inline]
+    fn arrived(&mut self, node: &mut Node, service: Service, event: Event) {
+        let client = event.peer;
+        let message = match service {
+            Service::Ping => self.pings.take(node, event),
+            Service::Brw => self.brws.take(node, event),
+        };
+        let Some(message) = message else { return };
+        let Some(request) = Request::decode(service, &message) else {
+            return tracing::debug!("ignored a malformed request from {client}");
+        };
+        let job = Job { client, request };
+        let lane = &mut self.lanes[job.lane()];
+        if lane.has_room() {
+            self.begin(node, job);
+        } else if lane.waiting.len() < WAITING_PER_LANE {
+            lane.waiting.push_back(job);
+        } else {
+            self.log_refusal(client, &format_args!("{WAITING_PER_LANE} are waiting"));
+        }
+    }
+
+    #[inline]
+    fn begin(&mut self, node: &mut Node, job: Job) {
+        let lane = &mut self.lanes[job.lane()];
+        lane.jobs += 1;
+        lane.bulk_bytes += job.bulk_bytes();
+        let index = self.free_jobs.pop().unwrap_or_else(|| {
+            self.jobs.push(job);
+            self.jobs.len() - 1
+        });
+        self.jobs[index] = job;
+        let started = match job.request.bulk {
+            Ok(brw) => self.start_bulk(node, index, &brw),
+            Err(status) => self.reply(node, index, status, None),
+        };
+        if started.is_err() {
+            self.end(index, started);
+        }
+    }
+
+    #[inline]
+    fn start_bulk(&mut self, node: &mut Node, index: usize, brw: &Brw) -> Result<(), Error> {
+        let client = self.jobs[index].client;
+        let taken = self.shelf(brw).take(node, brw.len as usize);
+        let mut buffer = match taken.or_else(|_| self.take_after_clearing(node, brw)) {
+            Ok(buffer) => buffer,
+            Err(cause) => {
+                self.log_refusal(client, &cause);
+                return self.reply(node, index, status::ENOMEM, None);
+            }
+        };
+        let token = Space::RPC_SERVER.slot(index).token(BULK);
+        if brw.direction == Direction::Write {
+            brw.pattern(false).poison(&mut buffer);
+            let get = Get::new(client, REPLY_PORTAL, brw.bulk_id);
+            node.get(get.token(token), buffer)?;
+        } else {
+            if brw.seed.is_some() {
+                brw.pattern(false).fill(&mut buffer);
+            }
+            let put = Put::new(client, REPLY_PORTAL, brw.bulk_id);
+            node.put(put.token(token), buffer)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn shelf(&mut self, brw: &Brw) -> &mut Shelf {
+        match (brw.direction, brw.seed) {
+            (Direction::Write, _) => &mut self.sinks,
+            (Direction::Read, Some(_)) => &mut self.seeded_sources,
+            (Direction::Read, None) => &mut self.kernel_sources,
+        }
+    }
+
+    /// Under a low limit, the idle buffers of earlier tests may be all that is in the way.
+    #[cold]
+    fn take_after_clearing(&mut self, node: &mut Node, brw: &Brw) -> Result<Buffer, Error> {
+        self.sinks.clear();
+        self.seeded_sources.clear();
+        self.kernel_sources.clear();
+        self.shelf(brw).take(node, brw.len as usize)
+    }
+
+    #[inline]
+    fn bulk_ended(&mut self, node: &mut Node, index: usize, event: Event) -> Result<(), Error> {
+        let request = self.jobs[index].request;
+        let brw = request.bulk.expect("only a brw has bulk");
+        let memory = event.memory.unwrap_or_default();
+        let complaint = match (&event.status, brw.direction) {
+            (Ok(()), Direction::Write) => inspect(&brw, request.swapped, &memory, event.length),
+            _ => None,
+        };
+        self.shelf(&brw).put_back(memory);
+        event.status?;
+        let Some(complaint) = complaint else {
+            return self.reply(node, index, status::OK, None);
+        };
+        tracing::warn!("wrong data in a write from {}: {complaint}", event.peer);
+        self.reply(node, index, status::EBADMSG, Some(&complaint))
+    }
+
+    #[inline]
+    fn reply(
+        &mut self,
+        node: &mut Node,
+        index: usize,
+        status: u32,
+        complaint: Option<&str>,
+    ) -> Result<(), Error> {
+        let Job { client, request } = &self.jobs[index];
+        let mut buffer = self.replies.take(node, MESSAGE_BYTES)?;
+        request.encode_reply(status, complaint, &mut buffer);
+        let token = Space::RPC_SERVER.slot(index).token(REPLY);
+        let put = Put::new(*client, REPLY_PORTAL, request.reply_id);
+        node.put(put.token(token), buffer)?;
+        Ok(())
+    }
+
+    /// Frees a job, and returns its lane.
+    #[inline]
+    fn end(&mut self, index: usize, outcome: Result<(), Error>) -> usize {
+        let job = self.jobs[index];
+        self.free_jobs.push(index);
+        let lane = &mut self.lanes[job.lane()];
+        lane.jobs -= 1;
+        lane.bulk_bytes -= job.bulk_bytes();
+        if let Err(cause) = outcome {
+            self.failed(&job, &cause);
+        }
+        self.is_refusing &= self.in_progress() > 0;
+        job.lane()
+    }
+
+    #[cold]
+    fn failed(&mut self, job: &Job, cause: &Error) {
+        tracing::debug!("an RPC from {} failed: {cause}", job.client);
+        match cause.kind() {
+            ErrorKind::Exhausted => self.log_refusal(job.client, cause),
+            // Each of its waiting requests would only find that out again, slowly.
+            ErrorKind::Disconnected | ErrorKind::Unreachable | ErrorKind::TimedOut => {
+                (self.lanes[job.lane()].waiting).retain(|other| other.client != job.client);
+            }
+            _ => {}
+        }
+    }
+
+    #[cold]
+    fn log_refusal(&mut self, client: ProcessId, cause: &dyn std::fmt::Display) {
+        if !std::mem::replace(&mut self.is_refusing, true) {
+            tracing::warn!("refusing requests from {client}: {cause}");
+        }
+    }
+}
+
+/// What is wrong with the `arrived` bytes of a write, if anything.
+#[inline]
+fn inspect(brw: &Brw, swapped: bool, memory: &Memory, arrived: usize) -> Option<String> {
+    if arrived != brw.len as usize {
+        return Some(format!("{arrived} of {} bytes arrived", brw.len));
+    }
+    let verdict = brw.pattern(swapped).verify(&memory.buffers()[0]);
+    verdict.err().map(|mismatch| mismatch.to_string())
+}

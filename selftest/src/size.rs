@@ -1,0 +1,51 @@
+//! Sizes as people write them: `4096`, `4K`, `1MiB`, `160,4K` and `0-4M`.
+
+const UNITS: [(&str, u32); 4] = [("T", 40), ("G", 30), ("M", 20), ("K", 10)];
+
+/// Reads one size. Every suffix is a power of 1024, in either case.
+pub fn parse(text: &str) -> Result<u64, String> {
+    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
+    let (number, suffix) = text.split_at(digits);
+    let suffix = suffix.to_ascii_uppercase();
+    let names = |unit| matches!(suffix.strip_prefix(unit), Some("" | "B" | "IB"));
+    let shift = match suffix.as_str() {
+        "" | "B" => Some(0),
+        _ => (UNITS.iter().find(|(unit, _)| names(*unit))).map(|(_, shift)| *shift),
+    };
+    let Some(shift) = shift.filter(|_| digits > 0) else {
+        return Err(format!("{text:?} is not a size like 4096, 4K or 1MiB"));
+    };
+    let bytes = number.parse::<u64>().ok();
+    (bytes.and_then(|bytes| bytes.checked_mul(1 << shift))).ok_or(format!("{text} is too large"))
+}
+
+/// Reads sizes and ranges between commas. A range is its two ends and the powers of two between.
+pub fn parse_list(text: &str) -> Result<Vec<u64>, String> {
+    let mut sizes = Vec::new();
+    for item in text.split(',') {
+        let range = item.split_once('-');
+        let Some((low, high)) = range.filter(|(low, high)| !low.is_empty() && !high.is_empty())
+        else {
+            sizes.push(parse(item)?);
+            continue;
+        };
+        let (low, high) = (parse(low)?, parse(high)?);
+        if low > high {
+            return Err(format!("the range {item} must start at its smaller end"));
+        }
+        let powers = (0..u64::BITS).map(|shift| 1 << shift);
+        sizes.push(low);
+        sizes.extend(powers.filter(|&size| low < size && size < high));
+        sizes.extend((low < high).then_some(high));
+    }
+    Ok(sizes)
+}
+
+/// Writes a size exactly, in the largest unit that divides it.
+pub fn format(bytes: u64) -> String {
+    let divides = |(_, shift): &&(&str, u32)| bytes > 0 && bytes.trailing_zeros() >= *shift;
+    match UNITS.iter().find(divides) {
+        Some((unit, shift)) => format!("{} {unit}iB", bytes >> shift),
+        None => format!("{bytes} B"),
+    }
+}

@@ -1,0 +1,39 @@
+//! Routes an event to its owner, and within that to a slot, with no lookup.
+
+/// The tokens of one state machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Space(u16);
+
+impl Space {
+    pub(crate) const RPC_SERVER: Self = Self(1);
+    pub(crate) const FLOW_SERVER: Self = Self(2);
+    /// Clients that share a node take this space and those above it.
+    pub(crate) const FIRST_CLIENT: Self = Self(3);
+
+    #[inline]
+    pub(crate) fn of(token: u64) -> Self {
+        Self((token >> 48) as u16)
+    }
+
+    #[inline]
+    pub(crate) fn slot(self, index: usize) -> Slot {
+        Slot(u64::from(self.0) << 48 | (index as u64) << 8)
+    }
+}
+
+/// The tokens of one RPC or flow: one for each of its steps.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slot(u64);
+
+impl Slot {
+    #[inline]
+    pub(crate) fn token(self, step: u8) -> u64 {
+        self.0 | u64::from(step)
+    }
+}
+
+/// The slot's index, and the step.
+#[inline]
+pub(crate) fn split(token: u64) -> (usize, u8) {
+    ((token >> 8) as u32 as usize, token as u8)
+}

@@ -1,0 +1,22 @@
+//! Printing that survives a closed pipe.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+use std::ops::ControlFlow;
+
+use ulnet_selftest::Failure;
+
+/// Prints a result. Breaks if nobody reads any more, as after `| head`, which is no failure.
+pub fn line(text: impl Display) -> Result<ControlFlow<()>, Failure> {
+    match writeln!(io::stdout(), "{text}") {
+        Ok(()) => Ok(ControlFlow::Continue(())),
+        Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(ControlFlow::Break(())),
+        Err(cause) => Err(Failure::Run(format!("cannot write the output: {cause}"))),
+    }
+}
+
+/// Prints an error or a remark, on standard error.
+pub fn note(text: impl Display) {
+    // There is nowhere left to report a failure.
+    let _ = writeln!(io::stderr(), "ulnet: {text}");
+}

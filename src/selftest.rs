@@ -1,0 +1,241 @@
+//! `ulnet selftest`.
+
+use std::ops::ControlFlow;
+use std::process::{self, Command};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use ulnet::{Nid, Node, ProcessId};
+use ulnet_selftest::{
+    Check, Destination, Failure, MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_SECONDS,
+    MAX_SIZE, OwnServer, Plan, Report, Spec, Test, Wishes, host, size,
+};
+
+use crate::options::{self, Tuning};
+use crate::{output, table};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = limits(), allow_negative_numbers = true)]
+pub struct Arguments {
+    /// Run one test [default: a suite of about ten seconds]
+    ///
+    /// ping, write and read are the RPCs of the kernel's selftest. pingpong bounces one PUT, and
+    /// reports half the round trip. stream sends one-way PUTs, counted at the receiver; its latency
+    /// is from a PUT until its buffer is free again, for a sample of the messages.
+    #[arg(long, value_parser = one_of(&Test::ALL, Test::name))]
+    test: Option<Test>,
+    /// A size, a list or a range, like 4K, 160,1MiB or 0-4M (0, 1, 2, 4 and so on); a row for each
+    /// [default: 160; 1M for write and read]
+    #[arg(long, value_name = "S", value_parser = |text: &str| size::parse_list(text).map(Sizes))]
+    size: Option<Sizes>,
+    /// RPCs or messages in flight to each server [default: 8; up to 32 for stream]
+    #[arg(long, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_CONCURRENCY)))]
+    concurrency: Option<u32>,
+    /// How long to measure each row, after a short warm-up
+    #[arg(long, value_name = "T", default_value = "1", value_parser = options::seconds)]
+    seconds: Duration,
+    /// Which bytes to check: none, the first and last 8 of each 4 KiB, or all
+    #[arg(long, default_value = "simple", value_parser = one_of(&Check::ALL, Check::name))]
+    check: Check,
+    /// What must carry the traffic; auto follows --to and --nid, and is otherwise shm
+    #[arg(long, default_value = "auto")]
+    fabric: Fabric,
+    /// Pin the client, then its own server, like 0,1
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    cpus: Vec<usize>,
+    /// Servers to load, all at once, by NID or process id [default: start one]
+    #[arg(long, value_name = "NID", num_args = 1..)]
+    to: Vec<ProcessId>,
+    /// This process's NID [default: the address that routes to the first server]
+    #[arg(long)]
+    nid: Option<Nid>,
+    /// Seconds that one RPC or message may take
+    #[arg(long, value_name = "S", default_value = "10", value_parser = options::seconds)]
+    timeout: Duration,
+    /// Print a line of JSON for each row, instead of the table
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+#[derive(Clone, Debug)]
+struct Sizes(Vec<u64>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Fabric {
+    Auto,
+    Shm,
+    Verbs,
+}
+
+fn one_of<T: Copy + Send + Sync>(
+    all: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    let names = PossibleValuesParser::new(all.iter().map(|&value| name(value)));
+    names.try_map(move |text| {
+        let found = all.iter().copied().find(|&value| name(value) == text);
+        found.ok_or("no such value")
+    })
+}
+
+fn limits() -> String {
+    let (size, memory) = (size::format(MAX_SIZE), size::format(MAX_MEMORY));
+    format!(
+        "Limits: write and read take multiples of 8 bytes up to 1 MiB; pingpong and stream any \
+         size up to {size}.\nConcurrency is at most {MAX_CONCURRENCY}, servers {MAX_DESTINATIONS}, \
+         seconds {MAX_SECONDS}, and size x concurrency x servers {memory}."
+    )
+}
+
+pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let plan = Plan::new(&Wishes {
+        test: arguments.test,
+        sizes: arguments.size.clone().map(|sizes| sizes.0),
+        concurrency: arguments.concurrency,
+        check: arguments.check,
+        duration: arguments.seconds,
+        timeout: arguments.timeout,
+        destinations: arguments.to.len().max(1),
+    })?;
+    arguments.refuse_contradictions()?;
+    let builder = match (arguments.to.first(), arguments.nid, arguments.fabric) {
+        (Some(server), nid, _) => options::client(nid, server.nid()),
+        (None, Some(nid), _) => Node::builder().nid(nid),
+        (None, None, Fabric::Verbs) => Node::builder().nid(host::rdma_nid()?),
+        (None, None, _) => Node::builder(),
+    };
+    let mut node = arguments.tuning.build(builder)?;
+    if !arguments.to.is_empty() {
+        let names: Vec<_> = arguments.to.iter().map(ToString::to_string).collect();
+        return run_plan(arguments, &plan, &mut node, &arguments.to, &names.join(" "));
+    }
+
+    let (mut server, id) = OwnServer::start(arguments.server_command(node.id().nid())?)?;
+    let name = format!("{id} (pid {})", server.pid());
+    let outcome = run_plan(arguments, &plan, &mut node, &[id], &name);
+    drop(node);
+    match (outcome, server.stop()) {
+        (Err(Failure::ServerFull(text)), Some(cause)) => {
+            Err(Failure::Run(format!("{text}; it is {cause}")))
+        }
+        (outcome, _) => outcome,
+    }
+}
+
+impl Arguments {
+    fn refuse_contradictions(&self) -> Result<(), Failure> {
+        let mut nids = self.to.iter().map(|id| id.nid()).chain(self.nid);
+        let stray = nids.find(|nid| match self.fabric {
+            Fabric::Auto => false,
+            Fabric::Shm => !nid.is_host_local(),
+            Fabric::Verbs => nid.is_host_local(),
+        });
+        let text = match stray {
+            Some(nid) => format!(
+                "{nid} is not on that --fabric: NIDs in 127.0.0.0/8 use shm, and all others verbs"
+            ),
+            None if self.cpus.len() > 2 => {
+                "--cpus takes two CPUs: the client's, the server's".into()
+            }
+            None if self.cpus.len() == 2 && !self.to.is_empty() => {
+                "with --to, --cpus takes one CPU; pin the server with `ulnet serve --cpu`".into()
+            }
+            None => return Ok(()),
+        };
+        Err(Failure::Usage(text))
+    }
+
+    fn server_command(&self, nid: Nid) -> Result<Command, Failure> {
+        let program = std::env::current_exe()
+            .map_err(|cause| Failure::Run(format!("cannot find this program's file: {cause}")))?;
+        let mut command = Command::new(program);
+        command.args(["serve", "--for-parent", "--port=0"]);
+        command.args([format!("--nid={nid}"), format!("--allow={nid}")]);
+        command.args(self.cpus.get(1).map(|cpu| format!("--cpu={cpu}")));
+        command.args(self.tuning.to_arguments());
+        Ok(command)
+    }
+}
+
+fn run_plan(
+    arguments: &Arguments,
+    plan: &Plan,
+    node: &mut Node,
+    servers: &[ProcessId],
+    server_names: &str,
+) -> Result<(), Failure> {
+    arguments.cpus.first().copied().map(host::pin).transpose()?;
+    let connect = |&id| Destination::connect(node, id, arguments.timeout);
+    let servers = servers.iter().map(connect).collect::<Result<Vec<_>, _>>()?;
+    let interrupted = watch_for_signals()?;
+    plan.notes.iter().for_each(output::note);
+
+    let (fabric, check) = (node.fabric(), arguments.check.name());
+    let (client, pid, titles) = (node.id(), process::id(), table::titles());
+    let heading = format!(
+        "fabric  {fabric}\nclient  {client} (pid {pid})\nserver  {server_names}\n\
+         check   {check}\n\n{titles}"
+    );
+    if !arguments.json && output::line(heading)?.is_break() {
+        return Ok(());
+    }
+    for spec in &plan.specs {
+        let report = run_one(node, spec, &servers, &interrupted)?;
+        let printed = output::line(match arguments.json {
+            true => serde_json::to_string(&report).expect("a report is plain data"),
+            false => table::row(&report),
+        });
+        report.failure.map_or(Ok(()), Err)?;
+        if printed?.is_break() {
+            return Ok(());
+        }
+    }
+    let ran = |test: &Test| plan.specs.iter().any(|spec| spec.test == *test);
+    let tests = Test::ALL.into_iter().filter(ran);
+    let footnotes: Vec<_> = tests.filter_map(table::footnote).collect();
+    if !arguments.json && !footnotes.is_empty() {
+        let _ = output::line(format_args!("\n{}", footnotes.join("\n")))?;
+    }
+    Ok(())
+}
+
+fn run_one(
+    node: &mut Node,
+    spec: &Spec,
+    servers: &[Destination],
+    interrupted: &AtomicBool,
+) -> Result<Report, Failure> {
+    // It draws only if standard error is a terminal.
+    let style = ProgressStyle::with_template("{msg} [{bar:40}] {percent:>3}%");
+    let bar = ProgressBar::new(spec.duration.as_millis() as u64)
+        .with_style(style.expect("the template is valid").progress_chars("=> "))
+        .with_message(format!(
+            "{:<8} {:>9}",
+            spec.test.name(),
+            size::format(spec.size)
+        ))
+        .with_finish(ProgressFinish::AndClear);
+    ulnet_selftest::run(node, spec, servers, &mut |measured| {
+        bar.set_position(measured.as_millis() as u64);
+        match interrupted.load(Ordering::Relaxed) {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        }
+    })
+}
+
+fn watch_for_signals() -> Result<Arc<AtomicBool>, Failure> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, interrupted.clone())
+            .map_err(|cause| Failure::Run(format!("cannot watch for signals: {cause}")))?;
+    }
+    Ok(interrupted)
+}

@@ -1,0 +1,96 @@
+//! `ulnet serve`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{io, thread};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tracing::Level;
+use ulnet::{Nid, NidPattern, Node, Waker};
+use ulnet_selftest::{Failure, Server, host, serve};
+
+use crate::options::Tuning;
+use crate::output;
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    /// The node's NID. One in 127.0.0.0/8 is shared memory, which only this host can reach
+    #[arg(long, num_args = 1.., default_value = "127.0.0.1@o2ib")]
+    nid: Vec<Nid>,
+    /// Listen on this port, or on any free one for 0, as U<port>-<NID> [default: the service port,
+    /// which a bare NID names]
+    #[arg(long, value_name = "N")]
+    port: Option<u16>,
+    /// Accept only these NIDs, like 192.0.2.[1-9]@o2ib [default: all]
+    #[arg(long, num_args = 1.., value_name = "PATTERN")]
+    allow: Vec<NidPattern>,
+    /// Run on this CPU only
+    #[arg(long, value_name = "N")]
+    cpu: Option<usize>,
+    /// Also log connections and dropped messages
+    #[arg(short, long)]
+    verbose: bool,
+    #[command(flatten)]
+    tuning: Tuning,
+    /// Serve the selftest that started this process, until it closes standard input
+    #[arg(long, hide = true)]
+    for_parent: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let [nid] = arguments.nid[..] else {
+        let text = "a node has one NID; give one --nid, and run a server for each of the others";
+        return Err(Failure::Usage(text.into()));
+    };
+    start_logging(arguments);
+    arguments.cpu.map(host::pin).transpose()?;
+    let builder = match arguments.port {
+        Some(port) => Node::builder().nid(nid).port(port),
+        None => Node::builder().nid(nid).service_port(),
+    };
+    let builder = (arguments.allow.iter().cloned()).fold(builder, ulnet::Builder::allow);
+    let mut node = match arguments.for_parent {
+        // The parent has noted the same adjustments.
+        true => arguments.tuning.apply(builder).build()?,
+        false => arguments.tuning.build(builder)?,
+    };
+    let server = Server::open(&mut node)?;
+    let stop = watch_for_the_end(&node.waker(), arguments.for_parent)
+        .map_err(|cause| Failure::Run(format!("cannot watch for signals: {cause}")))?;
+    let _ = output::line(format_args!("serving {} over {}", node.id(), node.fabric()))?;
+    serve(&mut node, server, &stop);
+    Ok(())
+}
+
+fn start_logging(arguments: &Arguments) {
+    let level = match arguments.verbose {
+        true => Level::DEBUG,
+        false => Level::WARN,
+    };
+    let log = tracing_subscriber::fmt().with_max_level(level);
+    let log = log.with_writer(io::stderr).log_internal_errors(false);
+    match arguments.for_parent {
+        true => (log.with_target(false).with_level(false).without_time()).init(),
+        false => log.with_target(false).init(),
+    }
+}
+
+/// The flag is set, and the node woken, at a signal or at the end of a watched standard input.
+fn watch_for_the_end(waker: &Waker, watches_input: bool) -> io::Result<Arc<AtomicBool>> {
+    let stop = Arc::new(AtomicBool::new(false));
+    let stop_after = |wait: Box<dyn FnOnce() + Send>| {
+        let (stop, waker) = (stop.clone(), waker.clone());
+        thread::Builder::new().spawn(move || {
+            wait();
+            stop.store(true, Ordering::SeqCst);
+            waker.wake();
+        })
+    };
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    stop_after(Box::new(move || _ = signals.forever().next()))?;
+    if watches_input {
+        stop_after(Box::new(|| _ = io::copy(&mut io::stdin(), &mut io::sink())))?;
+    }
+    Ok(stop)
+}
