@@ -83,7 +83,8 @@ impl Entry {
         self
     }
 
-    /// Takes messages from this process only. Its NID or PID may be the wildcard.
+    /// Takes messages from this process only. Its NID or PID may be the wildcard. Other NIDs
+    /// that the process is known to have count too, if no other entry takes the message.
     #[inline]
     pub fn source(mut self, source: impl Into<ProcessId>) -> Self {
         self.source = source.into();

@@ -1,6 +1,6 @@
 use ulnet_memory::{Key, Memory};
 
-use crate::{Error, ProcessId};
+use crate::{Error, Nid, ProcessId};
 
 /// Names one operation or entry of one node. It means nothing after the final event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +40,9 @@ pub struct Event {
     pub token: u64,
     /// The other side; for `Unlink`, the entry's source.
     pub peer: ProcessId,
+    /// The local interface that the message passed through; for `Unlink`, [`Nid::ANY`]. An answer
+    /// should go [`via`](crate::Put::via) it.
+    pub via: Nid,
     /// The portal.
     pub portal: u32,
     /// The message's match bits; for `Unlink`, the entry's.

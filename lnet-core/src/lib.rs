@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod deadlines;
+mod directory;
 mod engine;
 mod entry;
 mod error;
@@ -22,9 +23,11 @@ mod portal;
 mod request;
 mod stats;
 mod time;
+mod traffic;
 pub mod tunable;
 
-pub use engine::{Core, CoreSettings};
+pub use directory::{PeerInfo, PeerInterface};
+pub use engine::{Audience, Core, CoreSettings};
 pub use entry::Entry;
 pub use error::{Error, ErrorKind, Refused, error};
 pub use event::{Event, EventKind, Handle};
@@ -35,6 +38,7 @@ pub use nid_pattern::NidPattern;
 pub use request::{Get, Put};
 pub use stats::{Connection, Stats, connection};
 pub use time::Time;
+pub use traffic::{MessageCounts, Traffic};
 
 /// The most bytes in one PUT or GET: 1 MiB.
 pub const MAX_PAYLOAD: usize = 1 << 20;

@@ -54,7 +54,7 @@ pub trait Lnd: Send {
 }
 
 /// A local interface.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct NiId(pub u16);
 
 impl NiId {
@@ -62,7 +62,7 @@ impl NiId {
     pub const LOOPBACK: Self = Self(0);
 }
 
-/// A peer: a small index, reused once nothing holds the peer.
+/// A peer as one interface sees it: a small index, reused once nothing holds the peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PeerId(pub u32);
 

@@ -106,12 +106,14 @@ impl Nid {
     }
 
     /// The address, on networks that have IPv4 addresses.
+    #[inline]
     pub fn ipv4(self) -> Option<Ipv4Addr> {
         let address = Ipv4Addr::from_bits(self.address());
         self.net().has_ipv4_addresses().then_some(address)
     }
 
     /// Whether the address is in 127.0.0.0/8, which on o2ib means shared memory.
+    #[inline]
     pub fn is_host_local(self) -> bool {
         self.ipv4().is_some_and(|address| address.is_loopback())
     }

@@ -1,4 +1,4 @@
-//! The peers that something refers to, keyed by process id.
+//! Paths: each is one local interface and one NID of a peer, and lasts while something holds it.
 
 use std::collections::HashMap;
 use std::ops::{Index, IndexMut};
@@ -7,7 +7,7 @@ use foldhash::fast::FixedState;
 use ulnet_memory::Slab;
 
 use crate::list::List;
-use crate::{NiId, PeerId, ProcessId};
+use crate::{NiId, Nid, PeerId, ProcessId, Traffic};
 
 /// A number of sends that may be in progress, and the messages that wait for a turn.
 #[derive(Debug)]
@@ -29,11 +29,16 @@ impl Credits {
 pub(crate) struct Peer {
     pub(crate) id: ProcessId,
     pub(crate) ni: NiId,
+    /// The NID by which the peer knows us.
+    pub(crate) via: Nid,
     pub(crate) credits: Credits,
+    /// Sends that have a credit or wait for one.
+    pub(crate) demand: u32,
     /// ACKs and REPLYs not yet sent, which the peer can ask for faster than it takes them.
     pub(crate) responses_owed: u32,
     /// Descriptors that end when this peer is lost.
     pub(crate) dependants: List,
+    pub(crate) traffic: Traffic,
     /// Messages, dependants and LNDs that refer to this peer. It is forgotten at zero.
     holds: u32,
 }
@@ -41,7 +46,7 @@ pub(crate) struct Peer {
 #[derive(Debug)]
 pub(crate) struct Peers {
     peers: Slab<Peer>,
-    by_id: HashMap<ProcessId, PeerId, FixedState>,
+    by_id: HashMap<(NiId, ProcessId), PeerId, FixedState>,
 }
 
 impl Peers {
@@ -53,21 +58,24 @@ impl Peers {
     }
 
     #[inline]
-    pub(crate) fn find(&self, id: ProcessId) -> Option<PeerId> {
-        self.by_id.get(&id).copied()
+    pub(crate) fn find(&self, ni: NiId, id: ProcessId) -> Option<PeerId> {
+        self.by_id.get(&(ni, id)).copied()
     }
 
     /// The caller must take a hold on the new peer.
-    pub(crate) fn insert(&mut self, id: ProcessId, ni: NiId, credits: u32) -> PeerId {
+    pub(crate) fn insert(&mut self, ni: NiId, via: Nid, id: ProcessId, credits: u32) -> PeerId {
         let key = self.peers.insert(Peer {
             id,
             ni,
+            via,
             credits: Credits::new(credits),
+            demand: 0,
             responses_owed: 0,
             dependants: List::default(),
+            traffic: Traffic::default(),
             holds: 0,
         });
-        self.by_id.insert(id, PeerId(key.slot()));
+        self.by_id.insert((ni, id), PeerId(key.slot()));
         PeerId(key.slot())
     }
 
@@ -76,19 +84,18 @@ impl Peers {
         self[peer].holds += 1;
     }
 
+    /// Returns whether that was the last hold.
     #[inline]
-    pub(crate) fn release(&mut self, peer: PeerId) {
+    pub(crate) fn release(&mut self, peer: PeerId) -> bool {
         self[peer].holds -= 1;
-        if self[peer].holds == 0 {
-            self.forget(peer);
-        }
+        self[peer].holds == 0
     }
 
-    #[cold]
-    fn forget(&mut self, peer: PeerId) {
-        if let Some(gone) = self.peers.remove(self.peers.key_of(peer.0)) {
-            self.by_id.remove(&gone.id);
-        }
+    pub(crate) fn remove(&mut self, peer: PeerId) -> Peer {
+        let gone = self.peers.remove(self.peers.key_of(peer.0));
+        let gone = gone.expect("a peer is removed once");
+        self.by_id.remove(&(gone.ni, gone.id));
+        gone
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (PeerId, &Peer)> {

@@ -2,20 +2,22 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Error, ErrorKind, Nid, ProcessId, WireNid, error};
+use crate::{Error, ErrorKind, Event, Nid, ProcessId, WireNid, error};
 
 /// A ping is a GET on this portal...
 pub const PORTAL: u32 = 0;
 /// ...with these match bits.
 pub const MATCH_BITS: u64 = 1 << 63;
 /// The kernel's default `lnet_interfaces_max`.
-const MAX_INTERFACES: usize = 200;
+pub(crate) const MAX_INTERFACES: usize = 200;
 /// Holds any node's answer, and still fits one o2ib message.
 pub const SINK_BYTES: usize = size_of::<Head>() + (MAX_INTERFACES + 1) * size_of::<Item>();
 
 const MAGIC: u32 = 0x7069_6e67;
 const FEATURE_NI_STATUS: u32 = 0x02;
 const FEATURE_ROUTING_DISABLED: u32 = 0x04;
+const FEATURE_MULTI_RAIL: u32 = 0x08;
+const FEATURE_DISCOVERY: u32 = 0x10;
 const STATUS_UP: u32 = 0x15aa_c0de;
 const STATUS_DOWN: u32 = 0xdead_face;
 
@@ -60,26 +62,52 @@ pub struct PingInterface {
     pub up: bool,
 }
 
-/// The answer of a node with one interface, which does not route and asks for no pushes.
-pub fn encode(id: ProcessId) -> Vec<u8> {
-    let items = [(Nid::LOOPBACK, 1), (id.nid(), STATUS_UP)].map(|(nid, status)| Item {
+impl PingInfo {
+    /// Whether the peer says that its NIDs are one node, and accepts pushes.
+    pub fn is_multi_rail(&self) -> bool {
+        self.features & FEATURE_MULTI_RAIL != 0
+    }
+
+    pub(crate) fn uses_discovery(&self) -> bool {
+        self.features & FEATURE_DISCOVERY != 0
+    }
+
+    /// Reads the final event of a `Node::start_ping`.
+    pub fn from_reply(reply: Event) -> Result<Self, Error> {
+        reply.status?;
+        let (memory, peer) = (reply.memory.unwrap_or_default(), reply.peer);
+        let sink = memory.buffers().first();
+        decode(
+            peer,
+            sink.and_then(|sink| sink.get(..reply.length))
+                .unwrap_or_default(),
+        )
+    }
+}
+
+/// The answer of a Multi-Rail node that does not route. A kernel needs `0@lo` first.
+pub(crate) fn encode(pid: u32, nids: &[Nid], sequence: u32, discovery: bool) -> Vec<u8> {
+    let item = |nid: Nid, status| Item {
         nid: nid.to_wire(),
         status,
         unused: 0,
-    });
+    };
+    let mut items = vec![item(Nid::LOOPBACK, sequence)];
+    items.extend(nids.iter().map(|&nid| item(nid, STATUS_UP)));
+    let always = FEATURE_NI_STATUS | FEATURE_ROUTING_DISABLED | FEATURE_MULTI_RAIL;
     let head = Head {
         magic: MAGIC,
-        features: FEATURE_NI_STATUS | FEATURE_ROUTING_DISABLED,
-        pid: id.pid(),
+        features: always | if discovery { FEATURE_DISCOVERY } else { 0 },
+        pid,
         items: items.len() as u32,
     };
     [head.as_bytes(), items.as_bytes()].concat()
 }
 
 /// Reads the answer that `peer` gave, in either byte order.
-pub fn decode(peer: ProcessId, bytes: &[u8]) -> Result<PingInfo, Error> {
+pub(crate) fn decode(peer: ProcessId, bytes: &[u8]) -> Result<PingInfo, Error> {
     let bad = |what: &str| {
-        let text = format_args!("{peer} answered a ping with {what}");
+        let text = format_args!("{peer} described itself with {what}");
         error(ErrorKind::Protocol, text)
     };
     let (head, rest) = Head::read_from_prefix(bytes).map_err(|_| bad("too few bytes"))?;
@@ -125,6 +153,10 @@ mod tests {
         text.parse().unwrap()
     }
 
+    fn encode(id: ProcessId) -> Vec<u8> {
+        super::encode(id.pid(), &[id.nid()], 1, true)
+    }
+
     #[test]
     fn either_byte_order_gives_the_same_answer() {
         let peer = id("192.0.2.1@o2ib");
@@ -135,7 +167,7 @@ mod tests {
             at += width;
         }
         let info = decode(peer, &native).unwrap();
-        assert_eq!((info.pid, info.features), (12345, 6));
+        assert_eq!((info.pid, info.features), (12345, 0x1e));
         let (nid, up) = (peer.nid(), true);
         assert_eq!(info.interfaces, [PingInterface { nid, up }]);
         assert_eq!(decode(peer, &other).unwrap(), info);

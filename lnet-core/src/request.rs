@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use crate::ProcessId;
 use crate::header::Address;
+use crate::{Nid, ProcessId};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Request {
     pub(crate) target: ProcessId,
+    pub(crate) via: Nid,
     pub(crate) address: Address,
     pub(crate) token: u64,
     pub(crate) timeout: Option<Duration>,
@@ -18,6 +19,7 @@ impl Request {
     fn new(target: ProcessId, portal: u32, match_bits: u64) -> Self {
         Self {
             target,
+            via: Nid::ANY,
             address: Address {
                 portal,
                 match_bits,
@@ -89,6 +91,13 @@ macro_rules! request_options {
             #[inline]
             pub fn offset(mut self, offset: u32) -> Self {
                 self.request.address.offset = offset;
+                self
+            }
+
+            /// The local interface to leave by. The default is the oldest that reaches the target.
+            #[inline]
+            pub fn via(mut self, nid: Nid) -> Self {
+                self.request.via = nid;
                 self
             }
 

@@ -1,4 +1,4 @@
-use crate::ProcessId;
+use crate::{Nid, ProcessId};
 
 /// One established connection, and what its two ends agreed on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -6,6 +6,8 @@ use crate::ProcessId;
 pub struct Connection {
     /// The other end.
     pub peer: ProcessId,
+    /// The local interface.
+    pub via: Nid,
     /// Whether that is a ulnet node rather than a kernel.
     pub peer_is_ulnet: bool,
     /// Requests that each end may have unanswered: the lower `peer_credits` of the two.
@@ -15,9 +17,16 @@ pub struct Connection {
 }
 
 /// Describes a connection. Not a method, so that it stays out of the API that `ulnet` re-exports.
-pub fn connection(peer: ProcessId, peer_is_ulnet: bool, depth: u32, max_frags: u32) -> Connection {
+pub fn connection(
+    peer: ProcessId,
+    via: Nid,
+    peer_is_ulnet: bool,
+    depth: u32,
+    max_frags: u32,
+) -> Connection {
     Connection {
         peer,
+        via,
         peer_is_ulnet,
         depth,
         max_frags,
@@ -38,6 +47,8 @@ pub struct Stats {
     pub bytes_received: u64,
     /// Messages discarded: no entry, too long, late, or past a limit.
     pub messages_dropped: u64,
+    /// Bytes in them.
+    pub bytes_dropped: u64,
     /// Messages whose transfer failed, in either direction.
     pub messages_failed: u64,
     /// Sends that had to wait for a peer or NI credit.
@@ -54,6 +65,10 @@ pub struct Stats {
     pub malformed: u64,
     /// Operations and entries whose final event has not been taken yet.
     pub handles: u64,
+    /// Messages queued, in transfer or parked.
+    pub messages: u64,
+    /// The most that there have been at once.
+    pub peak_messages: u64,
     /// PUTs waiting on lazy portals.
     pub parked: u64,
     /// Bytes in live buffers, with their padding.

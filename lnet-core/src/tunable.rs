@@ -98,6 +98,12 @@ impl Settings {
         forced
     }
 
+    /// What was asked for, to build on.
+    pub fn asked(&self) -> Vec<(String, i64)> {
+        let asked = |setting: &Setting| Some((setting.name.into(), setting.asked?));
+        self.0.iter().filter_map(asked).collect()
+    }
+
     /// Every setting, in the order of the tunables.
     pub fn all(&self) -> &[Setting] {
         &self.0

@@ -98,7 +98,16 @@ impl Pool {
     /// The region that holds `buffer`, which must come from this pool.
     pub fn region_of(&self, buffer: &Buffer) -> Region {
         assert!(self.owns(buffer), "buffer of another pool");
-        let index = buffer.region();
+        self.region(buffer.region())
+    }
+
+    /// Every region so far.
+    pub fn regions(&self) -> impl Iterator<Item = Region> {
+        let count = self.0.ledger.lock().regions.len() as u32;
+        (0..count).map(|index| self.region(index))
+    }
+
+    fn region(&self, index: u32) -> Region {
         let ledger = self.0.ledger.lock();
         let range = ledger.regions[index as usize].initial_range();
         Region {

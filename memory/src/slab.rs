@@ -47,6 +47,11 @@ impl<T> Slab<T> {
         self.slots.len() - self.free.len()
     }
 
+    /// The most values that it has held at once.
+    pub fn peak(&self) -> usize {
+        self.slots.len()
+    }
+
     /// Whether there are none.
     #[inline]
     pub fn is_empty(&self) -> bool {

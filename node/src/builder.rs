@@ -1,19 +1,14 @@
-use std::net::{IpAddr, Ipv4Addr, UdpSocket};
-use std::time::Duration;
+use std::net::Ipv4Addr;
 
-use rustix::rand::{GetRandomFlags, getrandom};
-use ulnet_core::tunable::Settings;
-use ulnet_core::{Core, CoreSettings, Error, ErrorKind, Net, Nid, NidPattern, ProcessId, error};
-use ulnet_fabric::Fabric;
-use ulnet_fabric::shm::Shm;
-use ulnet_fabric::verbs::Verbs;
+use ulnet_core::{Core, CoreSettings, Error, ErrorKind, Net, Nid, NidPattern, error};
 use ulnet_memory::Pool;
-use ulnet_o2ib::tunables::{SERVICE, Tunables};
-use ulnet_o2ib::{Identity, O2ib, fabric_error, incarnation};
+use ulnet_o2ib::fabric_error;
+use ulnet_o2ib::tunables::SERVICE;
 
-use crate::tunables::{MEMORY_LIMIT, SPIN, TRANSACTION_TIMEOUT};
+use crate::interface::process_id;
+use crate::tunables::{self, MEMORY_LIMIT};
 use crate::worker::Worker;
-use crate::{Node, clock, tunables};
+use crate::{Interface, Node, clock, random};
 
 const HOST_LOCAL: Nid = Nid::new(Ipv4Addr::LOCALHOST, Net::O2IB);
 
@@ -36,16 +31,11 @@ const HOST_LOCAL: Nid = Nid::new(Ipv4Addr::LOCALHOST, Net::O2IB);
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
-    interface: Interface,
+    /// `None` for the default one.
+    interfaces: Option<Vec<Interface>>,
     port: Port,
     allow: Vec<NidPattern>,
     asked: Vec<(String, i64)>,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Interface {
-    Named(Nid),
-    Towards(Nid),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,23 +47,30 @@ enum Port {
 impl Builder {
     pub(crate) fn new() -> Self {
         Self {
-            interface: Interface::Named(HOST_LOCAL),
+            interfaces: None,
             port: Port::Number(0),
             allow: Vec::new(),
             asked: Vec::new(),
         }
     }
 
-    /// The node's NID, on an o2ib network. An address in 127.0.0.0/8 uses shared memory; any other
-    /// must be this host's address on an RDMA device.
-    pub fn nid(mut self, nid: Nid) -> Self {
-        self.interface = Interface::Named(nid);
-        self
+    /// Adds an interface on an o2ib network. The first gives the node its name.
+    ///
+    /// An address in 127.0.0.0/8 uses shared memory; any other must be this host's address on an
+    /// RDMA device.
+    pub fn nid(self, nid: Nid) -> Self {
+        self.interfaces([Interface::new(nid)])
     }
 
-    /// Instead of a NID: the address by which this host routes to `peer`, on the peer's network.
-    pub fn towards(mut self, peer: Nid) -> Self {
-        self.interface = Interface::Towards(peer);
+    /// Adds the interface by which this host routes to `peer`, on the peer's network.
+    pub fn towards(self, peer: Nid) -> Self {
+        self.interfaces([Interface::towards(peer)])
+    }
+
+    /// Adds interfaces that have tunables of their own. Even an empty list replaces the default
+    /// interface: the node is then `0@lo` until it is given one, and needs a fixed port.
+    pub fn interfaces(mut self, interfaces: impl IntoIterator<Item = Interface>) -> Self {
+        self.interfaces.get_or_insert_default().extend(interfaces);
         self
     }
 
@@ -97,108 +94,45 @@ impl Builder {
         self
     }
 
-    /// Asks for a value of one of the [`tunables`]. [`Node::settings`] tells what came of it.
+    /// Asks for a value of one of the [`tunables`](crate::tunables()). [`Node::settings`] tells
+    /// what came of it.
     pub fn set(mut self, name: &str, value: i64) -> Self {
         self.asked.push((name.into(), value));
         self
     }
 
-    /// Opens the device and starts listening.
+    /// Opens the devices and starts listening.
     pub fn build(self) -> Result<Node, Error> {
-        let settings = Settings::new(&tunables().collect::<Vec<_>>(), &self.asked)?;
-        let (Interface::Named(named) | Interface::Towards(named)) = self.interface;
-        let mut address = o2ib_address(named)?;
-        if let Interface::Towards(_) = self.interface {
-            address = source_address(address)?;
-        }
+        let settings = tunables::resolved(&self.asked)?;
         let limit = usize::try_from(settings.get(&MEMORY_LIMIT)).unwrap_or(usize::MAX);
         let pool = Pool::new(limit).map_err(|cause| fabric_error(cause.into()))?;
-        let nid = Nid::new(address, named.net());
-        if nid.is_host_local() {
-            let fabric = Shm::open(address, &pool).map_err(fabric_error)?;
-            self.build_on(fabric, nid, pool, settings)
-        } else {
-            let fabric = Verbs::open(address, &pool).map_err(fabric_error)?;
-            self.build_on(fabric, nid, pool, settings)
-        }
-    }
-
-    fn build_on(
-        self,
-        mut fabric: impl Fabric,
-        nid: Nid,
-        pool: Pool,
-        mut settings: Settings,
-    ) -> Result<Node, Error> {
-        let service = settings.get(&SERVICE) as u16;
-        let port = match self.port {
-            Port::Service => service,
+        let asked_port = match self.port {
+            Port::Service => settings.get(&SERVICE) as u16,
             Port::Number(port) => port,
         };
-        let id = match fabric.listen(port).map_err(fabric_error)? {
-            port if port == service => nid.into(),
-            port => ProcessId::user(nid, port),
-        };
-        let seed = random()?;
+        let default = || vec![Interface::new(HOST_LOCAL)];
+        let mut interfaces = self.interfaces.unwrap_or_else(default).into_iter();
+        // The first interface settles the port, and so the PID.
+        let first = (interfaces.next()).map(|first| first.listen(&settings, &pool, asked_port));
+        let first = first.transpose()?;
+        let port = first.as_ref().map_or(asked_port, |first| first.port);
+        if port == 0 {
+            let text = "a node with no interface needs a fixed port";
+            return Err(error(ErrorKind::InvalidInput, text));
+        }
         let core_settings = CoreSettings {
-            id,
-            seed,
-            timeout: Duration::from_secs(settings.get(&TRANSACTION_TIMEOUT) as u64),
+            id: process_id(Nid::LOOPBACK, port, &settings),
+            seed: random::seed()?,
+            timeout: Default::default(),
             clock_step: clock::step(),
         };
         let mut core = Core::new(core_settings, pool);
-        let identity = Identity {
-            id,
-            incarnation: incarnation::new(id, seed),
-            allow: self.allow,
-        };
-        let tunables = Tunables::resolve(&mut settings, fabric.limits());
-        let lnd = O2ib::new(fabric, identity, tunables, &mut core);
-        let spin = Duration::from_micros(settings.get(&SPIN) as u64);
-        Node::start(Worker::new(core, vec![Box::new(lnd)], spin)?, settings)
-    }
-}
-
-fn o2ib_address(nid: Nid) -> Result<Ipv4Addr, Error> {
-    let why = match nid.ipv4().filter(|_| nid.net().is_o2ib()) {
-        None => "only o2ib networks are supported; use a NID like 192.0.2.1@o2ib",
-        Some(address) if address.is_unspecified() || address.is_broadcast() => {
-            "its address must be that of one interface"
+        let mut drivers = Vec::from_iter(first.map(|first| first.start(&self.allow, &mut core)));
+        for interface in interfaces {
+            core.check_new_ni(interface.nid()?)?;
+            let listening = interface.listen(&settings, core.pool(), port)?;
+            drivers.push(listening.start(&self.allow, &mut core));
         }
-        Some(address) if address.is_multicast() => "its address is a multicast group's",
-        Some(address) => return Ok(address),
-    };
-    let text = format_args!("cannot use {nid}: {why}");
-    Err(error(ErrorKind::InvalidInput, text))
-}
-
-/// Connecting a UDP socket consults the routing table, and sends nothing.
-fn source_address(peer: Ipv4Addr) -> Result<Ipv4Addr, Error> {
-    if peer.is_loopback() {
-        return Ok(Ipv4Addr::LOCALHOST);
+        Node::start(Worker::new(core, drivers)?, settings, port, self.allow)
     }
-    let routed = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).and_then(|socket| {
-        socket.connect((peer, 9))?;
-        socket.local_addr()
-    });
-    match routed.map(|local| local.ip()) {
-        Ok(IpAddr::V4(address)) => Ok(address),
-        Ok(IpAddr::V6(_)) => unreachable!("the socket is IPv4"),
-        Err(cause) => Err(error(
-            ErrorKind::Unreachable,
-            format_args!("this host has no route to {peer} ({cause}); see `ip route`"),
-        )),
-    }
-}
-
-fn random() -> Result<u64, Error> {
-    let mut bytes = [0; 8];
-    // Up to 256 bytes come whole, or not at all.
-    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty())).map_err(
-        |cause| {
-            let text = format_args!("cannot get random bytes: {cause}");
-            error(ErrorKind::Unavailable, text)
-        },
-    )?;
-    Ok(u64::from_ne_bytes(bytes))
 }

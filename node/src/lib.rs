@@ -48,12 +48,18 @@
 
 mod builder;
 mod clock;
+mod discovery;
+mod interface;
+mod manage;
 mod node;
+mod random;
 mod sleep;
 mod tunables;
 mod worker;
 
 pub use builder::Builder;
+pub use discovery::Ping;
+pub use interface::{Interface, InterfaceInfo};
 pub use node::Node;
 pub use sleep::Waker;
 pub use tunables::tunables;
@@ -61,6 +67,7 @@ pub use ulnet_core::ping::{PingInfo, PingInterface};
 pub use ulnet_core::tunable::{Setting, Tunable};
 pub use ulnet_core::{
     Connection, Entry, Error, ErrorKind, Event, EventKind, Get, Handle, MAX_FRAGMENTS, MAX_PAYLOAD,
-    Net, Nid, NidPattern, PORTALS, ProcessId, Put, Refused, Stats,
+    MessageCounts, Net, Nid, NidPattern, PORTALS, PeerInfo, PeerInterface, ProcessId, Put, Refused,
+    Stats, Traffic,
 };
 pub use ulnet_memory::{Buffer, Memory};

@@ -1,10 +1,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use ulnet_core::ping::{self, PingInfo};
-use ulnet_core::tunable::{Setting, Settings};
+use ulnet_core::tunable::Settings;
 use ulnet_core::{
-    Connection, Entry, Error, ErrorKind, Event, Get, Handle, ProcessId, Put, Refused, Stats, error,
+    Entry, Error, ErrorKind, Event, Get, Handle, NidPattern, ProcessId, Put, Refused, error,
 };
 use ulnet_memory::{Buffer, Memory};
 
@@ -18,60 +17,49 @@ const BACKLOG: usize = 4096;
 /// Long enough for a last ACK to leave.
 const DRAIN_ON_DROP: Duration = Duration::from_millis(100);
 
-/// One LNet process: an interface, its connections, its portals and its buffers.
+/// One LNet process: its interfaces, connections, portals and buffers.
 ///
 /// Dropping a node is a [`shutdown`](Self::shutdown) with a tenth of a second to drain.
 pub struct Node {
-    worker: Worker,
-    settings: Settings,
-    fabric: &'static str,
+    pub(crate) worker: Worker,
+    pub(crate) settings: Settings,
+    pub(crate) port: u16,
+    pub(crate) allow: Vec<NidPattern>,
+    pub(crate) ping_sequence: u32,
     events_since_turn: u32,
 }
 
+/// Buffers, operations and events.
 impl Node {
     /// The settings for a new node.
     pub fn builder() -> Builder {
         Builder::new()
     }
 
-    pub(crate) fn start(worker: Worker, settings: Settings) -> Result<Self, Error> {
+    pub(crate) fn start(
+        worker: Worker,
+        settings: Settings,
+        port: u16,
+        allow: Vec<NidPattern>,
+    ) -> Result<Self, Error> {
         let mut node = Self {
-            fabric: worker.lnds[0].fabric_name(),
             worker,
             settings,
+            port,
+            allow,
+            ping_sequence: 0,
             events_since_turn: 0,
         };
-        let info = ping::encode(node.id());
-        let mut buffer = node.buffer(info.len())?;
-        buffer.copy_from_slice(&info);
-        node.worker.core.answer_pings(buffer.into());
+        node.apply_settings();
+        let announcement = node.announcement()?;
+        node.announce(announcement);
         Ok(node)
     }
 
-    /// What peers call this node.
+    /// What peers call this node: its PID, and its oldest interface.
+    #[inline]
     pub fn id(&self) -> ProcessId {
         self.worker.core.id()
-    }
-
-    /// What carries its traffic: `"verbs"` or `"shm"`.
-    pub fn fabric(&self) -> &'static str {
-        self.fabric
-    }
-
-    /// Each tunable, as asked for and as in force.
-    pub fn settings(&self) -> &[Setting] {
-        self.settings.all()
-    }
-
-    /// The node's counters.
-    pub fn stats(&self) -> Stats {
-        self.worker.core.stats()
-    }
-
-    /// The established connections. A [`ping`](Self::ping) is a way to make one.
-    pub fn connections(&self) -> Vec<Connection> {
-        let (core, lnds) = (&self.worker.core, self.worker.lnds.iter());
-        lnds.flat_map(|lnd| lnd.connections(core)).collect()
     }
 
     /// Makes a zeroed buffer for this node's operations and entries.
@@ -82,8 +70,8 @@ impl Node {
         let pool = self.worker.core.pool();
         let buffer = (pool.alloc(len)).map_err(|cause| error(ErrorKind::Exhausted, cause))?;
         let region = pool.region_of(&buffer);
-        for lnd in &mut self.worker.lnds {
-            lnd.register(region)?;
+        for driver in &mut self.worker.drivers {
+            driver.lnd.register(region)?;
         }
         Ok(buffer)
     }
@@ -220,31 +208,6 @@ impl Node {
         Ok(last.expect("the wait has no other end"))
     }
 
-    /// Blocks to ask a peer for its NIDs. Every node answers this while it is polled.
-    ///
-    /// ```
-    /// # use std::time::Duration;
-    /// # fn main() -> Result<(), ulnet::Error> {
-    /// let mut node = ulnet::Node::builder().build()?;
-    /// let info = node.ping(node.id(), Duration::from_secs(5))?;
-    /// assert_eq!(info.interfaces[0].nid, node.id().nid());
-    /// # Ok(())
-    /// # }
-    /// ```
-    pub fn ping(
-        &mut self,
-        peer: impl Into<ProcessId>,
-        timeout: Duration,
-    ) -> Result<PingInfo, Error> {
-        let (peer, sink) = (peer.into(), self.buffer(ping::SINK_BYTES)?);
-        let get = Get::new(peer, ping::PORTAL, ping::MATCH_BITS).timeout(timeout);
-        let handle = self.get(get, sink)?;
-        let reply = self.finish(handle)?;
-        reply.status?;
-        let memory = reply.memory.unwrap_or_default();
-        ping::decode(peer, &memory.buffers()[0][..reply.length])
-    }
-
     /// A way to end this node's [`wait`](Self::wait) from elsewhere.
     pub fn waker(&self) -> Waker {
         self.worker.waker.clone()
@@ -268,7 +231,7 @@ impl Drop for Node {
         // A panic inside the node may have left it in no state to run. Its queue pairs are then
         // destroyed before its memory is freed, which is all that safety needs.
         if std::thread::panicking() {
-            return self.worker.lnds.clear();
+            return self.worker.drivers.clear();
         }
         self.shutdown(DRAIN_ON_DROP);
         // Taking the events leaks whatever memory a device would not let go of.
@@ -280,7 +243,7 @@ impl fmt::Debug for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Node")
             .field("id", &self.id())
-            .field("fabric", &self.fabric)
+            .field("fabric", &self.fabric())
             .finish_non_exhaustive()
     }
 }

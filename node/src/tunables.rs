@@ -1,10 +1,19 @@
-use ulnet_core::tunable::{Tunable, tunable};
+use ulnet_core::Error;
+use ulnet_core::tunable::{Settings, Tunable, tunable};
+use ulnet_fabric::Limits;
+use ulnet_o2ib::tunables::Tunables;
 
 pub(crate) static TRANSACTION_TIMEOUT: Tunable = tunable(
     "lnet_transaction_timeout",
     50,
     1..=86_400,
     "Seconds allowed for an operation that names no timeout, and for sending a response",
+);
+pub(crate) static DISCOVERY_DISABLED: Tunable = tunable(
+    "lnet_peer_discovery_disabled",
+    0,
+    0..=1,
+    "1 to treat each NID of a peer as a peer of its own, and to ask the same of peers",
 );
 pub(crate) static MEMORY_LIMIT: Tunable = tunable(
     "memory_limit",
@@ -26,6 +35,27 @@ pub(crate) static SPIN: Tunable = tunable(
 /// assert_eq!(depth.unwrap().default, 8);
 /// ```
 pub fn tunables() -> impl Iterator<Item = &'static Tunable> {
-    let own = [&TRANSACTION_TIMEOUT, &MEMORY_LIMIT, &SPIN];
+    let own = [
+        &TRANSACTION_TIMEOUT,
+        &DISCOVERY_DISABLED,
+        &MEMORY_LIMIT,
+        &SPIN,
+    ];
     own.into_iter().chain(ulnet_o2ib::tunables::ALL)
+}
+
+/// The values asked for, checked against their ranges.
+pub(crate) fn settings(asked: &[(String, i64)]) -> Result<Settings, Error> {
+    Settings::new(&tunables().collect::<Vec<_>>(), asked)
+}
+
+/// The same, after the rules that hold on every device.
+pub(crate) fn resolved(asked: &[(String, i64)]) -> Result<Settings, Error> {
+    let mut settings = settings(asked)?;
+    let any_device = Limits {
+        queue_entries: u32::MAX,
+        gather: u32::MAX,
+    };
+    Tunables::resolve(&mut settings, any_device);
+    Ok(settings)
 }

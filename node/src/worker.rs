@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use ulnet_core::{Core, Error, Lnd, Loopback, NiId, Time};
+use ulnet_core::{Core, Error, Lnd, Loopback, Time};
 
+use crate::interface::Driver;
 use crate::{Waker, clock};
 
 /// Turns between looks at connection events and idle peers, which cost a system call.
@@ -14,10 +15,10 @@ const TURNS_PER_GLANCE: u32 = 32;
 pub(crate) struct Worker {
     pub(crate) core: Core,
     loopback: Loopback,
-    /// In the order of their interfaces, which follow the loopback one.
-    pub(crate) lnds: Vec<Box<dyn Lnd>>,
+    /// Oldest first.
+    pub(crate) drivers: Vec<Driver>,
     pub(crate) waker: Waker,
-    spin: Duration,
+    pub(crate) spin: Duration,
     clock_step: Duration,
     last_tick: Time,
     turns_unchecked: u32,
@@ -25,13 +26,13 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(core: Core, lnds: Vec<Box<dyn Lnd>>, spin: Duration) -> Result<Self, Error> {
+    pub(crate) fn new(core: Core, drivers: Vec<Driver>) -> Result<Self, Error> {
         Ok(Self {
             core,
             loopback: Loopback::default(),
-            lnds,
+            drivers,
             waker: Waker::new()?,
-            spin,
+            spin: Duration::ZERO,
             clock_step: clock::step(),
             last_tick: Time::default(),
             turns_unchecked: 0,
@@ -51,9 +52,9 @@ impl Worker {
     #[inline]
     fn transmit(&mut self) {
         while let Some(ni) = self.core.pending_ni() {
-            match ni {
-                NiId::LOOPBACK => self.loopback.transmit(&mut self.core),
-                NiId(number) => self.lnds[usize::from(number) - 1].transmit(&mut self.core),
+            match self.drivers.iter_mut().find(|driver| driver.ni == ni) {
+                Some(driver) => driver.lnd.transmit(&mut self.core),
+                None => self.loopback.transmit(&mut self.core),
             }
             self.unflushed = true;
         }
@@ -62,7 +63,7 @@ impl Worker {
     #[inline]
     pub(crate) fn flush(&mut self) {
         if std::mem::take(&mut self.unflushed) {
-            self.lnds.iter_mut().for_each(|lnd| lnd.flush());
+            self.drivers.iter_mut().for_each(|one| one.lnd.flush());
         }
     }
 
@@ -78,7 +79,7 @@ impl Worker {
             self.check();
         }
         let mut active = false;
-        for lnd in &mut self.lnds {
+        for Driver { lnd, .. } in &mut self.drivers {
             active |= lnd.progress(&mut self.core);
         }
         // After the arrivals, so that an answer which is already here beats its deadline.
@@ -93,7 +94,7 @@ impl Worker {
 
     fn check(&mut self) {
         self.turns_unchecked = 0;
-        self.lnds.iter_mut().for_each(|lnd| lnd.check());
+        self.drivers.iter_mut().for_each(|one| one.lnd.check());
     }
 
     #[cold]
@@ -102,7 +103,7 @@ impl Worker {
         self.core.expire();
         // Cancellations go first: their causes say more than a connection's timer would.
         self.transmit();
-        for lnd in &mut self.lnds {
+        for Driver { lnd, .. } in &mut self.drivers {
             lnd.expire(&mut self.core);
         }
         self.unflushed = true;
@@ -144,11 +145,11 @@ impl Worker {
 
     #[cold]
     fn sleep(&mut self, limit: Duration) {
-        if self.lnds.iter_mut().all(|lnd| lnd.arm()) {
-            let deadlines = self.lnds.iter().map(|lnd| lnd.next_deadline());
+        if self.drivers.iter_mut().all(|one| one.lnd.arm()) {
+            let deadlines = self.drivers.iter().map(|one| one.lnd.next_deadline());
             let due = deadlines.fold(self.core.next_deadline(), Time::min);
             let until_due = due.since(clock::now()).max(self.clock_step);
-            let fds = self.lnds.iter().filter_map(|lnd| lnd.fd());
+            let fds = self.drivers.iter().filter_map(|one| one.lnd.fd());
             self.waker.sleep(fds, limit.min(until_due));
         }
         self.check();
@@ -158,17 +159,26 @@ impl Worker {
     pub(crate) fn is_idle(&self) -> bool {
         !self.core.is_transferring()
             && self.core.is_settled()
-            && self.lnds.iter().all(|lnd| lnd.is_drained())
+            && self.drivers.iter().all(|one| one.lnd.is_drained())
+    }
+
+    /// Closes one interface.
+    pub(crate) fn remove(&mut self, index: usize, cause: &Error) {
+        let mut driver = self.drivers.remove(index);
+        driver.lnd.close(&mut self.core, cause);
+        self.core.remove_ni(driver.ni, cause);
+        self.transmit();
     }
 
     /// Fails whatever is in progress, and lets go of the devices and ports.
     pub(crate) fn close(&mut self, cause: &Error) {
         self.loopback.close(&mut self.core, cause);
-        for lnd in &mut self.lnds {
-            lnd.close(&mut self.core, cause);
+        for driver in &mut self.drivers {
+            driver.lnd.close(&mut self.core, cause);
         }
         self.core.fail_all(cause);
         self.transmit();
-        self.lnds.clear();
+        self.drivers.clear();
+        self.core.expire();
     }
 }

@@ -79,8 +79,16 @@ static WRQ_SGE: Tunable = tunable(
     "Source buffers gathered by one RDMA write",
 );
 
+/// How a sink is exposed on verbs.
+pub static MEMORY_WINDOWS: Tunable = tunable(
+    "memory_windows",
+    1,
+    0..=2,
+    "Expose sinks by memory windows: 0 never, 1 where the device enforces their bounds, 2 always",
+);
+
 /// Every o2ib tunable.
-pub static ALL: [&Tunable; 11] = [
+pub static ALL: [&Tunable; 12] = [
     &SERVICE,
     &TIMEOUT,
     &CREDITS,
@@ -92,6 +100,7 @@ pub static ALL: [&Tunable; 11] = [
     &RETRY_COUNT,
     &RNR_RETRY_COUNT,
     &WRQ_SGE,
+    &MEMORY_WINDOWS,
 ];
 
 /// A sink costs a bind, a PUT_ACK or GET_REQ, and an invalidate; a source a PUT_REQ, usually one

@@ -17,6 +17,7 @@ impl Core {
             assert_eq!(peer.credits.available + held, limit, "{}", peer.id);
             let queued = self.message_links.iter(peer.credits.waiting).count() as u32;
             assert_eq!(queued, at(Place::PeerQueue), "{}", peer.id);
+            assert_eq!(peer.demand, held + queued, "{}", peer.id);
             assert!(queued == 0 || peer.credits.available == 0, "{}", peer.id);
         }
         for (index, ni) in self.nis.iter().enumerate() {

@@ -4,12 +4,13 @@ use super::Core;
 use super::records::{Form, Message, Outcome, Place, Purpose, Role};
 use crate::entry::Extent;
 use crate::header::{Address, Header, Kind, WireHandle};
-use crate::{Error, Event, EventKind, Handle, MessageId, PeerId, ProcessId};
+use crate::{Error, Event, EventKind, Handle, MessageId, Nid, PeerId, ProcessId};
 
 /// What one transfer on an entry has to report.
 struct EntryUse {
     kind: EventKind,
     peer: ProcessId,
+    via: Nid,
     address: Address,
     header_data: u64,
     extent: Extent,
@@ -33,8 +34,12 @@ impl Core {
         let message = &self.messages[id.0.slot()];
         match (&message.role, &result) {
             (Role::Parked { .. }, _) | (Role::Incoming, Ok(())) => {}
-            (_, Err(_)) => self.stats.messages_failed += 1,
+            (_, Err(_)) => {
+                self.stats.messages_failed += 1;
+                self.peers[peer].traffic.failed += 1;
+            }
             (_, Ok(())) => {
+                self.peers[peer].traffic.sent.count(&message.header.kind);
                 self.stats.messages_sent += 1;
                 self.stats.bytes_sent += u64::from(message.header.payload_len);
             }
@@ -46,13 +51,15 @@ impl Core {
             }
             _ => self.finish_served(id, result),
         }
-        self.peers.release(peer);
+        self.release_peer(peer);
     }
 
     /// Ends a GET whose answer was written straight to its sink, with the number of bytes.
     pub fn finish_direct_get(&mut self, id: MessageId, len: u32) {
-        let slot = self.messages[id.0.slot()].descriptor;
-        self.response_arrived(slot.expect("a GET has memory"), len, len);
+        let message = &self.messages[id.0.slot()];
+        let (slot, handle) = (message.descriptor, WireHandle::NONE);
+        self.count_received(message.peer, &Kind::Reply { handle }, len);
+        self.response_arrived(slot.expect("a GET has memory"), len);
         self.finish(id, Ok(()));
     }
 
@@ -77,12 +84,13 @@ impl Core {
         match (&message.role, message.descriptor) {
             (Role::Parked { .. }, _) => {
                 self.unpark(id.0.slot(), header);
-                self.drop_message(header, "its sender withdrew it");
+                self.drop_message(message.peer, header, "its sender withdrew it");
             }
             (&Role::Answer { address, requested }, Some(entry)) => {
                 let used = EntryUse {
                     kind: EventKind::Get,
                     peer: header.target,
+                    via: header.source.nid(),
                     address,
                     header_data: 0,
                     extent: *extent,
@@ -91,7 +99,10 @@ impl Core {
                 self.entry_used(entry, used, result);
             }
             (Role::Incoming, Some(slot)) => match (header.kind, result) {
-                (Kind::Reply { .. }, Ok(())) => self.response_arrived(slot, extent.len, extent.len),
+                (Kind::Reply { .. }, Ok(())) => {
+                    self.count_received(message.peer, &header.kind, extent.len);
+                    self.response_arrived(slot, extent.len);
+                }
                 (Kind::Reply { .. }, Err(cause)) => self.fail(slot, cause, false),
                 (_, result) => self.put_ended(message.peer, header, slot, *extent, result),
             },
@@ -120,11 +131,9 @@ impl Core {
         self.settle_operation(slot);
     }
 
-    /// An ACK or REPLY says that `moved` bytes went across. `stored` of them came with it.
+    /// An ACK or REPLY says that `moved` bytes went across.
     #[inline]
-    pub(super) fn response_arrived(&mut self, slot: u32, moved: u32, stored: u32) {
-        self.stats.messages_received += 1;
-        self.stats.bytes_received += u64::from(stored);
+    pub(super) fn response_arrived(&mut self, slot: u32, moved: u32) {
         self.descriptors[slot].operation_mut().outcome = Outcome::Moved(moved);
         self.settle_operation(slot);
     }
@@ -167,6 +176,7 @@ impl Core {
             handle,
             token: operation.token,
             peer: operation.target,
+            via: operation.via,
             portal: operation.address.portal,
             match_bits: operation.address.match_bits,
             header_data: operation.header_data,
@@ -196,8 +206,7 @@ impl Core {
             unreachable!("only a PUT is stored in an entry");
         };
         if result.is_ok() {
-            self.stats.messages_received += 1;
-            self.stats.bytes_received += u64::from(extent.len);
+            self.count_received(peer, &header.kind, extent.len);
             if ack != WireHandle::NONE && self.descriptors[entry].entry().rules.acks {
                 self.acknowledge(peer, header.source, ack, address.match_bits, extent.len);
             }
@@ -205,6 +214,7 @@ impl Core {
         let used = EntryUse {
             kind: EventKind::Put,
             peer: header.source,
+            via: self.peers[peer].via,
             address,
             header_data,
             extent,
@@ -213,7 +223,7 @@ impl Core {
         self.entry_used(entry, used, result);
     }
 
-    fn acknowledge(
+    pub(super) fn acknowledge(
         &mut self,
         peer: PeerId,
         target: ProcessId,
@@ -227,7 +237,7 @@ impl Core {
             accepted,
         };
         self.respond(Message {
-            header: self.header_to(target, 0, kind),
+            header: self.header_to(peer, target, 0, kind),
             role: Role::Ack,
             place: Place::PeerQueue,
             peer,
@@ -246,6 +256,7 @@ impl Core {
         let unlinked = EntryUse {
             kind: EventKind::Unlink,
             peer: rules.source,
+            via: Nid::ANY,
             address: Address {
                 portal: rules.portal,
                 match_bits: rules.match_bits,
@@ -262,9 +273,6 @@ impl Core {
     #[inline]
     fn entry_used(&mut self, slot: u32, used: EntryUse, status: Result<(), Error>) {
         let descriptor = &self.descriptors[slot];
-        if descriptor.internal {
-            return;
-        }
         let entry = descriptor.entry();
         let is_final = entry.unlinked && descriptor.busy == 0;
         // The entry's own deadline explains more than the connection that was closed for it.
@@ -276,6 +284,7 @@ impl Core {
             handle: Handle(self.descriptors.key_of(slot)),
             token: entry.rules.token,
             peer: used.peer,
+            via: used.via,
             portal: used.address.portal,
             match_bits: used.address.match_bits,
             header_data: used.header_data,
@@ -289,7 +298,11 @@ impl Core {
     #[inline]
     fn report(&mut self, slot: u32, event: Event, is_final: bool) {
         debug_assert!(!self.descriptors[slot].ended, "an event after the last");
-        self.events.push_back((event, is_final));
+        if !self.descriptors[slot].internal {
+            self.events.push_back((event, is_final));
+        } else if is_final {
+            self.spent.push(event.handle.0);
+        }
         if is_final {
             self.descriptors[slot].ended = true;
             self.descriptor_deadlines.clear(slot);

@@ -11,6 +11,8 @@ impl Core {
     #[inline]
     pub(super) fn take_credits(&mut self, slot: u32) {
         let peer = &mut self.peers[self.messages[slot].peer];
+        peer.demand += 1;
+        peer.traffic.peak_demand = peer.traffic.peak_demand.max(peer.demand);
         if peer.credits.available == 0 {
             self.stats.credit_waits += 1;
             return (self.message_links).push_back(&mut peer.credits.waiting, slot);
@@ -45,16 +47,19 @@ impl Core {
     /// Takes a message out of its queue, and passes its credits to the next in line.
     #[inline]
     pub(super) fn return_credits(&mut self, slot: u32, peer: PeerId, place: Place) {
+        if matches!(place, Place::Serving | Place::Parked) {
+            return;
+        }
+        self.peers[peer].demand -= 1;
         let ni = self.peers[peer].ni;
         let (of_peer, of_ni) = (
             &mut self.peers[peer].credits,
             &mut self.nis[ni.0 as usize].credits,
         );
         match place {
-            Place::Serving | Place::Parked => return,
             Place::PeerQueue => return self.message_links.remove(&mut of_peer.waiting, slot),
             Place::NiQueue => self.message_links.remove(&mut of_ni.waiting, slot),
-            Place::Sending => match self.message_links.pop_front(&mut of_ni.waiting) {
+            _ => match self.message_links.pop_front(&mut of_ni.waiting) {
                 Some(next) => self.hand_to_lnd(ni, next),
                 None => of_ni.available += 1,
             },

@@ -9,7 +9,7 @@ use super::send::no_such_portal;
 use crate::entry::{Attached, Demand, Extent};
 use crate::error::invalid;
 use crate::header::{Header, Kind};
-use crate::{Arrival, Entry, Error, Handle, MessageId, PORTALS, PeerId, Refused, Work, ping};
+use crate::{Arrival, Entry, Error, Handle, MessageId, Nid, PORTALS, PeerId, Refused, Work};
 
 /// The most PUTs that wait on lazy portals. On o2ib their copies take at most 256 MiB.
 const MAX_PARKED: u64 = 1 << 16;
@@ -43,14 +43,6 @@ impl Core {
         Ok(Handle(key))
     }
 
-    /// Answers pings with `info`, which is [`ping::encode`]d.
-    pub fn answer_pings(&mut self, info: Memory) {
-        let entry = Entry::for_get(ping::PORTAL, ping::MATCH_BITS);
-        let entry = entry.unlimited().remote_offsets().truncate();
-        let key = self.list(entry, info.len() as u32, info);
-        self.descriptors[key.slot()].internal = true;
-    }
-
     #[inline]
     fn admit_entry(
         &mut self,
@@ -69,12 +61,14 @@ impl Core {
                 "max_size is {max}, more than the entry's {len} bytes"
             )));
         }
-        let source = entry.fail_with_source.then(|| self.peer_for(entry.source));
+        let source = entry
+            .fail_with_source
+            .then(|| self.peer_for(entry.source, Nid::ANY));
         Ok((len, source.transpose()?))
     }
 
     #[inline]
-    fn list(&mut self, rules: Entry, len: u32, memory: Memory) -> Key {
+    pub(super) fn list(&mut self, rules: Entry, len: u32, memory: Memory) -> Key {
         let attached = Attached {
             rules,
             len,
@@ -99,8 +93,28 @@ impl Core {
 
     #[inline]
     pub(super) fn match_entry(&mut self, demand: &Demand) -> Match {
+        match self.find_entry(demand) {
+            Some(slot) => self.take_entry(slot, demand),
+            None => self.match_unusual(demand),
+        }
+    }
+
+    #[inline]
+    fn find_entry(&self, demand: &Demand) -> Option<u32> {
         let fits = |slot| self.descriptors[slot].entry().fits(demand);
-        if let Some(slot) = self.portals.find(demand, fits) {
+        self.portals.find(demand, fits)
+    }
+
+    /// The same demand from each of its sender's other NIDs.
+    fn under_aliases(&self, demand: Demand) -> impl Iterator<Item = Demand> + use<> {
+        let aliases = self.directory.aliases(demand.sender).into_iter();
+        aliases.map(move |sender| Demand { sender, ..demand })
+    }
+
+    #[cold]
+    fn match_unusual(&mut self, demand: &Demand) -> Match {
+        let mut aliases = self.under_aliases(*demand);
+        if let Some(slot) = aliases.find_map(|alias| self.find_entry(&alias)) {
             return self.take_entry(slot, demand);
         }
         let portal = self.portals.get_mut(demand.address.portal);
@@ -177,7 +191,8 @@ impl Core {
         while let Some(slot) = next.filter(|_| self.descriptors[entry].entry().listed) {
             next = self.message_links.after(slot);
             let demand = demand_of(&self.messages[slot].header);
-            if self.descriptors[entry].entry().fits(&demand) {
+            let fits = |demand: Demand| self.descriptors[entry].entry().fits(&demand);
+            if fits(demand) || self.under_aliases(demand).any(fits) {
                 let decision = self.take_entry(entry, &demand);
                 self.resume(slot, decision);
             }
@@ -207,7 +222,7 @@ impl Core {
                 let bytes = payload.as_deref().unwrap_or_default();
                 self.store_put(peer, &header, entry, extent, bytes.into());
             }
-            (Match::Refused(why), _) => self.drop_message(&header, why),
+            (Match::Refused(why), _) => self.drop_message(peer, &header, why),
             (Match::Park, _) => unreachable!("a message is parked once"),
         }
         let ni = self.peers[peer].ni;
@@ -218,7 +233,7 @@ impl Core {
         });
         if !accept {
             self.messages.remove(key);
-            self.peers.release(peer);
+            self.release_peer(peer);
         }
     }
 }

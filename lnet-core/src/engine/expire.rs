@@ -3,7 +3,7 @@
 use ulnet_memory::Key;
 
 use super::Core;
-use super::records::{Form, Operation, Outcome, Place, Purpose};
+use super::records::{Descriptor, Form, Operation, Outcome, Place, Purpose};
 use crate::{Error, ErrorKind, Handle, MessageId, PORTALS, PeerId, Time, Work, error};
 
 impl Core {
@@ -24,7 +24,7 @@ impl Core {
         true
     }
 
-    fn unlink_entry(&mut self, slot: u32) {
+    pub(super) fn unlink_entry(&mut self, slot: u32) {
         self.delist(slot);
         self.descriptors[slot].entry_mut().unlinked = true;
         self.settle_entry(slot);
@@ -73,8 +73,11 @@ impl Core {
         (self.descriptor_deadlines.earliest()).min(self.message_deadlines.earliest())
     }
 
-    /// Fails whatever has passed its deadline.
+    /// Fails whatever has passed its deadline, and frees what the node itself is done with.
     pub fn expire(&mut self) {
+        while let Some(key) = self.spent.pop() {
+            drop(self.descriptors.remove(key).map(Descriptor::into_memory));
+        }
         let mut busy_entries = Vec::new();
         for slot in self.descriptor_deadlines.take_due(self.now) {
             let descriptor = &self.descriptors[slot];
@@ -171,7 +174,7 @@ impl Core {
             self.undepend(slot);
             self.fail(slot, cause.clone(), false);
         }
-        self.peers.release(peer);
+        self.release_peer(peer);
     }
 
     /// Refuses new operations and entries with `cause`, hides the entries, and drops what is

@@ -3,8 +3,10 @@
 mod audit;
 mod complete;
 mod credits;
+mod discovery;
 mod entries;
 mod expire;
+mod interfaces;
 mod receive;
 mod records;
 mod send;
@@ -13,17 +15,20 @@ mod transfer;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use ulnet_memory::{InFlight, Memory, Pool, Slab};
+use ulnet_memory::{InFlight, Key, Memory, Pool, Slab};
 
+pub use self::discovery::Audience;
+use self::interfaces::Ni;
 use self::records::{Descriptor, Message};
 use crate::deadlines::Deadlines;
+use crate::directory::Directory;
 use crate::error::invalid;
 use crate::list::Links;
-use crate::peer::{Credits, Peers};
+use crate::peer::Peers;
 use crate::portal::Portals;
 use crate::{
     Error, ErrorKind, Event, Handle, MAX_FRAGMENTS, NiId, Nid, PeerId, ProcessId, Stats, Time,
-    Work, error,
+    error,
 };
 
 /// The most operations and entries that a node has at once.
@@ -32,7 +37,7 @@ const MAX_HANDLES: usize = 1 << 22;
 /// What a [`Core`] is made with.
 #[derive(Clone, Debug)]
 pub struct CoreSettings {
-    /// The node's name.
+    /// The node's PID. Its NID follows the oldest interface.
     pub id: ProcessId,
     /// Makes handles differ from those of the node's earlier lives.
     pub seed: u64,
@@ -53,8 +58,14 @@ pub struct Core {
     pool: Pool,
     now: Time,
     nis: Vec<Ni>,
+    /// The interfaces but the loopback one, oldest first.
+    ni_order: Vec<NiId>,
     peers: Peers,
     own_peer: PeerId,
+    directory: Directory,
+    discovery: bool,
+    /// The entry that answers each [`Audience`].
+    ping_entries: [Option<u32>; 2],
     portals: Portals,
     descriptors: Slab<Descriptor>,
     descriptor_deadlines: Deadlines,
@@ -67,29 +78,10 @@ pub struct Core {
     /// Each with whether it is final. The memory is added when it is taken, so that earlier
     /// events can still `peek`.
     events: VecDeque<(Event, bool)>,
+    /// Internal descriptors that have ended, and have no event to free them.
+    spent: Vec<Key>,
     stats: Stats,
     closed: Option<Error>,
-}
-
-#[derive(Debug)]
-struct Ni {
-    nid: Nid,
-    credits: Credits,
-    credit_limit: u32,
-    peer_credits: u32,
-    work: VecDeque<Work>,
-}
-
-impl Ni {
-    fn new(nid: Nid, credits: u32, peer_credits: u32) -> Self {
-        Self {
-            nid,
-            credits: Credits::new(credits),
-            credit_limit: credits,
-            peer_credits,
-            work: VecDeque::new(),
-        }
-    }
 }
 
 impl Core {
@@ -97,15 +89,19 @@ impl Core {
     pub fn new(settings: CoreSettings, pool: Pool) -> Self {
         let seed = settings.seed;
         let mut peers = Peers::new(seed);
-        let own_peer = peers.insert(settings.id, NiId::LOOPBACK, u32::MAX);
+        let own_peer = peers.insert(NiId::LOOPBACK, settings.id.nid(), settings.id, u32::MAX);
         peers.hold(own_peer);
         Self {
             settings,
             pool,
             now: Time::default(),
             nis: vec![Ni::new(Nid::LOOPBACK, u32::MAX, u32::MAX)],
+            ni_order: Vec::new(),
             peers,
             own_peer,
+            directory: Directory::default(),
+            discovery: true,
+            ping_entries: [None; 2],
             portals: Portals::new(seed),
             descriptors: Slab::new(seed),
             descriptor_deadlines: Deadlines::default(),
@@ -114,15 +110,10 @@ impl Core {
             message_deadlines: Deadlines::default(),
             message_links: Links::default(),
             events: VecDeque::new(),
+            spent: Vec::new(),
             stats: Stats::default(),
             closed: None,
         }
-    }
-
-    /// Adds an interface that has at most `credits` sends in progress, `peer_credits` to one peer.
-    pub fn add_ni(&mut self, nid: Nid, credits: u32, peer_credits: u32) -> NiId {
-        self.nis.push(Ni::new(nid, credits, peer_credits));
-        NiId(self.nis.len() as u16 - 1)
     }
 
     /// The node's name.
@@ -155,6 +146,11 @@ impl Core {
         self.now + timeout + self.settings.clock_step
     }
 
+    /// Changes the deadline of later operations that name none, and of later responses.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.settings.timeout = timeout;
+    }
+
     /// The counters, for an LND to raise its own.
     pub fn counters(&mut self) -> &mut Stats {
         &mut self.stats
@@ -163,6 +159,8 @@ impl Core {
     /// The counters and gauges.
     pub fn stats(&self) -> Stats {
         let mut stats = self.stats;
+        stats.messages = self.messages.len() as u64;
+        stats.peak_messages = self.messages.peak() as u64;
         stats.buffer_bytes = self.pool.in_use() as u64;
         stats
     }

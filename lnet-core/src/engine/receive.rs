@@ -7,7 +7,7 @@ use super::entries::Match;
 use super::records::{Form, Message, Outcome, Place, Purpose, Role};
 use crate::entry::{Demand, Extent};
 use crate::header::{Header, Kind, WireHandle};
-use crate::{Arrival, Eager, Malformed, MessageId, NiId, PeerId, Verdict};
+use crate::{Arrival, Eager, Malformed, MessageId, NiId, PeerId, Verdict, ping};
 
 /// The most ACKs and REPLYs that wait for one peer. Its further requests are dropped.
 const MAX_RESPONSES_OWED: u32 = 1 << 16;
@@ -30,9 +30,12 @@ impl Core {
             return Ok(Eager::Done);
         }
         match header.kind {
+            Kind::Put { address, .. } if address.portal == ping::PORTAL => {
+                self.receive_push(peer, header, payload);
+            }
             Kind::Put { .. } => match self.match_entry(&demand_of(header)) {
                 Match::Taken(entry, extent) => self.store_put(peer, header, entry, extent, payload),
-                Match::Refused(why) => self.drop_message(header, why),
+                Match::Refused(why) => self.drop_message(peer, header, why),
                 Match::Park => {
                     self.park(arrival, header, Some(payload));
                     return Ok(Eager::Parked);
@@ -46,15 +49,17 @@ impl Core {
             Kind::Ack {
                 handle, accepted, ..
             } => {
-                if let Some(slot) = self.awaiting(header, handle, Form::AckedPut, accepted) {
-                    self.response_arrived(slot, accepted, 0);
+                if let Some(slot) = self.awaiting(peer, header, handle, Form::AckedPut, accepted) {
+                    self.count_received(peer, &header.kind, 0);
+                    self.response_arrived(slot, accepted);
                 }
             }
             Kind::Reply { handle } => {
                 let len = header.payload_len;
-                if let Some(slot) = self.awaiting(header, handle, Form::Get, len) {
+                if let Some(slot) = self.awaiting(peer, header, handle, Form::Get, len) {
                     self.descriptors[slot].memory.write_at(0, payload);
-                    self.response_arrived(slot, len, len);
+                    self.count_received(peer, &header.kind, len);
+                    self.response_arrived(slot, len);
                 }
             }
         }
@@ -74,8 +79,14 @@ impl Core {
         if !self.screen(peer, header)? {
             return Ok(Verdict::Decline);
         }
-        if let Kind::Reply { handle } = header.kind {
-            return Ok(self.offered_reply(peer, header, handle));
+        match header.kind {
+            Kind::Reply { handle } => return Ok(self.offered_reply(peer, header, handle)),
+            // A push of more NIDs than a node may have.
+            Kind::Put { address, .. } if address.portal == ping::PORTAL => {
+                self.receive_push(peer, header, RawBytes::EMPTY);
+                return Ok(Verdict::Decline);
+            }
+            _ => {}
         }
         match self.match_entry(&demand_of(header)) {
             Match::Taken(entry, extent) if extent.len > 0 => {
@@ -83,7 +94,7 @@ impl Core {
                 return Ok(Verdict::Accept(MessageId(message)));
             }
             Match::Taken(entry, none) => self.store_put(peer, header, entry, none, RawBytes::EMPTY),
-            Match::Refused(why) => self.drop_message(header, why),
+            Match::Refused(why) => self.drop_message(peer, header, why),
             Match::Park => return Ok(Verdict::Parked(self.park(arrival, header, None))),
         }
         Ok(Verdict::Decline)
@@ -110,9 +121,8 @@ impl Core {
     #[inline]
     fn screen(&mut self, peer: PeerId, header: &Header) -> Result<bool, Malformed> {
         let from = &self.peers[peer];
-        let usual = header.target.nid() == self.nis[from.ni.0 as usize].nid
-            && header.source == from.id
-            && !self.is_swamped(peer);
+        let usual =
+            header.target.nid() == from.via && header.source == from.id && !self.is_swamped(peer);
         match usual || from.ni == NiId::LOOPBACK {
             true => Ok(true),
             false => self.screen_unusual(peer, header),
@@ -132,7 +142,7 @@ impl Core {
     #[cold]
     fn screen_unusual(&mut self, peer: PeerId, header: &Header) -> Result<bool, Malformed> {
         let from = &self.peers[peer];
-        let (own, target) = (self.nis[from.ni.0 as usize].nid, header.target.nid());
+        let (own, target) = (from.via, header.target.nid());
         let is_request = matches!(header.kind, Kind::Put { .. } | Kind::Get { .. });
         let why = if target != own && target.net() == own.net() {
             return Err(Malformed::new(format_args!("a message for {target}")));
@@ -145,13 +155,22 @@ impl Core {
         } else {
             return Ok(true);
         };
-        self.drop_message(header, why);
+        self.drop_message(peer, header, why);
         Ok(false)
+    }
+
+    #[inline]
+    pub(super) fn count_received(&mut self, peer: PeerId, kind: &Kind, stored: u32) {
+        self.peers[peer].traffic.received.count(kind);
+        self.stats.messages_received += 1;
+        self.stats.bytes_received += u64::from(stored);
     }
 
     /// LNet has no negative reply, so a counter and a log line are all there is.
     #[cold]
-    pub(super) fn drop_message(&mut self, header: &Header, why: &str) {
+    pub(super) fn drop_message(&mut self, peer: PeerId, header: &Header, why: &str) {
+        self.peers[peer].traffic.dropped.count(&header.kind);
+        self.stats.bytes_dropped += u64::from(header.payload_len);
         self.stats.messages_dropped += 1;
         tracing::debug!(source = %header.source, message = ?header.kind, "dropped: {why}");
     }
@@ -184,11 +203,12 @@ impl Core {
 
     fn offered_reply(&mut self, peer: PeerId, header: &Header, handle: WireHandle) -> Verdict {
         let len = header.payload_len;
-        let Some(slot) = self.awaiting(header, handle, Form::Get, len) else {
+        let Some(slot) = self.awaiting(peer, header, handle, Form::Get, len) else {
             return Verdict::Decline;
         };
         if len == 0 {
-            self.response_arrived(slot, 0, 0);
+            self.count_received(peer, &header.kind, 0);
+            self.response_arrived(slot, 0);
             return Verdict::Decline;
         }
         let message = self.incoming(peer, header, slot, Extent { offset: 0, len });
@@ -201,18 +221,21 @@ impl Core {
         let Kind::Get { reply: handle, .. } = header.kind else {
             unreachable!("only GETs are answered");
         };
-        let demand = demand_of(header);
+        let mut demand = demand_of(header);
+        if demand.address.portal == ping::PORTAL {
+            demand.address.match_bits = self.ping_bits(peer, demand.address.match_bits);
+        }
         let (entry, extent) = match self.match_entry(&demand) {
             Match::Taken(entry, extent) => (entry, extent),
             Match::Refused(why) => {
-                self.drop_message(header, why);
+                self.drop_message(peer, header, why);
                 return None;
             }
             Match::Park => unreachable!("GETs are never parked"),
         };
-        self.stats.messages_received += 1;
+        self.count_received(peer, &header.kind, 0);
         Some(Message {
-            header: self.header_to(header.source, extent.len, Kind::Reply { handle }),
+            header: self.header_to(peer, header.source, extent.len, Kind::Reply { handle }),
             role: Role::Answer {
                 address: demand.address,
                 requested: demand.len,
@@ -228,6 +251,7 @@ impl Core {
     #[inline]
     fn awaiting(
         &mut self,
+        peer: PeerId,
         header: &Header,
         handle: WireHandle,
         form: Form,
@@ -243,7 +267,7 @@ impl Core {
                         && descriptor.failure.is_none())
             });
         if !awaited {
-            self.drop_message(header, "no operation waits for it");
+            self.drop_message(peer, header, "no operation waits for it");
         }
         awaited.then_some(key.slot())
     }

@@ -6,7 +6,7 @@ use ulnet_memory::{Key, Memory};
 
 use crate::entry::{Attached, Extent};
 use crate::header::{Address, Header};
-use crate::{Error, PeerId, ProcessId};
+use crate::{Error, Nid, PeerId, ProcessId};
 
 /// Memory that the user has handed over, and what it is for.
 #[derive(Debug)]
@@ -87,6 +87,7 @@ pub(super) enum Purpose {
 pub(super) struct Operation {
     pub(super) form: Form,
     pub(super) target: ProcessId,
+    pub(super) via: Nid,
     pub(super) address: Address,
     pub(super) header_data: u64,
     pub(super) token: u64,

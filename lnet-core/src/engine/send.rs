@@ -8,10 +8,7 @@ use crate::entry::Extent;
 use crate::error::invalid;
 use crate::header::{Header, Kind, WireHandle};
 use crate::request::Request;
-use crate::{
-    Error, ErrorKind, Get, Handle, MAX_PAYLOAD, NiId, Nid, PORTALS, PeerId, ProcessId, Put,
-    Refused, error,
-};
+use crate::{Error, Get, Handle, MAX_PAYLOAD, PORTALS, PeerId, ProcessId, Put, Refused};
 
 impl Core {
     /// Starts a PUT.
@@ -33,7 +30,7 @@ impl Core {
     }
 
     #[inline]
-    fn start(
+    pub(super) fn start(
         &mut self,
         request: &Request,
         form: Form,
@@ -49,6 +46,7 @@ impl Core {
         let operation = Operation {
             form,
             target,
+            via: self.peers[peer].via,
             address,
             header_data,
             token: request.token,
@@ -86,7 +84,7 @@ impl Core {
             Form::Get => (0, get),
         };
         let message = self.remember(Message {
-            header: self.header_to(target, payload_len, kind),
+            header: self.header_to(peer, target, payload_len, kind),
             role: Role::Request,
             place: Place::PeerQueue,
             peer,
@@ -109,50 +107,20 @@ impl Core {
         if portal >= PORTALS {
             return Err(no_such_portal(portal));
         }
-        Ok((len, self.peer_for(request.target)?))
-    }
-
-    /// The next hop towards `target`. The caller must take a hold on it.
-    #[inline]
-    pub(super) fn peer_for(&mut self, target: ProcessId) -> Result<PeerId, Error> {
-        match self.peers.find(target) {
-            Some(peer) => Ok(peer),
-            None => self.new_peer_for(target),
-        }
-    }
-
-    #[cold]
-    fn new_peer_for(&mut self, target: ProcessId) -> Result<PeerId, Error> {
-        let nid = target.nid();
-        if nid == Nid::LOOPBACK {
-            return Ok(self.own_peer);
-        }
-        if !target.is_exact() {
-            return Err(invalid(format_args!("{target} is a wildcard, not a peer")));
-        }
-        let own = self.settings.id.nid();
-        let unreachable = |why: &str| {
-            let text = format_args!("cannot reach {nid} from {own}: {why}");
-            Err(error(ErrorKind::Unreachable, text))
-        };
-        let Some(index) = self.nis.iter().position(|ni| ni.nid.net() == nid.net()) else {
-            return unreachable("they are on different networks; use a NID on the peer's network");
-        };
-        if nid.is_host_local() != self.nis[index].nid.is_host_local() {
-            return unreachable(
-                "127.0.0.0/8 is shared memory and pairs with nothing else; \
-                 give both nodes the same kind of address",
-            );
-        }
-        let credits = self.nis[index].peer_credits;
-        Ok(self.peers.insert(target, NiId(index as u16), credits))
+        Ok((len, self.peer_for(request.target, request.via)?))
     }
 
     #[inline]
-    pub(super) fn header_to(&self, target: ProcessId, payload_len: u32, kind: Kind) -> Header {
+    pub(super) fn header_to(
+        &self,
+        peer: PeerId,
+        target: ProcessId,
+        payload_len: u32,
+        kind: Kind,
+    ) -> Header {
         Header {
             target,
-            source: self.settings.id,
+            source: ProcessId::new(self.peers[peer].via, self.settings.id.pid()),
             payload_len,
             kind,
         }
@@ -187,7 +155,7 @@ impl Core {
     pub(super) fn undepend(&mut self, slot: u32) {
         if let Some(peer) = self.descriptors[slot].depends_on.take() {
             (self.dependant_links).remove(&mut self.peers[peer].dependants, slot);
-            self.peers.release(peer);
+            self.release_peer(peer);
         }
     }
 }

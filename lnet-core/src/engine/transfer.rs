@@ -21,22 +21,16 @@ impl Core {
     }
 
     /// The peer with this id, if anything holds it.
-    pub fn find_peer(&self, id: ProcessId) -> Option<PeerId> {
-        self.peers.find(id)
+    pub fn find_peer(&self, ni: NiId, id: ProcessId) -> Option<PeerId> {
+        self.peers.find(ni, id)
     }
 
     /// Keeps a neighbour's [`PeerId`] valid until [`release_peer`](Self::release_peer).
     pub fn hold_peer(&mut self, ni: NiId, id: ProcessId) -> PeerId {
-        let credits = self.nis[ni.0 as usize].peer_credits;
-        let known = self.peers.find(id);
-        let peer = known.unwrap_or_else(|| self.peers.insert(id, ni, credits));
+        let known = self.peers.find(ni, id);
+        let peer = known.unwrap_or_else(|| self.insert_peer(ni, id));
         self.peers.hold(peer);
         peer
-    }
-
-    /// Ends a hold.
-    pub fn release_peer(&mut self, peer: PeerId) {
-        self.peers.release(peer);
     }
 
     /// A peer's name.

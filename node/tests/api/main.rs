@@ -2,6 +2,7 @@
 
 mod allocation;
 mod endings;
+mod interfaces;
 mod matching;
 mod pair;
 mod refusals;
@@ -21,7 +22,9 @@ macro_rules! on_both_fabrics {
             #[test]
             #[ignore = "needs a verbs device: run tests/guest/run"]
             fn $test() {
-                crate::$module::$test(crate::pair::Pair::verbs());
+                // A registration for each sink, and then the windows that cards use.
+                crate::$module::$test(crate::pair::Pair::verbs(0));
+                crate::$module::$test(crate::pair::Pair::verbs(2));
             }
         )*}
     };

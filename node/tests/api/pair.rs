@@ -65,10 +65,11 @@ impl Pair {
         Self::on(Node::builder(), "shm")
     }
 
-    pub fn verbs() -> Self {
+    pub fn verbs(memory_windows: i64) -> Self {
         let address = std::env::var("ULNET_VERBS_ADDRESS").expect("ULNET_VERBS_ADDRESS");
         let nid = format!("{address}@o2ib").parse().unwrap();
-        Self::on(Node::builder().nid(nid), "verbs")
+        let builder = Node::builder().set("memory_windows", memory_windows);
+        Self::on(builder.nid(nid), "verbs")
     }
 
     fn on(builder: Builder, fabric: &str) -> Self {

@@ -134,6 +134,7 @@ impl Connection {
         let (depth, max_frags) = (self.params.depth.into(), self.params.max_frags.into());
         ulnet_core::connection(
             core.peer_id(self.peer),
+            self.envelope.source,
             self.peer_is_ulnet(),
             depth,
             max_frags,

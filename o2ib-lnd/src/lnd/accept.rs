@@ -53,7 +53,7 @@ impl<F: Fabric> O2ib<F> {
         request: RequestId,
         applicant: &Applicant,
     ) -> Result<(), Refusal> {
-        let known = core.find_peer(applicant.id);
+        let known = core.find_peer(self.ni, applicant.id);
         if let Some(peer) = known.filter(|peer| self.neighbours.get(peer.0).is_some()) {
             self.check_history(core, peer, applicant)?;
         }

@@ -71,6 +71,11 @@ impl<F: Fabric> O2ib<F> {
         }
     }
 
+    /// The interface that it added.
+    pub fn ni(&self) -> NiId {
+        self.ni
+    }
+
     /// The counters of each established connection.
     pub fn credits(&self) -> impl Iterator<Item = Credits> {
         (self.connections.iter()).map(|(_, connection)| connection.credits)

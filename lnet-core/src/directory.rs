@@ -1,0 +1,288 @@
+//! Which NIDs belong to one peer: as configured, or as it said in a ping or a push.
+
+use std::collections::{BTreeMap, HashMap};
+
+use foldhash::fast::FixedState;
+
+use crate::error::invalid;
+use crate::ping::{MAX_INTERFACES, PingInfo};
+use crate::{Error, Nid, ProcessId, Traffic};
+
+/// The most peer NIDs remembered. Further peers still work, as peers of one NID.
+const MAX_NIDS: usize = 1 << 18;
+
+/// A peer that the node has met or was told about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PeerInfo {
+    /// Its name.
+    pub primary: ProcessId,
+    /// Whether it said, or was configured, that its NIDs are one node.
+    pub multi_rail: bool,
+    /// Whether its NIDs were configured, so that discovery leaves them alone.
+    pub configured: bool,
+    /// Its NIDs, the primary first.
+    pub interfaces: Vec<PeerInterface>,
+}
+
+/// One NID of a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PeerInterface {
+    /// Its name.
+    pub nid: Nid,
+    /// What has passed between it and this node.
+    pub traffic: Traffic,
+    /// The sends that may be in progress to it; 0 if no interface is on its network.
+    pub credits: u32,
+    /// Sends that have one of those credits or wait for one.
+    pub demand: u32,
+}
+
+impl PeerInfo {
+    pub(crate) fn ids(&self) -> impl Iterator<Item = ProcessId> + use<> {
+        let pid = self.primary.pid();
+        let nids: Vec<_> = self.interfaces.iter().map(|one| one.nid).collect();
+        nids.into_iter().map(move |nid| ProcessId::new(nid, pid))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Directory {
+    peers: BTreeMap<ProcessId, PeerInfo>,
+    primaries: HashMap<ProcessId, ProcessId, FixedState>,
+}
+
+impl Directory {
+    pub(crate) fn get(&self, id: ProcessId) -> Option<&PeerInfo> {
+        self.peers.get(self.primaries.get(&id)?)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &PeerInfo> {
+        self.peers.values()
+    }
+
+    pub(crate) fn into_peers(self) -> Vec<PeerInfo> {
+        self.peers.into_values().collect()
+    }
+
+    /// The other names of the process `id`.
+    pub(crate) fn aliases(&self, id: ProcessId) -> Vec<ProcessId> {
+        let several = self.get(id).filter(|peer| peer.interfaces.len() > 1);
+        let ids = several.into_iter().flat_map(PeerInfo::ids);
+        ids.filter(|&other| other != id).collect()
+    }
+
+    /// The record of one NID, made if need be and there is room.
+    pub(crate) fn interface(&mut self, id: ProcessId) -> Option<&mut PeerInterface> {
+        if self.get(id).is_none() && self.primaries.len() < MAX_NIDS {
+            self.replace(id, &[id.nid()], false, false);
+        }
+        let peer = self.peers.get_mut(self.primaries.get(&id)?)?;
+        peer.interfaces.iter_mut().find(|one| one.nid == id.nid())
+    }
+
+    /// Takes what `sender` says of itself. Its NIDs count only if both sides use discovery.
+    pub(crate) fn learn(&mut self, sender: ProcessId, info: &PingInfo, discovery: bool) {
+        let configured = |id| self.get(id).is_some_and(|peer| peer.configured);
+        let listed = info.interfaces.iter().map(|one| one.nid);
+        let mut nids = Vec::new();
+        for nid in listed.take(MAX_INTERFACES) {
+            if !nids.contains(&nid) && !configured(ProcessId::new(nid, sender.pid())) {
+                nids.push(nid);
+            }
+        }
+        if !nids.contains(&sender.nid()) || self.primaries.len() + nids.len() > MAX_NIDS {
+            return;
+        }
+        if !(discovery && info.is_multi_rail() && info.uses_discovery()) {
+            nids = vec![sender.nid()];
+        }
+        let primary = ProcessId::new(nids[0], sender.pid());
+        // It no longer has the NIDs that it leaves out.
+        let earlier = self.get(sender).map(PeerInfo::ids).into_iter().flatten();
+        for id in earlier.filter(|id| !nids.contains(&id.nid())) {
+            self.take(id);
+        }
+        self.replace(primary, &nids, info.is_multi_rail(), false);
+    }
+
+    /// Makes `primary` a configured peer, with `nids` added to those it has.
+    pub(crate) fn configure(
+        &mut self,
+        primary: ProcessId,
+        nids: &[Nid],
+        multi_rail: bool,
+    ) -> Result<(), Error> {
+        let known = self.peers.get(&primary).filter(|peer| peer.configured);
+        let known = known
+            .into_iter()
+            .flat_map(PeerInfo::ids)
+            .map(ProcessId::nid);
+        let mut all = vec![primary.nid()];
+        for nid in known.chain(nids.iter().copied()) {
+            if !all.contains(&nid) {
+                all.push(nid);
+            }
+            if all.len() > if multi_rail { MAX_INTERFACES } else { 1 } {
+                return Err(invalid(format_args!(
+                    "{primary} can have {MAX_INTERFACES} NIDs if it is Multi-Rail, else one"
+                )));
+            }
+        }
+        for &nid in &all {
+            let id = ProcessId::new(nid, primary.pid());
+            if !id.is_exact() || nid == Nid::LOOPBACK {
+                return Err(invalid(format_args!("{id} cannot be a peer")));
+            }
+            if let Some(other) = self
+                .get(id)
+                .filter(|p| p.configured && p.primary != primary)
+            {
+                let other = other.primary;
+                return Err(invalid(format_args!("{nid} already belongs to {other}")));
+            }
+        }
+        if self.primaries.len() + all.len() > MAX_NIDS {
+            return Err(invalid(format_args!("peers have {MAX_NIDS} NIDs at most")));
+        }
+        self.replace(primary, &all, multi_rail, true);
+        Ok(())
+    }
+
+    /// Forgets some of a peer's NIDs, or with none the whole peer.
+    pub(crate) fn remove(&mut self, primary: ProcessId, nids: &[Nid]) -> Result<(), Error> {
+        let Some(peer) = self.peers.get(&primary) else {
+            return Err(invalid(format_args!("no peer has the primary {primary}")));
+        };
+        let mut doomed: Vec<_> = peer.ids().collect();
+        for &nid in nids {
+            if !doomed.iter().any(|id| id.nid() == nid) {
+                return Err(invalid(format_args!("{primary} does not have {nid}")));
+            }
+            if nid == primary.nid() && doomed.len() > nids.len() {
+                return Err(invalid(format_args!(
+                    "{nid} is the primary NID; remove the whole peer"
+                )));
+            }
+        }
+        doomed.retain(|id| nids.is_empty() || nids.contains(&id.nid()));
+        for id in doomed {
+            self.take(id);
+        }
+        Ok(())
+    }
+
+    /// Gives `nids`, the primary first, to one peer, taking them from whoever had them.
+    fn replace(&mut self, primary: ProcessId, nids: &[Nid], multi_rail: bool, configured: bool) {
+        let mut interfaces = Vec::new();
+        for &nid in nids {
+            let known = self.take(ProcessId::new(nid, primary.pid()));
+            interfaces.push(known.unwrap_or(PeerInterface {
+                nid,
+                traffic: Traffic::default(),
+                credits: 0,
+                demand: 0,
+            }));
+        }
+        self.insert(PeerInfo {
+            primary,
+            multi_rail,
+            configured,
+            interfaces,
+        });
+    }
+
+    fn insert(&mut self, peer: PeerInfo) {
+        (self.primaries).extend(peer.ids().map(|id| (id, peer.primary)));
+        self.peers.insert(peer.primary, peer);
+    }
+
+    /// Removes one NID. If it was a primary, its peer's next NID becomes that.
+    fn take(&mut self, id: ProcessId) -> Option<PeerInterface> {
+        let mut peer = self.peers.remove(&self.primaries.remove(&id)?)?;
+        let index = peer.interfaces.iter().position(|one| one.nid == id.nid())?;
+        let taken = peer.interfaces.remove(index);
+        if let Some(first) = peer.interfaces.first() {
+            peer.primary = ProcessId::new(first.nid, id.pid());
+            self.insert(peer);
+        }
+        Some(taken)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use super::*;
+    use crate::{Net, ping};
+
+    fn nid(host: u8) -> Nid {
+        Nid::new(Ipv4Addr::new(192, 0, 2, host), Net::O2IB)
+    }
+
+    fn hear(directory: &mut Directory, sender: u8, listed: &[u8], discovery: bool) {
+        let nids: Vec<_> = listed.iter().copied().map(nid).collect();
+        let bytes = ping::encode(12345, &nids, 1, discovery);
+        let sender = nid(sender).into();
+        directory.learn(sender, &ping::decode(sender, &bytes).unwrap(), true);
+    }
+
+    fn listing(directory: &Directory) -> Vec<Vec<u8>> {
+        let host = |id: ProcessId| id.nid().ipv4().unwrap().octets()[3];
+        for peer in directory.iter() {
+            assert_eq!(peer.ids().next(), Some(peer.primary));
+            assert!(peer.ids().all(|id| directory.get(id) == Some(peer)));
+        }
+        let all: Vec<Vec<_>> = directory
+            .iter()
+            .map(|p| p.ids().map(host).collect())
+            .collect();
+        assert_eq!(all.concat().len(), directory.primaries.len());
+        all
+    }
+
+    #[test]
+    fn what_a_peer_lists_is_merged_and_what_it_omits_is_dropped() {
+        let mut directory = Directory::default();
+        directory.interface(nid(2).into()).unwrap().traffic.failed = 5;
+        hear(&mut directory, 1, &[1, 2, 2, 3], true);
+        assert_eq!(listing(&directory), [[1, 2, 3]]);
+        hear(&mut directory, 3, &[3, 2], true);
+        assert_eq!(listing(&directory), [[3, 2]]);
+        assert_eq!(
+            directory.interface(nid(2).into()).unwrap().traffic.failed,
+            5
+        );
+        assert_eq!(directory.aliases(nid(2).into()), [nid(3).into()]);
+    }
+
+    #[test]
+    fn nids_are_not_learnt_without_discovery_or_from_a_stranger() {
+        let mut directory = Directory::default();
+        hear(&mut directory, 1, &[2, 1], false);
+        hear(&mut directory, 5, &[6, 7], true);
+        assert_eq!(listing(&directory), [[1]]);
+    }
+
+    #[test]
+    fn a_configured_peer_keeps_its_nids() {
+        let mut directory = Directory::default();
+        let primary = nid(1).into();
+        directory.configure(primary, &[nid(2)], true).unwrap();
+        hear(&mut directory, 1, &[1, 9], true);
+        hear(&mut directory, 5, &[5, 2], true);
+        assert!(directory.configure(nid(7).into(), &[nid(2)], true).is_err());
+        assert!(directory.configure(primary, &[], false).is_err());
+        directory.configure(primary, &[nid(3)], true).unwrap();
+        assert_eq!(listing(&directory), [vec![1, 2, 3], vec![5]]);
+
+        assert!(directory.remove(primary, &[nid(1)]).is_err());
+        assert!(directory.remove(primary, &[nid(2), nid(5)]).is_err());
+        directory.remove(primary, &[nid(2)]).unwrap();
+        assert_eq!(listing(&directory), [vec![1, 3], vec![5]]);
+        directory.remove(primary, &[]).unwrap();
+        assert_eq!(listing(&directory), [[5]]);
+    }
+}

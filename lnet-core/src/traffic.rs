@@ -1,0 +1,67 @@
+//! Message counts by type, kept for each path and summed for interfaces and peers.
+
+use crate::header::Kind;
+
+/// Messages of each type.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MessageCounts {
+    /// PUTs.
+    pub put: u64,
+    /// GETs.
+    pub get: u64,
+    /// REPLYs, including those that were written straight to their sink.
+    pub reply: u64,
+    /// ACKs.
+    pub ack: u64,
+}
+
+impl MessageCounts {
+    /// Of all types.
+    pub fn total(&self) -> u64 {
+        self.put + self.get + self.reply + self.ack
+    }
+
+    #[inline]
+    pub(crate) fn count(&mut self, kind: &Kind) {
+        match kind {
+            Kind::Put { .. } => self.put += 1,
+            Kind::Get { .. } => self.get += 1,
+            Kind::Reply { .. } => self.reply += 1,
+            Kind::Ack { .. } => self.ack += 1,
+        }
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.put += other.put;
+        self.get += other.get;
+        self.reply += other.reply;
+        self.ack += other.ack;
+    }
+}
+
+/// What has passed through one local interface, or to and from one NID of a peer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// Sent.
+    pub sent: MessageCounts,
+    /// Received and used.
+    pub received: MessageCounts,
+    /// Received and discarded.
+    pub dropped: MessageCounts,
+    /// Transfers that failed, in either direction.
+    pub failed: u64,
+    /// The most sends that wanted one peer's credits at once.
+    pub peak_demand: u32,
+}
+
+impl Traffic {
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.sent.add(&other.sent);
+        self.received.add(&other.received);
+        self.dropped.add(&other.dropped);
+        self.failed += other.failed;
+        self.peak_demand = self.peak_demand.max(other.peak_demand);
+    }
+}

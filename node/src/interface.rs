@@ -1,0 +1,200 @@
+//! Local interfaces: what to ask for, how one is opened, and what it reports.
+
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+
+use ulnet_core::tunable::{Setting, Settings};
+use ulnet_core::{Core, Error, ErrorKind, Lnd, NiId, Nid, NidPattern, ProcessId, Traffic, error};
+use ulnet_fabric::Fabric;
+use ulnet_fabric::shm::Shm;
+use ulnet_fabric::verbs::{Options, Verbs, WindowUse};
+use ulnet_memory::Pool;
+use ulnet_o2ib::tunables::{MEMORY_WINDOWS, SERVICE, Tunables};
+use ulnet_o2ib::{Identity, O2ib, fabric_error, incarnation};
+
+use crate::{random, tunables};
+
+/// Describes one of a node's interfaces, with tunables of its own.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Interface {
+    nid: Nid,
+    /// `nid` is a peer's, and the routing table gives the address.
+    routed: bool,
+    asked: Vec<(String, i64)>,
+}
+
+impl Interface {
+    /// An interface on an o2ib network. An address in 127.0.0.0/8 uses shared memory; any other
+    /// must be this host's address on an RDMA device.
+    pub fn new(nid: Nid) -> Self {
+        Self {
+            nid,
+            routed: false,
+            asked: Vec::new(),
+        }
+    }
+
+    pub(crate) fn towards(peer: Nid) -> Self {
+        Self {
+            routed: true,
+            ..Self::new(peer)
+        }
+    }
+
+    /// Asks for a value of an o2ib tunable other than `service`, in place of the node's.
+    pub fn set(mut self, name: &str, value: i64) -> Self {
+        self.asked.push((name.into(), value));
+        self
+    }
+
+    pub(crate) fn nid(&self) -> Result<Nid, Error> {
+        let address = o2ib_address(self.nid)?;
+        match self.routed {
+            true => Ok(Nid::new(source_address(address)?, self.nid.net())),
+            false => Ok(self.nid),
+        }
+    }
+
+    /// Opens the device, and listens on `port`, or on any if that is 0.
+    pub(crate) fn listen(
+        &self,
+        node: &Settings,
+        pool: &Pool,
+        port: u16,
+    ) -> Result<Listening, Error> {
+        let own = ulnet_o2ib::tunables::ALL.into_iter();
+        let own: Vec<_> = own.filter(|&tunable| *tunable != SERVICE).collect();
+        Settings::new(&own, &self.asked)?;
+        let settings = tunables::settings(&[node.asked(), self.asked.clone()].concat())?;
+        let nid = self.nid()?;
+        let address = o2ib_address(nid)?;
+        if nid.is_host_local() {
+            let fabric = Shm::open(address, pool).map_err(fabric_error)?;
+            return Listening::new(fabric, nid, pool, port, settings);
+        }
+        let windows = match settings.get(&MEMORY_WINDOWS) {
+            0 => WindowUse::Never,
+            1 => WindowUse::IfExact,
+            _ => WindowUse::IfPresent,
+        };
+        let options = Options {
+            windows,
+            ..Options::default()
+        };
+        let fabric = Verbs::open_with(address, pool, options).map_err(fabric_error)?;
+        Listening::new(fabric, nid, pool, port, settings)
+    }
+}
+
+/// One of a node's interfaces, as it is now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct InterfaceInfo {
+    /// Its name.
+    pub nid: Nid,
+    /// What carries its traffic: `"verbs"`, `"shm"`, or `"lo"` for `0@lo`.
+    pub fabric: &'static str,
+    /// The tunables in force on it; none for `0@lo`.
+    pub settings: Vec<Setting>,
+    /// What has passed through it.
+    pub traffic: Traffic,
+}
+
+/// An interface at work.
+pub(crate) struct Driver {
+    pub(crate) ni: NiId,
+    pub(crate) nid: Nid,
+    pub(crate) lnd: Box<dyn Lnd>,
+    pub(crate) settings: Settings,
+}
+
+type Start = Box<dyn FnOnce(Identity, &mut Core) -> (NiId, Box<dyn Lnd>)>;
+
+/// An interface that has all it needs, so that starting it cannot fail.
+pub(crate) struct Listening {
+    pub(crate) id: ProcessId,
+    pub(crate) port: u16,
+    seed: u64,
+    settings: Settings,
+    start: Start,
+}
+
+impl Listening {
+    fn new(
+        mut fabric: impl Fabric,
+        nid: Nid,
+        pool: &Pool,
+        port: u16,
+        mut settings: Settings,
+    ) -> Result<Self, Error> {
+        let port = fabric.listen(port).map_err(fabric_error)?;
+        for region in pool.regions() {
+            fabric.register(region).map_err(fabric_error)?;
+        }
+        let tunables = Tunables::resolve(&mut settings, fabric.limits());
+        Ok(Self {
+            id: process_id(nid, port, &settings),
+            port,
+            seed: random::seed()?,
+            settings,
+            start: Box::new(move |identity, core| {
+                let lnd = O2ib::new(fabric, identity, tunables, core);
+                (lnd.ni(), Box::new(lnd))
+            }),
+        })
+    }
+
+    pub(crate) fn start(self, allow: &[NidPattern], core: &mut Core) -> Driver {
+        let identity = Identity {
+            id: self.id,
+            incarnation: incarnation::new(self.id, self.seed),
+            allow: allow.to_vec(),
+        };
+        let (ni, lnd) = (self.start)(identity, core);
+        Driver {
+            ni,
+            nid: self.id.nid(),
+            lnd,
+            settings: self.settings,
+        }
+    }
+}
+
+pub(crate) fn process_id(nid: Nid, port: u16, settings: &Settings) -> ProcessId {
+    match i64::from(port) == settings.get(&SERVICE) {
+        true => nid.into(),
+        false => ProcessId::user(nid, port),
+    }
+}
+
+fn o2ib_address(nid: Nid) -> Result<Ipv4Addr, Error> {
+    let why = match nid.ipv4().filter(|_| nid.net().is_o2ib()) {
+        None => "only o2ib networks are supported; use a NID like 192.0.2.1@o2ib",
+        Some(address) if address.is_unspecified() || address.is_broadcast() => {
+            "its address must be that of one interface"
+        }
+        Some(address) if address.is_multicast() => "its address is a multicast group's",
+        Some(address) => return Ok(address),
+    };
+    let text = format_args!("cannot use {nid}: {why}");
+    Err(error(ErrorKind::InvalidInput, text))
+}
+
+/// Connecting a UDP socket consults the routing table, and sends nothing.
+fn source_address(peer: Ipv4Addr) -> Result<Ipv4Addr, Error> {
+    if peer.is_loopback() {
+        return Ok(Ipv4Addr::LOCALHOST);
+    }
+    let routed = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).and_then(|socket| {
+        socket.connect((peer, 9))?;
+        socket.local_addr()
+    });
+    match routed.map(|local| local.ip()) {
+        Ok(IpAddr::V4(address)) => Ok(address),
+        Ok(IpAddr::V6(_)) => unreachable!("the socket is IPv4"),
+        Err(cause) => Err(error(
+            ErrorKind::Unreachable,
+            format_args!("this host has no route to {peer} ({cause}); see `ip route`"),
+        )),
+    }
+}

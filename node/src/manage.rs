@@ -1,0 +1,116 @@
+//! Looks at a running node, and changes its interfaces and settings.
+
+use std::time::Duration;
+
+use ulnet_core::tunable::Setting;
+use ulnet_core::{Connection, Error, ErrorKind, NiId, Nid, Stats, error};
+use ulnet_o2ib::tunables::SERVICE;
+
+use crate::tunables::{self, DISCOVERY_DISABLED, MEMORY_LIMIT, SPIN, TRANSACTION_TIMEOUT};
+use crate::{Interface, InterfaceInfo, Node};
+
+/// Management.
+impl Node {
+    /// What carries the oldest interface's traffic: `"verbs"` or `"shm"`; `"lo"` if there is none.
+    pub fn fabric(&self) -> &'static str {
+        let oldest = self.worker.drivers.first();
+        oldest.map_or("lo", |driver| driver.lnd.fabric_name())
+    }
+
+    /// Each tunable, as asked of the node and as in force.
+    ///
+    /// The o2ib ones are what a new interface gets; [`interfaces`](Self::interfaces) has what each
+    /// one got, after its own values and its device's limits.
+    pub fn settings(&self) -> &[Setting] {
+        self.settings.all()
+    }
+
+    /// Changes a tunable other than `service` and `memory_limit`. An o2ib one applies to the
+    /// interfaces that are added afterwards.
+    pub fn set(&mut self, name: &str, value: i64) -> Result<(), Error> {
+        let mut asked = self.settings.asked();
+        asked.push((name.into(), value));
+        let settings = tunables::resolved(&asked)?;
+        let changed = |tunable| settings.get(tunable) != self.settings.get(tunable);
+        if changed(&SERVICE) || changed(&MEMORY_LIMIT) {
+            let text = format_args!("{name} cannot change while the node runs; restart it");
+            return Err(error(ErrorKind::InvalidInput, text));
+        }
+        let announcement = changed(&DISCOVERY_DISABLED).then(|| self.announcement());
+        let announcement = announcement.transpose()?;
+        self.settings = settings;
+        self.apply_settings();
+        if let Some(announcement) = announcement {
+            self.announce(announcement);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn apply_settings(&mut self) {
+        let (settings, core) = (&self.settings, &mut self.worker.core);
+        core.set_timeout(Duration::from_secs(
+            settings.get(&TRANSACTION_TIMEOUT) as u64
+        ));
+        core.set_discovery(settings.get(&DISCOVERY_DISABLED) == 0);
+        self.worker.spin = Duration::from_micros(settings.get(&SPIN) as u64);
+    }
+
+    /// The node's counters.
+    pub fn stats(&self) -> Stats {
+        self.worker.core.stats()
+    }
+
+    /// The established connections. A [`ping`](Self::ping) is a way to make one.
+    pub fn connections(&self) -> Vec<Connection> {
+        let (core, drivers) = (&self.worker.core, self.worker.drivers.iter());
+        (drivers.flat_map(|driver| driver.lnd.connections(core))).collect()
+    }
+
+    /// `0@lo`, and then the other interfaces, oldest first.
+    pub fn interfaces(&self) -> Vec<InterfaceInfo> {
+        let core = &self.worker.core;
+        let mut all = vec![InterfaceInfo {
+            nid: Nid::LOOPBACK,
+            fabric: "lo",
+            settings: Vec::new(),
+            traffic: core.ni_traffic(NiId::LOOPBACK),
+        }];
+        let is_o2ib = |setting: &&Setting| {
+            let mut o2ib = ulnet_o2ib::tunables::ALL.iter();
+            o2ib.any(|tunable| tunable.name == setting.name)
+        };
+        all.extend(self.worker.drivers.iter().map(|driver| InterfaceInfo {
+            nid: driver.nid,
+            fabric: driver.lnd.fabric_name(),
+            settings: (driver.settings.all().iter().filter(is_o2ib).cloned()).collect(),
+            traffic: core.ni_traffic(driver.ni),
+        }));
+        all
+    }
+
+    /// Adds an interface, on the node's port. If that fails, nothing has changed.
+    pub fn add_interface(&mut self, interface: Interface) -> Result<(), Error> {
+        self.worker.core.check_new_ni(interface.nid()?)?;
+        let announcement = self.announcement()?;
+        let listening = interface.listen(&self.settings, self.worker.core.pool(), self.port)?;
+        let driver = listening.start(&self.allow, &mut self.worker.core);
+        self.worker.drivers.push(driver);
+        self.announce(announcement);
+        Ok(())
+    }
+
+    /// Removes an interface, and fails what was in progress on it.
+    ///
+    /// If it was the oldest, the node's [`id`](Self::id) changes to the next.
+    pub fn remove_interface(&mut self, nid: Nid) -> Result<(), Error> {
+        let Some(index) = self.worker.drivers.iter().position(|one| one.nid == nid) else {
+            let text = format_args!("the node has no interface {nid} that can be removed");
+            return Err(error(ErrorKind::InvalidInput, text));
+        };
+        let announcement = self.announcement()?;
+        let cause = error(ErrorKind::Cancelled, format_args!("{nid} was removed"));
+        self.worker.remove(index, &cause);
+        self.announce(announcement);
+        Ok(())
+    }
+}
