@@ -35,3 +35,6 @@ pub use plan::{
 pub use report::{Latency, Report};
 pub use run::{Destination, run, time_ping};
 pub use server::{Server, serve};
+
+#[cfg(test)]
+mod tests;

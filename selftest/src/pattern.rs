@@ -188,3 +188,73 @@ impl Pattern {
         { compared }.find(|byte| byte.found != byte.expected)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filled(pattern: Pattern, len: usize) -> Vec<u8> {
+        let mut data = vec![0; len];
+        pattern.fill(&mut data);
+        assert_eq!(pattern.verify(&data), Ok(()));
+        data
+    }
+
+    /// The offsets at which a flipped bit is found, and reported there.
+    fn guarded(pattern: Pattern, len: usize) -> Vec<usize> {
+        let mut data = filled(pattern, len);
+        let is_found = |&offset: &usize| {
+            data[offset] ^= 1;
+            let verdict = pattern.verify(&data);
+            data[offset] ^= 1;
+            verdict.is_err_and(|wrong| wrong.offset == offset && wrong.expected == data[offset])
+        };
+        (0..len).filter(is_found).collect()
+    }
+
+    #[test]
+    fn full_finds_any_flipped_byte() {
+        for len in [0, 1, 7, 8, 9, 3977, PAGE + 3] {
+            assert_eq!(guarded(Pattern::seeded(Check::Full, 7), len).len(), len);
+        }
+        assert_eq!(guarded(Pattern::kernel(Check::Full, false), 64).len(), 64);
+    }
+
+    #[test]
+    fn simple_guards_the_ends_of_each_page() {
+        let ends = [0..8, 4088..4104, 4184..4196].into_iter().flatten();
+        let found = guarded(Pattern::seeded(Check::Simple, 7), PAGE + 100);
+        assert_eq!(found, ends.collect::<Vec<_>>());
+        assert_eq!(guarded(Pattern::seeded(Check::Simple, 7), 3), [0, 1, 2]);
+    }
+
+    #[test]
+    fn the_kernels_simple_is_checked_only_where_every_sender_sets_it() {
+        let found = guarded(Pattern::kernel(Check::Simple, false), 2 * PAGE);
+        assert_eq!(found, (0..8).chain(8184..8192).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn the_kernels_word_is_in_the_senders_byte_order() {
+        let word = |swapped| filled(Pattern::kernel(Check::Full, swapped), 16);
+        let big_endian = cfg!(target_endian = "big");
+        let mut bytes = [0xb3, 0xee, 0xb2, 0xee, 0xb1, 0xee, 0xb0, 0xee].repeat(2);
+        assert_eq!(word(big_endian), bytes);
+        bytes.reverse();
+        assert_eq!(word(!big_endian), bytes);
+    }
+
+    #[test]
+    fn misplaced_stale_and_missing_data_are_found() {
+        for check in [Check::Simple, Check::Full] {
+            let pattern = Pattern::seeded(check, 41);
+            let mut data = filled(pattern, 4 * PAGE);
+            assert!(Pattern::seeded(check, 42).verify(&data).is_err());
+            data.copy_within(PAGE..2 * PAGE, 2 * PAGE);
+            assert_eq!(pattern.verify(&data).unwrap_err().offset / WORD, 1024);
+            pattern.fill(&mut data);
+            pattern.poison(&mut data);
+            assert_eq!(pattern.verify(&data).unwrap_err().found, 0xef);
+        }
+    }
+}

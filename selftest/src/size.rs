@@ -49,3 +49,51 @@ pub fn format(bytes: u64) -> String {
         None => format!("{bytes} B"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn suffixes_are_binary_in_either_case() {
+        for text in [
+            "1048576", "1048576b", "1024k", "1M", "1m", "1MB", "1MiB", "1mib",
+        ] {
+            assert_eq!(parse(text), Ok(1 << 20), "{text}");
+        }
+    }
+
+    #[test]
+    fn nothing_is_guessed_or_wrapped() {
+        let malformed = [
+            "",
+            "K",
+            "-1",
+            "+1",
+            "1.5M",
+            "4 K",
+            "4X",
+            "4Ki",
+            "0x10",
+            "4\u{212a}",
+        ];
+        let too_large = ["18446744073709551616", "16777216T"];
+        let bad_lists = ["1,", ",1", "1-", "4-2", "1-2-4"];
+        for text in malformed.into_iter().chain(too_large).chain(bad_lists) {
+            assert!(parse_list(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_range_is_its_ends_and_the_powers_of_two_between() {
+        assert_eq!(parse_list("0-8").unwrap(), [0, 1, 2, 4, 8]);
+        assert_eq!(parse_list("3-9,5-5,1K").unwrap(), [3, 4, 8, 9, 5, 1024]);
+        assert_eq!(parse_list("0-4M").unwrap().len(), 24);
+    }
+
+    #[test]
+    fn formatting_is_exact() {
+        let texts = [0, 160, 4096, (1 << 20) + 1, 3 << 30].map(format);
+        assert_eq!(texts, ["0 B", "160 B", "4 KiB", "1048577 B", "3 GiB"]);
+    }
+}

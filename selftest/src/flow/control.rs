@@ -85,3 +85,28 @@ pub(super) fn decode_reply(bytes: &[u8]) -> Option<Result<Receipt, u32>> {
         refusal => Err(refusal),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flow_past_the_limits_is_refused() {
+        let open = |size, window| {
+            let shape = Shape {
+                echoes: false,
+                size,
+                window,
+                check: Check::Full,
+            };
+            let mut bytes = [0; 160];
+            encode_request(9, Command::Open(shape), &mut bytes);
+            let (_, command) = decode_request(&bytes).unwrap();
+            command.map(|command| command == Command::Open(shape))
+        };
+        assert_eq!(open(1 << 20, 1024), Ok(true));
+        for (size, window) in [(8, 0), (8, 1025), (257 << 20, 1), (2 << 20, 1024)] {
+            assert_eq!(open(size, window), Err(status::EINVAL));
+        }
+    }
+}

@@ -165,3 +165,6 @@ impl<'a> Reply<'a> {
         self.0.u32(28) == PING_MAGIC && self.0.u32(32) == sequence
     }
 }
+
+#[cfg(test)]
+mod tests;

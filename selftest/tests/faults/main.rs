@@ -1,0 +1,116 @@
+//! Damage in transit is counted, and named.
+
+mod relay;
+
+use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use relay::{Fault, Relay};
+use ulnet::Node;
+use ulnet_selftest::{Check, Destination, Failure, Report, Server, Spec, Test, run, serve};
+
+fn relayed(test: Test, size: u64, check: Check, fault: Fault) -> Report {
+    let spec = Spec {
+        test,
+        size,
+        concurrency: 1,
+        check,
+        // A fault that is noticed at once ends the test, so it can have all the time it needs.
+        duration: match (fault, check) {
+            (Fault::None, _) | (_, Check::None) => Duration::from_millis(200),
+            _ => Duration::from_secs(20),
+        },
+        timeout: Duration::from_secs(if let Fault::Lose = fault { 3 } else { 60 }),
+    };
+    let [mut client, mut server_node] = [(); 2].map(|()| Node::builder().build().unwrap());
+    let server = Server::open(&mut server_node).unwrap();
+    let relay = Relay::new(client.id(), server_node.id(), fault);
+    let (address, waker, stop) = (relay.node.id(), server_node.waker(), AtomicBool::new(false));
+    let report: Result<Report, Failure> = thread::scope(|scope| {
+        scope.spawn(|| serve(&mut server_node, server, &stop));
+        scope.spawn(|| relay.run(&stop));
+        let report =
+            Destination::connect(&mut client, address, Duration::from_secs(60)).and_then(|to| {
+                run(
+                    &mut client,
+                    &spec,
+                    &[to],
+                    &mut |_| ControlFlow::Continue(()),
+                )
+            });
+        stop.store(true, Ordering::SeqCst);
+        waker.wake();
+        report
+    });
+    assert_eq!(client.stats().handles, 0);
+    report.unwrap()
+}
+
+#[track_caller]
+fn assert_one_error(report: &Report, words: &str) {
+    let cause = report.failure.as_ref().map(ToString::to_string);
+    assert!(cause.is_some_and(|text| text.contains(words)), "{report:?}");
+    assert_eq!(report.errors, 1, "{report:?}");
+}
+
+#[test]
+fn the_relay_alone_does_no_damage() {
+    for test in [Test::Write, Test::Read, Test::Pingpong, Test::Stream] {
+        let report = relayed(test, 8192, Check::Full, Fault::None);
+        assert!(report.errors == 0 && report.rpcs > 0, "{report:?}");
+    }
+}
+
+#[test]
+fn full_finds_one_corrupted_byte_and_gives_its_offset() {
+    for (size, offset) in [(1024, 517), (20 << 10, 12_345)] {
+        for (test, fault) in [
+            (Test::Write, Fault::FlipOutward(offset)),
+            (Test::Read, Fault::FlipHomeward(offset)),
+            (Test::Pingpong, Fault::FlipOutward(offset)),
+            (Test::Pingpong, Fault::FlipHomeward(offset)),
+            (Test::Stream, Fault::FlipOutward(offset)),
+        ] {
+            let report = relayed(test, size, Check::Full, fault);
+            assert_one_error(&report, &format!("the byte at offset {offset} is"));
+        }
+    }
+}
+
+#[test]
+fn an_offset_counts_from_the_start_of_a_message_of_several_puts() {
+    for test in [Test::Pingpong, Test::Stream] {
+        let report = relayed(test, (1 << 20) + 100, Check::Full, Fault::FlipOutward(99));
+        assert_one_error(&report, "in message 0, the byte at offset 1048675 is");
+    }
+}
+
+#[test]
+fn simple_finds_a_corrupted_page_end() {
+    let report = relayed(
+        Test::Write,
+        20 << 10,
+        Check::Simple,
+        Fault::FlipOutward(8191),
+    );
+    assert_one_error(&report, "offset 8191");
+}
+
+#[test]
+fn a_lost_message_is_an_error_even_unchecked() {
+    for test in [Test::Stream, Test::Pingpong] {
+        assert_one_error(&relayed(test, 64, Check::Full, Fault::Lose), "lost");
+    }
+    let report = relayed(Test::Stream, 64, Check::None, Fault::Lose);
+    assert_one_error(&report, "PUTs were lost");
+}
+
+#[test]
+fn a_duplicated_message_is_an_error_even_unchecked() {
+    let report = relayed(Test::Stream, 64, Check::Full, Fault::Duplicate);
+    assert_one_error(&report, "PUT 1 arrived twice");
+    let report = relayed(Test::Stream, 64, Check::None, Fault::Duplicate);
+    assert_one_error(&report, "duplicated");
+}

@@ -1,0 +1,7 @@
+//! Drives the `ulnet` program, over shared memory.
+
+mod bad_input;
+mod faults;
+mod harness;
+mod results;
+mod serving;
