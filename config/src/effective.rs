@@ -1,0 +1,85 @@
+//! What comes of the values that were asked for.
+
+use ulnet_core::tunable::Settings;
+use ulnet_fabric::Limits;
+
+use crate::{Module, Parameter, Place, Tunables};
+
+/// No device is opened, so none lowers anything.
+const ANY_DEVICE: Limits = Limits {
+    queue_entries: u32::MAX,
+    gather: u32::MAX,
+};
+
+/// One parameter, as asked for and as it turns out.
+#[derive(Clone, Debug)]
+pub struct Effective {
+    /// The module parameter's name.
+    pub name: &'static str,
+    /// What was asked for, if anything.
+    pub asked: Option<i64>,
+    /// Where.
+    pub place: Option<Place>,
+    /// What is in force; for one that ulnet does not act on, what a kernel would hold.
+    pub effective: i64,
+    /// Why that differs, or has no effect.
+    pub reason: Option<String>,
+    /// Whether ulnet acts on it.
+    pub acted_on: bool,
+}
+
+impl Tunables {
+    /// Every parameter of `module`, given these values and a device without limits.
+    pub fn effective(&self, module: Module) -> Vec<Effective> {
+        let settings = self.settings(module);
+        let one = |parameter: &Parameter| {
+            let own = settings.all().iter().find(|s| s.name == parameter.name);
+            let (effective, reason) = match own.filter(|_| parameter.tunable.is_some()) {
+                Some(setting) => (setting.effective, setting.reason.clone()),
+                None => self.in_a_kernel(module, parameter),
+            };
+            let asked = self.get(parameter.name);
+            Effective {
+                name: parameter.name,
+                asked: asked.map(|asked| asked.value),
+                place: asked.map(|asked| asked.place.clone()),
+                effective,
+                reason,
+                acted_on: parameter.tunable.is_some(),
+            }
+        };
+        module.parameters().iter().map(one).collect()
+    }
+
+    fn settings(&self, module: Module) -> Settings {
+        // Only values that were set for another module can be out of range.
+        let in_range = |&(name, value): &(&str, i64)| {
+            (module.parameter(name)).is_some_and(|parameter| parameter.check(value).is_ok())
+        };
+        let asked = self.acted_on(module).into_iter().filter(in_range);
+        let asked: Vec<_> = asked.map(|(name, value)| (name.into(), value)).collect();
+        let table: Vec<_> = ulnet::tunables().collect();
+        let mut settings = Settings::new(&table, &asked).expect("names and ranges are checked");
+        ulnet_o2ib::tunables::Tunables::resolve(&mut settings, ANY_DEVICE);
+        settings
+    }
+
+    fn in_a_kernel(&self, module: Module, parameter: &Parameter) -> (i64, Option<String>) {
+        let Some(asked) = self.value(parameter.name) else {
+            return (parameter.default, None);
+        };
+        let credits = || {
+            let default = module.parameter("credits").map(|credits| credits.default);
+            self.value("credits").or(default).unwrap_or(asked)
+        };
+        let (value, rule) = match parameter.name {
+            "map_on_demand" if asked != 1 => {
+                (1, "; in Lustre 2.17 it is a switch that is always on")
+            }
+            "peer_credits" if asked > credits() => (credits(), "; it cannot exceed credits"),
+            _ => (asked, ""),
+        };
+        let reason = format!("accepted, but ulnet does not act on it{rule}");
+        (value, Some(reason))
+    }
+}

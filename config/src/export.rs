@@ -1,0 +1,153 @@
+//! A [`Config`] as `lnetctl export --backup` would print it.
+
+use ulnet::Net;
+
+use crate::parameters::{BUFFER_KEYS, COMMON_KEYS, LND_KEYS};
+use crate::{Config, GLOBAL_KEYS, Ip2Nets, Module, Network, Ni, Peer, Route, Tunables, Udsp, Yaml};
+
+impl Config {
+    /// Everything that YAML can say, with module parameters folded in. Importing the text and
+    /// exporting again gives the same text.
+    pub fn export(&self) -> Yaml {
+        let nets = self.nets.iter().flat_map(|net| self.net_entries(net));
+        let rules = self.ip2nets.iter().flat_map(|rule| self.rule_entries(rule));
+        let routing = self.routing.as_ref();
+        let routing = routing.map(|routing| Yaml::map().with("enable", u8::from(routing.enabled)));
+        let asked = self.node_tunables();
+        let buffer = |map: Yaml, (key, name)| map.with_some(key, asked.value(name));
+        Yaml::map()
+            .with_some("net", list(nets))
+            .with_some("ip2nets", list(rules))
+            .with_some("route", list(self.routes.iter().map(route)))
+            .with_some("routing", routing)
+            .with_some(
+                "buffers",
+                Some(BUFFER_KEYS.into_iter().fold(Yaml::map(), buffer)),
+            )
+            .with_some("peer", list(self.peers.iter().map(peer)))
+            .with_some("global", Some(global(&asked)))
+            .with_some("udsp", list(self.udsp.iter().map(udsp)))
+    }
+
+    /// An entry has one set of tunables, so interfaces that differ get an entry each.
+    fn net_entries(&self, network: &Network) -> Vec<Yaml> {
+        let net = network.net;
+        let tunables = |ni: &Ni| with_tunables(Yaml::map(), self.tunables_to_export(net, ni));
+        let entry = |nis: &[Ni]| {
+            let item =
+                |ni: &Ni| self.with_ni(Yaml::map().with_some("nid", ni.deciding_nid()), net, ni);
+            let items: Vec<_> = nis.iter().map(item).collect();
+            let only_default = matches!(&items[..], [only] if only.is_empty());
+            (Yaml::map().with("net type", net))
+                .with_some("local NI(s)", (!only_default).then_some(items))
+        };
+        let alike = network.nis.chunk_by(|a, b| tunables(a) == tunables(b));
+        alike.map(entry).collect()
+    }
+
+    fn rule_entries(&self, rule: &Ip2Nets) -> Vec<Yaml> {
+        let net = rule.network.net;
+        let patterns = Yaml::numbered(rule.patterns.iter().map(ToString::to_string));
+        let entry = |ni| {
+            let entry = self.with_ni(Yaml::map().with("net-spec", net), net, ni);
+            entry.with_some("ip-range", Some(patterns.clone()))
+        };
+        rule.network.nis.iter().map(entry).collect()
+    }
+
+    fn with_ni(&self, map: Yaml, net: Net, ni: &Ni) -> Yaml {
+        let default = self.parameters.text("ipif_name");
+        let default = default.filter(|_| net.is_o2ib() && ni.nid.is_none());
+        let interface = ni.interface.as_deref().or(default);
+        let map = map.with_some("interfaces", Some(Yaml::numbered(interface)));
+        let cpts: Vec<_> = ni.cpts.iter().map(u32::to_string).collect();
+        let cpts = (!cpts.is_empty()).then(|| format!("[{}]", cpts.join(",")));
+        with_tunables(map, self.tunables_to_export(net, ni)).with_some("CPT", cpts)
+    }
+
+    /// In `lnetctl`'s order. On import a common key's -1 means unset, so it is left out.
+    fn tunables_to_export(&self, net: Net, ni: &Ni) -> Vec<(&'static str, i64)> {
+        let asked = self.ni_tunables(net, &ni.tunables);
+        let mut pairs: Vec<_> = asked
+            .iter()
+            .map(|asked| (asked.name, asked.value))
+            .collect();
+        pairs.retain(|(name, value)| *value != -1 || !COMMON_KEYS.contains(name));
+        let rank = |name| {
+            COMMON_KEYS
+                .iter()
+                .chain(&LND_KEYS)
+                .position(|key| *key == name)
+        };
+        pairs.sort_by_key(|&(name, _)| (rank(name).unwrap_or(usize::MAX), name));
+        pairs
+    }
+}
+
+fn list(items: impl Iterator<Item = Yaml>) -> Option<Yaml> {
+    Some(Yaml::List(items.collect()))
+}
+
+fn with_tunables(map: Yaml, pairs: Vec<(&str, i64)>) -> Yaml {
+    let (mut common, mut lnd) = (Yaml::map(), Yaml::map());
+    for (name, value) in pairs {
+        match name {
+            _ if COMMON_KEYS.contains(&name) => common = common.with(name, value),
+            "peer_credits_hiw" => lnd = lnd.with("peercredits_hiw", value),
+            _ => lnd = lnd.with(name, value),
+        }
+    }
+    (map.with_some("tunables", Some(common))).with_some("lnd tunables", Some(lnd))
+}
+
+fn route(route: &Route) -> Yaml {
+    Yaml::map()
+        .with("net", route.net)
+        .with("gateway", route.gateway)
+        .with("hop", route.hops.map_or(-1, i64::from))
+        .with("priority", route.priority)
+        .with_some("health_sensitivity", route.health_sensitivity)
+}
+
+fn peer(peer: &Peer) -> Yaml {
+    let nis = peer.nids.iter().map(|&nid| Yaml::map().with("nid", nid));
+    Yaml::map()
+        .with("primary nid", peer.primary)
+        .with("Multi-Rail", peer.multi_rail)
+        .with_some("peer ni", list(nis))
+}
+
+fn global(asked: &Tunables) -> Yaml {
+    let mut map = Yaml::map();
+    for (key, name) in GLOBAL_KEYS {
+        let flip = |value| {
+            if key == "discovery" {
+                i64::from(value == 0)
+            } else {
+                value
+            }
+        };
+        map = map.with_some(key, asked.value(name).map(flip));
+    }
+    let has_key = |name| {
+        GLOBAL_KEYS
+            .iter()
+            .chain(&BUFFER_KEYS)
+            .any(|row| row.1 == name)
+    };
+    let own = Module::Lnet.parameters().iter();
+    let own = own.filter(|parameter| parameter.tunable.is_some() && !has_key(parameter.name));
+    own.fold(map, |map, own| {
+        map.with_some(own.name, asked.value(own.name))
+    })
+}
+
+fn udsp(policy: &Udsp) -> Yaml {
+    let action = Yaml::map().with_some("priority", policy.priority);
+    Yaml::map()
+        .with_some("idx", policy.index)
+        .with_some("src", policy.source.as_deref())
+        .with_some("dst", policy.destination.as_deref())
+        .with_some("rte", policy.router.as_deref())
+        .with_some("action", Some(action))
+}

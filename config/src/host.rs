@@ -1,0 +1,267 @@
+//! What a configuration means on one host, and what of it a ulnet node cannot run.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr};
+
+use ulnet::{Net, Nid};
+
+use crate::{Config, Diagnostic, Error, Ip2Nets, Matching, Module, Ni, Place, Tunables};
+
+const LOOPBACK: &str = "lo";
+
+/// One of the host's network interfaces.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LocalInterface {
+    /// Such as `ib0`.
+    pub name: String,
+    /// The primary address first.
+    pub addresses: Vec<Ipv4Addr>,
+    /// Whether it is up and has a link.
+    pub up: bool,
+}
+
+/// This host's interfaces that have an IP address of either version.
+pub fn local_interfaces() -> io::Result<Vec<LocalInterface>> {
+    let mut all: Vec<LocalInterface> = Vec::new();
+    for found in if_addrs::get_if_addrs()? {
+        let known = all.iter().position(|known| known.name == found.name);
+        let index = known.unwrap_or_else(|| {
+            all.push(LocalInterface {
+                name: found.name.clone(),
+                addresses: Vec::new(),
+                up: found.is_oper_up(),
+            });
+            all.len() - 1
+        });
+        if let IpAddr::V4(address) = found.ip() {
+            all[index].addresses.push(address);
+        }
+    }
+    Ok(all)
+}
+
+/// A configuration's interfaces on one host.
+#[derive(Clone, Debug, Default)]
+pub struct Resolved {
+    /// Each NID once, in order. None if the configuration names no net.
+    pub nis: Vec<ResolvedNi>,
+    /// Warnings beyond the configuration's own.
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// An interface that is ready to be started.
+#[derive(Clone, Debug)]
+pub struct ResolvedNi {
+    /// Its NID.
+    pub nid: Nid,
+    /// The host's name for it; `lo` for shared memory.
+    pub interface: String,
+    /// Its CPU partitions; empty for all.
+    pub cpts: Vec<u32>,
+    /// All that is asked of it, its LND's module parameters included.
+    pub tunables: Tunables,
+    /// For `ulnet::Builder::set`: what ulnet acts on, of the node's tunables and then of these.
+    pub settings: Vec<(&'static str, i64)>,
+    /// Where it is named.
+    pub place: Place,
+}
+
+impl Config {
+    /// Finds the address of each interface among the host's, and applies the `ip2nets` rules.
+    pub fn resolve(&self, host: &[LocalInterface]) -> Result<Resolved, Error> {
+        let mut resolver = Resolver {
+            config: self,
+            host,
+            done: Resolved::default(),
+        };
+        for network in &self.nets {
+            for ni in &network.nis {
+                resolver.add_named(network.net, ni)?;
+            }
+        }
+        for rule in &self.ip2nets {
+            resolver.apply(rule)?;
+        }
+        if let (Some(rule), []) = (self.ip2nets.first(), &resolver.done.nis[..]) {
+            let why = format_args!("no rule matches this host, which has {}", describe(host));
+            return Err(rule.network.place.says("ip2nets", why));
+        }
+        Ok(resolver.done)
+    }
+
+    /// What `serve` must refuse: each net that is not o2ib, routes, and routing.
+    ///
+    /// The nets of `ip2nets` rules depend on the host: see [`Resolved::unsupported`].
+    pub fn unsupported(&self) -> Vec<Error> {
+        let nets = self.nets.iter();
+        let mut all: Vec<_> = nets.filter_map(|n| unsupported(n.net, &n.place)).collect();
+        if let Some(route) = self.routes.first() {
+            let why = format_args!(
+                "routes are not supported; remove the route to {}",
+                route.net
+            );
+            all.push(route.place.says(route.gateway, why));
+        }
+        if let Some(routing) = self.routing.as_ref().filter(|routing| routing.enabled) {
+            let why = "forwarding between nets is not supported; turn it off";
+            all.push(routing.place.says("routing", why));
+        }
+        all
+    }
+}
+
+impl Resolved {
+    /// The interfaces that `serve` must refuse, because they are not on o2ib.
+    pub fn unsupported(&self) -> Vec<Error> {
+        let refusal = |ni: &ResolvedNi| unsupported(ni.nid.net(), &ni.place);
+        self.nis.iter().filter_map(refusal).collect()
+    }
+}
+
+pub(crate) fn unsupported(net: Net, place: &Place) -> Option<Error> {
+    let why = "unsupported network type: ulnet runs only o2ib nets";
+    (!net.is_o2ib()).then(|| place.says(net, why))
+}
+
+struct Resolver<'a> {
+    config: &'a Config,
+    host: &'a [LocalInterface],
+    done: Resolved,
+}
+
+impl Resolver<'_> {
+    fn add_named(&mut self, net: Net, ni: &Ni) -> Result<(), Error> {
+        let (name, address) = self.locate(net, ni)?;
+        if let Some(written) = ni.nid.filter(|nid| nid.ipv4() != Some(address)) {
+            let why = format_args!("the interface decides the address, and {name} has {address}");
+            self.done.warnings.push(ni.place.says(written, why));
+        }
+        self.add(net, ni, &name, address);
+        Ok(())
+    }
+
+    fn locate(&self, net: Net, ni: &Ni) -> Result<(String, Ipv4Addr), Error> {
+        let wanted = ni.nid.and_then(Nid::ipv4);
+        if Module::of(net).is_none() {
+            return Err(unsupported(net, &ni.place).expect("o2ib has a module"));
+        }
+        let name = match (&ni.interface, wanted) {
+            (Some(name), _) => name,
+            (None, Some(address)) if address.is_loopback() => LOOPBACK,
+            (None, Some(address)) => {
+                let owner = self.host.iter().find(|i| i.addresses.contains(&address));
+                &owner.ok_or_else(|| self.missing(ni, &ni.label()))?.name
+            }
+            (None, None) if net.is_o2ib() => {
+                self.config.parameters.text("ipif_name").unwrap_or("ib0")
+            }
+            (None, None) => {
+                let first = self.usable().next();
+                &first
+                    .ok_or_else(|| self.missing(ni, &net.to_string()))?
+                    .name
+            }
+        };
+        if name == LOOPBACK {
+            let address = wanted.filter(Ipv4Addr::is_loopback);
+            return Ok((name.into(), address.unwrap_or(Ipv4Addr::LOCALHOST)));
+        }
+        let found = self.host.iter().find(|interface| interface.name == name);
+        let found = found.ok_or_else(|| self.missing(ni, name))?;
+        if !found.up {
+            let why = "this interface is down; bring it up, and check its link";
+            return Err(ni.place.says(name, why));
+        }
+        let address = wanted.filter(|address| found.addresses.contains(address));
+        let address = address.or(found.addresses.first().copied());
+        Ok((name.into(), address.ok_or_else(|| self.missing(ni, name))?))
+    }
+
+    fn missing(&self, ni: &Ni, token: &str) -> Error {
+        let host = describe(self.host);
+        let why = format_args!("no such interface with an IPv4 address; this host has {host}");
+        ni.place.says(token, why)
+    }
+
+    fn usable(&self) -> impl Iterator<Item = &LocalInterface> {
+        (self.host.iter()).filter(|i| i.up && i.name != LOOPBACK && !i.addresses.is_empty())
+    }
+
+    /// Every matching rule counts, but one that names no interface only gives a net its first.
+    fn apply(&mut self, rule: &Ip2Nets) -> Result<(), Error> {
+        let net = rule.network.net;
+        let matches = |address: &Ipv4Addr| {
+            rule.patterns.is_empty() || rule.patterns.iter().any(|p| p.matches(*address))
+        };
+        let host_matches = self.usable().flat_map(|i| &i.addresses).any(matches);
+        let chosen = self.done.nis.iter().any(|ni| ni.nid.net() == net);
+        let mut passed_over = Vec::new();
+        for ni in &rule.network.nis {
+            match (rule.matching, &ni.interface) {
+                (_, None) if chosen => {}
+                (Matching::Host, _) if host_matches => self.add_named(net, ni)?,
+                (Matching::Host, _) => {}
+                (Matching::Interface, Some(_)) => match self.locate(net, ni) {
+                    Ok((name, address)) if matches(&address) => self.add(net, ni, &name, address),
+                    _ => passed_over.push(ni),
+                },
+                (Matching::Interface, None) => {
+                    let found = self.usable().filter_map(|interface| {
+                        let address = interface.addresses.iter().copied().find(matches)?;
+                        Some((interface.name.clone(), address))
+                    });
+                    let most = if rule.patterns.is_empty() {
+                        1
+                    } else {
+                        usize::MAX
+                    };
+                    for (name, address) in found.take(most).collect::<Vec<_>>() {
+                        self.add(net, ni, &name, address);
+                    }
+                }
+            }
+        }
+        if passed_over.len() < rule.network.nis.len() {
+            let why = "left out of its rule: it is missing, down, or matches no ip-range";
+            let warnings = passed_over.iter().map(|ni| ni.place.says(ni.label(), why));
+            self.done.warnings.extend(warnings);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, net: Net, ni: &Ni, interface: &str, address: Ipv4Addr) {
+        let nid = Nid::new(address, net);
+        if let Some(first) = self.done.nis.iter().find(|known| known.nid == nid) {
+            let why = format!("already configured at {}; the first counts", first.place);
+            self.done.warnings.push(ni.place.says(nid, why));
+            return;
+        }
+        let tunables = self.config.ni_tunables(net, &ni.tunables);
+        let mut settings = self.config.node_tunables().acted_on(Module::Lnet);
+        settings.extend(
+            Module::of(net)
+                .into_iter()
+                .flat_map(|lnd| tunables.acted_on(lnd)),
+        );
+        self.done.nis.push(ResolvedNi {
+            nid,
+            interface: interface.into(),
+            cpts: ni.cpts.clone(),
+            tunables,
+            settings,
+            place: ni.place.clone(),
+        });
+    }
+}
+
+fn describe(host: &[LocalInterface]) -> String {
+    let one = |interface: &LocalInterface| {
+        let state = if interface.up { "" } else { ", down" };
+        let address = interface.addresses.first()?;
+        Some(format!("{} ({address}{state})", interface.name))
+    };
+    match host.iter().filter_map(one).collect::<Vec<_>>().join(", ") {
+        list if list.is_empty() => "no IPv4 address".into(),
+        list => list,
+    }
+}

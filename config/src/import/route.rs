@@ -1,0 +1,35 @@
+//! `route`.
+
+use super::Entry;
+use crate::draft::Draft;
+use crate::names::is_loopback;
+use crate::{Error, Route, parse_net};
+
+pub(super) fn route(entry: &Entry, draft: &mut Draft) -> Result<(), Error> {
+    let keys = ["net", "gateway", "hop", "priority", "health_sensitivity"];
+    entry.expect(&[&keys, &["state", "type"]], draft);
+    let net = entry.required(&["net"], draft)?.parse(parse_net)?;
+    if is_loopback(net) {
+        return Err(entry.place.says(net, "there can be no route to lo"));
+    }
+    let gateways = entry.required(&["gateway"], draft)?;
+    let hops = entry.number("hop", 1, u8::MAX.into(), draft)?;
+    let priority = entry.number("priority", 0, u32::MAX, draft)?;
+    let health_sensitivity = entry.number("health_sensitivity", 0, u32::MAX, draft)?;
+    for (text, place) in gateways.texts()? {
+        for gateway in draft.nids(text, place)? {
+            draft.add_route(Route {
+                net,
+                gateway,
+                hops: hops.map(|hops| hops as u8),
+                priority: priority.unwrap_or(0),
+                health_sensitivity,
+                place: entry.place.clone(),
+            });
+        }
+    }
+    match gateways.texts()?.is_empty() {
+        true => Err(gateways.place().says(&gateways.key, "its value is missing")),
+        false => Ok(()),
+    }
+}

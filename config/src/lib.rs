@@ -1,0 +1,55 @@
+//! LNet's configuration files, modprobe text and `lnetctl` YAML, to and from one typed [`Config`].
+//!
+//! ```
+//! use ulnet_config::{Config, LocalInterface};
+//!
+//! # fn main() -> Result<(), ulnet_config::Error> {
+//! let text = "options lnet networks=o2ib1(ib0)\noptions ko2iblnd peer_credits=32\n";
+//! let config = Config::parse("lustre.conf", text)?;
+//! assert!(config.unsupported().is_empty());
+//!
+//! let ib0 = LocalInterface {
+//!     name: "ib0".into(),
+//!     addresses: vec![[192, 0, 2, 1].into()],
+//!     up: true,
+//! };
+//! let resolved = config.resolve(&[ib0])?;
+//! assert_eq!(resolved.nis[0].nid.to_string(), "192.0.2.1@o2ib1");
+//! assert_eq!(resolved.nis[0].settings, [("peer_credits", 32)]);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Reading opens no device and sends nothing. It gives a whole `Config` or an error, never a part.
+
+#![forbid(unsafe_code)]
+
+mod diagnostic;
+mod draft;
+mod effective;
+mod export;
+mod host;
+mod import;
+pub mod limits;
+mod model;
+mod modprobe;
+mod names;
+mod parameters;
+mod ranges;
+mod reader;
+mod tunables;
+mod yaml;
+
+pub use diagnostic::{Diagnostic, Error, Place, nearest};
+pub use effective::Effective;
+pub use host::{LocalInterface, Resolved, ResolvedNi, local_interfaces};
+pub use model::{
+    Action, ActionKind, Alias, Buffers, Config, Ip2Nets, Matching, Network, Ni, Parameters, Peer,
+    Route, Routing, TextParameter, Udsp,
+};
+pub use names::{parse_interfaces, parse_net};
+pub use parameters::{GLOBAL_KEYS, Module, Parameter};
+pub use ranges::{AddressPattern, expand_nids, parse_cpts};
+pub use reader::Reader;
+pub use tunables::{Asked, Tunables};
+pub use yaml::Yaml;

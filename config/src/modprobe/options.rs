@@ -1,0 +1,205 @@
+//! The parameters of `options` lines.
+
+use super::line::{Assignment, Line};
+use super::{canonical, networks, routes};
+use crate::diagnostic::unknown;
+use crate::draft::Draft;
+use crate::{Error, Module, Parameters, Routing, TextParameter, parse_interfaces};
+
+/// Parameters that are not numbers, with their modules.
+const TEXT: [(&str, &str); 9] = [
+    ("lnet", "networks"),
+    ("lnet", "ip2nets"),
+    ("lnet", "routes"),
+    ("lnet", "forwarding"),
+    ("lnet", "accept"),
+    ("lnet", "cpu_pattern"),
+    ("libcfs", "cpu_pattern"),
+    ("libcfs", "libcfs_debug_file_path"),
+    ("ko2iblnd", "ipif_name"),
+];
+/// The longest text that the kernel takes as a parameter (Linux: `param_set_charp`).
+const KERNEL_TEXT_BYTES: usize = 1024;
+
+type Value<'a> = Option<(&'a Line, &'a str)>;
+
+/// The last value of each parameter.
+#[derive(Default)]
+pub(super) struct Options<'a> {
+    pub(super) parameters: Parameters,
+    networks: Value<'a>,
+    ip2nets: Value<'a>,
+    routes: Value<'a>,
+    forwarding: Value<'a>,
+}
+
+impl<'a> Options<'a> {
+    /// `owner` is the module as named: `libcfs` has few of [`Module::Lnet`]'s parameters.
+    pub(super) fn read(
+        &mut self,
+        owner: &str,
+        module: Module,
+        assignments: &[Assignment<'a>],
+        draft: &mut Draft,
+    ) -> Result<(), Error> {
+        let texts = || TEXT.iter().filter(|row| row.0 == owner).map(|row| row.1);
+        let has = |name: &&str| owner != "libcfs" || name.starts_with("cpu_");
+        let known = || texts().chain(module.names().filter(has));
+        let mut in_comment = false;
+        for &Assignment {
+            line,
+            name: word,
+            value,
+            single_quoted,
+        } in assignments
+        {
+            in_comment |= word.starts_with('#');
+            let name = canonical(word);
+            let Some(name) = known().find(|known| *known == name) else {
+                if !in_comment {
+                    let what = format!("parameter of {owner}");
+                    draft.warn_with(|| line.says(word, unknown(&what, word, known())));
+                }
+                continue;
+            };
+            let value = match value {
+                Some(value) => value,
+                None if in_comment => {
+                    let why = "ignored, but # starts no comment here: a kernel would take this \
+                               for a parameter without its value";
+                    draft.warn(line.says(word, why));
+                    continue;
+                }
+                None => return Err(line.says(word, "write name=value, with no blank around =")),
+            };
+            if in_comment {
+                let why = "this takes effect: # starts a comment only at the start of a line";
+                draft.warn(line.says(word, why));
+            }
+            if single_quoted {
+                let why = "accepted, but single quotes are ordinary characters to the kernel; \
+                           write name=\"value\"";
+                draft.warn(line.says(word, why));
+            }
+            match module.parameter(name) {
+                Some(parameter) => {
+                    let number = integer(name, line, value, draft)?;
+                    let tunables = self.parameters.of_mut(module);
+                    if let Some(earlier) = tunables.get(name).filter(|old| old.value != number) {
+                        let why = format_args!("replaces {} from {}", earlier.value, earlier.place);
+                        draft.warn(line.says(word, why));
+                    }
+                    tunables.set(parameter, number, line.place(value))?;
+                }
+                None => self.set_text(name, line, value, draft)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn set_text(
+        &mut self,
+        name: &'static str,
+        line: &'a Line,
+        value: &'a str,
+        draft: &mut Draft,
+    ) -> Result<(), Error> {
+        let place = line.place(value);
+        if value.len() > KERNEL_TEXT_BYTES {
+            let why = format_args!("accepted, but a kernel takes only {KERNEL_TEXT_BYTES} bytes");
+            draft.warn(place.says(name, why));
+        }
+        let slot = match name {
+            "networks" => &mut self.networks,
+            "ip2nets" => &mut self.ip2nets,
+            "routes" => &mut self.routes,
+            "forwarding" => &mut self.forwarding,
+            "accept" if !["secure", "all", "none"].contains(&value) => {
+                return Err(place.says(value, "accept must be secure, all or none"));
+            }
+            "ipif_name" if parse_interfaces(value, &place)?.len() > 1 => {
+                return Err(place.says(value, "ipif_name takes one interface"));
+            }
+            _ => {
+                let value = value.into();
+                let texts = &mut self.parameters.text;
+                texts.retain(|earlier| earlier.name != name);
+                texts.push(TextParameter { name, value, place });
+                return Ok(());
+            }
+        };
+        if let Some((earlier, old)) = slot.filter(|(_, old)| *old != value) {
+            let why = format_args!("replaces the value from {}", earlier.place(old));
+            draft.warn(place.says(name, why));
+        }
+        *slot = Some((line, value)).filter(|_| !value.trim().is_empty());
+        Ok(())
+    }
+
+    /// What YAML has said of nets, routes or routing stands in place of the parameter for it.
+    pub(super) fn apply(self, draft: &mut Draft) -> Result<(), Error> {
+        if let (Some(_), Some((line, value))) = (self.networks, self.ip2nets) {
+            let why = "networks is set too, and LNet starts with only one of them; remove one";
+            return Err(line.place(value).says("ip2nets", why));
+        }
+        type Read = fn(&Line, &str, &mut Draft) -> Result<(), Error>;
+        let config = &draft.config;
+        let has_nets = config.possible_networks().next().is_some();
+        let (has_routes, has_routing) = (!config.routes.is_empty(), config.routing.is_some());
+        let parameters: [(_, _, _, Read); 4] = [
+            ("networks", self.networks, has_nets, networks::read),
+            ("ip2nets", self.ip2nets, has_nets, networks::read_rules),
+            ("routes", self.routes, has_routes, routes::read),
+            ("forwarding", self.forwarding, has_routing, forwarding),
+        ];
+        for (name, value, overridden, read) in parameters {
+            let Some((line, value)) = value else { continue };
+            if overridden {
+                read(line, value, &mut Draft::default())?;
+                let why = "not used, as with lnet.service: the YAML takes its place";
+                draft.warn(line.place(value).says(name, why));
+            } else {
+                read(line, value, draft)?;
+            }
+        }
+        draft.config.parameters = self.parameters;
+        Ok(())
+    }
+}
+
+fn forwarding(line: &Line, value: &str, draft: &mut Draft) -> Result<(), Error> {
+    if !["enabled", "disabled"].contains(&value) {
+        return Err(line.says(value, "forwarding must be enabled or disabled"));
+    }
+    draft.config.routing = Some(Routing {
+        enabled: value == "enabled",
+        place: line.place(value),
+    });
+    Ok(())
+}
+
+/// Decimal, `0x` hexadecimal or `0` octal (Linux: `kstrtoint`).
+fn integer(name: &str, line: &Line, text: &str, draft: &mut Draft) -> Result<i64, Error> {
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let (digits, radix) = match unsigned.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (&unsigned[2..], 16),
+        [b'0', _, ..] => (unsigned, 8),
+        _ => (unsigned, 10),
+    };
+    if digits.is_empty() || !digits.chars().all(|c| c.is_digit(radix)) {
+        let hint = if radix == 8 {
+            " (a leading 0 means octal)"
+        } else {
+            ""
+        };
+        return Err(line.says(text, format_args!("{name} must be a whole number{hint}")));
+    }
+    let size = i64::from_str_radix(digits, radix)
+        .map_err(|_| line.says(text, format_args!("too large for {name}")))?;
+    let value = if text.starts_with('-') { -size } else { size };
+    if radix == 8 && size > 7 {
+        let why = format_args!("a leading 0 means octal, so {name} is {value}");
+        draft.warn(line.says(text, why));
+    }
+    Ok(value)
+}

@@ -1,0 +1,201 @@
+//! The names that a configuration may set, and which of them ulnet acts on.
+
+use std::sync::LazyLock;
+
+use ulnet::{Net, Tunable};
+
+/// A kernel module that has parameters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Module {
+    /// `lnet`, with `libcfs`.
+    Lnet,
+    /// `ko2iblnd`.
+    O2ib,
+    /// `ksocklnd`.
+    Tcp,
+}
+
+/// A numeric parameter of a module.
+#[derive(Clone, Copy, Debug)]
+pub struct Parameter {
+    /// The module's name for it.
+    pub name: &'static str,
+    /// Its value when none is asked for.
+    pub default: i64,
+    /// The node's tunable, if ulnet acts on it.
+    pub tunable: Option<&'static Tunable>,
+}
+
+/// The kernel's parameters and their defaults. One that [`ulnet::tunables`] has is acted on and
+/// follows that table; the rest are accepted and reported.
+#[rustfmt::skip]
+const KERNEL: [(Module, &[(&str, i64)]); 3] = [
+    (Module::Lnet, &[
+        ("accept_port", 988), ("accept_port_bulk", 988), ("accept_backlog", 127),
+        ("accept_timeout", 5), ("lnet_retry_count", 2), ("lnet_health_sensitivity", 100),
+        ("lnet_recovery_interval", 1), ("lnet_recovery_limit", 0),
+        ("lnet_max_recovery_ping_interval", 900), ("lnet_response_tracking", 3),
+        ("lnet_peer_discovery_disabled", 0), ("lnet_drop_asym_route", 0), ("lnet_numa_range", 0),
+        ("lnet_interfaces_max", 200), ("lock_prim_nid", 1), ("config_on_load", 0),
+        ("use_tcp_bonding", 0), ("local_nid_dist_zero", 1), ("portal_rotor", 3),
+        ("rnet_htable_size", 128), ("enable_sysctl_setup", 0), ("tiny_router_buffers", 0),
+        ("small_router_buffers", 0), ("large_router_buffers", 0), ("peer_buffer_credits", 0),
+        ("auto_down", 1), ("check_routers_before_use", 0), ("avoid_asym_router_failure", 1),
+        ("router_ping_timeout", 50), ("live_router_check_interval", 60),
+        ("dead_router_check_interval", 60), ("alive_router_check_interval", 60),
+        ("router_sensitivity_percentage", 100), ("cpu_npartitions", 0),
+    ]),
+    (Module::O2ib, &[
+        ("peer_timeout", 180), ("peer_buffer_credits", 0), ("map_on_demand", 1),
+        ("fmr_pool_size", 512), ("fmr_flush_trigger", 384), ("fmr_cache", 1),
+        ("pmr_pool_size", 512), ("ntx", 512), ("nscheds", 0), ("ib_mtu", 0), ("cksum", 0),
+        ("use_fastreg_gaps", 0), ("dev_failover", 0), ("require_privileged_port", 0),
+        ("use_privileged_port", 1), ("tos", -1),
+    ]),
+    (Module::Tcp, &[
+        ("credits", 256), ("peer_credits", 8), ("peer_buffer_credits", 0), ("peer_timeout", 180),
+        ("conns_per_peer", 0), ("tos", -1), ("nscheds", 0), ("sock_timeout", 50), ("nconnds", 4),
+        ("nconnds_max", 64), ("min_reconnectms", 1000), ("max_reconnectms", 60_000),
+        ("eager_ack", 0), ("typed_conns", 1), ("min_bulk", 1024), ("tx_buffer_size", 0),
+        ("rx_buffer_size", 0), ("nagle", 0), ("round_robin", 1), ("keepalive", 30),
+        ("keepalive_idle", 30), ("keepalive_count", 5), ("keepalive_intvl", 5),
+        ("enable_csum", 0), ("inject_csum_error", 0), ("enable_irq_affinity", 0),
+        ("nonblk_zcack", 1), ("zc_min_payload", 16_384), ("zc_recv", 0),
+        ("zc_recv_min_nfrags", 16), ("backoff_init", 3), ("backoff_max", 3), ("protocol", 3),
+        ("skip_mr_route_setup", 0),
+    ]),
+];
+
+/// YAML's `global` keys in `lnetctl`'s order, each with its module parameter. `discovery` is the
+/// opposite of its parameter.
+pub const GLOBAL_KEYS: [(&str, &str); 12] = [
+    ("numa_range", "lnet_numa_range"),
+    ("max_interfaces", "lnet_interfaces_max"),
+    ("discovery", "lnet_peer_discovery_disabled"),
+    ("drop_asym_route", "lnet_drop_asym_route"),
+    ("retry_count", "lnet_retry_count"),
+    ("transaction_timeout", "lnet_transaction_timeout"),
+    ("health_sensitivity", "lnet_health_sensitivity"),
+    ("recovery_interval", "lnet_recovery_interval"),
+    ("router_sensitivity", "router_sensitivity_percentage"),
+    ("response_tracking", "lnet_response_tracking"),
+    ("recovery_limit", "lnet_recovery_limit"),
+    (
+        "max_recovery_ping_interval",
+        "lnet_max_recovery_ping_interval",
+    ),
+];
+
+/// YAML's `buffers` keys, each with its module parameter.
+pub(crate) const BUFFER_KEYS: [(&str, &str); 3] = [
+    ("tiny", "tiny_router_buffers"),
+    ("small", "small_router_buffers"),
+    ("large", "large_router_buffers"),
+];
+
+/// YAML's `tunables` keys, which every LND has, in `lnetctl`'s order.
+pub(crate) const COMMON_KEYS: [&str; 4] = [
+    "peer_timeout",
+    "peer_credits",
+    "peer_buffer_credits",
+    "credits",
+];
+
+/// What `lnetctl` prints under `lnd tunables`, in its order, by module parameter name.
+pub(crate) const LND_KEYS: [&str; 10] = [
+    "peer_credits_hiw",
+    "map_on_demand",
+    "concurrent_sends",
+    "fmr_pool_size",
+    "fmr_flush_trigger",
+    "fmr_cache",
+    "ntx",
+    "conns_per_peer",
+    "timeout",
+    "tos",
+];
+
+static PARAMETERS: LazyLock<[Vec<Parameter>; 3]> = LazyLock::new(|| {
+    KERNEL.map(|(module, kernel)| {
+        let own = ulnet::tunables().filter(|tunable| owner(tunable.name) == module);
+        let acted_on = |tunable: &'static Tunable| Parameter {
+            name: tunable.name,
+            default: tunable.default,
+            tunable: Some(tunable),
+        };
+        let mut all: Vec<_> = own.map(acted_on).collect();
+        for &(name, default) in kernel {
+            if all.iter().all(|known| known.name != name) {
+                all.push(Parameter {
+                    name,
+                    default,
+                    tunable: None,
+                });
+            }
+        }
+        all
+    })
+});
+
+/// The module through which one of the node's tunables is set.
+fn owner(name: &str) -> Module {
+    let own = ulnet_o2ib::tunables::ALL.iter().map(|tunable| tunable.name);
+    let kernel = KERNEL[Module::O2ib as usize].1.iter().map(|row| row.0);
+    match own.chain(kernel).any(|known| known == name) {
+        true => Module::O2ib,
+        false => Module::Lnet,
+    }
+}
+
+impl Module {
+    /// The kernel's name for it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Lnet => "lnet",
+            Self::O2ib => "ko2iblnd",
+            Self::Tcp => "ksocklnd",
+        }
+    }
+
+    /// The LND that drives `net`, if its parameters are known.
+    pub fn of(net: Net) -> Option<Self> {
+        if net.is_o2ib() {
+            return Some(Self::O2ib);
+        }
+        net.to_string().starts_with("tcp").then_some(Self::Tcp)
+    }
+
+    /// Its numeric parameters, those that ulnet acts on first.
+    pub fn parameters(self) -> &'static [Parameter] {
+        &PARAMETERS[self as usize]
+    }
+
+    /// One of its numeric parameters.
+    pub fn parameter(self, name: &str) -> Option<&'static Parameter> {
+        self.parameters().iter().find(|known| known.name == name)
+    }
+
+    pub(crate) fn names(self) -> impl Iterator<Item = &'static str> {
+        self.parameters().iter().map(|parameter| parameter.name)
+    }
+}
+
+impl Parameter {
+    /// Says why `value` cannot be asked for.
+    pub(crate) fn check(&self, value: i64) -> Result<(), String> {
+        let range = match self.tunable {
+            Some(tunable) => tunable.range.clone(),
+            None if self.name.ends_with("_router_buffers") => 0..=i32::MAX.into(),
+            None if self.name == "lnet_peer_discovery_disabled" => 0..=i32::MAX.into(),
+            None => i32::MIN.into()..=i32::MAX.into(),
+        };
+        if self.name == "ib_mtu" && ![0, 256, 512, 1024, 2048, 4096].contains(&value) {
+            return Err("ib_mtu must be 0, 256, 512, 1024, 2048 or 4096".into());
+        }
+        if range.contains(&value) {
+            return Ok(());
+        }
+        let (name, low, high) = (self.name, range.start(), range.end());
+        Err(format!("{name} must be {low} to {high}"))
+    }
+}

@@ -1,0 +1,74 @@
+//! Makes valid YAML of what `lnetctl` prints and people paste, keeping every line in its place.
+
+use crate::Place;
+use crate::draft::Draft;
+
+pub(super) fn mend(text: &str, file: &Place, draft: &mut Draft) -> String {
+    let mut mended = String::with_capacity(text.len());
+    for (number, line) in (1..).zip(text.lines().map(str::trim_end)) {
+        let (key, value) = line.split_once(':').unwrap_or((line, ""));
+        let value = value.trim_start();
+        if line.trim_start().starts_with('#') {
+            // Left out, since a comment's indentation may hold tabs.
+        } else if is_prompt(line) {
+            draft.warn(file.at(number).says(line, "a shell prompt, ignored"));
+        } else if key.trim_start_matches([' ', '\t', '-']) == "descr" && is_whole(value) {
+            mended += &quoted(key, value);
+        } else if let Some(pattern) = bare_pattern(value) {
+            let why = "accepted, but lnetctl needs quotes around a value that starts with * or [";
+            draft.warn(file.at(number).says(pattern, why));
+            mended += &quoted(key, pattern);
+        } else {
+            mended += line;
+        }
+        mended.push('\n');
+    }
+    mended
+}
+
+/// `$ lnetctl net show`, or `[root@oss1 ~]# cat /etc/lnet.conf`.
+fn is_prompt(line: &str) -> bool {
+    let Some((prompt, command)) = line.split_once(['$', '#']) else {
+        return false;
+    };
+    let command = command.trim_start();
+    let command = command.strip_prefix("sudo ").unwrap_or(command);
+    !prompt.starts_with([' ', '\t'])
+        && !prompt.ends_with([' ', '\t'])
+        && (command.starts_with("lnetctl ") || command.starts_with("cat "))
+}
+
+/// Before 2.17 an error's text is printed as it is; 2.17 quotes it properly, and may fold it.
+fn is_whole(description: &str) -> bool {
+    !description.starts_with(['!', '"', '\'', '|', '>'])
+        || (description.starts_with('"') && description.ends_with('"'))
+}
+
+/// An address pattern that YAML would take for an alias or a list.
+fn bare_pattern(value: &str) -> Option<&str> {
+    let word = value.split_whitespace().next()?;
+    let after = value[word.len()..].trim_start();
+    let is_pattern = match word.as_bytes() {
+        [b'*', b'.' | b'@', ..] => true,
+        [b'[', ..] => word.split_once(']')?.1.starts_with(['.', '@']),
+        _ => false,
+    };
+    (is_pattern && (after.is_empty() || after.starts_with('#'))).then_some(word)
+}
+
+fn quoted(key: &str, value: &str) -> String {
+    format!("{key}: '{}'", value.replace('\'', "''"))
+}
+
+/// YAML forbids tabs in indentation.
+pub(super) fn expand_tabs(text: &str, width: usize) -> impl Iterator<Item = char> {
+    let mut column = 0;
+    text.chars().flat_map(move |c| {
+        let (c, count) = match c {
+            '\t' => (' ', width - column % width),
+            _ => (c, 1),
+        };
+        column = if c == '\n' { 0 } else { column + count };
+        std::iter::repeat_n(c, count)
+    })
+}

@@ -1,0 +1,10 @@
+//! YAML as `lnetctl` writes it, which repeats keys and is not always valid.
+
+mod mend;
+mod node;
+mod parse;
+mod write;
+
+pub(crate) use node::{Field, Node, Value};
+pub(crate) use parse::parse;
+pub use write::Yaml;
