@@ -1,0 +1,71 @@
+//! perftest's `ib_write_bw` and `ib_send_lat`: bare verbs, with no protocol above them.
+
+use crate::Result;
+use crate::contest::{Commands, Ends, Load, Peer, Sample};
+use crate::process::Line;
+use crate::rows::Metric;
+
+pub struct Perftest {
+    version: String,
+}
+
+impl Perftest {
+    pub fn find() -> Result<Self> {
+        // Its exit status is 1 even so.
+        let output = Line::new("ib_write_bw --version").command().output();
+        let output = output.map_err(|_| "ib_write_bw was not found; apt-get install perftest")?;
+        let version = String::from_utf8_lossy(&output.stdout)
+            .trim()
+            .to_lowercase();
+        Ok(Self { version })
+    }
+}
+
+impl Peer for Perftest {
+    fn version(&self) -> String {
+        format!("perftest, {}", self.version)
+    }
+
+    fn tunings(&self, _: Metric) -> &'static [&'static str] {
+        &[""]
+    }
+
+    fn commands(&self, ends: Ends, load: Load, _: &str) -> Commands {
+        let test = match load.metric.is_latency() {
+            true => "ib_send_lat".into(),
+            false => format!("ib_write_bw --noPeak -t {}", load.window),
+        };
+        let (size, iterations) = (load.metric.message_bytes(), load.iterations);
+        // With -R the device and the GID follow from the address, as ours do.
+        let on = |cpu| {
+            Line::new(format!(
+                "taskset -c {cpu} {test} -R -F -s {size} -n {iterations}"
+            ))
+        };
+        Commands {
+            server: Some(on(ends.server_cpu)),
+            client: on(ends.client_cpu).words(ends.server_address.to_string()),
+        }
+    }
+
+    fn parse(&self, load: Load, output: &str) -> Result<Sample> {
+        let unreadable = || format!("cannot read perftest's output: {output}");
+        let mut table = output.lines().skip_while(|line| !line.contains("#bytes"));
+        let (names, values) = table.next().zip(table.next()).ok_or_else(unreadable)?;
+        let values = values.split_whitespace().map(|value| value.parse().ok());
+        let values: Vec<f64> = values.collect::<Option<_>>().ok_or_else(unreadable)?;
+        match (load.metric, &values[..]) {
+            // Its "MB" is 2^20 bytes; later versions write "MiB".
+            (Metric::Bandwidth, &[bytes, _, _, average, _]) if names.contains("BW average[M") => {
+                Sample::new(average, average * f64::from(1 << 20) / bytes)
+            }
+            // One-way, and "typical" is the median.
+            (Metric::MedianLatency, &[_, _, _, _, typical, mean, ..])
+                if names.contains("t_typical[usec]") =>
+            {
+                Sample::new(typical, 1e6 / mean / 2.0)
+            }
+            _ => Err(unreadable().into()),
+        }
+    }
+}
