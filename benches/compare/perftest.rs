@@ -36,10 +36,10 @@ impl Peer for Perftest {
             false => format!("ib_write_bw --noPeak -t {}", load.window),
         };
         let (size, iterations) = (load.metric.message_bytes(), load.iterations);
-        // With -R the device and the GID follow from the address, as ours do.
+        // Not -R: its client can dial before the server listens again, and is then refused.
         let on = |cpu| {
             Line::new(format!(
-                "taskset -c {cpu} {test} -R -F -s {size} -n {iterations}"
+                "taskset -c {cpu} {test} -F -s {size} -n {iterations}"
             ))
         };
         Commands {
