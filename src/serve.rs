@@ -1,14 +1,13 @@
 //! `ulnet serve`.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::{io, thread};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing::Level;
-use ulnet::{Nid, NidPattern, Node, Waker};
-use ulnet_selftest::{Failure, Server, host, serve};
+use ulnet::{Nid, NidPattern, Node};
+use ulnet_daemon::{ControlSocket, Daemon, Inbox, Name, systemd};
+use ulnet_selftest::{Failure, host};
 
 use crate::options::Tuning;
 use crate::output;
@@ -25,6 +24,9 @@ pub struct Arguments {
     /// Accept only these NIDs, like 192.0.2.[1-9]@o2ib [default: all]
     #[arg(long, num_args = 1.., value_name = "PATTERN")]
     allow: Vec<NidPattern>,
+    /// What `ctl` and `lst` call this daemon [default: its NID, or U<port>-<NID>]
+    #[arg(long)]
+    name: Option<Name>,
     /// Run on this CPU only
     #[arg(long, value_name = "N")]
     cpu: Option<usize>,
@@ -50,16 +52,23 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         None => Node::builder().nid(nid).service_port(),
     };
     let builder = (arguments.allow.iter().cloned()).fold(builder, ulnet::Builder::allow);
-    let mut node = match arguments.for_parent {
+    let node = match arguments.for_parent {
         // The parent has noted the same adjustments.
         true => arguments.tuning.apply(builder).build()?,
         false => arguments.tuning.build(builder)?,
     };
-    let server = Server::open(&mut node)?;
-    let stop = watch_for_the_end(&node.waker(), arguments.for_parent)
+    let daemon = Daemon::new(node)?;
+    watch_for_the_end(&daemon.inbox(), arguments.for_parent)
         .map_err(|cause| Failure::Run(format!("cannot watch for signals: {cause}")))?;
-    let _ = output::line(format_args!("serving {} over {}", node.id(), node.fabric()))?;
-    serve(&mut node, server, &stop);
+    let (id, fabric) = (daemon.node().id(), daemon.node().fabric());
+    let name = arguments.name.clone().unwrap_or_else(|| id.into());
+    let socket = (!arguments.for_parent).then(|| ControlSocket::open(&name, daemon.inbox()));
+    let socket = socket.transpose()?;
+    let _ = output::line(format_args!("serving {id} over {fabric}"))?;
+    if socket.is_some() {
+        systemd::notify("READY=1");
+    }
+    daemon.run();
     Ok(())
 }
 
@@ -76,15 +85,13 @@ fn start_logging(arguments: &Arguments) {
     }
 }
 
-/// The flag is set, and the node woken, at a signal or at the end of a watched standard input.
-fn watch_for_the_end(waker: &Waker, watches_input: bool) -> io::Result<Arc<AtomicBool>> {
-    let stop = Arc::new(AtomicBool::new(false));
+/// The daemon stops at a signal, or at the end of a watched standard input.
+fn watch_for_the_end(inbox: &Inbox, watches_input: bool) -> io::Result<()> {
     let stop_after = |wait: Box<dyn FnOnce() + Send>| {
-        let (stop, waker) = (stop.clone(), waker.clone());
+        let inbox = inbox.clone();
         thread::Builder::new().spawn(move || {
             wait();
-            stop.store(true, Ordering::SeqCst);
-            waker.wake();
+            inbox.stop();
         })
     };
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
@@ -92,5 +99,5 @@ fn watch_for_the_end(waker: &Waker, watches_input: bool) -> io::Result<Arc<Atomi
     if watches_input {
         stop_after(Box::new(|| _ = io::copy(&mut io::stdin(), &mut io::sink())))?;
     }
-    Ok(stop)
+    Ok(())
 }

@@ -1,12 +1,15 @@
 //! Starts the program, and makes sure that it ends.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
+use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
+use tempfile::TempDir;
 
 /// Only against hangs.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -35,6 +38,32 @@ pub fn signal(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
 }
 
+thread_local! {
+    static SCRATCH: TempDir = TempDir::new().unwrap();
+}
+
+/// A path that is this test's alone, and is removed when it ends.
+pub fn scratch(name: &str) -> PathBuf {
+    SCRATCH.with(|directory| directory.path().join(name))
+}
+
+/// The program, which sees only this test's daemons.
+pub fn command(arguments: &str) -> Command {
+    command_of(env!("CARGO_BIN_EXE_ulnet"), arguments)
+}
+
+/// The same, through a link.
+pub fn command_of(program: impl AsRef<OsStr>, arguments: &str) -> Command {
+    let mut command = Command::new(program);
+    command
+        .args(arguments.split_whitespace())
+        .env("RUNTIME_DIRECTORY", scratch("run"))
+        .env_remove("ULNET_SOCKET")
+        .env_remove("NOTIFY_SOCKET")
+        .stdin(Stdio::null());
+    command
+}
+
 /// Killed when dropped.
 pub struct Process {
     child: Child,
@@ -43,10 +72,10 @@ pub struct Process {
 
 impl Process {
     pub fn start(arguments: &str) -> Self {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_ulnet"));
-        command
-            .args(arguments.split_whitespace())
-            .stdin(Stdio::null());
+        Self::spawn(&mut command(arguments))
+    }
+
+    pub fn spawn(command: &mut Command) -> Self {
         let spawned = command
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

@@ -1,0 +1,18 @@
+//! What `ulnet serve` runs. This crate is internal, and has no stable API.
+//!
+//! One thread, in [`Daemon::run`], owns the node and all that uses it. Other threads read
+//! [`Request`]s from the [`ControlSocket`] and post them to its [`Inbox`]; another process sends
+//! them with [`call`].
+
+#![forbid(unsafe_code)]
+
+mod control;
+mod daemon;
+mod inbox;
+mod request;
+pub mod systemd;
+
+pub use control::{ControlSocket, Name, Selector, call};
+pub use daemon::Daemon;
+pub use inbox::Inbox;
+pub use request::Request;

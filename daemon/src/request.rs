@@ -1,0 +1,11 @@
+//! The families of requests.
+
+use serde::{Deserialize, Serialize};
+
+/// What a client asks of a daemon. Each family has its own type of answer.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// The answer is the node's process id, as a `String`.
+    Identify,
+}

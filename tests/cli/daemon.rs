@@ -1,0 +1,149 @@
+//! `ulnet serve` as a daemon: its control socket, and how it starts and ends.
+
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::harness::{Process, command, scratch, serve, signal, ulnet};
+
+fn mode(path: &Path) -> u32 {
+    fs::metadata(path).unwrap().permissions().mode() & 0o777
+}
+
+fn sockets() -> Vec<String> {
+    let entries = fs::read_dir(scratch("run")).unwrap();
+    let name = |entry: fs::DirEntry| entry.file_name().into_string().unwrap();
+    let mut names: Vec<_> = entries.map(Result::unwrap).map(name).collect();
+    names.sort();
+    names
+}
+
+/// A connection to the daemon named `a`.
+struct Client(BufReader<UnixStream>);
+
+impl Client {
+    fn greeted() -> Self {
+        let stream = UnixStream::connect(scratch("run/a.sock")).unwrap();
+        let patience = Duration::from_secs(120);
+        stream.set_read_timeout(Some(patience)).unwrap();
+        let mut client = Self(BufReader::new(stream));
+        assert_eq!(client.reply()["answer"]["version"], 1);
+        client
+    }
+
+    fn reply(&mut self) -> Value {
+        let mut line = String::new();
+        self.0.read_line(&mut line).unwrap();
+        serde_json::from_str(&line).unwrap()
+    }
+
+    fn ask(bytes: &[u8]) -> Value {
+        let mut client = Self::greeted();
+        // The daemon may hang up before it has read it all.
+        let _ = client.0.get_mut().write_all(bytes);
+        client.reply()
+    }
+}
+
+const IDENTIFY: &[u8] = b"{\"version\":1,\"request\":\"identify\"}\n";
+
+#[test]
+fn the_socket_is_private_and_goes_with_the_daemon() {
+    for end in [Signal::TERM, Signal::INT] {
+        let (mut daemon, id) = serve("--port 0");
+        assert_eq!(mode(&scratch("run")), 0o700);
+        assert_eq!(mode(&scratch(&format!("run/{id}.sock"))), 0o600);
+        signal(daemon.pid(), end);
+        daemon.finish().success();
+        assert_eq!(sockets(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_dead_daemons_socket_is_swept_and_a_live_ones_is_kept() {
+    drop(["a", "b"].map(|name| serve(&format!("--port 0 --name {name}"))));
+    assert_eq!(sockets(), ["a.sock", "b.sock"]);
+    let (daemon, id) = serve("--port 0 --name a");
+    assert_eq!(sockets(), ["a.sock"]);
+
+    signal(daemon.pid(), Signal::STOP);
+    ulnet("serve --port 0 --name a").assert_one_line(1, "the name a is taken");
+    signal(daemon.pid(), Signal::CONT);
+    assert_eq!(Client::ask(IDENTIFY)["answer"], id);
+}
+
+#[test]
+fn a_directory_that_others_control_is_refused() {
+    let (run, elsewhere) = (scratch("run"), scratch("elsewhere"));
+    fs::create_dir(&elsewhere).unwrap();
+    symlink(&elsewhere, &run).unwrap();
+    ulnet("serve --port 0").assert_one_line(1, "not a directory");
+    fs::remove_file(&run).unwrap();
+    fs::create_dir(&run).unwrap();
+    fs::set_permissions(&run, Permissions::from_mode(0o777)).unwrap();
+    ulnet("serve --port 0").assert_one_line(1, "other users can write to it");
+    ulnet("serve --name ../a").assert_one_line(2, "a name is up to");
+}
+
+#[test]
+fn a_selftests_own_server_has_no_socket() {
+    ulnet("selftest --test ping --seconds 0.01 --json").rows();
+    assert!(!scratch("run").exists());
+}
+
+#[test]
+fn bad_clients_get_an_error_and_hold_nobody_up() {
+    let (_daemon, id) = serve("--port 0 --name a");
+    let (mut silent, mut slow) = (Client::greeted(), Client::greeted());
+    slow.0.get_mut().write_all(&IDENTIFY[..9]).unwrap();
+    assert_eq!(Client::ask(IDENTIFY)["answer"], id);
+    ulnet(&format!("ping {id}")).success();
+
+    let cases: [(&[u8], _); 5] = [
+        (b"\xff\0garbage\n", "cannot read the request"),
+        (b"{\"version\":1,\"request\":\"nap\"}\n", "unknown variant"),
+        (b"{\"version\":99}\n", "of version 99"),
+        (&[&[b'['; 100_000][..], b"\n"].concat(), "cannot read"),
+        (&vec![b' '; 49 << 20], "may have 48 MiB"),
+    ];
+    let says = |reply: Value, words| {
+        assert!(reply["error"].as_str().unwrap().contains(words), "{reply}");
+    };
+    for (bytes, words) in cases {
+        says(Client::ask(bytes), words);
+    }
+    says(silent.reply(), "timed out");
+    says(slow.reply(), "timed out");
+    assert_eq!(Client::ask(IDENTIFY)["answer"], id);
+}
+
+#[test]
+fn a_daemon_under_load_answers_and_stops() {
+    let (mut daemon, id) = serve("--port 0 --name a --set spin_us=3600000000");
+    let mut load = Process::start(&format!("selftest --to {id} --test ping --seconds 600"));
+    load.line_after("check");
+    for _ in 0..20 {
+        assert_eq!(Client::ask(IDENTIFY)["answer"], id);
+    }
+    signal(daemon.pid(), Signal::TERM);
+    daemon.finish().success();
+}
+
+#[test]
+fn the_service_manager_hears_when_the_socket_is_there() {
+    let manager = UnixDatagram::bind(scratch("notify")).unwrap();
+    let patience = Duration::from_secs(120);
+    manager.set_read_timeout(Some(patience)).unwrap();
+    let mut serve = command("serve --port 0 --name a");
+    let _daemon = Process::spawn(serve.env("NOTIFY_SOCKET", scratch("notify")));
+    let mut state = [0; 64];
+    let len = manager.recv(&mut state).unwrap();
+    assert_eq!(&state[..len], b"READY=1");
+    assert_eq!(sockets(), ["a.sock"]);
+}
