@@ -21,7 +21,7 @@ pub static SERVICE: Tunable = tunable(
 static TIMEOUT: Tunable = tunable(
     "timeout",
     50,
-    1..=DAY,
+    0..=DAY,
     "Seconds a peer has to finish a bulk transfer before its connection is closed",
 );
 static CREDITS: Tunable = tunable(
@@ -51,13 +51,13 @@ static CONCURRENT_SENDS: Tunable = tunable(
 static CONNS_PER_PEER: Tunable = tunable(
     "conns_per_peer",
     1,
-    0..=64,
-    "Connections opened to each peer, used in turn",
+    0..=65_535,
+    "Connections opened to each peer, used in turn; forced into 1 to 64",
 );
 static KEEPALIVE: Tunable = tunable(
     "keepalive",
     100,
-    -1..=DAY,
+    i32::MIN as i64..=i32::MAX as i64,
     "Seconds without a send before a NOOP tests the connection; 0 for never",
 );
 static RETRY_COUNT: Tunable = tunable(
@@ -140,6 +140,12 @@ impl Tunables {
         let sends = settings.force(&CONCURRENT_SENDS, depth / 2, depth * 2, why) as u32;
         let why = "the device gathers no more";
         let gather = settings.force(&WRQ_SGE, 1, device.gather.max(1).into(), why) as u32;
+
+        if settings.get(&TIMEOUT) == 0 {
+            let default = TIMEOUT.default;
+            settings.force(&TIMEOUT, default, default, "0 means the default");
+        }
+        settings.force(&CONNS_PER_PEER, 0, 64, "it cannot exceed 64");
 
         let seconds = |value: i64| Duration::from_secs(value.max(0) as u64);
         let timeout = seconds(settings.get(&TIMEOUT));
