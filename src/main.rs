@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod config;
 mod options;
 mod output;
 mod ping;
@@ -26,6 +27,9 @@ enum Command {
     Serve(serve::Arguments),
     /// Ask a node for its NIDs, and time the round trip
     Ping(ping::Arguments),
+    /// Check or compare configuration files, without a device or network
+    #[command(subcommand)]
+    Config(config::Command),
 }
 
 fn main() -> ExitCode {
@@ -33,6 +37,7 @@ fn main() -> ExitCode {
         Ok(Command::Selftest(arguments)) => selftest::run(&arguments),
         Ok(Command::Serve(arguments)) => serve::run(&arguments),
         Ok(Command::Ping(arguments)) => ping::run(&arguments),
+        Ok(Command::Config(command)) => config::run(&command),
         Err(error) => Err(usage(&error)),
     };
     let Err(failure) = outcome else {

@@ -47,6 +47,12 @@ impl fmt::Display for Place {
     }
 }
 
+impl serde::Serialize for Place {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 /// An error or a warning. It prints on one line, as `file:line: "token": message`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {

@@ -1,5 +1,6 @@
 //! What comes of the values that were asked for.
 
+use serde::Serialize;
 use ulnet_core::tunable::Settings;
 use ulnet_fabric::Limits;
 
@@ -12,13 +13,15 @@ const ANY_DEVICE: Limits = Limits {
 };
 
 /// One parameter, as asked for and as it turns out.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Effective {
     /// The module parameter's name.
+    #[serde(skip)]
     pub name: &'static str,
     /// What was asked for, if anything.
     pub asked: Option<i64>,
     /// Where.
+    #[serde(rename = "from")]
     pub place: Option<Place>,
     /// What is in force; for one that ulnet does not act on, what a kernel would hold.
     pub effective: i64,

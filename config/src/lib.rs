@@ -24,7 +24,9 @@
 
 #![forbid(unsafe_code)]
 
+pub mod check;
 mod diagnostic;
+pub mod diff;
 mod draft;
 mod effective;
 mod export;

@@ -186,7 +186,6 @@ impl Parameter {
         let range = match self.tunable {
             Some(tunable) => tunable.range.clone(),
             None if self.name.ends_with("_router_buffers") => 0..=i32::MAX.into(),
-            None if self.name == "lnet_peer_discovery_disabled" => 0..=i32::MAX.into(),
             None => i32::MIN.into()..=i32::MAX.into(),
         };
         if self.name == "ib_mtu" && ![0, 256, 512, 1024, 2048, 4096].contains(&value) {

@@ -1,6 +1,7 @@
 //! Drives the `ulnet` program, over shared memory.
 
 mod bad_input;
+mod config;
 mod daemon;
 mod faults;
 mod harness;

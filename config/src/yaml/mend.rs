@@ -60,12 +60,22 @@ fn quoted(key: &str, value: &str) -> String {
     format!("{key}: '{}'", value.replace('\'', "''"))
 }
 
+/// What a tab stands for.
+#[derive(Clone, Copy)]
+pub(super) enum Tab {
+    /// Blanks up to the next multiple of this, as in an editor.
+    Stop(usize),
+    /// This many blanks, as after a search and replace.
+    Blanks(usize),
+}
+
 /// YAML forbids tabs in indentation.
-pub(super) fn expand_tabs(text: &str, width: usize) -> impl Iterator<Item = char> {
+pub(super) fn expand_tabs(text: &str, tab: Tab) -> impl Iterator<Item = char> {
     let mut column = 0;
     text.chars().flat_map(move |c| {
-        let (c, count) = match c {
-            '\t' => (' ', width - column % width),
+        let (c, count) = match (c, tab) {
+            ('\t', Tab::Stop(width)) => (' ', width - column % width),
+            ('\t', Tab::Blanks(count)) => (' ', count),
             _ => (c, 1),
         };
         column = if c == '\n' { 0 } else { column + count };

@@ -2,33 +2,36 @@
 
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError};
 
-use super::mend::{expand_tabs, mend};
+use super::mend::{Tab, expand_tabs, mend};
 use super::{Field, Node, Value};
 use crate::draft::Draft;
 use crate::limits::{LINE_BYTES, NESTING, NODES};
 use crate::{Error, Place};
 
-const TAB_WIDTHS: [usize; 3] = [8, 4, 2];
+const TABS: [Tab; 4] = [Tab::Stop(8), Tab::Stop(4), Tab::Stop(2), Tab::Blanks(4)];
 
 /// The documents of a file. Tabs have the first usual width at which it parses.
 pub(crate) fn parse(text: &str, file: &Place, draft: &mut Draft) -> Result<Vec<Node>, Error> {
     let text = mend(text, file, draft);
-    let read = |width| documents(&text, width, file);
+    let read = |tab| documents(&text, tab, file);
     let indents = |line: &str| {
         line.split(|c| !" \t-".contains(c))
             .next()
             .unwrap_or("")
             .contains('\t')
     };
-    let first = read(TAB_WIDTHS[0]);
+    let first = read(TABS[0]);
     let Some(line) = text.lines().position(indents) else {
         return first;
     };
-    let others = TAB_WIDTHS[1..].iter();
-    let mut others = others.filter_map(|&width| Some((width, read(width).ok()?)));
-    let (width, chosen) = match first {
-        Ok(documents) => (TAB_WIDTHS[0], documents),
-        Err(error) => others.next().ok_or(error)?,
+    let others = TABS[1..].iter();
+    let mut others = others.filter_map(|&tab| Some((tab, read(tab).ok()?)));
+    let (Tab::Stop(width) | Tab::Blanks(width), chosen) = match first {
+        Ok(documents) => (TABS[0], documents),
+        Err(mut error) => others.next().ok_or_else(|| {
+            error.message += &format!(" (line {} is indented with a tab; use spaces)", line + 1);
+            error
+        })?,
     };
     if others.any(|(_, documents)| documents != chosen) {
         let why =
@@ -38,7 +41,7 @@ pub(crate) fn parse(text: &str, file: &Place, draft: &mut Draft) -> Result<Vec<N
     Ok(chosen)
 }
 
-fn documents(text: &str, tab_width: usize, file: &Place) -> Result<Vec<Node>, Error> {
+fn documents(text: &str, tab: Tab, file: &Place) -> Result<Vec<Node>, Error> {
     let line = |number: usize| {
         text.lines()
             .nth(number.saturating_sub(1))
@@ -54,7 +57,7 @@ fn documents(text: &str, tab_width: usize, file: &Place) -> Result<Vec<Node>, Er
         file.at(number).says(line(number), why)
     };
     let mut tree = Tree::default();
-    for event in Parser::new_from_iter(expand_tabs(text, tab_width)) {
+    for event in Parser::new_from_iter(expand_tabs(text, tab)) {
         let (event, span) = event.map_err(syntax)?;
         let number = span.start.line();
         let added = tree.add(event, file.at(number));

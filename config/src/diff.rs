@@ -1,0 +1,368 @@
+//! Whether two nodes so configured would connect, and on what terms.
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
+use serde::Serialize;
+use ulnet::Net;
+use ulnet_o2ib::wire::MAX_FRAGS;
+
+use crate::{Config, Module, Tunables};
+
+/// What a node runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Release {
+    /// Lustre 2.12.
+    Lustre2_12,
+    /// Lustre 2.15.
+    Lustre2_15,
+    /// Lustre 2.17.
+    Lustre2_17,
+    /// ulnet.
+    Ulnet,
+}
+
+impl FromStr for Release {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "2.12" => Ok(Self::Lustre2_12),
+            "2.15" => Ok(Self::Lustre2_15),
+            "2.17" => Ok(Self::Lustre2_17),
+            "ulnet" => Ok(Self::Ulnet),
+            _ => Err("write 2.12, 2.15, 2.17 or ulnet"),
+        }
+    }
+}
+
+/// The answer, under the field names of `ulnet config diff --json`.
+#[derive(Debug, Serialize)]
+pub struct Report {
+    /// Whether each node can open a path to the other.
+    pub connects: bool,
+    /// The paths that A would try.
+    pub a_to_b: Vec<Path>,
+    /// The paths that B would try.
+    pub b_to_a: Vec<Path>,
+    /// What stands in the way of every path.
+    pub problems: Vec<String>,
+    /// What was assumed, and the files' own warnings.
+    pub warnings: Vec<String>,
+}
+
+/// One way to the other node.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Path {
+    /// The other node's net.
+    pub net: String,
+    /// The gateways, if that net is not local.
+    pub via: Vec<String>,
+    /// Whether this path works.
+    pub connects: bool,
+    /// The queue depth of a direct o2ib connection.
+    pub depth: Option<i64>,
+    /// Its fragment limit.
+    pub max_frags: Option<u16>,
+    /// Why it fails, or what lowers its terms.
+    pub notes: Vec<String>,
+}
+
+struct Side<'a> {
+    name: char,
+    config: &'a Config,
+    release: Release,
+    nets: BTreeSet<Net>,
+}
+
+/// What matters to the handshake, of one o2ib interface.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Terms {
+    depth: i64,
+    service: i64,
+    requires_privileged_port: bool,
+    uses_privileged_port: bool,
+    may_use_global_key: bool,
+    host_local: bool,
+}
+
+impl Report {
+    /// Compares two configurations, each with what runs it.
+    pub fn new(a: (&Config, Release), b: (&Config, Release)) -> Self {
+        let (mut a, mut b) = (Side::new('A', a), Side::new('B', b));
+        let mut warnings = Vec::new();
+        a.assume_nets(&b, &mut warnings);
+        b.assume_nets(&a, &mut warnings);
+        let mut problems = Vec::new();
+        for side in [&a, &b] {
+            if !side.config.ip2nets.is_empty() {
+                let name = side.name;
+                warnings.push(format!("every ip2nets rule of {name} is assumed to match"));
+            }
+            warnings.extend(side.config.warnings.iter().map(ToString::to_string));
+            if side.release == Release::Ulnet {
+                let refusals = side.config.unsupported().into_iter();
+                problems.extend(refusals.map(|why| format!("{} does not start: {why}", side.name)));
+            }
+        }
+        let (mut a_to_b, mut b_to_a) = (a.paths_to(&b), b.paths_to(&a));
+        for path in a_to_b.iter_mut().chain(&mut b_to_a) {
+            if !problems.is_empty() {
+                path.fail("a node does not start".into());
+            }
+        }
+        for (from, to, paths) in [(&a, &b, &a_to_b), (&b, &a, &b_to_a)] {
+            if paths.is_empty() {
+                let nets: Vec<_> = to.nets.iter().map(Net::to_string).collect();
+                let (from, to, nets) = (from.name, to.name, nets.join(", "));
+                problems.push(format!(
+                    "{from} is on none of {to}'s nets ({nets}), and has no usable route to one"
+                ));
+            }
+        }
+        let works = |paths: &[Path]| paths.iter().any(|path| path.connects);
+        Self {
+            connects: works(&a_to_b) && works(&b_to_a),
+            a_to_b,
+            b_to_a,
+            problems,
+            warnings,
+        }
+    }
+}
+
+impl Path {
+    fn new(net: Net) -> Self {
+        Self {
+            net: net.to_string(),
+            via: Vec::new(),
+            connects: true,
+            depth: None,
+            max_frags: None,
+            notes: Vec::new(),
+        }
+    }
+
+    fn fail(&mut self, why: String) {
+        if self.connects {
+            self.notes.clear();
+        }
+        (self.connects, self.depth, self.max_frags) = (false, None, None);
+        self.notes.push(why);
+    }
+}
+
+impl<'a> Side<'a> {
+    fn new(name: char, (config, release): (&'a Config, Release)) -> Self {
+        Self {
+            name,
+            config,
+            release,
+            nets: config.possible_networks().map(|n| n.net).collect(),
+        }
+    }
+
+    /// Files that hold only module options can be compared too.
+    fn assume_nets(&mut self, other: &Self, warnings: &mut Vec<String>) {
+        if !self.nets.is_empty() {
+            return;
+        }
+        self.nets.clone_from(&other.nets);
+        if self.nets.is_empty() {
+            let has = |lnd| {
+                [&*self, other]
+                    .iter()
+                    .any(|s| !s.config.parameters.of(lnd).is_empty())
+            };
+            let name = if has(Module::Tcp) && !has(Module::O2ib) {
+                "tcp"
+            } else {
+                "o2ib"
+            };
+            self.nets.extend(name.parse::<Net>());
+        }
+        let nets: Vec<_> = self.nets.iter().map(Net::to_string).collect();
+        let (name, nets) = (self.name, nets.join(", "));
+        warnings.push(format!(
+            "{name} names no net, and is assumed to be on {nets}"
+        ));
+    }
+
+    fn paths_to(&self, other: &Self) -> Vec<Path> {
+        let mut paths = Vec::new();
+        let way_back = self
+            .nets
+            .iter()
+            .any(|&net| other.gateways(net).next().is_some());
+        for &net in &other.nets {
+            if !self.nets.contains(&net) {
+                paths.extend(self.routed(other, net, way_back));
+            } else if net.is_o2ib() {
+                let theirs = other.terms(net);
+                let mut distinct = BTreeSet::new();
+                for ours in self.terms(net) {
+                    distinct.extend(
+                        theirs
+                            .iter()
+                            .map(|theirs| self.o2ib(&ours, other, theirs, net)),
+                    );
+                }
+                paths.extend(distinct);
+            } else {
+                paths.push(self.other_lnd(other, net));
+            }
+        }
+        paths
+    }
+
+    fn gateways(&self, net: Net) -> impl Iterator<Item = String> {
+        let routes = self
+            .config
+            .routes
+            .iter()
+            .filter(move |route| route.net == net);
+        let usable = routes.filter(|route| self.nets.contains(&route.gateway.net()));
+        usable.map(|route| route.gateway.to_string())
+    }
+
+    fn routed(&self, other: &Self, net: Net, way_back: bool) -> Option<Path> {
+        let mut path = Path::new(net);
+        path.via = self.gateways(net).collect();
+        if way_back {
+            let why = "each hop negotiates its own terms; compare with the gateway's files";
+            path.notes.push(why.into());
+        } else {
+            path.fail(format!("{} has no route back to {}", other.name, self.name));
+        }
+        (!path.via.is_empty()).then_some(path)
+    }
+
+    fn terms(&self, net: Net) -> BTreeSet<Terms> {
+        let networks = self.config.possible_networks().filter(|n| n.net == net);
+        let nis = networks.flat_map(|network| &network.nis);
+        let terms = nis.map(|ni| {
+            let host_local = ni.interface.as_deref() == Some("lo")
+                || ni.deciding_nid().is_some_and(|nid| nid.is_host_local());
+            Terms::new(
+                &self.config.ni_tunables(net, &ni.tunables),
+                self.release,
+                host_local,
+            )
+        });
+        let mut terms: BTreeSet<_> = terms.collect();
+        if terms.is_empty() {
+            terms.insert(Terms::new(
+                &self.config.parameters.o2ib,
+                self.release,
+                false,
+            ));
+        }
+        terms
+    }
+
+    fn max_frags(&self) -> u16 {
+        match self.release {
+            Release::Lustre2_12 => 256,
+            _ => MAX_FRAGS,
+        }
+    }
+
+    /// Lustre: `kiblnd_passive_connect` and `kiblnd_check_reconnect`.
+    fn o2ib(&self, ours: &Terms, other: &Self, theirs: &Terms, net: Net) -> Path {
+        let (from, to) = (self.name, other.name);
+        let mut path = Path::new(net);
+        let (offered, limit) = (self.max_frags(), other.max_frags());
+        path.depth = Some(ours.depth.min(theirs.depth));
+        path.max_frags = Some(offered.min(limit));
+        if ours.depth > theirs.depth {
+            let (ours, theirs) = (ours.depth, theirs.depth);
+            path.notes.push(format!(
+                "{to} rejects depth {ours}, and {from} retries with {theirs}"
+            ));
+        }
+        if offered > limit {
+            path.notes.push(format!(
+                "{to} rejects {offered} fragments, and {from} retries with {limit}"
+            ));
+        }
+        if offered < limit && theirs.may_use_global_key {
+            path.notes.push(format!(
+                "with map_on_demand=0, {to} refuses {offered} fragments if its kernel still has \
+                 global memory regions"
+            ));
+        }
+        if ours.service != theirs.service {
+            let (ours, theirs) = (ours.service, theirs.service);
+            path.fail(format!(
+                "{from} connects to port {ours}, and {to} listens on {theirs}; set the same service"
+            ));
+        }
+        if theirs.requires_privileged_port && !ours.uses_privileged_port {
+            path.fail(format!(
+                "{to} has require_privileged_port, and {from} uses no such port"
+            ));
+        }
+        if ours.host_local != theirs.host_local {
+            path.fail("one is on shared memory (127.0.0.0/8), and the other is not".into());
+        }
+        path
+    }
+
+    fn other_lnd(&self, other: &Self, net: Net) -> Path {
+        let (from, to) = (self.name, other.name);
+        let mut path = Path::new(net);
+        if [self.release, other.release].contains(&Release::Ulnet) {
+            path.fail("ulnet runs only o2ib nets".into());
+        }
+        if Module::of(net).is_none() {
+            path.notes
+                .push("this network type's settings are not compared".into());
+            return path;
+        }
+        let port =
+            |side: &Self| effective(&side.config.node_tunables(), Module::Lnet, "accept_port");
+        let (ours, theirs) = (port(self), port(other));
+        if ours != theirs {
+            path.fail(format!("{from} connects to port {ours}, and {to} listens on {theirs}; set the same accept_port"));
+        }
+        if other.config.parameters.text("accept") == Some("none") {
+            path.fail(format!("{to} has accept=none"));
+        }
+        path
+    }
+}
+
+impl Terms {
+    fn new(asked: &Tunables, release: Release, host_local: bool) -> Self {
+        let value = |name| effective(asked, Module::O2ib, name);
+        let switch = |name| {
+            let acted_on = Module::O2ib
+                .parameter(name)
+                .is_some_and(|p| p.tunable.is_some());
+            match release {
+                Release::Ulnet => acted_on && value(name) != 0,
+                // ulnet's default need not be the kernel's.
+                _ => asked
+                    .value(name)
+                    .map_or(name == "use_privileged_port", |value| value != 0),
+            }
+        };
+        Self {
+            depth: value("peer_credits"),
+            service: value("service"),
+            requires_privileged_port: switch("require_privileged_port"),
+            uses_privileged_port: switch("use_privileged_port"),
+            may_use_global_key: release == Release::Lustre2_15
+                && asked.value("map_on_demand") == Some(0),
+            host_local,
+        }
+    }
+}
+
+fn effective(asked: &Tunables, module: Module, name: &str) -> i64 {
+    let row = asked
+        .effective(module)
+        .into_iter()
+        .find(|row| row.name == name);
+    row.expect("the module has this parameter").effective
+}

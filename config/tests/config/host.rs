@@ -1,0 +1,111 @@
+use ulnet_config::{LocalInterface, local_interfaces};
+
+use crate::{ROUTER, SERVER, read};
+
+fn host() -> Vec<LocalInterface> {
+    let all = [
+        ("lo", [127, 0, 0, 1], true),
+        ("eth0", [198, 51, 100, 4], true),
+        ("ib0", [192, 0, 2, 1], true),
+        ("ib1", [192, 0, 2, 2], true),
+        ("ib2", [192, 0, 2, 3], false),
+    ];
+    let interface = |(name, address, up): (&str, [u8; 4], bool)| LocalInterface {
+        name: name.into(),
+        addresses: vec![address.into()],
+        up,
+    };
+    all.map(interface).into()
+}
+
+#[test]
+fn interfaces_and_rules_become_nids() {
+    for (text, outcome) in [
+        (
+            SERVER,
+            "[192.0.2.1@o2ib1, 127.0.0.7@o2ib7, 198.51.100.4@tcp1]",
+        ),
+        (
+            "options lnet networks=o2ib(lo),o2ib1,tcp",
+            "[127.0.0.1@o2ib, 192.0.2.1@o2ib1, 198.51.100.4@tcp]",
+        ),
+        (
+            "options lnet networks=o2ib\noptions ko2iblnd ipif_name=ib1",
+            "[192.0.2.2@o2ib]",
+        ),
+        (
+            "options lnet ip2nets=\"o2ib(ib1) 198.51.100.[2-8/2]; o2ib *.*.*.*; tcp 10.*.*.*\"",
+            "[192.0.2.2@o2ib]",
+        ),
+        (
+            "ip2nets: [{net-spec: o2ib, ip-range: 192.0.2.*}]",
+            "[192.0.2.1@o2ib, 192.0.2.2@o2ib]",
+        ),
+        (
+            "ip2nets: [{net-spec: o2ib, interfaces: [ib1, eth0], ip-range: 192.0.2.*}]",
+            "[192.0.2.2@o2ib]",
+        ),
+        (
+            "net: [{net: o2ib, nid: 192.0.2.9@o2ib, interfaces: ib1}]",
+            "[192.0.2.2@o2ib]",
+        ),
+        (
+            "net: [{net: o2ib, nid: 192.0.2.2@o2ib}]",
+            "[192.0.2.2@o2ib]",
+        ),
+        (
+            "net: [{net: o2ib, nid: 192.0.2.9@o2ib}]",
+            "no such interface",
+        ),
+        (
+            "options lnet networks=o2ib(ib9)",
+            "f:1: \"ib9\": no such interface",
+        ),
+        ("options lnet networks=o2ib(ib2)", "is down"),
+        ("options lnet networks=gni", "unsupported network type"),
+        ("options lnet ip2nets=\"tcp 10.*.*.*\"", "no rule matches"),
+    ] {
+        let said = match read(text).resolve(&host()) {
+            Ok(resolved) => format!(
+                "{:?}",
+                resolved.nis.iter().map(|ni| ni.nid).collect::<Vec<_>>()
+            ),
+            Err(error) => error.to_string(),
+        };
+        assert!(said.contains(outcome), "{text}: {said}");
+    }
+}
+
+#[test]
+fn a_node_starts_from_what_is_resolved() {
+    let text = "options lnet networks=o2ib3(lo) spin_us=7\noptions ko2iblnd peer_credits=300 ntx=9 timeout=0";
+    let resolved = read(text).resolve(&local_interfaces().unwrap()).unwrap();
+    let ni = &resolved.nis[0];
+    assert_eq!(
+        ni.settings,
+        [("spin_us", 7), ("peer_credits", 300), ("timeout", 0)]
+    );
+    let builder = ulnet::Node::builder().nid(ni.nid);
+    let builder = ni
+        .settings
+        .iter()
+        .fold(builder, |builder, &(name, value)| builder.set(name, value));
+    assert_eq!(
+        builder.build().unwrap().id().nid().to_string(),
+        "127.0.0.1@o2ib3"
+    );
+}
+
+#[test]
+fn what_cannot_run_is_named() {
+    let tokens =
+        |errors: Vec<ulnet_config::Error>| errors.into_iter().map(|e| e.token).collect::<Vec<_>>();
+    assert_eq!(
+        tokens(read(ROUTER).unsupported()),
+        ["tcp", "192.0.2.8@o2ib1", "routing"]
+    );
+    assert_eq!(
+        tokens(read(SERVER).resolve(&host()).unwrap().unsupported()),
+        ["tcp1"]
+    );
+}

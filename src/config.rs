@@ -1,0 +1,243 @@
+//! `ulnet config check` and `ulnet config diff`.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use ulnet_config::diff::{self, Release};
+use ulnet_config::{Config, Reader, check};
+use ulnet_selftest::Failure;
+
+use crate::output;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Read modprobe and YAML files, and show each tunable as asked and effective
+    Check {
+        /// Files of one node, in order; a directory stands for its *.conf files
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+        /// Apply the options of a module alias, such as ko2iblnd-opa
+        #[arg(long, value_name = "NAME")]
+        alias: Vec<String>,
+        /// Print one line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Say whether two nodes would connect, and at what depth and fragment limit
+    Diff {
+        /// One node's file, or a directory of its *.conf files
+        a: PathBuf,
+        /// The other node's
+        b: PathBuf,
+        /// What A runs: Lustre 2.12, 2.15 or 2.17, or ulnet
+        #[arg(long, value_name = "RELEASE", default_value = "2.17")]
+        a_runs: Release,
+        /// What B runs
+        #[arg(long, value_name = "RELEASE", default_value = "2.17")]
+        b_runs: Release,
+        /// Print one line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+pub fn run(command: &Command) -> Result<(), Failure> {
+    let (text, warnings) = match command {
+        Command::Check { files, alias, json } => {
+            let report = check::Report::new(&read(files, alias)?);
+            match json {
+                true => (serde_json::to_string(&report).map_err(failure)?, Vec::new()),
+                false => (describe_check(&report).join("\n"), report.warnings),
+            }
+        }
+        Command::Diff {
+            a,
+            b,
+            a_runs,
+            b_runs,
+            json,
+        } => {
+            let (a, b) = (read([a], &[])?, read([b], &[])?);
+            let report = diff::Report::new((&a, *a_runs), (&b, *b_runs));
+            match json {
+                true => (serde_json::to_string(&report).map_err(failure)?, Vec::new()),
+                false => (describe_diff(&report).join("\n"), report.warnings),
+            }
+        }
+    };
+    output::line(text).map(drop)?;
+    for warning in warnings {
+        output::note(format_args!("warning: {warning}"));
+    }
+    Ok(())
+}
+
+fn failure(error: impl Display) -> Failure {
+    Failure::Run(error.to_string())
+}
+
+fn read<'a>(
+    files: impl IntoIterator<Item = &'a PathBuf>,
+    aliases: &[String],
+) -> Result<Config, Failure> {
+    let reader = aliases
+        .iter()
+        .fold(Reader::new(), |reader, alias| reader.load_as(alias));
+    let reader = files
+        .into_iter()
+        .try_fold(reader, |reader, file| reader.path(file));
+    reader.and_then(Reader::finish).map_err(failure)
+}
+
+fn describe_check(report: &check::Report) -> Vec<String> {
+    let mut lines = Vec::new();
+    for net in &report.nets {
+        describe_net(format!("net {}", net.net), net, &mut lines);
+    }
+    for rule in &report.ip2nets {
+        let patterns = Some(rule.patterns.join(" ")).filter(|list| !list.is_empty());
+        let title = format!(
+            "net {} for {}",
+            rule.net.net,
+            patterns.as_deref().unwrap_or("any address")
+        );
+        describe_net(title, &rule.net, &mut lines);
+    }
+    if lines.is_empty() {
+        lines.push("no nets".into());
+    }
+    for (module, tunables) in &report.modules {
+        lines.push(format!("options of {module}"));
+        lines.extend(table(tunables, false));
+    }
+    lines.push("node".into());
+    lines.extend(table(&report.global, true));
+    lines.extend(report.text_parameters.iter().map(|(name, value)| {
+        let used = *name == "ipif_name";
+        let remark = if used {
+            ""
+        } else {
+            ": accepted, but ulnet does not act on it"
+        };
+        format!("  {name}={value:?}{remark}")
+    }));
+    lines.extend(report.aliases.iter().map(|(alias, values)| {
+        let values: String = values
+            .iter()
+            .map(|(name, value)| format!(" {name}={value}"))
+            .collect();
+        format!(
+            "alias {}, applied only with --alias:{values}",
+            alias.escape_debug()
+        )
+    }));
+    lines.push(format!(
+        "routing {}",
+        if report.routing { "on" } else { "off" }
+    ));
+    describe_others(report, &mut lines);
+    lines
+}
+
+fn describe_others(report: &check::Report, lines: &mut Vec<String>) {
+    lines.extend(report.routes.iter().map(|route| {
+        let (net, gateway, hop) = (&route.net, &route.gateway, some(", hop", route.hop));
+        format!(
+            "route to {net} via {gateway}{hop}, priority {}",
+            route.priority
+        )
+    }));
+    lines.extend(report.peers.iter().map(|peer| {
+        let kind = if peer.multi_rail { "" } else { "not " };
+        format!("peer {} ({kind}Multi-Rail)", peer.nids.join(", "))
+    }));
+    lines.extend(report.udsp.iter().map(|policy| {
+        let ends = [
+            (" src", &policy.src),
+            (" dst", &policy.dst),
+            (" rte", &policy.rte),
+        ];
+        let ends = ends.map(|(key, end)| some(key, end.as_deref().map(str::escape_debug)));
+        format!(
+            "udsp{}{}",
+            ends.concat(),
+            some(" priority", policy.priority)
+        )
+    }));
+    lines.extend(report.ping.iter().map(|nid| format!("ping {nid}")));
+    lines.extend(report.discover.iter().map(|nid| format!("discover {nid}")));
+}
+
+fn some(label: &str, value: Option<impl Display>) -> String {
+    value.map_or_else(String::new, |value| format!("{label} {value}"))
+}
+
+fn describe_net(title: String, net: &check::Net, lines: &mut Vec<String>) {
+    let name = |ni: &check::Interface| {
+        let name = match (&ni.interface, &ni.nid) {
+            (Some(name), Some(nid)) => format!("{name} ({nid})"),
+            (Some(name), None) | (None, Some(name)) => name.clone(),
+            (None, None) => "an interface chosen at start".into(),
+        };
+        name + &some(
+            " CPT",
+            (!ni.cpts.is_empty()).then(|| format!("{:?}", ni.cpts)),
+        )
+    };
+    let alike = net.nis.iter().filter(|ni| ni.tunables.is_none());
+    lines.push(format!(
+        "{title} on {}",
+        alike.map(name).collect::<Vec<_>>().join(", ")
+    ));
+    lines.extend(table(&net.tunables, true));
+    for ni in &net.nis {
+        if let Some(tunables) = &ni.tunables {
+            lines.push(format!("{title} on {}", name(ni)));
+            lines.extend(table(tunables, true));
+        }
+    }
+}
+
+/// The tunables that were asked for and, with `defaults`, the rest of those that ulnet acts on.
+fn table(tunables: &check::Table, defaults: bool) -> Vec<String> {
+    let line = |[name, asked, effective, reason]: [&str; 4]| {
+        let line = format!("  {name:<31} {asked:>10} {effective:>10}  {reason}");
+        line.trim_end().to_string()
+    };
+    let shown = tunables
+        .values()
+        .filter(|row| row.asked.is_some() || (defaults && row.acted_on));
+    let rows = shown.map(|row| {
+        let asked = row.asked.map_or("-".into(), |asked| asked.to_string());
+        let reason = row.reason.as_deref().unwrap_or("");
+        line([row.name, &asked, &row.effective.to_string(), reason])
+    });
+    let mut lines: Vec<_> = rows.collect();
+    if !lines.is_empty() {
+        lines.insert(0, line(["tunable", "asked", "effective", "reason"]));
+    }
+    lines
+}
+
+fn describe_diff(report: &diff::Report) -> Vec<String> {
+    let verdict = if report.connects {
+        "would"
+    } else {
+        "would not"
+    };
+    let mut lines = vec![format!("A and B {verdict} connect in both directions")];
+    lines.extend(report.problems.iter().map(|problem| format!("  {problem}")));
+    for (direction, paths) in [("A to B", &report.a_to_b), ("B to A", &report.b_to_a)] {
+        for path in paths {
+            let via = some(" via", (!path.via.is_empty()).then(|| path.via.join(", ")));
+            let outcome = if path.connects { "connects" } else { "fails" };
+            let terms = some(", depth", path.depth) + &some(", max_frags", path.max_frags);
+            lines.push(format!(
+                "{direction} on {}{via}: {outcome}{terms}",
+                path.net
+            ));
+            lines.extend(path.notes.iter().map(|note| format!("  {note}")));
+        }
+    }
+    lines
+}
