@@ -178,6 +178,12 @@ pub trait Fabric: Send + 'static {
     /// Ends a turn: posts what was held back for batching, and wakes sleeping peers.
     fn flush(&mut self);
 
+    /// A cheaper `flush` for the middle of a turn. It may miss a peer that is just falling asleep,
+    /// which the `flush` at the end then wakes.
+    fn nudge(&mut self) {
+        self.flush();
+    }
+
     /// Makes the system calls that find connection events and wake idle queue pairs, so that
     /// `poll` reports them. Undoes `arm`.
     fn check(&mut self);

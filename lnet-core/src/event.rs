@@ -59,4 +59,9 @@ pub struct Event {
     ///
     /// If a device refuses to let go of it, it is leaked and this is empty.
     pub memory: Option<Memory>,
+    /// The memory is added when the event is taken, so that earlier events can still `peek`.
+    pub(crate) is_final: bool,
 }
+
+// Larger values are moved by a call to `memcpy`, several times for each message.
+const _: () = assert!(size_of::<Option<Event>>() <= 128);

@@ -108,7 +108,7 @@ struct Layout {
 
 impl Header {
     /// The bytes on the wire.
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self) -> [u8; HEADER_BYTES] {
         let (kind, handle, match_bits, rest) = match self.kind {
             Kind::Put {
@@ -150,7 +150,7 @@ impl Header {
     }
 
     /// Refuses what a kernel refuses (Lustre: `lnet_parse`).
-    #[inline]
+    #[inline(always)]
     pub fn decode(bytes: [u8; HEADER_BYTES]) -> Result<Self, Malformed> {
         let wire: Layout = transmute!(bytes);
         let handle = WireHandle {
@@ -180,7 +180,7 @@ impl Header {
                 accepted: rest[0],
             },
             REPLY => Kind::Reply { handle },
-            other => return Err(Malformed::new(format_args!("LNet message type {other}"))),
+            other => return Err(unknown_type(other)),
         };
         let payload_len = wire.payload_len.get();
         let limit = match kind {
@@ -188,9 +188,7 @@ impl Header {
             Kind::Get { .. } | Kind::Ack { .. } => 0,
         };
         if payload_len > limit {
-            return Err(Malformed::new(format_args!(
-                "an LNet payload of {payload_len} bytes where at most {limit} may be"
-            )));
+            return Err(too_long(payload_len, limit));
         }
         let process = |nid: U64, pid: U32| ProcessId::new(Nid::from_wire(nid.get()), pid.get());
         Ok(Self {
@@ -200,6 +198,19 @@ impl Header {
             kind,
         })
     }
+}
+
+// Out of line and by value, so that the decoder's fields stay in registers.
+#[cold]
+fn unknown_type(kind: u32) -> Malformed {
+    Malformed::new(format_args!("LNet message type {kind}"))
+}
+
+#[cold]
+fn too_long(len: u32, limit: u32) -> Malformed {
+    Malformed::new(format_args!(
+        "an LNet payload of {len} bytes where at most {limit} may be"
+    ))
 }
 
 #[cfg(test)]

@@ -31,7 +31,9 @@ pub use engine::{Audience, Core, CoreSettings};
 pub use entry::Entry;
 pub use error::{Error, ErrorKind, Refused, error};
 pub use event::{Event, EventKind, Handle};
-pub use lnd::{Arrival, Eager, Lnd, Malformed, MessageId, NiId, PeerId, Verdict, Work};
+pub use lnd::{
+    Arrival, Eager, Lnd, Malformed, MessageId, NiId, PeerId, Sent, Shortcut, Verdict, Work,
+};
 pub use loopback::Loopback;
 pub use nid::{Net, Nid, ProcessId, WireNid};
 pub use nid_pattern::NidPattern;

@@ -76,6 +76,16 @@ impl Links {
         std::iter::successors(list.first(), |&slot| self.after(slot))
     }
 
+    /// Like `iter().find()`, without loading the link after a hit.
+    #[inline(always)]
+    pub(crate) fn find(&self, list: List, wanted: impl Fn(u32) -> bool) -> Option<u32> {
+        let mut slot = list.first()?;
+        while !wanted(slot) {
+            slot = self.after(slot)?;
+        }
+        Some(slot)
+    }
+
     #[inline]
     fn join(&mut self, list: &mut List, earlier: u32, later: u32) {
         match earlier {

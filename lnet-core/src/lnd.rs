@@ -3,8 +3,9 @@
 use std::fmt;
 use std::os::fd::BorrowedFd;
 
-use ulnet_memory::{Key, Region};
+use ulnet_memory::{Key, RawBytes, Region};
 
+use crate::header::Header;
 use crate::{Connection, Core, Error, Time};
 
 /// A transport driver for one local interface.
@@ -21,12 +22,23 @@ pub trait Lnd: Send {
     /// Starts all the work that the core has for this interface. Some may wait for `flush`.
     fn transmit(&mut self, core: &mut Core);
 
+    /// Sends a message that the core has no record of yet, if it can leave this instant.
+    fn send_now(&mut self, _core: &mut Core, _message: &Shortcut<'_>) -> Sent {
+        Sent::No
+    }
+
     /// Handles a bounded batch of what has arrived or completed, without a system call, and
     /// returns whether there was any.
     fn progress(&mut self, core: &mut Core) -> bool;
 
     /// Pushes out whatever `transmit` and `progress` held back for batching.
     fn flush(&mut self);
+
+    /// A cheaper `flush` for the middle of a turn, which may miss a peer that is just falling
+    /// asleep.
+    fn nudge(&mut self) {
+        self.flush();
+    }
 
     /// Looks for connection events. Called every few milliseconds, and after `arm`.
     fn check(&mut self);
@@ -93,6 +105,32 @@ pub enum Work {
         /// Whether to fetch the offered payload and finish. If not, the message is gone.
         accept: bool,
     },
+}
+
+/// A PUT for [`Lnd::send_now`].
+#[derive(Debug)]
+pub struct Shortcut<'a> {
+    /// The interface whose LND is to send it.
+    pub ni: NiId,
+    /// The next hop.
+    pub peer: PeerId,
+    /// What it will be called if it is [`Sent::Posted`].
+    pub message: MessageId,
+    /// Its header.
+    pub header: Header,
+    /// Its payload.
+    pub payload: RawBytes<'a>,
+}
+
+/// What became of a [`Shortcut`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sent {
+    /// Nothing was sent: call [`Core::put`].
+    No,
+    /// It has left, and the LND will finish it: call [`Core::put_posted`] at once.
+    Posted,
+    /// It is complete: call [`Core::put_completed`].
+    Completed,
 }
 
 /// Where a message came from.

@@ -86,12 +86,12 @@ impl Portals {
     }
 
     /// The first entry on the demand's portal for which `fits` holds.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&self, demand: &Demand, fits: impl Fn(u32) -> bool) -> Option<u32> {
         let (index, bits) = (demand.address.portal, demand.address.match_bits);
         let portal = self.portals.get(index as usize)?;
-        let search = |list: &List| self.links.iter(*list).find(|&slot| fits(slot));
-        let mut found = search(&portal.masked);
+        let search = |list: &List| self.links.find(*list, &fits);
+        let mut found = portal.masked.first().and_then(|_| search(&portal.masked));
         if found.is_none() && portal.bound > 0 {
             let key = (index, bits, demand.sender);
             found = self.bound.get(&key).and_then(search);

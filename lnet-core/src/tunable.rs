@@ -86,6 +86,11 @@ impl Settings {
         self.0[self.index(tunable)].effective
     }
 
+    /// Whether a value was asked for.
+    pub fn was_asked(&self, tunable: &Tunable) -> bool {
+        self.0[self.index(tunable)].asked.is_some()
+    }
+
     /// Forces a value into `low..=high`, noting the reason if that changes it, and returns it.
     pub fn force(&mut self, tunable: &Tunable, low: i64, high: i64, reason: &str) -> i64 {
         let index = self.index(tunable);

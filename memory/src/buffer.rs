@@ -11,9 +11,11 @@ use crate::{Pool, RawBytes, Span};
 /// thread, and it stays valid after the node is gone.
 pub struct Buffer {
     start: NonNull<u8>,
-    len: usize,
-    capacity: usize,
+    len: u32,
+    capacity: u32,
     region: u32,
+    /// Its spare values hold the tags of `Option<Memory>`, which keeps an event in two lines.
+    _niche: bool,
     pool: Pool,
 }
 
@@ -25,17 +27,13 @@ unsafe impl Sync for Buffer {}
 impl Buffer {
     /// # Safety
     /// `start..start + len` is a range of `region` that `pool` has reserved for this buffer.
-    pub(crate) unsafe fn from_parts(
-        pool: Pool,
-        region: u32,
-        start: NonNull<u8>,
-        len: usize,
-    ) -> Self {
+    pub(crate) unsafe fn from_parts(pool: Pool, region: u32, start: NonNull<u8>, len: u32) -> Self {
         Self {
             start,
             len,
             capacity: len,
             region,
+            _niche: false,
             pool,
         }
     }
@@ -43,7 +41,7 @@ impl Buffer {
     /// The number of bytes in use: what a PUT sends, and what a GET asks for.
     #[inline]
     pub fn len(&self) -> usize {
-        self.len
+        self.len as usize
     }
 
     /// Whether the length is zero.
@@ -55,7 +53,7 @@ impl Buffer {
     /// The length the buffer was made with.
     #[inline]
     pub fn capacity(&self) -> usize {
-        self.capacity
+        self.capacity as usize
     }
 
     /// Shortens the buffer, or lengthens it again. No byte changes.
@@ -64,9 +62,9 @@ impl Buffer {
     /// If `len` is above the [capacity](Self::capacity).
     #[inline]
     pub fn set_len(&mut self, len: usize) {
-        let capacity = self.capacity;
+        let capacity = self.capacity();
         assert!(len <= capacity, "length {len} is above capacity {capacity}");
-        self.len = len;
+        self.len = len as u32;
     }
 
     #[inline]
@@ -81,20 +79,20 @@ impl Buffer {
     #[inline]
     pub(crate) fn raw(&self) -> RawBytes<'_> {
         // SAFETY: the bytes stay mapped for as long as the buffer is borrowed.
-        unsafe { RawBytes::new(self.start.as_ptr(), self.len) }
+        unsafe { RawBytes::new(self.start.as_ptr(), self.len()) }
     }
 
     /// Stores without making a reference, since a device may be writing to other parts.
     #[inline]
     pub(crate) fn write_at(&mut self, offset: usize, bytes: RawBytes<'_>) {
-        assert!(offset <= self.len && bytes.len() <= self.len - offset);
+        assert!(offset <= self.len() && bytes.len() <= self.len() - offset);
         // SAFETY: the range was checked, and the exclusive borrow keeps `bytes` out of it.
         unsafe { bytes.copy_to_raw(self.start.as_ptr().add(offset)) }
     }
 
     #[inline]
     pub(crate) fn span(&self, offset: usize, len: u32) -> Span {
-        assert!(offset <= self.len && len as usize <= self.len - offset);
+        assert!(offset <= self.len() && len as usize <= self.len() - offset);
         Span {
             address: self.address() + offset as u64,
             len,
@@ -115,7 +113,7 @@ impl Deref for Buffer {
     fn deref(&self) -> &[u8] {
         // SAFETY: the bytes are initialised and ours. A node hands a buffer back only after it
         // has revoked remote access.
-        unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len) }
+        unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len()) }
     }
 }
 
@@ -123,7 +121,7 @@ impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as in `deref`, and the borrow is exclusive.
-        unsafe { slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+        unsafe { slice::from_raw_parts_mut(self.start.as_ptr(), self.len()) }
     }
 }
 
@@ -150,6 +148,6 @@ impl fmt::Debug for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.pool.free(self.region, self.address(), self.capacity);
+        self.pool.free(self.region, self.address(), self.capacity());
     }
 }

@@ -16,6 +16,9 @@ pub enum MemoryError {
         /// The pool's size.
         limit: usize,
     },
+    /// Offsets on the wire have 32 bits.
+    #[error("a buffer is under 4 GiB, and {0} bytes were asked for; use several")]
+    TooLong(usize),
     /// Growing a memory file past this limit would kill the process with `SIGXFSZ`.
     #[error(
         "the file size limit is {limit} bytes and the buffer pool needs {need}; \

@@ -70,6 +70,7 @@ impl Pool {
     /// Returns `len` zeroed bytes: page-aligned if they fill a page, else line-aligned.
     pub fn alloc(&self, len: usize) -> Result<Buffer, MemoryError> {
         let limit = self.limit();
+        let short_len = u32::try_from(len).map_err(|_| MemoryError::TooLong(len))?;
         let mut ledger = self.0.ledger.lock();
         let found = (len <= limit).then(|| ledger.take(footprint(len), limit));
         let (region, range) = found.flatten().ok_or(MemoryError::Exhausted {
@@ -81,7 +82,7 @@ impl Pool {
         // SAFETY: the ledger gave this range of the arena to nobody else.
         let mut buffer = unsafe {
             let start = self.0.arena.base().add(range.start);
-            Buffer::from_parts(self.clone(), region, start, len)
+            Buffer::from_parts(self.clone(), region, start, short_len)
         };
         buffer.fill(0);
         Ok(buffer)
@@ -201,7 +202,7 @@ mod tests {
     fn a_full_pool_names_the_need_and_the_limit() {
         let pool = Pool::new(1 << 20).unwrap();
         let _held = pool.alloc(1 << 20).unwrap();
-        for need in [1, usize::MAX] {
+        for need in [1, u32::MAX as usize] {
             let text = pool.alloc(need).unwrap_err().to_string();
             assert!(text.contains(&format!("of {need} bytes")), "{text}");
             assert!(text.contains("1048576 of the node's 1048576"), "{text}");

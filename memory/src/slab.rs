@@ -58,6 +58,21 @@ impl<T> Slab<T> {
         self.len() == 0
     }
 
+    /// The key that the next value will get.
+    #[inline]
+    pub fn next_key(&self) -> Key {
+        match self.free.last() {
+            Some(&slot) => self.key_of(slot),
+            None => Key(self.first_generation | self.slots.len() as u64),
+        }
+    }
+
+    /// A series of keys that no slab ever issues: those of the slot that is left out.
+    #[inline]
+    pub fn unused_key_after(previous: Key) -> Key {
+        Key((previous.0 | INDEX_MASK).wrapping_add(1 << INDEX_BITS))
+    }
+
     /// Stores a value.
     ///
     /// # Panics
@@ -147,10 +162,12 @@ mod tests {
         let mut slab = Slab::new(u64::MAX);
         let old = slab.insert("old");
         assert_eq!(slab.remove(old), Some("old"));
+        let promised = slab.next_key();
         let new = slab.insert("new");
+        assert_eq!((new, slab.next_key()), (promised, slab.insert("next")));
         assert_eq!(old.slot(), new.slot());
         assert_eq!((slab.get(old).copied(), slab.remove(old)), (None, None));
-        assert_eq!((slab[new.slot()], slab.len()), ("new", 1));
+        assert_eq!((slab[new.slot()], slab.len()), ("new", 2));
         assert_eq!(slab.get(Key(u64::MAX)), None);
     }
 

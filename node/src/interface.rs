@@ -8,7 +8,7 @@ use ulnet_fabric::Fabric;
 use ulnet_fabric::shm::Shm;
 use ulnet_fabric::verbs::{Options, Verbs, WindowUse};
 use ulnet_memory::Pool;
-use ulnet_o2ib::tunables::{MEMORY_WINDOWS, SERVICE, Tunables};
+use ulnet_o2ib::tunables::{MEMORY_WINDOWS, SERVICE, Tunables, deepen_for_shared_memory};
 use ulnet_o2ib::{Identity, O2ib, fabric_error, incarnation};
 
 use crate::{random, tunables};
@@ -65,10 +65,11 @@ impl Interface {
         let own = ulnet_o2ib::tunables::ALL.into_iter();
         let own: Vec<_> = own.filter(|&tunable| *tunable != SERVICE).collect();
         Settings::new(&own, &self.asked)?;
-        let settings = tunables::settings(&[node.asked(), self.asked.clone()].concat())?;
+        let mut settings = tunables::settings(&[node.asked(), self.asked.clone()].concat())?;
         let nid = self.nid()?;
         let address = o2ib_address(nid)?;
         if nid.is_host_local() {
+            deepen_for_shared_memory(&mut settings);
             let fabric = Shm::open(address, pool).map_err(fabric_error)?;
             return Listening::new(fabric, nid, pool, port, settings);
         }

@@ -11,7 +11,7 @@ use crate::worker::Worker;
 use crate::{Builder, Waker};
 
 /// A user who always has an event waiting still hears from the network this often...
-const EVENTS_PER_TURN: u32 = 64;
+const EVENTS_PER_TURN: u32 = 16;
 /// ...unless that would add to a backlog this long.
 const BACKLOG: usize = 4096;
 /// Long enough for a last ACK to leave.
@@ -62,7 +62,7 @@ impl Node {
         self.worker.core.id()
     }
 
-    /// Makes a zeroed buffer for this node's operations and entries.
+    /// Makes a zeroed buffer, under 4 GiB, for this node's operations and entries.
     ///
     /// This takes a lock and may register memory with the card, so reuse buffers where speed
     /// matters. It fails at `memory_limit`, and on verbs at the process's memlock limit.
@@ -79,11 +79,11 @@ impl Node {
     /// Starts sending all of `memory`, at most [`MAX_PAYLOAD`](crate::MAX_PAYLOAD) bytes.
     ///
     /// Its events are `Send` and then, if it asks for one, `Ack`. It connects if need be, and waits
-    /// its turn if the peer has no credit. Operations started together are batched, so poll
-    /// afterwards. Messages may overtake one another.
+    /// its turn if the peer has no credit. Operations started together are batched, so take
+    /// all the events afterwards. Messages may overtake one another.
     #[inline]
     pub fn put(&mut self, put: Put, memory: impl Into<Memory>) -> Result<Handle, Refused> {
-        self.worker.request(|core| core.put(put, memory.into()))
+        self.worker.put(put, memory.into())
     }
 
     /// Starts filling `memory`, at most [`MAX_PAYLOAD`](crate::MAX_PAYLOAD) bytes, from a peer.
@@ -166,16 +166,20 @@ impl Node {
     /// Makes what progress it can without waiting, and returns the next event if there is one.
     #[inline]
     pub fn poll(&mut self) -> Option<Event> {
-        let core = &self.worker.core;
-        self.events_since_turn = self.events_since_turn.saturating_add(1);
-        let overdue = self.events_since_turn > EVENTS_PER_TURN && core.event_count() < BACKLOG;
-        if overdue || !core.has_event() {
+        self.between_events();
+        self.worker.core.next_event()
+    }
+
+    #[inline(always)]
+    fn between_events(&mut self) {
+        let waiting = self.worker.core.event_count();
+        if waiting == 0 || (self.events_since_turn >= EVENTS_PER_TURN && waiting < BACKLOG) {
             self.events_since_turn = 0;
             self.worker.turn();
         } else {
-            self.worker.flush();
+            self.events_since_turn = self.events_since_turn.saturating_add(1);
+            self.worker.flush_for_event();
         }
-        self.worker.core.next_event()
     }
 
     /// Blocks for the next event: spins for `spin_us`, then sleeps.
@@ -184,10 +188,13 @@ impl Node {
     #[inline]
     pub fn wait(&mut self, timeout: Duration) -> Option<Event> {
         if self.worker.core.has_event() {
-            return self.poll();
+            self.between_events();
+        } else {
+            self.events_since_turn = 0;
+            let arrived = |worker: &mut Worker| worker.core.has_event().then_some(());
+            self.worker.run_until(timeout, true, arrived);
         }
-        self.events_since_turn = 0;
-        (self.worker).run_until(timeout, true, |worker| worker.core.next_event())
+        self.worker.core.next_event()
     }
 
     /// Blocks for the final event of one operation or entry, and discards its earlier ones. Other

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use ulnet_core::{Core, Error, Lnd, Loopback, Time};
+use ulnet_core::{Core, Error, Handle, Lnd, Loopback, PeerId, Put, Refused, Sent, Time};
+use ulnet_memory::Memory;
 
 use crate::interface::Driver;
 use crate::{Waker, clock};
@@ -49,6 +50,35 @@ impl Worker {
         result
     }
 
+    #[inline(always)]
+    pub(crate) fn put(&mut self, put: Put, memory: Memory) -> Result<Handle, Refused> {
+        if let Some(shortcut) = self.core.shortcut(&put, &memory)
+            && let Some(driver) = self.drivers.iter_mut().find(|one| one.ni == shortcut.ni)
+        {
+            let (sent, peer) = (
+                driver.lnd.send_now(&mut self.core, &shortcut),
+                shortcut.peer,
+            );
+            self.unflushed = true;
+            match sent {
+                Sent::Completed => return Ok(self.core.put_completed(&put, peer, memory)),
+                Sent::Posted => return Ok(self.put_posted(put, peer, memory)),
+                Sent::No => {}
+            }
+        }
+        self.put_queued(put, memory)
+    }
+
+    #[inline(never)]
+    fn put_posted(&mut self, put: Put, peer: PeerId, memory: Memory) -> Handle {
+        self.request(|core| core.put_posted(put, peer, memory))
+    }
+
+    #[inline(never)]
+    fn put_queued(&mut self, put: Put, memory: Memory) -> Result<Handle, Refused> {
+        self.request(|core| core.put(put, memory))
+    }
+
     #[inline]
     fn transmit(&mut self) {
         while let Some(ni) = self.core.pending_ni() {
@@ -67,8 +97,18 @@ impl Worker {
         }
     }
 
-    /// Returns whether anything arrived or completed.
+    /// Comes before handing over an event. The user may stop polling after the last one.
     #[inline]
+    pub(crate) fn flush_for_event(&mut self) {
+        match self.core.event_count() {
+            0 | 1 => self.flush(),
+            _ if self.unflushed => self.drivers.iter_mut().for_each(|one| one.lnd.nudge()),
+            _ => {}
+        }
+    }
+
+    /// Returns whether anything arrived or completed.
+    #[inline(never)]
     pub(crate) fn turn(&mut self) -> bool {
         self.flush();
         let now = clock::now();

@@ -107,6 +107,16 @@ pub static ALL: [&Tunable; 12] = [
 /// write, and a DONE. Rarely are all of them outstanding, and a full queue only delays.
 const REQUESTS_PER_TRANSFER: u32 = 4;
 
+/// Shared memory has no kernel to agree with, and its queues cost little. At depth 8 a stream
+/// spends most of its time waiting for credits.
+pub fn deepen_for_shared_memory(settings: &mut Settings) {
+    for (tunable, value) in [(&PEER_CREDITS, 64), (&CREDITS, 2048)] {
+        if !settings.was_asked(tunable) {
+            settings.force(tunable, value, value, "the default on shared memory");
+        }
+    }
+}
+
 /// The effective o2ib settings.
 #[derive(Clone, Copy, Debug)]
 pub struct Tunables {

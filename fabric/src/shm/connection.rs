@@ -87,7 +87,7 @@ impl Connection {
         false
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         head: &[u8],
@@ -238,6 +238,11 @@ impl Connection {
     /// Changes whenever a record goes either way.
     pub fn traffic(&self) -> u64 {
         self.rings.pushed() + self.rings.consumed()
+    }
+
+    #[inline]
+    pub fn peer_seems_armed(&self, reasons: u32) -> bool {
+        self.rings.seems_armed(reasons)
     }
 
     #[inline]

@@ -13,6 +13,9 @@ use crate::{Event, FabricError, Link, Qp};
 /// A ring with no traffic for this long leaves the poll loop, until its doorbell rings.
 const PARK_AFTER: Duration = Duration::from_millis(20);
 
+/// With more peers in a turn than this, a fence costs less than looking at them all again.
+const NUDGED_PEERS: usize = 4;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Place {
     Polled,
@@ -245,6 +248,19 @@ impl Connections {
                     .connection
                     .wake_peer(&barrier, mem::take(&mut entry.reasons));
             }
+        }
+    }
+
+    /// Wakes the peers that are already seen to sleep. A fence would wait for every line of the
+    /// last message to change hands, and a stream cannot afford that for each.
+    #[inline]
+    pub fn nudge(&mut self) {
+        let entries = &mut self.entries;
+        let asleep = |&qp: &Qp| {
+            entry(entries, qp).is_some_and(|one| one.connection.peer_seems_armed(one.reasons))
+        };
+        if self.touched.len() > NUDGED_PEERS || self.touched.iter().any(asleep) {
+            self.flush();
         }
     }
 

@@ -128,7 +128,7 @@ impl Fabric for Shm {
     }
 
     /// Every ticket is reported, awaited or not.
-    #[inline]
+    #[inline(always)]
     fn send(
         &mut self,
         qp: Qp,
@@ -176,6 +176,11 @@ impl Fabric for Shm {
     #[inline]
     fn flush(&mut self) {
         self.connections.flush();
+    }
+
+    #[inline]
+    fn nudge(&mut self) {
+        self.connections.nudge();
     }
 
     fn check(&mut self) {

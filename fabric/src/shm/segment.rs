@@ -160,7 +160,7 @@ impl Storage for Segment {
         unsafe { &*self.slot(slot).cast() }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn fill(&self, slot: u32, head: &[u8], payload: RawBytes<'_>) {
         let start = self.place(slot, head.len() + payload.len());
         // SAFETY: the place holds that many bytes, and no view of an outbound ring is ever made.

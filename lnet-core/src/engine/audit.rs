@@ -29,6 +29,10 @@ impl Core {
             assert_eq!(queued, at(Place::NiQueue), "{}", ni.nid);
             assert!(queued == 0 || ni.credits.available == 0, "{}", ni.nid);
         }
+        assert_eq!(
+            self.queued_work,
+            self.nis.iter().map(|ni| ni.work.len()).sum()
+        );
         let mut users = std::collections::HashMap::new();
         for slot in self.messages.iter().filter_map(|(_, m)| m.descriptor) {
             *users.entry(slot).or_insert(0) += 1;

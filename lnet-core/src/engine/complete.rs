@@ -183,12 +183,13 @@ impl Core {
             offset: 0,
             requested: operation.len as usize,
             memory: None,
+            is_final,
         };
-        self.report(slot, event, is_final);
+        self.report(slot, event);
     }
 
     /// A peer's PUT is in its entry, or has failed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn put_ended(
         &mut self,
         peer: PeerId,
@@ -270,7 +271,7 @@ impl Core {
         self.entry_used(slot, unlinked, status);
     }
 
-    #[inline]
+    #[inline(always)]
     fn entry_used(&mut self, slot: u32, used: EntryUse, status: Result<(), Error>) {
         let descriptor = &self.descriptors[slot];
         let entry = descriptor.entry();
@@ -291,22 +292,28 @@ impl Core {
             offset: used.extent.offset as usize,
             requested: used.requested as usize,
             memory: None,
+            is_final,
         };
-        self.report(slot, event, is_final);
+        self.report(slot, event);
     }
 
-    #[inline]
-    fn report(&mut self, slot: u32, event: Event, is_final: bool) {
+    #[inline(always)]
+    fn report(&mut self, slot: u32, event: Event) {
+        let is_final = event.is_final;
         debug_assert!(!self.descriptors[slot].ended, "an event after the last");
         if !self.descriptors[slot].internal {
-            self.events.push_back((event, is_final));
+            self.events.push_back(event);
         } else if is_final {
             self.spent.push(event.handle.0);
         }
         if is_final {
-            self.descriptors[slot].ended = true;
-            self.descriptor_deadlines.clear(slot);
-            self.undepend(slot);
+            self.end(slot);
         }
+    }
+
+    fn end(&mut self, slot: u32) {
+        self.descriptors[slot].ended = true;
+        self.descriptor_deadlines.clear(slot);
+        self.undepend(slot);
     }
 }

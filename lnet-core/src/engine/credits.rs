@@ -41,7 +41,7 @@ impl Core {
     fn hand_to_lnd(&mut self, ni: NiId, slot: u32) {
         self.messages[slot].place = Place::Sending;
         let message = MessageId(self.messages.key_of(slot));
-        self.nis[ni.0 as usize].work.push_back(Work::Send(message));
+        self.give_work(ni, Work::Send(message));
     }
 
     /// Takes a message out of its queue, and passes its credits to the next in line.

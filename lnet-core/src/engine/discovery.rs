@@ -167,6 +167,7 @@ impl Core {
     /// A NID's owner is remembered, as a kernel remembers it. `U` processes come and go.
     #[cold]
     fn forget(&mut self, peer: PeerId) {
+        self.last_route = None;
         let gone = self.peers.remove(peer);
         (self.nis[gone.ni.0 as usize].past_traffic).add(&gone.traffic);
         let record = self.directory.get(gone.id);

@@ -91,7 +91,7 @@ impl Core {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn match_entry(&mut self, demand: &Demand) -> Match {
         match self.find_entry(demand) {
             Some(slot) => self.take_entry(slot, demand),
@@ -99,7 +99,7 @@ impl Core {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_entry(&self, demand: &Demand) -> Option<u32> {
         let fits = |slot| self.descriptors[slot].entry().fits(demand);
         self.portals.find(demand, fits)
@@ -125,7 +125,7 @@ impl Core {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_entry(&mut self, slot: u32, demand: &Demand) -> Match {
         let entry = self.descriptors[slot].entry_mut();
         let Some(extent) = entry.take(demand) else {
@@ -226,11 +226,14 @@ impl Core {
             (Match::Park, _) => unreachable!("a message is parked once"),
         }
         let ni = self.peers[peer].ni;
-        self.nis[ni.0 as usize].work.push_back(Work::Resume {
-            token,
-            offer: payload.is_none().then_some(MessageId(key)),
-            accept,
-        });
+        self.give_work(
+            ni,
+            Work::Resume {
+                token,
+                offer: payload.is_none().then_some(MessageId(key)),
+                accept,
+            },
+        );
         if !accept {
             self.messages.remove(key);
             self.release_peer(peer);

@@ -60,11 +60,14 @@ impl Core {
             return self.finish(id, Err(cause));
         }
         let ni = self.peers[message.peer].ni;
-        self.nis[ni.0 as usize].work.push_back(Work::Cancel {
-            message: id,
-            cause,
-            overdue,
-        });
+        self.give_work(
+            ni,
+            Work::Cancel {
+                message: id,
+                cause,
+                overdue,
+            },
+        );
     }
 
     /// Nothing expires before this.
@@ -167,6 +170,7 @@ impl Core {
             |work| matches!(work, Work::Send(id) if self.messages[id.0.slot()].peer == peer),
         ) {
             if let Some(Work::Send(id)) = self.nis[ni].work.remove(index) {
+                self.queued_work -= 1;
                 self.finish(id, Err(cause.clone()));
             }
         }
@@ -193,7 +197,7 @@ impl Core {
 
     /// Whether every operation and entry has its final event queued or taken.
     pub fn is_settled(&self) -> bool {
-        let queued = self.events.iter().filter(|(_, is_final)| *is_final);
+        let queued = self.events.iter().filter(|event| event.is_final);
         queued.count() as u64 == self.stats.handles
     }
 

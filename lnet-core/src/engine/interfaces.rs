@@ -40,6 +40,13 @@ impl Ni {
     }
 }
 
+#[derive(Debug)]
+pub(super) struct Route {
+    pub(super) target: ProcessId,
+    pub(super) via: Nid,
+    pub(super) peer: PeerId,
+}
+
 impl Core {
     /// Whether an interface with this NID could be added.
     pub fn check_new_ni(&self, nid: Nid) -> Result<(), Error> {
@@ -82,12 +89,14 @@ impl Core {
         for peer in peers.map(|(peer, _)| peer).collect::<Vec<_>>() {
             self.peer_lost(peer, cause);
         }
-        self.nis[ni.0 as usize] = Ni::new(Nid::ANY, 0, 0);
+        let old = std::mem::replace(&mut self.nis[ni.0 as usize], Ni::new(Nid::ANY, 0, 0));
+        self.queued_work -= old.work.len();
         self.ni_order.retain(|&other| other != ni);
         self.interfaces_changed();
     }
 
     fn interfaces_changed(&mut self) {
+        self.last_route = None;
         let primary = self.nids().next().unwrap_or(Nid::LOOPBACK);
         self.settings.id = ProcessId::new(primary, self.settings.id.pid());
         let own = &mut self.peers[self.own_peer];
@@ -119,11 +128,27 @@ impl Core {
     /// The next hop towards `target`. The caller must take a hold on it.
     #[inline]
     pub(super) fn peer_for(&mut self, target: ProcessId, via: Nid) -> Result<PeerId, Error> {
-        let ni = self.ni_towards(target.nid(), via);
-        match ni.and_then(|ni| self.peers.find(ni, target)) {
+        match self.known_peer_for(target, via) {
             Some(peer) => Ok(peer),
-            None => self.new_peer_for(target, via, ni),
+            None => self.new_peer_for(target, via, self.ni_towards(target.nid(), via)),
         }
+    }
+
+    /// The same, if the peer is in use already.
+    #[inline]
+    pub(super) fn known_peer_for(&mut self, target: ProcessId, via: Nid) -> Option<PeerId> {
+        match &self.last_route {
+            Some(route) if (route.target, route.via) == (target, via) => Some(route.peer),
+            _ => self.look_up_route(target, via),
+        }
+    }
+
+    fn look_up_route(&mut self, target: ProcessId, via: Nid) -> Option<PeerId> {
+        let peer = self
+            .peers
+            .find(self.ni_towards(target.nid(), via)?, target)?;
+        self.last_route = Some(Route { target, via, peer });
+        Some(peer)
     }
 
     #[cold]

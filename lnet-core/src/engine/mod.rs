@@ -10,6 +10,7 @@ mod interfaces;
 mod receive;
 mod records;
 mod send;
+mod shortcut;
 mod transfer;
 
 use std::collections::VecDeque;
@@ -18,7 +19,7 @@ use std::time::Duration;
 use ulnet_memory::{InFlight, Key, Memory, Pool, Slab};
 
 pub use self::discovery::Audience;
-use self::interfaces::Ni;
+use self::interfaces::{Ni, Route};
 use self::records::{Descriptor, Message};
 use crate::deadlines::Deadlines;
 use crate::directory::Directory;
@@ -32,7 +33,7 @@ use crate::{
 };
 
 /// The most operations and entries that a node has at once.
-const MAX_HANDLES: usize = 1 << 22;
+const MAX_HANDLES: u64 = 1 << 22;
 
 /// What a [`Core`] is made with.
 #[derive(Clone, Debug)]
@@ -62,6 +63,10 @@ pub struct Core {
     ni_order: Vec<NiId>,
     peers: Peers,
     own_peer: PeerId,
+    /// Most sends go where the last one went.
+    last_route: Option<Route>,
+    /// The length of all the interfaces' work queues.
+    queued_work: usize,
     directory: Directory,
     discovery: bool,
     /// The entry that answers each [`Audience`].
@@ -75,9 +80,9 @@ pub struct Core {
     message_deadlines: Deadlines,
     /// Links of the credit queues and the parked lists.
     message_links: Links,
-    /// Each with whether it is final. The memory is added when it is taken, so that earlier
-    /// events can still `peek`.
-    events: VecDeque<(Event, bool)>,
+    events: VecDeque<Event>,
+    /// The latest handle of a PUT that completed with no descriptor.
+    last_unrecorded: Key,
     /// Internal descriptors that have ended, and have no event to free them.
     spent: Vec<Key>,
     stats: Stats,
@@ -99,6 +104,8 @@ impl Core {
             ni_order: Vec::new(),
             peers,
             own_peer,
+            last_route: None,
+            queued_work: 0,
             directory: Directory::default(),
             discovery: true,
             ping_entries: [None; 2],
@@ -110,6 +117,7 @@ impl Core {
             message_deadlines: Deadlines::default(),
             message_links: Links::default(),
             events: VecDeque::new(),
+            last_unrecorded: Key(seed),
             spent: Vec::new(),
             stats: Stats::default(),
             closed: None,
@@ -177,57 +185,62 @@ impl Core {
     }
 
     /// The number of events that wait.
+    #[inline]
     pub fn event_count(&self) -> usize {
         self.events.len()
     }
 
     /// The oldest event.
-    #[inline]
+    #[inline(always)]
     pub fn next_event(&mut self) -> Option<Event> {
-        let (event, is_final) = self.events.pop_front()?;
-        Some(self.hand_over(event, is_final))
+        self.hand_over(0);
+        self.events.pop_front()
     }
 
     /// The oldest event of `handle`, among those after the first `skip`.
     pub fn next_event_of(&mut self, handle: Handle, skip: &mut usize) -> Option<Event> {
         let mut candidates = self.events.range(*skip..);
-        match candidates.position(|(event, _)| event.handle == handle) {
+        match candidates.position(|event| event.handle == handle) {
             Some(found) => *skip += found,
             None => *skip = self.events.len(),
         }
-        let (event, is_final) = self.events.remove(*skip)?;
-        Some(self.hand_over(event, is_final))
+        self.hand_over(*skip);
+        self.events.remove(*skip)
     }
 
-    #[inline]
-    fn hand_over(&mut self, mut event: Event, is_final: bool) -> Event {
-        if is_final && let Some(descriptor) = self.descriptors.remove(event.handle.0) {
+    /// Gives the event at `index` its memory, if it is a final one.
+    #[inline(always)]
+    fn hand_over(&mut self, index: usize) {
+        if let Some(event) = self.events.get_mut(index).filter(|event| event.is_final) {
             self.stats.handles -= 1;
-            event.memory = Some(descriptor.into_memory());
+            if event.memory.is_none() {
+                let descriptor = self.descriptors.remove(event.handle.0);
+                event.memory = descriptor.map(Descriptor::into_memory);
+            }
         }
-        event
     }
 
     /// Whether the handle's final event is still to be taken.
     pub fn is_live(&self, handle: Handle) -> bool {
-        self.descriptors.get(handle.0).is_some_and(|d| !d.internal)
+        self.descriptors.get(handle.0).is_some() || self.unrecorded(handle).is_some()
     }
 
     /// Copies bytes out of memory that an operation or entry holds.
     #[inline]
     pub fn peek(&self, handle: Handle, offset: usize, target: &mut [u8]) -> Result<(), Error> {
-        let Some(descriptor) = self.descriptors.get(handle.0) else {
+        let recorded = self.descriptors.get(handle.0).map(|d| &d.memory);
+        let Some(memory) = recorded.or_else(|| self.unrecorded(handle)) else {
             return Err(invalid(
                 "the handle has had its final event, which holds its memory",
             ));
         };
-        let (len, wanted) = (descriptor.memory.len(), target.len());
+        let (len, wanted) = (memory.len(), target.len());
         if offset > len || wanted > len - offset {
             return Err(invalid(format_args!(
                 "{wanted} bytes at offset {offset} are outside memory of {len} bytes"
             )));
         }
-        descriptor.memory.read_at(offset, target);
+        memory.read_at(offset, target);
         Ok(())
     }
 
@@ -237,7 +250,7 @@ impl Core {
         if let Some(cause) = &self.closed {
             return Err(cause.clone());
         }
-        if self.descriptors.len() >= MAX_HANDLES {
+        if self.stats.handles >= MAX_HANDLES {
             return Err(error(
                 ErrorKind::Exhausted,
                 format_args!("the node has {MAX_HANDLES} operations and entries; poll for events"),

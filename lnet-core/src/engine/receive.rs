@@ -18,7 +18,7 @@ const MAX_PEER_EVENTS: usize = 1 << 20;
 
 impl Core {
     /// Takes a message that came with its payload, which has the length that the header gives.
-    #[inline]
+    #[inline(always)]
     pub fn receive_eager(
         &mut self,
         arrival: Arrival,
@@ -29,18 +29,24 @@ impl Core {
         if !self.screen(peer, header)? {
             return Ok(Eager::Done);
         }
-        match header.kind {
-            Kind::Put { address, .. } if address.portal == ping::PORTAL => {
-                self.receive_push(peer, header, payload);
+        if !matches!(header.kind, Kind::Put { address, .. } if address.portal != ping::PORTAL) {
+            self.receive_other(peer, header, payload);
+            return Ok(Eager::Done);
+        }
+        match self.match_entry(&demand_of(header)) {
+            Match::Taken(entry, extent) => self.store_put(peer, header, entry, extent, payload),
+            Match::Refused(why) => self.drop_message(peer, header, why),
+            Match::Park => {
+                self.park(arrival, header, Some(payload));
+                return Ok(Eager::Parked);
             }
-            Kind::Put { .. } => match self.match_entry(&demand_of(header)) {
-                Match::Taken(entry, extent) => self.store_put(peer, header, entry, extent, payload),
-                Match::Refused(why) => self.drop_message(peer, header, why),
-                Match::Park => {
-                    self.park(arrival, header, Some(payload));
-                    return Ok(Eager::Parked);
-                }
-            },
+        }
+        Ok(Eager::Done)
+    }
+
+    fn receive_other(&mut self, peer: PeerId, header: &Header, payload: RawBytes<'_>) {
+        match header.kind {
+            Kind::Put { .. } => self.receive_push(peer, header, payload),
             Kind::Get { .. } => {
                 if let Some(reply) = self.answer(peer, header, Place::PeerQueue) {
                     self.respond(reply);
@@ -63,7 +69,6 @@ impl Core {
                 }
             }
         }
-        Ok(Eager::Done)
     }
 
     /// Takes the header of a PUT or REPLY whose payload is still with the sender.
@@ -118,7 +123,7 @@ impl Core {
     }
 
     /// Whether the message is for this node, from a sender that may be heard.
-    #[inline]
+    #[inline(always)]
     fn screen(&mut self, peer: PeerId, header: &Header) -> Result<bool, Malformed> {
         let from = &self.peers[peer];
         let usual =
@@ -133,7 +138,7 @@ impl Core {
     #[inline]
     fn is_swamped(&self, peer: PeerId) -> bool {
         // An operation has at most two events, so the rest are the peers' doing.
-        let own_events = 2 * self.descriptors.len();
+        let own_events = 2 * self.stats.handles as usize;
         self.peers[peer].responses_owed >= MAX_RESPONSES_OWED
             || self.messages.len() >= MAX_MESSAGES
             || self.events.len() >= own_events + MAX_PEER_EVENTS
@@ -175,7 +180,7 @@ impl Core {
         tracing::debug!(source = %header.source, message = ?header.kind, "dropped: {why}");
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn store_put(
         &mut self,
         peer: PeerId,

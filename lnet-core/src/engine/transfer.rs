@@ -10,6 +10,9 @@ impl Core {
     /// An interface whose LND has work to take.
     #[inline]
     pub fn pending_ni(&self) -> Option<NiId> {
+        if self.queued_work == 0 {
+            return None;
+        }
         let index = self.nis.iter().position(|ni| !ni.work.is_empty())?;
         Some(NiId(index as u16))
     }
@@ -17,7 +20,21 @@ impl Core {
     /// The next thing for an interface's LND to do.
     #[inline]
     pub fn next_work(&mut self, ni: NiId) -> Option<Work> {
-        self.nis[ni.0 as usize].work.pop_front()
+        let work = self.nis[ni.0 as usize].work.pop_front()?;
+        self.queued_work -= 1;
+        Some(work)
+    }
+
+    /// Whether any LND has work to take.
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        self.queued_work > 0
+    }
+
+    #[inline]
+    pub(super) fn give_work(&mut self, ni: NiId, work: Work) {
+        self.nis[ni.0 as usize].work.push_back(work);
+        self.queued_work += 1;
     }
 
     /// The peer with this id, if anything holds it.

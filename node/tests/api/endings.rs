@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ulnet::{Entry, ErrorKind, EventKind, Get, Handle, Node, Put};
 use ulnet_testkit::{eventually, pattern};
 
-use crate::pair::{End, PORTAL, Pair};
+use crate::pair::{End, PORTAL, Pair, moved};
 
 /// Leaves the client with operations at every stage, none of which the server will finish.
 fn get_stuck(pair: &mut Pair) -> HashSet<Handle> {
@@ -134,4 +134,45 @@ fn a_buffer_outlives_its_node() {
     let mut buffer = Node::builder().build().unwrap().buffer(100).unwrap();
     buffer.fill(7);
     assert_eq!(*buffer, [7; 100]);
+}
+
+/// On an idle connection a small PUT completes inside the call; behind a bulk write it cannot.
+pub fn a_put_that_leaves_at_once_has_an_ordinary_handle(mut pair: Pair) {
+    let (server, sink) = (pair.server.node.id(), pair.server.sink(&[9000]));
+    let entry = Entry::for_put(PORTAL, 1).unlimited().remote_offsets();
+    let entry = pair.server.node.attach(entry, sink).unwrap();
+    let mut seen = HashSet::new();
+    for (transfer, behind_bulk) in (1..).zip([false, false, true, false, true]) {
+        let put = |end: &mut End, len| {
+            let source = end.source(&[len], transfer);
+            (end.node
+                .put(Put::new(server, PORTAL, 1).token(transfer), source))
+            .unwrap()
+        };
+        let bulk = behind_bulk.then(|| put(&mut pair.client, 9000));
+        if behind_bulk {
+            pair.client.turn();
+            pair.server.turn();
+            pair.client.turn();
+        }
+        let (small, mut copy) = (put(&mut pair.client, 100), [0; 100]);
+        assert!(seen.insert(small));
+        pair.client.node.peek(small, 0, &mut copy).unwrap();
+        assert_eq!(copy[..], pattern::data(transfer, 100));
+
+        let sent = pair.client_event(small);
+        assert_eq!(
+            (sent.kind, sent.token, sent.peer),
+            (EventKind::Send, transfer, server)
+        );
+        pattern::check(&moved(sent, 100), transfer, 100);
+        assert!(!pair.client.node.unlink(small) && pair.client.node.finish(small).is_err());
+        pair.server_event(entry).status.unwrap();
+        if let Some(bulk) = bulk {
+            moved(pair.client_event(bulk), 9000);
+            pair.server_event(entry).status.unwrap();
+        }
+    }
+    assert_eq!(pair.client.node.stats().messages_sent, 7);
+    pair.client.assert_all_returned();
 }

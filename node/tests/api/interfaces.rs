@@ -73,7 +73,7 @@ fn a_change_of_interfaces_is_pushed_to_peers() {
     let (mut pair, [first, second]) = two_rails();
     client_discovers_server(&mut pair);
     let third = nid("127.0.2.3@o2ib1");
-    let deep = Interface::new(third).set("peer_credits", 64);
+    let deep = Interface::new(third).set("peer_credits", 16);
     pair.client.node.add_interface(deep).unwrap();
     until_server_knows(&mut pair, &[first.nid(), second.nid(), third]);
     let depths = pair
@@ -83,7 +83,7 @@ fn a_change_of_interfaces_is_pushed_to_peers() {
         .into_iter()
         .flat_map(|one| one.settings);
     let depths = depths.filter(|setting| setting.name == "peer_credits");
-    assert!(depths.map(|depth| depth.effective).eq([8, 8, 64]));
+    assert!(depths.map(|depth| depth.effective).eq([64, 64, 16]));
 
     pair.client.node.remove_interface(first.nid()).unwrap();
     assert_eq!(pair.client.node.id(), second);

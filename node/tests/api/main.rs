@@ -34,6 +34,7 @@ on_both_fabrics!(
     allocation::steady_traffic_does_not_allocate,
     endings::a_get_that_matches_nothing_fails_or_times_out,
     endings::a_lost_peer_fails_everything_and_returns_every_buffer,
+    endings::a_put_that_leaves_at_once_has_an_ordinary_handle,
     endings::shutdown_ends_every_handle_once,
     transfers::a_lazy_portal_keeps_puts_of_any_size_in_order,
     transfers::a_short_entry_truncates_both_ways,

@@ -73,6 +73,7 @@ impl Pair {
     }
 
     fn on(builder: Builder, fabric: &str) -> Self {
+        let builder = builder.set("peer_credits", 8);
         let (client, server) = (End::new(builder.clone()), End::new(builder));
         assert_eq!(client.node.fabric(), fabric);
         Self { client, server }

@@ -18,8 +18,20 @@ const MAX_STEPS: usize = 4096;
 
 impl Connection {
     /// Takes the fabric's current message. Sends nothing, so the caller can repost it first.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn receive<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &mut Core,
+    ) -> Result<(), Malformed> {
+        match Frame::usual(io.fabric.message(), &self.envelope.reversed()) {
+            Some(frame) => self.receive_immediate(core, &frame),
+            None => self.receive_unusual(io, core),
+        }
+    }
+
+    #[inline(never)]
+    fn receive_unusual<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
         core: &mut Core,
@@ -29,11 +41,17 @@ impl Connection {
             let got = frame.envelope;
             return Err(Malformed::new(format_args!("a message with {got:?}")));
         }
-        self.credits.returned(frame.credits)?;
-        if !frame.is_immediate() {
-            let body = frame.body()?;
-            return self.receive_control(io, core, body);
+        if frame.is_immediate() {
+            return self.receive_immediate(core, &frame);
         }
+        self.credits.returned(frame.credits)?;
+        let body = frame.body()?;
+        self.receive_control(io, core, body)
+    }
+
+    #[inline(always)]
+    fn receive_immediate(&mut self, core: &mut Core, frame: &Frame<'_>) -> Result<(), Malformed> {
+        self.credits.returned(frame.credits)?;
         let (header, payload) = frame.immediate()?;
         self.credits.request_arrived()?;
         if core.receive_eager(self.arrival(), &header, payload)? == Eager::Done {

@@ -2,7 +2,7 @@
 //! `kiblnd_check_sends_locked`).
 
 use ulnet_core::header::{Header, Kind};
-use ulnet_core::{Core, MessageId, Time};
+use ulnet_core::{Core, MessageId, Sent, Shortcut, Time};
 use ulnet_fabric::{Fabric, Ticket};
 use ulnet_memory::{Key, RawBytes};
 
@@ -36,6 +36,29 @@ impl Connection {
         self.credits.wants_noop() || self.keepalive_due
     }
 
+    #[inline(always)]
+    pub(crate) fn send_now<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &Core,
+        shortcut: &Shortcut<'_>,
+    ) -> Result<Sent, Fault> {
+        let is_next = self.requests.is_empty() && self.steps.is_empty();
+        let fits = shortcut.payload.len() <= EAGER_BYTES as usize;
+        if !(is_next && fits && self.credits.can_request(false) && io.fabric.room(self.qp, 1)) {
+            return Ok(Sent::No);
+        }
+        self.credits.spend(false);
+        let credits = self.depart(core);
+        let head = wire::encode_immediate(&self.envelope, credits, &shortcut.header);
+        let Some(ticket) = io.fabric.send(self.qp, &head, shortcut.payload, true)? else {
+            return Ok(Sent::Completed);
+        };
+        (self.posted).push_back((ticket, Awaited::Immediate(shortcut.message)));
+        Ok(Sent::Posted)
+    }
+
+    #[inline(never)]
     pub(crate) fn pump<F: Fabric>(&mut self, io: &mut Io<F>, core: &mut Core) -> Result<(), Fault> {
         while let Some(&step) = self.steps.front() {
             if !self.take_step(io, core, step)? {

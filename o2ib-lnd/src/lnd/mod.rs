@@ -7,7 +7,9 @@ mod table;
 
 use std::os::fd::BorrowedFd;
 
-use ulnet_core::{Core, Error, Lnd, MessageId, NiId, NidPattern, ProcessId, Time, Work};
+use ulnet_core::{
+    Core, Error, Lnd, MessageId, NiId, NidPattern, ProcessId, Sent, Shortcut, Time, Work,
+};
 use ulnet_fabric::{Event, Fabric, Link, Qp};
 use ulnet_memory::Region;
 
@@ -93,7 +95,7 @@ impl<F: Fabric> O2ib<F> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pump(&mut self, core: &mut Core, qp: Qp) {
         if let Some(connection) = self.connections.get_mut(qp.0)
             && connection.has_work()
@@ -133,7 +135,9 @@ impl<F: Fabric> O2ib<F> {
             Event::Link(link) => return self.handle_link(core, *link),
         };
         // A response can carry the credits that would otherwise take a NOOP.
-        self.transmit(core);
+        if core.has_work() {
+            self.transmit(core);
+        }
         self.pump(core, qp);
     }
 
@@ -161,7 +165,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
         self.io.fabric.register(region).map_err(fabric_error)
     }
 
-    #[inline]
+    #[inline(never)]
     fn transmit(&mut self, core: &mut Core) {
         while let Some(work) = core.next_work(self.ni) {
             match work {
@@ -180,6 +184,26 @@ impl<F: Fabric> Lnd for O2ib<F> {
         }
     }
 
+    fn send_now(&mut self, core: &mut Core, shortcut: &Shortcut<'_>) -> Sent {
+        let Some(neighbour) = self.neighbours.get_mut(shortcut.peer.0) else {
+            return Sent::No;
+        };
+        let Some(qp) = neighbour.current_qp() else {
+            return Sent::No;
+        };
+        match self.connections[qp.0].send_now(&mut self.io, core, shortcut) {
+            Ok(Sent::No) => Sent::No,
+            Ok(sent) => {
+                neighbour.end_turn();
+                sent
+            }
+            Err(fault) => {
+                self.close_qp(core, qp, fault);
+                Sent::No
+            }
+        }
+    }
+
     fn progress(&mut self, core: &mut Core) -> bool {
         for handled in 0..BATCH {
             match self.io.fabric.poll() {
@@ -192,6 +216,10 @@ impl<F: Fabric> Lnd for O2ib<F> {
 
     fn flush(&mut self) {
         self.io.fabric.flush();
+    }
+
+    fn nudge(&mut self) {
+        self.io.fabric.nudge();
     }
 
     fn check(&mut self) {

@@ -22,13 +22,24 @@ pub(super) struct Neighbour {
 }
 
 impl Neighbour {
+    /// The connection whose turn it is.
     #[inline]
-    pub(super) fn next_qp(&mut self) -> Option<Qp> {
-        self.turn += 1;
+    pub(super) fn current_qp(&mut self) -> Option<Qp> {
         if self.turn >= self.connections.len() {
             self.turn = 0;
         }
         self.connections.get(self.turn).copied()
+    }
+
+    /// The same, and ends its turn.
+    #[inline]
+    pub(super) fn next_qp(&mut self) -> Option<Qp> {
+        self.current_qp().inspect(|_| self.end_turn())
+    }
+
+    #[inline]
+    pub(super) fn end_turn(&mut self) {
+        self.turn += 1;
     }
 }
 

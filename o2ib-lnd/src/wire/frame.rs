@@ -84,6 +84,27 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
+    /// Recognises what nearly every message is: an IMMEDIATE in our byte order, with no checksum
+    /// and the `expected` envelope. `None` says nothing about whether a message is valid.
+    #[inline(always)]
+    pub fn usual(received: RawBytes<'a>, expected: &Envelope) -> Option<Self> {
+        let prefix: Prefix = transmute!(received.read::<PREFIX_BYTES>(0)?);
+        let usual = (prefix.magic, prefix.version) == (MAGIC, expected.version)
+            && (prefix.kind, prefix.checksum) == (body::IMMEDIATE, 0)
+            && prefix.source == expected.source.to_wire()
+            && prefix.source_incarnation == expected.source_incarnation
+            && prefix.target == expected.target.to_wire()
+            && prefix.target_incarnation == expected.target_incarnation;
+        let bytes = received.slice(0, prefix.len as usize).filter(|_| usual)?;
+        Some(Self {
+            envelope: *expected,
+            credits: prefix.credits,
+            kind: body::IMMEDIATE,
+            order: Order { swapped: false },
+            bytes,
+        })
+    }
+
     /// Checks the magic, length and checksum. Trailing bytes are ignored.
     #[inline]
     pub fn decode(received: RawBytes<'a>) -> Result<Self, Malformed> {
@@ -128,7 +149,7 @@ impl<'a> Frame<'a> {
     }
 
     /// The header and payload of an IMMEDIATE: the common case, kept apart from [`Body`]'s size.
-    #[inline]
+    #[inline(always)]
     pub fn immediate(&self) -> Result<(Header, RawBytes<'a>), Malformed> {
         let cut = || Malformed::new("an IMMEDIATE that is shorter than its header says");
         let header = Header::decode(self.bytes.read(PREFIX_BYTES).ok_or_else(cut)?)?;
@@ -143,7 +164,7 @@ impl<'a> Frame<'a> {
 }
 
 /// What goes before the payload of an IMMEDIATE.
-#[inline]
+#[inline(always)]
 pub fn encode_immediate(
     envelope: &Envelope,
     credits: u8,

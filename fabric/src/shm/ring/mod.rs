@@ -142,7 +142,7 @@ impl<S: Storage> Rings<S> {
     }
 
     /// Appends a record, unless it is too long or no slot is known to be free.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn push(&mut self, kind: Kind, head: &[u8], payload: RawBytes<'_>) -> bool {
         let len = head.len() + payload.len();
@@ -256,8 +256,13 @@ impl<S: Storage> Rings<S> {
     /// Whether the caller must ring the doorbell for what it did before `barrier`.
     #[inline]
     pub fn must_wake(&self, _barrier: &Barrier, reasons: u32) -> bool {
-        let armed = &self.outbound.control().armed.0;
-        armed.load(Relaxed) & reasons != 0 && armed.swap(0, Relaxed) != 0
+        self.seems_armed(reasons) && self.outbound.control().armed.0.swap(0, Relaxed) != 0
+    }
+
+    /// A hint: with no barrier before it, `false` proves nothing.
+    #[inline]
+    pub fn seems_armed(&self, reasons: u32) -> bool {
+        self.outbound.control().armed.0.load(Relaxed) & reasons != 0
     }
 
     /// Withdraws the sources of unfinished writes: the caller may change them after this.
