@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use ulnet::{Nid, Node, ProcessId};
 use ulnet_selftest::{
-    Check, Destination, Failure, MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_SECONDS,
-    MAX_SIZE, OwnServer, Plan, Report, Spec, Test, Wishes, host, size,
+    Check, Failure, MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_SECONDS, MAX_SIZE,
+    OwnServer, Plan, Report, Servers, Spec, Test, Wishes, host, size,
 };
 
 use crate::options::{self, Tuning};
@@ -49,6 +49,9 @@ pub struct Arguments {
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     cpus: Vec<usize>,
     /// Servers to load, all at once, by NID or process id [default: start one]
+    ///
+    /// A kernel node needs lnet_selftest loaded and no lst session. It is given a session for the
+    /// length of the run, and has only ping, write and read.
     #[arg(long, value_name = "NID", num_args = 1..)]
     to: Vec<ProcessId>,
     /// This process's NID [default: the address that routes to the first server]
@@ -114,12 +117,12 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let mut node = arguments.tuning.build(builder)?;
     if !arguments.to.is_empty() {
         let names: Vec<_> = arguments.to.iter().map(ToString::to_string).collect();
-        return run_plan(arguments, &plan, &mut node, &arguments.to, &names.join(" "));
+        return run_plan(arguments, plan, &mut node, &arguments.to, &names.join(" "));
     }
 
     let (mut server, id) = OwnServer::start(arguments.server_command(node.id().nid())?)?;
     let name = format!("{id} (pid {})", server.pid());
-    let outcome = run_plan(arguments, &plan, &mut node, &[id], &name);
+    let outcome = run_plan(arguments, plan, &mut node, &[id], &name);
     drop(node);
     match (outcome, server.stop()) {
         (Err(Failure::ServerFull(text)), Some(cause)) => {
@@ -166,15 +169,33 @@ impl Arguments {
 
 fn run_plan(
     arguments: &Arguments,
-    plan: &Plan,
+    mut plan: Plan,
     node: &mut Node,
     servers: &[ProcessId],
     server_names: &str,
 ) -> Result<(), Failure> {
     arguments.cpus.first().copied().map(host::pin).transpose()?;
-    let connect = |&id| Destination::connect(node, id, arguments.timeout);
-    let servers = servers.iter().map(connect).collect::<Result<Vec<_>, _>>()?;
+    let mut servers = Servers::connect(node, servers, arguments.timeout)?;
+    if let Some(kernel) = servers.kernel() {
+        plan.suit_kernel(kernel)?;
+    }
     let interrupted = watch_for_signals()?;
+    let outcome = servers.enlist(node, &plan).and_then(|()| {
+        let run =
+            &mut |node: &mut Node, spec: &Spec| run_one(node, spec, &mut servers, &interrupted);
+        print_rows(arguments, &plan, node, server_names, run)
+    });
+    let released = servers.release(node);
+    outcome.and(released)
+}
+
+fn print_rows(
+    arguments: &Arguments,
+    plan: &Plan,
+    node: &mut Node,
+    server_names: &str,
+    run: &mut dyn FnMut(&mut Node, &Spec) -> Result<Report, Failure>,
+) -> Result<(), Failure> {
     plan.notes.iter().for_each(output::note);
 
     let (fabric, check) = (node.fabric(), arguments.check.name());
@@ -187,7 +208,7 @@ fn run_plan(
         return Ok(());
     }
     for spec in &plan.specs {
-        let report = run_one(node, spec, &servers, &interrupted)?;
+        let report = run(node, spec)?;
         let printed = output::line(match arguments.json {
             true => serde_json::to_string(&report).expect("a report is plain data"),
             false => table::row(&report),
@@ -209,7 +230,7 @@ fn run_plan(
 fn run_one(
     node: &mut Node,
     spec: &Spec,
-    servers: &[Destination],
+    servers: &mut Servers,
     interrupted: &AtomicBool,
 ) -> Result<Report, Failure> {
     // It draws only if standard error is a terminal.
@@ -233,7 +254,7 @@ fn run_one(
 
 fn watch_for_signals() -> Result<Arc<AtomicBool>, Failure> {
     let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, interrupted.clone())
             .map_err(|cause| Failure::Run(format!("cannot watch for signals: {cause}")))?;
     }

@@ -7,7 +7,9 @@ use crate::token::{Space, split};
 
 /// While one is full and waits for its last event to be seen, the others take requests.
 const BUFFERS: usize = 4;
-const REQUESTS_PER_BUFFER: usize = 128;
+/// Requests to a buffer, for a service that carries load and for one that only controls it.
+pub(crate) const BUSY: usize = 128;
+pub(crate) const QUIET: usize = 16;
 
 #[derive(Debug)]
 pub(crate) struct Inlet {
@@ -24,11 +26,12 @@ impl Inlet {
         node: &mut Node,
         (portal, match_bits): (u32, u64),
         (space, step): (Space, u8),
+        requests_per_buffer: usize,
     ) -> Result<Self, Error> {
         let entry = Entry::for_put(portal, match_bits).unlimited();
         let entry = entry.max_size(MESSAGE_BYTES as u32);
         let attach = |index| {
-            let buffer = node.buffer(REQUESTS_PER_BUFFER * MESSAGE_BYTES)?;
+            let buffer = node.buffer(requests_per_buffer * MESSAGE_BYTES)?;
             Ok(node.attach(entry.token(space.slot(index).token(step)), buffer)?)
         };
         let handles = (0..BUFFERS).map(attach).collect::<Result<_, Error>>()?;

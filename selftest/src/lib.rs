@@ -7,12 +7,17 @@
 //! Each has a client and a server. All four are state machines that never block: they are fed the
 //! events whose tokens are in their space, so any number can share a node. [`run`] and [`serve`]
 //! are the loops that feed them.
+//!
+//! Over the RPCs lies the kernel's *framework* of sessions and batches. A [`Server`] includes the
+//! node's part in it, the agent, and so takes orders from any `lst`.
 
 #![forbid(unsafe_code)]
 
+mod agent;
 mod client;
 mod failure;
 mod flow;
+mod framework;
 pub mod host;
 mod inlet;
 mod message;
@@ -23,18 +28,24 @@ mod report;
 mod rpc;
 mod run;
 mod server;
+mod servers;
 pub mod size;
 mod token;
+mod waiter;
 
 pub use failure::Failure;
+pub use framework::{Counters, Latencies, MAX_NAME};
 pub use own_server::OwnServer;
 pub use pattern::Check;
 pub use plan::{
     MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_SECONDS, MAX_SIZE, Plan, Spec, Test, Wishes,
 };
 pub use report::{Latency, Report};
-pub use run::{Destination, run, time_ping};
+pub use run::{run, time_ping};
 pub use server::{Server, serve};
+pub(crate) use servers::Destination;
+pub use servers::Servers;
+pub use waiter::Waiter;
 
 #[cfg(test)]
 mod tests;

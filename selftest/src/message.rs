@@ -17,7 +17,9 @@ const COMPLAINT_AT: usize = 64;
 pub(crate) mod status {
     pub(crate) const OK: u32 = 0;
     pub(crate) const ENOENT: u32 = 2;
+    pub(crate) const ESRCH: u32 = 3;
     pub(crate) const ENOMEM: u32 = 12;
+    pub(crate) const EBUSY: u32 = 16;
     pub(crate) const EINVAL: u32 = 22;
     pub(crate) const EPROTO: u32 = 71;
     pub(crate) const EBADMSG: u32 = 74;
@@ -46,6 +48,15 @@ impl<'a> Writer<'a> {
     #[inline]
     pub(crate) fn u64(&mut self, at: usize, value: u64) -> &mut Self {
         self.0[at..at + 8].copy_from_slice(&value.to_ne_bytes());
+        self
+    }
+
+    pub(crate) fn u16(&mut self, at: usize, value: u16) -> &mut Self {
+        self.bytes(at, &value.to_ne_bytes())
+    }
+
+    pub(crate) fn bytes(&mut self, at: usize, bytes: &[u8]) -> &mut Self {
+        self.0[at..at + bytes.len()].copy_from_slice(bytes);
         self
     }
 
@@ -94,6 +105,14 @@ impl<'a> Reader<'a> {
     #[inline]
     pub(crate) fn u64(&self, at: usize) -> u64 {
         u64::from_ne_bytes(self.field(at))
+    }
+
+    pub(crate) fn u16(&self, at: usize) -> u16 {
+        u16::from_ne_bytes(self.field(at))
+    }
+
+    pub(crate) fn bytes(&self, at: usize, len: usize) -> &[u8] {
+        &self.message[at..at + len]
     }
 
     #[inline]

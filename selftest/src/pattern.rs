@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use ulnet::Buffer;
+
 const WORD: usize = 8;
 pub(crate) const PAGE: usize = 4096;
 const KERNEL_WORD: u64 = 0xeeb0_eeb1_eeb2_eeb3;
@@ -107,12 +109,46 @@ impl Pattern {
     /// Spoils the bytes that [`verify`](Self::verify) reads, so that a missing transfer shows.
     #[inline]
     pub(crate) fn poison(&self, sink: &mut [u8]) {
-        let poison = Self {
+        self.spoiled().fill(sink);
+    }
+
+    /// The pattern that [`poison`](Self::poison) writes.
+    #[inline]
+    pub(crate) fn spoiled(&self) -> Self {
+        Self {
             first: POISON,
             stride: 0,
             ..*self
+        }
+    }
+
+    /// [`fill`](Self::fill), for a transfer in one buffer or in two that meet on a word.
+    #[inline]
+    pub(crate) fn fill_parts(&self, parts: &mut [Buffer]) {
+        let [head, tail] = parts else {
+            return self.fill(&mut parts[0]);
         };
-        poison.fill(sink);
+        let seam = head.len();
+        let _: Result<(), ()> = self.each_span(seam + tail.len(), |span| {
+            let (before, after) = cut(span, seam);
+            self.fill_span(before.start, &mut head[before]);
+            self.fill_span(seam + after.start, &mut tail[after]);
+            Ok(())
+        });
+    }
+
+    /// [`verify`](Self::verify), for the same.
+    #[inline]
+    pub(crate) fn verify_parts(&self, parts: &[Buffer]) -> Result<(), Mismatch> {
+        let [head, tail] = parts else {
+            return self.verify(&parts[0]);
+        };
+        let seam = head.len();
+        self.each_span(seam + tail.len(), |span| {
+            let (before, after) = cut(span, seam);
+            self.verify_span(before.start, &head[before])?;
+            self.verify_span(seam + after.start, &tail[after])
+        })
     }
 
     #[inline]
@@ -187,6 +223,12 @@ impl Pattern {
         });
         { compared }.find(|byte| byte.found != byte.expected)
     }
+}
+
+/// The part of `span` before `seam`, and the part after it, counted from there.
+fn cut(span: Range<usize>, seam: usize) -> (Range<usize>, Range<usize>) {
+    let after = span.start.saturating_sub(seam)..span.end.saturating_sub(seam);
+    (span.start.min(seam)..span.end.min(seam), after)
 }
 
 #[cfg(test)]

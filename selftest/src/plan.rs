@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ulnet::MAX_PAYLOAD;
+use ulnet::{MAX_PAYLOAD, ProcessId};
 
 use crate::message::MESSAGE_BYTES;
 use crate::{Check, Failure, size};
@@ -18,7 +18,7 @@ pub const MAX_MEMORY: u64 = 1 << 30;
 /// The longest test, and the longest timeout.
 pub const MAX_SECONDS: f64 = 86_400.0;
 
-const BULK_RULE: &str = "multiples of 8 bytes, from 8 B to 1 MiB";
+pub(crate) const BULK_RULE: &str = "multiples of 8 bytes, from 8 B to 1 MiB";
 
 /// A kind of load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -168,6 +168,20 @@ impl Plan {
             plan.notes.push(note.into());
         }
         Ok(plan)
+    }
+
+    /// Leaves out the tests that a kernel does not have. It is an error if that leaves none.
+    pub fn suit_kernel(&mut self, kernel: ProcessId) -> Result<(), Failure> {
+        let before = self.specs.len();
+        (self.specs).retain(|spec| !matches!(spec.test, Test::Pingpong | Test::Stream));
+        let reason = format!("{kernel} is a kernel node, which has only ping, write and read");
+        if self.specs.is_empty() {
+            return Err(Failure::Run(format!("{reason}; give --test one of those")));
+        }
+        if self.specs.len() < before {
+            (self.notes).push(format!("pingpong and stream are left out: {reason}"));
+        }
+        Ok(())
     }
 
     fn sizes(&mut self, wishes: &Wishes, test: Test) -> Vec<u64> {

@@ -87,6 +87,11 @@ impl Tally {
         self.until = self.read_clock() + duration;
     }
 
+    /// Allows no new work.
+    pub(crate) fn stop(&mut self) {
+        self.until = self.now;
+    }
+
     #[inline]
     pub(crate) fn read_clock(&mut self) -> Instant {
         self.now = Instant::now();
@@ -146,7 +151,9 @@ impl Tally {
 /// Why an RPC or a flow failed.
 #[derive(Debug)]
 pub(crate) struct Cause {
-    text: String,
+    pub(crate) text: String,
+    /// Set if LNet failed, rather than the server or the data.
+    pub(crate) transport: Option<ErrorKind>,
     server_full: bool,
 }
 
@@ -155,6 +162,7 @@ impl Cause {
     pub(crate) fn new(text: impl Display) -> Self {
         Self {
             text: text.to_string(),
+            transport: None,
             server_full: false,
         }
     }
@@ -180,6 +188,7 @@ impl Cause {
         let detail = complaint.map(|text| format!(": {text}"));
         Self {
             text: format!("the server {meaning}{}", detail.unwrap_or_default()),
+            transport: None,
             server_full: status == status::ENOMEM,
         }
     }
@@ -188,10 +197,12 @@ impl Cause {
 impl From<Error> for Cause {
     #[cold]
     fn from(error: Error) -> Self {
-        match error.kind() {
+        let transport = Some(error.kind());
+        let cause = match error.kind() {
             ErrorKind::TimedOut => Self::timeout(error),
             _ => Self::new(error),
-        }
+        };
+        Self { transport, ..cause }
     }
 }
 

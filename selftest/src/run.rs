@@ -10,34 +10,10 @@ use crate::flow::FlowClient;
 use crate::report::Tally;
 use crate::rpc::RpcClient;
 use crate::token::Space;
-use crate::{Failure, Report, Spec, Test};
+use crate::{Failure, Report, Servers, Spec, Test};
 
 const TICK: Duration = Duration::from_millis(50);
 const LONGEST_WARM_UP: Duration = Duration::from_millis(100);
-
-/// A server that has answered a ping.
-#[derive(Clone, Copy, Debug)]
-pub struct Destination {
-    pub(crate) id: ProcessId,
-    /// Only then may it be sent what the kernel's protocol lacks.
-    pub(crate) is_ulnet: bool,
-}
-
-impl Destination {
-    /// Blocks to connect to `id`, and refuses a kernel.
-    pub fn connect(node: &mut Node, id: ProcessId, timeout: Duration) -> Result<Self, Failure> {
-        node.ping(id, timeout)?;
-        let connections = node.connections();
-        let text = match connections.iter().find(|known| known.peer == id) {
-            Some(found) if found.peer_is_ulnet => return Ok(Self { id, is_ulnet: true }),
-            Some(_) => "is a kernel node, which serves tests only inside an lst session",
-            None => "answered a ping, but is not a connected ulnet node",
-        };
-        Err(Failure::Run(format!(
-            "{id} {text}; give --to the id that `ulnet serve` prints"
-        )))
-    }
-}
 
 /// Blocks for two LNet pings, and times the second, since the first also connects.
 pub fn time_ping(
@@ -53,23 +29,25 @@ pub fn time_ping(
 /// Blocks for a short warm-up and then for the test, which ends early at its first error.
 ///
 /// A test that ran has a report, even if it failed. `watch` is told the measured time about twenty
-/// times a second. If it breaks, operations are left in progress: drop the node.
+/// times a second. If it breaks, operations may be left in progress: release the servers, and
+/// drop the node.
 pub fn run(
     node: &mut Node,
     spec: &Spec,
-    servers: &[Destination],
+    servers: &mut Servers,
     watch: &mut dyn FnMut(Duration) -> ControlFlow<()>,
 ) -> Result<Report, Failure> {
-    spec.validate(servers.len())?;
+    spec.validate(servers.all.len())?;
+    servers.admit(spec)?;
     let space = Space::FIRST_CLIENT;
     match spec.test {
         Test::Ping | Test::Write | Test::Read => {
-            let client = RpcClient::new(node, space, spec, servers)?;
-            measure(node, spec, client, watch)
+            let client = RpcClient::new(node, space, spec, &servers.all)?;
+            measure(node, spec, servers, client, watch)
         }
         Test::Pingpong | Test::Stream => {
-            let client = FlowClient::new(node, space, spec, servers)?;
-            measure(node, spec, client, watch)
+            let client = FlowClient::new(node, space, spec, &servers.all)?;
+            measure(node, spec, servers, client, watch)
         }
     }
 }
@@ -77,12 +55,15 @@ pub fn run(
 fn measure(
     node: &mut Node,
     spec: &Spec,
+    servers: &mut Servers,
     mut client: impl Client,
     watch: &mut dyn FnMut(Duration) -> ControlFlow<()>,
 ) -> Result<Report, Failure> {
     let tally = &mut Tally::new(spec.test);
     client.open(node, tally);
-    drive(node, &mut client, tally, &mut |_| watch(Duration::ZERO))?;
+    drive(node, servers, &mut client, tally, &mut |_| {
+        watch(Duration::ZERO)
+    })?;
 
     let mut took = Duration::ZERO;
     let warm_up = LONGEST_WARM_UP.min(spec.duration / 5);
@@ -94,35 +75,46 @@ fn measure(
         let started = tally.now;
         client.start(node, tally);
         let watch = &mut |time| watch(if is_measured { time } else { Duration::ZERO });
-        drive(node, &mut client, tally, watch)?;
+        drive(node, servers, &mut client, tally, watch)?;
         took = started.elapsed();
     }
 
     client.close(node);
-    drive(node, &mut client, tally, &mut |_| watch(took))?;
+    drive(node, servers, &mut client, tally, &mut |_| watch(took))?;
     Ok(tally.report(spec, node.fabric(), took))
 }
 
 fn drive(
     node: &mut Node,
+    servers: &mut Servers,
     client: &mut impl Client,
     tally: &mut Tally,
     watch: &mut dyn FnMut(Duration) -> ControlFlow<()>,
 ) -> Result<(), Failure> {
     let started = tally.now;
     let mut next_tick = started;
+    let mut outcome = Ok(());
     while !client.is_idle() {
         match node.wait(TICK) {
+            Some(event) if Space::of(event.token) == Space::CLIENT_CALLS => {
+                servers.handle(node, event)
+            }
             Some(event) => client.handle(node, event, tally),
             None => _ = tally.read_clock(),
         }
         if tally.now >= next_tick {
             next_tick = tally.now + TICK;
             client.tick(node, tally);
+            servers.keep_alive(node, tally.now);
             if watch(tally.now - started).is_break() {
-                return Err(Failure::Run("interrupted".into()));
+                outcome = Err(Failure::Run("interrupted".into()));
+                // A kernel would keep a request that outlived its session, and the credit with it.
+                match servers.kernel() {
+                    Some(_) => tally.stop(),
+                    None => break,
+                }
             }
         }
     }
-    Ok(())
+    outcome
 }

@@ -1,10 +1,12 @@
-//! The servers of all the tests as one, and the loop for a node that only serves.
+//! The servers of all the tests and the agent as one, and the loop for a node that only serves.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use ulnet::{Error, Event, Node};
 
+use crate::Waiter;
+use crate::agent::Agent;
 use crate::flow::FlowServer;
 use crate::rpc::RpcServer;
 use crate::token::Space;
@@ -12,11 +14,16 @@ use crate::token::Space;
 /// How long the RPCs in progress get to finish when the server stops.
 const DRAIN: Duration = Duration::from_secs(2);
 
-/// Answers every test, for any number of clients. No method blocks.
+/// Answers every test, for any number of clients, and runs the tests that a console orders.
+///
+/// To embed it in a loop, give every event to [`handle`](Self::handle), call [`tick`](Self::tick)
+/// at or after [`next_timer`](Self::next_timer), and end with [`drain`](Self::drain). Only that
+/// blocks. A [`Waiter`] keeps the clock off the message path.
 #[derive(Debug)]
 pub struct Server {
     rpcs: RpcServer,
     flows: FlowServer,
+    agent: Agent,
 }
 
 impl Server {
@@ -25,6 +32,7 @@ impl Server {
         Ok(Self {
             rpcs: RpcServer::open(node)?,
             flows: FlowServer::open(node)?,
+            agent: Agent::open(node)?,
         })
     }
 
@@ -34,38 +42,63 @@ impl Server {
         match Space::of(event.token) {
             Space::FLOW_SERVER => self.flows.handle(node, event),
             Space::RPC_SERVER => self.rpcs.handle(node, event),
+            Space::LOAD => self.agent.loads.handle(node, event),
+            Space::LOAD_CALLS => self.agent.loads.handle_call(node, event),
+            Space::AGENT => self.agent.handle(node, event, &self.rpcs.counters),
             _ => return Some(event),
         }
         None
     }
 
-    /// The RPCs and flows that hold buffers.
-    pub fn in_progress(&self) -> usize {
-        self.rpcs.in_progress() + self.flows.in_progress()
+    /// When [`tick`](Self::tick) is next due. Any event can change that. It reads no clock.
+    #[inline]
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.agent.expiry()
     }
 
-    /// Takes no more requests, and ends the flows. RPCs that have arrived go on.
+    /// Does what is due at `now`. Calling it early does no harm.
+    pub fn tick(&mut self, node: &mut Node, now: Instant) {
+        self.agent.tick(node, now);
+    }
+
+    /// The RPCs, flows and client tests that hold buffers.
+    pub fn in_progress(&self) -> usize {
+        self.rpcs.in_progress() + self.flows.in_progress() + self.agent.in_progress()
+    }
+
+    /// Takes no more requests, and ends the flows and the session. RPCs that have arrived go on.
     pub fn close(&mut self, node: &mut Node) {
         self.rpcs.close(node);
         self.flows.close(node);
+        self.agent.close(node);
+    }
+
+    /// Closes, and blocks until nothing is in progress or until `deadline`. Events that are not
+    /// the server's are discarded.
+    pub fn drain(&mut self, node: &mut Node, deadline: Instant) {
+        tracing::debug!("stopping with {} in progress", self.in_progress());
+        self.close(node);
+        let left = || deadline.saturating_duration_since(Instant::now());
+        while self.in_progress() > 0 && !left().is_zero() {
+            if let Some(event) = node.wait(left()) {
+                self.handle(node, event);
+            }
+        }
     }
 }
 
 /// Serves until `stop` is set and the node is [woken](Node::waker), then drains and shuts it down.
 pub fn serve(node: &mut Node, mut server: Server, stop: &AtomicBool) {
+    let mut waiter = Waiter::default();
     while !stop.load(Ordering::Relaxed) {
-        if let Some(event) = node.wait(Duration::MAX) {
+        let event = waiter.wait(node, server.next_timer(), |node, now| {
+            server.tick(node, now)
+        });
+        if let Some(event) = event {
             server.handle(node, event);
         }
     }
-    tracing::debug!("stopping with {} in progress", server.in_progress());
-    server.close(node);
     let deadline = Instant::now() + DRAIN;
-    let left = || deadline.saturating_duration_since(Instant::now());
-    while server.in_progress() > 0 && !left().is_zero() {
-        if let Some(event) = node.wait(left()) {
-            server.handle(node, event);
-        }
-    }
-    node.shutdown(left());
+    server.drain(node, deadline);
+    node.shutdown(deadline.saturating_duration_since(Instant::now()));
 }

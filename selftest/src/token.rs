@@ -7,8 +7,14 @@ pub(crate) struct Space(u16);
 impl Space {
     pub(crate) const RPC_SERVER: Self = Self(1);
     pub(crate) const FLOW_SERVER: Self = Self(2);
+    pub(crate) const AGENT: Self = Self(3);
+    /// The client tests that the agent runs, and the questions that they ask first.
+    pub(crate) const LOAD: Self = Self(4);
+    pub(crate) const LOAD_CALLS: Self = Self(5);
+    /// The sessions that a lone client holds on kernel servers.
+    pub(crate) const CLIENT_CALLS: Self = Self(8);
     /// Clients that share a node take this space and those above it.
-    pub(crate) const FIRST_CLIENT: Self = Self(3);
+    pub(crate) const FIRST_CLIENT: Self = Self(9);
 
     #[inline]
     pub(crate) fn of(token: u64) -> Self {

@@ -1,13 +1,13 @@
 //! Opens flows for clients, receives their parts, and echoes or reports progress.
 
-use ulnet::{Buffer, Error, Event, Handle, Node, ProcessId, Put};
+use ulnet::{Buffer, Error, Event, Handle, Nid, Node, ProcessId, Put};
 
 use super::control::{self, Command};
 use super::inbox::{self, Inbox, Receipt};
 use super::outbox::Outbox;
 use super::shape::Shape;
 use super::{ALARM, PORTAL, step};
-use crate::inlet::Inlet;
+use crate::inlet::{self, Inlet};
 use crate::message::{MESSAGE_BYTES, REPLY_PORTAL, status};
 use crate::token::{Slot, Space, split};
 
@@ -56,7 +56,7 @@ struct Progress {
 impl FlowServer {
     pub(crate) fn open(node: &mut Node) -> Result<Self, Error> {
         let address = (PORTAL, control::MATCH_BITS);
-        let requests = Inlet::open(node, address, (SPACE, step::REQUEST))?;
+        let requests = Inlet::open(node, address, (SPACE, step::REQUEST), inlet::BUSY)?;
         Ok(Self {
             requests,
             flows: Vec::new(),
@@ -94,7 +94,7 @@ impl FlowServer {
 
     #[cold]
     fn request(&mut self, node: &mut Node, event: Event) {
-        let client = event.peer;
+        let (client, via) = (event.peer, event.via);
         let message = self.requests.take(node, event);
         let Some((id, command)) = message.and_then(|bytes| control::decode_request(&bytes)) else {
             return;
@@ -104,7 +104,7 @@ impl FlowServer {
         let reply = match (command, flow) {
             (Ok(Command::Close), flow) => return flow.into_iter().for_each(|flow| flow.end(node)),
             _ if self.replies >= MAX_REPLIES => return,
-            (Ok(Command::Open(shape)), None) => self.open_flow(node, client, id, shape),
+            (Ok(Command::Open(shape)), None) => self.open_flow(node, (client, via), id, shape),
             (Ok(Command::Open(_)), Some(_)) => Err(status::EINVAL),
             (Ok(Command::Count), Some(flow)) => Ok(flow.inbox.receipt.clone()),
             (Ok(Command::Count), None) => Err(status::ENOENT),
@@ -112,7 +112,7 @@ impl FlowServer {
         };
         let sent = node.buffer(MESSAGE_BYTES).and_then(|mut buffer| {
             control::encode_reply(reply.as_ref().map_err(|status| *status), &mut buffer);
-            let put = Put::new(client, REPLY_PORTAL, id);
+            let put = Put::new(client, REPLY_PORTAL, id).via(via);
             Ok(node.put(put.token(SPACE.slot(0).token(step::REPLY)), buffer)?)
         });
         match sent {
@@ -124,7 +124,7 @@ impl FlowServer {
     fn open_flow(
         &mut self,
         node: &mut Node,
-        client: ProcessId,
+        (client, via): (ProcessId, Nid),
         id: u64,
         shape: Shape,
     ) -> Result<Receipt, u32> {
@@ -141,7 +141,7 @@ impl FlowServer {
                 "the limits are {MAX_FLOWS} pingpongs and streams, in {MAX_FLOW_BYTES} bytes"
             )));
         }
-        let flow = Flow::new(node, SPACE.slot(index), client, id, shape);
+        let flow = Flow::new(node, SPACE.slot(index), (client, via), id, shape);
         let flow = flow.map_err(|cause| refuse(&cause))?;
         if index == self.flows.len() {
             self.flows.push(None);
@@ -160,11 +160,11 @@ impl Flow {
     fn new(
         node: &mut Node,
         slot: Slot,
-        client: ProcessId,
+        (client, via): (ProcessId, Nid),
         id: u64,
         shape: Shape,
     ) -> Result<Self, Error> {
-        let put = Put::new(client, PORTAL, id);
+        let put = Put::new(client, PORTAL, id).via(via);
         let answer = if shape.echoes {
             Answer::Echo(Outbox::new(node, put, slot, shape, !id)?)
         } else if shape.reports_progress() {

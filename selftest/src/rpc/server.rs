@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 
-use ulnet::{Buffer, Error, ErrorKind, Event, Get, Memory, Node, ProcessId, Put};
+use ulnet::{Buffer, Error, ErrorKind, Event, Get, Memory, Nid, Node, ProcessId, Put};
 
 use super::shelf::Shelf;
 use super::wire::{Brw, Direction, REQUEST_PORTAL, Request, Service};
-use crate::inlet::Inlet;
+use crate::framework::RpcCounters;
+use crate::inlet::{self, Inlet};
 use crate::message::{MESSAGE_BYTES, REPLY_PORTAL, status};
 use crate::token::{Space, split};
 
@@ -28,6 +29,8 @@ const REPLY: u8 = 3;
 #[derive(Clone, Copy, Debug)]
 struct Job {
     client: ProcessId,
+    /// The interface that the request came in by.
+    via: Nid,
     request: Request,
 }
 
@@ -73,6 +76,7 @@ pub(crate) struct RpcServer {
     kernel_sources: Shelf,
     /// Refusals come in floods, and only the first of each is logged.
     is_refusing: bool,
+    pub(crate) counters: RpcCounters,
 }
 
 impl RpcServer {
@@ -80,7 +84,7 @@ impl RpcServer {
         node.set_lazy(REQUEST_PORTAL, true)?;
         let mut inlet = |service: Service, step| {
             let address = (REQUEST_PORTAL, service as u64);
-            Inlet::open(node, address, (Space::RPC_SERVER, step))
+            Inlet::open(node, address, (Space::RPC_SERVER, step), inlet::BUSY)
         };
         Ok(Self {
             pings: inlet(Service::Ping, PING_REQUEST)?,
@@ -93,6 +97,7 @@ impl RpcServer {
             seeded_sources: Shelf::default(),
             kernel_sources: Shelf::of_kernel_pattern(),
             is_refusing: false,
+            counters: RpcCounters::default(),
         })
     }
 
@@ -130,22 +135,29 @@ impl RpcServer {
 
     #[inline]
     fn arrived(&mut self, node: &mut Node, service: Service, event: Event) {
-        let client = event.peer;
+        let (client, via) = (event.peer, event.via);
         let message = match service {
             Service::Ping => self.pings.take(node, event),
             Service::Brw => self.brws.take(node, event),
         };
         let Some(message) = message else { return };
+        self.counters.received += 1;
         let Some(request) = Request::decode(service, &message) else {
+            self.counters.dropped += 1;
             return tracing::debug!("ignored a malformed request from {client}");
         };
-        let job = Job { client, request };
+        let job = Job {
+            client,
+            via,
+            request,
+        };
         let lane = &mut self.lanes[job.lane()];
         if lane.has_room() {
             self.begin(node, job);
         } else if lane.waiting.len() < WAITING_PER_LANE {
             lane.waiting.push_back(job);
         } else {
+            self.counters.dropped += 1;
             self.log_refusal(client, &format_args!("{WAITING_PER_LANE} are waiting"));
         }
     }
@@ -171,7 +183,7 @@ impl RpcServer {
 
     #[inline]
     fn start_bulk(&mut self, node: &mut Node, index: usize, brw: &Brw) -> Result<(), Error> {
-        let client = self.jobs[index].client;
+        let Job { client, via, .. } = self.jobs[index];
         let taken = self.shelf(brw).take(node, brw.len as usize);
         let mut buffer = match taken.or_else(|_| self.take_after_clearing(node, brw)) {
             Ok(buffer) => buffer,
@@ -184,13 +196,13 @@ impl RpcServer {
         if brw.direction == Direction::Write {
             brw.pattern(false).poison(&mut buffer);
             let get = Get::new(client, REPLY_PORTAL, brw.bulk_id);
-            node.get(get.token(token), buffer)?;
+            node.get(get.via(via).token(token), buffer)?;
         } else {
             if brw.seed.is_some() {
                 brw.pattern(false).fill(&mut buffer);
             }
             let put = Put::new(client, REPLY_PORTAL, brw.bulk_id);
-            node.put(put.token(token), buffer)?;
+            node.put(put.via(via).token(token), buffer)?;
         }
         Ok(())
     }
@@ -224,6 +236,10 @@ impl RpcServer {
         };
         self.shelf(&brw).put_back(memory);
         event.status?;
+        match brw.direction {
+            Direction::Write => self.counters.bytes_fetched += event.length as u64,
+            Direction::Read => self.counters.bytes_put += event.length as u64,
+        }
         let Some(complaint) = complaint else {
             return self.reply(node, index, status::OK, None);
         };
@@ -239,11 +255,15 @@ impl RpcServer {
         status: u32,
         complaint: Option<&str>,
     ) -> Result<(), Error> {
-        let Job { client, request } = &self.jobs[index];
+        let Job {
+            client,
+            via,
+            request,
+        } = &self.jobs[index];
         let mut buffer = self.replies.take(node, MESSAGE_BYTES)?;
         request.encode_reply(status, complaint, &mut buffer);
         let token = Space::RPC_SERVER.slot(index).token(REPLY);
-        let put = Put::new(*client, REPLY_PORTAL, request.reply_id);
+        let put = Put::new(*client, REPLY_PORTAL, request.reply_id).via(*via);
         node.put(put.token(token), buffer)?;
         Ok(())
     }
@@ -266,6 +286,8 @@ impl RpcServer {
     #[cold]
     fn failed(&mut self, job: &Job, cause: &Error) {
         tracing::debug!("an RPC from {} failed: {cause}", job.client);
+        self.counters.errors += 1;
+        self.counters.dropped += 1;
         match cause.kind() {
             ErrorKind::Exhausted => self.log_refusal(job.client, cause),
             // Each of its waiting requests would only find that out again, slowly.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use relay::{Fault, Relay};
 use ulnet::Node;
-use ulnet_selftest::{Check, Destination, Failure, Report, Server, Spec, Test, run, serve};
+use ulnet_selftest::{Check, Failure, Report, Server, Servers, Spec, Test, run, serve};
 
 fn relayed(test: Test, size: u64, check: Check, fault: Fault) -> Report {
     let spec = Spec {
@@ -31,15 +31,13 @@ fn relayed(test: Test, size: u64, check: Check, fault: Fault) -> Report {
     let report: Result<Report, Failure> = thread::scope(|scope| {
         scope.spawn(|| serve(&mut server_node, server, &stop));
         scope.spawn(|| relay.run(&stop));
-        let report =
-            Destination::connect(&mut client, address, Duration::from_secs(60)).and_then(|to| {
-                run(
-                    &mut client,
-                    &spec,
-                    &[to],
-                    &mut |_| ControlFlow::Continue(()),
-                )
-            });
+        let report = Servers::connect(&mut client, &[address], Duration::from_secs(60)).and_then(
+            |mut to| {
+                run(&mut client, &spec, &mut to, &mut |_| {
+                    ControlFlow::Continue(())
+                })
+            },
+        );
         stop.store(true, Ordering::SeqCst);
         waker.wake();
         report

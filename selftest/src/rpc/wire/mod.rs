@@ -34,7 +34,7 @@ impl Service {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Direction {
+pub(crate) enum Direction {
     Read = 1,
     Write = 2,
 }

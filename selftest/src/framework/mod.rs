@@ -1,0 +1,98 @@
+//! The kernel selftest's framework RPCs, by which a console controls nodes (Lustre: `rpc.h`).
+
+mod calls;
+mod counters;
+mod desk;
+mod destinations;
+mod latency;
+mod order;
+mod reply;
+mod request;
+
+use std::time::SystemTime;
+
+use ulnet::{Nid, Node, ProcessId};
+use ulnet_core::WireNid;
+
+pub(crate) use calls::{Answer, Calls};
+pub use counters::Counters;
+pub(crate) use counters::RpcCounters;
+pub(crate) use desk::{Desk, OWN_STEP, Visit};
+pub(crate) use destinations::{IDS_PER_PAGE, decode_list, list_bytes};
+pub use latency::Latencies;
+pub(crate) use order::{Order, Parameters, TestService};
+pub(crate) use reply::{Detail, Reply};
+pub(crate) use request::{Body, Incoming, Operation, Request, Service};
+
+use crate::message::{Reader, Writer};
+
+pub(crate) const PORTAL: u32 = 51;
+/// The longest name of a session, group or batch, in bytes.
+pub const MAX_NAME: usize = 31;
+
+/// Names a session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Sid {
+    pub(crate) console: Nid,
+    pub(crate) stamp: i64,
+}
+
+impl Sid {
+    pub(crate) const NONE: Self = Self {
+        console: Nid::ANY,
+        stamp: -1,
+    };
+
+    /// Stamped in microseconds, since several consoles can share a NID.
+    pub(crate) fn new(node: &Node) -> Self {
+        let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self {
+            console: node.id().nid(),
+            stamp: unix_time.as_micros() as i64,
+        }
+    }
+
+    pub(crate) fn is_none(self) -> bool {
+        self.console == Nid::ANY
+    }
+
+    fn write(self, writer: &mut Writer<'_>, at: usize) {
+        writer.u64(at, self.console.to_wire());
+        writer.u64(at + 8, self.stamp as u64);
+    }
+
+    fn read(reader: &Reader<'_>, at: usize) -> Self {
+        Self {
+            console: Nid::from_wire(reader.u64(at)),
+            stamp: reader.u64(at + 8) as i64,
+        }
+    }
+}
+
+fn write_name(writer: &mut Writer<'_>, at: usize, name: &str) {
+    writer.bytes(at, &name.as_bytes()[..name.len().min(MAX_NAME)]);
+}
+
+/// A peer wrote this and a terminal will show it, so control characters are replaced.
+fn read_name(reader: &Reader<'_>, at: usize) -> String {
+    let bytes = reader.bytes(at, MAX_NAME).split(|&byte| byte == 0).next();
+    let name = String::from_utf8_lossy(bytes.unwrap_or_default());
+    name.replace(
+        |c: char| c.is_control() || c == char::REPLACEMENT_CHARACTER,
+        "?",
+    )
+}
+
+/// Every process that is known, at this moment, to be a ulnet node. All others count as kernels.
+pub(crate) fn ulnet_peers(node: &Node) -> std::collections::HashSet<ProcessId> {
+    let connections = node.connections().into_iter();
+    let others = connections.filter_map(|known| known.peer_is_ulnet.then_some(known.peer));
+    let (interfaces, pid) = (node.interfaces().into_iter(), node.id().pid());
+    (others.chain(interfaces.map(|own| ProcessId::new(own.nid, pid)))).collect()
+}
+
+/// What the kernel's `lst` prints for a status.
+pub(crate) fn status_text(status: u32) -> String {
+    let text = std::io::Error::from_raw_os_error(status as i32).to_string();
+    text.split(" (os error").next().unwrap_or_default().into()
+}

@@ -1,0 +1,246 @@
+//! The servers of a lone client, and the session that it holds on those that are kernels.
+
+use std::time::{Duration, Instant};
+
+use ulnet::{Error, ErrorKind, Event, Node, ProcessId};
+
+use crate::framework::{
+    Answer, Body, Calls, Detail, Order, Parameters, Reply, Request, Sid, TestService, status_text,
+    ulnet_peers,
+};
+use crate::message::{FEATURES, status};
+use crate::rpc::Direction;
+use crate::token::Space;
+use crate::{Failure, Plan, Spec, Test};
+
+const SESSION_NAME: &str = "ulnet-selftest";
+const BATCH: u64 = 1;
+const LONGEST_SILENCE: Duration = Duration::from_secs(20);
+
+/// A server, and what it can be sent.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Destination {
+    pub(crate) id: ProcessId,
+    /// Only then may it be sent what the kernel's protocol lacks.
+    pub(crate) is_ulnet: bool,
+}
+
+/// Servers that have answered a ping.
+///
+/// A kernel serves tests only inside a session, so [`enlist`](Self::enlist) comes before the first
+/// test, and [`release`](Self::release) after the last, however that ends.
+#[derive(Debug)]
+pub struct Servers {
+    pub(crate) all: Vec<Destination>,
+    /// The kernels that are in the session.
+    members: Vec<ProcessId>,
+    is_enlisted: bool,
+    /// Tagged with whether anybody waits for the answer.
+    calls: Calls<bool>,
+    sid: Sid,
+    timeout: Duration,
+    silence: Duration,
+    last_keepalive: Instant,
+}
+
+impl Servers {
+    /// Blocks to connect to each of `ids`. Every later request has the same `timeout`.
+    pub fn connect(node: &mut Node, ids: &[ProcessId], timeout: Duration) -> Result<Self, Failure> {
+        for &id in ids {
+            node.ping(id, timeout)?;
+        }
+        let ours = ulnet_peers(node);
+        let destination = |&id: &ProcessId| Destination {
+            id,
+            is_ulnet: ours.contains(&id),
+        };
+        Ok(Self {
+            all: ids.iter().map(destination).collect(),
+            members: Vec::new(),
+            is_enlisted: false,
+            calls: Calls::new(Space::CLIENT_CALLS),
+            sid: Sid::new(node),
+            timeout,
+            silence: LONGEST_SILENCE,
+            last_keepalive: Instant::now(),
+        })
+    }
+
+    /// The first that is a kernel.
+    pub fn kernel(&self) -> Option<ProcessId> {
+        self.kernels().next()
+    }
+
+    fn kernels(&self) -> impl Iterator<Item = ProcessId> {
+        (self.all.iter().filter(|server| !server.is_ulnet)).map(|server| server.id)
+    }
+
+    /// Refuses a test that a kernel among these would leave unanswered.
+    pub(crate) fn admit(&self, spec: &Spec) -> Result<(), Failure> {
+        let is_served = self.is_enlisted && server_order(spec).is_some();
+        match self.kernel().filter(|_| !is_served) {
+            Some(kernel) => Err(Failure::Run(format!(
+                "{kernel} is a kernel node, which serves only ping, write and read, in a session"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Blocks to make a session on each kernel, and to make it a server of the plan's tests.
+    pub fn enlist(&mut self, node: &mut Node, plan: &Plan) -> Result<(), Failure> {
+        let kernels: Vec<_> = self.kernels().collect();
+        let name = SESSION_NAME.into();
+        let mut outcome = Ok(());
+        for (id, reply) in self.ask(node, &kernels, Body::MakeSession { force: false, name }) {
+            outcome = outcome.and(self.invited(id, reply));
+        }
+        outcome?;
+        // One test for each service is enough: a server takes any request of that service.
+        let mut orders: Vec<_> = plan.specs.iter().filter_map(server_order).collect();
+        orders.dedup_by_key(|order| order.service);
+        for order in orders {
+            for (id, reply) in self.ask(node, &kernels, Body::AddTest(order)) {
+                succeeded(reply).map_err(|why| {
+                    Failure::Run(format!("cannot make {id} a server of the test: {why}"))
+                })?;
+            }
+        }
+        self.is_enlisted = true;
+        Ok(())
+    }
+
+    fn invited(&mut self, id: ProcessId, reply: Result<Reply, Error>) -> Result<(), Failure> {
+        if reply.as_ref().is_ok_and(|reply| reply.sid == self.sid) {
+            self.members.push(id);
+        }
+        let text = match reply {
+            Ok(Reply {
+                status: status::OK,
+                detail: Detail::Session { timeout, .. },
+                ..
+            }) => {
+                if timeout > 0 {
+                    self.silence = self.silence.min(Duration::from_secs(timeout.into()) / 3);
+                }
+                return Ok(());
+            }
+            Ok(Reply {
+                sid,
+                detail: Detail::Session { name, timeout },
+                ..
+            }) => format!(
+                "{id} is busy with the lst session {name:?} of {}; end it there, or wait for it \
+                 to expire after {timeout} s of silence",
+                sid.console
+            ),
+            Ok(reply) => format!("{id} refused a session: {}", status_text(reply.status)),
+            Err(cause) if cause.kind() == ErrorKind::TimedOut => format!(
+                "{id} is a kernel node that does not answer selftest requests; run `modprobe \
+                 lnet_selftest` there"
+            ),
+            Err(cause) => format!("cannot make a session on {id}: {cause}"),
+        };
+        Err(Failure::Run(text))
+    }
+
+    /// Blocks to remove the session from the kernels that have it.
+    pub fn release(&mut self, node: &mut Node) -> Result<(), Failure> {
+        self.is_enlisted = false;
+        let members = std::mem::take(&mut self.members);
+        for (id, reply) in self.ask(node, &members, Body::RemoveSession) {
+            // Any status means that the node is no longer in this session.
+            reply.map_err(|cause| {
+                Failure::Run(format!("the session on {id} is left to expire: {cause}"))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Test traffic does not restart a kernel's session timer, so something else must.
+    pub(crate) fn keep_alive(&mut self, node: &mut Node, now: Instant) {
+        if now < self.last_keepalive + self.silence {
+            return;
+        }
+        self.last_keepalive = now;
+        let request = self.request(Body::Debug);
+        for &id in &self.members {
+            // Whatever fails this fails the test too, which reports it.
+            let _ = self
+                .calls
+                .start(node, id, (&request, &[]), self.timeout, false);
+        }
+    }
+
+    /// Takes the event of a keepalive.
+    #[cold]
+    pub(crate) fn handle(&mut self, node: &mut Node, event: Event) {
+        self.calls.handle(node, event);
+    }
+
+    fn request(&self, body: Body) -> Request {
+        Request {
+            features: FEATURES,
+            sid: self.sid,
+            body,
+        }
+    }
+
+    fn ask(
+        &mut self,
+        node: &mut Node,
+        ids: &[ProcessId],
+        body: Body,
+    ) -> Vec<(ProcessId, Result<Reply, Error>)> {
+        let (request, mut replies) = (self.request(body), Vec::new());
+        for &id in ids {
+            let started = self
+                .calls
+                .start(node, id, (&request, &[]), self.timeout, true);
+            replies.extend(started.err().map(|cause| (id, Err(cause))));
+        }
+        while replies.len() < ids.len() {
+            if let Some(event) = node.wait(Duration::MAX)
+                && Space::of(event.token) == Space::CLIENT_CALLS
+                && let Some(Answer {
+                    peer,
+                    tag: true,
+                    reply,
+                }) = self.calls.handle(node, event)
+            {
+                replies.push((peer, reply));
+            }
+        }
+        replies
+    }
+}
+
+fn succeeded(reply: Result<Reply, Error>) -> Result<(), String> {
+    match reply.map_err(|cause| cause.to_string())?.status {
+        status::OK => Ok(()),
+        status => Err(status_text(status)),
+    }
+}
+
+fn server_order(spec: &Spec) -> Option<Order> {
+    let brw = |direction| Parameters {
+        direction,
+        check: spec.check,
+        len: spec.size as u32,
+        offset: 0,
+    };
+    let (service, brw) = match spec.test {
+        Test::Ping => (TestService::Ping, None),
+        Test::Write => (TestService::Brw, Some(brw(Direction::Write))),
+        Test::Read => (TestService::Brw, Some(brw(Direction::Read))),
+        Test::Pingpong | Test::Stream => return None,
+    };
+    Some(Order {
+        batch: BATCH,
+        service,
+        loops: spec.concurrency as i32,
+        concurrency: spec.concurrency,
+        is_client: false,
+        destinations: 0,
+        brw,
+    })
+}
