@@ -8,10 +8,10 @@ use crate::{Error, ErrorKind, Event, Nid, ProcessId, WireNid, error};
 pub const PORTAL: u32 = 0;
 /// ...with these match bits.
 pub const MATCH_BITS: u64 = 1 << 63;
-/// The kernel's default `lnet_interfaces_max`.
-pub(crate) const MAX_INTERFACES: usize = 200;
+/// With `0@lo`, the kernel's default `lnet_interfaces_max`. It pings without end a node with more.
+pub(crate) const MAX_INTERFACES: usize = 199;
 /// Holds any node's answer, and still fits one o2ib message.
-pub const SINK_BYTES: usize = size_of::<Head>() + (MAX_INTERFACES + 1) * size_of::<Item>();
+pub const SINK_BYTES: usize = size_of::<Head>() + (MAX_INTERFACES + 2) * size_of::<Item>();
 
 const MAGIC: u32 = 0x7069_6e67;
 const FEATURE_NI_STATUS: u32 = 0x02;
