@@ -335,23 +335,11 @@ impl<'a> Side<'a> {
 impl Terms {
     fn new(asked: &Tunables, release: Release, host_local: bool) -> Self {
         let value = |name| effective(asked, Module::O2ib, name);
-        let switch = |name| {
-            let acted_on = Module::O2ib
-                .parameter(name)
-                .is_some_and(|p| p.tunable.is_some());
-            match release {
-                Release::Ulnet => acted_on && value(name) != 0,
-                // ulnet's default need not be the kernel's.
-                _ => asked
-                    .value(name)
-                    .map_or(name == "use_privileged_port", |value| value != 0),
-            }
-        };
         Self {
             depth: value("peer_credits"),
             service: value("service"),
-            requires_privileged_port: switch("require_privileged_port"),
-            uses_privileged_port: switch("use_privileged_port"),
+            requires_privileged_port: value("require_privileged_port") != 0,
+            uses_privileged_port: value("use_privileged_port") != 0,
             may_use_global_key: release == Release::Lustre2_15
                 && asked.value("map_on_demand") == Some(0),
             host_local,

@@ -49,8 +49,7 @@ const KERNEL: [(Module, &[(&str, i64)]); 3] = [
         ("peer_timeout", 180), ("peer_buffer_credits", 0), ("map_on_demand", 1),
         ("fmr_pool_size", 512), ("fmr_flush_trigger", 384), ("fmr_cache", 1),
         ("pmr_pool_size", 512), ("ntx", 512), ("nscheds", 0), ("ib_mtu", 0), ("cksum", 0),
-        ("use_fastreg_gaps", 0), ("dev_failover", 0), ("require_privileged_port", 0),
-        ("use_privileged_port", 1), ("tos", -1),
+        ("use_fastreg_gaps", 0), ("dev_failover", 0), ("tos", -1),
     ]),
     (Module::Tcp, &[
         ("credits", 256), ("peer_credits", 8), ("peer_buffer_credits", 0), ("peer_timeout", 180),

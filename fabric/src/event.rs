@@ -25,6 +25,8 @@ pub enum Link {
         request: RequestId,
         /// The address it came from.
         from: Ipv4Addr,
+        /// Whether it came from a port below 1024, or from this user on shared memory.
+        privileged: bool,
         /// What the requester gave to `connect`.
         private_data: Vec<u8>,
     },

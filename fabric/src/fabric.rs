@@ -1,5 +1,5 @@
 use std::net::SocketAddrV4;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use ulnet_memory::{RawBytes, Region, Span};
@@ -41,6 +41,12 @@ pub struct Exposure {
     pub remote: Remote,
     /// The fabric's own record of it.
     pub(crate) slot: u32,
+}
+
+/// Keeps the other processes of an address from [claiming](Fabric::claim) a peer, until it is dropped.
+#[derive(Debug, Default)]
+pub struct Claim {
+    pub(crate) _name: Option<OwnedFd>,
 }
 
 /// What the device allows.
@@ -104,6 +110,14 @@ pub trait Fabric: Send + 'static {
     /// Starts taking requests on `port`, or on a free port above 1023 if it is 0, and returns the
     /// port. Called once.
     fn listen(&mut self, port: u16) -> Result<u16, FabricError>;
+
+    /// Becomes the one process of this address that talks to `peer`. `None` if another has claimed
+    /// it, or if anything at this address has `peer`'s port number.
+    ///
+    /// Only a kernel needs this, so a fabric that reaches none grants every claim.
+    fn claim(&mut self, _peer: SocketAddrV4) -> Option<Claim> {
+        Some(Claim::default())
+    }
 
     /// Starts connecting, without blocking. `Established`, `Rejected` or `Failed` follows, unless
     /// the listener never answers: the caller keeps the deadline.

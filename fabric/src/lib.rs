@@ -10,6 +10,6 @@ pub mod verbs;
 pub use error::FabricError;
 pub use event::{Event, Link};
 pub use fabric::{
-    ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, Exposure, Fabric, Limits, Qp, QueueSpec,
+    ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, Claim, Exposure, Fabric, Limits, Qp, QueueSpec,
     REJECT_DATA_BYTES, Remote, RequestId, Ticket,
 };

@@ -12,6 +12,7 @@ const PRELUDE: &str = "\
 #include <stddef.h>
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
+#include <rdma/rdma_netlink.h>
 ";
 
 /// C expressions, each with the value that the binding assumes.

@@ -6,9 +6,11 @@ use ulnet_core::tunable::{Setting, Settings};
 use ulnet_core::{Core, Error, ErrorKind, Lnd, NiId, Nid, NidPattern, ProcessId, Traffic, error};
 use ulnet_fabric::Fabric;
 use ulnet_fabric::shm::Shm;
-use ulnet_fabric::verbs::{Options, Verbs, WindowUse};
+use ulnet_fabric::verbs::{Options, SourcePort, Verbs, WindowUse};
 use ulnet_memory::Pool;
-use ulnet_o2ib::tunables::{MEMORY_WINDOWS, SERVICE, Tunables, deepen_for_shared_memory};
+use ulnet_o2ib::tunables::{
+    MEMORY_WINDOWS, SERVICE, Tunables, USE_PRIVILEGED_PORT, deepen_for_shared_memory,
+};
 use ulnet_o2ib::{Identity, O2ib, fabric_error, incarnation};
 
 use crate::{random, tunables};
@@ -78,8 +80,14 @@ impl Interface {
             1 => WindowUse::IfExact,
             _ => WindowUse::IfPresent,
         };
+        let except = settings.get(&SERVICE) as u16;
+        let source_port = match settings.get(&USE_PRIVILEGED_PORT) {
+            0 => SourcePort::Any,
+            _ => SourcePort::Privileged { except },
+        };
         let options = Options {
             windows,
+            source_port,
             ..Options::default()
         };
         let fabric = Verbs::open_with(address, pool, options).map_err(fabric_error)?;

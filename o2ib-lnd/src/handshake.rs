@@ -93,7 +93,7 @@ pub(crate) fn judge_request(
         Reason::FATAL
     } else if params.depth > own_limits.depth {
         Reason::DEPTH
-    } else if !(1..=own_limits.max_frags).contains(&params.max_frags) {
+    } else if params.max_frags == 0 {
         Reason::FRAGS
     } else {
         return Ok(Applicant {
@@ -103,6 +103,7 @@ pub(crate) fn judge_request(
                 ..asked.reversed()
             },
             params: Params {
+                max_frags: params.max_frags.min(own_limits.max_frags),
                 message_bytes: MESSAGE_BYTES,
                 ..params
             },
@@ -206,7 +207,8 @@ fn explain(reason: Reason, ours: Params, theirs: Params) -> String {
             "it has no resources for a connection; check its memlock and open file limits".into()
         }
         Reason::FATAL => "it refuses this node; check that it has exactly that NID, \
-             that its allow list has ours, and that it needs no privileged source port"
+             that its allow list has ours, and, if it has require_privileged_port=1, \
+             that this process has CAP_NET_BIND_SERVICE and use_privileged_port=1"
             .into(),
         Reason::DEPTH => format!(
             "it refuses queue depth {} and names {}; check peer_credits on both sides",
@@ -289,8 +291,8 @@ mod tests {
             (|_, p| p.message_bytes = 4097, Reason::FATAL),
             (|_, p| p.depth = 1, Reason::FATAL),
             (|_, p| p.depth = 17, Reason::DEPTH),
-            (|_, p| p.max_frags = 258, Reason::FRAGS),
-            (|_, p| (p.depth, p.max_frags) = (17, 258), Reason::DEPTH),
+            (|_, p| p.max_frags = 0, Reason::FRAGS),
+            (|_, p| (p.depth, p.max_frags) = (17, 0), Reason::DEPTH),
         ];
         for (number, (change, reason)) in cases.into_iter().enumerate() {
             assert_eq!(judged(change).unwrap_err(), reason, "case {number}");

@@ -14,6 +14,9 @@ use ulnet_core::{Nid, ProcessId};
 const TAG: u64 = 0xa7;
 const UNIQUE_BITS: u32 = 40;
 
+/// No node has this one.
+pub(crate) const NOBODY: u64 = u64::MAX;
+
 /// The incarnation of the node `id` in the life that `seed` stands for.
 pub fn new(id: ProcessId, seed: u64) -> u64 {
     let port = u64::from(id.user_port().unwrap_or(0));

@@ -78,6 +78,26 @@ static WRQ_SGE: Tunable = tunable(
     1..=256,
     "Source buffers gathered by one RDMA write",
 );
+static REQUIRE_PRIVILEGED_PORT: Tunable = tunable(
+    "require_privileged_port",
+    0,
+    0..=1,
+    "1 to reject connections from ports above 1023, on verbs",
+);
+static PARK_TIMEOUT: Tunable = tunable(
+    "park_timeout",
+    4,
+    1..=DAY,
+    "Seconds a kernel's bulk PUT may wait on a lazy portal; keep it below the kernel's timeout",
+);
+
+/// Where connections come from on verbs.
+pub static USE_PRIVILEGED_PORT: Tunable = tunable(
+    "use_privileged_port",
+    1,
+    0..=1,
+    "1 to connect from a port below 1024, if the process has CAP_NET_BIND_SERVICE",
+);
 
 /// How a sink is exposed on verbs.
 pub static MEMORY_WINDOWS: Tunable = tunable(
@@ -88,7 +108,7 @@ pub static MEMORY_WINDOWS: Tunable = tunable(
 );
 
 /// Every o2ib tunable.
-pub static ALL: [&Tunable; 12] = [
+pub static ALL: [&Tunable; 15] = [
     &SERVICE,
     &TIMEOUT,
     &CREDITS,
@@ -100,6 +120,9 @@ pub static ALL: [&Tunable; 12] = [
     &RETRY_COUNT,
     &RNR_RETRY_COUNT,
     &WRQ_SGE,
+    &USE_PRIVILEGED_PORT,
+    &REQUIRE_PRIVILEGED_PORT,
+    &PARK_TIMEOUT,
     &MEMORY_WINDOWS,
 ];
 
@@ -122,6 +145,8 @@ pub fn deepen_for_shared_memory(settings: &mut Settings) {
 pub struct Tunables {
     pub(crate) service: u16,
     pub(crate) timeout: Duration,
+    pub(crate) park_timeout: Duration,
+    pub(crate) requires_privileged_port: bool,
     pub(crate) credits: u32,
     pub(crate) peer_credits: u16,
     high_water: u16,
@@ -162,6 +187,8 @@ impl Tunables {
         Self {
             service: settings.get(&SERVICE) as u16,
             timeout,
+            park_timeout: seconds(settings.get(&PARK_TIMEOUT)),
+            requires_privileged_port: settings.get(&REQUIRE_PRIVILEGED_PORT) != 0,
             credits: credits as u32,
             peer_credits: depth as u16,
             high_water: high_water as u16,

@@ -125,6 +125,7 @@ impl Listener {
                 Some(Link::Request {
                     request,
                     from: greeting.from,
+                    privileged: true,
                     private_data: greeting.data,
                 })
             }

@@ -173,10 +173,32 @@ impl Id {
         u16::from_be(self.fields().source.sin_port)
     }
 
-    pub fn peer(&self) -> Option<Ipv4Addr> {
+    pub fn is_iwarp(&self) -> bool {
+        // SAFETY: the id keeps the device alive.
+        let transport = |device: NonNull<sys::Device>| unsafe { device.as_ref().transport_type };
+        self.device().map(transport) == Some(sys::IBV_TRANSPORT_IWARP)
+    }
+
+    pub fn peer(&self) -> Option<SocketAddrV4> {
         let peer = self.fields().peer;
+        let address = u32::from_be(peer.sin_addr.s_addr).into();
         (c_int::from(peer.sin_family) == libc::AF_INET)
-            .then(|| u32::from_be(peer.sin_addr.s_addr).into())
+            .then(|| SocketAddrV4::new(address, u16::from_be(peer.sin_port)))
+    }
+
+    /// Lets the id bind a port that others with this option have, unless one listens there.
+    pub fn share_port(&self) -> io::Result<()> {
+        let mut on: c_int = 1;
+        // SAFETY: the id is alive, and the value has the length given.
+        status(unsafe {
+            (self.api.cm.rdma_set_option)(
+                self.id.as_ptr(),
+                sys::RDMA_OPTION_ID,
+                sys::RDMA_OPTION_ID_REUSEADDR,
+                (&raw mut on).cast(),
+                size_of::<c_int>(),
+            )
+        })
     }
 
     pub fn bind(&self, address: SocketAddrV4) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Listening, connecting, accepting and closing.
 
 use std::net::SocketAddrV4;
+use std::ops::Range;
 use std::{io, mem};
 
 use super::cm::{CmEvent, Id, Owner, Subject};
@@ -9,12 +10,13 @@ use super::explain::{self, Rejection};
 use super::progress::Item;
 use super::queues::{Queues, too_much};
 use super::work_id::Handle;
-use super::{Verbs, sys};
+use super::{SourcePort, Verbs, sys};
 use crate::{ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, FabricError, Link, Qp, QueueSpec, RequestId};
 
 /// Requests beyond this many unanswered ones are refused.
 const MOST_REQUESTS: usize = 1024;
 const MOST_STALE_RETRIES: u32 = 5;
+const PRIVILEGED_PORTS: Range<u16> = 1..1024;
 
 impl Verbs {
     pub(super) fn start_listening(&mut self, port: u16) -> Result<u16, FabricError> {
@@ -59,11 +61,28 @@ impl Verbs {
     ) -> Result<Connection, FabricError> {
         let id = self.channel.create_id(Owner::Connection(handle.slot));
         let id = id.map_err(FabricError::system("create an rdma_cm id"))?;
+        if let SourcePort::Privileged { except } = self.source_port {
+            self.bind_privileged(&id, except);
+        }
         Ok(Connection::new(
             self.create_queues(handle, spec)?,
             id,
             Some(dial),
         ))
+    }
+
+    /// An id that this leaves unbound gets any port when its peer's address is resolved.
+    fn bind_privileged(&self, id: &Id, except: u16) {
+        // Sharing keeps the ports from running out, but iWARP tells connections apart by them.
+        if !self.anchor.is_iwarp() {
+            let _ = id.share_port();
+        }
+        for port in PRIVILEGED_PORTS.rev().filter(|&port| port != except) {
+            match id.bind(SocketAddrV4::new(self.address, port)) {
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+                _ => return,
+            }
+        }
     }
 
     fn create_queues(&mut self, handle: Handle, spec: &QueueSpec) -> Result<Queues, FabricError> {
@@ -191,7 +210,8 @@ impl Verbs {
         let request = RequestId(number.into());
         let link = Link::Request {
             request,
-            from,
+            from: *from.ip(),
+            privileged: PRIVILEGED_PORTS.contains(&from.port()),
             private_data,
         };
         self.items.push_back(Item::Request(Box::new(link)));

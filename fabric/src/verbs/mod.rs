@@ -2,8 +2,10 @@
 //!
 //! Both libraries are loaded when the first fabric is opened, so a program runs without them.
 
+mod census;
 mod chain;
 mod channels;
+mod claim;
 mod cm;
 mod completions;
 mod connection;
@@ -37,17 +39,18 @@ use self::cm::{Channel, Id, Owner};
 use self::connection::Table;
 use self::device::Device;
 use self::library::Api;
-pub use self::options::{Options, WindowUse};
+pub use self::options::{Options, SourcePort, WindowUse};
 use self::progress::{Item, Loan};
 use self::resources::Resources;
 use crate::{
-    Event, Exposure, Fabric, FabricError, Limits, Qp, QueueSpec, REJECT_DATA_BYTES, Remote,
+    Claim, Event, Exposure, Fabric, FabricError, Limits, Qp, QueueSpec, REJECT_DATA_BYTES, Remote,
     RequestId, Ticket,
 };
 
 /// The [`Fabric`] of one address on an InfiniBand, RoCE or iWARP device.
 pub struct Verbs {
     address: Ipv4Addr,
+    source_port: SourcePort,
     /// Why the device can no longer be used.
     lost: Option<&'static str>,
     items: VecDeque<Item>,
@@ -95,6 +98,7 @@ impl Verbs {
             .map_err(FabricError::system("watch the device's events"))?;
         Ok(Self {
             address,
+            source_port: options.source_port,
             lost: None,
             items: VecDeque::with_capacity(8 * completions::POLL_BATCH),
             unflushed: Vec::with_capacity(64),
@@ -137,6 +141,10 @@ impl Fabric for Verbs {
 
     fn listen(&mut self, port: u16) -> Result<u16, FabricError> {
         self.start_listening(port)
+    }
+
+    fn claim(&mut self, peer: SocketAddrV4) -> Option<Claim> {
+        claim::take(self.address, peer)
     }
 
     fn connect(

@@ -5,6 +5,21 @@ pub struct Options {
     pub windows: WindowUse,
     /// Put short messages in the work request itself, as far as the device allows. On by default.
     pub inline: bool,
+    /// Where connections come from.
+    pub source_port: SourcePort,
+}
+
+/// The port that a connection comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SourcePort {
+    /// A free one above 1023.
+    #[default]
+    Any,
+    /// The highest free one below 1024; any other if there is none, or the process may not.
+    Privileged {
+        /// A port that a listener may come to want.
+        except: u16,
+    },
 }
 
 /// When to expose sinks through type 2 memory windows.
@@ -28,6 +43,7 @@ impl Default for Options {
         Self {
             windows: WindowUse::default(),
             inline: true,
+            source_port: SourcePort::default(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The layouts and constants that we use from `<infiniband/verbs.h>` and `<rdma/rdma_cma.h>`.
+//! The layouts and constants that we use from rdma-core's headers and `<rdma/rdma_netlink.h>`.
 //!
 //! The macros also list every size, offset and value as a C expression, and `tests/abi.rs` has the
 //! C compiler check each. Fields that start with `_` stand for members that we do not use.
@@ -105,6 +105,18 @@ constants! {
     IBV_EVENT_PORT_ACTIVE: u32 = 9;
     IBV_EVENT_PORT_ERR: u32 = 10;
 
+    IBV_TRANSPORT_IWARP: u32 = 1;
+
+    RDMA_NL_NLDEV: u16 = 5;
+    RDMA_NLDEV_CMD_GET: u16 = 1;
+    RDMA_NLDEV_CMD_RES_CM_ID_GET: u16 = 11;
+    RDMA_NLDEV_ATTR_DEV_INDEX: u16 = 1;
+    RDMA_NLDEV_ATTR_RES_CM_ID: u16 = 30;
+    RDMA_NLDEV_ATTR_RES_CM_ID_ENTRY: u16 = 31;
+    RDMA_NLDEV_ATTR_RES_SRC_ADDR: u16 = 33;
+
+    RDMA_OPTION_ID: c_int = 0;
+    RDMA_OPTION_ID_REUSEADDR: c_int = 1;
     RDMA_PS_TCP: u32 = 0x106;
     RDMA_CM_EVENT_ADDR_RESOLVED: u32 = 0;
     RDMA_CM_EVENT_ADDR_ERROR: u32 = 1;
@@ -130,7 +142,8 @@ pub type PostRecv = unsafe extern "C" fn(*mut Qp, *mut RecvWr, *mut *mut RecvWr)
 structs! {
     prefix Device = ibv_device {
         _ops: [usize; 2],
-        _types: [u32; 2],
+        _node_type: u32,
+        transport_type: u32,
         name: [c_char; 64],
     }
     // The headers' inline functions call through `ops`, so the library has no symbol for them.

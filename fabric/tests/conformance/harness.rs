@@ -115,6 +115,7 @@ impl<F: Fabric> End<F> {
                     request,
                     from,
                     private_data,
+                    ..
                 } => {
                     self.requests.push_back((request, from, private_data));
                 }

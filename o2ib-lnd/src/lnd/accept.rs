@@ -21,10 +21,17 @@ impl<F: Fabric> O2ib<F> {
         core: &mut Core,
         request: RequestId,
         from: Ipv4Addr,
+        privileged: bool,
         private_data: &[u8],
     ) {
         let limits = handshake::limits(self.io.tunables.peer_credits);
-        let judged = handshake::judge_request(&self.identity, limits, from, private_data);
+        let judged = match privileged || !self.io.tunables.requires_privileged_port {
+            true => handshake::judge_request(&self.identity, limits, from, private_data),
+            false => Err(Refusal::new(
+                Reason::FATAL,
+                "its port is above 1023, and require_privileged_port is 1",
+            )),
+        };
         let Err(refusal) = judged.and_then(|applicant| self.accept(core, request, &applicant))
         else {
             return;

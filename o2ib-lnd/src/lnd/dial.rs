@@ -67,25 +67,39 @@ impl<F: Fabric> O2ib<F> {
     }
 
     fn dial(&mut self, core: &mut Core, peer: PeerId, offer: Offer) {
-        let id = core.peer_id(peer);
+        match self.request(core.peer_id(peer), peer, offer) {
+            Ok((qp, envelope)) => {
+                self.await_handshake(core, qp, peer, envelope, Side::Dialing(offer));
+            }
+            Err(cause) => self.attempt_ended(core, peer, &cause),
+        }
+    }
+
+    fn request(
+        &mut self,
+        id: ProcessId,
+        peer: PeerId,
+        offer: Offer,
+    ) -> Result<(Qp, Envelope), Error> {
+        let address = self.address_of(id)?;
         let envelope = Envelope {
             version: VERSION,
             source: self.identity.id.nid(),
             source_incarnation: self.identity.incarnation,
             target: id.nid(),
-            target_incarnation: offer.peer_incarnation,
+            target_incarnation: self.harmless_incarnation(
+                id,
+                peer,
+                address,
+                offer.peer_incarnation,
+            )?,
         };
-        let dialed = self.address_of(id).and_then(|address| {
-            let io = &mut self.io;
-            wire::encode(&envelope, 0, &Body::ConnReq(offer.params), &mut io.scratch);
-            let queues = io.tunables.queues(offer.params.depth);
-            let qp = io.fabric.connect(address, &queues, &io.scratch);
-            qp.map_err(|cause| Fault::from(cause).into_error(id, false))
-        });
-        match dialed {
-            Ok(qp) => self.await_handshake(core, qp, peer, envelope, Side::Dialing(offer)),
-            Err(cause) => self.attempt_ended(core, peer, &cause),
-        }
+        let io = &mut self.io;
+        wire::encode(&envelope, 0, &Body::ConnReq(offer.params), &mut io.scratch);
+        let queues = io.tunables.queues(offer.params.depth);
+        let qp = io.fabric.connect(address, &queues, &io.scratch);
+        let qp = qp.map_err(|cause| Fault::from(cause).into_error(id, false))?;
+        Ok((qp, envelope))
     }
 
     fn address_of(&self, id: ProcessId) -> Result<SocketAddrV4, Error> {
@@ -141,6 +155,9 @@ impl<F: Fabric> O2ib<F> {
         let neighbour = &mut self.neighbours[peer.0];
         neighbour.attempts -= 1;
         neighbour.races = 0;
+        if incarnation::is_ulnet(envelope.target_incarnation) {
+            neighbour.claim = None;
+        }
         neighbour.connections.push(qp);
         for message in neighbour.waiting.drain(..) {
             connection.enqueue(message);

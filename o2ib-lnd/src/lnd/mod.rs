@@ -1,6 +1,7 @@
 //! The driver of one interface: routes the core's work and the fabric's events to connections.
 
 mod accept;
+mod claim;
 mod close;
 mod dial;
 mod table;
@@ -147,8 +148,9 @@ impl<F: Fabric> O2ib<F> {
             Link::Request {
                 request,
                 from,
+                privileged,
                 private_data,
-            } => self.requested(core, request, from, &private_data),
+            } => self.requested(core, request, from, privileged, &private_data),
             Link::Established { qp, private_data } => self.established(core, qp, &private_data),
             Link::Rejected { qp, private_data } => self.rejected(core, qp, &private_data),
             Link::Failed { qp, error } => self.close_qp(core, qp, error.into()),
@@ -230,6 +232,8 @@ impl<F: Fabric> Lnd for O2ib<F> {
         if core.now() < self.io.next_deadline {
             return;
         }
+        // An offer that the core has just decided must not time out as well.
+        self.transmit(core);
         self.io.next_deadline = Time::NEVER;
         self.expire_handshakes(core);
         for qp in self.connections.keys().into_iter().map(Qp) {

@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 
 use smallvec::SmallVec;
 use ulnet_core::MessageId;
-use ulnet_fabric::Qp;
+use ulnet_fabric::{Claim, Qp};
 
 /// A peer that has a connection or an attempt at one. It is forgotten with the last.
 #[derive(Debug, Default)]
@@ -19,6 +19,8 @@ pub(super) struct Neighbour {
     pub(super) waiting: VecDeque<MessageId>,
     /// Simultaneous connects that we have rejected in a row.
     pub(super) races: u32,
+    /// A `U` process holds one while the peer may be a kernel.
+    pub(super) claim: Option<Claim>,
 }
 
 impl Neighbour {

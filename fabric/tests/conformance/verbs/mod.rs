@@ -27,6 +27,7 @@ fn open(pool: &Pool, windows: bool, inline: bool) -> Verbs {
             WindowUse::Never
         },
         inline,
+        ..Options::default()
     };
     let fabric = Verbs::open_with(address(), pool, options).unwrap();
     assert_eq!(fabric.uses_windows(), windows, "{fabric:?}");

@@ -1,0 +1,42 @@
+//! Lets the processes of one address agree on which of them talks to a peer.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+use super::census;
+use crate::Claim;
+
+/// A host that forbids looking is taken to have no rival: refusing would cut it off for good.
+pub fn take(own: Ipv4Addr, peer: SocketAddrV4) -> Option<Claim> {
+    match census::is_bound(SocketAddrV4::new(own, peer.port())) {
+        Ok(true) => return None,
+        Ok(false) => {}
+        Err(error) => tracing::debug!(%error, "cannot list this host's rdma_cm ports"),
+    }
+    // An abstract name needs no privilege, and goes with its process however that ends.
+    let name = SocketAddr::from_abstract_name(format!("ulnet/claim/{own}/{peer}"));
+    match name.and_then(|name| UnixDatagram::bind_addr(&name)) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => None,
+        bound => Some(Claim {
+            _name: bound.ok().map(Into::into),
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_claim_on_each_peer_lasts_until_it_is_dropped() {
+        let own = Ipv4Addr::from_bits(127 << 24 | std::process::id());
+        let peer = |last| SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, last), 987);
+        let first = take(own, peer(1)).unwrap();
+        assert!(take(own, peer(1)).is_none());
+        assert!(take(own, peer(2)).is_some());
+        drop(first);
+        assert!(take(own, peer(1)).is_some());
+    }
+}
