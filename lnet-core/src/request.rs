@@ -87,7 +87,8 @@ impl Get {
 macro_rules! request_options {
     ($($name:ty),*) => {$(
         impl $name {
-            /// Where in the entry to start, if it lets senders choose.
+            /// Where in the entry to start, if it lets senders choose. A kernel does not check an
+            /// offset, so anything but 0 to a kernel fails unsent.
             #[inline]
             pub fn offset(mut self, offset: u32) -> Self {
                 self.request.address.offset = offset;

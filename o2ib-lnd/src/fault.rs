@@ -11,6 +11,7 @@ pub(crate) mod errno {
     pub(crate) const ENODATA: i32 = 61;
     pub(crate) const EPROTO: i32 = 71;
     pub(crate) const EMSGSIZE: i32 = 90;
+    pub(crate) const ETIMEDOUT: i32 = 110;
     pub(crate) const ECANCELED: i32 = 125;
 }
 

@@ -84,7 +84,7 @@ impl Core {
         match (&message.role, message.descriptor) {
             (Role::Parked { .. }, _) => {
                 self.unpark(id.0.slot(), header);
-                self.drop_message(message.peer, header, "its sender withdrew it");
+                self.drop_message(message.peer, header, "it was given up while it was parked");
             }
             (&Role::Answer { address, requested }, Some(entry)) => {
                 let used = EntryUse {

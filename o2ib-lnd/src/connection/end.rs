@@ -6,6 +6,7 @@ use ulnet_memory::Key;
 
 use super::transfer::State;
 use super::{Awaited, Connection, Io};
+use crate::fault::errno;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cancelled {
@@ -82,8 +83,30 @@ impl Connection {
         Cancelled::Released
     }
 
+    fn decline_overdue_offers(&mut self, core: &mut Core) {
+        let overdue = self
+            .transfers
+            .iter()
+            .filter_map(|(key, transfer)| match transfer.state {
+                State::Parked { source_cookie } if transfer.deadline <= core.now() => {
+                    Some((key, transfer.message(), source_cookie))
+                }
+                _ => None,
+            });
+        for (key, message, source_cookie) in overdue.collect::<Vec<_>>() {
+            let peer = core.peer_id(self.peer);
+            let text = format_args!("no entry took a PUT from {peer} within park_timeout");
+            let cause = error(ErrorKind::TimedOut, text);
+            tracing::warn!("{cause}");
+            self.transfers.remove(key);
+            core.finish(message, Err(cause));
+            self.decline(source_cookie, -errno::ETIMEDOUT);
+        }
+    }
+
     /// Asks for a keepalive if one is due, and fails if the peer has let a transfer expire.
-    pub(crate) fn expire<F>(&mut self, io: &mut Io<F>, core: &Core) -> Result<(), Error> {
+    pub(crate) fn expire<F>(&mut self, io: &mut Io<F>, core: &mut Core) -> Result<(), Error> {
+        self.decline_overdue_offers(core);
         if let Some(interval) = io.tunables.keepalive {
             if self.last_send + interval <= core.now() {
                 self.keepalive_due = true;

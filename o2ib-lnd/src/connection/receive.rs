@@ -113,7 +113,12 @@ impl Connection {
                 return Ok(());
             }
         };
-        let transfer = Transfer::new(message, State::Parked { source_cookie }, Time::NEVER);
+        // A kernel closes the connection if an offer has no answer in time; ulnet withdraws it.
+        let deadline = match parked && !self.peer_is_ulnet() {
+            true => io.wake_at(core.deadline(io.tunables.park_timeout)),
+            false => Time::NEVER,
+        };
+        let transfer = Transfer::new(message, State::Parked { source_cookie }, deadline);
         let key = self.transfers.insert(transfer);
         if !parked {
             self.decide(io, core, key, true);

@@ -2,7 +2,7 @@
 //! `kiblnd_check_sends_locked`).
 
 use ulnet_core::header::{Header, Kind};
-use ulnet_core::{Core, MessageId, Sent, Shortcut, Time};
+use ulnet_core::{Core, ErrorKind, MessageId, Sent, Shortcut, Time, error};
 use ulnet_fabric::{Fabric, Ticket};
 use ulnet_memory::{Key, RawBytes};
 
@@ -18,6 +18,8 @@ enum Form {
     Immediate,
     PutReq,
     GetReq,
+    /// It has an offset, and the peer is a kernel.
+    Forbidden,
 }
 
 impl Connection {
@@ -78,6 +80,7 @@ impl Connection {
                 Form::Immediate => self.send_immediate(io, core, message)?,
                 Form::PutReq => self.send_put_req(io, core, message)?,
                 Form::GetReq => self.send_get_req(io, core, message)?,
+                Form::Forbidden => self.refuse_offset(core, message),
             }
         }
         if self.wants_noop() && io.fabric.room(self.qp, 1) {
@@ -89,6 +92,11 @@ impl Connection {
     #[inline]
     fn form(&self, header: &Header) -> Form {
         match header.kind {
+            Kind::Put { address, .. } | Kind::Get { address, .. }
+                if address.offset != 0 && !self.peer_is_ulnet() =>
+            {
+                Form::Forbidden
+            }
             _ if header.payload_len > EAGER_BYTES => Form::PutReq,
             // A kernel can lose the tail of a reply that is shorter than a GET_REQ's sink, and
             // report success (`kiblnd_init_rdma`). A plain GET is valid at any size.
@@ -97,6 +105,19 @@ impl Connection {
             }
             _ => Form::Immediate,
         }
+    }
+
+    /// A kernel does not check an offset against its buffer (Lustre: `lnet_try_match_md`), and
+    /// only the kernel knows that buffer's length.
+    #[cold]
+    fn refuse_offset(&mut self, core: &mut Core, message: MessageId) {
+        let peer = core.peer_id(self.peer);
+        let text = format_args!(
+            "will not send an offset to {peer}: it is kernel LNet, which an offset beyond its \
+             buffer can crash; use offset 0"
+        );
+        self.requests.pop_front();
+        core.finish(message, Err(error(ErrorKind::InvalidInput, text)));
     }
 
     #[inline]

@@ -18,8 +18,8 @@ pub(super) struct Transfer {
     /// `None` once an offer is withdrawn: the peer still owes an answer, but the memory has gone.
     pub(super) message: Option<MessageId>,
     pub(super) state: State,
-    /// When the peer's slowness closes the connection. `NEVER` while the message's own deadline
-    /// rules, or the peer's.
+    /// When the peer's slowness closes the connection, or a parked offer is declined. `NEVER` while
+    /// the message's own deadline rules, or the peer's.
     pub(super) deadline: Time,
 }
 
