@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ulnet_core::header::Kind;
 use ulnet_o2ib::wire::{self, Body, Frame, Params, Reason, Reject};
 use ulnet_testkit::capture::{Action, conversation};
+use ulnet_testkit::dialect::Dialect;
 
 /// Decodes both layers, and returns the message's name and its bytes encoded again.
 fn round_trip(bytes: &[u8]) -> Option<(String, Vec<u8>)> {
@@ -89,19 +90,13 @@ fn swap_fields(bytes: &mut [u8], fields: &[(usize, usize)]) {
 /// Cookies and the LNet header are the same in both orders.
 #[test]
 fn the_other_byte_order_means_the_same() {
-    let prefix = [(0, 4), (4, 2), (8, 4), (16, 8), (24, 8), (32, 8), (40, 8)];
-    let descriptor = |at: usize| vec![(at, 4), (at + 4, 4), (at + 8, 4), (at + 12, 8)];
+    let dialect = Dialect {
+        swapped: true,
+        checksum: None,
+    };
     for native in captured_messages() {
-        let body = match native[6] {
-            0xc0 | 0xc1 => vec![(48, 2), (50, 2), (52, 4)],
-            0xd3 | 0xd5 | 0xd7 => vec![(56, 4)],
-            0xd4 => descriptor(64),
-            0xd6 => descriptor(128),
-            _ => vec![],
-        };
-        let mut other = native.clone();
-        swap_fields(&mut other, &prefix);
-        swap_fields(&mut other, &body);
+        let other = dialect.translate(native.clone());
+        assert_ne!(other, native);
         assert_eq!(round_trip(&other).unwrap().1, native);
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod allocations;
 pub mod capture;
+pub mod dialect;
 pub mod pattern;
 pub mod scripted;
 

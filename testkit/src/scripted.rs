@@ -12,6 +12,7 @@ use ulnet_o2ib::wire::{
     self, Body, Descriptor, Envelope, Fragment, Frame, MESSAGE_BYTES, Params, Reject, VERSION,
 };
 
+use crate::dialect::Dialect;
 use crate::eventually;
 
 const QUEUES: QueueSpec = QueueSpec {
@@ -53,6 +54,8 @@ pub struct Scripted {
     pub fabric: Shm,
     /// Of the messages that it sends.
     pub envelope: Envelope,
+    /// How it writes them.
+    pub dialect: Dialect,
     /// The sum of the credits fields heard.
     pub credits_heard: u32,
     /// The latest connection.
@@ -77,6 +80,7 @@ impl Scripted {
                 target: node,
                 target_incarnation: 0,
             },
+            dialect: Dialect::default(),
             credits_heard: 0,
             qp: Qp(u32::MAX),
             pool,
@@ -222,16 +226,13 @@ impl Scripted {
     pub fn encoded(&self, credits: u8, body: &Body) -> Vec<u8> {
         let mut bytes = Vec::new();
         wire::encode(&self.envelope, credits, body, &mut bytes);
-        bytes
+        self.dialect.translate(bytes)
     }
 
     /// An IMMEDIATE as it would be sent.
     pub fn encoded_immediate(&self, credits: u8, header: &Header, payload: &[u8]) -> Vec<u8> {
-        [
-            &wire::encode_immediate(&self.envelope, credits, header),
-            payload,
-        ]
-        .concat()
+        let head = wire::encode_immediate(&self.envelope, credits, header);
+        self.dialect.translate([&head, payload].concat())
     }
 
     /// Sends a message.

@@ -10,7 +10,7 @@ use ulnet_testkit::{eventually, pattern};
 
 use crate::host::{Host, PORT, PORTAL, fresh_nid};
 
-fn put(host: &mut Host, target: ProcessId) {
+pub fn put(host: &mut Host, target: ProcessId) {
     let source = host.source(&[100], 7);
     (host.core.put(Put::new(target, PORTAL, 1), source)).unwrap();
 }
@@ -36,7 +36,7 @@ fn run(hosts: [(&mut Host, usize); 2]) {
     });
 }
 
-fn deliver(from: &mut Host, to: &mut Host) {
+pub fn deliver(from: &mut Host, to: &mut Host) {
     expect_put(to);
     put(from, to.id());
     run([(from, 1), (to, 1)]);
@@ -47,7 +47,7 @@ fn depths(host: &Host) -> Vec<u32> {
     connections.iter().map(|one| one.depth).collect()
 }
 
-fn reject(reason: Reason, limits: Params) -> [u8; 24] {
+pub fn reject(reason: Reason, limits: Params) -> [u8; 24] {
     let reject = Reject {
         version: VERSION,
         reason,

@@ -41,13 +41,13 @@ impl Host {
         Self::at(fresh_nid(), fastrand::u64(..), asked)
     }
 
-    pub fn at(nid: Nid, seed: u64, asked: &[(&str, i64)]) -> Self {
+    pub fn at(id: impl Into<ProcessId>, seed: u64, asked: &[(&str, i64)]) -> Self {
+        let id = id.into();
         let pool = Pool::new(1 << 30).unwrap();
         let faults = Faults::default();
-        let shm = Shm::open(nid.ipv4().unwrap(), &pool).unwrap();
+        let shm = Shm::open(id.nid().ipv4().unwrap(), &pool).unwrap();
         let mut fabric = Wrapped::new(shm, faults.clone());
-        fabric.listen(PORT).unwrap();
-        let id = ProcessId::from(nid);
+        fabric.listen(id.user_port().unwrap_or(PORT)).unwrap();
         let settings = CoreSettings {
             id,
             seed,

@@ -4,5 +4,8 @@ mod bad_peers;
 mod connecting;
 mod credits;
 mod host;
+mod releases;
 mod rendezvous;
+mod sharing;
+mod traps;
 mod wrapped;

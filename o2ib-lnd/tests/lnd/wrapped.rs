@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use ulnet_fabric::shm::Shm;
 use ulnet_fabric::{
-    Event, Exposure, Fabric, FabricError, Limits, Qp, QueueSpec, Remote, RequestId, Ticket,
+    Claim, Event, Exposure, Fabric, FabricError, Limits, Link, Qp, QueueSpec, Remote, RequestId,
+    Ticket,
 };
 use ulnet_memory::{RawBytes, Region, Span};
 
@@ -18,6 +19,10 @@ pub struct Switches {
     pub fail_close: bool,
     pub fail_expose: bool,
     pub fail_accept: bool,
+    /// Another process of this address has every claim.
+    pub rival: bool,
+    /// Requests come from ports above 1023.
+    pub unprivileged_peers: bool,
     /// Every other question about room gets a no.
     pub cramped: bool,
     /// Counts the RDMA writes posted.
@@ -77,6 +82,10 @@ impl Fabric for Wrapped {
 
     fn listen(&mut self, port: u16) -> Result<u16, FabricError> {
         self.shm.listen(port)
+    }
+
+    fn claim(&mut self, _: SocketAddrV4) -> Option<Claim> {
+        (!self.faults.get().rival).then(Claim::default)
     }
 
     fn connect(
@@ -148,7 +157,13 @@ impl Fabric for Wrapped {
             self.shm.revoke(qp, exposure).unwrap();
             return Some(Event::Retired(qp, REVOKED));
         }
-        (self.shm.poll()).or_else(|| self.refused.pop_front().map(Event::Room))
+        let mut event = self.shm.poll();
+        if let Some(Event::Link(link)) = &mut event
+            && let Link::Request { privileged, .. } = &mut **link
+        {
+            *privileged = !self.faults.get().unprivileged_peers;
+        }
+        event.or_else(|| self.refused.pop_front().map(Event::Room))
     }
 
     fn message(&self) -> RawBytes<'_> {

@@ -1,0 +1,7 @@
+//! A whole node against kernels: scripted, recorded, and in `tests/kernel/run` real.
+
+mod dialects;
+mod discovery;
+mod live;
+mod meeting;
+mod recorded;
