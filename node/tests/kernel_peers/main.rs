@@ -4,4 +4,5 @@ mod dialects;
 mod discovery;
 mod live;
 mod meeting;
+mod offsets;
 mod recorded;

@@ -46,7 +46,7 @@ impl Connection {
         shortcut: &Shortcut<'_>,
     ) -> Result<Sent, Fault> {
         let is_next = self.requests.is_empty() && self.steps.is_empty();
-        let fits = shortcut.payload.len() <= EAGER_BYTES as usize;
+        let fits = self.form(&shortcut.header) == Form::Immediate;
         if !(is_next && fits && self.credits.can_request(false) && io.fabric.room(self.qp, 1)) {
             return Ok(Sent::No);
         }
