@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod config;
+mod lst;
 mod options;
 mod output;
 mod ping;
@@ -27,16 +28,22 @@ enum Command {
     Serve(serve::Arguments),
     /// Ask a node for its NIDs, and time the round trip
     Ping(ping::Arguments),
+    /// Run the commands of Lustre's lst, on the console in a running `serve`
+    Lst,
     /// Check or compare configuration files, without a device or network
     #[command(subcommand)]
     Config(config::Command),
 }
 
 fn main() -> ExitCode {
+    if let Some(words) = lst::invocation() {
+        return lst::run(words);
+    }
     let outcome = match Command::try_parse() {
         Ok(Command::Selftest(arguments)) => selftest::run(&arguments),
         Ok(Command::Serve(arguments)) => serve::run(&arguments),
         Ok(Command::Ping(arguments)) => ping::run(&arguments),
+        Ok(Command::Lst) => return lst::run(Vec::new()),
         Ok(Command::Config(command)) => config::run(&command),
         Err(error) => Err(usage(&error)),
     };

@@ -1,12 +1,12 @@
 //! The loop.
 
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
 
 use ulnet::{Error, Event, Node};
-use ulnet_selftest::Server;
+use ulnet_selftest::{Server, Waiter};
 
 use crate::inbox::Responder;
+use crate::lst::Lst;
 use crate::{Inbox, Request};
 
 /// A node and the services that share it. None of them blocks.
@@ -18,6 +18,8 @@ use crate::{Inbox, Request};
 pub struct Daemon {
     node: Node,
     server: Server,
+    lst: Lst,
+    waiter: Waiter,
     inbox: Inbox,
 }
 
@@ -26,6 +28,8 @@ impl Daemon {
     pub fn new(mut node: Node) -> Result<Self, Error> {
         Ok(Self {
             server: Server::open(&mut node)?,
+            lst: Lst::open(&mut node)?,
+            waiter: Waiter::default(),
             inbox: Inbox::new(node.waker()),
             node,
         })
@@ -53,24 +57,34 @@ impl Daemon {
                 self.step();
             }
         }
+        self.lst.drain(&mut self.node, &mut self.server);
         ulnet_selftest::serve(&mut self.node, self.server, &AtomicBool::new(true));
     }
 
     #[inline]
     fn step(&mut self) {
-        if let Some(event) = self.node.wait(Duration::MAX) {
+        let timers = [self.server.next_timer(), self.lst.next_timer()];
+        let tick = |node: &mut Node, now| {
+            self.server.tick(node, now);
+            self.lst.tick(node, now);
+        };
+        let due = timers.into_iter().flatten().min();
+        if let Some(event) = self.waiter.wait(&mut self.node, due, tick) {
             self.handle_event(event);
         }
     }
 
     #[inline]
     fn handle_event(&mut self, event: Event) {
-        self.server.handle(&mut self.node, event);
+        if let Some(event) = self.server.handle(&mut self.node, event) {
+            self.lst.handle(&mut self.node, event);
+        }
     }
 
     fn handle_request(&mut self, request: Request, responder: Responder) {
         match request {
             Request::Identify => responder.send(self.node.id().to_string()),
+            Request::Lst(command) => self.lst.submit(&mut self.node, command, responder),
         }
     }
 }

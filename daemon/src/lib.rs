@@ -9,6 +9,7 @@
 mod control;
 mod daemon;
 mod inbox;
+mod lst;
 mod request;
 pub mod systemd;
 

@@ -1,6 +1,7 @@
 //! The families of requests.
 
 use serde::{Deserialize, Serialize};
+use ulnet_selftest::console;
 
 /// What a client asks of a daemon. Each family has its own type of answer.
 #[derive(Debug, Serialize, Deserialize)]
@@ -8,4 +9,6 @@ use serde::{Deserialize, Serialize};
 pub enum Request {
     /// The answer is the node's process id, as a `String`.
     Identify,
+    /// The answer is a [`console::Outcome`].
+    Lst(console::Command),
 }

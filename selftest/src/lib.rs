@@ -9,12 +9,14 @@
 //! are the loops that feed them.
 //!
 //! Over the RPCs lies the kernel's *framework* of sessions and batches. A [`Server`] includes the
-//! node's part in it, the agent, and so takes orders from any `lst`.
+//! node's part in it, the agent, and so takes orders from any `lst`; the
+//! [`console`] gives them.
 
 #![forbid(unsafe_code)]
 
 mod agent;
 mod client;
+pub mod console;
 mod failure;
 mod flow;
 mod framework;

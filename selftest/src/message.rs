@@ -16,10 +16,12 @@ const COMPLAINT_AT: usize = 64;
 /// Statuses are Linux error numbers, whatever the host's are.
 pub(crate) mod status {
     pub(crate) const OK: u32 = 0;
+    pub(crate) const EPERM: u32 = 1;
     pub(crate) const ENOENT: u32 = 2;
     pub(crate) const ESRCH: u32 = 3;
     pub(crate) const ENOMEM: u32 = 12;
     pub(crate) const EBUSY: u32 = 16;
+    pub(crate) const EEXIST: u32 = 17;
     pub(crate) const EINVAL: u32 = 22;
     pub(crate) const EPROTO: u32 = 71;
     pub(crate) const EBADMSG: u32 = 74;

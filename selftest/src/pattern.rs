@@ -12,7 +12,7 @@ const POISON: u64 = 0xbeef_beef_beef_beef;
 const STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// How much of the data is checked. The numbers are those on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Check {
     /// Nothing.
     None = 1,

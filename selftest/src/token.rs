@@ -11,6 +11,8 @@ impl Space {
     /// The client tests that the agent runs, and the questions that they ask first.
     pub(crate) const LOAD: Self = Self(4);
     pub(crate) const LOAD_CALLS: Self = Self(5);
+    pub(crate) const CONSOLE: Self = Self(6);
+    pub(crate) const CONSOLE_CALLS: Self = Self(7);
     /// The sessions that a lone client holds on kernel servers.
     pub(crate) const CLIENT_CALLS: Self = Self(8);
     /// Clients that share a node take this space and those above it.

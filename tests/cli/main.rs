@@ -5,5 +5,6 @@ mod config;
 mod daemon;
 mod faults;
 mod harness;
+mod lst;
 mod results;
 mod serving;

@@ -51,6 +51,10 @@ impl<T> Calls<T> {
         }
     }
 
+    pub(crate) fn in_progress(&self) -> usize {
+        self.calls.len() - self.free.len()
+    }
+
     /// Unless this fails, the call has exactly one answer, within `timeout`. `list` is the servers
     /// of a client's test.
     pub(crate) fn start(

@@ -37,6 +37,12 @@ pub(crate) struct Sid {
     pub(crate) stamp: i64,
 }
 
+impl Default for Sid {
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
 impl Sid {
     pub(crate) const NONE: Self = Self {
         console: Nid::ANY,

@@ -46,6 +46,18 @@ impl Parameters {
         }
         (!offset.is_multiple_of(8)).then(|| format!("off={offset} is not a multiple of 8"))
     }
+
+    /// Why a kernel must not be the client, which sizes its buffer without the offset.
+    pub(crate) fn kernel_client_fault(&self) -> Option<String> {
+        let Self { len, offset, .. } = *self;
+        let slack = len.next_multiple_of(PAGE as u32) - len;
+        (offset > slack).then(|| {
+            format!(
+                "size={len} off={offset} would overrun a kernel client's last page; with that \
+                 size, off is at most {slack}"
+            )
+        })
+    }
 }
 
 impl Order {

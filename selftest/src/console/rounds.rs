@@ -1,0 +1,257 @@
+//! Sends a request to many nodes at once, and gathers their replies in order.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use ulnet::{Error, ErrorKind, Event, Node, ProcessId};
+
+use super::batches::BatchSequel;
+use super::session::Session;
+use super::{Fault, Finding, Id, NodeReply, State, Ticket};
+use crate::framework::{Answer, Body, Calls, Detail, Reply, Request, Service, Sid, status_text};
+use crate::message::status;
+use crate::token::Space;
+
+/// A shorter wait that runs out says too little about the node.
+const DOWN_AFTER: Duration = Duration::from_secs(6);
+
+/// One RPC of a round.
+#[derive(Debug)]
+pub(super) struct Ask {
+    pub(super) id: ProcessId,
+    pub(super) body: Body,
+    /// A client's servers.
+    pub(super) list: Vec<ProcessId>,
+    /// Otherwise the round neither waits for the reply nor reports it.
+    pub(super) is_awaited: bool,
+}
+
+impl Ask {
+    pub(super) fn new(id: ProcessId, body: Body) -> Self {
+        Self {
+            id,
+            body,
+            list: Vec::new(),
+            is_awaited: true,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Round {
+    pub(super) sid: Sid,
+    pub(super) features: u32,
+    pub(super) asks: Vec<Ask>,
+    pub(super) timeout: Duration,
+    pub(super) sequel: Sequel,
+}
+
+/// What follows a round.
+#[derive(Debug, Default)]
+pub(super) enum Sequel {
+    /// The replies are the answer.
+    #[default]
+    Answer,
+    /// The old session is gone, and this one takes its place.
+    Open(Box<Session>),
+    /// That session goes on, if it still exists.
+    Batch(Sid, BatchSequel),
+}
+
+/// What is needed to judge one reply.
+#[derive(Clone, Copy, Debug)]
+struct Tag {
+    sid: Sid,
+    service: Service,
+    timeout: Duration,
+    /// The round, and the place among its replies.
+    place: Option<(u64, usize)>,
+}
+
+#[derive(Debug)]
+struct Gathering {
+    ticket: Option<Ticket>,
+    sequel: Sequel,
+    replies: Vec<Option<NodeReply>>,
+    missing: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Rounds {
+    calls: Calls<Tag>,
+    open: HashMap<u64, Gathering>,
+    ended: VecDeque<Gathering>,
+    count: u64,
+}
+
+impl Rounds {
+    pub(super) fn new() -> Self {
+        Self {
+            calls: Calls::new(Space::CONSOLE_CALLS),
+            open: HashMap::new(),
+            ended: VecDeque::new(),
+            count: 0,
+        }
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.calls.in_progress() == 0
+    }
+
+    pub(super) fn start(
+        &mut self,
+        node: &mut Node,
+        ticket: Option<Ticket>,
+        round: Round,
+        mut session: Option<&mut Session>,
+    ) {
+        let Round {
+            sid,
+            features,
+            asks,
+            timeout,
+            sequel,
+        } = round;
+        let missing = asks.iter().filter(|ask| ask.is_awaited).count();
+        let gathering = Gathering {
+            ticket,
+            sequel,
+            replies: vec![None; missing],
+            missing,
+        };
+        self.count += 1;
+        match missing {
+            0 => self.ended.push_back(gathering),
+            _ => _ = self.open.insert(self.count, gathering),
+        }
+        let (number, mut places) = (self.count, 0..);
+        for Ask {
+            id,
+            body,
+            list,
+            is_awaited,
+        } in asks
+        {
+            let request = Request {
+                features,
+                sid,
+                body,
+            };
+            let place = is_awaited
+                .then(|| places.next())
+                .flatten()
+                .map(|at| (number, at));
+            let tag = Tag {
+                sid,
+                service: request.service(),
+                timeout,
+                place,
+            };
+            if let Err(cause) = self.calls.start(node, id, (&request, &list), timeout, tag) {
+                let answer = Answer {
+                    peer: id,
+                    tag,
+                    reply: Err(cause),
+                };
+                self.record(answer, session.as_deref_mut());
+            }
+        }
+    }
+
+    pub(super) fn handle(&mut self, node: &mut Node, event: Event, session: Option<&mut Session>) {
+        if let Some(answer) = self.calls.handle(node, event) {
+            self.record(answer, session);
+        }
+    }
+
+    pub(super) fn take_ended(&mut self) -> Option<(Option<Ticket>, Sequel, Vec<NodeReply>)> {
+        let Gathering {
+            ticket,
+            sequel,
+            replies,
+            ..
+        } = self.ended.pop_front()?;
+        Some((ticket, sequel, replies.into_iter().flatten().collect()))
+    }
+
+    fn record(&mut self, answer: Answer<Tag>, session: Option<&mut Session>) {
+        let Answer {
+            peer,
+            tag,
+            mut reply,
+        } = answer;
+        let mut state = rate(&tag, &reply);
+        if let Some(session) = session.filter(|session| session.sid == tag.sid) {
+            state = session.heard(peer, tag.service, state, reply.as_mut().ok());
+        }
+        let Some((number, at)) = tag.place else {
+            return;
+        };
+        let gathering = self
+            .open
+            .get_mut(&number)
+            .expect("a round outlasts its replies");
+        gathering.replies[at] = Some(describe(peer, &tag, state.unwrap_or_default(), reply));
+        gathering.missing -= 1;
+        if gathering.missing == 0 {
+            self.ended.extend(self.open.remove(&number));
+        }
+    }
+}
+
+/// The state that a reply, or its absence, shows a node to be in.
+fn rate(tag: &Tag, reply: &Result<Reply, Error>) -> Option<State> {
+    match reply {
+        Ok(reply) if reply.sid.is_none() => Some(State::Unknown),
+        Ok(reply) if reply.sid == tag.sid => Some(State::Active),
+        Ok(_) => Some(State::Busy),
+        Err(cause) => match cause.kind() {
+            ErrorKind::TimedOut if tag.timeout < DOWN_AFTER => None,
+            ErrorKind::Exhausted | ErrorKind::Cancelled => None,
+            _ => Some(State::Down),
+        },
+    }
+}
+
+fn describe(id: ProcessId, tag: &Tag, state: State, reply: Result<Reply, Error>) -> NodeReply {
+    let in_session = reply.as_ref().ok().filter(|reply| !reply.sid.is_none());
+    let session = in_session.map(|reply| match &reply.detail {
+        Detail::Session { name, .. } => (reply.sid.console.to_string(), Some(name.clone())),
+        _ => (reply.sid.console.to_string(), None),
+    });
+    let result = match reply {
+        Ok(reply) => find(tag.service, reply),
+        Err(cause) if cause.kind() == ErrorKind::TimedOut => Err(Fault::Rpc(format!(
+            "no reply in {} s; see that it runs `ulnet serve` or has lnet_selftest loaded",
+            tag.timeout.as_secs()
+        ))),
+        Err(cause) => Err(Fault::Rpc(cause.to_string())),
+    };
+    NodeReply {
+        id: Id(id),
+        state,
+        session,
+        result,
+    }
+}
+
+fn find(service: Service, reply: Reply) -> Result<Finding, Fault> {
+    let hint = match (service, reply.status, reply.detail) {
+        (_, status::OK, Detail::Active(count)) => return Ok(Finding::Active(count)),
+        (_, status::OK, Detail::Counters(counters, latencies)) => {
+            return Ok(Finding::Counters(counters, latencies));
+        }
+        (_, status::OK, _)
+        | (Service::RemoveSession | Service::Debug, status::ESRCH, _)
+        | (Service::Batch, status::EPERM, _) => return Ok(Finding::Done),
+        (_, _, Detail::Session { name, .. }) => format!(
+            "; it is in session {name} of {}, and `new_session --force` would take it",
+            reply.sid.console
+        ),
+        (_, status::EPROTO, _) => "; its features differ, see LST_FEATURES".into(),
+        (_, status::ENOMEM | status::EINVAL, _) => "; its log says why".into(),
+        _ if reply.sid.is_none() => "; it has left the session".into(),
+        _ => String::new(),
+    };
+    Err(Fault::Refused(status_text(reply.status) + &hint))
+}

@@ -1,0 +1,6 @@
+//! `ulnet lst`, on several daemons.
+
+mod bad_input;
+mod cluster;
+mod faults;
+mod sessions;
