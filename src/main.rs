@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod config;
+mod ctl;
 mod lst;
 mod options;
 mod output;
@@ -11,6 +12,8 @@ mod selftest;
 mod serve;
 mod table;
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -24,10 +27,12 @@ use ulnet_selftest::Failure;
 enum Command {
     /// Measure rate, bandwidth and latency between two processes
     Selftest(selftest::Arguments),
-    /// Run a node that answers pings and selftests
+    /// Run a node that answers pings and selftests, as a daemon
     Serve(serve::Arguments),
     /// Ask a node for its NIDs, and time the round trip
     Ping(ping::Arguments),
+    /// Show or change a running `serve`, with lnetctl's commands
+    Ctl(ctl::Arguments),
     /// Run the commands of Lustre's lst, on the console in a running `serve`
     Lst,
     /// Check or compare configuration files, without a device or network
@@ -39,10 +44,14 @@ fn main() -> ExitCode {
     if let Some(words) = lst::invocation() {
         return lst::run(words);
     }
-    let outcome = match Command::try_parse() {
-        Ok(Command::Selftest(arguments)) => selftest::run(&arguments),
+    let outcome = match Command::try_parse_from(command_line()) {
+        Ok(Command::Selftest(arguments)) => selftest::run(arguments),
         Ok(Command::Serve(arguments)) => serve::run(&arguments),
         Ok(Command::Ping(arguments)) => ping::run(&arguments),
+        Ok(Command::Ctl(arguments)) => match ctl::run(&arguments) {
+            Ok(status) => return status,
+            Err(failure) => Err(failure),
+        },
         Ok(Command::Lst) => return lst::run(Vec::new()),
         Ok(Command::Config(command)) => config::run(&command),
         Err(error) => Err(usage(&error)),
@@ -55,6 +64,16 @@ fn main() -> ExitCode {
         Failure::Usage(_) => ExitCode::from(2),
         _ => ExitCode::FAILURE,
     }
+}
+
+/// Through a link named `lnetctl`, the program is `ulnet ctl`.
+fn command_line() -> Vec<OsString> {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    let program = words.first().and_then(|path| Path::new(path).file_name());
+    if program.is_some_and(|name| name == "lnetctl") {
+        words.splice(..1, ["ulnet".into(), "ctl".into()]);
+    }
+    words
 }
 
 /// Puts one of clap's errors on one line. Help and the version are printed as they are.

@@ -1,14 +1,39 @@
 //! Arguments that several commands take.
 
 use std::fmt::Write;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use ulnet::{Builder, Nid, Node};
+use ulnet_config::Config;
+use ulnet_daemon::ctl::adjustments;
+use ulnet_daemon::{Name, Selector, Setup};
 use ulnet_selftest::{Failure, MAX_SECONDS, size};
 
 use crate::output;
 
 const MIN_SECONDS: f64 = 0.001;
+
+/// Which daemon to talk to.
+#[derive(Debug, clap::Args)]
+pub struct Target {
+    /// The daemon's control socket [default: $ULNET_SOCKET, a path or a name; else the only daemon]
+    #[arg(long, global = true, value_name = "PATH", conflicts_with = "name")]
+    socket: Option<PathBuf>,
+    /// The daemon's name, which is its first NID unless it was given another
+    #[arg(long, global = true)]
+    name: Option<Name>,
+}
+
+impl Target {
+    pub fn selector(&self) -> Selector {
+        match (&self.socket, &self.name) {
+            (Some(path), _) => Selector::Socket(path.clone()),
+            (None, Some(name)) => Selector::Name(name.clone()),
+            (None, None) => Selector::Default,
+        }
+    }
+}
 
 /// The node's tunables.
 #[derive(Debug, clap::Args)]
@@ -22,17 +47,46 @@ impl Tuning {
     /// Builds the node, and says which of the values were adjusted.
     pub fn build(&self, builder: Builder) -> Result<Node, Failure> {
         let node = self.apply(builder).build()?;
-        for setting in node.settings() {
-            if let (Some(asked), Some(reason)) = (setting.asked, &setting.reason) {
-                let (name, effective) = (setting.name, setting.effective);
-                output::note(format_args!("{name} is {effective}, not {asked}: {reason}"));
-            }
-        }
+        adjustments(&node).iter().for_each(output::note);
         Ok(node)
     }
 
+    /// Reads configuration files, prints their warnings, and puts these values over theirs. Any
+    /// `nids` take the place of their interfaces.
+    pub fn setup(&self, files: &[PathBuf], nids: &[Nid]) -> Result<Setup, Failure> {
+        // A setup would only keep a name that the node does not have.
+        let is_known = |name: &str| ulnet::tunables().any(|tunable| tunable.name == name);
+        if let Some((name, _)) = self.settings.iter().find(|(name, _)| !is_known(name)) {
+            let names: Vec<_> = ulnet::tunables().map(|tunable| tunable.name).collect();
+            let names = names.join(", ");
+            return Err(Failure::Usage(format!("{name:?} is not one of {names}")));
+        }
+        let setup = Config::read(files).and_then(|config| Setup::new(&config, nids));
+        let (mut setup, warnings) = setup.map_err(|cause| Failure::Run(cause.to_string()))?;
+        warnings.iter().for_each(output::warning);
+        for (name, value) in &self.settings {
+            setup.set(name, *value);
+        }
+        Ok(setup)
+    }
+
+    /// For a node of one interface: takes on the files' tunables beneath these, and returns the
+    /// NID. That is `nid`, or else the files' first, on the net of `peer` if there is one.
+    pub fn take_on(
+        &mut self,
+        files: &[PathBuf],
+        nid: Option<Nid>,
+        peer: Option<Nid>,
+    ) -> Result<Option<Nid>, Failure> {
+        let setup = self.setup(files, nid.as_slice())?;
+        let reaches = |own: &Nid| peer.is_none_or(|peer| peer.net() == own.net());
+        let nid = (setup.nids().find(reaches)).or_else(|| setup.nids().next());
+        self.settings = setup.tunables_of(nid).into_iter().collect();
+        Ok(nid)
+    }
+
     /// Asks for the values.
-    pub fn apply(&self, builder: Builder) -> Builder {
+    fn apply(&self, builder: Builder) -> Builder {
         let settings = self.settings.iter();
         settings.fold(builder, |builder, (name, value)| builder.set(name, *value))
     }

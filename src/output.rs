@@ -15,6 +15,11 @@ pub fn line(text: impl Display) -> Result<ControlFlow<()>, Failure> {
     }
 }
 
+/// Prints a warning about a configuration, on standard error.
+pub fn warning(text: impl Display) {
+    note(format_args!("warning: {text}"));
+}
+
 /// Prints an error or a remark, on standard error.
 pub fn note(text: impl Display) {
     // There is nowhere left to report a failure.

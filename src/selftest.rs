@@ -1,6 +1,7 @@
 //! `ulnet selftest`.
 
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 use std::process::{self, Command};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -57,6 +58,9 @@ pub struct Arguments {
     /// This process's NID [default: the address that routes to the first server]
     #[arg(long)]
     nid: Option<Nid>,
+    /// Take the tunables, and the NID unless --nid is given, from modprobe files or lnetctl's YAML
+    #[arg(long, num_args = 1.., value_name = "FILE")]
+    config: Vec<PathBuf>,
     /// Seconds that one RPC or message may take
     #[arg(long, value_name = "S", default_value = "10", value_parser = options::seconds)]
     timeout: Duration,
@@ -97,7 +101,12 @@ fn limits() -> String {
     )
 }
 
-pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
+    if !arguments.config.is_empty() {
+        let peer = arguments.to.first().map(|id| id.nid());
+        arguments.nid = (arguments.tuning).take_on(&arguments.config, arguments.nid, peer)?;
+    }
+    let arguments = &arguments;
     let plan = Plan::new(&Wishes {
         test: arguments.test,
         sizes: arguments.size.clone().map(|sizes| sizes.0),

@@ -1,11 +1,14 @@
 //! `ulnet serve`.
 
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
 use std::{io, thread};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing::Level;
-use ulnet::{Nid, NidPattern, Node};
+use ulnet::{Net, Nid, NidPattern, Node};
+use ulnet_daemon::ctl::adjustments;
 use ulnet_daemon::{ControlSocket, Daemon, Inbox, Name, systemd};
 use ulnet_selftest::{Failure, host};
 
@@ -14,9 +17,13 @@ use crate::output;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// The node's NID. One in 127.0.0.0/8 is shared memory, which only this host can reach
-    #[arg(long, num_args = 1.., default_value = "127.0.0.1@o2ib")]
+    /// The node's NIDs, the primary first. Those in 127.0.0.0/8 are shared memory, which only this
+    /// host can reach [default: the configuration's, or without one 127.0.0.1@o2ib]
+    #[arg(long, num_args = 1..)]
     nid: Vec<Nid>,
+    /// modprobe files, lnetctl's YAML, or directories of *.conf
+    #[arg(long, num_args = 1.., value_name = "FILE")]
+    config: Vec<PathBuf>,
     /// Listen on this port, or on any free one for 0, as U<port>-<NID> [default: the service port,
     /// which a bare NID names]
     #[arg(long, value_name = "N")]
@@ -41,23 +48,23 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let [nid] = arguments.nid[..] else {
-        let text = "a node has one NID; give one --nid, and run a server for each of the others";
-        return Err(Failure::Usage(text.into()));
+    let nids = match (&arguments.nid[..], &arguments.config[..]) {
+        ([], []) => &[Nid::new(Ipv4Addr::LOCALHOST, Net::O2IB)],
+        (nids, _) => nids,
     };
+    let setup = arguments.tuning.setup(&arguments.config, nids)?;
     start_logging(arguments);
     arguments.cpu.map(host::pin).transpose()?;
     let builder = match arguments.port {
-        Some(port) => Node::builder().nid(nid).port(port),
-        None => Node::builder().nid(nid).service_port(),
+        Some(port) => Node::builder().port(port),
+        None => Node::builder().service_port(),
     };
     let builder = (arguments.allow.iter().cloned()).fold(builder, ulnet::Builder::allow);
-    let node = match arguments.for_parent {
-        // The parent has noted the same adjustments.
-        true => arguments.tuning.apply(builder).build()?,
-        false => arguments.tuning.build(builder)?,
-    };
-    let daemon = Daemon::new(node)?;
+    let daemon = Daemon::new(builder, setup)?;
+    // A parent has noted the same.
+    if !arguments.for_parent {
+        adjustments(daemon.node()).iter().for_each(output::note);
+    }
     watch_for_the_end(&daemon.inbox(), arguments.for_parent)
         .map_err(|cause| Failure::Run(format!("cannot watch for signals: {cause}")))?;
     let (id, fabric) = (daemon.node().id(), daemon.node().fabric());

@@ -2,12 +2,13 @@
 
 use std::sync::atomic::AtomicBool;
 
-use ulnet::{Error, Event, Node};
+use ulnet::{Builder, Error, Event, Node};
 use ulnet_selftest::{Server, Waiter};
 
+use crate::ctl::Controller;
 use crate::inbox::Responder;
 use crate::lst::Lst;
-use crate::{Inbox, Request};
+use crate::{Inbox, Request, Setup};
 
 /// A node and the services that share it. None of them blocks.
 ///
@@ -18,16 +19,19 @@ use crate::{Inbox, Request};
 pub struct Daemon {
     node: Node,
     server: Server,
+    controller: Controller,
     lst: Lst,
     waiter: Waiter,
     inbox: Inbox,
 }
 
 impl Daemon {
-    /// Opens the services on `node`.
-    pub fn new(mut node: Node) -> Result<Self, Error> {
+    /// Builds a node with the setup's settings, interfaces and peers, and opens the services.
+    pub fn new(builder: Builder, setup: Setup) -> Result<Self, Error> {
+        let mut node = setup.apply_to(builder).build()?;
         Ok(Self {
             server: Server::open(&mut node)?,
+            controller: Controller::new(&mut node, setup)?,
             lst: Lst::open(&mut node)?,
             waiter: Waiter::default(),
             inbox: Inbox::new(node.waker()),
@@ -76,14 +80,19 @@ impl Daemon {
 
     #[inline]
     fn handle_event(&mut self, event: Event) {
-        if let Some(event) = self.server.handle(&mut self.node, event) {
-            self.lst.handle(&mut self.node, event);
+        if let Some(event) = self.server.handle(&mut self.node, event)
+            && let Some(event) = self.lst.handle(&mut self.node, event)
+        {
+            self.controller.handle_event(&mut self.node, event);
         }
     }
 
     fn handle_request(&mut self, request: Request, responder: Responder) {
         match request {
             Request::Identify => responder.send(self.node.id().to_string()),
+            Request::Ctl(command) => {
+                (self.controller).handle_command(&mut self.node, command, responder);
+            }
             Request::Lst(command) => self.lst.submit(&mut self.node, command, responder),
         }
     }

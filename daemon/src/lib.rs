@@ -7,13 +7,18 @@
 #![forbid(unsafe_code)]
 
 mod control;
+pub mod ctl;
 mod daemon;
 mod inbox;
 mod lst;
 mod request;
+mod setup;
 pub mod systemd;
+mod text;
 
 pub use control::{ControlSocket, Name, Selector, call};
 pub use daemon::Daemon;
 pub use inbox::Inbox;
 pub use request::Request;
+pub use setup::{Setup, Values};
+pub use text::Text;

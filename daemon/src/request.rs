@@ -3,12 +3,16 @@
 use serde::{Deserialize, Serialize};
 use ulnet_selftest::console;
 
+use crate::ctl;
+
 /// What a client asks of a daemon. Each family has its own type of answer.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     /// The answer is the node's process id, as a `String`.
     Identify,
+    /// The answer is a [`ctl::Outcome`].
+    Ctl(ctl::Command),
     /// The answer is a [`console::Outcome`].
     Lst(console::Command),
 }

@@ -37,7 +37,10 @@ fn bad_usage_exits_with_2() {
         ("selftest --set credit=8", "is not one of"),
         ("selftest --set retry_count=8", "must be 0 to 7"),
         ("selftest --sizes 8", "--size"),
-        ("serve --nid 127.0.0.1@o2ib 127.0.0.2@o2ib", "one NID"),
+        (
+            "serve --nid 127.0.0.1@o2ib 127.0.0.1@o2ib --port 0",
+            "already has",
+        ),
         ("serve --allow 127.0.0.[9@o2ib", "127.0.0.[9"),
         ("serve --port 65536", "65535"),
         ("fly", "fly"),

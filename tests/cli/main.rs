@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod config;
+mod ctl;
 mod daemon;
 mod faults;
 mod harness;

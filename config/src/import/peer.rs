@@ -11,8 +11,9 @@ const PRIMARY: [&str; 1] = ["primary nid"];
 const NIS: [&str; 2] = ["peer ni", "peer_ni"];
 /// Other ways to list a peer's NIDs: the manual's, and Lustre 2.12's.
 const LISTS: [&str; 2] = ["nids", "ip2nets"];
-const READ_ONLY: [&str; 8] = [
+const READ_ONLY: [&str; 9] = [
     "state",
+    "connections",
     "max_ni_tx_credits",
     "available_tx_credits",
     "min_tx_credits",

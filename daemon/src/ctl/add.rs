@@ -1,0 +1,174 @@
+//! Adds a setup to a running node: checks it, applies it, and undoes it if a step fails.
+
+use std::collections::HashMap;
+
+use rustix::io::Errno;
+use ulnet::{Error, Nid, Node, PeerInfo, ProcessId};
+
+use super::{Controller, Problem, adjustments};
+use crate::setup::{InterfaceSetup, PeerSetup, is_acted_on};
+use crate::{Setup, Values};
+
+enum Undo {
+    Set(&'static str, i64),
+    RemoveInterface(Nid),
+    /// With the peer as it was configured before, if it was.
+    RemovePeer(Nid, Option<PeerInfo>),
+}
+
+/// The configured peers, by each of their NIDs.
+type Owners<'a> = HashMap<ProcessId, &'a PeerInfo>;
+
+impl Controller {
+    /// Returns the new adjustments.
+    pub(super) fn add(
+        &mut self,
+        node: &mut Node,
+        setup: &Setup,
+        must_be_new: bool,
+    ) -> Result<Vec<String>, Problem> {
+        let mut interfaces = Vec::new();
+        for interface in &setup.interfaces {
+            if self.is_new(node, interface, must_be_new)? {
+                interfaces.push(interface);
+            }
+        }
+        let peers = node.peers();
+        let owners = owners(&peers);
+        for peer in &setup.peers {
+            check_peer(peer, &owners, must_be_new).map_err(|why| why.within(&peer.place))?;
+        }
+
+        let (noted, mut journal) = (adjustments(node), Vec::new());
+        if let Err(problem) = apply(node, setup, &interfaces, &owners, &mut journal) {
+            for step in journal.into_iter().rev() {
+                if let Err(cause) = undo(node, step) {
+                    tracing::warn!("cannot undo a part of a failed change: {cause}");
+                }
+            }
+            return Err(problem);
+        }
+        self.keep(&setup.settings);
+        self.interfaces.extend(interfaces.into_iter().cloned());
+        let notes = adjustments(node).into_iter();
+        Ok(notes.filter(|note| !noted.contains(note)).collect())
+    }
+
+    pub(super) fn restore(&mut self, node: &mut Node) -> Result<Vec<String>, Problem> {
+        let initial = self.initial_interfaces.iter();
+        let missing = initial.filter(|one| self.interface(one.nid.0).is_none());
+        let setup = Setup {
+            interfaces: missing.cloned().collect(),
+            ..Setup::default()
+        };
+        self.add(node, &setup, true)
+    }
+
+    pub(super) fn keep(&mut self, settings: &Values) {
+        let idle = settings.iter().filter(|(name, _)| !is_acted_on(name));
+        (self.kept).extend(idle.map(|(name, value)| (name.clone(), *value)));
+    }
+
+    fn is_new(
+        &self,
+        node: &Node,
+        asked: &InterfaceSetup,
+        must_be_new: bool,
+    ) -> Result<bool, Problem> {
+        let nid = asked.nid.0;
+        let Some(running) = node.interfaces().into_iter().find(|one| one.nid == nid) else {
+            return Ok(true);
+        };
+        let earlier = self.interface(nid).map(|earlier| &earlier.tunables);
+        let differs = |&(name, value): &(&String, &i64)| {
+            let repeats = earlier.is_some_and(|earlier| earlier.get(name) == Some(value));
+            !repeats && self.tunable(&running, name) != *value
+        };
+        let how = match asked.tunables.iter().find(differs) {
+            Some((name, _)) => format!(", with another {name}; delete it first"),
+            None if must_be_new => String::new(),
+            None => return Ok(false),
+        };
+        let text = format_args!("the node already has {nid}{how}");
+        Err(Problem::new(Errno::EXIST, text).within(&asked.place))
+    }
+}
+
+fn owners(peers: &[PeerInfo]) -> Owners<'_> {
+    let mut owners = Owners::new();
+    for peer in peers.iter().filter(|peer| peer.configured) {
+        let ids = (peer.interfaces.iter()).map(|one| ProcessId::new(one.nid, peer.primary.pid()));
+        owners.extend(ids.map(|id| (id, peer)));
+    }
+    owners
+}
+
+fn check_peer(asked: &PeerSetup, owners: &Owners<'_>, must_be_new: bool) -> Result<(), Problem> {
+    let primary = asked.primary.0;
+    let owner = |nid: Nid| owners.get(&nid.into());
+    let exists = |text: String| Err(Problem::new(Errno::EXIST, text));
+    for nid in asked.nids.iter().map(|nid| nid.0) {
+        match owner(nid).map(|peer| (peer.primary.nid(), peer.multi_rail)) {
+            Some((other, _)) if other != primary => {
+                return exists(format!("{nid} already belongs to the peer {other}"));
+            }
+            Some((_, multi_rail)) if multi_rail != asked.multi_rail => {
+                return exists(format!(
+                    "the peer {primary} has Multi-Rail: {multi_rail}; delete it first"
+                ));
+            }
+            _ => {}
+        }
+    }
+    match must_be_new && asked.nids.iter().all(|nid| owner(nid.0).is_some()) {
+        true => exists(format!("the peer {primary} already has these NIDs")),
+        false => Ok(()),
+    }
+}
+
+/// Peers come last, since what discovery had learnt of them cannot be put back.
+fn apply(
+    node: &mut Node,
+    setup: &Setup,
+    interfaces: &[&InterfaceSetup],
+    owners: &Owners<'_>,
+    journal: &mut Vec<Undo>,
+) -> Result<(), Problem> {
+    for (tunable, before) in ulnet::tunables().zip(node.settings().to_vec()) {
+        if let Some(&value) = setup.settings.get(tunable.name) {
+            node.set(tunable.name, value)?;
+            let before = before.asked.unwrap_or(tunable.default);
+            journal.push(Undo::Set(tunable.name, before));
+        }
+    }
+    for interface in interfaces {
+        let added = node.add_interface(interface.interface());
+        added.map_err(|cause| Problem::from(cause).within(&interface.place))?;
+        journal.push(Undo::RemoveInterface(interface.nid.0));
+    }
+    for asked in &setup.peers {
+        peer(node, asked).map_err(|cause| Problem::from(cause).within(&asked.place))?;
+        let before = owners.get(&asked.primary.0.into()).copied().cloned();
+        journal.push(Undo::RemovePeer(asked.primary.0, before));
+    }
+    Ok(())
+}
+
+pub(super) fn peer(node: &mut Node, peer: &PeerSetup) -> Result<(), Error> {
+    let nids: Vec<_> = peer.nids.iter().map(|nid| nid.0).collect();
+    node.add_peer(peer.primary.0, &nids, peer.multi_rail)
+}
+
+fn undo(node: &mut Node, step: Undo) -> Result<(), Error> {
+    match step {
+        Undo::Set(name, value) => node.set(name, value),
+        Undo::RemoveInterface(nid) => node.remove_interface(nid),
+        Undo::RemovePeer(primary, before) => {
+            node.remove_peer(primary, &[])?;
+            before.map_or(Ok(()), |peer| {
+                let nids: Vec<_> = peer.interfaces.iter().map(|one| one.nid).collect();
+                node.add_peer(primary, &nids, peer.multi_rail)
+            })
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! What `ulnet ctl` asks of a daemon, and what it gets back.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use ulnet::{Net, Nid, ProcessId};
+
+use super::probe::WINDOW;
+use super::{Problem, Removal};
+use crate::{Setup, Text, Values};
+
+/// Opening a few hundred interfaces on real devices takes the longest.
+const LONGEST_CHANGE: Duration = Duration::from_secs(55);
+
+/// One of `lnetctl`'s commands, with its arguments parsed.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    /// Adds all of a setup, or nothing.
+    Add {
+        /// What to add.
+        setup: Setup,
+        /// Whether an interface or peer that is there already, just as asked, is an error.
+        must_be_new: bool,
+    },
+    /// Removes all that is listed, or nothing.
+    Remove(Removal),
+    /// Changes tunables of running interfaces.
+    Retune(Choice, Values),
+    /// Brings back the interfaces that the daemon started with.
+    Restore,
+    /// Removes every interface and peer.
+    Clear,
+    /// Starts the node's counters again from 0.
+    ResetStats,
+    /// Prints.
+    Show(Vec<View>),
+    /// Pings or discovers.
+    Probe(Probe),
+}
+
+/// Some of the node's interfaces: those that agree with each part that is given.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Choice {
+    /// Their net.
+    pub net: Option<Text<Net>>,
+    /// The host's name for them.
+    pub name: Option<String>,
+    /// The NID.
+    pub nid: Option<Text<Nid>>,
+}
+
+/// Something to print.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum View {
+    /// These nets, or with none all, at a verbosity.
+    Nets(Vec<Text<Net>>, u8),
+    /// The peers that have these NIDs, or with none all, at a verbosity.
+    Peers(Vec<Text<Nid>>, u8),
+    /// Every peer's NIDs.
+    PeerList,
+    /// The node's settings.
+    Global,
+    /// The node's counters.
+    Stats,
+    /// That routing is off.
+    Routing,
+    /// The configuration, with its statistics.
+    Export,
+    /// The configuration alone.
+    Backup,
+}
+
+/// Pings.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Probe {
+    /// Whom to ask.
+    pub targets: Vec<Text<ProcessId>>,
+    /// The local interface to leave by.
+    pub source: Option<Text<Nid>>,
+    /// For each target.
+    pub timeout: Duration,
+    /// Whether to take the answers as discovery does.
+    pub learn: bool,
+}
+
+/// The answer to a [`Command`].
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    /// YAML for standard output.
+    pub output: String,
+    /// Remarks, of a line each.
+    pub notes: Vec<String>,
+    /// What failed.
+    pub problems: Vec<Problem>,
+}
+
+impl Command {
+    /// How long a daemon may take over it.
+    pub fn needs(&self) -> Duration {
+        match self {
+            Self::Probe(probe) => {
+                let rounds = probe.targets.len().div_ceil(WINDOW) as u32;
+                probe.timeout.saturating_mul(rounds)
+            }
+            _ => LONGEST_CHANGE,
+        }
+    }
+}
+
+impl From<Problem> for Outcome {
+    fn from(problem: Problem) -> Self {
+        Self {
+            problems: vec![problem],
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Finds running interfaces and their tunables, and changes those.
+
+use rustix::io::Errno;
+use ulnet::{InterfaceInfo, Nid, Node};
+use ulnet_config::Module;
+
+use super::{Choice, Controller, Problem, adjustments};
+use crate::Values;
+use crate::setup::InterfaceSetup;
+
+impl Controller {
+    pub(super) fn interface(&self, nid: Nid) -> Option<&InterfaceSetup> {
+        self.interfaces.iter().find(|one| one.nid.0 == nid)
+    }
+
+    /// The value in force, or for a tunable that ulnet does not act on, the one that is kept.
+    pub(super) fn tunable(&self, interface: &InterfaceInfo, name: &str) -> i64 {
+        if interface.nid == Nid::LOOPBACK {
+            return 0;
+        }
+        let setting = interface.settings.iter().find(|one| one.name == name);
+        let own = || self.interface(interface.nid)?.tunables.get(name).copied();
+        (setting.map(|setting| setting.effective).or_else(own))
+            .unwrap_or_else(|| self.kept(Module::O2ib, name))
+    }
+
+    pub(super) fn kept(&self, module: Module, name: &str) -> i64 {
+        let default = || module.parameter(name).map_or(0, |known| known.default);
+        self.kept.get(name).copied().unwrap_or_else(default)
+    }
+
+    /// At least one, oldest first.
+    pub(super) fn chosen(&self, choice: &Choice) -> Result<Vec<Nid>, Problem> {
+        let agrees = |one: &&InterfaceSetup| {
+            choice.net.is_none_or(|net| net.0 == one.nid.0.net())
+                && choice.nid.is_none_or(|nid| nid == one.nid)
+                && (choice.name.is_none() || choice.name == one.name)
+        };
+        let found = self.interfaces.iter().filter(agrees);
+        let nids: Vec<_> = found.map(|one| one.nid.0).collect();
+        if !nids.is_empty() {
+            return Ok(nids);
+        }
+        let parts = [
+            choice.name.as_ref().map(|name| format!(" {name}")),
+            choice.nid.map(|nid| format!(" {}", nid.0)),
+            choice.net.map(|net| format!(" on {}", net.0)),
+        ];
+        let what: String = parts.into_iter().flatten().collect();
+        let text = format_args!("the node has no interface{what} to change; see `net show`");
+        Err(Problem::new(Errno::NOENT, text))
+    }
+
+    pub(super) fn remove_interface(&mut self, node: &mut Node, nid: Nid) -> Result<(), Problem> {
+        node.remove_interface(nid)?;
+        self.interfaces.retain(|one| one.nid.0 != nid);
+        Ok(())
+    }
+
+    /// An interface's tunables are fixed when it starts, so this restarts it.
+    pub(super) fn retune(
+        &mut self,
+        node: &mut Node,
+        choice: &Choice,
+        values: &Values,
+    ) -> Result<Vec<String>, Problem> {
+        let chosen = self.chosen(choice)?;
+        let changes = |one: &InterfaceInfo| {
+            let differs = |(name, value): (&String, &i64)| self.tunable(one, name) != *value;
+            chosen.contains(&one.nid) && values.iter().any(differs)
+        };
+        let changing = node.interfaces().into_iter().filter(changes);
+        let changing: Vec<_> = changing.map(|one| one.nid).collect();
+        // The oldest interface names the node. It is the oldest again once all have restarted.
+        let all = changing.contains(&node.id().nid());
+        let mut restarting = self.interfaces.clone();
+        restarting.retain(|one| all || changing.contains(&one.nid.0));
+        let (noted, mut notes) = (adjustments(node), Vec::new());
+        for old in restarting {
+            let (nid, mut new) = (old.nid.0, old.clone());
+            if changing.contains(&nid) {
+                new.tunables.extend(values.clone());
+            }
+            self.remove_interface(node, nid)?;
+            if let Err(cause) = node.add_interface(new.interface()) {
+                let restored = node.add_interface(old.interface());
+                restored.map_err(|cause| Problem::from(cause).within(format!("{nid} is lost")))?;
+                self.interfaces.push(old);
+                return Err(cause.into());
+            }
+            self.interfaces.push(new);
+            notes.push(format!("restarted {nid}, which closed its connections"));
+        }
+        let adjusted = adjustments(node).into_iter();
+        notes.extend(adjusted.filter(|note| !noted.contains(note)));
+        Ok(notes)
+    }
+}

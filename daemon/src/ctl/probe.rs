@@ -1,0 +1,105 @@
+//! `ping` and `discover`, which are answered when their last ping has ended.
+
+use std::collections::HashMap;
+
+use ulnet::{Error, Event, Handle, Node, Ping, PingInfo};
+use ulnet_config::Yaml;
+
+use super::{Outcome, Probe, Problem};
+use crate::inbox::Responder;
+
+/// The pings of one command that are in flight at once. Each may open a connection.
+pub(super) const WINDOW: usize = 64;
+
+#[derive(Debug, Default)]
+pub(super) struct Probes {
+    runs: Vec<Run>,
+}
+
+#[derive(Debug)]
+struct Run {
+    probe: Probe,
+    responder: Responder,
+    /// One for each target that has been started; `None` while it is in flight.
+    answers: Vec<Option<Result<PingInfo, Error>>>,
+    /// Indexes into `answers`.
+    in_flight: HashMap<Handle, usize>,
+}
+
+impl Probes {
+    pub(super) fn start(&mut self, node: &mut Node, probe: Probe, responder: Responder) {
+        self.runs.push(Run {
+            probe,
+            responder,
+            answers: Vec::new(),
+            in_flight: HashMap::new(),
+        });
+        self.advance(node, self.runs.len() - 1);
+    }
+
+    pub(super) fn handle(&mut self, node: &mut Node, event: Event) -> Option<Event> {
+        let mut runs = self.runs.iter_mut().enumerate();
+        let found = runs.find_map(|(at, run)| Some((at, run.in_flight.remove(&event.handle)?)));
+        let Some((at, index)) = found else {
+            return Some(event);
+        };
+        let run = &mut self.runs[at];
+        run.answers[index] = Some(PingInfo::from_reply(event).and_then(|info| {
+            if run.probe.learn {
+                node.learn(run.probe.targets[index].0, &info)?;
+            }
+            Ok(info)
+        }));
+        self.advance(node, at);
+        None
+    }
+
+    fn advance(&mut self, node: &mut Node, at: usize) {
+        self.runs[at].fill_window(node);
+        if self.runs[at].in_flight.is_empty() {
+            self.runs.swap_remove(at).answer();
+        }
+    }
+}
+
+impl Run {
+    fn fill_window(&mut self, node: &mut Node) {
+        while self.in_flight.len() < WINDOW
+            && let Some(target) = self.probe.targets.get(self.answers.len())
+        {
+            let ping = Ping::new(target.0, self.probe.timeout);
+            let ping = self.probe.source.map_or(ping, |source| ping.via(source.0));
+            match node.start_ping(ping) {
+                Ok(handle) => {
+                    self.in_flight.insert(handle, self.answers.len());
+                    self.answers.push(None);
+                }
+                Err(cause) => self.answers.push(Some(Err(cause))),
+            }
+        }
+    }
+
+    fn answer(self) {
+        let verb = if self.probe.learn { "discover" } else { "ping" };
+        let (mut items, mut outcome) = (Vec::new(), Outcome::default());
+        let answers = self.answers.into_iter().flatten();
+        for (target, answer) in self.probe.targets.iter().zip(answers) {
+            match answer {
+                Ok(info) => {
+                    let nids = || info.interfaces.iter().map(|one| one.nid);
+                    let nis = nids().map(|nid| Yaml::map().with("nid", nid));
+                    let item = Yaml::map()
+                        .with("primary nid", nids().next().unwrap_or(target.0.nid()))
+                        .with("Multi-Rail", info.is_multi_rail());
+                    items.push(item.with("peer ni", nis.collect::<Vec<_>>()));
+                }
+                Err(cause) => {
+                    let context = format!("failed to {verb} {}", crate::Name::from(target.0));
+                    outcome.problems.push(Problem::from(cause).within(context));
+                }
+            }
+        }
+        outcome.output = Yaml::map().with_some(verb, Some(items)).to_string();
+        self.responder.send(outcome);
+    }
+}

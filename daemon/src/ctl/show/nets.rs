@@ -1,0 +1,121 @@
+//! The `net` section.
+
+use rustix::io::Errno;
+use ulnet::{InterfaceInfo, Net, Nid, Node};
+use ulnet_config::{Module, Yaml};
+
+use super::{Detail, FULL_HEALTH, no_policy, totals, with_counts_by_type, with_zeros};
+use crate::Text;
+use crate::ctl::{Controller, Problem};
+
+const COMMON: [&str; 4] = [
+    "peer_timeout",
+    "peer_credits",
+    "peer_buffer_credits",
+    "credits",
+];
+const LND: [&str; 9] = [
+    "peer_credits_hiw",
+    "map_on_demand",
+    "concurrent_sends",
+    "fmr_pool_size",
+    "fmr_flush_trigger",
+    "fmr_cache",
+    "ntx",
+    "conns_per_peer",
+    "tos",
+];
+
+impl Controller {
+    pub(super) fn nets(
+        &self,
+        node: &Node,
+        asked: &[Text<Net>],
+        detail: Detail,
+    ) -> Result<Yaml, Problem> {
+        let mut all = node.interfaces();
+        let nets: Vec<_> = all.iter().map(|one| one.nid.net()).collect();
+        if let Some(Text(net)) = asked.iter().find(|net| !nets.contains(&net.0)) {
+            let text = format_args!("the node has no net {net}");
+            return Err(Problem::new(Errno::NOENT, text));
+        }
+        all.retain(|one| asked.is_empty() || asked.contains(&Text(one.nid.net())));
+        all.retain(|one| detail != Detail::Backup || one.nid != Nid::LOOPBACK);
+        all.sort_by_key(|one| nets.iter().position(|&net| net == one.nid.net()));
+        // On import, an entry has one set of tunables.
+        let set =
+            |one| (detail.is_for_import()).then(|| self.with_tunables(Yaml::map(), one, detail));
+        let sets: Vec<_> = all.iter().map(|one| (one, set(one))).collect();
+        let entries = sets.chunk_by(|a, b| a.0.nid.net() == b.0.nid.net() && a.1 == b.1);
+        let entries = entries.map(|nis| {
+            let items = nis.iter().map(|(one, _)| self.local_ni(one, detail));
+            (Yaml::map().with("net type", nis[0].0.nid.net()))
+                .with("local NI(s)", items.collect::<Vec<_>>())
+        });
+        Ok(Yaml::List(entries.collect()))
+    }
+
+    fn local_ni(&self, running: &InterfaceInfo, detail: Detail) -> Yaml {
+        let (nid, setup) = (running.nid, self.interface(running.nid));
+        let name_suffices = setup.is_some_and(|setup| setup.name_suffices);
+        let mut name = setup.and_then(|setup| setup.name.as_deref());
+        // On import a name would outweigh the NID, and give the interface's first address.
+        if detail.is_for_import() && !name_suffices && !nid.is_host_local() {
+            name = None;
+        }
+        let is_backup = detail == Detail::Backup;
+        let mut map = Yaml::map()
+            .with_some("nid", (!is_backup || !name_suffices).then_some(nid))
+            .with_some("status", (!is_backup).then_some("up"))
+            .with_some("interfaces", Some(Yaml::numbered(name)))
+            .with_some(
+                "statistics",
+                detail.has(1).then(|| totals(&running.traffic)),
+            )
+            .with_some("udsp info", detail.has(4).then(no_policy));
+        if detail.has(2) {
+            map = with_counts_by_type(map, &running.traffic).with("health stats", health(running));
+        }
+        if !is_backup && !detail.has(1) {
+            return map;
+        }
+        let cpts = setup.map(|setup| &setup.cpts[..]).filter(|c| !c.is_empty());
+        let cpts: Vec<_> = cpts.unwrap_or(&[0]).iter().map(u32::to_string).collect();
+        let device_cpt = if nid == Nid::LOOPBACK { 0 } else { -1 };
+        self.with_tunables(map, running, detail)
+            .with_some("dev cpt", (!is_backup).then_some(device_cpt))
+            .with("CPT", format!("[{}]", cpts.join(",")))
+    }
+
+    fn with_tunables(&self, map: Yaml, running: &InterfaceInfo, detail: Detail) -> Yaml {
+        let block = |names: &[&str]| {
+            names.iter().fold(Yaml::map(), |map, &name| {
+                let key = name.replace("peer_credits_hiw", "peercredits_hiw");
+                map.with(key, self.tunable(running, name))
+            })
+        };
+        let map = map.with("tunables", block(&COMMON));
+        if running.nid == Nid::LOOPBACK {
+            return map;
+        }
+        // A kernel has no keys for the others, so they appear only where they matter.
+        let others = running.settings.iter().filter(|setting| {
+            let name = setting.name;
+            let default = Module::O2ib.parameter(name).map(|known| known.default);
+            let is_listed = COMMON.contains(&name) || LND.contains(&name) || name == "service";
+            let is_usual = default == Some(setting.effective);
+            !is_listed && (!is_usual || (name == "timeout" && !detail.is_for_import()))
+        });
+        let names: Vec<_> = LND.into_iter().chain(others.map(|one| one.name)).collect();
+        map.with("lnd tunables", block(&names))
+    }
+}
+
+fn health(running: &InterfaceInfo) -> Yaml {
+    let is_loopback = running.nid == Nid::LOOPBACK;
+    let value = if is_loopback { 0 } else { FULL_HEALTH };
+    let map = (Yaml::map().with("fatal_error", 0)).with("health value", value);
+    let causes = ["interrupts", "dropped", "aborted", "no route", "timeouts"];
+    let map = with_zeros(map, &causes).with("error", running.traffic.failed);
+    with_zeros(map, &["ping_count", "next_ping"])
+}

@@ -1,0 +1,69 @@
+//! The `global` and `statistics` sections.
+
+use ulnet::{Node, Stats};
+use ulnet_config::{GLOBAL_KEYS, Module, Yaml};
+
+use super::{Detail, with_zeros};
+use crate::ctl::Controller;
+use crate::setup::HEALTH_SWITCHES;
+
+/// A kernel counts failures by these causes in order to resend.
+const RESEND_COUNTERS: [&str; 12] = [
+    "local_interrupt_count",
+    "local_dropped_count",
+    "local_aborted_count",
+    "local_no_route_count",
+    "local_timeout_count",
+    "local_error_count",
+    "remote_dropped_count",
+    "remote_error_count",
+    "remote_timeout_count",
+    "network_timeout_count",
+    "failed_resends",
+    "successful_resends",
+];
+
+impl Controller {
+    pub(super) fn global(&self, node: &Node, detail: Detail) -> Yaml {
+        let value = |name: &str| match node.settings().iter().find(|one| one.name == name) {
+            Some(setting) => setting.effective,
+            None if HEALTH_SWITCHES.contains(&name) => 0,
+            None => self.kept(Module::Lnet, name),
+        };
+        let mut map = Yaml::map();
+        for (key, name) in GLOBAL_KEYS {
+            map = match key {
+                "discovery" => map.with(key, i64::from(value(name) == 0)),
+                _ => map.with(key, value(name)),
+            };
+            if key == "router_sensitivity" && detail != Detail::Backup {
+                map = map.with("lnd_timeout", value("timeout"));
+            }
+        }
+        // A kernel refuses to import a key that it does not know.
+        let spin = Some(value("spin_us"));
+        let usual = Module::Lnet.parameter("spin_us").map(|spin| spin.default);
+        map.with_some("spin_us", spin.filter(|_| spin != usual))
+    }
+}
+
+pub(super) fn statistics(node: &Node, at_reset: &Stats) -> Yaml {
+    let now = node.stats();
+    let since = |counter: fn(&Stats) -> u64| counter(&now).saturating_sub(counter(at_reset));
+    let map = Yaml::map()
+        .with("msgs_alloc", now.messages)
+        .with("msgs_max", now.peak_messages)
+        .with("rst_alloc", 0)
+        .with("errors", since(|stats| stats.messages_failed))
+        .with("send_count", since(|stats| stats.messages_sent))
+        .with("resend_count", 0)
+        .with("response_timeout_count", since(|stats| stats.timeouts));
+    with_zeros(map, &RESEND_COUNTERS)
+        .with("recv_count", since(|stats| stats.messages_received))
+        .with("route_count", 0)
+        .with("drop_count", since(|stats| stats.messages_dropped))
+        .with("send_length", since(|stats| stats.bytes_sent))
+        .with("recv_length", since(|stats| stats.bytes_received))
+        .with("route_length", 0)
+        .with("drop_length", since(|stats| stats.bytes_dropped))
+}

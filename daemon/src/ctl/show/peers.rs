@@ -1,0 +1,112 @@
+//! The `peer` and `peer list` sections.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use rustix::io::Errno;
+use ulnet::{Connection, Nid, Node, PeerInfo, PeerInterface, ProcessId};
+use ulnet_config::Yaml;
+
+use super::{Detail, FULL_HEALTH, no_policy, totals, with_counts_by_type, with_zeros};
+use crate::Text;
+use crate::ctl::Problem;
+
+/// Bits of `peer state` (Lustre: `LNET_PEER_*` in `lib-types.h`).
+const MULTI_RAIL: u32 = 1 << 0;
+const CONFIGURED: u32 = 1 << 3;
+const DISCOVERED_AND_UP_TO_DATE: u32 = 1 << 4 | 1 << 8;
+
+type Connections = HashMap<ProcessId, Vec<Yaml>>;
+
+pub(super) fn list(node: &Node) -> Yaml {
+    let interfaces = node.peers().into_iter().flat_map(|peer| peer.interfaces);
+    let nids: BTreeSet<_> = interfaces.map(|one| one.nid).collect();
+    let items = nids.into_iter().map(|nid| Yaml::map().with("nid", nid));
+    Yaml::List(items.collect())
+}
+
+pub(super) fn peers(node: &Node, asked: &[Text<Nid>], detail: Detail) -> Result<Yaml, Problem> {
+    let mut all = node.peers();
+    let known = all.iter().flat_map(|peer| &peer.interfaces);
+    let known: HashSet<_> = known.map(|one| one.nid).collect();
+    if let Some(Text(nid)) = asked.iter().find(|nid| !known.contains(&nid.0)) {
+        let text = format_args!("no peer has the NID {nid}; see `peer list`");
+        return Err(Problem::new(Errno::NOENT, text));
+    }
+    let asked: HashSet<_> = asked.iter().map(|nid| nid.0).collect();
+    let is_asked = |one: &PeerInterface| asked.is_empty() || asked.contains(&one.nid);
+    all.retain(|peer| peer.interfaces.iter().any(is_asked));
+    // A file can name only a NID's owner.
+    all.retain(|peer| !detail.is_for_import() || owns_its_nid(peer));
+
+    let mut connections = Connections::new();
+    if detail.has(1) && !detail.is_for_import() {
+        for one in node.connections() {
+            (connections.entry(one.peer).or_default()).push(connection(&one));
+        }
+    }
+    let items = all.iter().map(|one| peer(one, &mut connections, detail));
+    Ok(Yaml::List(items.collect()))
+}
+
+fn owns_its_nid(peer: &PeerInfo) -> bool {
+    peer.primary == peer.primary.nid().into()
+}
+
+fn peer(peer: &PeerInfo, connections: &mut Connections, detail: Detail) -> Yaml {
+    let nis = peer.interfaces.iter().map(|one| {
+        let id = ProcessId::new(one.nid, peer.primary.pid());
+        peer_ni(one, detail).with_some("connections", connections.remove(&id))
+    });
+    let state = match (peer.configured, peer.multi_rail) {
+        (true, true) => CONFIGURED | MULTI_RAIL,
+        (true, false) => CONFIGURED,
+        (false, true) => DISCOVERED_AND_UP_TO_DATE | MULTI_RAIL,
+        (false, false) => 0,
+    };
+    let process = (!owns_its_nid(peer)).then(|| peer.primary.to_string());
+    Yaml::map()
+        .with("primary nid", peer.primary.nid())
+        .with_some("process", process)
+        .with("Multi-Rail", peer.multi_rail)
+        .with_some("peer state", detail.has(3).then_some(state))
+        .with("peer ni", nis.collect::<Vec<_>>())
+}
+
+fn peer_ni(one: &PeerInterface, detail: Detail) -> Yaml {
+    let map = Yaml::map()
+        .with("nid", one.nid)
+        .with_some("udsp info", detail.has(4).then(no_policy))
+        .with_some("state", detail.has(0).then_some("NA"));
+    if !detail.has(1) {
+        return map;
+    }
+    let left = |demand: u32| i64::from(one.credits) - i64::from(demand);
+    let map = map
+        .with("max_ni_tx_credits", one.credits)
+        .with("available_tx_credits", left(one.demand))
+        .with("min_tx_credits", left(one.traffic.peak_demand))
+        .with("tx_q_num_of_buf", one.demand.saturating_sub(one.credits))
+        .with("available_rtr_credits", one.credits)
+        .with("min_rtr_credits", one.credits)
+        .with("refcount", u64::from(one.demand) + 1)
+        .with("statistics", totals(&one.traffic));
+    if !detail.has(2) {
+        return map;
+    }
+    let health = Yaml::map().with("health value", FULL_HEALTH);
+    let health = with_zeros(health, &["dropped", "timeout"]).with("error", one.traffic.failed);
+    let health = with_zeros(health, &["network timeout", "ping_count", "next_ping"]);
+    with_counts_by_type(map, &one.traffic).with("health stats", health)
+}
+
+/// No key ends in `nid`, which scripts search for.
+fn connection(one: &Connection) -> Yaml {
+    Yaml::map()
+        .with("via", one.via)
+        .with(
+            "peer type",
+            if one.peer_is_ulnet { "ulnet" } else { "kernel" },
+        )
+        .with("queue_depth", one.depth)
+        .with("max_frags", one.max_frags)
+}

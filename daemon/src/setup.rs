@@ -1,0 +1,222 @@
+//! A configuration made concrete for this host, to start a daemon with or to send to one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+
+use serde::{Deserialize, Serialize};
+use ulnet::{Builder, Interface, Nid};
+use ulnet_config::{Config, Diagnostic, GLOBAL_KEYS, LocalInterface, Module, Place, Tunables};
+
+use crate::Text;
+
+/// Numbers, by their module parameters' names.
+pub type Values = BTreeMap<String, i64>;
+
+/// These turn on health tracking and resends, which ulnet lacks. They stay 0.
+pub(crate) const HEALTH_SWITCHES: [&str; 2] = ["lnet_retry_count", "lnet_health_sensitivity"];
+
+/// Settings, interfaces and peers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Setup {
+    /// The node's own, and the defaults of its interfaces.
+    pub(crate) settings: Values,
+    pub(crate) interfaces: Vec<InterfaceSetup>,
+    pub(crate) peers: Vec<PeerSetup>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct InterfaceSetup {
+    pub(crate) nid: Text<Nid>,
+    /// The host's name for it.
+    pub(crate) name: Option<String>,
+    /// Whether that name alone gives this NID.
+    pub(crate) name_suffices: bool,
+    pub(crate) cpts: Vec<u32>,
+    pub(crate) tunables: Values,
+    pub(crate) place: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct PeerSetup {
+    pub(crate) primary: Text<Nid>,
+    pub(crate) multi_rail: bool,
+    pub(crate) nids: Vec<Text<Nid>>,
+    pub(crate) place: String,
+}
+
+impl Setup {
+    /// Resolves `config` on this host, or refuses what a daemon cannot run. Any `nids` take the
+    /// place of its interfaces, each with the tunables of the first one on its net.
+    ///
+    /// The warnings include the configuration's own.
+    pub fn new(config: &Config, nids: &[Nid]) -> Result<(Self, Vec<Diagnostic>), Diagnostic> {
+        refuse_unsupported(config)?;
+        let mut warnings = config.warnings.clone();
+        warn_of_idle_parts(config, &mut warnings);
+        let lnet = values(&config.node_tunables()).into_iter();
+        let is_shown = |name: &str| GLOBAL_KEYS.iter().any(|(_, known)| *known == name);
+        let lnet = lnet.filter(|(name, _)| is_acted_on(name) || is_shown(name));
+        let mut settings: Values = lnet.chain(values(&config.parameters.o2ib)).collect();
+        settings.retain(|name, _| !HEALTH_SWITCHES.contains(&name.as_str()));
+
+        let mut interfaces = match nids {
+            [] => resolve(config, &mut warnings)?,
+            _ => replace(config, nids, &mut warnings),
+        };
+        // All interfaces share one port.
+        let services = interfaces.iter_mut();
+        settings.extend(services.filter_map(|one| one.tunables.remove_entry("service")));
+        let peers = config.peers.iter().map(|peer| PeerSetup {
+            primary: Text(peer.primary),
+            multi_rail: peer.multi_rail,
+            nids: peer.nids.iter().copied().map(Text).collect(),
+            place: peer.place.to_string(),
+        });
+        let setup = Self {
+            settings,
+            interfaces,
+            peers: peers.collect(),
+        };
+        Ok((setup, warnings))
+    }
+
+    /// Asks for a value everywhere, whatever the configuration says.
+    pub fn set(&mut self, name: &str, value: i64) {
+        self.settings.insert(name.into(), value);
+        for interface in &mut self.interfaces {
+            interface.tunables.remove(name);
+        }
+    }
+
+    /// The NIDs of its interfaces.
+    pub fn nids(&self) -> impl Iterator<Item = Nid> {
+        self.interfaces.iter().map(|interface| interface.nid.0)
+    }
+
+    /// The tunables of a node whose one interface is `nid`.
+    pub fn tunables_of(&self, nid: Option<Nid>) -> Values {
+        let own = self.interfaces.iter().find(|one| Some(one.nid.0) == nid);
+        let all = (self.settings.iter()).chain(own.into_iter().flat_map(|own| &own.tunables));
+        let all = all.filter(|(name, _)| is_acted_on(name));
+        all.map(|(name, value)| (name.clone(), *value)).collect()
+    }
+
+    pub(crate) fn apply_to(&self, builder: Builder) -> Builder {
+        let builder = builder.interfaces(self.interfaces.iter().map(InterfaceSetup::interface));
+        let settings = self.tunables_of(None).into_iter();
+        settings.fold(builder, |builder, (name, value)| builder.set(&name, value))
+    }
+}
+
+impl InterfaceSetup {
+    fn new(nid: Nid, host: &[LocalInterface], tunables: &Tunables, place: &Place) -> Self {
+        let address = nid.ipv4().unwrap_or(Ipv4Addr::UNSPECIFIED);
+        let owner = host.iter().find(|one| one.addresses.contains(&address));
+        let (name, first) = match owner {
+            _ if nid.is_host_local() => (Some("lo".into()), Some(Ipv4Addr::LOCALHOST)),
+            Some(owner) => (Some(owner.name.clone()), owner.addresses.first().copied()),
+            None => (None, None),
+        };
+        Self {
+            nid: Text(nid),
+            name,
+            name_suffices: first == Some(address),
+            cpts: Vec::new(),
+            tunables: values(tunables),
+            place: place.to_string(),
+        }
+    }
+
+    pub(crate) fn interface(&self) -> Interface {
+        let tunables = self.tunables.iter().filter(|(name, _)| is_acted_on(name));
+        tunables.fold(Interface::new(self.nid.0), |interface, (name, value)| {
+            interface.set(name, *value)
+        })
+    }
+}
+
+/// Whether the node has this tunable. The kernel's others are only kept, to be shown.
+pub(crate) fn is_acted_on(name: &str) -> bool {
+    ulnet::tunables().any(|tunable| tunable.name == name)
+}
+
+pub(crate) fn refuse_unsupported(config: &Config) -> Result<(), Diagnostic> {
+    let why = "selection policies are not supported; remove this section";
+    let policy = config.udsp.first().map(|udsp| udsp.place.says("udsp", why));
+    let first = config.unsupported().into_iter().chain(policy).next();
+    first.map_or(Ok(()), Err)
+}
+
+fn values(tunables: &Tunables) -> Values {
+    let pairs = tunables.iter().map(|one| (one.name.into(), one.value));
+    pairs.collect()
+}
+
+fn resolve(
+    config: &Config,
+    warnings: &mut Vec<Diagnostic>,
+) -> Result<Vec<InterfaceSetup>, Diagnostic> {
+    let host = ulnet_config::local_interfaces().map_err(|cause| {
+        Place::named("this host").says("", format_args!("cannot list its interfaces: {cause}"))
+    })?;
+    let resolved = config.resolve(&host)?;
+    if let Some(refusal) = resolved.unsupported().into_iter().next() {
+        return Err(refusal);
+    }
+    warnings.extend(resolved.warnings);
+    let interfaces = resolved.nis.into_iter().map(|ni| InterfaceSetup {
+        name: Some(ni.interface),
+        cpts: ni.cpts,
+        ..InterfaceSetup::new(ni.nid, &host, &ni.tunables, &ni.place)
+    });
+    Ok(interfaces.collect())
+}
+
+fn replace(config: &Config, nids: &[Nid], warnings: &mut Vec<Diagnostic>) -> Vec<InterfaceSetup> {
+    let rules = config.ip2nets.iter().map(|rule| &rule.network);
+    let networks: Vec<_> = config.nets.iter().chain(rules).collect();
+    if let Some(first) = networks.first() {
+        let why = "--nid takes the place of the configuration's interfaces";
+        warnings.push(first.place.says(first.net, why));
+    }
+    // The names are only for show.
+    let host = ulnet_config::local_interfaces().unwrap_or_default();
+    let interface = |&nid: &Nid| {
+        let network = networks.iter().find(|network| network.net == nid.net());
+        let model = network.and_then(|network| network.nis.first());
+        let own = model.map(|ni| ni.tunables.clone()).unwrap_or_default();
+        let tunables = config.ni_tunables(nid.net(), &own);
+        InterfaceSetup::new(nid, &host, &tunables, &Place::named("--nid"))
+    };
+    nids.iter().map(interface).collect()
+}
+
+/// Names what is accepted and has no effect, unless it only repeats a default.
+fn warn_of_idle_parts(config: &Config, warnings: &mut Vec<Diagnostic>) {
+    if let Some(action) = config.actions.first() {
+        let why = "ping and discover sections are run only by `ctl import --exec`";
+        warnings.push(action.place.says(action.nid, why));
+    }
+    let rules = config.ip2nets.iter().map(|rule| &rule.network);
+    let networks = config.nets.iter().chain(rules);
+    let nis = networks.flat_map(|network| &network.nis);
+    let node = config.node_tunables();
+    let lnd = [&config.parameters.o2ib].into_iter();
+    let lnd = lnd.chain(nis.map(|ni| &ni.tunables));
+    let groups = [(Module::Lnet, &node)].into_iter();
+    let mut named = BTreeSet::new();
+    for (module, tunables) in groups.chain(lnd.map(|tunables| (Module::O2ib, tunables))) {
+        for asked in tunables.iter().filter(|asked| !is_acted_on(asked.name)) {
+            let (usual, why) = match HEALTH_SWITCHES.contains(&asked.name) {
+                true => (Some(0), "health and resends are not supported; it stays 0"),
+                false => (
+                    module.parameter(asked.name).map(|known| known.default),
+                    "accepted, but ulnet does not act on it",
+                ),
+            };
+            if usual != Some(asked.value) && named.insert(asked.name) {
+                warnings.push(asked.place.says(asked.name, why));
+            }
+        }
+    }
+}

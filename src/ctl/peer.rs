@@ -1,0 +1,91 @@
+//! `ctl peer`, `ctl ping` and `ctl discover`.
+
+use std::time::Duration;
+
+use ulnet::{Nid, ProcessId};
+use ulnet_config::limits::EXPANSION;
+use ulnet_config::{Config, Peer, Place};
+use ulnet_daemon::Text;
+use ulnet_daemon::ctl::{Command, Probe, Problem, Removal, View};
+
+use super::arguments::{PeerNids, Ping};
+use super::{addition, values};
+
+/// For a probe with no `--timeout`. It is the default `transaction_timeout`.
+pub const PROBE_TIMEOUT: Duration = Duration::from_secs(50);
+
+pub fn add(asked: &PeerNids, multi_rail: bool) -> Result<Command, Problem> {
+    let (primary, others) = nids(asked)?;
+    let nids: Vec<_> = primary.into_iter().chain(others).collect();
+    let peer = Peer {
+        primary: nids[0],
+        multi_rail,
+        nids,
+        place: Place::named("peer add"),
+    };
+    let config = Config {
+        peers: vec![peer],
+        ..Config::default()
+    };
+    addition(&config, true)
+}
+
+pub fn del(asked: &PeerNids) -> Result<Command, Problem> {
+    let (primary, nids) = nids(asked)?;
+    let primary = primary.ok_or(Problem::invalid("name the peer with --prim_nid"))?;
+    Ok(Command::Remove(Removal {
+        peers: vec![(Text(primary), nids.into_iter().map(Text).collect())],
+        ..Removal::default()
+    }))
+}
+
+pub fn show(nids: Option<&str>, level: u8) -> Result<Command, Problem> {
+    let nids = nids.map(|text| values::nids("--nid", text)).transpose()?;
+    let nids = nids.into_iter().flatten().map(Text).collect();
+    Ok(Command::Show(vec![View::Peers(nids, level)]))
+}
+
+pub fn ping(asked: &Ping) -> Result<Command, Problem> {
+    let source = (asked.source.as_deref()).map(|text| values::nid("--source", text));
+    Ok(Command::Probe(Probe {
+        targets: targets("ping", &asked.targets)?,
+        source: source.transpose()?.map(Text),
+        timeout: asked.timeout,
+        learn: false,
+    }))
+}
+
+pub fn discover(texts: &[String]) -> Result<Command, Problem> {
+    Ok(Command::Probe(Probe {
+        targets: targets("discover", texts)?,
+        source: None,
+        timeout: PROBE_TIMEOUT,
+        learn: true,
+    }))
+}
+
+/// At least one NID, since one of the options is required and no list is empty.
+fn nids(asked: &PeerNids) -> Result<(Option<Nid>, Vec<Nid>), Problem> {
+    let primary = (asked.primary.as_deref()).map(|text| values::nid("--prim_nid", text));
+    let others = (asked.nids.as_deref()).map(|text| values::nids("--nid", text));
+    let others = others.transpose()?.unwrap_or_default();
+    Ok((primary.transpose()?, others))
+}
+
+fn targets(command: &str, texts: &[String]) -> Result<Vec<Text<ProcessId>>, Problem> {
+    let mut targets = Vec::new();
+    for text in texts {
+        match text.parse() {
+            Ok(id) => targets.push(Text(id)),
+            Err(_) => {
+                let nids = values::nids(command, text)?;
+                targets.extend(nids.into_iter().map(|nid| Text(nid.into())));
+            }
+        }
+        if targets.len() > EXPANSION {
+            let text = format_args!("{command} takes {EXPANSION} NIDs at most");
+            return Err(Problem::invalid(text));
+        }
+    }
+    Ok(targets)
+}

@@ -1,0 +1,43 @@
+//! The values of options. An error names the option and quotes the value.
+
+use ulnet::{Net, Nid};
+use ulnet_config::{Error, Module, Place, Tunables, expand_nids, parse_net};
+
+pub fn net(text: &str) -> Result<Net, Error> {
+    parse_net(text).map_err(|why| Place::named("--net").says(text, why))
+}
+
+pub fn nids(option: &str, text: &str) -> Result<Vec<Nid>, Error> {
+    expand_nids(text).map_err(|why| Place::named(option).says(text, why))
+}
+
+pub fn nid(option: &str, text: &str) -> Result<Nid, Error> {
+    match nids(option, text)?[..] {
+        [nid] => Ok(nid),
+        _ => Err(Place::named(option).says(text, "expected one NID, not a list")),
+    }
+}
+
+/// Decimal, `0x` hexadecimal or `0` octal, as `lnetctl` reads numbers.
+pub fn number(option: &str, text: &str) -> Result<i64, Error> {
+    let number = match (text.strip_prefix("0x"), text.starts_with('0')) {
+        (Some(digits), _) => i64::from_str_radix(digits, 16),
+        (None, true) => i64::from_str_radix(text, 8),
+        (None, false) => text.parse(),
+    };
+    let why = "expected a whole number; one that starts with 0 is octal";
+    number.map_err(|_| Place::named(option).says(text, why))
+}
+
+/// From rows of an option, its o2ib parameter and its value. -1 leaves a tunable unset.
+pub fn tunables(rows: &[(&str, &str, &Option<String>)]) -> Result<Tunables, Error> {
+    let mut tunables = Tunables::default();
+    for &(option, name, text) in rows {
+        let value = text.as_ref().map(|text| number(option, text)).transpose()?;
+        if let Some(value) = value.filter(|&value| value != -1) {
+            let parameter = Module::O2ib.parameter(name).expect("each option has one");
+            tunables.set(parameter, value, Place::named(option))?;
+        }
+    }
+    Ok(tunables)
+}

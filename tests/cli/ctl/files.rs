@@ -1,0 +1,172 @@
+//! Import, export, and starting from a configuration.
+
+use std::fs::File;
+
+use super::*;
+use crate::harness::command;
+
+fn configuration([a, b]: &[String; 2], other: &str) -> String {
+    let (net, other_net) = (net_of(a), net_of(other));
+    format!(
+        "\
+net:
+    - net type: {net}
+      local NI(s):
+        - nid: {a}
+          tunables:
+              peer_credits: 32
+              peer_timeout: 100
+          lnd tunables:
+              keepalive: 7
+              timeout: 20
+          CPT: \"[0,1]\"
+    - net type: {other_net}
+      local NI(s):
+        - nid: {other}
+    - net type: {net}
+      local NI(s):
+        - nid: {b}
+peer:
+    - primary nid: 127.0.9.1@o2ib
+      peer ni:
+        - nid: 127.0.9.[1-2]@o2ib
+    - primary nid: 127.0.9.5@o2ib
+      Multi-Rail: False
+global:
+    transaction_timeout: 9
+    numa_range: 3
+    spin_us: 10
+"
+    )
+}
+
+#[test]
+fn an_export_makes_the_same_daemon_again() {
+    let [other] = nids();
+    let file = write("lnet.conf", &configuration(&nids(), &other));
+    let first = daemon("a", &format!("--config {file}"));
+    let forms = ["export --backup", "export"];
+    let exports = forms.map(|form| ctl(form).success().stdout);
+    drop(first);
+    let backup = parse(&exports[0]);
+    assert_eq!(keys(&backup), ["net", "peer", "global"]);
+    let ni = &backup["net"][0]["local NI(s)"][0];
+    assert_eq!(number(&ni["tunables"]["peer_timeout"]), 100);
+    assert_eq!(number(&ni["lnd tunables"]["keepalive"]), 7);
+    assert_eq!(number(&backup["global"]["transaction_timeout"]), 9);
+
+    for export in &exports {
+        let _daemon = empty_daemon("a");
+        let file = write("export.conf", export);
+        // The second time, all of it is there already.
+        for _ in 0..2 {
+            let mut import = command("ctl import");
+            (Process::spawn(import.stdin(File::open(&file).unwrap())).finish()).success();
+            assert_eq!(forms.map(|form| ctl(form).success().stdout), exports);
+        }
+        quietly(&format!("export -b {file}.out"));
+        assert_eq!(
+            fs::read_to_string(format!("{file}.out")).unwrap(),
+            exports[0]
+        );
+        let sections = shown(&format!("import --show {file}"));
+        assert_eq!(keys(&sections), ["net", "peer", "global"]);
+        ctl(&format!("import --del {file}")).success();
+        assert_eq!(keys(&shown("export --backup")), ["global"]);
+    }
+}
+
+#[test]
+fn a_failed_import_changes_nothing() {
+    let [own, a, b, taken] = nids();
+    let [other] = nids();
+    let _daemon = daemon("a", &format!("--nid {own}"));
+    let _rival = daemon("b", &format!("--nid {taken}"));
+    quietly("peer add --nid 127.0.9.1@o2ib,127.0.9.8@o2ib");
+    let before = ctl("export").success().stdout;
+    let (net, good) = (net_of(&own), configuration(&[a.clone(), b], &other));
+    let ni = |nid: &str| format!("net:\n- net type: {net}\n  nid: {nid}\n");
+    for (tail, errno, words) in [
+        ("global:\n  discovery: maybe\n", -22, ":29: \"maybe\""),
+        ("routing:\n  enable: 1\n", -22, "forwarding"),
+        ("udsp:\n- src: o2ib\n", -22, "udsp"),
+        ("global:\n  memory_limit: 9999999\n", -22, "restart"),
+        (&ni(&taken), -100, "is in use"),
+        (&(ni(&own) + "  tunables: {credits: 64}\n"), -17, "credits"),
+        ("peer:\n- primary nid: 127.0.9.8@o2ib\n", -17, "belongs to"),
+        (
+            "peer:\n- nids: 127.0.8.[1-201]@o2ib\n",
+            -22,
+            "NIDs if it is",
+        ),
+    ] {
+        let file = write("bad.conf", &format!("{good}{tail}"));
+        let outcome = ctl(&format!("import {file}"));
+        assert_problem(&outcome, ["add", "import"], errno, words);
+        assert_eq!(ctl("export").success().stdout, before, "{tail}");
+        ulnet(&format!("ping {a}")).assert_one_line(1, "nobody is listening");
+    }
+    let file = write("del.conf", &(ni(&own) + &ni(&a)));
+    let outcome = ctl(&format!("import --del {file}"));
+    assert_problem(&outcome, ["del", "import"], -2, &a);
+    assert_eq!(ctl("export").success().stdout, before);
+}
+
+#[test]
+fn exec_runs_the_ping_and_discover_sections() {
+    let [a, b] = nids();
+    let _daemons = [("a", &a), ("b", &b)].map(|(name, nid)| daemon(name, &format!("--nid {nid}")));
+    let text = format!("ping:\n- primary nid: {a}\ndiscover:\n- primary nid: {b}\n");
+    let answers = shown(&format!("import -e {}", write("actions", &text)));
+    assert_eq!(column(&answers["ping"], "primary nid"), [&a]);
+    assert_eq!(column(&answers["discover"], "primary nid"), [&b]);
+}
+
+#[test]
+fn module_options_are_defaults_beneath_flags() {
+    let text = "options lnet networks=o2ib3(lo) lnet_retry_cuont=1\n\
+                options ko2iblnd peer_credits=32 credits=512 ntx=64\n";
+    let file = write("lustre.conf", text);
+    let mut daemon = daemon("a", &format!("--port 0 --config {file} --set credits=128"));
+    quietly("net add --nid 127.0.0.2@o2ib3");
+    let nis = &shown("net show -v")["net"][1]["local NI(s)"];
+    assert_eq!(column(nis, "nid"), ["127.0.0.1@o2ib3", "127.0.0.2@o2ib3"]);
+    for ni in nis.as_vec().unwrap() {
+        assert_eq!(number(&ni["tunables"]["peer_credits"]), 32);
+        assert_eq!(number(&ni["tunables"]["credits"]), 128);
+        assert_eq!(number(&ni["lnd tunables"]["ntx"]), 64);
+    }
+    crate::harness::signal(daemon.pid(), rustix::process::Signal::TERM);
+    let log = daemon.finish().success().stderr;
+    assert!(log.contains("lustre.conf:1: \"lnet_retry_cuont"), "{log}");
+    assert!(log.contains("lustre.conf:2: \"ntx\": accepted"), "{log}");
+}
+
+#[test]
+fn a_selftest_takes_its_nid_and_tunables_from_a_file() {
+    let text = "options lnet networks=o2ib3(lo)\noptions ko2iblnd peer_credits=300\n";
+    let file = write("lustre.conf", text);
+    let outcome = ulnet(&format!(
+        "selftest --test ping --seconds 0.01 --config {file}"
+    ));
+    assert!(outcome.stdout.contains("-127.0.0.1@o2ib3 "), "{outcome:?}");
+    outcome.assert_one_line(0, "peer_credits is 255, not 300");
+}
+
+#[test]
+fn serve_refuses_what_it_cannot_run_before_it_starts() {
+    for (options, words) in [
+        ("networks=tcp(lo)", ":1: \"tcp\": unsupported network type"),
+        (
+            "networks=o2ib(lo) routes=\"o2ib1 127.0.0.9@o2ib\"",
+            "routes are",
+        ),
+        ("networks=o2ib(lo) forwarding=enabled", "forwarding"),
+        ("networks=o2ib(absent0)", "\"absent0\": no such interface"),
+    ] {
+        let file = write("lustre.conf", &format!("options lnet {options}\n"));
+        ulnet(&format!("serve --port 0 --config {file}")).assert_one_line(1, words);
+        assert!(!scratch("run").exists());
+    }
+    ulnet("serve --port 0 --set credit=8").assert_one_line(2, "is not one of");
+}
