@@ -4,13 +4,15 @@ use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
-use rustix::process::Signal;
+use rustix::process::{Signal, geteuid};
 use serde_json::Value;
 
-use crate::harness::{Process, command, scratch, serve, signal, ulnet};
+use crate::harness::{Process, command, command_of, scratch, serve, signal, ulnet};
 
 fn mode(path: &Path) -> u32 {
     fs::metadata(path).unwrap().permissions().mode() & 0o777
@@ -89,6 +91,36 @@ fn a_directory_that_others_control_is_refused() {
     fs::set_permissions(&run, Permissions::from_mode(0o777)).unwrap();
     ulnet("serve --port 0").assert_one_line(1, "other users can write to it");
     ulnet("serve --name ../a").assert_one_line(2, "a name is up to");
+}
+
+#[test]
+fn each_end_checks_the_others_user_whatever_the_modes_allow() {
+    if !geteuid().is_root() {
+        return eprintln!("SKIPPED: only root can run the program as other users");
+    }
+    let open = |name| fs::set_permissions(scratch(name), Permissions::from_mode(0o777)).unwrap();
+    // The build directory may be closed to them. `cp` keeps this process from holding the file
+    // open for writing while another test forks, which would make it too busy to run.
+    let mut copy = Command::new("cp");
+    copy.arg(env!("CARGO_BIN_EXE_ulnet")).arg(scratch("ulnet"));
+    assert!(copy.status().unwrap().success());
+    open("");
+    let start = |user, arguments: &str| {
+        Process::spawn(command_of(scratch("ulnet"), arguments).uid(user).gid(user))
+    };
+    let (owner, stranger) = (65_534, 65_533);
+    for (daemons_user, words) in [(owner, "run by another user"), (0, "own user and root")] {
+        let mut daemon = start(daemons_user, "serve --port 0 --name a");
+        daemon.line_after("serving");
+        for user in [daemons_user, 0] {
+            start(user, "ctl global show").finish().success();
+        }
+        open("run");
+        open("run/a.sock");
+        let refused = start(stranger, "ctl global show").finish();
+        refused.assert_one_line(1, words);
+        fs::remove_dir_all(scratch("run")).unwrap();
+    }
 }
 
 #[test]
