@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use rustix::io::Errno;
 use ulnet::{Error, Nid, Node, PeerInfo, ProcessId};
+use ulnet_config::Module;
 
 use super::{Controller, Problem, adjustments};
 use crate::setup::{InterfaceSetup, PeerSetup, is_acted_on};
@@ -126,7 +127,9 @@ fn check_peer(asked: &PeerSetup, owners: &Owners<'_>, must_be_new: bool) -> Resu
     }
 }
 
-/// Peers come last, since what discovery had learnt of them cannot be put back.
+/// What cannot be wholly undone comes late: peers lose what discovery had learnt of them, and a
+/// default for interfaces stays asked for, which shared memory tells from unset. The setup's own
+/// interfaces have those defaults among their tunables.
 fn apply(
     node: &mut Node,
     setup: &Setup,
@@ -134,13 +137,7 @@ fn apply(
     owners: &Owners<'_>,
     journal: &mut Vec<Undo>,
 ) -> Result<(), Problem> {
-    for (tunable, before) in ulnet::tunables().zip(node.settings().to_vec()) {
-        if let Some(&value) = setup.settings.get(tunable.name) {
-            node.set(tunable.name, value)?;
-            let before = before.asked.unwrap_or(tunable.default);
-            journal.push(Undo::Set(tunable.name, before));
-        }
-    }
+    set(node, setup, |name| !is_interface_default(name), journal)?;
     for interface in interfaces {
         let added = node.add_interface(interface.interface());
         added.map_err(|cause| Problem::from(cause).within(&interface.place))?;
@@ -150,6 +147,27 @@ fn apply(
         peer(node, asked).map_err(|cause| Problem::from(cause).within(&asked.place))?;
         let before = owners.get(&asked.primary.0.into()).copied().cloned();
         journal.push(Undo::RemovePeer(asked.primary.0, before));
+    }
+    set(node, setup, is_interface_default, journal)
+}
+
+fn is_interface_default(name: &str) -> bool {
+    name != "service" && Module::O2ib.parameter(name).is_some()
+}
+
+fn set(
+    node: &mut Node,
+    setup: &Setup,
+    is_due: fn(&str) -> bool,
+    journal: &mut Vec<Undo>,
+) -> Result<(), Problem> {
+    for (tunable, before) in ulnet::tunables().zip(node.settings().to_vec()) {
+        let asked = setup.settings.get(tunable.name);
+        if let Some(&value) = asked.filter(|_| is_due(tunable.name)) {
+            node.set(tunable.name, value)?;
+            let before = before.asked.unwrap_or(tunable.default);
+            journal.push(Undo::Set(tunable.name, before));
+        }
     }
     Ok(())
 }

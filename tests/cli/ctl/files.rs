@@ -113,6 +113,23 @@ fn a_failed_import_changes_nothing() {
 }
 
 #[test]
+fn a_failed_import_leaves_the_defaults_of_later_interfaces() {
+    let [own, later, taken] = nids();
+    let _daemon = daemon("a", &format!("--nid {own}"));
+    let _rival = daemon("b", &format!("--nid {taken}"));
+    fs::create_dir(scratch("etc")).unwrap();
+    write("etc/lustre.conf", "options ko2iblnd peer_credits=16\n");
+    let net = format!("net:\n- net type: {}\n  nid: {taken}\n", net_of(&own));
+    write("etc/lnet.conf", &net);
+    let outcome = ctl(&format!("import {}", scratch("etc").display()));
+    assert_problem(&outcome, ["add", "import"], -100, "is in use");
+    quietly(&format!("net add --nid {later}"));
+    let nis = &shown("net show -v")["net"][1]["local NI(s)"];
+    assert_eq!(column(nis, "nid"), [own, later]);
+    assert_eq!(nis[1]["tunables"], nis[0]["tunables"]);
+}
+
+#[test]
 fn exec_runs_the_ping_and_discover_sections() {
     let [a, b] = nids();
     let _daemons = [("a", &a), ("b", &b)].map(|(name, nid)| daemon(name, &format!("--nid {nid}")));
