@@ -139,6 +139,22 @@ fn a_low_memlock_limit_is_reported_with_the_need() {
 
 #[test]
 #[ignore = "needs a verbs device: run tests/guest/run"]
+fn an_ended_region_is_unpinned_for_its_successor() {
+    unprivileged("an_ended_region_is_unpinned_for_its_successor", || {
+        let (current, maximum) = (Some(1 << 20), Some(1 << 20));
+        setrlimit(Resource::Memlock, Rlimit { current, maximum }).unwrap();
+        let (mut fabric, pool) = open();
+        // No two of these fit under the limit.
+        for (kibibytes, fits) in [(2048, false), (600, true), (700, true)] {
+            let buffer = pool.alloc(kibibytes << 10).unwrap();
+            assert_eq!(fabric.register(pool.region_of(&buffer)).is_ok(), fits);
+            pool.retract(buffer);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a verbs device: run tests/guest/run"]
 fn requests_beyond_the_limits_are_refused() {
     let (mut fabric, pool) = open();
     let (limits, myself) = (

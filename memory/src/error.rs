@@ -5,8 +5,8 @@ use std::io;
 pub enum MemoryError {
     /// The pool has no free range of the size asked for.
     #[error(
-        "no room for a buffer of {need} bytes: {in_use} of the node's {limit} bytes are in use; \
-         drop some buffers or raise memory_limit"
+        "no room for a buffer of {need} bytes: {in_use} of the node's {limit} bytes are in use, \
+         and no gap is large enough; drop some buffers or raise memory_limit"
     )]
     Exhausted {
         /// Bytes asked for.

@@ -7,6 +7,8 @@
 mod arena;
 mod buffer;
 mod error;
+mod gaps;
+mod ledger;
 mod memory;
 mod pool;
 mod raw;

@@ -1,20 +1,19 @@
-//! Cuts an arena into regions, and regions into buffers.
+//! Hands out the buffers of one node.
 
-use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use range_alloc::RangeAllocator;
 
 use crate::arena::Arena;
+use crate::ledger::Ledger;
 use crate::{Buffer, MemoryError};
 
 const CACHE_LINE: usize = 64;
-const SMALLEST_REGION: usize = 256 << 10;
-const LARGEST_SPARE_REGION: usize = 64 << 20;
 
-/// A part of a pool that a card registers as a unit. It lasts as long as the pool.
+/// A part of a pool that a card registers as a unit.
+///
+/// The newest may end once it holds no buffer, and its index and bytes then go to later ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Region {
     /// Counts from zero, in order of creation.
@@ -46,14 +45,6 @@ struct Shared {
     ledger: Mutex<Ledger>,
 }
 
-#[derive(Debug, Default)]
-struct Ledger {
-    /// Free ranges of each region, as offsets into the arena.
-    regions: Vec<RangeAllocator<usize>>,
-    carved: usize,
-    in_use: usize,
-}
-
 impl Pool {
     /// Reserves address space for `limit` bytes of buffers, rounded up to whole pages.
     pub fn new(limit: usize) -> Result<Self, MemoryError> {
@@ -73,7 +64,7 @@ impl Pool {
         let short_len = u32::try_from(len).map_err(|_| MemoryError::TooLong(len))?;
         let mut ledger = self.0.ledger.lock();
         let found = (len <= limit).then(|| ledger.take(footprint(len), limit));
-        let (region, range) = found.flatten().ok_or(MemoryError::Exhausted {
+        let (region, offset) = found.flatten().ok_or(MemoryError::Exhausted {
             need: len,
             in_use: ledger.in_use,
             limit,
@@ -81,7 +72,7 @@ impl Pool {
         drop(ledger);
         // SAFETY: the ledger gave this range of the arena to nobody else.
         let mut buffer = unsafe {
-            let start = self.0.arena.base().add(range.start);
+            let start = self.0.arena.base().add(offset);
             Buffer::from_parts(self.clone(), region, start, short_len)
         };
         buffer.fill(0);
@@ -90,27 +81,36 @@ impl Pool {
 
     pub(crate) fn free(&self, region: u32, address: u64, capacity: usize) {
         let start = (address - self.address()) as usize;
-        let size = footprint(capacity);
+        let range = start..start + footprint(capacity);
+        self.0.ledger.lock().give(region, range);
+    }
+
+    /// Frees a buffer whose region a card would not register, and ends the region if it can.
+    /// Otherwise later buffers would land in it, and fail however small they are.
+    pub fn retract(&self, buffer: Buffer) {
+        let region = self.region_of(&buffer).index as usize;
+        drop(buffer);
         let mut ledger = self.0.ledger.lock();
-        ledger.regions[region as usize].free_range(start..start + size);
-        ledger.in_use -= size;
+        if region + 1 == ledger.regions.len() {
+            ledger.uncarve();
+        }
     }
 
     /// The region that holds `buffer`, which must come from this pool.
     pub fn region_of(&self, buffer: &Buffer) -> Region {
         assert!(self.owns(buffer), "buffer of another pool");
-        self.region(buffer.region())
+        self.region(&self.0.ledger.lock(), buffer.region())
     }
 
-    /// Every region so far.
+    /// Every region that there is now.
     pub fn regions(&self) -> impl Iterator<Item = Region> {
-        let count = self.0.ledger.lock().regions.len() as u32;
-        (0..count).map(|index| self.region(index))
+        let ledger = self.0.ledger.lock();
+        let all = (0..ledger.regions.len() as u32).map(|index| self.region(&ledger, index));
+        all.collect::<Vec<_>>().into_iter()
     }
 
-    fn region(&self, index: u32) -> Region {
-        let ledger = self.0.ledger.lock();
-        let range = ledger.regions[index as usize].initial_range();
+    fn region(&self, ledger: &Ledger, index: u32) -> Region {
+        let range = &ledger.regions[index as usize];
         Region {
             index,
             address: self.address() + range.start as u64,
@@ -151,38 +151,6 @@ fn footprint(len: usize) -> usize {
     len.max(1).next_multiple_of(CACHE_LINE)
 }
 
-impl Ledger {
-    fn take(&mut self, size: usize, limit: usize) -> Option<(u32, Range<usize>)> {
-        let page = rustix::param::page_size();
-        let align = if size >= page { page } else { CACHE_LINE };
-        let mut index = 0;
-        loop {
-            if index == self.regions.len() {
-                self.carve(size.next_multiple_of(page), limit)?;
-            }
-            if let Ok(range) = self.regions[index].allocate_range_aligned(size, align) {
-                self.in_use += size;
-                return Some((index as u32, range));
-            }
-            index += 1;
-        }
-    }
-
-    /// Regions grow with the pool: there are few to register, and little is pinned in vain.
-    fn carve(&mut self, need: usize, limit: usize) -> Option<()> {
-        let left = limit - self.carved;
-        if need > left {
-            return None;
-        }
-        let wanted = (self.carved / 4).clamp(SMALLEST_REGION, LARGEST_SPARE_REGION);
-        let size = wanted.next_multiple_of(need).min(left);
-        let range = self.carved..self.carved + size;
-        self.regions.push(RangeAllocator::new(range));
-        self.carved += size;
-        Some(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -207,6 +175,37 @@ mod tests {
             assert!(text.contains(&format!("of {need} bytes")), "{text}");
             assert!(text.contains("1048576 of the node's 1048576"), "{text}");
         }
+    }
+
+    #[test]
+    fn freed_regions_are_joined_for_a_larger_buffer() {
+        let pool = Pool::new(8 << 20).unwrap();
+        let _first = pool.alloc(1).unwrap();
+        for mebibytes in 1..8 {
+            assert_eq!(pool.alloc(mebibytes << 20).unwrap().len(), mebibytes << 20);
+        }
+    }
+
+    #[test]
+    fn a_retracted_region_takes_no_later_buffer() {
+        let pool = Pool::new(1 << 30).unwrap();
+        let kept = pool.alloc(1).unwrap();
+        pool.retract(pool.alloc(1).unwrap());
+        pool.retract(pool.alloc(8 << 20).unwrap());
+        assert!(pool.regions().eq([pool.region_of(&kept)]));
+        let later = pool.alloc(1 << 20).unwrap();
+        assert_eq!(pool.region_of(&later).len, 1 << 20);
+    }
+
+    /// With a list of gaps, this takes minutes.
+    #[test]
+    fn many_gaps_do_not_slow_the_pool() {
+        let pool = Pool::new(1 << 30).unwrap();
+        let all = (0..400_000).map(|_| Some(pool.alloc(64).unwrap()));
+        let mut all: Vec<_> = all.collect();
+        all.iter_mut().step_by(2).for_each(|one| *one = None);
+        all.extend((0..50_000).map(|_| Some(pool.alloc(128).unwrap())));
+        assert_eq!(pool.in_use(), 200_000 * 64 + 50_000 * 128);
     }
 
     #[test]
@@ -250,6 +249,8 @@ mod tests {
                 prop_assert!(buffer.iter().all(|&byte| byte == mark));
             }
             prop_assert_eq!(pool.in_use(), 0);
+            let whole = pool.0.ledger.lock().take(pool.limit(), pool.limit());
+            prop_assert_eq!(whole, Some((0, 0)));
         }
     }
 }

@@ -73,6 +73,11 @@ impl<T> Slab<T> {
         Key((previous.0 | INDEX_MASK).wrapping_add(1 << INDEX_BITS))
     }
 
+    /// Whether a key is of that series.
+    pub fn is_unused(key: Key) -> bool {
+        key.0 & INDEX_MASK == INDEX_MASK
+    }
+
     /// Stores a value.
     ///
     /// # Panics

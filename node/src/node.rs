@@ -5,7 +5,7 @@ use ulnet_core::tunable::Settings;
 use ulnet_core::{
     Entry, Error, ErrorKind, Event, Get, Handle, NidPattern, ProcessId, Put, Refused, error,
 };
-use ulnet_memory::{Buffer, Memory};
+use ulnet_memory::{Buffer, Memory, MemoryError};
 
 use crate::worker::Worker;
 use crate::{Builder, Waker};
@@ -68,10 +68,16 @@ impl Node {
     /// matters. It fails at `memory_limit`, and on verbs at the process's memlock limit.
     pub fn buffer(&mut self, len: usize) -> Result<Buffer, Error> {
         let pool = self.worker.core.pool();
-        let buffer = (pool.alloc(len)).map_err(|cause| error(ErrorKind::Exhausted, cause))?;
+        let buffer = pool.alloc(len).map_err(|cause| match cause {
+            MemoryError::TooLong(_) => error(ErrorKind::InvalidInput, cause),
+            _ => error(ErrorKind::Exhausted, cause),
+        })?;
         let region = pool.region_of(&buffer);
         for driver in &mut self.worker.drivers {
-            driver.lnd.register(region)?;
+            if let Err(cause) = driver.lnd.register(region) {
+                pool.retract(buffer);
+                return Err(cause);
+            }
         }
         Ok(buffer)
     }

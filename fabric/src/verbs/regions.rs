@@ -29,18 +29,23 @@ impl Regions {
     pub fn register(&mut self, device: &Device, region: Region) -> Result<(), FabricError> {
         match self.table.get(region.index as usize) {
             Some(Some((known, _))) if *known == region => Ok(()),
-            known => self.add(device, region, known.is_some_and(Option::is_some)),
+            _ => self.add(device, region),
         }
     }
 
     #[cold]
-    fn add(&mut self, device: &Device, region: Region, taken: bool) -> Result<(), FabricError> {
-        let (index, limit) = (region.index as usize, self.pool.limit());
-        let inside = contains(self.pool.address(), limit, region.address, region.len);
-        if taken || !inside || index >= limit.div_ceil(rustix::param::page_size()) {
+    fn add(&mut self, device: &Device, region: Region) -> Result<(), FabricError> {
+        let index = region.index as usize;
+        if self.pool.regions().nth(index) != Some(region) {
             return Err(FabricError::Unsupported(format!(
                 "{region:?} is not part of this fabric's pool"
             )));
+        }
+        // The pool ends only empty regions, so nothing uses their registrations.
+        for place in &mut self.table {
+            place.take_if(|(known, _)| {
+                self.pool.regions().nth(known.index as usize) != Some(*known)
+            });
         }
         // SAFETY: we keep the pool mapped, and the device only touches spans lent to the fabric.
         let registration = unsafe { device.register(region.address, region.len, self.access) }?;

@@ -105,6 +105,9 @@ fn the_memory_limit_is_enforced_and_freed_memory_is_reused() {
     assert_eq!(error.kind(), ErrorKind::Exhausted);
     drop(held);
     node.buffer(1 << 20).unwrap();
+    node.buffer(3 << 19).unwrap();
+    let error = node.buffer(1 << 32).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
 }
 
 #[test]

@@ -1,0 +1,74 @@
+//! The free ranges of a pool, found by size and by position in logarithmic time.
+//!
+//! `range-alloc` scans a list, so a pool with many gaps would take quadratic time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use rustix::param::page_size;
+
+#[derive(Debug, Default)]
+pub(crate) struct Gaps {
+    ends: BTreeMap<usize, usize>,
+    /// The length and start of each gap.
+    by_len: BTreeSet<(usize, usize)>,
+    /// The same, but counting from its first page boundary.
+    by_aligned_len: BTreeSet<(usize, usize)>,
+}
+
+fn aligned_len(gap: &Range<usize>) -> usize {
+    (gap.end).saturating_sub(gap.start.next_multiple_of(page_size()))
+}
+
+impl Gaps {
+    /// Cuts `size` bytes from the smallest gap that has them, on a page boundary if they fill a
+    /// page, and returns their start.
+    pub(crate) fn take(&mut self, size: usize) -> Option<usize> {
+        let (index, align) = match size >= page_size() {
+            true => (&self.by_aligned_len, page_size()),
+            false => (&self.by_len, 1),
+        };
+        let &(_, gap_start) = index.range((size, 0)..).next()?;
+        let gap = self.remove(gap_start)?;
+        let start = gap.start.next_multiple_of(align);
+        self.insert(gap.start..start);
+        self.insert(start + size..gap.end);
+        Some(start)
+    }
+
+    /// Frees a range, and joins it to its neighbours inside `region`.
+    pub(crate) fn give(&mut self, mut range: Range<usize>, region: &Range<usize>) {
+        let before = self.ends.range(region.start..range.start).next_back();
+        if let Some((&start, _)) = before.filter(|&(_, &end)| end == range.start) {
+            self.remove(start);
+            range.start = start;
+        }
+        if range.end < region.end
+            && let Some(after) = self.remove(range.end)
+        {
+            range.end = after.end;
+        }
+        self.insert(range);
+    }
+
+    /// Whether all of a region is free.
+    pub(crate) fn covers(&self, region: &Range<usize>) -> bool {
+        self.ends.get(&region.start) == Some(&region.end)
+    }
+
+    /// Removes the gap that begins at `start`.
+    pub(crate) fn remove(&mut self, start: usize) -> Option<Range<usize>> {
+        let gap = start..self.ends.remove(&start)?;
+        self.by_len.remove(&(gap.len(), start));
+        self.by_aligned_len.remove(&(aligned_len(&gap), start));
+        Some(gap)
+    }
+
+    fn insert(&mut self, gap: Range<usize>) {
+        if !gap.is_empty() {
+            self.ends.insert(gap.start, gap.end);
+            self.by_len.insert((gap.len(), gap.start));
+            self.by_aligned_len.insert((aligned_len(&gap), gap.start));
+        }
+    }
+}
