@@ -160,7 +160,7 @@ impl Directory {
             if !doomed.iter().any(|id| id.nid() == nid) {
                 return Err(invalid(format_args!("{primary} does not have {nid}")));
             }
-            if nid == primary.nid() && doomed.len() > nids.len() {
+            if nid == primary.nid() && !doomed.iter().all(|id| nids.contains(&id.nid())) {
                 return Err(invalid(format_args!(
                     "{nid} is the primary NID; remove the whole peer"
                 )));
@@ -279,6 +279,7 @@ mod tests {
         assert_eq!(listing(&directory), [vec![1, 2, 3], vec![5]]);
 
         assert!(directory.remove(primary, &[nid(1)]).is_err());
+        assert!(directory.remove(primary, &[nid(1); 3]).is_err());
         assert!(directory.remove(primary, &[nid(2), nid(5)]).is_err());
         directory.remove(primary, &[nid(2)]).unwrap();
         assert_eq!(listing(&directory), [vec![1, 3], vec![5]]);
