@@ -1,5 +1,6 @@
 //! The interface through which a node reaches itself.
 
+use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
 
 use ulnet_memory::{Key, RawBytes, Region};
@@ -10,7 +11,7 @@ use crate::{Arrival, Connection, Core, Eager, Error, Lnd, MessageId, NiId, Time,
 #[derive(Debug, Default)]
 pub struct Loopback {
     /// Sends whose PUT waits on a lazy portal, each with the parked message.
-    parked: Vec<(MessageId, MessageId)>,
+    parked: BTreeMap<Key, MessageId>,
 }
 
 impl Loopback {
@@ -28,13 +29,12 @@ impl Loopback {
         match core.receive_offer(arrival, &header).expect(OWN) {
             Verdict::Accept(sink) => deliver(core, message, Some(sink)),
             Verdict::Decline => deliver(core, message, None),
-            Verdict::Parked(sink) => self.parked.push((message, sink)),
+            Verdict::Parked(sink) => drop(self.parked.insert(message.0, sink)),
         }
     }
 
     fn unpark(&mut self, message: MessageId) -> Option<(MessageId, MessageId)> {
-        let index = self.parked.iter().position(|&(send, _)| send == message)?;
-        Some(self.parked.swap_remove(index))
+        Some((message, self.parked.remove(&message.0)?))
     }
 }
 
@@ -110,8 +110,8 @@ impl Lnd for Loopback {
 
     fn close(&mut self, core: &mut Core, cause: &Error) {
         self.transmit(core);
-        for pair in std::mem::take(&mut self.parked) {
-            withdraw(core, pair, cause);
+        for (send, sink) in std::mem::take(&mut self.parked) {
+            withdraw(core, (MessageId(send), sink), cause);
         }
     }
 }

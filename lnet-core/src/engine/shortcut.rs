@@ -86,10 +86,14 @@ impl Core {
         handle
     }
 
-    /// The memory of a PUT that has no record, while its event waits.
+    /// The memory of a PUT that has no record, while its event waits. The search runs from the
+    /// oldest, as that for the event itself does.
     #[cold]
     pub(super) fn unrecorded(&self, handle: Handle) -> Option<&Memory> {
-        let event = self.events.iter().rfind(|event| event.handle == handle)?;
+        if !Slab::<()>::is_unused(handle.0) {
+            return None;
+        }
+        let event = self.events.iter().find(|event| event.handle == handle)?;
         event.memory.as_ref()
     }
 }
