@@ -5,6 +5,7 @@ mod endings;
 mod interfaces;
 mod matching;
 mod pair;
+mod random;
 mod refusals;
 mod threads;
 mod transfers;

@@ -54,3 +54,32 @@ fn a_wake_before_the_wait_ends_one_wait() {
     (node.attach(Entry::for_put(PORTAL, 1).timeout(soon), sink)).unwrap();
     assert!(node.wait(Duration::MAX).is_some());
 }
+
+/// Within a burst, the sender wakes only a peer that it sees asleep, and may miss one that is just
+/// falling asleep. Its last event must make up for that, since it then stops polling.
+#[test]
+fn a_burst_wakes_a_peer_that_is_falling_asleep() {
+    const BURSTS: u64 = 3000;
+    let sleepy = || Node::builder().set("spin_us", 0).build().unwrap();
+    let (mut client, mut server) = (sleepy(), sleepy());
+    let put = Put::new(server.id(), PORTAL, 1);
+    let inbox = Entry::for_put(PORTAL, 1).unlimited();
+    server.attach(inbox, ulnet::Memory::default()).unwrap();
+    let (arrived, arrivals) = std::sync::mpsc::channel();
+    let size = |burst| 1 + burst % 7;
+    let receiver = std::thread::spawn(move || {
+        for burst in 0..BURSTS {
+            (0..size(burst)).for_each(|_| server.wait(PATIENCE).unwrap().status.unwrap());
+            arrived.send(()).unwrap();
+        }
+    });
+    for burst in 0..BURSTS {
+        for _ in 0..size(burst) {
+            let source = client.buffer(0).unwrap();
+            client.put(put, source).unwrap();
+        }
+        (0..size(burst)).for_each(|_| client.wait(PATIENCE).unwrap().status.unwrap());
+        arrivals.recv_timeout(PATIENCE / 2).unwrap();
+    }
+    receiver.join().unwrap();
+}
