@@ -32,6 +32,10 @@ pub(crate) struct Peer {
     /// The NID by which the peer knows us.
     pub(crate) via: Nid,
     pub(crate) credits: Credits,
+    /// Sends that are with the LND.
+    pub(crate) sending: u32,
+    /// Its share of the interface's queue.
+    pub(crate) in_ni_queue: List,
     /// Sends that have a credit or wait for one.
     pub(crate) demand: u32,
     /// ACKs and REPLYs not yet sent, which the peer can ask for faster than it takes them.
@@ -69,6 +73,8 @@ impl Peers {
             ni,
             via,
             credits: Credits::new(credits),
+            sending: 0,
+            in_ni_queue: List::default(),
             demand: 0,
             responses_owed: 0,
             dependants: List::default(),

@@ -28,7 +28,7 @@ static CREDITS: Tunable = tunable(
     "credits",
     256,
     8..=1 << 20,
-    "Sends in progress on the interface",
+    "Sends in progress on the interface; a peer that has none may always start one",
 );
 static PEER_CREDITS: Tunable = tunable(
     "peer_credits",

@@ -19,15 +19,22 @@ impl Core {
             assert_eq!(queued, at(Place::PeerQueue), "{}", peer.id);
             assert_eq!(peer.demand, held + queued, "{}", peer.id);
             assert!(queued == 0 || peer.credits.available == 0, "{}", peer.id);
+            assert_eq!(peer.sending, at(Place::Sending), "{}", peer.id);
+            let behind = self.ni_queue_links.iter(peer.in_ni_queue).count() as u32;
+            assert_eq!(behind, at(Place::NiQueue), "{}", peer.id);
+            assert!(behind == 0 || peer.sending > 0, "{}", peer.id);
         }
         for (index, ni) in self.nis.iter().enumerate() {
             let here = |m: &Message| self.peers[m.peer].ni.0 as usize == index;
             let at = |place| count(&|m| here(m) && m.place == place);
-            let total = ni.credits.available + at(Place::Sending);
-            assert_eq!(total, ni.credit_limit, "{}", ni.nid);
-            let queued = self.message_links.iter(ni.credits.waiting).count() as u32;
+            assert_eq!(ni.sending, at(Place::Sending), "{}", ni.nid);
+            let peers = self.peers.iter().map(|(_, peer)| peer);
+            let busy = peers.filter(|peer| peer.ni.0 as usize == index && peer.sending > 0);
+            let overdraft = ni.sending.saturating_sub(ni.credits);
+            assert!(overdraft as usize <= busy.count(), "{}", ni.nid);
+            let queued = self.message_links.iter(ni.waiting).count() as u32;
             assert_eq!(queued, at(Place::NiQueue), "{}", ni.nid);
-            assert!(queued == 0 || ni.credits.available == 0, "{}", ni.nid);
+            assert!(queued == 0 || !ni.has_credit(), "{}", ni.nid);
         }
         assert_eq!(
             self.queued_work,

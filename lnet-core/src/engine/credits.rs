@@ -2,10 +2,13 @@
 //!
 //! A send takes a peer credit and then an NI credit, waiting first in, first out for each. So one
 //! peer never has more than its own credits' worth in the NI's queue, and cannot starve another.
+//!
+//! Stopped peers can still hold every NI credit until their deadlines. So a peer with no send in
+//! progress overdraws the NI, which a kernel does not allow.
 
 use super::Core;
 use super::records::Place;
-use crate::{MessageId, NiId, PeerId, Work};
+use crate::{MessageId, PeerId, Work};
 
 impl Core {
     #[inline]
@@ -18,30 +21,46 @@ impl Core {
             return (self.message_links).push_back(&mut peer.credits.waiting, slot);
         }
         peer.credits.available -= 1;
-        let ni = peer.ni;
-        if !self.take_ni_credit(ni, slot) {
+        if !self.take_ni_credit(slot) {
             self.stats.credit_waits += 1;
         }
     }
 
     #[inline]
-    fn take_ni_credit(&mut self, ni: NiId, slot: u32) -> bool {
-        let credits = &mut self.nis[ni.0 as usize].credits;
-        if credits.available == 0 {
-            self.messages[slot].place = Place::NiQueue;
-            self.message_links.push_back(&mut credits.waiting, slot);
-            return false;
+    fn take_ni_credit(&mut self, slot: u32) -> bool {
+        let peer = &mut self.peers[self.messages[slot].peer];
+        let ni = &mut self.nis[peer.ni.0 as usize];
+        if ni.has_credit() || peer.sending == 0 {
+            self.hand_to_lnd(slot);
+            return true;
         }
-        credits.available -= 1;
-        self.hand_to_lnd(ni, slot);
-        true
+        self.messages[slot].place = Place::NiQueue;
+        self.message_links.push_back(&mut ni.waiting, slot);
+        self.ni_queue_links.push_back(&mut peer.in_ni_queue, slot);
+        false
     }
 
     #[inline]
-    fn hand_to_lnd(&mut self, ni: NiId, slot: u32) {
-        self.messages[slot].place = Place::Sending;
-        let message = MessageId(self.messages.key_of(slot));
-        self.give_work(ni, Work::Send(message));
+    fn hand_to_lnd(&mut self, slot: u32) {
+        let message = &mut self.messages[slot];
+        message.place = Place::Sending;
+        let peer = &mut self.peers[message.peer];
+        let ni = peer.ni;
+        peer.sending += 1;
+        self.nis[ni.0 as usize].sending += 1;
+        self.give_work(ni, Work::Send(MessageId(self.messages.key_of(slot))));
+    }
+
+    fn leave_ni_queue(&mut self, slot: u32) {
+        let peer = &mut self.peers[self.messages[slot].peer];
+        let waiting = &mut self.nis[peer.ni.0 as usize].waiting;
+        self.message_links.remove(waiting, slot);
+        self.ni_queue_links.remove(&mut peer.in_ni_queue, slot);
+    }
+
+    fn promote(&mut self, slot: u32) {
+        self.leave_ni_queue(slot);
+        self.hand_to_lnd(slot);
     }
 
     /// Takes a message out of its queue, and passes its credits to the next in line.
@@ -51,23 +70,34 @@ impl Core {
             return;
         }
         self.peers[peer].demand -= 1;
-        let ni = self.peers[peer].ni;
-        let (of_peer, of_ni) = (
-            &mut self.peers[peer].credits,
-            &mut self.nis[ni.0 as usize].credits,
-        );
         match place {
-            Place::PeerQueue => return self.message_links.remove(&mut of_peer.waiting, slot),
-            Place::NiQueue => self.message_links.remove(&mut of_ni.waiting, slot),
-            _ => match self.message_links.pop_front(&mut of_ni.waiting) {
-                Some(next) => self.hand_to_lnd(ni, next),
-                None => of_ni.available += 1,
-            },
+            Place::PeerQueue => {
+                return (self.message_links).remove(&mut self.peers[peer].credits.waiting, slot);
+            }
+            Place::NiQueue => self.leave_ni_queue(slot),
+            _ => self.return_ni_credit(peer),
         }
         let of_peer = &mut self.peers[peer].credits;
         match self.message_links.pop_front(&mut of_peer.waiting) {
-            Some(next) => drop(self.take_ni_credit(ni, next)),
+            Some(next) => drop(self.take_ni_credit(next)),
             None => of_peer.available += 1,
+        }
+    }
+
+    #[inline]
+    fn return_ni_credit(&mut self, peer: PeerId) {
+        self.peers[peer].sending -= 1;
+        let ni = &mut self.nis[self.peers[peer].ni.0 as usize];
+        ni.sending -= 1;
+        let Some(oldest) = ni.waiting.first() else {
+            return;
+        };
+        if ni.has_credit() {
+            self.promote(oldest);
+        }
+        let peer = &self.peers[peer];
+        if let Some(own) = peer.in_ni_queue.first().filter(|_| peer.sending == 0) {
+            self.promote(own);
         }
     }
 }

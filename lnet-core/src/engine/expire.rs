@@ -157,14 +157,10 @@ impl Core {
         while let Some(slot) = self.peers[peer].credits.waiting.first() {
             self.abort(self.messages.key_of(slot), cause, false);
         }
-        let ni = self.peers[peer].ni.0 as usize;
-        let queued = self.message_links.iter(self.nis[ni].credits.waiting);
-        let queued: Vec<_> = (queued.filter(|&slot| self.messages[slot].peer == peer))
-            .map(|slot| self.messages.key_of(slot))
-            .collect();
-        for key in queued {
-            self.abort(key, cause, false);
+        while let Some(slot) = self.peers[peer].in_ni_queue.first() {
+            self.abort(self.messages.key_of(slot), cause, false);
         }
+        let ni = self.peers[peer].ni.0 as usize;
         // These got their credits from messages that just failed, and would only dial again.
         while let Some(index) = self.nis[ni].work.iter().position(
             |work| matches!(work, Work::Send(id) if self.messages[id.0.slot()].peer == peer),

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::Core;
 use super::records::Place;
 use crate::error::invalid;
-use crate::peer::Credits;
+use crate::list::List;
 use crate::ping::MAX_INTERFACES;
 use crate::{Error, ErrorKind, MessageId, NiId, Nid, PeerId, ProcessId, Traffic, Work, error};
 
@@ -13,8 +13,11 @@ use crate::{Error, ErrorKind, MessageId, NiId, Nid, PeerId, ProcessId, Traffic, 
 pub(super) struct Ni {
     /// [`Nid::ANY`] once it is removed, until the slot is used again.
     pub(super) nid: Nid,
-    pub(super) credits: Credits,
-    pub(super) credit_limit: u32,
+    pub(super) credits: u32,
+    /// Sends that are with the LND.
+    pub(super) sending: u32,
+    /// Sends that wait for a credit, oldest first.
+    pub(super) waiting: List,
     pub(super) peer_credits: u32,
     pub(super) work: VecDeque<Work>,
     /// Of the peers that have been forgotten.
@@ -25,12 +28,18 @@ impl Ni {
     pub(super) fn new(nid: Nid, credits: u32, peer_credits: u32) -> Self {
         Self {
             nid,
-            credits: Credits::new(credits),
-            credit_limit: credits,
+            credits,
+            sending: 0,
+            waiting: List::default(),
             peer_credits,
             work: VecDeque::new(),
             past_traffic: Traffic::default(),
         }
+    }
+
+    #[inline]
+    pub(super) fn has_credit(&self) -> bool {
+        self.sending < self.credits
     }
 
     /// Shared memory and real devices can be on one network, and still never pair.
@@ -63,7 +72,7 @@ impl Core {
         }
     }
 
-    /// Adds an interface that has at most `credits` sends in progress, `peer_credits` to one peer.
+    /// Adds an interface that shares `credits` sends among its peers, at most `peer_credits` each.
     pub fn add_ni(&mut self, nid: Nid, credits: u32, peer_credits: u32) -> NiId {
         let ni = Ni::new(nid, credits, peer_credits);
         let free = self.nis.iter().position(|old| old.nid == Nid::ANY);

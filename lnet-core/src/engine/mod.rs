@@ -80,6 +80,8 @@ pub struct Core {
     message_deadlines: Deadlines,
     /// Links of the credit queues and the parked lists.
     message_links: Links,
+    /// Links of each peer's `in_ni_queue`.
+    ni_queue_links: Links,
     events: VecDeque<Event>,
     /// The latest handle of a PUT that completed with no descriptor.
     last_unrecorded: Key,
@@ -116,6 +118,7 @@ impl Core {
             messages: Slab::new(seed),
             message_deadlines: Deadlines::default(),
             message_links: Links::default(),
+            ni_queue_links: Links::default(),
             events: VecDeque::new(),
             last_unrecorded: Key(seed),
             spent: Vec::new(),

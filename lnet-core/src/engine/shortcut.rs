@@ -28,7 +28,7 @@ impl Core {
             && self.stats.handles < MAX_HANDLES
             && self.queued_work == 0
             && peer.credits.available > 0
-            && self.nis[peer.ni.0 as usize].credits.available > 0;
+            && self.nis[peer.ni.0 as usize].has_credit();
         if !usual {
             return None;
         }

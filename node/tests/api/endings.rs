@@ -176,3 +176,20 @@ pub fn a_put_that_leaves_at_once_has_an_ordinary_handle(mut pair: Pair) {
     assert_eq!(pair.client.node.stats().messages_sent, 7);
     pair.client.assert_all_returned();
 }
+
+#[test]
+fn a_stopped_peer_with_every_credit_does_not_stop_another() {
+    let client = End::new(Node::builder().set("credits", 8).set("peer_credits", 8));
+    let (stopped, server) = (End::new(Node::builder()), End::new(Node::builder()));
+    let mut pair = Pair { client, server };
+    let mut put = |target| {
+        let put = Put::new(target, PORTAL, 1).timeout(Duration::MAX);
+        let source = pair.client.source(&[8], 1);
+        pair.client.node.put(put, source).unwrap()
+    };
+    let _stuck = [stopped.node.id(); 20].map(&mut put);
+    for handle in [pair.server.node.id(); 5].map(put) {
+        moved(pair.client_event(handle), 8);
+    }
+    assert!(pair.client.events.is_empty(), "the others still wait");
+}

@@ -251,18 +251,23 @@ fn a_parked_put_holds_its_credit_until_it_is_matched() {
 fn a_peer_with_a_long_queue_does_not_delay_another() {
     let mut host = Host::new(&[("credits", 8)]);
     let (mut hog, mut other) = (host.new_kernel(), host.new_kernel());
-    for target in [hog.id(); 100].into_iter().chain([other.id()]) {
+    for target in [hog.id(); 100].into_iter().chain([other.id(); 2]) {
         let source = host.source(&[5000], 0);
         host.core.put(Put::new(target, PORTAL, 1), source).unwrap();
     }
     let Body::PutReq { cookie, .. } = hog.hear_control(&mut || host.turn()) else {
         panic!("no offer");
     };
+    other.hear_control(&mut || host.turn());
     assert!(other.poll().is_none(), "the interface has no credit left");
-    hog.send(
-        1,
-        &Body::PutNak(ulnet_o2ib::wire::Completion { cookie, status: 0 }),
-    );
+    let Body::PutReq { cookie: second, .. } = hog.hear_control(&mut || host.turn()) else {
+        panic!("no offer");
+    };
+    // The first repays the overdraft.
+    for cookie in [cookie, second] {
+        let completion = ulnet_o2ib::wire::Completion { cookie, status: 0 };
+        hog.send(1, &Body::PutNak(completion));
+    }
     let offer = other.hear_control(&mut || host.turn());
     assert!(matches!(offer, Body::PutReq { .. }));
 }
