@@ -141,9 +141,9 @@ impl Report {
             routing: config.is_router(),
             buffers: config.buffers(),
             peers: config.peers.iter().map(peer).collect(),
-            global: table(&config.node_tunables(), Module::Lnet),
+            global: table(&config.node_tunables(), Module::Lnet, false),
             modules: lnds
-                .map(|(lnd, asked)| (lnd.name(), table(asked, lnd)))
+                .map(|(lnd, asked)| (lnd.name(), table(asked, lnd, false)))
                 .collect(),
             text_parameters: text_parameters.map(|p| (p.name, p.value.clone())).collect(),
             aliases: config.aliases.iter().map(alias).collect(),
@@ -159,32 +159,35 @@ fn texts(items: impl Iterator<Item = impl ToString>) -> Vec<String> {
     items.map(|item| item.to_string()).collect()
 }
 
-fn table(asked: &Tunables, module: Module) -> Table {
-    let rows = asked.effective(module).into_iter();
+fn table(asked: &Tunables, module: Module, host_local: bool) -> Table {
+    let rows = asked.effective_on(module, host_local).into_iter();
     rows.map(|row| (row.name, row)).collect()
 }
 
 fn net(config: &Config, network: &Network) -> Net {
     let asked = |ni: &Ni| config.ni_tunables(network.net, &ni.tunables);
-    let effective = |asked: &Tunables| match Module::of(network.net) {
-        Some(module) => table(asked, module),
+    let effective = |asked: &Tunables, host_local| match Module::of(network.net) {
+        Some(module) => table(asked, module, host_local),
         // Only the keys that every LND has are read, and their defaults are not known.
         None => {
-            let all = table(asked, Module::Tcp).into_iter();
+            let all = table(asked, Module::Tcp, false).into_iter();
             all.filter(|(_, row)| row.asked.is_some()).collect()
         }
     };
     let first = network.nis.first().map(asked).unwrap_or_default();
+    let first_is_local = network.nis.first().is_some_and(Ni::is_host_local);
+    let like_first =
+        |ni: &Ni| asked(ni).same_values(&first) && ni.is_host_local() == first_is_local;
     let interface = |ni: &Ni| Interface {
         interface: ni.interface.clone(),
         nid: ni.nid.map(|nid| nid.to_string()),
         cpts: ni.cpts.clone(),
-        tunables: (!asked(ni).same_values(&first)).then(|| effective(&asked(ni))),
+        tunables: (!like_first(ni)).then(|| effective(&asked(ni), ni.is_host_local())),
     };
     Net {
         net: network.net.to_string(),
         interfaces: texts(network.nis.iter().filter_map(|ni| ni.interface.as_ref())),
-        tunables: effective(&first),
+        tunables: effective(&first, first_is_local),
         nis: network.nis.iter().map(interface).collect(),
     }
 }

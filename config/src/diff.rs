@@ -241,8 +241,7 @@ impl<'a> Side<'a> {
         let networks = self.config.possible_networks().filter(|n| n.net == net);
         let nis = networks.flat_map(|network| &network.nis);
         let terms = nis.map(|ni| {
-            let host_local = ni.interface.as_deref() == Some("lo")
-                || ni.deciding_nid().is_some_and(|nid| nid.is_host_local());
+            let host_local = ni.is_host_local();
             Terms::new(
                 &self.config.ni_tunables(net, &ni.tunables),
                 self.release,
@@ -319,8 +318,14 @@ impl<'a> Side<'a> {
                 .push("this network type's settings are not compared".into());
             return path;
         }
-        let port =
-            |side: &Self| effective(&side.config.node_tunables(), Module::Lnet, "accept_port");
+        let port = |side: &Self| {
+            effective(
+                &side.config.node_tunables(),
+                Module::Lnet,
+                false,
+                "accept_port",
+            )
+        };
         let (ours, theirs) = (port(self), port(other));
         if ours != theirs {
             path.fail(format!("{from} connects to port {ours}, and {to} listens on {theirs}; set the same accept_port"));
@@ -334,7 +339,8 @@ impl<'a> Side<'a> {
 
 impl Terms {
     fn new(asked: &Tunables, release: Release, host_local: bool) -> Self {
-        let value = |name| effective(asked, Module::O2ib, name);
+        let deeper = host_local && release == Release::Ulnet;
+        let value = |name| effective(asked, Module::O2ib, deeper, name);
         Self {
             depth: value("peer_credits"),
             service: value("service"),
@@ -347,9 +353,9 @@ impl Terms {
     }
 }
 
-fn effective(asked: &Tunables, module: Module, name: &str) -> i64 {
+fn effective(asked: &Tunables, module: Module, host_local: bool, name: &str) -> i64 {
     let row = asked
-        .effective(module)
+        .effective_on(module, host_local)
         .into_iter()
         .find(|row| row.name == name);
     row.expect("the module has this parameter").effective

@@ -34,7 +34,12 @@ pub struct Effective {
 impl Tunables {
     /// Every parameter of `module`, given these values and a device without limits.
     pub fn effective(&self, module: Module) -> Vec<Effective> {
-        let settings = self.settings(module);
+        self.effective_on(module, false)
+    }
+
+    /// The same, with the deeper defaults of an interface on shared memory if it is `host_local`.
+    pub(crate) fn effective_on(&self, module: Module, host_local: bool) -> Vec<Effective> {
+        let settings = self.settings(module, host_local);
         let one = |parameter: &Parameter| {
             let own = settings.all().iter().find(|s| s.name == parameter.name);
             let (effective, reason) = match own.filter(|_| parameter.tunable.is_some()) {
@@ -54,7 +59,7 @@ impl Tunables {
         module.parameters().iter().map(one).collect()
     }
 
-    fn settings(&self, module: Module) -> Settings {
+    fn settings(&self, module: Module, host_local: bool) -> Settings {
         // Only values that were set for another module can be out of range.
         let in_range = |&(name, value): &(&str, i64)| {
             (module.parameter(name)).is_some_and(|parameter| parameter.check(value).is_ok())
@@ -63,6 +68,9 @@ impl Tunables {
         let asked: Vec<_> = asked.map(|(name, value)| (name.into(), value)).collect();
         let table: Vec<_> = ulnet::tunables().collect();
         let mut settings = Settings::new(&table, &asked).expect("names and ranges are checked");
+        if host_local {
+            ulnet_o2ib::tunables::deepen_for_shared_memory(&mut settings);
+        }
         ulnet_o2ib::tunables::Tunables::resolve(&mut settings, ANY_DEVICE);
         settings
     }

@@ -238,6 +238,12 @@ impl Config {
 }
 
 impl Ni {
+    /// Whether its address is in 127.0.0.0/8, which on o2ib is shared memory.
+    pub(crate) fn is_host_local(&self) -> bool {
+        self.interface.as_deref() == Some("lo")
+            || self.deciding_nid().is_some_and(Nid::is_host_local)
+    }
+
     /// The LND's default interface, with nothing asked.
     pub fn new(place: Place) -> Self {
         Self {
