@@ -4,6 +4,7 @@
 
 mod config;
 mod ctl;
+mod frags;
 mod lst;
 mod options;
 mod output;
@@ -38,6 +39,8 @@ enum Command {
     /// Check or compare configuration files, without a device or network
     #[command(subcommand)]
     Config(config::Command),
+    /// Explain "RDMA too fragmented" for a pair of layouts, or from a log line
+    Frags(frags::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -54,6 +57,7 @@ fn main() -> ExitCode {
         },
         Ok(Command::Lst) => return lst::run(Vec::new()),
         Ok(Command::Config(command)) => config::run(&command),
+        Ok(Command::Frags(arguments)) => frags::run(&arguments),
         Err(error) => Err(usage(&error)),
     };
     let Err(failure) = outcome else {

@@ -8,6 +8,7 @@
 mod connection;
 pub mod credits;
 mod fault;
+pub mod fragments;
 mod handshake;
 pub mod incarnation;
 mod lnd;

@@ -5,6 +5,7 @@ mod config;
 mod ctl;
 mod daemon;
 mod faults;
+mod frags;
 mod harness;
 mod lst;
 mod results;

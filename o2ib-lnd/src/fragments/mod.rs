@@ -1,0 +1,21 @@
+//! The arithmetic of "RDMA too fragmented" (Lustre: `kiblnd_init_rdma`).
+//!
+//! Lay the source's and the sink's fragments over the same bytes, and cut at every boundary of
+//! either: those are the *pieces*. A work request gathers up to `wrq_sge` pieces of one sink
+//! fragment, and a kernel gives up on a transfer that needs more than `max_frags` of them.
+
+mod complaint;
+mod layout;
+mod rule;
+mod transfer;
+
+pub use complaint::Complaint;
+pub use layout::Layout;
+pub use rule::{Release, Rule};
+pub use transfer::{Outcome, Progress, Transfer};
+
+use ulnet_core::{Error, ErrorKind, error};
+
+fn invalid(text: impl std::fmt::Display) -> Error {
+    error(ErrorKind::InvalidInput, text)
+}
