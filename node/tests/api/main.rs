@@ -3,6 +3,7 @@
 mod allocation;
 mod endings;
 mod interfaces;
+mod manual;
 mod matching;
 mod pair;
 mod random;
