@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM};
 use ulnet::{Nid, Node, ProcessId};
 use ulnet_selftest::{
     Check, Failure, MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_SECONDS, MAX_SIZE,
@@ -263,7 +263,7 @@ fn run_one(
 
 fn watch_for_signals() -> Result<Arc<AtomicBool>, Failure> {
     let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGHUP, SIGINT, SIGTERM] {
+    for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, interrupted.clone())
             .map_err(|cause| Failure::Run(format!("cannot watch for signals: {cause}")))?;
     }
