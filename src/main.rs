@@ -11,6 +11,7 @@ mod output;
 mod ping;
 mod selftest;
 mod serve;
+mod signals;
 mod table;
 
 use std::ffi::OsString;

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use signal_hook::consts::{SIGINT, SIGTERM};
 use ulnet::{Nid, Node, ProcessId};
 use ulnet_selftest::{
     Check, Failure, MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_SECONDS, MAX_SIZE,
@@ -17,7 +16,7 @@ use ulnet_selftest::{
 };
 
 use crate::options::{self, Tuning};
-use crate::{output, table};
+use crate::{output, signals, table};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = limits(), allow_negative_numbers = true)]
@@ -263,7 +262,7 @@ fn run_one(
 
 fn watch_for_signals() -> Result<Arc<AtomicBool>, Failure> {
     let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
+    for signal in signals::ending() {
         signal_hook::flag::register(signal, interrupted.clone())
             .map_err(|cause| Failure::Run(format!("cannot watch for signals: {cause}")))?;
     }

@@ -4,7 +4,6 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::{io, thread};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing::Level;
 use ulnet::{Net, Nid, NidPattern, Node};
@@ -13,12 +12,12 @@ use ulnet_daemon::{ControlSocket, Daemon, Inbox, Name, systemd};
 use ulnet_selftest::{Failure, host};
 
 use crate::options::Tuning;
-use crate::output;
+use crate::{output, signals};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     /// The node's NIDs, the primary first. Those in 127.0.0.0/8 are shared memory, which only this
-    /// host can reach [default: the configuration's, or without one 127.0.0.1@o2ib]
+    /// user on this host can reach [default: the configuration's, or without one 127.0.0.1@o2ib]
     #[arg(long, num_args = 1..)]
     nid: Vec<Nid>,
     /// modprobe files, lnetctl's YAML, or directories of *.conf
@@ -101,7 +100,7 @@ fn watch_for_the_end(inbox: &Inbox, watches_input: bool) -> io::Result<()> {
             inbox.stop();
         })
     };
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    let mut signals = Signals::new(signals::ending())?;
     stop_after(Box::new(move || _ = signals.forever().next()))?;
     if watches_input {
         stop_after(Box::new(|| _ = io::copy(&mut io::stdin(), &mut io::sink())))?;

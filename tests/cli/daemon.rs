@@ -14,6 +14,8 @@ use serde_json::Value;
 
 use crate::harness::{Process, command, command_of, scratch, serve, signal, ulnet};
 
+const PROGRAM: &str = env!("CARGO_BIN_EXE_ulnet");
+
 fn mode(path: &Path) -> u32 {
     fs::metadata(path).unwrap().permissions().mode() & 0o777
 }
@@ -178,4 +180,30 @@ fn the_service_manager_hears_when_the_socket_is_there() {
     let len = manager.recv(&mut state).unwrap();
     assert_eq!(&state[..len], b"READY=1");
     assert_eq!(sockets(), ["a.sock"]);
+}
+
+#[test]
+fn a_hangup_ends_it_cleanly() {
+    let mut env = command_of("env", "--default-signal=HUP");
+    let mut daemon = Process::spawn(env.args([PROGRAM, "serve", "--port=0"]));
+    daemon.line_after("serving");
+    signal(daemon.pid(), Signal::HUP);
+    daemon.finish().success();
+    assert_eq!(sockets(), [""; 0]);
+}
+
+#[test]
+fn under_nohup_a_hangup_ends_neither_it_nor_a_selftest() {
+    let nohup = |arguments: &str| {
+        let mut nohup = command_of("nohup", "");
+        Process::spawn(nohup.arg(PROGRAM).args(arguments.split(' ')))
+    };
+    let mut daemon = nohup("serve --port 0");
+    let id = daemon.line_after("serving").replace(" over shm", "");
+    let mut client = nohup(&format!("selftest --test ping --seconds 0.5 --to {id}"));
+    client.line_after("server");
+    signal(daemon.pid(), Signal::HUP);
+    signal(client.pid(), Signal::HUP);
+    client.finish().success();
+    ulnet("ctl net show").success();
 }
