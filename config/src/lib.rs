@@ -36,6 +36,7 @@ pub mod limits;
 mod model;
 mod modprobe;
 mod names;
+mod number;
 mod parameters;
 mod ranges;
 mod reader;
@@ -50,7 +51,8 @@ pub use model::{
     Route, Routing, TextParameter, Udsp,
 };
 pub use names::{parse_interfaces, parse_net};
-pub use parameters::{GLOBAL_KEYS, Module, Parameter};
+pub use number::parse_integer;
+pub use parameters::{COMMON_KEYS, GLOBAL_KEYS, LND_KEYS, Module, Parameter};
 pub use ranges::{AddressPattern, expand_nids, parse_cpts};
 pub use reader::Reader;
 pub use tunables::{Asked, Tunables};

@@ -93,7 +93,7 @@ pub(crate) const BUFFER_KEYS: [(&str, &str); 3] = [
 ];
 
 /// YAML's `tunables` keys, which every LND has, in `lnetctl`'s order.
-pub(crate) const COMMON_KEYS: [&str; 4] = [
+pub const COMMON_KEYS: [&str; 4] = [
     "peer_timeout",
     "peer_credits",
     "peer_buffer_credits",
@@ -101,7 +101,7 @@ pub(crate) const COMMON_KEYS: [&str; 4] = [
 ];
 
 /// What `lnetctl` prints under `lnd tunables`, in its order, by module parameter name.
-pub(crate) const LND_KEYS: [&str; 10] = [
+pub const LND_KEYS: [&str; 10] = [
     "peer_credits_hiw",
     "map_on_demand",
     "concurrent_sends",

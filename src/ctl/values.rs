@@ -1,7 +1,7 @@
 //! The values of options. An error names the option and quotes the value.
 
 use ulnet::{Net, Nid};
-use ulnet_config::{Error, Module, Place, Tunables, expand_nids, parse_net};
+use ulnet_config::{Error, Module, Place, Tunables, expand_nids, parse_integer, parse_net};
 
 pub fn net(text: &str) -> Result<Net, Error> {
     parse_net(text).map_err(|why| Place::named("--net").says(text, why))
@@ -20,13 +20,7 @@ pub fn nid(option: &str, text: &str) -> Result<Nid, Error> {
 
 /// Decimal, `0x` hexadecimal or `0` octal, as `lnetctl` reads numbers.
 pub fn number(option: &str, text: &str) -> Result<i64, Error> {
-    let number = match (text.strip_prefix("0x"), text.starts_with('0')) {
-        (Some(digits), _) => i64::from_str_radix(digits, 16),
-        (None, true) => i64::from_str_radix(text, 8),
-        (None, false) => text.parse(),
-    };
-    let why = "expected a whole number; one that starts with 0 is octal";
-    number.map_err(|_| Place::named(option).says(text, why))
+    parse_integer(text).map_err(|why| Place::named(option).says(text, format_args!("it {why}")))
 }
 
 /// From rows of an option, its o2ib parameter and its value. -1 leaves a tunable unset.

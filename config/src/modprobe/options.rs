@@ -4,7 +4,7 @@ use super::line::{Assignment, Line};
 use super::{canonical, networks, routes};
 use crate::diagnostic::unknown;
 use crate::draft::Draft;
-use crate::{Error, Module, Parameters, Routing, TextParameter, parse_interfaces};
+use crate::{Error, Module, Parameters, Routing, TextParameter, parse_integer, parse_interfaces};
 
 /// Parameters that are not numbers, with their modules.
 const TEXT: [(&str, &str); 9] = [
@@ -178,26 +178,9 @@ fn forwarding(line: &Line, value: &str, draft: &mut Draft) -> Result<(), Error> 
     Ok(())
 }
 
-/// Decimal, `0x` hexadecimal or `0` octal (Linux: `kstrtoint`).
 fn integer(name: &str, line: &Line, text: &str, draft: &mut Draft) -> Result<i64, Error> {
-    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
-    let (digits, radix) = match unsigned.as_bytes() {
-        [b'0', b'x' | b'X', ..] => (&unsigned[2..], 16),
-        [b'0', _, ..] => (unsigned, 8),
-        _ => (unsigned, 10),
-    };
-    if digits.is_empty() || !digits.chars().all(|c| c.is_digit(radix)) {
-        let hint = if radix == 8 {
-            " (a leading 0 means octal)"
-        } else {
-            ""
-        };
-        return Err(line.says(text, format_args!("{name} must be a whole number{hint}")));
-    }
-    let size = i64::from_str_radix(digits, radix)
-        .map_err(|_| line.says(text, format_args!("too large for {name}")))?;
-    let value = if text.starts_with('-') { -size } else { size };
-    if radix == 8 && size > 7 {
+    let value = parse_integer(text).map_err(|why| line.says(text, format_args!("{name} {why}")))?;
+    if text.parse().is_ok_and(|decimal: i64| decimal != value) {
         let why = format_args!("a leading 0 means octal, so {name} is {value}");
         draft.warn(line.says(text, why));
     }

@@ -2,29 +2,11 @@
 
 use rustix::io::Errno;
 use ulnet::{InterfaceInfo, Net, Nid, Node};
-use ulnet_config::{Module, Yaml};
+use ulnet_config::{COMMON_KEYS, LND_KEYS, Module, Yaml};
 
 use super::{Detail, FULL_HEALTH, no_policy, totals, with_counts_by_type, with_zeros};
 use crate::Text;
 use crate::ctl::{Controller, Problem};
-
-const COMMON: [&str; 4] = [
-    "peer_timeout",
-    "peer_credits",
-    "peer_buffer_credits",
-    "credits",
-];
-const LND: [&str; 9] = [
-    "peer_credits_hiw",
-    "map_on_demand",
-    "concurrent_sends",
-    "fmr_pool_size",
-    "fmr_flush_trigger",
-    "fmr_cache",
-    "ntx",
-    "conns_per_peer",
-    "tos",
-];
 
 impl Controller {
     pub(super) fn nets(
@@ -94,19 +76,23 @@ impl Controller {
                 map.with(key, self.tunable(running, name))
             })
         };
-        let map = map.with("tunables", block(&COMMON));
+        let map = map.with("tunables", block(&COMMON_KEYS));
         if running.nid == Nid::LOOPBACK {
             return map;
         }
-        // A kernel has no keys for the others, so they appear only where they matter.
-        let others = running.settings.iter().filter(|setting| {
-            let name = setting.name;
+        let is_unusual = |name: &str| {
             let default = Module::O2ib.parameter(name).map(|known| known.default);
-            let is_listed = COMMON.contains(&name) || LND.contains(&name) || name == "service";
-            let is_usual = default == Some(setting.effective);
-            !is_listed && (!is_usual || (name == "timeout" && !detail.is_for_import()))
+            default != Some(self.tunable(running, name))
+        };
+        // A kernel does not import `timeout` and has no keys for the others, so they appear only
+        // where they matter.
+        let listed = (LND_KEYS.into_iter())
+            .filter(|&name| name != "timeout" || !detail.is_for_import() || is_unusual(name));
+        let others = running.settings.iter().map(|one| one.name).filter(|name| {
+            let is_listed = COMMON_KEYS.contains(name) || LND_KEYS.contains(name);
+            !is_listed && *name != "service" && is_unusual(name)
         });
-        let names: Vec<_> = LND.into_iter().chain(others.map(|one| one.name)).collect();
+        let names: Vec<_> = listed.chain(others).collect();
         map.with("lnd tunables", block(&names))
     }
 }
