@@ -18,8 +18,8 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ErrorKind};
+use clap::{CommandFactory, FromArgMatches, Parser};
 use ulnet_selftest::Failure;
 
 /// Lustre's LNet in userspace: serve, ping and load-test a fabric
@@ -48,7 +48,7 @@ fn main() -> ExitCode {
     if let Some(words) = lst::invocation() {
         return lst::run(words);
     }
-    let outcome = match Command::try_parse_from(command_line()) {
+    let outcome = match parse(&command_line()) {
         Ok(Command::Selftest(arguments)) => selftest::run(arguments),
         Ok(Command::Serve(arguments)) => serve::run(&arguments),
         Ok(Command::Ping(arguments)) => ping::run(&arguments),
@@ -79,6 +79,22 @@ fn command_line() -> Vec<OsString> {
         words.splice(..1, ["ulnet".into(), "ctl".into()]);
     }
     words
+}
+
+/// `ctl` takes the last of a repeated option, as `lnetctl` does, but says so.
+fn parse(words: &[OsString]) -> Result<Command, clap::Error> {
+    Command::try_parse_from(words).or_else(|error| {
+        let option = error.get(ContextKind::InvalidArg);
+        let Some(option) = option.filter(|_| option == error.get(ContextKind::PriorArg)) else {
+            return Err(error);
+        };
+        let lenient = Command::command().mut_subcommand("ctl", |ctl| ctl.args_override_self(true));
+        let command = Command::from_arg_matches(&lenient.try_get_matches_from(words)?)?;
+        output::warning(format_args!(
+            "{option} is repeated; as with lnetctl, only the last counts. A list takes commas"
+        ));
+        Ok(command)
+    })
 }
 
 /// Puts one of clap's errors on one line. Help and the version are printed as they are.

@@ -224,7 +224,7 @@ fn warnings(config: &Config) -> Vec<String> {
     let refusals = config.unsupported().into_iter().chain(rules);
     let mut all = texts(config.warnings.iter());
     all.extend(refusals.map(|refusal| format!("{refusal} (ulnet serve refuses this)")));
-    let why = "accepted, but ulnet does not act on selection policies";
+    let why = "selection policies are not supported (ulnet serve refuses this)";
     all.extend(texts(
         config
             .udsp

@@ -1,5 +1,6 @@
 //! What a configuration means on one host, and what of it a ulnet node cannot run.
 
+use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -89,12 +90,26 @@ impl Config {
         Ok(resolver.done)
     }
 
-    /// What `serve` must refuse: each net that is not o2ib, routes, and routing.
+    /// What `serve` must refuse: each net that is not o2ib, an interface on two nets, routes, and
+    /// routing.
     ///
     /// The nets of `ip2nets` rules depend on the host: see [`Resolved::unsupported`].
     pub fn unsupported(&self) -> Vec<Error> {
         let nets = self.nets.iter();
         let mut all: Vec<_> = nets.filter_map(|n| unsupported(n.net, &n.place)).collect();
+        let mut net_of = HashMap::new();
+        for (net, ni) in (self.nets.iter()).flat_map(|n| n.nis.iter().map(|ni| (n.net, ni))) {
+            let address = ni.deciding_nid().and_then(Nid::ipv4);
+            let Some(name) = address.map(|a| a.to_string()).or(ni.interface.clone()) else {
+                continue;
+            };
+            if net.is_o2ib()
+                && let Some(other) = net_of.insert(name.clone(), net).filter(|&one| one != net)
+            {
+                let why = format_args!("it is on {other} too, and ulnet needs an address per net");
+                all.push(ni.place.says(name, why));
+            }
+        }
         if let Some(route) = self.routes.first() {
             let why = format_args!(
                 "routes are not supported; remove the route to {}",

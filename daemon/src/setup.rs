@@ -1,6 +1,6 @@
 //! A configuration made concrete for this host, to start a daemon with or to send to one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
@@ -63,9 +63,8 @@ impl Setup {
             [] => resolve(config, &mut warnings)?,
             _ => replace(config, nids, &mut warnings),
         };
-        // All interfaces share one port.
-        let services = interfaces.iter_mut();
-        settings.extend(services.filter_map(|one| one.tunables.remove_entry("service")));
+        refuse_shared_addresses([], &interfaces)?;
+        settings.extend(take_service(&mut interfaces)?.map(|port| ("service".into(), port)));
         let peers = config.peers.iter().map(|peer| PeerSetup {
             primary: Text(peer.primary),
             multi_rail: peer.multi_rail,
@@ -145,6 +144,36 @@ pub(crate) fn refuse_unsupported(config: &Config) -> Result<(), Diagnostic> {
     let policy = config.udsp.first().map(|udsp| udsp.place.says("udsp", why));
     let first = config.unsupported().into_iter().chain(policy).next();
     first.map_or(Ok(()), Err)
+}
+
+/// Each interface listens on its own address, and the failure to do so would blame another process.
+pub(crate) fn refuse_shared_addresses(
+    running: impl IntoIterator<Item = Nid>,
+    new: &[InterfaceSetup],
+) -> Result<(), Diagnostic> {
+    let mut owners: HashMap<_, _> = running.into_iter().map(|nid| (nid.ipv4(), nid)).collect();
+    for one in new {
+        let nid = one.nid.0;
+        if let Some(other) = owners.insert(nid.ipv4(), nid).filter(|&other| other != nid) {
+            let why = format_args!("{other} has that address, and ulnet needs an address per net");
+            return Err(Place::named(&one.place).says(nid, why));
+        }
+    }
+    Ok(())
+}
+
+/// All interfaces share one port.
+fn take_service(interfaces: &mut [InterfaceSetup]) -> Result<Option<i64>, Diagnostic> {
+    let mut shared = None;
+    for one in interfaces {
+        if let Some(port) = one.tunables.remove("service")
+            && let Some(other) = shared.replace(port).filter(|&other| other != port)
+        {
+            let why = format_args!("another interface has service {other}; give all the same");
+            return Err(Place::named(&one.place).says(port, why));
+        }
+    }
+    Ok(shared)
 }
 
 fn values(tunables: &Tunables) -> Values {

@@ -9,7 +9,7 @@ use clap::{ArgGroup, Args, Subcommand};
 use crate::options::{self, Target};
 
 #[derive(Debug, Args)]
-#[command(infer_long_args = true, args_override_self = true)]
+#[command(infer_long_args = true, version, display_name = "ulnet")]
 #[command(
     after_help = "A failure prints lnetctl's YAML error block, and exits with the low byte \
     of its negative errno.\nNo daemon exits with 1, and bad usage with 2."
@@ -114,7 +114,10 @@ pub enum Lnet {
         large: bool,
     },
     /// Remove every interface and peer
-    Unconfigure,
+    Unconfigure {
+        #[arg(short, long, hide = true)]
+        all: bool,
+    },
 }
 
 #[derive(Debug, Subcommand)]

@@ -9,6 +9,7 @@ mod values;
 
 use std::fs;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use ulnet_config::Config;
@@ -62,7 +63,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
             _ if outcome.output.is_empty() => {}
             Top::Export {
                 file: Some(file), ..
-            } => fs::write(file, outcome.output)
+            } if file != Path::new("-") => fs::write(file, outcome.output)
                 .map_err(|cause| Failure::Run(format!("cannot write {file:?}: {cause}")))?,
             _ => drop(output::line(outcome.output.trim_end())?),
         }
@@ -85,7 +86,7 @@ fn job(command: &Top) -> Job {
             Job::new("configure", "lnet", Ok(Command::Restore))
         }
         Top::Lnet(Lnet::Configure { .. }) => Job::show("lnet", None),
-        Top::Lnet(Lnet::Unconfigure) => Job::new("unconfigure", "lnet", Ok(Command::Clear)),
+        Top::Lnet(Lnet::Unconfigure { .. }) => Job::new("unconfigure", "lnet", Ok(Command::Clear)),
         Top::Net(Net::Add(asked)) => Job::new("add", "net", net::add(asked)),
         Top::Net(Net::Del(asked)) => Job::new("del", "net", net::del(asked)),
         Top::Net(Net::Set(asked)) => Job::new("set", "net", net::set(asked)),
@@ -112,7 +113,11 @@ fn job(command: &Top) -> Job {
         Top::Export { .. } => Job::show("export", [View::Export]),
         Top::Route(Route::Add(_)) => Job::refuse("add", "route", "routes are"),
         Top::Route(Route::Del(_)) => Job::refuse("del", "route", "routes are"),
-        Top::Route(Route::Show { .. }) => Job::show("route", None),
+        Top::Route(Route::Show { net, gateway, .. }) => Job::new(
+            "show",
+            "route",
+            net::routes(net.as_deref(), gateway.as_deref()),
+        ),
         Top::Routing(_) => Job::show("routing", [View::Routing]),
         Top::Udsp(Udsp::Add(_)) => Job::refuse("add", "udsp", "udsp selection policies are"),
         Top::Udsp(Udsp::Del(_)) => Job::refuse("del", "udsp", "udsp selection policies are"),

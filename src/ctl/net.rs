@@ -1,4 +1,4 @@
-//! `ctl net`.
+//! `ctl net` and `ctl route`.
 
 use ulnet::Net;
 use ulnet_config::{Config, Error, Ni, Place, parse_cpts, parse_interfaces};
@@ -77,6 +77,13 @@ pub fn set(asked: &NetSet) -> Result<Command, Problem> {
 pub fn show(net: Option<&str>, level: u8) -> Result<Command, Problem> {
     let net = net.map(values::net).transpose()?.map(Text);
     Ok(Command::Show(vec![View::Nets(Vec::from_iter(net), level)]))
+}
+
+/// There are none, but a bad filter is still an error.
+pub fn routes(net: Option<&str>, gateway: Option<&str>) -> Result<Command, Problem> {
+    net.map(values::net).transpose()?;
+    (gateway.map(|text| values::nids("--gateway", text))).transpose()?;
+    Ok(Command::Show(Vec::new()))
 }
 
 /// What `--net`, `--if` and `--nid` name together. A net alone gives one nameless interface.

@@ -7,7 +7,7 @@ use ulnet::{Error, Nid, Node, PeerInfo, ProcessId};
 use ulnet_config::Module;
 
 use super::{Controller, Problem, adjustments};
-use crate::setup::{InterfaceSetup, PeerSetup, is_acted_on};
+use crate::setup::{InterfaceSetup, PeerSetup, is_acted_on, refuse_shared_addresses};
 use crate::{Setup, Values};
 
 enum Undo {
@@ -34,6 +34,8 @@ impl Controller {
                 interfaces.push(interface);
             }
         }
+        let running = self.interfaces.iter().map(|one| one.nid.0);
+        refuse_shared_addresses(running, &setup.interfaces)?;
         let peers = node.peers();
         let owners = owners(&peers);
         for peer in &setup.peers {

@@ -5,8 +5,8 @@ use ulnet::{InterfaceInfo, Nid, Node};
 use ulnet_config::Module;
 
 use super::{Choice, Controller, Problem, adjustments};
-use crate::Values;
 use crate::setup::InterfaceSetup;
+use crate::{Text, Values};
 
 impl Controller {
     pub(super) fn interface(&self, nid: Nid) -> Option<&InterfaceSetup> {
@@ -31,6 +31,10 @@ impl Controller {
 
     /// At least one, oldest first.
     pub(super) fn chosen(&self, choice: &Choice) -> Result<Vec<Nid>, Problem> {
+        if choice.net == Some(Text(Nid::LOOPBACK.net())) || choice.nid == Some(Text(Nid::LOOPBACK))
+        {
+            return Err(Problem::invalid("0@lo is always there, and cannot change"));
+        }
         let agrees = |one: &&InterfaceSetup| {
             choice.net.is_none_or(|net| net.0 == one.nid.0.net())
                 && choice.nid.is_none_or(|nid| nid == one.nid)

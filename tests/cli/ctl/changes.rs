@@ -110,7 +110,7 @@ fn bad_values_get_an_error_block_and_bad_usage_one_line() {
         ("net add -n o2ib1 --nid 127.0.0.2@o2ib", -22, "not on o2ib1"),
         ("net add --ip2net o2ib(", -22, "--ip2net"),
         ("net del -n o2ib7", -2, "no interface on o2ib7"),
-        ("net del -n lo", -2, "no interface on lo"),
+        ("net del -n lo", -22, "always there"),
         ("net show -n o2ib7", -2, "no net o2ib7"),
         ("net set -a -l -5", -22, "must be"),
         ("peer add --nid 127.0.0.*@o2ib", -22, "* is not allowed"),

@@ -4,6 +4,7 @@ mod changes;
 mod files;
 mod reaching;
 mod showing;
+mod slips;
 
 use std::fs;
 use std::sync::atomic::{AtomicU8, Ordering};

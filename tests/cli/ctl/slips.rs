@@ -1,0 +1,99 @@
+//! What is typed by mistake or by habit, and must not pass unnoticed.
+
+use super::*;
+
+#[test]
+fn the_last_of_a_repeated_option_counts_with_a_warning() {
+    let [a, b, c] = nids();
+    let _daemon = daemon("a", "--port 0");
+    let added = ctl(&format!("peer add --prim_nid {a} --nid {b} --nid {c}"));
+    added.assert_one_line(0, "warning: --nid <LIST> is repeated");
+    assert_eq!(column(&shown("peer list")["peer list"], "nid"), [&a, &c]);
+    ctl("import --add --del").assert_one_line(2, "cannot be used with");
+    ulnet("selftest --test ping --test read").assert_one_line(2, "multiple times");
+}
+
+#[test]
+fn a_sign_comes_before_the_base() {
+    let _daemon = daemon("a", "--port 0");
+    quietly("set transaction_timeout 0X10");
+    assert_eq!(
+        number(&shown("global show")["global"]["transaction_timeout"]),
+        16
+    );
+    for value in ["0x-1", "0x+1"] {
+        let outcome = ctl(&format!("net set --all --conns-per-peer {value}"));
+        assert_problem(&outcome, ["set", "net"], -22, "whole number");
+    }
+}
+
+#[test]
+fn a_dash_is_standard_output() {
+    let _daemon = daemon("a", "--port 0");
+    assert_eq!(shown("export --backup -"), shown("export --backup"));
+}
+
+#[test]
+fn a_route_filter_is_checked() {
+    let _daemon = daemon("a", "--port 0");
+    assert_problem(
+        &ctl("route show --net 02ib"),
+        ["show", "route"],
+        -22,
+        "did you mean",
+    );
+    assert_problem(&ctl("route show -g x"), ["show", "route"], -22, "not a NID");
+}
+
+#[test]
+fn options_that_change_nothing_are_accepted() {
+    let _daemon = daemon("a", "--port 0");
+    quietly("lnet unconfigure --all");
+    assert!(ctl("--version").success().stdout.starts_with("ulnet "));
+}
+
+#[test]
+fn an_address_on_two_nets_is_refused_for_that_reason() {
+    let reason = "needs an address per net";
+    let _daemon = daemon("a", "--port 0");
+    assert_problem(
+        &ctl("net add --net o2ib1 --if lo"),
+        ["add", "net"],
+        -22,
+        reason,
+    );
+    ulnet("serve --port 0 --nid 127.0.0.1@o2ib 127.0.0.1@o2ib1").assert_one_line(1, reason);
+    let file = write(
+        "two.conf",
+        "options lnet networks=o2ib(lo),o2ib1(lo),tcp(lo)\n",
+    );
+    let warnings = ulnet(&format!("config check {file}")).success().stderr;
+    assert_eq!(warnings.matches(reason).count(), 1, "{warnings}");
+}
+
+#[test]
+fn interfaces_cannot_differ_in_their_service_port() {
+    let [a, b] = nids();
+    let entry = |nid: &str, port| {
+        let net = net_of(nid);
+        format!("  - {{net type: {net}, nid: {nid}, lnd tunables: {{service: {port}}}}}\n")
+    };
+    let file = write(
+        "ports.yaml",
+        &format!("net:\n{}{}", entry(&a, 1987), entry(&b, 1988)),
+    );
+    let outcome = ulnet(&format!("serve --config {file}"));
+    assert_eq!(outcome.code, Some(1));
+    let words = r#"ports.yaml:3: "1988": another interface has service 1987"#;
+    assert!(outcome.stderr.contains(words), "{outcome:?}");
+}
+
+#[test]
+fn check_warns_that_serve_refuses_policies() {
+    let file = write(
+        "udsp.yaml",
+        "udsp:\n  - src: o2ib\n    action: {priority: 1}\n",
+    );
+    ulnet(&format!("config check {file}")).assert_one_line(0, "ulnet serve refuses this");
+    ulnet(&format!("serve --config {file}")).assert_one_line(1, "not supported");
+}
