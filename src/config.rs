@@ -76,7 +76,7 @@ fn failure(error: impl Display) -> Failure {
     Failure::Run(error.to_string())
 }
 
-fn read<'a>(
+pub fn read<'a>(
     files: impl IntoIterator<Item = &'a PathBuf>,
     aliases: &[String],
 ) -> Result<Config, Failure> {

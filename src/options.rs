@@ -10,7 +10,7 @@ use ulnet_daemon::ctl::adjustments;
 use ulnet_daemon::{Name, Selector, Setup};
 use ulnet_selftest::{Failure, MAX_SECONDS, size};
 
-use crate::output;
+use crate::{config, output};
 
 const MIN_SECONDS: f64 = 0.001;
 
@@ -51,9 +51,9 @@ impl Tuning {
         Ok(node)
     }
 
-    /// Reads configuration files, prints their warnings, and puts these values over theirs. Any
-    /// `nids` take the place of their interfaces.
-    pub fn setup(&self, files: &[PathBuf], nids: &[Nid]) -> Result<Setup, Failure> {
+    /// Prints a configuration's warnings, and puts these values over its own. Any `nids` take the
+    /// place of its interfaces.
+    pub fn setup(&self, config: &Config, nids: &[Nid]) -> Result<Setup, Failure> {
         // A setup would only keep a name that the node does not have.
         let is_known = |name: &str| ulnet::tunables().any(|tunable| tunable.name == name);
         if let Some((name, _)) = self.settings.iter().find(|(name, _)| !is_known(name)) {
@@ -61,7 +61,7 @@ impl Tuning {
             let names = names.join(", ");
             return Err(Failure::Usage(format!("{name:?} is not one of {names}")));
         }
-        let setup = Config::read(files).and_then(|config| Setup::new(&config, nids));
+        let setup = Setup::new(config, nids);
         let (mut setup, warnings) = setup.map_err(|cause| Failure::Run(cause.to_string()))?;
         warnings.iter().for_each(output::warning);
         for (name, value) in &self.settings {
@@ -78,7 +78,7 @@ impl Tuning {
         nid: Option<Nid>,
         peer: Option<Nid>,
     ) -> Result<Option<Nid>, Failure> {
-        let setup = self.setup(files, nid.as_slice())?;
+        let setup = self.setup(&config::read(files, &[])?, nid.as_slice())?;
         let reaches = |own: &Nid| peer.is_none_or(|peer| peer.net() == own.net());
         let nid = (setup.nids().find(reaches)).or_else(|| setup.nids().next());
         self.settings = setup.tunables_of(nid).into_iter().collect();

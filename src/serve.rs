@@ -12,7 +12,7 @@ use ulnet_daemon::{ControlSocket, Daemon, Inbox, Name, systemd};
 use ulnet_selftest::{Failure, host};
 
 use crate::options::Tuning;
-use crate::{output, signals};
+use crate::{config, output, signals};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -23,6 +23,9 @@ pub struct Arguments {
     /// modprobe files, lnetctl's YAML, or directories of *.conf
     #[arg(long, num_args = 1.., value_name = "FILE")]
     config: Vec<PathBuf>,
+    /// Apply the files' options for a module alias, such as ko2iblnd-opa
+    #[arg(long, value_name = "NAME", requires = "config")]
+    alias: Vec<String>,
     /// Listen on this port, or on any free one for 0, as U<port>-<NID> [default: the service port,
     /// which a bare NID names]
     #[arg(long, value_name = "N")]
@@ -51,7 +54,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         ([], []) => &[Nid::new(Ipv4Addr::LOCALHOST, Net::O2IB)],
         (nids, _) => nids,
     };
-    let setup = arguments.tuning.setup(&arguments.config, nids)?;
+    let config = config::read(&arguments.config, &arguments.alias)?;
+    let setup = arguments.tuning.setup(&config, nids)?;
     start_logging(arguments);
     arguments.cpu.map(host::pin).transpose()?;
     let builder = match arguments.port {

@@ -187,3 +187,14 @@ fn serve_refuses_what_it_cannot_run_before_it_starts() {
     }
     ulnet("serve --port 0 --set credit=8").assert_one_line(2, "is not one of");
 }
+
+#[test]
+fn an_alias_applies_only_when_serve_is_given_its_name() {
+    let text = "alias opa ko2iblnd\noptions opa conns_per_peer=4\noptions lnet networks=o2ib(lo)\n";
+    let file = write("alias.conf", text);
+    for (option, conns) in [("", 1), ("--alias opa", 4)] {
+        let _daemon = daemon("a", &format!("--port 0 --config {file} {option}"));
+        let ni = &shown("net show -n o2ib -v")["net"][0]["local NI(s)"][0];
+        assert_eq!(number(&ni["lnd tunables"]["conns_per_peer"]), conns);
+    }
+}
