@@ -53,7 +53,10 @@ pub enum FabricError {
     )]
     PortInUse(SocketAddrV4),
     /// The host answered, but nothing listens on the port.
-    #[error("nobody is listening on {0}; start `ulnet serve` there, or check the port")]
+    #[error(
+        "nobody is listening on {0}; start `ulnet serve` there{user}, or check the port",
+        user = if .0.ip().is_loopback() { " as this user" } else { "" }
+    )]
     NoListener(SocketAddrV4),
     /// The host did not answer.
     #[error(

@@ -37,10 +37,10 @@ pub enum ErrorKind {
 #[derive(Clone)]
 pub struct Error(Arc<(ErrorKind, String)>);
 
-/// Makes an [`Error`]. Not a method, so that it stays out of the API that `ulnet` re-exports.
+/// Short for [`Error::new`].
 #[cold]
 pub fn error(kind: ErrorKind, text: impl fmt::Display) -> Error {
-    Error(Arc::new((kind, text.to_string())))
+    Error::new(kind, text)
 }
 
 #[cold]
@@ -49,6 +49,11 @@ pub(crate) fn invalid(text: impl fmt::Display) -> Error {
 }
 
 impl Error {
+    /// An error of your own, for a layer that reports its failures beside the library's.
+    pub fn new(kind: ErrorKind, text: impl fmt::Display) -> Self {
+        Self(Arc::new((kind, text.to_string())))
+    }
+
     /// What sort of failure this is.
     pub fn kind(&self) -> ErrorKind {
         self.0.0

@@ -3,7 +3,7 @@
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
-use crate::{MAX_PAYLOAD, Malformed, Nid, ProcessId, WireNid};
+use crate::{MAX_PAYLOAD, Malformed, Nid, ProcessId};
 
 /// The header's length on the wire.
 pub const HEADER_BYTES: usize = 72;

@@ -35,7 +35,7 @@ pub use lnd::{
     Arrival, Eager, Lnd, Malformed, MessageId, NiId, PeerId, Sent, Shortcut, Verdict, Work,
 };
 pub use loopback::Loopback;
-pub use nid::{Net, Nid, ProcessId, WireNid};
+pub use nid::{Net, Nid, ProcessId};
 pub use nid_pattern::NidPattern;
 pub use request::{Get, Put};
 pub use stats::{Connection, Stats, connection};

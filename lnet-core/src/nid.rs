@@ -99,6 +99,18 @@ impl Nid {
         Self((net.0 as u64) << 32 | address.to_bits() as u64)
     }
 
+    /// The NID whose 8-byte form this is. Any 64 bits are one.
+    #[inline]
+    pub const fn from_wire(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    /// The 8-byte form, for your own messages: the network in the high half, the address in the low.
+    #[inline]
+    pub const fn to_wire(self) -> u64 {
+        self.0
+    }
+
     /// The network it is on.
     #[inline]
     pub fn net(self) -> Net {
@@ -135,26 +147,6 @@ impl Nid {
             Ipv4Addr::from_bits(bits)
         };
         Ok(Self::new(address, net))
-    }
-}
-
-/// The 8-byte form of a NID. A trait, so that it stays out of the API that `ulnet` re-exports.
-pub trait WireNid {
-    /// Any 64 bits are a NID.
-    fn from_wire(bits: u64) -> Self;
-    /// The network in the high half and the address in the low.
-    fn to_wire(self) -> u64;
-}
-
-impl WireNid for Nid {
-    #[inline]
-    fn from_wire(bits: u64) -> Self {
-        Self(bits)
-    }
-
-    #[inline]
-    fn to_wire(self) -> u64 {
-        self.0
     }
 }
 

@@ -2,7 +2,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Error, ErrorKind, Event, Nid, ProcessId, WireNid, error};
+use crate::{Error, ErrorKind, Event, Nid, ProcessId, error};
 
 /// A ping is a GET on this portal...
 pub const PORTAL: u32 = 0;

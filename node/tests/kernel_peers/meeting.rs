@@ -5,7 +5,6 @@ use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use ulnet::{Event, Net, Nid, Node};
-use ulnet_core::WireNid;
 use ulnet_core::header::{Address, Header, Kind, WireHandle};
 use ulnet_o2ib::wire::Body;
 use ulnet_testkit::dialect::Dialect;

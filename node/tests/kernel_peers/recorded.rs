@@ -3,7 +3,6 @@
 use std::net::Ipv4Addr;
 
 use ulnet::{Net, Nid};
-use ulnet_core::WireNid;
 use ulnet_core::header::Kind;
 use ulnet_o2ib::wire::{Envelope, Frame};
 use ulnet_testkit::capture::{Action, conversation};

@@ -1,7 +1,7 @@
 //! The 48 bytes that start every message.
 
 use ulnet_core::header::{HEADER_BYTES, Header};
-use ulnet_core::{Malformed, Nid, WireNid};
+use ulnet_core::{Malformed, Nid};
 use ulnet_memory::RawBytes;
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 

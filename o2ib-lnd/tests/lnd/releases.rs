@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ulnet_core::{Lnd, Nid, WireNid};
+use ulnet_core::{Lnd, Nid};
 use ulnet_fabric::Fabric;
 use ulnet_o2ib::wire::{Params, Reason};
 use ulnet_testkit::scripted::{KERNEL_PARAMS, Scripted};

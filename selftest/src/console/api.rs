@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use ulnet::{Nid, ProcessId};
-use ulnet_core::WireNid;
 
 use crate::{Check, Counters, Latencies};
 

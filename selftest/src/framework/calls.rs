@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use ulnet::{Buffer, Entry, Error, ErrorKind, Event, Handle, Node, ProcessId, Put};
-use ulnet_core::error;
 
 use super::destinations::encode_list;
 use super::{Body, Latencies, PORTAL, Reply, Request, Service};
@@ -126,7 +125,7 @@ impl<T> Calls<T> {
                 let memory = event.memory.unwrap_or_default();
                 let bytes = memory.buffers().first().map(|sink| &sink[..event.length]);
                 let reply = bytes.and_then(|bytes| Reply::decode(call.service, bytes));
-                reply.ok_or_else(|| error(ErrorKind::Protocol, "the reply is malformed"))
+                reply.ok_or_else(|| Error::new(ErrorKind::Protocol, "the reply is malformed"))
             }
         };
         let peer = call.peer;

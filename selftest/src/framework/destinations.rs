@@ -1,7 +1,6 @@
 //! The list of a client's servers, which is the bulk of its add-test request.
 
 use ulnet::{Nid, ProcessId};
-use ulnet_core::WireNid;
 
 use crate::pattern::PAGE;
 

@@ -12,7 +12,6 @@ mod request;
 use std::time::SystemTime;
 
 use ulnet::{Nid, Node, ProcessId};
-use ulnet_core::WireNid;
 
 pub(crate) use calls::{Answer, Calls};
 pub use counters::Counters;

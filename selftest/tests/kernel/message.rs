@@ -1,7 +1,6 @@
 //! Selftest messages by their offsets, independently of the code under test.
 
 use ulnet::Nid;
-use ulnet_core::WireNid;
 
 /// Offset, size and value.
 pub type Field = (usize, usize, u64);

@@ -5,7 +5,6 @@ use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use ulnet::{Memory, Net, Nid, Node, ProcessId};
-use ulnet_core::WireNid;
 use ulnet_core::header::{Address, Header, Kind, WireHandle};
 use ulnet_o2ib::wire::{Body, Completion};
 use ulnet_testkit::pattern::contents;

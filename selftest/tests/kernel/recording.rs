@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use ulnet::{Net, Nid};
-use ulnet_core::WireNid;
 use ulnet_core::header::Kind;
 use ulnet_o2ib::wire::{Body, Frame};
 use ulnet_testkit::capture::{Action, conversation};
