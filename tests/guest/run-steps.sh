@@ -1,0 +1,27 @@
+# shellcheck shell=bash
+# What the scripts that run in guests share.
+export PATH=$PWD/bin:$PATH
+
+# Runs the ignored tests of a binary that match the filters. Fails if any fails or none matches.
+tests() {
+  "$@" --ignored --test-threads=1 2>&1 | tee "$TMPDIR/report"
+  grep -q '^test result: ok\. [1-9]' "$TMPDIR/report"
+}
+
+# run_steps DEFAULT...: calls `run_step NAME` for each selected step. A step stops at its first
+# failed command. Fails if any step did.
+run_steps() {
+  local selected name status failed=0
+  read -rd '' -a selected <step-names
+  ((${#selected[@]})) || selected=("$@")
+  for name in "${selected[@]}"; do
+    # Not inside `if` or `||`, where bash would ignore -e.
+    (
+      set -e
+      run_step "$name"
+    )
+    status=$?
+    if ((status == 0)); then echo "--- passed: $name"; else echo "--- FAILED: $name"; failed=1; fi
+  done
+  return "$failed"
+}

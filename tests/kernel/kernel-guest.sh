@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# The guest that has kernel LNet. It runs each line that the other guest sends over their link, and
+# answers with the output, and then "@status N".
+# shellcheck disable=SC2317 # The other guest calls the functions.
+if [[ ${1:-} != connected ]]; then
+  # The share is slow, and modules are loaded many times.
+  install -Dt /run/bin lustre/{*.ko,lnetctl,lst} lustre/lib/*.so.* bin/ulnet
+  dmesg --clear
+  exec busybox nc -l -p 7000 -e bash kernel-guest.sh connected
+fi
+export PATH=/run/bin:$PATH LD_LIBRARY_PATH=/run/bin LST_SESSION=1
+
+load() {
+  local needed
+  [[ ! -d /sys/module/$1 ]] || return 0
+  for needed in $(modinfo -F depends "/run/bin/$1.ko" | tr , ' '); do
+    [[ -d /sys/module/$needed ]] || modprobe "$needed" || return
+  done
+  insmod "/run/bin/$1.ko" "${@:2}"
+}
+
+# start_lnet [OPTION...]: the options are ko2iblnd's.
+start_lnet() {
+  load libcfs libcfs_console_ratelimit=0 && load lnet && load ko2iblnd "$@" &&
+    lnetctl lnet configure && lnetctl net add --net o2ib --if eth0 && load lnet_selftest
+}
+
+stop_lnet() {
+  [[ ! -d /sys/module/lnet_selftest ]] || rmmod lnet_selftest || return
+  [[ ! -d /sys/module/ko2iblnd ]] || { lnetctl lnet unconfigure && rmmod ko2iblnd; }
+}
+
+while read -r line; do
+  eval "$line" </dev/null 2>&1
+  echo "@status $?"
+done
