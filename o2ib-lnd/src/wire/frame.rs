@@ -124,7 +124,7 @@ impl<'a> Frame<'a> {
             )));
         };
         if prefix.checksum != 0 && !checksum::is_valid(bytes, order.u32(prefix.checksum)) {
-            return Err(Malformed::new("a wrong checksum"));
+            return Err(Malformed::new(checksum::WRONG));
         }
         let envelope = Envelope {
             version: order.u16(prefix.version),
