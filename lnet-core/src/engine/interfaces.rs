@@ -59,10 +59,15 @@ pub(super) struct Route {
 impl Core {
     /// Whether an interface with this NID could be added.
     pub fn check_new_ni(&self, nid: Nid) -> Result<(), Error> {
+        let shares_a_port = |known: &Nid| nid.net().is_o2ib() && known.ipv4() == nid.ipv4();
         if let Some(cause) = &self.closed {
             Err(cause.clone())
         } else if self.nids().any(|known| known == nid) {
             Err(invalid(format_args!("the node already has {nid}")))
+        } else if let Some(known) = self.nids().find(shares_a_port) {
+            Err(invalid(format_args!(
+                "{nid} has the address of {known}; give each network an address of its own"
+            )))
         } else if self.ni_order.len() >= MAX_INTERFACES {
             Err(invalid(format_args!(
                 "a node has at most {MAX_INTERFACES} interfaces"

@@ -44,6 +44,13 @@ fn put_via(pair: &mut Pair, via: Nid, len: usize) {
 }
 
 #[test]
+fn two_networks_on_one_address_are_refused_by_name() {
+    let builder = Node::builder().nid(nid("127.0.2.1@o2ib"));
+    let error = builder.nid(nid("127.0.2.1@o2ib1")).build().unwrap_err();
+    assert!(error.to_string().contains("address of its own"), "{error}");
+}
+
+#[test]
 fn an_entry_for_one_nid_takes_another_only_after_discovery() {
     let (mut pair, [first, second]) = two_rails();
     let sink = pair.server.sink(&[9000]);
