@@ -113,6 +113,8 @@ check_kernel_log() {
   routine+='|Active lazy portal 0 on exit'
   run kernel dmesg --read-clear --notime
   for pattern in "${provoked[@]}"; do says "$pattern" || status=1; done
+  # Linux takes a copy in 2.15's own brw client for an overflow, before anything is sent.
+  output=$(sed '/field-spanning write .*crpc_bulk/,/end trace/d' <<<"$output")
   while read -r line; do
     [[ $line =~ LNet|Lustre|ASSERTION|BUG|Oops|WARNING|Call\ Trace ]] || continue
     for pattern in "$routine" "${provoked[@]}" "${tolerated[@]}"; do
