@@ -7,6 +7,7 @@ use ulnet_memory::RawBytes;
 use super::bulk::{Sinks, WriteRecord};
 use super::handshake::Peer;
 use super::mapping::Mapping;
+use super::pacing::Pacing;
 use super::ring::{Barrier, CONSUMED, Corrupt, Kind, PUSHED, Rings};
 use super::segment::Segment;
 use super::socket::Socket;
@@ -40,6 +41,7 @@ pub struct Connection {
     rings: Rings<Segment>,
     /// Whether more than the inbound ring needs looking at. May be set needlessly.
     watchful: bool,
+    pacing: Pacing,
     message_bytes: u32,
     /// The ticket of the last write. A message is complete once the writes before it are, as it
     /// is then certain to be delivered.
@@ -60,6 +62,7 @@ impl Connection {
         Self {
             rings: Rings::new(ring, peer.ring),
             watchful: false,
+            pacing: Pacing::default(),
             message_bytes: peer.message_bytes,
             last_write: 0,
             issued: 0,
@@ -97,6 +100,7 @@ impl Connection {
         if len > self.message_bytes as usize || !self.rings.push(Kind::Message, head, payload) {
             return Err(self.refusal(len));
         }
+        self.pacing.wrote_record();
         if self.rings.acknowledged() >= self.last_write {
             return Ok(None);
         }
@@ -136,9 +140,18 @@ impl Connection {
         if self.watchful {
             return Err(());
         }
+        if self.pacing.is_resting() {
+            return Ok(None);
+        }
         match self.rings.peek() {
-            Ok(None) => Ok(None),
-            Ok(Some((Kind::Message, message))) => Ok(Some(message)),
+            Ok(None) => {
+                self.pacing.found_none();
+                Ok(None)
+            }
+            Ok(Some((Kind::Message, message))) => {
+                self.pacing.found_record();
+                Ok(Some(message))
+            }
             _ => Err(()),
         }
     }

@@ -18,6 +18,7 @@ mod dial;
 mod handshake;
 mod listener;
 mod mapping;
+mod pacing;
 mod prefetch;
 mod reactor;
 mod ring;

@@ -19,7 +19,7 @@ pub const PUSHED: u32 = 1;
 pub const CONSUMED: u32 = 2;
 
 /// How many slots beyond the next one a streaming writer prepares.
-const LOOK_AHEAD: u32 = 2;
+const LOOK_AHEAD: u32 = 4;
 
 /// The start of a slot.
 #[derive(Debug, Default)]

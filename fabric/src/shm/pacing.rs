@@ -1,0 +1,69 @@
+//! Keeps a reader from running in lockstep with a one-way stream.
+//!
+//! A reader that has caught up polls the very line that the writer is about to fill. That line then
+//! crosses between the cores twice for each record, and the writer stalls on it. So in a stream, and
+//! only there, a reader that finds the ring empty looks away for a moment.
+
+use std::time::{Duration, Instant};
+
+const REST: Duration = Duration::from_nanos(1500);
+/// Requests that are answered never get this far ahead of their answers.
+const STREAMING: u32 = 48;
+const MOST_EVIDENCE: u32 = 64;
+
+#[derive(Debug, Default)]
+pub struct Pacing {
+    /// Rises with each record read, and falls faster with each one written.
+    evidence: u32,
+    /// Whether the last look found a record.
+    was_busy: bool,
+    resting_until: Option<Instant>,
+}
+
+impl Pacing {
+    #[inline]
+    pub fn found_record(&mut self) {
+        self.evidence = (self.evidence + 1).min(MOST_EVIDENCE);
+        self.was_busy = true;
+    }
+
+    #[inline]
+    pub fn wrote_record(&mut self) {
+        self.evidence = self.evidence.saturating_sub(2);
+    }
+
+    #[inline]
+    pub fn found_none(&mut self) {
+        if std::mem::take(&mut self.was_busy) && self.evidence >= STREAMING {
+            self.resting_until = Some(Instant::now() + REST);
+        }
+    }
+
+    #[inline]
+    pub fn is_resting(&mut self) -> bool {
+        self.resting_until.take_if(|until| Instant::now() >= *until);
+        self.resting_until.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rests_after(rounds: u32, read: u32, written: u32) -> bool {
+        let mut pacing = Pacing::default();
+        for _ in 0..rounds {
+            (0..written).for_each(|_| pacing.wrote_record());
+            (0..read).for_each(|_| pacing.found_record());
+            pacing.resting_until = None;
+            pacing.found_none();
+        }
+        pacing.resting_until.is_some()
+    }
+
+    #[test]
+    fn only_a_one_way_stream_is_paced() {
+        assert!(rests_after(100, 32, 1) && rests_after(100, 1, 0));
+        assert!(!rests_after(100, 1, 1) && !rests_after(100, 32, 32) && !rests_after(1, 8, 0));
+    }
+}
