@@ -12,6 +12,8 @@ use crate::{Waker, clock};
 const TURNS_PER_CHECK: u32 = 1024;
 /// Turns between readings of the exact clock while spinning.
 const TURNS_PER_GLANCE: u32 = 32;
+/// A longer spin gives way to other threads: a software device needs the same CPU to make progress.
+const YIELD_AFTER: Duration = Duration::from_micros(200);
 
 pub(crate) struct Worker {
     pub(crate) core: Core,
@@ -177,8 +179,11 @@ impl Worker {
             if left.is_zero() || (wakeable && self.waker.take()) {
                 return None;
             }
-            if now - *quiet_since.get_or_insert(now) >= self.spin {
+            let quiet = now - *quiet_since.get_or_insert(now);
+            if quiet >= self.spin {
                 self.sleep(left);
+            } else if quiet >= YIELD_AFTER {
+                std::thread::yield_now();
             }
         }
     }
