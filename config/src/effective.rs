@@ -2,15 +2,9 @@
 
 use serde::Serialize;
 use ulnet_core::tunable::Settings;
-use ulnet_fabric::Limits;
+use ulnet_o2ib::tunables::ANY_DEVICE;
 
 use crate::{Module, Parameter, Place, Tunables};
-
-/// No device is opened, so none lowers anything.
-const ANY_DEVICE: Limits = Limits {
-    queue_entries: u32::MAX,
-    gather: u32::MAX,
-};
 
 /// One parameter, as asked for and as it turns out.
 #[derive(Clone, Debug, Serialize)]

@@ -71,8 +71,7 @@ impl Node {
     pub fn learn(&mut self, peer: impl Into<ProcessId>, info: &PingInfo) -> Result<(), Error> {
         let peer = peer.into();
         let core = &mut self.worker.core;
-        let is_own = peer.pid() == core.id().pid() && core.nids().any(|own| own == peer.nid());
-        if is_own || peer.nid() == Nid::LOOPBACK {
+        if core.is_own(peer) {
             return Ok(());
         }
         core.learn(peer, info);

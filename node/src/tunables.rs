@@ -1,7 +1,6 @@
 use ulnet_core::Error;
 use ulnet_core::tunable::{Settings, Tunable, tunable};
-use ulnet_fabric::Limits;
-use ulnet_o2ib::tunables::Tunables;
+use ulnet_o2ib::tunables::{ANY_DEVICE, Tunables};
 
 pub(crate) static TRANSACTION_TIMEOUT: Tunable = tunable(
     "lnet_transaction_timeout",
@@ -52,10 +51,6 @@ pub(crate) fn settings(asked: &[(String, i64)]) -> Result<Settings, Error> {
 /// The same, after the rules that hold on every device.
 pub(crate) fn resolved(asked: &[(String, i64)]) -> Result<Settings, Error> {
     let mut settings = settings(asked)?;
-    let any_device = Limits {
-        queue_entries: u32::MAX,
-        gather: u32::MAX,
-    };
-    Tunables::resolve(&mut settings, any_device);
+    Tunables::resolve(&mut settings, ANY_DEVICE);
     Ok(settings)
 }

@@ -140,6 +140,12 @@ pub fn deepen_for_shared_memory(settings: &mut Settings) {
     }
 }
 
+/// For [`Tunables::resolve`] with only the rules that hold on every device.
+pub const ANY_DEVICE: Limits = Limits {
+    queue_entries: u32::MAX,
+    gather: u32::MAX,
+};
+
 /// The effective o2ib settings.
 #[derive(Clone, Copy, Debug)]
 pub struct Tunables {

@@ -122,6 +122,12 @@ impl Core {
         (self.ni_order.iter()).map(|ni| self.nis[ni.0 as usize].nid)
     }
 
+    /// Whether `id` names this node, by `0@lo` or by one of its NIDs.
+    pub fn is_own(&self, id: ProcessId) -> bool {
+        id.nid() == Nid::LOOPBACK
+            || (id.pid() == self.id().pid() && self.nids().any(|own| own == id.nid()))
+    }
+
     /// What has passed through an interface.
     pub fn ni_traffic(&self, ni: NiId) -> Traffic {
         let mut total = self.nis[ni.0 as usize].past_traffic;
@@ -173,8 +179,7 @@ impl Core {
         ni: Option<NiId>,
     ) -> Result<PeerId, Error> {
         let nid = target.nid();
-        let is_own = target.pid() == self.id().pid() && self.nids().any(|own| own == nid);
-        if is_own || nid == Nid::LOOPBACK {
+        if self.is_own(target) {
             return Ok(self.own_peer);
         }
         if !target.is_exact() {
