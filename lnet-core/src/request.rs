@@ -12,6 +12,7 @@ pub(crate) struct Request {
     pub(crate) address: Address,
     pub(crate) token: u64,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) exact: bool,
 }
 
 impl Request {
@@ -27,6 +28,7 @@ impl Request {
             },
             token: 0,
             timeout: None,
+            exact: false,
         }
     }
 }
@@ -81,6 +83,15 @@ impl Get {
         Self {
             request: Request::new(target.into(), portal, match_bits),
         }
+    }
+
+    /// Promises that the entry will fill all the memory, which saves a round trip to a kernel.
+    ///
+    /// If it has fewer bytes, a kernel may leave the last of them unwritten and not say so.
+    #[inline]
+    pub fn exact(mut self) -> Self {
+        self.request.exact = true;
+        self
     }
 }
 

@@ -13,6 +13,7 @@ use crate::{Error, ErrorKind, MessageId, NiId, Nid, PeerId, ProcessId, Traffic, 
 pub(super) struct Ni {
     /// [`Nid::ANY`] once it is removed, until the slot is used again.
     pub(super) nid: Nid,
+    pub(super) link_is_up: bool,
     pub(super) credits: u32,
     /// Sends that are with the LND.
     pub(super) sending: u32,
@@ -28,6 +29,7 @@ impl Ni {
     pub(super) fn new(nid: Nid, credits: u32, peer_credits: u32) -> Self {
         Self {
             nid,
+            link_is_up: true,
             credits,
             sending: 0,
             waiting: List::default(),
@@ -109,6 +111,12 @@ impl Core {
         self.interfaces_changed();
     }
 
+    /// An LND's port or address has gone, or come back. Call it before failing the connections.
+    pub fn link_changed(&mut self, ni: NiId, up: bool) {
+        self.nis[ni.0 as usize].link_is_up = up;
+        self.last_route = None;
+    }
+
     fn interfaces_changed(&mut self) {
         self.last_route = None;
         let primary = self.nids().next().unwrap_or(Nid::LOOPBACK);
@@ -141,7 +149,7 @@ impl Core {
     pub(super) fn ni_towards(&self, nid: Nid, via: Nid) -> Option<NiId> {
         self.ni_order.iter().copied().find(|ni| {
             let ni = &self.nis[ni.0 as usize];
-            ni.reaches(nid) && (via == Nid::ANY || via == ni.nid)
+            ni.link_is_up && ni.reaches(nid) && (via == Nid::ANY || via == ni.nid)
         })
     }
 

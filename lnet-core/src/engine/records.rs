@@ -93,6 +93,8 @@ pub(super) struct Operation {
     pub(super) token: u64,
     pub(super) len: u32,
     pub(super) timeout: Duration,
+    /// A GET whose reply is known to fill its memory.
+    pub(super) exact: bool,
     /// The PUT or GET message. The key goes stale when it is finished.
     pub(super) request: Key,
     pub(super) outcome: Outcome,

@@ -52,6 +52,7 @@ impl Core {
             token: request.token,
             len,
             timeout,
+            exact: request.exact,
             request: Key(u64::MAX),
             outcome: Outcome::Awaited,
             sent: false,

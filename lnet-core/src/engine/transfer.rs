@@ -3,6 +3,7 @@
 use ulnet_memory::{InFlight, Memory, RawBytes, Span};
 
 use super::Core;
+use super::records::{Message, Purpose};
 use crate::header::Header;
 use crate::{MessageId, NiId, PeerId, ProcessId, Work};
 
@@ -70,6 +71,32 @@ impl Core {
     #[inline]
     pub fn header(&self, message: MessageId) -> &Header {
         &self.messages[message.0.slot()].header
+    }
+
+    /// Whether a message goes from this node straight to its target, for the first time. Only such
+    /// a GET may be answered by a write to its sink, with no REPLY.
+    #[inline]
+    pub fn is_direct(&self, message: MessageId) -> bool {
+        let Message { header, peer, .. } = &self.messages[message.0.slot()];
+        let hop = &self.peers[*peer];
+        header.target == hop.id && header.source.nid() == hop.via
+    }
+
+    /// Whether a message is a GET whose reply is known to be as long as its sink.
+    #[inline]
+    pub fn reply_fills_sink(&self, message: MessageId) -> bool {
+        let descriptor = self.messages[message.0.slot()].descriptor;
+        descriptor.is_some_and(
+            |slot| matches!(&self.descriptors[slot].purpose, Purpose::Operation(get) if get.exact),
+        )
+    }
+
+    /// Whether a message has another way to go. If so it must not be finished with success until
+    /// the next hop is known to have it.
+    #[inline]
+    pub fn wants_receipt(&self, message: MessageId) -> bool {
+        let record = self.directory.get(self.header(message).target);
+        record.is_some_and(|peer| peer.interfaces.len() > 1)
     }
 
     /// How many bytes of memory a message has: its payload, or a GET's sink.
