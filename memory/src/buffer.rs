@@ -1,5 +1,5 @@
 use std::fmt;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
 use std::slice;
 
@@ -9,11 +9,19 @@ use crate::{Pool, RawBytes, Span};
 ///
 /// A buffer dereferences to `[u8]`. Dropping it returns the memory to its node's pool, from any
 /// thread, and it stays valid after the node is gone.
+///
+/// It may use only a [range](Self::set_range) of the bytes that it owns, such as the end of a
+/// page, and it can be [split](Self::split_off) and [joined](Self::unsplit) without a copy.
 pub struct Buffer {
+    /// The first byte in use.
     start: NonNull<u8>,
     len: u32,
+    /// Bytes owned before `start`.
+    skipped: u32,
     capacity: u32,
-    region: u32,
+    region: u16,
+    /// Bytes reserved after the capacity, up to the next cache line.
+    padding: u8,
     /// Its spare values hold the tags of `Option<Memory>`, which keeps an event in two lines.
     _niche: bool,
     pool: Pool,
@@ -26,13 +34,22 @@ unsafe impl Sync for Buffer {}
 
 impl Buffer {
     /// # Safety
-    /// `start..start + len` is a range of `region` that `pool` has reserved for this buffer.
-    pub(crate) unsafe fn from_parts(pool: Pool, region: u32, start: NonNull<u8>, len: u32) -> Self {
+    /// `start..start + len + padding` is a range of `region` that `pool` has reserved for this
+    /// buffer.
+    pub(crate) unsafe fn from_parts(
+        pool: Pool,
+        region: u16,
+        start: NonNull<u8>,
+        len: u32,
+        padding: u8,
+    ) -> Self {
         Self {
             start,
             len,
+            skipped: 0,
             capacity: len,
             region,
+            padding,
             _niche: false,
             pool,
         }
@@ -50,7 +67,7 @@ impl Buffer {
         self.len == 0
     }
 
-    /// The length the buffer was made with.
+    /// The number of bytes that it owns: the length it was made with, unless split or joined.
     #[inline]
     pub fn capacity(&self) -> usize {
         self.capacity as usize
@@ -59,12 +76,85 @@ impl Buffer {
     /// Shortens the buffer, or lengthens it again. No byte changes.
     ///
     /// # Panics
-    /// If `len` is above the [capacity](Self::capacity).
+    /// If it would end beyond the [capacity](Self::capacity).
     #[inline]
     pub fn set_len(&mut self, len: usize) {
-        let capacity = self.capacity();
-        assert!(len <= capacity, "length {len} is above capacity {capacity}");
-        self.len = len as u32;
+        let start = self.skipped as usize;
+        self.set_range(start..start.saturating_add(len));
+    }
+
+    /// Which of its bytes are in use, counted from the first that it owns.
+    #[inline]
+    pub fn range(&self) -> Range<usize> {
+        let start = self.skipped as usize;
+        start..start + self.len()
+    }
+
+    /// Uses only `range` of the bytes that it owns; `0..capacity` uses all again. No byte changes,
+    /// and no operation touches those outside.
+    ///
+    /// # Panics
+    /// If `range` is not inside the [capacity](Self::capacity).
+    #[inline]
+    pub fn set_range(&mut self, range: Range<usize>) {
+        let (Range { start, end }, capacity) = (range, self.capacity());
+        assert!(
+            start <= end && end <= capacity,
+            "bytes {start}..{end} are outside capacity {capacity}"
+        );
+        // SAFETY: both steps stay inside the bytes that the buffer owns.
+        self.start = unsafe { self.start.sub(self.skipped as usize).add(start) };
+        self.skipped = start as u32;
+        self.len = (end - start) as u32;
+    }
+
+    /// Keeps the first `at` bytes in use, and returns a buffer that owns all after them. Each part
+    /// goes back to the pool by itself.
+    ///
+    /// # Panics
+    /// If a part would be empty.
+    #[must_use = "use set_len to shorten a buffer"]
+    pub fn split_off(&mut self, at: usize) -> Self {
+        let len = self.len();
+        assert!(0 < at && at < len, "cannot split {len} bytes at {at}");
+        let kept = self.skipped + at as u32;
+        let rest = Self {
+            // SAFETY: `at` is inside the buffer.
+            start: unsafe { self.start.add(at) },
+            len: (len - at) as u32,
+            skipped: 0,
+            capacity: self.capacity - kept,
+            pool: self.pool.clone(),
+            ..*self
+        };
+        (self.len, self.capacity, self.padding) = (at as u32, kept, 0);
+        rest
+    }
+
+    /// Undoes [`split_off`](Self::split_off).
+    ///
+    /// # Errors
+    /// Returns `next` unless its bytes in use directly follow this buffer's, in one piece of a pool.
+    pub fn unsplit(&mut self, mut next: Self) -> Result<(), Self> {
+        let follows = self.address() + u64::from(self.len) == next.address()
+            && self.pool.owns(&next)
+            && self.region == next.region;
+        let touches = self.reserved().end == next.reserved().start && self.padding == 0;
+        match self.capacity.checked_add(next.capacity) {
+            Some(capacity) if follows && touches => {
+                (self.len, self.capacity) = (self.len + next.len, capacity);
+                self.padding = next.padding;
+                (next.capacity, next.padding) = (0, 0);
+                Ok(())
+            }
+            _ => Err(next),
+        }
+    }
+
+    /// The addresses that go back to the pool.
+    fn reserved(&self) -> Range<u64> {
+        let first = self.address() - u64::from(self.skipped);
+        first..first + u64::from(self.capacity) + u64::from(self.padding)
     }
 
     #[inline]
@@ -73,7 +163,7 @@ impl Buffer {
     }
 
     pub(crate) fn region(&self) -> u32 {
-        self.region
+        self.region.into()
     }
 
     #[inline]
@@ -96,7 +186,7 @@ impl Buffer {
         Span {
             address: self.address() + offset as u64,
             len,
-            region: self.region,
+            region: self.region(),
         }
     }
 
@@ -148,6 +238,98 @@ impl fmt::Debug for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.pool.free(self.region, self.address(), self.capacity());
+        self.pool.free(self.region, self.reserved());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn numbered(pool: &Pool, len: usize) -> Buffer {
+        let mut buffer = pool.alloc(len).unwrap();
+        (buffer.iter_mut().zip(0..)).for_each(|(byte, at)| *byte = (at % 251) as u8);
+        buffer
+    }
+
+    #[test]
+    fn a_narrowed_buffer_leaves_the_rest_alone() {
+        let pool = Pool::new(4096).unwrap();
+        let mut buffer = numbered(&pool, 6);
+        buffer.set_range(2..5);
+        buffer.set_len(2);
+        assert_eq!((buffer.range(), buffer.capacity()), (2..4, 6));
+        buffer.fill(9);
+        buffer.set_range(0..6);
+        assert_eq!(*buffer, [0, 1, 9, 9, 4, 5]);
+        buffer.set_range(6..6);
+        drop(buffer);
+        assert_eq!(pool.in_use(), 0);
+    }
+
+    #[test]
+    #[should_panic(expected = "bytes 2..7 are outside capacity 6")]
+    fn a_narrowed_buffer_cannot_grow_past_its_end() {
+        let mut buffer = Pool::new(4096).unwrap().alloc(6).unwrap();
+        buffer.set_range(2..5);
+        buffer.set_len(5);
+    }
+
+    #[test]
+    fn only_parts_that_touch_are_joined() {
+        let pool = Pool::new(4096).unwrap();
+        let mut first = numbered(&pool, 30);
+        let mut second = first.split_off(10);
+        let third = second.split_off(10);
+        let mut third = first.unsplit(third).unwrap_err();
+        let mut second = third.unsplit(second).unwrap_err();
+        second.set_range(1..10);
+        let mut second = first.unsplit(second).unwrap_err();
+        second.set_range(0..10);
+        first.set_len(9);
+        first.unsplit(second).unwrap_err();
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 128, rng_seed: RngSeed::Fixed(3), ..Default::default()
+        })]
+
+        #[test]
+        fn parts_own_their_bytes_and_all_go_back(
+            len in 40..9000usize,
+            (front, back) in (0..10usize, 0..10usize),
+            cuts in prop::collection::vec(any::<Index>(), 1..8),
+            rejoin: bool,
+        ) {
+            let pool = Pool::new(1 << 20).unwrap();
+            let mut first = numbered(&pool, len);
+            first.set_range(front..len - back);
+            let bytes = first.to_vec();
+            let mut rest = Vec::new();
+            for cut in cuts {
+                if first.len() > 1 {
+                    rest.insert(0, first.split_off(1 + cut.index(first.len() - 1)));
+                }
+            }
+            if rejoin {
+                rest.into_iter().for_each(|part| first.unsplit(part).unwrap());
+                prop_assert_eq!((first.range(), first.capacity()), (front..len - back, len));
+                prop_assert_eq!(first.to_vec(), bytes);
+            } else {
+                let last = rest.pop().unwrap();
+                drop(rest);
+                let others = [1, 100, 4096].map(|len| pool.alloc(len).unwrap());
+                prop_assert!(others.iter().all(|other| other.address() % 64 == 0));
+                prop_assert!(bytes.starts_with(&first) && bytes.ends_with(&last));
+            }
+            drop(first);
+            prop_assert_eq!(pool.in_use(), 0);
+            prop_assert!(pool.alloc(1 << 20).is_ok());
+        }
     }
 }

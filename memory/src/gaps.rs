@@ -7,17 +7,21 @@ use std::ops::Range;
 
 use rustix::param::page_size;
 
+pub(crate) const CACHE_LINE: usize = 64;
+
 #[derive(Debug, Default)]
 pub(crate) struct Gaps {
     ends: BTreeMap<usize, usize>,
-    /// The length and start of each gap.
+    /// The length of each gap from its first cache line, and its start. Part of a split buffer
+    /// can leave a gap that begins anywhere.
     by_len: BTreeSet<(usize, usize)>,
     /// The same, but counting from its first page boundary.
     by_aligned_len: BTreeSet<(usize, usize)>,
 }
 
-fn aligned_len(gap: &Range<usize>) -> usize {
-    (gap.end).saturating_sub(gap.start.next_multiple_of(page_size()))
+fn key(gap: &Range<usize>, align: usize) -> (usize, usize) {
+    let len = (gap.end).saturating_sub(gap.start.next_multiple_of(align));
+    (len, gap.start)
 }
 
 impl Gaps {
@@ -26,7 +30,7 @@ impl Gaps {
     pub(crate) fn take(&mut self, size: usize) -> Option<usize> {
         let (index, align) = match size >= page_size() {
             true => (&self.by_aligned_len, page_size()),
-            false => (&self.by_len, 1),
+            false => (&self.by_len, CACHE_LINE),
         };
         let &(_, gap_start) = index.range((size, 0)..).next()?;
         let gap = self.remove(gap_start)?;
@@ -59,16 +63,16 @@ impl Gaps {
     /// Removes the gap that begins at `start`.
     pub(crate) fn remove(&mut self, start: usize) -> Option<Range<usize>> {
         let gap = start..self.ends.remove(&start)?;
-        self.by_len.remove(&(gap.len(), start));
-        self.by_aligned_len.remove(&(aligned_len(&gap), start));
+        self.by_len.remove(&key(&gap, CACHE_LINE));
+        self.by_aligned_len.remove(&key(&gap, page_size()));
         Some(gap)
     }
 
     fn insert(&mut self, gap: Range<usize>) {
         if !gap.is_empty() {
             self.ends.insert(gap.start, gap.end);
-            self.by_len.insert((gap.len(), gap.start));
-            self.by_aligned_len.insert((aligned_len(&gap), gap.start));
+            self.by_len.insert(key(&gap, CACHE_LINE));
+            self.by_aligned_len.insert(key(&gap, page_size()));
         }
     }
 }

@@ -6,6 +6,8 @@ use crate::gaps::Gaps;
 
 const SMALLEST_REGION: usize = 256 << 10;
 const LARGEST_SPARE_REGION: usize = 64 << 20;
+/// A buffer has 16 bits for its region, which is enough for 4 TiB.
+const MAX_REGIONS: usize = 1 << 16;
 
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
@@ -17,17 +19,17 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     /// Reserves `size` bytes, and returns their region and their start.
-    pub(crate) fn take(&mut self, size: usize, limit: usize) -> Option<(u32, usize)> {
+    pub(crate) fn take(&mut self, size: usize, limit: usize) -> Option<(u16, usize)> {
         let start = self.gaps.take(size).or_else(|| {
             self.carve(size.next_multiple_of(rustix::param::page_size()), limit)?;
             self.gaps.take(size)
         })?;
         self.in_use += size;
         let region = self.regions.partition_point(|region| region.end <= start);
-        Some((region as u32, start))
+        Some((region as u16, start))
     }
 
-    pub(crate) fn give(&mut self, region: u32, range: Range<usize>) {
+    pub(crate) fn give(&mut self, region: u16, range: Range<usize>) {
         self.in_use -= range.len();
         self.gaps.give(range, &self.regions[region as usize]);
     }
@@ -44,7 +46,7 @@ impl Ledger {
 
     /// Regions grow with the pool: there are few to register, and little is pinned in vain.
     fn carve(&mut self, need: usize, limit: usize) -> Option<()> {
-        while need > limit - self.carved() {
+        while need > limit - self.carved() || self.regions.len() == MAX_REGIONS {
             self.uncarve().then_some(())?;
         }
         let start = self.carved();

@@ -1,15 +1,15 @@
 //! Hands out the buffers of one node.
 
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use crate::arena::Arena;
+use crate::gaps::CACHE_LINE;
 use crate::ledger::Ledger;
 use crate::{Buffer, MemoryError};
-
-const CACHE_LINE: usize = 64;
 
 /// A part of a pool that a card registers as a unit.
 ///
@@ -73,16 +73,19 @@ impl Pool {
         // SAFETY: the ledger gave this range of the arena to nobody else.
         let mut buffer = unsafe {
             let start = self.0.arena.base().add(offset);
-            Buffer::from_parts(self.clone(), region, start, short_len)
+            let padding = (footprint(len) - len) as u8;
+            Buffer::from_parts(self.clone(), region, start, short_len, padding)
         };
         buffer.fill(0);
         Ok(buffer)
     }
 
-    pub(crate) fn free(&self, region: u32, address: u64, capacity: usize) {
-        let start = (address - self.address()) as usize;
-        let range = start..start + footprint(capacity);
-        self.0.ledger.lock().give(region, range);
+    pub(crate) fn free(&self, region: u16, addresses: Range<u64>) {
+        if !addresses.is_empty() {
+            let offset = |address| (address - self.address()) as usize;
+            let range = offset(addresses.start)..offset(addresses.end);
+            self.0.ledger.lock().give(region, range);
+        }
     }
 
     /// Frees a buffer whose region a card would not register, and ends the region if it can.
