@@ -41,9 +41,17 @@ pub struct Tuning {
     /// Set a tunable; --help lists them
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = setting, long_help = tunables())]
     settings: Vec<(String, i64)>,
+    /// Advertise, write and limit fragments as a Lustre release does: 2.5, 2.12, 2.15, 2.17 or
+    /// ulnet. Short for --set fragment_rule=R
+    #[arg(long, value_name = "R", value_parser = |text: &str| setting(&format!("fragment_rule={text}")))]
+    rule: Option<(String, i64)>,
 }
 
 impl Tuning {
+    fn asked(&self) -> impl Iterator<Item = &(String, i64)> {
+        self.settings.iter().chain(&self.rule)
+    }
+
     /// Builds the node, and says which of the values were adjusted.
     pub fn build(&self, builder: Builder) -> Result<Node, Failure> {
         let node = self.apply(builder).build()?;
@@ -64,7 +72,7 @@ impl Tuning {
         let setup = Setup::new(config, nids);
         let (mut setup, warnings) = setup.map_err(|cause| Failure::Run(cause.to_string()))?;
         warnings.iter().for_each(output::warning);
-        for (name, value) in &self.settings {
+        for (name, value) in self.asked() {
             setup.set(name, *value);
         }
         Ok(setup)
@@ -87,21 +95,30 @@ impl Tuning {
 
     /// Asks for the values.
     fn apply(&self, builder: Builder) -> Builder {
-        let settings = self.settings.iter();
+        let settings = self.asked();
         settings.fold(builder, |builder, (name, value)| builder.set(name, *value))
     }
 
     /// The same, for another process.
     pub fn to_arguments(&self) -> impl Iterator<Item = String> {
-        (self.settings.iter()).map(|(name, value)| format!("--set={name}={value}"))
+        (self.asked()).map(|(name, value)| format!("--set={name}={}", value_text(name, *value)))
     }
+}
+
+/// A tunable's value as people write it.
+pub fn value_text(name: &str, value: i64) -> String {
+    ulnet::tunable(name).map_or_else(|| value.to_string(), |tunable| tunable.format(value))
 }
 
 fn setting(text: &str) -> Result<(String, i64), String> {
     let (name, value) = (text.split_once('=')).ok_or("write NAME=VALUE, like peer_credits=32")?;
-    let value = match value.parse() {
-        Ok(number) => number,
-        Err(_) => i64::try_from(size::parse(value)?).map_err(|_| "the value is too large")?,
+    let choice = ulnet::tunable(name).filter(|tunable| !tunable.choices.is_empty());
+    let value = match (choice, value.parse()) {
+        (Some(tunable), _) => tunable.parse(value).map_err(|cause| cause.to_string())?,
+        (None, Ok(number)) => number,
+        (None, Err(_)) => {
+            i64::try_from(size::parse(value)?).map_err(|_| "the value is too large")?
+        }
     };
     Ok((name.into(), value))
 }
@@ -109,8 +126,11 @@ fn setting(text: &str) -> Result<(String, i64), String> {
 fn tunables() -> String {
     let mut text = String::from("Set a tunable. Values may be sizes, like 64M. With defaults:\n");
     for tunable in ulnet::tunables() {
-        let setting = format!("{}={}", tunable.name, tunable.default);
+        let setting = format!("{}={}", tunable.name, tunable.format(tunable.default));
         let _ = write!(text, "\n{setting:<28} {}", tunable.help);
+        if !tunable.choices.is_empty() {
+            let _ = write!(text, " [{}]", tunable.choices.join(", "));
+        }
     }
     text
 }

@@ -95,6 +95,15 @@ pub enum FabricError {
 }
 
 impl FabricError {
+    /// Whether it may pass once memory or keys are given back.
+    pub fn is_shortage(&self) -> bool {
+        match self {
+            Self::Memlock { .. } | Self::Memory(MemoryError::Exhausted { .. }) => true,
+            Self::System { source, .. } => source.kind() == io::ErrorKind::OutOfMemory,
+            _ => false,
+        }
+    }
+
     /// For `map_err`: wraps the failure of `action`.
     pub fn system<E: Into<io::Error>>(action: &'static str) -> impl Fn(E) -> Self {
         move |source| Self::System {

@@ -52,6 +52,12 @@ pub enum Link {
         /// The cause.
         error: FabricError,
     },
+    /// The port went down or came back, or the device is gone. If it is down, every connection's
+    /// `Failed` follows.
+    Port {
+        /// Whether it can carry traffic.
+        up: bool,
+    },
 }
 
 impl From<Link> for Event {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ulnet_memory::{RawBytes, Region, Span};
 
-use crate::{Event, FabricError};
+use crate::{Costs, Event, FabricError};
 
 /// The most private data that `connect` carries: InfiniBand's limit under rdma_cm.
 pub const CONNECT_DATA_BYTES: usize = 56;
@@ -34,11 +34,22 @@ pub struct Remote {
     pub key: u32,
 }
 
+/// What gives a peer access to a sink.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyKind {
+    /// A type 2 memory window over a region of the pool. Its key works on one queue pair.
+    Window,
+    /// A registration of the sink alone, which costs two system calls.
+    Registration,
+}
+
 /// A sink that one peer can write to until it is revoked.
 #[derive(Debug)]
 pub struct Exposure {
     /// What to tell the peer.
     pub remote: Remote,
+    /// What was used.
+    pub kind: KeyKind,
     /// The fabric's own record of it.
     pub(crate) slot: u32,
 }
@@ -56,6 +67,10 @@ pub struct Limits {
     pub queue_entries: u32,
     /// The most spans in one write.
     pub gather: u32,
+    /// Whether it has memory windows that may be used.
+    pub windows: bool,
+    /// What it measured when it was opened.
+    pub costs: Costs,
 }
 
 /// The size and patience of a queue pair.
@@ -169,10 +184,11 @@ pub trait Fabric: Send + 'static {
     fn write(&mut self, qp: Qp, source: &[Span], sink: Remote) -> Result<(), FabricError>;
 
     /// Lets this queue pair's peer write to `sink`, which is not empty, and to nothing else. The
-    /// key works by the time a later message is received.
+    /// key works by the time a later message is received. A registration stands in for a window
+    /// that cannot be had.
     ///
     /// After an error the queue pair is still usable, or else a `Failed` event follows.
-    fn expose(&mut self, qp: Qp, sink: Span) -> Result<Exposure, FabricError>;
+    fn expose(&mut self, qp: Qp, sink: Span, kind: KeyKind) -> Result<Exposure, FabricError>;
 
     /// Ends an exposure: at once if this returns `None`, else when the ticket is retired, which
     /// happens without further traffic.

@@ -1,15 +1,17 @@
 //! The reliable-connection verbs that o2ib needs, as one trait with two implementations:
 //! [`verbs`] for a card and [`shm`] for processes on one host.
 
+mod costs;
 mod error;
 mod event;
 mod fabric;
 pub mod shm;
 pub mod verbs;
 
+pub use costs::Costs;
 pub use error::FabricError;
 pub use event::{Event, Link};
 pub use fabric::{
-    ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, Claim, Exposure, Fabric, Limits, Qp, QueueSpec,
+    ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, Claim, Exposure, Fabric, KeyKind, Limits, Qp, QueueSpec,
     REJECT_DATA_BYTES, Remote, RequestId, Ticket,
 };

@@ -29,6 +29,9 @@ pub enum ErrorKind {
     Remote,
     /// The peer sent something that the protocol does not allow.
     Protocol,
+    /// A bulk transfer needs more fragments than a kernel, or a `fragment_rule`, allows. The same
+    /// layout would fail again.
+    TooFragmented,
 }
 
 /// A failure: a [kind](Self::kind) for programs, and one line of text for people.

@@ -11,6 +11,7 @@ mod engine;
 mod entry;
 mod error;
 mod event;
+pub mod fragmentation;
 pub mod header;
 mod list;
 mod lnd;

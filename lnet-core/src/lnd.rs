@@ -5,7 +5,9 @@ use std::os::fd::BorrowedFd;
 
 use ulnet_memory::{Key, RawBytes, Region};
 
+use crate::fragmentation::Fragmentation;
 use crate::header::Header;
+use crate::tunable::Settings;
 use crate::{Connection, Core, Error, Time};
 
 /// A transport driver for one local interface.
@@ -57,6 +59,20 @@ pub trait Lnd: Send {
 
     /// The established connections.
     fn connections(&self, core: &Core) -> Vec<Connection>;
+
+    /// Applies the settings that can change on a live interface, and notes what came of them.
+    fn retune(&mut self, _settings: &mut Settings) {}
+
+    /// Adds what it has counted of its bulk transfers.
+    fn report_fragmentation(&self, _core: &Core, _report: &mut Fragmentation) {}
+
+    /// Starts those counts afresh.
+    fn clear_fragmentation(&mut self) {}
+
+    /// Bytes of the node's pool that it holds for itself.
+    fn own_buffer_bytes(&self) -> u64 {
+        0
+    }
 
     /// Whether every answer that peers are owed has left.
     fn is_drained(&self) -> bool;

@@ -71,6 +71,6 @@ pub struct Stats {
     pub peak_messages: u64,
     /// PUTs waiting on lazy portals.
     pub parked: u64,
-    /// Bytes in live buffers, with their padding.
+    /// Bytes in live buffers, with their padding. Bounce buffers are not counted.
     pub buffer_bytes: u64,
 }

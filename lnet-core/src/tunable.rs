@@ -17,6 +17,31 @@ pub struct Tunable {
     pub range: RangeInclusive<i64>,
     /// What it does, with its unit.
     pub help: &'static str,
+    /// The names of its values from 0 up, if it is a choice. Otherwise empty.
+    pub choices: &'static [&'static str],
+}
+
+impl Tunable {
+    /// Reads a value as people write it: the name of a choice, or else a number in range.
+    pub fn parse(&self, text: &str) -> Result<i64, Error> {
+        let (name, low, high) = (self.name, self.range.start(), self.range.end());
+        let (value, wanted) = match self.choices {
+            [] => (text.parse().ok(), format!("{low} to {high}")),
+            choices => {
+                let index = choices.iter().position(|&choice| choice == text);
+                let wanted = format!("one of {}", choices.join(", "));
+                (index.map(|index| index as i64), wanted)
+            }
+        };
+        (value.filter(|value| self.range.contains(value)))
+            .ok_or_else(|| invalid(format_args!("{name} is {text:?}, and must be {wanted}")))
+    }
+
+    /// Writes a value as [`parse`](Self::parse) reads it.
+    pub fn format(&self, value: i64) -> String {
+        let choice = (usize::try_from(value).ok()).and_then(|index| self.choices.get(index));
+        choice.map_or_else(|| value.to_string(), ToString::to_string)
+    }
 }
 
 /// One row of a table of tunables.
@@ -31,6 +56,19 @@ pub const fn tunable(
         default,
         range,
         help,
+        choices: &[],
+    }
+}
+
+/// A row whose values have names. The first is the default.
+pub const fn choice(
+    name: &'static str,
+    choices: &'static [&'static str],
+    help: &'static str,
+) -> Tunable {
+    Tunable {
+        choices,
+        ..tunable(name, 0, 0..=choices.len() as i64 - 1, help)
     }
 }
 
@@ -101,6 +139,21 @@ impl Settings {
             setting.reason = Some(reason.into());
         }
         forced
+    }
+
+    /// Asks for another value, which is in range. Returns `false` if the set has no such name.
+    pub fn ask(&mut self, name: &str, value: i64) -> bool {
+        let found = self.0.iter_mut().find(|setting| setting.name == name);
+        let Some(setting) = found else { return false };
+        (setting.asked, setting.effective, setting.reason) = (Some(value), value, None);
+        true
+    }
+
+    /// Undoes what was forced.
+    pub fn reset(&mut self, tunable: &Tunable) {
+        let index = self.index(tunable);
+        let setting = &mut self.0[index];
+        (setting.effective, setting.reason) = (setting.asked.unwrap_or(tunable.default), None);
     }
 
     /// What was asked for, to build on.

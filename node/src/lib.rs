@@ -62,7 +62,10 @@ pub use discovery::Ping;
 pub use interface::{Interface, InterfaceInfo};
 pub use node::Node;
 pub use sleep::Waker;
-pub use tunables::tunables;
+pub use tunables::{named as tunable, tunables};
+pub use ulnet_core::fragmentation::{
+    Approach, FragmentCounts, Fragmentation, Histogram, MappingCounts, PoolUse,
+};
 pub use ulnet_core::ping::{PingInfo, PingInterface};
 pub use ulnet_core::tunable::{Setting, Tunable};
 pub use ulnet_core::{

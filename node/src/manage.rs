@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use ulnet_core::tunable::Setting;
 use ulnet_core::{Connection, Error, ErrorKind, NiId, Nid, Stats, error};
-use ulnet_o2ib::tunables::SERVICE;
+use ulnet_o2ib::tunables::{LIVE, SERVICE};
 
 use crate::tunables::{self, DISCOVERY_DISABLED, MEMORY_LIMIT, SPIN, TRANSACTION_TIMEOUT};
-use crate::{Interface, InterfaceInfo, Node};
+use crate::{Fragmentation, Interface, InterfaceInfo, Node};
 
 /// Management.
 impl Node {
@@ -26,7 +26,9 @@ impl Node {
     }
 
     /// Changes a tunable other than `service` and `memory_limit`. An o2ib one applies to the
-    /// interfaces that are added afterwards.
+    /// interfaces that are added afterwards, except that these also change every live one, for its
+    /// next transfer: `fragment_rule`, `sink_mapping`, `expose_gaps`, `map_on_demand`,
+    /// `fmr_pool_size` and `bounce_pool_size`.
     pub fn set(&mut self, name: &str, value: i64) -> Result<(), Error> {
         let mut asked = self.settings.asked();
         asked.push((name.into(), value));
@@ -40,6 +42,13 @@ impl Node {
         let announcement = announcement.transpose()?;
         self.settings = settings;
         self.apply_settings();
+        if LIVE.iter().any(|tunable| tunable.name == name) {
+            for driver in &mut self.worker.drivers {
+                if driver.settings.ask(name, value) {
+                    driver.lnd.retune(&mut driver.settings);
+                }
+            }
+        }
         if let Some(announcement) = announcement {
             self.announce(announcement);
         }
@@ -57,7 +66,24 @@ impl Node {
 
     /// The node's counters.
     pub fn stats(&self) -> Stats {
-        self.worker.core.stats()
+        let mut stats = self.worker.core.stats();
+        let drivers = self.worker.drivers.iter();
+        stats.buffer_bytes -= drivers.map(|one| one.lnd.own_buffer_bytes()).sum::<u64>();
+        stats
+    }
+
+    /// How fragmented the bulk transfers of its o2ib interfaces were, and how they were mapped.
+    pub fn fragmentation(&self) -> Fragmentation {
+        let mut report = Fragmentation::default();
+        for driver in &self.worker.drivers {
+            (driver.lnd).report_fragmentation(&self.worker.core, &mut report);
+        }
+        report
+    }
+
+    /// Starts the counts and peaks of [`fragmentation`](Self::fragmentation) afresh.
+    pub fn clear_fragmentation(&mut self) {
+        (self.worker.drivers.iter_mut()).for_each(|one| one.lnd.clear_fragmentation());
     }
 
     /// The established connections. A [`ping`](Self::ping) is a way to make one.

@@ -43,6 +43,18 @@ pub fn tunables() -> impl Iterator<Item = &'static Tunable> {
     own.into_iter().chain(ulnet_o2ib::tunables::ALL)
 }
 
+/// The one of the [`tunables`] that has this name.
+///
+/// ```
+/// let mut node = ulnet::Node::builder().build()?;
+/// let rule = ulnet::tunable("fragment_rule").unwrap();
+/// node.set(rule.name, rule.parse("2.5")?)?;
+/// # Ok::<(), ulnet::Error>(())
+/// ```
+pub fn named(name: &str) -> Option<&'static Tunable> {
+    tunables().find(|tunable| tunable.name == name)
+}
+
 /// The values asked for, checked against their ranges.
 pub(crate) fn settings(asked: &[(String, i64)]) -> Result<Settings, Error> {
     Settings::new(&tunables().collect::<Vec<_>>(), asked)

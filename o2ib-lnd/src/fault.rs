@@ -2,8 +2,10 @@
 
 use std::io;
 
-use ulnet_core::{Error, ErrorKind, Malformed, ProcessId, error};
+use ulnet_core::{Error, ErrorKind, Malformed, Nid, ProcessId, error};
 use ulnet_fabric::FabricError;
+
+use crate::fragments::{Complaint, Release};
 
 /// Linux errno values, as they are on the wire on every architecture that Lustre serves.
 pub(crate) mod errno {
@@ -94,11 +96,40 @@ pub(crate) fn remote_error(peer: ProcessId, status: i32) -> Error {
             let text = format_args!("{peer} has no entry that matches and fits the GET");
             return error(ErrorKind::NoMatch, text);
         }
+        errno::EMSGSIZE => {
+            let text = format_args!(
+                "{peer} found the RDMA too fragmented, and would again; its log has the numbers \
+                 for `ulnet frags --log`; lower max_pages_per_rpc, or check its map_on_demand"
+            );
+            return error(ErrorKind::TooFragmented, text);
+        }
         errno::ECANCELED => "its side was cancelled or timed out".into(),
         errno::ENOMEM => "it has no memory for it; check its memlock limit".into(),
-        errno::EMSGSIZE => "it found the RDMA too fragmented; check its map_on_demand".into(),
         _ => io::Error::from_raw_os_error(code).to_string(),
     };
     let text = format_args!("{peer} could not finish a bulk transfer: {why}");
     error(ErrorKind::Remote, text)
+}
+
+/// A transfer that the `fragment_rule`'s kernel would not write. Logs that kernel's line.
+#[cold]
+pub(crate) fn too_fragmented(what: &Complaint, peer: Nid, rule: Release, needed: u32) -> Error {
+    let line = what.log_line(rule, peer);
+    tracing::error!("{line}");
+    let text = format_args!(
+        "{line}; it needs {needed} work requests under fragment_rule={rule}, and would again; \
+         lower max_pages_per_rpc"
+    );
+    error(ErrorKind::TooFragmented, text)
+}
+
+/// Memory that the `fragment_rule`'s kernel could not even describe.
+#[cold]
+pub(crate) fn list_too_long(side: &str, pages: u32, rule: Release) -> Error {
+    let most = rule.rule(None, None).longest_list;
+    let text = format_args!(
+        "the {side} touches {pages} pages, and under fragment_rule={rule} a list has at most {most}"
+    );
+    tracing::error!("{text}");
+    error(ErrorKind::TooFragmented, text)
 }

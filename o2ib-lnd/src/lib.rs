@@ -12,6 +12,7 @@ pub mod fragments;
 mod handshake;
 pub mod incarnation;
 mod lnd;
+mod mapping;
 pub mod tunables;
 pub mod wire;
 

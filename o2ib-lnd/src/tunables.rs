@@ -4,9 +4,15 @@
 use std::time::Duration;
 
 use ulnet_core::tunable::{Settings, Tunable, tunable};
-use ulnet_fabric::{Limits, QueueSpec};
+use ulnet_fabric::{Costs, Limits, QueueSpec};
 
 use crate::credits::Credits;
+use crate::mapping::Policy;
+pub use crate::mapping::tunables::LIVE;
+use crate::mapping::tunables::{
+    BOUNCE_POOL_SIZE, EXPOSE_GAPS, FMR_POOL_SIZE, FRAGMENT_RULE, MAP_ON_DEMAND, SINK_MAPPING,
+    WRQ_SGE,
+};
 use crate::wire::MESSAGE_BYTES;
 
 const DAY: i64 = 86_400;
@@ -72,12 +78,6 @@ static RNR_RETRY_COUNT: Tunable = tunable(
     0..=7,
     "The card's retries when the peer has no receive posted",
 );
-static WRQ_SGE: Tunable = tunable(
-    "wrq_sge",
-    2,
-    1..=256,
-    "Source buffers gathered by one RDMA write",
-);
 static REQUIRE_PRIVILEGED_PORT: Tunable = tunable(
     "require_privileged_port",
     0,
@@ -108,7 +108,7 @@ pub static MEMORY_WINDOWS: Tunable = tunable(
 );
 
 /// Every o2ib tunable.
-pub static ALL: [&Tunable; 15] = [
+pub static ALL: [&Tunable; 21] = [
     &SERVICE,
     &TIMEOUT,
     &CREDITS,
@@ -124,6 +124,12 @@ pub static ALL: [&Tunable; 15] = [
     &REQUIRE_PRIVILEGED_PORT,
     &PARK_TIMEOUT,
     &MEMORY_WINDOWS,
+    &FRAGMENT_RULE,
+    &SINK_MAPPING,
+    &EXPOSE_GAPS,
+    &MAP_ON_DEMAND,
+    &FMR_POOL_SIZE,
+    &BOUNCE_POOL_SIZE,
 ];
 
 /// A sink costs a bind, a PUT_ACK or GET_REQ, and an invalidate; a source a PUT_REQ, usually one
@@ -144,6 +150,11 @@ pub fn deepen_for_shared_memory(settings: &mut Settings) {
 pub const ANY_DEVICE: Limits = Limits {
     queue_entries: u32::MAX,
     gather: u32::MAX,
+    windows: true,
+    costs: Costs {
+        pin_page_ns: 0,
+        copy_page_ns: 0,
+    },
 };
 
 /// The effective o2ib settings.
@@ -158,6 +169,7 @@ pub struct Tunables {
     high_water: u16,
     pub(crate) conns_per_peer: u32,
     pub(crate) keepalive: Option<Duration>,
+    pub(crate) policy: Policy,
     /// For a connection of full depth.
     queues: QueueSpec,
 }
@@ -179,8 +191,7 @@ impl Tunables {
         }
         let why = "it must be half to twice peer_credits";
         let sends = settings.force(&CONCURRENT_SENDS, depth / 2, depth * 2, why) as u32;
-        let why = "the device gathers no more";
-        let gather = settings.force(&WRQ_SGE, 1, device.gather.max(1).into(), why) as u32;
+        let policy = Policy::resolve(settings, device);
 
         if settings.get(&TIMEOUT) == 0 {
             let default = TIMEOUT.default;
@@ -200,11 +211,12 @@ impl Tunables {
             high_water: high_water as u16,
             conns_per_peer: settings.force(&CONNS_PER_PEER, 1, i64::MAX, "0 means 1") as u32,
             keepalive: Some(seconds(settings.get(&KEEPALIVE))).filter(|time| !time.is_zero()),
+            policy,
             queues: QueueSpec {
                 receives: Credits::receives(depth as u16),
                 sends: (sends * REQUESTS_PER_TRANSFER).min(device.queue_entries),
                 message_bytes: MESSAGE_BYTES,
-                gather,
+                gather: policy.gather,
                 retry_count: settings.get(&RETRY_COUNT) as u8,
                 rnr_retry_count: settings.get(&RNR_RETRY_COUNT) as u8,
                 resolve_timeout: timeout.min(Duration::from_secs(5)),
@@ -232,10 +244,6 @@ impl Tunables {
         let answer = (self.timeout / 4).max(Duration::from_secs(5));
         (self.queues.resolve_timeout * 2 + answer).min(self.timeout)
     }
-
-    pub(crate) fn gather(&self) -> usize {
-        self.queues.gather as usize
-    }
 }
 
 #[cfg(test)]
@@ -248,6 +256,7 @@ mod tests {
         let device = Limits {
             queue_entries,
             gather: 30,
+            ..ANY_DEVICE
         };
         (Tunables::resolve(&mut settings, device), settings)
     }

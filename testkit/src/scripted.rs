@@ -6,7 +6,7 @@ use std::time::Duration;
 use ulnet_core::header::Header;
 use ulnet_core::{Nid, ProcessId};
 use ulnet_fabric::shm::Shm;
-use ulnet_fabric::{Event, Fabric, Link, Qp, QueueSpec, Remote, RequestId};
+use ulnet_fabric::{Event, Fabric, KeyKind, Link, Qp, QueueSpec, Remote, RequestId};
 use ulnet_memory::{InFlight, Memory, Pool, RawBytes};
 use ulnet_o2ib::wire::{
     self, Body, Descriptor, Envelope, Fragment, Frame, MESSAGE_BYTES, Params, Reject, VERSION,
@@ -263,7 +263,11 @@ impl Scripted {
     /// Exposes all of `memory` for good, and describes these ranges of it.
     pub fn expose(&mut self, memory: &Memory, ranges: &[(u64, u32)]) -> Descriptor {
         let whole = memory.spans(0, memory.len() as u32).next().unwrap();
-        let Remote { address, key } = self.fabric.expose(self.qp, whole).unwrap().remote;
+        let Remote { address, key } = self
+            .fabric
+            .expose(self.qp, whole, KeyKind::Window)
+            .unwrap()
+            .remote;
         let fragment = |&(offset, len): &(u64, u32)| Fragment {
             len,
             address: address + offset,

@@ -87,7 +87,9 @@ pub fn adjustments(node: &Node) -> Vec<String> {
     for setting in node.settings().iter().cloned().chain(of_interfaces) {
         // 0 asks for the automatic value.
         if let (Some(asked @ 1..), Some(reason)) = (setting.asked, setting.reason) {
-            let (name, effective) = (setting.name, setting.effective);
+            let name = setting.name;
+            let tunable = ulnet::tunable(name).expect("a setting has a tunable");
+            let (effective, asked) = (tunable.format(setting.effective), tunable.format(asked));
             let note = format!("{name} is {effective}, not {asked}: {reason}");
             if !notes.contains(&note) {
                 notes.push(note);

@@ -8,7 +8,7 @@ use std::ptr;
 use ulnet_memory::{Pool, RawBytes, Span};
 
 use super::segment::INLINE_BYTES;
-use crate::{Exposure, FabricError, Remote};
+use crate::{Exposure, FabricError, KeyKind, Remote};
 
 /// The most spans in a write.
 pub const GATHER: usize = 16;
@@ -83,13 +83,20 @@ pub struct Sinks {
 }
 
 impl Sinks {
-    pub fn expose(&mut self, pool: &Pool, sink: Span, key: u32) -> Result<Exposure, FabricError> {
+    pub fn expose(
+        &mut self,
+        pool: &Pool,
+        sink: Span,
+        key: u32,
+        kind: KeyKind,
+    ) -> Result<Exposure, FabricError> {
         offset_in(pool, sink)?;
         let slot = self.vacant.pop().map_or_else(|| self.grow(), Ok)?;
         self.entries[slot as usize] = Some((key, sink));
         let address = u64::from(slot + 1) << 32;
         Ok(Exposure {
             remote: Remote { address, key },
+            kind,
             slot,
         })
     }

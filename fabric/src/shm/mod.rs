@@ -28,7 +28,7 @@ mod switchboard;
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::BorrowedFd;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ulnet_memory::{Pool, RawBytes, Region, Span};
 
@@ -36,7 +36,8 @@ use self::bulk::WriteRecord;
 use self::connections::Connections;
 use self::switchboard::Switchboard;
 use crate::{
-    Event, Exposure, Fabric, FabricError, Limits, Qp, QueueSpec, Remote, RequestId, Ticket,
+    Costs, Event, Exposure, Fabric, FabricError, KeyKind, Limits, Qp, QueueSpec, Remote, RequestId,
+    Ticket,
 };
 
 /// The shared-memory [`Fabric`].
@@ -46,6 +47,7 @@ pub struct Shm {
     switchboard: Switchboard,
     /// Counted across queue pairs, so that one's key is no use on another.
     last_key: u32,
+    costs: Costs,
 }
 
 impl Shm {
@@ -55,6 +57,7 @@ impl Shm {
             connections: Connections::default(),
             switchboard: Switchboard::new(address, pool)?,
             last_key: 0,
+            costs: Costs::measure(Duration::ZERO),
         })
     }
 
@@ -78,6 +81,8 @@ impl Fabric for Shm {
         Limits {
             queue_entries: segment::QUEUE_ENTRIES,
             gather: bulk::GATHER as u32,
+            windows: true,
+            costs: self.costs,
         }
     }
 
@@ -145,10 +150,11 @@ impl Fabric for Shm {
         self.connections.for_posting(qp)?.write(&record)
     }
 
-    fn expose(&mut self, qp: Qp, sink: Span) -> Result<Exposure, FabricError> {
+    /// Either kind is an entry in the connection's table.
+    fn expose(&mut self, qp: Qp, sink: Span, kind: KeyKind) -> Result<Exposure, FabricError> {
         self.last_key = self.last_key.wrapping_add(1);
         let sinks = &mut self.connections.get(qp)?.sinks;
-        sinks.expose(&self.switchboard.me.pool, sink, self.last_key)
+        sinks.expose(&self.switchboard.me.pool, sink, self.last_key, kind)
     }
 
     fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<Ticket>, FabricError> {

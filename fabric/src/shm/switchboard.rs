@@ -123,7 +123,7 @@ impl Switchboard {
             self.reactor.forget(&dial.socket);
         }
         self.news.retain(|link| match link {
-            Link::Request { .. } => true,
+            Link::Request { .. } | Link::Port { .. } => true,
             Link::Established { qp, .. } | Link::Rejected { qp, .. } | Link::Failed { qp, .. } => {
                 *qp != closed
             }

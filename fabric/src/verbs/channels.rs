@@ -107,9 +107,7 @@ impl Verbs {
                 self.lose_device("the device failed or was removed")
             }
             Notice::Device(sys::IBV_EVENT_CQ_ERR) => self.lose_device("a completion queue failed"),
-            // Connections outlive a short flap, and a long one exhausts their retries.
-            Notice::Device(sys::IBV_EVENT_PORT_ERR) => tracing::warn!(device, "a port went down"),
-            Notice::Device(sys::IBV_EVENT_PORT_ACTIVE) => tracing::info!(device, "a port came up"),
+            Notice::Port { port, up } => self.port_changed(port, up),
             Notice::Device(kind) => tracing::debug!(device, kind, "ignored a device event"),
         }
     }

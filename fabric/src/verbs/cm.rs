@@ -173,6 +173,11 @@ impl Id {
         u16::from_be(self.fields().source.sin_port)
     }
 
+    /// The port of the device that the id is bound to.
+    pub fn device_port(&self) -> u8 {
+        self.fields().port_num
+    }
+
     pub fn is_iwarp(&self) -> bool {
         // SAFETY: the id keeps the device alive.
         let transport = |device: NonNull<sys::Device>| unsafe { device.as_ref().transport_type };

@@ -1,6 +1,6 @@
 //! A device context of our own, with its protection domain and limits.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int};
 use std::os::fd::BorrowedFd;
 use std::{io, ptr};
 
@@ -8,7 +8,7 @@ use super::cm::Id;
 use super::library::{Api, Owned, status};
 use super::work_id::MAX_QUEUE_ENTRIES;
 use super::{explain, sys};
-use crate::{FabricError, Limits};
+use crate::{Costs, FabricError, Limits};
 
 /// The provider's functions for the message path.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +34,8 @@ pub struct Device {
 pub enum Notice {
     /// One of the `IBV_EVENT_*` for the queue pair in a slot.
     QueuePair { slot: u32, kind: u32 },
+    /// A port of the device went down, or became active.
+    Port { port: u8, up: bool },
     /// Any other.
     Device(u32),
 }
@@ -89,7 +91,7 @@ impl Device {
         })
     }
 
-    pub fn limits(&self) -> Limits {
+    pub fn limits(&self, windows: bool, costs: Costs) -> Limits {
         let entries = self.attributes.max_qp_wr.max(0) as u32;
         Limits {
             // Both queues of a pair complete into one completion queue.
@@ -97,6 +99,8 @@ impl Device {
                 .min(self.max_completions() / 2)
                 .min(MAX_QUEUE_ENTRIES),
             gather: self.attributes.max_sge.max(1) as u32,
+            windows,
+            costs,
         }
     }
 
@@ -174,6 +178,11 @@ impl Device {
                 | sys::IBV_EVENT_COMM_EST) => Notice::QueuePair {
                     slot: (*event.qp).qp_context as u32,
                     kind,
+                },
+                // For these the union holds an `int`.
+                kind @ (sys::IBV_EVENT_PORT_ACTIVE | sys::IBV_EVENT_PORT_ERR) => Notice::Port {
+                    port: (&raw const event.qp).cast::<c_int>().read() as u8,
+                    up: kind == sys::IBV_EVENT_PORT_ACTIVE,
                 },
                 kind => Notice::Device(kind),
             };

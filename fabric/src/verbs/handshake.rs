@@ -185,6 +185,10 @@ impl Verbs {
             _ if kind == sys::RDMA_CM_EVENT_DEVICE_REMOVAL => {
                 self.lose_device("the device was removed")
             }
+            // Every id hears of it, and each id of the fabric's own is enough.
+            Subject::Known(Owner::Fabric) if kind == sys::RDMA_CM_EVENT_ADDR_CHANGE => {
+                self.address_changed()
+            }
             Subject::Known(Owner::Connection(slot)) => {
                 if let Err(error) = self.advance(slot, kind, status, private_data) {
                     self.fail(slot, Some(error));
@@ -214,7 +218,7 @@ impl Verbs {
             privileged: PRIVILEGED_PORTS.contains(&from.port()),
             private_data,
         };
-        self.items.push_back(Item::Request(Box::new(link)));
+        self.items.push_back(Item::Link(Box::new(link)));
     }
 
     /// Takes a connection one step further. An error ends it.

@@ -15,6 +15,7 @@ mod explain;
 mod handshake;
 mod ledger;
 mod library;
+mod link;
 mod options;
 mod pinned;
 mod progress;
@@ -43,13 +44,15 @@ pub use self::options::{Options, SourcePort, WindowUse};
 use self::progress::{Item, Loan};
 use self::resources::Resources;
 use crate::{
-    Claim, Event, Exposure, Fabric, FabricError, Limits, Qp, QueueSpec, REJECT_DATA_BYTES, Remote,
-    RequestId, Ticket,
+    Claim, Event, Exposure, Fabric, FabricError, KeyKind, Limits, Qp, QueueSpec, REJECT_DATA_BYTES,
+    Remote, RequestId, Ticket,
 };
 
 /// The [`Fabric`] of one address on an InfiniBand, RoCE or iWARP device.
 pub struct Verbs {
     address: Ipv4Addr,
+    /// The device's port that has the address.
+    port: u8,
     source_port: SourcePort,
     /// Why the device can no longer be used.
     lost: Option<&'static str>,
@@ -98,6 +101,7 @@ impl Verbs {
             .map_err(FabricError::system("watch the device's events"))?;
         Ok(Self {
             address,
+            port: anchor.device_port(),
             source_port: options.source_port,
             lost: None,
             items: VecDeque::with_capacity(8 * completions::POLL_BATCH),
@@ -131,7 +135,7 @@ impl Fabric for Verbs {
     }
 
     fn limits(&self) -> Limits {
-        self.shared.device.limits()
+        self.shared.limits
     }
 
     #[inline]
@@ -208,8 +212,10 @@ impl Fabric for Verbs {
     }
 
     #[inline]
-    fn expose(&mut self, qp: Qp, sink: Span) -> Result<Exposure, FabricError> {
-        self.enqueue(qp, false, |queues, shared| queues.expose(shared, sink))
+    fn expose(&mut self, qp: Qp, sink: Span, kind: KeyKind) -> Result<Exposure, FabricError> {
+        self.enqueue(qp, false, |queues, shared| {
+            queues.expose(shared, sink, kind)
+        })
     }
 
     #[inline]

@@ -2,11 +2,14 @@
 
 use std::ffi::c_void;
 use std::ptr;
+use std::time::Duration;
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use super::device::{Device, Registration};
+use super::sys;
 use crate::FabricError;
+use crate::costs::{PAGE, SAMPLE_PAGES, best_time};
 
 /// Whole zeroed pages, reached only by address.
 #[derive(Debug)]
@@ -42,6 +45,24 @@ impl Pinned {
     #[inline]
     pub fn lkey(&self) -> u32 {
         self.registration.lkey
+    }
+}
+
+/// What [`SAMPLE_PAGES`] more pages add to registering and deregistering. Without end if the
+/// device refuses even so few.
+pub fn pinning_time(device: &Device) -> Duration {
+    let Ok(mapping) = Mapping::new((1 + SAMPLE_PAGES) * PAGE) else {
+        return Duration::MAX;
+    };
+    let (address, mut refused) = (mapping.address as u64, false);
+    let [one, all] = [PAGE, mapping.len].map(|len| {
+        // SAFETY: the mapping outlives the registration, and we make no reference to it.
+        let register = || unsafe { device.register(address, len, sys::IBV_ACCESS_LOCAL_WRITE) };
+        best_time(|| refused |= register().is_err())
+    });
+    match refused {
+        true => Duration::MAX,
+        false => all.saturating_sub(one),
     }
 }
 

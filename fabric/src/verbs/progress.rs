@@ -17,7 +17,8 @@ use crate::{Event, FabricError, Link, Qp};
 pub enum Item {
     Completion(Completion),
     Room(Handle),
-    Request(Box<Link>),
+    /// News that is no one connection's.
+    Link(Box<Link>),
     Established(Handle, Box<[u8]>),
     Rejected(Handle, Box<[u8]>),
     Failed(Handle),
@@ -44,7 +45,7 @@ impl Verbs {
             let event = match self.items.pop_front()? {
                 Item::Completion(completion) => self.complete(completion),
                 Item::Room(handle) => self.table.get(handle).map(|_| Event::Room(Qp(handle.slot))),
-                Item::Request(link) => Some(Event::Link(link)),
+                Item::Link(link) => Some(Event::Link(link)),
                 Item::Established(handle, private_data) => {
                     self.announce(handle, private_data.into())
                 }
@@ -207,20 +208,5 @@ impl Verbs {
             }
             .into(),
         )
-    }
-
-    /// Fails every connection, and refuses new ones.
-    #[cold]
-    pub(super) fn lose_device(&mut self, reason: &'static str) {
-        if self.lost.is_some() {
-            return;
-        }
-        self.lost = Some(reason);
-        let name = self.shared.device.name.clone();
-        tracing::error!(device = name, "{reason}");
-        for slot in 0..self.table.slot_count() {
-            let error = format!("{name}: {reason}; see dmesg, then restart the node");
-            self.fail(slot, Some(FabricError::Broken(error)));
-        }
     }
 }

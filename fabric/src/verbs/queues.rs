@@ -16,7 +16,7 @@ use super::staging::{Stage, Staging};
 use super::sys;
 use super::windows::{Grant, Grants};
 use super::work_id::{Handle, Kind, WorkId};
-use crate::{Exposure, FabricError, Limits, QueueSpec, Remote, Ticket};
+use crate::{Exposure, FabricError, KeyKind, Limits, QueueSpec, Remote, Ticket};
 
 /// InfiniBand's longest message.
 const LONGEST_WRITE: u64 = 1 << 31;
@@ -45,7 +45,7 @@ impl Queues {
         spec: &QueueSpec,
     ) -> Result<Self, FabricError> {
         let device = &shared.device;
-        validate(spec, device.limits())?;
+        validate(spec, shared.limits)?;
         let staging = Staging::find(&mut shared.staging, device, spec.message_bytes)?;
         let receives = Receives::new(device, handle, spec)?;
         let reservation = shared
@@ -192,9 +192,18 @@ impl Queues {
     }
 
     #[inline]
-    pub fn expose(&mut self, shared: &mut Resources, sink: Span) -> Result<Exposure, FabricError> {
+    pub fn expose(
+        &mut self,
+        shared: &mut Resources,
+        sink: Span,
+        kind: KeyKind,
+    ) -> Result<Exposure, FabricError> {
         let region = shared.regions.holding(sink)?;
-        let (key, grant) = if let Some(window) = shared.windows.take(&shared.device) {
+        let window = match kind {
+            KeyKind::Window => shared.windows.take(&shared.device),
+            KeyKind::Registration => None,
+        };
+        let (key, kind, grant) = if let Some(window) = window {
             // No fence: a request that follows a bind does not start until the bind is done.
             let bind = sys::SendWr {
                 opcode: sys::IBV_WR_BIND_MW,
@@ -207,7 +216,7 @@ impl Queues {
                 ..Default::default()
             };
             self.push(bind, None);
-            (window.key, Grant::Window(window))
+            (window.key, KeyKind::Window, Grant::Window(window))
         } else {
             let access = sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_REMOTE_WRITE;
             // SAFETY: the span is in the pool, and the caller leaves it alone until it is revoked.
@@ -216,13 +225,14 @@ impl Queues {
                     .device
                     .register(sink.address, sink.len as usize, access)
             }?;
-            (own.rkey, Grant::Region(own))
+            (own.rkey, KeyKind::Registration, Grant::Region(own))
         };
         Ok(Exposure {
             remote: Remote {
                 address: sink.address,
                 key,
             },
+            kind,
             slot: self.grants.insert(grant),
         })
     }

@@ -7,12 +7,13 @@ use super::device::Device;
 use super::regions::Regions;
 use super::staging::Staging;
 use super::windows::Windows;
-use super::{Options, WindowUse};
-use crate::FabricError;
+use super::{Options, WindowUse, pinned};
+use crate::{Costs, FabricError, Limits};
 
 /// The fields are in the order in which they must be destroyed.
 #[derive(Debug)]
 pub struct Resources {
+    pub limits: Limits,
     pub inline: bool,
     pub windows: Windows,
     pub staging: Vec<Staging>,
@@ -35,7 +36,10 @@ impl Resources {
         } else {
             Windows::default()
         };
+        let costs = Costs::measure(pinned::pinning_time(&device));
+        tracing::debug!(device = device.name, ?costs, "measured");
         Ok(Self {
+            limits: device.limits(windows.enabled(), costs),
             inline: options.inline,
             regions: Regions::new(pool, windows.enabled()),
             windows,

@@ -130,6 +130,7 @@ constants! {
     RDMA_CM_EVENT_ESTABLISHED: u32 = 9;
     RDMA_CM_EVENT_DISCONNECTED: u32 = 10;
     RDMA_CM_EVENT_DEVICE_REMOVAL: u32 = 11;
+    RDMA_CM_EVENT_ADDR_CHANGE: u32 = 14;
 }
 
 type AllocMw = unsafe extern "C" fn(*mut Pd, u32) -> *mut Mw;
@@ -277,6 +278,9 @@ structs! {
         source as "route.addr.src_sin": libc::sockaddr_in,
         _source_storage: [u8; 112],
         peer as "route.addr.dst_sin": libc::sockaddr_in,
+        _route: [u8; 168],
+        _port_space: u32,
+        port_num: u8,
     }
     whole ConnParam = rdma_conn_param {
         private_data: *const c_void,

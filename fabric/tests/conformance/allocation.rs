@@ -1,4 +1,4 @@
-use ulnet_fabric::{Event, Fabric, Qp, Ticket};
+use ulnet_fabric::{Event, Fabric, KeyKind, Qp, Ticket};
 use ulnet_memory::Span;
 use ulnet_testkit::allocations::{self, Counting};
 
@@ -66,7 +66,10 @@ fn round<'a, F: Fabric>(
 ) {
     let next = client.received + 1;
     server.until(client, |server| server.fabric.room(server.qp, 3));
-    let exposure = server.fabric.expose(server.qp, sink).unwrap();
+    let exposure = server
+        .fabric
+        .expose(server.qp, sink, KeyKind::Window)
+        .unwrap();
     server.send();
     client.until(server, |client| {
         client.received == next && client.fabric.room(client.qp, 2)

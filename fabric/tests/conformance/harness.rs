@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::{Duration, Instant};
 
 use ulnet_fabric::{
-    Event, Exposure, Fabric, FabricError, Link, Qp, QueueSpec, Remote, RequestId, Ticket,
+    Event, Exposure, Fabric, FabricError, KeyKind, Link, Qp, QueueSpec, Remote, RequestId, Ticket,
 };
 use ulnet_memory::{InFlight, Memory, Pool, RawBytes, Span};
 
@@ -77,6 +77,8 @@ pub struct End<F> {
     pub pool: Pool,
     pub logs: HashMap<Qp, Log>,
     pub requests: VecDeque<(RequestId, Ipv4Addr, Vec<u8>)>,
+    /// Whether the port was up, at each change.
+    pub port_news: Vec<bool>,
 }
 
 impl<F: Fabric> End<F> {
@@ -87,6 +89,7 @@ impl<F: Fabric> End<F> {
             pool,
             logs: HashMap::new(),
             requests: VecDeque::new(),
+            port_news: Vec::new(),
         }
     }
 
@@ -126,6 +129,7 @@ impl<F: Fabric> End<F> {
                     self.live(qp, false).rejected = Some(private_data)
                 }
                 Link::Failed { qp, error } => self.unended(qp).failed = Some(error),
+                Link::Port { up } => self.port_news.push(up),
             },
         }
     }
@@ -321,7 +325,11 @@ impl<F: Fabric> Rig<F> {
     /// Exposes the server's memory, and sends the message after which the key works.
     pub fn expose(&mut self, pair: Pair, sink: Span) -> Exposure {
         self.until(|rig| rig.server.fabric.room(pair.server, 1));
-        let exposure = self.server.fabric.expose(pair.server, sink).unwrap();
+        let exposure = self
+            .server
+            .fabric
+            .expose(pair.server, sink, KeyKind::Window)
+            .unwrap();
         self.exchange(pair);
         exposure
     }

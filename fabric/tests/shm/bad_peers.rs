@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use ulnet_fabric::shm::Shm;
-use ulnet_fabric::{Fabric, FabricError, Remote};
+use ulnet_fabric::{Fabric, FabricError, KeyKind, Remote};
 use ulnet_memory::RawBytes;
 
 use crate::harness::{POISON, Rig};
@@ -33,7 +33,7 @@ fn well_formed_records_from_the_mock_are_taken() {
     let remote = rig
         .server
         .fabric
-        .expose(mock.qp, sink.whole())
+        .expose(mock.qp, sink.whole(), KeyKind::Window)
         .unwrap()
         .remote;
     mock.push(
@@ -73,7 +73,7 @@ fn each_bad_record_fails_its_own_connection() {
         let Remote { address, key } = rig
             .server
             .fabric
-            .expose(mock.qp, sink.whole())
+            .expose(mock.qp, sink.whole(), KeyKind::Window)
             .unwrap()
             .remote;
         mock.push(
@@ -138,7 +138,7 @@ proptest! {
         let mut rig = rig();
         let (bystander, mock) = (rig.pair(), Mock::connect(&mut rig));
         let sink = rig.server.poisoned(300);
-        let remote = rig.server.fabric.expose(mock.qp, sink.span(100, 100)).unwrap().remote;
+        let remote = rig.server.fabric.expose(mock.qp, sink.span(100, 100), KeyKind::Window).unwrap().remote;
         for number in [1, 3] {
             mock.push(number, WRITE | 32, 0, &[remote.address, remote.key.into(), 0, 100]);
             mock.push(number + 1, 32, 0, &[]);

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::time::Duration;
 
 use rustix::fs::SealFlags;
-use ulnet_fabric::{Fabric, FabricError, QueueSpec, Remote};
+use ulnet_fabric::{Fabric, FabricError, KeyKind, QueueSpec, Remote};
 use ulnet_memory::RawBytes;
 
 use crate::harness::{Pair, SPEC, eventually, pattern};
@@ -203,7 +203,7 @@ fn requests_past_the_limits_are_refused() {
         sink
     )));
     assert!(refused(fabric.write(qp, &[foreign.whole()], sink)));
-    assert!(refused(fabric.expose(qp, foreign.whole())));
+    assert!(refused(fabric.expose(qp, foreign.whole(), KeyKind::Window)));
     assert!(rig.client.fill(qp) >= SPEC.receives as usize);
     assert!(refused(rig.client.fabric.send(qp, b"x", empty, false)));
 }

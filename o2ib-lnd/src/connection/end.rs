@@ -7,6 +7,7 @@ use ulnet_memory::Key;
 use super::transfer::State;
 use super::{Awaited, Connection, Io};
 use crate::fault::errno;
+use crate::mapping::Lease;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cancelled {
@@ -19,37 +20,49 @@ pub(crate) enum Cancelled {
 
 impl Connection {
     #[inline]
-    pub(crate) fn retire(&mut self, core: &mut Core, up_to: Ticket) {
+    pub(crate) fn retire<F>(&mut self, io: &mut Io<F>, core: &mut Core, up_to: Ticket) {
         while let Some(&(ticket, awaited)) = self.posted.front()
             && ticket <= up_to
         {
             self.posted.pop_front();
             match awaited {
                 Awaited::Immediate(message) => core.finish(message, Ok(())),
-                Awaited::Transfer(key) => self.finish_transfer(core, key),
+                Awaited::Transfer(key) => self.finish_transfer(io, core, key),
             }
         }
     }
 
-    pub(super) fn finish_transfer(&mut self, core: &mut Core, key: Key) {
-        let transfer = self.transfers.remove(key).expect("it ends once");
+    pub(super) fn finish_transfer<F>(&mut self, io: &mut Io<F>, core: &mut Core, key: Key) {
+        let mut transfer = self.transfers.remove(key).expect("it ends once");
         let message = transfer.message();
-        match transfer.state {
+        match &mut transfer.state {
             State::Revoking {
                 result: Err(cause), ..
-            } => core.finish(message, Err(cause)),
+            } => core.finish(message, Err(cause.clone())),
             State::Revoking {
                 sink,
                 is_get,
                 result: Ok(len),
             } => {
-                sink.deliver(core, message, len);
+                sink.deliver(core, message, *len);
                 match is_get {
-                    true => core.finish_direct_get(message, len),
+                    true => core.finish_direct_get(message, *len),
                     false => core.finish(message, Ok(())),
                 }
             }
             _ => core.finish(message, Ok(())),
+        }
+        self.release(io, transfer.state);
+    }
+
+    /// Gives back what an ended transfer held.
+    fn release<F>(&mut self, io: &mut Io<F>, state: State) {
+        match state {
+            State::Exposed { sink, .. } | State::Revoking { sink, .. } => {
+                io.supply.give_back(&mut self.shares, sink.lease);
+            }
+            State::Writing(writes) => self.recycle(io, writes),
+            State::Offered | State::Parked { .. } | State::Accepted { .. } => {}
         }
     }
 
@@ -75,6 +88,12 @@ impl Connection {
             return Cancelled::NotHere;
         };
         let transfer = &mut self.transfers[key.slot()];
+        if let State::Accepted { source_cookie } = transfer.state {
+            self.accepted.retain(|&waiting| waiting != key);
+            self.transfers.remove(key);
+            self.decline(source_cookie, -errno::ECANCELED);
+            return Cancelled::Released;
+        }
         if !matches!(transfer.state, State::Offered) {
             return Cancelled::Pinned;
         }
@@ -138,27 +157,32 @@ impl Connection {
 
     /// Ends every message, after the queue pair was closed. If that failed, the memory of
     /// transfers is not `safe`, and is leaked.
-    pub(crate) fn fail(mut self, core: &mut Core, cause: &Error, safe: bool) {
+    pub(crate) fn fail<F>(mut self, io: &mut Io<F>, core: &mut Core, cause: &Error, safe: bool) {
         let keys: Vec<_> = self.transfers.iter().map(|(key, _)| key).collect();
         for key in keys {
             // Its data came whole, and closing has done the revoking.
             if safe && matches!(self.transfers[key.slot()].state, State::Revoking { .. }) {
-                self.finish_transfer(core, key);
+                self.finish_transfer(io, core, key);
                 continue;
             }
-            let transfer = self.transfers.remove(key).expect("just listed");
+            let mut transfer = self.transfers.remove(key).expect("just listed");
             let Some(message) = transfer.message else {
                 continue;
             };
-            match transfer.state {
+            match &mut transfer.state {
                 State::Exposed { sink, .. } | State::Revoking { sink, .. } if !safe => {
-                    sink.leak();
+                    sink.lease.leak();
                     core.finish_leaking(message, cause.clone());
                 }
-                State::Writing(_) if !safe => core.finish_leaking(message, cause.clone()),
+                State::Writing(writes) if !safe => {
+                    writes.lease.iter_mut().for_each(Lease::leak);
+                    core.finish_leaking(message, cause.clone());
+                }
                 _ => core.finish(message, Err(cause.clone())),
             }
+            self.release(io, transfer.state);
         }
+        io.supply.leave(&mut self.shares);
         let posted = self.posted.iter().filter_map(|(_, awaited)| match awaited {
             Awaited::Immediate(message) => Some(message),
             Awaited::Transfer(_) => None,

@@ -7,21 +7,28 @@ mod end;
 mod receive;
 mod send;
 mod sink;
+mod steps;
 mod transfer;
 mod write;
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
-use ulnet_core::{Core, MessageId, PeerId, Time};
-use ulnet_fabric::{Qp, Ticket};
-use ulnet_memory::{Key, Slab};
+use ulnet_core::fragmentation::FragmentCounts;
+use ulnet_core::{Core, Error, MessageId, PeerId, Time};
+use ulnet_fabric::{Fabric, Qp, Ticket};
+use ulnet_memory::{Key, Slab, Span};
 
 pub(crate) use self::end::Cancelled;
 use self::transfer::Transfer;
 use crate::credits::Credits;
-use crate::incarnation;
+use crate::mapping::{Lease, Need, Shares, Spares, Supply};
 use crate::tunables::Tunables;
-use crate::wire::{Completion, Envelope, Params};
+use crate::wire::{Completion, Envelope, Fragment, Params};
+use crate::{fabric_error, incarnation};
+
+/// Bounce buffers that go unused for this long return to the node's pool.
+const BOUNCE_LINGER: Duration = Duration::from_secs(5);
 
 /// What connections work with, apart from the core.
 #[derive(Debug)]
@@ -32,9 +39,58 @@ pub(crate) struct Io<F> {
     pub(crate) scratch: Vec<u8>,
     /// No timer of the LND is due before this.
     pub(crate) next_deadline: Time,
+    pub(crate) supply: Supply,
+    next_sweep: Time,
+    spare_spans: Spares<Span>,
+    spare_fragments: Spares<Fragment>,
 }
 
 impl<F> Io<F> {
+    pub(crate) fn new(fabric: F, tunables: Tunables) -> Self {
+        let mut supply = Supply::default();
+        supply.set_bounds(&tunables.policy);
+        Self {
+            fabric,
+            tunables,
+            scratch: Vec::with_capacity(crate::wire::MESSAGE_BYTES as usize),
+            next_deadline: Time::NEVER,
+            supply,
+            next_sweep: Time::NEVER,
+            spare_spans: Spares::new(),
+            spare_fragments: Spares::new(),
+        }
+    }
+
+    /// `None` if the transfer must wait.
+    #[inline]
+    fn lease(
+        &mut self,
+        core: &Core,
+        shares: &mut Shares,
+        need: Need,
+    ) -> Result<Option<Lease>, Error>
+    where
+        F: Fabric,
+    {
+        if self.next_sweep == Time::NEVER && !matches!(need, Need::Key) {
+            self.next_sweep = self.wake_at(core.now() + BOUNCE_LINGER);
+        }
+        (self
+            .supply
+            .lease(&mut self.fabric, core.pool(), shares, need))
+        .map_err(fabric_error)
+    }
+
+    pub(crate) fn sweep_bounce_buffers(&mut self, now: Time) {
+        if self.next_sweep <= now {
+            self.next_sweep = match self.supply.sweep() {
+                true => now + BOUNCE_LINGER,
+                false => Time::NEVER,
+            };
+        }
+        self.wake_at(self.next_sweep);
+    }
+
     #[inline]
     pub(crate) fn wake_at(&mut self, due: Time) -> Time {
         self.next_deadline = self.next_deadline.min(due);
@@ -60,6 +116,8 @@ pub(crate) struct Connection {
     pub(crate) credits: Credits,
     /// Work that needs no credit, and so must never wait behind `requests`.
     steps: VecDeque<Step>,
+    /// Offers whose sinks are still to be exposed.
+    accepted: VecDeque<Key>,
     /// LNet messages that wait for a credit.
     requests: VecDeque<MessageId>,
     /// What to do as the send queue completes.
@@ -68,14 +126,14 @@ pub(crate) struct Connection {
     transfers: Slab<Transfer>,
     last_send: Time,
     keepalive_due: bool,
+    pub(crate) shares: Shares,
+    pub(crate) counts: Box<FragmentCounts>,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
     /// An answer with no transfer behind it.
     Answer(Answer, Completion),
-    /// Expose a sink and send PUT_ACK.
-    Advertise(Key),
     /// Post a transfer's writes and then its DONE.
     Write(Key),
     /// Take back a sink's key.
@@ -114,11 +172,14 @@ impl Connection {
             params,
             credits,
             steps: VecDeque::new(),
+            accepted: VecDeque::new(),
             requests: VecDeque::new(),
             posted: VecDeque::new(),
             transfers: Slab::new(u64::from(serial) << 16),
             last_send: now,
             keepalive_due: false,
+            shares: Shares::new(qp, serial),
+            counts: Box::default(),
         }
     }
 
@@ -151,6 +212,6 @@ impl Connection {
     }
 
     pub(crate) fn is_drained(&self) -> bool {
-        self.steps.is_empty() && self.requests.is_empty() && self.posted.is_empty()
+        !self.has_queued_work() && self.posted.is_empty()
     }
 }

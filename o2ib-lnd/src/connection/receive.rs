@@ -7,7 +7,6 @@ use ulnet_fabric::Fabric;
 use ulnet_memory::Key;
 
 use super::transfer::{State, Transfer};
-use super::write::Writes;
 use super::{Answer, Connection, Io, Step};
 use crate::fault::{errno, remote_error};
 use crate::wire::{Body, Completion, Descriptor, Frame};
@@ -45,7 +44,7 @@ impl Connection {
             return self.receive_immediate(core, &frame);
         }
         self.credits.returned(frame.credits)?;
-        let body = frame.body()?;
+        let body = frame.body_in(|| io.spare_fragments.take())?;
         self.receive_control(io, core, body)
     }
 
@@ -114,41 +113,37 @@ impl Connection {
             }
         };
         // A kernel closes the connection if an offer has no answer in time; ulnet withdraws it.
-        let deadline = match parked && !self.peer_is_ulnet() {
+        // One that waits for a router buffer is back-pressure, and is never declined.
+        let is_forwarded = header.target.nid() != self.envelope.source;
+        let deadline = match parked && !self.peer_is_ulnet() && !is_forwarded {
             true => io.wake_at(core.deadline(io.tunables.park_timeout)),
             false => Time::NEVER,
         };
         let transfer = Transfer::new(message, State::Parked { source_cookie }, deadline);
         let key = self.transfers.insert(transfer);
         if !parked {
-            self.decide(io, core, key, true);
+            self.decide(key, true);
         }
         Ok(())
     }
 
     /// The core has decided a message that it had parked.
-    pub(crate) fn resume<F>(
-        &mut self,
-        io: &mut Io<F>,
-        core: &Core,
-        offer: Option<MessageId>,
-        accept: bool,
-    ) {
+    pub(crate) fn resume(&mut self, offer: Option<MessageId>, accept: bool) {
         match offer.map(|message| self.transfer_of(message)) {
             None => self.credits.request_done(),
-            Some(key) => self.decide(io, core, key.expect("a parked offer is kept"), accept),
+            Some(key) => self.decide(key.expect("a parked offer is kept"), accept),
         }
     }
 
-    fn decide<F>(&mut self, io: &mut Io<F>, core: &Core, key: Key, accept: bool) {
+    fn decide(&mut self, key: Key, accept: bool) {
         let transfer = &mut self.transfers[key.slot()];
         let State::Parked { source_cookie } = transfer.state else {
             unreachable!("an offer is decided once");
         };
         if accept {
             transfer.state = State::Accepted { source_cookie };
-            transfer.deadline = io.transfer_deadline(core);
-            self.steps.push_back(Step::Advertise(key));
+            transfer.deadline = Time::NEVER;
+            self.accepted.push_back(key);
         } else {
             self.transfers.remove(key);
             self.decline(source_cookie, 0);
@@ -200,7 +195,16 @@ impl Connection {
             self.answer(Answer::PutDone, sink_cookie, -errno::EPROTO);
             return Ok(());
         }
-        let writes = Writes::new(sink, wanted as u32, Answer::PutDone, sink_cookie);
+        let (bytes, done) = ((message, wanted as u32), (Answer::PutDone, sink_cookie));
+        let writes = match self.plan_writes(io, core, bytes, sink, done) {
+            Ok(writes) => writes,
+            Err(cause) => {
+                core.finish(message, Err(cause));
+                self.transfers.remove(key);
+                self.answer(Answer::PutDone, sink_cookie, -errno::EMSGSIZE);
+                return Ok(());
+            }
+        };
         let transfer = &mut self.transfers[key.slot()];
         transfer.state = State::Writing(writes);
         transfer.deadline = io.transfer_deadline(core);
@@ -225,7 +229,16 @@ impl Connection {
             self.answer(Answer::GetDone, cookie, -errno::ENODATA);
             return Ok(());
         };
-        let writes = Writes::new(sink, core.len(message), Answer::GetDone, cookie);
+        let (bytes, done) = ((message, core.len(message)), (Answer::GetDone, cookie));
+        let writes = match self.plan_writes(io, core, bytes, sink, done) {
+            Ok(writes) => writes,
+            // The rule's kernel leaves it unanswered, for the requester to time out
+            // (`kiblnd_reply`).
+            Err(cause) => {
+                core.finish(message, Err(cause));
+                return Ok(());
+            }
+        };
         let deadline = io.transfer_deadline(core);
         let transfer = Transfer::new(message, State::Writing(writes), deadline);
         let key = self.transfers.insert(transfer);

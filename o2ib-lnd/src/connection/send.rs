@@ -4,14 +4,12 @@
 use ulnet_core::header::{Header, Kind};
 use ulnet_core::{Core, ErrorKind, MessageId, Sent, Shortcut, Time, error};
 use ulnet_fabric::{Fabric, Ticket};
-use ulnet_memory::{Key, RawBytes};
+use ulnet_memory::RawBytes;
 
-use super::sink::Sink;
 use super::transfer::{State, Transfer};
-use super::{Answer, Awaited, Connection, Io, Step};
-use crate::fabric_error;
-use crate::fault::{Fault, errno};
-use crate::wire::{self, Body, Completion, EAGER_BYTES};
+use super::{Awaited, Connection, Io};
+use crate::fault::Fault;
+use crate::wire::{self, Body, EAGER_BYTES};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Form {
@@ -30,7 +28,12 @@ impl Connection {
 
     #[inline]
     pub(crate) fn has_work(&self) -> bool {
-        !self.requests.is_empty() || !self.steps.is_empty() || self.wants_noop()
+        self.has_queued_work() || self.wants_noop()
+    }
+
+    #[inline]
+    pub(super) fn has_queued_work(&self) -> bool {
+        !self.requests.is_empty() || !self.steps.is_empty() || !self.accepted.is_empty()
     }
 
     #[inline]
@@ -46,7 +49,8 @@ impl Connection {
         shortcut: &Shortcut<'_>,
     ) -> Result<Sent, Fault> {
         let is_next = self.requests.is_empty() && self.steps.is_empty();
-        let fits = self.form(&shortcut.header) == Form::Immediate;
+        let fits =
+            shortcut.header.payload_len <= EAGER_BYTES && !self.may_be_forbidden(&shortcut.header);
         if !(is_next && fits && self.credits.can_request(false) && io.fabric.room(self.qp, 1)) {
             return Ok(Sent::No);
         }
@@ -62,14 +66,11 @@ impl Connection {
 
     #[inline(never)]
     pub(crate) fn pump<F: Fabric>(&mut self, io: &mut Io<F>, core: &mut Core) -> Result<(), Fault> {
-        while let Some(&step) = self.steps.front() {
-            if !self.take_step(io, core, step)? {
-                return Ok(());
-            }
-            self.steps.pop_front();
+        if !self.take_steps(io, core)? {
+            return Ok(());
         }
         while let Some(&message) = self.requests.front() {
-            let form = self.form(core.header(message));
+            let form = self.form(core, message);
             let requests = if form == Form::GetReq { 2 } else { 1 };
             if !self.credits.can_request(form != Form::Immediate)
                 || !io.fabric.room(self.qp, requests)
@@ -79,7 +80,11 @@ impl Connection {
             match form {
                 Form::Immediate => self.send_immediate(io, core, message)?,
                 Form::PutReq => self.send_put_req(io, core, message)?,
-                Form::GetReq => self.send_get_req(io, core, message)?,
+                Form::GetReq => {
+                    if !self.send_get_req(io, core, message)? {
+                        break;
+                    }
+                }
                 Form::Forbidden => self.refuse_offset(core, message),
             }
         }
@@ -90,21 +95,30 @@ impl Connection {
     }
 
     #[inline]
-    fn form(&self, header: &Header) -> Form {
+    fn form(&self, core: &Core, message: MessageId) -> Form {
+        let header = core.header(message);
         match header.kind {
-            Kind::Put { address, .. } | Kind::Get { address, .. }
-                if address.offset != 0 && !self.peer_is_ulnet() =>
-            {
-                Form::Forbidden
-            }
+            _ if self.may_be_forbidden(header) && core.is_direct(message) => Form::Forbidden,
             _ if header.payload_len > EAGER_BYTES => Form::PutReq,
             // A kernel can lose the tail of a reply that is shorter than a GET_REQ's sink, and
-            // report success (`kiblnd_init_rdma`). A plain GET is valid at any size.
-            Kind::Get { sink_len, .. } if sink_len > EAGER_BYTES && self.peer_is_ulnet() => {
+            // report success (`kiblnd_init_rdma`). A plain GET is valid at any size, on any route.
+            Kind::Get { sink_len, .. }
+                if sink_len > EAGER_BYTES
+                    && core.is_direct(message)
+                    && (self.peer_is_ulnet() || core.reply_fills_sink(message)) =>
+            {
                 Form::GetReq
             }
             _ => Form::Immediate,
         }
+    }
+
+    #[inline]
+    fn may_be_forbidden(&self, header: &Header) -> bool {
+        let (Kind::Put { address, .. } | Kind::Get { address, .. }) = header.kind else {
+            return false;
+        };
+        address.offset != 0 && !self.peer_is_ulnet()
     }
 
     /// A kernel does not check an offset against its buffer (Lustre: `lnet_try_match_md`), and
@@ -151,18 +165,20 @@ impl Connection {
         (self.send(io, core, &Body::PutReq { header, cookie }, false)).map(drop)
     }
 
+    /// Returns `false` if it must wait for a pool.
     fn send_get_req<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
         core: &mut Core,
         message: MessageId,
-    ) -> Result<(), Fault> {
-        let (sink, descriptor) = match Sink::expose(&mut io.fabric, core, self.qp, message) {
-            Ok(exposed) => exposed,
+    ) -> Result<bool, Fault> {
+        let (sink, descriptor) = match self.expose(io, core, message) {
+            Ok(Some(exposed)) => exposed,
+            Ok(None) => return Ok(false),
             Err(cause) => {
                 self.requests.pop_front();
-                core.finish(message, Err(fabric_error(cause)));
-                return Ok(());
+                core.finish(message, Err(cause));
+                return Ok(true);
             }
         };
         let request = Body::GetReq {
@@ -170,7 +186,7 @@ impl Connection {
             cookie: self.start_request(message, State::Exposed { sink, is_get: true }),
             sink: descriptor,
         };
-        self.send(io, core, &request, false).map(drop)
+        self.send_with_sink(io, core, request).map(|()| true)
     }
 
     /// Turns the first request into a transfer, and returns its cookie.
@@ -181,126 +197,21 @@ impl Connection {
         self.transfers.insert(transfer).0
     }
 
-    /// Returns `false` if the step must wait for room.
-    fn take_step<F: Fabric>(
-        &mut self,
-        io: &mut Io<F>,
-        core: &mut Core,
-        step: Step,
-    ) -> Result<bool, Fault> {
-        match step {
-            Step::Answer(answer, completion) if io.fabric.room(self.qp, 1) => {
-                self.send_answer(io, core, answer, completion, false)?;
-            }
-            Step::Advertise(key) if io.fabric.room(self.qp, 2) => self.advertise(io, core, key)?,
-            Step::Revoke(key) if io.fabric.room(self.qp, 1) => self.revoke(io, core, key)?,
-            Step::Write(key) => return self.write(io, core, key),
-            _ => return Ok(false),
-        }
-        Ok(true)
-    }
-
-    fn advertise<F: Fabric>(
-        &mut self,
-        io: &mut Io<F>,
-        core: &mut Core,
-        key: Key,
-    ) -> Result<(), Fault> {
-        let transfer = &mut self.transfers[key.slot()];
-        let message = transfer.message();
-        let State::Accepted { source_cookie } = transfer.state else {
-            unreachable!("only an accepted offer is advertised");
-        };
-        match Sink::expose(&mut io.fabric, core, self.qp, message) {
-            Ok((sink, descriptor)) => {
-                let is_get = false;
-                transfer.state = State::Exposed { sink, is_get };
-                let answer = Body::PutAck {
-                    source_cookie,
-                    sink_cookie: key.0,
-                    sink: descriptor,
-                };
-                self.send(io, core, &answer, false)?;
-            }
-            Err(cause) => {
-                self.transfers.remove(key);
-                core.finish(message, Err(fabric_error(cause)));
-                self.decline(source_cookie, -errno::ENOMEM);
-            }
-        }
-        Ok(())
-    }
-
-    /// A declined offer has no PUT_DONE, so its credit goes back now.
-    pub(super) fn decline(&mut self, cookie: u64, status: i32) {
-        self.credits.request_done();
-        self.answer(Answer::PutNak, cookie, status);
-    }
-
-    pub(super) fn answer(&mut self, answer: Answer, cookie: u64, status: i32) {
-        let completion = Completion { cookie, status };
-        self.steps.push_back(Step::Answer(answer, completion));
-    }
-
-    fn write<F: Fabric>(
-        &mut self,
-        io: &mut Io<F>,
-        core: &mut Core,
-        key: Key,
-    ) -> Result<bool, Fault> {
-        let transfer = &mut self.transfers[key.slot()];
-        let message = transfer.message();
-        let State::Writing(writes) = &mut transfer.state else {
-            unreachable!("only a source writes");
-        };
-        if !writes.post(io, core, self.qp, message)? {
-            return Ok(false);
-        }
-        let (answer, completion) = writes.done();
-        let ticket = self.send_answer(io, core, answer, completion, true)?;
-        self.finish_at(core, ticket, key);
-        Ok(true)
-    }
-
-    fn revoke<F: Fabric>(
-        &mut self,
-        io: &mut Io<F>,
-        core: &mut Core,
-        key: Key,
-    ) -> Result<(), Fault> {
-        let State::Revoking { sink, .. } = &mut self.transfers[key.slot()].state else {
-            unreachable!("only a sink is revoked");
-        };
-        let exposure = sink.exposure.take().expect("a sink is revoked once");
-        let ticket = io.fabric.revoke(self.qp, exposure)?;
-        self.finish_at(core, ticket, key);
-        Ok(())
-    }
-
-    fn finish_at(&mut self, core: &mut Core, ticket: Option<Ticket>, key: Key) {
-        match ticket {
-            None => self.finish_transfer(core, key),
-            Some(ticket) => self.posted.push_back((ticket, Awaited::Transfer(key))),
-        }
-    }
-
-    fn send_answer<F: Fabric>(
+    /// Sends a PUT_ACK or GET_REQ, and keeps the storage of its list.
+    pub(super) fn send_with_sink<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
         core: &Core,
-        answer: Answer,
-        completion: Completion,
-        awaited: bool,
-    ) -> Result<Option<Ticket>, Fault> {
-        let body = match answer {
-            Answer::PutNak => Body::PutNak(completion),
-            Answer::PutDone => Body::PutDone(completion),
-            Answer::GetDone => Body::GetDone(completion),
-        };
-        self.send(io, core, &body, awaited)
+        body: Body,
+    ) -> Result<(), Fault> {
+        self.send(io, core, &body, false)?;
+        if let Body::PutAck { sink, .. } | Body::GetReq { sink, .. } = body {
+            io.spare_fragments.give_back(sink.fragments);
+        }
+        Ok(())
     }
 
-    fn send<F: Fabric>(
+    pub(super) fn send<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
         core: &Core,

@@ -1,57 +1,114 @@
 //! Memory that the peer may write to, for one transfer.
 
-use smallvec::smallvec;
-use ulnet_core::{Core, MessageId};
-use ulnet_fabric::{Exposure, Fabric, FabricError, Qp};
-use ulnet_memory::{InFlight, Memory};
+use ulnet_core::{Core, Error, MessageId};
+use ulnet_fabric::{Exposure, Fabric, KeyKind};
+use ulnet_memory::{InFlight, Span};
 
+use super::{Connection, Io};
+use crate::fabric_error;
+use crate::fault::list_too_long;
+use crate::mapping::{Lease, List, Need, Placement, list_memory};
 use crate::wire::{Descriptor, Fragment};
 
 #[derive(Debug)]
 pub(super) struct Sink {
     /// `None` once it has been given to `revoke`.
     pub(super) exposure: Option<Exposure>,
-    /// One key covers one range, and a key over scattered buffers would expose what lies between
-    /// them. So a scattered sink is received here, and copied.
-    bounce: Option<Memory>,
+    pub(super) lease: Lease,
 }
 
 impl Sink {
-    /// Exposes a message's bytes, of which it has at least one.
-    pub(super) fn expose(
-        fabric: &mut impl Fabric,
-        core: &Core,
-        qp: Qp,
-        message: MessageId,
-    ) -> Result<(Self, Descriptor), FabricError> {
-        let len = core.len(message);
-        let mut span = core.spans(message, 0, len).next().unwrap_or_default();
-        let mut bounce = None;
-        if span.len < len {
-            let buffer = core.pool().alloc(len as usize)?;
-            fabric.register(core.pool().region_of(&buffer))?;
-            let memory = bounce.insert(Memory::from(buffer));
-            span = memory.spans(0, len).next().unwrap_or_default();
-        }
-        let exposure = fabric.expose(qp, span)?;
-        let address = exposure.remote.address;
-        let descriptor = Descriptor {
-            key: exposure.remote.key,
-            fragments: smallvec![Fragment { len, address }],
-        };
-        let exposure = Some(exposure);
-        Ok((Self { exposure, bounce }, descriptor))
-    }
-
     /// Puts the first `len` bytes where they belong. The key is revoked.
-    pub(super) fn deliver(self, core: &mut Core, message: MessageId, len: u32) {
-        if let Some(bytes) = (self.bounce.as_ref()).and_then(|b| b.contiguous(0, len as usize)) {
+    pub(super) fn deliver(&mut self, core: &mut Core, message: MessageId, len: u32) {
+        if let Some(bytes) = (self.lease.bounce()).and_then(|b| b.contiguous(0, len as usize)) {
             core.store(message, 0, bytes);
         }
     }
+}
 
-    /// For when the key could not be revoked.
-    pub(super) fn leak(self) {
-        std::mem::forget(self.bounce);
+impl Connection {
+    /// Exposes a message's bytes, of which it has at least one. `None` if it must wait for a pool.
+    pub(super) fn expose<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &Core,
+        message: MessageId,
+    ) -> Result<Option<(Sink, Descriptor)>, Error> {
+        let mut list = io.spare_spans.take();
+        let exposed = self.expose_listed(io, core, message, &mut list);
+        io.spare_spans.give_back(list);
+        exposed
+    }
+
+    fn expose_listed<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &Core,
+        message: MessageId,
+        list: &mut List<Span>,
+    ) -> Result<Option<(Sink, Descriptor)>, Error> {
+        let (policy, len) = (io.tunables.policy, core.len(message));
+        let listing = list_memory(&policy, core.spans(message, 0, len), list);
+        if policy
+            .rule
+            .is_some_and(|rule| listing.fragments > rule.longest_list)
+        {
+            self.counts.too_fragmented += 1;
+            return Err(list_too_long("sink", listing.fragments, policy.release));
+        }
+        let placement = policy.place(list, len, self.peer_is_ulnet());
+        let need = match placement {
+            Placement::Bounce => Need::SinkBounce(len),
+            Placement::Exact(_) | Placement::Hull(_) => Need::Key,
+        };
+        let Some(mut lease) = io.lease(core, &mut self.shares, need)? else {
+            return Ok(None);
+        };
+        let covered = match placement {
+            Placement::Exact(span) | Placement::Hull(span) => span,
+            Placement::Bounce => (lease.bounce().and_then(|b| b.spans(0, len).next()))
+                .expect("the lease has a buffer"),
+        };
+        let exposure = match io.fabric.expose(self.qp, covered, policy.key_kind) {
+            Ok(exposure) => exposure,
+            Err(cause) => {
+                let waits = io.supply.refused(&mut self.shares, lease, cause);
+                return waits.map(|()| None).map_err(fabric_error);
+            }
+        };
+        io.supply.end_turn();
+
+        self.counts.own_sink_fragments.record(listing.fragments);
+        let mappings = &mut self.counts.mappings;
+        *match (placement, exposure.kind) {
+            (Placement::Exact(_), KeyKind::Window) => &mut mappings.window,
+            (Placement::Exact(_), KeyKind::Registration) => &mut mappings.register,
+            (Placement::Hull(_), _) => &mut mappings.fragments,
+            (Placement::Bounce, _) => &mut mappings.bounce,
+        } += 1;
+
+        let (key, start) = (exposure.remote.key, exposure.remote.address);
+        let mut fragments = io.spare_fragments.take();
+        let mut add = |len, offset| {
+            let address = start + offset;
+            fragments.push(Fragment { len, address });
+        };
+        match placement {
+            Placement::Hull(hull) => {
+                (list.iter()).for_each(|span| add(span.len, span.address - hull.address));
+            }
+            // The writer meets a kernel's page list, and the key still covers nothing else.
+            _ if listing.is_paged => {
+                let mut offset = 0;
+                for page in list.iter() {
+                    add(page.len, offset);
+                    offset += u64::from(page.len);
+                }
+            }
+            _ => add(len, 0),
+        }
+        let exposure = Some(exposure);
+        let descriptor = Descriptor { key, fragments };
+        Ok(Some((Sink { exposure, lease }, descriptor)))
     }
 }

@@ -1,36 +1,134 @@
 //! Cuts a message into RDMA writes that fit the peer's sink.
 
 use smallvec::SmallVec;
-use ulnet_core::{Core, MessageId};
+use ulnet_core::fragmentation::note_approach;
+use ulnet_core::{Core, Error, MessageId};
 use ulnet_fabric::{Fabric, FabricError, Qp, Remote};
 use ulnet_memory::Span;
 
-use super::{Answer, Io};
-use crate::wire::{Completion, Descriptor};
+use super::{Answer, Connection, Io};
+use crate::fault::{list_too_long, too_fragmented};
+use crate::fragments::{self, Complaint, Progress, Rule};
+use crate::mapping::{Lease, List, list_memory};
+use crate::wire::{Completion, Descriptor, Fragment};
 
 /// A transfer's writes, posted as the send queue has room. So no layout is too fragmented.
 #[derive(Debug)]
 pub(super) struct Writes {
-    /// Fragments shrink from the front as they are written.
+    /// The two lists have the same bytes, and no empty entry. Entries shrink as they are written.
+    pub(super) source: List<Span>,
     sink: Descriptor,
-    fragment: usize,
-    written: u32,
-    len: u32,
-    answer: Answer,
-    sink_cookie: u64,
+    done: Progress,
+    gather: u32,
+    posted: u32,
+    /// The most writes that a kernel could use.
+    limit: u32,
+    pub(super) len: u32,
+    pub(super) answer: Answer,
+    pub(super) sink_cookie: u64,
+    /// The buffer that `source` names, if the message was copied.
+    pub(super) lease: Option<Lease>,
 }
 
-impl Writes {
-    /// The first `len` bytes of a message. Both it and `sink` have that many.
-    pub(super) fn new(sink: Descriptor, len: u32, answer: Answer, sink_cookie: u64) -> Self {
-        Self {
+impl Connection {
+    /// Plans the writes of a message's first `len` bytes. Both it and `sink` have that many.
+    /// Fails where the `fragment_rule`'s kernel would (Lustre: `kiblnd_init_rdma`).
+    pub(super) fn plan_writes<F>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &Core,
+        (message, len): (MessageId, u32),
+        mut sink: Descriptor,
+        (answer, sink_cookie): (Answer, u64),
+    ) -> Result<Writes, Error> {
+        let policy = &io.tunables.policy;
+        let mut source = io.spare_spans.take();
+        let listing = list_memory(policy, core.spans(message, 0, len), &mut source);
+        let advertised = sink.fragments.len() as u32;
+        fit(&mut sink.fragments, len, policy.rule.is_none());
+        self.counts.source_fragments.record(listing.fragments);
+        self.counts.sink_fragments.record(advertised);
+        let mut writes = Writes {
+            source,
             sink,
-            fragment: 0,
-            written: 0,
+            done: Progress::default(),
+            gather: policy.gather,
+            posted: 0,
+            limit: self.params.max_frags.into(),
             len,
             answer,
             sink_cookie,
+            lease: None,
+        };
+        let Some(rule) = policy.rule else {
+            return Ok(writes);
+        };
+        writes.limit = writes.limit.min(rule.max_frags.unwrap_or(u32::MAX));
+        if listing.is_paged {
+            writes.gather = rule.wrq_sge;
         }
+        let refusal = match writes.judge(rule, listing.is_paged, advertised) {
+            _ if listing.fragments > rule.longest_list => {
+                list_too_long("source", listing.fragments, policy.release)
+            }
+            None => return Ok(writes),
+            Some((needed, complaint)) => {
+                note_approach(&mut self.counts, needed, writes.limit);
+                let peer = core.peer_id(self.peer).nid();
+                too_fragmented(&complaint, peer, policy.release, needed)
+            }
+        };
+        self.counts.too_fragmented += 1;
+        self.recycle(io, writes);
+        Err(refusal)
+    }
+
+    pub(super) fn recycle<F>(&mut self, io: &mut Io<F>, writes: Writes) {
+        io.spare_spans.give_back(writes.source);
+        io.spare_fragments.give_back(writes.sink.fragments);
+        if let Some(lease) = writes.lease {
+            io.supply.give_back(&mut self.shares, lease);
+        }
+    }
+}
+
+/// Cuts a sink to `len` bytes, drops its empty fragments, and if it `merges` joins those that touch.
+#[inline]
+fn fit(fragments: &mut List<Fragment>, mut len: u32, merges: bool) {
+    fragments.retain(|fragment| {
+        fragment.len = fragment.len.min(len);
+        len -= fragment.len;
+        fragment.len > 0
+    });
+    fragments.dedup_by(|next, last| {
+        let joins = merges && last.address + u64::from(last.len) == next.address;
+        last.len += if joins { next.len } else { 0 };
+        joins
+    });
+}
+
+impl Writes {
+    /// The writes that a kernel would need and its complaint, if they are too many. Unless the
+    /// source `is_paged`, the kernel has mapped it to one fragment.
+    fn judge(&self, rule: Rule, is_paged: bool, advertised: u32) -> Option<(u32, Complaint)> {
+        let (pages, mapped) = match is_paged {
+            true => (&self.source[..], None),
+            false => (&[][..], Some(self.len)),
+        };
+        let source = pages.iter().map(|page| page.len).chain(mapped);
+        let sink = self.sink.fragments.iter().map(|fragment| fragment.len);
+        let max_frags = Some(self.limit);
+        let (needed, stopped_at) =
+            Rule { max_frags, ..rule }.count(fragments::pieces(source, sink));
+        let complaint = Complaint {
+            max_frags: self.limit,
+            stopped_at: stopped_at?,
+            lists: Progress {
+                source: pages.len().max(1) as u32,
+                sink: advertised,
+            },
+        };
+        Some((needed, complaint))
     }
 
     /// What follows the last write.
@@ -39,33 +137,33 @@ impl Writes {
         (self.answer, Completion { cookie, status })
     }
 
-    /// Returns whether all are posted and there is room for the DONE.
-    pub(super) fn post<F: Fabric>(
-        &mut self,
-        io: &mut Io<F>,
-        core: &Core,
-        qp: Qp,
-        message: MessageId,
-    ) -> Result<bool, FabricError> {
-        while io.fabric.room(qp, 1) {
-            if self.written == self.len {
-                return Ok(true);
-            }
-            let fragment = &mut self.sink.fragments[self.fragment];
-            if fragment.len == 0 {
-                self.fragment += 1;
-                continue;
-            }
-            let wanted = fragment.len.min(self.len - self.written);
-            let spans = core.spans(message, self.written, wanted);
-            let source: SmallVec<[Span; 32]> = spans.take(io.tunables.gather()).collect();
-            let (address, key) = (fragment.address, self.sink.key);
-            io.fabric.write(qp, &source, Remote { address, key })?;
+    /// How many were posted, and the most that a kernel could have used.
+    pub(super) fn tally(&self) -> (u32, u32) {
+        (self.posted, self.limit)
+    }
 
-            let len: u32 = source.iter().map(|span| span.len).sum();
-            fragment.address += u64::from(len);
-            fragment.len -= len;
-            self.written += len;
+    /// Returns whether all are posted and there is room for the DONE.
+    pub(super) fn post(&mut self, fabric: &mut impl Fabric, qp: Qp) -> Result<bool, FabricError> {
+        let mut gathered = SmallVec::<[Span; 32]>::new();
+        while fabric.room(qp, 1) {
+            let Some(fragment) = self.sink.fragments.get_mut(self.done.sink as usize) else {
+                return Ok(true);
+            };
+            let (address, key) = (fragment.address, self.sink.key);
+            gathered.clear();
+            while fragment.len > 0 && gathered.len() < self.gather as usize {
+                let span = &mut self.source[self.done.source as usize];
+                let len = span.len.min(fragment.len);
+                gathered.push(Span { len, ..*span });
+                span.address += u64::from(len);
+                span.len -= len;
+                fragment.address += u64::from(len);
+                fragment.len -= len;
+                self.done.source += u32::from(span.len == 0);
+            }
+            self.done.sink += u32::from(fragment.len == 0);
+            self.posted += 1;
+            fabric.write(qp, &gathered, Remote { address, key })?;
         }
         Ok(false)
     }

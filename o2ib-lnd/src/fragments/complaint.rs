@@ -1,9 +1,9 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use ulnet_core::Error;
+use ulnet_core::{Error, Nid};
 
-use super::{Progress, Rule, invalid};
+use super::{Progress, Release, Rule, invalid};
 use crate::wire::MAX_FRAGS;
 
 /// A kernel's log line about a transfer with too many fragments, in either wording:
@@ -23,6 +23,26 @@ pub struct Complaint {
 }
 
 impl Complaint {
+    /// What `release` logs when it gives up on a write to `peer`.
+    pub fn log_line(&self, release: Release, peer: Nid) -> String {
+        let limit = self.max_frags;
+        let source = format!("{}/{}", self.stopped_at.source, self.lists.source);
+        let sink = format!("{}/{}", self.stopped_at.sink, self.lists.sink);
+        let status = match release {
+            Release::Lustre2_5 => {
+                return format!(
+                    "RDMA too fragmented for {peer} ({limit}): {source} src {sink} dst frags"
+                );
+            }
+            Release::Lustre2_12 | Release::Lustre2_15 => "",
+            Release::Lustre2_17 | Release::Ulnet => ": rc = -90",
+        };
+        format!(
+            "RDMA has too many fragments for peer_ni {peer} ({limit}), \
+             src idx/frags: {source} dst idx/frags: {sink}{status}"
+        )
+    }
+
     /// Whether a kernel with this `wrq_sge` could have logged it.
     ///
     /// A work request finishes at most one sink fragment and `wrq_sge` source fragments, and each
@@ -93,7 +113,7 @@ impl FromStr for Complaint {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fragments::{Layout, Release, Transfer};
+    use crate::fragments::{Layout, Transfer};
 
     #[test]
     fn both_wordings_are_read() {
@@ -138,6 +158,9 @@ mod tests {
             };
             assert!(complaint.allows(wrq_sge), "{complaint:?}");
             assert!(complaint.needed(wrq_sge).contains(&outcome.work_requests));
+            let release = Release::ALL[failures % 4];
+            let line = complaint.log_line(release, "192.0.2.10@o2ib3".parse().unwrap());
+            assert_eq!(line.parse::<Complaint>().unwrap(), complaint);
             failures += 1;
         }
         assert!(failures > 500);

@@ -12,6 +12,7 @@ mod transfer;
 pub use complaint::Complaint;
 pub use layout::Layout;
 pub use rule::{Release, Rule};
+pub(crate) use transfer::pieces;
 pub use transfer::{Outcome, Progress, Transfer};
 
 use ulnet_core::{Error, ErrorKind, error};

@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use ulnet_core::{Error, MAX_FRAGMENTS};
 
-use super::invalid;
+use super::{Progress, invalid};
 
 /// Whose way of writing a transfer is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +59,22 @@ impl Release {
 }
 
 impl Rule {
+    /// The work requests that these pieces need, and if they are too many, where the limit is hit.
+    pub(crate) fn count(&self, pieces: impl Iterator<Item = Progress>) -> (u32, Option<Progress>) {
+        let (mut requests, mut gathered) = (0, 0);
+        let (mut last, mut stops_at) = (Progress::default(), None);
+        for piece in pieces {
+            if Some(requests) == self.max_frags {
+                stops_at = Some(last);
+            }
+            gathered += 1;
+            if gathered == self.wrq_sge || piece.sink > last.sink {
+                (requests, gathered, last) = (requests + 1, 0, piece);
+            }
+        }
+        (requests, stops_at)
+    }
+
     /// The most pages in an RPC that fits however its two page lists are shifted against each other.
     /// `None` if any number does, since a larger RPC is cut into transfers of 256 pages.
     pub fn safe_pages(&self) -> Option<u32> {

@@ -63,31 +63,14 @@ impl Transfer {
 
     /// The progress after each piece.
     pub fn pieces(&self) -> Vec<Progress> {
-        let (mut sources, mut sinks) = (self.source.ends().peekable(), self.sink.ends().peekable());
-        let mut done = Progress::default();
-        let next = || {
-            let end = *sources.peek()?.min(sinks.peek()?);
-            done.source += u32::from(sources.next_if_eq(&end).is_some());
-            done.sink += u32::from(sinks.next_if_eq(&end).is_some());
-            Some(done)
-        };
-        std::iter::from_fn(next).collect()
+        let [source, sink] =
+            [&self.source, &self.sink].map(|side| side.fragments().iter().copied());
+        pieces(source, sink).collect()
     }
 
     /// Counts the work requests, and finds where the limit is hit.
     pub fn under(&self, rule: Rule) -> Outcome {
-        let (mut after_requests, mut gathered) = (vec![Progress::default()], 0);
-        for piece in self.pieces() {
-            gathered += 1;
-            let open_sink = after_requests.last().map_or(0, |last| last.sink);
-            if gathered == rule.wrq_sge || piece.sink > open_sink {
-                after_requests.push(piece);
-                gathered = 0;
-            }
-        }
-        let work_requests = after_requests.len() as u32 - 1;
-        let exceeded = rule.max_frags.filter(|&limit| work_requests > limit);
-        let stops_at = exceeded.map(|limit| after_requests[limit as usize]);
+        let (work_requests, stops_at) = rule.count(self.pieces().into_iter());
         let lists = [&self.source, &self.sink].map(|side| side.fragments().len() as u32);
         let bounds = [rule.safe_pages(), stops_at.map(|at| at.source)];
         Outcome {
@@ -97,6 +80,27 @@ impl Transfer {
             safe_pages: bounds.into_iter().flatten().min(),
         }
     }
+}
+
+/// The progress after each piece of two lists of lengths.
+pub(crate) fn pieces(
+    mut source: impl Iterator<Item = u32>,
+    mut sink: impl Iterator<Item = u32>,
+) -> impl Iterator<Item = Progress> {
+    let (mut done, mut source_left, mut sink_left) = (Progress::default(), 0, 0);
+    std::iter::from_fn(move || {
+        if source_left == 0 {
+            source_left = source.next()?;
+        }
+        if sink_left == 0 {
+            sink_left = sink.next()?;
+        }
+        let len = source_left.min(sink_left);
+        (source_left, sink_left) = (source_left - len, sink_left - len);
+        done.source += u32::from(source_left == 0);
+        done.sink += u32::from(sink_left == 0);
+        Some(done)
+    })
 }
 
 #[cfg(test)]

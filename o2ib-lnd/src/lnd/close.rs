@@ -29,7 +29,8 @@ impl<F: Fabric> O2ib<F> {
             false => tracing::warn!("{cause}"),
         }
         core.counters().connections_closed += 1;
-        connection.fail(core, &cause, closed.is_ok());
+        self.history.add(core.peer_id(peer), &connection.counts);
+        connection.fail(&mut self.io, core, &cause, closed.is_ok());
         let connections = &mut self.neighbours[peer.0].connections;
         connections.retain(|other| *other != qp);
         if connections.is_empty() {

@@ -4,10 +4,13 @@ mod accept;
 mod claim;
 mod close;
 mod dial;
+mod history;
 mod table;
 
 use std::os::fd::BorrowedFd;
 
+use ulnet_core::fragmentation::{Fragmentation, add_peer};
+use ulnet_core::tunable::Settings;
 use ulnet_core::{
     Core, Error, Lnd, MessageId, NiId, NidPattern, ProcessId, Sent, Shortcut, Time, Work,
 };
@@ -15,11 +18,13 @@ use ulnet_fabric::{Event, Fabric, Link, Qp};
 use ulnet_memory::Region;
 
 use self::dial::{Handshake, Redial};
+use self::history::History;
 use self::table::{Neighbour, Table};
 use crate::connection::{Connection, Io};
 use crate::credits::Credits;
 use crate::fabric_error;
 use crate::fault::Fault;
+use crate::mapping::{POOLS, Policy};
 use crate::tunables::Tunables;
 
 /// Fabric events handled before the user gets to see what they caused.
@@ -48,6 +53,7 @@ pub struct O2ib<F> {
     handshakes: Table<Handshake>,
     connections: Table<Connection>,
     redials: Vec<Redial>,
+    history: History,
     next_serial: u32,
     closed: Option<Error>,
 }
@@ -58,12 +64,8 @@ impl<F: Fabric> O2ib<F> {
         let (nid, peer_credits) = (identity.id.nid(), tunables.peer_credits.into());
         Self {
             ni: core.add_ni(nid, tunables.credits, peer_credits),
-            io: Io {
-                fabric,
-                tunables,
-                scratch: Vec::with_capacity(crate::wire::MESSAGE_BYTES as usize),
-                next_deadline: Time::NEVER,
-            },
+            io: Io::new(fabric, tunables),
+            history: History::default(),
             identity,
             neighbours: Table::default(),
             handshakes: Table::default(),
@@ -106,13 +108,30 @@ impl<F: Fabric> O2ib<F> {
         }
     }
 
+    /// Lets the connections that wait for a pool try again, if something has come back to it.
+    #[inline]
+    fn serve_lines(&mut self, core: &mut Core) {
+        while self.io.supply.has_turn_to_give() {
+            (0..POOLS).for_each(|pool| self.give_turn(core, pool));
+        }
+    }
+
+    #[cold]
+    fn give_turn(&mut self, core: &mut Core, pool: usize) {
+        if let Some(qp) = self.io.supply.first_in_line(pool) {
+            (self.io.supply).start_turn(pool, &mut self.connections[qp.0].shares);
+            self.pump(core, qp);
+            self.io.supply.end_turn();
+        }
+    }
+
     #[cold]
     fn resume(&mut self, core: &mut Core, token: u64, offer: Option<MessageId>, accept: bool) {
         let qp = Connection::qp_of(token);
         if let Some(connection) = self.connections.get_mut(qp.0)
             && connection.token() == token
         {
-            connection.resume(&mut self.io, core, offer, accept);
+            connection.resume(offer, accept);
             self.pump(core, qp);
         }
     }
@@ -129,7 +148,7 @@ impl<F: Fabric> O2ib<F> {
                 qp
             }
             Event::Retired(qp, ticket) => {
-                self.connections[qp.0].retire(core, ticket);
+                self.connections[qp.0].retire(&mut self.io, core, ticket);
                 qp
             }
             Event::Room(qp) => qp,
@@ -154,6 +173,7 @@ impl<F: Fabric> O2ib<F> {
             Link::Established { qp, private_data } => self.established(core, qp, &private_data),
             Link::Rejected { qp, private_data } => self.rejected(core, qp, &private_data),
             Link::Failed { qp, error } => self.close_qp(core, qp, error.into()),
+            Link::Port { up } => core.link_changed(self.ni, up),
         }
     }
 }
@@ -184,6 +204,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
                 } => self.resume(core, token, offer, accept),
             }
         }
+        self.serve_lines(core);
     }
 
     fn send_now(&mut self, core: &mut Core, shortcut: &Shortcut<'_>) -> Sent {
@@ -207,13 +228,16 @@ impl<F: Fabric> Lnd for O2ib<F> {
     }
 
     fn progress(&mut self, core: &mut Core) -> bool {
-        for handled in 0..BATCH {
-            match self.io.fabric.poll() {
-                Some(event) => self.handle(core, event),
-                None => return handled > 0,
-            }
+        let mut handled = 0;
+        while handled < BATCH
+            && let Some(event) = self.io.fabric.poll()
+        {
+            self.handle(core, event);
+            handled += 1;
         }
-        true
+        let was_waited_for = self.io.supply.has_turn_to_give();
+        self.serve_lines(core);
+        handled > 0 || was_waited_for
     }
 
     fn flush(&mut self) {
@@ -235,6 +259,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
         // An offer that the core has just decided must not time out as well.
         self.transmit(core);
         self.io.next_deadline = Time::NEVER;
+        self.io.sweep_bounce_buffers(core.now());
         self.expire_handshakes(core);
         for qp in self.connections.keys().into_iter().map(Qp) {
             match self.connections[qp.0].expire(&mut self.io, core) {
@@ -252,7 +277,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
     }
 
     fn arm(&mut self) -> bool {
-        self.io.fabric.arm()
+        !self.io.supply.has_turn_to_give() && self.io.fabric.arm()
     }
 
     fn fd(&self) -> Option<BorrowedFd<'_>> {
@@ -262,6 +287,31 @@ impl<F: Fabric> Lnd for O2ib<F> {
     fn connections(&self, core: &Core) -> Vec<ulnet_core::Connection> {
         let connections = self.connections.iter();
         connections.map(|(_, one)| one.describe(core)).collect()
+    }
+
+    fn retune(&mut self, settings: &mut Settings) {
+        self.io.tunables.policy = Policy::resolve(settings, self.io.fabric.limits());
+        self.io.supply.set_bounds(&self.io.tunables.policy);
+    }
+
+    fn report_fragmentation(&self, core: &Core, report: &mut Fragmentation) {
+        self.history.report(report);
+        for (_, connection) in self.connections.iter() {
+            add_peer(report, core.peer_id(connection.peer), &connection.counts);
+        }
+        self.io.supply.report(report);
+    }
+
+    fn clear_fragmentation(&mut self) {
+        self.history = History::default();
+        for qp in self.connections.keys() {
+            *self.connections[qp].counts = Default::default();
+        }
+        self.io.supply.clear_counts();
+    }
+
+    fn own_buffer_bytes(&self) -> u64 {
+        self.io.supply.bounce_bytes()
     }
 
     fn is_drained(&self) -> bool {

@@ -107,7 +107,12 @@ impl Descriptor {
 }
 
 impl Body {
-    pub(super) fn decode(kind: u8, order: Order, bytes: RawBytes<'_>) -> Result<Self, Malformed> {
+    pub(super) fn decode(
+        kind: u8,
+        order: Order,
+        bytes: RawBytes<'_>,
+        spare: impl FnOnce() -> SmallVec<[Fragment; 1]>,
+    ) -> Result<Self, Malformed> {
         let mut from = Reader {
             bytes,
             at: PREFIX_BYTES,
@@ -126,13 +131,13 @@ impl Body {
             PUT_ACK => Self::PutAck {
                 source_cookie: from.cookie()?,
                 sink_cookie: from.cookie()?,
-                sink: from.descriptor()?,
+                sink: from.descriptor(spare())?,
             },
             PUT_DONE => Self::PutDone(from.completion()?),
             GET_REQ => Self::GetReq {
                 header: Header::decode(from.take()?)?,
                 cookie: from.cookie()?,
-                sink: from.descriptor()?,
+                sink: from.descriptor(spare())?,
             },
             GET_DONE => Self::GetDone(from.completion()?),
             _ => return Err(Malformed::new(format_args!("message type {kind:#x}"))),
@@ -213,12 +218,15 @@ impl Reader<'_> {
         })
     }
 
-    fn descriptor(&mut self) -> Result<Descriptor, Malformed> {
+    fn descriptor(
+        &mut self,
+        mut fragments: SmallVec<[Fragment; 1]>,
+    ) -> Result<Descriptor, Malformed> {
         let (key, count) = (self.u32()?, self.u32()?);
         if !(1..=MAX_FRAGS.into()).contains(&count) {
             return Err(Malformed::new(format_args!("a sink of {count} fragments")));
         }
-        let mut fragments = SmallVec::with_capacity(count as usize);
+        fragments.reserve(count as usize);
         for _ in 0..count {
             let len = self.u32()?;
             let address = self.order.u64(u64::from_ne_bytes(self.take()?));

@@ -1,11 +1,12 @@
 //! The 48 bytes that start every message.
 
+use smallvec::SmallVec;
 use ulnet_core::header::{HEADER_BYTES, Header};
 use ulnet_core::{Malformed, Nid};
 use ulnet_memory::RawBytes;
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
-use super::body::{self, Body};
+use super::body::{self, Body, Fragment};
 use super::{IMMEDIATE_HEAD_BYTES, MAGIC, Order, checksum};
 
 pub(super) const PREFIX_BYTES: usize = 48;
@@ -159,7 +160,15 @@ impl<'a> Frame<'a> {
 
     /// The rest of any message but an IMMEDIATE.
     pub fn body(&self) -> Result<Body, Malformed> {
-        Body::decode(self.kind, self.order, self.bytes)
+        self.body_in(SmallVec::new)
+    }
+
+    /// The same, with a sink's fragments in the empty list that `spare` gives.
+    pub fn body_in(
+        &self,
+        spare: impl FnOnce() -> SmallVec<[Fragment; 1]>,
+    ) -> Result<Body, Malformed> {
+        Body::decode(self.kind, self.order, self.bytes, spare)
     }
 }
 

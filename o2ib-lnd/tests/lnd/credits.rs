@@ -177,6 +177,8 @@ fn run(seed: u64, asked: &[(&str, i64)], cancel: bool) {
             side.host.core.unlink(handle);
         }
         side.step(cancel);
+        // Idle bounce buffers outlast one sweep.
+        (0..2).for_each(|_| side.host.advance(std::time::Duration::from_secs(6)));
         let stats = side.host.core.stats();
         assert_eq!((stats.handles, stats.buffer_bytes), (0, 0), "seed {seed}");
         assert_eq!((stats.connections_closed, stats.malformed), (0, 0));

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use ulnet_fabric::shm::Shm;
 use ulnet_fabric::{
-    Claim, Event, Exposure, Fabric, FabricError, Limits, Link, Qp, QueueSpec, Remote, RequestId,
-    Ticket,
+    Claim, Event, Exposure, Fabric, FabricError, KeyKind, Limits, Link, Qp, QueueSpec, Remote,
+    RequestId, Ticket,
 };
 use ulnet_memory::{RawBytes, Region, Span};
 
@@ -137,9 +137,9 @@ impl Fabric for Wrapped {
         self.shm.write(qp, source, sink)
     }
 
-    fn expose(&mut self, qp: Qp, sink: Span) -> Result<Exposure, FabricError> {
+    fn expose(&mut self, qp: Qp, sink: Span, kind: KeyKind) -> Result<Exposure, FabricError> {
         unless(self.faults.get().fail_expose)?;
-        self.shm.expose(qp, sink)
+        self.shm.expose(qp, sink, kind)
     }
 
     fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<Ticket>, FabricError> {

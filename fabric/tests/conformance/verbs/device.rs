@@ -3,7 +3,7 @@
 use std::net::SocketAddrV4;
 
 use ulnet_fabric::verbs::Verbs;
-use ulnet_fabric::{Event, Fabric, FabricError, QueueSpec};
+use ulnet_fabric::{Event, Fabric, FabricError, KeyKind, QueueSpec};
 use ulnet_memory::{RawBytes, Span};
 
 use super::{address, address_in};
@@ -151,7 +151,9 @@ fn bad_work_is_refused_before_it_reaches_the_device() {
             }],
             remote,
         ),
-        fabric.expose(qp, Span { region: 9, ..span }).map(drop),
+        fabric
+            .expose(qp, Span { region: 9, ..span }, KeyKind::Window)
+            .map(drop),
     ];
     for result in results {
         assert!(

@@ -23,6 +23,7 @@ fn removing_the_device_fails_its_connections() {
     rig.until(|rig| rig.client.log(pair.client).failed.is_some());
     rig.until(|rig| rig.server.log(pair.server).failed.is_some());
     rig.linger();
+    assert_eq!(rig.client.port_news.last(), Some(&false));
     let error = rig
         .client
         .fabric

@@ -3,7 +3,7 @@
 use std::net::SocketAddrV4;
 
 use ulnet_fabric::verbs::Verbs;
-use ulnet_fabric::{Fabric, FabricError, Qp, Remote};
+use ulnet_fabric::{Fabric, FabricError, KeyKind, Qp, Remote};
 
 use super::{address, address_in, open};
 use crate::harness::{End, eventually, pattern};
@@ -34,7 +34,10 @@ fn serve(mut end: End<Verbs>) {
     until(&mut end, |end| end.log(qp).established.is_some());
     for len in SIZES {
         let sink = end.poisoned(len);
-        let exposure = end.fabric.expose(qp, sink.whole()).unwrap();
+        let exposure = end
+            .fabric
+            .expose(qp, sink.whole(), KeyKind::Window)
+            .unwrap();
         let Remote { address, key } = exposure.remote;
         end.send(
             qp,

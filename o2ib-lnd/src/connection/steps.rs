@@ -1,0 +1,166 @@
+//! The work of a rendezvous that needs no credit: advertising, writing, answering and revoking.
+
+use ulnet_core::fragmentation::note_approach;
+use ulnet_core::{Core, ErrorKind};
+use ulnet_fabric::{Fabric, Ticket};
+use ulnet_memory::Key;
+
+use super::transfer::State;
+use super::{Answer, Awaited, Connection, Io, Step};
+use crate::fault::{Fault, errno};
+use crate::wire::{Body, Completion};
+
+impl Connection {
+    /// Returns `false` if some must wait for room. An offer that waits for a pool holds up only
+    /// the offers behind it.
+    #[inline]
+    pub(super) fn take_steps<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &mut Core,
+    ) -> Result<bool, Fault> {
+        loop {
+            while let Some(&step) = self.steps.front() {
+                if !self.take_step(io, core, step)? {
+                    return Ok(false);
+                }
+                self.steps.pop_front();
+            }
+            let Some(&key) = self.accepted.front() else {
+                return Ok(true);
+            };
+            if !io.fabric.room(self.qp, 2) {
+                return Ok(false);
+            }
+            if !self.advertise(io, core, key)? {
+                return Ok(true);
+            }
+            self.accepted.pop_front();
+        }
+    }
+
+    fn take_step<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &mut Core,
+        step: Step,
+    ) -> Result<bool, Fault> {
+        match step {
+            Step::Answer(answer, completion) if io.fabric.room(self.qp, 1) => {
+                self.send_answer(io, core, answer, completion, false)?;
+            }
+            Step::Revoke(key) if io.fabric.room(self.qp, 1) => self.revoke(io, core, key)?,
+            Step::Write(key) => return self.write(io, core, key),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Returns `false` if the offer must wait for a pool.
+    fn advertise<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &mut Core,
+        key: Key,
+    ) -> Result<bool, Fault> {
+        let transfer = &self.transfers[key.slot()];
+        let message = transfer.message();
+        let State::Accepted { source_cookie } = transfer.state else {
+            unreachable!("only an accepted offer is advertised");
+        };
+        match self.expose(io, core, message) {
+            Ok(None) => return Ok(false),
+            Ok(Some((sink, descriptor))) => {
+                let (transfer, is_get) = (&mut self.transfers[key.slot()], false);
+                transfer.state = State::Exposed { sink, is_get };
+                transfer.deadline = io.transfer_deadline(core);
+                let answer = Body::PutAck {
+                    source_cookie,
+                    sink_cookie: key.0,
+                    sink: descriptor,
+                };
+                self.send_with_sink(io, core, answer)?;
+            }
+            Err(cause) => {
+                let errno = match cause.kind() {
+                    ErrorKind::TooFragmented => errno::EMSGSIZE,
+                    _ => errno::ENOMEM,
+                };
+                self.transfers.remove(key);
+                core.finish(message, Err(cause));
+                self.decline(source_cookie, -errno);
+            }
+        }
+        Ok(true)
+    }
+
+    /// A declined offer has no PUT_DONE, so its credit goes back now.
+    pub(super) fn decline(&mut self, cookie: u64, status: i32) {
+        self.credits.request_done();
+        self.answer(Answer::PutNak, cookie, status);
+    }
+
+    pub(super) fn answer(&mut self, answer: Answer, cookie: u64, status: i32) {
+        let completion = Completion { cookie, status };
+        self.steps.push_back(Step::Answer(answer, completion));
+    }
+
+    fn write<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &mut Core,
+        key: Key,
+    ) -> Result<bool, Fault> {
+        let State::Writing(writes) = &mut self.transfers[key.slot()].state else {
+            unreachable!("only a source writes");
+        };
+        if !writes.post(&mut io.fabric, self.qp)? {
+            return Ok(false);
+        }
+        let (posted, limit) = writes.tally();
+        self.counts.work_requests.record(posted);
+        note_approach(&mut self.counts, posted, limit);
+        let (answer, completion) = writes.done();
+        let ticket = self.send_answer(io, core, answer, completion, true)?;
+        self.finish_at(io, core, ticket, key);
+        Ok(true)
+    }
+
+    fn revoke<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &mut Core,
+        key: Key,
+    ) -> Result<(), Fault> {
+        let State::Revoking { sink, .. } = &mut self.transfers[key.slot()].state else {
+            unreachable!("only a sink is revoked");
+        };
+        let exposure = sink.exposure.take().expect("a sink is revoked once");
+        let ticket = io.fabric.revoke(self.qp, exposure)?;
+        self.finish_at(io, core, ticket, key);
+        Ok(())
+    }
+
+    fn finish_at<F>(&mut self, io: &mut Io<F>, core: &mut Core, ticket: Option<Ticket>, key: Key) {
+        match ticket {
+            None => self.finish_transfer(io, core, key),
+            Some(ticket) => self.posted.push_back((ticket, Awaited::Transfer(key))),
+        }
+    }
+
+    fn send_answer<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &Core,
+        answer: Answer,
+        completion: Completion,
+        awaited: bool,
+    ) -> Result<Option<Ticket>, Fault> {
+        let body = match answer {
+            Answer::PutNak => Body::PutNak(completion),
+            Answer::PutDone => Body::PutDone(completion),
+            Answer::GetDone => Body::GetDone(completion),
+        };
+        self.send(io, core, &body, awaited)
+    }
+}

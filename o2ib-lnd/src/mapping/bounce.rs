@@ -1,0 +1,81 @@
+//! Bounce buffers, kept between transfers.
+
+use ulnet_core::MAX_PAYLOAD;
+use ulnet_fabric::{Fabric, FabricError};
+use ulnet_memory::{Memory, Pool};
+
+const SMALLEST: u32 = 8 << 10;
+const SIZES: usize = (MAX_PAYLOAD / SMALLEST as usize).ilog2() as usize + 1;
+
+#[derive(Debug)]
+pub(super) struct Bounce {
+    pub(super) memory: Memory,
+    /// The serial of the connection whose bytes it holds.
+    user: u32,
+}
+
+/// The size of the buffer that a transfer of `len` bytes gets.
+#[inline]
+pub(super) fn size_for(len: u32) -> u32 {
+    len.max(SMALLEST).next_power_of_two()
+}
+
+/// Idle buffers by size. Each list is a stack, so that the buffers in use are those in the cache.
+#[derive(Debug, Default)]
+pub(super) struct Shelf {
+    idle: [Vec<Bounce>; SIZES],
+    pub(super) idle_bytes: u64,
+}
+
+impl Shelf {
+    /// A buffer with no bytes of another connection's, which a peer could otherwise obtain by
+    /// reporting a write that it never made.
+    #[inline]
+    pub(super) fn reuse(&mut self, size: u32, user: u32) -> Option<Bounce> {
+        let mut bounce = self.idle[class(size.into())].pop()?;
+        self.idle_bytes -= u64::from(size);
+        if std::mem::replace(&mut bounce.user, user) != user {
+            bounce.memory.buffers_mut()[0].fill(0);
+        }
+        Some(bounce)
+    }
+
+    #[inline]
+    pub(super) fn put(&mut self, bounce: Bounce) {
+        let size = bounce.memory.len() as u64;
+        self.idle_bytes += size;
+        self.idle[class(size)].push(bounce);
+    }
+
+    /// Frees idle buffers until at most `bytes` are left.
+    pub(super) fn trim(&mut self, bytes: u64) {
+        for idle in self.idle.iter_mut().rev() {
+            while self.idle_bytes > bytes
+                && let Some(bounce) = idle.pop()
+            {
+                self.idle_bytes -= bounce.memory.len() as u64;
+            }
+        }
+    }
+}
+
+#[cold]
+pub(super) fn make(
+    fabric: &mut impl Fabric,
+    pool: &Pool,
+    size: u32,
+    user: u32,
+) -> Result<Bounce, FabricError> {
+    let buffer = pool.alloc(size as usize)?;
+    if let Err(cause) = fabric.register(pool.region_of(&buffer)) {
+        pool.retract(buffer);
+        return Err(cause);
+    }
+    let memory = buffer.into();
+    Ok(Bounce { memory, user })
+}
+
+#[inline]
+fn class(size: u64) -> usize {
+    (size / u64::from(SMALLEST)).ilog2() as usize
+}

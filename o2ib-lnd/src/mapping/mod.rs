@@ -1,0 +1,12 @@
+//! Mapping on demand: how a transfer's memory is listed, and how a sink is put within a peer's reach.
+
+mod bounce;
+mod lists;
+mod policy;
+mod quota;
+mod supply;
+pub(crate) mod tunables;
+
+pub(crate) use lists::{List, Spares, list_memory};
+pub(crate) use policy::{Placement, Policy};
+pub(crate) use supply::{Lease, Need, POOLS, Shares, Supply};

@@ -1,0 +1,86 @@
+//! A bound that an interface's connections share, and the line in which they wait for it.
+
+use std::collections::VecDeque;
+
+use ulnet_core::fragmentation::PoolUse;
+use ulnet_fabric::Qp;
+
+/// One connection's part of a [`Quota`].
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Share {
+    held: u64,
+    /// So that a transfer which asks many times counts as one wait.
+    is_waiting: bool,
+    in_line: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Quota {
+    pub(super) usage: PoolUse,
+    pub(super) line: VecDeque<Qp>,
+    /// The first in line has had its turn, and nothing has come back since.
+    pub(super) is_stuck: bool,
+}
+
+impl Quota {
+    /// Whether a connection may take `need` now. If not, it has a turn coming, or else holds
+    /// something and asks again when it gives that back.
+    #[inline]
+    pub(super) fn admits(&mut self, qp: Qp, share: &mut Share, need: u64, has_turn: bool) -> bool {
+        let free = self.usage.bound.saturating_sub(self.usage.in_use);
+        // None takes more than it leaves, so a stopped peer cannot hold up the others.
+        if share.held > 0 && share.held + need > free {
+            self.count_wait(share);
+            return false;
+        }
+        let fits = need <= free || self.usage.in_use == 0;
+        let admitted = fits && (has_turn || self.line.is_empty());
+        if !admitted {
+            self.join_line(qp, share, has_turn);
+        }
+        admitted
+    }
+
+    #[cold]
+    pub(super) fn join_line(&mut self, qp: Qp, share: &mut Share, has_turn: bool) {
+        self.count_wait(share);
+        self.is_stuck |= has_turn;
+        match (std::mem::replace(&mut share.in_line, true), has_turn) {
+            (true, _) => {}
+            (false, true) => self.line.push_front(qp),
+            (false, false) => self.line.push_back(qp),
+        }
+    }
+
+    fn count_wait(&mut self, share: &mut Share) {
+        self.usage.waits += u64::from(!std::mem::replace(&mut share.is_waiting, true));
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self, share: &mut Share, amount: u64) {
+        share.held += amount;
+        share.is_waiting = false;
+        self.usage.in_use += amount;
+        self.usage.peak = self.usage.peak.max(self.usage.in_use);
+    }
+
+    #[inline]
+    pub(super) fn give_back(&mut self, share: &mut Share, amount: u64) {
+        share.held -= amount;
+        self.usage.in_use -= amount;
+        self.is_stuck = false;
+    }
+
+    #[inline]
+    pub(super) fn has_turn_to_give(&self) -> bool {
+        !self.line.is_empty() && !self.is_stuck
+    }
+
+    pub(super) fn leave_line(&mut self, qp: Qp, share: &mut Share) {
+        if std::mem::take(&mut share.in_line) {
+            let place = self.line.iter().position(|&other| other == qp);
+            self.line.remove(place.expect("it is in line"));
+            self.is_stuck = false;
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! The keys and bounce buffers of one interface: pools that grow to a bound, and then queue.
+//!
+//! Whatever holds a lease ends without needing another. A sink waits only for the peer's writes,
+//! and a source has a pool of its own, so two nodes cannot wait for each other.
+
+use ulnet_core::fragmentation::Fragmentation;
+use ulnet_fabric::{Fabric, FabricError, Qp};
+use ulnet_memory::{Memory, Pool};
+
+use super::Policy;
+use super::bounce::{self, Bounce, Shelf};
+use super::quota::{Quota, Share};
+
+const KEYS: usize = 0;
+const SINKS: usize = 1;
+const SOURCES: usize = 2;
+pub(crate) const POOLS: usize = 3;
+
+/// What one transfer asks for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Need {
+    Key,
+    /// A key, and a buffer for this many bytes.
+    SinkBounce(u32),
+    #[expect(dead_code, reason = "every source can be read in place")]
+    SourceBounce(u32),
+}
+
+impl Need {
+    #[inline]
+    fn amounts(self) -> impl Iterator<Item = (usize, u64)> {
+        let amounts: [u32; POOLS] = match self {
+            Self::Key => [1, 0, 0],
+            Self::SinkBounce(len) => [1, bounce::size_for(len), 0],
+            Self::SourceBounce(len) => [0, 0, bounce::size_for(len)],
+        };
+        (amounts.into_iter().map(u64::from).enumerate()).filter(|&(_, amount)| amount > 0)
+    }
+}
+
+/// What one transfer holds, until it is given back to the [`Supply`].
+#[derive(Debug)]
+pub(crate) struct Lease {
+    need: Need,
+    bounce: Option<Bounce>,
+}
+
+impl Lease {
+    #[inline]
+    pub(crate) fn bounce(&mut self) -> Option<&mut Memory> {
+        self.bounce.as_mut().map(|bounce| &mut bounce.memory)
+    }
+
+    /// For when the device may still be using the buffer.
+    pub(crate) fn leak(&mut self) {
+        std::mem::forget(self.bounce.take());
+    }
+}
+
+/// What one connection holds.
+#[derive(Debug)]
+pub(crate) struct Shares {
+    qp: Qp,
+    serial: u32,
+    of: [Share; POOLS],
+}
+
+impl Shares {
+    pub(crate) fn new(qp: Qp, serial: u32) -> Self {
+        let of = Default::default();
+        Self { qp, serial, of }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Supply {
+    quotas: [Quota; POOLS],
+    shelf: Shelf,
+    /// The connection that may pass the lines, once.
+    turn: Option<Qp>,
+    /// Whether a bounce buffer was taken since the last `sweep`.
+    was_used: bool,
+}
+
+impl Supply {
+    pub(crate) fn set_bounds(&mut self, policy: &Policy) {
+        let bounds = [policy.keys, policy.bounce_bytes, policy.bounce_bytes];
+        for (quota, bound) in self.quotas.iter_mut().zip(bounds) {
+            quota.usage.bound = bound;
+            quota.is_stuck = false;
+        }
+        self.shelf.trim(0);
+    }
+
+    /// `None` if the transfer must wait: its connection is pumped when it is worth asking again.
+    #[inline]
+    pub(crate) fn lease(
+        &mut self,
+        fabric: &mut impl Fabric,
+        pool: &Pool,
+        shares: &mut Shares,
+        need: Need,
+    ) -> Result<Option<Lease>, FabricError> {
+        let (qp, has_turn) = (shares.qp, self.turn == Some(shares.qp));
+        let admitted = |(index, amount): (usize, u64)| {
+            self.quotas[index].admits(qp, &mut shares.of[index], amount, has_turn)
+        };
+        if !need.amounts().all(admitted) {
+            return Ok(None);
+        }
+        let mut bounce = None;
+        if let Some((index, size)) = need.amounts().find(|&(index, _)| index != KEYS) {
+            match self.bounce(fabric, pool, index, size as u32, shares.serial) {
+                Ok(buffer) => bounce = Some(buffer),
+                Err(cause) => return self.wait_or_fail(shares, need, cause).map(|()| None),
+            }
+        }
+        for (index, amount) in need.amounts() {
+            self.quotas[index].take(&mut shares.of[index], amount);
+        }
+        Ok(Some(Lease { need, bounce }))
+    }
+
+    fn bounce(
+        &mut self,
+        fabric: &mut impl Fabric,
+        pool: &Pool,
+        index: usize,
+        size: u32,
+        user: u32,
+    ) -> Result<Bounce, FabricError> {
+        self.was_used = true;
+        if let Some(bounce) = self.shelf.reuse(size, user) {
+            return Ok(bounce);
+        }
+        let usage = self.quotas[index].usage;
+        (self.shelf).trim(usage.bound.saturating_sub(usage.in_use + u64::from(size)));
+        bounce::make(fabric, pool, size, user).or_else(|_| {
+            self.shelf.trim(0);
+            bounce::make(fabric, pool, size, user)
+        })
+    }
+
+    /// The lease is in use, so its connection's turn is over.
+    #[inline]
+    pub(crate) fn end_turn(&mut self) {
+        self.turn = None;
+    }
+
+    /// Takes back a lease whose key the fabric refused. `Ok` if the transfer can wait.
+    #[cold]
+    pub(crate) fn refused(
+        &mut self,
+        shares: &mut Shares,
+        lease: Lease,
+        cause: FabricError,
+    ) -> Result<(), FabricError> {
+        let need = lease.need;
+        self.give_back(shares, lease);
+        self.wait_or_fail(shares, need, cause)
+    }
+
+    /// A shortage is worth waiting out while another transfer has something to give back.
+    #[cold]
+    fn wait_or_fail(
+        &mut self,
+        shares: &mut Shares,
+        need: Need,
+        cause: FabricError,
+    ) -> Result<(), FabricError> {
+        let is_held = |&index: &usize| self.quotas[index].usage.in_use > 0;
+        // A sink's key waits for the peer's source, which must never wait for the peer's sinks.
+        let awaited = match need {
+            Need::SourceBounce(_) => [SOURCES].into_iter().find(is_held),
+            Need::Key | Need::SinkBounce(_) => [KEYS, SOURCES].into_iter().find(is_held),
+        };
+        let Some(index) = awaited.filter(|_| cause.is_shortage()) else {
+            return Err(cause);
+        };
+        let has_turn = self.turn == Some(shares.qp);
+        self.quotas[index].join_line(shares.qp, &mut shares.of[index], has_turn);
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn give_back(&mut self, shares: &mut Shares, lease: Lease) {
+        for (index, amount) in lease.need.amounts() {
+            self.quotas[index].give_back(&mut shares.of[index], amount);
+        }
+        if let Some(bounce) = lease.bounce {
+            self.shelf.put(bounce);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_turn_to_give(&self) -> bool {
+        self.quotas.iter().any(Quota::has_turn_to_give)
+    }
+
+    /// The connection that is to be given a turn at one of the [`POOLS`], if any is.
+    pub(crate) fn first_in_line(&self, pool: usize) -> Option<Qp> {
+        let quota = &self.quotas[pool];
+        quota.line.front().copied().filter(|_| !quota.is_stuck)
+    }
+
+    pub(crate) fn start_turn(&mut self, pool: usize, shares: &mut Shares) {
+        self.quotas[pool].leave_line(shares.qp, &mut shares.of[pool]);
+        self.turn = Some(shares.qp);
+    }
+
+    /// Forgets a connection that has closed.
+    pub(crate) fn leave(&mut self, shares: &mut Shares) {
+        for (quota, share) in self.quotas.iter_mut().zip(&mut shares.of) {
+            quota.leave_line(shares.qp, share);
+        }
+    }
+
+    /// Frees the idle buffers if none was wanted since the last call. Returns whether any are left.
+    pub(crate) fn sweep(&mut self) -> bool {
+        if !std::mem::take(&mut self.was_used) {
+            self.shelf.trim(0);
+        }
+        self.bounce_bytes() > 0
+    }
+
+    /// What its buffers take of the node's pool, in use or idle.
+    pub(crate) fn bounce_bytes(&self) -> u64 {
+        let in_use = |index: usize| self.quotas[index].usage.in_use;
+        self.shelf.idle_bytes + in_use(SINKS) + in_use(SOURCES)
+    }
+
+    pub(crate) fn report(&self, report: &mut Fragmentation) {
+        report.keys += &self.quotas[KEYS].usage;
+        report.bounce += &self.quotas[SINKS].usage;
+        report.source_bounce += &self.quotas[SOURCES].usage;
+    }
+
+    pub(crate) fn clear_counts(&mut self) {
+        for Quota { usage, .. } in &mut self.quotas {
+            (usage.peak, usage.waits) = (usage.in_use, 0);
+        }
+    }
+}
