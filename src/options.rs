@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ulnet::{Builder, Nid, Node};
+use ulnet::{Builder, Net, Nid, Node};
 use ulnet_config::Config;
 use ulnet_daemon::ctl::adjustments;
 use ulnet_daemon::{Name, Selector, Setup};
@@ -79,17 +79,18 @@ impl Tuning {
     }
 
     /// For a node of one interface: takes on the files' tunables beneath these, and returns the
-    /// NID. That is `nid`, or else the files' first, on the net of `peer` if there is one.
+    /// NID. That is `nid`, or else the files' first, on `net` if that is given.
     pub fn take_on(
         &mut self,
         files: &[PathBuf],
         nid: Option<Nid>,
-        peer: Option<Nid>,
+        net: Option<Net>,
     ) -> Result<Option<Nid>, Failure> {
         let setup = self.setup(&config::read(files, &[])?, nid.as_slice())?;
-        let reaches = |own: &Nid| peer.is_none_or(|peer| peer.net() == own.net());
+        let reaches = |own: &Nid| net.is_none_or(|net| net == own.net());
         let nid = (setup.nids().find(reaches)).or_else(|| setup.nids().next());
-        self.settings = setup.tunables_of(nid).into_iter().collect();
+        let net = nid.map(Nid::net).or(net).unwrap_or(Net::O2IB);
+        self.settings = setup.tunables_of(net, nid).into_iter().collect();
         Ok(nid)
     }
 

@@ -11,7 +11,7 @@ use crate::output;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// A NID like 192.0.2.1@o2ib, or a process id like U4000-192.0.2.1@o2ib
+    /// A NID like 192.0.2.1@o2ib or 192.0.2.1@tcp, or a process id like U4000-192.0.2.1@o2ib
     #[arg(value_name = "NID")]
     peer: ProcessId,
     /// This process's NID [default: the address that routes to the peer]

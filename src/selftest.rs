@@ -1,5 +1,6 @@
 //! `ulnet selftest`.
 
+use std::net::Ipv4Addr;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::{self, Command};
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use ulnet::{Nid, Node, ProcessId};
+use ulnet::{Net, Nid, Node, ProcessId};
 use ulnet_selftest::{
     Check, Failure, MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_SECONDS, MAX_SIZE,
     OwnServer, Plan, Report, Servers, Spec, Test, Wishes, host, size,
@@ -78,6 +79,7 @@ enum Fabric {
     Auto,
     Shm,
     Verbs,
+    Tcp,
 }
 
 fn one_of<T: Copy + Send + Sync>(
@@ -102,8 +104,9 @@ fn limits() -> String {
 
 pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
     if !arguments.config.is_empty() {
-        let peer = arguments.to.first().map(|id| id.nid());
-        arguments.nid = (arguments.tuning).take_on(&arguments.config, arguments.nid, peer)?;
+        let net = arguments.to.first().map(|id| id.nid().net());
+        let net = net.or((arguments.fabric == Fabric::Tcp).then_some(Net::TCP));
+        arguments.nid = (arguments.tuning).take_on(&arguments.config, arguments.nid, net)?;
     }
     let arguments = &arguments;
     let plan = Plan::new(&Wishes {
@@ -120,6 +123,7 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
         (Some(server), nid, _) => options::client(nid, server.nid()),
         (None, Some(nid), _) => Node::builder().nid(nid),
         (None, None, Fabric::Verbs) => Node::builder().nid(host::rdma_nid()?),
+        (None, None, Fabric::Tcp) => Node::builder().nid(Nid::new(Ipv4Addr::LOCALHOST, Net::TCP)),
         (None, None, _) => Node::builder(),
     };
     let mut node = arguments.tuning.build(builder)?;
@@ -145,12 +149,14 @@ impl Arguments {
         let mut nids = self.to.iter().map(|id| id.nid()).chain(self.nid);
         let stray = nids.find(|nid| match self.fabric {
             Fabric::Auto => false,
-            Fabric::Shm => !nid.is_host_local(),
-            Fabric::Verbs => nid.is_host_local(),
+            Fabric::Shm => nid.net().is_tcp() || !nid.is_host_local(),
+            Fabric::Verbs => nid.net().is_tcp() || nid.is_host_local(),
+            Fabric::Tcp => !nid.net().is_tcp(),
         });
         let text = match stray {
             Some(nid) => format!(
-                "{nid} is not on that --fabric: NIDs in 127.0.0.0/8 use shm, and all others verbs"
+                "{nid} is not on that --fabric: NIDs on tcp use tcp; on o2ib, those in \
+                 127.0.0.0/8 use shm, and all others verbs"
             ),
             None if self.cpus.len() > 2 => {
                 "--cpus takes two CPUs: the client's, the server's".into()

@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::{io, thread};
 
+use rustix::process::{Resource, getrlimit, setrlimit};
 use signal_hook::iterator::Signals;
 use tracing::Level;
 use ulnet::{Net, Nid, NidPattern, Node};
@@ -16,8 +17,9 @@ use crate::{config, output, signals};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// The node's NIDs, the primary first. Those in 127.0.0.0/8 are shared memory, which only this
-    /// user on this host can reach [default: the configuration's, or without one 127.0.0.1@o2ib]
+    /// The node's NIDs, the primary first. On o2ib, those in 127.0.0.0/8 are shared memory, which
+    /// only this user on this host can reach [default: the configuration's, or without one
+    /// 127.0.0.1@o2ib]
     #[arg(long, num_args = 1..)]
     nid: Vec<Nid>,
     /// modprobe files, lnetctl's YAML, or directories of *.conf
@@ -26,8 +28,8 @@ pub struct Arguments {
     /// Apply the files' options for a module alias, such as ko2iblnd-opa
     #[arg(long, value_name = "NAME", requires = "config")]
     alias: Vec<String>,
-    /// Listen on this port, or on any free one for 0, as U<port>-<NID> [default: the service port,
-    /// which a bare NID names]
+    /// Listen on this port, or on any free one for 0, as U<port>-<NID> [default: 987 on o2ib and
+    /// 988 on tcp, which a bare NID names]
     #[arg(long, value_name = "N")]
     port: Option<u16>,
     /// Accept only these NIDs, like 192.0.2.[1-9]@o2ib [default: all]
@@ -57,6 +59,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let config = config::read(&arguments.config, &arguments.alias)?;
     let setup = arguments.tuning.setup(&config, nids)?;
     start_logging(arguments);
+    raise_descriptor_limit();
     arguments.cpu.map(host::pin).transpose()?;
     let builder = match arguments.port {
         Some(port) => Node::builder().port(port),
@@ -80,6 +83,15 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     }
     daemon.run();
     Ok(())
+}
+
+/// Each tcp peer takes three, and the usual soft limit is only there for the sake of `select`.
+fn raise_descriptor_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    if let Err(cause) = setrlimit(Resource::Nofile, limit) {
+        tracing::debug!("cannot raise the limit on open files: {cause}");
+    }
 }
 
 fn start_logging(arguments: &Arguments) {

@@ -310,8 +310,8 @@ impl<'a> Side<'a> {
     fn other_lnd(&self, other: &Self, net: Net) -> Path {
         let (from, to) = (self.name, other.name);
         let mut path = Path::new(net);
-        if [self.release, other.release].contains(&Release::Ulnet) {
-            path.fail("ulnet runs only o2ib nets".into());
+        if !net.is_tcp() && [self.release, other.release].contains(&Release::Ulnet) {
+            path.fail("ulnet runs only o2ib and tcp nets".into());
         }
         if Module::of(net).is_none() {
             path.notes
@@ -330,7 +330,8 @@ impl<'a> Side<'a> {
         if ours != theirs {
             path.fail(format!("{from} connects to port {ours}, and {to} listens on {theirs}; set the same accept_port"));
         }
-        if other.config.parameters.text("accept") == Some("none") {
+        if other.release != Release::Ulnet && other.config.parameters.text("accept") == Some("none")
+        {
             path.fail(format!("{to} has accept=none"));
         }
         path

@@ -38,7 +38,7 @@ impl Tunables {
             let own = settings.all().iter().find(|s| s.name == parameter.name);
             let (effective, reason) = match own.filter(|_| parameter.tunable.is_some()) {
                 Some(setting) => (setting.effective, setting.reason.clone()),
-                None => self.in_a_kernel(module, parameter),
+                None => self.in_a_kernel(parameter),
             };
             let asked = self.get(parameter.name);
             Effective {
@@ -60,8 +60,15 @@ impl Tunables {
         };
         let asked = self.acted_on(module).into_iter().filter(in_range);
         let asked: Vec<_> = asked.map(|(name, value)| (name.into(), value)).collect();
-        let table: Vec<_> = ulnet::tunables().collect();
+        let table: Vec<_> = match module {
+            Module::Tcp => ulnet_sock::tunables::ALL.into(),
+            _ => ulnet::tunables().collect(),
+        };
         let mut settings = Settings::new(&table, &asked).expect("names and ranges are checked");
+        if module == Module::Tcp {
+            ulnet_sock::tunables::Tunables::resolve(&mut settings);
+            return settings;
+        }
         if host_local {
             ulnet_o2ib::tunables::deepen_for_shared_memory(&mut settings);
         }
@@ -69,19 +76,14 @@ impl Tunables {
         settings
     }
 
-    fn in_a_kernel(&self, module: Module, parameter: &Parameter) -> (i64, Option<String>) {
+    fn in_a_kernel(&self, parameter: &Parameter) -> (i64, Option<String>) {
         let Some(asked) = self.value(parameter.name) else {
             return (parameter.default, None);
-        };
-        let credits = || {
-            let default = module.parameter("credits").map(|credits| credits.default);
-            self.value("credits").or(default).unwrap_or(asked)
         };
         let (value, rule) = match parameter.name {
             "map_on_demand" if asked != 1 => {
                 (1, "; in Lustre 2.17 it is a switch that is always on")
             }
-            "peer_credits" if asked > credits() => (credits(), "; it cannot exceed credits"),
             _ => (asked, ""),
         };
         let reason = format!("accepted, but ulnet does not act on it{rule}");

@@ -90,10 +90,10 @@ impl Config {
         Ok(resolver.done)
     }
 
-    /// What `serve` must refuse: each net that is not o2ib, an interface on two nets, routes, and
-    /// routing.
+    /// What `serve` must refuse: each net that is not o2ib or tcp, an interface on two nets of one
+    /// type, routes, and routing.
     ///
-    /// The nets of `ip2nets` rules depend on the host: see [`Resolved::unsupported`].
+    /// The nets of `ip2nets` rules depend on the host: [`resolve`](Self::resolve) refuses those.
     pub fn unsupported(&self) -> Vec<Error> {
         let nets = self.nets.iter();
         let mut all: Vec<_> = nets.filter_map(|n| unsupported(n.net, &n.place)).collect();
@@ -103,8 +103,9 @@ impl Config {
             let Some(name) = address.map(|a| a.to_string()).or(ni.interface.clone()) else {
                 continue;
             };
-            if net.is_o2ib()
-                && let Some(other) = net_of.insert(name.clone(), net).filter(|&one| one != net)
+            if Module::of(net).is_some()
+                && let Some(other) = net_of.insert((name.clone(), net.is_tcp()), net)
+                && other != net
             {
                 let why = format_args!("it is on {other} too, and ulnet needs an address per net");
                 all.push(ni.place.says(name, why));
@@ -125,17 +126,9 @@ impl Config {
     }
 }
 
-impl Resolved {
-    /// The interfaces that `serve` must refuse, because they are not on o2ib.
-    pub fn unsupported(&self) -> Vec<Error> {
-        let refusal = |ni: &ResolvedNi| unsupported(ni.nid.net(), &ni.place);
-        self.nis.iter().filter_map(refusal).collect()
-    }
-}
-
 pub(crate) fn unsupported(net: Net, place: &Place) -> Option<Error> {
-    let why = "unsupported network type: ulnet runs only o2ib nets";
-    (!net.is_o2ib()).then(|| place.says(net, why))
+    let why = "unsupported network type: ulnet runs only o2ib and tcp nets";
+    Module::of(net).is_none().then(|| place.says(net, why))
 }
 
 struct Resolver<'a> {
@@ -158,7 +151,7 @@ impl Resolver<'_> {
     fn locate(&self, net: Net, ni: &Ni) -> Result<(String, Ipv4Addr), Error> {
         let wanted = ni.nid.and_then(Nid::ipv4);
         if Module::of(net).is_none() {
-            return Err(unsupported(net, &ni.place).expect("o2ib has a module"));
+            return Err(unsupported(net, &ni.place).expect("it has no module"));
         }
         let name = match (&ni.interface, wanted) {
             (Some(name), _) => name,
@@ -216,6 +209,11 @@ impl Resolver<'_> {
                 (_, None) if chosen => {}
                 (Matching::Host, _) if host_matches => self.add_named(net, ni)?,
                 (Matching::Host, _) => {}
+                _ if Module::of(net).is_none() => {
+                    if host_matches {
+                        self.add_named(net, ni)?;
+                    }
+                }
                 (Matching::Interface, Some(_)) => match self.locate(net, ni) {
                     Ok((name, address)) if matches(&address) => self.add(net, ni, &name, address),
                     _ => passed_over.push(ni),

@@ -52,16 +52,13 @@ const KERNEL: [(Module, &[(&str, i64)]); 3] = [
         ("use_fastreg_gaps", 0), ("dev_failover", 0), ("tos", -1),
     ]),
     (Module::Tcp, &[
-        ("credits", 256), ("peer_credits", 8), ("peer_buffer_credits", 0), ("peer_timeout", 180),
-        ("conns_per_peer", 0), ("tos", -1), ("nscheds", 0), ("sock_timeout", 50), ("nconnds", 4),
-        ("nconnds_max", 64), ("min_reconnectms", 1000), ("max_reconnectms", 60_000),
-        ("eager_ack", 0), ("typed_conns", 1), ("min_bulk", 1024), ("tx_buffer_size", 0),
-        ("rx_buffer_size", 0), ("nagle", 0), ("round_robin", 1), ("keepalive", 30),
-        ("keepalive_idle", 30), ("keepalive_count", 5), ("keepalive_intvl", 5),
-        ("enable_csum", 0), ("inject_csum_error", 0), ("enable_irq_affinity", 0),
-        ("nonblk_zcack", 1), ("zc_min_payload", 16_384), ("zc_recv", 0),
-        ("zc_recv_min_nfrags", 16), ("backoff_init", 3), ("backoff_max", 3), ("protocol", 3),
-        ("skip_mr_route_setup", 0),
+        ("peer_buffer_credits", 0), ("peer_timeout", 180), ("tos", -1), ("nscheds", 0),
+        ("nconnds", 4), ("nconnds_max", 64), ("min_reconnectms", 1000),
+        ("max_reconnectms", 60_000), ("eager_ack", 0), ("typed_conns", 1), ("round_robin", 1),
+        ("keepalive_count", 5), ("enable_csum", 0), ("inject_csum_error", 0),
+        ("enable_irq_affinity", 0), ("nonblk_zcack", 1), ("zc_min_payload", 16_384),
+        ("zc_recv", 0), ("zc_recv_min_nfrags", 16), ("backoff_init", 3), ("backoff_max", 3),
+        ("protocol", 3),
     ]),
 ];
 
@@ -116,7 +113,7 @@ pub const LND_KEYS: [&str; 10] = [
 
 static PARAMETERS: LazyLock<[Vec<Parameter>; 3]> = LazyLock::new(|| {
     KERNEL.map(|(module, kernel)| {
-        let own = ulnet::tunables().filter(|tunable| owner(tunable.name) == module);
+        let own = tunables_of(module).into_iter();
         let acted_on = |tunable: &'static Tunable| Parameter {
             name: tunable.name,
             default: tunable.default,
@@ -136,14 +133,28 @@ static PARAMETERS: LazyLock<[Vec<Parameter>; 3]> = LazyLock::new(|| {
     })
 });
 
-/// The module through which one of the node's tunables is set.
-fn owner(name: &str) -> Module {
+/// The tunables that are set through a module. The LNDs have some names in common.
+fn tunables_of(module: Module) -> Vec<&'static Tunable> {
+    let is_lnets = |name| {
+        KERNEL[Module::Lnet as usize]
+            .1
+            .iter()
+            .any(|row| row.0 == name)
+    };
+    let tcp = ulnet_sock::tunables::ALL.into_iter();
+    let tcp: Vec<_> = tcp.filter(|tunable| !is_lnets(tunable.name)).collect();
+    let all = ulnet::tunables();
+    match module {
+        Module::Tcp => tcp,
+        Module::O2ib => all.filter(|tunable| is_o2ibs(tunable.name)).collect(),
+        Module::Lnet => (all.filter(|one| !is_o2ibs(one.name) && !tcp.contains(one))).collect(),
+    }
+}
+
+fn is_o2ibs(name: &str) -> bool {
     let own = ulnet_o2ib::tunables::ALL.iter().map(|tunable| tunable.name);
     let kernel = KERNEL[Module::O2ib as usize].1.iter().map(|row| row.0);
-    match own.chain(kernel).any(|known| known == name) {
-        true => Module::O2ib,
-        false => Module::Lnet,
-    }
+    own.chain(kernel).any(|known| known == name)
 }
 
 impl Module {
@@ -161,7 +172,7 @@ impl Module {
         if net.is_o2ib() {
             return Some(Self::O2ib);
         }
-        net.to_string().starts_with("tcp").then_some(Self::Tcp)
+        net.is_tcp().then_some(Self::Tcp)
     }
 
     /// Its numeric parameters, those that ulnet acts on first.

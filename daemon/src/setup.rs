@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
-use ulnet::{Builder, Interface, Nid};
+use ulnet::{Builder, Interface, Net, Nid};
 use ulnet_config::{Config, Diagnostic, GLOBAL_KEYS, LocalInterface, Module, Place, Tunables};
 
 use crate::Text;
@@ -18,8 +18,11 @@ pub(crate) const HEALTH_SWITCHES: [&str; 2] = ["lnet_retry_count", "lnet_health_
 /// Settings, interfaces and peers.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Setup {
-    /// The node's own, and the defaults of its interfaces.
+    /// The node's own, and the defaults of its o2ib interfaces.
     pub(crate) settings: Values,
+    /// The defaults of its tcp interfaces, which have some of the same names.
+    #[serde(default)]
+    pub(crate) tcp_defaults: Values,
     pub(crate) interfaces: Vec<InterfaceSetup>,
     pub(crate) peers: Vec<PeerSetup>,
 }
@@ -73,6 +76,7 @@ impl Setup {
         });
         let setup = Self {
             settings,
+            tcp_defaults: values(&config.parameters.tcp),
             interfaces,
             peers: peers.collect(),
         };
@@ -82,6 +86,9 @@ impl Setup {
     /// Asks for a value everywhere, whatever the configuration says.
     pub fn set(&mut self, name: &str, value: i64) {
         self.settings.insert(name.into(), value);
+        if Module::Tcp.parameter(name).is_some() {
+            self.tcp_defaults.insert(name.into(), value);
+        }
         for interface in &mut self.interfaces {
             interface.tunables.remove(name);
         }
@@ -92,17 +99,23 @@ impl Setup {
         self.interfaces.iter().map(|interface| interface.nid.0)
     }
 
-    /// The tunables of a node whose one interface is `nid`.
-    pub fn tunables_of(&self, nid: Option<Nid>) -> Values {
+    /// The tunables of a node whose one interface is on `net`, and is `nid` if that is known.
+    pub fn tunables_of(&self, net: Net, nid: Option<Nid>) -> Values {
+        let mut all = self.settings.clone();
+        if net.is_tcp() {
+            all.retain(|name, _| Module::Tcp.parameter(name).is_none());
+            all.extend(acted_on(Module::Tcp, &self.tcp_defaults));
+        }
         let own = self.interfaces.iter().find(|one| Some(one.nid.0) == nid);
-        let all = (self.settings.iter()).chain(own.into_iter().flat_map(|own| &own.tunables));
-        let all = all.filter(|(name, _)| is_acted_on(name));
-        all.map(|(name, value)| (name.clone(), *value)).collect()
+        all.extend((own.into_iter()).flat_map(|own| acted_on(own.module(), &own.tunables)));
+        all.retain(|name, _| is_acted_on(name));
+        all
     }
 
     pub(crate) fn apply_to(&self, builder: Builder) -> Builder {
-        let builder = builder.interfaces(self.interfaces.iter().map(InterfaceSetup::interface));
-        let settings = self.tunables_of(None).into_iter();
+        let interfaces = self.interfaces.iter();
+        let builder = builder.interfaces(interfaces.map(|one| one.interface(&self.tcp_defaults)));
+        let settings = self.tunables_of(Net::O2IB, None).into_iter();
         settings.fold(builder, |builder, (name, value)| builder.set(&name, value))
     }
 }
@@ -126,12 +139,38 @@ impl InterfaceSetup {
         }
     }
 
-    pub(crate) fn interface(&self) -> Interface {
-        let tunables = self.tunables.iter().filter(|(name, _)| is_acted_on(name));
-        tunables.fold(Interface::new(self.nid.0), |interface, (name, value)| {
-            interface.set(name, *value)
-        })
+    fn module(&self) -> Module {
+        lnd_of(self.nid.0)
     }
+
+    pub(crate) fn interface(&self, tcp_defaults: &Values) -> Interface {
+        let mut all = Values::new();
+        if self.module() == Module::Tcp {
+            // The node's values of the names that both LNDs have are meant for o2ib.
+            let shared = Module::Tcp.parameters().iter();
+            let shared = shared.filter(|one| Module::O2ib.parameter(one.name).is_some());
+            all.extend(shared.map(|one| (one.name.into(), one.default)));
+            all.extend(tcp_defaults.clone());
+        }
+        all.extend(self.tunables.clone());
+        acted_on(self.module(), &all)
+            .fold(Interface::new(self.nid.0), |interface, (name, value)| {
+                interface.set(&name, value)
+            })
+    }
+}
+
+/// The module that has an interface's tunables.
+pub(crate) fn lnd_of(nid: Nid) -> Module {
+    Module::of(nid.net()).unwrap_or(Module::O2ib)
+}
+
+fn acts_on(module: Module, name: &str) -> bool {
+    (module.parameter(name)).is_some_and(|parameter| parameter.tunable.is_some())
+}
+
+fn acted_on(module: Module, values: &Values) -> impl Iterator<Item = (String, i64)> {
+    (values.clone().into_iter()).filter(move |(name, _)| acts_on(module, name))
 }
 
 /// Whether the node has this tunable. The kernel's others are only kept, to be shown.
@@ -151,10 +190,11 @@ pub(crate) fn refuse_shared_addresses(
     running: impl IntoIterator<Item = Nid>,
     new: &[InterfaceSetup],
 ) -> Result<(), Diagnostic> {
-    let mut owners: HashMap<_, _> = running.into_iter().map(|nid| (nid.ipv4(), nid)).collect();
+    let place = |nid: Nid| (nid.ipv4(), nid.net().is_tcp());
+    let mut owners: HashMap<_, _> = running.into_iter().map(|nid| (place(nid), nid)).collect();
     for one in new {
         let nid = one.nid.0;
-        if let Some(other) = owners.insert(nid.ipv4(), nid).filter(|&other| other != nid) {
+        if let Some(other) = owners.insert(place(nid), nid).filter(|&other| other != nid) {
             let why = format_args!("{other} has that address, and ulnet needs an address per net");
             return Err(Place::named(&one.place).says(nid, why));
         }
@@ -189,9 +229,6 @@ fn resolve(
         Place::named("this host").says("", format_args!("cannot list its interfaces: {cause}"))
     })?;
     let resolved = config.resolve(&host)?;
-    if let Some(refusal) = resolved.unsupported().into_iter().next() {
-        return Err(refusal);
-    }
     warnings.extend(resolved.warnings);
     let interfaces = resolved.nis.into_iter().map(|ni| InterfaceSetup {
         name: Some(ni.interface),
@@ -228,14 +265,19 @@ fn warn_of_idle_parts(config: &Config, warnings: &mut Vec<Diagnostic>) {
     }
     let rules = config.ip2nets.iter().map(|rule| &rule.network);
     let networks = config.nets.iter().chain(rules);
-    let nis = networks.flat_map(|network| &network.nis);
+    let nis = networks.flat_map(|network| {
+        let own = network.nis.iter();
+        own.filter_map(|ni| Some((Module::of(network.net)?, &ni.tunables)))
+    });
     let node = config.node_tunables();
-    let lnd = [&config.parameters.o2ib].into_iter();
-    let lnd = lnd.chain(nis.map(|ni| &ni.tunables));
-    let groups = [(Module::Lnet, &node)].into_iter();
+    let modules = [
+        (Module::Lnet, &node),
+        (Module::O2ib, &config.parameters.o2ib),
+        (Module::Tcp, &config.parameters.tcp),
+    ];
     let mut named = BTreeSet::new();
-    for (module, tunables) in groups.chain(lnd.map(|tunables| (Module::O2ib, tunables))) {
-        for asked in tunables.iter().filter(|asked| !is_acted_on(asked.name)) {
+    for (module, tunables) in modules.into_iter().chain(nis) {
+        for asked in tunables.iter().filter(|asked| !acts_on(module, asked.name)) {
             let (usual, why) = match HEALTH_SWITCHES.contains(&asked.name) {
                 true => (Some(0), "health and resends are not supported; it stays 0"),
                 false => (

@@ -23,7 +23,7 @@ pub enum ErrorKind {
     TimedOut,
     /// The operation was unlinked, or the node shut down.
     Cancelled,
-    /// The peer had no entry for a GET. A GET of up to 3976 bytes times out instead.
+    /// The peer had no entry for a GET. One on tcp, or of up to 3976 bytes, times out instead.
     NoMatch,
     /// The peer reported that it could not do its part of a transfer.
     Remote,

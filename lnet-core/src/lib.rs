@@ -13,6 +13,8 @@ mod error;
 mod event;
 pub mod fragmentation;
 pub mod header;
+mod identity;
+pub mod incarnation;
 mod list;
 mod lnd;
 mod loopback;
@@ -23,6 +25,7 @@ pub mod ping;
 mod portal;
 mod request;
 mod stats;
+mod table;
 mod time;
 mod traffic;
 pub mod tunable;
@@ -32,6 +35,7 @@ pub use engine::{Audience, Core, CoreSettings};
 pub use entry::Entry;
 pub use error::{Error, ErrorKind, Refused, error};
 pub use event::{Event, EventKind, Handle};
+pub use identity::Identity;
 pub use lnd::{
     Arrival, Eager, Lnd, Malformed, MessageId, NiId, PeerId, Sent, Shortcut, Verdict, Work,
 };
@@ -40,6 +44,7 @@ pub use nid::{Net, Nid, ProcessId};
 pub use nid_pattern::NidPattern;
 pub use request::{Get, Put};
 pub use stats::{Connection, Stats, connection};
+pub use table::Table;
 pub use time::Time;
 pub use traffic::{MessageCounts, Traffic};
 

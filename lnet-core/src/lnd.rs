@@ -15,7 +15,7 @@ use crate::{Connection, Core, Error, Time};
 /// It takes [`Work`] from [`Core::next_work`], brings arrivals to the core's `receive_*` methods,
 /// and ends every message that it was given with one call to [`Core::finish`] or its relatives.
 pub trait Lnd: Send {
-    /// What carries the bytes: `"verbs"`, `"shm"` or `"lo"`.
+    /// What carries the bytes: `"verbs"`, `"shm"`, `"tcp"` or `"lo"`.
     fn fabric_name(&self) -> &'static str;
 
     /// Makes a region of the node's pool usable in transfers.

@@ -32,6 +32,13 @@ pub struct Net(u32);
 impl Net {
     /// `o2ib`, which is `o2ib0`.
     pub const O2IB: Self = Self((O2IB as u32) << 16);
+    /// `tcp`, which is `tcp0`.
+    pub const TCP: Self = Self((TCP as u32) << 16);
+
+    /// Whether this is `tcp` with any number.
+    pub fn is_tcp(self) -> bool {
+        self.kind() == TCP
+    }
 
     /// Whether this is `o2ib` with any number.
     pub fn is_o2ib(self) -> bool {

@@ -1,16 +1,19 @@
 use std::net::Ipv4Addr;
 
-use ulnet_core::{Core, CoreSettings, Error, ErrorKind, Net, Nid, NidPattern, error};
+use ulnet_core::tunable::Settings;
+use ulnet_core::{Core, CoreSettings, Error, ErrorKind, Net, Nid, NidPattern, ProcessId, error};
 use ulnet_memory::Pool;
 use ulnet_o2ib::fabric_error;
 use ulnet_o2ib::tunables::SERVICE;
 
-use crate::interface::process_id;
+use crate::interface::Port;
 use crate::tunables::{self, MEMORY_LIMIT};
 use crate::worker::Worker;
 use crate::{Interface, Node, clock, random};
 
 const HOST_LOCAL: Nid = Nid::new(Ipv4Addr::LOCALHOST, Net::O2IB);
+/// A port that is free on the first interface may be taken on another.
+const PORTS_TO_TRY: usize = 8;
 
 /// Settings for a new [`Node`].
 ///
@@ -38,12 +41,6 @@ pub struct Builder {
     asked: Vec<(String, i64)>,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Port {
-    Service,
-    Number(u16),
-}
-
 impl Builder {
     pub(crate) fn new() -> Self {
         Self {
@@ -54,10 +51,10 @@ impl Builder {
         }
     }
 
-    /// Adds an interface on an o2ib network. The first gives the node its name.
+    /// Adds an interface on an o2ib or tcp network. The first gives the node its name.
     ///
-    /// An address in 127.0.0.0/8 uses shared memory; any other must be this host's address on an
-    /// RDMA device.
+    /// On o2ib an address in 127.0.0.0/8 uses shared memory, and any other must be on an RDMA
+    /// device. On tcp it is any of this host's.
     pub fn nid(self, nid: Nid) -> Self {
         self.interfaces([Interface::new(nid)])
     }
@@ -81,8 +78,9 @@ impl Builder {
         self
     }
 
-    /// Listens on the `service` port, 987 by default, which makes the node PID 12345: the one that
-    /// a bare NID names. On verbs that port needs `CAP_NET_BIND_SERVICE`.
+    /// Listens on `service` (987) on o2ib and `accept_port` (988) on tcp, which makes the node PID
+    /// 12345: the one that a bare NID names. Except on shared memory, ports below 1024 need
+    /// `CAP_NET_BIND_SERVICE`.
     pub fn service_port(mut self) -> Self {
         self.port = Port::Service;
         self
@@ -106,22 +104,51 @@ impl Builder {
         let settings = tunables::resolved(&self.asked)?;
         let limit = usize::try_from(settings.get(&MEMORY_LIMIT)).unwrap_or(usize::MAX);
         let pool = Pool::new(limit).map_err(|cause| fabric_error(cause.into()))?;
-        let asked_port = match self.port {
-            Port::Service => settings.get(&SERVICE) as u16,
-            Port::Number(port) => port,
-        };
         let default = || vec![Interface::new(HOST_LOCAL)];
-        let mut interfaces = self.interfaces.unwrap_or_else(default).into_iter();
+        let interfaces = self.interfaces.clone().unwrap_or_else(default);
+        let owners_port = (interfaces.first()).map_or(settings.get(&SERVICE) as u16, |first| {
+            first.owners_port(&settings)
+        });
+        let port = match self.port {
+            Port::Number(number) if number == owners_port => Port::Service,
+            port => port,
+        };
+        let mut tries = match port == Port::Number(0) && interfaces.len() > 1 {
+            true => PORTS_TO_TRY,
+            false => 1,
+        };
+        let worker = loop {
+            tries -= 1;
+            match self.open(&interfaces, &settings, pool.clone(), port) {
+                Err(cause) if cause.kind() == ErrorKind::Unavailable && tries > 0 => {}
+                opened => break opened?,
+            }
+        };
+        Node::start(worker, settings, self.allow)
+    }
+
+    fn open(
+        &self,
+        interfaces: &[Interface],
+        settings: &Settings,
+        pool: Pool,
+        port: Port,
+    ) -> Result<Worker, Error> {
+        let mut interfaces = interfaces.iter();
         // The first interface settles the port, and so the PID.
-        let first = (interfaces.next()).map(|first| first.listen(&settings, &pool, asked_port));
+        let first = (interfaces.next()).map(|first| first.listen(settings, &pool, port));
         let first = first.transpose()?;
-        let port = first.as_ref().map_or(asked_port, |first| first.port);
-        if port == 0 {
-            let text = "a node with no interface needs a fixed port";
-            return Err(error(ErrorKind::InvalidInput, text));
-        }
+        let id = match (&first, port) {
+            (Some(first), _) => first.id,
+            (None, Port::Service) => Nid::LOOPBACK.into(),
+            (None, Port::Number(0)) => {
+                let text = "a node with no interface needs a fixed port";
+                return Err(error(ErrorKind::InvalidInput, text));
+            }
+            (None, Port::Number(number)) => ProcessId::user(Nid::LOOPBACK, number),
+        };
         let core_settings = CoreSettings {
-            id: process_id(Nid::LOOPBACK, port, &settings),
+            id: ProcessId::new(Nid::LOOPBACK, id.pid()),
             seed: random::seed()?,
             timeout: Default::default(),
             clock_step: clock::step(),
@@ -130,9 +157,9 @@ impl Builder {
         let mut drivers = Vec::from_iter(first.map(|first| first.start(&self.allow, &mut core)));
         for interface in interfaces {
             core.check_new_ni(interface.nid()?)?;
-            let listening = interface.listen(&settings, core.pool(), port)?;
+            let listening = interface.listen(settings, core.pool(), Port::of(id))?;
             drivers.push(listening.start(&self.allow, &mut core));
         }
-        Node::start(Worker::new(core, drivers)?, settings, port, self.allow)
+        Worker::new(core, drivers)
     }
 }

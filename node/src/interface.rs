@@ -12,6 +12,8 @@ use ulnet_o2ib::tunables::{
     MEMORY_WINDOWS, SERVICE, Tunables, USE_PRIVILEGED_PORT, deepen_for_shared_memory,
 };
 use ulnet_o2ib::{Identity, O2ib, fabric_error, incarnation};
+use ulnet_sock::Sock;
+use ulnet_sock::tunables::ACCEPT_PORT;
 
 use crate::{random, tunables};
 
@@ -26,8 +28,8 @@ pub struct Interface {
 }
 
 impl Interface {
-    /// An interface on an o2ib network. An address in 127.0.0.0/8 uses shared memory; any other
-    /// must be this host's address on an RDMA device.
+    /// An interface on an o2ib or tcp network. On o2ib an address in 127.0.0.0/8 uses shared memory,
+    /// and any other must be on an RDMA device. On tcp it is any of this host's.
     pub fn new(nid: Nid) -> Self {
         Self {
             nid,
@@ -43,33 +45,80 @@ impl Interface {
         }
     }
 
-    /// Asks for a value of an o2ib tunable other than `service`, in place of the node's.
+    /// Asks for a value of one of its network type's tunables, in place of the node's. The ports,
+    /// `service` and `accept_port`, are the node's alone.
     pub fn set(mut self, name: &str, value: i64) -> Self {
         self.asked.push((name.into(), value));
         self
     }
 
     pub(crate) fn nid(&self) -> Result<Nid, Error> {
-        let address = o2ib_address(self.nid)?;
+        let address = address_of(self.nid)?;
         match self.routed {
             true => Ok(Nid::new(source_address(address)?, self.nid.net())),
             false => Ok(self.nid),
         }
     }
 
-    /// Opens the device, and listens on `port`, or on any if that is 0.
+    /// The port of PID 12345 on its type of network.
+    pub(crate) fn owners_port(&self, node: &Settings) -> u16 {
+        match self.nid.net().is_tcp() {
+            true => node.get(&ACCEPT_PORT) as u16,
+            false => node.get(&SERVICE) as u16,
+        }
+    }
+
+    /// Opens the device, and starts listening.
     pub(crate) fn listen(
         &self,
         node: &Settings,
         pool: &Pool,
-        port: u16,
+        port: Port,
     ) -> Result<Listening, Error> {
+        let number = match port {
+            Port::Service => self.owners_port(node),
+            Port::Number(number) => number,
+        };
+        let mut listening = match self.nid.net().is_tcp() {
+            true => self.listen_on_tcp(node, number),
+            false => self.listen_on_o2ib(node, pool, number),
+        }?;
+        if port == Port::Service {
+            listening.id = listening.id.nid().into();
+        }
+        Ok(listening)
+    }
+
+    fn listen_on_tcp(&self, node: &Settings, port: u16) -> Result<Listening, Error> {
+        let all = ulnet_sock::tunables::ALL;
+        let own: Vec<_> = (all.into_iter().filter(|&one| *one != ACCEPT_PORT)).collect();
+        Settings::new(&own, &self.asked)?;
+        let mut asked = node.asked();
+        asked.retain(|(name, _)| all.iter().any(|tunable| tunable.name == name));
+        let mut settings = Settings::new(&all, &[asked, self.asked.clone()].concat())?;
+        let (nid, tunables) = (
+            self.nid()?,
+            ulnet_sock::tunables::Tunables::resolve(&mut settings),
+        );
+        let port = ulnet_sock::Port::open(address_of(nid)?, port, &tunables)?;
+        Ok(Listening {
+            id: ProcessId::user(nid, port.number()),
+            seed: random::seed()?,
+            settings,
+            start: Box::new(move |identity, core| {
+                let lnd = Sock::new(port, identity, tunables, core);
+                (lnd.ni(), Box::new(lnd))
+            }),
+        })
+    }
+
+    fn listen_on_o2ib(&self, node: &Settings, pool: &Pool, port: u16) -> Result<Listening, Error> {
         let own = ulnet_o2ib::tunables::ALL.into_iter();
         let own: Vec<_> = own.filter(|&tunable| *tunable != SERVICE).collect();
         Settings::new(&own, &self.asked)?;
         let mut settings = tunables::settings(&[node.asked(), self.asked.clone()].concat())?;
         let nid = self.nid()?;
-        let address = o2ib_address(nid)?;
+        let address = address_of(nid)?;
         if nid.is_host_local() {
             deepen_for_shared_memory(&mut settings);
             let fabric = Shm::open(address, pool).map_err(fabric_error)?;
@@ -95,13 +144,28 @@ impl Interface {
     }
 }
 
+/// Where a node listens, which gives it its PID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Port {
+    /// Where each type of network has PID 12345.
+    Service,
+    /// On this port of every interface, or on any if it is 0.
+    Number(u16),
+}
+
+impl Port {
+    pub(crate) fn of(id: ProcessId) -> Self {
+        id.user_port().map_or(Self::Service, Self::Number)
+    }
+}
+
 /// One of a node's interfaces, as it is now.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct InterfaceInfo {
     /// Its name.
     pub nid: Nid,
-    /// What carries its traffic: `"verbs"`, `"shm"`, or `"lo"` for `0@lo`.
+    /// What carries its traffic: `"verbs"`, `"shm"`, `"tcp"`, or `"lo"` for `0@lo`.
     pub fabric: &'static str,
     /// The tunables in force on it; none for `0@lo`.
     pub settings: Vec<Setting>,
@@ -122,7 +186,6 @@ type Start = Box<dyn FnOnce(Identity, &mut Core) -> (NiId, Box<dyn Lnd>)>;
 /// An interface that has all it needs, so that starting it cannot fail.
 pub(crate) struct Listening {
     pub(crate) id: ProcessId,
-    pub(crate) port: u16,
     seed: u64,
     settings: Settings,
     start: Start,
@@ -142,8 +205,7 @@ impl Listening {
         }
         let tunables = Tunables::resolve(&mut settings, fabric.limits());
         Ok(Self {
-            id: process_id(nid, port, &settings),
-            port,
+            id: ProcessId::user(nid, port),
             seed: random::seed()?,
             settings,
             start: Box::new(move |identity, core| {
@@ -169,16 +231,12 @@ impl Listening {
     }
 }
 
-pub(crate) fn process_id(nid: Nid, port: u16, settings: &Settings) -> ProcessId {
-    match i64::from(port) == settings.get(&SERVICE) {
-        true => nid.into(),
-        false => ProcessId::user(nid, port),
-    }
-}
-
-fn o2ib_address(nid: Nid) -> Result<Ipv4Addr, Error> {
-    let why = match nid.ipv4().filter(|_| nid.net().is_o2ib()) {
-        None => "only o2ib networks are supported; use a NID like 192.0.2.1@o2ib",
+fn address_of(nid: Nid) -> Result<Ipv4Addr, Error> {
+    let why = match nid
+        .ipv4()
+        .filter(|_| nid.net().is_o2ib() || nid.net().is_tcp())
+    {
+        None => "only o2ib and tcp networks are supported; use a NID like 192.0.2.1@o2ib",
         Some(address) if address.is_unspecified() || address.is_broadcast() => {
             "its address must be that of one interface"
         }

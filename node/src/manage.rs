@@ -5,13 +5,15 @@ use std::time::Duration;
 use ulnet_core::tunable::Setting;
 use ulnet_core::{Connection, Error, ErrorKind, NiId, Nid, Stats, error};
 use ulnet_o2ib::tunables::{LIVE, SERVICE};
+use ulnet_sock::tunables::ACCEPT_PORT;
 
+use crate::interface::{Driver, Port};
 use crate::tunables::{self, DISCOVERY_DISABLED, MEMORY_LIMIT, SPIN, TRANSACTION_TIMEOUT};
 use crate::{Fragmentation, Interface, InterfaceInfo, Node};
 
 /// Management.
 impl Node {
-    /// What carries the oldest interface's traffic: `"verbs"` or `"shm"`; `"lo"` if there is none.
+    /// What carries the oldest interface's traffic: `"verbs"`, `"shm"` or `"tcp"`; else `"lo"`.
     pub fn fabric(&self) -> &'static str {
         let oldest = self.worker.drivers.first();
         oldest.map_or("lo", |driver| driver.lnd.fabric_name())
@@ -34,7 +36,7 @@ impl Node {
         asked.push((name.into(), value));
         let settings = tunables::resolved(&asked)?;
         let changed = |tunable| settings.get(tunable) != self.settings.get(tunable);
-        if changed(&SERVICE) || changed(&MEMORY_LIMIT) {
+        if changed(&SERVICE) || changed(&ACCEPT_PORT) || changed(&MEMORY_LIMIT) {
             let text = format_args!("{name} cannot change while the node runs; restart it");
             return Err(error(ErrorKind::InvalidInput, text));
         }
@@ -101,14 +103,16 @@ impl Node {
             settings: Vec::new(),
             traffic: core.ni_traffic(NiId::LOOPBACK),
         }];
-        let is_o2ib = |setting: &&Setting| {
-            let mut o2ib = ulnet_o2ib::tunables::ALL.iter();
-            o2ib.any(|tunable| tunable.name == setting.name)
+        let own_settings = |driver: &Driver| {
+            let mut settings = driver.settings.all().to_vec();
+            let o2ib = ulnet_o2ib::tunables::ALL.map(|tunable| tunable.name);
+            settings.retain(|setting| driver.nid.net().is_tcp() || o2ib.contains(&setting.name));
+            settings
         };
         all.extend(self.worker.drivers.iter().map(|driver| InterfaceInfo {
             nid: driver.nid,
             fabric: driver.lnd.fabric_name(),
-            settings: (driver.settings.all().iter().filter(is_o2ib).cloned()).collect(),
+            settings: own_settings(driver),
             traffic: core.ni_traffic(driver.ni),
         }));
         all
@@ -118,7 +122,8 @@ impl Node {
     pub fn add_interface(&mut self, interface: Interface) -> Result<(), Error> {
         self.worker.core.check_new_ni(interface.nid()?)?;
         let announcement = self.announcement()?;
-        let listening = interface.listen(&self.settings, self.worker.core.pool(), self.port)?;
+        let port = Port::of(self.id());
+        let listening = interface.listen(&self.settings, self.worker.core.pool(), port)?;
         let driver = listening.start(&self.allow, &mut self.worker.core);
         self.worker.drivers.push(driver);
         self.announce(announcement);

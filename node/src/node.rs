@@ -23,7 +23,6 @@ const DRAIN_ON_DROP: Duration = Duration::from_millis(100);
 pub struct Node {
     pub(crate) worker: Worker,
     pub(crate) settings: Settings,
-    pub(crate) port: u16,
     pub(crate) allow: Vec<NidPattern>,
     pub(crate) ping_sequence: u32,
     events_since_turn: u32,
@@ -39,13 +38,11 @@ impl Node {
     pub(crate) fn start(
         worker: Worker,
         settings: Settings,
-        port: u16,
         allow: Vec<NidPattern>,
     ) -> Result<Self, Error> {
         let mut node = Self {
             worker,
             settings,
-            port,
             allow,
             ping_sequence: 0,
             events_since_turn: 0,

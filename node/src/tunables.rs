@@ -27,7 +27,8 @@ pub(crate) static SPIN: Tunable = tunable(
     "Microseconds that a waiting node polls after its last activity, before it sleeps",
 );
 
-/// Everything that [`Builder::set`](crate::Builder::set) accepts.
+/// Everything that [`Builder::set`](crate::Builder::set) accepts. A name that o2ib and tcp share
+/// sets both, and is listed with o2ib's default.
 ///
 /// ```
 /// let depth = ulnet::tunables().find(|tunable| tunable.name == "peer_credits");
@@ -40,7 +41,10 @@ pub fn tunables() -> impl Iterator<Item = &'static Tunable> {
         &MEMORY_LIMIT,
         &SPIN,
     ];
-    own.into_iter().chain(ulnet_o2ib::tunables::ALL)
+    let o2ib = ulnet_o2ib::tunables::ALL;
+    let is_new = move |tcp: &&Tunable| o2ib.iter().all(|known| known.name != tcp.name);
+    let tcp = ulnet_sock::tunables::ALL.into_iter().filter(is_new);
+    own.into_iter().chain(o2ib).chain(tcp)
 }
 
 /// The one of the [`tunables`] that has this name.

@@ -123,8 +123,7 @@ fn check_names(own: &Identity, id: ProcessId, target: Nid, from: Ipv4Addr) -> Re
         return Err(format!("{id} cannot be a neighbour of {}", own.id));
     }
     // The claim is the peer's word, so the address it really came from must pass too.
-    let allowed = |nid| own.allow.is_empty() || own.allow.iter().any(|list| list.matches(nid));
-    if !allowed(claimed) || !allowed(Nid::new(from, nid.net())) {
+    if !own.allows(claimed) || !own.allows(Nid::new(from, nid.net())) {
         return Err(format!("{id} is not on the allow list"));
     }
     Ok(())

@@ -10,11 +10,11 @@ pub mod credits;
 mod fault;
 pub mod fragments;
 mod handshake;
-pub mod incarnation;
 mod lnd;
 mod mapping;
 pub mod tunables;
 pub mod wire;
 
 pub use fault::fabric_error;
-pub use lnd::{Identity, O2ib};
+pub use lnd::O2ib;
+pub use ulnet_core::{Identity, incarnation};

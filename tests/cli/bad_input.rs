@@ -7,7 +7,7 @@ fn bad_usage_exits_with_2() {
     for (line, words) in [
         ("ping 127.0.0.300@o2ib", "127.0.0.300"),
         ("ping 127.0.0.1", "127.0.0.1"),
-        ("ping 127.0.0.1@tcp", "only o2ib networks"),
+        ("ping 7@gni", "only o2ib and tcp networks"),
         ("ping", "<NID>"),
         ("selftest --to U0-127.0.0.1@o2ib", "U0"),
         ("selftest --size 4Q", "not a size like 4096"),
@@ -29,7 +29,8 @@ fn bad_usage_exits_with_2() {
         ("selftest --seconds 0", "0.001 to 86400 seconds"),
         ("selftest --seconds nan", "0.001 to 86400 seconds"),
         ("selftest --timeout 1e99", "0.001 to 86400 seconds"),
-        ("selftest --fabric tcp", "verbs"),
+        ("selftest --fabric udp", "verbs"),
+        ("selftest --fabric tcp --to 127.0.0.1@o2ib", "not on that"),
         ("selftest --fabric verbs --to 127.0.0.1@o2ib", "use shm"),
         ("selftest --cpus 0,1,2", "two CPUs"),
         ("selftest --cpus 0,1 --to 127.0.0.1@o2ib", "serve --cpu"),

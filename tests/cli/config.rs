@@ -37,7 +37,7 @@ fn check_prints_json() {
         report["warnings"][0]
             .as_str()
             .unwrap()
-            .contains("unsupported network type")
+            .contains("routes are not supported")
     );
 }
 
@@ -56,7 +56,7 @@ fn check_prints_a_table_with_reasons() {
     assert!(
         outcome
             .stderr
-            .contains("warning: config/tests/files/router.conf:2")
+            .contains("warning: config/tests/files/router.conf:")
     );
 }
 

@@ -177,7 +177,7 @@ fn tunable(field: &Field, net: Net, into: &mut Tunables, draft: &mut Draft) -> R
         key => key,
     };
     let common = COMMON_KEYS.contains(&name);
-    // Every LND has the common keys, and tcp's table puts no bounds on them.
+    // Every LND has the common keys, and tcp's table will do for them.
     let module = Module::of(net).or(common.then_some(Module::Tcp));
     let Some(parameter) = module.and_then(|module| module.parameter(name)) else {
         match module {

@@ -102,10 +102,8 @@ fn what_cannot_run_is_named() {
         |errors: Vec<ulnet_config::Error>| errors.into_iter().map(|e| e.token).collect::<Vec<_>>();
     assert_eq!(
         tokens(read(ROUTER).unsupported()),
-        ["tcp", "192.0.2.8@o2ib1", "routing"]
+        ["192.0.2.8@o2ib1", "routing"]
     );
-    assert_eq!(
-        tokens(read(SERVER).resolve(&host()).unwrap().unsupported()),
-        ["tcp1"]
-    );
+    let nets = "options lnet networks=o2ib(eth0),tcp(eth0),gni,tcp1(eth0)";
+    assert_eq!(tokens(read(nets).unsupported()), ["gni", "eth0"]);
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use rustix::io::Errno;
-use ulnet::{Error, Nid, Node, PeerInfo, ProcessId};
+use ulnet::{Error, Interface, Nid, Node, PeerInfo, ProcessId};
 use ulnet_config::Module;
 
 use super::{Controller, Problem, adjustments};
@@ -43,7 +43,10 @@ impl Controller {
         }
 
         let (noted, mut journal) = (adjustments(node), Vec::new());
-        if let Err(problem) = apply(node, setup, &interfaces, &owners, &mut journal) {
+        let opening = interfaces.iter();
+        let opening: Vec<_> =
+            (opening.map(|&one| (one, one.interface(&self.tcp_defaults)))).collect();
+        if let Err(problem) = apply(node, setup, opening, &owners, &mut journal) {
             for step in journal.into_iter().rev() {
                 if let Err(cause) = undo(node, step) {
                     tracing::warn!("cannot undo a part of a failed change: {cause}");
@@ -52,6 +55,7 @@ impl Controller {
             return Err(problem);
         }
         self.keep(&setup.settings);
+        self.tcp_defaults.extend(setup.tcp_defaults.clone());
         self.interfaces.extend(interfaces.into_iter().cloned());
         let notes = adjustments(node).into_iter();
         Ok(notes.filter(|note| !noted.contains(note)).collect())
@@ -135,13 +139,13 @@ fn check_peer(asked: &PeerSetup, owners: &Owners<'_>, must_be_new: bool) -> Resu
 fn apply(
     node: &mut Node,
     setup: &Setup,
-    interfaces: &[&InterfaceSetup],
+    interfaces: Vec<(&InterfaceSetup, Interface)>,
     owners: &Owners<'_>,
     journal: &mut Vec<Undo>,
 ) -> Result<(), Problem> {
     set(node, setup, |name| !is_interface_default(name), journal)?;
-    for interface in interfaces {
-        let added = node.add_interface(interface.interface());
+    for (interface, opening) in interfaces {
+        let added = node.add_interface(opening);
         added.map_err(|cause| Problem::from(cause).within(&interface.place))?;
         journal.push(Undo::RemoveInterface(interface.nid.0));
     }

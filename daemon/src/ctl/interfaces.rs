@@ -5,7 +5,7 @@ use ulnet::{InterfaceInfo, Nid, Node};
 use ulnet_config::Module;
 
 use super::{Choice, Controller, Problem, adjustments};
-use crate::setup::InterfaceSetup;
+use crate::setup::{InterfaceSetup, lnd_of};
 use crate::{Text, Values};
 
 impl Controller {
@@ -18,15 +18,20 @@ impl Controller {
         if interface.nid == Nid::LOOPBACK {
             return 0;
         }
+        let name = own_name(interface.nid, name);
         let setting = interface.settings.iter().find(|one| one.name == name);
         let own = || self.interface(interface.nid)?.tunables.get(name).copied();
         (setting.map(|setting| setting.effective).or_else(own))
-            .unwrap_or_else(|| self.kept(Module::O2ib, name))
+            .unwrap_or_else(|| self.kept(lnd_of(interface.nid), name))
     }
 
     pub(super) fn kept(&self, module: Module, name: &str) -> i64 {
         let default = || module.parameter(name).map_or(0, |known| known.default);
-        self.kept.get(name).copied().unwrap_or_else(default)
+        let kept = match module {
+            Module::Tcp => &self.tcp_defaults,
+            _ => &self.kept,
+        };
+        kept.get(name).copied().unwrap_or_else(default)
     }
 
     /// At least one, oldest first.
@@ -83,11 +88,12 @@ impl Controller {
         for old in restarting {
             let (nid, mut new) = (old.nid.0, old.clone());
             if changing.contains(&nid) {
-                new.tunables.extend(values.clone());
+                let own = |(name, value): (&String, &i64)| (own_name(nid, name).into(), *value);
+                new.tunables.extend(values.iter().map(own));
             }
             self.remove_interface(node, nid)?;
-            if let Err(cause) = node.add_interface(new.interface()) {
-                let restored = node.add_interface(old.interface());
+            if let Err(cause) = node.add_interface(new.interface(&self.tcp_defaults)) {
+                let restored = node.add_interface(old.interface(&self.tcp_defaults));
                 restored.map_err(|cause| Problem::from(cause).within(format!("{nid} is lost")))?;
                 self.interfaces.push(old);
                 return Err(cause.into());
@@ -98,5 +104,13 @@ impl Controller {
         let adjusted = adjustments(node).into_iter();
         notes.extend(adjusted.filter(|note| !noted.contains(note)));
         Ok(notes)
+    }
+}
+
+/// `lnetctl` calls every LND's timeout `timeout`.
+fn own_name(nid: Nid, name: &str) -> &str {
+    match name {
+        "timeout" if nid.net().is_tcp() => "sock_timeout",
+        other => other,
     }
 }

@@ -24,6 +24,8 @@ use probe::Probes;
 pub(crate) struct Controller {
     /// Of `Setup::settings`, those that the node has no use for.
     kept: Values,
+    /// See `Setup::tcp_defaults`.
+    tcp_defaults: Values,
     /// How each of the node's interfaces was asked for.
     interfaces: Vec<InterfaceSetup>,
     initial_interfaces: Vec<InterfaceSetup>,
@@ -39,6 +41,7 @@ impl Controller {
         }
         let mut controller = Self {
             kept: Values::new(),
+            tcp_defaults: setup.tcp_defaults,
             interfaces: setup.interfaces.clone(),
             initial_interfaces: setup.interfaces,
             stats_at_reset: Stats::default(),

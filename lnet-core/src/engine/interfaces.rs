@@ -61,7 +61,8 @@ pub(super) struct Route {
 impl Core {
     /// Whether an interface with this NID could be added.
     pub fn check_new_ni(&self, nid: Nid) -> Result<(), Error> {
-        let shares_a_port = |known: &Nid| nid.net().is_o2ib() && known.ipv4() == nid.ipv4();
+        let shares_a_port =
+            |known: &Nid| known.net().is_tcp() == nid.net().is_tcp() && known.ipv4() == nid.ipv4();
         if let Some(cause) = &self.closed {
             Err(cause.clone())
         } else if self.nids().any(|known| known == nid) {

@@ -21,7 +21,9 @@ fn get_stuck(pair: &mut Pair) -> HashSet<Handle> {
     let entry = Entry::for_put(PORTAL, 2).source(server).fail_with_source();
     let sink = node.buffer(100).unwrap();
     handles.insert(node.attach(entry, sink).unwrap());
-    pair.until(|pair| (pair.server.node.stats().parked == 8).then_some(()));
+    // On o2ib each holds a credit.
+    let parked = if pair.is_tcp() { 20 } else { 8 };
+    pair.until(|pair| (pair.server.node.stats().parked == parked).then_some(()));
     handles
 }
 
@@ -74,11 +76,14 @@ pub fn shutdown_ends_every_handle_once(mut pair: Pair) {
 
 pub fn a_get_that_matches_nothing_fails_or_times_out(mut pair: Pair) {
     let get = Get::new(pair.server.node.id(), PORTAL, 0xbad);
-    let sink = pair.client.sink(&[3977]);
-    let bulk = pair.client.node.get(get, sink).unwrap();
-    let failed = pair.client_event(bulk);
-    assert_eq!(failed.status.unwrap_err().kind(), ErrorKind::NoMatch);
-    pattern::check(&failed.memory.unwrap(), 0, 0);
+    // Only o2ib has a negative answer.
+    if !pair.is_tcp() {
+        let sink = pair.client.sink(&[3977]);
+        let bulk = pair.client.node.get(get, sink).unwrap();
+        let failed = pair.client_event(bulk);
+        assert_eq!(failed.status.unwrap_err().kind(), ErrorKind::NoMatch);
+        pattern::check(&failed.memory.unwrap(), 0, 0);
+    }
 
     let (sink, timeout) = (pair.client.sink(&[3976]), Duration::from_millis(300));
     let started = Instant::now();

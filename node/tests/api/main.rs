@@ -11,12 +11,19 @@ mod refusals;
 mod threads;
 mod transfers;
 
-macro_rules! on_both_fabrics {
+macro_rules! on_every_fabric {
     ($($module:ident::$test:ident),* $(,)?) => {
         mod shm {$(
             #[test]
             fn $test() {
                 crate::$module::$test(crate::pair::Pair::shm());
+            }
+        )*}
+
+        mod tcp {$(
+            #[test]
+            fn $test() {
+                crate::$module::$test(crate::pair::Pair::tcp());
             }
         )*}
 
@@ -32,7 +39,7 @@ macro_rules! on_both_fabrics {
     };
 }
 
-on_both_fabrics!(
+on_every_fabric!(
     allocation::steady_traffic_does_not_allocate,
     endings::a_get_that_matches_nothing_fails_or_times_out,
     endings::a_lost_peer_fails_everything_and_returns_every_buffer,

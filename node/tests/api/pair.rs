@@ -65,6 +65,14 @@ impl Pair {
         Self::on(Node::builder(), "shm")
     }
 
+    pub fn tcp() -> Self {
+        Self::on(Node::builder().nid("127.0.0.1@tcp".parse().unwrap()), "tcp")
+    }
+
+    pub fn is_tcp(&self) -> bool {
+        self.client.node.fabric() == "tcp"
+    }
+
     pub fn verbs(memory_windows: i64) -> Self {
         let address = std::env::var("ULNET_VERBS_ADDRESS").expect("ULNET_VERBS_ADDRESS");
         let nid = format!("{address}@o2ib").parse().unwrap();

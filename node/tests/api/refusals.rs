@@ -72,7 +72,7 @@ fn bad_operations_give_their_memory_back() {
 fn bad_settings_are_named() {
     let on = |text| Node::builder().nid(nid(text));
     let cases: [(Builder, &str); 6] = [
-        (on("192.0.2.1@tcp"), "only o2ib"),
+        (on("7@gni"), "only o2ib and tcp"),
         (on("0@lo"), "only o2ib"),
         (on("0.0.0.0@o2ib"), "one interface"),
         (on("224.0.0.1@o2ib"), "multicast"),

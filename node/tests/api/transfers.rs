@@ -139,7 +139,12 @@ pub fn a_lazy_portal_keeps_puts_of_any_size_in_order(mut pair: Pair) {
         .map(|(transfer, len)| {
             let source = pair.client.source(&[len], transfer);
             let put = Put::new(pair.server.node.id(), PORTAL, 1).ack();
-            pair.client.node.put(put, source).unwrap()
+            let put = pair.client.node.put(put, source).unwrap();
+            // On tcp, large and small messages take different connections.
+            if pair.is_tcp() {
+                pair.until(|pair| (pair.server.node.stats().parked > transfer).then_some(()));
+            }
+            put
         })
         .collect();
     pair.until(|pair| (pair.server.node.stats().parked == 5).then_some(()));

@@ -11,15 +11,13 @@ use std::os::fd::BorrowedFd;
 
 use ulnet_core::fragmentation::{Fragmentation, add_peer};
 use ulnet_core::tunable::Settings;
-use ulnet_core::{
-    Core, Error, Lnd, MessageId, NiId, NidPattern, ProcessId, Sent, Shortcut, Time, Work,
-};
+use ulnet_core::{Core, Error, Identity, Lnd, MessageId, NiId, Sent, Shortcut, Table, Time, Work};
 use ulnet_fabric::{Event, Fabric, Link, Qp};
 use ulnet_memory::Region;
 
 use self::dial::{Handshake, Redial};
 use self::history::History;
-use self::table::{Neighbour, Table};
+use self::table::Neighbour;
 use crate::connection::{Connection, Io};
 use crate::credits::Credits;
 use crate::fabric_error;
@@ -29,17 +27,6 @@ use crate::tunables::Tunables;
 
 /// Fabric events handled before the user gets to see what they caused.
 const BATCH: usize = 16;
-
-/// Who an interface is, and whom it listens to.
-#[derive(Clone, Debug)]
-pub struct Identity {
-    /// Its process id.
-    pub id: ProcessId,
-    /// From [`incarnation::new`](crate::incarnation::new).
-    pub incarnation: u64,
-    /// The NIDs that may connect; any, if this is empty.
-    pub allow: Vec<NidPattern>,
-}
 
 /// The o2ib LND on a fabric that is already listening.
 #[derive(Debug)]

@@ -101,7 +101,7 @@ fn settings_take_effect() {
 fn bad_values_get_an_error_block_and_bad_usage_one_line() {
     let _daemon = daemon("a", "--port 0");
     for (line, errno, words) in [
-        ("net add -n tcp -i lo", -22, "unsupported network type"),
+        ("net add -n gni -i lo", -22, "unsupported network type"),
         ("net add -n o2bi -i lo", -22, "did you mean o2ib"),
         ("net add -n lo -i lo", -22, "unsupported network type"),
         ("net add -n o2ib1 -i absent0", -22, "no such interface"),

@@ -173,7 +173,7 @@ fn a_selftest_takes_its_nid_and_tunables_from_a_file() {
 #[test]
 fn serve_refuses_what_it_cannot_run_before_it_starts() {
     for (options, words) in [
-        ("networks=tcp(lo)", ":1: \"tcp\": unsupported network type"),
+        ("networks=gni(lo)", ":1: \"gni\": unsupported network type"),
         (
             "networks=o2ib(lo) routes=\"o2ib1 127.0.0.9@o2ib\"",
             "routes are",

@@ -2,11 +2,12 @@
 
 use rustix::io::Errno;
 use ulnet::{InterfaceInfo, Net, Nid, Node};
-use ulnet_config::{COMMON_KEYS, LND_KEYS, Module, Yaml};
+use ulnet_config::{COMMON_KEYS, LND_KEYS, Yaml};
 
 use super::{Detail, FULL_HEALTH, no_policy, totals, with_counts_by_type, with_zeros};
 use crate::Text;
 use crate::ctl::{Controller, Problem};
+use crate::setup::lnd_of;
 
 impl Controller {
     pub(super) fn nets(
@@ -80,14 +81,17 @@ impl Controller {
         if running.nid == Nid::LOOPBACK {
             return map;
         }
+        let module = lnd_of(running.nid);
         let is_unusual = |name: &str| {
-            let default = Module::O2ib.parameter(name).map(|known| known.default);
-            default != Some(self.tunable(running, name))
+            let known = module.parameter(name);
+            known.is_some_and(|known| known.default != self.tunable(running, name))
         };
         // A kernel does not import `timeout` and has no keys for the others, so they appear only
         // where they matter.
-        let listed = (LND_KEYS.into_iter())
-            .filter(|&name| name != "timeout" || !detail.is_for_import() || is_unusual(name));
+        let listed = LND_KEYS.into_iter().filter(|&name| match name {
+            "timeout" => !detail.is_for_import() || is_unusual(name),
+            _ => module.parameter(name).is_some(),
+        });
         let others = running.settings.iter().map(|one| one.name).filter(|name| {
             let is_listed = COMMON_KEYS.contains(name) || LND_KEYS.contains(name);
             !is_listed && *name != "service" && is_unusual(name)

@@ -1,7 +1,7 @@
 //! How a ulnet node says who it is.
 //!
-//! A CONNREQ has no spare byte, so the process id travels in the incarnation, which a kernel only
-//! compares. A kernel's is a time in microseconds, whose top byte stays 0 for two thousand years.
+//! o2ib's CONNREQ has no spare byte, so the process id travels in the incarnation, which a kernel
+//! only compares. A kernel's is its clock, whose top byte stays below the tag for three centuries.
 //!
 //! | Bits | Content |
 //! |---|---|
@@ -9,13 +9,13 @@
 //! | 55-40 | the port in its `U` id, or 0 if it is PID 12345 |
 //! | 39-0 | random, new at every start |
 
-use ulnet_core::{Nid, ProcessId};
+use crate::{Nid, ProcessId};
 
 const TAG: u64 = 0xa7;
 const UNIQUE_BITS: u32 = 40;
 
 /// No node has this one.
-pub(crate) const NOBODY: u64 = u64::MAX;
+pub const NOBODY: u64 = u64::MAX;
 
 /// The incarnation of the node `id` in the life that `seed` stands for.
 pub fn new(id: ProcessId, seed: u64) -> u64 {

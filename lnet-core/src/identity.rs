@@ -1,0 +1,19 @@
+use crate::{Nid, NidPattern, ProcessId};
+
+/// Who an interface is, and whom it listens to.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// Its process id.
+    pub id: ProcessId,
+    /// From [`incarnation::new`](crate::incarnation::new).
+    pub incarnation: u64,
+    /// The NIDs that may connect; any, if this is empty.
+    pub allow: Vec<NidPattern>,
+}
+
+impl Identity {
+    /// Whether `nid` may connect.
+    pub fn allows(&self, nid: Nid) -> bool {
+        self.allow.is_empty() || self.allow.iter().any(|list| list.matches(nid))
+    }
+}

@@ -1,0 +1,86 @@
+//! One established TCP connection.
+
+mod park;
+mod receive;
+mod send;
+
+use ulnet_core::{Core, Error, MessageId, PeerId, ProcessId, incarnation};
+
+pub(crate) use self::park::Token;
+use self::receive::Inbound;
+use self::send::Outbound;
+use crate::socket::Socket;
+use crate::spool::Spool;
+use crate::timers::Timers;
+use crate::tunables::Tunables;
+use crate::wire::{Duty, Hello};
+
+/// The longest payload that is copied on its way in or out, to save system calls.
+const SMALL_PAYLOAD: usize = 4096;
+
+/// What an interface's connections share.
+#[derive(Debug)]
+pub(crate) struct Io {
+    pub(crate) own: ProcessId,
+    pub(crate) tunables: Tunables,
+    pub(crate) timers: Timers,
+    pub(crate) spool: Spool,
+    pub(crate) scratch: Vec<u8>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Connection {
+    pub(crate) socket: Socket,
+    pub(crate) peer: PeerId,
+    /// The peer's.
+    pub(crate) hello: Hello,
+    pub(crate) duty: Duty,
+    /// Tells it from earlier connections that had its descriptor.
+    serial: u32,
+    pub(crate) inbound: Inbound,
+    pub(crate) outbound: Outbound,
+    /// Whether it is in the interface's list of sockets to attend to.
+    pub(crate) is_listed: bool,
+}
+
+/// What a connection can do about a message that is to end early.
+pub(crate) enum Cancelled {
+    NotHere,
+    Released,
+    /// Part of it has passed, and a frame cannot be cut short.
+    Begun,
+}
+
+impl Connection {
+    pub(crate) fn new(socket: Socket, peer: PeerId, hello: Hello, duty: Duty, serial: u32) -> Self {
+        Self {
+            socket,
+            peer,
+            hello,
+            duty,
+            serial,
+            inbound: Inbound::new(),
+            outbound: Outbound::new(),
+            is_listed: false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn peer_is_ulnet(&self) -> bool {
+        incarnation::is_ulnet(self.hello.incarnation)
+    }
+
+    pub(crate) fn cancel(&mut self, io: &mut Io, core: &mut Core, message: MessageId) -> Cancelled {
+        match self.outbound.cancel(message) {
+            Cancelled::NotHere => self.cancel_arrival(io, core, message),
+            found => found,
+        }
+    }
+
+    /// Closes it, and ends its messages.
+    pub(crate) fn fail(self, io: &mut Io, core: &mut Core, cause: &Error) {
+        drop(self.socket);
+        self.inbound.fail(io, core, cause);
+        self.outbound.fail(core, cause);
+    }
+}

@@ -1,0 +1,208 @@
+//! What becomes of a connection when the core parks one of its messages.
+//!
+//! One that waits for a router buffer stops the connection: that is the back-pressure. One that
+//! waits on a lazy portal may wait for ever, so it is set aside and the connection goes on. Past
+//! the limits on that, the connection stops for a while, and then such messages are dropped.
+
+use ulnet_core::{Core, ErrorKind, MessageId, Time, error};
+
+use super::receive::Target;
+use super::{Cancelled, Connection, Io};
+
+/// The most PUTs of one connection that are set aside...
+const MAX_MESSAGES: u32 = 1024;
+/// ...and the most bytes in the large ones.
+const MAX_BYTES: usize = 16 << 20;
+
+#[derive(Debug, Default)]
+pub(super) struct Parked {
+    /// A small message, which the core has copied, waits for a router buffer.
+    pub(super) awaits_buffer: bool,
+    messages: u32,
+    bytes: usize,
+    /// The connection has waited in vain, and no longer does until a parked PUT is taken.
+    is_dropping: bool,
+}
+
+impl Parked {
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.messages >= MAX_MESSAGES
+    }
+
+    pub(super) fn note_copy(&mut self, is_passing: bool) {
+        match is_passing {
+            true => self.awaits_buffer = true,
+            false => self.messages += 1,
+        }
+    }
+
+    fn release(&mut self, spooled: usize) {
+        self.messages -= 1;
+        self.bytes -= spooled;
+        self.is_dropping = false;
+    }
+}
+
+/// Says, when the core resumes a message, where it came from and why it waited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Token {
+    pub(crate) index: u32,
+    serial: u32,
+    is_passing: bool,
+}
+
+impl From<Token> for u64 {
+    #[inline]
+    fn from(token: Token) -> Self {
+        Self::from(token.serial) << 32 | Self::from(token.index << 1) | Self::from(token.is_passing)
+    }
+}
+
+impl From<u64> for Token {
+    fn from(bits: u64) -> Self {
+        Self {
+            index: bits as u32 >> 1,
+            serial: (bits >> 32) as u32,
+            is_passing: bits & 1 != 0,
+        }
+    }
+}
+
+impl Connection {
+    #[inline]
+    pub(super) fn token(&self, is_passing: bool) -> Token {
+        Token {
+            index: self.socket.index(),
+            serial: self.serial,
+            is_passing,
+        }
+    }
+
+    pub(crate) fn issued(&self, token: Token) -> bool {
+        token.serial == self.serial
+    }
+
+    /// Where the payload of a PUT on a lazy portal goes.
+    #[cold]
+    pub(super) fn park(
+        &mut self,
+        io: &mut Io,
+        core: &mut Core,
+        message: MessageId,
+        len: usize,
+    ) -> Target {
+        if let Some(payload) = self.set_aside(io, len) {
+            return Target::Spool(message, payload);
+        }
+        if self.inbound.parked.is_dropping {
+            return drop_parked(core, message);
+        }
+        // Less than the sender's own patience with a connection that takes nothing.
+        let patience = match self.peer_is_ulnet() {
+            true => io.tunables.timeout / 2,
+            false => io.tunables.park_timeout,
+        };
+        self.inbound.deadline = io.timers.after(core, patience);
+        Target::AwaitingEntry(message)
+    }
+
+    fn set_aside(&mut self, io: &mut Io, len: usize) -> Option<Vec<u8>> {
+        let parked = &mut self.inbound.parked;
+        if parked.is_full() || parked.bytes + len > MAX_BYTES {
+            return None;
+        }
+        let payload = io.spool.reserve(len)?;
+        parked.messages += 1;
+        parked.bytes += len;
+        Some(payload)
+    }
+
+    /// Drops the PUT that holds the connection up. Returns `false` if none does.
+    pub(crate) fn stop_waiting_for_entry(&mut self, core: &mut Core) -> bool {
+        let Some(body) = &mut self.inbound.body else {
+            return false;
+        };
+        let Target::AwaitingEntry(message) = body.target else {
+            return false;
+        };
+        let peer = self.hello.source;
+        tracing::warn!("dropping PUTs from {peer}: a lazy portal is full, and none is being taken");
+        body.target = drop_parked(core, message);
+        self.inbound.parked.is_dropping = true;
+        self.inbound.deadline = Time::NEVER;
+        true
+    }
+
+    /// The core has decided about a message that has been read to its end.
+    pub(crate) fn resume_whole(&mut self, io: &mut Io, token: Token, spooled: usize) {
+        if token.is_passing {
+            self.inbound.parked.awaits_buffer = false;
+            return;
+        }
+        self.inbound.parked.release(spooled);
+        if let Some(mut body) = self.inbound.body.take() {
+            if let Target::AwaitingEntry(message) = body.target
+                && let Some(payload) = self.set_aside(io, body.len as usize)
+            {
+                body.target = Target::Spool(message, payload);
+                self.inbound.deadline = Time::NEVER;
+            }
+            self.inbound.body = Some(body);
+        }
+    }
+
+    /// The same for the message whose payload is next or arriving, if `offer` is that.
+    pub(crate) fn resume_offer(
+        &mut self,
+        io: &mut Io,
+        core: &mut Core,
+        offer: MessageId,
+        accept: bool,
+    ) {
+        let inbound = &mut self.inbound;
+        let Some(body) = (inbound.body.as_mut()).filter(|body| body.target.parks(offer)) else {
+            return;
+        };
+        let wanted = accept.then(|| core.len(offer));
+        let target = wanted.map_or(Target::Nowhere, |wanted| Target::Sink(offer, wanted));
+        if let Target::Spool(_, payload) = std::mem::replace(&mut body.target, target) {
+            if let Some(wanted) = wanted {
+                core.store(offer, 0, payload[..wanted.min(body.done) as usize].into());
+            }
+            inbound.parked.release(payload.len());
+            io.spool.release(payload);
+        } else {
+            inbound.deadline = Time::NEVER;
+        }
+    }
+
+    pub(super) fn cancel_arrival(
+        &mut self,
+        io: &mut Io,
+        core: &mut Core,
+        message: MessageId,
+    ) -> Cancelled {
+        match self.inbound.body.as_ref().map(|body| &body.target) {
+            Some(&Target::Sink(sink, _)) if sink == message => Cancelled::Begun,
+            Some(target) if target.parks(message) => {
+                self.resume_offer(io, core, message, false);
+                Cancelled::Released
+            }
+            _ => Cancelled::NotHere,
+        }
+    }
+}
+
+impl Target {
+    fn parks(&self, message: MessageId) -> bool {
+        matches!(*self, Self::Spool(own, _) | Self::AwaitingBuffer(own) | Self::AwaitingEntry(own)
+            if own == message)
+    }
+}
+
+fn drop_parked(core: &mut Core, message: MessageId) -> Target {
+    let cause = error(ErrorKind::Exhausted, "a lazy portal is full");
+    core.finish(message, Err(cause));
+    Target::Nowhere
+}

@@ -1,0 +1,76 @@
+//! Why a peer's connections end, and what its operations are told.
+
+use std::io;
+
+use rustix::io::Errno;
+use ulnet_core::{Error, ErrorKind, Malformed, ProcessId, error};
+
+#[derive(Debug)]
+pub(crate) enum Fault {
+    Malformed(Malformed),
+    /// The peer closed or reset it. Its other connections may still hold its last words.
+    Closed,
+    System(Errno),
+}
+
+impl From<Malformed> for Fault {
+    fn from(what: Malformed) -> Self {
+        Self::Malformed(what)
+    }
+}
+
+impl From<Errno> for Fault {
+    #[cold]
+    fn from(errno: Errno) -> Self {
+        match errno {
+            Errno::CONNRESET | Errno::PIPE => Self::Closed,
+            other => Self::System(other),
+        }
+    }
+}
+
+impl Fault {
+    /// For an established connection.
+    pub(crate) fn into_error(self, peer: ProcessId) -> Error {
+        let (kind, why) = match self {
+            Self::Malformed(what) => (ErrorKind::Protocol, format!("it sent {what}")),
+            Self::Closed => (ErrorKind::Disconnected, "it has closed it".into()),
+            Self::System(Errno::TIMEDOUT) => (
+                ErrorKind::TimedOut,
+                "TCP got nothing through for sock_timeout; check the network and the peer".into(),
+            ),
+            Self::System(errno) => (ErrorKind::Disconnected, explain(errno)),
+        };
+        lost(kind, peer, why)
+    }
+}
+
+pub(crate) fn lost(kind: ErrorKind, peer: ProcessId, why: impl std::fmt::Display) -> Error {
+    error(kind, format_args!("lost the connection to {peer}: {why}"))
+}
+
+/// The same cause, for a message of which no byte has left.
+pub(crate) fn unsent(cause: &Error) -> Error {
+    match cause.kind() {
+        ErrorKind::Disconnected | ErrorKind::TimedOut => error(
+            ErrorKind::Unreachable,
+            format_args!("nothing was sent: {cause}"),
+        ),
+        _ => cause.clone(),
+    }
+}
+
+/// Whether closing a socket would help.
+pub(crate) fn is_shortage(errno: Errno) -> bool {
+    matches!(
+        errno,
+        Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM | Errno::NOSPC
+    )
+}
+
+pub(crate) fn explain(errno: Errno) -> String {
+    match errno {
+        Errno::MFILE => "this process has no file descriptor left; raise `ulimit -n`".into(),
+        other => io::Error::from(other).to_string(),
+    }
+}

@@ -1,0 +1,22 @@
+//! LNet over TCP, as the kernel's `ksocklnd` speaks it.
+//!
+//! Comments name the Lustre function in which each wire rule can be checked.
+
+#![deny(unsafe_code)]
+
+mod connection;
+mod fault;
+mod link;
+mod lnd;
+mod port;
+mod receipts;
+mod socket;
+mod spool;
+#[allow(unsafe_code)]
+mod sys;
+mod timers;
+pub mod tunables;
+pub mod wire;
+
+pub use lnd::Sock;
+pub use port::Port;

@@ -1,0 +1,120 @@
+//! The network device under an interface: whether it is up, and when sockets must be tied to it.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use if_addrs::IfAddr;
+use rustix::io::Errno;
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{self, AddressFamily, RecvFlags, SocketType};
+
+use crate::socket::{FLAGS, Origin};
+
+#[derive(Debug)]
+pub(crate) struct Link {
+    address: Ipv4Addr,
+    /// Tells of every change to a link or an address. Loopback has none.
+    pub(crate) changes: Option<OwnedFd>,
+    may_pin: bool,
+    /// The host's, as of the last change.
+    assignments: Vec<Assignment>,
+}
+
+/// An address on a device.
+#[derive(Debug)]
+struct Assignment {
+    device: String,
+    address: Ipv4Addr,
+    netmask: Ipv4Addr,
+    is_up: bool,
+}
+
+impl Assignment {
+    fn is_beside(&self, other: Ipv4Addr) -> bool {
+        self.address & self.netmask == other & self.netmask
+    }
+}
+
+impl Link {
+    pub(crate) fn watch(address: Ipv4Addr, may_pin: bool) -> io::Result<Self> {
+        let mut link = Self {
+            address,
+            changes: None,
+            may_pin,
+            assignments: Vec::new(),
+        };
+        if !address.is_loopback() {
+            let socket = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, FLAGS, None)?;
+            let groups = (libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR) as u32;
+            net::bind(&socket, &SocketAddrNetlink::new(0, groups))?;
+            link.changes = Some(socket);
+            link.refresh()?;
+        }
+        Ok(link)
+    }
+
+    /// Notices only say when to look, so one that was lost does no harm.
+    pub(crate) fn refresh(&mut self) -> io::Result<()> {
+        let Some(changes) = &self.changes else {
+            return Ok(());
+        };
+        while let Ok(_) | Err(Errno::NOBUFS) = net::recv(changes, &mut [0; 1], RecvFlags::empty()) {
+        }
+        let assignment = |found: if_addrs::Interface| match &found.addr {
+            IfAddr::V4(v4) => Some(Assignment {
+                // An alias is called `eth0:1`.
+                device: found.name.split(':').next()?.into(),
+                address: v4.ip,
+                netmask: v4.netmask,
+                is_up: found.is_oper_up(),
+            }),
+            IfAddr::V6(_) => None,
+        };
+        let found = if_addrs::get_if_addrs()?.into_iter();
+        self.assignments = found.filter_map(assignment).collect();
+        Ok(())
+    }
+
+    pub(crate) fn is_told_by(&self, index: u32) -> bool {
+        (self.changes.as_ref()).is_some_and(|socket| socket.as_raw_fd() as u32 == index)
+    }
+
+    fn find(&self, address: Ipv4Addr) -> Option<&Assignment> {
+        (self.assignments.iter()).find(|known| known.address == address)
+    }
+
+    /// Why nothing can pass, if that is so.
+    pub(crate) fn outage(&self) -> Option<String> {
+        self.changes.as_ref()?;
+        match self.find(self.address) {
+            Some(own) => (!own.is_up).then(|| format!("the link of {} is down", own.device)),
+            None => Some(format!("this host no longer has {}", self.address)),
+        }
+    }
+
+    /// Where to listen. The routing table sends all of a subnet's traffic through one device, so
+    /// an interface that shares its subnet with another device names its own.
+    pub(crate) fn origin(&self) -> Origin<'_> {
+        let is_rival = |own: &Assignment, other: &Assignment| {
+            other.device != own.device && own.is_beside(other.address)
+        };
+        let shares = |own: &&Assignment| self.assignments.iter().any(|other| is_rival(own, other));
+        let own = self.find(self.address).filter(|_| self.may_pin);
+        Origin {
+            address: self.address,
+            device: own.filter(shares).map(|own| own.device.as_str()),
+        }
+    }
+
+    /// Where to connect from. This host and other subnets may not be reachable through the device.
+    pub(crate) fn origin_towards(&self, peer: Ipv4Addr) -> Origin<'_> {
+        let is_neighbour = self.find(peer).is_none()
+            && (self.find(self.address)).is_some_and(|own| own.is_beside(peer));
+        let origin = self.origin();
+        Origin {
+            device: origin.device.filter(|_| is_neighbour),
+            ..origin
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Ends a peer's connections, which all go together, as a kernel's do.
+
+use std::time::Duration;
+
+use ulnet_core::{Core, Error, ErrorKind, MessageId, PeerId, Time, error};
+
+use super::Sock;
+use crate::connection::Cancelled;
+use crate::fault::{Fault, lost, unsent};
+
+/// How long a peer's other connections are read after it has closed one.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+const LINK_RETRY: Duration = Duration::from_millis(200);
+
+impl Sock {
+    #[cold]
+    pub(super) fn broken(&mut self, core: &mut Core, index: u32, fault: Fault) {
+        let peer = self.connections[index].peer;
+        let is_closed = matches!(fault, Fault::Closed);
+        core.counters().malformed += u64::from(matches!(fault, Fault::Malformed(_)));
+        let cause = fault.into_error(core.peer_id(peer));
+        if !is_closed {
+            return self.abandon(core, peer, &cause);
+        }
+        let neighbour = &mut self.neighbours[peer.0];
+        let has_ended = |&index: &u32| self.connections[index].inbound.has_ended;
+        if neighbour.connections.iter().all(has_ended) {
+            tracing::debug!("{cause}");
+            return self.lose(core, peer, &cause);
+        }
+        if neighbour.ending.is_none() {
+            neighbour.is_open = false;
+            neighbour.ending = Some((cause, self.io.timers.after(core, LAST_WORDS)));
+            for &index in &neighbour.connections {
+                self.connections[index].socket.stop_sending();
+            }
+        }
+    }
+
+    /// Loses a peer for a fault, and takes back what has not left.
+    pub(super) fn abandon(&mut self, core: &mut Core, peer: PeerId, cause: &Error) {
+        tracing::warn!("{cause}");
+        for &index in &self.neighbours[peer.0].connections {
+            self.connections[index].socket.abandon();
+        }
+        self.lose(core, peer, cause);
+    }
+
+    /// Closes a peer's connections and attempts, and fails all that depends on them.
+    pub(super) fn lose(&mut self, core: &mut Core, peer: PeerId, cause: &Error) {
+        let neighbour = self.neighbours.remove(peer.0).expect("a known peer");
+        if neighbour.attempts > 0 {
+            self.give_up_attempts(peer);
+        }
+        neighbour.receipts.fail(core, cause);
+        for index in neighbour.connections {
+            let connection = self.connections.remove(index).expect("a known connection");
+            connection.fail(&mut self.io, core, cause);
+            core.counters().connections_closed += 1;
+        }
+        let never_sent = unsent(cause);
+        for message in neighbour.waiting {
+            core.finish(message, Err(never_sent.clone()));
+        }
+        core.peer_lost(peer, cause);
+        core.release_peer(peer);
+    }
+
+    #[cold]
+    pub(super) fn cancel(
+        &mut self,
+        core: &mut Core,
+        message: MessageId,
+        cause: Error,
+        overdue: bool,
+    ) {
+        if !core.is_unfinished(message) {
+            return;
+        }
+        let peer = core.next_hop(message);
+        let Some(neighbour) = self.neighbours.get_mut(peer.0) else {
+            return;
+        };
+        let waiting = neighbour.waiting.iter().position(|&other| other == message);
+        let waiting = waiting.and_then(|index| neighbour.waiting.remove(index));
+        if waiting.is_some() || neighbour.receipts.withdraw(message) {
+            return core.finish(message, Err(cause));
+        }
+        for index in neighbour.connections.clone() {
+            match self.connections[index].cancel(&mut self.io, core, message) {
+                Cancelled::NotHere => continue,
+                Cancelled::Released => {
+                    core.finish(message, Err(cause));
+                    self.digest(core, index);
+                }
+                Cancelled::Begun if overdue => {
+                    let id = core.peer_id(peer);
+                    let text = format_args!("closed the connection to {id} because {cause}");
+                    self.abandon(core, peer, &error(ErrorKind::Disconnected, text));
+                }
+                Cancelled::Begun => {}
+            }
+            return;
+        }
+    }
+
+    /// Tells the core if the link has changed, and ends every connection if it is down.
+    #[cold]
+    pub(super) fn check_link(&mut self, core: &mut Core) {
+        self.link_retry = Time::NEVER;
+        if let Err(cause) = self.port.link.refresh() {
+            tracing::debug!("cannot list this host's addresses: {cause}");
+            self.link_retry = self.io.timers.after(core, LINK_RETRY);
+            return;
+        }
+        let (outage, nid) = (self.port.link.outage(), self.identity.id.nid());
+        if outage.is_none() == self.link_is_up {
+            return;
+        }
+        self.link_is_up = outage.is_none();
+        core.link_changed(self.ni, self.link_is_up);
+        let Some(why) = outage else {
+            // It may be a new device with the old name.
+            if let Some(device) = self.port.link.origin().device {
+                self.port.listener.pin(device);
+            }
+            return tracing::info!("{nid} is up");
+        };
+        tracing::warn!("{nid} is down: {why}");
+        for peer in self.neighbours.keys().into_iter().map(PeerId) {
+            let cause = lost(ErrorKind::Disconnected, core.peer_id(peer), &why);
+            self.abandon(core, peer, &cause);
+        }
+    }
+}

@@ -1,0 +1,374 @@
+//! Makes connections: one for control, which settles races and incarnations, and then the bulk
+//! ones together (Lustre: `ksocknal_connect`).
+
+use std::fmt::Display;
+use std::net::SocketAddrV4;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use ulnet_core::{Core, Error, ErrorKind, MessageId, PeerId, ProcessId, Time, error, incarnation};
+
+use super::Sock;
+use crate::fault::{Fault, explain, is_shortage};
+use crate::socket::Socket;
+use crate::wire::{Duty, Hello, Parsed, Request};
+
+/// TCP waits ever longer between its own tries, so a peer that returns would wait long too.
+const RECONNECT_AFTER: Duration = Duration::from_millis(1500);
+/// The wait after a first "try again". It doubles, up to 64 times this.
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+
+/// A connection that we want, through all its tries.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Attempt {
+    peer: PeerId,
+    duty: Duty,
+    refusals: u32,
+    deadline: Time,
+}
+
+#[derive(Debug)]
+pub(super) struct Dial {
+    socket: Socket,
+    attempt: Attempt,
+    is_privileged: bool,
+    /// When to start again. `None` once it has connected and said hello.
+    restart_at: Option<Time>,
+    heard: Vec<u8>,
+}
+
+impl Dial {
+    pub(super) fn peer(&self) -> PeerId {
+        self.attempt.peer
+    }
+}
+
+impl Sock {
+    #[cold]
+    pub(super) fn send_unconnected(&mut self, core: &mut Core, peer: PeerId, message: MessageId) {
+        if let Some(cause) = &self.closed {
+            return core.finish(message, Err(cause.clone()));
+        }
+        let is_new = self.neighbours.get(peer.0).is_none();
+        self.meet(core, core.peer_id(peer));
+        self.neighbours[peer.0].waiting.push_back(message);
+        if is_new {
+            self.begin_attempts(core, peer, &[Duty::Control]);
+        }
+    }
+
+    /// Each ends in `attempt_ended`, unless the peer is lost first.
+    fn begin_attempts(&mut self, core: &mut Core, peer: PeerId, duties: &[Duty]) {
+        self.neighbours[peer.0].attempts += duties.len() as u32;
+        let deadline = (self.io.timers).after(core, self.io.tunables.connect_timeout());
+        for &duty in duties {
+            let attempt = Attempt {
+                peer,
+                duty,
+                refusals: 0,
+                deadline,
+            };
+            if self.neighbours.get(peer.0).is_some() {
+                self.dial(core, attempt);
+            }
+        }
+    }
+
+    fn dial(&mut self, core: &mut Core, attempt: Attempt) {
+        match self.connect(core, core.peer_id(attempt.peer)) {
+            Ok((socket, is_privileged)) => {
+                let dial = Dial {
+                    socket,
+                    attempt,
+                    is_privileged,
+                    restart_at: Some(self.io.timers.after(core, RECONNECT_AFTER)),
+                    heard: Vec::new(),
+                };
+                // To this host it has connected already, and the peer need not wait for our turn.
+                let index = dial.socket.index();
+                self.dials.insert(index, dial);
+                if let Err(fault) = self.say_hello(core, index) {
+                    self.dial_failed(core, index, fault);
+                }
+            }
+            Err(cause) => self.attempt_ended(core, attempt.peer, Some(cause)),
+        }
+    }
+
+    /// Also returns whether the socket's port is below 1024.
+    fn connect(&mut self, core: &mut Core, id: ProcessId) -> Result<(Socket, bool), Error> {
+        let address = self.address_of(id)?;
+        if let Some(why) = self.port.link.outage() {
+            return Err(cannot_connect(ErrorKind::Unreachable, id, why));
+        }
+        loop {
+            match self.open_socket(id, address) {
+                Ok(opened) => return Ok(opened),
+                Err(errno) if is_shortage(errno) && self.evict_stranger(core) => {}
+                Err(errno) => return Err(not_connected(id, address, errno)),
+            }
+        }
+    }
+
+    fn open_socket(&self, id: ProcessId, to: SocketAddrV4) -> Result<(Socket, bool), Errno> {
+        let (from, tunables) = (self.port.link.origin_towards(*to.ip()), &self.io.tunables);
+        let may_be_kernel = id.user_port().is_none() && !id.nid().is_host_local();
+        let privileged = match may_be_kernel && tunables.uses_privileged_port {
+            true => Socket::connect_privileged(from, to, tunables)?,
+            false => None,
+        };
+        let is_privileged = privileged.is_some();
+        let socket = privileged.map_or_else(|| Socket::connect(from, to, tunables), Ok)?;
+        self.port.watch(&socket)?;
+        Ok((socket, is_privileged))
+    }
+
+    fn address_of(&self, id: ProcessId) -> Result<SocketAddrV4, Error> {
+        let owners = (id == id.nid().into()).then_some(self.io.tunables.accept_port);
+        let (Some(address), Some(port)) = (id.nid().ipv4(), owners.or(id.user_port())) else {
+            return Err(error(
+                ErrorKind::InvalidInput,
+                format_args!("{id} names no port; use PID 12345, or U and the peer's port"),
+            ));
+        };
+        Ok(SocketAddrV4::new(address, port))
+    }
+
+    /// Does nothing until the socket has connected, or once it has been said.
+    fn say_hello(&mut self, core: &Core, index: u32) -> Result<(), Fault> {
+        let dial = &self.dials[index];
+        if dial.restart_at.is_none() {
+            return Ok(());
+        }
+        let id = core.peer_id(dial.attempt.peer);
+        let hello = self.hello(id, 0, Some(dial.attempt.duty));
+        let words = [&Request(id.nid()).encode()[..], &hello.encode()].concat();
+        match dial.socket.send(&words) {
+            Ok(len) if len == words.len() => self.dials[index].restart_at = None,
+            Ok(_) => return Err(Errno::NOBUFS.into()),
+            Err(Errno::AGAIN) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+        Ok(())
+    }
+
+    pub(super) fn advance_dial(&mut self, core: &mut Core, index: u32) {
+        let said = self.say_hello(core, index);
+        match said.and_then(|()| read_answer(&mut self.dials[index])) {
+            Ok(None) => {}
+            Ok(Some(hello)) => {
+                let dial = self.dials.remove(index).expect("a known dial");
+                self.answered(core, dial, hello);
+            }
+            Err(fault) => self.dial_failed(core, index, fault),
+        }
+    }
+
+    fn dial_failed(&mut self, core: &mut Core, index: u32, fault: Fault) {
+        let dial = self.dials.remove(index).expect("a known dial");
+        let id = core.peer_id(dial.peer());
+        let cause = match fault {
+            Fault::Malformed(what) => {
+                core.counters().malformed += 1;
+                let why = format_args!("it is no LNet node that we know: it sent {what}");
+                cannot_connect(ErrorKind::Rejected, id, why)
+            }
+            Fault::Closed => {
+                let privilege = match dial.is_privileged || id.user_port().is_some() {
+                    true => "",
+                    false => {
+                        "; a kernel also needs a port below 1024, so that this process has \
+                         CAP_NET_BIND_SERVICE and use_privileged_port=1"
+                    }
+                };
+                let text = format_args!(
+                    "{id} rejected the connection: it hung up without a hello; check that it has \
+                     exactly that NID, and that its allow list has ours{privilege}"
+                );
+                error(ErrorKind::Rejected, text)
+            }
+            Fault::System(errno) => {
+                not_connected(id, self.address_of(id).expect("it was dialed"), errno)
+            }
+        };
+        self.attempt_ended(core, dial.peer(), Some(cause));
+    }
+
+    fn answered(&mut self, core: &mut Core, dial: Dial, hello: Hello) {
+        let Attempt { peer, duty, .. } = dial.attempt;
+        let (id, found) = (core.peer_id(peer), hello.source);
+        if found != id {
+            let why = format_args!("the node there is {found}; use that name");
+            let cause = cannot_connect(ErrorKind::Unreachable, id, why);
+            return self.attempt_ended(core, peer, Some(cause));
+        }
+        match hello.duty {
+            None => return self.refused(core, dial.attempt),
+            Some(theirs) if theirs == duty.mirror() => {}
+            Some(theirs) => {
+                core.counters().malformed += 1;
+                let why = format_args!("it answered a {duty:?} connection with {theirs:?}");
+                let cause = cannot_connect(ErrorKind::Rejected, id, why);
+                return self.attempt_ended(core, peer, Some(cause));
+            }
+        }
+        self.neighbours[peer.0].attempts -= 1;
+        self.forget_earlier_life(core, &hello);
+        let peer = self.adopt(core, dial.socket, hello, duty);
+        let neighbour = &mut self.neighbours[peer.0];
+        neighbour.is_renamed = !dial.is_privileged
+            && !incarnation::is_ulnet(hello.incarnation)
+            && hello.target.pid() != self.identity.id.pid();
+        if (duty == Duty::Control || neighbour.connections.len() == 1) && !neighbour.is_renamed {
+            self.complete_the_set(core, peer);
+        }
+        self.open_if_complete(core, peer);
+    }
+
+    fn complete_the_set(&mut self, core: &mut Core, peer: PeerId) {
+        let bulk = self.io.tunables.conns_per_peer;
+        let wanted = [
+            (Duty::Control, 1),
+            (Duty::BulkOut, bulk),
+            (Duty::BulkIn, bulk),
+        ];
+        let missing = wanted.into_iter().flat_map(|(duty, wanted)| {
+            let present = self.neighbours[peer.0].count(&self.connections, duty);
+            std::iter::repeat_n(duty, wanted.saturating_sub(present))
+        });
+        self.begin_attempts(core, peer, &missing.collect::<Vec<_>>());
+    }
+
+    /// "Try again" means a race, a restart of ours, or that a kernel has enough of that type.
+    fn refused(&mut self, core: &mut Core, mut attempt: Attempt) {
+        let pause = FIRST_PAUSE * (1 << attempt.refusals.min(6));
+        attempt.refusals += 1;
+        if !self.is_needless(core, attempt) {
+            let due = self.io.timers.after(core, pause);
+            self.redials.push((due, attempt));
+        }
+    }
+
+    /// Ends a refused attempt if there is a connection of its type by now.
+    fn is_needless(&mut self, core: &mut Core, attempt: Attempt) -> bool {
+        let present = self.neighbours[attempt.peer.0].count(&self.connections, attempt.duty);
+        if present > 0 {
+            self.attempt_ended(core, attempt.peer, None);
+        }
+        present > 0
+    }
+
+    /// A peer that has any connection makes do with those.
+    fn attempt_ended(&mut self, core: &mut Core, peer: PeerId, failure: Option<Error>) {
+        let neighbour = &mut self.neighbours[peer.0];
+        neighbour.attempts -= 1;
+        if let Some(cause) = failure {
+            tracing::debug!("{cause}");
+            if neighbour.connections.is_empty() {
+                return self.lose(core, peer, &cause);
+            }
+        }
+        self.open_if_complete(core, peer);
+    }
+
+    /// Messages wait for a connection of each type, so that each goes on the right one.
+    fn open_if_complete(&mut self, core: &mut Core, peer: PeerId) {
+        let Some(neighbour) = self.neighbours.get(peer.0) else {
+            return;
+        };
+        let has = |duty| neighbour.count(&self.connections, duty) > 0;
+        if neighbour.attempts == 0 || (has(Duty::BulkOut) && has(Duty::BulkIn)) {
+            self.open(core, peer);
+        }
+    }
+
+    pub(super) fn give_up_attempts(&mut self, peer: PeerId) {
+        self.redials.retain(|(_, attempt)| attempt.peer != peer);
+        for index in self.dials.keys() {
+            if self.dials[index].peer() == peer {
+                self.dials.remove(index);
+            }
+        }
+    }
+
+    pub(super) fn expire_attempts(&mut self, core: &mut Core) {
+        // Each step can lose a peer, and so remove others from the list.
+        while let Some(place) = (self.redials.iter())
+            .position(|(due, attempt)| self.io.timers.has_passed(core, attempt.deadline.min(*due)))
+        {
+            let (_, attempt) = self.redials.swap_remove(place);
+            if self.io.timers.has_passed(core, attempt.deadline) {
+                self.time_out(
+                    core,
+                    attempt,
+                    ErrorKind::Rejected,
+                    "it kept saying \"try again\"",
+                );
+            } else if !self.is_needless(core, attempt) {
+                self.dial(core, attempt);
+            }
+        }
+        for index in self.dials.keys() {
+            let Some(dial) = self.dials.get(index) else {
+                continue;
+            };
+            let (attempt, restart_at) = (dial.attempt, dial.restart_at);
+            if self.io.timers.has_passed(core, attempt.deadline) {
+                self.dials.remove(index);
+                let what = match restart_at {
+                    Some(_) => "TCP got no answer; check the host, the link and any firewall",
+                    None => "it sent no hello; check that it is running and not stopped",
+                };
+                self.time_out(core, attempt, ErrorKind::Unreachable, what);
+            } else if restart_at.is_some_and(|due| self.io.timers.has_passed(core, due)) {
+                self.dials.remove(index);
+                self.dial(core, attempt);
+            }
+        }
+    }
+
+    fn time_out(&mut self, core: &mut Core, attempt: Attempt, kind: ErrorKind, what: &str) {
+        let (id, timeout) = (
+            core.peer_id(attempt.peer),
+            self.io.tunables.connect_timeout(),
+        );
+        let cause = cannot_connect(kind, id, format_args!("for {timeout:?} {what}"));
+        self.attempt_ended(core, attempt.peer, Some(cause));
+    }
+}
+
+/// Reads no byte past the hello. `None` means that more is to come.
+fn read_answer(dial: &mut Dial) -> Result<Option<Hello>, Fault> {
+    loop {
+        let missing = match Hello::parse(&dial.heard)? {
+            Parsed::Whole(hello) => return Ok(Some(hello)),
+            Parsed::Needs(missing) => missing,
+            Parsed::OtherVersion(version) => {
+                let what = format_args!("a hello of version {version}, and only 3 is spoken");
+                return Err(ulnet_core::Malformed::new(what).into());
+            }
+        };
+        match dial.socket.receive_more(&mut dial.heard, missing) {
+            Ok(0) => return Err(Fault::Closed),
+            Ok(_) => {}
+            Err(Errno::AGAIN) => return Ok(None),
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+}
+
+fn cannot_connect(kind: ErrorKind, id: ProcessId, why: impl Display) -> Error {
+    error(kind, format_args!("cannot connect to {id}: {why}"))
+}
+
+fn not_connected(id: ProcessId, address: SocketAddrV4, errno: Errno) -> Error {
+    let (kind, why) = match errno {
+        Errno::CONNREFUSED => (
+            ErrorKind::Unreachable,
+            format!("nothing listens on TCP {address}; check that it is running"),
+        ),
+        _ if is_shortage(errno) => (ErrorKind::Exhausted, explain(errno)),
+        _ => (ErrorKind::Unreachable, explain(errno)),
+    };
+    cannot_connect(kind, id, why)
+}

@@ -1,0 +1,77 @@
+//! Runs the timers.
+
+use ulnet_core::{Core, ErrorKind, PeerId};
+
+use super::Sock;
+use crate::fault::lost;
+
+impl Sock {
+    #[cold]
+    pub(super) fn run_timers(&mut self, core: &mut Core) {
+        // A message that the core has just decided must not time out as well.
+        self.take_work(core);
+        if self.io.timers.has_passed(core, self.link_retry) {
+            self.check_link(core);
+        }
+        self.expire_strangers(core);
+        self.expire_attempts(core);
+        for peer in self.neighbours.keys().into_iter().map(PeerId) {
+            self.expire_peer(core, peer);
+        }
+    }
+
+    fn expire_peer(&mut self, core: &mut Core, peer: PeerId) {
+        if let Some((cause, until)) = self.neighbours[peer.0].ending.clone() {
+            if self.io.timers.has_passed(core, until) {
+                self.lose(core, peer, &cause);
+            }
+            return;
+        }
+        if let Some(what) = self.overdue(core, peer) {
+            core.counters().timeouts += 1;
+            let timeout = self.io.tunables.timeout;
+            let why = format_args!(
+                "it did not {what} within {timeout:?}; it is stopped or slow, or the link drops"
+            );
+            let cause = lost(ErrorKind::TimedOut, core.peer_id(peer), why);
+            return self.abandon(core, peer, &cause);
+        }
+        if let Some(neighbour) = self.neighbours.get_mut(peer.0)
+            && let Some(interval) = self.io.tunables.keepalive
+            && self.io.timers.has_passed(core, neighbour.keepalive_due)
+        {
+            neighbour.keepalive_due = self.io.timers.after(core, interval);
+            if !std::mem::take(&mut neighbour.was_heard) {
+                self.send_keepalive(peer);
+            }
+        }
+    }
+
+    /// What the peer has failed to do in time. The peer may be gone afterwards.
+    fn overdue(&mut self, core: &mut Core, peer: PeerId) -> Option<&'static str> {
+        let mut is_paused = false;
+        for index in self.neighbours[peer.0].connections.clone() {
+            let connection = self.connections.get_mut(index)?;
+            let (inbound, outbound) = (&connection.inbound, &connection.outbound);
+            is_paused |= inbound.is_paused();
+            if outbound.backlog() > 0 && self.io.timers.has_passed(core, outbound.deadline) {
+                return Some("take a message");
+            }
+            if self.io.timers.has_passed(core, inbound.deadline) {
+                if !connection.stop_waiting_for_entry(core) {
+                    return Some("finish sending a message");
+                }
+                self.digest(core, index);
+            }
+        }
+        let neighbour = self.neighbours.get_mut(peer.0)?;
+        let is_late = (self.io.timers).has_passed(core, neighbour.receipts.deadline());
+        // A kernel can put its ACK on a message, behind one that we have parked.
+        if is_late && is_paused && !self.connections[neighbour.connections[0]].peer_is_ulnet() {
+            let deadline = self.io.timers.after(core, self.io.tunables.timeout);
+            neighbour.receipts.postpone(deadline);
+            return None;
+        }
+        is_late.then_some("acknowledge a message")
+    }
+}

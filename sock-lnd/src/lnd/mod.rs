@@ -1,0 +1,243 @@
+//! The driver of one interface: routes the core's work and the sockets' news to connections.
+
+mod accept;
+mod close;
+mod dial;
+mod expire;
+mod neighbour;
+mod poll;
+mod transmit;
+
+use std::cell::Cell;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use ulnet_core::{
+    Core, Error, ErrorKind, Identity, Lnd, NiId, PeerId, ProcessId, Sent, Shortcut, Table, Time,
+};
+use ulnet_memory::Region;
+
+use self::accept::Lobby;
+use self::dial::{Attempt, Dial};
+use self::neighbour::Neighbour;
+use self::poll::Poller;
+use crate::Port;
+use crate::connection::{Connection, Io};
+use crate::fault::lost;
+use crate::socket::Socket;
+use crate::spool::Spool;
+use crate::timers::Timers;
+use crate::tunables::Tunables;
+use crate::wire::{Duty, Hello, Order};
+
+/// The tcp LND.
+#[derive(Debug)]
+pub struct Sock {
+    io: Io,
+    port: Port,
+    identity: Identity,
+    ni: NiId,
+    poller: Poller,
+    /// By peer id. Each has a hold on the core's peer.
+    neighbours: Table<Neighbour>,
+    /// By descriptor, as `dials` is.
+    connections: Table<Connection>,
+    dials: Table<Dial>,
+    redials: Vec<(Time, Attempt)>,
+    lobby: Lobby,
+    /// Connections that `transmit` has given something to.
+    touched: Vec<u32>,
+    /// Connections that may hold something back until `flush`.
+    batching: Vec<u32>,
+    last_serial: u32,
+    /// As the core was last told.
+    link_is_up: bool,
+    /// When to ask about the link again, after asking failed.
+    link_retry: Time,
+    /// Somebody waits for the sockets to empty, of which no event tells.
+    is_draining: Cell<bool>,
+    closed: Option<Error>,
+}
+
+impl Sock {
+    /// Adds the interface to `core`.
+    pub fn new(port: Port, identity: Identity, tunables: Tunables, core: &mut Core) -> Self {
+        let mut lnd = Self {
+            ni: core.add_ni(identity.id.nid(), tunables.credits, tunables.peer_credits),
+            io: Io {
+                own: identity.id,
+                tunables,
+                timers: Timers::new(tunables.timeout, core),
+                spool: Spool::default(),
+                scratch: Vec::new(),
+            },
+            port,
+            identity,
+            poller: Poller::new(),
+            neighbours: Table::default(),
+            connections: Table::default(),
+            dials: Table::default(),
+            redials: Vec::new(),
+            lobby: Lobby::new(),
+            touched: Vec::new(),
+            batching: Vec::new(),
+            last_serial: 0,
+            link_is_up: true,
+            link_retry: Time::NEVER,
+            is_draining: Cell::new(false),
+            closed: None,
+        };
+        lnd.check_link(core);
+        lnd
+    }
+
+    /// The interface that it added.
+    pub fn ni(&self) -> NiId {
+        self.ni
+    }
+
+    fn next_serial(&mut self) -> u32 {
+        self.last_serial = self.last_serial.wrapping_add(1);
+        self.last_serial
+    }
+
+    fn hello(&self, target: ProcessId, target_incarnation: u64, duty: Option<Duty>) -> Hello {
+        Hello {
+            order: Order::Little,
+            source: self.identity.id,
+            target,
+            incarnation: self.identity.incarnation,
+            target_incarnation,
+            duty,
+        }
+    }
+
+    fn find_neighbour(&self, core: &Core, id: ProcessId) -> Option<PeerId> {
+        (core.find_peer(self.ni, id)).filter(|peer| self.neighbours.get(peer.0).is_some())
+    }
+
+    /// The peer with this id. A new one must be given a connection or an attempt.
+    fn meet(&mut self, core: &mut Core, id: ProcessId) -> PeerId {
+        self.find_neighbour(core, id).unwrap_or_else(|| {
+            let (peer, serial) = (core.hold_peer(self.ni, id), self.next_serial());
+            self.neighbours.insert(peer.0, Neighbour::new(serial));
+            peer
+        })
+    }
+
+    /// Closes what is left of a peer's connections, if its hello shows that they are dead.
+    fn forget_earlier_life(&mut self, core: &mut Core, hello: &Hello) {
+        let Some(peer) = self.find_neighbour(core, hello.source) else {
+            return;
+        };
+        let neighbour = &self.neighbours[peer.0];
+        let is_stale =
+            |&index: &u32| self.connections[index].hello.incarnation != hello.incarnation;
+        if let Some((cause, _)) = neighbour.ending.clone() {
+            self.lose(core, peer, &cause);
+        } else if neighbour.connections.iter().any(is_stale) {
+            let cause = lost(ErrorKind::Disconnected, hello.source, "it has restarted");
+            self.abandon(core, peer, &cause);
+        }
+    }
+
+    /// Takes a socket whose handshake is complete.
+    fn adopt(&mut self, core: &mut Core, socket: Socket, hello: Hello, duty: Duty) -> PeerId {
+        let (peer, index) = (self.meet(core, hello.source), socket.index());
+        let mut connection = Connection::new(socket, peer, hello, duty, self.next_serial());
+        // Epoll may have told of the end of the stream during the handshake, and will not again.
+        connection.inbound.has_hung_up = true;
+        self.poller.list(index, &mut connection);
+        self.connections.insert(index, connection);
+        let neighbour = &mut self.neighbours[peer.0];
+        neighbour.connections.push(index);
+        if let Some(interval) = self.io.tunables.keepalive {
+            neighbour.keepalive_due = self.io.timers.after(core, interval);
+        }
+        core.counters().connections_opened += 1;
+        tracing::debug!(peer = %hello.source, ?duty, "connected");
+        peer
+    }
+}
+
+impl Lnd for Sock {
+    fn fabric_name(&self) -> &'static str {
+        "tcp"
+    }
+
+    fn register(&mut self, _region: Region) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn transmit(&mut self, core: &mut Core) {
+        self.take_work(core);
+    }
+
+    fn send_now(&mut self, core: &mut Core, shortcut: &Shortcut<'_>) -> Sent {
+        self.send_shortcut(core, shortcut)
+    }
+
+    fn progress(&mut self, core: &mut Core) -> bool {
+        self.attend(core)
+    }
+
+    fn flush(&mut self) {
+        self.write_batches();
+    }
+
+    /// A write costs more than a turn, so the answers to one batch of requests wait for each other.
+    fn nudge(&mut self) {}
+
+    fn check(&mut self) {
+        self.ask_epoll();
+    }
+
+    fn expire(&mut self, core: &mut Core) {
+        if self.io.timers.start_scan(core) {
+            self.run_timers(core);
+        }
+    }
+
+    fn next_deadline(&self) -> Time {
+        match self.is_draining.get() {
+            true => Time::default(),
+            false => self.io.timers.next_deadline(),
+        }
+    }
+
+    fn arm(&mut self) -> bool {
+        self.write_batches();
+        let is_idle = self.poller.is_idle();
+        if is_idle {
+            self.io.timers.sleep();
+        }
+        is_idle
+    }
+
+    fn fd(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.port.epoll.as_fd())
+    }
+
+    fn connections(&self, _core: &Core) -> Vec<ulnet_core::Connection> {
+        let (via, depth) = (self.identity.id.nid(), self.io.tunables.peer_credits);
+        let describe = |(_, one): (u32, &Connection)| {
+            ulnet_core::connection(one.hello.source, via, one.peer_is_ulnet(), depth, 0)
+        };
+        self.connections.iter().map(describe).collect()
+    }
+
+    fn is_drained(&self) -> bool {
+        let is_drained = self.connections.iter().all(|(_, one)| one.is_drained());
+        self.is_draining.set(!is_drained);
+        is_drained
+    }
+
+    fn close(&mut self, core: &mut Core, cause: &Error) {
+        self.closed = Some(cause.clone());
+        self.write_batches();
+        for peer in self.neighbours.keys() {
+            self.lose(core, PeerId(peer), cause);
+        }
+        self.io.spool.fail(core, cause);
+        self.take_work(core);
+    }
+}

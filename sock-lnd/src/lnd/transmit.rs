@@ -1,0 +1,221 @@
+//! Takes the core's work, and decides when each connection writes.
+//!
+//! A connection's first message since the last flush leaves at once, and later small ones wait for
+//! the next flush. So a lone message is never delayed, and a burst takes two system calls.
+
+use ulnet_core::header::{Header, Kind};
+use ulnet_core::{Core, Error, ErrorKind, MessageId, PeerId, Sent, Shortcut, Work, error};
+use ulnet_memory::RawBytes;
+
+use super::Sock;
+use crate::connection::Token;
+use crate::fault::lost;
+use crate::wire::{Duty, Frame, HEAD_BYTES};
+
+/// A peer that leaves this many bytes of its zero-copy ACKs unread is disconnected.
+const MAX_NOOP_BYTES: usize = 1 << 20;
+
+impl Sock {
+    pub(super) fn take_work(&mut self, core: &mut Core) {
+        while let Some(work) = core.next_work(self.ni) {
+            match work {
+                Work::Send(message) => self.send(core, message),
+                Work::Cancel {
+                    message,
+                    cause,
+                    overdue,
+                } => self.cancel(core, message, cause, overdue),
+                Work::Resume {
+                    token,
+                    offer,
+                    accept,
+                } => self.resume(core, token.into(), offer, accept),
+            }
+        }
+        self.write_touched(core);
+    }
+
+    fn write_touched(&mut self, core: &mut Core) {
+        while let Some(index) = self.touched.pop() {
+            let connection = self.connections.get(index);
+            if connection.is_some_and(|connection| connection.outbound.is_urgent()) {
+                self.write(core, index);
+            }
+            self.batch(index);
+            self.poller.stay_active(core);
+        }
+    }
+
+    #[inline]
+    fn batch(&mut self, index: u32) {
+        if let Some(connection) = self.connections.get_mut(index)
+            && !std::mem::replace(&mut connection.outbound.is_batching, true)
+        {
+            self.batching.push(index);
+        }
+    }
+
+    pub(super) fn write_batches(&mut self) {
+        while let Some(index) = self.batching.pop() {
+            let Some(connection) = self.connections.get_mut(index) else {
+                continue;
+            };
+            connection.outbound.is_batching = false;
+            // A failure, or a deadline for a full socket, needs the core.
+            if connection.write_staged().is_err() || connection.outbound.needs_deadline() {
+                self.poller.list(index, connection);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn write(&mut self, core: &mut Core, index: u32) {
+        let Some(connection) = self.connections.get_mut(index) else {
+            return;
+        };
+        let neighbour = &mut self.neighbours[connection.peer.0];
+        if neighbour.ending.is_none()
+            && let Err(errno) = connection.write(&mut self.io, core, &mut neighbour.receipts)
+        {
+            self.broken(core, index, errno.into());
+        }
+    }
+
+    #[inline]
+    fn duty_for(&self, header: &Header) -> Duty {
+        match HEAD_BYTES + (header.payload_len as usize) < self.io.tunables.min_bulk {
+            true => Duty::Control,
+            false => Duty::BulkOut,
+        }
+    }
+
+    #[inline]
+    pub(super) fn send_shortcut(&mut self, core: &mut Core, shortcut: &Shortcut<'_>) -> Sent {
+        let Some(neighbour) = (self.neighbours.get(shortcut.peer.0)).filter(|one| one.is_open)
+        else {
+            return Sent::No;
+        };
+        let index = neighbour.choose(&self.connections, self.duty_for(&shortcut.header));
+        let connection = &mut self.connections[index];
+        if !connection.outbound.can_stage(shortcut.payload.len())
+            || (has_offset(&shortcut.header) && !connection.peer_is_ulnet())
+        {
+            return Sent::No;
+        }
+        (connection.outbound).stage(&Frame::head(&shortcut.header, 0), shortcut.payload);
+        if connection.outbound.is_urgent()
+            && let Err(errno) = connection.write_staged()
+        {
+            self.broken(core, index, errno.into());
+            return Sent::No;
+        }
+        self.batch(index);
+        self.poller.stay_active(core);
+        Sent::Completed
+    }
+
+    #[inline]
+    fn send(&mut self, core: &mut Core, message: MessageId) {
+        let peer = core.next_hop(message);
+        let duty = self.duty_for(core.header(message));
+        let Some(neighbour) = self.neighbours.get(peer.0).filter(|one| one.is_open) else {
+            return self.send_unconnected(core, peer, message);
+        };
+        let index = neighbour.choose(&self.connections, duty);
+        let mut wants_receipt = core.wants_receipt(message);
+        if !self.connections[index].peer_is_ulnet() {
+            if let Some(cause) = self.unfit_for_kernel(core, peer, message) {
+                return core.finish(message, Err(cause));
+            }
+            // A kernel answers on the other end of one of these, or closes them all (Lustre:
+            // `ksocknal_handle_zcreq`).
+            wants_receipt &= neighbour.count(&self.connections, Duty::BulkOut) > 0;
+        }
+        let receipts = &mut self.neighbours[peer.0].receipts;
+        let cookie = match wants_receipt {
+            true => receipts.next_cookie(),
+            false => 0,
+        };
+        self.connections[index].enqueue(&mut self.io, core, receipts, (message, cookie));
+        if self.touched.last() != Some(&index) {
+            self.touched.push(index);
+        }
+    }
+
+    fn unfit_for_kernel(&self, core: &Core, peer: PeerId, message: MessageId) -> Option<Error> {
+        let (header, id) = (core.header(message), core.peer_id(peer));
+        let is_user = self.io.own.user_port().is_some() || self.neighbours[peer.0].is_renamed;
+        // It does not check an offset against its buffer (Lustre: `lnet_try_match_md`).
+        let text = if has_offset(header) && core.is_direct(message) {
+            format!(
+                "will not send an offset to {id}: it is kernel LNet, which an offset beyond its \
+                 buffer can crash; use offset 0"
+            )
+        } else if is_user && !core.is_own(header.source) {
+            format!(
+                "will not forward to {id}: it is kernel LNet, which takes whatever a user process \
+                 sends as that process's own; run the router as PID 12345, with CAP_NET_BIND_SERVICE"
+            )
+        } else {
+            return None;
+        };
+        Some(error(ErrorKind::InvalidInput, text))
+    }
+
+    /// Sends what has waited for a peer's connections.
+    pub(super) fn open(&mut self, core: &mut Core, peer: PeerId) {
+        let neighbour = &mut self.neighbours[peer.0];
+        if neighbour.connections.is_empty() || neighbour.ending.is_some() {
+            return;
+        }
+        neighbour.is_open = true;
+        for message in std::mem::take(&mut neighbour.waiting) {
+            self.send(core, message);
+        }
+        self.write_touched(core);
+    }
+
+    /// Zero-copy ACKs never ride on a message, behind which a parked one could hold them up.
+    pub(super) fn acknowledge(&mut self, core: &mut Core, peer: PeerId) {
+        let neighbour = &mut self.neighbours[peer.0];
+        if neighbour.ending.is_some() {
+            return neighbour.receipts.owed.clear();
+        }
+        let index = neighbour.choose(&self.connections, Duty::BulkIn);
+        let outbound = &mut self.connections[index].outbound;
+        for (first, last) in neighbour.receipts.owed.drain(..) {
+            outbound.stage(&Frame::acknowledgement(first, last), RawBytes::EMPTY);
+        }
+        if outbound.staged_bytes() > MAX_NOOP_BYTES {
+            let why = "it asks for zero-copy ACKs and does not read them";
+            let cause = lost(ErrorKind::Protocol, core.peer_id(peer), why);
+            return self.abandon(core, peer, &cause);
+        }
+        self.batch(index);
+    }
+
+    pub(super) fn send_keepalive(&mut self, peer: PeerId) {
+        let index = self.neighbours[peer.0].choose(&self.connections, Duty::BulkIn);
+        (self.connections[index].outbound).stage(&Frame::keepalive(), RawBytes::EMPTY);
+        self.batch(index);
+    }
+
+    #[cold]
+    fn resume(&mut self, core: &mut Core, token: Token, offer: Option<MessageId>, accept: bool) {
+        let spooled = offer.and_then(|offer| self.io.spool.resume(core, offer, accept));
+        let connection = self.connections.get_mut(token.index);
+        let Some(connection) = connection.filter(|connection| connection.issued(token)) else {
+            return;
+        };
+        match (offer, spooled) {
+            (Some(offer), None) => connection.resume_offer(&mut self.io, core, offer, accept),
+            _ => connection.resume_whole(&mut self.io, token, spooled.unwrap_or(0)),
+        }
+        self.digest(core, token.index);
+    }
+}
+
+#[inline]
+fn has_offset(header: &Header) -> bool {
+    matches!(header.kind, Kind::Put { address, .. } | Kind::Get { address, .. } if address.offset != 0)
+}

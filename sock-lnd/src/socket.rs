@@ -1,0 +1,163 @@
+//! Makes and sets up TCP sockets. None of them ever blocks.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, Result};
+use rustix::net::{
+    self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, sockopt,
+};
+
+use crate::sys;
+use crate::tunables::Tunables;
+
+pub(crate) const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
+/// The source ports that a kernel accepts by default (Lustre: `lnet_connect`).
+const PRIVILEGED_PORTS: std::ops::Range<u16> = 512..1024;
+
+#[derive(Debug)]
+pub(crate) struct Socket(OwnedFd);
+
+/// Where a socket is bound.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Origin<'a> {
+    pub(crate) address: Ipv4Addr,
+    pub(crate) device: Option<&'a str>,
+}
+
+impl Socket {
+    /// A listener's options pass to the sockets that it accepts.
+    fn new(tunables: &Tunables, device: Option<&str>) -> Result<Self> {
+        let fd = net::socket_with(AddressFamily::INET, SocketType::STREAM, FLAGS, None)?;
+        sockopt::set_tcp_nodelay(&fd, !tunables.nagle)?;
+        // A message is finished once the socket has it, so only TCP can tell that it never left.
+        sockopt::set_tcp_user_timeout(&fd, tunables.timeout.as_millis() as u32)?;
+        if let Some((idle, interval)) = tunables.probes {
+            sockopt::set_socket_keepalive(&fd, true)?;
+            sockopt::set_tcp_keepidle(&fd, idle)?;
+            sockopt::set_tcp_keepintvl(&fd, interval)?;
+        }
+        if tunables.send_buffer > 0 {
+            sockopt::set_socket_send_buffer_size(&fd, tunables.send_buffer)?;
+        }
+        if tunables.receive_buffer > 0 {
+            sockopt::set_socket_recv_buffer_size(&fd, tunables.receive_buffer)?;
+        }
+        let socket = Self(fd);
+        device.inspect(|device| socket.pin(device));
+        Ok(socket)
+    }
+
+    /// Before Linux 5.7 this needs `CAP_NET_RAW`, and the routing table is all that is left.
+    pub(crate) fn pin(&self, device: &str) {
+        if let Err(cause) = sys::bind_to_device(self.0.as_fd(), device) {
+            tracing::warn!("cannot keep a socket on {device}, so rails may share a link: {cause}");
+        }
+    }
+
+    /// Returns the port too, which is any free one if `port` is 0.
+    pub(crate) fn listen(at: Origin<'_>, port: u16, tunables: &Tunables) -> Result<(Self, u16)> {
+        let socket = Self::new(tunables, at.device)?;
+        sockopt::set_socket_reuseaddr(&socket.0, true)?;
+        net::bind(&socket.0, &SocketAddrV4::new(at.address, port))?;
+        net::listen(&socket.0, tunables.accept_backlog)?;
+        let port = SocketAddrV4::try_from(net::getsockname(&socket.0)?)?.port();
+        Ok((socket, port))
+    }
+
+    pub(crate) fn accept(&self) -> Result<(Self, SocketAddrV4)> {
+        let (fd, from) = net::acceptfrom_with(&self.0, FLAGS)?;
+        Ok((Self(fd), from.ok_or(Errno::CONNABORTED)?.try_into()?))
+    }
+
+    pub(crate) fn is_readable(&self) -> bool {
+        let mut fds = [PollFd::new(&self.0, PollFlags::IN)];
+        poll(&mut fds, Some(&Timespec::default())) != Ok(0)
+    }
+
+    /// Starts to connect from any port.
+    pub(crate) fn connect(from: Origin<'_>, to: SocketAddrV4, tunables: &Tunables) -> Result<Self> {
+        let socket = Self::new(tunables, from.device)?;
+        net::bind(&socket.0, &SocketAddrV4::new(from.address, 0))?;
+        socket.start(to).map(|()| socket)
+    }
+
+    /// The same from a port below 1024, or `None` if this process can have none.
+    pub(crate) fn connect_privileged(
+        from: Origin<'_>,
+        to: SocketAddrV4,
+        tunables: &Tunables,
+    ) -> Result<Option<Self>> {
+        for port in PRIVILEGED_PORTS.rev().filter(|&port| port != to.port()) {
+            let socket = Self::new(tunables, from.device)?;
+            // There are few of these, and each can serve one connection to every peer.
+            sockopt::set_socket_reuseaddr(&socket.0, true)?;
+            match net::bind(&socket.0, &SocketAddrV4::new(from.address, port)) {
+                Err(Errno::ACCESS | Errno::PERM) => break,
+                Err(Errno::ADDRINUSE) => continue,
+                bound => bound?,
+            }
+            match socket.start(to) {
+                Err(Errno::ADDRNOTAVAIL | Errno::ADDRINUSE) => {}
+                started => return started.map(|()| Some(socket)),
+            }
+        }
+        Ok(None)
+    }
+
+    fn start(&self, to: SocketAddrV4) -> Result<()> {
+        match net::connect(&self.0, &to) {
+            Err(Errno::INPROGRESS) => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Names the socket in tables and in epoll.
+    #[inline]
+    pub(crate) fn index(&self) -> u32 {
+        self.0.as_raw_fd() as u32
+    }
+
+    #[inline]
+    pub(crate) fn send(&self, bytes: &[u8]) -> Result<usize> {
+        net::send(&self.0, bytes, SendFlags::NOSIGNAL)
+    }
+
+    #[inline]
+    pub(crate) fn receive(&self, buffer: &mut [u8]) -> Result<usize> {
+        net::recv(&self.0, buffer, RecvFlags::empty()).map(|(len, _)| len)
+    }
+
+    /// Adds up to `len` bytes to `heard`, and returns how many: 0 at the end of the stream.
+    pub(crate) fn receive_more(&self, heard: &mut Vec<u8>, len: usize) -> Result<usize> {
+        let start = heard.len();
+        heard.resize(start + len, 0);
+        let received = self.receive(&mut heard[start..]);
+        heard.truncate(start + received.unwrap_or(0));
+        received
+    }
+
+    /// Sends a last word and closes. Unread bytes would make that a reset, which may overtake it.
+    pub(crate) fn dismiss(self, last_word: &[u8]) {
+        let _ = self.receive(&mut [0; 256]);
+        let _ = self.send(last_word);
+    }
+
+    pub(crate) fn stop_sending(&self) {
+        let _ = net::shutdown(&self.0, Shutdown::Write);
+    }
+
+    /// Makes closing discard what has not left, so that it cannot arrive after it was given up.
+    pub(crate) fn abandon(&self) {
+        let _ = sockopt::set_socket_linger(&self.0, Some(Duration::ZERO));
+    }
+}
+
+impl AsFd for Socket {
+    #[inline]
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

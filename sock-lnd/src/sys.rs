@@ -1,0 +1,142 @@
+//! The system calls that need `unsafe`: those that reach a message's memory without making a
+//! reference to it, and two that rustix lacks.
+
+use std::io;
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::ptr;
+
+use rustix::io::{Errno, Result};
+use ulnet_core::{Core, MAX_FRAGMENTS, MessageId};
+
+/// Enough for any one message, and what goes with it.
+const MAX_PIECES: usize = MAX_FRAGMENTS + 2;
+
+/// Pieces of memory for one system call. Those past the limit are left out.
+struct Pieces {
+    list: [MaybeUninit<libc::iovec>; MAX_PIECES],
+    count: usize,
+    bytes: usize,
+}
+
+impl Pieces {
+    #[inline]
+    fn new() -> Self {
+        Self {
+            list: [const { MaybeUninit::uninit() }; MAX_PIECES],
+            count: 0,
+            bytes: 0,
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, start: *mut u8, len: usize) {
+        if let Some(free) = self.list.get_mut(self.count).filter(|_| len > 0) {
+            free.write(libc::iovec {
+                iov_base: start.cast(),
+                iov_len: len,
+            });
+            self.count += 1;
+            self.bytes += len;
+        }
+    }
+
+    #[inline]
+    fn push_message(&mut self, core: &Core, message: MessageId, skip: u32, len: u32) {
+        // A finished message's slot may be another's by now.
+        assert!(core.is_unfinished(message));
+        for span in core.spans(message, skip, len) {
+            let start = ptr::with_exposed_provenance_mut(span.address as usize);
+            self.push(start, span.len as usize);
+        }
+    }
+
+    #[inline]
+    fn header(&mut self) -> libc::msghdr {
+        // SAFETY: a `msghdr` is pointers and integers, for which zero is valid.
+        let mut header: libc::msghdr = unsafe { std::mem::zeroed() };
+        header.msg_iov = self.list.as_mut_ptr().cast();
+        header.msg_iovlen = self.count as _;
+        header
+    }
+}
+
+/// What one system call is to send.
+pub(crate) struct Gather<'a>(Pieces, PhantomData<&'a [u8]>);
+
+impl<'a> Gather<'a> {
+    #[inline]
+    pub(crate) fn new() -> Self {
+        Self(Pieces::new(), PhantomData)
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&mut self, bytes: &'a [u8]) {
+        self.0.push(bytes.as_ptr().cast_mut(), bytes.len());
+    }
+
+    #[inline]
+    pub(crate) fn payload(&mut self, core: &'a Core, message: MessageId, skip: u32, len: u32) {
+        self.0.push_message(core, message, skip, len);
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.0.bytes
+    }
+
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.0.count == MAX_PIECES
+    }
+
+    #[inline]
+    pub(crate) fn send(&mut self, socket: BorrowedFd<'_>) -> Result<usize> {
+        let header = self.0.header();
+        // SAFETY: each piece is borrowed for `'a`, itself or through the core that owns it, and
+        // the call only reads them.
+        counted(unsafe { libc::sendmsg(socket.as_raw_fd(), &header, libc::MSG_NOSIGNAL) })
+    }
+}
+
+/// Receives into `len` bytes of a message from `skip` on, and whatever follows into `beyond`.
+#[inline]
+pub(crate) fn receive_into(
+    socket: BorrowedFd<'_>,
+    core: &mut Core,
+    message: MessageId,
+    (skip, len): (u32, u32),
+    beyond: &mut [u8],
+) -> Result<usize> {
+    let mut pieces = Pieces::new();
+    pieces.push_message(core, message, skip, len);
+    pieces.push(beyond.as_mut_ptr(), beyond.len());
+    let mut header = pieces.header();
+    // SAFETY: the core owns an unfinished message's buffers and is borrowed exclusively, so they
+    // are mapped and no reference to them exists. `beyond` is borrowed likewise.
+    counted(unsafe { libc::recvmsg(socket.as_raw_fd(), &mut header, 0) })
+}
+
+/// Makes a socket send and receive through one network device only.
+pub(crate) fn bind_to_device(socket: BorrowedFd<'_>, name: &str) -> Result<()> {
+    let (level, option) = (libc::SOL_SOCKET, libc::SO_BINDTODEVICE);
+    let (start, len) = (name.as_ptr().cast(), name.len() as libc::socklen_t);
+    // SAFETY: the call reads `len` bytes from `start`.
+    let status = unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, start, len) };
+    counted(status as isize).map(drop)
+}
+
+/// The bytes that a socket has taken and not yet put on the wire.
+pub(crate) fn unsent(socket: BorrowedFd<'_>) -> Result<usize> {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: this request stores one int.
+    let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCOUTQNSD as _, &raw mut bytes) };
+    counted(status as isize).map(|_| bytes as usize)
+}
+
+#[inline]
+fn counted(status: isize) -> Result<usize> {
+    let errno = |_| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO);
+    usize::try_from(status).map_err(errno)
+}

@@ -1,0 +1,198 @@
+//! The tcp settings, under the kernel's names.
+//!
+//! Where o2ib has the same name it has the same range, so that one value can be asked of both.
+
+use std::time::Duration;
+
+use ulnet_core::tunable::{Settings, Tunable, tunable};
+
+const DAY: i64 = 86_400;
+/// The longest wait that Linux takes for its keepalives, in seconds.
+const MAX_PROBE_WAIT: i64 = 32_767;
+
+/// The port of a NID's owner.
+pub static ACCEPT_PORT: Tunable = tunable(
+    "accept_port",
+    988,
+    1..=65_535,
+    "The TCP port of PID 12345, on every node",
+);
+static ACCEPT_BACKLOG: Tunable = tunable(
+    "accept_backlog",
+    1024,
+    1..=i32::MAX as i64,
+    "TCP connections that may wait to be accepted",
+);
+static ACCEPT_TIMEOUT: Tunable = tunable(
+    "accept_timeout",
+    5,
+    1..=DAY,
+    "Seconds that a new TCP connection has to say hello",
+);
+static SOCK_TIMEOUT: Tunable = tunable(
+    "sock_timeout",
+    50,
+    0..=DAY,
+    "Seconds for a TCP peer to take, finish or acknowledge a message before it is disconnected",
+);
+static CREDITS: Tunable = tunable(
+    "credits",
+    256,
+    8..=1 << 20,
+    "Sends in progress on the interface; a peer that has none may always start one",
+);
+static PEER_CREDITS: Tunable = tunable(
+    "peer_credits",
+    8,
+    0..=65_535,
+    "Sends in progress to one peer; forced into 1 to credits",
+);
+static CONNS_PER_PEER: Tunable = tunable(
+    "conns_per_peer",
+    1,
+    0..=65_535,
+    "Bulk connections opened to each peer for each direction; forced into 1 to 64",
+);
+static MIN_BULK: Tunable = tunable(
+    "min_bulk",
+    1024,
+    0..=i32::MAX as i64,
+    "Bytes, with headers, from which a message goes on a bulk TCP connection",
+);
+static TX_BUFFER_SIZE: Tunable = tunable(
+    "tx_buffer_size",
+    0,
+    0..=i32::MAX as i64,
+    "Bytes in a TCP socket's send buffer; 0 lets Linux adjust it",
+);
+static RX_BUFFER_SIZE: Tunable = tunable(
+    "rx_buffer_size",
+    0,
+    0..=i32::MAX as i64,
+    "Bytes in a TCP socket's receive buffer; 0 lets Linux adjust it",
+);
+static NAGLE: Tunable = tunable("nagle", 0, 0..=1, "1 to let TCP delay small messages");
+static KEEPALIVE: Tunable = tunable(
+    "keepalive",
+    30,
+    i32::MIN as i64..=i32::MAX as i64,
+    "Seconds without a word from a peer before a NOOP tests the connection; 0 for never",
+);
+static KEEPALIVE_IDLE: Tunable = tunable(
+    "keepalive_idle",
+    25,
+    0..=MAX_PROBE_WAIT,
+    "Idle seconds before TCP probes a connection, at most half of sock_timeout; 0 for never",
+);
+static KEEPALIVE_INTVL: Tunable = tunable(
+    "keepalive_intvl",
+    5,
+    0..=MAX_PROBE_WAIT,
+    "Seconds between TCP's probes, at most a tenth of sock_timeout; 0 for no probes",
+);
+static SKIP_MR_ROUTE_SETUP: Tunable = tunable(
+    "skip_mr_route_setup",
+    0,
+    0..=1,
+    "1 to let the routing table choose among devices that share a tcp interface's subnet",
+);
+static USE_PRIVILEGED_PORT: Tunable = tunable(
+    "use_privileged_port",
+    1,
+    0..=1,
+    "1 to connect to PID 12345 from a port below 1024, if the process has CAP_NET_BIND_SERVICE",
+);
+static PARK_TIMEOUT: Tunable = tunable(
+    "park_timeout",
+    4,
+    1..=DAY,
+    "Seconds a full lazy portal may hold up a kernel's connection; keep it below its timeout",
+);
+
+/// Every tcp tunable.
+pub static ALL: [&Tunable; 17] = [
+    &ACCEPT_PORT,
+    &ACCEPT_BACKLOG,
+    &ACCEPT_TIMEOUT,
+    &SOCK_TIMEOUT,
+    &CREDITS,
+    &PEER_CREDITS,
+    &CONNS_PER_PEER,
+    &MIN_BULK,
+    &TX_BUFFER_SIZE,
+    &RX_BUFFER_SIZE,
+    &NAGLE,
+    &KEEPALIVE,
+    &KEEPALIVE_IDLE,
+    &KEEPALIVE_INTVL,
+    &SKIP_MR_ROUTE_SETUP,
+    &USE_PRIVILEGED_PORT,
+    &PARK_TIMEOUT,
+];
+
+/// The effective tcp settings.
+#[derive(Clone, Copy, Debug)]
+pub struct Tunables {
+    pub(crate) accept_port: u16,
+    pub(crate) accept_backlog: i32,
+    pub(crate) accept_timeout: Duration,
+    pub(crate) timeout: Duration,
+    pub(crate) park_timeout: Duration,
+    pub(crate) credits: u32,
+    pub(crate) peer_credits: u32,
+    pub(crate) conns_per_peer: usize,
+    pub(crate) min_bulk: usize,
+    pub(crate) send_buffer: usize,
+    pub(crate) receive_buffer: usize,
+    pub(crate) nagle: bool,
+    pub(crate) keepalive: Option<Duration>,
+    /// The wait before TCP's first probe, and between the others.
+    pub(crate) probes: Option<(Duration, Duration)>,
+    pub(crate) pins_device: bool,
+    pub(crate) uses_privileged_port: bool,
+}
+
+impl Tunables {
+    /// Applies the rules, noting each change in `settings`.
+    pub fn resolve(settings: &mut Settings) -> Self {
+        let credits = settings.get(&CREDITS);
+        settings.force(&PEER_CREDITS, 1, i64::MAX, "it must be at least 1");
+        settings.force(&PEER_CREDITS, 1, credits, "it cannot exceed credits");
+        settings.force(&CONNS_PER_PEER, 1, i64::MAX, "0 means 1");
+        settings.force(&CONNS_PER_PEER, 1, 64, "it cannot exceed 64");
+        if settings.get(&SOCK_TIMEOUT) == 0 {
+            let default = SOCK_TIMEOUT.default;
+            settings.force(&SOCK_TIMEOUT, default, default, "0 means the default");
+        }
+        let timeout = settings.get(&SOCK_TIMEOUT);
+        let why = "a dead link must be found within sock_timeout";
+        settings.force(&KEEPALIVE_IDLE, 0, (timeout / 2).max(1), why);
+        settings.force(&KEEPALIVE_INTVL, 0, (timeout / 10).max(1), why);
+
+        let seconds = |tunable| Duration::from_secs(settings.get(tunable).max(0) as u64);
+        let unless_zero = |tunable| Some(seconds(tunable)).filter(|time| !time.is_zero());
+        Self {
+            accept_port: settings.get(&ACCEPT_PORT) as u16,
+            accept_backlog: settings.get(&ACCEPT_BACKLOG) as i32,
+            accept_timeout: seconds(&ACCEPT_TIMEOUT),
+            timeout: seconds(&SOCK_TIMEOUT),
+            park_timeout: seconds(&PARK_TIMEOUT),
+            credits: credits as u32,
+            peer_credits: settings.get(&PEER_CREDITS) as u32,
+            conns_per_peer: settings.get(&CONNS_PER_PEER) as usize,
+            min_bulk: settings.get(&MIN_BULK) as usize,
+            send_buffer: settings.get(&TX_BUFFER_SIZE) as usize,
+            receive_buffer: settings.get(&RX_BUFFER_SIZE) as usize,
+            nagle: settings.get(&NAGLE) != 0,
+            keepalive: unless_zero(&KEEPALIVE),
+            probes: unless_zero(&KEEPALIVE_IDLE).zip(unless_zero(&KEEPALIVE_INTVL)),
+            pins_device: settings.get(&SKIP_MR_ROUTE_SETUP) == 0,
+            uses_privileged_port: settings.get(&USE_PRIVILEGED_PORT) != 0,
+        }
+    }
+
+    /// Shorter than an operation's usual deadline, so that the error can say that nothing was sent.
+    pub(crate) fn connect_timeout(&self) -> Duration {
+        (self.timeout / 4).max(Duration::from_secs(5).min(self.timeout))
+    }
+}
