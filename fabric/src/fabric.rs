@@ -69,6 +69,8 @@ pub struct Limits {
     pub gather: u32,
     /// Whether it has memory windows that may be used.
     pub windows: bool,
+    /// Whether the source of a write may be [adopted](Span::is_adopted) memory. A sink always may.
+    pub reads_adopted: bool,
     /// What it measured when it was opened.
     pub costs: Costs,
 }

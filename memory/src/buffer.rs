@@ -151,6 +151,19 @@ impl Buffer {
         }
     }
 
+    /// Gives back the memory that the node adopted to make this buffer.
+    ///
+    /// # Errors
+    /// Returns the buffer if that is not a `T`, or if a part that was split off still exists.
+    pub fn into_owner<T: 'static>(mut self) -> Result<T, Self> {
+        // SAFETY: the buffer owns that many bytes, and below it is left with none.
+        let Some(owner) = (unsafe { self.pool.disown(self.region(), self.capacity()) }) else {
+            return Err(self);
+        };
+        self.capacity = 0;
+        Ok(owner)
+    }
+
     /// The addresses that go back to the pool.
     fn reserved(&self) -> Range<u64> {
         let first = self.address() - u64::from(self.skipped);

@@ -3,6 +3,12 @@ use std::io;
 /// Why memory could not be had.
 #[derive(Debug, thiserror::Error)]
 pub enum MemoryError {
+    /// There was nothing to adopt.
+    #[error("cannot adopt memory of no bytes")]
+    Empty,
+    /// This many regions are adopted already.
+    #[error("{0} pieces of memory are adopted already; adopt larger ones, and split them")]
+    TooManyAdopted(usize),
     /// The pool has no free range of the size asked for.
     #[error(
         "no room for a buffer of {need} bytes: {in_use} of the node's {limit} bytes are in use, \

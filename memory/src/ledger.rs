@@ -6,8 +6,8 @@ use crate::gaps::Gaps;
 
 const SMALLEST_REGION: usize = 256 << 10;
 const LARGEST_SPARE_REGION: usize = 64 << 20;
-/// A buffer has 16 bits for its region, which is enough for 4 TiB.
-const MAX_REGIONS: usize = 1 << 16;
+/// Enough for 2 TiB.
+const MAX_REGIONS: usize = crate::adopted::FIRST_INDEX as usize;
 
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {

@@ -1,9 +1,13 @@
 //! Pools and owned buffers.
 //!
 //! A [`Pool`] is one sealed, sparse memory file. A card registers it one [`Region`] at a time, and
-//! a process on the same host maps it read-only. While an operation owns a [`Buffer`], a device or
+//! a process on the same host maps it read-only. It can also [adopt](Pool::adopt) memory that
+//! the caller allocated.
+//!
+//! While an operation owns a [`Buffer`], a device or
 //! the node may be changing its bytes, so the engine only ever copies through [`RawBytes`].
 
+mod adopted;
 mod arena;
 mod buffer;
 mod error;
@@ -12,11 +16,13 @@ mod ledger;
 mod memory;
 mod pool;
 mod raw;
+mod regions;
 mod slab;
 
 pub use buffer::Buffer;
 pub use error::MemoryError;
 pub use memory::{InFlight, Memory};
-pub use pool::{Pool, Region, Span};
+pub use pool::Pool;
 pub use raw::RawBytes;
+pub use regions::{Region, RegionTable, Span};
 pub use slab::{Key, Slab};

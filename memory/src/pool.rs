@@ -1,39 +1,18 @@
 //! Hands out the buffers of one node.
 
+use std::any::TypeId;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
+use crate::adopted::{self, Adopted, FIRST_INDEX, Owner};
 use crate::arena::Arena;
 use crate::gaps::CACHE_LINE;
 use crate::ledger::Ledger;
-use crate::{Buffer, MemoryError};
-
-/// A part of a pool that a card registers as a unit.
-///
-/// The newest may end once it holds no buffer, and its index and bytes then go to later ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Region {
-    /// Counts from zero, in order of creation.
-    pub index: u32,
-    /// Address of the first byte, on a page boundary.
-    pub address: u64,
-    /// A whole number of pages.
-    pub len: usize,
-}
-
-/// Contiguous bytes inside one region.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Span {
-    /// Address of the first byte in this process.
-    pub address: u64,
-    /// Number of bytes.
-    pub len: u32,
-    /// The [`Region::index`] that holds them.
-    pub region: u32,
-}
+use crate::{Buffer, MemoryError, Region};
 
 /// The memory of one node. Clones refer to the same pool.
 #[derive(Clone, Debug)]
@@ -43,6 +22,8 @@ pub struct Pool(Arc<Shared>);
 struct Shared {
     arena: Arena,
     ledger: Mutex<Ledger>,
+    adopted: Mutex<Adopted>,
+    endings: AtomicU64,
 }
 
 impl Pool {
@@ -55,6 +36,8 @@ impl Pool {
         Ok(Self(Arc::new(Shared {
             arena: Arena::new(len)?,
             ledger: Mutex::default(),
+adopted: Mutex::default(),
+endings: AtomicU64::new(0),
         })))
     }
 
@@ -80,12 +63,73 @@ impl Pool {
         Ok(buffer)
     }
 
+    /// Makes a buffer of the bytes that `memory` lends, in a region of their own.
+    pub fn adopt<T>(&self, memory: T) -> Result<Buffer, (MemoryError, T)>
+    where
+        T: AsMut<[u8]> + Send + 'static,
+    {
+        let (owner, bytes) = Owner::new(memory);
+        // SAFETY: it is a `T`, and no buffer was made of it.
+        let refuse = |cause, owner: Owner| (cause, unsafe { owner.into_inner() });
+        let len = match u32::try_from(bytes.len()) {
+            Ok(0) => return Err(refuse(MemoryError::Empty, owner)),
+            Ok(len) => len,
+            Err(_) => return Err(refuse(MemoryError::TooLong(bytes.len()), owner)),
+        };
+        let inserted = self.0.adopted.lock().insert::<T>(owner, bytes);
+        let too_many = |owner| refuse(MemoryError::TooManyAdopted(adopted::MOST), owner);
+        let index = inserted.map_err(too_many)?.index as u16;
+        // SAFETY: the owner lends these bytes to us alone, and is kept until all are freed.
+        Ok(unsafe { Buffer::from_parts(self.clone(), index, bytes.cast(), len, 0) })
+    }
+
+    /// Ends an adopted region that is a `T`, and of which buffers own only `len` bytes.
+    ///
+    /// # Safety
+    /// The caller owns those bytes, and gives them up if this succeeds.
+    pub(crate) unsafe fn disown<T: 'static>(&self, region: u32, len: usize) -> Option<T> {
+        let mut adopted = self.0.adopted.lock();
+        (adopted.get(region)).filter(|found| found.held == len && found.kind == TypeId::of::<T>())?;
+        let owner = adopted.give(region, len)?;
+        self.0.endings.fetch_add(1, Ordering::Release);
+        // SAFETY: the type was checked, and the last of its bytes are given up.
+        Some(unsafe { owner.into_inner() })
+    }
+
     pub(crate) fn free(&self, region: u16, addresses: Range<u64>) {
-        if !addresses.is_empty() {
+        if addresses.is_empty() {
+            return;
+        }
+        if u32::from(region) < FIRST_INDEX {
             let offset = |address| (address - self.address()) as usize;
             let range = offset(addresses.start)..offset(addresses.end);
-            self.0.ledger.lock().give(region, range);
+            return self.0.ledger.lock().give(region, range);
         }
+        let len = (addresses.end - addresses.start) as usize;
+        // Its destructor is the caller's code, so it runs after the lock is released.
+        let owner = self.0.adopted.lock().give(region.into(), len);
+        if owner.is_some() {
+            self.0.endings.fetch_add(1, Ordering::Release);
+        }
+    }
+
+    /// How many adopted regions have ended. Their registrations pin pages until they are dropped.
+    #[inline]
+    pub fn endings(&self) -> u64 {
+        self.0.endings.load(Ordering::Acquire)
+    }
+
+    /// Whether a region is this pool's, and has not ended.
+    pub fn has(&self, region: Region) -> bool {
+        self.region_at(region.index) == Some(region)
+    }
+
+    fn region_at(&self, index: u32) -> Option<Region> {
+        if index >= FIRST_INDEX {
+            return self.0.adopted.lock().get(index).map(|found| found.region);
+        }
+        let ledger = self.0.ledger.lock();
+        ((index as usize) < ledger.regions.len()).then(|| self.region(&ledger, index))
     }
 
     /// Frees a buffer whose region a card would not register, and ends the region if it can.
@@ -102,14 +146,15 @@ impl Pool {
     /// The region that holds `buffer`, which must come from this pool.
     pub fn region_of(&self, buffer: &Buffer) -> Region {
         assert!(self.owns(buffer), "buffer of another pool");
-        self.region(&self.0.ledger.lock(), buffer.region())
+        (self.region_at(buffer.region())).expect("a buffer keeps its region")
     }
 
     /// Every region that there is now.
     pub fn regions(&self) -> impl Iterator<Item = Region> {
         let ledger = self.0.ledger.lock();
         let all = (0..ledger.regions.len() as u32).map(|index| self.region(&ledger, index));
-        all.collect::<Vec<_>>().into_iter()
+        let adopted = self.0.adopted.lock();
+        all.chain(adopted.regions()).collect::<Vec<_>>().into_iter()
     }
 
     fn region(&self, ledger: &Ledger, index: u32) -> Region {
@@ -118,6 +163,7 @@ impl Pool {
             index,
             address: self.address() + range.start as u64,
             len: range.len(),
+serial: 0,
         }
     }
 

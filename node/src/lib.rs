@@ -46,6 +46,7 @@
 
 #![forbid(unsafe_code)]
 
+mod adopt;
 mod builder;
 mod clock;
 mod discovery;
@@ -57,6 +58,7 @@ mod sleep;
 mod tunables;
 mod worker;
 
+pub use adopt::NotAdopted;
 pub use builder::Builder;
 pub use discovery::Ping;
 pub use interface::{Interface, InterfaceInfo};

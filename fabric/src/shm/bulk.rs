@@ -66,7 +66,7 @@ impl WriteRecord {
     }
 }
 
-fn offset_in(pool: &Pool, span: Span) -> Result<u64, FabricError> {
+pub fn offset_in(pool: &Pool, span: Span) -> Result<u64, FabricError> {
     let last_start = (pool.limit() as u64).checked_sub(span.len.into());
     span.address
         .checked_sub(pool.address())
@@ -85,12 +85,10 @@ pub struct Sinks {
 impl Sinks {
     pub fn expose(
         &mut self,
-        pool: &Pool,
-        sink: Span,
+sink: Span,
         key: u32,
         kind: KeyKind,
     ) -> Result<Exposure, FabricError> {
-        offset_in(pool, sink)?;
         let slot = self.vacant.pop().map_or_else(|| self.grow(), Ok)?;
         self.entries[slot as usize] = Some((key, sink));
         let address = u64::from(slot + 1) << 32;
@@ -129,8 +127,8 @@ impl Sinks {
             .ok_or_else(|| FabricError::Violation("a write from outside its pool".into()))?;
         let mut target = self.target(record, len)?;
         for source in record.sources(pool).flatten() {
-            // SAFETY: the sources fit in an exposed span of our pool, which the fabric keeps
-            // mapped and its owner leaves alone. They lie in another mapping.
+            // SAFETY: the sources fit in an exposed span, which its owner keeps mapped
+            // and leaves alone. They lie in another mapping.
             unsafe { source.copy_to_raw(target) };
             target = target.wrapping_add(source.len());
         }

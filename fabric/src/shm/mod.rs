@@ -30,7 +30,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use ulnet_memory::{Pool, RawBytes, Region, Span};
+use ulnet_memory::{Pool, RawBytes, Region, RegionTable, Span};
 
 use self::bulk::WriteRecord;
 use self::connections::Connections;
@@ -47,6 +47,7 @@ pub struct Shm {
     switchboard: Switchboard,
     /// Counted across queue pairs, so that one's key is no use on another.
     last_key: u32,
+    regions: RegionTable<()>,
     costs: Costs,
 }
 
@@ -57,6 +58,7 @@ impl Shm {
             connections: Connections::default(),
             switchboard: Switchboard::new(address, pool)?,
             last_key: 0,
+regions: RegionTable::default(),
             costs: Costs::measure(Duration::ZERO),
         })
     }
@@ -82,13 +84,17 @@ impl Fabric for Shm {
             queue_entries: segment::QUEUE_ENTRIES,
             gather: bulk::GATHER as u32,
             windows: true,
+reads_adopted: false,
             costs: self.costs,
         }
     }
 
-    /// Peers map the whole pool, so there is nothing to do.
+    /// Peers map the whole pool, so this only makes adopted memory known.
     #[inline]
-    fn register(&mut self, _region: Region) -> Result<(), FabricError> {
+    fn register(&mut self, region: Region) -> Result<(), FabricError> {
+        if !self.regions.contains(region) && self.switchboard.me.pool.has(region) {
+            self.regions.insert(region, ());
+        }
         Ok(())
     }
 
@@ -152,9 +158,12 @@ impl Fabric for Shm {
 
     /// Either kind is an entry in the connection's table.
     fn expose(&mut self, qp: Qp, sink: Span, kind: KeyKind) -> Result<Exposure, FabricError> {
+        if !(sink.is_adopted() && self.regions.holding(sink).is_some()) {
+            bulk::offset_in(&self.switchboard.me.pool, sink)?;
+        }
         self.last_key = self.last_key.wrapping_add(1);
         let sinks = &mut self.connections.get(qp)?.sinks;
-        sinks.expose(&self.switchboard.me.pool, sink, self.last_key, kind)
+        sinks.expose(sink, self.last_key, kind)
     }
 
     fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<Ticket>, FabricError> {

@@ -249,6 +249,7 @@ impl Fabric for Verbs {
     }
 
     fn check(&mut self) {
+        self.shared.regions.release_ended();
         self.read_channels();
     }
 

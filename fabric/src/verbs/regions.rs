@@ -1,6 +1,6 @@
 //! The registered regions of the user's pool.
 
-use ulnet_memory::{Pool, Region, Span};
+use ulnet_memory::{Pool, Region, RegionTable, Span};
 
 use super::device::{Device, Registration};
 use super::sys;
@@ -8,8 +8,10 @@ use crate::FabricError;
 
 #[derive(Debug)]
 pub struct Regions {
-    /// By [`Region::index`]. Dropped before the pool.
-    table: Vec<Option<(Region, Registration)>>,
+    /// Dropped before the pool.
+    table: RegionTable<Registration>,
+    /// [`Pool::endings`] when the table was last pruned.
+    endings: u64,
     access: u32,
     pool: Pool,
 }
@@ -19,7 +21,8 @@ impl Regions {
     pub fn new(pool: &Pool, windows: bool) -> Self {
         let bind = if windows { sys::IBV_ACCESS_MW_BIND } else { 0 };
         Self {
-            table: Vec::new(),
+            table: RegionTable::default(),
+endings: 0,
             access: sys::IBV_ACCESS_LOCAL_WRITE | bind,
             pool: pool.clone(),
         }
@@ -27,54 +30,48 @@ impl Regions {
 
     #[inline]
     pub fn register(&mut self, device: &Device, region: Region) -> Result<(), FabricError> {
-        match self.table.get(region.index as usize) {
-            Some(Some((known, _))) if *known == region => Ok(()),
-            _ => self.add(device, region),
+        match self.table.contains(region) {
+            true => Ok(()),
+            false => self.add(device, region),
         }
     }
 
     #[cold]
     fn add(&mut self, device: &Device, region: Region) -> Result<(), FabricError> {
-        let index = region.index as usize;
-        if self.pool.regions().nth(index) != Some(region) {
+        if !self.pool.has(region) {
             return Err(FabricError::Unsupported(format!(
                 "{region:?} is not part of this fabric's pool"
             )));
         }
-        // The pool ends only empty regions, so nothing uses their registrations.
-        for place in &mut self.table {
-            place.take_if(|(known, _)| {
-                self.pool.regions().nth(known.index as usize) != Some(*known)
-            });
-        }
-        // SAFETY: we keep the pool mapped, and the device only touches spans lent to the fabric.
+        self.prune();
+        // SAFETY: the device only touches spans lent to the fabric, whose buffers keep them mapped.
         let registration = unsafe { device.register(region.address, region.len, self.access) }?;
-        if self.table.len() <= index {
-            self.table.resize_with(index + 1, || None);
-        }
-        self.table[index] = Some((region, registration));
+        self.table.insert(region, registration);
         Ok(())
+    }
+
+    /// Unpins adopted memory whose last buffer has gone.
+    #[inline]
+    pub fn release_ended(&mut self) {
+        if self.endings != self.pool.endings() {
+            self.prune();
+        }
+    }
+
+    /// Only empty regions end, so nothing uses their registrations.
+    #[cold]
+    fn prune(&mut self) {
+        self.endings = self.pool.endings();
+        self.table.retain(|region| self.pool.has(region));
     }
 
     /// The registration that holds all of `span`, which must not be empty: some cards read a
     /// length of zero as 2 GiB.
     #[inline]
     pub fn holding(&self, span: Span) -> Result<&Registration, FabricError> {
-        match self.table.get(span.region as usize) {
-            Some(Some((region, registration)))
-                if span.len > 0
-                    && contains(region.address, region.len, span.address, span.len as usize) =>
-            {
-                Ok(registration)
-            }
-            _ => Err(outside(span)),
-        }
+        let found = self.table.holding(span).filter(|_| span.len > 0);
+        found.ok_or_else(|| outside(span))
     }
-}
-
-#[inline]
-fn contains(outer: u64, outer_len: usize, inner: u64, inner_len: usize) -> bool {
-    inner >= outer && inner_len <= outer_len && inner - outer <= (outer_len - inner_len) as u64
 }
 
 #[cold]

@@ -135,6 +135,13 @@ impl Core {
         memory.spans(offset + skip as usize, len)
     }
 
+    /// Copies out the first bytes of a message that is being sent.
+    pub fn load(&self, message: MessageId, target: &mut [u8]) {
+        assert!(target.len() <= self.len(message) as usize);
+        let (memory, offset) = self.memory(message).expect("the message has memory");
+        memory.read_at(offset, target);
+    }
+
     /// Stores `bytes` at `skip` in the bytes of a message that is being received.
     pub fn store(&mut self, message: MessageId, skip: usize, bytes: RawBytes<'_>) {
         let message = &self.messages[message.0.slot()];

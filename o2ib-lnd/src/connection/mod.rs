@@ -118,6 +118,8 @@ pub(crate) struct Connection {
     steps: VecDeque<Step>,
     /// Offers whose sinks are still to be exposed.
     accepted: VecDeque<Key>,
+    /// Transfers whose sources are still to be copied to a bounce buffer.
+    uncopied: VecDeque<Key>,
     /// LNet messages that wait for a credit.
     requests: VecDeque<MessageId>,
     /// What to do as the send queue completes.
@@ -173,6 +175,7 @@ impl Connection {
             credits,
             steps: VecDeque::new(),
             accepted: VecDeque::new(),
+uncopied: VecDeque::new(),
             requests: VecDeque::new(),
             posted: VecDeque::new(),
             transfers: Slab::new(u64::from(serial) << 16),

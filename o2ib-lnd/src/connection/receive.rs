@@ -208,7 +208,7 @@ impl Connection {
         let transfer = &mut self.transfers[key.slot()];
         transfer.state = State::Writing(writes);
         transfer.deadline = io.transfer_deadline(core);
-        self.steps.push_back(Step::Write(key));
+        self.start_writing(io, key);
         Ok(())
     }
 
@@ -242,7 +242,7 @@ impl Connection {
         let deadline = io.transfer_deadline(core);
         let transfer = Transfer::new(message, State::Writing(writes), deadline);
         let key = self.transfers.insert(transfer);
-        self.steps.push_back(Step::Write(key));
+        self.start_writing(io, key);
         Ok(())
     }
 

@@ -33,7 +33,7 @@ impl Connection {
 
     #[inline]
     pub(super) fn has_queued_work(&self) -> bool {
-        !self.requests.is_empty() || !self.steps.is_empty() || !self.accepted.is_empty()
+        self.requests.len() + self.steps.len() + self.accepted.len() + self.uncopied.len() > 0
     }
 
     #[inline]

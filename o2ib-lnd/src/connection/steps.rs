@@ -8,11 +8,12 @@ use ulnet_memory::Key;
 use super::transfer::State;
 use super::{Answer, Awaited, Connection, Io, Step};
 use crate::fault::{Fault, errno};
+use crate::mapping::Need;
 use crate::wire::{Body, Completion};
 
 impl Connection {
-    /// Returns `false` if some must wait for room. An offer that waits for a pool holds up only
-    /// the offers behind it.
+    /// Returns `false` if some must wait for room. A transfer that waits for a pool holds up only
+    /// those behind it that need the same.
     #[inline]
     pub(super) fn take_steps<F: Fabric>(
         &mut self,
@@ -25,6 +26,12 @@ impl Connection {
                     return Ok(false);
                 }
                 self.steps.pop_front();
+            }
+            if let Some(&key) = self.uncopied.front()
+                && self.copy_source(io, core, key)
+            {
+                self.uncopied.pop_front();
+                continue;
             }
             let Some(&key) = self.accepted.front() else {
                 return Ok(true);
@@ -103,6 +110,39 @@ impl Connection {
     pub(super) fn answer(&mut self, answer: Answer, cookie: u64, status: i32) {
         let completion = Completion { cookie, status };
         self.steps.push_back(Step::Answer(answer, completion));
+    }
+
+    pub(super) fn start_writing<F>(&mut self, io: &Io<F>, key: Key) {
+        match &self.transfers[key.slot()].state {
+            State::Writing(writes) if writes.needs_bounce(&io.tunables.policy) => {
+                self.uncopied.push_back(key);
+            }
+            _ => self.steps.push_back(Step::Write(key)),
+        }
+    }
+
+    /// Returns `false` if it must wait for a bounce buffer.
+    fn copy_source<F: Fabric>(&mut self, io: &mut Io<F>, core: &mut Core, key: Key) -> bool {
+        let transfer = &mut self.transfers[key.slot()];
+        let message = transfer.message();
+        let State::Writing(writes) = &mut transfer.state else {
+            unreachable!("only a source is copied");
+        };
+        match io.lease(core, &mut self.shares, Need::SourceBounce(writes.len)) {
+            Ok(None) => return false,
+            Ok(Some(lease)) => {
+                io.supply.end_turn();
+                writes.bounce(core, message, lease);
+                self.steps.push_back(Step::Write(key));
+            }
+            Err(cause) => {
+                let (answer, cookie) = (writes.answer, writes.sink_cookie);
+                self.transfers.remove(key);
+                core.finish(message, Err(cause));
+                self.answer(answer, cookie, -errno::ENOMEM);
+            }
+        }
+        true
     }
 
     fn write<F: Fabric>(

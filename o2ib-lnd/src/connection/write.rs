@@ -4,21 +4,23 @@ use smallvec::SmallVec;
 use ulnet_core::fragmentation::note_approach;
 use ulnet_core::{Core, Error, MessageId};
 use ulnet_fabric::{Fabric, FabricError, Qp, Remote};
-use ulnet_memory::Span;
+use ulnet_memory::{InFlight, Span};
 
 use super::{Answer, Connection, Io};
 use crate::fault::{list_too_long, too_fragmented};
 use crate::fragments::{self, Complaint, Progress, Rule};
-use crate::mapping::{Lease, List, list_memory};
+use crate::mapping::{Lease, List, Policy, list_memory};
 use crate::wire::{Completion, Descriptor, Fragment};
 
 /// A transfer's writes, posted as the send queue has room. So no layout is too fragmented.
 #[derive(Debug)]
 pub(super) struct Writes {
     /// The two lists have the same bytes, and no empty entry. Entries shrink as they are written.
-    pub(super) source: List<Span>,
+    source: List<Span>,
     sink: Descriptor,
     done: Progress,
+    /// The source is a kernel's page list.
+    is_paged: bool,
     gather: u32,
     posted: u32,
     /// The most writes that a kernel could use.
@@ -52,7 +54,8 @@ impl Connection {
             source,
             sink,
             done: Progress::default(),
-            gather: policy.gather,
+            is_paged: listing.is_paged,
+gather: policy.gather,
             posted: 0,
             limit: self.params.max_frags.into(),
             len,
@@ -67,7 +70,7 @@ impl Connection {
         if listing.is_paged {
             writes.gather = rule.wrq_sge;
         }
-        let refusal = match writes.judge(rule, listing.is_paged, advertised) {
+        let refusal = match writes.judge(rule, advertised) {
             _ if listing.fragments > rule.longest_list => {
                 list_too_long("source", listing.fragments, policy.release)
             }
@@ -110,8 +113,8 @@ fn fit(fragments: &mut List<Fragment>, mut len: u32, merges: bool) {
 impl Writes {
     /// The writes that a kernel would need and its complaint, if they are too many. Unless the
     /// source `is_paged`, the kernel has mapped it to one fragment.
-    fn judge(&self, rule: Rule, is_paged: bool, advertised: u32) -> Option<(u32, Complaint)> {
-        let (pages, mapped) = match is_paged {
+    fn judge(&self, rule: Rule, advertised: u32) -> Option<(u32, Complaint)> {
+        let (pages, mapped) = match self.is_paged {
             true => (&self.source[..], None),
             false => (&[][..], Some(self.len)),
         };
@@ -129,6 +132,27 @@ impl Writes {
             },
         };
         Some((needed, complaint))
+    }
+
+    /// Whether the fabric cannot read some of the source where it is.
+    #[inline]
+    pub(super) fn needs_bounce(&self, policy: &Policy) -> bool {
+        !policy.reads_adopted && self.source.iter().any(Span::is_adopted)
+    }
+
+    /// Copies the message to the lease's buffer, which becomes the source.
+    pub(super) fn bounce(&mut self, core: &Core, message: MessageId, lease: Lease) {
+        let memory = (self.lease.insert(lease).bounce()).expect("the lease has a buffer");
+        core.load(message, &mut memory.buffers_mut()[0][..self.len as usize]);
+        if !self.is_paged {
+            self.source.truncate(1);
+            self.source[0].len = self.len;
+        }
+        let mut offset = 0;
+        for span in &mut self.source {
+            *span = (memory.spans(offset, span.len).next()).expect("no span is empty");
+            offset += span.len as usize;
+        }
     }
 
     /// What follows the last write.

@@ -47,6 +47,7 @@ pub(crate) struct Policy {
     method: Method,
     exposes_gaps: bool,
     pub(crate) key_kind: KeyKind,
+    pub(crate) reads_adopted: bool,
     costs: Costs,
     /// The most spans that queue pairs are made to gather. No rule changes it.
     pub(crate) gather: u32,
@@ -78,7 +79,8 @@ impl Policy {
                 true => KeyKind::Window,
                 false => KeyKind::Registration,
             },
-            costs: device.costs,
+            reads_adopted: device.reads_adopted,
+costs: device.costs,
             gather,
             keys: settings.get(&FMR_POOL_SIZE) as u64,
             bounce_bytes: settings.get(&BOUNCE_POOL_SIZE) as u64,

@@ -22,7 +22,6 @@ pub(crate) enum Need {
     Key,
     /// A key, and a buffer for this many bytes.
     SinkBounce(u32),
-    #[expect(dead_code, reason = "every source can be read in place")]
     SourceBounce(u32),
 }
 

@@ -1,0 +1,98 @@
+//! Scattered transfers under every rule and mapping method.
+
+mod adopted;
+mod cases;
+mod late;
+mod pools;
+mod random;
+
+use std::time::Duration;
+
+use ulnet::{Entry, Event, Get, Handle, Memory, Node, Put};
+use ulnet_testkit::scatter::{self, Guards};
+
+use crate::pair::{End, PORTAL, Pair};
+
+macro_rules! on_o2ib_fabrics {
+    ($($module:ident::$test:ident),* $(,)?) => {
+        mod shm {$(
+            #[test]
+            fn $test() {
+                super::$module::$test(&crate::pair::Pair::shm);
+            }
+        )*}
+
+        /// With windows, so that `sink_mapping` can choose either kind of key.
+        mod verbs {$(
+            #[test]
+            #[ignore = "needs a verbs device: run tests/guest/run"]
+            fn $test() {
+                super::$module::$test(&|| crate::pair::Pair::verbs(2));
+            }
+        )*}
+    };
+}
+
+on_o2ib_fabrics!(
+    adopted::adopted_memory_is_source_and_sink_and_comes_back,
+    cases::a_get_that_is_too_fragmented_is_never_answered,
+    cases::a_list_that_a_release_cannot_describe_is_refused,
+    cases::a_whole_buffer_counts_as_its_pages_under_a_rule,
+    cases::the_twelve_cases_arrive_with_every_mapping,
+    cases::the_twelve_cases_end_as_in_their_releases,
+    late::a_late_write_cannot_reach_a_sink_that_came_back,
+    pools::counts_survive_the_connection,
+    pools::scattered_traffic_does_not_allocate,
+    pools::transfers_both_ways_queue_for_the_smallest_pools,
+    random::random_layouts_arrive_intact_between_their_guards,
+);
+
+type NewPair<'a> = &'a dyn Fn() -> Pair;
+
+const MAPPINGS: [&str; 5] = ["auto", "window", "register", "fragments", "bounce"];
+
+fn set(node: &mut Node, name: &str, value: &str) {
+    let value = ulnet::tunable(name).unwrap().parse(value).unwrap();
+    node.set(name, value).unwrap();
+}
+
+fn scattered(end: &mut End, layout: &str, seed: u64) -> (Memory, Guards) {
+    let make = |len| end.node.buffer(len).unwrap();
+    scatter::pages(&scatter::lens(layout), seed, make)
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Verb {
+    Put,
+    Get,
+}
+
+/// Starts moving `source` to `sink`, and returns the handles of the two.
+fn start(
+    verb: Verb,
+    bits: u64,
+    (from, source): (&mut End, Memory),
+    (to, sink): (&mut End, Memory),
+) -> (Handle, Handle) {
+    let (from, to, timeout) = (&mut from.node, &mut to.node, Duration::from_secs(60));
+    match verb {
+        Verb::Put => {
+            let sink = to.attach(Entry::for_put(PORTAL, bits), sink).unwrap();
+            let put = Put::new(to.id(), PORTAL, bits).timeout(timeout);
+            (from.put(put, source).unwrap(), sink)
+        }
+        Verb::Get => {
+            let source = from.attach(Entry::for_get(PORTAL, bits), source).unwrap();
+            let get = Get::new(from.id(), PORTAL, bits).timeout(timeout);
+            (source, to.get(get, sink).unwrap())
+        }
+    }
+}
+
+/// From the client to the server, with their counts started afresh. Returns their final events.
+fn transfer(pair: &mut Pair, verb: Verb, source: Memory, sink: Memory) -> (Event, Event) {
+    pair.client.node.clear_fragmentation();
+    pair.server.node.clear_fragmentation();
+    let (source, sink) = start(verb, 1, (&mut pair.client, source), (&mut pair.server, sink));
+    (pair.client_event(source), pair.server_event(sink))
+}

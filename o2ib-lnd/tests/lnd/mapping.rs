@@ -1,0 +1,120 @@
+//! Pools that several peers share, and what decides the form of a GET.
+
+use std::time::Duration;
+
+use ulnet_core::{Entry, ErrorKind, Get, Handle};
+use ulnet_o2ib::wire::{Body, Descriptor};
+use ulnet_testkit::pattern;
+use ulnet_testkit::scripted::Scripted;
+
+use crate::host::{BULK, Host, PORTAL, put_header};
+use crate::rendezvous::ended;
+
+/// The kernel offers a PUT to a new scattered sink.
+fn offer(host: &mut Host, kernel: &mut Scripted, cookie: u64) -> Handle {
+    let mut sink = host.sink(&[BULK / 2; 2]);
+    sink.buffers_mut().reverse();
+    let entry = host.core.attach(Entry::for_put(PORTAL, cookie), sink);
+    let header = put_header(kernel, cookie, BULK);
+    kernel.send(0, &Body::PutReq { header, cookie });
+    entry.unwrap()
+}
+
+#[track_caller]
+fn acknowledged(host: &mut Host, kernel: &mut Scripted) -> (u64, Descriptor) {
+    match kernel.hear_control(&mut || host.turn()) {
+        Body::PutAck {
+            sink_cookie, sink, ..
+        } => (sink_cookie, sink),
+        other => panic!("{other:?}"),
+    }
+}
+
+#[track_caller]
+fn assert_waits(host: &mut Host, kernel: &mut Scripted) {
+    host.assert_quiet();
+    assert!(kernel.poll().is_none());
+}
+
+fn complete(host: &mut Host, kernel: &mut Scripted, (cookie, sink): (u64, Descriptor)) {
+    kernel.write(&sink, &pattern::data(1, BULK));
+    kernel.send(0, &Body::PutDone(ended(cookie, BULK as i32)));
+    pattern::check(&host.event().memory.unwrap(), 1, BULK);
+}
+
+#[test]
+fn a_stopped_peer_holds_half_of_a_pool_at_most() {
+    let mut host = Host::new(&[("fmr_pool_size", 4)]);
+    let (mut stopped, mut other) = (host.new_kernel(), host.new_kernel());
+    (0..8).for_each(|cookie| _ = offer(&mut host, &mut stopped, cookie));
+    (0..2).for_each(|_| _ = acknowledged(&mut host, &mut stopped));
+    assert_waits(&mut host, &mut stopped);
+    offer(&mut host, &mut other, 9);
+    let answer = acknowledged(&mut host, &mut other);
+    complete(&mut host, &mut other, answer);
+}
+
+#[test]
+fn peers_get_a_pool_in_turn_also_when_one_leaves_or_its_holder_dies() {
+    let mut host = Host::new(&[("fmr_pool_size", 1)]);
+    let mut kernels = [(); 4].map(|()| host.new_kernel());
+    for (cookie, kernel) in (0..).zip(&mut kernels) {
+        offer(&mut host, kernel, cookie);
+        host.assert_quiet();
+    }
+    let [holder, leaver, mut next, mut last] = kernels;
+    for gone in [leaver, holder] {
+        assert_waits(&mut host, &mut next);
+        drop(gone);
+        host.failure(ErrorKind::Disconnected);
+    }
+    let answer = acknowledged(&mut host, &mut next);
+    assert_waits(&mut host, &mut last);
+    complete(&mut host, &mut next, answer);
+    let answer = acknowledged(&mut host, &mut last);
+    complete(&mut host, &mut last, answer);
+}
+
+#[test]
+fn a_refused_key_waits_while_another_is_to_come_back() {
+    let (mut host, mut kernel) = Host::with_kernel();
+    offer(&mut host, &mut kernel, 1);
+    let first = acknowledged(&mut host, &mut kernel);
+    host.faults.get().memlocked = true;
+    offer(&mut host, &mut kernel, 2);
+    assert_waits(&mut host, &mut kernel);
+    host.faults.get().memlocked = false;
+    complete(&mut host, &mut kernel, first);
+    let second = acknowledged(&mut host, &mut kernel);
+    complete(&mut host, &mut kernel, second);
+
+    host.faults.get().memlocked = true;
+    offer(&mut host, &mut kernel, 3);
+    assert!(host.failure(ErrorKind::Exhausted).0.contains("memlock"));
+}
+
+#[test]
+fn a_done_without_a_write_yields_no_other_peers_bytes() {
+    let (mut host, mut honest) = Host::with_kernel();
+    let mut silent = host.new_kernel();
+    offer(&mut host, &mut honest, 1);
+    let answer = acknowledged(&mut host, &mut honest);
+    complete(&mut host, &mut honest, answer);
+    offer(&mut host, &mut silent, 2);
+    let (cookie, _) = acknowledged(&mut host, &mut silent);
+    silent.send(0, &Body::PutDone(ended(cookie, BULK as i32)));
+    assert!(pattern::contents(&host.event().memory.unwrap()) == [0; BULK]);
+}
+
+#[test]
+fn only_an_exact_get_goes_to_a_kernel_with_its_sink() {
+    let (mut host, mut kernel) = Host::with_kernel();
+    let get = Get::new(kernel.id(), PORTAL, 1).timeout(Duration::from_secs(9));
+    for get in [get, get.exact()] {
+        let sink = host.sink(&[BULK]);
+        host.core.get(get, sink).unwrap();
+    }
+    kernel.hear_immediate(&mut || host.turn());
+    let request = kernel.hear_control(&mut || host.turn());
+    assert!(matches!(request, Body::GetReq { .. }), "{request:?}");
+}
