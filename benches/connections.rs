@@ -79,7 +79,10 @@ fn main() -> Result<ExitCode, ulnet::Error> {
 
     let count = hub.connections().len() - 1;
     let [pinned, resident, system] = [0, 1, 2].map(|i| (after[i] - before[i]) / 2.0 / count as f64);
-    println!("{count} connections over {} at depth 8; KiB for one end of one:", hub.fabric());
+    println!(
+        "{count} connections over {} at depth 8; KiB for one end of one:",
+        hub.fabric()
+    );
     println!("  pinned    {pinned:6.1}");
     println!("  resident  {resident:6.1}  (target: {TARGET_KIB} at most)");
     println!("  system    {system:6.1}  (with the kernel's objects, and anything else that ran)");

@@ -7,6 +7,7 @@ use ulnet_config::diff::{self, Release};
 use ulnet_config::{Config, Reader, check};
 use ulnet_selftest::Failure;
 
+use crate::options::value_text;
 use crate::output;
 
 #[derive(Debug, clap::Subcommand)]
@@ -30,10 +31,10 @@ pub enum Command {
         /// The other node's
         b: PathBuf,
         /// What A runs: Lustre 2.12, 2.15 or 2.17, or ulnet
-        #[arg(long, value_name = "RELEASE", default_value = "2.17")]
+        #[arg(long, value_name = "RELEASE", default_value = "2.17", value_parser = diff::release)]
         a_runs: Release,
         /// What B runs
-        #[arg(long, value_name = "RELEASE", default_value = "2.17")]
+        #[arg(long, value_name = "RELEASE", default_value = "2.17", value_parser = diff::release)]
         b_runs: Release,
         /// Print one line of JSON
         #[arg(long)]
@@ -208,9 +209,16 @@ fn table(tunables: &check::Table, defaults: bool) -> Vec<String> {
         .values()
         .filter(|row| row.asked.is_some() || (defaults && row.acted_on));
     let rows = shown.map(|row| {
-        let asked = row.asked.map_or("-".into(), |asked| asked.to_string());
+        let asked = row
+            .asked
+            .map_or("-".into(), |asked| value_text(row.name, asked));
         let reason = row.reason.as_deref().unwrap_or("");
-        line([row.name, &asked, &row.effective.to_string(), reason])
+        line([
+            row.name,
+            &asked,
+            &value_text(row.name, row.effective),
+            reason,
+        ])
     });
     let mut lines: Vec<_> = rows.collect();
     if !lines.is_empty() {

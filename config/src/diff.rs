@@ -1,39 +1,17 @@
 //! Whether two nodes so configured would connect, and on what terms.
 
 use std::collections::BTreeSet;
-use std::str::FromStr;
 
 use serde::Serialize;
 use ulnet::Net;
-use ulnet_o2ib::wire::MAX_FRAGS;
+pub use ulnet_o2ib::fragments::Release;
 
 use crate::{Config, Module, Tunables};
 
-/// What a node runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Release {
-    /// Lustre 2.12.
-    Lustre2_12,
-    /// Lustre 2.15.
-    Lustre2_15,
-    /// Lustre 2.17.
-    Lustre2_17,
-    /// ulnet.
-    Ulnet,
-}
-
-impl FromStr for Release {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text {
-            "2.12" => Ok(Self::Lustre2_12),
-            "2.15" => Ok(Self::Lustre2_15),
-            "2.17" => Ok(Self::Lustre2_17),
-            "ulnet" => Ok(Self::Ulnet),
-            _ => Err("write 2.12, 2.15, 2.17 or ulnet"),
-        }
-    }
+/// Reads what a node runs. The handshake of Lustre 2.5 is not modelled.
+pub fn release(text: &str) -> Result<Release, &'static str> {
+    let known = text.parse().ok().filter(|&one| one != Release::Lustre2_5);
+    known.ok_or("write 2.12, 2.15, 2.17 or ulnet")
 }
 
 /// The answer, under the field names of `ulnet config diff --json`.
@@ -260,10 +238,7 @@ impl<'a> Side<'a> {
     }
 
     fn max_frags(&self) -> u16 {
-        match self.release {
-            Release::Lustre2_12 => 256,
-            _ => MAX_FRAGS,
-        }
+        self.release.rule(None, None).longest_list as u16
     }
 
     /// Lustre: `kiblnd_passive_connect` and `kiblnd_check_reconnect`.

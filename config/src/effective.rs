@@ -81,9 +81,13 @@ impl Tunables {
             return (parameter.default, None);
         };
         let (value, rule) = match parameter.name {
-            "map_on_demand" if asked != 1 => {
-                (1, "; in Lustre 2.17 it is a switch that is always on")
-            }
+            "fmr_flush_trigger" | "fmr_cache" => (
+                asked,
+                "; a key is revoked after each transfer, never cached",
+            ),
+            "pmr_pool_size" => (asked, "; fmr_pool_size bounds every kind of key"),
+            "ntx" => (asked, "; send buffers grow with demand"),
+            "use_fastreg_gaps" => (asked, "; a sink with gaps follows sink_mapping"),
             _ => (asked, ""),
         };
         let reason = format!("accepted, but ulnet does not act on it{rule}");

@@ -94,7 +94,7 @@ fn with_tunables(map: Yaml, pairs: Vec<(&str, i64)>) -> Yaml {
         match name {
             _ if COMMON_KEYS.contains(&name) => common = common.with(name, value),
             "peer_credits_hiw" => lnd = lnd.with("peercredits_hiw", value),
-            _ => lnd = lnd.with(name, value),
+            _ => lnd = lnd.with(name, Yaml::of_tunable(name, value)),
         }
     }
     (map.with_some("tunables", Some(common))).with_some("lnd tunables", Some(lnd))

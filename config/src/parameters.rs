@@ -46,8 +46,8 @@ const KERNEL: [(Module, &[(&str, i64)]); 3] = [
         ("router_sensitivity_percentage", 100), ("cpu_npartitions", 0),
     ]),
     (Module::O2ib, &[
-        ("peer_timeout", 180), ("peer_buffer_credits", 0), ("map_on_demand", 1),
-        ("fmr_pool_size", 512), ("fmr_flush_trigger", 384), ("fmr_cache", 1),
+        ("peer_timeout", 180), ("peer_buffer_credits", 0),
+        ("fmr_flush_trigger", 384), ("fmr_cache", 1),
         ("pmr_pool_size", 512), ("ntx", 512), ("nscheds", 0), ("ib_mtu", 0), ("cksum", 0),
         ("use_fastreg_gaps", 0), ("dev_failover", 0), ("tos", -1),
     ]),
@@ -191,6 +191,19 @@ impl Module {
 }
 
 impl Parameter {
+    /// The value that `text` names, or why it names none. `None` unless the values have names.
+    pub fn choice(&self, text: &str) -> Option<Result<i64, String>> {
+        let tunable = self.tunable.filter(|tunable| !tunable.choices.is_empty())?;
+        let why = |_| {
+            format!(
+                "{} must be one of {}",
+                self.name,
+                tunable.choices.join(", ")
+            )
+        };
+        Some(tunable.parse(text).map_err(why))
+    }
+
     /// Says why `value` cannot be asked for.
     pub(crate) fn check(&self, value: i64) -> Result<(), String> {
         let range = match self.tunable {

@@ -206,11 +206,8 @@ fn requests_beyond_the_limits_are_refused() {
             "{error}"
         );
     }
-    let beyond = Region {
-        index: 0,
-        address: pool.address() + 4096,
-        len: pool.limit(),
-    };
+    let mut beyond: Region = pool.region_of(&pool.alloc(1).unwrap());
+    beyond.address += 4096;
     assert!(matches!(
         fabric.register(beyond),
         Err(FabricError::Unsupported(_))

@@ -36,8 +36,8 @@ impl Pool {
         Ok(Self(Arc::new(Shared {
             arena: Arena::new(len)?,
             ledger: Mutex::default(),
-adopted: Mutex::default(),
-endings: AtomicU64::new(0),
+            adopted: Mutex::default(),
+            endings: AtomicU64::new(0),
         })))
     }
 
@@ -89,7 +89,8 @@ endings: AtomicU64::new(0),
     /// The caller owns those bytes, and gives them up if this succeeds.
     pub(crate) unsafe fn disown<T: 'static>(&self, region: u32, len: usize) -> Option<T> {
         let mut adopted = self.0.adopted.lock();
-        (adopted.get(region)).filter(|found| found.held == len && found.kind == TypeId::of::<T>())?;
+        (adopted.get(region))
+            .filter(|found| found.held == len && found.kind == TypeId::of::<T>())?;
         let owner = adopted.give(region, len)?;
         self.0.endings.fetch_add(1, Ordering::Release);
         // SAFETY: the type was checked, and the last of its bytes are given up.
@@ -163,7 +164,7 @@ endings: AtomicU64::new(0),
             index,
             address: self.address() + range.start as u64,
             len: range.len(),
-serial: 0,
+            serial: 0,
         }
     }
 

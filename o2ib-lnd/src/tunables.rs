@@ -151,7 +151,7 @@ pub const ANY_DEVICE: Limits = Limits {
     queue_entries: u32::MAX,
     gather: u32::MAX,
     windows: true,
-reads_adopted: true,
+    reads_adopted: true,
     costs: Costs {
         pin_page_ns: 0,
         copy_page_ns: 0,
@@ -216,7 +216,7 @@ impl Tunables {
             queues: QueueSpec {
                 receives: Credits::receives(depth as u16),
                 // Drivers add a spare entry and round up to a power of two.
-sends: (sends * REQUESTS_PER_TRANSFER - 1).min(device.queue_entries),
+                sends: (sends * REQUESTS_PER_TRANSFER - 1).min(device.queue_entries),
                 message_bytes: MESSAGE_BYTES,
                 gather: policy.gather,
                 retry_count: settings.get(&RETRY_COUNT) as u8,

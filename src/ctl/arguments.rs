@@ -124,6 +124,8 @@ pub enum Lnet {
 pub enum Stats {
     /// Print them
     Show,
+    /// Print how fragmented bulk transfers were, for each peer
+    Fragments,
     /// Start them again from 0
     Reset,
 }

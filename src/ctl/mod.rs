@@ -105,6 +105,7 @@ fn job(command: &Top) -> Job {
         Top::Set { key, value } => Job::new("set", "global", set::command(key, value)),
         Top::Global(_) => Job::show("global", [View::Global]),
         Top::Stats(Stats::Show) => Job::show("statistics", [View::Stats]),
+        Top::Stats(Stats::Fragments) => Job::show("fragments", [View::Fragments]),
         Top::Stats(Stats::Reset) => Job::new("set", "statistics", Ok(Command::ResetStats)),
         Top::Ping(asked) => Job::new("manage", "ping", peer::ping(asked)),
         Top::Discover(asked) => Job::new("manage", "discover", peer::discover(&asked.targets)),

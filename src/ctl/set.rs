@@ -9,6 +9,12 @@ const OWN_KEYS: [(&str, &str); 1] = [("spin_us", "spin_us")];
 
 pub fn command(key: &str, text: &str) -> Result<Command, Problem> {
     let place = Place::named("set");
+    if ulnet_o2ib::tunables::LIVE
+        .iter()
+        .any(|live| live.name == key)
+    {
+        return mapping(key, text, place);
+    }
     let keys = || GLOBAL_KEYS.into_iter().chain(OWN_KEYS);
     let name = match keys().find(|&(known, _)| known == key) {
         Some((_, name)) => name,
@@ -49,5 +55,17 @@ pub fn command(key: &str, text: &str) -> Result<Command, Problem> {
     };
     let mut config = Config::default();
     config.global.set(parameter, value, place)?;
+    addition(&config, false)
+}
+
+/// One of the o2ib tunables that live interfaces take.
+fn mapping(key: &str, text: &str, place: Place) -> Result<Command, Problem> {
+    let parameter = Module::O2ib.parameter(key).expect("it is a tunable");
+    let value = match parameter.choice(text) {
+        Some(choice) => choice.map_err(|why| place.says(text, why))?,
+        None => values::number(key, text)?,
+    };
+    let mut config = Config::default();
+    config.parameters.o2ib.set(parameter, value, place)?;
     addition(&config, false)
 }

@@ -4,6 +4,7 @@ pub mod allocations;
 pub mod capture;
 pub mod dialect;
 pub mod pattern;
+pub mod scatter;
 pub mod scripted;
 
 use std::time::{Duration, Instant};

@@ -1,4 +1,4 @@
-//! An o2ib peer on shared memory that says exactly what a test tells it to, right or wrong.
+//! An o2ib peer that says exactly what a test tells it to, right or wrong.
 
 use std::net::SocketAddrV4;
 use std::time::Duration;
@@ -49,9 +49,9 @@ pub enum Heard {
 /// A peer with one connection at a time. To the node it is a kernel, unless its incarnation is
 /// changed.
 #[derive(Debug)]
-pub struct Scripted {
+pub struct Scripted<F = Shm> {
     /// For what the methods do not cover.
-    pub fabric: Shm,
+    pub fabric: F,
     /// Of the messages that it sends.
     pub envelope: Envelope,
     /// How it writes them.
@@ -66,11 +66,18 @@ pub struct Scripted {
 }
 
 impl Scripted {
-    /// A peer called `own` that listens on `port`, and will talk to `node`.
+    /// A peer called `own` that listens on `port` on shared memory, and will talk to `node`.
     pub fn new(own: Nid, port: u16, node: Nid) -> Self {
         let pool = Pool::new(1 << 30).unwrap();
         let mut fabric = Shm::open(own.ipv4().unwrap(), &pool).unwrap();
         fabric.listen(port).unwrap();
+        Self::on(fabric, pool, own, node)
+    }
+}
+
+impl<F: Fabric> Scripted<F> {
+    /// A peer on any fabric that was opened for `pool`.
+    pub fn on(fabric: F, pool: Pool, own: Nid, node: Nid) -> Self {
         Self {
             fabric,
             envelope: Envelope {

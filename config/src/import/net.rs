@@ -188,7 +188,14 @@ fn tunable(field: &Field, net: Net, into: &mut Tunables, draft: &mut Draft) -> R
         }
         return Ok(());
     };
-    let value = field.integer()?;
+    let value = match field
+        .text()
+        .ok()
+        .and_then(|text| Some((text, parameter.choice(text)?)))
+    {
+        Some((text, choice)) => choice.map_err(|why| field.place().says(text, why))?,
+        None => field.integer()?,
+    };
     if common && value == -1 {
         return Ok(());
     }

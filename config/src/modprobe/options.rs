@@ -83,7 +83,10 @@ impl<'a> Options<'a> {
             }
             match module.parameter(name) {
                 Some(parameter) => {
-                    let number = integer(name, line, value, draft)?;
+                    let number = match parameter.choice(value) {
+                        Some(choice) => choice.map_err(|why| line.says(value, why))?,
+                        None => integer(name, line, value, draft)?,
+                    };
                     let tunables = self.parameters.of_mut(module);
                     if let Some(earlier) = tunables.get(name).filter(|old| old.value != number) {
                         let why = format_args!("replaces {} from {}", earlier.value, earlier.place);

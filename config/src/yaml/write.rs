@@ -36,6 +36,12 @@ pub enum Yaml {
 }
 
 impl Yaml {
+    /// A tunable's value: a number, or the name of a choice.
+    pub fn of_tunable(name: &str, value: i64) -> Self {
+        let choice = ulnet::tunable(name).filter(|tunable| !tunable.choices.is_empty());
+        choice.map_or(value.into(), |tunable| tunable.format(value).into())
+    }
+
     /// An empty map.
     pub fn map() -> Self {
         Self::Map(Vec::new())

@@ -64,6 +64,8 @@ pub enum View {
     Global,
     /// The node's counters.
     Stats,
+    /// How fragmented its bulk transfers were.
+    Fragments,
     /// That routing is off.
     Routing,
     /// The configuration, with its statistics.

@@ -67,6 +67,7 @@ impl Controller {
             Command::Clear => self.clear(node).map(|()| Outcome::default()),
             Command::ResetStats => {
                 self.stats_at_reset = node.stats();
+                node.clear_fragmentation();
                 Ok(Outcome::default())
             }
             Command::Show(views) => self.show(node, &views).map(|output| Outcome {

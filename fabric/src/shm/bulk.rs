@@ -83,12 +83,7 @@ pub struct Sinks {
 }
 
 impl Sinks {
-    pub fn expose(
-        &mut self,
-sink: Span,
-        key: u32,
-        kind: KeyKind,
-    ) -> Result<Exposure, FabricError> {
+    pub fn expose(&mut self, sink: Span, key: u32, kind: KeyKind) -> Result<Exposure, FabricError> {
         let slot = self.vacant.pop().map_or_else(|| self.grow(), Ok)?;
         self.entries[slot as usize] = Some((key, sink));
         let address = u64::from(slot + 1) << 32;

@@ -58,7 +58,7 @@ impl Shm {
             connections: Connections::default(),
             switchboard: Switchboard::new(address, pool)?,
             last_key: 0,
-regions: RegionTable::default(),
+            regions: RegionTable::default(),
             costs: Costs::measure(Duration::ZERO),
         })
     }
@@ -84,7 +84,7 @@ impl Fabric for Shm {
             queue_entries: segment::QUEUE_ENTRIES,
             gather: bulk::GATHER as u32,
             windows: true,
-reads_adopted: false,
+            reads_adopted: false,
             costs: self.costs,
         }
     }

@@ -100,7 +100,7 @@ impl Device {
                 .min(MAX_QUEUE_ENTRIES),
             gather: self.attributes.max_sge.max(1) as u32,
             windows,
-reads_adopted: true,
+            reads_adopted: true,
             costs,
         }
     }

@@ -22,7 +22,7 @@ impl Regions {
         let bind = if windows { sys::IBV_ACCESS_MW_BIND } else { 0 };
         Self {
             table: RegionTable::default(),
-endings: 0,
+            endings: 0,
             access: sys::IBV_ACCESS_LOCAL_WRITE | bind,
             pool: pool.clone(),
         }

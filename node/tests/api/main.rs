@@ -2,6 +2,7 @@
 
 mod allocation;
 mod endings;
+mod fragments;
 mod interfaces;
 mod manual;
 mod matching;

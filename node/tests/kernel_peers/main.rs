@@ -6,3 +6,4 @@ mod live;
 mod meeting;
 mod offsets;
 mod recorded;
+mod scattered;

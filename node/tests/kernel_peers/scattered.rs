@@ -65,7 +65,9 @@ impl Console {
         let reply = self.attach(Entry::for_put(RDMA, REPLY_ID), reply);
         let request = self.message(kind, &[&REPLY_ID.to_ne_bytes(), &body.concat()]);
         let portal = if service == BRW.0 { TESTS } else { FRAMEWORK };
-        let put = self.node.put(Put::new(self.kernel, portal, service), request);
+        let put = self
+            .node
+            .put(Put::new(self.kernel, portal, service), request);
         self.finish(put.unwrap());
         let reply = pattern::contents(&self.finish(reply));
         assert_eq!(reply[24..28], [0; 4], "the status of service {service}");

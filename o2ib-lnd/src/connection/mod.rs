@@ -175,7 +175,7 @@ impl Connection {
             credits,
             steps: VecDeque::new(),
             accepted: VecDeque::new(),
-uncopied: VecDeque::new(),
+            uncopied: VecDeque::new(),
             requests: VecDeque::new(),
             posted: VecDeque::new(),
             transfers: Slab::new(u64::from(serial) << 16),

@@ -55,7 +55,7 @@ impl Connection {
             sink,
             done: Progress::default(),
             is_paged: listing.is_paged,
-gather: policy.gather,
+            gather: policy.gather,
             posted: 0,
             limit: self.params.max_frags.into(),
             len,

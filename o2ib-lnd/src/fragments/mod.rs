@@ -11,6 +11,7 @@ mod transfer;
 
 pub use complaint::Complaint;
 pub use layout::Layout;
+pub(crate) use rule::ULNET_GATHER;
 pub use rule::{Release, Rule};
 pub(crate) use transfer::pieces;
 pub use transfer::{Outcome, Progress, Transfer};

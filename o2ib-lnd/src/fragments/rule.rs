@@ -5,7 +5,11 @@ use ulnet_core::{Error, MAX_FRAGMENTS};
 
 use super::{Progress, invalid};
 
-/// Whose way of writing a transfer is meant.
+/// What ulnet gathers unless it is told otherwise. A send queue entry that holds an inline message
+/// has room for this many spans anyway; more would double every connection's queue.
+pub(crate) const ULNET_GATHER: u32 = 16;
+
+/// What a node runs, or whose way of writing a transfer is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Release {
     /// One piece to a work request, as up to Lustre 2.9.
@@ -51,6 +55,7 @@ impl Release {
             max_frags: (self != Self::Ulnet).then(|| max_frags.unwrap_or(longest_list)),
             wrq_sge: match self {
                 Self::Lustre2_5 => 1,
+                Self::Ulnet => wrq_sge.unwrap_or(ULNET_GATHER).max(1),
                 _ => wrq_sge.unwrap_or(2).max(1),
             },
             longest_list,

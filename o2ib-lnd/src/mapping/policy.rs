@@ -9,11 +9,8 @@ use super::tunables::{
     BOUNCE_POOL_SIZE, EXPOSE_GAPS, FMR_POOL_SIZE, FRAGMENT_RULE, LIVE, MAP_ON_DEMAND, RELEASES,
     SINK_MAPPING, WRQ_SGE,
 };
-use crate::fragments::{Release, Rule};
+use crate::fragments::{Release, Rule, ULNET_GATHER};
 
-/// A send queue entry that holds an inline message has room for this many spans anyway. More
-/// would double every connection's queue.
-const FREE_GATHER: u32 = 16;
 /// What one more write costs the peer: an estimate, since only the peer could measure it.
 const WRITE_NS: u64 = 100;
 
@@ -80,7 +77,7 @@ impl Policy {
                 false => KeyKind::Registration,
             },
             reads_adopted: device.reads_adopted,
-costs: device.costs,
+            costs: device.costs,
             gather,
             keys: settings.get(&FMR_POOL_SIZE) as u64,
             bounce_bytes: settings.get(&BOUNCE_POOL_SIZE) as u64,
@@ -139,7 +136,7 @@ fn gather(settings: &mut Settings, release: Release, device: Limits) -> u32 {
     let asked = settings.force(&WRQ_SGE, 1, most.into(), "the device gathers no more") as u32;
     let gather = match settings.was_asked(&WRQ_SGE) {
         true => asked,
-        false => FREE_GATHER.min(most),
+        false => ULNET_GATHER.min(most),
     };
     match release {
         Release::Ulnet => settings.force(&WRQ_SGE, gather.into(), 256, "ulnet's own default"),

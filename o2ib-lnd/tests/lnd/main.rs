@@ -4,6 +4,7 @@ mod bad_peers;
 mod connecting;
 mod credits;
 mod host;
+mod mapping;
 mod releases;
 mod rendezvous;
 mod sharing;

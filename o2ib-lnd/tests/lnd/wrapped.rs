@@ -18,6 +18,8 @@ pub struct Switches {
     pub stall_revocations: bool,
     pub fail_close: bool,
     pub fail_expose: bool,
+    /// No more can be exposed, for want of locked memory.
+    pub memlocked: bool,
     pub fail_accept: bool,
     /// Another process of this address has every claim.
     pub rival: bool,
@@ -139,6 +141,9 @@ impl Fabric for Wrapped {
 
     fn expose(&mut self, qp: Qp, sink: Span, kind: KeyKind) -> Result<Exposure, FabricError> {
         unless(self.faults.get().fail_expose)?;
+        if self.faults.get().memlocked {
+            return Err(FabricError::Memlock { limit: 0, need: 1 });
+        }
         self.shm.expose(qp, sink, kind)
     }
 

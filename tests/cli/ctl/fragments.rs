@@ -22,6 +22,11 @@ fn a_rule_changes_while_the_daemon_runs_and_shows_in_its_counts() {
             assert!(number(&counts["sink_fragments"]["buckets"]["1 to 1"]) > 0);
         }
     }
-    assert_problem(&ctl("set fragment_rule 1"), ["set", "global"], -22, "one of ulnet, 2.5");
+    assert_problem(
+        &ctl("set fragment_rule 1"),
+        ["set", "global"],
+        -22,
+        "one of ulnet, 2.5",
+    );
     ulnet("serve --rule 2.6").assert_one_line(2, "one of ulnet, 2.5");
 }

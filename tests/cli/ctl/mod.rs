@@ -2,6 +2,7 @@
 
 mod changes;
 mod files;
+mod fragments;
 mod reaching;
 mod showing;
 mod slips;

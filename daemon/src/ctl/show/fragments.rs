@@ -37,7 +37,10 @@ fn with_counts(map: Yaml, counts: &FragmentCounts) -> Yaml {
 
 fn histogram(histogram: &Histogram) -> Yaml {
     let buckets = (histogram.buckets()).fold(Yaml::map(), |map, (range, transfers)| {
-        map.with(format_args!("{} to {}", range.start(), range.end()), transfers)
+        map.with(
+            format_args!("{} to {}", range.start(), range.end()),
+            transfers,
+        )
     });
     Yaml::map()
         .with("transfers", histogram.transfers)

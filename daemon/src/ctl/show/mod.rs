@@ -1,5 +1,6 @@
 //! What `show` and `export` print, with `lnetctl`'s keys in its order.
 
+mod fragments;
 mod nets;
 mod node;
 mod peers;
@@ -54,6 +55,7 @@ impl Controller {
             }
             View::PeerList => section("peer list", peers::list(node)),
             View::Global => section("global", self.global(node, Detail::Verbosity(0))),
+            View::Fragments => section("fragments", fragments::fragments(node)),
             View::Stats => section("statistics", node::statistics(node, &self.stats_at_reset)),
             View::Routing => section("routing", vec![Yaml::map().with("enable", 0)].into()),
             View::Export => self.export(node, Detail::Export)?,

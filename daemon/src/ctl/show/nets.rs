@@ -74,7 +74,7 @@ impl Controller {
         let block = |names: &[&str]| {
             names.iter().fold(Yaml::map(), |map, &name| {
                 let key = name.replace("peer_credits_hiw", "peercredits_hiw");
-                map.with(key, self.tunable(running, name))
+                map.with(key, Yaml::of_tunable(name, self.tunable(running, name)))
             })
         };
         let map = map.with("tunables", block(&COMMON_KEYS));
@@ -92,7 +92,8 @@ impl Controller {
             "timeout" => !detail.is_for_import() || is_unusual(name),
             _ => module.parameter(name).is_some(),
         });
-        let others = running.settings.iter().map(|one| one.name).filter(|name| {
+        let asked = running.settings.iter().filter(|one| one.asked.is_some());
+        let others = asked.map(|one| one.name).filter(|name| {
             let is_listed = COMMON_KEYS.contains(name) || LND_KEYS.contains(name);
             !is_listed && *name != "service" && is_unusual(name)
         });

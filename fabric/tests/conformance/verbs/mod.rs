@@ -1,6 +1,7 @@
 //! The suite on a verbs device, whose address is in `ULNET_VERBS_ADDRESS`.
 
 mod device;
+mod port;
 mod removal;
 mod two_hosts;
 

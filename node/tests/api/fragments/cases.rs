@@ -18,7 +18,13 @@ const STRADDLING: &str = "7680,4096x254,512";
 
 /// Source, sink, the rule of each, the work requests needed, and what the log says if they are too
 /// many.
-type Case = (&'static str, &'static str, [&'static str; 2], u32, &'static str);
+type Case = (
+    &'static str,
+    &'static str,
+    [&'static str; 2],
+    u32,
+    &'static str,
+);
 
 #[rustfmt::skip]
 const CASES: [Case; 12] = [
@@ -107,8 +113,13 @@ pub fn the_twelve_cases_arrive_with_every_mapping(new_pair: NewPair<'_>) {
             guards.check();
 
             let case = format!("case {} by {mapping}", index + 1);
-            let [writer, reader] = [&pair.client, &pair.server].map(|e| e.node.fragmentation().total);
-            let expected = if mapping == "fragments" { TO_LIST } else { TO_ONE };
+            let [writer, reader] =
+                [&pair.client, &pair.server].map(|e| e.node.fragmentation().total);
+            let expected = if mapping == "fragments" {
+                TO_LIST
+            } else {
+                TO_ONE
+            };
             assert_eq!(writer.work_requests.sum, expected[index], "{case}");
             let counted = [writer.source_fragments.max, reader.own_sink_fragments.max];
             assert_eq!(counted.map(|count| count as usize), fragments, "{case}");
@@ -128,7 +139,10 @@ pub fn the_twelve_cases_arrive_with_every_mapping(new_pair: NewPair<'_>) {
 pub fn a_get_that_is_too_fragmented_is_never_answered(new_pair: NewPair<'_>) {
     let mut pair = new_pair();
     let (source, sink) = (pair.client.source(&[8], 1), pair.server.sink(&[8]));
-    transfer(&mut pair, Verb::Get, source, sink).1.status.unwrap();
+    transfer(&mut pair, Verb::Get, source, sink)
+        .1
+        .status
+        .unwrap();
     follow(&mut pair, ["2.5", "2.5"]);
     let (source, _) = scattered(&mut pair.client, SHIFTED, 1);
     let (sink, _) = scattered(&mut pair.server, ZFS, 2);

@@ -57,7 +57,11 @@ fn write_late<F: Fabric>(
         end.node.connections().pop()
     });
     let (sink, guards) = scattered(end, layout, 1);
-    let timeout = if cancels { Duration::from_secs(60) } else { TIMEOUT };
+    let timeout = if cancels {
+        Duration::from_secs(60)
+    } else {
+        TIMEOUT
+    };
     let handle = invite(&mut end.node, &mut peer, verb, sink, timeout);
     let (cookie, descriptor) = match peer.hear_control(&mut || end.turn()) {
         Body::GetReq { cookie, sink, .. } => (cookie, sink),
@@ -78,7 +82,9 @@ fn write_late<F: Fabric>(
         };
         peer.send(0, &done);
     }
-    let event = end.take(handle).unwrap_or_else(|| end.node.finish(handle).unwrap());
+    let event = end
+        .take(handle)
+        .unwrap_or_else(|| end.node.finish(handle).unwrap());
     let mut sink = event.memory.unwrap();
     match cancels {
         true => check(&sink, 1, LEN),
@@ -122,7 +128,8 @@ fn invite<F: Fabric>(
         },
     };
     peer.send(0, &Body::PutReq { header, cookie: 7 });
-    node.attach(Entry::for_put(PORTAL, 1).unlimited(), sink).unwrap()
+    node.attach(Entry::for_put(PORTAL, 1).unlimited(), sink)
+        .unwrap()
 }
 
 fn write<F: Fabric>(peer: &mut Scripted<F>, sink: &Descriptor, transfer: u64) {

@@ -93,6 +93,11 @@ fn start(
 fn transfer(pair: &mut Pair, verb: Verb, source: Memory, sink: Memory) -> (Event, Event) {
     pair.client.node.clear_fragmentation();
     pair.server.node.clear_fragmentation();
-    let (source, sink) = start(verb, 1, (&mut pair.client, source), (&mut pair.server, sink));
+    let (source, sink) = start(
+        verb,
+        1,
+        (&mut pair.client, source),
+        (&mut pair.server, sink),
+    );
     (pair.client_event(source), pair.server_event(sink))
 }

@@ -34,8 +34,15 @@ pub fn transfers_both_ways_queue_for_the_smallest_pools(new_pair: NewPair<'_>) {
         }
         for end in [&pair.client, &pair.server] {
             let report = end.node.fragmentation();
-            let scarce = if keys == 1 { report.keys } else { report.bounce };
-            assert!(scarce.waits > 0 && scarce.peak == scarce.bound, "{scarce:?}");
+            let scarce = if keys == 1 {
+                report.keys
+            } else {
+                report.bounce
+            };
+            assert!(
+                scarce.waits > 0 && scarce.peak == scarce.bound,
+                "{scarce:?}"
+            );
             let pools = [report.keys, report.bounce, report.source_bounce];
             assert!(pools.iter().all(|p| p.in_use == 0 && p.peak <= p.bound));
         }
@@ -73,7 +80,10 @@ pub fn counts_survive_the_connection(new_pair: NewPair<'_>) {
     let mut pair = new_pair();
     let (source, _) = scattered(&mut pair.client, "4096x40", 1);
     let sink = Memory::from(pair.server.node.buffer(source.len()).unwrap());
-    transfer(&mut pair, Verb::Put, source, sink).0.status.unwrap();
+    transfer(&mut pair, Verb::Put, source, sink)
+        .0
+        .status
+        .unwrap();
     let (before, server) = (pair.client.node.fragmentation(), pair.server.node.id());
     assert_eq!(before.peers, [(server, before.total)]);
     assert!(before.total.source_fragments.buckets().eq([(33..=64, 1)]));

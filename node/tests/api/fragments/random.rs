@@ -25,7 +25,11 @@ fn layout(rng: &mut Rng, end: &mut End, len: usize) -> (Memory, Guards) {
 
 pub fn random_layouts_arrive_intact_between_their_guards(new_pair: NewPair<'_>) {
     let mut pair = new_pair();
-    let seeds = if pair.client.node.fabric() == "shm" { 400 } else { 100 };
+    let seeds = if pair.client.node.fabric() == "shm" {
+        400
+    } else {
+        100
+    };
     for seed in 0..seeds {
         let rng = &mut Rng::with_seed(seed);
         let node = &mut pair.server.node;
@@ -33,10 +37,18 @@ pub fn random_layouts_arrive_intact_between_their_guards(new_pair: NewPair<'_>) 
         set(node, "expose_gaps", rng.choice(["0", "1"]).unwrap());
         let longest = rng.choice([9000, 100_000, 100_000, 1 << 20]).unwrap();
         let room = rng.usize(3900..=longest);
-        let len = if rng.bool() { room } else { rng.usize(2..=room) };
+        let len = if rng.bool() {
+            room
+        } else {
+            rng.usize(2..=room)
+        };
         let (mut source, source_guards) = layout(rng, &mut pair.client, len);
         // A GET asks for all of its sink.
-        let verb = if len == room && rng.bool() { Verb::Get } else { Verb::Put };
+        let verb = if len == room && rng.bool() {
+            Verb::Get
+        } else {
+            Verb::Put
+        };
         let (sink, sink_guards) = layout(rng, &mut pair.server, room);
         fill(&mut source, seed);
 
