@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use ulnet_config::diff::{self, Release};
 use ulnet_config::{Config, Reader, check};
+use ulnet_daemon::ctl::value_text;
 use ulnet_selftest::Failure;
 
-use crate::options::value_text;
 use crate::output;
 
 #[derive(Debug, clap::Subcommand)]

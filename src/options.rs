@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ulnet::{Builder, Net, Nid, Node};
 use ulnet_config::Config;
-use ulnet_daemon::ctl::adjustments;
+use ulnet_daemon::ctl::{adjustments, value_text};
 use ulnet_daemon::{Name, Selector, Setup};
 use ulnet_selftest::{Failure, MAX_SECONDS, size};
 
@@ -104,11 +104,6 @@ impl Tuning {
     pub fn to_arguments(&self) -> impl Iterator<Item = String> {
         (self.asked()).map(|(name, value)| format!("--set={name}={}", value_text(name, *value)))
     }
-}
-
-/// A tunable's value as people write it.
-pub fn value_text(name: &str, value: i64) -> String {
-    ulnet::tunable(name).map_or_else(|| value.to_string(), |tunable| tunable.format(value))
 }
 
 fn setting(text: &str) -> Result<(String, i64), String> {

@@ -163,16 +163,24 @@ pub struct Fragmentation {
     pub source_bounce: PoolUse,
 }
 
-/// Adds to a peer's counts, and to the total.
+/// Adds to the total, and lists the peer, perhaps again.
 pub fn add_peer(report: &mut Fragmentation, peer: ProcessId, counts: &FragmentCounts) {
-    if *counts == FragmentCounts::default() {
-        return;
+    if *counts != FragmentCounts::default() {
+        report.total += counts;
+        report.peers.push((peer, *counts));
     }
-    report.total += counts;
-    match report.peers.binary_search_by_key(&peer, |(id, _)| *id) {
-        Ok(index) => report.peers[index].1 += counts,
-        Err(index) => report.peers.insert(index, (peer, *counts)),
-    }
+}
+
+/// Puts the peers in order, each once.
+pub fn merge_peers(report: &mut Fragmentation) {
+    report.peers.sort_unstable_by_key(|(peer, _)| *peer);
+    report.peers.dedup_by(|(peer, counts), (kept, sum)| {
+        let is_same = peer == kept;
+        if is_same {
+            *sum += counts;
+        }
+        is_same
+    });
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ulnet_core::fragmentation::merge_peers;
 use ulnet_core::tunable::Setting;
 use ulnet_core::{Connection, Error, ErrorKind, NiId, Nid, Stats, error};
 use ulnet_o2ib::tunables::{LIVE, SERVICE};
@@ -80,6 +81,7 @@ impl Node {
         for driver in &self.worker.drivers {
             (driver.lnd).report_fragmentation(&self.worker.core, &mut report);
         }
+        merge_peers(&mut report);
         report
     }
 

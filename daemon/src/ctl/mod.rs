@@ -84,6 +84,11 @@ impl Controller {
     }
 }
 
+/// A tunable's value as people write it.
+pub fn value_text(name: &str, value: i64) -> String {
+    ulnet::tunable(name).map_or_else(|| value.to_string(), |tunable| tunable.format(value))
+}
+
 /// Says which tunables did not get the value that was asked for, and why.
 pub fn adjustments(node: &Node) -> Vec<String> {
     let of_interfaces = node.interfaces().into_iter().flat_map(|one| one.settings);
@@ -92,8 +97,8 @@ pub fn adjustments(node: &Node) -> Vec<String> {
         // 0 asks for the automatic value.
         if let (Some(asked @ 1..), Some(reason)) = (setting.asked, setting.reason) {
             let name = setting.name;
-            let tunable = ulnet::tunable(name).expect("a setting has a tunable");
-            let (effective, asked) = (tunable.format(setting.effective), tunable.format(asked));
+            let [effective, asked] =
+                [setting.effective, asked].map(|value| value_text(name, value));
             let note = format!("{name} is {effective}, not {asked}: {reason}");
             if !notes.contains(&note) {
                 notes.push(note);

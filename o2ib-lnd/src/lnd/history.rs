@@ -50,6 +50,7 @@ mod tests {
         (1..=5000).for_each(|port| history.add(id(port), &counts));
         let mut report = Fragmentation::default();
         history.report(&mut report);
+        ulnet_core::fragmentation::merge_peers(&mut report);
         assert_eq!(report.total.work_requests.sum, 15_000);
         assert_eq!((report.peers.len(), report.peers[0].0), (PEERS, id(905)));
     }

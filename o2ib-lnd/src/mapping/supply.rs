@@ -77,6 +77,8 @@ pub(crate) struct Supply {
     shelf: Shelf,
     /// The connection that may pass the lines, once.
     turn: Option<Qp>,
+    /// Whether any line may have a connection in it. This is all that most turns look at.
+    is_contended: bool,
     /// Whether a bounce buffer was taken since the last `sweep`.
     was_used: bool,
 }
@@ -105,6 +107,7 @@ impl Supply {
             self.quotas[index].admits(qp, &mut shares.of[index], amount, has_turn)
         };
         if !need.amounts().all(admitted) {
+            self.is_contended = true;
             return Ok(None);
         }
         let mut bounce = None;
@@ -144,6 +147,7 @@ impl Supply {
     #[inline]
     pub(crate) fn end_turn(&mut self) {
         self.turn = None;
+        self.is_contended = self.quotas.iter().any(|quota| !quota.line.is_empty());
     }
 
     /// Takes back a lease whose key the fabric refused. `Ok` if the transfer can wait.
@@ -176,6 +180,7 @@ impl Supply {
         let Some(index) = awaited.filter(|_| cause.is_shortage()) else {
             return Err(cause);
         };
+        self.is_contended = true;
         let has_turn = self.turn == Some(shares.qp);
         self.quotas[index].join_line(shares.qp, &mut shares.of[index], has_turn);
         Ok(())
@@ -193,7 +198,7 @@ impl Supply {
 
     #[inline]
     pub(crate) fn has_turn_to_give(&self) -> bool {
-        self.quotas.iter().any(Quota::has_turn_to_give)
+        self.is_contended && self.quotas.iter().any(Quota::has_turn_to_give)
     }
 
     /// The connection that is to be given a turn at one of the [`POOLS`], if any is.
