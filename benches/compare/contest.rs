@@ -34,6 +34,10 @@ pub trait Site {
 
     fn ends(&self) -> Ends;
 
+    fn ours(&self, row: &Row, seconds: f64) -> Commands {
+        ours::commands(self.ends(), row, seconds)
+    }
+
     /// Returns the client's output, having stopped the server.
     fn run(&mut self, commands: &Commands) -> Result<String>;
 }
@@ -98,7 +102,7 @@ pub fn run(
     site: &mut impl Site,
     schedule: Schedule,
 ) -> Result<Outcome> {
-    let our_commands = ours::commands(site.ends(), row, schedule.seconds);
+    let our_commands = site.ours(row, schedule.seconds);
     let (warm_up, window) = ours::parse(row.metric, &site.run(&our_commands)?)?;
     // The peers run for a count, not a time. Our rate is the first guess at theirs.
     let mut load = Load {

@@ -42,10 +42,7 @@ impl Site for Local {
         let Some(server) = &commands.server else {
             return commands.client.output();
         };
-        let isolated = Line::new("unshare --map-root-user --net sh -c")
-            .word(r#"PATH=$PATH:/usr/sbin ip link set lo up && exec "$@""#)
-            .word("sh");
-        let mut server = isolated.around(server).start()?;
+        let mut server = isolated().around(server).start()?;
         let pid = server.id();
         server.wait_until("listen", || listens_in_own_namespace(pid))?;
         let joined = Line::new(format!(
@@ -53,6 +50,13 @@ impl Site for Local {
         ));
         joined.around(&commands.client).output()
     }
+}
+
+/// Runs what follows in a network namespace that has only loopback.
+pub fn isolated() -> Line {
+    Line::new("unshare --map-root-user --net sh -c")
+        .word(r#"PATH=$PATH:/usr/sbin ip link set lo up && exec "$@""#)
+        .word("sh")
 }
 
 fn listens_in_own_namespace(pid: u32) -> bool {

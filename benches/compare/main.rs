@@ -5,12 +5,14 @@
 mod contest;
 mod guests;
 mod idle;
+mod iperf;
 mod local;
 mod ours;
 mod perftest;
 mod process;
 mod report;
 mod rows;
+mod tcp;
 mod ucx;
 
 use std::process::ExitCode;
@@ -19,6 +21,7 @@ use clap::Parser;
 
 use crate::contest::{Peer, Schedule, Site};
 use crate::guests::Guests;
+use crate::iperf::Iperf;
 use crate::local::Local;
 use crate::perftest::Perftest;
 use crate::report::{Outcome, Report};
@@ -43,7 +46,7 @@ struct Options {
     /// The length of one run [default: 1, and 5 in the guests]
     #[arg(long, value_parser = parse_seconds)]
     seconds: Option<f64>,
-    /// The client's CPU, then the server's, for the shm rows
+    /// The client's CPU, then the server's, for the shm and tcp rows
     #[arg(long, default_value = "0,1", value_parser = parse_cpus)]
     cpus: [u32; 2],
     /// Print one JSON object instead of a table
@@ -101,7 +104,11 @@ fn compare<S: Site>(
         Ok(site) => site,
         Err(error) => return settle_all(Outcome::failed(error)),
     };
-    report.setup.extend([site.describe(), peer.version()]);
+    for line in [site.describe(), peer.version()] {
+        if !report.setup.contains(&line) {
+            report.setup.push(line);
+        }
+    }
     let schedule = options.schedule(S::DEFAULT_SECONDS);
     for row in rows {
         eprintln!("running: {}", row.name);
@@ -124,6 +131,10 @@ fn main() -> ExitCode {
         eprintln!("running: {}", idle::NAME);
         report.add_idle(idle::measure().unwrap_or_else(Outcome::failed));
     }
+    let loopback = || Ok(tcp::Loopback(Local::new(options.cpus)));
+    let (iperf, ucx) = (Iperf::find(), Ucx::find().map(Ucx::on_tcp));
+    compare(&mut report, &options, tcp::OVER_IPERF, iperf, loopback);
+    compare(&mut report, &options, tcp::OVER_UCX, ucx, loopback);
     if options.verbs {
         let perftest = Perftest::find();
         compare(&mut report, &options, rows::VERBS, perftest, Guests::boot);

@@ -32,6 +32,27 @@ pub fn commands(ends: Ends, row: &Row, seconds: f64) -> Commands {
         server_cpu,
         client_cpu,
     } = ends;
+    if server_address.is_loopback() {
+        return Commands {
+            server: None,
+            client: with_own_server(ends, row, seconds, "shm"),
+        };
+    }
+    let client = selftest(row, seconds);
+    let nid = format!("{server_address}@o2ib");
+    let serve = format!("serve --nid {nid} --cpu {server_cpu} {SPIN}");
+    Commands {
+        server: Some(Line::default().word(PROGRAM).words(serve)),
+        client: client.words(format!("--fabric verbs --cpus {client_cpu} --to {nid}")),
+    }
+}
+
+pub fn with_own_server(ends: Ends, row: &Row, seconds: f64, fabric: &str) -> Line {
+    let (client, server) = (ends.client_cpu, ends.server_cpu);
+    selftest(row, seconds).words(format!("--fabric {fabric} --cpus {client},{server}"))
+}
+
+fn selftest(row: &Row, seconds: f64) -> Line {
     let test = match row.metric {
         Metric::Bandwidth => "write",
         Metric::Rate => "stream",
@@ -44,19 +65,7 @@ pub fn commands(ends: Ends, row: &Row, seconds: f64) -> Commands {
     if let Some(window) = row.window {
         client = client.words(format!("--concurrency {window}"));
     }
-    if server_address.is_loopback() {
-        let client = client.words(format!("--fabric shm --cpus {client_cpu},{server_cpu}"));
-        return Commands {
-            server: None,
-            client,
-        };
-    }
-    let nid = format!("{server_address}@o2ib");
-    let serve = format!("serve --nid {nid} --cpu {server_cpu} {SPIN}");
-    Commands {
-        server: Some(Line::default().word(PROGRAM).words(serve)),
-        client: client.words(format!("--fabric verbs --cpus {client_cpu} --to {nid}")),
-    }
+    client
 }
 
 /// The result of a run, and the window that it used.

@@ -1,4 +1,4 @@
-//! `ucx_perftest`'s tag-matching tests on shared memory.
+//! `ucx_perftest`'s tag-matching tests on shared memory, or on TCP.
 
 use std::env;
 use std::path::PathBuf;
@@ -13,6 +13,7 @@ const MISSING: &str = "ucx_perftest was not found; install conda-forge's ucx (mi
 
 pub struct Ucx {
     program: PathBuf,
+    is_on_tcp: bool,
 }
 
 impl Ucx {
@@ -26,7 +27,15 @@ impl Ucx {
         let program = candidates.into_iter().find(|path| path.is_file());
         Ok(Self {
             program: program.ok_or(MISSING)?,
+            is_on_tcp: false,
         })
+    }
+
+    pub fn on_tcp(self) -> Self {
+        Self {
+            is_on_tcp: true,
+            ..self
+        }
     }
 }
 
@@ -46,6 +55,13 @@ impl Peer for Ucx {
 
     fn tunings(&self, metric: Metric) -> &'static [&'static str] {
         match metric {
+            // No rendezvous; and segments above the default 8 and 64 KiB.
+            Metric::Bandwidth if self.is_on_tcp => &[
+                "",
+                "UCX_RNDV_THRESH=inf",
+                "UCX_TCP_TX_SEG_SIZE=1M UCX_TCP_RX_SEG_SIZE=1M",
+            ],
+            _ if self.is_on_tcp => &[""],
             // The receiver copies from a mapping; the sender copies by system call; two copies.
             Metric::Bandwidth => &[
                 "",
@@ -59,9 +75,13 @@ impl Peer for Ucx {
     }
 
     fn commands(&self, ends: Ends, load: Load, tuning: &str) -> Commands {
+        let transport = match self.is_on_tcp {
+            true => "UCX_TLS=tcp UCX_NET_DEVICES=lo",
+            false => "UCX_TLS=sm",
+        };
         let on = |cpu| {
             // UCX warns of any variable with its prefix that it does not know.
-            let environment = Line::new("env -u UCX_PERFTEST UCX_TLS=sm").words(tuning);
+            let environment = Line::new(format!("env -u UCX_PERFTEST {transport} {tuning}"));
             (environment.word(&self.program.to_string_lossy())).words(format!("-c {cpu}"))
         };
         let Load {

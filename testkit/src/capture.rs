@@ -1,11 +1,14 @@
 //! A recording of two Lustre 2.17.0 kernels over Soft-RoCE: `lnetctl ping` and `discover`, then an
 //! `lst` session with ping, a 20 KiB write, a 20 KiB read and a 1 KiB write.
 //!
-//! 192.0.2.1 connects, and is the console and the server; 192.0.2.2 is the client.
+//! 192.0.2.1 connects, and is the console and the server; 192.0.2.2 is the client. A second
+//! recording has the same over TCP.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 const PCAP: &[u8] = include_bytes!("../data/selftest-o2ib.pcap");
+const TCP_PCAP: &[u8] = include_bytes!("../data/selftest-tcp.pcap");
 
 const PCAP_HEADER: usize = 24;
 const RECORD_HEADER: usize = 16;
@@ -49,7 +52,7 @@ pub enum Action {
 /// The conversation, in order, each action with its sender.
 pub fn conversation() -> Vec<(Ipv4Addr, Action)> {
     let mut actions: Vec<(Ipv4Addr, Action)> = Vec::new();
-    for packet in packets() {
+    for packet in packets(PCAP) {
         assert_eq!(packet[UDP + 2..UDP + 4], ROCE_PORT);
         let from = Ipv4Addr::from(<[u8; 4]>::try_from(&packet[IP + 12..IP + 16]).unwrap());
         let padding = usize::from(packet[BTH + 1] >> 4 & 3);
@@ -77,8 +80,35 @@ pub fn conversation() -> Vec<(Ipv4Addr, Action)> {
     actions
 }
 
-fn packets() -> impl Iterator<Item = &'static [u8]> {
-    let mut rest = &PCAP[PCAP_HEADER..];
+/// What the dialer and the listener sent on each TCP connection.
+pub fn tcp_streams() -> Vec<[Vec<u8>; 2]> {
+    const ACCEPTOR: [u8; 2] = 988u16.to_be_bytes();
+    const SYN: u8 = 2;
+    // By the dialer's port: each side's first sequence number, and its bytes.
+    let mut streams = BTreeMap::<_, [(u32, Vec<u8>); 2]>::new();
+    for packet in packets(TCP_PCAP) {
+        let len = usize::from(u16::from_be_bytes([packet[IP + 2], packet[IP + 3]]));
+        let segment = &packet[IP + 20..IP + len];
+        let is_answer = segment[..2] == ACCEPTOR;
+        let port = if is_answer {
+            &segment[2..4]
+        } else {
+            &segment[..2]
+        };
+        let (first, bytes) = &mut streams.entry(port).or_default()[usize::from(is_answer)];
+        let sequence = u32::from_be_bytes(segment[4..8].try_into().unwrap());
+        if segment[13] & SYN != 0 {
+            *first = sequence.wrapping_add(1);
+        } else if sequence.wrapping_sub(*first) as usize == bytes.len() {
+            bytes.extend_from_slice(&segment[usize::from(segment[12] >> 4) * 4..]);
+        }
+    }
+    let both = streams.into_values();
+    both.map(|sides| sides.map(|(_, bytes)| bytes)).collect()
+}
+
+fn packets(pcap: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut rest = &pcap[PCAP_HEADER..];
     std::iter::from_fn(move || {
         let len = u32::from_le_bytes(rest.get(8..12)?.try_into().unwrap());
         let (packet, after) = rest[RECORD_HEADER..].split_at(len as usize);

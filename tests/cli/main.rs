@@ -10,3 +10,4 @@ mod harness;
 mod lst;
 mod results;
 mod serving;
+mod tcp;

@@ -25,9 +25,20 @@ start_lnet() {
     lnetctl lnet configure && lnetctl net add --net o2ib --if eth0 && load lnet_selftest
 }
 
+# start_lnet_on_tcp [OPTION...]: the options are ksocklnd's. Under a hypervisor, it turns its
+# zero-copy requests off when it is loaded.
+start_lnet_on_tcp() {
+  load libcfs libcfs_console_ratelimit=0 && load lnet && load ksocklnd skip_mr_route_setup=1 "$@" &&
+    echo 4096 >/sys/module/ksocklnd/parameters/zc_min_payload &&
+    lnetctl lnet configure && lnetctl net add --net tcp --if eth0 && load lnet_selftest
+}
+
 stop_lnet() {
   [[ ! -d /sys/module/lnet_selftest ]] || rmmod lnet_selftest || return
-  [[ ! -d /sys/module/ko2iblnd ]] || { lnetctl lnet unconfigure && rmmod ko2iblnd; }
+  local lnd
+  for lnd in ko2iblnd ksocklnd; do
+    [[ ! -d /sys/module/$lnd ]] || { lnetctl lnet unconfigure && rmmod "$lnd"; } || return
+  done
 }
 
 while read -r line; do

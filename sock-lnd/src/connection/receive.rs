@@ -83,6 +83,11 @@ impl Inbound {
     }
 
     #[inline]
+    pub(crate) fn is_mid_frame(&self) -> bool {
+        self.body.is_some() || self.start < self.end
+    }
+
+    #[inline]
     pub(crate) fn wants_read(&self) -> bool {
         self.is_readable && !self.has_ended && !self.is_paused()
     }
@@ -176,9 +181,8 @@ impl Connection {
             };
             if !went_on {
                 let inbound = &mut self.inbound;
-                let has_begun = inbound.body.is_some() || inbound.start < inbound.end;
                 // The whole frame has one deadline, so that trickling does not extend it.
-                if has_begun && inbound.deadline == Time::NEVER {
+                if inbound.is_mid_frame() && inbound.deadline == Time::NEVER {
                     inbound.deadline = io.timers.after(core, io.tunables.timeout);
                 }
                 break;
@@ -215,7 +219,7 @@ impl Connection {
             header.source = self.hello.source;
         }
         let len = header.payload_len as usize;
-        let is_passing = header.target.nid() != io.own.nid();
+        let is_passing = header.target.nid() != io.own.nid() && !core.is_own(header.target);
         let is_eager = len <= SMALL_PAYLOAD
             && (is_passing || !self.inbound.parked.is_full() || !may_wait_for_entry(&header));
         if is_eager && rest.len() < len {

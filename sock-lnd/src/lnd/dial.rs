@@ -1,31 +1,20 @@
-//! Makes connections: one for control, which settles races and incarnations, and then the bulk
-//! ones together (Lustre: `ksocknal_connect`).
+//! One try at a connection, from its socket to the listener's hello.
 
 use std::fmt::Display;
 use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use rustix::io::Errno;
-use ulnet_core::{Core, Error, ErrorKind, MessageId, PeerId, ProcessId, Time, error, incarnation};
+use ulnet_core::{Core, Error, ErrorKind, PeerId, ProcessId, Time, error, incarnation};
 
 use super::Sock;
+use super::attempts::Attempt;
 use crate::fault::{Fault, explain, is_shortage};
 use crate::socket::Socket;
 use crate::wire::{Duty, Hello, Parsed, Request};
 
 /// TCP waits ever longer between its own tries, so a peer that returns would wait long too.
 const RECONNECT_AFTER: Duration = Duration::from_millis(1500);
-/// The wait after a first "try again". It doubles, up to 64 times this.
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-
-/// A connection that we want, through all its tries.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Attempt {
-    peer: PeerId,
-    duty: Duty,
-    refusals: u32,
-    deadline: Time,
-}
 
 #[derive(Debug)]
 pub(super) struct Dial {
@@ -44,37 +33,7 @@ impl Dial {
 }
 
 impl Sock {
-    #[cold]
-    pub(super) fn send_unconnected(&mut self, core: &mut Core, peer: PeerId, message: MessageId) {
-        if let Some(cause) = &self.closed {
-            return core.finish(message, Err(cause.clone()));
-        }
-        let is_new = self.neighbours.get(peer.0).is_none();
-        self.meet(core, core.peer_id(peer));
-        self.neighbours[peer.0].waiting.push_back(message);
-        if is_new {
-            self.begin_attempts(core, peer, &[Duty::Control]);
-        }
-    }
-
-    /// Each ends in `attempt_ended`, unless the peer is lost first.
-    fn begin_attempts(&mut self, core: &mut Core, peer: PeerId, duties: &[Duty]) {
-        self.neighbours[peer.0].attempts += duties.len() as u32;
-        let deadline = (self.io.timers).after(core, self.io.tunables.connect_timeout());
-        for &duty in duties {
-            let attempt = Attempt {
-                peer,
-                duty,
-                refusals: 0,
-                deadline,
-            };
-            if self.neighbours.get(peer.0).is_some() {
-                self.dial(core, attempt);
-            }
-        }
-    }
-
-    fn dial(&mut self, core: &mut Core, attempt: Attempt) {
+    pub(super) fn dial(&mut self, core: &mut Core, attempt: Attempt) {
         match self.connect(core, core.peer_id(attempt.peer)) {
             Ok((socket, is_privileged)) => {
                 let dial = Dial {
@@ -225,89 +184,7 @@ impl Sock {
         self.open_if_complete(core, peer);
     }
 
-    fn complete_the_set(&mut self, core: &mut Core, peer: PeerId) {
-        let bulk = self.io.tunables.conns_per_peer;
-        let wanted = [
-            (Duty::Control, 1),
-            (Duty::BulkOut, bulk),
-            (Duty::BulkIn, bulk),
-        ];
-        let missing = wanted.into_iter().flat_map(|(duty, wanted)| {
-            let present = self.neighbours[peer.0].count(&self.connections, duty);
-            std::iter::repeat_n(duty, wanted.saturating_sub(present))
-        });
-        self.begin_attempts(core, peer, &missing.collect::<Vec<_>>());
-    }
-
-    /// "Try again" means a race, a restart of ours, or that a kernel has enough of that type.
-    fn refused(&mut self, core: &mut Core, mut attempt: Attempt) {
-        let pause = FIRST_PAUSE * (1 << attempt.refusals.min(6));
-        attempt.refusals += 1;
-        if !self.is_needless(core, attempt) {
-            let due = self.io.timers.after(core, pause);
-            self.redials.push((due, attempt));
-        }
-    }
-
-    /// Ends a refused attempt if there is a connection of its type by now.
-    fn is_needless(&mut self, core: &mut Core, attempt: Attempt) -> bool {
-        let present = self.neighbours[attempt.peer.0].count(&self.connections, attempt.duty);
-        if present > 0 {
-            self.attempt_ended(core, attempt.peer, None);
-        }
-        present > 0
-    }
-
-    /// A peer that has any connection makes do with those.
-    fn attempt_ended(&mut self, core: &mut Core, peer: PeerId, failure: Option<Error>) {
-        let neighbour = &mut self.neighbours[peer.0];
-        neighbour.attempts -= 1;
-        if let Some(cause) = failure {
-            tracing::debug!("{cause}");
-            if neighbour.connections.is_empty() {
-                return self.lose(core, peer, &cause);
-            }
-        }
-        self.open_if_complete(core, peer);
-    }
-
-    /// Messages wait for a connection of each type, so that each goes on the right one.
-    fn open_if_complete(&mut self, core: &mut Core, peer: PeerId) {
-        let Some(neighbour) = self.neighbours.get(peer.0) else {
-            return;
-        };
-        let has = |duty| neighbour.count(&self.connections, duty) > 0;
-        if neighbour.attempts == 0 || (has(Duty::BulkOut) && has(Duty::BulkIn)) {
-            self.open(core, peer);
-        }
-    }
-
-    pub(super) fn give_up_attempts(&mut self, peer: PeerId) {
-        self.redials.retain(|(_, attempt)| attempt.peer != peer);
-        for index in self.dials.keys() {
-            if self.dials[index].peer() == peer {
-                self.dials.remove(index);
-            }
-        }
-    }
-
-    pub(super) fn expire_attempts(&mut self, core: &mut Core) {
-        // Each step can lose a peer, and so remove others from the list.
-        while let Some(place) = (self.redials.iter())
-            .position(|(due, attempt)| self.io.timers.has_passed(core, attempt.deadline.min(*due)))
-        {
-            let (_, attempt) = self.redials.swap_remove(place);
-            if self.io.timers.has_passed(core, attempt.deadline) {
-                self.time_out(
-                    core,
-                    attempt,
-                    ErrorKind::Rejected,
-                    "it kept saying \"try again\"",
-                );
-            } else if !self.is_needless(core, attempt) {
-                self.dial(core, attempt);
-            }
-        }
+    pub(super) fn expire_dials(&mut self, core: &mut Core) {
         for index in self.dials.keys() {
             let Some(dial) = self.dials.get(index) else {
                 continue;
@@ -325,15 +202,6 @@ impl Sock {
                 self.dial(core, attempt);
             }
         }
-    }
-
-    fn time_out(&mut self, core: &mut Core, attempt: Attempt, kind: ErrorKind, what: &str) {
-        let (id, timeout) = (
-            core.peer_id(attempt.peer),
-            self.io.tunables.connect_timeout(),
-        );
-        let cause = cannot_connect(kind, id, format_args!("for {timeout:?} {what}"));
-        self.attempt_ended(core, attempt.peer, Some(cause));
     }
 }
 
@@ -357,7 +225,7 @@ fn read_answer(dial: &mut Dial) -> Result<Option<Hello>, Fault> {
     }
 }
 
-fn cannot_connect(kind: ErrorKind, id: ProcessId, why: impl Display) -> Error {
+pub(super) fn cannot_connect(kind: ErrorKind, id: ProcessId, why: impl Display) -> Error {
     error(kind, format_args!("cannot connect to {id}: {why}"))
 }
 

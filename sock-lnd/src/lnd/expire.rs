@@ -14,7 +14,8 @@ impl Sock {
             self.check_link(core);
         }
         self.expire_strangers(core);
-        self.expire_attempts(core);
+        self.expire_redials(core);
+        self.expire_dials(core);
         for peer in self.neighbours.keys().into_iter().map(PeerId) {
             self.expire_peer(core, peer);
         }

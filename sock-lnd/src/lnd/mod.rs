@@ -1,6 +1,7 @@
 //! The driver of one interface: routes the core's work and the sockets' news to connections.
 
 mod accept;
+mod attempts;
 mod close;
 mod dial;
 mod expire;
@@ -13,11 +14,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use ulnet_core::{
     Core, Error, ErrorKind, Identity, Lnd, NiId, PeerId, ProcessId, Sent, Shortcut, Table, Time,
+    incarnation,
 };
 use ulnet_memory::Region;
 
 use self::accept::Lobby;
-use self::dial::{Attempt, Dial};
+use self::attempts::Attempt;
+use self::dial::Dial;
 use self::neighbour::Neighbour;
 use self::poll::Poller;
 use crate::Port;
@@ -132,10 +135,20 @@ impl Sock {
         let neighbour = &self.neighbours[peer.0];
         let is_stale =
             |&index: &u32| self.connections[index].hello.incarnation != hello.incarnation;
+        // A ulnet node dials one control connection, and another only once it has lost them all.
+        let is_first = |hello: &Hello| {
+            hello.duty == Some(Duty::Control)
+                && hello.target_incarnation == 0
+                && incarnation::is_ulnet(hello.incarnation)
+        };
+        let was_first = |&index: &u32| is_first(&self.connections[index].hello);
         if let Some((cause, _)) = neighbour.ending.clone() {
             self.lose(core, peer, &cause);
         } else if neighbour.connections.iter().any(is_stale) {
             let cause = lost(ErrorKind::Disconnected, hello.source, "it has restarted");
+            self.abandon(core, peer, &cause);
+        } else if is_first(hello) && neighbour.connections.iter().any(was_first) {
+            let cause = lost(ErrorKind::Disconnected, hello.source, "it has given it up");
             self.abandon(core, peer, &cause);
         }
     }
@@ -177,6 +190,7 @@ impl Lnd for Sock {
     }
 
     fn progress(&mut self, core: &mut Core) -> bool {
+        self.is_draining.set(false);
         self.attend(core)
     }
 

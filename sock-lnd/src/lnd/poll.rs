@@ -20,10 +20,10 @@ const BATCH: usize = 16;
 const EVENTS_PER_CALL: usize = 64;
 /// How long an interface stays active after its last traffic.
 const ACTIVE_FOR: Duration = Duration::from_millis(20);
-/// A connection that brings this many reads in a row is read without asking...
+/// A connection that brings whole messages this many times in a row is read without asking...
 const HOT_STREAK: u32 = 4;
 /// ...and the others are asked about once in this many turns.
-const TURNS_PER_ASK: u32 = 8;
+const TURNS_PER_ASK: u32 = 16;
 
 #[derive(Debug)]
 pub(super) struct Poller {
@@ -66,9 +66,11 @@ impl Poller {
         self.active_until = core.now() + ACTIVE_FOR;
     }
 
+    /// Bulk makes turns long, so that asking costs little and not asking delays the others.
     #[inline]
-    fn note_read(&mut self, index: u32) {
+    fn note_read(&mut self, index: u32, is_bulk: bool) {
         self.streak = match self.streak {
+            _ if is_bulk => (index, 0),
             (last, reads) if last == index => (index, reads.saturating_add(1)),
             _ => (index, 1),
         };
@@ -89,7 +91,7 @@ impl Sock {
         let poller = &mut self.poller;
         poller.turns_unasked += 1;
         let (hot, reads) = poller.streak;
-        if poller.turns_unasked >= TURNS_PER_ASK || (poller.is_idle() && reads < HOT_STREAK) {
+        if poller.turns_unasked >= TURNS_PER_ASK || reads < HOT_STREAK {
             self.ask_epoll();
         } else if poller.is_idle() {
             match self.connections.get_mut(hot) {
@@ -159,7 +161,8 @@ impl Sock {
         let backlog = connection.outbound.backlog();
         if has_read {
             neighbour.was_heard = true;
-            self.poller.note_read(index);
+            self.poller
+                .note_read(index, connection.inbound.is_mid_frame());
             self.follow_reading(core, index);
         }
         if backlog == 0 {

@@ -1,0 +1,9 @@
+//! A node on tcp against peers that are scripted byte by byte, on loopback.
+
+mod bad_peers;
+mod handshakes;
+mod parking;
+mod ports;
+mod receipts;
+mod recorded;
+mod rig;

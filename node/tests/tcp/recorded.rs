@@ -1,0 +1,54 @@
+//! The codecs against a recording of two Lustre 2.17.0 kernels.
+
+use ulnet_core::header::Header;
+use ulnet_sock::wire::{Duty, Frame, HEAD_BYTES, Hello, Order, Parsed, Request};
+use ulnet_testkit::capture::tcp_streams;
+
+fn hello(bytes: &[u8]) -> Hello {
+    let Ok(Parsed::Whole(hello)) = Hello::parse(bytes) else {
+        panic!("no hello: {bytes:?}");
+    };
+    assert_eq!(hello.encode(), bytes[..56]);
+    hello
+}
+
+/// Returns the payloads' lengths.
+fn frames(mut bytes: &[u8], source: &Hello) -> Vec<u32> {
+    let mut lens = Vec::new();
+    while let Some((fields, rest)) = bytes.split_first_chunk() {
+        let frame = Frame::decode(fields, Order::Little).unwrap();
+        if !frame.has_message {
+            bytes = rest;
+            continue;
+        }
+        let header = Header::decode(*rest.first_chunk().unwrap()).unwrap();
+        assert_eq!(header.source, source.source);
+        assert_eq!(Frame::head(&header, frame.request), bytes[..HEAD_BYTES]);
+        lens.push(header.payload_len);
+        bytes = &bytes[HEAD_BYTES + header.payload_len as usize..];
+    }
+    assert!(bytes.is_empty());
+    lens
+}
+
+#[test]
+fn what_two_kernels_said_is_read_and_written_alike() {
+    let mut large = Vec::new();
+    for [dialer, listener] in tcp_streams() {
+        let (asked, answer) = (hello(&dialer[16..]), hello(&listener));
+        let request = Request(answer.source.nid());
+        assert_eq!(Request::parse(&dialer).unwrap(), Parsed::Whole(request));
+        assert_eq!(request.encode(), dialer[..16]);
+        assert_eq!(answer.duty, asked.duty.map(Duty::mirror));
+        for (bytes, hello) in [(&dialer[16 + 56..], asked), (&listener[56..], answer)] {
+            let lens = frames(bytes, &hello);
+            match hello.duty.unwrap() {
+                Duty::Control => assert!(lens.contains(&160)),
+                Duty::BulkOut => large.extend(lens),
+                _ => assert_eq!(lens, []),
+            }
+        }
+    }
+    large.sort();
+    assert_eq!(large, [1024, 20_480, 20_480]);
+}
