@@ -6,7 +6,7 @@ use foldhash::fast::FixedState;
 
 use crate::error::invalid;
 use crate::ping::{MAX_INTERFACES, PingInfo};
-use crate::{Error, Nid, ProcessId, Traffic};
+use crate::{Error, FULL_HEALTH, Nid, ProcessId, Traffic};
 
 /// The most peer NIDs remembered. Further peers still work, as peers of one NID.
 const MAX_NIDS: usize = 1 << 18;
@@ -23,6 +23,8 @@ pub struct PeerInfo {
     pub configured: bool,
     /// Its NIDs, the primary first.
     pub interfaces: Vec<PeerInterface>,
+    /// Whether it takes the NIDs in a push as one node's.
+    pub(crate) uses_discovery: bool,
 }
 
 /// One NID of a peer.
@@ -37,6 +39,10 @@ pub struct PeerInterface {
     pub credits: u32,
     /// Sends that have one of those credits or wait for one.
     pub demand: u32,
+    /// Of the best path to it, from 0 to 1000.
+    pub health: u32,
+    /// This node's router buffers that hold its messages.
+    pub router_buffers: u32,
 }
 
 impl PeerInfo {
@@ -66,11 +72,13 @@ impl Directory {
         self.peers.into_values().collect()
     }
 
-    /// The other names of the process `id`.
-    pub(crate) fn aliases(&self, id: ProcessId) -> Vec<ProcessId> {
-        let several = self.get(id).filter(|peer| peer.interfaces.len() > 1);
-        let ids = several.into_iter().flat_map(PeerInfo::ids);
-        ids.filter(|&other| other != id).collect()
+    /// Every name of the process `id`, the primary first.
+    pub(crate) fn names(&self, id: ProcessId) -> impl Iterator<Item = ProcessId> + Clone {
+        let listed = self.get(id).map_or(&[][..], |peer| &peer.interfaces);
+        let names = listed
+            .iter()
+            .map(move |one| ProcessId::new(one.nid, id.pid()));
+        names.chain(listed.is_empty().then_some(id))
     }
 
     /// The record of one NID, made if need be and there is room.
@@ -105,6 +113,9 @@ impl Directory {
             self.take(id);
         }
         self.replace(primary, &nids, info.is_multi_rail(), false);
+        if let Some(peer) = self.peers.get_mut(&primary) {
+            peer.uses_discovery = info.is_multi_rail() && info.uses_discovery();
+        }
     }
 
     /// Makes `primary` a configured peer, with `nids` added to those it has.
@@ -183,6 +194,8 @@ impl Directory {
                 traffic: Traffic::default(),
                 credits: 0,
                 demand: 0,
+                health: FULL_HEALTH,
+                router_buffers: 0,
             }));
         }
         self.insert(PeerInfo {
@@ -190,6 +203,7 @@ impl Directory {
             multi_rail,
             configured,
             interfaces,
+            uses_discovery: false,
         });
     }
 
@@ -224,7 +238,7 @@ mod tests {
 
     fn hear(directory: &mut Directory, sender: u8, listed: &[u8], discovery: bool) {
         let nids: Vec<_> = listed.iter().copied().map(nid).collect();
-        let bytes = ping::encode(12345, &nids, 1, discovery);
+        let bytes = ping::plain_answer(12345, &nids, discovery);
         let sender = nid(sender).into();
         directory.learn(sender, &ping::decode(sender, &bytes).unwrap(), true);
     }
@@ -255,7 +269,8 @@ mod tests {
             directory.interface(nid(2).into()).unwrap().traffic.failed,
             5
         );
-        assert_eq!(directory.aliases(nid(2).into()), [nid(3).into()]);
+        let names = directory.names(nid(2).into());
+        assert!(names.map(ProcessId::nid).eq([nid(3), nid(2)]));
     }
 
     #[test]

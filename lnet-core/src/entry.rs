@@ -92,7 +92,8 @@ impl Entry {
     }
 
     /// Ends the entry with an error as soon as the last connection to its [`source`](Self::source)
-    /// is lost or cannot be made, instead of at its timeout.
+    /// is lost or cannot be made, instead of at its timeout. For a source behind routers, that is
+    /// when any gateway to it is lost, since that may have held the message.
     #[inline]
     pub fn fail_with_source(mut self) -> Self {
         self.fail_with_source = true;
@@ -197,6 +198,8 @@ pub(crate) struct Attached {
     pub(crate) listed: bool,
     /// The final event is due as soon as no transfer uses the entry.
     pub(crate) unlinked: bool,
+    /// It was unlinked by its owner or a failure, and not for being exhausted.
+    pub(crate) withdrawn: bool,
 }
 
 impl Attached {
@@ -233,6 +236,22 @@ impl Attached {
             *left -= 1;
         }
         Some(Extent { offset, len })
+    }
+
+    /// Undoes a [`take`](Self::take), unless a later one has come in between.
+    pub(crate) fn give_back(&mut self, extent: Extent) -> bool {
+        let is_last = extent.offset + extent.len == self.next_offset;
+        if self.withdrawn || !(self.rules.remote_offsets || is_last) {
+            return false;
+        }
+        if !self.rules.remote_offsets {
+            self.next_offset = extent.offset;
+        }
+        if let Some(left) = &mut self.rules.threshold {
+            *left += 1;
+        }
+        self.unlinked = false;
+        true
     }
 
     #[inline]

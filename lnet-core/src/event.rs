@@ -38,7 +38,8 @@ pub struct Event {
     pub handle: Handle,
     /// The number that the operation or entry was given, or 0.
     pub token: u64,
-    /// The other side; for `Unlink`, the entry's source.
+    /// The other side; for `Unlink`, the entry's source. A sender with several NIDs is named by the
+    /// first that this node could address, whichever it used.
     pub peer: ProcessId,
     /// The local interface that the message passed through; for `Unlink`, [`Nid::ANY`]. An answer
     /// should go [`via`](crate::Put::via) it.

@@ -82,7 +82,7 @@ pub trait Lnd: Send {
 }
 
 /// A local interface.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NiId(pub u16);
 
 impl NiId {
@@ -163,7 +163,7 @@ pub struct Arrival {
 pub enum Eager {
     /// Delivered or dropped.
     Done,
-    /// Copied, to wait on a lazy portal. Hold the sender's credit until [`Work::Resume`].
+    /// Copied, to wait for an entry or a router buffer. Hold the sender's credit until [`Work::Resume`].
     Parked,
 }
 

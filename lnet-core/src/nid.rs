@@ -45,7 +45,11 @@ impl Net {
         self.kind() == O2IB
     }
 
-    fn kind(self) -> u16 {
+    pub(crate) fn number(self) -> u16 {
+        self.0 as u16
+    }
+
+    pub(crate) fn kind(self) -> u16 {
         (self.0 >> 16) as u16
     }
 

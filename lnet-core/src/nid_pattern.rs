@@ -20,14 +20,14 @@ pub struct NidPattern {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Addresses {
+pub(crate) enum Addresses {
     Block { address: u32, mask: u32 },
     Octets(Vec<Field>),
     Numbers(Field),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Field(Vec<Stride>);
+pub(crate) struct Field(Vec<Stride>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Stride {
@@ -39,14 +39,7 @@ struct Stride {
 impl NidPattern {
     /// Whether `nid` is in the set.
     pub fn matches(&self, nid: Nid) -> bool {
-        let value = nid.address();
-        nid.net() == self.net
-            && match &self.addresses {
-                Addresses::Block { address, mask } => (value ^ address) & mask == 0,
-                Addresses::Numbers(field) => field.contains(value),
-                Addresses::Octets(fields) => (fields.iter().zip(value.to_be_bytes()))
-                    .all(|(field, octet)| field.contains(octet.into())),
-            }
+        nid.net() == self.net && self.addresses.contains(nid)
     }
 
     fn parse(text: &str) -> Result<Self, String> {
@@ -61,7 +54,17 @@ impl NidPattern {
 }
 
 impl Addresses {
-    fn parse(text: &str, net: Net) -> Result<Self, String> {
+    pub(crate) fn contains(&self, nid: Nid) -> bool {
+        let value = nid.address();
+        match self {
+            Self::Block { address, mask } => (value ^ address) & mask == 0,
+            Self::Numbers(field) => field.contains(value),
+            Self::Octets(fields) => (fields.iter().zip(value.to_be_bytes()))
+                .all(|(field, octet)| field.contains(octet.into())),
+        }
+    }
+
+    pub(crate) fn parse(text: &str, net: Net) -> Result<Self, String> {
         if text == "*" || !net.has_ipv4_addresses() {
             return Field::parse(text, u32::MAX).map(Self::Numbers);
         }
@@ -84,7 +87,7 @@ impl Addresses {
 }
 
 impl Field {
-    fn parse(text: &str, max: u32) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str, max: u32) -> Result<Self, String> {
         let list = text.strip_prefix('[').and_then(|t| t.strip_suffix(']'));
         let strides = match list {
             _ if text == "*" => Some(vec![Stride::new(0, max, 1)]),
@@ -98,7 +101,7 @@ impl Field {
         })
     }
 
-    fn contains(&self, value: u32) -> bool {
+    pub(crate) fn contains(&self, value: u32) -> bool {
         let hit = |s: &Stride| {
             (s.low..=s.high).contains(&value) && (value - s.low).is_multiple_of(s.step)
         };

@@ -1,5 +1,6 @@
 //! Paths: each is one local interface and one NID of a peer, and lasts while something holds it.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::{Index, IndexMut};
 
@@ -25,6 +26,16 @@ impl Credits {
     }
 }
 
+/// What follows for a path from the interfaces, routes and known NIDs, until one of them changes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct View {
+    pub(crate) topology: u64,
+    /// What events call the peer.
+    pub(crate) name: ProcessId,
+    /// There is no other way to it.
+    pub(crate) is_sole: bool,
+}
+
 #[derive(Debug)]
 pub(crate) struct Peer {
     pub(crate) id: ProcessId,
@@ -43,8 +54,32 @@ pub(crate) struct Peer {
     /// Descriptors that end when this peer is lost.
     pub(crate) dependants: List,
     pub(crate) traffic: Traffic,
+    /// How many messages had passed when its connection was last lost.
+    passed_before: u64,
+    pub(crate) view: Cell<View>,
+    /// When it was last chosen among several ways, so that equals take turns.
+    pub(crate) last_turn: u64,
+    /// Router buffers that hold its messages.
+    pub(crate) loans: u32,
+    /// Its messages that wait for one of those to come back.
+    pub(crate) awaiting_loan: List,
     /// Messages, dependants and LNDs that refer to this peer. It is forgotten at zero.
     holds: u32,
+}
+
+impl Peer {
+    fn passed(&self) -> u64 {
+        self.traffic.sent.total() + self.traffic.received.total() + self.traffic.dropped.total()
+    }
+
+    /// Whether a message has passed since its connection was last lost.
+    pub(crate) fn is_proven(&self) -> bool {
+        self.passed() > self.passed_before
+    }
+
+    pub(crate) fn count_anew(&mut self) {
+        self.passed_before = self.passed();
+    }
 }
 
 #[derive(Debug)]
@@ -79,6 +114,15 @@ impl Peers {
             responses_owed: 0,
             dependants: List::default(),
             traffic: Traffic::default(),
+            passed_before: 0,
+            view: Cell::new(View {
+                topology: 0,
+                name: id,
+                is_sole: false,
+            }),
+            last_turn: 0,
+            loans: 0,
+            awaiting_loan: List::default(),
             holds: 0,
         });
         self.by_id.insert((ni, id), PeerId(key.slot()));

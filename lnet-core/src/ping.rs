@@ -18,6 +18,8 @@ const FEATURE_NI_STATUS: u32 = 0x02;
 const FEATURE_ROUTING_DISABLED: u32 = 0x04;
 const FEATURE_MULTI_RAIL: u32 = 0x08;
 const FEATURE_DISCOVERY: u32 = 0x10;
+/// ulnet's own, which kernels ignore: this router counts hops.
+const FEATURE_HOP_COUNT: u32 = 1 << 30;
 const STATUS_UP: u32 = 0x15aa_c0de;
 const STATUS_DOWN: u32 = 0xdead_face;
 
@@ -68,6 +70,15 @@ impl PingInfo {
         self.features & FEATURE_MULTI_RAIL != 0
     }
 
+    /// Whether the peer says that it forwards between its networks.
+    pub fn is_router(&self) -> bool {
+        self.features & FEATURE_ROUTING_DISABLED == 0
+    }
+
+    pub(crate) fn counts_hops(&self) -> bool {
+        self.features & FEATURE_HOP_COUNT != 0
+    }
+
     pub(crate) fn uses_discovery(&self) -> bool {
         self.features & FEATURE_DISCOVERY != 0
     }
@@ -85,23 +96,54 @@ impl PingInfo {
     }
 }
 
-/// The answer of a Multi-Rail node that does not route. A kernel needs `0@lo` first.
-pub(crate) fn encode(pid: u32, nids: &[Nid], sequence: u32, discovery: bool) -> Vec<u8> {
+/// What a node has to say of itself.
+pub(crate) struct SelfReport<'a> {
+    pub(crate) pid: u32,
+    pub(crate) interfaces: &'a [PingInterface],
+    pub(crate) sequence: u32,
+    pub(crate) discovery: bool,
+    pub(crate) router: bool,
+}
+
+/// The answer of a Multi-Rail node. A kernel needs `0@lo` first.
+pub(crate) fn encode(report: &SelfReport<'_>) -> Vec<u8> {
     let item = |nid: Nid, status| Item {
         nid: nid.to_wire(),
         status,
         unused: 0,
     };
-    let mut items = vec![item(Nid::LOOPBACK, sequence)];
-    items.extend(nids.iter().map(|&nid| item(nid, STATUS_UP)));
-    let always = FEATURE_NI_STATUS | FEATURE_ROUTING_DISABLED | FEATURE_MULTI_RAIL;
+    let mut items = vec![item(Nid::LOOPBACK, report.sequence)];
+    let listed = |one: &PingInterface| item(one.nid, if one.up { STATUS_UP } else { STATUS_DOWN });
+    items.extend(report.interfaces.iter().map(listed));
+    let discovery = if report.discovery {
+        FEATURE_DISCOVERY
+    } else {
+        0
+    };
+    let routing = match report.router {
+        true => FEATURE_HOP_COUNT,
+        false => FEATURE_ROUTING_DISABLED,
+    };
     let head = Head {
         magic: MAGIC,
-        features: always | if discovery { FEATURE_DISCOVERY } else { 0 },
-        pid,
+        features: FEATURE_NI_STATUS | FEATURE_MULTI_RAIL | discovery | routing,
+        pid: report.pid,
         items: items.len() as u32,
     };
     [head.as_bytes(), items.as_bytes()].concat()
+}
+
+/// The answer of a node that does not route, with every interface up.
+#[cfg(test)]
+pub(crate) fn plain_answer(pid: u32, nids: &[Nid], discovery: bool) -> Vec<u8> {
+    let up = |&nid| PingInterface { nid, up: true };
+    encode(&SelfReport {
+        pid,
+        interfaces: &nids.iter().map(up).collect::<Vec<_>>(),
+        sequence: 1,
+        discovery,
+        router: false,
+    })
 }
 
 /// Reads the answer that `peer` gave, in either byte order.
@@ -154,7 +196,7 @@ mod tests {
     }
 
     fn encode(id: ProcessId) -> Vec<u8> {
-        super::encode(id.pid(), &[id.nid()], 1, true)
+        plain_answer(id.pid(), &[id.nid()], true)
     }
 
     #[test]

@@ -106,7 +106,8 @@ macro_rules! request_options {
                 self
             }
 
-            /// The local interface to leave by. The default is the oldest that reaches the target.
+            /// The local interface to leave by. A Multi-Rail peer gets the message by another if
+            /// that path has failed.
             #[inline]
             pub fn via(mut self, nid: Nid) -> Self {
                 self.request.via = nid;

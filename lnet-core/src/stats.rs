@@ -51,6 +51,8 @@ pub struct Stats {
     pub bytes_dropped: u64,
     /// Messages whose transfer failed, in either direction.
     pub messages_failed: u64,
+    /// Messages sent again, by another rail or gateway.
+    pub messages_resent: u64,
     /// Sends that had to wait for a peer or NI credit.
     pub credit_waits: u64,
     /// Operations and entries that reached their deadline.

@@ -1,11 +1,9 @@
 //! Pings, discovery, and the list of peers.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ulnet_core::ping::{self, PingInfo};
-use ulnet_core::{Audience, Error, Get, Handle, Nid, PeerInfo, ProcessId};
-use ulnet_memory::{Buffer, Memory};
+use ulnet_core::{Error, Get, Handle, Nid, PeerInfo, ProcessId};
 
 use crate::Node;
 
@@ -31,14 +29,8 @@ impl Ping {
     }
 }
 
-pub(crate) struct Announcement {
-    buffers: [Buffer; 2],
-    /// Taken beforehand, since a `U` process is forgotten with its last connection.
-    listeners: BTreeSet<ProcessId>,
-}
-
-/// Peers. A node answers pings and pushes by itself while it is polled, and so learns the NIDs of
-/// every kernel that talks to it.
+/// Peers. While it is polled, a node answers pings and pushes, and one with several NIDs tells each
+/// new peer of them.
 impl Node {
     /// Blocks to ask a peer for its NIDs.
     ///
@@ -69,16 +61,8 @@ impl Node {
     /// Turns a ping into a discovery: takes the NIDs in `peer`'s answer as one peer's, and pushes
     /// this node's to it. With `lnet_peer_discovery_disabled`, it does neither.
     pub fn learn(&mut self, peer: impl Into<ProcessId>, info: &PingInfo) -> Result<(), Error> {
-        let peer = peer.into();
-        let core = &mut self.worker.core;
-        if core.is_own(peer) {
-            return Ok(());
-        }
-        core.learn(peer, info);
-        match info.is_multi_rail() && core.uses_discovery() {
-            true => self.push(peer),
-            false => Ok(()),
-        }
+        self.worker.request(|core| core.discover(peer.into(), info));
+        Ok(())
     }
 
     /// Every peer that is connected or configured, and each PID 12345 that has been heard from.
@@ -104,45 +88,5 @@ impl Node {
         nids: &[Nid],
     ) -> Result<(), Error> {
         self.worker.core.remove_peer(primary.into(), nids)
-    }
-
-    /// Comes before a change, so that the change cannot fail halfway.
-    pub(crate) fn announcement(&mut self) -> Result<Announcement, Error> {
-        Ok(Announcement {
-            buffers: [
-                self.buffer(ping::SINK_BYTES)?,
-                self.buffer(ping::SINK_BYTES)?,
-            ],
-            listeners: self.worker.core.push_targets().into_iter().collect(),
-        })
-    }
-
-    /// Answers pings with what the node is now, and tells the peers that accept pushes.
-    pub(crate) fn announce(&mut self, mut announcement: Announcement) {
-        self.ping_sequence = self.ping_sequence.wrapping_add(1);
-        let audiences = [Audience::OtherHosts, Audience::ThisHost];
-        for (audience, buffer) in audiences.into_iter().zip(announcement.buffers) {
-            let info = self.ping_info(audience, buffer);
-            self.worker.core.answer_pings(audience, info);
-        }
-        (announcement.listeners).extend(self.worker.core.push_targets());
-        for peer in announcement.listeners {
-            // With no memory for it, the peer finds out at its next ping.
-            let _ = self.push(peer);
-        }
-    }
-
-    fn push(&mut self, peer: ProcessId) -> Result<(), Error> {
-        let buffer = self.buffer(ping::SINK_BYTES)?;
-        let info = self.ping_info(Audience::of(peer.nid()), buffer);
-        self.worker.request(|core| core.push(peer, info));
-        Ok(())
-    }
-
-    fn ping_info(&self, audience: Audience, mut buffer: Buffer) -> Memory {
-        let info = self.worker.core.ping_info(audience, self.ping_sequence);
-        buffer.set_len(info.len());
-        buffer.copy_from_slice(&info);
-        buffer.into()
     }
 }

@@ -171,6 +171,10 @@ pub struct InterfaceInfo {
     pub settings: Vec<Setting>,
     /// What has passed through it.
     pub traffic: Traffic,
+    /// False while its link is down, or while a router hears nothing on its network.
+    pub up: bool,
+    /// Of the best path through it, from 0 to 1000.
+    pub health: u32,
 }
 
 /// An interface at work.

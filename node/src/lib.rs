@@ -54,6 +54,7 @@ mod interface;
 mod manage;
 mod node;
 mod random;
+mod routing;
 mod sleep;
 mod tunables;
 mod worker;
@@ -71,8 +72,9 @@ pub use ulnet_core::fragmentation::{
 pub use ulnet_core::ping::{PingInfo, PingInterface};
 pub use ulnet_core::tunable::{Setting, Tunable};
 pub use ulnet_core::{
-    Connection, Entry, Error, ErrorKind, Event, EventKind, Get, Handle, MAX_FRAGMENTS, MAX_PAYLOAD,
-    MessageCounts, Net, Nid, NidPattern, PORTALS, PeerInfo, PeerInterface, ProcessId, Put, Refused,
-    Stats, Traffic,
+    BufferPool, Connection, Entry, Error, ErrorKind, Event, EventKind, Fault, FaultInfo, Get,
+    Handle, MAX_FRAGMENTS, MAX_PAYLOAD, MessageCounts, MessageType, Net, NetPattern, Nid,
+    NidPattern, PORTALS, PeerInfo, PeerInterface, Policy, ProcessId, Put, Refused, Route,
+    RouteInfo, RouterInfo, Routing, Stats, Traffic, Way,
 };
 pub use ulnet_memory::{Buffer, Memory};

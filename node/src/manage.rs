@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use ulnet_core::fragmentation::merge_peers;
+use ulnet_core::parameters::Parameters;
 use ulnet_core::tunable::Setting;
-use ulnet_core::{Connection, Error, ErrorKind, NiId, Nid, Stats, error};
+use ulnet_core::{Connection, Core, Error, ErrorKind, FULL_HEALTH, NiId, Nid, Stats, error};
 use ulnet_o2ib::tunables::{LIVE, SERVICE};
 use ulnet_sock::tunables::ACCEPT_PORT;
 
@@ -41,8 +42,6 @@ impl Node {
             let text = format_args!("{name} cannot change while the node runs; restart it");
             return Err(error(ErrorKind::InvalidInput, text));
         }
-        let announcement = changed(&DISCOVERY_DISABLED).then(|| self.announcement());
-        let announcement = announcement.transpose()?;
         self.settings = settings;
         self.apply_settings();
         if LIVE.iter().any(|tunable| tunable.name == name) {
@@ -52,18 +51,18 @@ impl Node {
                 }
             }
         }
-        if let Some(announcement) = announcement {
-            self.announce(announcement);
-        }
         Ok(())
     }
 
     pub(crate) fn apply_settings(&mut self) {
-        let (settings, core) = (&self.settings, &mut self.worker.core);
-        core.set_timeout(Duration::from_secs(
-            settings.get(&TRANSACTION_TIMEOUT) as u64
-        ));
-        core.set_discovery(settings.get(&DISCOVERY_DISABLED) == 0);
+        let parameters = Parameters::resolve(&mut self.settings);
+        let settings = &self.settings;
+        let timeout = Duration::from_secs(settings.get(&TRANSACTION_TIMEOUT) as u64);
+        self.worker.request(|core| {
+            core.set_timeout(timeout);
+            core.set_discovery(settings.get(&DISCOVERY_DISABLED) == 0);
+            core.set_parameters(parameters);
+        });
         self.worker.spin = Duration::from_micros(settings.get(&SPIN) as u64);
     }
 
@@ -104,6 +103,8 @@ impl Node {
             fabric: "lo",
             settings: Vec::new(),
             traffic: core.ni_traffic(NiId::LOOPBACK),
+            up: true,
+            health: FULL_HEALTH,
         }];
         let own_settings = |driver: &Driver| {
             let mut settings = driver.settings.all().to_vec();
@@ -116,6 +117,8 @@ impl Node {
             fabric: driver.lnd.fabric_name(),
             settings: own_settings(driver),
             traffic: core.ni_traffic(driver.ni),
+            up: core.is_ni_up(driver.ni),
+            health: core.ni_health(driver.ni),
         }));
         all
     }
@@ -123,16 +126,15 @@ impl Node {
     /// Adds an interface, on the node's port. If that fails, nothing has changed.
     pub fn add_interface(&mut self, interface: Interface) -> Result<(), Error> {
         self.worker.core.check_new_ni(interface.nid()?)?;
-        let announcement = self.announcement()?;
         let port = Port::of(self.id());
         let listening = interface.listen(&self.settings, self.worker.core.pool(), port)?;
         let driver = listening.start(&self.allow, &mut self.worker.core);
         self.worker.drivers.push(driver);
-        self.announce(announcement);
+        self.worker.request(Core::restate);
         Ok(())
     }
 
-    /// Removes an interface, and fails what was in progress on it.
+    /// Removes an interface, and fails what was in progress on it and has no other way.
     ///
     /// If it was the oldest, the node's [`id`](Self::id) changes to the next.
     pub fn remove_interface(&mut self, nid: Nid) -> Result<(), Error> {
@@ -140,10 +142,8 @@ impl Node {
             let text = format_args!("the node has no interface {nid} that can be removed");
             return Err(error(ErrorKind::InvalidInput, text));
         };
-        let announcement = self.announcement()?;
         let cause = error(ErrorKind::Cancelled, format_args!("{nid} was removed"));
         self.worker.remove(index, &cause);
-        self.announce(announcement);
         Ok(())
     }
 }

@@ -5,9 +5,10 @@ use ulnet_core::tunable::Settings;
 use ulnet_core::{
     Entry, Error, ErrorKind, Event, Get, Handle, NidPattern, ProcessId, Put, Refused, error,
 };
-use ulnet_memory::{Buffer, Memory, MemoryError};
+use ulnet_memory::{Buffer, Memory};
 
-use crate::worker::Worker;
+use crate::tunables::DISCOVERY_DISABLED;
+use crate::worker::{Worker, allocate};
 use crate::{Builder, Waker};
 
 /// A user who always has an event waiting still hears from the network this often...
@@ -24,7 +25,6 @@ pub struct Node {
     pub(crate) worker: Worker,
     pub(crate) settings: Settings,
     pub(crate) allow: Vec<NidPattern>,
-    pub(crate) ping_sequence: u32,
     events_since_turn: u32,
 }
 
@@ -44,12 +44,14 @@ impl Node {
             worker,
             settings,
             allow,
-            ping_sequence: 0,
             events_since_turn: 0,
         };
+        node.worker
+            .core
+            .set_discovery(node.settings.get(&DISCOVERY_DISABLED) == 0);
+        node.worker.core.restate();
+        node.worker.replenish()?;
         node.apply_settings();
-        let announcement = node.announcement()?;
-        node.announce(announcement);
         Ok(node)
     }
 
@@ -64,19 +66,7 @@ impl Node {
     /// This takes a lock and may register memory with the card, so reuse buffers where speed
     /// matters. It fails at `memory_limit`, and on verbs at the process's memlock limit.
     pub fn buffer(&mut self, len: usize) -> Result<Buffer, Error> {
-        let pool = self.worker.core.pool();
-        let buffer = pool.alloc(len).map_err(|cause| match cause {
-            MemoryError::TooLong(_) => error(ErrorKind::InvalidInput, cause),
-            _ => error(ErrorKind::Exhausted, cause),
-        })?;
-        let region = pool.region_of(&buffer);
-        for driver in &mut self.worker.drivers {
-            if let Err(cause) = driver.lnd.register(region) {
-                pool.retract(buffer);
-                return Err(cause);
-            }
-        }
-        Ok(buffer)
+        allocate(self.worker.core.pool(), &mut self.worker.drivers, len)
     }
 
     /// Starts sending all of `memory`, at most [`MAX_PAYLOAD`](crate::MAX_PAYLOAD) bytes.

@@ -44,7 +44,8 @@ pub fn tunables() -> impl Iterator<Item = &'static Tunable> {
     let o2ib = ulnet_o2ib::tunables::ALL;
     let is_new = move |tcp: &&Tunable| o2ib.iter().all(|known| known.name != tcp.name);
     let tcp = ulnet_sock::tunables::ALL.into_iter().filter(is_new);
-    own.into_iter().chain(o2ib).chain(tcp)
+    let core = ulnet_core::parameters::ALL;
+    own.into_iter().chain(core).chain(o2ib).chain(tcp)
 }
 
 /// The one of the [`tunables`] that has this name.

@@ -2,8 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use ulnet_core::{Core, Error, Handle, Lnd, Loopback, PeerId, Put, Refused, Sent, Time};
-use ulnet_memory::Memory;
+use ulnet_core::{
+    Core, Error, ErrorKind, Handle, Lnd, Loopback, PeerId, Put, Refused, Sent, Time, error,
+};
+use ulnet_memory::{Buffer, Memory, MemoryError, Pool};
 
 use crate::interface::Driver;
 use crate::{Waker, clock};
@@ -83,6 +85,25 @@ impl Worker {
 
     #[inline]
     fn transmit(&mut self) {
+        self.give_out_work();
+        while self.core.needs_memory() {
+            if let Err(cause) = self.replenish() {
+                tracing::warn!("pings get an outdated answer: {cause}");
+            }
+        }
+    }
+
+    /// Gives the core the buffers that it asks for.
+    #[cold]
+    pub(crate) fn replenish(&mut self) -> Result<(), Error> {
+        let (pool, drivers) = (self.core.pool().clone(), &mut self.drivers);
+        let result = self.core.replenish(|len| allocate(&pool, drivers, len));
+        self.give_out_work();
+        result
+    }
+
+    #[inline]
+    fn give_out_work(&mut self) {
         while let Some(ni) = self.core.pending_ni() {
             match self.drivers.iter_mut().find(|driver| driver.ni == ni) {
                 Some(driver) => driver.lnd.transmit(&mut self.core),
@@ -210,6 +231,8 @@ impl Worker {
     /// Closes one interface.
     pub(crate) fn remove(&mut self, index: usize, cause: &Error) {
         let mut driver = self.drivers.remove(index);
+        self.core.set_time(clock::now());
+        self.core.retire_ni(driver.ni, cause);
         driver.lnd.close(&mut self.core, cause);
         self.core.remove_ni(driver.ni, cause);
         self.transmit();
@@ -226,4 +249,20 @@ impl Worker {
         self.drivers.clear();
         self.core.expire();
     }
+}
+
+/// A buffer that every interface can use.
+pub(crate) fn allocate(pool: &Pool, drivers: &mut [Driver], len: usize) -> Result<Buffer, Error> {
+    let buffer = pool.alloc(len).map_err(|cause| match cause {
+        MemoryError::TooLong(_) => error(ErrorKind::InvalidInput, cause),
+        _ => error(ErrorKind::Exhausted, cause),
+    })?;
+    let region = pool.region_of(&buffer);
+    for driver in drivers {
+        if let Err(cause) = driver.lnd.register(region) {
+            pool.retract(buffer);
+            return Err(cause);
+        }
+    }
+    Ok(buffer)
 }

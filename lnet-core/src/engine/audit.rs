@@ -1,7 +1,9 @@
 //! Recounts the core's books, for tests.
 
 use super::Core;
-use super::records::{Message, Place};
+use super::parking::Wait;
+use super::records::{Message, Place, Role};
+use crate::router::{Class, Loan};
 
 impl Core {
     /// Panics unless credits are conserved, nothing waits for a credit that is free, and every
@@ -49,10 +51,44 @@ impl Core {
             assert_eq!(descriptor.busy, users, "{descriptor:?}");
             assert!(users == 0 || !descriptor.ended, "{descriptor:?}");
         }
+        let waiting = |test: fn(Wait) -> bool| {
+            u64::from(count(
+                &|m| matches!(m.role, Role::Parked { wait, .. } if test(wait)),
+            ))
+        };
+        assert_eq!(waiting(|wait| wait == Wait::Entry), self.stats.parked);
         assert_eq!(
-            count(&|m| m.place == Place::Parked),
-            self.stats.parked as u32
+            waiting(|wait| matches!(wait, Wait::Router(_))),
+            self.router.waiting
         );
+        self.audit_loans();
+    }
+
+    fn audit_loans(&self) {
+        let loans = self.messages.iter().filter_map(|(_, m)| match m.role {
+            Role::Inbound(loan) | Role::Forward(loan) => Some(loan),
+            _ => None,
+        });
+        let loans: Vec<_> = loans.collect();
+        let count = |test: &dyn Fn(&Loan) -> bool| loans.iter().filter(|l| test(l)).count() as u32;
+        for (id, peer) in self.peers.iter() {
+            assert_eq!(peer.loans, count(&|loan| loan.sender == id), "{}", peer.id);
+            assert!(
+                peer.loans > 0 || peer.awaiting_loan.first().is_none(),
+                "{}",
+                peer.id
+            );
+        }
+        for (&(target, class), share) in &self.router.shares {
+            assert_eq!(
+                share.held,
+                count(&|l| (l.target, l.class) == (target, class))
+            );
+            assert!(share.held > 0, "{target} waits for nothing");
+        }
+        for (class, pool) in Class::ALL.into_iter().zip(self.router().pools) {
+            assert_eq!(pool.in_use, count(&|loan| loan.class == class));
+        }
     }
 
     /// The number of peers remembered, the node itself included.

@@ -31,13 +31,16 @@ impl Core {
         if let Some(slot) = descriptor {
             self.descriptors[slot].busy -= 1;
         }
+        if let Err(cause) = &result
+            && place != Place::Parked
+            && self.transfer_failed(id, cause)
+        {
+            return;
+        }
         let message = &self.messages[id.0.slot()];
         match (&message.role, &result) {
-            (Role::Parked { .. }, _) | (Role::Incoming, Ok(())) => {}
-            (_, Err(_)) => {
-                self.stats.messages_failed += 1;
-                self.peers[peer].traffic.failed += 1;
-            }
+            (Role::Parked { .. } | Role::Incoming | Role::Inbound(_), _) | (_, Err(_)) => {}
+            (Role::Forward(_), Ok(())) => self.peers[peer].traffic.sent.count(&message.header.kind),
             (_, Ok(())) => {
                 self.peers[peer].traffic.sent.count(&message.header.kind);
                 self.stats.messages_sent += 1;
@@ -52,6 +55,18 @@ impl Core {
             _ => self.finish_served(id, result),
         }
         self.release_peer(peer);
+    }
+
+    /// Returns whether the message has gone another way.
+    #[cold]
+    fn transfer_failed(&mut self, id: MessageId, cause: &Error) -> bool {
+        let Message { peer, place, .. } = self.messages[id.0.slot()];
+        self.stats.messages_failed += 1;
+        self.peers[peer].traffic.failed += 1;
+        if matches!(place, Place::Sending | Place::Serving) {
+            self.charge(peer, cause);
+        }
+        self.resend(id, cause)
     }
 
     /// Ends a GET whose answer was written straight to its sink, with the number of bytes.
@@ -75,21 +90,22 @@ impl Core {
 
     /// Ends a message that exists because of a peer's.
     fn finish_served(&mut self, id: MessageId, result: Result<(), Error>) {
+        if let Role::Parked { wait, .. } = self.messages[id.0.slot()].role {
+            self.unpark(id.0.slot(), wait);
+        }
         let message = self.messages.remove(id.0).expect("checked by `finish`");
         let Message { header, extent, .. } = &message;
-        if !matches!(message.place, Place::Serving | Place::Parked) {
-            self.peers[message.peer].responses_owed -= 1;
-            self.message_deadlines.clear(id.0.slot());
+        if message.is_owed() {
+            self.settle_debt(message.peer, id.0.slot());
         }
         match (&message.role, message.descriptor) {
             (Role::Parked { .. }, _) => {
-                self.unpark(id.0.slot(), header);
                 self.drop_message(message.peer, header, "it was given up while it was parked");
             }
             (&Role::Answer { address, requested }, Some(entry)) => {
                 let used = EntryUse {
                     kind: EventKind::Get,
-                    peer: header.target,
+                    peer: self.sender_name(message.peer, header.target),
                     via: header.source.nid(),
                     address,
                     header_data: 0,
@@ -98,15 +114,46 @@ impl Core {
                 };
                 self.entry_used(entry, used, result);
             }
-            (Role::Incoming, Some(slot)) => match (header.kind, result) {
-                (Kind::Reply { .. }, Ok(())) => {
-                    self.count_received(message.peer, &header.kind, extent.len);
-                    self.response_arrived(slot, extent.len);
+            (Role::Incoming, Some(slot)) => {
+                self.incoming_ended(&message, slot, result);
+                if self.repeats.first().is_some() {
+                    self.release_repeats(id.0);
                 }
-                (Kind::Reply { .. }, Err(cause)) => self.fail(slot, cause, false),
-                (_, result) => self.put_ended(message.peer, header, slot, *extent, result),
-            },
+            }
+            (&Role::Inbound(loan), _) => self.inbound_ended(&message, loan, result),
+            (&Role::Forward(loan), _) => self.forward_ended(&message, loan, result),
             _ => {}
+        }
+    }
+
+    /// A transfer that broke off, and that its sender can repeat by another rail, is forgotten.
+    fn incoming_ended(&mut self, message: &Message, slot: u32, result: Result<(), Error>) {
+        let Message {
+            header,
+            peer,
+            extent,
+            ..
+        } = *message;
+        let may_return = result.as_ref().is_err_and(|cause| {
+            self.descriptors[slot].failure.is_none() && self.may_come_again(peer, cause)
+        });
+        match (header.kind, result) {
+            (Kind::Reply { .. }, Ok(())) => {
+                self.count_received(peer, &header.kind, extent.len);
+                self.response_arrived(slot, extent.len);
+            }
+            (Kind::Reply { .. }, Err(cause)) => {
+                let operation = self.descriptors[slot].operation_mut();
+                if matches!(operation.outcome, Outcome::Arriving(_)) {
+                    operation.outcome = Outcome::Awaited;
+                }
+                match may_return {
+                    true => self.settle_operation(slot),
+                    false => self.fail(slot, cause, false),
+                }
+            }
+            _ if may_return && self.give_back(slot, extent) => {}
+            (_, result) => self.put_ended(peer, &header, slot, extent, result),
         }
     }
 
@@ -116,7 +163,7 @@ impl Core {
         let operation = descriptor.operation_mut();
         // A response proves delivery, whatever became of the connection afterwards.
         match result {
-            Err(cause) if !matches!(operation.outcome, Outcome::Moved(_)) => {
+            Err(cause) if operation.outcome == Outcome::Awaited => {
                 descriptor.failure.get_or_insert(cause);
             }
             _ if operation.form == Form::Put => operation.outcome = Outcome::Moved(operation.len),
@@ -214,7 +261,7 @@ impl Core {
         }
         let used = EntryUse {
             kind: EventKind::Put,
-            peer: header.source,
+            peer: self.sender_name(peer, header.source),
             via: self.peers[peer].via,
             address,
             header_data,
@@ -237,14 +284,8 @@ impl Core {
             match_bits,
             accepted,
         };
-        self.respond(Message {
-            header: self.header_to(peer, target, 0, kind),
-            role: Role::Ack,
-            place: Place::PeerQueue,
-            peer,
-            descriptor: None,
-            extent: Extent::default(),
-        });
+        let header = self.header_to(peer, target, 0, kind);
+        self.respond(Message::new(header, Role::Ack, Place::PeerQueue, peer));
     }
 
     /// Queues an entry's final event, if it is unlinked and idle with no event to carry that.
@@ -304,11 +345,18 @@ impl Core {
         if !self.descriptors[slot].internal {
             self.events.push_back(event);
         } else if is_final {
-            self.spent.push(event.handle.0);
+            self.spend(event);
         }
         if is_final {
             self.end(slot);
         }
+    }
+
+    #[cold]
+    fn spend(&mut self, event: Event) {
+        let result = event.status.map(|()| event.length);
+        self.spent.push((event.handle.0, result));
+        self.wake_at(self.now);
     }
 
     fn end(&mut self, slot: u32) {

@@ -1,78 +1,201 @@
-//! Tells peers the node's NIDs, and learns theirs (Lustre: `lnet/lnet/peer.c`).
+//! Learns peers' NIDs, and has them learn ours (Lustre: `lnet/lnet/peer.c`).
 //!
-//! A kernel pings a peer and pushes to it before its first PUT or GET, so a node that answers both
-//! knows every NID that the kernel may send from.
+//! A node with several NIDs pings each new peer and pushes to it, as a kernel does. So one with a
+//! single NID has nothing to start: it only answers. No message is held for discovery; until a push
+//! is acknowledged, they all leave by one interface.
 
-use ulnet_memory::{Memory, RawBytes};
+use std::time::Duration;
+
+use ulnet_memory::RawBytes;
 
 use super::Core;
-use super::records::Form;
+use super::errands::Errand;
 use crate::header::{Header, Kind, WireHandle};
 use crate::ping::{self, PingInfo};
-use crate::{Entry, Error, Nid, PeerId, PeerInfo, ProcessId, Put};
+use crate::{Error, ErrorKind, NiId, PeerId, ProcessId, Time, error};
 
-/// Who an answer to a ping is for. 127.0.0.0/8 means nothing to another host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Audience {
-    /// Hears only of the NIDs on real devices.
-    OtherHosts,
-    /// Hears of all.
-    ThisHost,
-}
+/// Between looks at paths that are still connecting.
+const CONNECTING_PAUSE: Duration = Duration::from_millis(10);
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
+/// A peer behind a router can restart unseen, so it is told again this often while in use...
+const REFRESH: Duration = Duration::from_secs(300);
+/// ...and forgotten after this long.
+const LIFETIME: Duration = Duration::from_secs(900);
+const MAX_ACQUAINTANCES: usize = 1 << 18;
 
-impl Audience {
-    /// Whom a peer with this NID belongs to.
-    pub fn of(nid: Nid) -> Self {
-        match nid == Nid::LOOPBACK || nid.is_host_local() {
-            true => Self::ThisHost,
-            false => Self::OtherHosts,
-        }
-    }
+/// How far discovery has come with one NID of a peer.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Acquaintance {
+    /// The sequence number of the last push that it acknowledged.
+    told: u32,
+    /// That of the last push sent to it.
+    telling: u32,
+    next_ping: Time,
+    expires: Time,
 }
 
 impl Core {
     /// Whether to learn peers' NIDs, and to ask them to learn ours.
     pub fn set_discovery(&mut self, enabled: bool) {
-        self.discovery = enabled;
-    }
-
-    /// What the node says of itself. `sequence` must grow whenever that changes.
-    pub fn ping_info(&self, audience: Audience, sequence: u32) -> Vec<u8> {
-        let told = |nid: &Nid| audience == Audience::ThisHost || !nid.is_host_local();
-        let nids: Vec<_> = self.nids().filter(told).collect();
-        ping::encode(self.id().pid(), &nids, sequence, self.discovery)
-    }
-
-    /// From now on, answers an audience's pings with `info`.
-    pub fn answer_pings(&mut self, audience: Audience, info: Memory) {
-        let entry = Entry::for_get(ping::PORTAL, audience as u64);
-        let entry = entry.unlimited().remote_offsets().truncate();
-        let slot = self.list(entry, info.len() as u32, info).slot();
-        self.descriptors[slot].internal = true;
-        if let Some(old) = self.ping_entries[audience as usize].replace(slot) {
-            self.unlink_entry(old);
+        if std::mem::replace(&mut self.discovery, enabled) != enabled {
+            self.restate();
         }
     }
 
-    /// The match bits of the entry that answers a GET on portal 0.
-    #[cold]
-    pub(super) fn ping_bits(&self, peer: PeerId, asked: u64) -> u64 {
-        let audience = match peer == self.own_peer {
-            true => Audience::ThisHost,
-            false => Audience::of(self.peers[peer].via),
+    fn has_much_to_tell(&self) -> bool {
+        self.discovery && self.ni_order.len() > 1
+    }
+
+    /// The sequence number of the newest list of our NIDs that a peer is known to have.
+    pub(super) fn told(&self, peer: ProcessId) -> u32 {
+        match self.directory.get(peer) {
+            Some(record) if record.multi_rail && record.configured => u32::MAX,
+            _ => self.acquaintances.get(&peer).map_or(0, |one| one.told),
+        }
+    }
+
+    /// Changes what is known of a peer, under each of its NIDs.
+    fn acquaint(&mut self, peer: ProcessId, change: impl Fn(&mut Acquaintance)) {
+        let mut known = self.acquaintances.get(&peer).copied().unwrap_or_default();
+        known.expires = self.now + LIFETIME;
+        change(&mut known);
+        for name in self.directory.names(peer) {
+            if self.acquaintances.len() < MAX_ACQUAINTANCES
+                || self.acquaintances.contains_key(&name)
+            {
+                self.acquaintances.insert(name, known);
+            }
+        }
+        self.next_sweep = self.next_sweep.min(known.expires);
+        self.wake_at(self.next_sweep);
+    }
+
+    /// By the time a peer is back, it may be another process, which has been told nothing.
+    pub(super) fn forget_acquaintance(&mut self, peer: ProcessId) {
+        for name in self.directory.names(peer) {
+            self.acquaintances.remove(&name);
+        }
+    }
+
+    /// A path has been made, or has lost its connection. It is met once something has passed on it.
+    pub(super) fn expect_neighbour(&mut self, ni: NiId, id: ProcessId) {
+        if self.has_much_to_tell() {
+            self.newcomers.push((ni, id));
+            self.wake_at(self.now);
+        }
+    }
+
+    /// A message goes to or comes from a peer behind a router.
+    pub(super) fn meet_remote(&mut self, peer: ProcessId) {
+        if self.has_much_to_tell() && self.claim_ping(peer) {
+            self.strangers.push(peer);
+            self.wake_at(self.now);
+        }
+    }
+
+    /// Whether it is time to ping a peer. If so, it will not be again for a while.
+    fn claim_ping(&mut self, peer: ProcessId) -> bool {
+        let is_due = match self.acquaintances.get(&peer) {
+            Some(known) => known.next_ping <= self.now,
+            None => self.acquaintances.len() < MAX_ACQUAINTANCES,
         };
-        match asked {
-            ping::MATCH_BITS => audience as u64,
-            _ => u64::MAX,
+        if is_due {
+            let next = self.now + REFRESH;
+            self.acquaint(peer, |known| (known.next_ping, known.telling) = (next, 0));
+        }
+        is_due
+    }
+
+    pub(super) fn meet_neighbours(&mut self) {
+        for (ni, id) in std::mem::take(&mut self.newcomers) {
+            match self.peers.find(ni, id) {
+                Some(peer) if !self.peers[peer].is_proven() => {
+                    self.newcomers.push((ni, id));
+                    self.wake_at(self.now + CONNECTING_PAUSE);
+                }
+                Some(_) if self.claim_ping(id) => self.strangers.push(id),
+                _ => {}
+            }
+        }
+        for peer in std::mem::take(&mut self.strangers) {
+            self.run_errand(Errand::Discover(peer));
+        }
+        if self.next_sweep <= self.now {
+            self.sweep_acquaintances();
+        }
+        self.wake_at(self.next_sweep);
+    }
+
+    /// Forgets the peers behind routers that have not been heard of for long.
+    fn sweep_acquaintances(&mut self) {
+        let old = (self.acquaintances.iter()).filter(|(_, known)| known.expires <= self.now);
+        let gone = old.map(|(&id, _)| id).filter(|&id| !self.has_path_to(id));
+        for id in gone.collect::<Vec<_>>() {
+            self.forget_peer(id);
+        }
+        self.next_sweep = match self.acquaintances.is_empty() {
+            true => Time::NEVER,
+            false => self.now + REFRESH,
+        };
+    }
+
+    /// A neighbour whose ping or push failed is met again, for as long as it stays connected.
+    pub(super) fn discovery_failed(&mut self, peer: ProcessId, cause: &Error) {
+        tracing::debug!("discovery failed: {cause}");
+        if !self.acquaintances.contains_key(&peer) {
+            return;
+        }
+        let next = self.now + RETRY_PAUSE;
+        self.acquaint(peer, |known| (known.next_ping, known.telling) = (next, 0));
+        self.retries.push_back((next, peer));
+        self.wake_at(next);
+    }
+
+    pub(super) fn retry_discoveries(&mut self) {
+        while let Some(&(due, peer)) = self.retries.front() {
+            if due > self.now {
+                return self.wake_at(due);
+            }
+            self.retries.pop_front();
+            if self.has_much_to_tell() && self.has_path_to(peer) && self.claim_ping(peer) {
+                self.strangers.push(peer);
+            }
         }
     }
 
-    /// Sends a peer the node's ping info. Nothing is reported: a peer that misses it asks later.
-    pub fn push(&mut self, peer: ProcessId, info: Memory) {
-        let put = Put::new(peer, ping::PORTAL, ping::MATCH_BITS);
-        if let Ok(handle) = self.start(&put.request, Form::AckedPut, 0, info) {
-            self.descriptors[handle.0.slot()].internal = true;
-            self.stats.handles -= 1;
+    /// Takes the answer to one of the node's own pings. A gateway is always pushed to, so that it
+    /// will push in turn when it drains.
+    pub(super) fn pinged(&mut self, peer: ProcessId, info: &PingInfo) {
+        self.learn(peer, info);
+        let telling = self.acquaintances.get(&peer).map_or(0, |one| one.telling);
+        let should_know = self.has_much_to_tell() || self.gateway_named(peer).is_some();
+        if info.is_multi_rail() && should_know && telling < self.announcer.sequence {
+            self.push(peer);
+        }
+    }
+
+    /// Takes the answer to a user's ping as a discovery.
+    pub fn discover(&mut self, peer: ProcessId, info: &PingInfo) {
+        if !self.is_own(peer) {
+            self.learn(peer, info);
+            if info.is_multi_rail() && self.discovery {
+                self.push(peer);
+            }
+        }
+    }
+
+    pub(super) fn push(&mut self, peer: ProcessId) {
+        let (sequence, next) = (self.announcer.sequence, self.now + REFRESH);
+        self.acquaint(peer, |known| {
+            (known.telling, known.next_ping) = (sequence, next)
+        });
+        self.run_errand(Errand::Push { peer, sequence });
+    }
+
+    pub(super) fn pushed(&mut self, peer: ProcessId, sequence: u32) {
+        let record = self.directory.get(peer);
+        if self.discovery && record.is_some_and(|record| record.uses_discovery) {
+            self.acquaint(peer, |known| known.told = known.told.max(sequence));
         }
     }
 
@@ -85,103 +208,44 @@ impl Core {
         if address.match_bits != ping::MATCH_BITS {
             return self.drop_message(peer, header, "portal 0 takes only pushes");
         }
-        match ping::decode(header.source, &payload.to_vec()) {
-            Ok(info) if info.is_multi_rail() => self.learn(header.source, &info),
-            Ok(_) => {}
-            Err(cause) => tracing::debug!("ignored a push: {cause}"),
-        }
         let len = payload.len() as u32;
         self.count_received(peer, &header.kind, len);
         if ack != WireHandle::NONE {
             self.acknowledge(peer, header.source, ack, address.match_bits, len);
         }
+        match ping::decode(header.source, &payload.to_vec()) {
+            Ok(info) if info.is_multi_rail() => self.learn(header.source, &info),
+            Ok(_) => {}
+            Err(cause) => tracing::debug!("ignored a push: {cause}"),
+        }
     }
 
     /// Takes what a peer said of itself in a ping or a push.
-    pub fn learn(&mut self, peer: ProcessId, info: &PingInfo) {
+    fn learn(&mut self, peer: ProcessId, info: &PingInfo) {
         self.directory.learn(peer, info, self.discovery);
+        self.topology_changed();
+        self.acquaint(peer, |_| {});
+        self.gateway_spoke(peer, info);
+        let reported_down = |id: ProcessId| {
+            let mut listed = info.interfaces.iter();
+            id != peer && listed.any(|one| one.nid == id.nid() && !one.up)
+        };
+        let paths = self
+            .paths_to(peer)
+            .map(|(ni, id)| (ni, id, reported_down(id)));
+        for (ni, id, is_down) in paths.collect::<Vec<_>>() {
+            if is_down && self.is_working(ni, id) {
+                let text = format_args!("{} reports that its link is down", id.nid());
+                self.evacuate(ni, id, &error(ErrorKind::Disconnected, text));
+            }
+        }
     }
 
-    /// Whether peers' NIDs are learnt.
-    pub fn uses_discovery(&self) -> bool {
-        self.discovery
-    }
-
-    /// For each peer that accepts pushes, a NID of it that the node can reach.
-    pub fn push_targets(&self) -> Vec<ProcessId> {
-        let reachable = |id: &ProcessId| self.ni_towards(id.nid(), Nid::ANY).is_some();
+    /// A peer that accepts pushes, under a NID that the node can address.
+    pub(super) fn push_targets(&self) -> Vec<ProcessId> {
         let peers = self.directory.iter().filter(|peer| peer.multi_rail);
-        peers
-            .filter_map(|peer| peer.ids().find(reachable))
-            .collect()
-    }
-
-    /// Makes `primary` a configured peer, and adds `nids` to it.
-    pub fn add_peer(
-        &mut self,
-        primary: ProcessId,
-        nids: &[Nid],
-        multi_rail: bool,
-    ) -> Result<(), Error> {
-        self.directory.configure(primary, nids, multi_rail)
-    }
-
-    /// Forgets some of a peer's NIDs, or with none the whole peer.
-    pub fn remove_peer(&mut self, primary: ProcessId, nids: &[Nid]) -> Result<(), Error> {
-        // A peer that is only connected has no record yet.
-        if self.has_path_to(primary) {
-            self.directory.interface(primary);
-        }
-        self.directory.remove(primary, nids)
-    }
-
-    fn has_path_to(&self, id: ProcessId) -> bool {
-        (self.ni_order.iter()).any(|&ni| self.peers.find(ni, id).is_some())
-    }
-
-    /// Every peer that is connected, configured or remembered.
-    pub fn peers(&self) -> Vec<PeerInfo> {
-        let mut directory = self.directory.clone();
-        for (_, path) in self.peers.iter().filter(|(id, _)| *id != self.own_peer) {
-            if let Some(interface) = directory.interface(path.id) {
-                interface.traffic.add(&path.traffic);
-                interface.demand += path.demand;
-            }
-        }
-        let mut peers = directory.into_peers();
-        for interface in peers.iter_mut().flat_map(|peer| &mut peer.interfaces) {
-            let ni = self.ni_towards(interface.nid, Nid::ANY);
-            interface.credits = ni.map_or(0, |ni| self.nis[ni.0 as usize].peer_credits);
-        }
-        peers
-    }
-
-    /// Ends a hold.
-    #[inline]
-    pub fn release_peer(&mut self, peer: PeerId) {
-        if self.peers.release(peer) {
-            self.forget(peer);
-        }
-    }
-
-    /// A NID's owner is remembered, as a kernel remembers it. `U` processes come and go.
-    #[cold]
-    fn forget(&mut self, peer: PeerId) {
-        self.last_route = None;
-        let gone = self.peers.remove(peer);
-        (self.nis[gone.ni.0 as usize].past_traffic).add(&gone.traffic);
-        let record = self.directory.get(gone.id);
-        let is_transient = gone.id.user_port().is_some() && !record.is_some_and(|r| r.configured);
-        match record {
-            Some(record) if is_transient && !record.ids().any(|id| self.has_path_to(id)) => {
-                let _ = self.directory.remove(record.primary, &[]);
-            }
-            None if is_transient || gone.traffic.received.total() == 0 => {}
-            _ => {
-                if let Some(interface) = self.directory.interface(gone.id) {
-                    interface.traffic.add(&gone.traffic);
-                }
-            }
-        }
+        let names = peers.map(|peer| self.name_of(peer.primary));
+        let is_near = |id: &ProcessId| self.interfaces_to(id.nid()).next().is_some();
+        (names.filter(|id| is_near(id) || self.acquaintances.contains_key(id))).collect()
     }
 }

@@ -1,15 +1,13 @@
-//! Attaches entries, matches messages to them, and parks what a lazy portal cannot match yet.
+//! Attaches entries, and matches messages to them.
 
-use ulnet_memory::{Key, Memory, RawBytes};
+use ulnet_memory::{Key, Memory};
 
 use super::Core;
-use super::receive::demand_of;
-use super::records::{Descriptor, Message, Place, Purpose, Role};
+use super::records::{Descriptor, Message, Purpose};
 use super::send::no_such_portal;
 use crate::entry::{Attached, Demand, Extent};
 use crate::error::invalid;
-use crate::header::{Header, Kind};
-use crate::{Arrival, Entry, Error, Handle, MessageId, Nid, PORTALS, PeerId, Refused, Work};
+use crate::{Entry, Error, Handle, PORTALS, PeerId, Refused};
 
 /// The most PUTs that wait on lazy portals. On o2ib their copies take at most 256 MiB.
 const MAX_PARKED: u64 = 1 << 16;
@@ -63,7 +61,7 @@ impl Core {
         }
         let source = entry
             .fail_with_source
-            .then(|| self.peer_for(entry.source, Nid::ANY));
+            .then(|| self.path_to_watch(entry.source));
         Ok((len, source.transpose()?))
     }
 
@@ -75,6 +73,7 @@ impl Core {
             next_offset: 0,
             listed: true,
             unlinked: false,
+            withdrawn: false,
         };
         let descriptor = Descriptor::new(memory, Purpose::Entry(attached));
         let key = self.descriptors.insert(descriptor);
@@ -91,31 +90,22 @@ impl Core {
         }
     }
 
+    /// The common case of [`match_entry`](Self::match_entry). If it finds nothing, it has changed
+    /// nothing.
     #[inline(always)]
+    pub(super) fn take_first_entry(&mut self, demand: &Demand) -> Option<(u32, Extent)> {
+        let slot = self.find_entry(demand)?;
+        Some((slot, self.take_entry(slot, demand)?))
+    }
+
     pub(super) fn match_entry(&mut self, demand: &Demand) -> Match {
-        match self.find_entry(demand) {
-            Some(slot) => self.take_entry(slot, demand),
-            None => self.match_unusual(demand),
-        }
-    }
-
-    #[inline(always)]
-    fn find_entry(&self, demand: &Demand) -> Option<u32> {
-        let fits = |slot| self.descriptors[slot].entry().fits(demand);
-        self.portals.find(demand, fits)
-    }
-
-    /// The same demand from each of its sender's other NIDs.
-    fn under_aliases(&self, demand: Demand) -> impl Iterator<Item = Demand> + use<> {
-        let aliases = self.directory.aliases(demand.sender).into_iter();
-        aliases.map(move |sender| Demand { sender, ..demand })
-    }
-
-    #[cold]
-    fn match_unusual(&mut self, demand: &Demand) -> Match {
-        let mut aliases = self.under_aliases(*demand);
-        if let Some(slot) = aliases.find_map(|alias| self.find_entry(&alias)) {
-            return self.take_entry(slot, demand);
+        let found = (self.find_entry(demand))
+            .or_else(|| (self.under_aliases(*demand)).find_map(|alias| self.find_entry(&alias)));
+        if let Some(slot) = found {
+            return match self.take_entry(slot, demand) {
+                Some(extent) => Match::Taken(slot, extent),
+                None => Match::Refused("it does not fit its entry"),
+            };
         }
         let portal = self.portals.get_mut(demand.address.portal);
         match demand.is_put && portal.is_some_and(|portal| portal.lazy) {
@@ -126,16 +116,40 @@ impl Core {
     }
 
     #[inline(always)]
-    fn take_entry(&mut self, slot: u32, demand: &Demand) -> Match {
+    fn find_entry(&self, demand: &Demand) -> Option<u32> {
+        let fits = |slot| self.descriptors[slot].entry().fits(demand);
+        self.portals.find(demand, fits)
+    }
+
+    /// The same demand from each of its sender's NIDs.
+    fn under_aliases(&self, demand: Demand) -> impl Iterator<Item = Demand> {
+        (self.directory.names(demand.sender)).map(move |sender| Demand { sender, ..demand })
+    }
+
+    #[inline(always)]
+    fn take_entry(&mut self, slot: u32, demand: &Demand) -> Option<Extent> {
         let entry = self.descriptors[slot].entry_mut();
-        let Some(extent) = entry.take(demand) else {
-            return Match::Refused("it does not fit its entry");
-        };
+        let extent = entry.take(demand)?;
         if entry.is_exhausted() {
             entry.unlinked = entry.rules.auto_unlink;
             self.delist(slot);
         }
-        Match::Taken(slot, extent)
+        Some(extent)
+    }
+
+    /// Makes an entry ready again for a PUT that broke off, and returns whether it could.
+    #[cold]
+    pub(super) fn give_back(&mut self, slot: u32, extent: Extent) -> bool {
+        let entry = self.descriptors[slot].entry_mut();
+        if !entry.give_back(extent) {
+            return false;
+        }
+        let rules = entry.rules;
+        if !std::mem::replace(&mut entry.listed, true) {
+            self.portals.insert(&rules.at_head(), slot);
+        }
+        self.offer_parked(rules.portal, slot);
+        true
     }
 
     /// Makes unmatched PUTs wait for an entry; or stops that, and drops those that wait.
@@ -145,43 +159,9 @@ impl Core {
         portal.lazy = lazy;
         if !lazy {
             let parked: Vec<_> = self.message_links.iter(portal.parked).collect();
-            for slot in parked {
-                self.resume(slot, Match::Refused("its portal stopped being lazy"));
-            }
+            parked.into_iter().for_each(|slot| self.readmit(slot));
         }
         Ok(())
-    }
-
-    #[cold]
-    pub(super) fn park(
-        &mut self,
-        arrival: Arrival,
-        header: &Header,
-        payload: Option<RawBytes<'_>>,
-    ) -> MessageId {
-        let key = self.remember(Message {
-            header: *header,
-            role: Role::Parked {
-                token: arrival.token,
-                payload: payload.map(RawBytes::to_vec),
-            },
-            place: Place::Parked,
-            peer: arrival.peer,
-            descriptor: None,
-            extent: Extent::default(),
-        });
-        let portal = self.portals.get_mut(portal_of(header));
-        let parked = &mut portal.expect("a lazy portal exists").parked;
-        self.message_links.push_back(parked, key.slot());
-        self.stats.parked += 1;
-        MessageId(key)
-    }
-
-    pub(super) fn unpark(&mut self, slot: u32, header: &Header) {
-        let portal = self.portals.get_mut(portal_of(header));
-        let parked = &mut portal.expect("a lazy portal exists").parked;
-        self.message_links.remove(parked, slot);
-        self.stats.parked -= 1;
     }
 
     /// Gives a new entry the parked PUTs that fit it, oldest first.
@@ -190,60 +170,11 @@ impl Core {
         let mut next = (self.portals.get_mut(portal)).and_then(|portal| portal.parked.first());
         while let Some(slot) = next.filter(|_| self.descriptors[entry].entry().listed) {
             next = self.message_links.after(slot);
-            let demand = demand_of(&self.messages[slot].header);
+            let Message { header, peer, .. } = self.messages[slot];
             let fits = |demand: Demand| self.descriptors[entry].entry().fits(&demand);
-            if fits(demand) || self.under_aliases(demand).any(fits) {
-                let decision = self.take_entry(entry, &demand);
-                self.resume(slot, decision);
+            if self.under_aliases(self.demand_of(peer, &header)).any(fits) {
+                self.readmit(slot);
             }
         }
-    }
-
-    fn resume(&mut self, slot: u32, decision: Match) {
-        let key = self.messages.key_of(slot);
-        let message = &mut self.messages[slot];
-        let (header, peer) = (message.header, message.peer);
-        let Role::Parked { token, payload } = std::mem::replace(&mut message.role, Role::Incoming)
-        else {
-            unreachable!("a parked list holds parked messages");
-        };
-        self.unpark(slot, &header);
-
-        let mut accept = false;
-        match (decision, &payload) {
-            (Match::Taken(entry, extent), None) if extent.len > 0 => {
-                let message = &mut self.messages[slot];
-                (message.place, message.descriptor) = (Place::Serving, Some(entry));
-                message.extent = extent;
-                self.descriptors[entry].busy += 1;
-                accept = true;
-            }
-            (Match::Taken(entry, extent), _) => {
-                let bytes = payload.as_deref().unwrap_or_default();
-                self.store_put(peer, &header, entry, extent, bytes.into());
-            }
-            (Match::Refused(why), _) => self.drop_message(peer, &header, why),
-            (Match::Park, _) => unreachable!("a message is parked once"),
-        }
-        let ni = self.peers[peer].ni;
-        self.give_work(
-            ni,
-            Work::Resume {
-                token,
-                offer: payload.is_none().then_some(MessageId(key)),
-                accept,
-            },
-        );
-        if !accept {
-            self.messages.remove(key);
-            self.release_peer(peer);
-        }
-    }
-}
-
-fn portal_of(header: &Header) -> u32 {
-    match header.kind {
-        Kind::Put { address, .. } => address.portal,
-        _ => unreachable!("only PUTs are parked"),
     }
 }

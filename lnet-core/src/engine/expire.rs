@@ -1,10 +1,11 @@
-//! Ends things early: unlinking, deadlines, a lost peer, and the node's own end.
+//! Ends things early: unlinking, deadlines, and the node's own end.
 
 use ulnet_memory::Key;
 
 use super::Core;
-use super::records::{Descriptor, Form, Operation, Outcome, Place, Purpose};
-use crate::{Error, ErrorKind, Handle, MessageId, PORTALS, PeerId, Time, Work, error};
+use super::errands::Errand;
+use super::records::{Form, Operation, Outcome, Place, Purpose};
+use crate::{Error, ErrorKind, Handle, MessageId, PORTALS, Time, Work, error};
 
 impl Core {
     /// Asks an operation or entry to end. Returns `false` if its final event is already made.
@@ -16,6 +17,7 @@ impl Core {
         };
         match &descriptor.purpose {
             Purpose::Entry(_) => self.unlink_entry(slot),
+            Purpose::Transit => unreachable!("a router buffer is internal"),
             Purpose::Operation(operation) => {
                 let text = format_args!("{} was cancelled", describe(operation));
                 self.fail(slot, error(ErrorKind::Cancelled, text), false);
@@ -26,7 +28,8 @@ impl Core {
 
     pub(super) fn unlink_entry(&mut self, slot: u32) {
         self.delist(slot);
-        self.descriptors[slot].entry_mut().unlinked = true;
+        let entry = self.descriptors[slot].entry_mut();
+        (entry.unlinked, entry.withdrawn) = (true, true);
         self.settle_entry(slot);
     }
 
@@ -40,6 +43,7 @@ impl Core {
         let cause = descriptor.failure.get_or_insert(cause).clone();
         match &descriptor.purpose {
             Purpose::Entry(_) => self.unlink_entry(slot),
+            Purpose::Transit => {}
             Purpose::Operation(_) if descriptor.busy == 0 => self.settle_operation(slot),
             Purpose::Operation(operation) => {
                 let (request, outcome) = (operation.request, operation.outcome);
@@ -51,7 +55,16 @@ impl Core {
         }
     }
 
+    /// Ends a message for good.
     fn abort(&mut self, key: Key, cause: &Error, overdue: bool) {
+        if let Some(message) = self.messages.get_mut(key) {
+            message.abandoned = true;
+            self.recall(key, cause, overdue);
+        }
+    }
+
+    /// Takes a message off its path, as soon as its memory is safe.
+    pub(super) fn recall(&mut self, key: Key, cause: &Error, overdue: bool) {
         let Some(message) = self.messages.get(key) else {
             return;
         };
@@ -73,13 +86,15 @@ impl Core {
     /// Nothing expires before this.
     #[inline]
     pub fn next_deadline(&self) -> Time {
-        (self.descriptor_deadlines.earliest()).min(self.message_deadlines.earliest())
+        (self.descriptor_deadlines.earliest())
+            .min(self.message_deadlines.earliest())
+            .min(self.next_chore)
     }
 
-    /// Fails whatever has passed its deadline, and frees what the node itself is done with.
+    /// Fails whatever has passed its deadline, and does the node's own chores.
     pub fn expire(&mut self) {
-        while let Some(key) = self.spent.pop() {
-            drop(self.descriptors.remove(key).map(Descriptor::into_memory));
+        if self.next_chore <= self.now {
+            self.do_chores();
         }
         let mut busy_entries = Vec::new();
         for slot in self.descriptor_deadlines.take_due(self.now) {
@@ -87,17 +102,19 @@ impl Core {
             if descriptor.busy > 0 && matches!(descriptor.purpose, Purpose::Entry(_)) {
                 busy_entries.push(slot);
             }
-            self.stats.timeouts += 1;
+            self.stats.timeouts += u64::from(!descriptor.internal);
             self.fail(slot, self.timed_out(slot), true);
         }
         if !busy_entries.is_empty() {
             self.abort_transfers(&busy_entries);
         }
-        for slot in self.message_deadlines.take_due(self.now) {
-            let (peer, timeout) = (self.messages[slot].header.target, self.settings.timeout);
-            let text = format_args!("{peer} did not take a response within {timeout:?}");
-            let cause = error(ErrorKind::TimedOut, text);
-            self.abort(self.messages.key_of(slot), &cause, true);
+        let due = self.message_deadlines.take_due(self.now).into_iter();
+        let due = due.map(|slot| (self.messages.key_of(slot), self.messages[slot].peer));
+        let due: Vec<_> = due.map(|(key, peer)| (key, self.peers[peer].id)).collect();
+        for (key, peer) in due {
+            let timeout = self.settings.timeout;
+            let text = format_args!("{peer} did not take a message within {timeout:?}");
+            self.abort(key, &error(ErrorKind::TimedOut, text), true);
         }
     }
 
@@ -127,6 +144,7 @@ impl Core {
                     rules.timeout.unwrap_or_default()
                 )
             }
+            Purpose::Transit => unreachable!("a router buffer has no deadline"),
             Purpose::Operation(operation) => format!(
                 "{} timed out after {:?} {}",
                 describe(operation),
@@ -145,42 +163,26 @@ impl Core {
                 _ => "while connecting or sending: the peer is slow, stopped or unreachable",
             },
             (None, Outcome::Arriving(_)) => "while its reply was arriving",
+            (None, _) if !self.routes_to(operation.target.nid().net()).is_empty() => {
+                "waiting for the response: no entry matched, the peer is stopped or has no route \
+                 back, or a router dropped it"
+            }
             (None, _) => "waiting for the response: no entry matched, or the peer is stopped",
         }
-    }
-
-    /// Fails what waits for a peer to which the LND has no connection left. The LND has finished
-    /// its own messages first.
-    pub fn peer_lost(&mut self, peer: PeerId, cause: &Error) {
-        self.peers.hold(peer);
-        // The peer's own queue goes first, or each credit returned would promote one from it.
-        while let Some(slot) = self.peers[peer].credits.waiting.first() {
-            self.abort(self.messages.key_of(slot), cause, false);
-        }
-        while let Some(slot) = self.peers[peer].in_ni_queue.first() {
-            self.abort(self.messages.key_of(slot), cause, false);
-        }
-        let ni = self.peers[peer].ni.0 as usize;
-        // These got their credits from messages that just failed, and would only dial again.
-        while let Some(index) = self.nis[ni].work.iter().position(
-            |work| matches!(work, Work::Send(id) if self.messages[id.0.slot()].peer == peer),
-        ) {
-            if let Some(Work::Send(id)) = self.nis[ni].work.remove(index) {
-                self.queued_work -= 1;
-                self.finish(id, Err(cause.clone()));
-            }
-        }
-        while let Some(slot) = self.peers[peer].dependants.first() {
-            self.undepend(slot);
-            self.fail(slot, cause.clone(), false);
-        }
-        self.release_peer(peer);
     }
 
     /// Refuses new operations and entries with `cause`, hides the entries, and drops what is
     /// parked. Operations and transfers in progress go on.
     pub fn stop_accepting(&mut self, cause: &Error) {
         self.closed = Some(cause.clone());
+        // A ping to a dead gateway must not hold up the end.
+        let pings = self
+            .errands
+            .iter()
+            .filter(|(_, errand)| !matches!(errand, Errand::Push { .. }));
+        for key in pings.map(|(&key, _)| key).collect::<Vec<_>>() {
+            self.fail(key.slot(), cause.clone(), false);
+        }
         for portal in 1..PORTALS {
             self.set_lazy(portal, false).expect("the portal exists");
         }
@@ -197,8 +199,9 @@ impl Core {
         queued.count() as u64 == self.stats.handles
     }
 
-    /// Fails every operation that is left.
+    /// Fails every operation that is left, and drops what is parked.
     pub fn fail_all(&mut self, cause: &Error) {
+        self.drop_parked(None, cause);
         for slot in self.open_descriptors() {
             self.fail(slot, cause.clone(), true);
         }

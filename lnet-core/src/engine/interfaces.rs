@@ -1,19 +1,29 @@
-//! Local interfaces, and the choice of one for a message.
+//! Local interfaces: adding and removing them, and the state of their links.
 
 use std::collections::VecDeque;
 
 use super::Core;
-use super::records::Place;
 use crate::error::invalid;
 use crate::list::List;
 use crate::ping::MAX_INTERFACES;
-use crate::{Error, ErrorKind, MessageId, NiId, Nid, PeerId, ProcessId, Traffic, Work, error};
+use crate::{Error, ErrorKind, Net, NiId, Nid, ProcessId, Time, Traffic, Work, error};
 
 #[derive(Debug)]
 pub(super) struct Ni {
     /// [`Nid::ANY`] once it is removed, until the slot is used again.
     pub(super) nid: Nid,
-    pub(super) link_is_up: bool,
+    /// Why it cannot be used.
+    pub(super) link: Result<(), Error>,
+    /// The first announcement that listed it.
+    pub(super) announced_in: u32,
+    /// From the node's memory to the device, as the firmware rates it.
+    pub(super) distance: u32,
+    /// The router buffers that one peer may fill, or 0 for the node's setting.
+    pub(super) buffer_credits: u32,
+    /// On a router: how many messages had arrived at the last look, and when that last grew.
+    pub(super) heard: Option<u64>,
+    pub(super) heard_at: Time,
+    pub(super) is_silent: bool,
     pub(super) credits: u32,
     /// Sends that are with the LND.
     pub(super) sending: u32,
@@ -29,7 +39,13 @@ impl Ni {
     pub(super) fn new(nid: Nid, credits: u32, peer_credits: u32) -> Self {
         Self {
             nid,
-            link_is_up: true,
+            link: Ok(()),
+            announced_in: 0,
+            distance: 0,
+            buffer_credits: 0,
+            heard: None,
+            heard_at: Time::default(),
+            is_silent: false,
             credits,
             sending: 0,
             waiting: List::default(),
@@ -46,16 +62,9 @@ impl Ni {
 
     /// Shared memory and real devices can be on one network, and still never pair.
     #[inline]
-    fn reaches(&self, nid: Nid) -> bool {
+    pub(super) fn reaches(&self, nid: Nid) -> bool {
         self.nid.net() == nid.net() && self.nid.is_host_local() == nid.is_host_local()
     }
-}
-
-#[derive(Debug)]
-pub(super) struct Route {
-    pub(super) target: ProcessId,
-    pub(super) via: Nid,
-    pub(super) peer: PeerId,
 }
 
 impl Core {
@@ -82,8 +91,13 @@ impl Core {
 
     /// Adds an interface that shares `credits` sends among its peers, at most `peer_credits` each.
     pub fn add_ni(&mut self, nid: Nid, credits: u32, peer_credits: u32) -> NiId {
-        let ni = Ni::new(nid, credits, peer_credits);
-        let free = self.nis.iter().position(|old| old.nid == Nid::ANY);
+        self.restate();
+        let mut ni = Ni::new(nid, credits, peer_credits);
+        ni.announced_in = self.announcer.sequence;
+        // A message that is still being forwarded holds the path that it came by.
+        let is_held = |index| (self.peers.iter()).any(|(_, peer)| usize::from(peer.ni.0) == index);
+        let free =
+            (0..self.nis.len()).find(|&index| self.nis[index].nid == Nid::ANY && !is_held(index));
         match free {
             Some(index) => self.nis[index] = ni,
             None => self.nis.push(ni),
@@ -91,17 +105,26 @@ impl Core {
         let id = NiId(free.unwrap_or(self.nis.len() - 1) as u16);
         self.ni_order.push(id);
         self.interfaces_changed();
+        // With a second NID there is something to tell those that are connected already.
+        let paths = self.peers.iter().filter(|(peer, _)| *peer != self.own_peer);
+        for (ni, id) in paths
+            .map(|(_, path)| (path.ni, path.id))
+            .collect::<Vec<_>>()
+        {
+            self.expect_neighbour(ni, id);
+        }
         id
+    }
+
+    /// Gives an interface its NUMA distance, and a `peer_buffer_credits` of its own unless that is 0.
+    pub fn describe_ni(&mut self, ni: NiId, distance: u32, buffer_credits: u32) {
+        let ni = &mut self.nis[ni.0 as usize];
+        (ni.distance, ni.buffer_credits) = (distance, buffer_credits);
     }
 
     /// Removes an interface whose LND has closed, and fails whatever still depends on it.
     pub fn remove_ni(&mut self, ni: NiId, cause: &Error) {
-        let parked = self.messages.iter().filter(|(_, message)| {
-            message.place == Place::Parked && self.peers[message.peer].ni == ni
-        });
-        for key in parked.map(|(key, _)| key).collect::<Vec<_>>() {
-            self.finish(MessageId(key), Err(cause.clone()));
-        }
+        self.drop_parked(Some(ni), cause);
         let peers = self.peers.iter().filter(|(_, peer)| peer.ni == ni);
         for peer in peers.map(|(peer, _)| peer).collect::<Vec<_>>() {
             self.peer_lost(peer, cause);
@@ -109,17 +132,50 @@ impl Core {
         let old = std::mem::replace(&mut self.nis[ni.0 as usize], Ni::new(Nid::ANY, 0, 0));
         self.queued_work -= old.work.len();
         self.ni_order.retain(|&other| other != ni);
+        self.ailments.retain(|&(other, _), _| other != ni);
+        self.restate();
         self.interfaces_changed();
     }
 
     /// An LND's port or address has gone, or come back. Call it before failing the connections.
     pub fn link_changed(&mut self, ni: NiId, up: bool) {
-        self.nis[ni.0 as usize].link_is_up = up;
-        self.last_route = None;
+        if up == self.is_link_up(ni) {
+            return;
+        }
+        let nid = self.nis[ni.0 as usize].nid;
+        let down = format_args!("the link of {nid} is down");
+        self.set_link(
+            ni,
+            up.then_some(())
+                .ok_or_else(|| error(ErrorKind::Unreachable, down)),
+        );
+        let ailing = self.ailments.keys().filter(|(other, _)| up && *other == ni);
+        for (ni, hop) in ailing.copied().collect::<Vec<_>>() {
+            self.hurry_path(ni, hop);
+        }
+    }
+
+    /// Stops choosing an interface that is about to close, so that its messages move to others.
+    pub fn retire_ni(&mut self, ni: NiId, cause: &Error) {
+        self.set_link(ni, Err(cause.clone()));
+    }
+
+    fn set_link(&mut self, ni: NiId, link: Result<(), Error>) {
+        self.nis[ni.0 as usize].link = link;
+        self.topology_changed();
+        self.review_routes();
+        self.restate();
+    }
+
+    /// Whether an interface's port and address are there.
+    #[inline]
+    pub fn is_link_up(&self, ni: NiId) -> bool {
+        self.nis[ni.0 as usize].link.is_ok()
     }
 
     fn interfaces_changed(&mut self) {
-        self.last_route = None;
+        self.topology_changed();
+        self.review_routes();
         let primary = self.nids().next().unwrap_or(Nid::LOOPBACK);
         self.settings.id = ProcessId::new(primary, self.settings.id.pid());
         let own = &mut self.peers[self.own_peer];
@@ -133,8 +189,15 @@ impl Core {
 
     /// Whether `id` names this node, by `0@lo` or by one of its NIDs.
     pub fn is_own(&self, id: ProcessId) -> bool {
-        id.nid() == Nid::LOOPBACK
-            || (id.pid() == self.id().pid() && self.nids().any(|own| own == id.nid()))
+        id.nid() == Nid::LOOPBACK || self.has_name(id)
+    }
+
+    pub(super) fn has_name(&self, id: ProcessId) -> bool {
+        id.pid() == self.id().pid() && self.nids().any(|own| own == id.nid())
+    }
+
+    pub(super) fn is_local_net(&self, net: Net) -> bool {
+        self.nids().any(|own| own.net() == net)
     }
 
     /// What has passed through an interface.
@@ -145,78 +208,18 @@ impl Core {
         total
     }
 
-    /// The oldest interface that reaches `nid`; `via` alone, unless that is [`Nid::ANY`].
+    /// The interfaces that reach `nid` with no router, oldest first.
+    #[inline]
+    pub(super) fn interfaces_to(&self, nid: Nid) -> impl Iterator<Item = NiId> {
+        (self.ni_order.iter().copied()).filter(move |ni| self.nis[ni.0 as usize].reaches(nid))
+    }
+
+    /// The oldest of them that is up; `via` alone, unless that is [`Nid::ANY`].
     #[inline]
     pub(super) fn ni_towards(&self, nid: Nid, via: Nid) -> Option<NiId> {
-        self.ni_order.iter().copied().find(|ni| {
+        self.interfaces_to(nid).find(|ni| {
             let ni = &self.nis[ni.0 as usize];
-            ni.link_is_up && ni.reaches(nid) && (via == Nid::ANY || via == ni.nid)
+            ni.link.is_ok() && (via == Nid::ANY || via == ni.nid)
         })
-    }
-
-    /// The next hop towards `target`. The caller must take a hold on it.
-    #[inline]
-    pub(super) fn peer_for(&mut self, target: ProcessId, via: Nid) -> Result<PeerId, Error> {
-        match self.known_peer_for(target, via) {
-            Some(peer) => Ok(peer),
-            None => self.new_peer_for(target, via, self.ni_towards(target.nid(), via)),
-        }
-    }
-
-    /// The same, if the peer is in use already.
-    #[inline]
-    pub(super) fn known_peer_for(&mut self, target: ProcessId, via: Nid) -> Option<PeerId> {
-        match &self.last_route {
-            Some(route) if (route.target, route.via) == (target, via) => Some(route.peer),
-            _ => self.look_up_route(target, via),
-        }
-    }
-
-    fn look_up_route(&mut self, target: ProcessId, via: Nid) -> Option<PeerId> {
-        let peer = self
-            .peers
-            .find(self.ni_towards(target.nid(), via)?, target)?;
-        self.last_route = Some(Route { target, via, peer });
-        Some(peer)
-    }
-
-    #[cold]
-    fn new_peer_for(
-        &mut self,
-        target: ProcessId,
-        via: Nid,
-        ni: Option<NiId>,
-    ) -> Result<PeerId, Error> {
-        let nid = target.nid();
-        if self.is_own(target) {
-            return Ok(self.own_peer);
-        }
-        if !target.is_exact() {
-            return Err(invalid(format_args!("{target} is a wildcard, not a peer")));
-        }
-        if let Some(ni) = ni {
-            return Ok(self.insert_peer(ni, target));
-        }
-        let usable = || self.nids().filter(|&own| via == Nid::ANY || own == via);
-        let why = if usable().next().is_none() {
-            "the node has no such interface"
-        } else if usable().any(|own| own.net() == nid.net()) {
-            "127.0.0.0/8 is shared memory and pairs with nothing else; \
-             give both nodes the same kind of address"
-        } else {
-            "they are on different networks; use a NID on the peer's network"
-        };
-        let own = if via == Nid::ANY {
-            self.id().nid()
-        } else {
-            via
-        };
-        let text = format_args!("cannot reach {nid} from {own}: {why}");
-        Err(error(ErrorKind::Unreachable, text))
-    }
-
-    pub(super) fn insert_peer(&mut self, ni: NiId, id: ProcessId) -> PeerId {
-        let local = &self.nis[ni.0 as usize];
-        self.peers.insert(ni, local.nid, id, local.peer_credits)
     }
 }

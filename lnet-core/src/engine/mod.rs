@@ -1,35 +1,55 @@
 //! The core's state, and the methods that cut across it.
 
+mod announce;
 mod audit;
 mod complete;
+mod configure;
 mod credits;
 mod discovery;
 mod entries;
+mod errands;
 mod expire;
+mod failover;
+mod forward;
+mod gateways;
+mod health;
 mod interfaces;
+mod known_peers;
+mod parking;
 mod receive;
 mod records;
+mod screen;
 mod send;
 mod shortcut;
 mod transfer;
+mod ways;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::Duration;
 
+use foldhash::fast::FixedState;
 use ulnet_memory::{InFlight, Key, Memory, Pool, Slab};
 
-pub use self::discovery::Audience;
-use self::interfaces::{Ni, Route};
+use self::announce::{Announcer, Audience};
+use self::discovery::Acquaintance;
+use self::errands::Errand;
+use self::gateways::Gateway;
+use self::health::Ailment;
+use self::interfaces::Ni;
 use self::records::{Descriptor, Message};
+use self::ways::SoleWay;
 use crate::deadlines::Deadlines;
 use crate::directory::Directory;
 use crate::error::invalid;
-use crate::list::Links;
+use crate::fault::ArmedFault;
+use crate::list::{Links, List};
+use crate::parameters::Parameters;
 use crate::peer::Peers;
 use crate::portal::Portals;
+use crate::router::Router;
 use crate::{
-    Error, ErrorKind, Event, Handle, MAX_FRAGMENTS, NiId, Nid, PeerId, ProcessId, Stats, Time,
-    error,
+    Error, ErrorKind, Event, Handle, MAX_FRAGMENTS, NiId, Nid, PeerId, Policy, ProcessId,
+    RouteInfo, Stats, Time, error,
 };
 
 /// The most operations and entries that a node has at once.
@@ -52,7 +72,8 @@ pub struct CoreSettings {
 ///
 /// A turn is: [`set_time`](Self::set_time); the user's `put`, `get`, `attach` and `unlink`; each
 /// LND's `progress`; [`expire`](Self::expire); each LND's `transmit` until
-/// [`pending_ni`](Self::pending_ni) is `None`; then [`next_event`](Self::next_event).
+/// [`pending_ni`](Self::pending_ni) is `None`, with a [`replenish`](Self::replenish) if it
+/// [needs one](Self::needs_memory); then [`next_event`](Self::next_event).
 #[derive(Debug)]
 pub struct Core {
     settings: CoreSettings,
@@ -64,13 +85,39 @@ pub struct Core {
     peers: Peers,
     own_peer: PeerId,
     /// Most sends go where the last one went.
-    last_route: Option<Route>,
+    sole_way: Option<SoleWay>,
+    /// Counts the changes that outdate the paths' views.
+    topology: u64,
+    /// Counts the choices among several ways.
+    turns: u64,
+    parameters: Parameters,
+    policies: Vec<Policy>,
+    faults: Vec<ArmedFault>,
+    /// In the order of their networks.
+    routes: Vec<RouteInfo>,
+    gateways: BTreeMap<ProcessId, Gateway>,
+    ailments: BTreeMap<(NiId, ProcessId), Ailment>,
+    router: Router,
+    needs_memory: bool,
     /// The length of all the interfaces' work queues.
     queued_work: usize,
     directory: Directory,
     discovery: bool,
-    /// The entry that answers each [`Audience`].
-    ping_entries: [Option<u32>; 2],
+    announcer: Announcer,
+    acquaintances: HashMap<ProcessId, Acquaintance, FixedState>,
+    /// Paths whose peers are to be discovered once they are connected.
+    newcomers: Vec<(NiId, ProcessId)>,
+    /// Peers that are to be discovered now.
+    strangers: Vec<ProcessId>,
+    /// Those whose discovery failed, and when to try again.
+    retries: VecDeque<(Time, ProcessId)>,
+    next_sweep: Time,
+    errands: BTreeMap<Key, Errand>,
+    next_chore: Time,
+    /// Messages that a fault rule holds back.
+    delayed: List,
+    /// Resent messages that wait for their first transfer to end.
+    repeats: List,
     portals: Portals,
     descriptors: Slab<Descriptor>,
     descriptor_deadlines: Deadlines,
@@ -85,8 +132,8 @@ pub struct Core {
     events: VecDeque<Event>,
     /// The latest handle of a PUT that completed with no descriptor.
     last_unrecorded: Key,
-    /// Internal descriptors that have ended, and have no event to free them.
-    spent: Vec<Key>,
+    /// Internal descriptors that have ended, with the bytes that they moved. No event frees them.
+    spent: Vec<(Key, Result<usize, Error>)>,
     stats: Stats,
     closed: Option<Error>,
 }
@@ -94,7 +141,7 @@ pub struct Core {
 impl Core {
     /// A core with only the loopback interface. It takes buffers from `pool` alone.
     pub fn new(settings: CoreSettings, pool: Pool) -> Self {
-        let seed = settings.seed;
+        let (seed, parameters) = (settings.seed, Parameters::default());
         let mut peers = Peers::new(seed);
         let own_peer = peers.insert(NiId::LOOPBACK, settings.id.nid(), settings.id, u32::MAX);
         peers.hold(own_peer);
@@ -106,11 +153,30 @@ impl Core {
             ni_order: Vec::new(),
             peers,
             own_peer,
-            last_route: None,
+            sole_way: None,
+            topology: 1,
+            turns: 0,
+            parameters,
+            policies: Vec::new(),
+            faults: Vec::new(),
+            routes: Vec::new(),
+            gateways: BTreeMap::new(),
+            ailments: BTreeMap::new(),
+            router: Router::new(parameters.buffers, seed),
+            needs_memory: false,
             queued_work: 0,
             directory: Directory::default(),
             discovery: true,
-            ping_entries: [None; 2],
+            announcer: Announcer::default(),
+            acquaintances: HashMap::with_hasher(FixedState::with_seed(seed)),
+            newcomers: Vec::new(),
+            strangers: Vec::new(),
+            retries: VecDeque::new(),
+            next_sweep: Time::NEVER,
+            errands: BTreeMap::new(),
+            next_chore: Time::NEVER,
+            delayed: List::default(),
+            repeats: List::default(),
             portals: Portals::new(seed),
             descriptors: Slab::new(seed),
             descriptor_deadlines: Deadlines::default(),
@@ -176,7 +242,7 @@ impl Core {
         stats
     }
 
-    /// Whether any message is queued or in transfer, other than parked ones.
+    /// Whether any message is queued or in transfer, other than those on lazy portals.
     pub fn is_transferring(&self) -> bool {
         self.messages.len() as u64 > self.stats.parked
     }

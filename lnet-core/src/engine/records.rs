@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use ulnet_memory::{Key, Memory};
 
+use super::parking::Wait;
 use crate::entry::{Attached, Extent};
 use crate::header::{Address, Header};
+use crate::router::Loan;
 use crate::{Error, Nid, PeerId, ProcessId};
 
 /// Memory that the user has handed over, and what it is for.
@@ -55,7 +57,7 @@ impl Descriptor {
     pub(super) fn entry(&self) -> &Attached {
         match &self.purpose {
             Purpose::Entry(entry) => entry,
-            Purpose::Operation(_) => unreachable!("an operation where an entry belongs"),
+            _ => unreachable!("it is no entry"),
         }
     }
 
@@ -63,7 +65,7 @@ impl Descriptor {
     pub(super) fn entry_mut(&mut self) -> &mut Attached {
         match &mut self.purpose {
             Purpose::Entry(entry) => entry,
-            Purpose::Operation(_) => unreachable!("an operation where an entry belongs"),
+            _ => unreachable!("it is no entry"),
         }
     }
 
@@ -71,7 +73,7 @@ impl Descriptor {
     pub(super) fn operation_mut(&mut self) -> &mut Operation {
         match &mut self.purpose {
             Purpose::Operation(operation) => operation,
-            Purpose::Entry(_) => unreachable!("an entry where an operation belongs"),
+            _ => unreachable!("it is no operation"),
         }
     }
 }
@@ -80,6 +82,8 @@ impl Descriptor {
 pub(super) enum Purpose {
     Entry(Attached),
     Operation(Operation),
+    /// A router buffer.
+    Transit,
 }
 
 /// A PUT or GET of ours.
@@ -128,6 +132,31 @@ pub(super) struct Message {
     /// The slot of the descriptor whose `busy` counts this message.
     pub(super) descriptor: Option<u32>,
     pub(super) extent: Extent,
+    pub(super) resends: u8,
+    /// It has been told to end, so a failure is final.
+    pub(super) abandoned: bool,
+}
+
+impl Message {
+    /// One with no memory.
+    #[inline]
+    pub(super) fn new(header: Header, role: Role, place: Place, peer: PeerId) -> Self {
+        Self {
+            header,
+            role,
+            place,
+            peer,
+            descriptor: None,
+            extent: Extent::default(),
+            resends: 0,
+            abandoned: false,
+        }
+    }
+
+    /// Whether it is sent on a peer's behalf, and so has a deadline of its own.
+    pub(super) fn is_owed(&self) -> bool {
+        !matches!(self.role, Role::Request) && !matches!(self.place, Place::Serving | Place::Parked)
+    }
 }
 
 #[derive(Debug)]
@@ -140,10 +169,15 @@ pub(super) enum Role {
     Answer { address: Address, requested: u32 },
     /// A peer's PUT or REPLY, which the LND fetches.
     Incoming,
-    /// A peer's PUT on a lazy portal, with the payload if that came along.
+    /// A payload for another node, which the LND fetches into a router buffer.
+    Inbound(Loan),
+    /// Another node's message, on its way out.
+    Forward(Loan),
+    /// A peer's message that cannot be taken yet, with the payload if that came along.
     Parked {
         token: u64,
         payload: Option<Vec<u8>>,
+        wait: Wait,
     },
 }
 
@@ -157,6 +191,6 @@ pub(super) enum Place {
     Sending,
     /// With the LND, at the peer's request: no credits.
     Serving,
-    /// On its portal's parked list.
+    /// On the list of what it waits for.
     Parked,
 }

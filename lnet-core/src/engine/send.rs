@@ -4,11 +4,12 @@ use ulnet_memory::{Key, Memory};
 
 use super::Core;
 use super::records::{Descriptor, Form, Message, Operation, Outcome, Place, Purpose, Role};
+use super::ways::Wish;
 use crate::entry::Extent;
 use crate::error::invalid;
 use crate::header::{Header, Kind, WireHandle};
 use crate::request::Request;
-use crate::{Error, Get, Handle, MAX_PAYLOAD, PORTALS, PeerId, ProcessId, Put, Refused};
+use crate::{Error, Get, Handle, MAX_PAYLOAD, PORTALS, PeerId, ProcessId, Put, Refused, ping};
 
 impl Core {
     /// Starts a PUT.
@@ -37,7 +38,7 @@ impl Core {
         header_data: u64,
         memory: Memory,
     ) -> Result<Handle, Refused> {
-        let (len, peer) = match self.admit_request(request, &memory) {
+        let (len, (peer, addressee)) = match self.admit_request(request, form, &memory) {
             Ok(admitted) => admitted,
             Err(error) => return Err(Refused { error, memory }),
         };
@@ -84,13 +85,11 @@ impl Core {
             Form::AckedPut => (len, put(own)),
             Form::Get => (0, get),
         };
+        let header = self.header_to(peer, addressee, payload_len, kind);
         let message = self.remember(Message {
-            header: self.header_to(peer, target, payload_len, kind),
-            role: Role::Request,
-            place: Place::PeerQueue,
-            peer,
             descriptor: Some(key.slot()),
             extent: Extent { offset: 0, len },
+            ..Message::new(header, Role::Request, Place::PeerQueue, peer)
         });
         self.descriptors[key.slot()].operation_mut().request = message;
         self.take_credits(message.slot());
@@ -101,14 +100,33 @@ impl Core {
     fn admit_request(
         &mut self,
         request: &Request,
+        form: Form,
         memory: &Memory,
-    ) -> Result<(u32, PeerId), Error> {
+    ) -> Result<(u32, (PeerId, ProcessId)), Error> {
         let len = self.admit(memory, MAX_PAYLOAD, "one PUT or GET")?;
         let portal = request.address.portal;
         if portal >= PORTALS {
             return Err(no_such_portal(portal));
         }
-        Ok((len, self.peer_for(request.target, request.via)?))
+        let target = request.target;
+        if request.address.offset != 0 && self.may_be_routed_kernel(target) {
+            return Err(invalid(format_args!(
+                "will not send an offset to {target}: behind a router it may be kernel LNet, \
+                 which an offset beyond its buffer can crash; use offset 0"
+            )));
+        }
+        let wish = Wish {
+            via: request.via,
+            strict: portal == ping::PORTAL && form == Form::Get,
+            ..Wish::to(target)
+        };
+        Ok((len, self.choose(&wish)?))
+    }
+
+    /// A neighbour's LND knows what it is.
+    fn may_be_routed_kernel(&self, target: ProcessId) -> bool {
+        let net = target.nid().net();
+        target.user_port().is_none() && !self.is_local_net(net) && !self.routes_to(net).is_empty()
     }
 
     #[inline]
@@ -137,12 +155,18 @@ impl Core {
         self.messages.insert(message)
     }
 
-    /// Sends an ACK or REPLY back through the peer that its request came from.
+    /// Sends a message on a peer's behalf: an ACK, a REPLY, or one to forward.
     pub(super) fn respond(&mut self, response: Message) {
         self.peers[response.peer].responses_owed += 1;
         let slot = self.remember(response).slot();
         (self.message_deadlines).set(slot, self.deadline(self.settings.timeout));
         self.take_credits(slot);
+    }
+
+    /// Undoes what [`respond`](Self::respond) noted.
+    pub(super) fn settle_debt(&mut self, peer: PeerId, slot: u32) {
+        self.peers[peer].responses_owed -= 1;
+        self.message_deadlines.clear(slot);
     }
 
     #[inline]

@@ -16,13 +16,14 @@ impl Core {
     #[inline(always)]
     pub fn shortcut<'a>(&mut self, put: &Put, memory: &'a Memory) -> Option<Shortcut<'a>> {
         let request = &put.request;
-        let hop = self.known_peer_for(request.target, request.via)?;
+        let hop = self.sole_path(request.target, request.via)?;
         let [buffer] = memory.buffers() else {
             return None;
         };
         let peer = &self.peers[hop];
         let usual = !put.ack
             && (1..PORTALS).contains(&request.address.portal)
+            && (request.address.offset == 0 || peer.id == request.target)
             && self.pool.owns(buffer)
             && self.closed.is_none()
             && self.stats.handles < MAX_HANDLES

@@ -3,8 +3,9 @@
 use ulnet_memory::{InFlight, Memory, RawBytes, Span};
 
 use super::Core;
-use super::records::{Message, Purpose};
+use super::records::{Message, Purpose, Role};
 use crate::header::Header;
+use crate::router::hops;
 use crate::{MessageId, NiId, PeerId, ProcessId, Work};
 
 impl Core {
@@ -43,14 +44,6 @@ impl Core {
         self.peers.find(ni, id)
     }
 
-    /// Keeps a neighbour's [`PeerId`] valid until [`release_peer`](Self::release_peer).
-    pub fn hold_peer(&mut self, ni: NiId, id: ProcessId) -> PeerId {
-        let known = self.peers.find(ni, id);
-        let peer = known.unwrap_or_else(|| self.insert_peer(ni, id));
-        self.peers.hold(peer);
-        peer
-    }
-
     /// A peer's name.
     pub fn peer_id(&self, peer: PeerId) -> ProcessId {
         self.peers[peer].id
@@ -77,9 +70,10 @@ impl Core {
     /// a GET may be answered by a write to its sink, with no REPLY.
     #[inline]
     pub fn is_direct(&self, message: MessageId) -> bool {
-        let Message { header, peer, .. } = &self.messages[message.0.slot()];
-        let hop = &self.peers[*peer];
-        header.target == hop.id && header.source.nid() == hop.via
+        let message = &self.messages[message.0.slot()];
+        message.header.target == self.peers[message.peer].id
+            && message.resends == 0
+            && !matches!(message.role, Role::Forward(_))
     }
 
     /// Whether a message is a GET whose reply is known to be as long as its sink.
@@ -95,8 +89,12 @@ impl Core {
     /// the next hop is known to have it.
     #[inline]
     pub fn wants_receipt(&self, message: MessageId) -> bool {
-        let record = self.directory.get(self.header(message).target);
-        record.is_some_and(|peer| peer.interfaces.len() > 1)
+        let Message { header, peer, .. } = &self.messages[message.0.slot()];
+        let has_choice = match header.target == self.peers[*peer].id {
+            true => !self.view(*peer).is_sole,
+            false => self.has_several_ways(hops::split(header.target).0),
+        };
+        has_choice && self.parameters.retry_count > 0
     }
 
     /// How many bytes of memory a message has: its payload, or a GET's sink.

@@ -9,6 +9,7 @@ mod matching;
 mod pair;
 mod random;
 mod refusals;
+mod routing;
 mod threads;
 mod transfers;
 

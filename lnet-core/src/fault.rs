@@ -1,0 +1,135 @@
+//! Rules that drop or delay arriving messages, to rehearse failures (Lustre: `net_fault.c`).
+
+use std::time::Duration;
+
+use crate::error::invalid;
+use crate::header::{Header, Kind};
+use crate::{Error, NetPattern, PORTALS, Time};
+
+const MAX_DELAY: Duration = Duration::from_secs(3600);
+
+/// One of LNet's four types of message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum MessageType {
+    Put,
+    Get,
+    Reply,
+    Ack,
+}
+
+/// Drops or delays some of the messages that arrive at a node, or pass through it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct Fault {
+    /// Compared with the original sender.
+    pub source: NetPattern,
+    /// Compared with the final receiver.
+    pub destination: NetPattern,
+    /// How long a message is held; `None` drops it.
+    pub delay: Option<Duration>,
+    /// One matching message of each so many is hit, at random.
+    pub rate: u32,
+    /// If set, one message in each such period is hit instead.
+    pub interval: Option<Duration>,
+    /// With any, only PUTs and GETs to these portals match.
+    pub portals: Vec<u32>,
+    /// With any, only these match.
+    pub types: Vec<MessageType>,
+}
+
+impl Fault {
+    /// Drops every message from `source` to `destination`. Set the other fields to do less.
+    pub fn new(source: NetPattern, destination: NetPattern) -> Self {
+        Self {
+            source,
+            destination,
+            delay: None,
+            rate: 1,
+            interval: None,
+            portals: Vec::new(),
+            types: Vec::new(),
+        }
+    }
+
+    fn matches(&self, header: &Header) -> bool {
+        let (of_type, portal) = match header.kind {
+            Kind::Put { address, .. } => (MessageType::Put, Some(address.portal)),
+            Kind::Get { address, .. } => (MessageType::Get, Some(address.portal)),
+            Kind::Reply { .. } => (MessageType::Reply, None),
+            Kind::Ack { .. } => (MessageType::Ack, None),
+        };
+        self.source.matches(header.source.nid())
+            && self.destination.matches(header.target.nid())
+            && (self.types.is_empty() || self.types.contains(&of_type))
+            && (self.portals.is_empty() || portal.is_some_and(|one| self.portals.contains(&one)))
+    }
+}
+
+/// A rule and what it has done.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FaultInfo {
+    /// As it was added.
+    pub fault: Fault,
+    /// Messages that it matched.
+    pub matched: u64,
+    /// Those that it dropped or delayed.
+    pub hit: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct ArmedFault {
+    pub(crate) info: FaultInfo,
+    random: fastrand::Rng,
+    /// Which message of the current `rate` is hit.
+    victim: u64,
+    next_hit: Time,
+}
+
+impl ArmedFault {
+    pub(crate) fn new(fault: Fault, seed: u64) -> Result<Self, Error> {
+        if fault.rate == 0 || fault.interval == Some(Duration::ZERO) {
+            return Err(invalid("a fault's rate and interval cannot be 0"));
+        }
+        if fault.delay.is_some_and(|delay| delay > MAX_DELAY) {
+            return Err(invalid(format_args!("a delay is at most {MAX_DELAY:?}")));
+        }
+        if let Some(portal) = fault.portals.iter().find(|&&portal| portal >= PORTALS) {
+            return Err(invalid(format_args!("portal {portal} is not 0 to 63")));
+        }
+        Ok(Self {
+            info: FaultInfo {
+                fault,
+                matched: 0,
+                hit: 0,
+            },
+            random: fastrand::Rng::with_seed(seed),
+            victim: 0,
+            next_hit: Time::default(),
+        })
+    }
+
+    pub(crate) fn hits(&mut self, header: &Header, now: Time) -> bool {
+        let FaultInfo { fault, matched, .. } = &mut self.info;
+        if !fault.matches(header) {
+            return false;
+        }
+        let position = *matched % u64::from(fault.rate);
+        *matched += 1;
+        if position == 0 {
+            self.victim = self.random.u64(..u64::from(fault.rate));
+        }
+        let is_hit = match fault.interval {
+            None => position == self.victim,
+            Some(_) if now < self.next_hit => false,
+            Some(interval) => {
+                self.next_hit = now + interval;
+                true
+            }
+        };
+        self.info.hit += u64::from(is_hit);
+        is_hit
+    }
+}

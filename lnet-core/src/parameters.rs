@@ -1,0 +1,170 @@
+//! The tunables of health, routing and forwarding.
+
+use std::time::Duration;
+
+use crate::tunable::{Settings, Tunable, tunable};
+
+static RETRY_COUNT: Tunable = tunable(
+    "lnet_retry_count",
+    2,
+    0..=255,
+    "Times that a message whose connection failed is sent again by another rail or gateway",
+);
+static HEALTH_SENSITIVITY: Tunable = tunable(
+    "lnet_health_sensitivity",
+    100,
+    0..=1000,
+    "Health, of 1000, that a failure costs a path and a recovery ping restores; 0 also stops resends",
+);
+static RECOVERY_INTERVAL: Tunable = tunable(
+    "lnet_recovery_interval",
+    1,
+    1..=86_400,
+    "Seconds between the first recovery pings on a path that is down; each failure doubles it",
+);
+static MAX_RECOVERY_INTERVAL: Tunable = tunable(
+    "lnet_max_recovery_ping_interval",
+    4,
+    1..=86_400,
+    "The most seconds between recovery pings",
+);
+static NUMA_RANGE: Tunable = tunable(
+    "lnet_numa_range",
+    0,
+    0..=u32::MAX as i64,
+    "NUMA distances up to this count as equal when an interface is chosen",
+);
+static DROP_ASYMMETRIC: Tunable = tunable(
+    "lnet_drop_asym_route",
+    0,
+    0..=1,
+    "1 to drop a routed message whose last hop is not a gateway to its sender's network",
+);
+static CHECK_INTERVAL: Tunable = tunable(
+    "alive_router_check_interval",
+    60,
+    1..=86_400,
+    "Seconds between pings to each gateway",
+);
+static PING_TIMEOUT: Tunable = tunable(
+    "router_ping_timeout",
+    50,
+    1..=86_400,
+    "Seconds allowed for a gateway, recovery or discovery ping",
+);
+static CHECK_BEFORE_USE: Tunable = tunable(
+    "check_routers_before_use",
+    0,
+    0..=1,
+    "1 to hold a new route down until its gateway has answered a ping",
+);
+static CHECK_FAR_SIDE: Tunable = tunable(
+    "avoid_asym_router_failure",
+    1,
+    0..=1,
+    "1 to hold a route down while its gateway reports the far network down",
+);
+/// An interface may have a value of its own.
+pub static PEER_BUFFER_CREDITS: Tunable = tunable(
+    "peer_buffer_credits",
+    0,
+    0..=1 << 20,
+    "Router buffers that one sender may fill; 0 for its interface's `peer_credits`",
+);
+static TINY_BUFFERS: Tunable = tunable(
+    "tiny_router_buffers",
+    2048,
+    0..=1 << 20,
+    "Messages without payload that a router holds at once; 0 for the default",
+);
+static SMALL_BUFFERS: Tunable = tunable(
+    "small_router_buffers",
+    16_384,
+    0..=1 << 20,
+    "The most 4 KiB buffers that a router allocates; 0 for the default",
+);
+static LARGE_BUFFERS: Tunable = tunable(
+    "large_router_buffers",
+    1024,
+    0..=1 << 20,
+    "The most 1 MiB buffers that a router allocates; 0 for the default",
+);
+
+/// In the order in which they are shown.
+pub static ALL: [&Tunable; 14] = [
+    &RETRY_COUNT,
+    &HEALTH_SENSITIVITY,
+    &RECOVERY_INTERVAL,
+    &MAX_RECOVERY_INTERVAL,
+    &NUMA_RANGE,
+    &DROP_ASYMMETRIC,
+    &CHECK_INTERVAL,
+    &PING_TIMEOUT,
+    &CHECK_BEFORE_USE,
+    &CHECK_FAR_SIDE,
+    &PEER_BUFFER_CREDITS,
+    &TINY_BUFFERS,
+    &SMALL_BUFFERS,
+    &LARGE_BUFFERS,
+];
+
+static POOLS: [&Tunable; 3] = [&TINY_BUFFERS, &SMALL_BUFFERS, &LARGE_BUFFERS];
+
+/// The values in force.
+#[derive(Clone, Copy, Debug)]
+pub struct Parameters {
+    pub(crate) retry_count: u8,
+    pub(crate) sensitivity: u32,
+    pub(crate) recovery_interval: Duration,
+    pub(crate) max_recovery_interval: Duration,
+    pub(crate) numa_range: u32,
+    pub(crate) drop_asymmetric: bool,
+    pub(crate) check_interval: Duration,
+    pub(crate) ping_timeout: Duration,
+    pub(crate) check_before_use: bool,
+    pub(crate) check_far_side: bool,
+    pub(crate) buffer_credits: u32,
+    pub(crate) buffers: [u32; 3],
+}
+
+impl Parameters {
+    /// Applies the rules between the tunables, noting what they change.
+    pub fn resolve(settings: &mut Settings) -> Self {
+        if settings.get(&HEALTH_SENSITIVITY) == 0 {
+            settings.force(&RETRY_COUNT, 0, 0, "lnet_health_sensitivity is 0");
+        }
+        let first = settings.get(&RECOVERY_INTERVAL);
+        let reason = "it is at least lnet_recovery_interval";
+        settings.force(&MAX_RECOVERY_INTERVAL, first, i64::MAX, reason);
+        for pool in POOLS {
+            if settings.get(pool) == 0 {
+                settings.force(pool, pool.default, pool.default, "0 means the default");
+            }
+        }
+        Self::read(|tunable| settings.get(tunable))
+    }
+
+    fn read(get: impl Fn(&Tunable) -> i64) -> Self {
+        let seconds = |tunable| Duration::from_secs(get(tunable) as u64);
+        Self {
+            retry_count: get(&RETRY_COUNT) as u8,
+            sensitivity: get(&HEALTH_SENSITIVITY) as u32,
+            recovery_interval: seconds(&RECOVERY_INTERVAL),
+            max_recovery_interval: seconds(&MAX_RECOVERY_INTERVAL),
+            numa_range: get(&NUMA_RANGE) as u32,
+            drop_asymmetric: get(&DROP_ASYMMETRIC) != 0,
+            check_interval: seconds(&CHECK_INTERVAL),
+            ping_timeout: seconds(&PING_TIMEOUT),
+            check_before_use: get(&CHECK_BEFORE_USE) != 0,
+            check_far_side: get(&CHECK_FAR_SIDE) != 0,
+            buffer_credits: get(&PEER_BUFFER_CREDITS) as u32,
+            buffers: POOLS.map(|pool| get(pool) as u32),
+        }
+    }
+}
+
+impl Default for Parameters {
+    fn default() -> Self {
+        Self::read(|tunable| tunable.default)
+    }
+}

@@ -1,0 +1,169 @@
+use std::time::Duration;
+
+use ulnet::{ErrorKind, Ping, PingInfo};
+use ulnet_testkit::PATIENCE;
+
+use super::*;
+
+const SIZES: [usize; 7] = [0, 1, 3976, 3977, 4096, 4097, MIB];
+
+#[test]
+fn every_size_passes_one_router_both_ways() {
+    let mut cluster = Cluster::routed([on(&[1, 2])]);
+    for len in SIZES {
+        cluster.put(CLIENT, SERVER, len);
+        cluster.get(SERVER, CLIENT, len);
+    }
+    cluster.settle();
+    let router = cluster[ROUTER].node.router();
+    let bytes = 2 * SIZES.iter().sum::<usize>() as u64;
+    assert_eq!(
+        (router.messages_forwarded, router.bytes_forwarded),
+        (28, bytes)
+    );
+    assert_eq!((router.messages_dropped, router.in_transit), (0, 0));
+    assert_eq!(router.pools.map(|pool| pool.allocated), [0, 1, 1]);
+    assert_eq!(router.pools[2].low_water, 1023);
+    cluster[CLIENT].assert_all_returned();
+    cluster[SERVER].assert_all_returned();
+}
+
+/// Networks 1 to `routers + 1` in a line, with a node at each end.
+fn chain(routers: u8) -> Cluster {
+    let (mut cluster, last) = (Cluster::default(), routers + 1);
+    cluster.add(on(&[1]));
+    cluster.add(on(&[last]));
+    for near in 1..last {
+        let router = cluster.add_router(on(&[near, near + 1]));
+        if near > 1 {
+            cluster.route(router, 1, router - 1, near);
+            cluster.route(router - 1, last, router, near);
+        }
+    }
+    cluster.route(CLIENT, last, ROUTER, 1);
+    cluster.route(SERVER, 1, ROUTER + usize::from(routers) - 1, last);
+    cluster.settle();
+    cluster
+}
+
+#[test]
+fn every_size_passes_two_routers_and_eight() {
+    for routers in [2, 8] {
+        let mut cluster = chain(routers);
+        assert!(cluster[CLIENT].node.routes()[0].multi_hop);
+        for len in SIZES {
+            cluster.put(CLIENT, SERVER, len);
+            cluster.get(SERVER, CLIENT, len);
+        }
+    }
+}
+
+#[test]
+fn routers_with_few_buffers_do_not_wait_for_each_other() {
+    let mut cluster = chain(2);
+    let others = [(1, 3, ROUTER), (3, 1, ROUTER + 1)].map(|(near, far, router)| {
+        let node = cluster.add(on(&[near]));
+        cluster.route(node, far, router, near);
+        cluster[router].node.set("large_router_buffers", 2).unwrap();
+        node
+    });
+    let mut started = Vec::new();
+    for (left, right) in [(CLIENT, SERVER), (others[0], others[1])].repeat(8) {
+        started.push(cluster.start_put(left, right, 9000));
+        started.push(cluster.start_put(right, left, 9000));
+    }
+    started.into_iter().for_each(|one| cluster.check(one));
+}
+
+#[test]
+fn a_loop_of_routes_ends_each_message() {
+    for routers in [2, 3] {
+        let mut cluster = Cluster::default();
+        let client = cluster.add(on(&[1]));
+        let ring: Vec<_> = (0..routers)
+            .map(|_| cluster.add_router(on(&[1, 2])))
+            .collect();
+        cluster.route(client, 9, ring[0], 1);
+        for (index, &router) in ring.iter().enumerate() {
+            cluster.route(router, 9, ring[(index + 1) % routers], 2);
+        }
+        cluster.settle();
+        for len in SIZES {
+            let source = cluster[client].source(&[len], 1);
+            let put = Put::new(nid(9, 1), PORTAL, 1);
+            cluster[client].node.put(put, source).unwrap();
+        }
+        cluster.settle();
+        let routers = ring.iter().map(|&router| cluster[router].node.router());
+        let dropped: u64 = routers.map(|router| router.messages_dropped).sum();
+        assert_eq!(dropped, SIZES.len() as u64);
+    }
+}
+
+#[test]
+fn a_routers_far_side_answers_a_ping() {
+    let mut cluster = Cluster::routed([on(&[1, 2])]);
+    let far = cluster.id_on(ROUTER, 2);
+    for _ in 0..2 {
+        let ping = cluster[CLIENT].node.start_ping(Ping::new(far, PATIENCE));
+        let info = PingInfo::from_reply(cluster.final_event((CLIENT, ping.unwrap()))).unwrap();
+        assert!(info.is_router());
+        cluster.settle();
+    }
+    assert_eq!(cluster.forwarded(ROUTER), 0);
+}
+
+#[test]
+fn bad_routes_and_unreachable_networks_are_refused_with_the_reason() {
+    let mut node = on(&[1]).build().unwrap();
+    let good = Route::new(net(2), nid(1, 9));
+    node.add_route(good).unwrap();
+    for (route, reason) in [
+        (Route::new(net(3), nid(2, 9)), "on no local network"),
+        (Route::new(net(1), nid(1, 9)), "on that network itself"),
+        (Route::new(net(3), node.id()), "another node"),
+        (Route::new(net(3), nid(1, 9)).hops(0), "1 to 255"),
+        (good.priority(1), "already"),
+    ] {
+        let error = node.add_route(route).unwrap_err();
+        assert!(error.to_string().contains(reason), "{error}");
+    }
+    assert!(node.remove_route(net(3), nid(1, 9)).is_err());
+    let error = node.ping(nid(3, 1), PATIENCE).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unreachable);
+    assert!(error.to_string().contains("no route to o2ib3"), "{error}");
+    let offset = Put::new(nid(2, 1), PORTAL, 1).offset(8);
+    let refused = node.put(offset, ulnet::Memory::default()).unwrap_err();
+    assert!(refused.to_string().contains("kernel"), "{refused}");
+}
+
+#[test]
+fn an_asymmetric_route_is_dropped_only_on_request() {
+    let mut cluster = Cluster::routed([on(&[1, 2]), on(&[1, 2])]);
+    let (near, far) = (cluster.id_on(ROUTER + 1, 1), cluster.id_on(ROUTER, 2));
+    cluster[CLIENT].node.remove_route(net(2), near).unwrap();
+    cluster[SERVER].node.remove_route(net(1), far).unwrap();
+    cluster.put(CLIENT, SERVER, 8);
+
+    cluster[SERVER].node.set("lnet_drop_asym_route", 1).unwrap();
+    cluster.start_put(CLIENT, SERVER, 8);
+    cluster.until(|cluster| cluster[SERVER].node.stats().messages_dropped == 1);
+    cluster.route(SERVER, 1, ROUTER, 2);
+    cluster.put(CLIENT, SERVER, 8);
+}
+
+#[test]
+fn a_message_for_a_dead_node_is_dropped_and_times_out() {
+    let mut cluster = Cluster::routed([on(&[1, 2])]);
+    let server = cluster[SERVER].node.id();
+    cluster.kill(SERVER);
+    let source = cluster[CLIENT].source(&[MIB], 1);
+    let put = Put::new(server, PORTAL, 1)
+        .ack()
+        .timeout(Duration::from_secs(1));
+    let put = cluster[CLIENT].node.put(put, source).unwrap();
+    let error = cluster.final_event((CLIENT, put)).status.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TimedOut);
+    cluster.until(|cluster| cluster[ROUTER].node.router().in_transit == 0);
+    assert!(cluster[CLIENT].node.routes()[0].status.is_ok());
+}

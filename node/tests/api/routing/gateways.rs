@@ -1,0 +1,177 @@
+use ulnet::{ErrorKind, Interface, Policy};
+use ulnet_testkit::PATIENCE;
+
+use super::*;
+
+const OTHER: usize = ROUTER + 1;
+
+fn two_gateways() -> Cluster {
+    let mut cluster = Cluster::routed([on(&[1, 2]), on(&[1, 2])]);
+    cluster.settle();
+    cluster
+}
+
+/// How many of ten PUTs, with their ACKs, each gateway carries.
+#[track_caller]
+fn shares(cluster: &mut Cluster) -> [u64; 2] {
+    let count = |cluster: &Cluster| [ROUTER, OTHER].map(|router| cluster.forwarded(router));
+    cluster.settle();
+    let before = count(cluster);
+    (0..10).for_each(|_| cluster.put(CLIENT, SERVER, 8));
+    cluster.settle();
+    let after = count(cluster);
+    [0, 1].map(|index| (after[index] - before[index]) / 2)
+}
+
+fn reason(cluster: &Cluster, node: usize) -> Option<String> {
+    let status = &cluster[node].node.routes()[0].status;
+    status.as_ref().err().map(ToString::to_string)
+}
+
+#[test]
+fn gateways_share_unless_priority_hops_or_a_policy_decides() {
+    let mut cluster = two_gateways();
+    assert_eq!(shares(&mut cluster), [5, 5]);
+    let route = Route::new(net(2), cluster.id_on(ROUTER, 1));
+    for worse in [route.hops(2), route.priority(1)] {
+        let client = &mut cluster[CLIENT].node;
+        client.remove_route(route.net, route.gateway).unwrap();
+        client.add_route(worse).unwrap();
+        assert_eq!(shares(&mut cluster), [0, 10]);
+    }
+
+    let named = Node::builder().nid(nid(1, 7)).nid(nid(2, 1));
+    let named = cluster.add_router(named);
+    let route = Route::new(net(2), cluster[named].node.id()).priority(9);
+    let policy = Policy::Gateway {
+        destination: "o2ib2".parse().unwrap(),
+        gateway: "127.1.1.7@o2ib1".parse().unwrap(),
+    };
+    cluster[CLIENT].node.add_route(route).unwrap();
+    cluster[CLIENT].node.set_policies(vec![policy]).unwrap();
+    assert_eq!(shares(&mut cluster), [0, 0]);
+    assert_eq!(cluster.forwarded(named), 20);
+}
+
+#[test]
+fn traffic_leaves_a_dead_gateway_and_returns_to_it() {
+    let mut cluster = two_gateways();
+    let port = cluster[ROUTER].node.id().user_port().unwrap();
+    let started: Vec<_> = (0..16)
+        .map(|_| cluster.start_put(CLIENT, SERVER, MIB))
+        .collect();
+    cluster.until(|cluster| cluster.forwarded(ROUTER) > 0);
+    cluster.kill(ROUTER);
+    for one in started {
+        match cluster.final_event(one.sender).status {
+            Ok(()) => {
+                let received = moved(cluster.final_event(one.receiver), MIB);
+                pattern::check(&received, one.transfer, MIB);
+            }
+            Err(error) => assert_eq!(error.kind(), ErrorKind::Disconnected, "{error}"),
+        }
+    }
+    (0..10).for_each(|_| cluster.put(CLIENT, SERVER, MIB));
+    cluster.until(|cluster| reason(cluster, CLIENT).is_some());
+
+    cluster.nodes[ROUTER] = Some(End::new(on(&[1, 2]).port(port)));
+    cluster[ROUTER].node.set_routing(Routing::On);
+    let server = cluster[SERVER].node.id();
+    cluster.until(|cluster| {
+        let ways = cluster[CLIENT].node.ways(server).unwrap();
+        ways.iter()
+            .all(|way| way.status.is_ok() && way.health == 1000)
+    });
+    assert_eq!(shares(&mut cluster), [5, 5]);
+    assert_eq!(cluster[CLIENT].node.routes()[0].outages, 1);
+}
+
+#[test]
+fn a_message_for_a_gateway_that_is_not_there_takes_another() {
+    let mut cluster = Cluster::routed([on(&[1, 2]), on(&[1, 2])]);
+    cluster.kill(ROUTER);
+    cluster.put(CLIENT, SERVER, MIB);
+    assert!(cluster[CLIENT].node.stats().messages_resent > 0);
+}
+
+#[test]
+fn a_router_drains_without_losing_a_message() {
+    let mut cluster = two_gateways();
+    let started: Vec<_> = (0..32)
+        .map(|_| cluster.start_put(CLIENT, SERVER, 9000))
+        .collect();
+    cluster[ROUTER].node.set_routing(Routing::Draining);
+    started.into_iter().for_each(|one| cluster.check(one));
+    assert_eq!(shares(&mut cluster), [0, 10]);
+    assert!(reason(&cluster, SERVER).unwrap().contains("draining"));
+    assert_eq!(cluster[ROUTER].node.router().messages_dropped, 0);
+    cluster[ROUTER].node.set_routing(Routing::On);
+    assert_eq!(shares(&mut cluster), [5, 5]);
+}
+
+#[test]
+fn a_route_that_is_down_refuses_at_once_and_says_why() {
+    let mut cluster = Cluster::routed([on(&[1, 2])]);
+    let (server, gateway) = (cluster[SERVER].node.id(), cluster.id_on(ROUTER, 1));
+    let refusal = |cluster: &mut Cluster, text: &str| {
+        cluster.until(|cluster| reason(cluster, CLIENT).is_some_and(|why| why.contains(text)));
+        let error = cluster[CLIENT].node.ping(server, PATIENCE).unwrap_err();
+        assert!(error.to_string().contains(text), "{error}");
+    };
+    cluster[ROUTER].node.set_routing(Routing::Off);
+    refusal(&mut cluster, "routing off");
+    cluster[ROUTER].node.set_routing(Routing::On);
+
+    cluster[CLIENT].node.remove_route(net(2), gateway).unwrap();
+    let direct = Route::new(net(2), gateway).hops(1);
+    cluster[CLIENT].node.add_route(direct).unwrap();
+    cluster[ROUTER].node.remove_interface(nid(2, 1)).unwrap();
+    refusal(&mut cluster, "is not on o2ib2");
+    cluster.kill(ROUTER);
+    refusal(&mut cluster, "cannot connect");
+}
+
+#[test]
+fn a_router_reports_a_silent_network_down_until_it_hears_from_it() {
+    let quick = on(&[1, 2]).set("alive_router_check_interval", 1);
+    let mut cluster = Cluster::default();
+    cluster.add(on(&[1]).set("alive_router_check_interval", 1));
+    cluster.add(on(&[2]));
+    cluster.add_router(quick.set("router_ping_timeout", 1));
+    cluster.route(CLIENT, 2, ROUTER, 1);
+    let is_reported = |why: String| why.contains("reports o2ib2 down");
+    cluster.until(|cluster| reason(cluster, CLIENT).is_some_and(is_reported));
+    cluster[SERVER]
+        .node
+        .set("alive_router_check_interval", 1)
+        .unwrap();
+    cluster.route(SERVER, 1, ROUTER, 2);
+    cluster.until(|cluster| reason(cluster, CLIENT).is_none());
+    cluster.put(CLIENT, SERVER, 8);
+}
+
+#[test]
+fn a_route_can_be_made_to_wait_for_its_first_check() {
+    let mut cluster = Cluster::default();
+    cluster.add(on(&[1]).set("check_routers_before_use", 1));
+    let router = cluster.add_router(on(&[1, 2]));
+    cluster.route(CLIENT, 2, router, 1);
+    assert!(reason(&cluster, CLIENT).unwrap().contains("not answered"));
+    cluster.until(|cluster| reason(cluster, CLIENT).is_none());
+}
+
+#[test]
+fn losing_one_local_interface_does_not_make_a_route_flap() {
+    let mut cluster = Cluster::routed([on(&[1, 2])]);
+    let second = Interface::new(nid(1, 2));
+    cluster[CLIENT].node.add_interface(second).unwrap();
+    cluster.put(CLIENT, SERVER, 8);
+    cluster.settle();
+    let started: Vec<_> = (0..8)
+        .map(|_| cluster.start_put(CLIENT, SERVER, MIB))
+        .collect();
+    cluster[CLIENT].node.remove_interface(nid(1, 2)).unwrap();
+    started.into_iter().for_each(|one| cluster.check(one));
+    assert!(cluster[CLIENT].node.stats().messages_resent > 0);
+    assert_eq!(cluster[CLIENT].node.routes()[0].outages, 0);
+}

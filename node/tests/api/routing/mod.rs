@@ -1,0 +1,198 @@
+//! Routers, gateways and rails, among nodes that one thread drives.
+
+mod buffers;
+mod faults;
+mod forwarding;
+mod gateways;
+mod rails;
+
+use std::ops::{Index, IndexMut};
+
+use ulnet::{Builder, Entry, Event, Get, Handle, Net, Nid, Node, ProcessId, Put, Route, Routing};
+use ulnet_testkit::{eventually, pattern};
+
+use crate::pair::{End, PORTAL, moved};
+
+/// A host's address on `o2ib<net>`.
+fn nid(net: u8, host: u8) -> Nid {
+    format!("127.1.{net}.{host}@o2ib{net}").parse().unwrap()
+}
+
+fn net(number: u8) -> Net {
+    nid(number, 1).net()
+}
+
+fn on(nets: &[u8]) -> Builder {
+    (nets.iter()).fold(Node::builder(), |builder, &net| builder.nid(nid(net, 1)))
+}
+
+#[derive(Default)]
+struct Cluster {
+    /// `None` once it has been killed.
+    nodes: Vec<Option<End>>,
+    /// Those that are not polled.
+    stopped: Vec<usize>,
+    transfers: u64,
+}
+
+/// A transfer that has been started: each side's node and handle, and its number.
+struct Started {
+    sender: (usize, Handle),
+    receiver: (usize, Handle),
+    transfer: u64,
+    len: usize,
+}
+
+impl Cluster {
+    fn add(&mut self, builder: Builder) -> usize {
+        self.nodes.push(Some(End::new(builder)));
+        self.nodes.len() - 1
+    }
+
+    fn add_router(&mut self, builder: Builder) -> usize {
+        let router = self.add(builder);
+        self[router].node.set_routing(Routing::On);
+        router
+    }
+
+    /// A client on network 1 and a server on network 2, with routes through each of the routers
+    /// that come after them.
+    fn routed(routers: impl IntoIterator<Item = Builder>) -> Self {
+        let mut cluster = Self::default();
+        let (client, server) = (cluster.add(on(&[1])), cluster.add(on(&[2])));
+        for builder in routers {
+            let router = cluster.add_router(builder);
+            cluster.route(client, 2, router, 1);
+            cluster.route(server, 1, router, 2);
+        }
+        cluster
+    }
+
+    fn id_on(&self, node: usize, net: u8) -> ProcessId {
+        ProcessId::new(nid(net, 1), self[node].node.id().pid())
+    }
+
+    /// Gives `node` a route to network `far`, through `router`'s NID on network `near`.
+    fn route(&mut self, node: usize, far: u8, router: usize, near: u8) {
+        let route = Route::new(net(far), self.id_on(router, near));
+        self[node].node.add_route(route).unwrap();
+    }
+
+    fn kill(&mut self, node: usize) {
+        self[node].node.shutdown(std::time::Duration::ZERO);
+        self.nodes[node] = None;
+    }
+
+    fn turn(&mut self) {
+        for (index, end) in self.nodes.iter_mut().enumerate() {
+            if let Some(end) = end.as_mut().filter(|_| !self.stopped.contains(&index)) {
+                end.turn();
+            }
+        }
+    }
+
+    #[track_caller]
+    fn until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
+        eventually(|| {
+            self.turn();
+            done(self).then_some(())
+        });
+    }
+
+    /// Until every router knows its neighbours, and nothing is on its way.
+    #[track_caller]
+    fn settle(&mut self) {
+        let (mut last, mut since) = (0, std::time::Instant::now());
+        self.until(|cluster| {
+            let stats = cluster.nodes.iter().flatten().map(|end| end.node.stats());
+            let (busy, total) = stats.fold((0, 0), |(busy, total), stats| {
+                (busy + stats.messages, total + stats.messages_received)
+            });
+            if busy > 0 || std::mem::replace(&mut last, total) != total {
+                since = std::time::Instant::now();
+            }
+            since.elapsed().as_millis() > 50
+        });
+    }
+
+    #[track_caller]
+    fn final_event(&mut self, (node, handle): (usize, Handle)) -> Event {
+        eventually(|| {
+            self.turn();
+            self[node]
+                .take(handle)
+                .filter(|event| event.memory.is_some())
+        })
+    }
+
+    fn start_put(&mut self, from: usize, to: usize, len: usize) -> Started {
+        self.transfers += 1;
+        let (transfer, target) = (self.transfers, self[to].node.id());
+        let (source, sink) = (self[from].source(&[len], transfer), self[to].sink(&[len]));
+        let entry = self[to].node.attach(Entry::for_put(PORTAL, transfer), sink);
+        let put = Put::new(target, PORTAL, transfer).ack();
+        Started {
+            sender: (from, self[from].node.put(put, source).unwrap()),
+            receiver: (to, entry.unwrap()),
+            transfer,
+            len,
+        }
+    }
+
+    /// `to` fetches from `from`.
+    fn start_get(&mut self, from: usize, to: usize, len: usize) -> Started {
+        self.transfers += 1;
+        let (transfer, target) = (self.transfers, self[from].node.id());
+        let (source, sink) = (self[from].source(&[len], transfer), self[to].sink(&[len]));
+        let entry = (self[from].node).attach(Entry::for_get(PORTAL, transfer), source);
+        let get = self[to].node.get(Get::new(target, PORTAL, transfer), sink);
+        Started {
+            sender: (from, entry.unwrap()),
+            receiver: (to, get.unwrap()),
+            transfer,
+            len,
+        }
+    }
+
+    #[track_caller]
+    fn check(&mut self, started: Started) {
+        let received = moved(self.final_event(started.receiver), started.len);
+        pattern::check(&received, started.transfer, started.len);
+        moved(self.final_event(started.sender), started.len);
+    }
+
+    #[track_caller]
+    fn put(&mut self, from: usize, to: usize, len: usize) {
+        let started = self.start_put(from, to, len);
+        self.check(started);
+    }
+
+    #[track_caller]
+    fn get(&mut self, from: usize, to: usize, len: usize) {
+        let started = self.start_get(from, to, len);
+        self.check(started);
+    }
+
+    fn forwarded(&self, router: usize) -> u64 {
+        self[router].node.router().messages_forwarded
+    }
+}
+
+impl Index<usize> for Cluster {
+    type Output = End;
+
+    fn index(&self, node: usize) -> &End {
+        self.nodes[node].as_ref().expect("it is alive")
+    }
+}
+
+impl IndexMut<usize> for Cluster {
+    fn index_mut(&mut self, node: usize) -> &mut End {
+        self.nodes[node].as_mut().expect("it is alive")
+    }
+}
+
+const CLIENT: usize = 0;
+const SERVER: usize = 1;
+const ROUTER: usize = 2;
+const MIB: usize = 1 << 20;

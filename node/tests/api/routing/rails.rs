@@ -1,0 +1,138 @@
+use ulnet::{ErrorKind, Interface, Policy};
+
+use super::*;
+
+/// A client and a server that are both on networks 1 and 2, and know it.
+fn two_rails(builder: impl Fn(Builder) -> Builder) -> Cluster {
+    let mut cluster = Cluster::default();
+    cluster.add(builder(on(&[1, 2])));
+    cluster.add(builder(on(&[1, 2])));
+    for _ in 0..3 {
+        cluster.put(CLIENT, SERVER, 8);
+        cluster.settle();
+    }
+    cluster
+}
+
+/// How many of ten PUTs each of the client's interfaces carries.
+#[track_caller]
+fn shares(cluster: &mut Cluster) -> [u64; 2] {
+    let count = |cluster: &Cluster| {
+        [1, 2].map(|index| cluster[CLIENT].node.interfaces()[index].traffic.sent.put)
+    };
+    cluster.settle();
+    let before = count(cluster);
+    (0..10).for_each(|_| cluster.put(CLIENT, SERVER, 9000));
+    let after = count(cluster);
+    [0, 1].map(|index| after[index] - before[index])
+}
+
+#[test]
+fn rails_are_discovered_and_take_turns() {
+    assert_eq!(shares(&mut two_rails(|builder| builder)), [5, 5]);
+    let off = |builder: Builder| builder.set("lnet_peer_discovery_disabled", 1);
+    assert_eq!(shares(&mut two_rails(off)), [10, 0]);
+}
+
+#[test]
+fn a_policy_decides_among_healthy_rails_only() {
+    let mut cluster = two_rails(|builder| builder);
+    let (first, second) = ("o2ib1".parse().unwrap(), || "*@o2ib2".parse().unwrap());
+    let (source, destination) = (second(), second());
+    let source_first = Policy::Source {
+        source: first,
+        priority: 0,
+    };
+    for (policy, expected) in [
+        (
+            Policy::Pair {
+                source,
+                destination,
+            },
+            [0, 10],
+        ),
+        (
+            Policy::Destination {
+                destination: second(),
+                priority: 5,
+            },
+            [0, 10],
+        ),
+        (source_first, [10, 0]),
+    ] {
+        cluster[CLIENT].node.set_policies(vec![policy]).unwrap();
+        assert_eq!(shares(&mut cluster), expected);
+    }
+    let server = cluster[SERVER].node.id();
+    cluster[CLIENT].node.set_health(nid(1, 1), 500).unwrap();
+    assert_eq!(cluster[CLIENT].node.ways(server).unwrap()[0].via, nid(2, 1));
+    cluster.until(|cluster| cluster[CLIENT].node.interfaces()[1].health == 1000);
+    assert_eq!(shares(&mut cluster), [10, 0]);
+}
+
+/// The rail goes at every stage of a transfer, since each turn is one stage.
+#[test]
+fn a_rail_can_go_at_any_moment_unnoticed() {
+    for (loser, turns) in [CLIENT, SERVER]
+        .into_iter()
+        .flat_map(|n| (0..6).map(move |t| (n, t)))
+    {
+        let mut cluster = two_rails(|builder| builder);
+        let mut started = Vec::new();
+        for len in [8, 8, MIB, MIB] {
+            started.push(cluster.start_put(CLIENT, SERVER, len));
+        }
+        for len in [8, 8, MIB, MIB] {
+            started.push(cluster.start_get(SERVER, CLIENT, len));
+        }
+        (0..turns).for_each(|_| cluster.turn());
+        cluster[loser].node.remove_interface(nid(2, 1)).unwrap();
+        started.into_iter().for_each(|one| cluster.check(one));
+    }
+}
+
+#[test]
+fn a_rail_that_returns_is_used_again() {
+    let mut cluster = two_rails(|builder| builder);
+    cluster[SERVER].node.remove_interface(nid(2, 1)).unwrap();
+    assert_eq!(shares(&mut cluster), [10, 0]);
+    let rail = Interface::new(nid(2, 1));
+    cluster[SERVER].node.add_interface(rail).unwrap();
+    cluster.until(|cluster| shares(cluster) == [5, 5]);
+}
+
+#[test]
+fn with_no_retries_a_lost_rail_fails_its_operations() {
+    let mut cluster = two_rails(|builder| builder.set("lnet_retry_count", 0));
+    let started = [0, 1].map(|_| cluster.start_put(CLIENT, SERVER, MIB));
+    cluster[CLIENT].node.remove_interface(nid(2, 1)).unwrap();
+    let failures = started.map(|one| cluster.final_event(one.sender).status.err());
+    let failures: Vec<_> = failures.into_iter().flatten().collect();
+    assert_eq!(failures.len(), 1);
+    assert!(
+        failures[0]
+            .to_string()
+            .contains("127.1.2.1@o2ib2 was removed")
+    );
+}
+
+#[test]
+fn a_peer_that_dies_fails_what_waits_on_both_rails() {
+    let mut cluster = two_rails(|builder| builder);
+    let server = cluster[SERVER].node.id();
+    let gets = [0, 1].map(|_| {
+        let sink = cluster[CLIENT].sink(&[8]);
+        let get = Get::new(server, PORTAL, 0).timeout(std::time::Duration::MAX);
+        cluster[CLIENT].node.get(get, sink).unwrap()
+    });
+    cluster.settle();
+    cluster.kill(SERVER);
+    for get in gets {
+        let error = cluster.final_event((CLIENT, get)).status.unwrap_err();
+        assert!(matches!(
+            error.kind(),
+            ErrorKind::Disconnected | ErrorKind::Unreachable
+        ));
+    }
+    cluster.until(|cluster| cluster[CLIENT].node.peers().is_empty());
+}
