@@ -56,6 +56,8 @@ pub(crate) struct Peer {
     pub(crate) traffic: Traffic,
     /// How many messages had passed when its connection was last lost.
     passed_before: u64,
+    /// Another NID of the peer, once that has given this one up.
+    pub(crate) successor: Option<ProcessId>,
     pub(crate) view: Cell<View>,
     /// When it was last chosen among several ways, so that equals take turns.
     pub(crate) last_turn: u64,
@@ -115,6 +117,7 @@ impl Peers {
             dependants: List::default(),
             traffic: Traffic::default(),
             passed_before: 0,
+            successor: None,
             view: Cell::new(View {
                 topology: 0,
                 name: id,

@@ -16,6 +16,8 @@ const TURNS_PER_CHECK: u32 = 1024;
 const TURNS_PER_GLANCE: u32 = 32;
 /// A longer spin gives way to other threads: a software device needs the same CPU to make progress.
 const YIELD_AFTER: Duration = Duration::from_micros(200);
+/// Batches of arrivals that an interface takes before it closes.
+const LAST_BATCHES: u32 = 4096;
 
 pub(crate) struct Worker {
     pub(crate) core: Core,
@@ -233,6 +235,12 @@ impl Worker {
         let mut driver = self.drivers.remove(index);
         self.core.set_time(clock::now());
         self.core.retire_ni(driver.ni, cause);
+        // Their senders count these as delivered, and will not resend them.
+        for _ in 0..LAST_BATCHES {
+            if !driver.lnd.progress(&mut self.core) {
+                break;
+            }
+        }
         driver.lnd.close(&mut self.core, cause);
         self.core.remove_ni(driver.ni, cause);
         self.transmit();

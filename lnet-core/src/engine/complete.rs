@@ -284,6 +284,7 @@ impl Core {
             match_bits,
             accepted,
         };
+        let (peer, target) = self.way_back(peer, target);
         let header = self.header_to(peer, target, 0, kind);
         self.respond(Message::new(header, Role::Ack, Place::PeerQueue, peer));
     }

@@ -222,6 +222,12 @@ impl Core {
 
     /// Takes what a peer said of itself in a ping or a push.
     fn learn(&mut self, peer: ProcessId, info: &PingInfo) {
+        // What is still in transfer on a NID that it has dropped may be resent by another.
+        for (ni, id) in self.paths_to(peer).collect::<Vec<_>>() {
+            if let Some(path) = self.peers.find(ni, id).filter(|_| id != peer) {
+                self.peers[path].successor = Some(peer);
+            }
+        }
         self.directory.learn(peer, info, self.discovery);
         self.topology_changed();
         self.acquaint(peer, |_| {});

@@ -1,14 +1,19 @@
 //! Moves messages, and what waits for them, off a path that has failed (Lustre:
 //! `lnet_attempt_msg_resend`).
 
+use std::time::Duration;
+
 use ulnet_memory::Key;
 
 use super::Core;
 use super::health::{Condition, blames_path};
+use super::parking::Wait;
 use super::records::{Form, Message, Outcome, Place, Purpose, Role};
 use super::ways::Wish;
 use crate::header::{Header, Kind};
 use crate::{Error, ErrorKind, MessageId, NiId, PeerId, ProcessId, Work, error, ping};
+
+const REPEAT_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Core {
     /// Sends a failed message another way, if there is one. It has given back its credits, and its
@@ -74,7 +79,9 @@ impl Core {
                 let is_wanted = operation.outcome == Outcome::Awaited && !is_ping;
                 is_wanted.then(|| Wish::to(operation.target))?
             }
-            (Role::Ack | Role::Answer { .. }, _) => Wish::to(message.header.target),
+            (Role::Ack | Role::Answer { .. }, _) => {
+                Wish::to(self.sender_name(message.peer, message.header.target))
+            }
             (Role::Forward(loan), _) => self.onward_wish(loan),
             _ => return None,
         };
@@ -87,6 +94,21 @@ impl Core {
         blames_path(cause) || !self.is_link_up(self.peers[peer].ni)
     }
 
+    /// A response goes back the way that its request came, unless that is known to be gone.
+    #[inline]
+    pub(super) fn way_back(&mut self, peer: PeerId, source: ProcessId) -> (PeerId, ProcessId) {
+        let ni = self.peers[peer].ni;
+        if self.view(peer).is_sole || self.is_link_up(ni) && self.owner(peer) == self.peers[peer].id
+        {
+            return (peer, source);
+        }
+        let wish = Wish {
+            avoid: Some(peer),
+            ..Wish::to(self.sender_name(peer, source))
+        };
+        self.choose(&wish).unwrap_or((peer, source))
+    }
+
     /// Another path to the same neighbour, on which nothing has failed.
     fn sibling(&self, lost: PeerId) -> Option<(NiId, ProcessId)> {
         let path = &self.peers[lost];
@@ -94,7 +116,7 @@ impl Core {
             return None;
         }
         let others = self
-            .paths_to(path.id)
+            .paths_to(self.owner(lost))
             .filter(|&other| other != (path.ni, path.id));
         let working = others.filter(|&(ni, id)| self.is_working(ni, id));
         working.min_by_key(|&(ni, id)| self.peers.find(ni, id).is_none())
@@ -109,19 +131,24 @@ impl Core {
     /// that still holds the memory here.
     #[cold]
     pub(super) fn repeated_transfer(&self, peer: PeerId, header: &Header) -> Option<Key> {
-        if peer == self.own_peer || self.view(peer).is_sole {
+        if self.view(peer).is_sole && self.is_single_rail(self.peers[peer].id) {
             return None;
         }
-        let (neighbour, sender) = (self.view(peer).name, self.name_of(header.source));
+        let (neighbour, sender) = (self.view(peer).name, self.sender_name(peer, header.source));
         let mut messages = self.messages.iter();
         let found = messages.find(|(_, old)| {
             matches!(old.role, Role::Incoming)
                 && (old.header.kind, old.header.payload_len) == (header.kind, header.payload_len)
                 && old.peer != peer
                 && self.view(old.peer).name == neighbour
-                && self.name_of(old.header.source) == sender
+                && self.sender_name(old.peer, old.header.source) == sender
         });
         found.map(|(key, _)| key)
+    }
+
+    /// Either of the two may be the one that was given up, so the first has time to end by itself.
+    pub(super) fn await_transfer(&self, old: Key) -> Wait {
+        Wait::Transfer(old, self.deadline(REPEAT_PATIENCE))
     }
 
     /// Closes the connection of a transfer that has been repeated, which revokes its key.

@@ -20,8 +20,8 @@ pub(super) enum Wait {
     Entry,
     /// The end of a fault's delay.
     Time(Time),
-    /// The end of the transfer that it repeats.
-    Transfer(Key),
+    /// The end of the transfer that it repeats, which is broken off at that time.
+    Transfer(Key, Time),
     Router(Lack),
 }
 
@@ -52,8 +52,7 @@ impl Core {
         self.edit_list(slot, wait, |links, list| links.push_back(list, slot));
         match wait {
             Wait::Entry => self.stats.parked += 1,
-            Wait::Time(due) => self.wake_at(due),
-            Wait::Transfer(old) => self.supersede(old),
+            Wait::Time(due) | Wait::Transfer(_, due) => self.wake_at(due),
             Wait::Router(lack) => {
                 self.router.waiting += 1;
                 self.needs_memory |= lack == Lack::Buffer;
@@ -77,7 +76,7 @@ impl Core {
             }
             (Wait::Entry, _) => unreachable!("only PUTs wait for entries"),
             (Wait::Time(_), _) => &mut self.delayed,
-            (Wait::Transfer(_), _) => &mut self.repeats,
+            (Wait::Transfer(..), _) => &mut self.repeats,
             (Wait::Router(Lack::SenderCredit), _) => &mut self.peers[peer].awaiting_loan,
             (Wait::Router(Lack::Buffer), _) => &mut self.router.pool(class).waiting,
             (Wait::Router(Lack::Reserve), _) => &mut self.router.pool(class).waiting_for_reserve,
@@ -126,7 +125,12 @@ impl Core {
         let offer = payload.is_none().then_some(MessageId(key));
         let bytes = payload.as_deref().map(RawBytes::from);
         let accept = match decide(self, (peer, header), bytes) {
-            Fate::Wait(wait) => {
+            Fate::Wait(next) => {
+                // Waiting for a buffer to be allocated was not counted.
+                if let (Wait::Router(Lack::Buffer), Wait::Router(lack)) = (wait, next) {
+                    self.count_wait(&header, lack);
+                }
+                let wait = next;
                 self.messages[slot].role = Role::Parked {
                     token,
                     payload,
@@ -193,13 +197,20 @@ impl Core {
                 _ => self.readmit(key.slot()),
             }
         }
+        for (_, wait) in self.waits_on(self.repeats) {
+            match wait {
+                Wait::Transfer(old, due) if due <= self.now => self.supersede(old),
+                Wait::Transfer(_, due) => self.wake_at(due),
+                _ => unreachable!("only repeats are on that list"),
+            }
+        }
     }
 
     /// A transfer has ended: whatever repeats it can have its turn.
     #[cold]
     pub(super) fn release_repeats(&mut self, ended: Key) {
         for (key, wait) in self.waits_on(self.repeats) {
-            if wait == Wait::Transfer(ended) {
+            if matches!(wait, Wait::Transfer(old, _) if old == ended) {
                 self.readmit(key.slot());
             }
         }

@@ -151,7 +151,7 @@ impl Core {
         if !matches!(found, Match::Taken(..))
             && let Some(old) = self.repeated_transfer(peer, header)
         {
-            return Fate::Wait(Wait::Transfer(old));
+            return Fate::Wait(self.await_transfer(old));
         }
         match (found, payload) {
             (Match::Taken(entry, extent), None) if extent.len > 0 => {
@@ -188,7 +188,7 @@ impl Core {
             (Some((_, Outcome::Arriving(old))), _)
                 if self.repeated_transfer(peer, header) == Some(old) =>
             {
-                return Fate::Wait(Wait::Transfer(old));
+                return Fate::Wait(self.await_transfer(old));
             }
             _ => self.drop_message(peer, header, UNAWAITED),
         }
@@ -245,7 +245,11 @@ impl Core {
             Match::Park => unreachable!("GETs are never parked"),
         };
         self.count_received(peer, &header.kind, 0);
-        let header = self.header_to(peer, header.source, extent.len, Kind::Reply { handle });
+        let (peer, target) = match place {
+            Place::Serving => (peer, header.source),
+            _ => self.way_back(peer, header.source),
+        };
+        let header = self.header_to(peer, target, extent.len, Kind::Reply { handle });
         let role = Role::Answer {
             address: demand.address,
             requested: demand.len,

@@ -119,11 +119,20 @@ impl Core {
         let path = &self.peers[peer];
         let view = View {
             topology: self.topology,
-            name: self.name_of(path.id),
-            is_sole: !self.has_several_ways(path.id),
+            name: self.name_of(self.owner(peer)),
+            is_sole: !self.has_several_ways(path.id) && self.owner(peer) == path.id,
         };
         path.view.set(view);
         view
+    }
+
+    /// A NID that the peer at the end of a path still has.
+    pub(super) fn owner(&self, peer: PeerId) -> ProcessId {
+        let path = &self.peers[peer];
+        (path
+            .successor
+            .filter(|_| self.directory.get(path.id).is_none()))
+        .unwrap_or(path.id)
     }
 
     pub(super) fn has_several_ways(&self, target: ProcessId) -> bool {
@@ -203,7 +212,7 @@ impl Core {
             || wish.came_from.is_some_and(goes_back))
     }
 
-    fn is_single_rail(&self, id: ProcessId) -> bool {
+    pub(super) fn is_single_rail(&self, id: ProcessId) -> bool {
         self.directory.get(id).is_none_or(|peer| !peer.multi_rail)
     }
 
