@@ -236,6 +236,7 @@ impl Worker {
         self.core.set_time(clock::now());
         self.core.retire_ni(driver.ni, cause);
         // Their senders count these as delivered, and will not resend them.
+        driver.lnd.check();
         for _ in 0..LAST_BATCHES {
             if !driver.lnd.progress(&mut self.core) {
                 break;
