@@ -41,8 +41,8 @@ pub use engine::{Core, CoreSettings};
 pub use entry::Entry;
 pub use error::{Error, ErrorKind, Refused, error};
 pub use event::{Event, EventKind, Handle};
-pub use identity::Identity;
 pub use fault::{Fault, FaultInfo, MessageType};
+pub use identity::Identity;
 pub use lnd::{
     Arrival, Eager, Lnd, Malformed, MessageId, NiId, PeerId, Sent, Shortcut, Verdict, Work,
 };
