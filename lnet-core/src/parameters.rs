@@ -64,7 +64,7 @@ static CHECK_FAR_SIDE: Tunable = tunable(
     0..=1,
     "1 to hold a route down while its gateway reports the far network down",
 );
-/// An interface may have a value of its own.
+/// An interface keeps the value that it was added with, unless that is 0.
 pub static PEER_BUFFER_CREDITS: Tunable = tunable(
     "peer_buffer_credits",
     0,

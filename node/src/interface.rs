@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 
+use ulnet_core::parameters::PEER_BUFFER_CREDITS;
 use ulnet_core::tunable::{Setting, Settings};
 use ulnet_core::{Core, Error, ErrorKind, Lnd, NiId, Nid, NidPattern, ProcessId, Traffic, error};
 use ulnet_fabric::Fabric;
@@ -15,7 +16,7 @@ use ulnet_o2ib::{Identity, O2ib, fabric_error, incarnation};
 use ulnet_sock::Sock;
 use ulnet_sock::tunables::ACCEPT_PORT;
 
-use crate::{random, tunables};
+use crate::{numa, random, tunables};
 
 /// Describes one of a node's interfaces, with tunables of its own.
 #[derive(Clone, Debug)]
@@ -45,7 +46,7 @@ impl Interface {
         }
     }
 
-    /// Asks for a value of one of its network type's tunables, in place of the node's. The ports,
+    /// Asks for a value of one of its network type's tunables, or of `peer_buffer_credits`, in place of the node's. The ports,
     /// `service` and `accept_port`, are the node's alone.
     pub fn set(mut self, name: &str, value: i64) -> Self {
         self.asked.push((name.into(), value));
@@ -90,8 +91,8 @@ impl Interface {
     }
 
     fn listen_on_tcp(&self, node: &Settings, port: u16) -> Result<Listening, Error> {
-        let all = ulnet_sock::tunables::ALL;
-        let own: Vec<_> = (all.into_iter().filter(|&one| *one != ACCEPT_PORT)).collect();
+        let all = [&ulnet_sock::tunables::ALL[..], &[&PEER_BUFFER_CREDITS]].concat();
+        let own: Vec<_> = (all.iter().copied().filter(|&one| *one != ACCEPT_PORT)).collect();
         Settings::new(&own, &self.asked)?;
         let mut asked = node.asked();
         asked.retain(|(name, _)| all.iter().any(|tunable| tunable.name == name));
@@ -113,7 +114,9 @@ impl Interface {
     }
 
     fn listen_on_o2ib(&self, node: &Settings, pool: &Pool, port: u16) -> Result<Listening, Error> {
-        let own = ulnet_o2ib::tunables::ALL.into_iter();
+        let own = ulnet_o2ib::tunables::ALL
+            .into_iter()
+            .chain([&PEER_BUFFER_CREDITS]);
         let own: Vec<_> = own.filter(|&tunable| *tunable != SERVICE).collect();
         Settings::new(&own, &self.asked)?;
         let mut settings = tunables::settings(&[node.asked(), self.asked.clone()].concat())?;
@@ -226,6 +229,8 @@ impl Listening {
             allow: allow.to_vec(),
         };
         let (ni, lnd) = (self.start)(identity, core);
+        let distance = self.id.nid().ipv4().map_or(0, numa::distance_to);
+        core.describe_ni(ni, distance, self.settings.get(&PEER_BUFFER_CREDITS) as u32);
         Driver {
             ni,
             nid: self.id.nid(),

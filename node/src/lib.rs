@@ -53,6 +53,7 @@ mod discovery;
 mod interface;
 mod manage;
 mod node;
+mod numa;
 mod random;
 mod routing;
 mod sleep;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ulnet_core::fragmentation::merge_peers;
-use ulnet_core::parameters::Parameters;
+use ulnet_core::parameters::{PEER_BUFFER_CREDITS, Parameters};
 use ulnet_core::tunable::Setting;
 use ulnet_core::{Connection, Core, Error, ErrorKind, FULL_HEALTH, NiId, Nid, Stats, error};
 use ulnet_o2ib::tunables::{LIVE, SERVICE};
@@ -109,7 +109,11 @@ impl Node {
         let own_settings = |driver: &Driver| {
             let mut settings = driver.settings.all().to_vec();
             let o2ib = ulnet_o2ib::tunables::ALL.map(|tunable| tunable.name);
-            settings.retain(|setting| driver.nid.net().is_tcp() || o2ib.contains(&setting.name));
+            settings.retain(|setting| {
+                driver.nid.net().is_tcp()
+                    || o2ib.contains(&setting.name)
+                    || setting.name == PEER_BUFFER_CREDITS.name
+            });
             settings
         };
         all.extend(self.worker.drivers.iter().map(|driver| InterfaceInfo {

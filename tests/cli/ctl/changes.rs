@@ -88,8 +88,7 @@ fn settings_take_effect() {
     let _b = daemon("b", &format!("--nid {b} {c}"));
     quietly("set discovery 0");
     quietly("set transaction_timeout 7");
-    let kept = ctl("set numa_range 5").success().stderr;
-    assert!(kept.contains("does not act on it"), "{kept}");
+    quietly("set numa_range 5");
     let global = &shown("global show")["global"];
     let names = ["discovery", "transaction_timeout", "numa_range"];
     assert_eq!(names.map(|name| number(&global[name])), [0, 7, 5]);

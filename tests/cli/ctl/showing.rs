@@ -94,7 +94,7 @@ fn what_ulnet_lacks_is_shown_as_off_and_refused_by_name() {
     quietly("udsp show");
     quietly("set routing 0");
     assert_eq!(number(&shown("routing show")["routing"][0]["enable"]), 0);
-    assert_eq!(number(&shown("global show")["global"]["retry_count"]), 0);
+    assert_eq!(number(&shown("global show")["global"]["retry_count"]), 2);
     for (line, keys, words) in [
         ("route add -n tcp -g 1@lo", ["add", "route"], "routes"),
         ("udsp del --all", ["del", "udsp"], "udsp"),

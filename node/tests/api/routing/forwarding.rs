@@ -28,6 +28,31 @@ fn every_size_passes_one_router_both_ways() {
     cluster[SERVER].assert_all_returned();
 }
 
+/// Receipts are asked for where there are two gateways, and must not wait behind what is parked.
+#[test]
+fn floods_in_both_directions_pass_routers_with_few_buffers_on_any_transport() {
+    for (near, far) in [(1, 2), (TCP, 2), (TCP, TCP + 1)] {
+        let mut cluster = Cluster::default();
+        let ends = [near, far].map(|net| cluster.add(on(&[net])));
+        for _ in 0..2 {
+            let pools = ["tiny", "small", "large"].map(|name| format!("{name}_router_buffers"));
+            let few = pools
+                .iter()
+                .fold(on(&[near, far]), |builder, name| builder.set(name, 2));
+            let router = cluster.add_router(few);
+            cluster.route(ends[0], far, router, near);
+            cluster.route(ends[1], near, router, far);
+        }
+        let mut started = Vec::new();
+        for len in [0, 8, 2000, 9000, 200_000].repeat(20) {
+            started.push(cluster.start_put(CLIENT, SERVER, len));
+            started.push(cluster.start_put(SERVER, CLIENT, len));
+            started.push(cluster.start_get(SERVER, CLIENT, len));
+        }
+        started.into_iter().for_each(|one| cluster.check(one));
+    }
+}
+
 /// Networks 1 to `routers + 1` in a line, with a node at each end.
 fn chain(routers: u8) -> Cluster {
     let (mut cluster, last) = (Cluster::default(), routers + 1);

@@ -63,9 +63,9 @@ fn traffic_leaves_a_dead_gateway_and_returns_to_it() {
     cluster.until(|cluster| cluster.forwarded(ROUTER) > 0);
     cluster.kill(ROUTER);
     for one in started {
-        match cluster.final_event(one.sender).status {
+        match cluster.final_event(one.operation).status {
             Ok(()) => {
-                let received = moved(cluster.final_event(one.receiver), MIB);
+                let received = moved(cluster.final_event(one.entry), MIB);
                 pattern::check(&received, one.transfer, MIB);
             }
             Err(error) => assert_eq!(error.kind(), ErrorKind::Disconnected, "{error}"),

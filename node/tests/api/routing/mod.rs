@@ -8,14 +8,19 @@ mod rails;
 
 use std::ops::{Index, IndexMut};
 
-use ulnet::{Builder, Entry, Event, Get, Handle, Net, Nid, Node, ProcessId, Put, Route, Routing};
+use ulnet::{
+    Builder, Entry, Event, EventKind, Get, Handle, Net, Nid, Node, ProcessId, Put, Route, Routing,
+};
 use ulnet_testkit::{eventually, pattern};
 
 use crate::pair::{End, PORTAL, moved};
 
-/// A host's address on `o2ib<net>`.
+/// Networks from this number on are tcp, and those below it o2ib.
+const TCP: u8 = 100;
+
 fn nid(net: u8, host: u8) -> Nid {
-    format!("127.1.{net}.{host}@o2ib{net}").parse().unwrap()
+    let kind = if net < TCP { "o2ib" } else { "tcp" };
+    format!("127.1.{net}.{host}@{kind}{net}").parse().unwrap()
 }
 
 fn net(number: u8) -> Net {
@@ -37,8 +42,8 @@ struct Cluster {
 
 /// A transfer that has been started: each side's node and handle, and its number.
 struct Started {
-    sender: (usize, Handle),
-    receiver: (usize, Handle),
+    operation: (usize, Handle),
+    entry: (usize, Handle),
     transfer: u64,
     len: usize,
 }
@@ -132,8 +137,8 @@ impl Cluster {
         let entry = self[to].node.attach(Entry::for_put(PORTAL, transfer), sink);
         let put = Put::new(target, PORTAL, transfer).ack();
         Started {
-            sender: (from, self[from].node.put(put, source).unwrap()),
-            receiver: (to, entry.unwrap()),
+            operation: (from, self[from].node.put(put, source).unwrap()),
+            entry: (to, entry.unwrap()),
             transfer,
             len,
         }
@@ -147,8 +152,8 @@ impl Cluster {
         let entry = (self[from].node).attach(Entry::for_get(PORTAL, transfer), source);
         let get = self[to].node.get(Get::new(target, PORTAL, transfer), sink);
         Started {
-            sender: (from, entry.unwrap()),
-            receiver: (to, get.unwrap()),
+            entry: (from, entry.unwrap()),
+            operation: (to, get.unwrap()),
             transfer,
             len,
         }
@@ -156,9 +161,13 @@ impl Cluster {
 
     #[track_caller]
     fn check(&mut self, started: Started) {
-        let received = moved(self.final_event(started.receiver), started.len);
+        // The operation comes first, since only it has a deadline.
+        let (operation, entry) = (self.final_event(started.operation), started.entry);
+        assert!(operation.status.is_ok(), "{operation:?}");
+        let mut events = [operation, self.final_event(entry)];
+        events.sort_by_key(|event| matches!(event.kind, EventKind::Put | EventKind::Reply));
+        let [_, received] = events.map(|event| moved(event, started.len));
         pattern::check(&received, started.transfer, started.len);
-        moved(self.final_event(started.sender), started.len);
     }
 
     #[track_caller]

@@ -4,9 +4,13 @@ use super::*;
 
 /// A client and a server that are both on networks 1 and 2, and know it.
 fn two_rails(builder: impl Fn(Builder) -> Builder) -> Cluster {
+    pair_of(&builder(on(&[1, 2])))
+}
+
+fn pair_of(builder: &Builder) -> Cluster {
     let mut cluster = Cluster::default();
-    cluster.add(builder(on(&[1, 2])));
-    cluster.add(builder(on(&[1, 2])));
+    cluster.add(builder.clone());
+    cluster.add(builder.clone());
     for _ in 0..3 {
         cluster.put(CLIENT, SERVER, 8);
         cluster.settle();
@@ -71,13 +75,10 @@ fn a_policy_decides_among_healthy_rails_only() {
 }
 
 /// The rail goes at every stage of a transfer, since each turn is one stage.
-#[test]
-fn a_rail_can_go_at_any_moment_unnoticed() {
-    for (loser, turns) in [CLIENT, SERVER]
-        .into_iter()
-        .flat_map(|n| (0..6).map(move |t| (n, t)))
-    {
-        let mut cluster = two_rails(|builder| builder);
+fn lose_a_rail(nets: [u8; 2], stages: std::ops::Range<u32>) {
+    for (turns, loser) in stages.flat_map(|turns| [(turns, CLIENT), (turns, SERVER)]) {
+        println!("node {loser} loses it after {turns} turns");
+        let mut cluster = pair_of(&on(&nets));
         let mut started = Vec::new();
         for len in [8, 8, MIB, MIB] {
             started.push(cluster.start_put(CLIENT, SERVER, len));
@@ -86,9 +87,23 @@ fn a_rail_can_go_at_any_moment_unnoticed() {
             started.push(cluster.start_get(SERVER, CLIENT, len));
         }
         (0..turns).for_each(|_| cluster.turn());
-        cluster[loser].node.remove_interface(nid(2, 1)).unwrap();
+        cluster[loser]
+            .node
+            .remove_interface(nid(nets[1], 1))
+            .unwrap();
         started.into_iter().for_each(|one| cluster.check(one));
     }
+}
+
+/// Shared memory has no receipts: a small message that was never seen in its ring is lost.
+#[test]
+fn a_rail_can_go_unnoticed_on_shared_memory() {
+    lose_a_rail([1, 2], 1..7);
+}
+
+#[test]
+fn a_rail_can_go_unnoticed_on_tcp() {
+    lose_a_rail([TCP, TCP + 1], 0..7);
 }
 
 #[test]
@@ -106,7 +121,7 @@ fn with_no_retries_a_lost_rail_fails_its_operations() {
     let mut cluster = two_rails(|builder| builder.set("lnet_retry_count", 0));
     let started = [0, 1].map(|_| cluster.start_put(CLIENT, SERVER, MIB));
     cluster[CLIENT].node.remove_interface(nid(2, 1)).unwrap();
-    let failures = started.map(|one| cluster.final_event(one.sender).status.err());
+    let failures = started.map(|one| cluster.final_event(one.operation).status.err());
     let failures: Vec<_> = failures.into_iter().flatten().collect();
     assert_eq!(failures.len(), 1);
     assert!(

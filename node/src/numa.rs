@@ -1,0 +1,82 @@
+//! How far a device is from the CPUs that run the node.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::Path;
+
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+/// What firmware calls the distance within one NUMA node.
+const LOCAL: u32 = 10;
+
+/// A thread that may run on several NUMA nodes is as near to one device as to another.
+pub(crate) fn distance_to(address: Ipv4Addr) -> u32 {
+    let measure = || {
+        let mut interfaces = if_addrs::get_if_addrs().ok()?.into_iter();
+        let label = interfaces.find(|one| one.ip() == address)?.name;
+        let allowed = sched_getaffinity(None).ok()?;
+        let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
+        let device = label.split(':').next()?;
+        distance(Path::new("/sys"), device, &cpus.collect::<Vec<_>>())
+    };
+    (!address.is_loopback())
+        .then(measure)
+        .flatten()
+        .unwrap_or(LOCAL)
+}
+
+fn distance(sysfs: &Path, device: &str, cpus: &[usize]) -> Option<u32> {
+    let far =
+        fs::read_to_string(sysfs.join(format!("class/net/{device}/device/numa_node"))).ok()?;
+    let far: u32 = far.trim().parse().ok()?;
+    let directory = sysfs.join("devices/system/node");
+    let number = |entry: fs::DirEntry| {
+        entry
+            .file_name()
+            .to_str()?
+            .strip_prefix("node")?
+            .parse()
+            .ok()
+    };
+    let mut nodes: Vec<u32> = fs::read_dir(&directory)
+        .ok()?
+        .flatten()
+        .filter_map(number)
+        .collect();
+    nodes.sort_unstable();
+    let has_all = |node: &&u32| {
+        (cpus.iter()).all(|cpu| directory.join(format!("node{node}/cpu{cpu}")).exists())
+    };
+    let home = nodes.iter().find(has_all)?;
+    let row = fs::read_to_string(directory.join(format!("node{home}/distance"))).ok()?;
+    let column = nodes.iter().position(|&node| node == far)?;
+    row.split_whitespace().nth(column)?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_thread_confined_to_one_node_has_a_distance() {
+        let sysfs = tempfile::tempdir().unwrap();
+        for (path, text) in [
+            ("devices/system/node/node0/distance", "10 21\n"),
+            ("devices/system/node/node0/cpu0", ""),
+            ("devices/system/node/node0/cpu1", ""),
+            ("devices/system/node/node4/distance", "21 10\n"),
+            ("devices/system/node/node4/cpu2", ""),
+            ("class/net/ib0/device/numa_node", "4\n"),
+            ("class/net/eth0/device/numa_node", "-1\n"),
+        ] {
+            let path = sysfs.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        let found = |device, cpus| distance(sysfs.path(), device, cpus);
+        assert_eq!(found("ib0", &[0, 1]), Some(21));
+        assert_eq!(found("ib0", &[2]), Some(10));
+        assert_eq!(found("ib0", &[1, 2]), None);
+        assert_eq!(found("eth0", &[0]), None);
+    }
+}
