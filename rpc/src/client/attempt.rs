@@ -1,0 +1,339 @@
+//! Sends one RPC, takes its memory back, and decides whether to send it again.
+
+use std::mem;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+use ulnet::{Entry, Error, ErrorKind, Event, EventKind, Handle, Node, Put};
+
+use super::{Client, shut_down};
+use crate::error::note;
+use crate::wire::{Answer, Bits, Head, Kind, Reply};
+use crate::{BULK_PORTAL, Direction, REPLY_PORTAL, is_permanent, token};
+
+/// The pause doubles each time, this many times at most.
+const DOUBLINGS: u32 = 7;
+const FIRST_REPLAY_PAUSE: Duration = Duration::from_millis(10);
+const FIRST_BUSY_PAUSE: Duration = Duration::from_millis(1);
+const ABORT_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub(super) struct Rpc {
+    pub(super) call: usize,
+    /// Its share of the call's.
+    pub(super) bytes: Range<usize>,
+    mds: Range<usize>,
+    id: u64,
+    replays: u32,
+    times_busy: u32,
+    /// What ended the attempt before.
+    last_failure: Option<Error>,
+    now: Attempt,
+}
+
+/// One attempt, or the pause before the next. It is over when the node owes it no event.
+#[derive(Debug, Default)]
+struct Attempt {
+    bits: Option<Bits>,
+    entries: SmallVec<[Handle; 2]>,
+    request: Option<Handle>,
+    owed: usize,
+    /// Its entries have been told to end.
+    is_ending: bool,
+    /// Its timeout is the call's deadline.
+    is_last: bool,
+    was_sent: bool,
+    was_answered: bool,
+    is_busy: bool,
+    /// For a read, the bytes that have arrived in each MD.
+    received: SmallVec<[u32; 4]>,
+    reply: Option<Reply>,
+    failure: Option<Error>,
+}
+
+impl Rpc {
+    pub(super) fn new(call: usize, id: u64, mds: Range<usize>, bytes: Range<usize>) -> Self {
+        Self {
+            call,
+            bytes,
+            mds,
+            id,
+            replays: 0,
+            times_busy: 0,
+            last_failure: None,
+            now: Attempt::default(),
+        }
+    }
+
+    /// Fails the attempt, unless it is ending already.
+    pub(super) fn interrupt(&mut self, node: &mut Node, cause: Error) {
+        if !self.now.is_ending {
+            self.now.fail(node, cause);
+        }
+    }
+}
+
+impl Attempt {
+    fn end(&mut self, node: &mut Node) {
+        self.is_ending = true;
+        for entry in self.entries.drain(..) {
+            node.unlink(entry);
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, node: &mut Node, cause: Error) {
+        note(&mut self.failure, cause);
+        self.end(node);
+        if let Some(request) = self.request.take() {
+            node.unlink(request);
+        }
+    }
+}
+
+impl Client {
+    pub(super) fn attempt(&mut self, node: &mut Node, slot: usize) {
+        if let Err(cause) = self.post(node, slot) {
+            self.rpcs[slot].now.fail(node, cause);
+            self.settle(node, slot);
+        }
+    }
+
+    fn post(&mut self, node: &mut Node, slot: usize) -> Result<(), Error> {
+        let rpc = &mut self.rpcs[slot];
+        let (job, now) = (&mut self.calls[rpc.call], &mut rpc.now);
+        let left = job.deadline.saturating_duration_since(Instant::now());
+        let timeout = left.min(self.options.replay_after.unwrap_or(left));
+        now.is_last = timeout == left;
+        if left.is_zero() {
+            return Err(Error::new(
+                ErrorKind::TimedOut,
+                "its time was up before it could be sent",
+            ));
+        }
+        let (bits, space) = (self.next_bits.take(), self.space);
+        now.bits = Some(bits);
+        let mut attach = |node: &mut Node, entry: Entry, step, memory| {
+            let entry = entry.source(job.server).timeout(timeout);
+            node.attach(entry.token(space.token(slot, step)), memory)
+                .map(|handle| {
+                    now.entries.push(handle);
+                    now.owed += 1;
+                })
+        };
+        for (index, md) in job.mds[rpc.mds.clone()].iter_mut().enumerate() {
+            let entry = match job.direction {
+                Some(Direction::Read) => Entry::for_put(BULK_PORTAL, bits.md(index)),
+                _ => Entry::for_get(BULK_PORTAL, bits.md(index)),
+            };
+            // It stays until the reply, so a message that the network repeats moves the same bytes.
+            let entry = entry.unlimited().remote_offsets();
+            if let Err(refused) = attach(node, entry, index as u8, mem::take(&mut md.memory)) {
+                md.memory = refused.memory;
+                return Err(refused.error);
+            }
+        }
+        let entry = Entry::for_put(REPLY_PORTAL, bits.0).fail_with_source();
+        let buffer = self.outbox.take(node)?;
+        if let Err(refused) = attach(node, entry, token::REPLY, buffer.into()) {
+            self.outbox.put_back(refused.memory);
+            return Err(refused.error);
+        }
+        now.received.resize(rpc.mds.len(), 0);
+
+        let head = Head {
+            kind: Kind::Call(job.direction),
+            id: rpc.id,
+            is_replay: rpc.replays > 0,
+            timeout,
+            offset: rpc.bytes.start,
+            total: job.len,
+        };
+        let lengths = job.mds[rpc.mds.clone()].iter().map(|md| md.len);
+        let put = Put::new(job.server, job.portal, 0)
+            .header_data(bits.md(rpc.mds.len().saturating_sub(1)))
+            .token(space.token(slot, token::REQUEST))
+            .timeout(timeout);
+        let write = |target: &mut [u8]| head.write(lengths, &job.body, target);
+        now.request = Some(self.outbox.send(node, put, write)?);
+        now.owed += 1;
+        Ok(())
+    }
+
+    pub(super) fn rpc_event(&mut self, node: &mut Node, slot: usize, step: u8, mut event: Event) {
+        let rpc = &mut self.rpcs[slot];
+        let (job, now) = (&mut self.calls[rpc.call], &mut rpc.now);
+        let server = job.server;
+        let memory = event.memory.take();
+        now.owed -= usize::from(memory.is_some());
+        let mut failure = event.status.err();
+        match step {
+            token::PAUSE => {
+                // Its timeout is what it was for.
+                if failure.take().is_none() {
+                    failure = Some(shut_down());
+                }
+            }
+            token::REQUEST => {
+                now.request = None;
+                // A cancelled PUT may have been delivered.
+                now.was_sent = failure
+                    .as_ref()
+                    .is_none_or(|cause| cause.kind() == ErrorKind::Cancelled);
+                self.outbox
+                    .put_back(memory.expect("a PUT with no ACK has one event"));
+            }
+            token::REPLY => {
+                let memory = memory.expect("an entry for one message has one event");
+                if failure.is_none() && event.kind == EventKind::Put {
+                    now.was_answered = true;
+                    match Answer::read(&memory.buffers()[0][..event.length], server) {
+                        Answer::Handled(reply) => now.reply = Some(reply),
+                        Answer::Failed(cause) => note(&mut now.failure, cause),
+                        Answer::Busy(cause) => {
+                            now.is_busy = true;
+                            note(&mut now.failure, cause);
+                        }
+                    }
+                    now.end(node);
+                } else if !now.is_ending {
+                    failure.get_or_insert_with(shut_down);
+                }
+                self.outbox.put_back(memory);
+            }
+            index => {
+                if event.kind == EventKind::Put {
+                    // After a failed PUT the bytes are unspecified, whatever came before.
+                    now.received[usize::from(index)] = if event.offset == 0 {
+                        event.length as u32
+                    } else {
+                        0
+                    };
+                    // The server's reply has the numbers.
+                    failure.take_if(|cause| cause.kind() == ErrorKind::TooFragmented);
+                }
+                if let Some(memory) = memory {
+                    let md = &mut job.mds[rpc.mds.start + usize::from(index)];
+                    if memory.len() != md.len {
+                        let text = "a device would not let go of the call's memory, which is lost";
+                        now.reply = None;
+                        now.fail(node, Error::new(ErrorKind::Unavailable, text));
+                    }
+                    md.memory = memory;
+                }
+            }
+        }
+        if let Some(cause) = failure {
+            now.fail(node, cause);
+        }
+        if now.owed > 0 {
+            return;
+        }
+        if step == token::PAUSE && now.failure.is_none() {
+            *now = Attempt::default();
+            self.attempt(node, slot);
+        } else {
+            self.settle(node, slot);
+        }
+        self.advance(node, server);
+    }
+
+    /// Ends or replays an RPC whose attempt is over.
+    fn settle(&mut self, node: &mut Node, slot: usize) {
+        let rpc = &mut self.rpcs[slot];
+        if rpc.now.owed > 0 {
+            return;
+        }
+        let (job, mut over) = (&self.calls[rpc.call], mem::take(&mut rpc.now));
+        if let Some(reply) = over.reply.take() {
+            let mut left = reply.moved;
+            let is_read = job.direction == Some(Direction::Read);
+            let all_arrived =
+                (job.mds[rpc.mds.clone()].iter().zip(&over.received)).all(|(md, &received)| {
+                    let share = left.min(md.len);
+                    left -= share;
+                    !is_read || received as usize == share
+                });
+            if all_arrived && left == 0 {
+                return self.rpc_ended(node, slot, Ok(reply));
+            }
+            let text = format_args!(
+                "{} claims {} bulk bytes, which is not what moved",
+                job.server, reply.moved
+            );
+            over.failure
+                .get_or_insert(Error::new(ErrorKind::Protocol, text));
+        }
+        if over.was_sent && !over.was_answered {
+            self.send_abort(node, slot, &over);
+        }
+        if let Err(cause) = self.pause(node, slot, over) {
+            self.rpc_ended(node, slot, Err(cause));
+        }
+    }
+
+    /// Spares the server a wait for memory that is gone. If this is lost, it has its own timeout.
+    #[cold]
+    fn send_abort(&mut self, node: &mut Node, slot: usize, over: &Attempt) {
+        let rpc = &self.rpcs[slot];
+        let job = &self.calls[rpc.call];
+        let head = Head {
+            kind: Kind::Abort,
+            id: rpc.id,
+            is_replay: false,
+            timeout: ABORT_TIMEOUT,
+            offset: 0,
+            total: 0,
+        };
+        let put = Put::new(job.server, job.portal, 0)
+            .header_data(over.bits.map_or(0, |bits| bits.0))
+            .token(self.space.token(0, token::UNWATCHED))
+            .timeout(ABORT_TIMEOUT);
+        let _ = (self.outbox).send(node, put, |target| head.write([].into_iter(), &[], target));
+    }
+
+    /// Starts the wait before another attempt, or returns the RPC's error.
+    #[cold]
+    fn pause(&mut self, node: &mut Node, slot: usize, over: Attempt) -> Result<(), Error> {
+        let rpc = &mut self.rpcs[slot];
+        let job = &self.calls[rpc.call];
+        let cause = over
+            .failure
+            .expect("an attempt ends with a reply or a failure");
+        if is_permanent(&cause) || cause.kind() == ErrorKind::Cancelled {
+            return Err(cause);
+        }
+        let left = job.deadline.saturating_duration_since(Instant::now());
+        if cause.kind() == ErrorKind::TimedOut && (over.is_last || left.is_zero()) {
+            return Err(match (&rpc.last_failure, over.was_sent) {
+                (Some(earlier), _) => job.timed_out(format_args!("before that, {earlier}")),
+                (None, true) => job.timed_out(
+                    "no reply came; the server is slow or stopped, or has no such service",
+                ),
+                (None, false) => job.timed_out(cause),
+            });
+        }
+        if let Some(why) = &job.abandoned {
+            return Err(why.clone());
+        }
+        let (first, times, counter) = match over.is_busy {
+            true => (FIRST_BUSY_PAUSE, &mut rpc.times_busy, &mut self.stats.busy),
+            false if rpc.replays >= self.options.max_replays => return Err(cause),
+            false => (
+                FIRST_REPLAY_PAUSE,
+                &mut rpc.replays,
+                &mut self.stats.replays,
+            ),
+        };
+        let pause = left.min(first * (1 << DOUBLINGS.min(*times)));
+        *times = times.saturating_add(1);
+        *counter += 1;
+        rpc.last_failure = Some(cause);
+        let timer = self.start_timer(node, self.space.token(slot, token::PAUSE), pause)?;
+        let now = &mut self.rpcs[slot].now;
+        now.entries.push(timer);
+        now.owed = 1;
+        Ok(())
+    }
+}

@@ -1,0 +1,166 @@
+//! Cuts memory into MDs without a copy, and puts it together again.
+
+use std::mem;
+
+use smallvec::{SmallVec, smallvec};
+use ulnet::{Buffer, Error, MAX_FRAGMENTS, Memory};
+
+use crate::error::{invalid, within};
+use crate::{MAX_BULK, PAGE};
+
+/// The memory of one LNet message.
+#[derive(Debug)]
+pub(crate) struct Md {
+    /// Empty while the node has it.
+    pub(crate) memory: Memory,
+    pub(crate) len: usize,
+    /// Its first buffer was split from the last one of the MD before.
+    continues: bool,
+}
+
+pub(crate) type Mds = SmallVec<[Md; 1]>;
+
+/// The length of memory that a user offers.
+pub(crate) fn checked_len(memory: &Memory) -> Result<usize, Error> {
+    if let Some(index) = memory.buffers().iter().position(|buffer| buffer.is_empty()) {
+        return Err(invalid(format_args!(
+            "buffer {index} of the bulk memory is empty"
+        )));
+    }
+    let len = memory.len();
+    within("the bulk length", len, 0..=MAX_BULK).map(|()| len)
+}
+
+/// Where in its page a buffer starts. One that fills a page is allocated on a boundary.
+fn page_offset(buffer: &Buffer) -> usize {
+    buffer.range().start % PAGE
+}
+
+fn pages(buffer: &Buffer) -> usize {
+    (page_offset(buffer) + buffer.len()).div_ceil(PAGE)
+}
+
+/// The client's cut: after every `pages_per_rpc`, and within those after every 256 pages.
+pub(crate) fn by_pages(memory: Memory, pages_per_rpc: usize) -> Mds {
+    let total: usize = memory.buffers().iter().map(pages).sum();
+    if total <= pages_per_rpc.min(MAX_FRAGMENTS) {
+        return whole(memory);
+    }
+    let mut done = 0;
+    cut(memory, |buffer| {
+        let in_rpc = done % pages_per_rpc;
+        let room = (pages_per_rpc - in_rpc).min(MAX_FRAGMENTS - in_rpc % MAX_FRAGMENTS);
+        done += pages(buffer).min(room);
+        (pages(buffer) >= room).then(|| room * PAGE - page_offset(buffer))
+    })
+}
+
+/// The server's cut: at the bytes where the client cut, which `lengths` must cover.
+pub(crate) fn by_lengths(memory: Memory, lengths: &[u32]) -> Mds {
+    if memory.len() <= lengths[0] as usize {
+        return whole(memory);
+    }
+    let (mut index, mut filled) = (0, 0);
+    cut(memory, |buffer| {
+        let room = lengths[index] as usize - filled;
+        if buffer.len() < room {
+            filled += buffer.len();
+            return None;
+        }
+        (index, filled) = (index + 1, 0);
+        Some(room)
+    })
+}
+
+fn whole(memory: Memory) -> Mds {
+    match memory.len() {
+        0 => Mds::new(),
+        len => smallvec![Md {
+            memory,
+            len,
+            continues: false
+        }],
+    }
+}
+
+/// `end` says after how many of a buffer's bytes, at most, the MD is full; or that it is not yet.
+fn cut(memory: Memory, mut end: impl FnMut(&Buffer) -> Option<usize>) -> Mds {
+    let (mut mds, mut open, mut continues) = (Mds::new(), Vec::new(), false);
+    let mut close = |memory: Memory, continues| {
+        mds.push(Md {
+            len: memory.len(),
+            memory,
+            continues,
+        });
+    };
+    for buffer in memory.into_buffers() {
+        let mut rest = Some(buffer);
+        while let Some(mut buffer) = rest.take() {
+            let Some(at) = end(&buffer) else {
+                open.push(buffer);
+                break;
+            };
+            rest = (at < buffer.len()).then(|| buffer.split_off(at));
+            let memory = if open.is_empty() {
+                buffer.into()
+            } else {
+                open.push(buffer);
+                mem::take(&mut open).into()
+            };
+            close(memory, mem::replace(&mut continues, rest.is_some()));
+        }
+    }
+    if !open.is_empty() {
+        close(open.into(), continues);
+    }
+    mds
+}
+
+/// The buffers that were cut, less any that a device would not let go of.
+pub(crate) fn join(mut mds: Mds) -> Memory {
+    if mds.len() == 1 {
+        return mds.remove(0).memory;
+    }
+    let mut all: Vec<Buffer> = Vec::new();
+    for md in mds {
+        let mut add = |index, buffer| {
+            let apart = match all.last_mut().filter(|_| md.continues && index == 0) {
+                Some(last) => last.unsplit(buffer).err(),
+                None => Some(buffer),
+            };
+            all.extend(apart);
+        };
+        match md.memory.into_buffer() {
+            Ok(buffer) => add(0, buffer),
+            Err(list) => (list.into_buffers().into_iter().enumerate())
+                .for_each(|(index, buffer)| add(index, buffer)),
+        }
+    }
+    all.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use ulnet::Node;
+
+    use super::*;
+
+    fn lengths(start: usize, end: usize, pages_per_rpc: usize) -> Vec<usize> {
+        let mut buffer = Node::builder().build().unwrap().buffer(end).unwrap();
+        buffer.set_range(start..end);
+        let mds = by_pages(buffer.into(), pages_per_rpc);
+        let lengths = mds.iter().map(|md| md.len).collect();
+        assert_eq!(join(mds).into_buffer().unwrap().range(), start..end);
+        lengths
+    }
+
+    #[test]
+    fn an_md_ends_after_256_pages_and_with_its_rpc() {
+        const MIB: usize = 1 << 20;
+        assert_eq!(lengths(0, MIB, 256), [MIB]);
+        assert_eq!(lengths(512, MIB + 512, 1024), [MIB - 512, 512]);
+        assert_eq!(lengths(1, 3 * PAGE - 1, 1), [PAGE - 1, PAGE, PAGE - 1]);
+        let rest = 44 * PAGE;
+        assert_eq!(lengths(0, 601 * PAGE, 300), [MIB, rest, MIB, rest, PAGE]);
+    }
+}

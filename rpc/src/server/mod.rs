@@ -1,0 +1,379 @@
+//! Takes requests in, and sends replies.
+
+mod transfer;
+mod types;
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use slab::Slab;
+use ulnet::{Entry, Error, Event, EventKind, Handle, Memory, Nid, Node, ProcessId, Put};
+
+use self::transfer::Bulk;
+pub use self::types::{Moved, Request, RequestId, ServerOptions, ServerStats, Step};
+use crate::error::{invalid, within};
+use crate::outbox::Outbox;
+use crate::token::{self, Space};
+use crate::wire::{self, Bits, Head, Kind, Lengths, MAX_MESSAGE, Status};
+use crate::{Body, Direction, MAX_BODY, REPLY_PORTAL};
+
+/// While one is full and waits for its last event to be seen, the others take requests.
+const REQUEST_BUFFERS: usize = 4;
+const REQUEST_BUFFER_BYTES: usize = 32 << 10;
+/// Refusals that may wait to leave, beyond `max_requests`.
+const MAX_REFUSALS: usize = 1024;
+
+/// Serves one portal of one node, for any number of clients.
+///
+/// Give it the node's events with [`handle`](Self::handle). After that or a
+/// [`transfer`](Self::transfer), take what is to be done with [`next_step`](Self::next_step).
+/// A handler may keep requests for as long as it likes, and answer them in any order.
+#[derive(Debug)]
+pub struct Server {
+    options: ServerOptions,
+    space: Space,
+    /// `None` where a request buffer has ended for good.
+    inlets: [Option<Handle>; REQUEST_BUFFERS],
+    is_closed: bool,
+    requests: Slab<Served>,
+    /// By PID and the client's random id, since a repeat may come from another of its NIDs.
+    slots: HashMap<(u32, u64), usize>,
+    bulk_bytes: usize,
+    scratch: Vec<u8>,
+    outbox: Outbox,
+    steps: VecDeque<Step>,
+    stats: ServerStats,
+}
+
+/// Where one attempt of a client waits.
+#[derive(Clone, Copy, Debug)]
+struct Origin {
+    client: ProcessId,
+    via: Nid,
+    bits: Bits,
+    timeout: Duration,
+}
+
+/// A request in progress.
+#[derive(Debug)]
+struct Served {
+    id: RequestId,
+    key: (u32, u64),
+    origin: Origin,
+    direction: Option<Direction>,
+    lengths: Lengths,
+    len: usize,
+    is_abandoned: bool,
+    bulk: Bulk,
+}
+
+impl Server {
+    /// Attaches 128 KiB of request buffers, and makes the portal lazy so that a burst waits.
+    pub fn open(node: &mut Node, options: ServerOptions) -> Result<Self, Error> {
+        options.check()?;
+        let buffers = (0..REQUEST_BUFFERS).map(|_| node.buffer(REQUEST_BUFFER_BYTES));
+        let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
+        let mut server = Self {
+            options,
+            space: Space(options.token_space),
+            inlets: [None; REQUEST_BUFFERS],
+            is_closed: false,
+            requests: Slab::new(),
+            slots: HashMap::default(),
+            bulk_bytes: 0,
+            scratch: vec![0; MAX_MESSAGE],
+            outbox: Outbox::default(),
+            steps: VecDeque::new(),
+            stats: ServerStats::default(),
+        };
+        let opened = (buffers.into_iter().enumerate())
+            .try_for_each(|(index, buffer)| server.attach(node, index, buffer.into()))
+            .and_then(|()| node.set_lazy(options.portal, true));
+        opened.inspect_err(|_| server.close(node))?;
+        Ok(server)
+    }
+
+    /// Takes an event, or hands it back if its token is not in the server's space.
+    #[inline]
+    pub fn handle(&mut self, node: &mut Node, event: Event) -> Option<Event> {
+        let Some((slot, step)) = self.space.split(event.token) else {
+            return Some(event);
+        };
+        match step {
+            token::REQUEST => self.inlet_event(node, slot, event),
+            token::UNWATCHED => {
+                self.stats.lost_replies += u64::from(event.status.is_err());
+                self.outbox.put_back(event.memory?);
+            }
+            index => self.transfer_event(node, slot, index.into(), event),
+        }
+        None
+    }
+
+    /// The next thing for the handler to do.
+    #[inline]
+    pub fn next_step(&mut self) -> Option<Step> {
+        self.steps.pop_front()
+    }
+
+    /// Ends a request with a body of up to [`MAX_BODY`] bytes. A `code` other than 0 is the
+    /// handler's own error number: the client starts no more of that call, and replays nothing.
+    ///
+    /// It fails, and changes nothing, if the request has ended, its transfer has not, or the body
+    /// is too long. A reply that cannot be delivered is only counted.
+    pub fn reply(
+        &mut self,
+        node: &mut Node,
+        id: RequestId,
+        code: u32,
+        body: &[u8],
+    ) -> Result<(), Error> {
+        within("the body's length", body.len(), 0..=MAX_BODY)?;
+        let moved = match self.find(id)?.bulk {
+            Bulk::Untouched => 0,
+            Bulk::Moving(_) => return Err(invalid("the request's transfer has not ended")),
+            Bulk::Moved(len) => len,
+        };
+        if let Some(origin) = self.end(id.slot) {
+            self.send(node, origin, |target| {
+                wire::write_reply(Status::Handled, code, moved, body, target)
+            });
+        }
+        Ok(())
+    }
+
+    /// Whether a request is in progress, and its client has not said that it gave up.
+    pub fn is_awaited(&self, id: RequestId) -> bool {
+        self.find(id).is_ok_and(|served| !served.is_abandoned)
+    }
+
+    /// Takes no more requests. Those that have arrived go on.
+    pub fn close(&mut self, node: &mut Node) {
+        self.is_closed = true;
+        // It fails only for a portal that does not exist.
+        let _ = node.set_lazy(self.options.portal, false);
+        for &inlet in self.inlets.iter().flatten() {
+            node.unlink(inlet);
+        }
+    }
+
+    /// Requests that have not ended, and replies that have not left.
+    pub fn in_progress(&self) -> usize {
+        self.requests.len() + self.outbox.lent
+    }
+
+    /// Whether it is closed, nothing is in progress, and the node owes it no event.
+    pub fn has_ended(&self) -> bool {
+        self.in_progress() == 0 && self.steps.is_empty() && self.inlets.iter().all(Option::is_none)
+    }
+
+    /// Its counters.
+    pub fn stats(&self) -> ServerStats {
+        self.stats
+    }
+
+    fn find(&self, id: RequestId) -> Result<&Served, Error> {
+        let served = self.requests.get(id.slot).filter(|served| served.id == id);
+        served.ok_or_else(|| invalid("the request has ended"))
+    }
+
+    fn attach(&mut self, node: &mut Node, index: usize, memory: Memory) -> Result<(), Error> {
+        let entry = Entry::for_put(self.options.portal, 0)
+            .unlimited()
+            .truncate();
+        let entry = entry.max_size(MAX_MESSAGE as u32);
+        let entry = entry.token(self.space.token(index, token::REQUEST));
+        self.inlets[index] = Some(node.attach(entry, memory)?);
+        Ok(())
+    }
+
+    fn inlet_event(&mut self, node: &mut Node, index: usize, mut event: Event) {
+        let mut scratch = std::mem::take(&mut self.scratch);
+        let message = &mut scratch[..event.length];
+        let mut is_message = event.kind == EventKind::Put && event.status.is_ok();
+        if let Some(memory) = event.memory.take() {
+            match memory.buffers() {
+                [buffer] => message.copy_from_slice(&buffer[event.offset..][..event.length]),
+                _ => is_message = false,
+            }
+            self.inlets[index] = None;
+            if !self.is_closed {
+                // Only a node that is shutting down refuses.
+                let _ = self.attach(node, index, memory);
+            }
+        } else {
+            is_message &= node.peek(event.handle, event.offset, message).is_ok();
+        }
+        if is_message {
+            self.receive(node, &event, message);
+        }
+        self.scratch = scratch;
+    }
+
+    fn receive(&mut self, node: &mut Node, event: &Event, message: &[u8]) {
+        if !wire::is_ours(message) {
+            self.stats.malformed += 1;
+            return;
+        }
+        let mut origin = Origin {
+            client: event.peer,
+            via: event.via,
+            bits: Bits::of(event.header_data),
+            timeout: self.options.timeout,
+        };
+        let read = match event.requested == event.length {
+            true => Head::read(message, event.header_data),
+            false => Err("it is too long".into()),
+        };
+        let (head, lengths, body) = match read {
+            Ok(parts) => parts,
+            Err(why) => {
+                self.stats.malformed += 1;
+                return self.refuse(node, origin, Status::Malformed, why);
+            }
+        };
+        origin.timeout = origin.timeout.min(head.timeout);
+        let key = (event.peer.pid(), head.id);
+        match (head.kind, self.slots.get(&key)) {
+            (Kind::Abort, Some(&slot)) if self.requests[slot].origin.bits == origin.bits => {
+                self.abandon(node, slot);
+            }
+            (Kind::Abort, _) => {}
+            (Kind::Call(direction), Some(&slot)) => {
+                self.repeat(node, slot, origin, direction, &lengths)
+            }
+            (Kind::Call(direction), None) => {
+                let len = lengths.iter().sum::<u32>() as usize;
+                if let Some((status, why)) = self.objection(len) {
+                    self.stats.busy += 1;
+                    return self.refuse(node, origin, status, why);
+                }
+                self.stats.requests += 1;
+                self.bulk_bytes += len;
+                let (slot, serial) = (self.requests.vacant_key(), self.stats.requests);
+                let id = RequestId { slot, serial };
+                self.slots.insert(key, slot);
+                self.requests.insert(Served {
+                    id,
+                    key,
+                    origin,
+                    direction,
+                    lengths,
+                    len,
+                    is_abandoned: false,
+                    bulk: Bulk::Untouched,
+                });
+                self.steps.push_back(Step::Request(Request {
+                    id,
+                    client: origin.client,
+                    via: origin.via,
+                    body: Body::new(body),
+                    direction,
+                    offset: head.offset,
+                    len,
+                    total: head.total,
+                    is_replay: head.is_replay,
+                    timeout: head.timeout,
+                }));
+            }
+        }
+    }
+
+    /// Why there is no room for a request of `len` bulk bytes.
+    fn objection(&self, len: usize) -> Option<(Status, String)> {
+        let ServerOptions {
+            max_requests,
+            max_bulk_bytes: most,
+            ..
+        } = self.options;
+        if len > most {
+            let why = format!(
+                "an RPC of {len} bytes is above its max_bulk_bytes of {most}; lower max_pages_per_rpc"
+            );
+            Some((Status::Impossible, why))
+        } else if len > most - self.bulk_bytes {
+            Some((
+                Status::Busy,
+                format!("it is at its max_bulk_bytes of {most}"),
+            ))
+        } else if self.in_progress() >= max_requests {
+            Some((
+                Status::Busy,
+                format!("it is at its max_requests of {max_requests}"),
+            ))
+        } else {
+            None
+        }
+    }
+
+    /// A request arrives while the handler has it.
+    #[cold]
+    fn repeat(
+        &mut self,
+        node: &mut Node,
+        slot: usize,
+        origin: Origin,
+        direction: Option<Direction>,
+        lengths: &Lengths,
+    ) {
+        self.stats.repeats += 1;
+        let served = &mut self.requests[slot];
+        if origin.bits <= served.origin.bits {
+            return;
+        }
+        // A later attempt takes over the work, unless bytes went to the earlier one's memory.
+        let can_take_over = match served.bulk {
+            Bulk::Untouched => true,
+            Bulk::Moving(_) => false,
+            Bulk::Moved(_) => direction == Some(Direction::Write),
+        };
+        if can_take_over && direction == served.direction && *lengths == served.lengths {
+            (served.origin, served.is_abandoned) = (origin, false);
+        } else {
+            self.abandon(node, slot);
+            self.refuse(
+                node,
+                origin,
+                Status::Busy,
+                "an earlier attempt has not ended",
+            );
+        }
+    }
+
+    #[cold]
+    fn abandon(&mut self, node: &mut Node, slot: usize) {
+        let served = &mut self.requests[slot];
+        if !std::mem::replace(&mut served.is_abandoned, true) {
+            self.stats.abandoned += 1;
+            served.bulk.stop(node);
+        }
+    }
+
+    /// Forgets a request, and returns where its reply is awaited.
+    fn end(&mut self, slot: usize) -> Option<Origin> {
+        let served = self.requests.remove(slot);
+        self.slots.remove(&served.key);
+        self.bulk_bytes -= served.len;
+        (!served.is_abandoned).then_some(served.origin)
+    }
+
+    #[cold]
+    fn refuse(&mut self, node: &mut Node, origin: Origin, status: Status, why: impl Display) {
+        if self.outbox.lent >= self.options.max_requests + MAX_REFUSALS {
+            self.stats.lost_replies += 1;
+            return;
+        }
+        let why = why.to_string();
+        self.send(node, origin, |target| {
+            wire::write_reply(status, 0, 0, why.as_bytes(), target)
+        });
+    }
+
+    fn send(&mut self, node: &mut Node, to: Origin, write: impl FnOnce(&mut [u8]) -> usize) {
+        let put = Put::new(to.client, REPLY_PORTAL, to.bits.0).via(to.via);
+        let put = (put.token(self.space.token(0, token::UNWATCHED))).timeout(to.timeout);
+        self.stats.lost_replies += u64::from(self.outbox.send(node, put, write).is_err());
+    }
+}

@@ -1,0 +1,129 @@
+//! Queues and memory stay within their bounds.
+
+use ulnet::{ErrorKind, Memory};
+use ulnet_rpc::{Direction, Step, is_permanent};
+use ulnet_testkit::allocations;
+
+use crate::rig::{Rig, scattered};
+
+#[test]
+fn calls_past_max_rpcs_in_flight_wait_in_order_and_past_max_queued_are_refused() {
+    let mut rig = Rig::shm(|client, _| (client.max_rpcs_in_flight, client.max_queued) = (2, 3));
+    let call = rig.call();
+    for number in 0..5 {
+        rig.client
+            .call(&mut rig.near, call.body(&[number]))
+            .unwrap();
+    }
+    let buffer = rig.near.buffer(9).unwrap();
+    let refused = rig.client.write(&mut rig.near, call, buffer).unwrap_err();
+    assert_eq!(
+        (refused.error.kind(), refused.memory.len()),
+        (ErrorKind::Exhausted, 9)
+    );
+    for number in 0..5 {
+        assert_eq!(rig.client.stats().rpcs, u64::from(number + 2).min(5));
+        let request = rig.request();
+        assert_eq!(*request.body, [number]);
+        rig.reply(&request, 0, &[]);
+        rig.completion().status.unwrap();
+    }
+    rig.finish();
+}
+
+#[test]
+fn a_full_server_is_asked_again_until_it_has_room() {
+    for (max_requests, max_bulk_bytes) in [(1, 1000), (10, 150)] {
+        let mut rig = Rig::shm(|client, server| {
+            client.max_replays = 0;
+            (server.max_requests, server.max_bulk_bytes) = (max_requests, max_bulk_bytes);
+        });
+        for _ in 0..2 {
+            let memory = scattered(&mut rig.near, &[(0, 100)]);
+            rig.start(rig.call(), Direction::Read, memory);
+        }
+        let first = rig.request();
+        rig.until(|rig| (rig.client.stats().busy > 2).then_some(()));
+        assert_eq!(rig.server.stats().requests, 1);
+        rig.reply(&first, 0, &[]);
+        let second = rig.request();
+        assert!(!second.is_replay);
+        rig.reply(&second, 0, &[]);
+        (0..2).for_each(|_| rig.completion().status.unwrap());
+        rig.finish();
+    }
+}
+
+#[test]
+fn an_rpc_that_could_never_fit_is_refused_for_good() {
+    let mut rig = Rig::shm(|_, server| server.max_bulk_bytes = 99);
+    let memory = scattered(&mut rig.near, &[(0, 100)]);
+    rig.start(rig.call(), Direction::Write, memory);
+    let error = rig.completion().status.unwrap_err();
+    assert!(
+        is_permanent(&error) && error.to_string().contains("max_bulk_bytes of 99"),
+        "{error}"
+    );
+    rig.finish();
+}
+
+#[test]
+fn a_burst_larger_than_the_request_buffers_loses_nothing() {
+    let mut rig = Rig::shm(|client, _| client.max_rpcs_in_flight = 500);
+    let call = rig.call().body(&[7; ulnet_rpc::MAX_BODY]);
+    for _ in 0..500 {
+        rig.client.call(&mut rig.near, call).unwrap();
+    }
+    for _ in 0..500 {
+        let request = rig.request();
+        rig.reply(&request, 0, &request.body);
+    }
+    (0..500).for_each(|_| assert_eq!(*rig.completion().reply, [7; ulnet_rpc::MAX_BODY]));
+    assert_eq!(rig.client.stats().replays, 0);
+    rig.finish();
+}
+
+#[test]
+fn an_rpc_of_one_md_allocates_nothing() {
+    let mut rig = Rig::shm(|_, _| {});
+    let mut ours: Memory = rig.near.buffer(1 << 16).unwrap().into();
+    let mut theirs: Memory = rig.far.buffer(1 << 16).unwrap().into();
+    let mut round = |direction| {
+        rig.start(
+            rig.call().body(&[1; 160]),
+            direction,
+            std::mem::take(&mut ours),
+        );
+        ours = rig.until(|rig| {
+            match rig.server.next_step() {
+                Some(Step::Request(request)) => {
+                    let memory = std::mem::take(&mut theirs);
+                    rig.server
+                        .transfer(&mut rig.far, request.id, memory)
+                        .unwrap();
+                }
+                Some(Step::Moved(moved)) => {
+                    theirs = moved.memory;
+                    rig.server
+                        .reply(&mut rig.far, moved.id, 0, &[2; 160])
+                        .unwrap();
+                }
+                _ => {}
+            }
+            rig.client.next_completion().map(|done| done.memory)
+        });
+    };
+    let mut rounds = || {
+        (0..100).for_each(|_| {
+            [Direction::Write, Direction::Read]
+                .into_iter()
+                .for_each(&mut round)
+        })
+    };
+    rounds();
+    // The node's own upkeep, at a tick of its clock, may allocate.
+    assert_eq!(
+        (0..5).map(|_| allocations::during(&mut rounds)).min(),
+        Some(0)
+    );
+}

@@ -1,0 +1,98 @@
+//! What is sent again, and what a handler sees of it.
+
+use std::time::Duration;
+
+use ulnet::{Builder, ErrorKind, Node};
+use ulnet_rpc::{Direction, Server, ServerOptions, is_permanent};
+use ulnet_testkit::pattern;
+
+use crate::rig::{PORTAL, Rig, pages, scattered};
+
+pub fn a_layout_that_is_too_fragmented_is_not_replayed(builder: Builder) {
+    let rule = ulnet::tunable("fragment_rule").unwrap();
+    let builder = builder.set(rule.name, rule.parse("2.5").unwrap());
+    for direction in [Direction::Write, Direction::Read] {
+        let mut rig = Rig::new(builder.clone(), |_, _| {});
+        let len = (1 << 20) - 512;
+        let memory = scattered(&mut rig.near, &pages(512, len));
+        rig.start(rig.call(), direction, memory);
+        let done = rig.serve(&mut vec![0; len], |len| pages(0, len));
+        let error = done.status.unwrap_err();
+        assert!(error.kind() == ErrorKind::TooFragmented && is_permanent(&error));
+        assert!(
+            error.to_string().contains("128/256 src 128/256 dst"),
+            "{error}"
+        );
+        assert_eq!(
+            (rig.client.stats().replays, rig.server.stats().requests),
+            (0, 1)
+        );
+        assert_eq!(done.memory.len(), len);
+    }
+}
+
+#[test]
+fn a_write_is_replayed_to_a_server_that_restarts() {
+    let mut rig = Rig::shm(|client, _| client.max_replays = 100);
+    let mut memory = scattered(&mut rig.near, &pages(0, 50_000));
+    pattern::fill(&mut memory, 1);
+    rig.start(rig.call(), Direction::Write, memory);
+    assert!(!rig.request().is_replay);
+
+    rig.far.shutdown(Duration::ZERO);
+    let port = rig.far.id().user_port().unwrap();
+    rig.far = Node::builder().port(port).build().unwrap();
+    rig.server = Server::open(&mut rig.far, ServerOptions::new(2, PORTAL)).unwrap();
+    let request = rig.request();
+    assert!(request.is_replay);
+    let sink = scattered(&mut rig.far, &[(0, 50_000)]);
+    pattern::check(&rig.transfer(&request, sink).memory, 1, 50_000);
+    rig.reply(&request, 0, &[]);
+    assert_eq!(rig.completion().moved, 50_000);
+    rig.finish();
+}
+
+#[test]
+fn a_replay_takes_over_from_a_request_that_the_handler_still_has() {
+    let mut rig = Rig::shm(|client, _| {
+        (client.replay_after, client.max_replays) = (Some(Duration::from_millis(500)), 100);
+    });
+    let memory = scattered(&mut rig.near, &[(0, 100)]);
+    rig.start(rig.call(), Direction::Write, memory);
+    let request = rig.request();
+    let sink = scattered(&mut rig.far, &[(0, 100)]);
+    rig.transfer(&request, sink).status.unwrap();
+    rig.until(|rig| (rig.server.stats().repeats > 0).then_some(()));
+    assert!(rig.server.is_awaited(request.id));
+    rig.reply(&request, 0, b"once");
+    let done = rig.completion();
+    assert_eq!((&*done.reply, done.moved), (&b"once"[..], 100));
+    assert_eq!(rig.server.stats().requests, 1);
+    rig.finish();
+}
+
+#[test]
+fn a_handlers_code_stops_the_call_and_is_not_replayed() {
+    let mut rig =
+        Rig::shm(|client, _| (client.max_pages_per_rpc, client.max_rpcs_in_flight) = (1, 1));
+    let memory = scattered(&mut rig.near, &[(0, 10 * 4096)]);
+    rig.start(rig.call().body(b"object 7"), Direction::Write, memory);
+    let first = rig.request();
+    let sink = scattered(&mut rig.far, &[(0, 4096)]);
+    rig.transfer(&first, sink).status.unwrap();
+    rig.reply(&first, 0, &[]);
+    let second = rig.request();
+    assert_eq!(
+        (&*second.body, second.offset, second.total),
+        (&b"object 7"[..], 4096, 40960)
+    );
+    rig.reply(&second, 122, b"over quota");
+    let done = rig.completion();
+    done.status.unwrap();
+    assert_eq!(
+        (done.code, &*done.reply, done.moved),
+        (122, &b"over quota"[..], 4096)
+    );
+    assert_eq!(rig.client.stats().rpcs, 2);
+    rig.finish();
+}
