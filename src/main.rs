@@ -13,6 +13,7 @@ mod selftest;
 mod serve;
 mod signals;
 mod table;
+mod tune;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -42,6 +43,8 @@ enum Command {
     Config(config::Command),
     /// Explain "RDMA too fragmented" for a pair of layouts, or from a log line
     Frags(frags::Arguments),
+    /// Sweep max_pages_per_rpc and RPCs in flight with real transfers, and recommend a setting
+    Tune(tune::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -59,6 +62,7 @@ fn main() -> ExitCode {
         Ok(Command::Lst) => return lst::run(Vec::new()),
         Ok(Command::Config(command)) => config::run(&command),
         Ok(Command::Frags(arguments)) => frags::run(&arguments),
+        Ok(Command::Tune(arguments)) => tune::run(&arguments),
         Err(error) => Err(usage(&error)),
     };
     let Err(failure) = outcome else {

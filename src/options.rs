@@ -95,7 +95,7 @@ impl Tuning {
     }
 
     /// Asks for the values.
-    fn apply(&self, builder: Builder) -> Builder {
+    pub fn apply(&self, builder: Builder) -> Builder {
         let settings = self.asked();
         settings.fold(builder, |builder, (name, value)| builder.set(name, *value))
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use ulnet::{Net, Nid, Node, ProcessId};
+use ulnet::{Builder, Net, Nid, Node, ProcessId};
 use ulnet_selftest::{
     Check, Failure, MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_SECONDS, MAX_SIZE,
     OwnServer, Plan, Report, Servers, Spec, Test, Wishes, host, size,
@@ -75,14 +75,14 @@ pub struct Arguments {
 struct Sizes(Vec<u64>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-enum Fabric {
+pub enum Fabric {
     Auto,
     Shm,
     Verbs,
     Tcp,
 }
 
-fn one_of<T: Copy + Send + Sync>(
+pub fn one_of<T: Copy + Send + Sync>(
     all: &'static [T],
     name: fn(T) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {
@@ -119,20 +119,15 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
         destinations: arguments.to.len().max(1),
     })?;
     arguments.refuse_contradictions()?;
-    let builder = match (arguments.to.first(), arguments.nid, arguments.fabric) {
-        (Some(server), nid, _) => options::client(nid, server.nid()),
-        (None, Some(nid), _) => Node::builder().nid(nid),
-        (None, None, Fabric::Verbs) => Node::builder().nid(host::rdma_nid()?),
-        (None, None, Fabric::Tcp) => Node::builder().nid(Nid::new(Ipv4Addr::LOCALHOST, Net::TCP)),
-        (None, None, _) => Node::builder(),
-    };
+    let builder = arguments.fabric.builder(&arguments.to, arguments.nid)?;
     let mut node = arguments.tuning.build(builder)?;
     if !arguments.to.is_empty() {
         let names: Vec<_> = arguments.to.iter().map(ToString::to_string).collect();
         return run_plan(arguments, plan, &mut node, &arguments.to, &names.join(" "));
     }
 
-    let (mut server, id) = OwnServer::start(arguments.server_command(node.id().nid())?)?;
+    let command = server_command(node.id().nid(), arguments.cpus.get(1), &arguments.tuning)?;
+    let (mut server, id) = OwnServer::start(command)?;
     let name = format!("{id} (pid {})", server.pid());
     let outcome = run_plan(arguments, plan, &mut node, &[id], &name);
     drop(node);
@@ -146,39 +141,55 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
 
 impl Arguments {
     fn refuse_contradictions(&self) -> Result<(), Failure> {
-        let mut nids = self.to.iter().map(|id| id.nid()).chain(self.nid);
-        let stray = nids.find(|nid| match self.fabric {
+        let text = match self.cpus.len() {
+            3.. => "--cpus takes two CPUs: the client's, the server's".into(),
+            2 if !self.to.is_empty() => {
+                "with --to, --cpus takes one CPU; pin the server with `ulnet serve --cpu`".into()
+            }
+            _ => return Ok(()),
+        };
+        Err(Failure::Usage(text))
+    }
+}
+
+impl Fabric {
+    /// A client's node on this fabric, for these servers or for one of its own.
+    pub fn builder(self, to: &[ProcessId], nid: Option<Nid>) -> Result<Builder, Failure> {
+        let mut nids = to.iter().map(|id| id.nid()).chain(nid);
+        let stray = nids.find(|nid| match self {
             Fabric::Auto => false,
             Fabric::Shm => nid.net().is_tcp() || !nid.is_host_local(),
             Fabric::Verbs => nid.net().is_tcp() || nid.is_host_local(),
             Fabric::Tcp => !nid.net().is_tcp(),
         });
-        let text = match stray {
-            Some(nid) => format!(
+        if let Some(nid) = stray {
+            return Err(Failure::Usage(format!(
                 "{nid} is not on that --fabric: NIDs on tcp use tcp; on o2ib, those in \
                  127.0.0.0/8 use shm, and all others verbs"
-            ),
-            None if self.cpus.len() > 2 => {
-                "--cpus takes two CPUs: the client's, the server's".into()
+            )));
+        }
+        Ok(match (to.first(), nid, self) {
+            (Some(server), nid, _) => options::client(nid, server.nid()),
+            (None, Some(nid), _) => Node::builder().nid(nid),
+            (None, None, Fabric::Verbs) => Node::builder().nid(host::rdma_nid()?),
+            (None, None, Fabric::Tcp) => {
+                Node::builder().nid(Nid::new(Ipv4Addr::LOCALHOST, Net::TCP))
             }
-            None if self.cpus.len() == 2 && !self.to.is_empty() => {
-                "with --to, --cpus takes one CPU; pin the server with `ulnet serve --cpu`".into()
-            }
-            None => return Ok(()),
-        };
-        Err(Failure::Usage(text))
+            (None, None, _) => Node::builder(),
+        })
     }
+}
 
-    fn server_command(&self, nid: Nid) -> Result<Command, Failure> {
-        let program = std::env::current_exe()
-            .map_err(|cause| Failure::Run(format!("cannot find this program's file: {cause}")))?;
-        let mut command = Command::new(program);
-        command.args(["serve", "--for-parent", "--port=0"]);
-        command.args([format!("--nid={nid}"), format!("--allow={nid}")]);
-        command.args(self.cpus.get(1).map(|cpu| format!("--cpu={cpu}")));
-        command.args(self.tuning.to_arguments());
-        Ok(command)
-    }
+/// What starts a server of our own.
+pub fn server_command(nid: Nid, cpu: Option<&usize>, tuning: &Tuning) -> Result<Command, Failure> {
+    let program = std::env::current_exe()
+        .map_err(|cause| Failure::Run(format!("cannot find this program's file: {cause}")))?;
+    let mut command = Command::new(program);
+    command.args(["serve", "--for-parent", "--port=0"]);
+    command.args([format!("--nid={nid}"), format!("--allow={nid}")]);
+    command.args(cpu.map(|cpu| format!("--cpu={cpu}")));
+    command.args(tuning.to_arguments());
+    Ok(command)
 }
 
 fn run_plan(
@@ -266,7 +277,7 @@ fn run_one(
     })
 }
 
-fn watch_for_signals() -> Result<Arc<AtomicBool>, Failure> {
+pub fn watch_for_signals() -> Result<Arc<AtomicBool>, Failure> {
     let interrupted = Arc::new(AtomicBool::new(false));
     for signal in signals::ending() {
         signal_hook::flag::register(signal, interrupted.clone())

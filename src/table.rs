@@ -46,7 +46,7 @@ fn align(cells: [String; 10]) -> String {
 }
 
 /// At least three significant digits, with commas between thousands.
-fn figure(value: f64) -> String {
+pub fn figure(value: f64) -> String {
     let decimals = match value {
         ..1.0 => 3,
         ..10.0 => 2,

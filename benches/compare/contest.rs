@@ -169,7 +169,7 @@ fn best_tuning(
 }
 
 impl Commands {
-    fn lines(&self) -> Vec<String> {
+    pub fn lines(&self) -> Vec<String> {
         (self
             .server
             .iter()

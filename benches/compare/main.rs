@@ -7,6 +7,7 @@ mod guests;
 mod idle;
 mod iperf;
 mod local;
+mod misaligned;
 mod ours;
 mod perftest;
 mod process;
@@ -127,6 +128,7 @@ fn main() -> ExitCode {
 
     let local = || Ok(Local::new(options.cpus));
     compare(&mut report, &options, rows::SHM, Ucx::find(), local);
+    misaligned::compare(&mut report, &options, &misaligned::SHM, local);
     if options.selects(idle::NAME) {
         eprintln!("running: {}", idle::NAME);
         report.add_idle(idle::measure().unwrap_or_else(Outcome::failed));
@@ -138,6 +140,7 @@ fn main() -> ExitCode {
     if options.verbs {
         let perftest = Perftest::find();
         compare(&mut report, &options, rows::VERBS, perftest, Guests::boot);
+        misaligned::compare(&mut report, &options, &misaligned::VERBS, Guests::boot);
     }
 
     if report.is_empty() {

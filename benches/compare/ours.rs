@@ -9,7 +9,7 @@ use crate::rows::{Metric, Row};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_ulnet");
 /// The peers never sleep, so neither do we.
-const SPIN: &str = "--set spin_us=60000000";
+pub const SPIN: &str = "--set spin_us=60000000";
 
 #[derive(Deserialize)]
 struct Summary {
@@ -27,6 +27,11 @@ struct Latency {
 }
 
 pub fn commands(ends: Ends, row: &Row, seconds: f64) -> Commands {
+    placed(ends, selftest(row, seconds))
+}
+
+/// Gives a client its fabric, its CPU and a server.
+pub fn placed(ends: Ends, client: Line) -> Commands {
     let Ends {
         server_address,
         server_cpu,
@@ -35,10 +40,9 @@ pub fn commands(ends: Ends, row: &Row, seconds: f64) -> Commands {
     if server_address.is_loopback() {
         return Commands {
             server: None,
-            client: with_own_server(ends, row, seconds, "shm"),
+            client: on_this_host(ends, client, "shm"),
         };
     }
-    let client = selftest(row, seconds);
     let nid = format!("{server_address}@o2ib");
     let serve = format!("serve --nid {nid} --cpu {server_cpu} {SPIN}");
     Commands {
@@ -48,8 +52,12 @@ pub fn commands(ends: Ends, row: &Row, seconds: f64) -> Commands {
 }
 
 pub fn with_own_server(ends: Ends, row: &Row, seconds: f64, fabric: &str) -> Line {
+    on_this_host(ends, selftest(row, seconds), fabric)
+}
+
+fn on_this_host(ends: Ends, line: Line, fabric: &str) -> Line {
     let (client, server) = (ends.client_cpu, ends.server_cpu);
-    selftest(row, seconds).words(format!("--fabric {fabric} --cpus {client},{server}"))
+    line.words(format!("--fabric {fabric} --cpus {client},{server}"))
 }
 
 fn selftest(row: &Row, seconds: f64) -> Line {

@@ -33,6 +33,7 @@ mod server;
 mod servers;
 pub mod size;
 mod token;
+pub mod tune;
 mod waiter;
 
 pub use failure::Failure;

@@ -52,6 +52,18 @@ pub struct Latency {
     pub max: f64,
 }
 
+impl Latency {
+    pub(crate) fn of(nanoseconds: &Histogram<u64>) -> Self {
+        let micros = |quantile| nanoseconds.value_at_quantile(quantile) as f64 / 1e3;
+        Self {
+            p50: micros(0.5),
+            p99: micros(0.99),
+            p999: micros(0.999),
+            max: micros(1.0),
+        }
+    }
+}
+
 /// A client's counters.
 #[derive(Debug)]
 pub(crate) struct Tally {
@@ -126,7 +138,6 @@ impl Tally {
 
     pub(crate) fn report(&self, spec: &Spec, fabric: &'static str, took: Duration) -> Report {
         let rate = self.completed as f64 / took.as_secs_f64().max(1e-9);
-        let micros = |quantile| self.latency_ns.value_at_quantile(quantile) as f64 / 1e3;
         Report {
             test: spec.test,
             fabric,
@@ -137,12 +148,7 @@ impl Tally {
             errors: self.errors,
             rpcs_per_s: rate,
             mib_per_s: rate * spec.size as f64 / f64::from(1 << 20),
-            latency_us: Latency {
-                p50: micros(0.5),
-                p99: micros(0.99),
-                p999: micros(0.999),
-                max: micros(1.0),
-            },
+            latency_us: Latency::of(&self.latency_ns),
             failure: self.failure.clone(),
         }
     }

@@ -10,6 +10,7 @@ use crate::agent::Agent;
 use crate::flow::FlowServer;
 use crate::rpc::RpcServer;
 use crate::token::Space;
+use crate::tune;
 
 /// How long the RPCs in progress get to finish when the server stops.
 const DRAIN: Duration = Duration::from_secs(2);
@@ -24,6 +25,7 @@ pub struct Server {
     rpcs: RpcServer,
     flows: FlowServer,
     agent: Agent,
+    tune: tune::Service,
 }
 
 impl Server {
@@ -33,6 +35,7 @@ impl Server {
             rpcs: RpcServer::open(node)?,
             flows: FlowServer::open(node)?,
             agent: Agent::open(node)?,
+            tune: tune::Service::open(node)?,
         })
     }
 
@@ -45,6 +48,7 @@ impl Server {
             Space::LOAD => self.agent.loads.handle(node, event),
             Space::LOAD_CALLS => self.agent.loads.handle_call(node, event),
             Space::AGENT => self.agent.handle(node, event, &self.rpcs.counters),
+            Space::TUNE => self.tune.handle(node, event),
             _ => return Some(event),
         }
         None
@@ -63,7 +67,8 @@ impl Server {
 
     /// The RPCs, flows and client tests that hold buffers.
     pub fn in_progress(&self) -> usize {
-        self.rpcs.in_progress() + self.flows.in_progress() + self.agent.in_progress()
+        let tests = self.rpcs.in_progress() + self.flows.in_progress();
+        tests + self.agent.in_progress() + self.tune.in_progress()
     }
 
     /// Takes no more requests, and ends the flows and the session. RPCs that have arrived go on.
@@ -71,6 +76,7 @@ impl Server {
         self.rpcs.close(node);
         self.flows.close(node);
         self.agent.close(node);
+        self.tune.close(node);
     }
 
     /// Closes, and blocks until nothing is in progress or until `deadline`. Events that are not

@@ -15,8 +15,13 @@ impl Space {
     pub(crate) const CONSOLE_CALLS: Self = Self(7);
     /// The sessions that a lone client holds on kernel servers.
     pub(crate) const CLIENT_CALLS: Self = Self(8);
+    pub(crate) const TUNE: Self = Self(9);
     /// Clients that share a node take this space and those above it.
-    pub(crate) const FIRST_CLIENT: Self = Self(9);
+    pub(crate) const FIRST_CLIENT: Self = Self(10);
+
+    pub(crate) fn number(self) -> u16 {
+        self.0
+    }
 
     #[inline]
     pub(crate) fn of(token: u64) -> Self {

@@ -11,3 +11,4 @@ mod lst;
 mod results;
 mod serving;
 mod tcp;
+mod tune;

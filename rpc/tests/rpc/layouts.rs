@@ -52,8 +52,8 @@ fn check(
 }
 
 pub fn any_two_layouts_move_every_byte(builder: Builder) {
-    let is_emulated = builder.clone().build().unwrap().fabric() == "verbs";
-    for seed in 0..if is_emulated { 6 } else { 60 } {
+    let is_quick = builder.clone().build().unwrap().fabric() == "shm";
+    for seed in 0..if is_quick { 60 } else { 6 } {
         let rng = &mut Rng::with_seed(seed);
         let mut rig = Rig::new(builder.clone(), |client, _| {
             client.max_pages_per_rpc = rng.choice([1, 7, 64, 256, 300, 1024]).unwrap();

@@ -33,6 +33,14 @@ macro_rules! on_both_fabrics {
     };
 }
 
+#[test]
+fn tcp_needs_nothing_else() {
+    let tcp = ulnet::Node::builder().nid("127.0.0.1@tcp".parse().unwrap());
+    layouts::any_two_layouts_move_every_byte(tcp.clone());
+    layouts::a_short_read_ends_the_call(tcp.clone());
+    endings::a_late_transfer_misses_a_cancelled_call_and_the_next(tcp);
+}
+
 on_both_fabrics!(
     layouts::any_two_layouts_move_every_byte,
     layouts::shifted_pages_need_no_more_than_one_message_for_each_md,

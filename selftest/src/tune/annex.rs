@@ -1,0 +1,107 @@
+//! A node of its own for a client that wants other tunables than the server has.
+//!
+//! A `fragment_rule` makes transfers fail on purpose, so no client may set one on a node that
+//! others use. An annex has its own port, thread and memory, and ends with its client's connection.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use ulnet::{Error, Node};
+use ulnet_rpc::Request;
+
+use super::Service;
+use super::order::{SHARED, code};
+
+const MAX_ANNEXES: usize = 4;
+const GLANCE: Duration = Duration::from_millis(10);
+/// An annex whose client never comes, or falls silent, ends after this.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Default)]
+pub(super) struct Annexes {
+    threads: Vec<JoinHandle<()>>,
+    stop: Arc<AtomicBool>,
+}
+
+impl Annexes {
+    /// The port of a new annex, or 0 if `node` has the values. The error has a reply's code.
+    pub(super) fn port_for(
+        &mut self,
+        node: &Node,
+        request: &Request,
+        values: [Option<i64>; SHARED.len()],
+    ) -> Result<u16, (u32, String)> {
+        let has = |name, value| {
+            let setting = node.settings().iter().find(|setting| setting.name == name);
+            setting.is_some_and(|setting| setting.asked.unwrap_or(setting.effective) == value)
+        };
+        let wanted: Vec<_> = (SHARED.into_iter().zip(values))
+            .filter_map(|(name, value)| Some((name, value?)))
+            .collect();
+        let Some((lacking, _)) = wanted.iter().find(|&&(name, value)| !has(name, value)) else {
+            return Ok(0);
+        };
+        if request.client.nid().net() != request.via.net() {
+            let why =
+                format!("it has another {lacking}; behind a router, start it with the same value");
+            return Err((code::REFUSED, why));
+        }
+        self.threads.retain(|thread| !thread.is_finished());
+        if self.threads.len() >= MAX_ANNEXES {
+            let why = format!("it already runs {MAX_ANNEXES} sweeps with tunables of their own");
+            return Err((code::TRY_LATER, why));
+        }
+        let refused = |cause: &dyn std::fmt::Display| {
+            (
+                code::REFUSED,
+                format!("it cannot start a node with another {lacking}: {cause}"),
+            )
+        };
+        let (annex, service) = build(node, request, &wanted).map_err(|cause| refused(&cause))?;
+        let (port, stop) = (annex.id().user_port(), self.stop.clone());
+        let thread = thread::Builder::new().spawn(move || serve(annex, service, &stop));
+        self.threads.push(thread.map_err(|cause| refused(&cause))?);
+        Ok(port.expect("a node on a free port is named by it"))
+    }
+}
+
+fn build(
+    parent: &Node,
+    request: &Request,
+    wanted: &[(&str, i64)],
+) -> Result<(Node, Service), Error> {
+    let inherited =
+        (parent.settings().iter()).filter_map(|setting| Some((setting.name, setting.asked?)));
+    let mut builder = Node::builder()
+        .nid(request.via)
+        .allow(request.client.nid().to_string().parse()?);
+    for (name, value) in inherited.chain(wanted.iter().copied()) {
+        builder = builder.set(name, value);
+    }
+    let mut node = builder.build()?;
+    let service = Service::with(&mut node, None)?;
+    Ok((node, service))
+}
+
+fn serve(mut node: Node, mut service: Service, stop: &AtomicBool) {
+    let mut quiet = Duration::ZERO;
+    while !stop.load(Ordering::Relaxed) && quiet < PATIENCE {
+        match node.wait(GLANCE) {
+            Some(event) => {
+                quiet = Duration::ZERO;
+                service.handle(&mut node, event);
+            }
+            None if node.stats().connections_closed > 0 && node.connections().is_empty() => return,
+            None => quiet += GLANCE,
+        }
+    }
+}
+
+impl Drop for Annexes {
+    fn drop(&mut self) {
+        self.stop.store(true, Ordering::Relaxed);
+        self.threads.drain(..).for_each(|thread| _ = thread.join());
+    }
+}

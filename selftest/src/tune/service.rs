@@ -1,0 +1,161 @@
+//! The server's side of a sweep.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+
+use ulnet::{Buffer, Error, Event, Node};
+use ulnet_rpc::{Direction, Moved, Request, RequestId, Server, ServerOptions, Step};
+
+use super::annex::Annexes;
+use super::data::{Data, Stream};
+use super::order::{self, Costs, Io, Order, code};
+use super::workload::{lay_out, scattered_pages, server_fragments};
+use super::{MAX_MEMORY, PORTAL};
+use crate::token::Space;
+
+#[derive(Debug)]
+pub(crate) struct Service {
+    server: Server,
+    /// `None` in an annex.
+    annexes: Option<Annexes>,
+    /// Of a write, what it must hold and from where.
+    moving: HashMap<RequestId, Option<(Stream, usize)>>,
+    /// Never more pages than have been in use at once.
+    spare: Vec<Vec<Buffer>>,
+    data: Data,
+}
+
+impl Service {
+    pub(crate) fn open(node: &mut Node) -> Result<Self, Error> {
+        Self::with(node, Some(Annexes::default()))
+    }
+
+    pub(super) fn with(node: &mut Node, annexes: Option<Annexes>) -> Result<Self, Error> {
+        let mut options = ServerOptions::new(Space::TUNE.number(), PORTAL);
+        options.max_bulk_bytes = MAX_MEMORY;
+        Ok(Self {
+            server: Server::open(node, options)?,
+            annexes,
+            moving: HashMap::new(),
+            spare: Vec::new(),
+            data: Data::new(),
+        })
+    }
+
+    pub(crate) fn handle(&mut self, node: &mut Node, event: Event) {
+        self.server.handle(node, event);
+        while let Some(step) = self.server.next_step() {
+            match step {
+                Step::Request(request) => self.serve(node, &request),
+                Step::Moved(moved) => self.finish(node, moved),
+                _ => {}
+            }
+        }
+    }
+
+    pub(crate) fn in_progress(&self) -> usize {
+        self.server.in_progress()
+    }
+
+    pub(crate) fn close(&mut self, node: &mut Node) {
+        self.server.close(node);
+        self.annexes = None;
+    }
+
+    fn serve(&mut self, node: &mut Node, request: &Request) {
+        let id = request.id;
+        match (
+            Order::read(&request.body),
+            request.direction,
+            &mut self.annexes,
+        ) {
+            (Some(Order::Io(io)), Some(direction), _) => {
+                if let Err(cause) = self.start(node, request, direction, io) {
+                    self.spare.clear();
+                    self.refuse(node, id, code::REFUSED, cause);
+                }
+            }
+            (Some(Order::Open(values)), None, Some(annexes)) => {
+                match annexes.port_for(node, request, values) {
+                    Ok(port) => self.reply(node, id, 0, &u64::from(port).to_le_bytes()),
+                    Err((code, why)) => self.refuse(node, id, code, why),
+                }
+            }
+            (Some(Order::Close), None, _) => {
+                self.spare.clear();
+                let all = node.fragmentation();
+                let own = all.peers.iter().find(|(peer, _)| *peer == request.client);
+                let costs = own.map_or_else(Costs::default, |(_, counts)| Costs::new(counts, &all));
+                let words = order::to_bytes([costs.work_requests, costs.bounce_bytes]);
+                self.reply(node, id, 0, words.as_flattened());
+            }
+            _ => self.refuse(
+                node,
+                id,
+                code::REFUSED,
+                "it speaks another version of `ulnet tune`",
+            ),
+        }
+    }
+
+    fn start(
+        &mut self,
+        node: &mut Node,
+        request: &Request,
+        direction: Direction,
+        io: Io,
+    ) -> Result<(), Error> {
+        let in_zfs = io.zfs_offset.map(|offset| offset + request.offset);
+        let fragments = || server_fragments(in_zfs, direction, request.len);
+        let count = fragments().count();
+        let mut pages = loop {
+            match self.spare.pop() {
+                Some(pages) if pages.len() == count => break pages,
+                Some(_) => {}
+                None => break scattered_pages(node, count)?,
+            }
+        };
+        lay_out(&mut pages, fragments());
+        let stream = Stream {
+            check: io.check,
+            seed: io.seed,
+            len: request.total,
+        };
+        if direction == Direction::Read {
+            self.data.fill(stream, request.offset, &mut pages);
+        }
+        self.server.transfer(node, request.id, pages)?;
+        let expected = (direction == Direction::Write).then_some((stream, request.offset));
+        self.moving.insert(request.id, expected);
+        Ok(())
+    }
+
+    fn finish(&mut self, node: &mut Node, moved: Moved) {
+        let expected = self.moving.remove(&moved.id).flatten();
+        if moved.status.is_err() {
+            // Its client may never close the trial.
+            return self.spare.clear();
+        }
+        let pages = moved.memory.into_buffers();
+        match expected.map(|(stream, offset)| self.data.verify(stream, offset, &pages)) {
+            Some(Err(mismatch)) => self.refuse(node, moved.id, code::WRONG_DATA, mismatch),
+            _ => self.reply(node, moved.id, 0, &[]),
+        }
+        self.spare.push(pages);
+    }
+
+    fn refuse(&mut self, node: &mut Node, id: RequestId, code: u32, why: impl Display) {
+        let why = why.to_string();
+        self.reply(
+            node,
+            id,
+            code,
+            &why.as_bytes()[..why.len().min(ulnet_rpc::MAX_BODY)],
+        );
+    }
+
+    fn reply(&mut self, node: &mut Node, id: RequestId, code: u32, body: &[u8]) {
+        let replied = self.server.reply(node, id, code, body);
+        replied.expect("the request is open, and its transfer has ended");
+    }
+}

@@ -1,0 +1,335 @@
+//! Measures one setting once.
+//!
+//! Each trial has a node and a connection of its own. Its counters then start at zero, and what a
+//! failure leaves at the server, such as a GET that is never answered, ends with it.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use hdrhistogram::Histogram;
+use ulnet::{Builder, Error, ErrorKind, Memory, Node, ProcessId};
+use ulnet_rpc::{Call, CallId, Client, ClientOptions, Completion, Direction};
+
+use super::data::{Data, Stream};
+use super::order::{self, Costs, Io, Order, SHARED, code};
+use super::workload::{lay_out, scattered_pages};
+use super::{PORTAL, Setting, Sweep, Workload};
+use crate::Failure;
+use crate::client::first_id;
+use crate::token::Space;
+
+/// How often a quiet trial asks whether to go on.
+const GLANCE: Duration = Duration::from_millis(50);
+const WARM_UP_SHARE: u32 = 5;
+
+pub(super) type Watcher<'a> = &'a mut dyn FnMut() -> ControlFlow<()>;
+
+/// What the trials of one setting and direction have found.
+#[derive(Debug)]
+pub(super) struct Findings {
+    /// One for each trial that had no failure.
+    pub(super) mib_per_s: Vec<f64>,
+    pub(super) latency_ns: Histogram<u64>,
+    pub(super) rpcs: u64,
+    pub(super) errors: u64,
+    pub(super) failure: Option<String>,
+    pub(super) work_requests: u64,
+    pub(super) memory_bytes: u64,
+    pub(super) depth: Option<u32>,
+}
+
+impl Findings {
+    pub(super) fn new() -> Self {
+        Self {
+            mib_per_s: Vec::new(),
+            latency_ns: Histogram::new(3).expect("three digits are allowed"),
+            rpcs: 0,
+            errors: 0,
+            failure: None,
+            work_requests: 0,
+            memory_bytes: 0,
+            depth: None,
+        }
+    }
+
+    fn fail(&mut self, why: impl ToString) {
+        self.errors += 1;
+        self.failure.get_or_insert_with(|| why.to_string());
+    }
+}
+
+/// One call at a time.
+struct Slot {
+    /// Empty while the client has it.
+    memory: Memory,
+    call: Option<(CallId, Stream, Instant)>,
+}
+
+pub(super) struct Trial<'a> {
+    sweep: &'a Sweep,
+    setting: Setting,
+    node: Node,
+    client: Client,
+    server: ProcessId,
+    data: Data,
+    seed: u64,
+    watcher: Watcher<'a>,
+}
+
+impl<'a> Trial<'a> {
+    /// Connects to a server that has the same tunables.
+    pub(super) fn open(
+        sweep: &'a Sweep,
+        setting: Setting,
+        builder: &Builder,
+        server: ProcessId,
+        watcher: Watcher<'a>,
+    ) -> Result<Self, Failure> {
+        let mut options = ClientOptions::new(Space::FIRST_CLIENT.number());
+        (options.max_pages_per_rpc, options.max_rpcs_in_flight) =
+            (setting.pages, setting.rpcs_in_flight);
+        // A replay would hide a failure.
+        (options.timeout, options.max_replays) = (sweep.timeout, 0);
+        let mut trial = Self {
+            sweep,
+            setting,
+            node: setting.apply(builder.clone())?.build()?,
+            client: Client::new(options)?,
+            server,
+            data: Data::new(),
+            seed: first_id(),
+            watcher,
+        };
+        let asked = |name| {
+            trial
+                .node
+                .settings()
+                .iter()
+                .find(|setting| setting.name == name)?
+                .asked
+        };
+        let [port] = trial.ask(Order::Open(SHARED.map(asked)))?;
+        if port != 0 {
+            trial.server = ProcessId::user(server.nid(), port as u16);
+        }
+        Ok(trial)
+    }
+
+    /// Adds to `findings`. The error is for what makes the whole sweep worthless.
+    pub(super) fn run(
+        mut self,
+        direction: Direction,
+        findings: &mut Findings,
+    ) -> Result<(), Failure> {
+        let fragments = self.sweep.workload.client_fragments(self.setting.pages);
+        let slots = (0..self.setting.rpcs_in_flight).map(|_| {
+            let mut pages = scattered_pages(&mut self.node, fragments.len())?;
+            lay_out(&mut pages, fragments.iter().copied());
+            Ok(Slot {
+                memory: pages.into(),
+                call: None,
+            })
+        });
+        let mut slots = match slots.collect::<Result<Vec<_>, Error>>() {
+            Ok(slots) => slots,
+            Err(cause) => {
+                findings.fail(cause);
+                return Ok(());
+            }
+        };
+        let time = self.sweep.duration / self.sweep.repeats;
+        self.load(direction, &mut slots, time / WARM_UP_SHARE, false, findings)?;
+        if findings.errors == 0 {
+            self.load(direction, &mut slots, time, true, findings)?;
+        }
+
+        let connections = self.node.connections();
+        let connection = connections.iter().find(|one| one.peer == self.server);
+        findings.depth = connection.map(|one| one.depth).or(findings.depth);
+        let all = self.node.fragmentation();
+        let ours = Costs::new(&all.total, &all);
+        let [work_requests, bounce_bytes] = match findings.errors {
+            0 => self.ask(Order::Close)?,
+            _ => [0, 0],
+        };
+        findings.work_requests = (findings.work_requests)
+            .max(work_requests)
+            .max(ours.work_requests);
+        let held = |pages| (self.setting.rpcs_in_flight * pages * ulnet_rpc::PAGE) as u64;
+        let (offered, in_flight) = (
+            held(fragments.len()),
+            held(fragments.len().min(self.setting.pages)),
+        );
+        // A shared server's peak may be another client's.
+        let bounced = bounce_bytes.max(ours.bounce_bytes).min(in_flight);
+        findings.memory_bytes = findings.memory_bytes.max(offered + in_flight + bounced);
+        Ok(())
+    }
+
+    /// Keeps every slot busy for `time`, or until a call fails.
+    fn load(
+        &mut self,
+        direction: Direction,
+        slots: &mut [Slot],
+        time: Duration,
+        is_measured: bool,
+        findings: &mut Findings,
+    ) -> Result<(), Failure> {
+        let (began, rpcs_before) = (Instant::now(), self.client.stats().rpcs);
+        let (mut open, mut bytes) = (slots.len(), 0);
+        for (index, slot) in slots.iter_mut().enumerate() {
+            self.start(direction, index, slot)?;
+        }
+        while open > 0 {
+            let done = self.next_completion()?;
+            let (now, index) = (Instant::now(), done.token as usize);
+            let (_, stream, started) = slots[index].call.take().expect("a call ends once");
+            open -= 1;
+            if let Some(why) = self.failure_of(&done, direction, stream)? {
+                let is_first = findings.errors == 0;
+                if is_first
+                    || !done
+                        .status
+                        .is_err_and(|cause| cause.kind() == ErrorKind::Cancelled)
+                {
+                    findings.fail(why);
+                }
+                // The others may wait behind transfers that a kernel would never answer.
+                for (id, ..) in slots
+                    .iter()
+                    .filter_map(|slot| slot.call)
+                    .filter(|_| is_first)
+                {
+                    self.client.cancel(&mut self.node, id);
+                }
+                continue;
+            }
+            bytes += done.moved as u64;
+            if is_measured {
+                let recorded = findings
+                    .latency_ns
+                    .record((now - started).as_nanos() as u64);
+                recorded.expect("the histogram grows");
+            }
+            slots[index].memory = done.memory;
+            if findings.errors == 0 && now - began < time {
+                self.start(direction, index, &mut slots[index])?;
+                open += 1;
+            }
+        }
+        if is_measured && findings.errors == 0 {
+            findings.rpcs += self.client.stats().rpcs - rpcs_before;
+            let mebibytes = bytes as f64 / f64::from(1 << 20);
+            findings
+                .mib_per_s
+                .push(mebibytes / began.elapsed().as_secs_f64());
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, direction: Direction, index: usize, slot: &mut Slot) -> Result<(), Error> {
+        self.seed += 1;
+        let (check, seed, mut memory) = (
+            self.sweep.check,
+            self.seed,
+            std::mem::take(&mut slot.memory),
+        );
+        let stream = Stream {
+            check,
+            seed,
+            len: memory.len(),
+        };
+        if direction == Direction::Write {
+            self.data.fill(stream, 0, memory.buffers_mut());
+        }
+        let zfs_offset = match self.sweep.workload {
+            Workload::Zfs(offset) => Some(offset),
+            _ => None,
+        };
+        let body = Order::Io(Io {
+            zfs_offset,
+            check,
+            seed,
+        })
+        .write();
+        let call = Call::new(self.server, PORTAL)
+            .body(body.as_flattened())
+            .token(index as u64);
+        let started = Instant::now();
+        let id = match direction {
+            Direction::Write => self.client.write(&mut self.node, call, memory)?,
+            Direction::Read => self.client.read(&mut self.node, call, memory)?,
+        };
+        slot.call = Some((id, stream, started));
+        Ok(())
+    }
+
+    /// Why a call failed. Wrong data is no property of a setting, and ends the sweep.
+    fn failure_of(
+        &self,
+        done: &Completion,
+        direction: Direction,
+        stream: Stream,
+    ) -> Result<Option<String>, Failure> {
+        let wrong = match (&done.status, done.code) {
+            (Err(cause), _) => return Ok(Some(cause.to_string())),
+            (_, code::WRONG_DATA) => {
+                format!("the server received wrong data: {}", text(&done.reply))
+            }
+            (_, 1..) => return Ok(Some(self.refusal(done))),
+            _ if done.moved != stream.len => {
+                format!("{} of {} bytes were moved", done.moved, stream.len)
+            }
+            _ if direction == Direction::Write => return Ok(None),
+            _ => match self.data.verify(stream, 0, done.memory.buffers()) {
+                Ok(()) => return Ok(None),
+                Err(mismatch) => format!("the client received wrong data: {mismatch}"),
+            },
+        };
+        Err(Failure::Run(format!("with {}, {wrong}", self.setting)))
+    }
+
+    fn refusal(&self, done: &Completion) -> String {
+        format!("{} refused: {}", self.server, text(&done.reply))
+    }
+
+    fn ask<const N: usize>(&mut self, order: Order) -> Result<[u64; N], Failure> {
+        let (body, began) = (order.write(), Instant::now());
+        loop {
+            let call = Call::new(self.server, PORTAL).body(body.as_flattened());
+            self.client.call(&mut self.node, call)?;
+            let done = self.next_completion()?;
+            done.status.clone()?;
+            match done.code {
+                0 => {
+                    let malformed =
+                        || Failure::Run(format!("{} sent a malformed reply", self.server));
+                    return order::from_bytes(&done.reply).ok_or_else(malformed);
+                }
+                code::TRY_LATER if began.elapsed() < self.sweep.timeout => {
+                    std::thread::sleep(GLANCE)
+                }
+                _ => return Err(Failure::Run(self.refusal(&done))),
+            }
+        }
+    }
+
+    fn next_completion(&mut self) -> Result<Completion, Failure> {
+        loop {
+            if (self.watcher)().is_break() {
+                return Err(Failure::Run("interrupted".into()));
+            }
+            if let Some(done) = self.client.next_completion() {
+                return Ok(done);
+            }
+            if let Some(event) = self.node.wait(GLANCE) {
+                self.client.handle(&mut self.node, event);
+            }
+        }
+    }
+}
+
+/// A server's words, on one line.
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).replace(char::is_control, " ")
+}

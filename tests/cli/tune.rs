@@ -1,0 +1,187 @@
+//! `ulnet tune`.
+
+use std::fs;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::{Process, eventually, scratch, serve, signal, ulnet};
+
+const BRIEF: &str = "tune --seconds 0.02 --repeats 2 --check full";
+
+fn sweep(arguments: &str) -> Value {
+    let outcome = ulnet(&format!("{BRIEF} --json {arguments}")).success();
+    serde_json::from_str(&outcome.stdout).unwrap()
+}
+
+fn column(results: &Value, name: &str) -> Value {
+    let runs = results["runs"].as_array().unwrap();
+    runs.iter().map(|run| run[name].clone()).collect()
+}
+
+#[track_caller]
+fn assert_all_moved_data(results: &Value) {
+    for run in results["runs"].as_array().unwrap() {
+        assert!(
+            run["errors"] == 0 && run["mib_per_s"].as_f64() > Some(0.0),
+            "{run}"
+        );
+    }
+}
+
+#[test]
+fn every_combination_is_a_row_and_one_is_recommended() {
+    let results = sweep("--pages 16,64 --rpcs-in-flight 1,8");
+    assert_all_moved_data(&results);
+    assert_eq!(column(&results, "pages"), json!([16, 16, 64, 64]));
+    assert_eq!(column(&results, "rpcs_in_flight"), json!([1, 8, 1, 8]));
+    assert_eq!(
+        column(&results, "work_requests")
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|n| n.is_u64())
+            .count(),
+        4
+    );
+    let best = &results["recommended"];
+    assert!(best["pages"].is_u64() && best["rpcs_in_flight"].is_u64());
+    assert_eq!(
+        (&results["version"], best.as_object().unwrap().len()),
+        (&json!(1), 2)
+    );
+}
+
+#[test]
+fn by_default_no_workload_fails() {
+    for workload in [
+        "--offset 1",
+        "--workload zfs",
+        "--size 5000",
+        "--offset 512 --fabric tcp",
+    ] {
+        assert_all_moved_data(&sweep(&format!(
+            "--pages 1,600 --rpcs-in-flight 2 --test write,read {workload}"
+        )));
+    }
+}
+
+#[test]
+fn under_the_old_rule_the_reported_layout_fails_at_256_pages_and_spoils_no_other_row() {
+    // A wait for the deadline would outlast the harness.
+    let results = sweep(
+        "--rule 2.5 --workload zfs --pages 256,64 --rpcs-in-flight 32 --credits 8 --timeout 1000",
+    );
+    let failure = results["runs"][0]["failure"].as_str().unwrap();
+    assert!(
+        failure.contains("RDMA too fragmented") && failure.contains("231/256 src 231/256 dst"),
+        "{failure}"
+    );
+    assert_eq!(column(&results, "work_requests"), json!([281, 89]));
+    assert_eq!(
+        (
+            &results["runs"][1]["errors"],
+            &results["recommended"]["pages"]
+        ),
+        (&json!(0), &json!(64))
+    );
+}
+
+#[test]
+fn credits_and_mapping_reach_the_server() {
+    let results = sweep("--pages 16 --rpcs-in-flight 1 --credits 8,128 --mapping fragments,bounce");
+    assert_all_moved_data(&results);
+    assert_eq!(column(&results, "depth"), json!([8, 8, 128, 128]));
+    let pages = column(&results, "memory_bytes")
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|bytes| bytes.as_u64().unwrap() / 4096)
+        .collect::<Vec<_>>();
+    assert_eq!(pages, [32, 48, 32, 48]);
+}
+
+#[test]
+fn a_rule_for_one_client_leaves_a_shared_server_as_it_was() {
+    let (_server, id) = serve("--port 0");
+    let layout =
+        format!("--to {id} --offset 512 --pages 128,129 --rpcs-in-flight 1 --test write,read");
+    let results = sweep(&format!("{layout} --rule 2.5"));
+    assert_eq!(column(&results, "errors"), json!([0, 1, 0, 1]));
+    assert_eq!(results["recommended"]["pages"], 128);
+    assert_all_moved_data(&sweep(&layout));
+}
+
+#[test]
+fn the_table_gives_the_command_and_its_limits_and_the_plot_every_line() {
+    let plot = scratch("sweep.svg");
+    let arguments = format!(
+        "{BRIEF} --rule 2.5 --offset 512 --pages 64,256 --rpcs-in-flight 2 --plot {}",
+        plot.display()
+    );
+    let text = ulnet(&arguments).success().stdout;
+    for words in [
+        "lctl set_param osc.*.max_pages_per_rpc=64 osc.*.max_rpcs_in_flight=2",
+        "128/256 src 128/256 dst",
+        "does not model disks and locks",
+    ] {
+        assert!(text.contains(words), "{text}");
+    }
+    let svg = fs::read_to_string(plot).unwrap();
+    assert!(
+        svg.starts_with("<svg") && svg.contains("write, 2 in flight") && svg.contains("\n256\n"),
+        "{svg}"
+    );
+}
+
+#[test]
+fn if_every_setting_fails_nothing_is_recommended() {
+    let outcome = ulnet(&format!(
+        "{BRIEF} --rule 2.5 --offset 512 --pages 256 --json"
+    ));
+    outcome.assert_one_line(1, "every setting failed");
+    assert!(outcome.stdout.contains(r#""recommended":null"#));
+}
+
+#[test]
+fn bad_input_is_refused_before_the_sweep() {
+    for (arguments, words) in [
+        ("--pages 0", "--pages takes 1 to 16384, not 0"),
+        ("--pages 16,16385", "not 16385"),
+        ("--pages -1", "--pages"),
+        ("--pages 99999999999999999999", "--pages"),
+        ("--rpcs-in-flight 257", "1 to 256"),
+        ("--pages 16384 --rpcs-in-flight 17", "limit of 1 GiB"),
+        ("--offset 4096", "0 to 4095"),
+        ("--workload zfs --offset 128K", "0 to 131071"),
+        ("--workload aligned --offset 512", "--offset goes with"),
+        ("--size 0", "--size takes"),
+        ("--credits 7", "8 to 255"),
+        ("--mapping fmr", "bounce"),
+        ("--rule 2.6", "2.12"),
+        ("--seconds 0", "seconds"),
+        ("--repeats 0", "--repeats"),
+    ] {
+        ulnet(&format!("tune {arguments}")).assert_one_line(2, words);
+    }
+    let many = (1..=40)
+        .map(|n| n.to_string())
+        .collect::<Vec<_>>()
+        .join(",");
+    ulnet(&format!("tune --pages {many} --rpcs-in-flight {many}"))
+        .assert_one_line(2, "over 1024 rows");
+    let nowhere = scratch("no/such.svg");
+    ulnet(&format!("tune --seconds 1000 --plot {}", nowhere.display()))
+        .assert_one_line(1, "cannot write");
+}
+
+#[test]
+fn a_server_that_dies_ends_the_sweep() {
+    let (server, id) = serve("--port 0");
+    let mut client = Process::start(&format!("tune --to {id} --seconds 3000 --timeout 1000"));
+    let memory = |pid| crate::harness::status_field(pid, "RssShmem");
+    let idle = memory(server.pid());
+    eventually("the sweep has begun", || memory(server.pid()) != idle);
+    signal(server.pid(), Signal::KILL);
+    client.finish().assert_one_line(1, &id);
+}
