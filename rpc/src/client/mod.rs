@@ -1,6 +1,7 @@
 //! Queues calls, splits them into RPCs, and gathers the results.
 
 mod attempt;
+mod timers;
 mod types;
 
 use std::collections::VecDeque;
@@ -9,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use slab::Slab;
-use ulnet::{Entry, Error, ErrorKind, Event, Handle, MAX_FRAGMENTS, Memory, Node, ProcessId};
+use ulnet::{Error, ErrorKind, Event, Handle, MAX_FRAGMENTS, Memory, Node, ProcessId};
 
 use self::attempt::Rpc;
 pub use self::types::{Call, CallId, ClientOptions, ClientStats, Completion};
@@ -18,7 +19,7 @@ use crate::error::{note, within};
 use crate::outbox::Outbox;
 use crate::token::{self, Space};
 use crate::wire::{Bits, MAX_TIMEOUT, Reply};
-use crate::{Body, Direction, MAX_BODY, REPLY_PORTAL, Refused};
+use crate::{Body, Direction, MAX_BODY, Refused};
 
 /// Makes calls to any number of servers, through one node.
 ///
@@ -277,45 +278,6 @@ impl Client {
         let queue = &mut self.lane(server).queue;
         let place = queue.iter().position(|&queued| queued == call);
         queue.remove(place.expect("a queued call is in its lane"));
-    }
-
-    /// An entry that nothing matches is a timer that needs no help from the owner's loop.
-    fn start_timer(
-        &mut self,
-        node: &mut Node,
-        token: u64,
-        time: Duration,
-    ) -> Result<Handle, Error> {
-        let entry = Entry::for_get(REPLY_PORTAL, self.next_bits.take().0);
-        Ok(node.attach(entry.token(token).timeout(time), Memory::default())?)
-    }
-
-    fn watch_deadline(&mut self, node: &mut Node, call: usize) {
-        let token = self.space.token(call, token::DEADLINE);
-        match self.start_timer(node, token, self.calls[call].timeout) {
-            Ok(timer) => {
-                self.calls[call].timer = Some(timer);
-                self.timers += 1;
-            }
-            Err(cause) => {
-                self.abandon(node, call, cause);
-                self.complete_if_done(call);
-            }
-        }
-    }
-
-    fn timer_ended(&mut self, node: &mut Node, call: usize, event: &Event) {
-        self.timers -= 1;
-        let job = self.calls.get(call);
-        let Some(job) = job.filter(|job| job.timer == Some(event.handle)) else {
-            return;
-        };
-        let cause = match event.status {
-            Ok(()) => shut_down(),
-            Err(_) => job.timed_out("it was waiting its turn behind max_rpcs_in_flight"),
-        };
-        self.abandon(node, call, cause);
-        self.complete_if_done(call);
     }
 
     /// Stops all that a call has in progress, or has yet to start.

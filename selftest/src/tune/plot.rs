@@ -72,14 +72,14 @@ fn draw(results: &Results, svg: &mut String) -> Result<(), Box<dyn std::error::E
     };
     (chart.configure_mesh().disable_x_mesh().max_light_lines(0))
         .bold_line_style(BLACK.mix(0.12))
-        .set_all_tick_mark_size(0)
+        .set_tick_mark_size(LabelAreaPosition::Bottom, 0)
         .x_labels(pages.len() + 1)
         .x_label_formatter(&label)
         .y_label_formatter(&|y| {
             if top < 20.0 {
-                format!("{y:.1} ")
+                format!("{y:.1}")
             } else {
-                format!("{y:.0} ")
+                format!("{y:.0}")
             }
         })
         .x_desc("max_pages_per_rpc")

@@ -81,16 +81,15 @@ pub(super) fn scattered_pages(node: &mut Node, count: usize) -> Result<Vec<Buffe
         .map(|page| rest.split_off(page * PAGE))
         .collect();
     descending.push(rest);
-    // Nor are they simply backwards, which a prefetcher would follow.
+    if count <= 4 {
+        return Ok(descending);
+    }
+    // Nor are many simply backwards, which a prefetcher would follow.
     let (mut shuffled, mut others) = (Vec::with_capacity(count), Vec::new());
     for (index, page) in descending.into_iter().enumerate() {
         [&mut shuffled, &mut others][index % 2].push(page);
     }
-    if count > 3 {
-        shuffled.append(&mut others);
-    } else {
-        shuffled.splice(1..1, others);
-    }
+    shuffled.append(&mut others);
     Ok(shuffled)
 }
 
