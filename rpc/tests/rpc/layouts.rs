@@ -56,7 +56,9 @@ pub fn any_two_layouts_move_every_byte(builder: Builder) {
     for seed in 0..if is_quick { 60 } else { 6 } {
         let rng = &mut Rng::with_seed(seed);
         let mut rig = Rig::new(builder.clone(), |client, _| {
-            client.max_pages_per_rpc = rng.choice([1, 7, 64, 256, 300, 1024]).unwrap();
+            // Hundreds of RPCs for one call would outlast its deadline in an emulated guest.
+            let choices = &[1, 7, 64, 256, 300, 1024][if is_quick { 0 } else { 2 }..];
+            client.max_pages_per_rpc = *rng.choice(choices).unwrap();
             client.max_rpcs_in_flight = rng.usize(1..10);
         });
         for direction in [Direction::Write, Direction::Read] {
