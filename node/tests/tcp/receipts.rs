@@ -73,7 +73,9 @@ fn a_missing_ack_closes_the_connections() {
     let put = rig.put(1, 5000);
     rig.expect_put(&mut trio.bulk_in, 1, 5000);
     rig.expect_closed(&mut trio.control);
-    assert_fails(rig.event(put), ErrorKind::TimedOut, "acknowledge a message");
+    assert_eq!(rig.node.stats().timeouts, 1);
+    // The core resends it, and nobody answers.
+    rig.event(put).status.unwrap_err();
 }
 
 #[test]
