@@ -54,7 +54,7 @@ fn main() -> ExitCode {
     let outcome = match parse(&command_line()) {
         Ok(Command::Selftest(arguments)) => selftest::run(arguments),
         Ok(Command::Serve(arguments)) => serve::run(&arguments),
-        Ok(Command::Ping(arguments)) => ping::run(&arguments),
+        Ok(Command::Ping(arguments)) => ping::run(arguments),
         Ok(Command::Ctl(arguments)) => match ctl::run(&arguments) {
             Ok(status) => return status,
             Err(failure) => Err(failure),

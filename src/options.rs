@@ -2,9 +2,9 @@
 
 use std::fmt::Write;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use ulnet::{Builder, Net, Nid, Node};
+use ulnet::{Builder, Net, Nid, Node, Policy, ProcessId, Route};
 use ulnet_config::Config;
 use ulnet_daemon::ctl::{adjustments, value_text};
 use ulnet_daemon::{Name, Selector, Setup};
@@ -35,7 +35,7 @@ impl Target {
     }
 }
 
-/// The node's tunables.
+/// The node's tunables and routes.
 #[derive(Debug, clap::Args)]
 pub struct Tuning {
     /// Set a tunable; --help lists them
@@ -45,6 +45,11 @@ pub struct Tuning {
     /// ulnet. Short for --set fragment_rule=R
     #[arg(long, value_name = "R", value_parser = |text: &str| setting(&format!("fragment_rule={text}")))]
     rule: Option<(String, i64)>,
+    /// Reach a net through a gateway, like tcp1:192.0.2.1@o2ib; may be repeated
+    #[arg(long = "route", value_name = "NET:GATEWAY", value_parser = route)]
+    routes: Vec<Route>,
+    #[arg(skip)]
+    policies: Vec<Policy>,
 }
 
 impl Tuning {
@@ -54,9 +59,33 @@ impl Tuning {
 
     /// Builds the node, and says which of the values were adjusted.
     pub fn build(&self, builder: Builder) -> Result<Node, Failure> {
-        let node = self.apply(builder).build()?;
+        let mut node = self.apply(builder).build()?;
+        node.set_policies(self.policies.clone())?;
         adjustments(&node).iter().for_each(output::note);
         Ok(node)
+    }
+
+    /// The same, for a client that sends at once. It blocks until a gateway to each net has
+    /// answered, or all have failed, so that no first message is lost in one that does not forward.
+    pub fn connect(&self, builder: Builder, timeout: Duration) -> Result<Node, Failure> {
+        let mut node = self.build(builder.set("check_routers_before_use", 1))?;
+        await_gateways(&mut node, timeout);
+        Ok(node)
+    }
+
+    /// Where a message to `peer` goes first.
+    pub fn first_hop(&self, peer: ProcessId) -> ProcessId {
+        let route = (self.routes.iter()).find(|route| route.net == peer.nid().net());
+        route.map_or(peer, |route| route.gateway)
+    }
+
+    /// Adds the routes.
+    pub fn with_routes(&self, builder: Builder) -> Builder {
+        self.routes.iter().copied().fold(builder, Builder::route)
+    }
+
+    pub fn has_routes(&self) -> bool {
+        !self.routes.is_empty()
     }
 
     /// Prints a configuration's warnings, and puts these values over its own. Any `nids` take the
@@ -78,32 +107,94 @@ impl Tuning {
         Ok(setup)
     }
 
-    /// For a node of one interface: takes on the files' tunables beneath these, and returns the
-    /// NID. That is `nid`, or else the files' first, on `net` if that is given.
+    /// For a node of one interface: takes on the files' tunables beneath these, their policies, and
+    /// their routes to the nets of `peers`. Returns the NID. That is `nid`, or else the files' first
+    /// that reaches the first peer, or that is on `net`.
     pub fn take_on(
         &mut self,
         files: &[PathBuf],
         nid: Option<Nid>,
+        peers: &[ProcessId],
         net: Option<Net>,
     ) -> Result<Option<Nid>, Failure> {
         let setup = self.setup(&config::read(files, &[])?, nid.as_slice())?;
-        let reaches = |own: &Nid| net.is_none_or(|net| net == own.net());
-        let nid = (setup.nids().find(reaches)).or_else(|| setup.nids().next());
-        let net = nid.map(Nid::net).or(net).unwrap_or(Net::O2IB);
+        let is_wanted = |route: &Route| peers.iter().any(|peer| peer.nid().net() == route.net);
+        let mut routes: Vec<_> = setup.routes().filter(is_wanted).collect();
+        routes.sort_by_key(|route| route.priority);
+        let far = peers.first().map(|peer| peer.nid().net());
+        let onward = |routes: &[Route]| {
+            let to_first = routes.iter().filter(|route| Some(route.net) == far);
+            Vec::from_iter(to_first.map(|route| route.gateway.nid().net()))
+        };
+        let mut nets = onward(&self.routes)
+            .into_iter()
+            .chain(far.or(net))
+            .chain(onward(&routes));
+        let nid = nets.find_map(|net| setup.nids().find(|own| own.net() == net));
+        let nid = nid.or_else(|| setup.nids().next());
+        // Files that name no interface leave it to the routes.
+        let near = [onward(&self.routes), onward(&routes)]
+            .concat()
+            .first()
+            .copied();
+        let net = nid
+            .map(Nid::net)
+            .or(near)
+            .or(far)
+            .or(net)
+            .unwrap_or(Net::O2IB);
+        routes.retain(|route| {
+            let is_twin = |own: &Route| (own.net, own.gateway) == (route.net, route.gateway);
+            route.net != net && route.gateway.nid().net() == net && !self.routes.iter().any(is_twin)
+        });
+        self.routes.extend(routes);
+        self.policies = setup.policies()?;
         self.settings = setup.tunables_of(net, nid).into_iter().collect();
         Ok(nid)
     }
 
-    /// Asks for the values.
+    /// Asks for the values and the routes.
     pub fn apply(&self, builder: Builder) -> Builder {
         let settings = self.asked();
-        settings.fold(builder, |builder, (name, value)| builder.set(name, *value))
+        settings.fold(self.with_routes(builder), |builder, (name, value)| {
+            builder.set(name, *value)
+        })
     }
 
-    /// The same, for another process.
+    /// The values, for another process.
     pub fn to_arguments(&self) -> impl Iterator<Item = String> {
         (self.asked()).map(|(name, value)| format!("--set={name}={}", value_text(name, *value)))
     }
+}
+
+/// Blocks while some net has no route that is up, and one whose first status has not changed.
+pub fn await_gateways(node: &mut Node, timeout: Duration) {
+    let reason = |route: &ulnet::RouteInfo| route.status.as_ref().err().map(ToString::to_string);
+    let unchecked: Vec<_> = node.routes().iter().map(reason).collect();
+    let deadline = Instant::now() + timeout;
+    while Instant::now() < deadline {
+        let routes = node.routes();
+        let has_way = |net| {
+            routes
+                .iter()
+                .any(|one| one.route.net == net && one.status.is_ok())
+        };
+        let mut pairs = routes.iter().zip(&unchecked);
+        if pairs.all(|(one, first)| reason(one) != *first || has_way(one.route.net)) {
+            return;
+        }
+        node.wait(Duration::from_millis(1));
+    }
+}
+
+/// Reads `NET:GATEWAY`.
+pub fn route(text: &str) -> Result<Route, String> {
+    let (net, gateway) =
+        (text.split_once(':')).ok_or("write NET:GATEWAY, like tcp1:192.0.2.1@o2ib")?;
+    let gateway = gateway
+        .parse::<ProcessId>()
+        .map_err(|cause| cause.to_string())?;
+    Ok(Route::new(ulnet_config::parse_net(net)?, gateway))
 }
 
 fn setting(text: &str) -> Result<(String, i64), String> {

@@ -1,9 +1,12 @@
 //! `ulnet ping`.
 
+use std::fmt::Write;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::json;
-use ulnet::{Nid, ProcessId};
+use ulnet::{Nid, Node, ProcessId};
+use ulnet_selftest::trace::Trace;
 use ulnet_selftest::{Failure, time_ping};
 
 use crate::options::{self, Tuning};
@@ -14,9 +17,16 @@ pub struct Arguments {
     /// A NID like 192.0.2.1@o2ib or 192.0.2.1@tcp, or a process id like U4000-192.0.2.1@o2ib
     #[arg(value_name = "NID")]
     peer: ProcessId,
-    /// This process's NID [default: the address that routes to the peer]
+    /// This process's NID [default: the address that routes to the peer, or to its gateway]
     #[arg(long)]
     nid: Option<Nid>,
+    /// Take the tunables and routes, and the NID unless --nid is given, from modprobe files or
+    /// lnetctl's YAML
+    #[arg(long, num_args = 1.., value_name = "FILE")]
+    config: Vec<PathBuf>,
+    /// Show the ways to the peer, the gateway chosen, and the stage at which the way fails
+    #[arg(long)]
+    trace: bool,
     /// Seconds to wait for an answer
     #[arg(long, value_name = "S", default_value = "10", value_parser = options::seconds)]
     timeout: Duration,
@@ -27,9 +37,17 @@ pub struct Arguments {
     tuning: Tuning,
 }
 
-pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let peer = arguments.peer;
-    let mut node = (arguments.tuning).build(options::client(arguments.nid, peer.nid()))?;
+pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
+    let (peer, tuning) = (arguments.peer, &mut arguments.tuning);
+    let nid = match &arguments.config[..] {
+        [] => arguments.nid,
+        files => tuning.take_on(files, arguments.nid, &[peer], None)?,
+    };
+    let builder = options::client(nid, tuning.first_hop(peer).nid());
+    if arguments.trace {
+        return trace(&mut tuning.build(builder)?, &arguments);
+    }
+    let mut node = tuning.connect(builder, arguments.timeout)?;
     let (info, round_trip) = time_ping(&mut node, peer, arguments.timeout)?;
     let (fabric, micros) = (node.fabric(), round_trip.as_nanos() as f64 / 1e3);
     let nids = info.interfaces.iter().map(|interface| {
@@ -45,4 +63,44 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         format!("{peer} answered over {fabric} in {micros:.1} us{nids}")
     };
     output::line(text).map(drop)
+}
+
+fn trace(node: &mut Node, arguments: &Arguments) -> Result<(), Failure> {
+    let peer = arguments.peer;
+    let trace = Trace::new(node, peer, arguments.timeout);
+    let _ = output::line(match arguments.json {
+        true => {
+            json!({"peer": peer.to_string(), "fabric": node.fabric(), "trace": trace}).to_string()
+        }
+        false => describe(&trace),
+    })?;
+    match trace.stages.iter().find(|stage| !stage.ok) {
+        Some(failed) => Err(Failure::Run(format!(
+            "the way to {peer} fails at the {} stage",
+            failed.stage
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn describe(trace: &Trace) -> String {
+    let mut text = String::new();
+    for (at, way) in trace.ways.iter().enumerate() {
+        let label = if at == 0 { "chosen" } else { "other" };
+        let gateway = way.gateway.iter().map(|id| format!(" -> {id}"));
+        let (gateway, state) = (
+            String::from_iter(gateway),
+            way.reason.as_deref().unwrap_or("up"),
+        );
+        let _ = writeln!(
+            text,
+            "{label:<9} {}{gateway} -> {} (health {}): {state}",
+            way.via, way.target, way.health
+        );
+    }
+    for stage in &trace.stages {
+        let verdict = if stage.ok { "ok" } else { "FAILED" };
+        let _ = write!(text, "\n{:<9} {verdict:<7} {}", stage.stage, stage.detail);
+    }
+    text.trim_start().into()
 }

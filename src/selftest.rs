@@ -12,8 +12,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ulnet::{Builder, Net, Nid, Node, ProcessId};
 use ulnet_selftest::{
-    Check, Failure, MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_SECONDS, MAX_SIZE,
-    OwnServer, Plan, Report, Servers, Spec, Test, Wishes, host, size,
+    Chain, Check, Failure, MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_ROUTERS, MAX_SECONDS,
+    MAX_SIZE, Plan, Report, Servers, Spec, Test, Wishes, host, size,
 };
 
 use crate::options::{self, Tuning};
@@ -46,7 +46,11 @@ pub struct Arguments {
     /// What must carry the traffic; auto follows --to and --nid, and is otherwise shm
     #[arg(long, default_value = "auto")]
     fabric: Fabric,
-    /// Pin the client, then its own server, like 0,1
+    /// Put a chain of this many routers, each a process, between the client and its own server
+    #[arg(long, value_name = "N", default_value = "0", conflicts_with = "to")]
+    #[arg(value_parser = clap::value_parser!(u8).range(0..=i64::from(MAX_ROUTERS)))]
+    routers: u8,
+    /// Pin the client, then its own server, then its routers, like 0,1
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     cpus: Vec<usize>,
     /// Servers to load, all at once, by NID or process id [default: start one]
@@ -58,7 +62,7 @@ pub struct Arguments {
     /// This process's NID [default: the address that routes to the first server]
     #[arg(long)]
     nid: Option<Nid>,
-    /// Take the tunables, and the NID unless --nid is given, from modprobe files or lnetctl's YAML
+    /// Take the tunables and routes, and the NID unless --nid is given, from modprobe files or lnetctl's YAML
     #[arg(long, num_args = 1.., value_name = "FILE")]
     config: Vec<PathBuf>,
     /// Seconds that one RPC or message may take
@@ -104,9 +108,9 @@ fn limits() -> String {
 
 pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
     if !arguments.config.is_empty() {
-        let net = arguments.to.first().map(|id| id.nid().net());
-        let net = net.or((arguments.fabric == Fabric::Tcp).then_some(Net::TCP));
-        arguments.nid = (arguments.tuning).take_on(&arguments.config, arguments.nid, net)?;
+        let net = (arguments.fabric == Fabric::Tcp).then_some(Net::TCP);
+        let (files, to) = (&arguments.config, &arguments.to);
+        arguments.nid = (arguments.tuning).take_on(files, arguments.nid, to, net)?;
     }
     let arguments = &arguments;
     let plan = Plan::new(&Wishes {
@@ -119,19 +123,29 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
         destinations: arguments.to.len().max(1),
     })?;
     arguments.refuse_contradictions()?;
-    let builder = arguments.fabric.builder(&arguments.to, arguments.nid)?;
-    let mut node = arguments.tuning.build(builder)?;
+    let tuning = &arguments.tuning;
+    let first_hops = Vec::from_iter(arguments.to.iter().map(|&id| tuning.first_hop(id)));
+    let builder = arguments.fabric.builder(&first_hops, arguments.nid)?;
+    let mut node = tuning.connect(builder, arguments.timeout)?;
     if !arguments.to.is_empty() {
         let names: Vec<_> = arguments.to.iter().map(ToString::to_string).collect();
-        return run_plan(arguments, plan, &mut node, &arguments.to, &names.join(" "));
+        let routes = node.routes().into_iter().map(|one| one.route);
+        let routes = routes.map(|route| format!("route   {} via {}\n", route.net, route.gateway));
+        let others = format!("{}server  {}", String::from_iter(routes), names.join(" "));
+        return run_plan(arguments, plan, &mut node, &arguments.to, &others);
     }
 
-    let command = server_command(node.id().nid(), arguments.cpus.get(1), &arguments.tuning)?;
-    let (mut server, id) = OwnServer::start(command)?;
-    let name = format!("{id} (pid {})", server.pid());
-    let outcome = run_plan(arguments, plan, &mut node, &[id], &name);
+    let command = |at, nids: &[Nid]| arguments.member_command(at, nids);
+    let mut chain = Chain::start(&mut node, arguments.routers, command)?;
+    options::await_gateways(&mut node, arguments.timeout);
+    let others = format!(
+        "{}server  {}",
+        String::from_iter(chain.routers().map(|name| format!("router  {name}\n"))),
+        chain.server_name()
+    );
+    let outcome = run_plan(arguments, plan, &mut node, &[chain.server()], &others);
     drop(node);
-    match (outcome, server.stop()) {
+    match (outcome, chain.stop()) {
         (Err(Failure::ServerFull(text)), Some(cause)) => {
             Err(Failure::Run(format!("{text}; it is {cause}")))
         }
@@ -142,13 +156,34 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
 impl Arguments {
     fn refuse_contradictions(&self) -> Result<(), Failure> {
         let text = match self.cpus.len() {
-            3.. => "--cpus takes two CPUs: the client's, the server's".into(),
+            count if count > 2 + usize::from(self.routers) => {
+                "--cpus takes two CPUs: the client's, the server's; then one for each of --routers"
+                    .into()
+            }
+            _ if self.to.is_empty() && self.tuning.has_routes() => {
+                "--route goes with --to; for routers of its own, give --routers".into()
+            }
             2 if !self.to.is_empty() => {
                 "with --to, --cpus takes one CPU; pin the server with `ulnet serve --cpu`".into()
             }
             _ => return Ok(()),
         };
         Err(Failure::Usage(text))
+    }
+
+    /// See [`Chain::start`].
+    fn member_command(&self, at: usize, nids: &[Nid]) -> Result<Command, Failure> {
+        let cpu = self.cpus.get(if nids.len() > 1 { 2 + at } else { 1 });
+        let mut command = server_command(nids[0], cpu, &self.tuning)?;
+        if let Some(far) = nids.get(1) {
+            command.args([format!("--nid={far}"), format!("--allow={far}")]);
+            command.arg("--routing");
+        }
+        if self.routers > 0 {
+            // Each listens before any serves, so no route need wait for its gateway's answer.
+            command.args(["--await-routes", "--set=check_routers_before_use=0"]);
+        }
+        Ok(command)
     }
 }
 
@@ -197,18 +232,19 @@ fn run_plan(
     mut plan: Plan,
     node: &mut Node,
     servers: &[ProcessId],
-    server_names: &str,
+    others: &str,
 ) -> Result<(), Failure> {
     arguments.cpus.first().copied().map(host::pin).transpose()?;
     let mut servers = Servers::connect(node, servers, arguments.timeout)?;
     if let Some(kernel) = servers.kernel() {
-        plan.suit_kernel(kernel)?;
+        let is_routed = (node.routes().iter()).any(|one| one.route.net == kernel.nid().net());
+        plan.suit_kernel(kernel, is_routed)?;
     }
     let interrupted = watch_for_signals()?;
     let outcome = servers.enlist(node, &plan).and_then(|()| {
         let run =
             &mut |node: &mut Node, spec: &Spec| run_one(node, spec, &mut servers, &interrupted);
-        print_rows(arguments, &plan, node, server_names, run)
+        print_rows(arguments, &plan, node, others, run)
     });
     let released = servers.release(node);
     outcome.and(released)
@@ -218,7 +254,7 @@ fn print_rows(
     arguments: &Arguments,
     plan: &Plan,
     node: &mut Node,
-    server_names: &str,
+    others: &str,
     run: &mut dyn FnMut(&mut Node, &Spec) -> Result<Report, Failure>,
 ) -> Result<(), Failure> {
     plan.notes.iter().for_each(output::note);
@@ -226,7 +262,7 @@ fn print_rows(
     let (fabric, check) = (node.fabric(), arguments.check.name());
     let (client, pid, titles) = (node.id(), process::id(), table::titles());
     let heading = format!(
-        "fabric  {fabric}\nclient  {client} (pid {pid})\nserver  {server_names}\n\
+        "fabric  {fabric}\nclient  {client} (pid {pid})\n{others}\n\
          check   {check}\n\n{titles}"
     );
     if !arguments.json && output::line(heading)?.is_break() {

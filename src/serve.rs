@@ -12,7 +12,7 @@ use ulnet_daemon::ctl::adjustments;
 use ulnet_daemon::{ControlSocket, Daemon, Inbox, Name, systemd};
 use ulnet_selftest::{Failure, host};
 
-use crate::options::Tuning;
+use crate::options::{self, Tuning};
 use crate::{config, output, signals};
 
 #[derive(Debug, clap::Args)]
@@ -35,6 +35,9 @@ pub struct Arguments {
     /// Accept only these NIDs, like 192.0.2.[1-9]@o2ib [default: all]
     #[arg(long, num_args = 1.., value_name = "PATTERN")]
     allow: Vec<NidPattern>,
+    /// Forward messages between the node's nets
+    #[arg(long)]
+    routing: bool,
     /// What `ctl` and `lst` call this daemon [default: its NID, or U<port>-<NID>]
     #[arg(long)]
     name: Option<Name>,
@@ -49,6 +52,9 @@ pub struct Arguments {
     /// Serve the selftest that started this process, until it closes standard input
     #[arg(long, hide = true)]
     for_parent: bool,
+    /// Read a line of routes from standard input before serving
+    #[arg(long, hide = true, requires = "for_parent")]
+    await_routes: bool,
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
@@ -57,7 +63,10 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         (nids, _) => nids,
     };
     let config = config::read(&arguments.config, &arguments.alias)?;
-    let setup = arguments.tuning.setup(&config, nids)?;
+    let mut setup = arguments.tuning.setup(&config, nids)?;
+    if arguments.routing {
+        setup.start_routing();
+    }
     start_logging(arguments);
     raise_descriptor_limit();
     arguments.cpu.map(host::pin).transpose()?;
@@ -66,13 +75,14 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         None => Node::builder().service_port(),
     };
     let builder = (arguments.allow.iter().cloned()).fold(builder, ulnet::Builder::allow);
-    let daemon = Daemon::new(builder, setup)?;
+    let mut daemon = Daemon::new(arguments.tuning.with_routes(builder), setup)?;
     // A parent has noted the same.
     if !arguments.for_parent {
         adjustments(daemon.node()).iter().for_each(output::note);
     }
-    watch_for_the_end(&daemon.inbox(), arguments.for_parent)
-        .map_err(|cause| Failure::Run(format!("cannot watch for signals: {cause}")))?;
+    let unwatched = |cause| Failure::Run(format!("cannot watch for signals: {cause}"));
+    let mut signals = Signals::new(signals::ending()).map_err(unwatched)?;
+    stop_after(daemon.inbox(), move || _ = signals.forever().next()).map_err(unwatched)?;
     let (id, fabric) = (daemon.node().id(), daemon.node().fabric());
     let name = arguments.name.clone().unwrap_or_else(|| id.into());
     let socket = (!arguments.for_parent).then(|| ControlSocket::open(&name, daemon.inbox()));
@@ -81,7 +91,24 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     if socket.is_some() {
         systemd::notify("READY=1");
     }
+    if arguments.await_routes {
+        read_routes(&mut daemon)?;
+    }
+    if arguments.for_parent {
+        let input_ends = || _ = io::copy(&mut io::stdin(), &mut io::sink());
+        stop_after(daemon.inbox(), input_ends).map_err(unwatched)?;
+    }
     daemon.run();
+    Ok(())
+}
+
+fn read_routes(daemon: &mut Daemon) -> Result<(), Failure> {
+    let mut line = String::new();
+    (io::stdin().read_line(&mut line))
+        .map_err(|cause| Failure::Run(format!("cannot read the routes: {cause}")))?;
+    for word in line.split_whitespace() {
+        daemon.add_route(options::route(word).map_err(Failure::Usage)?)?;
+    }
     Ok(())
 }
 
@@ -107,19 +134,11 @@ fn start_logging(arguments: &Arguments) {
     }
 }
 
-/// The daemon stops at a signal, or at the end of a watched standard input.
-fn watch_for_the_end(inbox: &Inbox, watches_input: bool) -> io::Result<()> {
-    let stop_after = |wait: Box<dyn FnOnce() + Send>| {
-        let inbox = inbox.clone();
-        thread::Builder::new().spawn(move || {
-            wait();
-            inbox.stop();
-        })
-    };
-    let mut signals = Signals::new(signals::ending())?;
-    stop_after(Box::new(move || _ = signals.forever().next()))?;
-    if watches_input {
-        stop_after(Box::new(|| _ = io::copy(&mut io::stdin(), &mut io::sink())))?;
-    }
-    Ok(())
+/// Stops the daemon when `wait`, on a thread of its own, returns.
+fn stop_after(inbox: Inbox, wait: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let watcher = thread::Builder::new().spawn(move || {
+        wait();
+        inbox.stop();
+    });
+    watcher.map(drop)
 }

@@ -154,6 +154,9 @@ impl Arguments {
                 );
             }
         };
+        if self.to.is_none() && self.tuning.has_routes() {
+            return usage("--route goes with --to");
+        }
         if self.cpus.len() > 2 - usize::from(self.to.is_some()) {
             return usage("--cpus takes the client's CPU, and without --to then its server's");
         }
@@ -180,8 +183,9 @@ impl Arguments {
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let sweep = arguments.sweep()?;
     arguments.plot.as_deref().map(check_writable).transpose()?;
-    let builder = (arguments.fabric).builder(arguments.to.as_slice(), arguments.nid)?;
-    let node = arguments.tuning.build(builder.clone())?;
+    let first_hop = arguments.to.map(|id| arguments.tuning.first_hop(id));
+    let builder = (arguments.fabric).builder(first_hop.as_slice(), arguments.nid)?;
+    let node = (arguments.tuning).connect(builder.clone(), arguments.timeout)?;
     let (_own_server, server) = match arguments.to {
         Some(server) => (None, server),
         None => {

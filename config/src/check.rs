@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::host::unsupported;
-use crate::{ActionKind, Buffers, Config, Effective, Module, Network, Ni, Tunables};
+use crate::{ActionKind, Buffers, Config, Effective, Module, Network, Ni, Tunables, short_id};
 
 /// Parameters by name.
 pub type Table = BTreeMap<&'static str, Effective>;
@@ -195,7 +195,7 @@ fn net(config: &Config, network: &Network) -> Net {
 fn route(route: &crate::Route) -> Route {
     Route {
         net: route.net.to_string(),
-        gateway: route.gateway.to_string(),
+        gateway: short_id(route.gateway),
         hop: route.hops,
         priority: route.priority,
     }
@@ -224,13 +224,5 @@ fn warnings(config: &Config) -> Vec<String> {
     let refusals = config.unsupported().into_iter().chain(rules);
     let mut all = texts(config.warnings.iter());
     all.extend(refusals.map(|refusal| format!("{refusal} (ulnet serve refuses this)")));
-    let why = "selection policies are not supported (ulnet serve refuses this)";
-    all.extend(texts(
-        config
-            .udsp
-            .iter()
-            .take(1)
-            .map(|first| first.place.says("udsp", why)),
-    ));
     all
 }

@@ -199,8 +199,8 @@ impl<'a> Side<'a> {
             .routes
             .iter()
             .filter(move |route| route.net == net);
-        let usable = routes.filter(|route| self.nets.contains(&route.gateway.net()));
-        usable.map(|route| route.gateway.to_string())
+        let usable = routes.filter(|route| self.nets.contains(&route.gateway.nid().net()));
+        usable.map(|route| crate::short_id(route.gateway))
     }
 
     fn routed(&self, other: &Self, net: Net, way_back: bool) -> Option<Path> {

@@ -2,16 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 
-use ulnet::{Net, Nid};
+use ulnet::{Net, Nid, ProcessId};
 
 use crate::limits::{INTERFACES, NIDS, PATTERNS, WARNINGS};
-use crate::{Config, Diagnostic, Error, Ip2Nets, Ni, Peer, Place, Route, expand_nids};
+use crate::{Config, Diagnostic, Error, Ip2Nets, Ni, Peer, Place, Route, expand_nids, short_id};
 
 #[derive(Debug, Default)]
 pub(crate) struct Draft {
     pub(crate) config: Config,
     interfaces: HashMap<(Net, String), Place>,
-    routes: HashSet<(Net, Nid)>,
+    routes: HashSet<(Net, ProcessId)>,
     peer_of: HashMap<Nid, usize>,
     interface_count: usize,
     nid_count: usize,
@@ -60,7 +60,7 @@ impl Draft {
             self.config.routes.push(route);
         } else {
             let why = format_args!("repeats a route to {}; the first counts", route.net);
-            self.warn_with(|| route.place.says(route.gateway, why));
+            self.warn_with(|| route.place.says(short_id(route.gateway), why));
         }
     }
 
@@ -156,13 +156,18 @@ impl Draft {
         for route in &routes {
             let why = if local.contains(&route.net) {
                 "that net is local"
-            } else if !local.contains(&route.gateway.net()) {
+            } else if !local.contains(&route.gateway.nid().net()) {
                 "this gateway is on no local net"
             } else {
                 continue;
             };
-            let why = format_args!("the route to {} is not used: {why}", route.net);
-            self.warn_with(|| route.place.says(route.gateway, why));
+            let fate = if route.is_shared {
+                "is not used"
+            } else {
+                "will be refused"
+            };
+            let why = format_args!("the route to {} {fate}: {why}", route.net);
+            self.warn_with(|| route.place.says(short_id(route.gateway), why));
         }
         self.config.routes = routes;
     }

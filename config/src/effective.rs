@@ -1,6 +1,7 @@
 //! What comes of the values that were asked for.
 
 use serde::Serialize;
+use ulnet_core::parameters::{PEER_BUFFER_CREDITS, Parameters};
 use ulnet_core::tunable::Settings;
 use ulnet_o2ib::tunables::ANY_DEVICE;
 
@@ -61,7 +62,7 @@ impl Tunables {
         let asked = self.acted_on(module).into_iter().filter(in_range);
         let asked: Vec<_> = asked.map(|(name, value)| (name.into(), value)).collect();
         let table: Vec<_> = match module {
-            Module::Tcp => ulnet_sock::tunables::ALL.into(),
+            Module::Tcp => [&ulnet_sock::tunables::ALL[..], &[&PEER_BUFFER_CREDITS]].concat(),
             _ => ulnet::tunables().collect(),
         };
         let mut settings = Settings::new(&table, &asked).expect("names and ranges are checked");
@@ -69,6 +70,7 @@ impl Tunables {
             ulnet_sock::tunables::Tunables::resolve(&mut settings);
             return settings;
         }
+        Parameters::resolve(&mut settings);
         if host_local {
             ulnet_o2ib::tunables::deepen_for_shared_memory(&mut settings);
         }

@@ -3,7 +3,9 @@
 use ulnet::Net;
 
 use crate::parameters::{BUFFER_KEYS, COMMON_KEYS, LND_KEYS};
-use crate::{Config, GLOBAL_KEYS, Ip2Nets, Module, Network, Ni, Peer, Route, Tunables, Udsp, Yaml};
+use crate::{
+    Config, GLOBAL_KEYS, Ip2Nets, Module, Network, Ni, Peer, Route, Tunables, Udsp, Yaml, short_id,
+};
 
 impl Config {
     /// Everything that YAML can say, with module parameters folded in. Importing the text and
@@ -103,7 +105,7 @@ fn with_tunables(map: Yaml, pairs: Vec<(&str, i64)>) -> Yaml {
 fn route(route: &Route) -> Yaml {
     Yaml::map()
         .with("net", route.net)
-        .with("gateway", route.gateway)
+        .with("gateway", short_id(route.gateway))
         .with("hop", route.hops.map_or(-1, i64::from))
         .with("priority", route.priority)
         .with_some("health_sensitivity", route.health_sensitivity)

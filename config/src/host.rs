@@ -91,7 +91,7 @@ impl Config {
     }
 
     /// What `serve` must refuse: each net that is not o2ib or tcp, an interface on two nets of one
-    /// type, routes, and routing.
+    /// type, and a policy that means nothing.
     ///
     /// The nets of `ip2nets` rules depend on the host: [`resolve`](Self::resolve) refuses those.
     pub fn unsupported(&self) -> Vec<Error> {
@@ -111,17 +111,7 @@ impl Config {
                 all.push(ni.place.says(name, why));
             }
         }
-        if let Some(route) = self.routes.first() {
-            let why = format_args!(
-                "routes are not supported; remove the route to {}",
-                route.net
-            );
-            all.push(route.place.says(route.gateway, why));
-        }
-        if let Some(routing) = self.routing.as_ref().filter(|routing| routing.enabled) {
-            let why = "forwarding between nets is not supported; turn it off";
-            all.push(routing.place.says("routing", why));
-        }
+        all.extend(self.udsp.iter().filter_map(|udsp| udsp.policy().err()));
         all
     }
 }

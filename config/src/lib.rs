@@ -38,6 +38,7 @@ mod modprobe;
 mod names;
 mod number;
 mod parameters;
+mod policy;
 mod ranges;
 mod reader;
 mod tunables;
@@ -50,9 +51,11 @@ pub use model::{
     Action, ActionKind, Alias, Buffers, Config, Ip2Nets, Matching, Network, Ni, Parameters, Peer,
     Route, Routing, TextParameter, Udsp,
 };
-pub use names::{parse_interfaces, parse_net};
+pub use names::{parse_interfaces, parse_net, short_id};
 pub use number::parse_integer;
-pub use parameters::{COMMON_KEYS, GLOBAL_KEYS, LND_KEYS, Module, Parameter};
+pub use parameters::{
+    BUFFER_KEYS, COMMON_KEYS, GLOBAL_KEYS, LND_KEYS, Module, OWN_GLOBAL_KEYS, Parameter,
+};
 pub use ranges::{AddressPattern, expand_nids, parse_cpts};
 pub use reader::Reader;
 pub use tunables::{Asked, Tunables};

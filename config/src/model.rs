@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ulnet::{Net, Nid};
+use ulnet::{Net, Nid, ProcessId};
 
 use crate::{AddressPattern, Diagnostic, Module, Place, Tunables};
 
@@ -84,14 +84,16 @@ pub enum Matching {
 pub struct Route {
     /// The remote net.
     pub net: Net,
-    /// The router's NID on a local net.
-    pub gateway: Nid,
+    /// The router, by its NID on a local net.
+    pub gateway: ProcessId,
     /// 1 to 255, if set.
     pub hops: Option<u8>,
     /// 0 is the default and the best.
     pub priority: u32,
     /// Lustre 2.15's `health_sensitivity`.
     pub health_sensitivity: Option<u32>,
+    /// Whether it is from `routes=`, which a whole site shares: a host skips what is not for it.
+    pub is_shared: bool,
     /// Where it is given.
     pub place: Place,
 }

@@ -1,6 +1,6 @@
 //! Names of nets and interfaces, which both formats spell alike.
 
-use ulnet::{Net, Nid};
+use ulnet::{Net, Nid, ProcessId};
 
 use crate::limits::INTERFACES;
 use crate::{Error, Ni, Place, nearest, parse_cpts};
@@ -30,6 +30,14 @@ pub fn parse_net(text: &str) -> Result<Net, String> {
             None => "unsupported network type; write a net like o2ib, o2ib1 or tcp".into(),
         }
     })
+}
+
+/// A process as files name it: by its NID alone, if its PID is 12345.
+pub fn short_id(id: ProcessId) -> String {
+    match id == id.nid().into() {
+        true => id.nid().to_string(),
+        false => id.to_string(),
+    }
 }
 
 pub(crate) fn is_loopback(net: Net) -> bool {

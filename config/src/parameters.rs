@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use ulnet::{Net, Tunable};
+use ulnet_core::parameters::PEER_BUFFER_CREDITS;
 
 /// A kernel module that has parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,8 +83,18 @@ pub const GLOBAL_KEYS: [(&str, &str); 12] = [
     ),
 ];
 
+/// Parameters that `lnetctl` has no key for, and that ulnet sets and shows as `global` all the same.
+pub const OWN_GLOBAL_KEYS: [&str; 6] = [
+    "alive_router_check_interval",
+    "router_ping_timeout",
+    "check_routers_before_use",
+    "avoid_asym_router_failure",
+    "peer_buffer_credits",
+    "spin_us",
+];
+
 /// YAML's `buffers` keys, each with its module parameter.
-pub(crate) const BUFFER_KEYS: [(&str, &str); 3] = [
+pub const BUFFER_KEYS: [(&str, &str); 3] = [
     ("tiny", "tiny_router_buffers"),
     ("small", "small_router_buffers"),
     ("large", "large_router_buffers"),
@@ -143,12 +154,15 @@ fn tunables_of(module: Module) -> Vec<&'static Tunable> {
     };
     let tcp = ulnet_sock::tunables::ALL.into_iter();
     let tcp: Vec<_> = tcp.filter(|tunable| !is_lnets(tunable.name)).collect();
-    let all = ulnet::tunables();
-    match module {
+    let all = ulnet::tunables().filter(|&one| *one != PEER_BUFFER_CREDITS);
+    let mut own: Vec<_> = match module {
         Module::Tcp => tcp,
         Module::O2ib => all.filter(|tunable| is_o2ibs(tunable.name)).collect(),
         Module::Lnet => (all.filter(|one| !is_o2ibs(one.name) && !tcp.contains(one))).collect(),
-    }
+    };
+    // Every module has it.
+    own.push(&PEER_BUFFER_CREDITS);
+    own
 }
 
 fn is_o2ibs(name: &str) -> bool {
@@ -208,7 +222,6 @@ impl Parameter {
     pub(crate) fn check(&self, value: i64) -> Result<(), String> {
         let range = match self.tunable {
             Some(tunable) => tunable.range.clone(),
-            None if self.name.ends_with("_router_buffers") => 0..=i32::MAX.into(),
             None => i32::MIN.into()..=i32::MAX.into(),
         };
         if self.name == "ib_mtu" && ![0, 256, 512, 1024, 2048, 4096].contains(&value) {

@@ -1,14 +1,20 @@
 //! The loop.
 
-use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
 
-use ulnet::{Builder, Error, Event, Node};
-use ulnet_selftest::{Server, Waiter};
+use ulnet::{Builder, Error, Event, Node, Route, Routing};
+use ulnet_selftest::{Failure, Server, Waiter};
 
-use crate::ctl::Controller;
+use crate::ctl::{Controller, Drain};
 use crate::inbox::Responder;
 use crate::lst::Lst;
 use crate::{Inbox, Request, Setup};
+
+/// How long a daemon that is told to stop gives what is in progress.
+const GRACE: Duration = Duration::from_secs(2);
+/// How much of that a router waits for its peers to leave, and the silence that says they have.
+const ROUTER_GRACE: Duration = Duration::from_millis(1500);
+const ROUTER_QUIET: Duration = Duration::from_millis(250);
 
 /// A node and the services that share it. None of them blocks.
 ///
@@ -26,8 +32,8 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// Builds a node with the setup's settings, interfaces and peers, and opens the services.
-    pub fn new(builder: Builder, setup: Setup) -> Result<Self, Error> {
+    /// Builds a node with all that the setup says, and opens the services.
+    pub fn new(builder: Builder, setup: Setup) -> Result<Self, Failure> {
         let mut node = setup.apply_to(builder).build()?;
         Ok(Self {
             server: Server::open(&mut node)?,
@@ -42,6 +48,11 @@ impl Daemon {
     /// The node.
     pub fn node(&self) -> &Node {
         &self.node
+    }
+
+    /// Adds a route before it runs.
+    pub fn add_route(&mut self, route: Route) -> Result<(), Error> {
+        self.node.add_route(route)
     }
 
     /// The way in for other threads.
@@ -61,16 +72,46 @@ impl Daemon {
                 self.step();
             }
         }
+        let left = GRACE.saturating_sub(self.stop_routing());
         self.lst.drain(&mut self.node, &mut self.server);
-        ulnet_selftest::serve(&mut self.node, self.server, &AtomicBool::new(true));
+        let deadline = Instant::now() + left;
+        self.server.drain(&mut self.node, deadline);
+        (self.node).shutdown(deadline.saturating_duration_since(Instant::now()));
+    }
+
+    /// Blocks to drain a router, and returns the time that took.
+    fn stop_routing(&mut self) -> Duration {
+        if self.node.router().routing == Routing::Off || self.node.connections().is_empty() {
+            return Duration::ZERO;
+        }
+        let started = Instant::now();
+        let mut drain = Drain::start(&mut self.node, ROUTER_QUIET, ROUTER_GRACE);
+        let mut ended = None;
+        while ended.is_none() {
+            let due = Some(drain.due);
+            let look = |node: &mut Node, now| ended = drain.look(node, now);
+            if let Some(event) = self.waiter.wait(&mut self.node, due, look) {
+                self.handle_event(event);
+            }
+        }
+        if let Some(Err(_)) = ended {
+            tracing::warn!("stopping while peers still route through this node");
+            self.node.set_routing(Routing::Off);
+        }
+        started.elapsed().min(ROUTER_GRACE)
     }
 
     #[inline]
     fn step(&mut self) {
-        let timers = [self.server.next_timer(), self.lst.next_timer()];
+        let timers = [
+            self.server.next_timer(),
+            self.lst.next_timer(),
+            self.controller.next_timer(),
+        ];
         let tick = |node: &mut Node, now| {
             self.server.tick(node, now);
             self.lst.tick(node, now);
+            self.controller.tick(node, now);
         };
         let due = timers.into_iter().flatten().min();
         if let Some(event) = self.waiter.wait(&mut self.node, due, tick) {

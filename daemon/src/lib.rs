@@ -12,6 +12,7 @@ mod daemon;
 mod inbox;
 mod lst;
 mod request;
+mod routing_setup;
 mod setup;
 pub mod systemd;
 mod text;

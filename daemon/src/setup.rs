@@ -4,18 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
-use ulnet::{Builder, Interface, Net, Nid};
+use ulnet::{Builder, Interface, Net, Nid, Policy, Route};
 use ulnet_config::{Config, Diagnostic, GLOBAL_KEYS, LocalInterface, Module, Place, Tunables};
 
 use crate::Text;
+use crate::ctl::Problem;
+use crate::routing_setup::{RouteSetup, RoutingSetup};
 
 /// Numbers, by their module parameters' names.
 pub type Values = BTreeMap<String, i64>;
 
-/// These turn on health tracking and resends, which ulnet lacks. They stay 0.
-pub(crate) const HEALTH_SWITCHES: [&str; 2] = ["lnet_retry_count", "lnet_health_sensitivity"];
-
-/// Settings, interfaces and peers.
+/// Settings, interfaces, peers and routing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Setup {
     /// The node's own, and the defaults of its o2ib interfaces.
@@ -25,6 +24,8 @@ pub struct Setup {
     pub(crate) tcp_defaults: Values,
     pub(crate) interfaces: Vec<InterfaceSetup>,
     pub(crate) peers: Vec<PeerSetup>,
+    #[serde(default)]
+    pub(crate) routing: RoutingSetup,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,7 +61,6 @@ impl Setup {
         let is_shown = |name: &str| GLOBAL_KEYS.iter().any(|(_, known)| *known == name);
         let lnet = lnet.filter(|(name, _)| is_acted_on(name) || is_shown(name));
         let mut settings: Values = lnet.chain(values(&config.parameters.o2ib)).collect();
-        settings.retain(|name, _| !HEALTH_SWITCHES.contains(&name.as_str()));
 
         let mut interfaces = match nids {
             [] => resolve(config, &mut warnings)?,
@@ -79,6 +79,7 @@ impl Setup {
             tcp_defaults: values(&config.parameters.tcp),
             interfaces,
             peers: peers.collect(),
+            routing: RoutingSetup::of(config),
         };
         Ok((setup, warnings))
     }
@@ -94,9 +95,24 @@ impl Setup {
         }
     }
 
+    /// Makes it a router, whatever the configuration says.
+    pub fn start_routing(&mut self) {
+        self.routing.forwards = Some(true);
+    }
+
     /// The NIDs of its interfaces.
     pub fn nids(&self) -> impl Iterator<Item = Nid> {
         self.interfaces.iter().map(|interface| interface.nid.0)
+    }
+
+    /// Its routes, whether or not they suit its interfaces.
+    pub fn routes(&self) -> impl Iterator<Item = Route> {
+        self.routing.routes.iter().map(RouteSetup::route)
+    }
+
+    /// Its selection policies, for a node that has no others.
+    pub fn policies(&self) -> Result<Vec<Policy>, Problem> {
+        crate::ctl::merged_policies(&[], &self.routing.policies, false)
     }
 
     /// The tunables of a node whose one interface is on `net`, and is `nid` if that is known.
@@ -179,9 +195,7 @@ pub(crate) fn is_acted_on(name: &str) -> bool {
 }
 
 pub(crate) fn refuse_unsupported(config: &Config) -> Result<(), Diagnostic> {
-    let why = "selection policies are not supported; remove this section";
-    let policy = config.udsp.first().map(|udsp| udsp.place.says("udsp", why));
-    let first = config.unsupported().into_iter().chain(policy).next();
+    let first = config.unsupported().into_iter().next();
     first.map_or(Ok(()), Err)
 }
 
@@ -278,13 +292,8 @@ fn warn_of_idle_parts(config: &Config, warnings: &mut Vec<Diagnostic>) {
     let mut named = BTreeSet::new();
     for (module, tunables) in modules.into_iter().chain(nis) {
         for asked in tunables.iter().filter(|asked| !acts_on(module, asked.name)) {
-            let (usual, why) = match HEALTH_SWITCHES.contains(&asked.name) {
-                true => (Some(0), "health and resends are not supported; it stays 0"),
-                false => (
-                    module.parameter(asked.name).map(|known| known.default),
-                    "accepted, but ulnet does not act on it",
-                ),
-            };
+            let usual = module.parameter(asked.name).map(|known| known.default);
+            let why = "accepted, but ulnet does not act on it";
             if usual != Some(asked.value) && named.insert(asked.name) {
                 warnings.push(asked.place.says(asked.name, why));
             }

@@ -1,7 +1,9 @@
 use std::net::Ipv4Addr;
 
 use ulnet_core::tunable::Settings;
-use ulnet_core::{Core, CoreSettings, Error, ErrorKind, Net, Nid, NidPattern, ProcessId, error};
+use ulnet_core::{
+    Core, CoreSettings, Error, ErrorKind, Net, Nid, NidPattern, ProcessId, Route, error,
+};
 use ulnet_memory::Pool;
 use ulnet_o2ib::fabric_error;
 use ulnet_o2ib::tunables::SERVICE;
@@ -38,6 +40,7 @@ pub struct Builder {
     interfaces: Option<Vec<Interface>>,
     port: Port,
     allow: Vec<NidPattern>,
+    routes: Vec<Route>,
     asked: Vec<(String, i64)>,
 }
 
@@ -47,6 +50,7 @@ impl Builder {
             interfaces: None,
             port: Port::Number(0),
             allow: Vec::new(),
+            routes: Vec::new(),
             asked: Vec::new(),
         }
     }
@@ -92,6 +96,12 @@ impl Builder {
         self
     }
 
+    /// Adds a route, as [`Node::add_route`] does.
+    pub fn route(mut self, route: Route) -> Self {
+        self.routes.push(route);
+        self
+    }
+
     /// Asks for a value of one of the [`tunables`](crate::tunables()). [`Node::settings`] tells
     /// what came of it.
     pub fn set(mut self, name: &str, value: i64) -> Self {
@@ -124,7 +134,11 @@ impl Builder {
                 opened => break opened?,
             }
         };
-        Node::start(worker, settings, self.allow)
+        let mut node = Node::start(worker, settings, self.allow)?;
+        for route in self.routes {
+            node.add_route(route)?;
+        }
+        Ok(node)
     }
 
     fn open(

@@ -15,6 +15,7 @@
 #![forbid(unsafe_code)]
 
 mod agent;
+mod chain;
 mod client;
 pub mod console;
 mod failure;
@@ -33,9 +34,11 @@ mod server;
 mod servers;
 pub mod size;
 mod token;
+pub mod trace;
 pub mod tune;
 mod waiter;
 
+pub use chain::{Chain, MAX_ROUTERS};
 pub use failure::Failure;
 pub use framework::{Counters, Latencies, MAX_NAME};
 pub use own_server::OwnServer;

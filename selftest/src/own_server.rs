@@ -1,6 +1,6 @@
 //! The second process of a test that was given no server.
 
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::thread::{self, JoinHandle};
@@ -53,9 +53,21 @@ impl OwnServer {
         self.child.id()
     }
 
+    /// Writes a line to its standard input. One that has died shows that in other ways.
+    pub(crate) fn tell(&mut self, line: &str) {
+        if let Some(input) = &mut self.child.stdin {
+            let _ = writeln!(input, "{line}");
+        }
+    }
+
+    /// Tells it to end, without waiting for that.
+    pub(crate) fn dismiss(&mut self) {
+        drop(self.child.stdin.take());
+    }
+
     /// Ends the process, and returns the first thing that it complained of.
     pub fn stop(&mut self) -> Option<String> {
-        drop(self.child.stdin.take());
+        self.dismiss();
         let deadline = Instant::now() + GRACE;
         while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(2));

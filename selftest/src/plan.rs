@@ -171,10 +171,15 @@ impl Plan {
     }
 
     /// Leaves out the tests that a kernel does not have. It is an error if that leaves none.
-    pub fn suit_kernel(&mut self, kernel: ProcessId) -> Result<(), Failure> {
+    pub fn suit_kernel(&mut self, kernel: ProcessId, is_routed: bool) -> Result<(), Failure> {
         let before = self.specs.len();
         (self.specs).retain(|spec| !matches!(spec.test, Test::Pingpong | Test::Stream));
-        let reason = format!("{kernel} is a kernel node, which has only ping, write and read");
+        let reason = match is_routed {
+            true => format!(
+                "{kernel} is PID 12345 behind a router, so it may be a kernel node, which has only ping, write and read"
+            ),
+            false => format!("{kernel} is a kernel node, which has only ping, write and read"),
+        };
         if self.specs.is_empty() {
             return Err(Failure::Run(format!("{reason}; give --test one of those")));
         }

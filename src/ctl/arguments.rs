@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, Subcommand};
 
+use super::fault::Fault;
+use super::route::{Route, Routing};
+use super::udsp::Udsp;
 use crate::options::{self, Target};
 
 #[derive(Debug, Args)]
@@ -32,7 +35,7 @@ pub enum Top {
     /// Other nodes, and which NIDs are theirs
     #[command(subcommand)]
     Peer(Peer),
-    /// Change a setting that `global show` lists
+    /// Change routing, tiny_buffers, small_buffers, large_buffers, or a setting of `global show`
     #[command(allow_negative_numbers = true)]
     Set {
         #[arg(value_name = "NAME")]
@@ -59,19 +62,21 @@ pub enum Top {
         /// Write to this file [default: standard output]
         file: Option<PathBuf>,
     },
-    /// Routes, of which there are none
+    /// Routes to remote nets
     #[command(subcommand)]
     Route(Route),
-    /// Forwarding, which is off
+    /// Forwarding between the node's nets
     #[command(subcommand)]
-    Routing(OnlyShow),
-    /// Selection policies, of which there are none
+    Routing(Routing),
+    /// Selection policies
     #[command(subcommand)]
     Udsp(Udsp),
-    #[command(hide = true)]
-    Fault(Unread),
-    #[command(hide = true)]
-    Debug(Unread),
+    /// Rules that drop or delay arriving messages
+    #[command(subcommand)]
+    Fault(Fault),
+    /// Look inside
+    #[command(subcommand)]
+    Debug(Debugging),
     #[command(hide = true)]
     ServiceId(Unread),
     #[command(hide = true)]
@@ -107,13 +112,13 @@ pub enum OnlyShow {
 pub enum Lnet {
     /// Check that the daemon answers; it is always configured
     Configure {
-        /// Also bring back the interfaces that it started with
+        /// Also bring back the interfaces, routes and routing that it started with
         #[arg(short, long)]
         all: bool,
         #[arg(short, long, hide = true)]
         large: bool,
     },
-    /// Remove every interface and peer
+    /// Remove every interface, peer, route and rule
     Unconfigure {
         #[arg(short, long, hide = true)]
         all: bool,
@@ -144,7 +149,7 @@ pub enum Net {
         #[command(flatten)]
         verbosity: Verbosity,
     },
-    /// Change tunables, which restarts the interfaces
+    /// Set health, or change tunables, which restarts the interfaces
     Set(NetSet),
 }
 
@@ -184,7 +189,7 @@ pub struct NetAdd {
     /// Kept and shown only
     #[arg(short = 't', long, value_name = "S")]
     pub peer_timeout: Option<String>,
-    /// Kept and shown only
+    /// Router buffers that one sender may fill
     #[arg(short = 'b', long, value_name = "N")]
     pub peer_buffer_credits: Option<String>,
     /// Kept and shown only
@@ -235,7 +240,8 @@ pub struct NetSet {
     /// Seconds a peer has to finish a bulk transfer
     #[arg(short, long, value_name = "S", group = "what")]
     pub lnd_timeout: Option<String>,
-    #[arg(short = 't', long, group = "what", hide = true)]
+    /// The health, 0 to 1000, of the paths in use through it
+    #[arg(short = 't', long, value_name = "N", group = "what")]
     pub health: Option<String>,
 }
 
@@ -270,8 +276,25 @@ pub enum Peer {
     },
     /// Print every peer's NIDs
     List,
-    /// Not supported: it sets health and state
-    Set(Unread),
+    /// Set the health of the paths in use to a peer
+    Set(PeerSet),
+}
+
+#[derive(Debug, Args)]
+#[command(allow_negative_numbers = true)]
+#[command(group(ArgGroup::new("which").required(true)))]
+pub struct PeerSet {
+    /// One NID of a peer
+    #[arg(short, long, group = "which")]
+    pub nid: Option<String>,
+    /// All peers
+    #[arg(short, long, group = "which")]
+    all: bool,
+    /// 0 to 1000
+    #[arg(short = 't', long, value_name = "N", required_unless_present = "state")]
+    pub health: Option<String>,
+    #[arg(short, long, hide = true)]
+    pub state: Option<String>,
 }
 
 #[derive(Debug, Args)]
@@ -311,13 +334,13 @@ pub struct Discover {
 #[derive(Debug, Args)]
 #[command(group(ArgGroup::new("mode")))]
 pub struct Import {
-    /// Add its interfaces and peers, and apply its settings [default]
+    /// Add its interfaces, peers, routes and policies, and apply its settings [default]
     #[arg(short, long, group = "mode")]
     add: bool,
-    /// Remove its interfaces and peers
+    /// Remove its interfaces, peers, routes and policies
     #[arg(short, long, group = "mode")]
     pub del: bool,
-    /// Print the nets, peers and settings that it names
+    /// Print the nets, routes, peers and settings that it names
     #[arg(short, long, group = "mode")]
     pub show: bool,
     /// Run its ping and discover sections
@@ -328,37 +351,19 @@ pub struct Import {
 }
 
 #[derive(Debug, Subcommand)]
-pub enum Route {
-    /// Not supported
-    Add(Unread),
-    /// Not supported
-    Del(Unread),
-    /// Print nothing
-    #[command(allow_negative_numbers = true)]
-    Show {
-        #[arg(short, long)]
-        net: Option<String>,
-        #[arg(short, long)]
-        gateway: Option<String>,
-        #[arg(short = 'c', long)]
-        hop_count: Option<i32>,
-        #[arg(short, long)]
-        priority: Option<u32>,
-        #[command(flatten)]
-        verbosity: Verbosity,
+pub enum Debugging {
+    /// Print the NIDs that are not in full health
+    #[command(group(ArgGroup::new("whose").required(true)))]
+    Recovery {
+        /// The node's own
+        #[arg(short, long, group = "whose")]
+        local: bool,
+        /// Those of peers
+        #[arg(short, long, group = "whose")]
+        peer: bool,
     },
-}
-
-#[derive(Debug, Subcommand)]
-pub enum Udsp {
-    /// Not supported
-    Add(Unread),
-    /// Not supported
-    Del(Unread),
-    /// Print nothing
-    #[command(allow_negative_numbers = true)]
-    Show {
-        #[arg(short, long)]
-        idx: Option<i32>,
-    },
+    #[command(hide = true)]
+    Peer(Unread),
+    #[command(hide = true)]
+    Nidlist(Unread),
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use ulnet_config::limits::FILE_BYTES;
 use ulnet_config::{ActionKind, Config};
 use ulnet_daemon::Text;
-use ulnet_daemon::ctl::{Command, Probe, Problem, Removal, View};
+use ulnet_daemon::ctl::{Command, Probe, Problem, Removal, RouteFilter, View};
 
 use super::arguments::Import;
 use super::peer::PROBE_TIMEOUT;
@@ -54,11 +54,17 @@ fn show(config: &Config) -> Commands {
     config.warnings.iter().for_each(output::warning);
     let nets: Vec<_> = config.nets.iter().map(|one| Text(one.net)).collect();
     let peers: Vec<_> = config.peers.iter().map(|one| Text(one.primary)).collect();
+    let routes = RouteFilter {
+        nets: config.routes.iter().map(|one| Text(one.net)).collect(),
+        ..RouteFilter::default()
+    };
     let views = [
         (!nets.is_empty()).then_some(View::Nets(nets, 0)),
+        (!routes.nets.is_empty()).then_some(View::Routes(routes, 0)),
         config.routing.is_some().then_some(View::Routing),
         (!peers.is_empty()).then_some(View::Peers(peers, 0)),
         (!config.global.is_empty()).then_some(View::Global),
+        (!config.udsp.is_empty()).then_some(View::Policies(None)),
     ];
     Ok(vec![Command::Show(views.into_iter().flatten().collect())])
 }

@@ -1,10 +1,13 @@
 //! `ulnet ctl`: turns `lnetctl`'s arguments into commands for a daemon, and prints the outcome.
 
 mod arguments;
+mod fault;
 mod import;
 mod net;
 mod peer;
+mod route;
 mod set;
+mod udsp;
 mod values;
 
 use std::fs;
@@ -19,7 +22,7 @@ use ulnet_selftest::Failure;
 
 use crate::output;
 pub use arguments::Arguments;
-use arguments::{Lnet, Net, Peer, Route, Stats, Top, Udsp};
+use arguments::{Debugging, Lnet, Net, Peer, Stats, Top};
 
 /// The keys of a command's error block, and what to send for it.
 struct Job {
@@ -101,7 +104,7 @@ fn job(command: &Top) -> Job {
             Job::new("show", "peer", peer::show(nid.as_deref(), verbosity.level))
         }
         Top::Peer(Peer::List) => Job::show("peer", [View::PeerList]),
-        Top::Peer(Peer::Set(_)) => Job::refuse("set", "peer", "a peer's health and state are"),
+        Top::Peer(Peer::Set(asked)) => Job::new("set", "peer", peer::set(asked)),
         Top::Set { key, value } => Job::new("set", "global", set::command(key, value)),
         Top::Global(_) => Job::show("global", [View::Global]),
         Top::Stats(Stats::Show) => Job::show("statistics", [View::Stats]),
@@ -112,19 +115,15 @@ fn job(command: &Top) -> Job {
         Top::Import(asked) => import::job(asked),
         Top::Export { backup: true, .. } => Job::show("export", [View::Backup]),
         Top::Export { .. } => Job::show("export", [View::Export]),
-        Top::Route(Route::Add(_)) => Job::refuse("add", "route", "routes are"),
-        Top::Route(Route::Del(_)) => Job::refuse("del", "route", "routes are"),
-        Top::Route(Route::Show { net, gateway, .. }) => Job::new(
-            "show",
-            "route",
-            net::routes(net.as_deref(), gateway.as_deref()),
-        ),
-        Top::Routing(_) => Job::show("routing", [View::Routing]),
-        Top::Udsp(Udsp::Add(_)) => Job::refuse("add", "udsp", "udsp selection policies are"),
-        Top::Udsp(Udsp::Del(_)) => Job::refuse("del", "udsp", "udsp selection policies are"),
-        Top::Udsp(Udsp::Show { .. }) => Job::show("udsp", None),
-        Top::Fault(_) => Job::refuse("manage", "fault", "fault injection is"),
-        Top::Debug(_) => Job::refuse("show", "debug", "the debug commands are"),
+        Top::Route(asked) => route::route_job(asked),
+        Top::Routing(asked) => route::routing_job(asked),
+        Top::Udsp(asked) => udsp::job(asked),
+        Top::Fault(asked) => fault::job(asked),
+        Top::Debug(Debugging::Recovery { local: true, .. }) => {
+            Job::show("debug", [View::LocalRecovery])
+        }
+        Top::Debug(Debugging::Recovery { .. }) => Job::show("debug", [View::PeerRecovery]),
+        Top::Debug(_) => Job::refuse("show", "debug", "debug peer and debug nidlist are"),
         Top::ServiceId(_) => Job::refuse("show", "service-id", "service-id is"),
         Top::CptOfNid(_) => Job::refuse("show", "cpt-of-nid", "cpt-of-nid is"),
         Top::SetupMrrouting(_) => Job::refuse("manage", "setup-mrrouting", "setup-mrrouting is"),

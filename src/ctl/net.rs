@@ -1,4 +1,4 @@
-//! `ctl net` and `ctl route`.
+//! `ctl net`.
 
 use ulnet::Net;
 use ulnet_config::{Config, Error, Ni, Place, parse_cpts, parse_interfaces};
@@ -50,16 +50,10 @@ pub fn del(asked: &NetDel) -> Result<Command, Problem> {
         name: ni.interface,
         nid: ni.nid.map(Text),
     });
-    Ok(Command::Remove(Removal {
-        interfaces: choices.collect(),
-        ..Removal::default()
-    }))
+    Ok(Command::Remove(Removal::of_interfaces(choices.collect())))
 }
 
 pub fn set(asked: &NetSet) -> Result<Command, Problem> {
-    if asked.health.is_some() {
-        return Err(unsupported("an interface's health is"));
-    }
     let tunables = values::tunables(&[
         ("--conns-per-peer", "conns_per_peer", &asked.conns_per_peer),
         ("--lnd-timeout", "timeout", &asked.lnd_timeout),
@@ -70,6 +64,14 @@ pub fn set(asked: &NetSet) -> Result<Command, Problem> {
         name: None,
         nid: nid.transpose()?.map(Text),
     };
+    if let Some(health) = &asked.health {
+        return match tunables.is_empty() {
+            true => Ok(Command::NetHealth(choice, values::health(health)?)),
+            false => Err(Problem::invalid(
+                "set --health by itself: a change of tunables restarts the interface",
+            )),
+        };
+    }
     let tunables = tunables.iter().map(|one| (one.name.into(), one.value));
     Ok(Command::Retune(choice, tunables.collect()))
 }
@@ -77,13 +79,6 @@ pub fn set(asked: &NetSet) -> Result<Command, Problem> {
 pub fn show(net: Option<&str>, level: u8) -> Result<Command, Problem> {
     let net = net.map(values::net).transpose()?.map(Text);
     Ok(Command::Show(vec![View::Nets(Vec::from_iter(net), level)]))
-}
-
-/// There are none, but a bad filter is still an error.
-pub fn routes(net: Option<&str>, gateway: Option<&str>) -> Result<Command, Problem> {
-    net.map(values::net).transpose()?;
-    (gateway.map(|text| values::nids("--gateway", text))).transpose()?;
-    Ok(Command::Show(Vec::new()))
 }
 
 /// What `--net`, `--if` and `--nid` name together. A net alone gives one nameless interface.

@@ -8,8 +8,8 @@ use ulnet_config::{Config, Peer, Place};
 use ulnet_daemon::Text;
 use ulnet_daemon::ctl::{Command, Probe, Problem, Removal, View};
 
-use super::arguments::{PeerNids, Ping};
-use super::{addition, values};
+use super::arguments::{PeerNids, PeerSet, Ping};
+use super::{addition, unsupported, values};
 
 /// For a probe with no `--timeout`. It is the default `transaction_timeout`.
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(50);
@@ -33,10 +33,18 @@ pub fn add(asked: &PeerNids, multi_rail: bool) -> Result<Command, Problem> {
 pub fn del(asked: &PeerNids) -> Result<Command, Problem> {
     let (primary, nids) = nids(asked)?;
     let primary = primary.ok_or(Problem::invalid("name the peer with --prim_nid"))?;
-    Ok(Command::Remove(Removal {
-        peers: vec![(Text(primary), nids.into_iter().map(Text).collect())],
-        ..Removal::default()
-    }))
+    Ok(Command::Remove(Removal::of_peer(primary, nids)))
+}
+
+pub fn set(asked: &PeerSet) -> Result<Command, Problem> {
+    let (Some(health), None) = (&asked.health, &asked.state) else {
+        return Err(unsupported("setting a peer's state is"));
+    };
+    let nid = asked.nid.as_deref().map(|text| values::nid("--nid", text));
+    Ok(Command::PeerHealth(
+        nid.transpose()?.map(Text),
+        values::health(health)?,
+    ))
 }
 
 pub fn show(nids: Option<&str>, level: u8) -> Result<Command, Problem> {
@@ -75,13 +83,7 @@ fn nids(asked: &PeerNids) -> Result<(Option<Nid>, Vec<Nid>), Problem> {
 fn targets(command: &str, texts: &[String]) -> Result<Vec<Text<ProcessId>>, Problem> {
     let mut targets = Vec::new();
     for text in texts {
-        match text.parse() {
-            Ok(id) => targets.push(Text(id)),
-            Err(_) => {
-                let nids = values::nids(command, text)?;
-                targets.extend(nids.into_iter().map(|nid| Text(nid.into())));
-            }
-        }
+        targets.extend(values::processes(command, text)?.into_iter().map(Text));
         if targets.len() > EXPANSION {
             let text = format_args!("{command} takes {EXPANSION} NIDs at most");
             return Err(Problem::invalid(text));

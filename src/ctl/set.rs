@@ -1,11 +1,15 @@
 //! `ctl set`.
 
-use ulnet_config::{Config, GLOBAL_KEYS, Module, Place, nearest};
+use ulnet_config::{Config, GLOBAL_KEYS, Module, OWN_GLOBAL_KEYS, Place, Routing, nearest};
 use ulnet_daemon::ctl::{Command, Problem};
 
-use super::{addition, unsupported, values};
+use super::{addition, values};
 
-const OWN_KEYS: [(&str, &str); 1] = [("spin_us", "spin_us")];
+const BUFFER_KEYS: [(&str, &str); 3] = [
+    ("tiny_buffers", "tiny_router_buffers"),
+    ("small_buffers", "small_router_buffers"),
+    ("large_buffers", "large_router_buffers"),
+];
 
 pub fn command(key: &str, text: &str) -> Result<Command, Problem> {
     let place = Place::named("set");
@@ -15,18 +19,22 @@ pub fn command(key: &str, text: &str) -> Result<Command, Problem> {
     {
         return mapping(key, text, place);
     }
-    let keys = || GLOBAL_KEYS.into_iter().chain(OWN_KEYS);
+    let keys = || {
+        let own = OWN_GLOBAL_KEYS.map(|name| (name, name));
+        GLOBAL_KEYS.into_iter().chain(BUFFER_KEYS).chain(own)
+    };
     let name = match keys().find(|&(known, _)| known == key) {
         Some((_, name)) => name,
-        None if key == "routing" && values::number(key, text)? == 0 => {
-            return addition(&Config::default(), false);
-        }
-        None if key == "routing" => return Err(unsupported("routing is")),
-        None if ["tiny_buffers", "small_buffers", "large_buffers"].contains(&key) => {
-            return Err(unsupported("routing and its buffers are"));
+        None if key == "routing" => {
+            let enabled = values::within(key, text, 0..=1_u8)? == 1;
+            let config = Config {
+                routing: Some(Routing { enabled, place }),
+                ..Config::default()
+            };
+            return addition(&config, false);
         }
         None => {
-            let why = match nearest(key, keys().map(|(known, _)| known)) {
+            let why = match nearest(key, keys().map(|(known, _)| known).chain(["routing"])) {
                 Some(known) => format!("not a setting; did you mean {known}?"),
                 None => "not a setting that can change; see `global show`".into(),
             };
@@ -37,7 +45,6 @@ pub fn command(key: &str, text: &str) -> Result<Command, Problem> {
     let value = values::number(key, text)?;
     let range = match (key, parameter.tunable) {
         (_, Some(tunable)) => tunable.range.clone(),
-        ("drop_asym_route", _) => 0..=1,
         ("response_tracking", _) => 0..=3,
         ("router_sensitivity", _) => 0..=100,
         _ => 0..=i32::MAX.into(),
@@ -47,9 +54,6 @@ pub fn command(key: &str, text: &str) -> Result<Command, Problem> {
         return Err(place.says(text, why).into());
     }
     let value = match key {
-        "retry_count" | "health_sensitivity" if value != 0 => {
-            return Err(unsupported(&format!("{key} stays 0: health is")));
-        }
         "discovery" => 1 - value,
         _ => value,
     };

@@ -33,12 +33,14 @@ fn check_prints_json() {
         report["buffers"],
         json!({"tiny": 0, "small": 0, "large": 2048})
     );
-    assert!(
-        report["warnings"][0]
-            .as_str()
-            .unwrap()
-            .contains("routes are not supported")
-    );
+    assert_eq!(report["warnings"], json!([]));
+    for name in [
+        "large_router_buffers",
+        "lnet_retry_count",
+        "peer_buffer_credits",
+    ] {
+        assert_eq!(report["global"][name]["acted_on"], true);
+    }
 }
 
 #[test]
@@ -53,11 +55,7 @@ fn check_prints_a_table_with_reasons() {
         words.contains("peer_credits_hiw 100 31 it must be"),
         "{outcome:?}"
     );
-    assert!(
-        outcome
-            .stderr
-            .contains("warning: config/tests/files/router.conf:")
-    );
+    assert!(words.contains("route to tcp1 via 198.51.100.9@tcp"));
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod frags;
 mod harness;
 mod lst;
 mod results;
+mod routers;
 mod serving;
 mod tcp;
 mod tune;

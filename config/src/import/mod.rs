@@ -16,7 +16,7 @@ const SECTIONS: [&str; 11] = [
     "discover",
 ];
 /// Output that configures nothing.
-const REPORTS: [&str; 2] = ["statistics", "peer list"];
+const REPORTS: [&str; 3] = ["statistics", "peer list", "forwarding"];
 /// The top keys of `lnetctl`'s error blocks.
 const VERBS: [&str; 8] = [
     "add",

@@ -1,5 +1,7 @@
 //! `route`.
 
+use ulnet::ProcessId;
+
 use super::Entry;
 use crate::draft::Draft;
 use crate::names::is_loopback;
@@ -17,13 +19,18 @@ pub(super) fn route(entry: &Entry, draft: &mut Draft) -> Result<(), Error> {
     let priority = entry.number("priority", 0, u32::MAX, draft)?;
     let health_sensitivity = entry.number("health_sensitivity", 0, u32::MAX, draft)?;
     for (text, place) in gateways.texts()? {
-        for gateway in draft.nids(text, place)? {
+        let gateways = match text.parse::<ProcessId>() {
+            Ok(id) => draft.count_nids(1, text, place).map(|()| vec![id])?,
+            Err(_) => Vec::from_iter(draft.nids(text, place)?.into_iter().map(ProcessId::from)),
+        };
+        for gateway in gateways {
             draft.add_route(Route {
                 net,
                 gateway,
                 hops: hops.map(|hops| hops as u8),
                 priority: priority.unwrap_or(0),
                 health_sensitivity,
+                is_shared: false,
                 place: entry.place.clone(),
             });
         }

@@ -62,10 +62,11 @@ fn rule(line: &Line, words: &[&str], draft: &mut Draft) -> Result<(), Error> {
         for &(gateway, _) in &all {
             draft.add_route(Route {
                 net,
-                gateway,
+                gateway: gateway.into(),
                 hops,
                 priority,
                 health_sensitivity: None,
+                is_shared: true,
                 place: place.clone(),
             });
         }

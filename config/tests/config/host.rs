@@ -100,10 +100,8 @@ fn a_node_starts_from_what_is_resolved() {
 fn what_cannot_run_is_named() {
     let tokens =
         |errors: Vec<ulnet_config::Error>| errors.into_iter().map(|e| e.token).collect::<Vec<_>>();
-    assert_eq!(
-        tokens(read(ROUTER).unsupported()),
-        ["192.0.2.8@o2ib1", "routing"]
-    );
+    assert!(read(ROUTER).unsupported().is_empty());
+    assert_eq!(tokens(read("udsp:\n- src: o2ib\n").unsupported()), ["udsp"]);
     let nets = "options lnet networks=o2ib(eth0),tcp(eth0),gni,tcp1(eth0)";
     assert_eq!(tokens(read(nets).unsupported()), ["gni", "eth0"]);
 }

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use rustix::io::Errno;
-use ulnet::{Error, Interface, Nid, Node, PeerInfo, ProcessId};
+use ulnet::{Error, Interface, Nid, Node, PeerInfo, Policy, ProcessId, Route};
 use ulnet_config::Module;
 
-use super::{Controller, Problem, adjustments};
+use super::{Controller, Problem, adjustments, policies, routes};
 use crate::setup::{InterfaceSetup, PeerSetup, is_acted_on, refuse_shared_addresses};
 use crate::{Setup, Values};
 
@@ -15,6 +15,8 @@ enum Undo {
     RemoveInterface(Nid),
     /// With the peer as it was configured before, if it was.
     RemovePeer(Nid, Option<PeerInfo>),
+    RemoveRoute(Route),
+    SetPolicies(Vec<Policy>),
 }
 
 /// The configured peers, by each of their NIDs.
@@ -46,7 +48,7 @@ impl Controller {
         let opening = interfaces.iter();
         let opening: Vec<_> =
             (opening.map(|&one| (one, one.interface(&self.tcp_defaults)))).collect();
-        if let Err(problem) = apply(node, setup, opening, &owners, &mut journal) {
+        if let Err(problem) = apply(node, setup, opening, &owners, must_be_new, &mut journal) {
             for step in journal.into_iter().rev() {
                 if let Err(cause) = undo(node, step) {
                     tracing::warn!("cannot undo a part of a failed change: {cause}");
@@ -54,6 +56,7 @@ impl Controller {
             }
             return Err(problem);
         }
+        routes::set_forwarding(node, &setup.routing);
         self.keep(&setup.settings);
         self.tcp_defaults.extend(setup.tcp_defaults.clone());
         self.interfaces.extend(interfaces.into_iter().cloned());
@@ -66,6 +69,7 @@ impl Controller {
         let missing = initial.filter(|one| self.interface(one.nid.0).is_none());
         let setup = Setup {
             interfaces: missing.cloned().collect(),
+            routing: self.initial_routing.clone(),
             ..Setup::default()
         };
         self.add(node, &setup, true)
@@ -141,6 +145,7 @@ fn apply(
     setup: &Setup,
     interfaces: Vec<(&InterfaceSetup, Interface)>,
     owners: &Owners<'_>,
+    must_be_new: bool,
     journal: &mut Vec<Undo>,
 ) -> Result<(), Problem> {
     set(node, setup, |name| !is_interface_default(name), journal)?;
@@ -149,6 +154,15 @@ fn apply(
         added.map_err(|cause| Problem::from(cause).within(&interface.place))?;
         journal.push(Undo::RemoveInterface(interface.nid.0));
     }
+    let added = |route| journal.push(Undo::RemoveRoute(route));
+    routes::add(node, &setup.routing.routes, must_be_new, added)?;
+    let before = node.policies().to_vec();
+    node.set_policies(policies::merged(
+        &before,
+        &setup.routing.policies,
+        must_be_new,
+    )?)?;
+    journal.push(Undo::SetPolicies(before));
     for asked in &setup.peers {
         peer(node, asked).map_err(|cause| Problem::from(cause).within(&asked.place))?;
         let before = owners.get(&asked.primary.0.into()).copied().cloned();
@@ -158,7 +172,7 @@ fn apply(
 }
 
 fn is_interface_default(name: &str) -> bool {
-    name != "service" && Module::O2ib.parameter(name).is_some()
+    !["service", "peer_buffer_credits"].contains(&name) && Module::O2ib.parameter(name).is_some()
 }
 
 fn set(
@@ -187,6 +201,8 @@ fn undo(node: &mut Node, step: Undo) -> Result<(), Error> {
     match step {
         Undo::Set(name, value) => node.set(name, value),
         Undo::RemoveInterface(nid) => node.remove_interface(nid),
+        Undo::RemoveRoute(route) => node.remove_route(route.net, route.gateway),
+        Undo::SetPolicies(before) => node.set_policies(before),
         Undo::RemovePeer(primary, before) => {
             node.remove_peer(primary, &[])?;
             before.map_or(Ok(()), |peer| {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use ulnet::{Net, Nid, ProcessId};
 
 use super::probe::WINDOW;
-use super::{Problem, Removal};
+use super::{FaultCommand, FaultKind, Problem, Removal};
 use crate::{Setup, Text, Values};
 
 /// Opening a few hundred interfaces on real devices takes the longest.
@@ -20,16 +20,16 @@ pub enum Command {
     Add {
         /// What to add.
         setup: Setup,
-        /// Whether an interface or peer that is there already, just as asked, is an error.
+        /// Whether an interface, peer, route or policy that is there already, just as asked, is an error.
         must_be_new: bool,
     },
     /// Removes all that is listed, or nothing.
     Remove(Removal),
     /// Changes tunables of running interfaces.
     Retune(Choice, Values),
-    /// Brings back the interfaces that the daemon started with.
+    /// Brings back the interfaces, routes and routing that the daemon started with.
     Restore,
-    /// Removes every interface and peer.
+    /// Removes every interface, peer, route and rule, and stops routing.
     Clear,
     /// Starts the node's counters again from 0.
     ResetStats,
@@ -37,6 +37,21 @@ pub enum Command {
     Show(Vec<View>),
     /// Pings or discovers.
     Probe(Probe),
+    /// Stops routing once peers have moved to other gateways.
+    Drain {
+        /// For how long nothing must pass.
+        quiet: Duration,
+        /// When to give up.
+        timeout: Duration,
+    },
+    /// Removes the selection policy at an index, or all.
+    RemovePolicy(Option<u32>),
+    /// Sets the health of the paths through some interfaces.
+    NetHealth(Choice, u32),
+    /// Sets the health of the paths to one NID of a peer, or to all.
+    PeerHealth(Option<Text<Nid>>, u32),
+    /// Works on the rules that drop or delay messages.
+    Fault(FaultKind, FaultCommand),
 }
 
 /// Some of the node's interfaces: those that agree with each part that is given.
@@ -66,12 +81,33 @@ pub enum View {
     Stats,
     /// How fragmented its bulk transfers were.
     Fragments,
-    /// That routing is off.
+    /// The routes that pass a filter, with their state if the verbosity is not 0.
+    Routes(RouteFilter, u8),
+    /// Whether it forwards, and its buffers.
     Routing,
+    /// The selection policy at an index, or all.
+    Policies(Option<u32>),
+    /// The local NIDs that are not in full health.
+    LocalRecovery,
+    /// Those of peers.
+    PeerRecovery,
     /// The configuration, with its statistics.
     Export,
     /// The configuration alone.
     Backup,
+}
+
+/// Some routes: those that agree with each part that is given.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct RouteFilter {
+    /// Any of these nets.
+    pub nets: Vec<Text<Net>>,
+    /// Any of these gateways.
+    pub gateways: Vec<Text<ProcessId>>,
+    /// The hop count.
+    pub hops: Option<u8>,
+    /// The priority.
+    pub priority: Option<u32>,
 }
 
 /// Pings.
@@ -106,6 +142,7 @@ impl Command {
                 let rounds = probe.targets.len().div_ceil(WINDOW) as u32;
                 probe.timeout.saturating_mul(rounds)
             }
+            Self::Drain { timeout, .. } => *timeout,
             _ => LONGEST_CHANGE,
         }
     }

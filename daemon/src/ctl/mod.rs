@@ -2,21 +2,33 @@
 
 mod add;
 mod command;
+mod drain;
+mod faults;
+mod health;
 mod interfaces;
+mod policies;
 mod probe;
 mod problem;
 mod remove;
+mod routes;
 mod show;
 
-use ulnet::{Event, Node, Stats};
+use std::time::Instant;
 
-pub use command::{Choice, Command, Outcome, Probe, View};
+use ulnet::{Event, Node, Routing, Stats};
+
+pub use command::{Choice, Command, Outcome, Probe, RouteFilter, View};
+pub(crate) use drain::Drain;
+pub use faults::{FaultCommand, FaultKind, FaultRule, MESSAGE_TYPES};
+pub(crate) use policies::merged as merged_policies;
 pub use problem::Problem;
 pub use remove::Removal;
 
 use crate::inbox::Responder;
+use crate::routing_setup::{RouteSetup, RoutingSetup};
 use crate::setup::InterfaceSetup;
 use crate::{Setup, Values};
+use faults::Faults;
 use probe::Probes;
 
 /// What a daemon knows of its configuration that the node does not.
@@ -29,23 +41,43 @@ pub(crate) struct Controller {
     /// How each of the node's interfaces was asked for.
     interfaces: Vec<InterfaceSetup>,
     initial_interfaces: Vec<InterfaceSetup>,
+    initial_routing: RoutingSetup,
     stats_at_reset: Stats,
+    /// Messages and bytes.
+    forwarded_at_reset: (u64, u64),
     probes: Probes,
+    faults: Faults,
+    drains: Vec<(Drain, Responder)>,
 }
 
 impl Controller {
     /// `node` was built with the setup's settings and interfaces.
-    pub(crate) fn new(node: &mut Node, setup: Setup) -> Result<Self, ulnet::Error> {
+    pub(crate) fn new(node: &mut Node, setup: Setup) -> Result<Self, Problem> {
         for peer in &setup.peers {
             add::peer(node, peer)?;
         }
+        routes::add(node, &setup.routing.routes, false, drop)?;
+        node.set_policies(setup.policies()?)?;
+        routes::set_forwarding(node, &setup.routing);
+        let routes = node.routes().into_iter();
+        let initial_routing = RoutingSetup {
+            routes: routes
+                .map(|one| RouteSetup::remembered(one.route))
+                .collect(),
+            forwards: (node.router().routing == Routing::On).then_some(true),
+            policies: Vec::new(),
+        };
         let mut controller = Self {
             kept: Values::new(),
             tcp_defaults: setup.tcp_defaults,
             interfaces: setup.interfaces.clone(),
             initial_interfaces: setup.interfaces,
+            initial_routing,
             stats_at_reset: Stats::default(),
+            forwarded_at_reset: (0, 0),
             probes: Probes::default(),
+            faults: Faults::default(),
+            drains: Vec::new(),
         };
         controller.keep(&setup.settings);
         Ok(controller)
@@ -56,26 +88,57 @@ impl Controller {
             notes,
             ..Outcome::default()
         };
+        let printing = |output| Outcome {
+            output,
+            ..Outcome::default()
+        };
         let outcome = match command {
+            Command::Drain { quiet, timeout } => {
+                return self.drains.push((Drain::start(node, quiet, timeout), to));
+            }
             Command::Probe(probe) => return self.probes.start(node, probe, to),
             Command::Add { setup, must_be_new } => {
                 self.add(node, &setup, must_be_new).map(remarking)
             }
             Command::Restore => self.restore(node).map(remarking),
             Command::Retune(choice, values) => self.retune(node, &choice, &values).map(remarking),
-            Command::Remove(removal) => self.remove(node, &removal).map(|()| Outcome::default()),
+            Command::Remove(removal) => self.remove(node, &removal).map(remarking),
+            Command::RemovePolicy(index) => {
+                policies::remove(node, index).map(|()| Outcome::default())
+            }
+            Command::NetHealth(choice, value) => {
+                self.set_net_health(node, &choice, value).map(remarking)
+            }
+            Command::PeerHealth(nid, value) => {
+                health::set_peer_health(node, nid.map(|nid| nid.0), value).map(remarking)
+            }
+            Command::Fault(kind, command) => self.faults.run(node, kind, command).map(printing),
             Command::Clear => self.clear(node).map(|()| Outcome::default()),
             Command::ResetStats => {
+                let router = node.router();
+                self.forwarded_at_reset = (router.messages_forwarded, router.bytes_forwarded);
                 self.stats_at_reset = node.stats();
                 node.clear_fragmentation();
                 Ok(Outcome::default())
             }
-            Command::Show(views) => self.show(node, &views).map(|output| Outcome {
-                output,
-                ..Outcome::default()
-            }),
+            Command::Show(views) => self.show(node, &views).map(printing),
         };
         to.send(outcome.unwrap_or_else(Outcome::from));
+    }
+
+    /// When [`tick`](Self::tick) is next due.
+    #[inline]
+    pub(crate) fn next_timer(&self) -> Option<Instant> {
+        self.drains.first().map(|(drain, _)| drain.due)
+    }
+
+    pub(crate) fn tick(&mut self, node: &mut Node, now: Instant) {
+        for (mut drain, to) in std::mem::take(&mut self.drains) {
+            match drain.look(node, now) {
+                Some(ended) => to.send(ended.map_or_else(Outcome::from, |()| Outcome::default())),
+                None => self.drains.push((drain, to)),
+            }
+        }
     }
 
     /// Takes an event, or hands it back if it is not the end of one of its pings.

@@ -6,6 +6,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use ulnet::{Error, ErrorKind};
 use ulnet_config::{Diagnostic, Yaml};
+use ulnet_selftest::Failure;
 
 /// One item of an error block.
 #[derive(Debug, Serialize, Deserialize)]
@@ -51,6 +52,12 @@ impl Problem {
             Yaml::map().with(object, fields.with("descr", problem.text.as_str()))
         };
         Yaml::map().with(verb, problems.iter().map(item).collect::<Vec<_>>())
+    }
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self::Run(problem.text)
     }
 }
 

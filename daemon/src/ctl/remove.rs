@@ -1,13 +1,14 @@
-//! Removes interfaces and peers, once all of them are found.
+//! Removes interfaces, peers, routes and policies, once all of them are found.
 
 use std::collections::{BTreeSet, HashMap};
 
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
-use ulnet::{Nid, Node, PeerInfo, ProcessId};
+use ulnet::{Nid, Node, PeerInfo, ProcessId, Routing};
 use ulnet_config::{Config, Diagnostic};
 
-use super::{Choice, Controller, Problem};
+use super::{Choice, Controller, Problem, policies, routes};
+use crate::routing_setup::RoutingSetup;
 use crate::setup::refuse_unsupported;
 use crate::{Setup, Text};
 
@@ -15,15 +16,34 @@ use crate::{Setup, Text};
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Removal {
     /// Each must match at least one interface.
-    pub interfaces: Vec<Choice>,
+    interfaces: Vec<Choice>,
     /// A primary NID, and some of that peer's NIDs. With none, or with the primary, the whole peer.
-    pub peers: Vec<(Text<Nid>, Vec<Text<Nid>>)>,
+    peers: Vec<(Text<Nid>, Vec<Text<Nid>>)>,
     /// Whether a peer also goes when all its other NIDs do, as when an export is deleted.
-    pub takes_emptied_peers: bool,
+    takes_emptied_peers: bool,
+    /// Routes and policies. If it says to forward, the node stops that.
+    #[serde(default)]
+    routing: RoutingSetup,
 }
 
 impl Removal {
-    /// The interfaces and peers that `config` names. Only `ip2nets` rules need the host's
+    /// Only these interfaces.
+    pub fn of_interfaces(interfaces: Vec<Choice>) -> Self {
+        Self {
+            interfaces,
+            ..Self::default()
+        }
+    }
+
+    /// Only these NIDs of a peer, or with none the whole peer.
+    pub fn of_peer(primary: Nid, nids: Vec<Nid>) -> Self {
+        Self {
+            peers: vec![(Text(primary), nids.into_iter().map(Text).collect())],
+            ..Self::default()
+        }
+    }
+
+    /// All that `config` names. Only `ip2nets` rules need the host's
     /// addresses, so an interface that has lost its own can still be removed.
     pub fn of(config: &Config) -> Result<Self, Diagnostic> {
         refuse_unsupported(config)?;
@@ -52,12 +72,18 @@ impl Removal {
             interfaces,
             peers: peers.collect(),
             takes_emptied_peers: true,
+            routing: RoutingSetup::of(config),
         })
     }
 }
 
 impl Controller {
-    pub(super) fn remove(&mut self, node: &mut Node, removal: &Removal) -> Result<(), Problem> {
+    /// Returns a note if routes had to go with their interfaces.
+    pub(super) fn remove(
+        &mut self,
+        node: &mut Node,
+        removal: &Removal,
+    ) -> Result<Vec<String>, Problem> {
         let mut interfaces = BTreeSet::new();
         for choice in &removal.interfaces {
             interfaces.extend(self.chosen(choice)?);
@@ -72,20 +98,40 @@ impl Controller {
             })?;
             peers.push((primary, doomed(peer, nids, removal.takes_emptied_peers)?));
         }
-        // Interfaces go first, since each is announced to the peers that the node knows.
+        let routes = routes::find(node, &removal.routing.routes)?;
+        node.set_policies(policies::without(
+            node.policies(),
+            &removal.routing.policies,
+        )?)?;
+        if removal.routing.forwards == Some(true) {
+            node.set_routing(Routing::Off);
+        }
+        for (net, gateway) in routes {
+            node.remove_route(net, gateway)?;
+        }
+        // Interfaces go before peers, since each is announced to the peers that the node knows.
         for nid in interfaces {
             self.remove_interface(node, nid)?;
         }
         for (primary, nids) in peers {
             node.remove_peer(primary, &nids)?;
         }
-        Ok(())
+        Ok(match routes::remove_stranded(node)? {
+            0 => Vec::new(),
+            count => vec![format!(
+                "removed {count} route(s) whose gateways were on that net"
+            )],
+        })
     }
 
     pub(super) fn clear(&mut self, node: &mut Node) -> Result<(), Problem> {
+        node.set_routing(Routing::Off);
+        node.set_policies(Vec::new())?;
+        self.faults.clear(node);
         while let Some(newest) = self.interfaces.last() {
             self.remove_interface(node, newest.nid.0)?;
         }
+        routes::remove_stranded(node)?;
         for peer in node.peers() {
             node.remove_peer(peer.primary, &[])?;
         }

@@ -279,7 +279,7 @@ impl Agent {
             ending_sessions: self.loads.has_orphans().into(),
             brw_errors: score.brw_errors,
             ping_errors: score.ping_errors,
-            ..Counters::of_node(&node.stats(), [served, &self.desk.counters, &score.rpcs])
+            ..Counters::of_node(node, [served, &self.desk.counters, &score.rpcs])
         };
         let latencies = with_latencies.then(|| score.latencies.clone());
         (status::OK, Detail::Counters(counters.into(), latencies))

@@ -1,12 +1,11 @@
 //! What a test must satisfy before any node hears of it.
 
-use std::collections::HashSet;
-
 use ulnet::ProcessId;
 
 use super::distribute::Distribution;
 use super::{Brw, TestPlan};
 use crate::MAX_CONCURRENCY;
+use crate::framework::UlnetPeers;
 use crate::framework::{IDS_PER_PAGE, Parameters};
 use crate::rpc::Direction;
 
@@ -66,7 +65,7 @@ impl TestPlan {
     pub(super) fn kernel_fault(
         &self,
         (clients, servers): (&[ProcessId], &[ProcessId]),
-        ours: &HashSet<ProcessId>,
+        ours: &UlnetPeers,
     ) -> Option<String> {
         let mut kernels = clients
             .iter()

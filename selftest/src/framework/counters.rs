@@ -87,7 +87,8 @@ counters! {
 
 impl Counters {
     /// The counters that outlast sessions.
-    pub(crate) fn of_node(lnet: &ulnet::Stats, parts: [&RpcCounters; 3]) -> Self {
+    pub(crate) fn of_node(node: &ulnet::Node, parts: [&RpcCounters; 3]) -> Self {
+        let (lnet, router) = (node.stats(), node.router());
         let sum = |field: fn(&RpcCounters) -> u64| parts.map(field).iter().sum::<u64>();
         Self {
             rpc_errors: sum(|part| part.errors) as u32,
@@ -102,9 +103,11 @@ impl Counters {
             messages_failed: lnet.messages_failed as u32,
             messages_sent: lnet.messages_sent as u32,
             messages_received: lnet.messages_received as u32,
+            messages_routed: router.messages_forwarded as u32,
             messages_dropped: lnet.messages_dropped as u32,
             bytes_sent: lnet.bytes_sent,
             bytes_received: lnet.bytes_received,
+            bytes_routed: router.bytes_forwarded,
             bytes_dropped: lnet.bytes_dropped,
             ..Self::default()
         }

@@ -88,12 +88,21 @@ fn read_name(reader: &Reader<'_>, at: usize) -> String {
     )
 }
 
-/// Every process that is known, at this moment, to be a ulnet node. All others count as kernels.
-pub(crate) fn ulnet_peers(node: &Node) -> std::collections::HashSet<ProcessId> {
+/// The processes that are known, at one moment, to be ulnet nodes. All others count as kernels.
+pub(crate) struct UlnetPeers(std::collections::HashSet<ProcessId>);
+
+impl UlnetPeers {
+    /// Only a connection tells what a PID 12345 is, so one behind a router counts as a kernel.
+    pub(crate) fn contains(&self, id: &ProcessId) -> bool {
+        id.user_port().is_some() || self.0.contains(id)
+    }
+}
+
+pub(crate) fn ulnet_peers(node: &Node) -> UlnetPeers {
     let connections = node.connections().into_iter();
     let others = connections.filter_map(|known| known.peer_is_ulnet.then_some(known.peer));
     let (interfaces, pid) = (node.interfaces().into_iter(), node.id().pid());
-    (others.chain(interfaces.map(|own| ProcessId::new(own.nid, pid)))).collect()
+    UlnetPeers((others.chain(interfaces.map(|own| ProcessId::new(own.nid, pid)))).collect())
 }
 
 /// What the kernel's `lst` prints for a status.

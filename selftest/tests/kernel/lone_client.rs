@@ -116,10 +116,10 @@ fn the_suite_leaves_out_what_a_kernel_lacks() {
     let kernel = "192.0.2.1@o2ib".parse().unwrap();
     let plan = |test| Plan::new(&wishes(test, PATIENCE, PATIENCE)).unwrap();
     let mut suite = plan(None);
-    suite.suit_kernel(kernel).unwrap();
+    suite.suit_kernel(kernel, false).unwrap();
     let mut tests: Vec<_> = suite.specs.iter().map(|spec| spec.test).collect();
     tests.dedup();
     assert_eq!(tests, [Test::Ping, Test::Write, Test::Read]);
     assert!(suite.notes[0].starts_with("pingpong and stream are left out"));
-    assert!(plan(Some(Test::Stream)).suit_kernel(kernel).is_err());
+    assert!(plan(Some(Test::Stream)).suit_kernel(kernel, false).is_err());
 }

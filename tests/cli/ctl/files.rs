@@ -88,7 +88,11 @@ fn a_failed_import_changes_nothing() {
     let ni = |nid: &str| format!("net:\n- net type: {net}\n  nid: {nid}\n");
     for (tail, errno, words) in [
         ("global:\n  discovery: maybe\n", -22, ":29: \"maybe\""),
-        ("routing:\n  enable: 1\n", -22, "forwarding"),
+        (
+            "route:\n- {net: tcp, gateway: 127.0.0.9@tcp9}\n",
+            -113,
+            "cannot route",
+        ),
         ("udsp:\n- src: o2ib\n", -22, "udsp"),
         ("global:\n  memory_limit: 9999999\n", -22, "restart"),
         (&ni(&taken), -100, "is in use"),
@@ -174,11 +178,6 @@ fn a_selftest_takes_its_nid_and_tunables_from_a_file() {
 fn serve_refuses_what_it_cannot_run_before_it_starts() {
     for (options, words) in [
         ("networks=gni(lo)", ":1: \"gni\": unsupported network type"),
-        (
-            "networks=o2ib(lo) routes=\"o2ib1 127.0.0.9@o2ib\"",
-            "routes are",
-        ),
-        ("networks=o2ib(lo) forwarding=enabled", "forwarding"),
         ("networks=o2ib(absent0)", "\"absent0\": no such interface"),
     ] {
         let file = write("lustre.conf", &format!("options lnet {options}\n"));

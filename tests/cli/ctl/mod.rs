@@ -4,6 +4,9 @@ mod changes;
 mod files;
 mod fragments;
 mod reaching;
+mod routes;
+mod routing;
+mod rules;
 mod showing;
 mod slips;
 
@@ -12,7 +15,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use yaml_rust2::{Yaml, YamlLoader};
 
-use crate::harness::{Outcome, Process, scratch, serve, ulnet};
+use crate::harness::{Outcome, Process, eventually, scratch, serve, ulnet};
 
 /// NIDs that no other test has, in this run or another. Each call has a net of its own.
 fn nids<const N: usize>() -> [String; N] {

@@ -88,7 +88,7 @@ fn discovery_makes_one_peer_whose_connection_is_shown() {
 }
 
 #[test]
-fn what_ulnet_lacks_is_shown_as_off_and_refused_by_name() {
+fn routing_starts_off_and_what_ulnet_lacks_is_refused_by_name() {
     let _daemon = daemon("a", "--port 0");
     quietly("route show --hop 2 -v");
     quietly("udsp show");
@@ -96,13 +96,13 @@ fn what_ulnet_lacks_is_shown_as_off_and_refused_by_name() {
     assert_eq!(number(&shown("routing show")["routing"][0]["enable"]), 0);
     assert_eq!(number(&shown("global show")["global"]["retry_count"]), 2);
     for (line, keys, words) in [
-        ("route add -n tcp -g 1@lo", ["add", "route"], "routes"),
-        ("udsp del --all", ["del", "udsp"], "udsp"),
-        ("set routing 1", ["set", "global"], "routing"),
-        ("set retry_count 2", ["set", "global"], "health"),
-        ("net set --all --health 9", ["set", "net"], "health"),
-        ("peer set --all --health 9", ["set", "peer"], "health"),
-        ("fault drop add -r 1", ["manage", "fault"], "fault"),
+        ("peer set --all --state 0", ["set", "peer"], "state"),
+        (
+            "fault drop add -s * -d * -r 1 -e remote_dropped",
+            ["add", "fault"],
+            "--health_error",
+        ),
+        ("debug nidlist", ["show", "debug"], "nidlist"),
     ] {
         assert_problem(&ctl(line), keys, -95, words);
     }

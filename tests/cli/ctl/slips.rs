@@ -89,11 +89,8 @@ fn interfaces_cannot_differ_in_their_service_port() {
 }
 
 #[test]
-fn check_warns_that_serve_refuses_policies() {
-    let file = write(
-        "udsp.yaml",
-        "udsp:\n  - src: o2ib\n    action: {priority: 1}\n",
-    );
+fn check_warns_that_serve_refuses_a_policy_without_effect() {
+    let file = write("udsp.yaml", "udsp:\n  - src: o2ib\n");
     ulnet(&format!("config check {file}")).assert_one_line(0, "ulnet serve refuses this");
-    ulnet(&format!("serve --config {file}")).assert_one_line(1, "not supported");
+    ulnet(&format!("serve --config {file}")).assert_one_line(1, "needs a priority");
 }

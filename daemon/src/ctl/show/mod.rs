@@ -4,14 +4,16 @@ mod fragments;
 mod nets;
 mod node;
 mod peers;
+mod routing;
 
-use ulnet::{MessageCounts, Node, Traffic};
+use std::collections::BTreeSet;
+
+use ulnet::{MessageCounts, Nid, Node, Traffic};
 use ulnet_config::Yaml;
 
-use super::{Controller, Problem, View};
+use super::{Controller, Problem, RouteFilter, View};
 
-/// A kernel whose `health_sensitivity` is 0 never lowers it.
-const FULL_HEALTH: i64 = 1000;
+const FULL_HEALTH: u32 = 1000;
 
 /// How much is said of an interface or a peer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,19 +58,53 @@ impl Controller {
             View::PeerList => section("peer list", peers::list(node)),
             View::Global => section("global", self.global(node, Detail::Verbosity(0))),
             View::Fragments => section("fragments", fragments::fragments(node)),
-            View::Stats => section("statistics", node::statistics(node, &self.stats_at_reset)),
-            View::Routing => section("routing", vec![Yaml::map().with("enable", 0)].into()),
+            View::Stats => section("statistics", self.statistics(node)),
+            View::Routes(ref filter, level) => section(
+                "route",
+                routing::routes(node, filter, Detail::Verbosity(level)),
+            ),
+            View::Routing => routing::with_routing(Yaml::map(), node, Detail::Verbosity(0)),
+            View::Policies(index) => {
+                section("udsp", routing::udsp(node, index, Detail::Verbosity(0))?)
+            }
+            View::LocalRecovery => {
+                let all = node.interfaces().into_iter();
+                section(
+                    "local NI recovery",
+                    recovering(all.map(|one| (one.nid, one.health))),
+                )
+            }
+            View::PeerRecovery => {
+                let all = node.peers().into_iter().flat_map(|peer| peer.interfaces);
+                section(
+                    "peer NI recovery",
+                    recovering(all.map(|one| (one.nid, one.health))),
+                )
+            }
             View::Export => self.export(node, Detail::Export)?,
             View::Backup => self.export(node, Detail::Backup)?,
         })
     }
 
     fn export(&self, node: &Node, detail: Detail) -> Result<Yaml, Problem> {
-        Ok(Yaml::map()
+        let routes = routing::routes(node, &RouteFilter::default(), detail);
+        let map = Yaml::map()
             .with_some("net", Some(self.nets(node, &[], detail)?))
+            .with_some("route", Some(routes));
+        Ok(routing::with_routing(map, node, detail)
             .with_some("peer", Some(peers::peers(node, &[], detail)?))
-            .with("global", self.global(node, detail)))
+            .with("global", self.global(node, detail))
+            .with_some("udsp", Some(routing::udsp(node, None, detail)?)))
     }
+}
+
+fn recovering(healths: impl Iterator<Item = (Nid, u32)>) -> Yaml {
+    let ailing = healths.filter(|&(_, health)| health < FULL_HEALTH);
+    let nids: BTreeSet<_> = ailing.map(|(nid, _)| nid).collect();
+    let numbered = nids.into_iter().enumerate();
+    numbered.fold(Yaml::map(), |map, (at, nid)| {
+        map.with(format_args!("nid-{at}"), nid)
+    })
 }
 
 fn totals(traffic: &Traffic) -> Yaml {
@@ -92,12 +128,7 @@ fn with_counts_by_type(map: Yaml, traffic: &Traffic) -> Yaml {
         .with("dropped_stats", by_type(&traffic.dropped))
 }
 
-/// The priorities where no policy applies.
-fn no_policy() -> Yaml {
-    (Yaml::map().with("net priority", -1)).with("nid priority", -1)
-}
-
-/// Counters of what ulnet has no mechanism for.
+/// Counters that ulnet does not keep.
 fn with_zeros(map: Yaml, keys: &[&str]) -> Yaml {
     keys.iter().fold(map, |map, key| map.with(key, 0))
 }

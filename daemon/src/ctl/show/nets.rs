@@ -1,10 +1,11 @@
 //! The `net` section.
 
 use rustix::io::Errno;
-use ulnet::{InterfaceInfo, Net, Nid, Node};
+use ulnet::{InterfaceInfo, Net, Nid, Node, Policy};
 use ulnet_config::{COMMON_KEYS, LND_KEYS, Yaml};
 
-use super::{Detail, FULL_HEALTH, no_policy, totals, with_counts_by_type, with_zeros};
+use super::routing::udsp_info;
+use super::{Detail, totals, with_counts_by_type, with_zeros};
 use crate::Text;
 use crate::ctl::{Controller, Problem};
 use crate::setup::lnd_of;
@@ -31,14 +32,16 @@ impl Controller {
         let sets: Vec<_> = all.iter().map(|one| (one, set(one))).collect();
         let entries = sets.chunk_by(|a, b| a.0.nid.net() == b.0.nid.net() && a.1 == b.1);
         let entries = entries.map(|nis| {
-            let items = nis.iter().map(|(one, _)| self.local_ni(one, detail));
+            let items = nis
+                .iter()
+                .map(|(one, _)| self.local_ni(one, node.policies(), detail));
             (Yaml::map().with("net type", nis[0].0.nid.net()))
                 .with("local NI(s)", items.collect::<Vec<_>>())
         });
         Ok(Yaml::List(entries.collect()))
     }
 
-    fn local_ni(&self, running: &InterfaceInfo, detail: Detail) -> Yaml {
+    fn local_ni(&self, running: &InterfaceInfo, policies: &[Policy], detail: Detail) -> Yaml {
         let (nid, setup) = (running.nid, self.interface(running.nid));
         let name_suffices = setup.is_some_and(|setup| setup.name_suffices);
         let mut name = setup.and_then(|setup| setup.name.as_deref());
@@ -46,16 +49,20 @@ impl Controller {
         if detail.is_for_import() && !name_suffices && !nid.is_host_local() {
             name = None;
         }
+        let status = if running.up { "up" } else { "down" };
         let is_backup = detail == Detail::Backup;
         let mut map = Yaml::map()
             .with_some("nid", (!is_backup || !name_suffices).then_some(nid))
-            .with_some("status", (!is_backup).then_some("up"))
+            .with_some("status", (!is_backup).then_some(status))
             .with_some("interfaces", Some(Yaml::numbered(name)))
             .with_some(
                 "statistics",
                 detail.has(1).then(|| totals(&running.traffic)),
             )
-            .with_some("udsp info", detail.has(4).then(no_policy));
+            .with_some(
+                "udsp info",
+                detail.has(4).then(|| udsp_info(policies, nid, true)),
+            );
         if detail.has(2) {
             map = with_counts_by_type(map, &running.traffic).with("health stats", health(running));
         }
@@ -104,8 +111,8 @@ impl Controller {
 
 fn health(running: &InterfaceInfo) -> Yaml {
     let is_loopback = running.nid == Nid::LOOPBACK;
-    let value = if is_loopback { 0 } else { FULL_HEALTH };
-    let map = (Yaml::map().with("fatal_error", 0)).with("health value", value);
+    let value = if is_loopback { 0 } else { running.health };
+    let map = (Yaml::map().with("fatal_error", u8::from(!running.up))).with("health value", value);
     let causes = ["interrupts", "dropped", "aborted", "no route", "timeouts"];
     let map = with_zeros(map, &causes).with("error", running.traffic.failed);
     with_zeros(map, &["ping_count", "next_ping"])

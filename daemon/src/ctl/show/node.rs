@@ -1,13 +1,12 @@
 //! The `global` and `statistics` sections.
 
 use ulnet::{Node, Stats};
-use ulnet_config::{GLOBAL_KEYS, Module, Yaml};
+use ulnet_config::{GLOBAL_KEYS, Module, OWN_GLOBAL_KEYS, Yaml};
 
 use super::{Detail, with_zeros};
 use crate::ctl::Controller;
-use crate::setup::HEALTH_SWITCHES;
 
-/// A kernel counts failures by these causes in order to resend.
+/// A kernel counts failures and resends by cause and outcome, and ulnet only in total.
 const RESEND_COUNTERS: [&str; 12] = [
     "local_interrupt_count",
     "local_dropped_count",
@@ -27,7 +26,6 @@ impl Controller {
     pub(super) fn global(&self, node: &Node, detail: Detail) -> Yaml {
         let value = |name: &str| match node.settings().iter().find(|one| one.name == name) {
             Some(setting) => setting.effective,
-            None if HEALTH_SWITCHES.contains(&name) => 0,
             None => self.kept(Module::Lnet, name),
         };
         let mut map = Yaml::map();
@@ -41,29 +39,40 @@ impl Controller {
             }
         }
         // A kernel refuses to import a key that it does not know.
-        let spin = Some(value("spin_us"));
-        let usual = Module::Lnet.parameter("spin_us").map(|spin| spin.default);
-        map.with_some("spin_us", spin.filter(|_| spin != usual))
+        OWN_GLOBAL_KEYS.into_iter().fold(map, |map, name| {
+            let usual = Module::Lnet.parameter(name).map(|known| known.default);
+            map.with_some(
+                name,
+                Some(value(name)).filter(|&value| Some(value) != usual),
+            )
+        })
     }
-}
 
-pub(super) fn statistics(node: &Node, at_reset: &Stats) -> Yaml {
-    let now = node.stats();
-    let since = |counter: fn(&Stats) -> u64| counter(&now).saturating_sub(counter(at_reset));
-    let map = Yaml::map()
-        .with("msgs_alloc", now.messages)
-        .with("msgs_max", now.peak_messages)
-        .with("rst_alloc", 0)
-        .with("errors", since(|stats| stats.messages_failed))
-        .with("send_count", since(|stats| stats.messages_sent))
-        .with("resend_count", 0)
-        .with("response_timeout_count", since(|stats| stats.timeouts));
-    with_zeros(map, &RESEND_COUNTERS)
-        .with("recv_count", since(|stats| stats.messages_received))
-        .with("route_count", 0)
-        .with("drop_count", since(|stats| stats.messages_dropped))
-        .with("send_length", since(|stats| stats.bytes_sent))
-        .with("recv_length", since(|stats| stats.bytes_received))
-        .with("route_length", 0)
-        .with("drop_length", since(|stats| stats.bytes_dropped))
+    pub(super) fn statistics(&self, node: &Node) -> Yaml {
+        let (router, at_reset) = (node.router(), &self.stats_at_reset);
+        let now = node.stats();
+        let since = |counter: fn(&Stats) -> u64| counter(&now).saturating_sub(counter(at_reset));
+        let map = Yaml::map()
+            .with("msgs_alloc", now.messages)
+            .with("msgs_max", now.peak_messages)
+            .with("rst_alloc", 0)
+            .with("errors", since(|stats| stats.messages_failed))
+            .with("send_count", since(|stats| stats.messages_sent))
+            .with("resend_count", since(|stats| stats.messages_resent))
+            .with("response_timeout_count", since(|stats| stats.timeouts));
+        with_zeros(map, &RESEND_COUNTERS)
+            .with("recv_count", since(|stats| stats.messages_received))
+            .with(
+                "route_count",
+                router.messages_forwarded - self.forwarded_at_reset.0,
+            )
+            .with("drop_count", since(|stats| stats.messages_dropped))
+            .with("send_length", since(|stats| stats.bytes_sent))
+            .with("recv_length", since(|stats| stats.bytes_received))
+            .with(
+                "route_length",
+                router.bytes_forwarded - self.forwarded_at_reset.1,
+            )
+            .with("drop_length", since(|stats| stats.bytes_dropped))
+    }
 }

@@ -3,10 +3,13 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use rustix::io::Errno;
-use ulnet::{Connection, Nid, Node, PeerInfo, PeerInterface, ProcessId};
+use ulnet::{
+    Connection, InterfaceInfo, Nid, Node, PeerInfo, PeerInterface, ProcessId, Routing, Setting,
+};
 use ulnet_config::Yaml;
 
-use super::{Detail, FULL_HEALTH, no_policy, totals, with_counts_by_type, with_zeros};
+use super::routing::udsp_info;
+use super::{Detail, totals, with_counts_by_type, with_zeros};
 use crate::Text;
 use crate::ctl::Problem;
 
@@ -16,6 +19,45 @@ const CONFIGURED: u32 = 1 << 3;
 const DISCOVERED_AND_UP_TO_DATE: u32 = 1 << 4 | 1 << 8;
 
 type Connections = HashMap<ProcessId, Vec<Yaml>>;
+
+/// What is looked up once for all peers.
+struct Context<'a> {
+    node: &'a Node,
+    interfaces: Vec<InterfaceInfo>,
+    gateways: HashSet<ProcessId>,
+    is_router: bool,
+}
+
+impl Context<'_> {
+    /// As in a kernel, only a router's neighbours and a node's gateways have one.
+    fn state(&self, id: ProcessId, is_gateway: bool) -> &'static str {
+        if !self.is_router && !is_gateway {
+            return "NA";
+        }
+        let ways = self.node.ways(id).unwrap_or_default().into_iter();
+        let direct = ways.filter(|way| way.gateway.is_none() && way.target == id);
+        match direct.map(|way| way.status.is_ok()).max() {
+            Some(true) => "up",
+            Some(false) => "down",
+            None => "NA",
+        }
+    }
+
+    /// The router buffers that it may fill.
+    fn buffer_credits(&self, peer: &PeerInterface) -> i64 {
+        let asked = |settings: &[Setting]| {
+            let found = settings
+                .iter()
+                .find(|one| one.name == "peer_buffer_credits");
+            found
+                .map(|one| one.effective)
+                .filter(|&credits| credits > 0)
+        };
+        let near = (self.interfaces.iter()).find(|one| one.nid.net() == peer.nid.net());
+        let asked = near.and_then(|near| asked(&near.settings).or(asked(self.node.settings())));
+        asked.unwrap_or(peer.credits.into())
+    }
+}
 
 pub(super) fn list(node: &Node) -> Yaml {
     let interfaces = node.peers().into_iter().flat_map(|peer| peer.interfaces);
@@ -44,7 +86,15 @@ pub(super) fn peers(node: &Node, asked: &[Text<Nid>], detail: Detail) -> Result<
             (connections.entry(one.peer).or_default()).push(connection(&one));
         }
     }
-    let items = all.iter().map(|one| peer(one, &mut connections, detail));
+    let context = Context {
+        node,
+        interfaces: node.interfaces(),
+        gateways: node.routes().iter().map(|one| one.route.gateway).collect(),
+        is_router: node.router().routing != Routing::Off,
+    };
+    let items = all
+        .iter()
+        .map(|one| peer(one, &context, &mut connections, detail));
     Ok(Yaml::List(items.collect()))
 }
 
@@ -52,10 +102,17 @@ fn owns_its_nid(peer: &PeerInfo) -> bool {
     peer.primary == peer.primary.nid().into()
 }
 
-fn peer(peer: &PeerInfo, connections: &mut Connections, detail: Detail) -> Yaml {
+fn peer(
+    peer: &PeerInfo,
+    context: &Context<'_>,
+    connections: &mut Connections,
+    detail: Detail,
+) -> Yaml {
+    let id = |one: &PeerInterface| ProcessId::new(one.nid, peer.primary.pid());
+    let is_gateway = (peer.interfaces.iter()).any(|one| context.gateways.contains(&id(one)));
     let nis = peer.interfaces.iter().map(|one| {
-        let id = ProcessId::new(one.nid, peer.primary.pid());
-        peer_ni(one, detail).with_some("connections", connections.remove(&id))
+        let state = context.state(id(one), is_gateway);
+        peer_ni(one, state, context, detail).with_some("connections", connections.remove(&id(one)))
     });
     let state = match (peer.configured, peer.multi_rail) {
         (true, true) => CONFIGURED | MULTI_RAIL,
@@ -72,28 +129,34 @@ fn peer(peer: &PeerInfo, connections: &mut Connections, detail: Detail) -> Yaml 
         .with("peer ni", nis.collect::<Vec<_>>())
 }
 
-fn peer_ni(one: &PeerInterface, detail: Detail) -> Yaml {
+fn peer_ni(one: &PeerInterface, state: &str, context: &Context<'_>, detail: Detail) -> Yaml {
     let map = Yaml::map()
         .with("nid", one.nid)
-        .with_some("udsp info", detail.has(4).then(no_policy))
-        .with_some("state", detail.has(0).then_some("NA"));
+        .with_some(
+            "udsp info",
+            detail
+                .has(4)
+                .then(|| udsp_info(context.node.policies(), one.nid, false)),
+        )
+        .with_some("state", detail.has(0).then_some(state));
     if !detail.has(1) {
         return map;
     }
+    let buffers_left = context.buffer_credits(one) - i64::from(one.router_buffers);
     let left = |demand: u32| i64::from(one.credits) - i64::from(demand);
     let map = map
         .with("max_ni_tx_credits", one.credits)
         .with("available_tx_credits", left(one.demand))
         .with("min_tx_credits", left(one.traffic.peak_demand))
         .with("tx_q_num_of_buf", one.demand.saturating_sub(one.credits))
-        .with("available_rtr_credits", one.credits)
-        .with("min_rtr_credits", one.credits)
+        .with("available_rtr_credits", buffers_left)
+        .with("min_rtr_credits", buffers_left)
         .with("refcount", u64::from(one.demand) + 1)
         .with("statistics", totals(&one.traffic));
     if !detail.has(2) {
         return map;
     }
-    let health = Yaml::map().with("health value", FULL_HEALTH);
+    let health = Yaml::map().with("health value", one.health);
     let health = with_zeros(health, &["dropped", "timeout"]).with("error", one.traffic.failed);
     let health = with_zeros(health, &["network timeout", "ping_count", "next_ping"]);
     with_counts_by_type(map, &one.traffic).with("health stats", health)

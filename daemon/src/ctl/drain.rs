@@ -1,0 +1,83 @@
+//! Takes a router out of service without losing a message.
+
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use ulnet::{Node, RouterInfo, Routing};
+
+use super::Problem;
+
+const LOOK_EVERY: Duration = Duration::from_millis(10);
+
+/// A wait for a router's peers to move to other gateways.
+#[derive(Debug)]
+pub(crate) struct Drain {
+    quiet: Duration,
+    started: Instant,
+    deadline: Instant,
+    /// The messages handled when it started, and at the last look.
+    handled: (u64, u64),
+    busy_at: Instant,
+    pub(crate) due: Instant,
+}
+
+fn handled(router: &RouterInfo) -> u64 {
+    router.messages_forwarded + router.messages_dropped
+}
+
+impl Drain {
+    /// Tells the node's peers that it no longer routes.
+    pub(crate) fn start(node: &mut Node, quiet: Duration, timeout: Duration) -> Self {
+        let (router, now) = (node.router(), Instant::now());
+        if router.routing == Routing::On {
+            node.set_routing(Routing::Draining);
+        }
+        Self {
+            quiet,
+            started: now,
+            deadline: now + timeout,
+            handled: (handled(&router), handled(&router)),
+            busy_at: now,
+            due: now,
+        }
+    }
+
+    /// Its outcome, once it has one. Success turns routing off; a timeout leaves the node draining.
+    pub(crate) fn look(&mut self, node: &mut Node, now: Instant) -> Option<Result<(), Problem>> {
+        let router = node.router();
+        self.due = now + LOOK_EVERY;
+        if router.in_transit > 0 || handled(&router) != self.handled.1 {
+            (self.handled.1, self.busy_at) = (handled(&router), now);
+        }
+        if router.routing == Routing::On {
+            return Some(Err(Problem::new(
+                Errno::CANCELED,
+                "routing was turned on again",
+            )));
+        }
+        if now >= self.busy_at + self.quiet {
+            node.set_routing(Routing::Off);
+            return Some(Ok(()));
+        }
+        (now >= self.deadline).then(|| Err(self.timed_out(node, &router, now)))
+    }
+
+    fn timed_out(&self, node: &Node, router: &RouterInfo, now: Instant) -> Problem {
+        let interfaces = node.peers().into_iter().flat_map(|peer| peer.interfaces);
+        let senders = interfaces.filter(|one| one.router_buffers > 0).take(4);
+        let senders: Vec<_> = senders.map(|one| one.nid.to_string()).collect();
+        let senders = match senders.is_empty() {
+            true => String::new(),
+            false => format!(" (senders include {})", senders.join(", ")),
+        };
+        let text = format!(
+            "not quiet after {:.1?}: {} messages have passed, the last {:.1?} ago, and {} are in \
+             transit{senders}. The router is still draining: try again, or `set routing` to 0 or 1",
+            now - self.started,
+            self.handled.1 - self.handled.0,
+            now - self.busy_at,
+            router.in_transit,
+        );
+        Problem::new(Errno::TIMEDOUT, text)
+    }
+}

@@ -1,0 +1,52 @@
+//! Sets health by hand.
+
+use rustix::io::Errno;
+use ulnet::{Nid, Node};
+
+use super::{Choice, Controller, Problem};
+
+impl Controller {
+    /// Returns a note for each interface that has no path to take the value.
+    pub(super) fn set_net_health(
+        &self,
+        node: &mut Node,
+        choice: &Choice,
+        health: u32,
+    ) -> Result<Vec<String>, Problem> {
+        let nids = self.chosen(choice)?;
+        for &nid in &nids {
+            node.set_health(nid, health)?;
+        }
+        let interfaces = node.interfaces().into_iter();
+        let unmoved = interfaces.filter(|one| nids.contains(&one.nid) && one.health > health);
+        Ok(unmoved.map(|one| no_path(one.nid)).collect())
+    }
+}
+
+/// For one NID of a peer, or with none for all.
+pub(super) fn set_peer_health(
+    node: &mut Node,
+    nid: Option<Nid>,
+    health: u32,
+) -> Result<Vec<String>, Problem> {
+    let chosen = |node: &Node| {
+        let interfaces = node.peers().into_iter().flat_map(|peer| peer.interfaces);
+        Vec::from_iter(interfaces.filter(|one| nid.is_none_or(|nid| nid == one.nid)))
+    };
+    let interfaces = chosen(node);
+    if let (Some(nid), []) = (nid, &interfaces[..]) {
+        let text = format_args!("no peer has the NID {nid}; see `peer list`");
+        return Err(Problem::new(Errno::NOENT, text));
+    }
+    for one in interfaces {
+        node.set_health(one.nid, health)?;
+    }
+    let unmoved = chosen(node).into_iter().filter(|one| one.health > health);
+    Ok(Vec::from_iter(
+        nid.filter(|_| unmoved.count() > 0).map(no_path),
+    ))
+}
+
+fn no_path(nid: Nid) -> String {
+    format!("{nid} keeps its health: that belongs to paths in use, and it has none")
+}

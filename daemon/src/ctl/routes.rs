@@ -1,0 +1,109 @@
+//! Adds and removes routes, and turns forwarding on and off.
+
+use std::collections::{HashMap, HashSet};
+
+use rustix::io::Errno;
+use ulnet::{Net, Node, ProcessId, Route, Routing};
+use ulnet_config::short_id;
+
+use super::Problem;
+use crate::routing_setup::{RouteSetup, RoutingSetup};
+
+/// What tells one route from another.
+type Key = (Net, ProcessId);
+
+fn present(node: &Node) -> HashMap<Key, Route> {
+    let routes = node.routes().into_iter().map(|known| known.route);
+    routes
+        .map(|route| ((route.net, route.gateway), route))
+        .collect()
+}
+
+fn local_nets(node: &Node) -> HashSet<Net> {
+    node.interfaces().iter().map(|one| one.nid.net()).collect()
+}
+
+fn own_ids(node: &Node) -> HashSet<ProcessId> {
+    let (interfaces, pid) = (node.interfaces().into_iter(), node.id().pid());
+    interfaces.map(|one| ProcessId::new(one.nid, pid)).collect()
+}
+
+/// Tells `added` of each new route. Of a shared list it skips what a kernel skips (Lustre:
+/// `lnet_parse_route`).
+pub(super) fn add(
+    node: &mut Node,
+    routes: &[RouteSetup],
+    must_be_new: bool,
+    mut added: impl FnMut(Route),
+) -> Result<(), Problem> {
+    let (present, local, own) = (present(node), local_nets(node), own_ids(node));
+    for asked in routes {
+        let route @ Route { net, gateway, .. } = asked.route();
+        let (is_near, is_reachable) = (local.contains(&net), local.contains(&gateway.nid().net()));
+        let twin = present.get(&(net, gateway));
+        if asked.is_shared && (is_near || !is_reachable || own.contains(&gateway) || twin.is_some())
+        {
+            continue;
+        }
+        let exists = |how: &str| {
+            let gateway = short_id(gateway);
+            let text = format_args!("the node already has a route to {net} through {gateway}{how}");
+            Err(Problem::new(Errno::EXIST, text))
+        };
+        let outcome = match twin {
+            Some(twin) if *twin != route => {
+                exists(", with another hop count or priority; delete it first")
+            }
+            Some(_) if must_be_new => exists(""),
+            Some(_) => continue,
+            None => node
+                .add_route(route)
+                .map_err(|cause| match is_near || is_reachable {
+                    true => cause.into(),
+                    false => Problem::new(Errno::HOSTUNREACH, cause),
+                }),
+        };
+        outcome.map_err(|problem| problem.within(&asked.place))?;
+        added(route);
+    }
+    Ok(())
+}
+
+/// Unless told otherwise, a node that a shared list names as a gateway is a router.
+pub(super) fn set_forwarding(node: &mut Node, setup: &RoutingSetup) {
+    let own = own_ids(node);
+    let names_node = |one: &RouteSetup| one.is_shared && own.contains(&one.route().gateway);
+    let is_named = setup.routes.iter().any(names_node);
+    match setup.forwards.or(is_named.then_some(true)) {
+        Some(true) => node.set_routing(Routing::On),
+        Some(false) => node.set_routing(Routing::Off),
+        None => {}
+    }
+}
+
+/// The node's routes among `routes`. Only those of a shared list may be missing.
+pub(super) fn find(node: &Node, routes: &[RouteSetup]) -> Result<HashSet<Key>, Problem> {
+    let (present, mut found) = (present(node), HashSet::new());
+    for asked in routes {
+        let Route { net, gateway, .. } = asked.route();
+        if present.contains_key(&(net, gateway)) {
+            found.insert((net, gateway));
+        } else if !asked.is_shared {
+            let gateway = short_id(gateway);
+            let text =
+                format_args!("the node has no route to {net} through {gateway}; see `route show`");
+            return Err(Problem::new(Errno::NOENT, text));
+        }
+    }
+    Ok(found)
+}
+
+/// Removes the routes whose gateways are on no local net any more, and returns how many.
+pub(super) fn remove_stranded(node: &mut Node) -> Result<usize, Problem> {
+    let (local, mut routes) = (local_nets(node), present(node));
+    routes.retain(|(_, gateway), _| !local.contains(&gateway.nid().net()));
+    for &(net, gateway) in routes.keys() {
+        node.remove_route(net, gateway)?;
+    }
+    Ok(routes.len())
+}

@@ -1,0 +1,142 @@
+//! `ctl fault`.
+
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, Subcommand};
+use ulnet::{NetPattern, PORTALS};
+use ulnet_config::{Error, Place};
+use ulnet_daemon::Text;
+use ulnet_daemon::ctl::{Command, FaultCommand, FaultKind, FaultRule, MESSAGE_TYPES, Problem};
+
+use super::{Job, unsupported, values};
+use crate::options;
+
+#[derive(Debug, Subcommand)]
+pub enum Fault {
+    /// Rules that drop messages
+    #[command(subcommand)]
+    Drop(Verb),
+    /// Rules that hold messages for a while
+    #[command(subcommand)]
+    Delay(Verb),
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Verb {
+    /// Add a rule for the messages that arrive at the node, or pass through it
+    Add(Box<Add>),
+    /// Remove rules
+    #[command(group(ArgGroup::new("which").required(true).multiple(true)))]
+    Del {
+        /// All of them
+        #[arg(short, long, group = "which", conflicts_with_all = ["source", "dest"])]
+        all: bool,
+        /// Those that were added with this source
+        #[arg(short, long, group = "which")]
+        source: Option<String>,
+        /// Those that were added with this destination
+        #[arg(short, long, group = "which")]
+        dest: Option<String>,
+    },
+    /// Print the rules, and how many messages each has matched and hit
+    Show,
+    /// Start those counts again from 0
+    Reset,
+}
+
+#[derive(Debug, Args)]
+#[command(allow_negative_numbers = true)]
+#[command(group(ArgGroup::new("how often").required(true)))]
+pub struct Add {
+    /// The first sender: a NID, a net, a pattern like 192.0.2.*@tcp, or *
+    #[arg(short, long)]
+    source: String,
+    /// The final receiver, likewise
+    #[arg(short, long)]
+    dest: String,
+    /// Hit one message of each N, at random
+    #[arg(short, long, value_name = "N", group = "how often")]
+    rate: Option<String>,
+    /// Hit one message every S seconds
+    #[arg(short, long, value_name = "S", group = "how often")]
+    interval: Option<String>,
+    /// Hit every message
+    #[arg(short = 'x', long = "drop_all", group = "how often")]
+    drop_all: bool,
+    /// Seconds to hold a message, which a delay rule needs
+    #[arg(short, long, value_name = "S")]
+    latency: Option<String>,
+    /// Only PUTs and GETs to this portal; may be repeated
+    #[arg(short, long, value_name = "N")]
+    portal: Vec<String>,
+    /// Only PUT, ACK, GET or REPLY; may be repeated
+    #[arg(short, long, value_name = "TYPE")]
+    message: Vec<String>,
+    #[arg(short = 'e', long = "health_error", hide = true)]
+    health_error: Vec<String>,
+    #[arg(short = 'o', long = "local_nid", hide = true)]
+    local_nid: Option<String>,
+    #[arg(short = 'n', long, hide = true)]
+    random: bool,
+}
+
+pub fn job(asked: &Fault) -> Job {
+    let (kind, verb) = match asked {
+        Fault::Drop(verb) => (FaultKind::Drop, verb),
+        Fault::Delay(verb) => (FaultKind::Delay, verb),
+    };
+    let (verb, command) = match verb {
+        Verb::Add(asked) => ("add", add(kind, asked)),
+        Verb::Del { source, dest, .. } => ("del", del(source.as_deref(), dest.as_deref())),
+        Verb::Show => ("show", Ok(FaultCommand::Show)),
+        Verb::Reset => ("set", Ok(FaultCommand::Reset)),
+    };
+    Job::new(
+        verb,
+        "fault",
+        command.map(|command| Command::Fault(kind, command)),
+    )
+}
+
+fn add(kind: FaultKind, asked: &Add) -> Result<FaultCommand, Problem> {
+    if !asked.health_error.is_empty() || asked.local_nid.is_some() || asked.random {
+        return Err(unsupported("--health_error, --local_nid and --random are"));
+    }
+    if asked.latency.is_some() != (kind == FaultKind::Delay) {
+        return Err(Problem::invalid(
+            "a delay rule needs --latency, and a drop rule takes none",
+        ));
+    }
+    let rate = (asked.rate.as_deref()).map(|text| values::within("--rate", text, 1..=u32::MAX));
+    let portals =
+        (asked.portal.iter()).map(|text| values::within("--portal", text, 0..=PORTALS - 1));
+    let mut types = 0;
+    for text in &asked.message {
+        let bit = (MESSAGE_TYPES.iter()).position(|(name, _)| name.eq_ignore_ascii_case(text));
+        let why = "expected PUT, ACK, GET or REPLY";
+        types |= 1 << bit.ok_or_else(|| Place::named("--message").says(text, why))?;
+    }
+    Ok(FaultCommand::Add(Box::new(FaultRule {
+        source: pattern(&asked.source)?,
+        destination: pattern(&asked.dest)?,
+        delay: seconds("--latency", asked.latency.as_deref())?,
+        rate: rate.transpose()?.unwrap_or(1),
+        interval: seconds("--interval", asked.interval.as_deref())?,
+        portals: portals.collect::<Result<_, _>>()?,
+        types,
+    })))
+}
+
+fn del(source: Option<&str>, destination: Option<&str>) -> Result<FaultCommand, Problem> {
+    let [source, destination] = [source, destination].map(|text| text.map(pattern).transpose());
+    Ok(FaultCommand::Remove(source?, destination?))
+}
+
+fn pattern(text: &str) -> Result<Text<NetPattern>, Problem> {
+    Ok(Text(text.parse()?))
+}
+
+fn seconds(option: &str, text: Option<&str>) -> Result<Option<Duration>, Error> {
+    let read = |text| options::seconds(text).map_err(|why| Place::named(option).says(text, why));
+    text.map(read).transpose()
+}
