@@ -93,7 +93,7 @@ impl Entry {
 
     /// Ends the entry with an error as soon as the last connection to its [`source`](Self::source)
     /// is lost or cannot be made, instead of at its timeout. For a source behind routers, that is
-    /// when any gateway to it is lost, since that may have held the message.
+    /// when any gateway to it is lost, unless it had drained, since it may have held the message.
     #[inline]
     pub fn fail_with_source(mut self) -> Self {
         self.fail_with_source = true;

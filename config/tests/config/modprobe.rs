@@ -11,7 +11,7 @@ fn a_router_is_read_whole() {
     );
     let routes = config.routes.iter();
     let routes: Vec<_> = routes
-        .map(|r| format!("{} {} {:?} {}", r.net, r.gateway, r.hops, r.priority))
+        .map(|r| format!("{} {} {:?} {}", r.net, r.gateway.nid(), r.hops, r.priority))
         .collect();
     let expected = [
         "o2ib2 192.0.2.8@o2ib1 Some(2) 1",

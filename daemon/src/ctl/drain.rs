@@ -8,6 +8,7 @@ use ulnet::{Node, RouterInfo, Routing};
 use super::Problem;
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
+const LONGEST: Duration = Duration::from_secs(86_400);
 
 /// A wait for a router's peers to move to other gateways.
 #[derive(Debug)]
@@ -33,9 +34,9 @@ impl Drain {
             node.set_routing(Routing::Draining);
         }
         Self {
-            quiet,
+            quiet: quiet.min(LONGEST),
             started: now,
-            deadline: now + timeout,
+            deadline: now + timeout.min(LONGEST),
             handled: (handled(&router), handled(&router)),
             busy_at: now,
             due: now,

@@ -209,13 +209,17 @@ impl Core {
                 self.finish(id, Err(cause.clone()));
             }
         }
-        let was_proven = self.peers[peer].is_proven();
+        let may_hold_messages =
+            self.peers[peer].is_proven() && !self.has_withdrawn(self.peers[peer].id);
         self.peers[peer].count_anew();
         self.expect_neighbour(self.peers[peer].ni, self.peers[peer].id);
         let sibling = self.sibling(peer);
         while let Some(slot) = self.peers[peer].dependants.first() {
             self.undepend(slot);
-            let heir = sibling.or_else(|| self.other_gateway(slot, peer).filter(|_| !was_proven));
+            let heir = sibling.or_else(|| {
+                self.other_gateway(slot, peer)
+                    .filter(|_| !may_hold_messages)
+            });
             match heir {
                 Some((ni, hop)) => self.bequeath(slot, ni, hop),
                 None => self.fail(slot, cause.clone(), false),
@@ -223,7 +227,7 @@ impl Core {
         }
         if sibling.is_none() {
             self.forget_acquaintance(self.peers[peer].id);
-            if was_proven {
+            if may_hold_messages {
                 self.gateway_lost(self.peers[peer].id, cause);
             }
         }
@@ -241,7 +245,7 @@ impl Core {
         self.try_path(ni, hop);
     }
 
-    /// For an entry that watched a gateway which never came into use.
+    /// For an entry that watched a gateway which never came into use, or has been drained.
     fn other_gateway(&self, slot: u32, lost: PeerId) -> Option<(NiId, ProcessId)> {
         let Purpose::Entry(entry) = &self.descriptors[slot].purpose else {
             return None;

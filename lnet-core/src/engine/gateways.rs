@@ -111,6 +111,12 @@ impl Core {
         gateway.pid() == id.pid() && self.gateway_info(gateway).is_some_and(lists)
     }
 
+    /// Whether `id` is a gateway that has said that it no longer routes, as a draining one does.
+    pub(super) fn has_withdrawn(&self, id: ProcessId) -> bool {
+        let info = (self.gateway_named(id)).and_then(|gateway| self.gateway_info(gateway));
+        info.is_some_and(|info| !info.is_router())
+    }
+
     pub(super) fn counts_hops(&self, hop: ProcessId) -> bool {
         let info = (self.gateway_named(hop)).and_then(|gateway| self.gateway_info(gateway));
         info.is_some_and(PingInfo::counts_hops)

@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::*;
-use crate::harness::signal;
+use crate::harness::{command, signal};
 
 /// The router `a`, a second one `b` if asked for, and the server `s` behind them.
 struct Site {
@@ -92,6 +92,8 @@ fn clients_reach_a_server_behind_a_gateway() {
     ulnet(&format!("ping {server} --nid 127.0.0.1@o2ib"))
         .assert_one_line(1, "there is no route to");
 
+    let peer = &shown(&format!("peer show --nid {server}"))["peer"][0];
+    assert_eq!(column(&peer["peer ni"], "state"), ["up"]);
     let stats = &shown("stats show")["statistics"];
     assert!(number(&stats["route_count"]) > 4 && number(&stats["route_length"]) > 2 << 20);
     quietly("stats reset");
@@ -165,7 +167,6 @@ fn a_drained_router_loses_nothing() {
 }
 
 #[test]
-#[ignore = "losing a drained gateway still fails the entries that watch their source"]
 fn a_router_drains_when_it_is_told_to_stop() {
     let mut site = Site::new(2, "");
     let mut load = site.load("--test read --size 64K --check full --seconds 3");
@@ -189,4 +190,26 @@ fn a_drain_that_times_out_says_what_flows() {
     drop(stopped);
     quietly("routing drain --quiet 0.2");
     assert_eq!(forwarding()["state"].as_str(), Some("stopped"));
+}
+
+#[test]
+fn lst_loads_a_server_behind_a_gateway() {
+    let site = Site::new(1, "");
+    let client = format!("127.0.0.1@{}", net_of(&site.gateways[0]));
+    let (_console, client) = serve(&format!("--name c --port 0 --nid {client} {}", site.routes));
+    let lst = |line: &str| {
+        let mut lst = command(&format!("lst --name c {line}"));
+        Process::spawn(lst.env("LST_SESSION", "1"))
+            .finish()
+            .success()
+    };
+    lst("new_session routed");
+    lst(&format!("add_group clients {client}"));
+    lst(&format!("add_group servers {}", site.server));
+    lst("add_test --from clients --to servers brw read size=64K check=full");
+    lst("run");
+    eventually("it flows", || forwarded() > 500);
+    let errors = lst("show_error clients servers").stdout;
+    assert_eq!(errors.matches("Total 0 error nodes").count(), 2, "{errors}");
+    lst("end_session");
 }
