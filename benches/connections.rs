@@ -14,8 +14,20 @@ const CONNECTIONS_PER_PEER: usize = 50;
 const TARGET_KIB: f64 = 100.0;
 const PORTAL: u32 = 9;
 
-/// In KiB: pinned and resident in this process, and in use in the whole system.
-fn memory() -> [f64; 3] {
+/// KiB of send, receive and completion queues that the driver has mapped into this process. A
+/// driver that has the library allocate them pins them instead.
+fn mapped_queues() -> f64 {
+    let maps = std::fs::read_to_string("/proc/self/maps").expect("/proc is mounted");
+    let bytes = |line: &str| {
+        let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+        Some(u64::from_str_radix(end, 16).ok()? - u64::from_str_radix(start, 16).ok()?)
+    };
+    let queues = maps.lines().filter(|line| line.contains("/uverbs"));
+    queues.filter_map(bytes).sum::<u64>() as f64 / 1024.0
+}
+
+/// In KiB: pinned, queues and resident in this process, and in use in the whole system.
+fn memory() -> [f64; 4] {
     let field = |path: &str, name: &str| -> f64 {
         let text = std::fs::read_to_string(path).expect("/proc is mounted");
         let line = text.lines().find_map(|line| line.strip_prefix(name));
@@ -24,6 +36,7 @@ fn memory() -> [f64; 3] {
     };
     [
         field("/proc/self/status", "VmPin:"),
+        mapped_queues(),
         field("/proc/self/status", "VmRSS:"),
         -field("/proc/meminfo", "MemAvailable:"),
     ]
@@ -78,13 +91,19 @@ fn main() -> Result<ExitCode, ulnet::Error> {
     let after = memory();
 
     let count = hub.connections().len() - 1;
-    let [pinned, resident, system] = [0, 1, 2].map(|i| (after[i] - before[i]) / 2.0 / count as f64);
+    let [pinned, queues, resident, system] =
+        [0, 1, 2, 3].map(|i| (after[i] - before[i]) / 2.0 / count as f64);
     println!(
         "{count} connections over {} at depth 8; KiB for one end of one:",
         hub.fabric()
     );
     println!("  pinned    {pinned:6.1}");
-    println!("  resident  {resident:6.1}  (target: {TARGET_KIB} at most)");
+    println!("  queues    {queues:6.1}");
+    println!(
+        "  both      {:6.1}  (target: {TARGET_KIB} at most)",
+        pinned + queues
+    );
+    println!("  resident  {resident:6.1}  (with the heap)");
     println!("  system    {system:6.1}  (with the kernel's objects, and anything else that ran)");
-    Ok(ExitCode::from(u8::from(resident.max(pinned) > TARGET_KIB)))
+    Ok(ExitCode::from(u8::from(pinned + queues > TARGET_KIB)))
 }

@@ -33,6 +33,15 @@ start_lnet_on_tcp() {
     lnetctl lnet configure && lnetctl net add --net tcp --if eth0 && load lnet_selftest
 }
 
+# A router that is enabled later says for 110 s that it is none.
+start_router() {
+  stop_lnet && rmmod lnet 2>/dev/null
+  load libcfs libcfs_console_ratelimit=0 &&
+    load lnet forwarding=enabled large_router_buffers=64 small_router_buffers=512 &&
+    load ko2iblnd && load ksocklnd skip_mr_route_setup=1 && lnetctl lnet configure &&
+    lnetctl net add --net o2ib --if eth0 && lnetctl net add --net tcp --if eth0
+}
+
 stop_lnet() {
   [[ ! -d /sys/module/lnet_selftest ]] || rmmod lnet_selftest || return
   local lnd

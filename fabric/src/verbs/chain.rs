@@ -7,7 +7,8 @@ use super::sys;
 
 const CHAIN_LENGTH: usize = 16;
 
-#[derive(Debug)]
+/// The default has no room. A connection borrows a real one for the turns in which it sends.
+#[derive(Debug, Default)]
 pub struct Chain {
     requests: Vec<sys::SendWr>,
     /// The gather lists of the requests, one after another.
@@ -29,6 +30,12 @@ impl Chain {
             inline: vec![0; CHAIN_LENGTH * inline_stride],
             inline_stride,
         }
+    }
+
+    /// Whether it has room for requests with so many inline bytes.
+    #[inline]
+    pub fn suits(&self, inline_bytes: u32) -> bool {
+        self.requests.capacity() > 0 && self.inline_stride >= inline_bytes as usize
     }
 
     #[inline]

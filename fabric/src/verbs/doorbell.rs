@@ -24,6 +24,7 @@ impl Verbs {
             Some(connection) if connection.announced && connection.queues.fits(1) => connection,
             _ => return Err(not_ready(qp)),
         };
+        connection.queues.borrow_chain(&mut self.shared);
         let value = operation(&mut connection.queues, &mut self.shared)?;
         list(connection, &mut self.unflushed);
         let lone = is_message && !mem::replace(&mut connection.sent_this_turn, true);
@@ -56,8 +57,9 @@ impl Verbs {
             };
             connection.listed = false;
             connection.sent_this_turn = false;
-            if let Err(error) = ring(connection) {
-                self.fail_post(slot, error);
+            match ring(connection) {
+                Ok(()) => connection.queues.return_chain(&mut self.shared),
+                Err(error) => self.fail_post(slot, error),
             }
         }
     }

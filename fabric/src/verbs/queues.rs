@@ -54,7 +54,7 @@ impl Queues {
         let cq = shared.completions.queue(&reservation);
         match QueuePair::create(device, cq, handle.slot, spec, shared.inline) {
             Ok(qp) => Ok(Self {
-                chain: Chain::new(spec.gather, qp.inline_bytes),
+                chain: Chain::default(),
                 qp,
                 handle,
                 spec: *spec,
@@ -85,6 +85,24 @@ impl Queues {
                 .ensure(&shared.device, requests)
                 .is_ok()
                 || !self.ledger.expects_completion())
+    }
+
+    /// Comes before any request.
+    #[inline]
+    pub fn borrow_chain(&mut self, shared: &mut Resources) {
+        let inline_bytes = self.qp.inline_bytes;
+        if !self.chain.suits(inline_bytes) {
+            let spare = shared.chains.pop().filter(|one| one.suits(inline_bytes));
+            self.chain = spare.unwrap_or_else(|| Chain::new(self.spec.gather, inline_bytes));
+        }
+    }
+
+    /// Comes after the chain has been posted or cleared.
+    #[inline]
+    pub fn return_chain(&mut self, shared: &mut Resources) {
+        if self.chain.suits(0) {
+            shared.chains.push(std::mem::take(&mut self.chain));
+        }
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 
 use ulnet_memory::Pool;
 
+use super::chain::Chain;
 use super::completions::Completions;
 use super::device::Device;
 use super::regions::Regions;
@@ -15,6 +16,7 @@ use crate::{Costs, FabricError, Limits};
 pub struct Resources {
     pub limits: Limits,
     pub inline: bool,
+    pub chains: Vec<Chain>,
     pub windows: Windows,
     pub staging: Vec<Staging>,
     pub regions: Regions,
@@ -44,6 +46,7 @@ impl Resources {
             regions: Regions::new(pool, windows.enabled()),
             windows,
             staging: Vec::new(),
+            chains: Vec::new(),
             completions,
             device,
         })

@@ -66,14 +66,19 @@ impl Core {
         &self.messages[message.0.slot()].header
     }
 
-    /// Whether a message goes from this node straight to its target, for the first time. Only such
-    /// a GET may be answered by a write to its sink, with no REPLY.
+    /// Whether a message is this node's own, and its next hop is its target.
     #[inline]
-    pub fn is_direct(&self, message: MessageId) -> bool {
+    pub fn is_unrouted(&self, message: MessageId) -> bool {
         let message = &self.messages[message.0.slot()];
         message.header.target == self.peers[message.peer].id
-            && message.resends == 0
             && !matches!(message.role, Role::Forward(_))
+    }
+
+    /// Whether a GET may be answered by a write to its sink, with no REPLY. A resent one may not:
+    /// its first try may have used the entry, whose answer is then on its way.
+    #[inline]
+    pub fn may_bring_sink(&self, message: MessageId) -> bool {
+        self.is_unrouted(message) && self.messages[message.0.slot()].resends == 0
     }
 
     /// Whether a message is a GET whose reply is known to be as long as its sink.

@@ -98,13 +98,13 @@ impl Connection {
     fn form(&self, core: &Core, message: MessageId) -> Form {
         let header = core.header(message);
         match header.kind {
-            _ if self.may_be_forbidden(header) && core.is_direct(message) => Form::Forbidden,
+            _ if self.may_be_forbidden(header) && core.is_unrouted(message) => Form::Forbidden,
             _ if header.payload_len > EAGER_BYTES => Form::PutReq,
             // A kernel can lose the tail of a reply that is shorter than a GET_REQ's sink, and
             // report success (`kiblnd_init_rdma`). A plain GET is valid at any size, on any route.
             Kind::Get { sink_len, .. }
                 if sink_len > EAGER_BYTES
-                    && core.is_direct(message)
+                    && core.may_bring_sink(message)
                     && (self.peer_is_ulnet() || core.reply_fills_sink(message)) =>
             {
                 Form::GetReq

@@ -146,7 +146,7 @@ impl Sock {
         let (header, id) = (core.header(message), core.peer_id(peer));
         let is_user = self.io.own.user_port().is_some() || self.neighbours[peer.0].is_renamed;
         // It does not check an offset against its buffer (Lustre: `lnet_try_match_md`).
-        let text = if has_offset(header) && core.is_direct(message) {
+        let text = if has_offset(header) && core.is_unrouted(message) {
             format!(
                 "will not send an offset to {id}: it is kernel LNet, which an offset beyond its \
                  buffer can crash; use offset 0"

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use ulnet::{ErrorKind, Ping, PingInfo};
-use ulnet_testkit::PATIENCE;
+use ulnet_testkit::{PATIENCE, scatter};
 
 use super::*;
 
@@ -26,6 +26,53 @@ fn every_size_passes_one_router_both_ways() {
     assert_eq!(router.pools[2].low_water, 1023);
     cluster[CLIENT].assert_all_returned();
     cluster[SERVER].assert_all_returned();
+}
+
+/// A kernel router fills whole pages from offset 0, so a list that starts inside a page shares no
+/// boundary with it, on the way in or out.
+#[test]
+fn the_misaligned_layout_stops_only_a_router_of_release_2_5() {
+    let lens = scatter::lens("3584,4096x255");
+    let len = lens.iter().sum();
+    for (far, rule) in [(2, "ulnet"), (TCP, "ulnet"), (2, "2.5")] {
+        let value = ulnet::tunable("fragment_rule")
+            .unwrap()
+            .parse(rule)
+            .unwrap();
+        let ruled = |nets: &[u8]| on(nets).set("fragment_rule", value);
+        let mut cluster = Cluster::default();
+        let ends = [1, far].map(|net| cluster.add(ruled(&[net])));
+        cluster.add_router(ruled(&[1, far]));
+        cluster.route(CLIENT, far, ROUTER, 1);
+        cluster.route(SERVER, 1, ROUTER, far);
+        for [from, to] in [ends, [SERVER, CLIENT]] {
+            let mut pages = |end: usize| {
+                let node = &mut cluster[end].node;
+                scatter::pages(&lens, end as u64, |len| node.buffer(len).unwrap())
+            };
+            let ((mut source, _), (sink, guards)) = (pages(from), pages(to));
+            pattern::fill(&mut source, 1);
+            let entry = cluster[to].node.attach(Entry::for_put(PORTAL, 1), sink);
+            let put = Put::new(cluster[to].node.id(), PORTAL, 1);
+            let put = cluster[from].node.put(put, source).unwrap();
+            let sent = cluster.final_event((from, put)).status;
+            if rule == "2.5" {
+                let error = sent.unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::TooFragmented);
+                assert!(
+                    error.to_string().contains("128/256 src 128/256 dst"),
+                    "{error}"
+                );
+                continue;
+            }
+            pattern::check(
+                &moved(cluster.final_event((to, entry.unwrap())), len),
+                1,
+                len,
+            );
+            guards.check();
+        }
+    }
 }
 
 /// Receipts are asked for where there are two gateways, and must not wait behind what is parked.
