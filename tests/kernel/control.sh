@@ -136,6 +136,7 @@ end_step() {
   local status=$?
   run kernel stop_lnet || status=1
   stop_ulnet || status=1
+  [[ -z ${other:-} ]] || { kill "$other" && wait "$other"; } || status=1
   check_kernel_log || status=1
   exit "$status"
 }

@@ -7,7 +7,6 @@ also_serve() {
   : >"/run/$1.log"
   ulnet serve --name "$1" "${@:2}" >"/run/$1.log" 2>&1 7>&- &
   other=$!
-  trap 'status=$?; kill "$other"; wait "$other"; (exit "$status"); end_step' EXIT
   eventually grep -q '^serving' "/run/$1.log"
 }
 
