@@ -115,20 +115,24 @@ pub fn run(
     load.iterations = trial.iterations_in(schedule.seconds);
     let their_commands = peer.commands(site.ends(), load, tuning);
 
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    for round in 0..schedule.rounds {
-        // Each goes first in turn, so that drift favours neither.
-        for is_our_turn in [round % 2 == 0, round % 2 == 1] {
-            if is_our_turn {
-                ours.push(ours::parse(row.metric, &site.run(&our_commands)?)?.0.figure);
-            } else {
-                theirs.push(peer.parse(load, &site.run(&their_commands)?)?.figure);
-            }
-        }
-    }
+    let [ours, theirs] = alternate(schedule.rounds, |side| match side {
+        0 => Ok(ours::parse(row.metric, &site.run(&our_commands)?)?.0.figure),
+        _ => Ok(peer.parse(load, &site.run(&their_commands)?)?.figure),
+    })?;
     let ours = Runs::new(ours, our_commands.lines());
     let theirs = Runs::new(theirs, their_commands.lines());
     Ok(Outcome::measured(ours, Some(theirs), notes))
+}
+
+/// The figures of sides 0 and 1. Each goes first in turn, so that drift favours neither.
+pub fn alternate(rounds: u32, mut run: impl FnMut(usize) -> Result<f64>) -> Result<[Vec<f64>; 2]> {
+    let mut figures = [Vec::new(), Vec::new()];
+    for round in 0..rounds as usize {
+        for side in [round % 2, 1 - round % 2] {
+            figures[side].push(run(side)?);
+        }
+    }
+    Ok(figures)
 }
 
 /// The tuning whose best trial is best. Disturbance only ever slows a trial, so the best of a few

@@ -12,6 +12,7 @@ mod ours;
 mod perftest;
 mod process;
 mod report;
+mod routing;
 mod rows;
 mod tcp;
 mod ucx;
@@ -137,6 +138,7 @@ fn main() -> ExitCode {
     let (iperf, ucx) = (Iperf::find(), Ucx::find().map(Ucx::on_tcp));
     compare(&mut report, &options, tcp::OVER_IPERF, iperf, loopback);
     compare(&mut report, &options, tcp::OVER_UCX, ucx, loopback);
+    routing::compare(&mut report, &options);
     if options.verbs {
         let perftest = Perftest::find();
         compare(&mut report, &options, rows::VERBS, perftest, Guests::boot);

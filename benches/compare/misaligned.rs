@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::contest::{Commands, Sample, Site};
+use crate::contest::{Commands, Sample, Site, alternate};
 use crate::process::Line;
 use crate::report::{Outcome, Report, Runs};
 use crate::rows::{Mark, Metric, Row};
@@ -38,24 +38,17 @@ pub fn compare<S: Site>(
 
 fn measure<S: Site>(site: &mut S, options: &Options) -> Result<Outcome> {
     let schedule = options.schedule(S::DEFAULT_SECONDS);
-    let mut sides = [WORST_OFFSET, 0].map(|offset| {
+    let sides = [WORST_OFFSET, 0].map(|offset| {
         let client = Line::default().word(ours::PROGRAM).words(format!(
             "tune --pages 256 --rpcs-in-flight 8 --offset {offset} --seconds {} --repeats 1 \
              --timeout 60 --check none {} --json",
             schedule.seconds,
             ours::SPIN
         ));
-        (ours::placed(site.ends(), client), Vec::new())
+        ours::placed(site.ends(), client)
     });
-    for round in 0..schedule.rounds as usize {
-        // Each goes first in turn, so that drift favours neither.
-        for side in [round % 2, 1 - round % 2] {
-            let (commands, figures) = &mut sides[side];
-            figures.push(bandwidth(site, commands)?);
-        }
-    }
-    let [misaligned, aligned] =
-        sides.map(|(commands, figures)| Runs::new(figures, commands.lines()));
+    let figures = alternate(schedule.rounds, |side| bandwidth(site, &sides[side]))?;
+    let [misaligned, aligned] = [0, 1].map(|side| Runs::new(figures[side].clone(), sides[side].lines()));
     Ok(Outcome::measured(
         misaligned,
         Some(aligned),

@@ -215,6 +215,10 @@ impl Connections {
         };
         if entry.connection.consumed() != consumed {
             entry.touch(qp, CONSUMED, &mut self.touched);
+            // Writes make no event, so our owner sees no reason to flush.
+            if event.is_none() {
+                self.flush();
+            }
         }
         event
     }

@@ -83,3 +83,20 @@ fn a_burst_wakes_a_peer_that_is_falling_asleep() {
     }
     receiver.join().unwrap();
 }
+
+/// The receiver has no event until the last batch, and must wake the sender for each all the same.
+#[test]
+fn a_sleeping_sender_posts_more_writes_than_its_queue_holds() {
+    let unmerged = ulnet::tunable("fragment_rule").unwrap().parse("2.5").unwrap();
+    let builder = Node::builder().set("fragment_rule", unmerged);
+    let builder = builder.set("peer_credits", 8).set("spin_us", 0);
+    let [mut sender, mut receiver] = [(); 2].map(|()| builder.clone().build().unwrap());
+    let (source, sink) = (sender.buffer(1 << 20), receiver.buffer(1 << 20));
+    let entry = receiver.attach(Entry::for_put(9, 1), sink.unwrap());
+    let put = sender.put(Put::new(receiver.id(), 9, 1), source.unwrap());
+    std::thread::scope(|scope| {
+        scope.spawn(|| receiver.finish(entry.unwrap()).unwrap().status.unwrap());
+        sender.finish(put.unwrap()).unwrap().status.unwrap();
+    });
+    assert_eq!(sender.stats().timeouts, 0);
+}
