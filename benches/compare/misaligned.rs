@@ -48,7 +48,8 @@ fn measure<S: Site>(site: &mut S, options: &Options) -> Result<Outcome> {
         ours::placed(site.ends(), client)
     });
     let figures = alternate(schedule.rounds, |side| bandwidth(site, &sides[side]))?;
-    let [misaligned, aligned] = [0, 1].map(|side| Runs::new(figures[side].clone(), sides[side].lines()));
+    let [misaligned, aligned] =
+        [0, 1].map(|side| Runs::new(figures[side].clone(), sides[side].lines()));
     Ok(Outcome::measured(
         misaligned,
         Some(aligned),

@@ -23,7 +23,11 @@ type Measure = fn(&Options) -> Result<Outcome>;
 
 const ROWS: [(&str, f64, Measure); 3] = [
     ("shm routed write 1 MiB / direct", 0.4, routed),
-    ("shm routed beside a slow receiver / alone", 0.8, beside_slow),
+    (
+        "shm routed beside a slow receiver / alone",
+        0.8,
+        beside_slow,
+    ),
     ("tcp write on two limited rails / one", 1.8, two_rails),
 ];
 
@@ -75,7 +79,10 @@ fn two_rails(options: &Options) -> Result<Outcome> {
     let [client, server] = options.cpus;
     let lines = [2, 1].map(|rails| {
         (Line::new("unshare --map-root-user --net"))
-            .word(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/compare/rails.sh"))
+            .word(concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/benches/compare/rails.sh"
+            ))
             .word(ours::PROGRAM)
             .words(format!("{rails} {client} {server} {}", writes(options)))
     });
@@ -99,7 +106,10 @@ fn beside_slow(options: &Options) -> Result<Outcome> {
     let [client_cpu, server_cpu] = options.cpus;
     let (near, far, server) = (nid(1, 0)?, nid(2, 0)?, nid(2, 1)?);
     let buffers = format!("--set large_router_buffers={LARGE_BUFFERS}");
-    let _router = serve(near, format!("--nid {far} --routing --cpu {client_cpu} {buffers}"))?;
+    let _router = serve(
+        near,
+        format!("--nid {far} --routing --cpu {client_cpu} {buffers}"),
+    )?;
     let _server = serve(server, format!("--route o2ib1:{far} --cpu {server_cpu}"))?;
     let fast = program(format!(
         "selftest {} --route o2ib2:{near} --to {server} --cpus {client_cpu}",

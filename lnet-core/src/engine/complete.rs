@@ -1,6 +1,7 @@
 //! Ends messages, and turns their ends into events.
 
 use super::Core;
+use super::failover::verdict;
 use super::records::{Form, Message, Outcome, Place, Purpose, Role};
 use crate::entry::Extent;
 use crate::header::{Address, Header, Kind, WireHandle};
@@ -195,7 +196,7 @@ impl Core {
         let result = match (operation.outcome, &descriptor.failure) {
             _ if descriptor.busy > 0 => return,
             (Outcome::Moved(len), _) if !descriptor.leak => Ok(len),
-            (_, Some(cause)) => Err(cause.clone()),
+            (_, Some(cause)) => Err(verdict(operation.doubt.as_ref(), cause)),
             (_, None) => return,
         };
         let kind = match operation.form {

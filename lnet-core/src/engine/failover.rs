@@ -15,6 +15,19 @@ use crate::{Error, ErrorKind, MessageId, NiId, PeerId, ProcessId, Work, error, p
 
 const REPEAT_PATIENCE: Duration = Duration::from_secs(1);
 
+fn proves_unsent(cause: &Error) -> bool {
+    matches!(cause.kind(), ErrorKind::Unreachable | ErrorKind::Rejected)
+}
+
+/// An operation's error. That its last try never left says nothing of an earlier one.
+#[cold]
+pub(super) fn verdict(doubt: Option<&Error>, last: &Error) -> Error {
+    match doubt.filter(|_| proves_unsent(last)) {
+        Some(first) => error(first.kind(), format_args!("{first}; on resending, {last}")),
+        None => last.clone(),
+    }
+}
+
 impl Core {
     /// Sends a failed message another way, if there is one. It has given back its credits, and its
     /// LND has revoked whatever key it gave out.
@@ -36,6 +49,7 @@ impl Core {
             _ => self.header_to(peer, target, old.header.payload_len, old.header.kind),
         };
         let (failed, resends) = (old.peer, old.resends + 1);
+        let was_sending = old.place == Place::Sending;
         let message = Message {
             header,
             peer,
@@ -48,6 +62,9 @@ impl Core {
                 let key = self.remember(message);
                 let operation = self.descriptors[slot].operation_mut();
                 (operation.request, operation.via) = (key, header.source.nid());
+                if was_sending && !proves_unsent(cause) {
+                    operation.doubt.get_or_insert(cause.clone());
+                }
                 if operation.form != Form::Put {
                     self.undepend(slot);
                     self.depend(slot, peer);

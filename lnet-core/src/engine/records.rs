@@ -104,6 +104,8 @@ pub(super) struct Operation {
     pub(super) outcome: Outcome,
     /// The request has left. An acknowledged PUT has had its `Send` event.
     pub(super) sent: bool,
+    /// Why a try failed that may have been delivered all the same.
+    pub(super) doubt: Option<Error>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

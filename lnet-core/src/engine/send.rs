@@ -57,6 +57,7 @@ impl Core {
             request: Key(u64::MAX),
             outcome: Outcome::Awaited,
             sent: false,
+            doubt: None,
         };
         let descriptor = Descriptor::new(memory, Purpose::Operation(operation));
         let key = self.descriptors.insert(descriptor);

@@ -87,7 +87,10 @@ fn a_burst_wakes_a_peer_that_is_falling_asleep() {
 /// The receiver has no event until the last batch, and must wake the sender for each all the same.
 #[test]
 fn a_sleeping_sender_posts_more_writes_than_its_queue_holds() {
-    let unmerged = ulnet::tunable("fragment_rule").unwrap().parse("2.5").unwrap();
+    let unmerged = ulnet::tunable("fragment_rule")
+        .unwrap()
+        .parse("2.5")
+        .unwrap();
     let builder = Node::builder().set("fragment_rule", unmerged);
     let builder = builder.set("peer_credits", 8).set("spin_us", 0);
     let [mut sender, mut receiver] = [(); 2].map(|()| builder.clone().build().unwrap());

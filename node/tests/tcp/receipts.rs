@@ -74,8 +74,9 @@ fn a_missing_ack_closes_the_connections() {
     rig.expect_put(&mut trio.bulk_in, 1, 5000);
     rig.expect_closed(&mut trio.control);
     assert_eq!(rig.node.stats().timeouts, 1);
-    // The core resends it, and nobody answers.
-    rig.event(put).status.unwrap_err();
+    // The core resends it, and nobody answers. That must not pass for "never sent".
+    let error = rig.event(put).status.unwrap_err();
+    assert_eq!(error.kind(), ulnet::ErrorKind::TimedOut, "{error}");
 }
 
 #[test]
