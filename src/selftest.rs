@@ -59,9 +59,10 @@ pub struct Arguments {
     /// length of the run, and has only ping, write and read.
     #[arg(long, value_name = "NID", num_args = 1..)]
     to: Vec<ProcessId>,
-    /// This process's NID [default: the address that routes to the first server]
-    #[arg(long)]
-    nid: Option<Nid>,
+    /// This process's NID; with --to, one for each rail [default: the address that routes to the
+    /// first server]
+    #[arg(long = "nid", value_name = "NID", num_args = 1..)]
+    nids: Vec<Nid>,
     /// Take the tunables and routes, and the NID unless --nid is given, from modprobe files or lnetctl's YAML
     #[arg(long, num_args = 1.., value_name = "FILE")]
     config: Vec<PathBuf>,
@@ -110,7 +111,10 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
     if !arguments.config.is_empty() {
         let net = (arguments.fabric == Fabric::Tcp).then_some(Net::TCP);
         let (files, to) = (&arguments.config, &arguments.to);
-        arguments.nid = (arguments.tuning).take_on(files, arguments.nid, to, net)?;
+        let nid = (arguments.tuning).take_on(files, arguments.nids.first().copied(), to, net)?;
+        if arguments.nids.is_empty() {
+            arguments.nids.extend(nid);
+        }
     }
     let arguments = &arguments;
     let plan = Plan::new(&Wishes {
@@ -125,7 +129,9 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
     arguments.refuse_contradictions()?;
     let tuning = &arguments.tuning;
     let first_hops = Vec::from_iter(arguments.to.iter().map(|&id| tuning.first_hop(id)));
-    let builder = arguments.fabric.builder(&first_hops, arguments.nid)?;
+    let mut nids = arguments.nids.iter().copied();
+    let builder = arguments.fabric.builder(&first_hops, nids.next())?;
+    let builder = nids.fold(builder, Builder::nid);
     let mut node = tuning.connect(builder, arguments.timeout)?;
     if !arguments.to.is_empty() {
         let names: Vec<_> = arguments.to.iter().map(ToString::to_string).collect();
@@ -162,6 +168,9 @@ impl Arguments {
             }
             _ if self.to.is_empty() && self.tuning.has_routes() => {
                 "--route goes with --to; for routers of its own, give --routers".into()
+            }
+            _ if self.to.is_empty() && self.nids.len() > 1 => {
+                "several --nid go with --to; its own server has one rail".into()
             }
             2 if !self.to.is_empty() => {
                 "with --to, --cpus takes one CPU; pin the server with `ulnet serve --cpu`".into()

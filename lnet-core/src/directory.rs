@@ -43,6 +43,8 @@ pub struct PeerInterface {
     pub health: u32,
     /// This node's router buffers that hold its messages.
     pub router_buffers: u32,
+    /// False if the peer has said that its link is down.
+    pub up: bool,
 }
 
 impl PeerInfo {
@@ -81,6 +83,11 @@ impl Directory {
         names.chain(listed.is_empty().then_some(id))
     }
 
+    pub(crate) fn is_reported_down(&self, id: ProcessId) -> bool {
+        let mut listed = self.get(id).into_iter().flat_map(|peer| &peer.interfaces);
+        listed.any(|one| one.nid == id.nid() && !one.up)
+    }
+
     /// The record of one NID, made if need be and there is room.
     pub(crate) fn interface(&mut self, id: ProcessId) -> Option<&mut PeerInterface> {
         if self.get(id).is_none() && self.primaries.len() < MAX_NIDS {
@@ -115,6 +122,9 @@ impl Directory {
         self.replace(primary, &nids, info.is_multi_rail(), false);
         if let Some(peer) = self.peers.get_mut(&primary) {
             peer.uses_discovery = info.is_multi_rail() && info.uses_discovery();
+            for known in &mut peer.interfaces {
+                known.up = !(info.interfaces.iter()).any(|one| one.nid == known.nid && !one.up);
+            }
         }
     }
 
@@ -196,6 +206,7 @@ impl Directory {
                 demand: 0,
                 health: FULL_HEALTH,
                 router_buffers: 0,
+                up: true,
             }));
         }
         self.insert(PeerInfo {

@@ -8,7 +8,7 @@ use foldhash::fast::FixedState;
 use ulnet_memory::Slab;
 
 use crate::list::List;
-use crate::{NiId, Nid, PeerId, ProcessId, Traffic};
+use crate::{NiId, Nid, PeerId, ProcessId, Time, Traffic};
 
 /// A number of sends that may be in progress, and the messages that wait for a turn.
 #[derive(Debug)]
@@ -63,6 +63,8 @@ pub(crate) struct Peer {
     pub(crate) last_turn: u64,
     /// Router buffers that hold its messages.
     pub(crate) loans: u32,
+    /// When it last took a message that was forwarded to it.
+    pub(crate) forwarded_at: Time,
     /// Its messages that wait for one of those to come back.
     pub(crate) awaiting_loan: List,
     /// Messages, dependants and LNDs that refer to this peer. It is forgotten at zero.
@@ -125,6 +127,7 @@ impl Peers {
             }),
             last_turn: 0,
             loans: 0,
+            forwarded_at: Time::default(),
             awaiting_loan: List::default(),
             holds: 0,
         });

@@ -113,7 +113,12 @@ impl Client {
         let began = Instant::now();
         while !is_so(self) {
             let failures = &self.failures;
-            assert!(began.elapsed() < 2 * PATIENCE, "never {what}: {failures:?}");
+            let ways = || self.node.ways(self.server);
+            assert!(
+                began.elapsed() < PATIENCE,
+                "never {what}: {failures:?} {:?}",
+                ways()
+            );
             while self.open.len() < IN_FLIGHT {
                 self.start();
             }

@@ -116,6 +116,7 @@ impl Core {
                 self.entry_used(entry, used, result);
             }
             (Role::Incoming, Some(slot)) => {
+                self.message_links.remove(&mut self.fetching, id.0.slot());
                 self.incoming_ended(&message, slot, result);
                 if self.repeats.first().is_some() {
                     self.release_repeats(id.0);

@@ -7,7 +7,7 @@
 //! progress overdraws the NI, which a kernel does not allow.
 
 use super::Core;
-use super::records::Place;
+use super::records::{Place, Role};
 use crate::{MessageId, PeerId, Work};
 
 impl Core {
@@ -44,6 +44,10 @@ impl Core {
     fn hand_to_lnd(&mut self, slot: u32) {
         let message = &mut self.messages[slot];
         message.place = Place::Sending;
+        if matches!(message.role, Role::Forward(_)) {
+            self.message_deadlines
+                .set(slot, self.now + self.settings.timeout);
+        }
         let peer = &mut self.peers[message.peer];
         let ni = peer.ni;
         peer.sending += 1;

@@ -14,8 +14,8 @@ use crate::header::{Header, Kind, WireHandle};
 use crate::ping::{self, PingInfo};
 use crate::{Error, ErrorKind, NiId, PeerId, ProcessId, Time, error};
 
-/// Between looks at paths that are still connecting.
-const CONNECTING_PAUSE: Duration = Duration::from_millis(10);
+/// The least and the most between looks at a path on which nothing has passed yet.
+const CONNECTING_PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_secs(2)];
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 /// A peer behind a router can restart unseen, so it is told again this often while in use...
 const REFRESH: Duration = Duration::from_secs(300);
@@ -80,7 +80,7 @@ impl Core {
     /// A path has been made, or has lost its connection. It is met once something has passed on it.
     pub(super) fn expect_neighbour(&mut self, ni: NiId, id: ProcessId) {
         if self.has_much_to_tell() {
-            self.newcomers.push((ni, id));
+            self.newcomers.insert((ni, id), self.now);
             self.wake_at(self.now);
         }
     }
@@ -107,11 +107,12 @@ impl Core {
     }
 
     pub(super) fn meet_neighbours(&mut self) {
-        for (ni, id) in std::mem::take(&mut self.newcomers) {
+        for ((ni, id), since) in std::mem::take(&mut self.newcomers) {
             match self.peers.find(ni, id) {
                 Some(peer) if !self.peers[peer].is_proven() => {
-                    self.newcomers.push((ni, id));
-                    self.wake_at(self.now + CONNECTING_PAUSE);
+                    let [least, most] = CONNECTING_PAUSES;
+                    self.newcomers.insert((ni, id), since);
+                    self.wake_at(self.now + (self.now.since(since) / 4).clamp(least, most));
                 }
                 Some(_) if self.claim_ping(id) => self.strangers.push(id),
                 _ => {}
@@ -247,11 +248,10 @@ impl Core {
         }
     }
 
-    /// A peer that accepts pushes, under a NID that the node can address.
+    /// Each peer that accepts pushes and is in touch, under a NID that the node can address.
     pub(super) fn push_targets(&self) -> Vec<ProcessId> {
         let peers = self.directory.iter().filter(|peer| peer.multi_rail);
         let names = peers.map(|peer| self.name_of(peer.primary));
-        let is_near = |id: &ProcessId| self.interfaces_to(id.nid()).next().is_some();
-        (names.filter(|id| is_near(id) || self.acquaintances.contains_key(id))).collect()
+        (names.filter(|&id| self.has_path_to(id) || self.acquaintances.contains_key(&id))).collect()
     }
 }

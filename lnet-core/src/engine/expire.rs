@@ -4,7 +4,7 @@ use ulnet_memory::Key;
 
 use super::Core;
 use super::errands::Errand;
-use super::records::{Form, Operation, Outcome, Place, Purpose};
+use super::records::{Form, Operation, Outcome, Place, Purpose, Role};
 use crate::{Error, ErrorKind, Handle, MessageId, PORTALS, Time, Work, error};
 
 impl Core {
@@ -109,13 +109,29 @@ impl Core {
             self.abort_transfers(&busy_entries);
         }
         let due = self.message_deadlines.take_due(self.now).into_iter();
-        let due = due.map(|slot| (self.messages.key_of(slot), self.messages[slot].peer));
-        let due: Vec<_> = due.map(|(key, peer)| (key, self.peers[peer].id)).collect();
-        for (key, peer) in due {
-            let timeout = self.settings.timeout;
-            let text = format_args!("{peer} did not take a message within {timeout:?}");
-            self.abort(key, &error(ErrorKind::TimedOut, text), true);
+        for key in due
+            .map(|slot| self.messages.key_of(slot))
+            .collect::<Vec<_>>()
+        {
+            self.expire_message(key);
         }
+    }
+
+    fn expire_message(&mut self, key: Key) {
+        let Some(message) = self.messages.get(key) else {
+            return;
+        };
+        let (peer, timeout) = (&self.peers[message.peer], self.settings.timeout);
+        // The queue to a slow next hop is no reason to drop what a router has taken in.
+        let is_queued = matches!(
+            (&message.role, message.place),
+            (Role::Forward(_), Place::PeerQueue | Place::NiQueue)
+        );
+        if is_queued && self.now < peer.forwarded_at + timeout {
+            return (self.message_deadlines).set(key.slot(), peer.forwarded_at + timeout);
+        }
+        let text = format_args!("{} did not take a message within {timeout:?}", peer.id);
+        self.abort(key, &error(ErrorKind::TimedOut, text), true);
     }
 
     /// Aborts the transfers on some failed entries, given in slot order.

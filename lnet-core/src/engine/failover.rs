@@ -10,8 +10,8 @@ use super::health::{Condition, blames_path};
 use super::parking::Wait;
 use super::records::{Form, Message, Outcome, Place, Purpose, Role};
 use super::ways::Wish;
-use crate::header::{Header, Kind};
-use crate::{Error, ErrorKind, MessageId, NiId, PeerId, ProcessId, Work, error, ping};
+use crate::header::{Header, Kind, WireHandle};
+use crate::{Error, ErrorKind, MessageId, NiId, PeerId, ProcessId, Time, Work, error, ping};
 
 const REPEAT_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -148,24 +148,25 @@ impl Core {
     /// that still holds the memory here.
     #[cold]
     pub(super) fn repeated_transfer(&self, peer: PeerId, header: &Header) -> Option<Key> {
-        if self.view(peer).is_sole && self.is_single_rail(self.peers[peer].id) {
-            return None;
-        }
+        self.fetching.first()?;
         let (neighbour, sender) = (self.view(peer).name, self.sender_name(peer, header.source));
-        let mut messages = self.messages.iter();
-        let found = messages.find(|(_, old)| {
-            matches!(old.role, Role::Incoming)
-                && (old.header.kind, old.header.payload_len) == (header.kind, header.payload_len)
+        let found = self.message_links.find(self.fetching, |slot| {
+            let old = &self.messages[slot];
+            (old.header.kind, old.header.payload_len) == (header.kind, header.payload_len)
                 && old.peer != peer
                 && self.view(old.peer).name == neighbour
                 && self.sender_name(old.peer, old.header.source) == sender
         });
-        found.map(|(key, _)| key)
+        found.map(|slot| self.messages.key_of(slot))
     }
 
     /// Either of the two may be the one that was given up, so the first has time to end by itself.
+    /// Without a handle they may also be two PUTs that look alike, and it has all the time it takes.
     pub(super) fn await_transfer(&self, old: Key) -> Wait {
-        Wait::Transfer(old, self.deadline(REPEAT_PATIENCE))
+        match self.messages[old.slot()].header.kind {
+            Kind::Put { ack, .. } if ack == WireHandle::NONE => Wait::Transfer(old, Time::NEVER),
+            _ => Wait::Transfer(old, self.deadline(REPEAT_PATIENCE)),
+        }
     }
 
     /// Closes the connection of a transfer that has been repeated, which revokes its key.
@@ -226,8 +227,8 @@ impl Core {
                 self.finish(id, Err(cause.clone()));
             }
         }
-        let may_hold_messages =
-            self.peers[peer].is_proven() && !self.has_withdrawn(self.peers[peer].id);
+        let was_proven = self.peers[peer].is_proven();
+        let may_hold_messages = was_proven && !self.has_withdrawn(self.peers[peer].id);
         self.peers[peer].count_anew();
         self.expect_neighbour(self.peers[peer].ni, self.peers[peer].id);
         let sibling = self.sibling(peer);
@@ -242,7 +243,7 @@ impl Core {
                 None => self.fail(slot, cause.clone(), false),
             }
         }
-        if sibling.is_none() {
+        if sibling.is_none() && was_proven {
             self.forget_acquaintance(self.peers[peer].id);
             if may_hold_messages {
                 self.gateway_lost(self.peers[peer].id, cause);

@@ -98,30 +98,40 @@ impl Core {
         }
     }
 
-    /// How many buffers one destination could use, and whether it is behind another router.
-    fn appetite(&self, target: ProcessId, class: Class) -> (u32, bool) {
-        let near = self.interfaces_to(target.nid()).next();
-        let gateways = self.routes_to(target.nid().net());
+    /// How many buffers one destination may hold, and whether it is behind another router.
+    fn appetite(&self, sender: PeerId, header: &Header) -> (u32, bool) {
+        let target = header.target.nid();
+        let near = self.interfaces_to(target).next();
+        let gateways = self.routes_to(target.net());
         let mut far = gateways.flat_map(|index| self.paths_to(self.routes[index].route.gateway));
         let ni = near.or_else(|| far.next().map(|(ni, _)| ni));
         let credits = ni.map_or(1, |ni| self.nis[ni.0 as usize].peer_credits);
-        match (near, class) {
-            // The next router would hold back its offers, and with them the credits of all.
-            (None, Class::Large) => (credits.div_ceil(2), true),
-            _ => (credits.saturating_mul(2), near.is_none()),
-        }
+        let appetite = match (near, Class::of(header.payload_len)) {
+            _ if self.is_relayed(sender, header) => u32::MAX,
+            // The next router may hold back its offers, and with them the credits of all.
+            (None, Class::Large) => credits.div_ceil(2),
+            _ => credits.saturating_mul(2),
+        };
+        (appetite, near.is_none())
+    }
+
+    /// Whether a message comes from another router. Holding that back holds back all its senders, so
+    /// only a shortage of buffers does.
+    fn is_relayed(&self, sender: PeerId, header: &Header) -> bool {
+        header.source.nid().net() != self.peers[sender].via.net()
     }
 
     fn lack(&self, sender: PeerId, header: &Header) -> Option<Lack> {
         let (target, _) = hops::split(header.target);
         let class = Class::of(header.payload_len);
+        let (appetite, is_far) = self.appetite(sender, header);
+        let is_relayed = self.is_relayed(sender, header);
         let (pool, sender) = (&self.router.pools[class as usize], &self.peers[sender]);
         let ni = &self.nis[sender.ni.0 as usize];
         let asked = [ni.buffer_credits, self.parameters.buffer_credits];
         let credits = asked.into_iter().find(|&credits| credits > 0);
         let held = self.router.share(target, class).held;
-        let (appetite, is_far) = self.appetite(target, class);
-        if sender.loans >= credits.unwrap_or(ni.peer_credits) {
+        if !is_relayed && sender.loans >= credits.unwrap_or(ni.peer_credits) {
             Some(Lack::SenderCredit)
         // No more than it leaves for the others: however many are slow, the next still finds one.
         } else if held > 0 && held >= appetite.min(pool.free()) {
@@ -133,10 +143,10 @@ impl Core {
         }
     }
 
-    pub(super) fn count_wait(&mut self, header: &Header, lack: Lack) {
+    pub(super) fn count_wait(&mut self, sender: PeerId, header: &Header, lack: Lack) {
         let (target, _) = hops::split(header.target);
         let class = Class::of(header.payload_len);
-        let is_sated = self.router.share(target, class).held >= self.appetite(target, class).0;
+        let is_sated = self.router.share(target, class).held >= self.appetite(sender, header).0;
         let router = &mut self.router;
         match lack {
             Lack::SenderCredit => router.sender_waits += 1,
@@ -333,6 +343,7 @@ impl Core {
                 self.turn_away(slot, &why);
             }
         } else {
+            self.peers[message.peer].forwarded_at = self.now;
             self.router.forwarded += 1;
             self.router.bytes_forwarded += u64::from(message.header.payload_len);
         }

@@ -16,6 +16,8 @@ use crate::{Error, ErrorKind, FULL_HEALTH, NiId, Nid, PeerId, ProcessId, Time};
 const MENDING_PAUSE: Duration = Duration::from_millis(100);
 /// Refused sends bring a recovery ping forward, to no sooner than this after the last.
 const HURRIED_PAUSE: Duration = Duration::from_millis(250);
+/// How long a path is pinged whose peer is reached by a router meanwhile, whether in use or not.
+const DETOUR_PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Condition {
@@ -38,6 +40,7 @@ pub(super) struct Ailment {
     /// `NEVER` while a ping is out.
     next_ping: Time,
     last_ping: Time,
+    since: Time,
     pause: Duration,
 }
 
@@ -63,6 +66,7 @@ impl Core {
             charged_at: None,
             next_ping: self.now,
             last_ping: Time::default(),
+            since: self.now,
             pause: Duration::ZERO,
         })
     }
@@ -171,8 +175,11 @@ impl Core {
             self.peers.find(ni, hop).is_some()
                 && ailment.is_none_or(|one| one.next_ping != Time::NEVER || one.cause.is_none())
         };
+        let is_recent = self.now < self.ailments[&(ni, hop)].since + DETOUR_PATIENCE;
         self.nis[ni.0 as usize].reaches(hop.nid())
-            && (self.gateway_named(hop).is_some() || self.paths_to(hop).any(is_in_use))
+            && (is_recent && self.has_routed_way(hop)
+                || self.gateway_named(hop).is_some()
+                || self.paths_to(hop).any(is_in_use))
     }
 
     pub(super) fn is_working(&self, ni: NiId, hop: ProcessId) -> bool {

@@ -95,7 +95,8 @@ impl Core {
         {
             interface.traffic.add(&gone.traffic);
         }
-        if !self.has_path_to(gone.id) {
+        let was_only_tried = gone.traffic.received.total() == 0 && self.has_routed_way(gone.id);
+        if !was_only_tried && !self.has_path_to(gone.id) {
             self.forget_peer(gone.id);
         }
     }

@@ -105,8 +105,8 @@ pub struct Core {
     discovery: bool,
     announcer: Announcer,
     acquaintances: HashMap<ProcessId, Acquaintance, FixedState>,
-    /// Paths whose peers are to be discovered once they are connected.
-    newcomers: Vec<(NiId, ProcessId)>,
+    /// Paths whose peers are to be discovered once they are connected, and since when.
+    newcomers: BTreeMap<(NiId, ProcessId), Time>,
     /// Peers that are to be discovered now.
     strangers: Vec<ProcessId>,
     /// Those whose discovery failed, and when to try again.
@@ -118,6 +118,8 @@ pub struct Core {
     delayed: List,
     /// Resent messages that wait for their first transfer to end.
     repeats: List,
+    /// Peers' PUTs and REPLYs whose payloads are on their way in.
+    fetching: List,
     portals: Portals,
     descriptors: Slab<Descriptor>,
     descriptor_deadlines: Deadlines,
@@ -169,7 +171,7 @@ impl Core {
             discovery: true,
             announcer: Announcer::default(),
             acquaintances: HashMap::with_hasher(FixedState::with_seed(seed)),
-            newcomers: Vec::new(),
+            newcomers: BTreeMap::new(),
             strangers: Vec::new(),
             retries: VecDeque::new(),
             next_sweep: Time::NEVER,
@@ -177,6 +179,7 @@ impl Core {
             next_chore: Time::NEVER,
             delayed: List::default(),
             repeats: List::default(),
+            fetching: List::default(),
             portals: Portals::new(seed),
             descriptors: Slab::new(seed),
             descriptor_deadlines: Deadlines::default(),

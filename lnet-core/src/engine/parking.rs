@@ -42,7 +42,7 @@ impl Core {
         let message = Message::new(*header, role, Place::Parked, arrival.peer);
         let key = self.remember(message);
         if let Wait::Router(lack) = wait {
-            self.count_wait(header, lack);
+            self.count_wait(arrival.peer, header, lack);
         }
         self.enlist(key.slot(), wait);
         MessageId(key)
@@ -128,7 +128,7 @@ impl Core {
             Fate::Wait(next) => {
                 // Waiting for a buffer to be allocated was not counted.
                 if let (Wait::Router(Lack::Buffer), Wait::Router(lack)) = (wait, next) {
-                    self.count_wait(&header, lack);
+                    self.count_wait(peer, &header, lack);
                 }
                 let wait = next;
                 self.messages[slot].role = Role::Parked {
@@ -158,6 +158,9 @@ impl Core {
 
     /// Gives a message the memory that its payload is to be fetched into.
     pub(super) fn begin_fetch(&mut self, key: Key, role: Role, descriptor: u32, extent: Extent) {
+        if matches!(role, Role::Incoming) {
+            self.message_links.push_back(&mut self.fetching, key.slot());
+        }
         let message = &mut self.messages[key.slot()];
         let is_reply = matches!(
             (&role, message.header.kind),

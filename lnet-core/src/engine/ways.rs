@@ -2,13 +2,16 @@
 //! `lnet_select_pathway`).
 
 use std::cmp::Reverse;
+use std::hash::BuildHasher;
+
+use foldhash::fast::FixedState;
 
 use super::Core;
 use super::health::Condition;
 use crate::error::invalid;
 use crate::peer::View;
 use crate::policy::preference;
-use crate::{Error, ErrorKind, FULL_HEALTH, NiId, Nid, PeerId, ProcessId, Way, error};
+use crate::{Error, ErrorKind, FULL_HEALTH, NiId, Nid, PeerId, PeerInfo, ProcessId, Way, error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Candidate {
@@ -53,7 +56,10 @@ impl Wish {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     condition: Condition,
+    /// The peer was named by a NID behind a router, and this way to it has yet to prove itself.
+    doubtful: bool,
     routed: bool,
+    reported_down: bool,
     other_interface: bool,
     other_nid: bool,
     other_gateway: bool,
@@ -72,6 +78,8 @@ struct Rank {
     interface_load: i64,
     path_load: i64,
     last_turn: u64,
+    /// Spreads messages over the NIDs of a peer behind one gateway.
+    lot: u64,
 }
 
 /// The latest target that had only one way.
@@ -133,6 +141,10 @@ impl Core {
             .successor
             .filter(|_| self.directory.get(path.id).is_none()))
         .unwrap_or(path.id)
+    }
+
+    pub(super) fn has_routed_way(&self, target: ProcessId) -> bool {
+        self.candidates(target).any(|way| way.route.is_some())
     }
 
     pub(super) fn has_several_ways(&self, target: ProcessId) -> bool {
@@ -201,19 +213,32 @@ impl Core {
     }
 
     fn suits(&self, wish: &Wish, way: &Candidate) -> bool {
-        let other_interface = wish.via != Nid::ANY && wish.via != self.nis[way.ni.0 as usize].nid;
-        let other_nid = way.target != wish.target && way.route.is_none();
+        let (named, has_via) = (wish.target, wish.via != Nid::ANY);
+        let keeps_interface = match has_via {
+            true if wish.strict || self.told(named) == 0 => {
+                wish.via == self.nis[way.ni.0 as usize].nid
+            }
+            false if !wish.strict && way.route.is_none() && self.needs_one_source(wish) => {
+                let oldest = self.ni_towards(way.hop.nid(), Nid::ANY);
+                oldest.is_none_or(|oldest| oldest == way.ni)
+            }
+            _ => true,
+        };
+        // Through another gateway, a ping would say nothing of the path that it is meant to test.
+        let strays = wish.strict && way.hop != named && self.is_local_net(named.nid().net());
         let is_avoided = |peer| (self.peers[peer].ni, self.peers[peer].id) == (way.ni, way.hop);
         let goes_back = |from| way.route.is_some() && self.name_of(way.hop) == from;
-        let must_keep_interface = || wish.strict || self.is_single_rail(wish.target);
-        !(other_interface && must_keep_interface()
-            || wish.strict && other_nid && self.is_local_net(wish.target.nid().net())
-            || wish.avoid.is_some_and(is_avoided)
-            || wish.came_from.is_some_and(goes_back))
+        keeps_interface
+            && !strays
+            && !wish.avoid.is_some_and(is_avoided)
+            && !wish.came_from.is_some_and(goes_back)
     }
 
-    pub(super) fn is_single_rail(&self, id: ProcessId) -> bool {
-        self.directory.get(id).is_none_or(|peer| !peer.multi_rail)
+    /// Whether the peer will never learn our NIDs, and would take a second for another node.
+    fn needs_one_source(&self, wish: &Wish) -> bool {
+        let refuses = |record: &PeerInfo| !record.uses_discovery;
+        self.told_for(wish) == 0
+            && (!self.discovery || self.directory.get(wish.target).is_some_and(refuses))
     }
 
     fn rank(&self, wish: &Wish, way: &Candidate, told: u32) -> Rank {
@@ -224,9 +249,13 @@ impl Core {
         let liked = preference(&self.policies, ni.nid, way.hop.nid(), way.target.nid());
         let has_via = wish.via != Nid::ANY;
         let age = || self.ni_order.iter().position(|&other| other == way.ni);
+        let untried = !path.is_some_and(|path| path.is_proven());
+        let lot = || FixedState::default().hash_one((self.turns, way.target));
         Rank {
             condition: ailment.map_or(Condition::Working, |ailment| ailment.condition),
+            doubtful: untried && route.is_none() && !self.is_local_net(wish.target.nid().net()),
             routed: route.is_some(),
+            reported_down: route.is_some() && self.directory.is_reported_down(way.target),
             other_interface: has_via && wish.via != ni.nid,
             other_nid: (has_via || wish.keep_target || wish.strict) && way.target != wish.target,
             other_gateway: route.is_some() && liked.other_gateway,
@@ -237,7 +266,7 @@ impl Core {
                 true => 0,
                 false => 1 + age().unwrap_or(0),
             },
-            untried: !path.is_some_and(|path| path.is_proven()),
+            untried,
             destination_priority: liked.destination,
             source_priority: liked.source,
             unpaired: liked.unpaired,
@@ -245,6 +274,7 @@ impl Core {
             interface_load: i64::from(ni.sending) - i64::from(ni.credits),
             path_load: i64::from(path.map_or(0, |path| path.demand)) - i64::from(ni.peer_credits),
             last_turn: path.map_or(0, |path| path.last_turn),
+            lot: route.map_or(0, |_| lot()),
         }
     }
 
@@ -262,8 +292,18 @@ impl Core {
         let usable = |way: &Candidate| self.obstacle(way).is_none() && self.suits(wish, way);
         let mut ranked = (self.candidates(wish.target).filter(usable)).map(|way| {
             let rank = self.rank(wish, &way, told);
-            let untried = false;
-            ((rank, way), (Rank { untried, ..rank }, way))
+            let (untried, doubtful) = (false, false);
+            (
+                (rank, way),
+                (
+                    Rank {
+                        untried,
+                        doubtful,
+                        ..rank
+                    },
+                    way,
+                ),
+            )
         });
         let (mut best, mut hope) = ranked.next()?;
         for (actual, if_tried) in ranked {

@@ -82,6 +82,11 @@ impl Inbound {
             )
     }
 
+    pub(crate) fn awaits_buffer(&self) -> bool {
+        let target = self.body.as_ref().map(|body| &body.target);
+        self.parked.awaits_buffer || matches!(target, Some(Target::AwaitingBuffer(_)))
+    }
+
     #[inline]
     pub(crate) fn is_mid_frame(&self) -> bool {
         self.body.is_some() || self.start < self.end

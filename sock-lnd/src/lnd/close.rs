@@ -9,7 +9,7 @@ use crate::connection::Cancelled;
 use crate::fault::{Fault, lost, unsent};
 
 /// How long a peer's other connections are read after it has closed one.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+pub(super) const LAST_WORDS: Duration = Duration::from_secs(1);
 const LINK_RETRY: Duration = Duration::from_millis(200);
 
 impl Sock {

@@ -3,6 +3,7 @@
 use ulnet_core::{Core, ErrorKind, PeerId};
 
 use super::Sock;
+use super::close::LAST_WORDS;
 use crate::fault::lost;
 
 impl Sock {
@@ -23,9 +24,14 @@ impl Sock {
 
     fn expire_peer(&mut self, core: &mut Core, peer: PeerId) {
         if let Some((cause, until)) = self.neighbours[peer.0].ending.clone() {
-            if self.io.timers.has_passed(core, until) {
-                self.lose(core, peer, &cause);
+            if !self.io.timers.has_passed(core, until) {
+                return;
             }
+            if !self.has_more_to_forward(core, peer) {
+                return self.lose(core, peer, &cause);
+            }
+            let until = self.io.timers.after(core, LAST_WORDS);
+            self.neighbours[peer.0].ending = Some((cause, until));
             return;
         }
         if let Some(what) = self.overdue(core, peer) {
@@ -46,6 +52,17 @@ impl Sock {
                 self.send_keepalive(peer);
             }
         }
+    }
+
+    /// A peer that has left may have sent more than a router could take in at once.
+    fn has_more_to_forward(&mut self, core: &Core, peer: PeerId) -> bool {
+        let neighbour = &mut self.neighbours[peer.0];
+        let was_heard = std::mem::take(&mut neighbour.was_heard);
+        neighbour.connections.iter().any(|&index| {
+            let inbound = &self.connections[index].inbound;
+            let is_flowing = was_heard && !inbound.has_ended;
+            inbound.awaits_buffer() || is_flowing && inbound.deadline > core.now()
+        })
     }
 
     /// What the peer has failed to do in time. The peer may be gone afterwards.

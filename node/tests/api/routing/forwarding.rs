@@ -148,6 +148,64 @@ fn routers_with_few_buffers_do_not_wait_for_each_other() {
 }
 
 #[test]
+fn a_stopped_node_behind_two_routers_holds_up_nobody_else() {
+    let mut cluster = chain(2);
+    let [sender, receiver] = [(1, 3, ROUTER), (3, 1, ROUTER + 1)].map(|(near, far, router)| {
+        let node = cluster.add(on(&[near]));
+        cluster.route(node, far, router, near);
+        node
+    });
+    cluster.put(CLIENT, SERVER, 9000);
+    cluster.stopped.push(SERVER);
+    let held: Vec<_> = (0..200)
+        .map(|_| cluster.start_put(CLIENT, SERVER, 9000))
+        .collect();
+    cluster.until(|cluster| cluster[ROUTER + 1].node.router().in_transit >= 200);
+    cluster.put(sender, receiver, MIB);
+    cluster.stopped.clear();
+    held.into_iter().for_each(|one| cluster.check(one));
+}
+
+#[test]
+fn what_a_tcp_sender_left_behind_is_still_forwarded() {
+    let mut cluster = Cluster::default();
+    let ends = [TCP, 2].map(|net| cluster.add(on(&[net])));
+    cluster.add_router(on(&[TCP, 2]).set("large_router_buffers", 1));
+    cluster.route(ends[0], 2, ROUTER, TCP);
+    cluster.route(ends[1], TCP, ROUTER, 2);
+    cluster.put(CLIENT, SERVER, 5000);
+    cluster.settle();
+    cluster.stopped.push(SERVER);
+    let started: Vec<_> = (0..8)
+        .map(|_| cluster.start_put(CLIENT, SERVER, 5000))
+        .collect();
+    cluster.until(|cluster| cluster[CLIENT].events.len() == 8);
+    cluster.kill(CLIENT);
+    let left = std::time::Instant::now();
+    cluster.until(|_| left.elapsed() > Duration::from_millis(1500));
+    cluster.stopped.clear();
+    for one in started {
+        pattern::check(
+            &moved(cluster.final_event(one.entry), 5000),
+            one.transfer,
+            5000,
+        );
+    }
+}
+
+#[test]
+fn both_rails_of_a_server_behind_a_router_are_used() {
+    let mut cluster = Cluster::routed([on(&[1, 2])]);
+    let second = ulnet::Interface::new(nid(2, 2));
+    cluster[SERVER].node.add_interface(second).unwrap();
+    cluster.until(|cluster| {
+        cluster.put(CLIENT, SERVER, 8);
+        let rails = cluster[SERVER].node.interfaces();
+        rails[1..].iter().all(|rail| rail.traffic.received.put > 20)
+    });
+}
+
+#[test]
 fn a_loop_of_routes_ends_each_message() {
     for routers in [2, 3] {
         let mut cluster = Cluster::default();

@@ -56,6 +56,11 @@ fn gateways_share_unless_priority_hops_or_a_policy_decides() {
 #[test]
 fn traffic_leaves_a_dead_gateway_and_returns_to_it() {
     let mut cluster = two_gateways();
+    // A recovery ping that went astray, through the other gateway, would now wait for ever.
+    cluster[CLIENT]
+        .node
+        .set("router_ping_timeout", 3600)
+        .unwrap();
     let port = cluster[ROUTER].node.id().user_port().unwrap();
     let started: Vec<_> = (0..16)
         .map(|_| cluster.start_put(CLIENT, SERVER, MIB))

@@ -39,6 +39,17 @@ fn rails_are_discovered_and_take_turns() {
 }
 
 #[test]
+fn a_peer_without_discovery_sees_one_source_whatever_its_health() {
+    let mut cluster = Cluster::default();
+    cluster.add(on(&[1]).nid(nid(1, 2)));
+    cluster.add(on(&[1]).set("lnet_peer_discovery_disabled", 1));
+    cluster.put(CLIENT, SERVER, 8);
+    cluster.settle();
+    cluster[CLIENT].node.set_health(nid(1, 1), 0).unwrap();
+    assert_eq!(shares(&mut cluster), [10, 0]);
+}
+
+#[test]
 fn a_policy_decides_among_healthy_rails_only() {
     let mut cluster = two_rails(|builder| builder);
     let (first, second) = ("o2ib1".parse().unwrap(), || "*@o2ib2".parse().unwrap());
