@@ -44,8 +44,8 @@ pub fn serve(mut node: Node, should_stop: impl Fn() -> bool) {
             };
             let memory = memory(&mut node, number, !is_put(number));
             node.attach(entry, memory).unwrap();
-            attached = number + 1;
         }
+        attached = highest + AHEAD;
         if let Some(event) = node.wait(PAUSE) {
             let number = event.match_bits;
             highest = highest.max(number);
