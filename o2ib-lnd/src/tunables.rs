@@ -132,9 +132,12 @@ pub static ALL: [&Tunable; 21] = [
     &BOUNCE_POOL_SIZE,
 ];
 
-/// A sink costs a bind, a PUT_ACK or GET_REQ, and an invalidate; a source a PUT_REQ, usually one
-/// write, and a DONE. Rarely are all of them outstanding, and a full queue only delays.
-const REQUESTS_PER_TRANSFER: u32 = 4;
+/// A transfer posts one or two requests at a time: a PUT_REQ; a bind and a PUT_ACK or GET_REQ;
+/// usually one write and a DONE; an invalidate. A full queue only delays. Shared memory has no send
+/// queue, and takes no notice.
+const REQUESTS_PER_TRANSFER: u32 = 2;
+/// The shortest send queue that a fabric makes.
+const FEWEST_REQUESTS: u32 = 4;
 
 /// Shared memory has no kernel to agree with, and its queues cost little. At depth 8 a stream
 /// spends most of its time waiting for credits.
@@ -231,7 +234,7 @@ impl Tunables {
         let sends = self.queues.sends * u32::from(depth) / u32::from(self.peer_credits);
         QueueSpec {
             receives: Credits::receives(depth),
-            sends: sends.max(REQUESTS_PER_TRANSFER),
+            sends: sends.max(FEWEST_REQUESTS),
             ..self.queues
         }
     }
@@ -291,6 +294,14 @@ mod tests {
         let (tunables, _) = resolved(&[("peer_credits", 128)], 64);
         let queues = tunables.queues(tunables.peer_credits);
         assert_eq!(tunables.peer_credits, 31);
-        assert_eq!((queues.receives, queues.sends), (64, 64));
+        assert_eq!((queues.receives, queues.sends), (64, 61));
+    }
+
+    #[test]
+    fn a_send_queue_follows_concurrent_sends() {
+        for (sends, entries) in [(0, 15), (4, 7), (16, 31)] {
+            let (tunables, _) = resolved(&[("concurrent_sends", sends)], 16_384);
+            assert_eq!(tunables.queues(8).sends, entries);
+        }
     }
 }

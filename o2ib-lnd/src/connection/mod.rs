@@ -22,7 +22,7 @@ use ulnet_memory::{Key, Slab, Span};
 pub(crate) use self::end::Cancelled;
 use self::transfer::Transfer;
 use crate::credits::Credits;
-use crate::mapping::{Lease, Need, Shares, Spares, Supply};
+use crate::mapping::{Lease, Need, Otherwise, Shares, Spares, Supply};
 use crate::tunables::Tunables;
 use crate::wire::{Completion, Envelope, Fragment, Params};
 use crate::{fabric_error, incarnation};
@@ -61,13 +61,14 @@ impl<F> Io<F> {
         }
     }
 
-    /// `None` if the transfer must wait.
+    /// `None` if there is none now, but will be.
     #[inline]
     fn lease(
         &mut self,
         core: &Core,
         shares: &mut Shares,
         need: Need,
+        otherwise: Otherwise,
     ) -> Result<Option<Lease>, Error>
     where
         F: Fabric,
@@ -77,7 +78,7 @@ impl<F> Io<F> {
         }
         (self
             .supply
-            .lease(&mut self.fabric, core.pool(), shares, need))
+            .lease(&mut self.fabric, core.pool(), shares, need, otherwise))
         .map_err(fabric_error)
     }
 

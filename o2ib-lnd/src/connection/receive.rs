@@ -131,7 +131,9 @@ impl Connection {
     pub(crate) fn resume(&mut self, offer: Option<MessageId>, accept: bool) {
         match offer.map(|message| self.transfer_of(message)) {
             None => self.credits.request_done(),
-            Some(key) => self.decide(key.expect("a parked offer is kept"), accept),
+            Some(Some(key)) => self.decide(key, accept),
+            // Its `park_timeout` came first, which declined and finished it.
+            Some(None) => {}
         }
     }
 

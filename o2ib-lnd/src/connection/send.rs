@@ -9,6 +9,7 @@ use ulnet_memory::RawBytes;
 use super::transfer::{State, Transfer};
 use super::{Awaited, Connection, Io};
 use crate::fault::Fault;
+use crate::mapping::Otherwise;
 use crate::wire::{self, Body, EAGER_BYTES};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,11 +81,7 @@ impl Connection {
             match form {
                 Form::Immediate => self.send_immediate(io, core, message)?,
                 Form::PutReq => self.send_put_req(io, core, message)?,
-                Form::GetReq => {
-                    if !self.send_get_req(io, core, message)? {
-                        break;
-                    }
-                }
+                Form::GetReq => self.send_get_req(io, core, message)?,
                 Form::Forbidden => self.refuse_offset(core, message),
             }
         }
@@ -165,20 +162,21 @@ impl Connection {
         (self.send(io, core, &Body::PutReq { header, cookie }, false)).map(drop)
     }
 
-    /// Returns `false` if it must wait for a pool.
+    /// With no sink to be had it goes as a plain GET, and its REPLY does the waiting. Here it would
+    /// hold up every message behind it.
     fn send_get_req<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
         core: &mut Core,
         message: MessageId,
-    ) -> Result<bool, Fault> {
-        let (sink, descriptor) = match self.expose(io, core, message) {
+    ) -> Result<(), Fault> {
+        let (sink, descriptor) = match self.expose(io, core, message, Otherwise::GoWithout) {
             Ok(Some(exposed)) => exposed,
-            Ok(None) => return Ok(false),
+            Ok(None) => return self.send_immediate(io, core, message),
             Err(cause) => {
                 self.requests.pop_front();
                 core.finish(message, Err(cause));
-                return Ok(true);
+                return Ok(());
             }
         };
         let request = Body::GetReq {
@@ -186,7 +184,7 @@ impl Connection {
             cookie: self.start_request(message, State::Exposed { sink, is_get: true }),
             sink: descriptor,
         };
-        self.send_with_sink(io, core, request).map(|()| true)
+        self.send_with_sink(io, core, request)
     }
 
     /// Turns the first request into a transfer, and returns its cookie.

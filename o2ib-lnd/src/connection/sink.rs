@@ -7,7 +7,7 @@ use ulnet_memory::{InFlight, Span};
 use super::{Connection, Io};
 use crate::fabric_error;
 use crate::fault::list_too_long;
-use crate::mapping::{Lease, List, Need, Placement, list_memory};
+use crate::mapping::{Lease, List, Need, Otherwise, Placement, list_memory};
 use crate::wire::{Descriptor, Fragment};
 
 #[derive(Debug)]
@@ -27,15 +27,16 @@ impl Sink {
 }
 
 impl Connection {
-    /// Exposes a message's bytes, of which it has at least one. `None` if it must wait for a pool.
+    /// Exposes a message's bytes, of which it has at least one. `None` if a pool is short.
     pub(super) fn expose<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
         core: &Core,
         message: MessageId,
+        otherwise: Otherwise,
     ) -> Result<Option<(Sink, Descriptor)>, Error> {
         let mut list = io.spare_spans.take();
-        let exposed = self.expose_listed(io, core, message, &mut list);
+        let exposed = self.expose_listed(io, core, message, otherwise, &mut list);
         io.spare_spans.give_back(list);
         exposed
     }
@@ -45,6 +46,7 @@ impl Connection {
         io: &mut Io<F>,
         core: &Core,
         message: MessageId,
+        otherwise: Otherwise,
         list: &mut List<Span>,
     ) -> Result<Option<(Sink, Descriptor)>, Error> {
         let (policy, len) = (io.tunables.policy, core.len(message));
@@ -61,7 +63,7 @@ impl Connection {
             Placement::Bounce => Need::SinkBounce(len),
             Placement::Exact(_) | Placement::Hull(_) => Need::Key,
         };
-        let Some(mut lease) = io.lease(core, &mut self.shares, need)? else {
+        let Some(mut lease) = io.lease(core, &mut self.shares, need, otherwise)? else {
             return Ok(None);
         };
         let covered = match placement {
@@ -72,7 +74,7 @@ impl Connection {
         let exposure = match io.fabric.expose(self.qp, covered, policy.key_kind) {
             Ok(exposure) => exposure,
             Err(cause) => {
-                let waits = io.supply.refused(&mut self.shares, lease, cause);
+                let waits = io.supply.refused(&mut self.shares, lease, otherwise, cause);
                 return waits.map(|()| None).map_err(fabric_error);
             }
         };

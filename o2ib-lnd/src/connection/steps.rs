@@ -8,7 +8,7 @@ use ulnet_memory::Key;
 use super::transfer::State;
 use super::{Answer, Awaited, Connection, Io, Step};
 use crate::fault::{Fault, errno};
-use crate::mapping::Need;
+use crate::mapping::{Need, Otherwise};
 use crate::wire::{Body, Completion};
 
 impl Connection {
@@ -75,7 +75,7 @@ impl Connection {
         let State::Accepted { source_cookie } = transfer.state else {
             unreachable!("only an accepted offer is advertised");
         };
-        match self.expose(io, core, message) {
+        match self.expose(io, core, message, Otherwise::Wait) {
             Ok(None) => return Ok(false),
             Ok(Some((sink, descriptor))) => {
                 let (transfer, is_get) = (&mut self.transfers[key.slot()], false);
@@ -128,7 +128,8 @@ impl Connection {
         let State::Writing(writes) = &mut transfer.state else {
             unreachable!("only a source is copied");
         };
-        match io.lease(core, &mut self.shares, Need::SourceBounce(writes.len)) {
+        let need = Need::SourceBounce(writes.len);
+        match io.lease(core, &mut self.shares, need, Otherwise::Wait) {
             Ok(None) => return false,
             Ok(Some(lease)) => {
                 io.supply.end_turn();

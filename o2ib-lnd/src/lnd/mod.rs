@@ -243,13 +243,17 @@ impl<F: Fabric> Lnd for O2ib<F> {
         if core.now() < self.io.next_deadline {
             return;
         }
-        // An offer that the core has just decided must not time out as well.
-        self.transmit(core);
         self.io.next_deadline = Time::NEVER;
         self.io.sweep_bounce_buffers(core.now());
         self.expire_handshakes(core);
         for qp in self.connections.keys().into_iter().map(Qp) {
-            match self.connections[qp.0].expire(&mut self.io, core) {
+            // An offer that the core has just decided, perhaps because the connection before this
+            // one closed, must not time out as well.
+            self.transmit(core);
+            let Some(connection) = self.connections.get_mut(qp.0) else {
+                continue;
+            };
+            match connection.expire(&mut self.io, core) {
                 Ok(()) => self.pump(core, qp),
                 Err(cause) => {
                     core.counters().timeouts += 1;

@@ -9,4 +9,4 @@ pub(crate) mod tunables;
 
 pub(crate) use lists::{List, Spares, list_memory};
 pub(crate) use policy::{Placement, Policy};
-pub(crate) use supply::{Lease, Need, POOLS, Shares, Supply};
+pub(crate) use supply::{Lease, Need, Otherwise, POOLS, Shares, Supply};

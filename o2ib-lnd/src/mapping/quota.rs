@@ -27,18 +27,37 @@ impl Quota {
     /// something and asks again when it gives that back.
     #[inline]
     pub(super) fn admits(&mut self, qp: Qp, share: &mut Share, need: u64, has_turn: bool) -> bool {
-        let free = self.usage.bound.saturating_sub(self.usage.in_use);
-        // None takes more than it leaves, so a stopped peer cannot hold up the others.
-        if share.held > 0 && share.held + need > free {
+        if self.would_hog(share, need) {
             self.count_wait(share);
             return false;
         }
-        let fits = need <= free || self.usage.in_use == 0;
-        let admitted = fits && (has_turn || self.line.is_empty());
+        let admitted = self.fits(need) && (has_turn || self.line.is_empty());
         if !admitted {
             self.join_line(qp, share, has_turn);
         }
         admitted
+    }
+
+    /// Whether a connection can take `need` and pass nothing that waits, of its own or another's.
+    #[inline]
+    pub(super) fn can_spare(&self, share: &Share, need: u64) -> bool {
+        self.fits(need) && !self.would_hog(share, need) && self.line.is_empty() && !share.is_waiting
+    }
+
+    /// None takes more than it leaves, so a stopped peer cannot hold up the others.
+    #[inline]
+    fn would_hog(&self, share: &Share, need: u64) -> bool {
+        share.held > 0 && share.held + need > self.free()
+    }
+
+    #[inline]
+    fn fits(&self, need: u64) -> bool {
+        need <= self.free() || self.usage.in_use == 0
+    }
+
+    #[inline]
+    fn free(&self) -> u64 {
+        self.usage.bound.saturating_sub(self.usage.in_use)
     }
 
     #[cold]
@@ -64,10 +83,16 @@ impl Quota {
         self.usage.peak = self.usage.peak.max(self.usage.in_use);
     }
 
+    /// Leaves the pool as the line last saw it, so nobody gets another turn for this.
     #[inline]
-    pub(super) fn give_back(&mut self, share: &mut Share, amount: u64) {
+    pub(super) fn undo_take(&mut self, share: &mut Share, amount: u64) {
         share.held -= amount;
         self.usage.in_use -= amount;
+    }
+
+    #[inline]
+    pub(super) fn give_back(&mut self, share: &mut Share, amount: u64) {
+        self.undo_take(share, amount);
         self.is_stuck = false;
     }
 

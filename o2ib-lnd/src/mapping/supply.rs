@@ -37,6 +37,14 @@ impl Need {
     }
 }
 
+/// What a transfer does when it cannot have its [`Need`] now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Otherwise {
+    /// Its connection is pumped when it is worth asking again.
+    Wait,
+    GoWithout,
+}
+
 /// What one transfer holds, until it is given back to the [`Supply`].
 #[derive(Debug)]
 pub(crate) struct Lease {
@@ -93,7 +101,7 @@ impl Supply {
         self.shelf.trim(0);
     }
 
-    /// `None` if the transfer must wait: its connection is pumped when it is worth asking again.
+    /// `None` if there is none now, but will be.
     #[inline]
     pub(crate) fn lease(
         &mut self,
@@ -101,20 +109,27 @@ impl Supply {
         pool: &Pool,
         shares: &mut Shares,
         need: Need,
+        otherwise: Otherwise,
     ) -> Result<Option<Lease>, FabricError> {
         let (qp, has_turn) = (shares.qp, self.turn == Some(shares.qp));
         let admitted = |(index, amount): (usize, u64)| {
-            self.quotas[index].admits(qp, &mut shares.of[index], amount, has_turn)
+            let (quota, share) = (&mut self.quotas[index], &mut shares.of[index]);
+            match otherwise {
+                Otherwise::Wait => quota.admits(qp, share, amount, has_turn),
+                Otherwise::GoWithout => quota.can_spare(share, amount),
+            }
         };
         if !need.amounts().all(admitted) {
-            self.is_contended = true;
+            self.is_contended |= otherwise == Otherwise::Wait;
             return Ok(None);
         }
         let mut bounce = None;
         if let Some((index, size)) = need.amounts().find(|&(index, _)| index != KEYS) {
             match self.bounce(fabric, pool, index, size as u32, shares.serial) {
                 Ok(buffer) => bounce = Some(buffer),
-                Err(cause) => return self.wait_or_fail(shares, need, cause).map(|()| None),
+                Err(cause) => {
+                    return (self.wait_or_fail(shares, need, otherwise, cause)).map(|()| None);
+                }
             }
         }
         for (index, amount) in need.amounts() {
@@ -156,11 +171,16 @@ impl Supply {
         &mut self,
         shares: &mut Shares,
         lease: Lease,
+        otherwise: Otherwise,
         cause: FabricError,
     ) -> Result<(), FabricError> {
-        let need = lease.need;
-        self.give_back(shares, lease);
-        self.wait_or_fail(shares, need, cause)
+        for (index, amount) in lease.need.amounts() {
+            self.quotas[index].undo_take(&mut shares.of[index], amount);
+        }
+        if let Some(bounce) = lease.bounce {
+            self.shelf.put(bounce);
+        }
+        self.wait_or_fail(shares, lease.need, otherwise, cause)
     }
 
     /// A shortage is worth waiting out while another transfer has something to give back.
@@ -169,6 +189,7 @@ impl Supply {
         &mut self,
         shares: &mut Shares,
         need: Need,
+        otherwise: Otherwise,
         cause: FabricError,
     ) -> Result<(), FabricError> {
         let is_held = |&index: &usize| self.quotas[index].usage.in_use > 0;
@@ -180,9 +201,11 @@ impl Supply {
         let Some(index) = awaited.filter(|_| cause.is_shortage()) else {
             return Err(cause);
         };
-        self.is_contended = true;
-        let has_turn = self.turn == Some(shares.qp);
-        self.quotas[index].join_line(shares.qp, &mut shares.of[index], has_turn);
+        if otherwise == Otherwise::Wait {
+            self.is_contended = true;
+            let has_turn = self.turn == Some(shares.qp);
+            self.quotas[index].join_line(shares.qp, &mut shares.of[index], has_turn);
+        }
         Ok(())
     }
 
@@ -243,5 +266,30 @@ impl Supply {
         for Quota { usage, .. } in &mut self.quotas {
             (usage.peak, usage.waits) = (usage.in_use, 0);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_key_gives_no_line_another_turn() {
+        let (mut supply, need) = (Supply::default(), Need::SinkBounce(1));
+        let (mut holder, mut waiter) = (Shares::new(Qp(0), 0), Shares::new(Qp(1), 1));
+        for shares in [&mut holder, &mut waiter] {
+            for (index, amount) in need.amounts() {
+                supply.quotas[index].take(&mut shares.of[index], amount);
+            }
+        }
+        supply.start_turn(SINKS, &mut waiter);
+        supply.quotas[SINKS].join_line(waiter.qp, &mut waiter.of[SINKS], true);
+        let lease = || Lease { need, bounce: None };
+        let cause = FabricError::Memlock { limit: 0, need: 1 };
+        (supply.refused(&mut waiter, lease(), Otherwise::Wait, cause)).unwrap();
+        supply.end_turn();
+        assert!(!supply.has_turn_to_give());
+        supply.give_back(&mut holder, lease());
+        assert!(supply.has_turn_to_give());
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use ulnet_core::{Entry, ErrorKind, Get, Handle};
+use ulnet_core::header::Kind;
+use ulnet_core::{Entry, ErrorKind, Get, Handle, Put};
 use ulnet_o2ib::wire::{Body, Descriptor};
 use ulnet_testkit::pattern;
 use ulnet_testkit::scripted::Scripted;
@@ -91,6 +92,57 @@ fn a_refused_key_waits_while_another_is_to_come_back() {
     host.faults.get().memlocked = true;
     offer(&mut host, &mut kernel, 3);
     assert!(host.failure(ErrorKind::Exhausted).0.contains("memlock"));
+}
+
+/// Starts a GET that would carry its scattered sink, and a PUT behind it. Both must leave.
+#[track_caller]
+fn assert_a_get_goes_plain(host: &mut Host, kernel: &mut Scripted) {
+    let (mut sink, source) = (host.sink(&[BULK / 2; 2]), host.source(&[8], 0));
+    sink.buffers_mut().reverse();
+    host.core
+        .get(Get::new(kernel.id(), PORTAL, 1).exact(), sink)
+        .unwrap();
+    host.core
+        .put(Put::new(kernel.id(), PORTAL, 1), source)
+        .unwrap();
+    let kinds = [(); 2].map(|()| kernel.hear_immediate(&mut || host.turn()).0.kind);
+    assert!(
+        matches!(kinds, [Kind::Get { .. }, Kind::Put { .. }]),
+        "{kinds:?}"
+    );
+    host.event().status.unwrap();
+}
+
+#[test]
+fn a_get_that_can_have_no_sink_holds_up_nothing() {
+    for (keys, memlocked) in [(1, false), (512, true)] {
+        let mut host = Host::new(&[("fmr_pool_size", keys)]);
+        let mut kernel = host.new_kernel();
+        offer(&mut host, &mut kernel, 1);
+        acknowledged(&mut host, &mut kernel);
+        host.faults.get().memlocked = memlocked;
+        assert_a_get_goes_plain(&mut host, &mut kernel);
+    }
+}
+
+#[test]
+fn a_large_offer_and_a_small_get_do_not_spin_at_the_memlock_limit() {
+    const LARGE: usize = 1 << 20;
+    let mut host = Host::new(&[("bounce_pool_size", LARGE as i64)]);
+    let (mut holder, mut kernel) = (host.new_kernel(), host.new_kernel());
+    offer(&mut host, &mut holder, 1);
+    let held = acknowledged(&mut host, &mut holder);
+    let mut sink = host.sink(&[LARGE / 2; 2]);
+    sink.buffers_mut().reverse();
+    host.core.attach(Entry::for_put(PORTAL, 2), sink).unwrap();
+    let header = put_header(&kernel, 2, LARGE);
+    kernel.send(0, &Body::PutReq { header, cookie: 2 });
+    assert_waits(&mut host, &mut kernel);
+    host.faults.get().memlocked = true;
+    assert_a_get_goes_plain(&mut host, &mut kernel);
+    host.faults.get().memlocked = false;
+    complete(&mut host, &mut holder, held);
+    acknowledged(&mut host, &mut kernel);
 }
 
 #[test]

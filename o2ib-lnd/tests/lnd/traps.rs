@@ -67,3 +67,28 @@ fn an_offer_that_is_matched_at_its_last_moment_is_accepted() {
     let answer = kernel.hear_control(&mut || host.turn());
     assert!(matches!(answer, Body::PutAck { .. }), "{answer:?}");
 }
+
+#[test]
+fn an_offer_that_another_connections_timeout_frees_does_not_time_out_too() {
+    let (mut host, mut stalled) = Host::with_kernel();
+    let mut other_rail = host.new_kernel();
+    host.core
+        .add_peer(stalled.id(), &[other_rail.id().nid()], true)
+        .unwrap();
+    let sink = host.sink(&[BULK]);
+    host.core.attach(Entry::for_put(PORTAL, 1), sink).unwrap();
+    let header = put_header(&stalled, 1, BULK);
+    stalled.send(0, &Body::PutReq { header, cookie: 1 });
+    stalled.hear_control(&mut || host.turn());
+    let header = put_header(&other_rail, 1, BULK);
+    other_rail.send(0, &Body::PutReq { header, cookie: 2 });
+    host.until(|host| host.core.stats().messages == 2);
+
+    host.core
+        .set_time(host.core.now() + Duration::from_secs(50));
+    host.lnd.expire(&mut host.core);
+    let answer = other_rail.hear_control(&mut || host.turn());
+    assert!(matches!(answer, Body::PutAck { .. }), "{answer:?}");
+    assert_eq!(host.connections(), 1);
+    host.core.audit();
+}
