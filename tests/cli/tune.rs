@@ -113,6 +113,18 @@ fn a_rule_for_one_client_leaves_a_shared_server_as_it_was() {
 }
 
 #[test]
+fn a_servers_own_rule_does_not_reach_the_results() {
+    let (_server, id) = serve("--port 0 --rule 2.5");
+    let results = sweep(&format!(
+        "--to {id} --offset 512 --pages 256 --rpcs-in-flight 1 --test write,read"
+    ));
+    assert_eq!(results["rule"], "ulnet");
+    assert_all_moved_data(&results);
+    // The server's sink was one fragment, and not its pages.
+    assert!(results["runs"][0]["work_requests"].as_u64().unwrap() < 128);
+}
+
+#[test]
 fn the_table_gives_the_command_and_its_limits_and_the_plot_every_line() {
     let plot = scratch("sweep.svg");
     let arguments = format!(

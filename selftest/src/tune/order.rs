@@ -17,6 +17,9 @@ pub(super) const SHARED: [&str; 6] = [
     "peer_credits",
 ];
 
+/// Those that the results are about, so the server must match even their defaults.
+pub(super) const ALWAYS_SHARED: [&str; 2] = ["fragment_rule", "sink_mapping"];
+
 /// The codes of replies. The body of each is the reason.
 pub(super) mod code {
     pub(crate) const REFUSED: u32 = 1;

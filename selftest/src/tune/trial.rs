@@ -11,7 +11,7 @@ use ulnet::{Builder, Error, ErrorKind, Memory, Node, ProcessId};
 use ulnet_rpc::{Call, CallId, Client, ClientOptions, Completion, Direction};
 
 use super::data::{Data, Stream};
-use super::order::{self, Costs, Io, Order, SHARED, code};
+use super::order::{self, ALWAYS_SHARED, Costs, Io, Order, SHARED, code};
 use super::workload::{lay_out, scattered_pages};
 use super::{PORTAL, Setting, Sweep, Workload};
 use crate::Failure;
@@ -101,12 +101,9 @@ impl<'a> Trial<'a> {
             watcher,
         };
         let asked = |name| {
-            trial
-                .node
-                .settings()
-                .iter()
-                .find(|setting| setting.name == name)?
-                .asked
+            let settings = trial.node.settings();
+            let setting = settings.iter().find(|setting| setting.name == name)?;
+            (setting.asked).or(ALWAYS_SHARED.contains(&name).then_some(setting.effective))
         };
         let [port] = trial.ask(Order::Open(SHARED.map(asked)))?;
         if port != 0 {
