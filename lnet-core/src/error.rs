@@ -90,6 +90,13 @@ pub struct Refused {
     pub memory: Memory,
 }
 
+impl Refused {
+    /// A refusal of your own, for a layer that takes memory as the library does.
+    pub fn new(error: Error, memory: Memory) -> Self {
+        Self { error, memory }
+    }
+}
+
 impl From<Refused> for Error {
     fn from(refused: Refused) -> Self {
         refused.error

@@ -31,9 +31,13 @@ pub(crate) fn checked_len(memory: &Memory) -> Result<usize, Error> {
     within("the bulk length", len, 0..=MAX_BULK).map(|()| len)
 }
 
-/// Where in its page a buffer starts. One that fills a page is allocated on a boundary.
+/// Where in its page a buffer starts. As in the LND, the address of one that fits in a page is the
+/// allocator's accident, and does not count.
 fn page_offset(buffer: &Buffer) -> usize {
-    buffer.range().start % PAGE
+    match buffer.len() <= PAGE {
+        true => buffer.range().start % PAGE,
+        false => buffer.as_ptr().addr() % PAGE,
+    }
 }
 
 fn pages(buffer: &Buffer) -> usize {

@@ -1,26 +1,7 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use ulnet::{Error, ErrorKind, Memory};
-
-/// A call or transfer that was not started, so its memory comes back here.
-///
-/// `?` turns it into its [`Error`] and drops the memory.
-#[derive(Debug, thiserror::Error)]
-#[error("{error}")]
-#[non_exhaustive]
-pub struct Refused {
-    /// Why.
-    pub error: Error,
-    /// What it was given.
-    pub memory: Memory,
-}
-
-impl From<Refused> for Error {
-    fn from(refused: Refused) -> Self {
-        refused.error
-    }
-}
+use ulnet::{Error, ErrorKind};
 
 /// Whether the same call would fail in the same way again. A client never replays such a failure.
 pub fn is_permanent(error: &Error) -> bool {

@@ -38,7 +38,8 @@
 //! # Memory
 //! A call or transfer owns its memory, and hands the same buffers back exactly once, when no peer
 //! can reach them any more. Dropping a client or server only leaves its memory with the node, whose
-//! final events then carry it.
+//! final events then carry it; a successor in the same token space hands those back. Close a server
+//! before dropping it, or its buffers go on taking the portal's requests.
 //!
 //! # Replay
 //! A handler can see a request twice, though never twice at once: see [`Client`].
@@ -54,8 +55,9 @@ mod token;
 mod wire;
 
 pub use client::{Call, CallId, Client, ClientOptions, ClientStats, Completion};
-pub use error::{Refused, is_permanent};
+pub use error::is_permanent;
 pub use server::{Moved, Request, RequestId, Server, ServerOptions, ServerStats, Step};
+pub use ulnet::Refused;
 pub use wire::{Body, Direction};
 
 /// Bytes in a page, whatever the host's.

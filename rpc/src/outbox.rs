@@ -2,6 +2,7 @@
 
 use ulnet::{Buffer, Error, Handle, Memory, Node, Put};
 
+use crate::token::Space;
 use crate::wire::MAX_MESSAGE;
 
 /// Idle buffers past this go back to the node.
@@ -37,15 +38,17 @@ impl Outbox {
     pub(crate) fn send(
         &mut self,
         node: &mut Node,
+        space: &mut Space,
         put: Put,
         write: impl FnOnce(&mut [u8]) -> usize,
     ) -> Result<Handle, Error> {
         let mut buffer = self.take(node)?;
         let len = write(&mut buffer);
         buffer.set_len(len);
-        node.put(put, buffer).map_err(|refused| {
+        let handle = node.put(put, buffer).map_err(|refused| {
             self.put_back(refused.memory);
             refused.error
-        })
+        })?;
+        Ok(space.own(handle))
     }
 }

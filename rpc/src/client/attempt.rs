@@ -92,6 +92,10 @@ impl Attempt {
     }
 }
 
+fn is_too_fragmented(cause: &Error) -> bool {
+    cause.kind() == ErrorKind::TooFragmented
+}
+
 impl Client {
     pub(super) fn attempt(&mut self, node: &mut Node, slot: usize) {
         if let Err(cause) = self.post(node, slot) {
@@ -112,23 +116,24 @@ impl Client {
                 "its time was up before it could be sent",
             ));
         }
-        let (bits, space) = (self.next_bits.take(), self.space);
+        let (bits, space) = (self.next_bits.take(), &mut self.space);
         now.bits = Some(bits);
         let mut attach = |node: &mut Node, entry: Entry, step, memory| {
             let entry = entry.source(job.server).timeout(timeout);
             node.attach(entry.token(space.token(slot, step)), memory)
                 .map(|handle| {
-                    now.entries.push(handle);
+                    now.entries.push(space.own(handle));
                     now.owed += 1;
                 })
         };
         for (index, md) in job.mds[rpc.mds.clone()].iter_mut().enumerate() {
             let entry = match job.direction {
+                // One PUT, so that the node lets a resend by another rail replace a stalled copy.
                 Some(Direction::Read) => Entry::for_put(BULK_PORTAL, bits.md(index)),
-                _ => Entry::for_get(BULK_PORTAL, bits.md(index)),
+                // It stays until the reply, so a GET that is resent fetches the same bytes.
+                _ => Entry::for_get(BULK_PORTAL, bits.md(index)).unlimited(),
             };
-            // It stays until the reply, so a message that the network repeats moves the same bytes.
-            let entry = entry.unlimited().remote_offsets();
+            let entry = entry.remote_offsets();
             if let Err(refused) = attach(node, entry, index as u8, mem::take(&mut md.memory)) {
                 md.memory = refused.memory;
                 return Err(refused.error);
@@ -156,7 +161,7 @@ impl Client {
             .token(space.token(slot, token::REQUEST))
             .timeout(timeout);
         let write = |target: &mut [u8]| head.write(lengths, &job.body, target);
-        now.request = Some(self.outbox.send(node, put, write)?);
+        now.request = Some(self.outbox.send(node, space, put, write)?);
         now.owed += 1;
         Ok(())
     }
@@ -190,6 +195,9 @@ impl Client {
                     now.was_answered = true;
                     match Answer::read(&memory.buffers()[0][..event.length], server) {
                         Answer::Handled(reply) => now.reply = Some(reply),
+                        Answer::Failed(cause) if is_too_fragmented(&cause) => {
+                            now.failure = Some(cause);
+                        }
                         Answer::Failed(cause) => note(&mut now.failure, cause),
                         Answer::Busy(cause) => {
                             now.is_busy = true;
@@ -204,14 +212,16 @@ impl Client {
             }
             index => {
                 if event.kind == EventKind::Put {
-                    // After a failed PUT the bytes are unspecified, whatever came before.
-                    now.received[usize::from(index)] = if event.offset == 0 {
-                        event.length as u32
-                    } else {
-                        0
-                    };
-                    // The server's reply has the numbers.
-                    failure.take_if(|cause| cause.kind() == ErrorKind::TooFragmented);
+                    if event.offset == 0 {
+                        now.received[usize::from(index)] = event.length as u32;
+                    }
+                    // A server that was the writer replies with the numbers. When a router was,
+                    // the server knows nothing.
+                    if event.via.net() == server.nid().net()
+                        && let Some(cause) = failure.take_if(|cause| is_too_fragmented(cause))
+                    {
+                        note(&mut now.failure, cause);
+                    }
                 }
                 if let Some(memory) = memory {
                     let md = &mut job.mds[rpc.mds.start + usize::from(index)];
@@ -290,7 +300,8 @@ impl Client {
             .header_data(over.bits.map_or(0, |bits| bits.0))
             .token(self.space.token(0, token::UNWATCHED))
             .timeout(ABORT_TIMEOUT);
-        let _ = (self.outbox).send(node, put, |target| head.write([].into_iter(), &[], target));
+        let write = |target: &mut [u8]| head.write([].into_iter(), &[], target);
+        let _ = self.outbox.send(node, &mut self.space, put, write);
     }
 
     /// Starts the wait before another attempt, or returns the RPC's error.

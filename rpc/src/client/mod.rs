@@ -1,6 +1,7 @@
 //! Queues calls, splits them into RPCs, and gathers the results.
 
 mod attempt;
+mod retune;
 mod timers;
 mod types;
 
@@ -33,8 +34,8 @@ use crate::{Body, Direction, MAX_BODY, Refused};
 /// [permanent](crate::is_permanent) error, a cancelled call, or a handler's code.
 ///
 /// A handler sees a request twice if it had replied and the reply was lost, if the first transfer
-/// failed, or if the network repeats the request after the reply. Each attempt has match bits of its
-/// own, so no late transfer or reply reaches another.
+/// failed, or if the network repeats the request after 16384 more have ended. Each attempt has match
+/// bits of its own, so no late transfer or reply reaches another.
 #[derive(Debug)]
 pub struct Client {
     options: ClientOptions,
@@ -68,6 +69,8 @@ struct Job {
     body: Body,
     direction: Option<Direction>,
     mds: Mds,
+    /// By the `max_pages_per_rpc` that cut them.
+    mds_per_rpc: usize,
     len: usize,
     timeout: Duration,
     deadline: Instant,
@@ -92,7 +95,7 @@ impl Client {
         options.check()?;
         Ok(Self {
             options,
-            space: Space(options.token_space),
+            space: Space::new(options.token_space)?,
             // Random, so that a restarted client does not take its predecessor's late messages.
             next_bits: Bits::of(RandomState::new().hash_one(0) >> 1),
             calls: Slab::new(),
@@ -144,10 +147,10 @@ impl Client {
         true
     }
 
-    /// Takes an event, or hands it back if its token is not in the client's space.
+    /// Takes an event, or hands it back if it is of nothing that this client started.
     #[inline]
     pub fn handle(&mut self, node: &mut Node, event: Event) -> Option<Event> {
-        let Some((slot, step)) = self.space.split(event.token) else {
+        let Some((slot, step)) = self.space.claim(&event) else {
             return Some(event);
         };
         match step {
@@ -183,7 +186,7 @@ impl Client {
     ) -> Result<CallId, Refused> {
         let len = match self.admit(&call, &memory) {
             Ok(len) => len,
-            Err(error) => return Err(Refused { error, memory }),
+            Err(error) => return Err(Refused::new(error, memory)),
         };
         let timeout = (call.timeout.unwrap_or(self.options.timeout)).min(MAX_TIMEOUT);
         let (slot, serial) = (self.calls.vacant_key(), self.next_bits.take().0);
@@ -196,6 +199,7 @@ impl Client {
             body: Body::new(call.body),
             direction: (len > 0).then_some(direction),
             mds: cut::by_pages(memory, self.options.max_pages_per_rpc),
+            mds_per_rpc: self.options.max_pages_per_rpc.div_ceil(MAX_FRAGMENTS),
             len,
             timeout,
             deadline: Instant::now() + timeout,
@@ -243,13 +247,12 @@ impl Client {
 
     /// Starts RPCs while the server has room for them.
     fn advance(&mut self, node: &mut Node, server: ProcessId) {
-        let mds_per_rpc = self.options.max_pages_per_rpc.div_ceil(MAX_FRAGMENTS);
         while let Some(lane) = self.lanes.get_mut(&server)
             && lane.in_flight < self.options.max_rpcs_in_flight
             && let Some(&call) = lane.queue.front()
         {
             let job = &mut self.calls[call];
-            let mds = job.next_md..job.mds.len().min(job.next_md + mds_per_rpc);
+            let mds = job.next_md..job.mds.len().min(job.next_md + job.mds_per_rpc);
             let len: usize = job.mds[mds.clone()].iter().map(|md| md.len).sum();
             let bytes = job.next_offset..job.next_offset + len;
             (job.next_md, job.next_offset) = (mds.end, bytes.end);

@@ -15,7 +15,8 @@ impl Client {
         time: Duration,
     ) -> Result<Handle, Error> {
         let entry = Entry::for_get(REPLY_PORTAL, self.next_bits.take().0);
-        Ok(node.attach(entry.token(token).timeout(time), Memory::default())?)
+        let timer = node.attach(entry.token(token).timeout(time), Memory::default())?;
+        Ok(self.space.own(timer))
     }
 
     pub(super) fn watch_deadline(&mut self, node: &mut Node, call: usize) {

@@ -11,7 +11,7 @@ use crate::error::{invalid, within};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct ClientOptions {
-    /// The top 16 bits of its events' tokens, which nothing else on the node may use.
+    /// The top 16 bits of its events' tokens: not 0, and best used by nothing else on the node.
     pub token_space: u16,
     /// Pages of 4 KiB in one RPC: 1 to 16384, by default 1024. A longer call is split.
     pub max_pages_per_rpc: usize,

@@ -18,7 +18,7 @@ impl Server {
             .truncate();
         let entry = entry.max_size(MAX_MESSAGE as u32);
         let entry = entry.token(self.space.token(index, token::REQUEST));
-        self.inlets[index] = Some(node.attach(entry, memory)?);
+        self.inlets[index] = Some(self.space.own(node.attach(entry, memory)?));
         Ok(())
     }
 
@@ -74,6 +74,7 @@ impl Server {
                 self.abandon(node, slot);
             }
             (Kind::Abort, _) => {}
+            (Kind::Call(_), _) if self.ended.has(key, origin.bits) => self.stats.repeats += 1,
             (Kind::Call(direction), Some(&slot)) => {
                 self.repeat(node, slot, origin, direction, &lengths)
             }
@@ -81,6 +82,7 @@ impl Server {
                 let len = lengths.iter().sum::<u32>() as usize;
                 if let Some((status, why)) = self.objection(len) {
                     self.stats.busy += 1;
+                    self.ended.add(key, origin.bits);
                     return self.refuse(node, origin, status, why);
                 }
                 self.stats.requests += 1;
@@ -165,6 +167,7 @@ impl Server {
         if can_take_over && direction == served.direction && *lengths == served.lengths {
             (served.origin, served.is_abandoned) = (origin, false);
         } else {
+            self.ended.add(served.key, origin.bits);
             self.abandon(node, slot);
             self.refuse(
                 node,

@@ -1,5 +1,6 @@
 //! Keeps the requests in progress, and sends replies.
 
+mod ended;
 mod intake;
 mod transfer;
 mod types;
@@ -12,6 +13,7 @@ use foldhash::HashMap;
 use slab::Slab;
 use ulnet::{Error, Event, Handle, Nid, Node, ProcessId, Put};
 
+use self::ended::Ended;
 use self::transfer::Bulk;
 pub use self::types::{Moved, Request, RequestId, ServerOptions, ServerStats, Step};
 use crate::error::{invalid, within};
@@ -39,14 +41,17 @@ pub struct Server {
     inlets: [Option<Handle>; REQUEST_BUFFERS],
     is_closed: bool,
     requests: Slab<Served>,
-    /// By PID and the client's random id, since a repeat may come from another of its NIDs.
-    slots: HashMap<(u32, u64), usize>,
+    slots: HashMap<RpcKey, usize>,
+    ended: Ended,
     bulk_bytes: usize,
     scratch: Vec<u8>,
     outbox: Outbox,
     steps: VecDeque<Step>,
     stats: ServerStats,
 }
+
+/// The PID and the client's random id, since a repeat may come from another of its NIDs.
+type RpcKey = (u32, u64);
 
 /// Where one attempt of a client waits.
 #[derive(Clone, Copy, Debug)]
@@ -61,7 +66,7 @@ struct Origin {
 #[derive(Debug)]
 struct Served {
     id: RequestId,
-    key: (u32, u64),
+    key: RpcKey,
     origin: Origin,
     direction: Option<Direction>,
     lengths: Lengths,
@@ -74,15 +79,17 @@ impl Server {
     /// Attaches 128 KiB of request buffers, and makes the portal lazy so that a burst waits.
     pub fn open(node: &mut Node, options: ServerOptions) -> Result<Self, Error> {
         options.check()?;
+        let space = Space::new(options.token_space)?;
         let buffers = (0..REQUEST_BUFFERS).map(|_| node.buffer(REQUEST_BUFFER_BYTES));
         let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
         let mut server = Self {
             options,
-            space: Space(options.token_space),
+            space,
             inlets: [None; REQUEST_BUFFERS],
             is_closed: false,
             requests: Slab::new(),
             slots: HashMap::default(),
+            ended: Ended::new(),
             bulk_bytes: 0,
             scratch: vec![0; MAX_MESSAGE],
             outbox: Outbox::default(),
@@ -96,10 +103,10 @@ impl Server {
         Ok(server)
     }
 
-    /// Takes an event, or hands it back if its token is not in the server's space.
+    /// Takes an event, or hands it back if it is of nothing that this server started.
     #[inline]
     pub fn handle(&mut self, node: &mut Node, event: Event) -> Option<Event> {
-        let Some((slot, step)) = self.space.split(event.token) else {
+        let Some((slot, step)) = self.space.claim(&event) else {
             return Some(event);
         };
         match step {
@@ -189,10 +196,11 @@ impl Server {
         }
     }
 
-    /// Forgets a request, and returns where its reply is awaited.
+    /// Ends a request, and returns where its reply is awaited.
     fn end(&mut self, slot: usize) -> Option<Origin> {
         let served = self.requests.remove(slot);
         self.slots.remove(&served.key);
+        self.ended.add(served.key, served.origin.bits);
         self.bulk_bytes -= served.len;
         (!served.is_abandoned).then_some(served.origin)
     }
@@ -212,6 +220,7 @@ impl Server {
     fn send(&mut self, node: &mut Node, to: Origin, write: impl FnOnce(&mut [u8]) -> usize) {
         let put = Put::new(to.client, REPLY_PORTAL, to.bits.0).via(to.via);
         let put = (put.token(self.space.token(0, token::UNWATCHED))).timeout(to.timeout);
-        self.stats.lost_replies += u64::from(self.outbox.send(node, put, write).is_err());
+        let sent = self.outbox.send(node, &mut self.space, put, write);
+        self.stats.lost_replies += u64::from(sent.is_err());
     }
 }

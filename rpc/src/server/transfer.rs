@@ -61,7 +61,7 @@ impl Transfer {
         to: Origin,
         direction: Direction,
         token: u64,
-    ) -> Result<(), Error> {
+    ) -> Result<Handle, Error> {
         self.spilled
             .push(spill(node, &mut self.mds[index], direction)?);
         let (memory, bits) = (mem::take(&mut self.mds[index].memory), to.bits.md(index));
@@ -82,7 +82,7 @@ impl Transfer {
         })?;
         self.handles.push(handle);
         self.owed += 1;
-        Ok(())
+        Ok(handle)
     }
 
     fn take_back(&mut self, index: usize, mut memory: Memory, was_filled: bool) {
@@ -141,7 +141,7 @@ impl Server {
         let memory = memory.into();
         let direction = match self.admit_transfer(id, &memory) {
             Ok(direction) => direction,
-            Err(error) => return Err(Refused { error, memory }),
+            Err(error) => return Err(Refused::new(error, memory)),
         };
         let served = &mut self.requests[id.slot];
         let mut transfer = Transfer {
@@ -153,10 +153,12 @@ impl Server {
         };
         for index in 0..transfer.mds.len() {
             let token = self.space.token(id.slot, index as u8);
-            if transfer.failure.is_none()
-                && let Err(cause) = transfer.start(node, index, served.origin, direction, token)
-            {
-                transfer.fail(node, cause);
+            if transfer.failure.is_some() {
+                break;
+            }
+            match transfer.start(node, index, served.origin, direction, token) {
+                Ok(handle) => _ = self.space.own(handle),
+                Err(cause) => transfer.fail(node, cause),
             }
         }
         served.bulk = Bulk::Moving(transfer);

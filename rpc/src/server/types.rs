@@ -11,7 +11,7 @@ use crate::{BULK_PORTAL, Body, Direction, REPLY_PORTAL};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct ServerOptions {
-    /// The top 16 bits of its events' tokens, which nothing else on the node may use.
+    /// The top 16 bits of its events' tokens: not 0, and best used by nothing else on the node.
     pub token_space: u16,
     /// Where requests arrive: 1 to 63, and the server's alone.
     pub portal: u32,
@@ -120,7 +120,7 @@ pub struct Moved {
 pub struct ServerStats {
     /// Requests given to the handler.
     pub requests: u64,
-    /// Repeats of a request in progress, which the handler was spared.
+    /// Repeats of a request in progress or lately ended, which the handler was spared.
     pub repeats: u64,
     /// Requests turned away at a limit.
     pub busy: u64,

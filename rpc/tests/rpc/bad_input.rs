@@ -22,6 +22,18 @@ fn a_users_mistakes_are_named_and_lose_nothing() {
     let mut options = ClientOptions::new(1);
     options.max_pages_per_rpc = 0;
     assert_invalid(Client::new(options).unwrap_err(), "max_pages_per_rpc is 0");
+    assert_invalid(
+        Client::new(ClientOptions::new(0)).unwrap_err(),
+        "token_space",
+    );
+    let opened = Server::open(&mut rig.far, ServerOptions::new(0, PORTAL + 1));
+    assert_invalid(opened.unwrap_err(), "token_space");
+    assert_invalid(
+        rig.client.set_max_pages_per_rpc(16385).unwrap_err(),
+        "1 to 16384",
+    );
+    let changed = rig.client.set_max_rpcs_in_flight(&mut rig.near, 0);
+    assert_invalid(changed.unwrap_err(), "1 to 4096");
     for portal in [0, REPLY_PORTAL, 64] {
         let opened = Server::open(&mut rig.far, ServerOptions::new(3, portal));
         assert_invalid(opened.unwrap_err(), "portal");
@@ -84,9 +96,13 @@ fn request_bytes(offset: u32, total: u32, md: u32) -> Vec<u8> {
 }
 
 fn send(rig: &mut Rig, message: &[u8]) {
+    send_attempt(rig, message, 64);
+}
+
+fn send_attempt(rig: &mut Rig, message: &[u8], bits: u64) {
     let mut buffer = rig.near.buffer(message.len()).unwrap();
     buffer.copy_from_slice(message);
-    let put = Put::new(rig.far.id(), PORTAL, 0).header_data(64);
+    let put = Put::new(rig.far.id(), PORTAL, 0).header_data(bits);
     rig.near.put(put, buffer).unwrap();
 }
 
@@ -139,6 +155,20 @@ fn a_request_that_the_network_repeats_is_handled_once() {
     assert_eq!((request.offset, request.len, request.total), (5, 10, 20));
     rig.until(|rig| (rig.server.stats().repeats == 2).then_some(()));
     assert!(rig.server.next_step().is_none());
+}
+
+#[test]
+fn a_repeat_that_follows_the_reply_is_dropped_and_a_replay_is_not() {
+    let (mut rig, message) = (Rig::shm(|_, _| {}), request_bytes(0, 10, 10));
+    send_attempt(&mut rig, &message, 128);
+    let request = rig.request();
+    rig.reply(&request, 0, &[]);
+    for bits in [128, 64, 192] {
+        send_attempt(&mut rig, &message, bits);
+    }
+    rig.request();
+    let stats = rig.server.stats();
+    assert_eq!((stats.requests, stats.repeats), (2, 2));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ulnet::{Builder, ErrorKind, Node};
-use ulnet_rpc::{Call, Client, ClientOptions, Direction, Step};
+use ulnet_rpc::{Call, Client, ClientOptions, Direction, Server, ServerOptions, Step};
 use ulnet_testkit::{eventually, pattern};
 
 use crate::rig::{PORTAL, Rig, pages, scattered, unguarded};
@@ -207,4 +207,29 @@ fn a_node_that_shuts_down_ends_every_call() {
         );
     }
     assert!(client.is_idle());
+}
+
+#[test]
+fn a_successor_in_the_same_token_space_hands_back_the_old_events() {
+    let mut rig = Rig::shm(|_, _| {});
+    let memory = scattered(&mut rig.near, &[(0, 111)]);
+    rig.start(rig.call().timeout(BRIEF), Direction::Read, memory);
+    rig.client = Client::new(ClientOptions::new(1)).unwrap();
+    let memory = scattered(&mut rig.near, &[(0, 222)]);
+    rig.start(rig.call(), Direction::Read, memory);
+    // The old request, its reply's entry, and its MD.
+    rig.until(|rig| (rig.others.len() == 3).then_some(()));
+    let mut memories = rig.others.iter().flat_map(|event| &event.memory);
+    assert!(memories.any(|memory| memory.len() == 111));
+    let new = std::iter::repeat_with(|| rig.request()).find(|request| request.len == 222);
+    rig.reply(&new.unwrap(), 0, &[]);
+    let done = rig.completion();
+    assert_eq!((done.status.is_ok(), done.memory.len()), (true, 222));
+
+    rig.server.close(&mut rig.far);
+    rig.server = Server::open(&mut rig.far, ServerOptions::new(2, PORTAL)).unwrap();
+    for _ in 0..4 {
+        let event = eventually(|| rig.far.poll());
+        assert!(rig.server.handle(&mut rig.far, event).is_some());
+    }
 }

@@ -5,7 +5,7 @@ use ulnet::{Builder, Node};
 use ulnet_rpc::{Direction, MAX_BULK, PAGE};
 use ulnet_testkit::pattern;
 
-use crate::rig::{Rig, pages, scattered, store, unguarded};
+use crate::rig::{Rig, pages, scattered, store, under_rule, unguarded};
 
 const MIB: usize = 1 << 20;
 
@@ -27,7 +27,7 @@ fn random_layout(rng: &mut Rng, mut len: usize) -> Vec<(usize, usize)> {
 }
 
 /// Moves `seed`'s data through the client's `fragments`.
-fn check(
+pub fn check(
     rig: &mut Rig,
     direction: Direction,
     seed: u64,
@@ -121,4 +121,29 @@ pub fn a_short_read_ends_the_call(builder: Builder) {
         pattern::check(&done.memory, 3, len);
     }
     rig.finish();
+}
+
+#[test]
+fn memory_that_starts_inside_a_page_is_cut_at_its_real_pages() {
+    const LEN: usize = 2 * MIB;
+    for release in ["2.5", "2.12"] {
+        let mut rig = Rig::new(under_rule(Node::builder(), release), |_, _| {});
+        for direction in [Direction::Write, Direction::Read] {
+            let tail = rig.near.buffer(512 + LEN).unwrap().split_off(512);
+            let adopted = rig.near.adopt(vec![0; LEN]).unwrap();
+            for mut buffer in [tail, adopted] {
+                let (data, offset) = (pattern::data(4, LEN), buffer.as_ptr().addr() % PAGE);
+                let mut file = vec![0; LEN];
+                match direction {
+                    Direction::Write => buffer.copy_from_slice(&data),
+                    Direction::Read => file.copy_from_slice(&data),
+                }
+                rig.start(rig.call(), direction, buffer.into());
+                let done = rig.serve(&mut file, |len| pages(offset, len));
+                done.status.unwrap();
+                assert!(*done.memory.into_buffer().unwrap() == *data && file == data);
+            }
+        }
+        rig.finish();
+    }
 }

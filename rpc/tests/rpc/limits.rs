@@ -127,3 +127,30 @@ fn an_rpc_of_one_md_allocates_nothing() {
         Some(0)
     );
 }
+
+#[test]
+fn limits_change_while_calls_are_in_progress() {
+    let mut rig =
+        Rig::shm(|client, _| (client.max_pages_per_rpc, client.max_rpcs_in_flight) = (1, 1));
+    for pages_per_rpc in [1024, 1] {
+        let memory = scattered(&mut rig.near, &[(0, 3 * 4096)]);
+        rig.start(rig.call(), Direction::Write, memory);
+        rig.client.set_max_pages_per_rpc(pages_per_rpc).unwrap();
+    }
+    assert_eq!(rig.client.stats().rpcs, 1);
+    rig.client.set_max_rpcs_in_flight(&mut rig.near, 8).unwrap();
+    let requests = [(); 4].map(|()| rig.request());
+    let pages = requests.each_ref().map(|request| request.len / 4096);
+    assert_eq!(pages, [1, 1, 1, 3]);
+    rig.client.set_max_rpcs_in_flight(&mut rig.near, 1).unwrap();
+    let call = rig.call();
+    rig.client.call(&mut rig.near, call).unwrap();
+    assert_eq!(rig.client.stats().rpcs, 4);
+    for request in &requests {
+        rig.reply(request, 0, &[]);
+    }
+    let last = rig.request();
+    rig.reply(&last, 0, &[]);
+    (0..3).for_each(|_| rig.completion().status.unwrap());
+    rig.finish();
+}

@@ -4,6 +4,7 @@ mod bad_input;
 mod endings;
 mod layouts;
 mod limits;
+mod paths;
 mod replays;
 mod rig;
 

@@ -6,11 +6,10 @@ use ulnet::{Builder, ErrorKind, Node};
 use ulnet_rpc::{Direction, Server, ServerOptions, is_permanent};
 use ulnet_testkit::pattern;
 
-use crate::rig::{PORTAL, Rig, pages, scattered};
+use crate::rig::{PORTAL, Rig, pages, scattered, under_rule};
 
 pub fn a_layout_that_is_too_fragmented_is_not_replayed(builder: Builder) {
-    let rule = ulnet::tunable("fragment_rule").unwrap();
-    let builder = builder.set(rule.name, rule.parse("2.5").unwrap());
+    let builder = under_rule(builder, "2.5");
     for direction in [Direction::Write, Direction::Read] {
         let mut rig = Rig::new(builder.clone(), |_, _| {});
         let len = (1 << 20) - 512;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use ulnet::{Buffer, Builder, Event, Memory, Node};
+use ulnet::{Buffer, Builder, Event, Memory, Nid, Node};
 use ulnet_rpc::{
     Call, CallId, Client, ClientOptions, Completion, Direction, Moved, Request, Server,
     ServerOptions, Step,
@@ -19,6 +19,9 @@ pub struct Rig {
     pub server: Server,
     /// The client node's events that were not the client's.
     pub others: VecDeque<Event>,
+    pub router: Option<Node>,
+    /// An interface that the server loses after so many turns.
+    pub doomed: Option<(Nid, u32)>,
 }
 
 impl Rig {
@@ -26,15 +29,25 @@ impl Rig {
         builder: Builder,
         adjust: impl FnOnce(&mut ClientOptions, &mut ServerOptions),
     ) -> Self {
+        Self::between(builder.clone(), builder, adjust)
+    }
+
+    pub fn between(
+        near: Builder,
+        far: Builder,
+        adjust: impl FnOnce(&mut ClientOptions, &mut ServerOptions),
+    ) -> Self {
         let (mut ours, mut theirs) = (ClientOptions::new(1), ServerOptions::new(2, PORTAL));
         adjust(&mut ours, &mut theirs);
-        let mut far = builder.clone().build().unwrap();
+        let mut far = far.build().unwrap();
         Self {
-            near: builder.build().unwrap(),
+            near: near.build().unwrap(),
             client: Client::new(ours).unwrap(),
             server: Server::open(&mut far, theirs).unwrap(),
             far,
             others: VecDeque::new(),
+            router: None,
+            doomed: None,
         }
     }
 
@@ -63,6 +76,15 @@ impl Rig {
     #[track_caller]
     pub fn until<T>(&mut self, mut done: impl FnMut(&mut Self) -> Option<T>) -> T {
         eventually(|| {
+            match &mut self.doomed {
+                Some((nid, 0)) => {
+                    self.far.remove_interface(*nid).unwrap();
+                    self.doomed = None;
+                }
+                Some((_, turns)) => *turns -= 1,
+                None => {}
+            }
+            assert!(self.router.as_mut().and_then(Node::poll).is_none());
             self.turn_client();
             if let Some(event) = self.far.poll() {
                 assert!(self.server.handle(&mut self.far, event).is_none());
@@ -157,6 +179,11 @@ impl Rig {
             (0, 0)
         );
     }
+}
+
+pub fn under_rule(builder: Builder, release: &str) -> Builder {
+    let rule = ulnet::tunable("fragment_rule").unwrap();
+    builder.set(rule.name, rule.parse(release).unwrap())
 }
 
 /// The offset and length of each page that `len` bytes touch, if they start at `offset`.
