@@ -10,6 +10,7 @@ use crate::load::{Client, Server, serve};
 use crate::namespaces::{Host, Network, run};
 
 const SOCK_TIMEOUT: Duration = Duration::from_secs(3);
+const VERBS_TIMEOUT: Duration = Duration::from_secs(10);
 /// What moving over may take once the connection has broken.
 const ALLOWANCE: Duration = Duration::from_secs(2);
 
@@ -25,17 +26,14 @@ fn until_both_carry_traffic(client: &mut Client) {
 }
 
 /// Returns the longest that an operation took.
-fn lose_a_rail(client: &mut Client, cut: impl FnOnce(), mend: impl FnOnce()) -> Duration {
+fn lose_a_rail(client: &mut Client, cut: impl FnOnce()) -> Duration {
     until_both_carry_traffic(client);
     client.slowest = Duration::ZERO;
     cut();
     client.until("noticed", |client| !client.has_healthy_ways(2));
     client.turn_over();
-    let slowest = client.slowest;
-    mend();
-    until_both_carry_traffic(client);
     assert!(client.failures.is_empty(), "{:?}", client.failures);
-    let resent = client.node.stats().messages_resent;
+    let (slowest, resent) = (client.slowest, client.node.stats().messages_resent);
     println!("the slowest operation took {slowest:?}; {resent} resent so far");
     slowest
 }
@@ -65,8 +63,11 @@ fn in_namespaces(
     let driver = network.hosts[0].with(move || {
         std::thread::spawn(move || {
             let host = break_in(&shared);
-            let slowest = lose_a_rail(&mut client, || host.run(cut), || host.run(mend));
+            let slowest = lose_a_rail(&mut client, || host.run(cut));
+            host.run(mend);
+            until_both_carry_traffic(&mut client);
             client.finish();
+            assert!(client.failures.is_empty(), "{:?}", client.failures);
             slowest
         })
     });
@@ -115,7 +116,11 @@ fn guest_nids(host: u8) -> [Nid; 2] {
 
 fn on_verbs(host: u8) -> Builder {
     let [first, second] = guest_nids(host);
-    Node::builder().nid(first).nid(second).service_port()
+    Node::builder()
+        .nid(first)
+        .nid(second)
+        .service_port()
+        .set("timeout", VERBS_TIMEOUT.as_secs() as i64)
 }
 
 #[test]
@@ -140,11 +145,14 @@ fn guests_client() {
         guest_nids(1)[0].into(),
         PATIENCE,
     );
-    let (cut, mend) = (
-        || run("ip link set eth1 down"),
-        || run("ip link set eth1 up"),
-    );
-    let slowest = lose_a_rail(&mut client, cut, mend);
+    let silently = lose_a_rail(&mut client, || {
+        run("tc qdisc add dev eth1 root netem loss 100%")
+    });
+    assert!(silently < VERBS_TIMEOUT + ALLOWANCE, "{silently:?}");
+    run("tc qdisc delete dev eth1 root");
+    // This comes last: Soft-RoCE makes no connection again once it has tried to send a disconnect
+    // request on a link that is down, not even for `rping`.
+    let down = lose_a_rail(&mut client, || run("ip link set eth1 down"));
+    assert!(down < ALLOWANCE, "{down:?}");
     client.finish();
-    assert!(slowest < ALLOWANCE, "{slowest:?}");
 }

@@ -121,7 +121,8 @@ impl Core {
         if is_router && self.now < self.announcer.next_watch {
             return self.wake_at(self.announcer.next_watch);
         }
-        for ni in self.ni_order.clone() {
+        for position in 0..self.ni_order.len() {
+            let ni = self.ni_order[position];
             let heard = is_router.then(|| self.ni_traffic(ni).received.total());
             let ni = &mut self.nis[ni.0 as usize];
             if heard.is_none() || heard != ni.heard {
@@ -129,7 +130,8 @@ impl Core {
             }
         }
         let patience = self.parameters.check_interval + self.parameters.ping_timeout;
-        for index in self.ni_order.clone().into_iter().map(|ni| ni.0 as usize) {
+        for position in 0..self.ni_order.len() {
+            let index = usize::from(self.ni_order[position].0);
             let nid = self.nis[index].nid;
             let mut on_net = self.nis.iter().filter(|ni| ni.nid.net() == nid.net());
             let is_silent = on_net.all(|ni| ni.heard_at + patience < self.now);
