@@ -37,9 +37,8 @@ start_lnet_on_tcp() {
 start_router() {
   stop_lnet && rmmod lnet 2>/dev/null
   load libcfs libcfs_console_ratelimit=0 &&
-    load lnet forwarding=enabled large_router_buffers=64 small_router_buffers=512 &&
-    load ko2iblnd && load ksocklnd skip_mr_route_setup=1 && lnetctl lnet configure &&
-    lnetctl net add --net o2ib --if eth0 && lnetctl net add --net tcp --if eth0
+    load lnet 'networks="o2ib(eth0),tcp(eth0)"' forwarding=enabled large_router_buffers=64 &&
+    load ko2iblnd && load ksocklnd skip_mr_route_setup=1 && lnetctl lnet configure --all
 }
 
 stop_lnet() {

@@ -20,11 +20,12 @@ step_our_router() {
   local far=198.51.100.1@tcp1 server=198.51.100.2@tcp1 router=$ULNET
   ip address replace "${far%@*}/32" dev lo
   ip address replace "${server%@*}/32" dev lo
-  tolerates 'route to tcp1 through .* has gone from'
+  provokes 'route to tcp1 through .* has gone from up to down'
+  tolerates 'used as a gateway but routing feature is not turned on'
   start_kernel
   start_ulnet --nid "$far" --routing --name router
   also_serve server --nid "$server" --route "o2ib:$far"
-  run kernel lnetctl route add --net tcp1 --gateway "$router"
+  run kernel lnetctl route add --net tcp1 --gateway "$router" --hop 1
   eventually kernel_route_is up
   run kernel lnetctl ping "$server"
   says "nid: $server"
