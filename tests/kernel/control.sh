@@ -66,7 +66,7 @@ start_ulnet() {
   : >/run/daemon.log
   ulnet serve --nid "$ULNET" --verbose "$@" >/run/daemon.log 2>&1 7>&- &
   daemon=$!
-  eventually test -s /run/daemon.log
+  eventually grep -q '^serving\|^ulnet: ' /run/daemon.log
   daemon_logged '^serving'
 }
 

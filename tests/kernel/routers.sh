@@ -47,7 +47,8 @@ step_our_router() {
 step_kernel_router() {
   local near=$PEER@o2ib far=$PEER@tcp server=$SELF@tcp test seconds
   use_tcp
-  tolerates 'route to .* has gone from'
+  provokes 'Message forwarding enabled'
+  tolerates 'large_router_buffers=64 less than recommended'
   run kernel start_router
   ULNET=$server
   start_ulnet --route "o2ib:$far"

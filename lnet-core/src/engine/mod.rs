@@ -16,6 +16,7 @@ mod health;
 mod interfaces;
 mod known_peers;
 mod parking;
+mod rank;
 mod receive;
 mod records;
 mod screen;

@@ -1,17 +1,10 @@
-//! Chooses the interface, the next hop and the peer's NID for a message (Lustre:
-//! `lnet_select_pathway`).
-
-use std::cmp::Reverse;
-use std::hash::BuildHasher;
-
-use foldhash::fast::FixedState;
+//! Finds the ways that a message could take: each an interface, a next hop and a NID of the peer.
 
 use super::Core;
 use super::health::Condition;
 use crate::error::invalid;
 use crate::peer::View;
-use crate::policy::preference;
-use crate::{Error, ErrorKind, FULL_HEALTH, NiId, Nid, PeerId, PeerInfo, ProcessId, Way, error};
+use crate::{Error, ErrorKind, NiId, Nid, PeerId, PeerInfo, ProcessId, Way, error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Candidate {
@@ -50,36 +43,6 @@ impl Wish {
             came_from: None,
         }
     }
-}
-
-/// The least wins, and each field only breaks ties in those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
-    condition: Condition,
-    /// The peer was named by a NID behind a router, and this way to it has yet to prove itself.
-    doubtful: bool,
-    routed: bool,
-    reported_down: bool,
-    other_interface: bool,
-    other_nid: bool,
-    other_gateway: bool,
-    route_priority: u32,
-    route_hops: u8,
-    health: Reverse<u32>,
-    /// 0 if the peer knows that the interface is ours, else its place by age. A peer would take a
-    /// NID that it does not know for a stranger.
-    unannounced: usize,
-    /// Nothing has passed yet, so it may be a pair of addresses that no cable joins.
-    untried: bool,
-    destination_priority: u32,
-    source_priority: u32,
-    unpaired: bool,
-    distance: u32,
-    interface_load: i64,
-    path_load: i64,
-    last_turn: u64,
-    /// Spreads messages over the NIDs of a peer behind one gateway.
-    lot: u64,
 }
 
 /// The latest target that had only one way.
@@ -176,7 +139,7 @@ impl Core {
             .flat_map(|name| self.interfaces_to(name.nid()).map(move |ni| (ni, name)))
     }
 
-    fn candidates(&self, target: ProcessId) -> impl Iterator<Item = Candidate> {
+    pub(super) fn candidates(&self, target: ProcessId) -> impl Iterator<Item = Candidate> {
         let direct = self.paths_to(target).map(|(ni, hop)| Candidate {
             ni,
             hop,
@@ -202,7 +165,7 @@ impl Core {
     }
 
     /// Why a way is not even worth a try. One to a neighbour always is, while the link is up.
-    fn obstacle(&self, way: &Candidate) -> Option<&Error> {
+    pub(super) fn obstacle(&self, way: &Candidate) -> Option<&Error> {
         let by_route = way.route.and_then(|index| {
             let ailment = self.ailments.get(&(way.ni, way.hop));
             let down = ailment.filter(|ailment| ailment.condition == Condition::Down);
@@ -212,7 +175,7 @@ impl Core {
         self.nis[way.ni.0 as usize].link.as_ref().err().or(by_route)
     }
 
-    fn suits(&self, wish: &Wish, way: &Candidate) -> bool {
+    pub(super) fn suits(&self, wish: &Wish, way: &Candidate) -> bool {
         let (named, has_via) = (wish.target, wish.via != Nid::ANY);
         let keeps_interface = match has_via {
             true if wish.strict || self.told(named) == 0 => {
@@ -239,78 +202,6 @@ impl Core {
         let refuses = |record: &PeerInfo| !record.uses_discovery;
         self.told_for(wish) == 0
             && (!self.discovery || self.directory.get(wish.target).is_some_and(refuses))
-    }
-
-    fn rank(&self, wish: &Wish, way: &Candidate, told: u32) -> Rank {
-        let ni = &self.nis[way.ni.0 as usize];
-        let path = self.peers.find(way.ni, way.hop).map(|id| &self.peers[id]);
-        let ailment = self.ailments.get(&(way.ni, way.hop));
-        let route = way.route.map(|index| &self.routes[index].route);
-        let liked = preference(&self.policies, ni.nid, way.hop.nid(), way.target.nid());
-        let has_via = wish.via != Nid::ANY;
-        let age = || self.ni_order.iter().position(|&other| other == way.ni);
-        let untried = !path.is_some_and(|path| path.is_proven());
-        let lot = || FixedState::default().hash_one((self.turns, way.target));
-        Rank {
-            condition: ailment.map_or(Condition::Working, |ailment| ailment.condition),
-            doubtful: untried && route.is_none() && !self.is_local_net(wish.target.nid().net()),
-            routed: route.is_some(),
-            reported_down: route.is_some() && self.directory.is_reported_down(way.target),
-            other_interface: has_via && wish.via != ni.nid,
-            other_nid: (has_via || wish.keep_target || wish.strict) && way.target != wish.target,
-            other_gateway: route.is_some() && liked.other_gateway,
-            route_priority: route.map_or(0, |route| route.priority),
-            route_hops: route.and_then(|route| route.hops).unwrap_or(1),
-            health: Reverse(ailment.map_or(FULL_HEALTH, |ailment| ailment.health)),
-            unannounced: match ni.announced_in <= told {
-                true => 0,
-                false => 1 + age().unwrap_or(0),
-            },
-            untried,
-            destination_priority: liked.destination,
-            source_priority: liked.source,
-            unpaired: liked.unpaired,
-            distance: ni.distance.max(self.parameters.numa_range),
-            interface_load: i64::from(ni.sending) - i64::from(ni.credits),
-            path_load: i64::from(path.map_or(0, |path| path.demand)) - i64::from(ni.peer_credits),
-            last_turn: path.map_or(0, |path| path.last_turn),
-            lot: route.map_or(0, |_| lot()),
-        }
-    }
-
-    /// A forwarded message keeps its own source, whichever interface it leaves by.
-    fn told_for(&self, wish: &Wish) -> u32 {
-        match wish.came_from {
-            Some(_) => u32::MAX,
-            None => self.told(wish.target),
-        }
-    }
-
-    /// The best way, and the one that would be the best if it had been tried.
-    fn best_ways(&self, wish: &Wish) -> Option<(Candidate, Candidate)> {
-        let told = self.told_for(wish);
-        let usable = |way: &Candidate| self.obstacle(way).is_none() && self.suits(wish, way);
-        let mut ranked = (self.candidates(wish.target).filter(usable)).map(|way| {
-            let rank = self.rank(wish, &way, told);
-            let (untried, doubtful) = (false, false);
-            (
-                (rank, way),
-                (
-                    Rank {
-                        untried,
-                        doubtful,
-                        ..rank
-                    },
-                    way,
-                ),
-            )
-        });
-        let (mut best, mut hope) = ranked.next()?;
-        for (actual, if_tried) in ranked {
-            best = if actual.0 < best.0 { actual } else { best };
-            hope = if if_tried.0 < hope.0 { if_tried } else { hope };
-        }
-        Some((best.1, hope.1))
     }
 
     pub(super) fn best_way(&self, wish: &Wish) -> Result<Candidate, Error> {
