@@ -29,6 +29,12 @@ for ((rail = 0; rail < rails; rail++)); do
   theirs+=(--nid "198.18.$rail.2@tcp$rail")
 done
 
+# Linux can take a second to report a new link as running.
+links() {
+  ip -brief link show type veth && nsenter -t "$host" --net ip -brief link show type veth
+}
+until (($(links | grep -c ' UP ') == 2 * rails)); do sleep 0.1; done
+
 nsenter -t "$host" --net "$program" serve --port 4000 --cpu "$server_cpu" "${theirs[@]}" >/dev/null &
 server=U4000-198.18.0.2@tcp
 until "$program" ping "$server" >/dev/null 2>&1; do kill -0 $! && sleep 0.1; done
