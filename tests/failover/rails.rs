@@ -10,6 +10,7 @@ use crate::load::{Client, Server, serve};
 use crate::namespaces::{Host, Network, run};
 
 const SOCK_TIMEOUT: Duration = Duration::from_secs(3);
+/// Longer than the retries that the card is allowed, which are what notices on verbs.
 const VERBS_TIMEOUT: Duration = Duration::from_secs(10);
 /// What moving over may take once the connection has broken.
 const ALLOWANCE: Duration = Duration::from_secs(2);
@@ -120,6 +121,7 @@ fn on_verbs(host: u8) -> Builder {
         .nid(first)
         .nid(second)
         .service_port()
+        .set("retry_count", 2)
         .set("timeout", VERBS_TIMEOUT.as_secs() as i64)
 }
 
