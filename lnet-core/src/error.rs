@@ -23,7 +23,8 @@ pub enum ErrorKind {
     TimedOut,
     /// The operation was unlinked, or the node shut down.
     Cancelled,
-    /// The peer had no entry for a GET. One on tcp, or of up to 3976 bytes, times out instead.
+    /// The peer had no entry for a GET. One that brings no sink times out instead: one on tcp, of
+    /// up to 3976 bytes, routed or resent, or that found the pools empty.
     NoMatch,
     /// The peer reported that it could not do its part of a transfer.
     Remote,

@@ -14,8 +14,8 @@ use crate::{Waker, clock};
 const TURNS_PER_CHECK: u32 = 1024;
 /// Turns between readings of the exact clock while spinning.
 const TURNS_PER_GLANCE: u32 = 32;
-/// A longer spin gives way to other threads: a software device needs the same CPU to make progress.
-const YIELD_AFTER: Duration = Duration::from_micros(200);
+/// A longer spin gives way to other threads: a router or a software device may need the same CPU.
+const YIELD_AFTER: Duration = Duration::from_micros(30);
 /// Batches of arrivals that an interface takes before it closes.
 const LAST_BATCHES: u32 = 4096;
 

@@ -221,6 +221,11 @@ impl<F: Fabric> Lnd for O2ib<F> {
         {
             self.handle(core, event);
             handled += 1;
+            // It is another interface's. Were that to wait for the whole batch, a router's two
+            // sides would take turns to be idle.
+            if core.has_work() {
+                break;
+            }
         }
         let was_waited_for = self.io.supply.has_turn_to_give();
         self.serve_lines(core);
