@@ -44,7 +44,7 @@ pub use event::{Event, EventKind, Handle};
 pub use fault::{Fault, FaultInfo, MessageType};
 pub use identity::Identity;
 pub use lnd::{
-    Arrival, Eager, Lnd, Malformed, MessageId, NiId, PeerId, Sent, Shortcut, Verdict, Work,
+    Account, Arrival, Eager, Lnd, Malformed, MessageId, NiId, PeerId, Sent, Shortcut, Verdict, Work,
 };
 pub use loopback::Loopback;
 pub use net_pattern::NetPattern;

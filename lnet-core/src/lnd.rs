@@ -8,7 +8,7 @@ use ulnet_memory::{Key, RawBytes, Region};
 use crate::fragmentation::Fragmentation;
 use crate::header::Header;
 use crate::tunable::Settings;
-use crate::{Connection, Core, Error, Time};
+use crate::{Connection, Core, Error, Nid, Time};
 
 /// A transport driver for one local interface.
 ///
@@ -74,11 +74,34 @@ pub trait Lnd: Send {
         0
     }
 
+    /// Panics unless its books add up.
+    fn audit(&self, _core: &Core) {}
+
+    /// The credits of each connection, if its protocol has any.
+    fn accounts(&self) -> Vec<Account> {
+        Vec::new()
+    }
+
     /// Whether every answer that peers are owed has left.
     fn is_drained(&self) -> bool;
 
     /// Closes every connection, and ends every message with `cause`.
     fn close(&mut self, core: &mut Core, cause: &Error);
+}
+
+/// One end's view of a connection's credits, to compare with the other's.
+#[derive(Clone, Copy, Debug)]
+pub struct Account {
+    /// The local interface.
+    pub via: Nid,
+    /// The fabric's number for the connection.
+    pub qp: u32,
+    /// Ours that have not come back.
+    pub spent: u16,
+    /// The peer's that have not gone back.
+    pub taken: u16,
+    /// Those of them that are ready to.
+    pub owed: u16,
 }
 
 /// A local interface.

@@ -144,6 +144,13 @@ impl Pool {
         }
     }
 
+    /// Ends the newest regions that are empty. A pool with no buffer is then as new, except that
+    /// its pages are mapped already.
+    pub fn trim(&self) {
+        let mut ledger = self.0.ledger.lock();
+        while ledger.uncarve() {}
+    }
+
     /// The region that holds `buffer`, which must come from this pool.
     pub fn region_of(&self, buffer: &Buffer) -> Region {
         assert!(self.owns(buffer), "buffer of another pool");

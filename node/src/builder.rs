@@ -9,9 +9,10 @@ use ulnet_o2ib::fabric_error;
 use ulnet_o2ib::tunables::SERVICE;
 
 use crate::interface::Port;
+use crate::simulated::{Host, Simulated};
 use crate::tunables::{self, MEMORY_LIMIT};
 use crate::worker::Worker;
-use crate::{Interface, Node, clock, random};
+use crate::{Interface, Node};
 
 const HOST_LOCAL: Nid = Nid::new(Ipv4Addr::LOCALHOST, Net::O2IB);
 /// A port that is free on the first interface may be taken on another.
@@ -42,6 +43,7 @@ pub struct Builder {
     allow: Vec<NidPattern>,
     routes: Vec<Route>,
     asked: Vec<(String, i64)>,
+    host: Host,
 }
 
 impl Builder {
@@ -52,6 +54,7 @@ impl Builder {
             allow: Vec::new(),
             routes: Vec::new(),
             asked: Vec::new(),
+            host: Host::default(),
         }
     }
 
@@ -109,11 +112,21 @@ impl Builder {
         self
     }
 
+    /// Puts the node on a simulated host. It must not be asked to block.
+    #[doc(hidden)]
+    pub fn simulated(mut self, host: Simulated) -> Self {
+        self.host = Host(Some(host));
+        self
+    }
+
     /// Opens the devices and starts listening.
     pub fn build(self) -> Result<Node, Error> {
         let settings = tunables::resolved(&self.asked)?;
         let limit = usize::try_from(settings.get(&MEMORY_LIMIT)).unwrap_or(usize::MAX);
-        let pool = Pool::new(limit).map_err(|cause| fabric_error(cause.into()))?;
+        let pool = match &self.host.0 {
+            Some(simulated) => simulated.pool.clone(),
+            None => Pool::new(limit).map_err(|cause| fabric_error(cause.into()))?,
+        };
         let default = || vec![Interface::new(HOST_LOCAL)];
         let interfaces = self.interfaces.clone().unwrap_or_else(default);
         let owners_port = (interfaces.first()).map_or(settings.get(&SERVICE) as u16, |first| {
@@ -148,9 +161,9 @@ impl Builder {
         pool: Pool,
         port: Port,
     ) -> Result<Worker, Error> {
-        let mut interfaces = interfaces.iter();
+        let (mut interfaces, host) = (interfaces.iter(), &self.host);
         // The first interface settles the port, and so the PID.
-        let first = (interfaces.next()).map(|first| first.listen(settings, &pool, port));
+        let first = (interfaces.next()).map(|first| first.listen(host, settings, &pool, port));
         let first = first.transpose()?;
         let id = match (&first, port) {
             (Some(first), _) => first.id,
@@ -163,17 +176,17 @@ impl Builder {
         };
         let core_settings = CoreSettings {
             id: ProcessId::new(Nid::LOOPBACK, id.pid()),
-            seed: random::seed()?,
+            seed: host.seed()?,
             timeout: Default::default(),
-            clock_step: clock::step(),
+            clock_step: host.clock().step(),
         };
         let mut core = Core::new(core_settings, pool);
         let mut drivers = Vec::from_iter(first.map(|first| first.start(&self.allow, &mut core)));
         for interface in interfaces {
             core.check_new_ni(interface.nid()?)?;
-            let listening = interface.listen(settings, core.pool(), Port::of(id))?;
+            let listening = interface.listen(host, settings, core.pool(), Port::of(id))?;
             drivers.push(listening.start(&self.allow, &mut core));
         }
-        Worker::new(core, drivers)
+        Worker::new(core, drivers, host.clone())
     }
 }

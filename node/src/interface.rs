@@ -16,7 +16,8 @@ use ulnet_o2ib::{Identity, O2ib, fabric_error, incarnation};
 use ulnet_sock::Sock;
 use ulnet_sock::tunables::ACCEPT_PORT;
 
-use crate::{numa, random, tunables};
+use crate::simulated::Host;
+use crate::{numa, tunables};
 
 /// Describes one of a node's interfaces, with tunables of its own.
 #[derive(Clone, Debug)]
@@ -72,6 +73,7 @@ impl Interface {
     /// Opens the device, and starts listening.
     pub(crate) fn listen(
         &self,
+        host: &Host,
         node: &Settings,
         pool: &Pool,
         port: Port,
@@ -82,10 +84,17 @@ impl Interface {
         };
         let mut listening = match self.nid.net().is_tcp() {
             true => self.listen_on_tcp(node, number),
-            false => self.listen_on_o2ib(node, pool, number),
+            false => self.listen_on_o2ib(host, node, pool, number),
         }?;
         if port == Port::Service {
             listening.id = listening.id.nid().into();
+        }
+        listening.incarnation = incarnation::new(listening.id, host.seed()?);
+        match &host.0 {
+            Some(simulated) => {
+                listening.incarnation = simulated.incarnation.unwrap_or(listening.incarnation)
+            }
+            None => listening.distance = listening.id.nid().ipv4().map_or(0, numa::distance_to),
         }
         Ok(listening)
     }
@@ -104,7 +113,8 @@ impl Interface {
         let port = ulnet_sock::Port::open(address_of(nid)?, port, &tunables)?;
         Ok(Listening {
             id: ProcessId::user(nid, port.number()),
-            seed: random::seed()?,
+            incarnation: 0,
+            distance: 0,
             settings,
             start: Box::new(move |identity, core| {
                 let lnd = Sock::new(port, identity, tunables, core);
@@ -113,7 +123,13 @@ impl Interface {
         })
     }
 
-    fn listen_on_o2ib(&self, node: &Settings, pool: &Pool, port: u16) -> Result<Listening, Error> {
+    fn listen_on_o2ib(
+        &self,
+        host: &Host,
+        node: &Settings,
+        pool: &Pool,
+        port: u16,
+    ) -> Result<Listening, Error> {
         let own = ulnet_o2ib::tunables::ALL
             .into_iter()
             .chain([&PEER_BUFFER_CREDITS]);
@@ -122,6 +138,9 @@ impl Interface {
         let mut settings = tunables::settings(&[node.asked(), self.asked.clone()].concat())?;
         let nid = self.nid()?;
         let address = address_of(nid)?;
+        if let Some(simulated) = &host.0 {
+            return (simulated.listen)(address, nid, pool, port, settings);
+        }
         if nid.is_host_local() {
             deepen_for_shared_memory(&mut settings);
             let fabric = Shm::open(address, pool).map_err(fabric_error)?;
@@ -193,13 +212,15 @@ type Start = Box<dyn FnOnce(Identity, &mut Core) -> (NiId, Box<dyn Lnd>)>;
 /// An interface that has all it needs, so that starting it cannot fail.
 pub(crate) struct Listening {
     pub(crate) id: ProcessId,
-    seed: u64,
+    incarnation: u64,
+    /// From this thread's NUMA node.
+    distance: u32,
     settings: Settings,
     start: Start,
 }
 
 impl Listening {
-    fn new(
+    pub(crate) fn new(
         mut fabric: impl Fabric,
         nid: Nid,
         pool: &Pool,
@@ -213,7 +234,8 @@ impl Listening {
         let tunables = Tunables::resolve(&mut settings, fabric.limits());
         Ok(Self {
             id: ProcessId::user(nid, port),
-            seed: random::seed()?,
+            incarnation: 0,
+            distance: 0,
             settings,
             start: Box::new(move |identity, core| {
                 let lnd = O2ib::new(fabric, identity, tunables, core);
@@ -225,12 +247,15 @@ impl Listening {
     pub(crate) fn start(self, allow: &[NidPattern], core: &mut Core) -> Driver {
         let identity = Identity {
             id: self.id,
-            incarnation: incarnation::new(self.id, self.seed),
+            incarnation: self.incarnation,
             allow: allow.to_vec(),
         };
         let (ni, lnd) = (self.start)(identity, core);
-        let distance = self.id.nid().ipv4().map_or(0, numa::distance_to);
-        core.describe_ni(ni, distance, self.settings.get(&PEER_BUFFER_CREDITS) as u32);
+        core.describe_ni(
+            ni,
+            self.distance,
+            self.settings.get(&PEER_BUFFER_CREDITS) as u32,
+        );
         Driver {
             ni,
             nid: self.id.nid(),

@@ -56,6 +56,8 @@ mod node;
 mod numa;
 mod random;
 mod routing;
+#[doc(hidden)]
+pub mod simulated;
 mod sleep;
 mod tunables;
 mod worker;

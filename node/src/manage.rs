@@ -130,8 +130,8 @@ impl Node {
     /// Adds an interface, on the node's port. If that fails, nothing has changed.
     pub fn add_interface(&mut self, interface: Interface) -> Result<(), Error> {
         self.worker.core.check_new_ni(interface.nid()?)?;
-        let port = Port::of(self.id());
-        let listening = interface.listen(&self.settings, self.worker.core.pool(), port)?;
+        let (host, port) = (&self.worker.host, Port::of(self.id()));
+        let listening = interface.listen(host, &self.settings, self.worker.core.pool(), port)?;
         let driver = listening.start(&self.allow, &mut self.worker.core);
         self.worker.drivers.push(driver);
         self.worker.request(Core::restate);

@@ -1,5 +1,5 @@
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ulnet_core::tunable::Settings;
 use ulnet_core::{
@@ -59,6 +59,13 @@ impl Node {
     #[inline]
     pub fn id(&self) -> ProcessId {
         self.worker.core.id()
+    }
+
+    /// The time by the node's clock, for a layer that keeps deadlines and is also to run on the
+    /// simulator's virtual time.
+    #[inline]
+    pub fn now(&self) -> Instant {
+        self.worker.clock.exact()
     }
 
     /// Makes a zeroed buffer, under 4 GiB, for this node's operations and entries.

@@ -7,8 +7,10 @@ use ulnet_core::{
 };
 use ulnet_memory::{Buffer, Memory, MemoryError, Pool};
 
+use crate::Waker;
+use crate::clock::Clock;
 use crate::interface::Driver;
-use crate::{Waker, clock};
+use crate::simulated::Host;
 
 /// Turns between looks at connection events and idle peers, which cost a system call.
 const TURNS_PER_CHECK: u32 = 1024;
@@ -26,6 +28,8 @@ pub(crate) struct Worker {
     pub(crate) drivers: Vec<Driver>,
     pub(crate) waker: Waker,
     pub(crate) spin: Duration,
+    pub(crate) host: Host,
+    pub(crate) clock: Clock,
     clock_step: Duration,
     last_tick: Time,
     turns_unchecked: u32,
@@ -33,14 +37,16 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(core: Core, drivers: Vec<Driver>) -> Result<Self, Error> {
+    pub(crate) fn new(core: Core, drivers: Vec<Driver>, host: Host) -> Result<Self, Error> {
         Ok(Self {
             core,
             loopback: Loopback::default(),
             drivers,
-            waker: Waker::new()?,
+            waker: host.waker()?,
             spin: Duration::ZERO,
-            clock_step: clock::step(),
+            clock: host.clock(),
+            clock_step: host.clock().step(),
+            host,
             last_tick: Time::default(),
             turns_unchecked: 0,
             unflushed: false,
@@ -50,7 +56,7 @@ impl Worker {
     /// Runs one of the user's requests, and starts the work that it makes.
     #[inline]
     pub(crate) fn request<T>(&mut self, act: impl FnOnce(&mut Core) -> T) -> T {
-        self.core.set_time(clock::now());
+        self.core.set_time(self.clock.now());
         let result = act(&mut self.core);
         self.transmit();
         result
@@ -136,7 +142,7 @@ impl Worker {
     #[inline(never)]
     pub(crate) fn turn(&mut self) -> bool {
         self.flush();
-        let now = clock::now();
+        let now = self.clock.now();
         self.core.set_time(now);
         let ticked = now != self.last_tick;
         self.turns_unchecked += 1;
@@ -214,13 +220,20 @@ impl Worker {
     #[cold]
     fn sleep(&mut self, limit: Duration) {
         if self.drivers.iter_mut().all(|one| one.lnd.arm()) {
-            let deadlines = self.drivers.iter().map(|one| one.lnd.next_deadline());
-            let due = deadlines.fold(self.core.next_deadline(), Time::min);
-            let until_due = due.since(clock::now()).max(self.clock_step);
+            let until_due = self
+                .next_deadline()
+                .since(self.clock.now())
+                .max(self.clock_step);
             let fds = self.drivers.iter().filter_map(|one| one.lnd.fd());
             self.waker.sleep(fds, limit.min(until_due));
         }
         self.check();
+    }
+
+    /// No timer is due before this.
+    pub(crate) fn next_deadline(&self) -> Time {
+        let deadlines = self.drivers.iter().map(|one| one.lnd.next_deadline());
+        deadlines.fold(self.core.next_deadline(), Time::min)
     }
 
     /// Whether nothing is in progress, and peers have all that they are owed.
@@ -232,16 +245,18 @@ impl Worker {
 
     /// Closes one interface.
     pub(crate) fn remove(&mut self, index: usize, cause: &Error) {
-        let mut driver = self.drivers.remove(index);
-        self.core.set_time(clock::now());
-        self.core.retire_ni(driver.ni, cause);
+        self.core.set_time(self.clock.now());
+        self.core.retire_ni(self.drivers[index].ni, cause);
         // Their senders count these as delivered, and will not resend them.
-        driver.lnd.check();
+        self.drivers[index].lnd.check();
         for _ in 0..LAST_BATCHES {
-            if !driver.lnd.progress(&mut self.core) {
+            // A batch ends early while any interface has work.
+            self.give_out_work();
+            if !self.drivers[index].lnd.progress(&mut self.core) {
                 break;
             }
         }
+        let mut driver = self.drivers.remove(index);
         driver.lnd.close(&mut self.core, cause);
         self.core.remove_ni(driver.ni, cause);
         self.transmit();

@@ -39,6 +39,12 @@ impl Credits {
         2 * u32::from(depth) + 2
     }
 
+    /// Credits that the peer has yet to give back.
+    #[inline]
+    pub fn spent(&self) -> u16 {
+        self.depth - self.available
+    }
+
     /// Whether a request may be sent. One that gets an answer needs a reserved receive too.
     #[inline]
     pub fn can_request(&self, answered: bool) -> bool {
@@ -68,7 +74,7 @@ impl Credits {
     /// Takes the credits field of any message.
     #[inline]
     pub fn returned(&mut self, credits: u8) -> Result<(), Malformed> {
-        if u16::from(credits) > self.depth - self.available {
+        if u16::from(credits) > self.spent() {
             let (had, depth) = (self.available, self.depth);
             return Err(Malformed::new(format_args!(
                 "{credits} credits on top of {had}, at depth {depth}"

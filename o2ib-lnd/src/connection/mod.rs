@@ -3,6 +3,7 @@
 //! Every LNet message given to a connection is in exactly one of `requests`, `posted` and
 //! `transfers` until it is finished, also when a method fails midway. So closing loses none.
 
+mod audit;
 mod end;
 mod receive;
 mod send;

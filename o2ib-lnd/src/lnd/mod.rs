@@ -1,6 +1,7 @@
 //! The driver of one interface: routes the core's work and the fabric's events to connections.
 
 mod accept;
+mod audit;
 mod claim;
 mod close;
 mod dial;
@@ -11,7 +12,9 @@ use std::os::fd::BorrowedFd;
 
 use ulnet_core::fragmentation::{Fragmentation, add_peer};
 use ulnet_core::tunable::Settings;
-use ulnet_core::{Core, Error, Identity, Lnd, MessageId, NiId, Sent, Shortcut, Table, Time, Work};
+use ulnet_core::{
+    Account, Core, Error, Identity, Lnd, MessageId, NiId, Sent, Shortcut, Table, Time, Work,
+};
 use ulnet_fabric::{Event, Fabric, Link, Qp};
 use ulnet_memory::Region;
 
@@ -308,6 +311,14 @@ impl<F: Fabric> Lnd for O2ib<F> {
 
     fn own_buffer_bytes(&self) -> u64 {
         self.io.supply.bounce_bytes()
+    }
+
+    fn audit(&self, core: &Core) {
+        self.recount(core);
+    }
+
+    fn accounts(&self) -> Vec<Account> {
+        self.list_accounts()
     }
 
     fn is_drained(&self) -> bool {

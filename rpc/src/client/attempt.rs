@@ -2,7 +2,7 @@
 
 use std::mem;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use smallvec::SmallVec;
 use ulnet::{Entry, Error, ErrorKind, Event, EventKind, Handle, Node, Put};
@@ -107,7 +107,7 @@ impl Client {
     fn post(&mut self, node: &mut Node, slot: usize) -> Result<(), Error> {
         let rpc = &mut self.rpcs[slot];
         let (job, now) = (&mut self.calls[rpc.call], &mut rpc.now);
-        let left = job.deadline.saturating_duration_since(Instant::now());
+        let left = job.deadline.saturating_duration_since(node.now());
         let timeout = left.min(self.options.replay_after.unwrap_or(left));
         now.is_last = timeout == left;
         if left.is_zero() {
@@ -315,7 +315,7 @@ impl Client {
         if is_permanent(&cause) || cause.kind() == ErrorKind::Cancelled {
             return Err(cause);
         }
-        let left = job.deadline.saturating_duration_since(Instant::now());
+        let left = job.deadline.saturating_duration_since(node.now());
         if cause.kind() == ErrorKind::TimedOut && (over.is_last || left.is_zero()) {
             return Err(match (&rpc.last_failure, over.was_sent) {
                 (Some(earlier), _) => job.timed_out(format_args!("before that, {earlier}")),

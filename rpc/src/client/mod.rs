@@ -93,11 +93,12 @@ impl Client {
     /// Checks the options. A client holds nothing of a node until its first call.
     pub fn new(options: ClientOptions) -> Result<Self, Error> {
         options.check()?;
+        let seed = (options.seed).unwrap_or_else(|| RandomState::new().hash_one(0));
         Ok(Self {
             options,
             space: Space::new(options.token_space)?,
             // Random, so that a restarted client does not take its predecessor's late messages.
-            next_bits: Bits::of(RandomState::new().hash_one(0) >> 1),
+            next_bits: Bits::of(seed >> 1),
             calls: Slab::new(),
             rpcs: Slab::new(),
             lanes: HashMap::default(),
@@ -202,7 +203,7 @@ impl Client {
             mds_per_rpc: self.options.max_pages_per_rpc.div_ceil(MAX_FRAGMENTS),
             len,
             timeout,
-            deadline: Instant::now() + timeout,
+            deadline: node.now() + timeout,
             timer: None,
             is_queued: true,
             next_md: 0,

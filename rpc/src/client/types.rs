@@ -26,6 +26,9 @@ pub struct ClientOptions {
     pub replay_after: Option<Duration>,
     /// How often one RPC is replayed after a transient failure, by default 5.
     pub max_replays: u32,
+    /// Replaces the client's randomness, for a run that must repeat exactly. Each client, and each
+    /// life of one, needs another.
+    pub seed: Option<u64>,
 }
 
 impl ClientOptions {
@@ -39,6 +42,7 @@ impl ClientOptions {
             timeout: Duration::from_secs(50),
             replay_after: None,
             max_replays: 5,
+            seed: None,
         }
     }
 
