@@ -3,6 +3,17 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use ulnet_memory::MemoryError;
 
+/// A step of making a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConnectStep {
+    /// Resolving the IP address to a device's.
+    Address,
+    /// Resolving the path, which on InfiniBand needs the subnet manager.
+    Route,
+    /// Sending the request, and waiting for its answer.
+    Connect,
+}
+
 /// Why a fabric could not do something. Each is one line that says what to change.
 #[derive(Debug, thiserror::Error)]
 pub enum FabricError {
@@ -66,7 +77,9 @@ pub enum FabricError {
     Unreachable {
         /// Where we tried to connect.
         address: SocketAddrV4,
-        /// The stage that failed.
+        /// How far it came.
+        step: ConnectStep,
+        /// What failed and how, with the state of the local port if that explains it.
         reason: String,
     },
     /// The peer closed the connection or died.

@@ -145,6 +145,12 @@ pub trait Fabric: Send + 'static {
         private_data: &[u8],
     ) -> Result<Qp, FabricError>;
 
+    /// Where an unfinished `connect` stands, as the error for a caller that gives up now. `None`
+    /// once the request has left.
+    fn connect_progress(&mut self, _qp: Qp) -> Option<FabricError> {
+        None
+    }
+
     /// Accepts a request; `Established` or `Failed` follows. After an error, `reject` it.
     fn accept(
         &mut self,

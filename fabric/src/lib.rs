@@ -9,7 +9,7 @@ pub mod shm;
 pub mod verbs;
 
 pub use costs::Costs;
-pub use error::FabricError;
+pub use error::{ConnectStep, FabricError};
 pub use event::{Event, Link};
 pub use fabric::{
     ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, Claim, Exposure, Fabric, KeyKind, Limits, Qp, QueueSpec,

@@ -3,6 +3,8 @@ use std::sync::Arc;
 
 use ulnet_memory::Memory;
 
+use crate::{ProcessId, Stage};
+
 /// What sort of failure an [`Error`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -35,11 +37,20 @@ pub enum ErrorKind {
     TooFragmented,
 }
 
-/// A failure: a [kind](Self::kind) for programs, and one line of text for people.
+/// A failure: a [kind](Self::kind), [stage](Self::stage) and [peer](Self::peer) for programs, and
+/// one line of text for people.
 ///
 /// Clones are cheap, since one broken connection can fail many operations.
 #[derive(Clone)]
-pub struct Error(Arc<(ErrorKind, String)>);
+pub struct Error(Arc<Failure>);
+
+#[derive(Clone)]
+struct Failure {
+    kind: ErrorKind,
+    stage: Option<Stage>,
+    peer: Option<ProcessId>,
+    text: String,
+}
 
 /// Short for [`Error::new`].
 #[cold]
@@ -55,18 +66,66 @@ pub(crate) fn invalid(text: impl fmt::Display) -> Error {
 impl Error {
     /// An error of your own, for a layer that reports its failures beside the library's.
     pub fn new(kind: ErrorKind, text: impl fmt::Display) -> Self {
-        Self(Arc::new((kind, text.to_string())))
+        Self(Arc::new(Failure {
+            kind,
+            stage: None,
+            peer: None,
+            text: text.to_string(),
+        }))
+    }
+
+    /// The same error, with this stage and peer.
+    #[cold]
+    #[must_use]
+    pub fn at(mut self, stage: Stage, peer: ProcessId) -> Self {
+        let failure = Arc::make_mut(&mut self.0);
+        (failure.stage, failure.peer) = (Some(stage), Some(peer));
+        self
+    }
+
+    /// An error that this one has led to. It keeps the stage and the peer.
+    #[cold]
+    #[must_use]
+    pub fn leads_to(&self, kind: ErrorKind, text: impl fmt::Display) -> Self {
+        let text = text.to_string();
+        Self(Arc::new(Failure {
+            kind,
+            text,
+            ..*self.0
+        }))
+    }
+
+    /// The same error, placed there unless it has a stage or needs none.
+    #[cold]
+    pub(crate) fn or_at(self, stage: Stage, peer: ProcessId) -> Self {
+        let is_callers_doing =
+            matches!(self.kind(), ErrorKind::Cancelled | ErrorKind::InvalidInput);
+        match is_callers_doing || self.stage().is_some() {
+            true => self,
+            false => self.at(stage, peer),
+        }
     }
 
     /// What sort of failure this is.
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
+    }
+
+    /// How far the operation had come. For a deadline that passed between attempts to connect, it is
+    /// where the last one failed. `None` if the network had no part, as in a bad argument or a cancel.
+    pub fn stage(&self) -> Option<Stage> {
+        self.0.stage
+    }
+
+    /// With whom that [stage](Self::stage) failed: the target, or the gateway on the way to it.
+    pub fn peer(&self) -> Option<ProcessId> {
+        self.0.peer
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.1)
+        f.write_str(&self.0.text)
     }
 }
 

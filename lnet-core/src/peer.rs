@@ -8,7 +8,7 @@ use foldhash::fast::FixedState;
 use ulnet_memory::Slab;
 
 use crate::list::List;
-use crate::{NiId, Nid, PeerId, ProcessId, Time, Traffic};
+use crate::{Error, NiId, Nid, PeerId, ProcessId, Time, Traffic};
 
 /// A number of sends that may be in progress, and the messages that wait for a turn.
 #[derive(Debug)]
@@ -34,6 +34,13 @@ pub(crate) struct View {
     pub(crate) name: ProcessId,
     /// There is no other way to it.
     pub(crate) is_sole: bool,
+}
+
+/// Messages wait for the LND to connect.
+#[derive(Debug, Default)]
+pub(crate) struct Connecting {
+    /// Why the last attempt failed, or where this one stands.
+    pub(crate) obstacle: Option<Error>,
 }
 
 #[derive(Debug)]
@@ -67,6 +74,7 @@ pub(crate) struct Peer {
     pub(crate) forwarded_at: Time,
     /// Its messages that wait for one of those to come back.
     pub(crate) awaiting_loan: List,
+    pub(crate) connecting: Option<Connecting>,
     /// Messages, dependants and LNDs that refer to this peer. It is forgotten at zero.
     holds: u32,
 }
@@ -129,6 +137,7 @@ impl Peers {
             loans: 0,
             forwarded_at: Time::default(),
             awaiting_loan: List::default(),
+            connecting: None,
             holds: 0,
         });
         self.by_id.insert((ni, id), PeerId(key.slot()));

@@ -78,6 +78,6 @@ pub use ulnet_core::{
     BufferPool, Connection, Entry, Error, ErrorKind, Event, EventKind, Fault, FaultInfo, Get,
     Handle, MAX_FRAGMENTS, MAX_PAYLOAD, MessageCounts, MessageType, Net, NetPattern, Nid,
     NidPattern, PORTALS, PeerInfo, PeerInterface, Policy, ProcessId, Put, Refused, Route,
-    RouteInfo, RouterInfo, Routing, Stats, Traffic, Way,
+    RouteInfo, RouterInfo, Routing, Stage, Stats, Traffic, Way,
 };
 pub use ulnet_memory::{Buffer, Memory};

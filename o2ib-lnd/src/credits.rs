@@ -4,6 +4,8 @@
 //! NOOPs. IMMEDIATE, PUT_REQ and GET_REQ are requests, and spend a credit. A PUT_DONE lands in the
 //! receive that its PUT_REQ paid for.
 
+use std::fmt;
+
 use ulnet_core::Malformed;
 
 /// The kernel's three counters, `c`, `oc` and `rc`, and one more that keeps the peer honest.
@@ -104,6 +106,17 @@ impl Credits {
     #[inline]
     pub fn answer_arrived(&mut self) {
         self.reserved += 1;
+    }
+}
+
+/// As a kernel logs them.
+impl fmt::Display for Credits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "c: {}, oc: {}, rc: {}",
+            self.available, self.owed, self.reserved
+        )
     }
 }
 

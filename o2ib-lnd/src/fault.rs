@@ -2,8 +2,8 @@
 
 use std::io;
 
-use ulnet_core::{Error, ErrorKind, Malformed, Nid, ProcessId, error};
-use ulnet_fabric::FabricError;
+use ulnet_core::{Error, ErrorKind, Malformed, Nid, ProcessId, Stage, error};
+use ulnet_fabric::{ConnectStep, FabricError};
 
 use crate::fragments::{Complaint, Release};
 
@@ -57,18 +57,39 @@ impl Fault {
     }
 
     pub(crate) fn into_error(self, peer: ProcessId, established: bool) -> Error {
-        let stage = match established {
-            true => "lost the connection to",
-            false => "cannot connect to",
+        let (what, stage) = match (established, &self) {
+            (true, _) => ("lost the connection to", Stage::Transfer),
+            (false, Self::Fabric(cause)) => ("cannot connect to", stage_of(cause)),
+            (false, Self::Malformed(_)) => ("cannot connect to", Stage::Rejected),
+            (false, Self::Decided(_)) => ("cannot connect to", Stage::Connect),
         };
-        match self {
+        let cause = match self {
+            Self::Decided(cause)
+                if cause.stage().is_some() || cause.kind() == ErrorKind::Cancelled =>
+            {
+                return cause;
+            }
             Self::Decided(cause) => cause,
-            Self::Fabric(cause) => error(kind_of(&cause), format_args!("{stage} {peer}: {cause}")),
-            Self::Malformed(what) => error(
+            Self::Fabric(cause) => error(kind_of(&cause), format_args!("{what} {peer}: {cause}")),
+            Self::Malformed(bytes) => error(
                 ErrorKind::Protocol,
-                format_args!("{stage} {peer}: it sent {what}"),
+                format_args!("{what} {peer}: it sent {bytes}"),
             ),
-        }
+        };
+        cause.at(stage, peer)
+    }
+}
+
+/// Of a failure before the connection was established.
+fn stage_of(cause: &FabricError) -> Stage {
+    match cause {
+        FabricError::NoListener(_) => Stage::NoListener,
+        FabricError::Unreachable { step, .. } => match step {
+            ConnectStep::Address => Stage::Address,
+            ConnectStep::Route => Stage::Route,
+            ConnectStep::Connect => Stage::Connect,
+        },
+        _ => Stage::Connect,
     }
 }
 

@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use ulnet::{Error, ErrorKind, MAX_PAYLOAD, ProcessId};
+use ulnet::{Error, ErrorKind, MAX_PAYLOAD, ProcessId, Stage};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -273,11 +273,15 @@ impl Answer {
         let parts = ReplyHeader::ref_from_prefix(message).ok();
         let Some((header, body)) = parts.filter(|_| is_ours(message)) else {
             let text = format_args!("{server} sent a malformed reply");
-            return Self::Failed(Error::new(ErrorKind::Protocol, text));
+            return Self::Failed(Error::new(ErrorKind::Protocol, text).at(Stage::Transfer, server));
         };
         let error = |kind, what| {
             let why = String::from_utf8_lossy(body).replace(char::is_control, " ");
-            Error::new(kind, format_args!("{server} {what}: {why}"))
+            let stage = match kind {
+                ErrorKind::Exhausted => Stage::Waiting,
+                _ => Stage::Transfer,
+            };
+            Error::new(kind, format_args!("{server} {what}: {why}")).at(stage, server)
         };
         let is = |status: Status| header.status == status as u8;
         let bulk = "could not move the bulk data";

@@ -3,7 +3,7 @@
 use std::io;
 
 use rustix::io::Errno;
-use ulnet_core::{Error, ErrorKind, Malformed, ProcessId, error};
+use ulnet_core::{Error, ErrorKind, Malformed, ProcessId, Stage, error};
 
 #[derive(Debug)]
 pub(crate) enum Fault {
@@ -46,13 +46,13 @@ impl Fault {
 }
 
 pub(crate) fn lost(kind: ErrorKind, peer: ProcessId, why: impl std::fmt::Display) -> Error {
-    error(kind, format_args!("lost the connection to {peer}: {why}"))
+    error(kind, format_args!("lost the connection to {peer}: {why}")).at(Stage::Transfer, peer)
 }
 
 /// The same cause, for a message of which no byte has left.
 pub(crate) fn unsent(cause: &Error) -> Error {
     match cause.kind() {
-        ErrorKind::Disconnected | ErrorKind::TimedOut => error(
+        ErrorKind::Disconnected | ErrorKind::TimedOut => cause.leads_to(
             ErrorKind::Unreachable,
             format_args!("nothing was sent: {cause}"),
         ),

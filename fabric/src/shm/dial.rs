@@ -10,7 +10,7 @@ use super::mapping::PeerPools;
 use super::reactor::{Reactor, Source};
 use super::segment::Segment;
 use super::socket::Socket;
-use crate::{FabricError, Qp, QueueSpec};
+use crate::{ConnectStep, FabricError, Qp, QueueSpec};
 
 /// What the listener said, with its private data.
 pub enum Answer {
@@ -105,6 +105,7 @@ impl Dial {
     fn unreachable(&self, reason: &str) -> FabricError {
         FabricError::Unreachable {
             address: self.to,
+            step: ConnectStep::Connect,
             reason: reason.into(),
         }
     }

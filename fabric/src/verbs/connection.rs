@@ -6,7 +6,7 @@ use super::cm::Id;
 use super::completions::Completion;
 use super::queues::{Queues, too_much};
 use super::work_id::{Handle, MAX_SLOTS};
-use crate::FabricError;
+use crate::{ConnectStep, FabricError};
 
 #[derive(Debug)]
 pub struct Connection {
@@ -33,6 +33,7 @@ pub struct Dial {
     pub to: SocketAddrV4,
     pub private_data: Vec<u8>,
     pub stale_retries: u32,
+    pub step: ConnectStep,
 }
 
 #[derive(Debug)]

@@ -63,13 +63,6 @@ pub fn bind_failure(address: SocketAddrV4, error: io::Error) -> FabricError {
     }
 }
 
-pub fn unreachable(address: SocketAddrV4, stage: &str, error: io::Error) -> FabricError {
-    FabricError::Unreachable {
-        address,
-        reason: format!("{stage}: {error}"),
-    }
-}
-
 /// What a `REJECTED` event means to the side that connected.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Rejection {

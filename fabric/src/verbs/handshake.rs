@@ -7,10 +7,12 @@ use std::{io, mem};
 use super::cm::{CmEvent, Id, Owner, Subject};
 use super::connection::{Connection, Dial, Health};
 use super::explain::{self, Rejection};
+use super::port_state::{RESOLVING_ADDRESS, RESOLVING_ROUTE};
 use super::progress::Item;
 use super::queues::{Queues, too_much};
 use super::work_id::Handle;
 use super::{SourcePort, Verbs, sys};
+use crate::ConnectStep::{Address, Connect, Route};
 use crate::{ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, FabricError, Link, Qp, QueueSpec, RequestId};
 
 /// Requests beyond this many unanswered ones are refused.
@@ -45,6 +47,7 @@ impl Verbs {
             to,
             private_data: private_data.to_vec(),
             stale_retries: 0,
+            step: Address,
         };
         let handle = self.table.vacancy()?;
         let connection = self.prepare(handle, spec, dial)?;
@@ -103,7 +106,8 @@ impl Verbs {
             return;
         };
         if let Err(error) = id.resolve_address(self.address, dial.to, queues.spec.resolve_timeout) {
-            let error = explain::unreachable(dial.to, "resolving the address", error);
+            let to = dial.to;
+            let error = self.unreachable(to, Address, format_args!("{RESOLVING_ADDRESS}: {error}"));
             self.fail(slot, Some(error));
         }
     }
@@ -249,7 +253,7 @@ impl Verbs {
             ..
         } = connection;
         let handle = queues.handle;
-        let Some(dial) = dial.as_ref().filter(|_| !*announced) else {
+        let Some(dial) = dial.as_mut().filter(|_| !*announced) else {
             if kind == sys::RDMA_CM_EVENT_ESTABLISHED {
                 self.items
                     .push_back(Item::Established(handle, Box::default()));
@@ -262,13 +266,19 @@ impl Verbs {
         };
         let to = dial.to;
         let reported = || Err(io::Error::from_raw_os_error(status.saturating_abs()));
-        let (stage, result) = match kind {
-            sys::RDMA_CM_EVENT_ADDR_ERROR => ("resolving the address", reported()),
+        dial.step = match kind {
+            sys::RDMA_CM_EVENT_ADDR_RESOLVED => Route,
+            sys::RDMA_CM_EVENT_ROUTE_RESOLVED => Connect,
+            _ => dial.step,
+        };
+        let step = dial.step;
+        let (doing, result) = match kind {
+            sys::RDMA_CM_EVENT_ADDR_ERROR => (RESOLVING_ADDRESS, reported()),
             sys::RDMA_CM_EVENT_ADDR_RESOLVED => (
-                "resolving the route",
+                RESOLVING_ROUTE,
                 id.resolve_route(queues.spec.resolve_timeout),
             ),
-            sys::RDMA_CM_EVENT_ROUTE_ERROR => ("resolving the route", reported()),
+            sys::RDMA_CM_EVENT_ROUTE_ERROR => (RESOLVING_ROUTE, reported()),
             sys::RDMA_CM_EVENT_ROUTE_RESOLVED => ("sending the request", request(id, queues, dial)),
             sys::RDMA_CM_EVENT_UNREACHABLE | sys::RDMA_CM_EVENT_CONNECT_ERROR => {
                 ("waiting for an answer", reported())
@@ -292,7 +302,7 @@ impl Verbs {
             }
             _ => return Ok(()),
         };
-        result.map_err(|error| explain::unreachable(to, stage, error))
+        result.map_err(|error| self.unreachable(to, step, format_args!("{doing}: {error}")))
     }
 
     fn handle_rejection(
@@ -319,12 +329,13 @@ impl Verbs {
             }
             Rejection::NoListener => Err(FabricError::NoListener(dial.to)),
             Rejection::Stale if dial.stale_retries < MOST_STALE_RETRIES => {
-                dial.stale_retries += 1;
+                (dial.stale_retries, dial.step) = (dial.stale_retries + 1, Address);
                 let (handle, spec, dial) = (queues.handle.successor(), queues.spec, dial.clone());
                 self.redial(handle, &spec, dial)
             }
             Rejection::Stale | Rejection::Other => Err(FabricError::Unreachable {
                 address: dial.to,
+                step: Connect,
                 reason: format!("its connection manager refused with reason {status}"),
             }),
         }

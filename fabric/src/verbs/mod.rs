@@ -18,6 +18,7 @@ mod library;
 mod link;
 mod options;
 mod pinned;
+mod port_state;
 mod progress;
 mod queue_pair;
 mod queues;
@@ -53,6 +54,7 @@ pub struct Verbs {
     address: Ipv4Addr,
     /// The device's port that has the address.
     port: u8,
+    port_state: Option<port_state::PortState>,
     source_port: SourcePort,
     /// Why the device can no longer be used.
     lost: Option<&'static str>,
@@ -102,6 +104,7 @@ impl Verbs {
         Ok(Self {
             address,
             port: anchor.device_port(),
+            port_state: None,
             source_port: options.source_port,
             lost: None,
             items: VecDeque::with_capacity(8 * completions::POLL_BATCH),
@@ -158,6 +161,10 @@ impl Fabric for Verbs {
         private_data: &[u8],
     ) -> Result<Qp, FabricError> {
         self.start_connecting(to, spec, private_data)
+    }
+
+    fn connect_progress(&mut self, qp: Qp) -> Option<FabricError> {
+        self.unresolved(qp)
     }
 
     fn accept(

@@ -2,10 +2,10 @@
 
 use super::Core;
 use super::failover::verdict;
-use super::records::{Form, Message, Outcome, Place, Purpose, Role};
+use super::records::{Descriptor, Form, Message, Outcome, Place, Purpose, Role};
 use crate::entry::Extent;
 use crate::header::{Address, Header, Kind, WireHandle};
-use crate::{Error, Event, EventKind, Handle, MessageId, Nid, PeerId, ProcessId};
+use crate::{Error, Event, EventKind, Handle, MessageId, Nid, PeerId, ProcessId, Stage};
 
 /// What one transfer on an entry has to report.
 struct EntryUse {
@@ -16,6 +16,16 @@ struct EntryUse {
     header_data: u64,
     extent: Extent,
     requested: u32,
+}
+
+/// The entry's own deadline explains more than the connection that was closed for it.
+#[cold]
+fn entry_failure(entry: &Descriptor, cause: Error, sender: ProcessId) -> Error {
+    let cause = entry.failure.clone().unwrap_or(cause);
+    match sender.is_exact() {
+        true => cause.or_at(Stage::Transfer, sender),
+        false => cause,
+    }
 }
 
 impl Core {
@@ -197,7 +207,7 @@ impl Core {
         let result = match (operation.outcome, &descriptor.failure) {
             _ if descriptor.busy > 0 => return,
             (Outcome::Moved(len), _) if !descriptor.leak => Ok(len),
-            (_, Some(cause)) => Err(verdict(operation.doubt.as_ref(), cause)),
+            (_, Some(cause)) => Err(verdict(operation, cause)),
             (_, None) => return,
         };
         let kind = match operation.form {
@@ -320,8 +330,7 @@ impl Core {
         let descriptor = &self.descriptors[slot];
         let entry = descriptor.entry();
         let is_final = entry.unlinked && descriptor.busy == 0;
-        // The entry's own deadline explains more than the connection that was closed for it.
-        let status = status.map_err(|cause| descriptor.failure.clone().unwrap_or(cause));
+        let status = status.map_err(|cause| entry_failure(descriptor, cause, used.peer));
         let event = Event {
             kind: used.kind,
             length: status.as_ref().map_or(0, |()| used.extent.len as usize),

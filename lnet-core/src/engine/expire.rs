@@ -4,8 +4,9 @@ use ulnet_memory::Key;
 
 use super::Core;
 use super::errands::Errand;
-use super::records::{Form, Operation, Outcome, Place, Purpose, Role};
-use crate::{Error, ErrorKind, Handle, MessageId, PORTALS, Time, Work, error};
+use super::overdue::describe;
+use super::records::{Outcome, Place, Purpose, Role};
+use crate::{Error, ErrorKind, Handle, MessageId, PORTALS, Stage, Time, Work, error};
 
 impl Core {
     /// Asks an operation or entry to end. Returns `false` if its final event is already made.
@@ -131,7 +132,8 @@ impl Core {
             return (self.message_deadlines).set(key.slot(), peer.forwarded_at + timeout);
         }
         let text = format_args!("{} did not take a message within {timeout:?}", peer.id);
-        self.abort(key, &error(ErrorKind::TimedOut, text), true);
+        let cause = error(ErrorKind::TimedOut, text).at(Stage::Transfer, peer.id);
+        self.abort(key, &cause, true);
     }
 
     /// Aborts the transfers on some failed entries, given in slot order.
@@ -142,48 +144,6 @@ impl Core {
         });
         for (key, cause) in doomed.collect::<Vec<_>>() {
             self.abort(key, &cause, true);
-        }
-    }
-
-    fn timed_out(&self, slot: u32) -> Error {
-        let text = match &self.descriptors[slot].purpose {
-            Purpose::Entry(entry) => {
-                let rules = &entry.rules;
-                let sender = match rules.source.is_exact() {
-                    true => format!(" waiting for {}", rules.source),
-                    false => String::new(),
-                };
-                format!(
-                    "the entry on portal {} with match bits {:#x} timed out after {:?}{sender}",
-                    rules.portal,
-                    rules.match_bits,
-                    rules.timeout.unwrap_or_default()
-                )
-            }
-            Purpose::Transit => unreachable!("a router buffer has no deadline"),
-            Purpose::Operation(operation) => format!(
-                "{} timed out after {:?} {}",
-                describe(operation),
-                operation.timeout,
-                self.stage(operation)
-            ),
-        };
-        error(ErrorKind::TimedOut, text)
-    }
-
-    fn stage(&self, operation: &Operation) -> &'static str {
-        match (self.messages.get(operation.request), operation.outcome) {
-            (Some(message), _) => match message.place {
-                Place::PeerQueue => "waiting for a peer credit: the peer is slow or stopped",
-                Place::NiQueue => "waiting for an NI credit: other peers hold them all",
-                _ => "while connecting or sending: the peer is slow, stopped or unreachable",
-            },
-            (None, Outcome::Arriving(_)) => "while its reply was arriving",
-            (None, _) if !self.routes_to(operation.target.nid().net()).is_empty() => {
-                "waiting for the response: no entry matched, the peer is stopped or has no route \
-                 back, or a router dropped it"
-            }
-            (None, _) => "waiting for the response: no entry matched, or the peer is stopped",
         }
     }
 
@@ -227,14 +187,4 @@ impl Core {
         let open = (self.descriptors.iter()).filter(|(_, d)| !d.ended && !d.internal);
         open.map(|(key, _)| key.slot()).collect()
     }
-}
-
-fn describe(operation: &Operation) -> String {
-    let what = match operation.form {
-        Form::Get => "the GET from",
-        Form::Put | Form::AckedPut => "the PUT to",
-    };
-    let (portal, bits) = (operation.address.portal, operation.address.match_bits);
-    let target = operation.target;
-    format!("{what} {target} (portal {portal}, match bits {bits:#x})")
 }

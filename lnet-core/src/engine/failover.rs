@@ -8,10 +8,10 @@ use ulnet_memory::Key;
 use super::Core;
 use super::health::{Condition, blames_path};
 use super::parking::Wait;
-use super::records::{Form, Message, Outcome, Place, Purpose, Role};
+use super::records::{Form, Message, Operation, Outcome, Place, Purpose, Role};
 use super::ways::Wish;
 use crate::header::{Header, Kind, WireHandle};
-use crate::{Error, ErrorKind, MessageId, NiId, PeerId, ProcessId, Time, Work, error, ping};
+use crate::{Error, ErrorKind, MessageId, NiId, PeerId, ProcessId, Stage, Time, Work, error, ping};
 
 const REPEAT_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -21,11 +21,12 @@ fn proves_unsent(cause: &Error) -> bool {
 
 /// An operation's error. That its last try never left says nothing of an earlier one.
 #[cold]
-pub(super) fn verdict(doubt: Option<&Error>, last: &Error) -> Error {
-    match doubt.filter(|_| proves_unsent(last)) {
-        Some(first) => error(first.kind(), format_args!("{first}; on resending, {last}")),
+pub(super) fn verdict(operation: &Operation, last: &Error) -> Error {
+    let cause = match operation.doubt.as_ref().filter(|_| proves_unsent(last)) {
+        Some(first) => first.leads_to(first.kind(), format_args!("{first}; on resending, {last}")),
         None => last.clone(),
-    }
+    };
+    cause.or_at(Stage::Transfer, operation.target)
 }
 
 impl Core {
@@ -215,6 +216,7 @@ impl Core {
     /// finished its own messages first.
     pub fn peer_lost(&mut self, peer: PeerId, cause: &Error) {
         self.peers.hold(peer);
+        self.peers[peer].connecting = None;
         self.charge(peer, cause);
         self.fail_queued(peer, cause);
         let ni = self.peers[peer].ni.0 as usize;

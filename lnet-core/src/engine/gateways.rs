@@ -7,7 +7,7 @@ use super::Core;
 use super::health::Condition;
 use crate::error::invalid;
 use crate::ping::PingInfo;
-use crate::{Error, ErrorKind, Net, Nid, ProcessId, Route, RouteInfo, Time, error};
+use crate::{Error, ErrorKind, Net, Nid, ProcessId, Route, RouteInfo, Stage, Time, error};
 
 const MAX_ROUTES: usize = 4096;
 
@@ -146,10 +146,11 @@ impl Core {
 
     fn route_status(&self, route: &Route) -> Result<(), Error> {
         let Route { net, gateway, .. } = *route;
-        let down = |why: &dyn std::fmt::Display| {
+        let down_at = |stage, why: &dyn std::fmt::Display| {
             let text = format_args!("the route to {net} through {gateway} is down: {why}");
-            Err(error(ErrorKind::Unreachable, text))
+            Err(error(ErrorKind::Unreachable, text).at(stage, gateway))
         };
+        let down = |why: &dyn std::fmt::Display| down_at(Stage::Selection, why);
         let failures = self.paths_to(gateway).map(|(ni, hop)| {
             let ailment = self.ailments.get(&(ni, hop));
             let dead = ailment.filter(|ailment| ailment.condition == Condition::Down);
@@ -158,7 +159,7 @@ impl Core {
         });
         match failures.reduce(|first, next| next.and(first)) {
             None => return down(&"no local interface is on the gateway's network"),
-            Some(Some(cause)) => return down(cause),
+            Some(Some(cause)) => return down_at(cause.stage().unwrap_or(Stage::Selection), cause),
             Some(None) => {}
         }
         let Some(info) = self.gateway_info(gateway) else {

@@ -4,7 +4,7 @@ use super::Core;
 use super::health::Condition;
 use crate::error::invalid;
 use crate::peer::View;
-use crate::{Error, ErrorKind, NiId, Nid, PeerId, PeerInfo, ProcessId, Way, error};
+use crate::{Error, ErrorKind, NiId, Nid, PeerId, PeerInfo, ProcessId, Stage, Way, error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Candidate {
@@ -270,7 +270,8 @@ impl Core {
         let suited = self.candidates(wish.target);
         let mut suited = suited.filter(|way| self.suits(wish, way));
         let usable = || self.nids().filter(|&own| via == Nid::ANY || own == via);
-        let why = if let Some(cause) = suited.find_map(|way| self.obstacle(&way)) {
+        let obstacle = suited.find_map(|way| self.obstacle(&way));
+        let why = if let Some(cause) = obstacle {
             cause.to_string()
         } else if usable().next().is_none() {
             "the node has no such interface".into()
@@ -291,7 +292,11 @@ impl Core {
             via => via,
         };
         let text = format_args!("cannot reach {nid} from {own}: {why}");
-        error(ErrorKind::Unreachable, text)
+        let cause = error(ErrorKind::Unreachable, text);
+        match obstacle.and_then(|cause| cause.stage().zip(cause.peer())) {
+            Some((stage, gateway)) => cause.at(stage, gateway),
+            None => cause.at(Stage::Selection, wish.target),
+        }
     }
 
     /// Every way to `target`. The next message would take the first, unless none can be tried.

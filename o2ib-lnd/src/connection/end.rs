@@ -1,6 +1,6 @@
 //! How a connection's messages end: by completion, cancellation, timeout or closing.
 
-use ulnet_core::{Core, Error, ErrorKind, MessageId, Time, error};
+use ulnet_core::{Core, Error, ErrorKind, MessageId, Stage, Time, error};
 use ulnet_fabric::Ticket;
 use ulnet_memory::Key;
 
@@ -71,6 +71,28 @@ impl Connection {
         transfers.find_map(|(key, transfer)| (transfer.message == Some(message)).then_some(key))
     }
 
+    /// What keeps a message of this connection, as the end of "it timed out ...".
+    pub(crate) fn delay_of(&self, message: MessageId) -> Option<(Stage, String)> {
+        let (stage, what) = match self.transfer_of(message) {
+            Some(key) if self.uncopied.contains(&key) => (Stage::Waiting, "a bounce buffer"),
+            Some(key) if self.accepted.contains(&key) => {
+                (Stage::Waiting, "a key or a bounce buffer")
+            }
+            Some(key) => (
+                Stage::Transfer,
+                self.transfers[key.slot()].state.waits_for(),
+            ),
+            None if !self.requests.contains(&message) => return None,
+            None if self.credits.can_request(true) => (Stage::Waiting, "room in the send queue"),
+            None => (Stage::Waiting, "a flow-control credit"),
+        };
+        let why = format!(
+            "waiting for {what} ({}): the peer is slow or stopped",
+            self.credits
+        );
+        Some((stage, why))
+    }
+
     pub(crate) fn cancel<F>(
         &mut self,
         io: &mut Io<F>,
@@ -139,18 +161,15 @@ impl Connection {
             io.wake_at(oldest.map_or(Time::NEVER, |transfer| transfer.deadline));
             return Ok(());
         };
-        let credits = &self.credits;
         Err(error(
             ErrorKind::TimedOut,
             format_args!(
-                "closed the connection to {} after waiting {:?} for {} (c: {}, oc: {}, rc: {}): \
+                "closed the connection to {} after waiting {:?} for {} ({}): \
                  the peer is stopped or overloaded",
                 core.peer_id(self.peer),
                 io.tunables.timeout,
                 late.state.waits_for(),
-                credits.available,
-                credits.owed,
-                credits.reserved
+                self.credits
             ),
         ))
     }

@@ -85,9 +85,15 @@ impl<F: Fabric> O2ib<F> {
         let neighbour = &mut self.neighbours[peer.0];
         if let Some(index) = neighbour.waiting.iter().position(|&other| other == message) {
             neighbour.waiting.remove(index);
+            if overdue {
+                self.explain_dial(core, message);
+            }
             return core.finish(message, Err(cause));
         }
         for qp in neighbour.connections.clone() {
+            if overdue && let Some((stage, why)) = self.connections[qp.0].delay_of(message) {
+                core.explain_delay(message, stage, why);
+            }
             match self.connections[qp.0].cancel(&mut self.io, core, message) {
                 Cancelled::NotHere => continue,
                 Cancelled::Released => {

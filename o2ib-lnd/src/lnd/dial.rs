@@ -2,7 +2,7 @@
 
 use std::net::SocketAddrV4;
 
-use ulnet_core::{Core, Error, ErrorKind, MessageId, PeerId, ProcessId, Time, error};
+use ulnet_core::{Core, Error, ErrorKind, MessageId, PeerId, ProcessId, Stage, Time, error};
 use ulnet_fabric::{Fabric, Qp};
 
 use super::O2ib;
@@ -41,6 +41,7 @@ impl<F: Fabric> O2ib<F> {
         if let Some(cause) = &self.closed {
             return core.finish(message, Err(cause.clone()));
         }
+        core.connecting(peer);
         if let Some(neighbour) = self.neighbours.get_mut(peer.0) {
             return neighbour.waiting.push_back(message);
         }
@@ -82,17 +83,13 @@ impl<F: Fabric> O2ib<F> {
         offer: Offer,
     ) -> Result<(Qp, Envelope), Error> {
         let address = self.address_of(id)?;
+        let harmless = self.harmless_incarnation(id, peer, address, offer.peer_incarnation);
         let envelope = Envelope {
             version: VERSION,
             source: self.identity.id.nid(),
             source_incarnation: self.identity.incarnation,
             target: id.nid(),
-            target_incarnation: self.harmless_incarnation(
-                id,
-                peer,
-                address,
-                offer.peer_incarnation,
-            )?,
+            target_incarnation: harmless.map_err(|cause| cause.at(Stage::Connect, id))?,
         };
         let io = &mut self.io;
         wire::encode(&envelope, 0, &Body::ConnReq(offer.params), &mut io.scratch);
@@ -166,6 +163,7 @@ impl<F: Fabric> O2ib<F> {
         if let Some(interval) = self.io.tunables.keepalive {
             self.io.wake_at(core.now() + interval);
         }
+        core.connected(peer);
         core.counters().connections_opened += 1;
         tracing::debug!(peer = %id, params.depth, params.max_frags, "connected");
         self.pump(core, qp);
@@ -182,7 +180,8 @@ impl<F: Fabric> O2ib<F> {
             Err(why) => {
                 let id = core.peer_id(peer);
                 let text = format_args!("{id} rejected the connection: {why}");
-                return self.close_qp(core, qp, Fault::Decided(error(ErrorKind::Rejected, text)));
+                let cause = error(ErrorKind::Rejected, text).at(Stage::Rejected, id);
+                return self.close_qp(core, qp, Fault::Decided(cause));
             }
         };
         self.handshakes.remove(qp.0);
@@ -193,6 +192,19 @@ impl<F: Fabric> O2ib<F> {
         }
         let due = self.io.wake_at(core.now() + pause);
         self.redials.push(Redial { peer, offer, due });
+    }
+
+    /// Tells an overdue message that waits for a connection where the attempt stands.
+    pub(super) fn explain_dial(&mut self, core: &mut Core, message: MessageId) {
+        let peer = core.next_hop(message);
+        let Some((qp, _)) = self.handshakes.iter().find(|(_, one)| one.peer == peer) else {
+            return;
+        };
+        if let Some(unresolved) = self.io.fabric.connect_progress(Qp(qp)) {
+            let cause = Fault::from(unresolved).into_error(core.peer_id(peer), false);
+            core.connection_held_up(peer, cause);
+            core.explain_connecting(message);
+        }
     }
 
     pub(super) fn expire_handshakes(&mut self, core: &mut Core) {
@@ -211,6 +223,10 @@ impl<F: Fabric> O2ib<F> {
             let Handshake { peer, deadline, .. } = self.handshakes[qp];
             if deadline > core.now() {
                 self.io.wake_at(deadline);
+                continue;
+            }
+            if let Some(unresolved) = self.io.fabric.connect_progress(Qp(qp)) {
+                self.close_qp(core, Qp(qp), unresolved.into());
                 continue;
             }
             let (id, timeout) = (core.peer_id(peer), self.io.tunables.connect_timeout());
@@ -238,7 +254,8 @@ fn agreed(
     let found = incarnation::owner(id.nid(), envelope.target_incarnation);
     if found != id {
         let text = format_args!("cannot connect to {id}: the node there is {found}; use that name");
-        return Err(Fault::Decided(error(ErrorKind::Unreachable, text)));
+        let cause = error(ErrorKind::Unreachable, text).at(Stage::Rejected, id);
+        return Err(Fault::Decided(cause));
     }
     Ok((envelope, params))
 }

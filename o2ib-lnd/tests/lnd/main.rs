@@ -8,5 +8,6 @@ mod mapping;
 mod releases;
 mod rendezvous;
 mod sharing;
+mod stages;
 mod traps;
 mod wrapped;

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use ulnet_fabric::shm::Shm;
 use ulnet_fabric::{
-    Claim, Event, Exposure, Fabric, FabricError, KeyKind, Limits, Link, Qp, QueueSpec, Remote,
-    RequestId, Ticket,
+    Claim, ConnectStep, Event, Exposure, Fabric, FabricError, KeyKind, Limits, Link, Qp, QueueSpec,
+    Remote, RequestId, Ticket,
 };
 use ulnet_memory::{RawBytes, Region, Span};
 
@@ -27,6 +27,8 @@ pub struct Switches {
     pub unprivileged_peers: bool,
     /// Every other question about room gets a no.
     pub cramped: bool,
+    /// Where every attempt to connect says that it stands.
+    pub resolving: Option<ConnectStep>,
     /// Counts the RDMA writes posted.
     pub writes: usize,
 }
@@ -69,6 +71,14 @@ fn unless(failing: bool) -> Result<(), FabricError> {
     }
 }
 
+fn unresolved(step: ConnectStep) -> FabricError {
+    FabricError::Unreachable {
+        address: "127.0.0.1:987".parse().unwrap(),
+        step,
+        reason: "the port has no subnet manager".into(),
+    }
+}
+
 impl Fabric for Wrapped {
     fn name(&self) -> &'static str {
         self.shm.name()
@@ -97,6 +107,10 @@ impl Fabric for Wrapped {
         data: &[u8],
     ) -> Result<Qp, FabricError> {
         self.shm.connect(to, spec, data)
+    }
+
+    fn connect_progress(&mut self, _: Qp) -> Option<FabricError> {
+        self.faults.get().resolving.map(unresolved)
     }
 
     fn accept(&mut self, id: RequestId, spec: &QueueSpec, data: &[u8]) -> Result<Qp, FabricError> {

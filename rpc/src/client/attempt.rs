@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use ulnet::{Entry, Error, ErrorKind, Event, EventKind, Handle, Node, Put};
+use ulnet::{Entry, Error, ErrorKind, Event, EventKind, Handle, Node, Put, Stage};
 
 use super::{Client, shut_down};
 use crate::error::note;
@@ -84,9 +84,11 @@ impl Attempt {
 
     #[cold]
     fn fail(&mut self, node: &mut Node, cause: Error) {
+        // The request has the same deadline as a silent entry, and will say what has kept it.
+        let is_due_too = is_late(&cause) && cause.stage() == Some(Stage::Silent);
         note(&mut self.failure, cause);
         self.end(node);
-        if let Some(request) = self.request.take() {
+        if let Some(request) = self.request.take_if(|_| !is_due_too) {
             node.unlink(request);
         }
     }
@@ -94,6 +96,10 @@ impl Attempt {
 
 fn is_too_fragmented(cause: &Error) -> bool {
     cause.kind() == ErrorKind::TooFragmented
+}
+
+fn is_late(cause: &Error) -> bool {
+    cause.kind() == ErrorKind::TimedOut
 }
 
 impl Client {
@@ -182,6 +188,11 @@ impl Client {
             }
             token::REQUEST => {
                 now.request = None;
+                if let Some(cause) = failure.as_ref().filter(|cause| is_late(cause)) {
+                    now.failure
+                        .take_if(|first| is_late(first) && !now.was_answered);
+                    note(&mut now.failure, cause.clone());
+                }
                 // A cancelled PUT may have been delivered.
                 now.was_sent = failure
                     .as_ref()
@@ -272,8 +283,9 @@ impl Client {
                 "{} claims {} bulk bytes, which is not what moved",
                 job.server, reply.moved
             );
-            over.failure
-                .get_or_insert(Error::new(ErrorKind::Protocol, text));
+            over.failure.get_or_insert(
+                Error::new(ErrorKind::Protocol, text).at(Stage::Transfer, job.server),
+            );
         }
         if over.was_sent && !over.was_answered {
             self.send_abort(node, slot, &over);
@@ -316,13 +328,21 @@ impl Client {
             return Err(cause);
         }
         let left = job.deadline.saturating_duration_since(node.now());
-        if cause.kind() == ErrorKind::TimedOut && (over.is_last || left.is_zero()) {
+        if is_late(&cause) && (over.is_last || left.is_zero()) {
             return Err(match (&rpc.last_failure, over.was_sent) {
-                (Some(earlier), _) => job.timed_out(format_args!("before that, {earlier}")),
+                (Some(earlier), true) => job.timed_out(
+                    Stage::Silent,
+                    format_args!("no reply came; before that, {earlier}"),
+                ),
                 (None, true) => job.timed_out(
+                    Stage::Silent,
                     "no reply came; the server is slow or stopped, or has no such service",
                 ),
-                (None, false) => job.timed_out(cause),
+                // This attempt had no time to learn anything.
+                (Some(earlier), false) if matches!(cause.stage(), None | Some(Stage::Connect)) => {
+                    job.timed_out_by("before that, ", earlier)
+                }
+                (_, false) => job.timed_out_by("", &cause),
             });
         }
         if let Some(why) = &job.abandoned {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use slab::Slab;
-use ulnet::{Error, ErrorKind, Event, Handle, MAX_FRAGMENTS, Memory, Node, ProcessId};
+use ulnet::{Error, ErrorKind, Event, Handle, MAX_FRAGMENTS, Memory, Node, ProcessId, Stage};
 
 use self::attempt::Rpc;
 pub use self::types::{Call, CallId, ClientOptions, ClientStats, Completion};
@@ -344,7 +344,7 @@ impl Client {
 
 impl Job {
     #[cold]
-    fn timed_out(&self, why: impl std::fmt::Display) -> Error {
+    fn timed_out(&self, stage: Stage, why: impl std::fmt::Display) -> Error {
         let Self {
             server,
             portal,
@@ -354,7 +354,14 @@ impl Job {
         let text = format_args!(
             "the call to {server} (portal {portal}) timed out after {timeout:?}: {why}"
         );
-        Error::new(ErrorKind::TimedOut, text)
+        Error::new(ErrorKind::TimedOut, text).at(stage, *server)
+    }
+
+    /// The deadline passed, and `cause` had held the call up.
+    fn timed_out_by(&self, lead: &str, cause: &Error) -> Error {
+        let stage = cause.stage().unwrap_or(Stage::Waiting);
+        let error = self.timed_out(stage, format_args!("{lead}{cause}"));
+        error.at(stage, cause.peer().unwrap_or(self.server))
     }
 }
 

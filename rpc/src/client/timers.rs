@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ulnet::{Entry, Error, Event, Handle, Memory, Node};
+use ulnet::{Entry, Error, Event, Handle, Memory, Node, Stage};
 
 use super::{Client, shut_down};
 use crate::{REPLY_PORTAL, token};
@@ -41,7 +41,10 @@ impl Client {
         };
         let cause = match event.status {
             Ok(()) => shut_down(),
-            Err(_) => job.timed_out("it was waiting its turn behind max_rpcs_in_flight"),
+            Err(_) => job.timed_out(
+                Stage::Waiting,
+                "it was waiting its turn behind max_rpcs_in_flight",
+            ),
         };
         self.abandon(node, call, cause);
         self.complete_if_done(call);

@@ -7,6 +7,7 @@ mod limits;
 mod paths;
 mod replays;
 mod rig;
+mod stages;
 
 use ulnet_testkit::allocations::Counting;
 

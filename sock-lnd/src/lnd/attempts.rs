@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use ulnet_core::{Core, Error, ErrorKind, MessageId, PeerId, Time};
+use ulnet_core::{Core, Error, ErrorKind, MessageId, PeerId, Stage, Time};
 
 use super::Sock;
 use super::dial::cannot_connect;
@@ -29,6 +29,7 @@ impl Sock {
         }
         let is_new = self.neighbours.get(peer.0).is_none();
         self.meet(core, core.peer_id(peer));
+        core.connecting(peer);
         self.neighbours[peer.0].waiting.push_back(message);
         if is_new {
             self.begin_attempts(core, peer, &[Duty::Control]);
@@ -128,7 +129,7 @@ impl Sock {
                 self.time_out(
                     core,
                     attempt,
-                    ErrorKind::Rejected,
+                    (ErrorKind::Rejected, Stage::Rejected),
                     "it kept saying \"try again\"",
                 );
             } else if !self.is_needless(core, attempt) {
@@ -141,14 +142,14 @@ impl Sock {
         &mut self,
         core: &mut Core,
         attempt: Attempt,
-        kind: ErrorKind,
+        (kind, stage): (ErrorKind, Stage),
         what: &str,
     ) {
         let (id, timeout) = (
             core.peer_id(attempt.peer),
             self.io.tunables.connect_timeout(),
         );
-        let cause = cannot_connect(kind, id, format_args!("for {timeout:?} {what}"));
+        let cause = cannot_connect(kind, stage, id, format_args!("for {timeout:?} {what}"));
         self.attempt_ended(core, attempt.peer, Some(cause));
     }
 }

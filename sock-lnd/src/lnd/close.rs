@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ulnet_core::{Core, Error, ErrorKind, MessageId, PeerId, Time, error};
+use ulnet_core::{Core, Error, ErrorKind, MessageId, PeerId, Stage, Time, error};
 
 use super::Sock;
 use crate::connection::Cancelled;
@@ -90,13 +90,18 @@ impl Sock {
             match self.connections[index].cancel(&mut self.io, core, message) {
                 Cancelled::NotHere => continue,
                 Cancelled::Released => {
+                    if overdue && self.connections[index].outbound.is_blocked {
+                        let why = "waiting for room in the socket: the peer is slow or stopped";
+                        core.explain_delay(message, Stage::Waiting, why);
+                    }
                     core.finish(message, Err(cause));
                     self.digest(core, index);
                 }
                 Cancelled::Begun if overdue => {
                     let id = core.peer_id(peer);
                     let text = format_args!("closed the connection to {id} because {cause}");
-                    self.abandon(core, peer, &error(ErrorKind::Disconnected, text));
+                    let cause = error(ErrorKind::Disconnected, text).at(Stage::Transfer, id);
+                    self.abandon(core, peer, &cause);
                 }
                 Cancelled::Begun => {}
             }

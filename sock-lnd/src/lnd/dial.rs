@@ -5,7 +5,7 @@ use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use rustix::io::Errno;
-use ulnet_core::{Core, Error, ErrorKind, PeerId, ProcessId, Time, error, incarnation};
+use ulnet_core::{Core, Error, ErrorKind, PeerId, ProcessId, Stage, Time, error, incarnation};
 
 use super::Sock;
 use super::attempts::Attempt;
@@ -58,7 +58,12 @@ impl Sock {
     fn connect(&mut self, core: &mut Core, id: ProcessId) -> Result<(Socket, bool), Error> {
         let address = self.address_of(id)?;
         if let Some(why) = self.port.link.outage() {
-            return Err(cannot_connect(ErrorKind::Unreachable, id, why));
+            return Err(cannot_connect(
+                ErrorKind::Unreachable,
+                Stage::Selection,
+                id,
+                why,
+            ));
         }
         loop {
             match self.open_socket(id, address) {
@@ -94,7 +99,7 @@ impl Sock {
     }
 
     /// Does nothing until the socket has connected, or once it has been said.
-    fn say_hello(&mut self, core: &Core, index: u32) -> Result<(), Fault> {
+    fn say_hello(&mut self, core: &mut Core, index: u32) -> Result<(), Fault> {
         let dial = &self.dials[index];
         if dial.restart_at.is_none() {
             return Ok(());
@@ -103,7 +108,17 @@ impl Sock {
         let hello = self.hello(id, 0, Some(dial.attempt.duty));
         let words = [&Request(id.nid()).encode()[..], &hello.encode()].concat();
         match dial.socket.send(&words) {
-            Ok(len) if len == words.len() => self.dials[index].restart_at = None,
+            Ok(len) if len == words.len() => {
+                let peer = dial.peer();
+                self.dials[index].restart_at = None;
+                if self.neighbours[peer.0].connections.is_empty() {
+                    let (stage, why) = unanswered(true);
+                    core.connection_held_up(
+                        peer,
+                        cannot_connect(ErrorKind::Unreachable, stage, id, why),
+                    );
+                }
+            }
             Ok(_) => return Err(Errno::NOBUFS.into()),
             Err(Errno::AGAIN) => {}
             Err(errno) => return Err(errno.into()),
@@ -130,7 +145,7 @@ impl Sock {
             Fault::Malformed(what) => {
                 core.counters().malformed += 1;
                 let why = format_args!("it is no LNet node that we know: it sent {what}");
-                cannot_connect(ErrorKind::Rejected, id, why)
+                cannot_connect(ErrorKind::Rejected, Stage::Rejected, id, why)
             }
             Fault::Closed => {
                 let privilege = match dial.is_privileged || id.user_port().is_some() {
@@ -144,7 +159,7 @@ impl Sock {
                     "{id} rejected the connection: it hung up without a hello; check that it has \
                      exactly that NID, and that its allow list has ours{privilege}"
                 );
-                error(ErrorKind::Rejected, text)
+                error(ErrorKind::Rejected, text).at(Stage::Rejected, id)
             }
             Fault::System(errno) => {
                 not_connected(id, self.address_of(id).expect("it was dialed"), errno)
@@ -158,7 +173,7 @@ impl Sock {
         let (id, found) = (core.peer_id(peer), hello.source);
         if found != id {
             let why = format_args!("the node there is {found}; use that name");
-            let cause = cannot_connect(ErrorKind::Unreachable, id, why);
+            let cause = cannot_connect(ErrorKind::Unreachable, Stage::Rejected, id, why);
             return self.attempt_ended(core, peer, Some(cause));
         }
         match hello.duty {
@@ -167,7 +182,7 @@ impl Sock {
             Some(theirs) => {
                 core.counters().malformed += 1;
                 let why = format_args!("it answered a {duty:?} connection with {theirs:?}");
-                let cause = cannot_connect(ErrorKind::Rejected, id, why);
+                let cause = cannot_connect(ErrorKind::Rejected, Stage::Rejected, id, why);
                 return self.attempt_ended(core, peer, Some(cause));
             }
         }
@@ -192,11 +207,8 @@ impl Sock {
             let (attempt, restart_at) = (dial.attempt, dial.restart_at);
             if self.io.timers.has_passed(core, attempt.deadline) {
                 self.dials.remove(index);
-                let what = match restart_at {
-                    Some(_) => "TCP got no answer; check the host, the link and any firewall",
-                    None => "it sent no hello; check that it is running and not stopped",
-                };
-                self.time_out(core, attempt, ErrorKind::Unreachable, what);
+                let (stage, what) = unanswered(restart_at.is_none());
+                self.time_out(core, attempt, (ErrorKind::Unreachable, stage), what);
             } else if restart_at.is_some_and(|due| self.io.timers.has_passed(core, due)) {
                 self.dials.remove(index);
                 self.dial(core, attempt);
@@ -225,18 +237,42 @@ fn read_answer(dial: &mut Dial) -> Result<Option<Hello>, Fault> {
     }
 }
 
-pub(super) fn cannot_connect(kind: ErrorKind, id: ProcessId, why: impl Display) -> Error {
-    error(kind, format_args!("cannot connect to {id}: {why}"))
+fn unanswered(has_connected: bool) -> (Stage, &'static str) {
+    match has_connected {
+        true => (
+            Stage::Silent,
+            "it sent no hello; check that it is running and not stopped",
+        ),
+        false => (
+            Stage::Connect,
+            "TCP got no answer; check the host, the link and any firewall",
+        ),
+    }
+}
+
+pub(super) fn cannot_connect(
+    kind: ErrorKind,
+    stage: Stage,
+    id: ProcessId,
+    why: impl Display,
+) -> Error {
+    error(kind, format_args!("cannot connect to {id}: {why}")).at(stage, id)
 }
 
 fn not_connected(id: ProcessId, address: SocketAddrV4, errno: Errno) -> Error {
-    let (kind, why) = match errno {
+    let kind = match is_shortage(errno) {
+        true => ErrorKind::Exhausted,
+        false => ErrorKind::Unreachable,
+    };
+    let (stage, why) = match errno {
         Errno::CONNREFUSED => (
-            ErrorKind::Unreachable,
+            Stage::NoListener,
             format!("nothing listens on TCP {address}; check that it is running"),
         ),
-        _ if is_shortage(errno) => (ErrorKind::Exhausted, explain(errno)),
-        _ => (ErrorKind::Unreachable, explain(errno)),
+        // ARP got no answer, here or at the last router.
+        Errno::HOSTUNREACH => (Stage::Address, explain(errno)),
+        Errno::NETUNREACH => (Stage::Route, explain(errno)),
+        _ => (Stage::Connect, explain(errno)),
     };
-    cannot_connect(kind, id, why)
+    cannot_connect(kind, stage, id, why)
 }

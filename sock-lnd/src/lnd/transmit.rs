@@ -169,6 +169,7 @@ impl Sock {
             return;
         }
         neighbour.is_open = true;
+        core.connected(peer);
         for message in std::mem::take(&mut neighbour.waiting) {
             self.send(core, message);
         }
