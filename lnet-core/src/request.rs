@@ -128,6 +128,18 @@ macro_rules! request_options {
                 self.request.timeout = Some(timeout);
                 self
             }
+
+            #[doc(hidden)]
+            #[inline]
+            pub fn target(&self) -> ProcessId {
+                self.request.target
+            }
+
+            #[doc(hidden)]
+            #[inline]
+            pub fn time_allowed(&self) -> Option<Duration> {
+                self.request.timeout
+            }
         }
     )*};
 }

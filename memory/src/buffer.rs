@@ -22,8 +22,9 @@ pub struct Buffer {
     region: u16,
     /// Bytes reserved after the capacity, up to the next cache line.
     padding: u8,
-    /// Its spare values hold the tags of `Option<Memory>`, which keeps an event in two lines.
-    _niche: bool,
+    /// Another buffer owns the bytes. Its spare values hold the tags of `Option<Memory>`, which
+    /// keeps an event in two lines.
+    is_alias: bool,
     pool: Pool,
 }
 
@@ -50,9 +51,14 @@ impl Buffer {
             capacity: len,
             region,
             padding,
-            _niche: false,
+            is_alias: false,
             pool,
         }
+    }
+
+    pub(crate) fn into_alias(mut self) -> Self {
+        self.is_alias = true;
+        self
     }
 
     /// The number of bytes in use: what a PUT sends, and what a GET asks for.
@@ -138,7 +144,7 @@ impl Buffer {
     pub fn unsplit(&mut self, mut next: Self) -> Result<(), Self> {
         let follows = self.address() + u64::from(self.len) == next.address()
             && self.pool.owns(&next)
-            && self.region == next.region;
+            && (self.region, self.is_alias) == (next.region, next.is_alias);
         let touches = self.reserved().end == next.reserved().start && self.padding == 0;
         match self.capacity.checked_add(next.capacity) {
             Some(capacity) if follows && touches => {
@@ -251,7 +257,9 @@ impl fmt::Debug for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.pool.free(self.region, self.reserved());
+        if !self.is_alias {
+            self.pool.free(self.region, self.reserved());
+        }
     }
 }
 

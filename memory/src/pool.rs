@@ -43,6 +43,13 @@ impl Pool {
 
     /// Returns `len` zeroed bytes: page-aligned if they fill a page, else line-aligned.
     pub fn alloc(&self, len: usize) -> Result<Buffer, MemoryError> {
+        let mut buffer = self.reserve(len)?;
+        buffer.fill(0);
+        Ok(buffer)
+    }
+
+    /// The same, with the bytes that their last user left.
+    pub fn reserve(&self, len: usize) -> Result<Buffer, MemoryError> {
         let limit = self.limit();
         let short_len = u32::try_from(len).map_err(|_| MemoryError::TooLong(len))?;
         let mut ledger = self.0.ledger.lock();
@@ -54,13 +61,30 @@ impl Pool {
         })?;
         drop(ledger);
         // SAFETY: the ledger gave this range of the arena to nobody else.
-        let mut buffer = unsafe {
+        Ok(unsafe {
             let start = self.0.arena.base().add(offset);
             let padding = (footprint(len) - len) as u8;
             Buffer::from_parts(self.clone(), region, start, short_len, padding)
+        })
+    }
+
+    /// A second buffer of `bytes`, which frees nothing; if they lie in one of the pool's own regions.
+    ///
+    /// # Safety
+    /// The bytes stay allocated and unchanged while it, or any part of it, is used. Nothing writes
+    /// to it, or takes a mutable reference to its bytes.
+    pub unsafe fn alias(&self, bytes: &[u8]) -> Option<Buffer> {
+        let offset = bytes.as_ptr().addr().checked_sub(self.address() as usize)?;
+        let len = u32::try_from(bytes.len()).ok()?;
+        let ledger = self.0.ledger.lock();
+        let index = (ledger.regions).partition_point(|region| region.end <= offset);
+        (ledger.regions.get(index)).filter(|region| offset + bytes.len() <= region.end)?;
+        // SAFETY: the range is inside that region, and the caller keeps it reserved.
+        let buffer = unsafe {
+            let start = self.0.arena.base().add(offset);
+            Buffer::from_parts(self.clone(), index as u16, start, len, 0)
         };
-        buffer.fill(0);
-        Ok(buffer)
+        Some(buffer.into_alias())
     }
 
     /// Makes a buffer of the bytes that `memory` lends, in a region of their own.
@@ -221,6 +245,20 @@ mod tests {
         let pool = Pool::new(4096).unwrap();
         pool.alloc(4096).unwrap().fill(0xee);
         assert_eq!(*pool.alloc(4096).unwrap(), [0; 4096]);
+    }
+
+    #[test]
+    fn an_alias_and_its_parts_free_nothing() {
+        let pool = Pool::new(1 << 20).unwrap();
+        let mut owner = pool.alloc(128).unwrap();
+        let rest = owner.split_off(64);
+        // SAFETY: the owner is only read, and outlives the aliases.
+        let (alias, foreign) = unsafe { (pool.alias(&owner[8..]), pool.alias(&[0; 8])) };
+        let mut alias = alias.unwrap();
+        assert!(foreign.is_none() && alias.as_ptr() == owner[8..].as_ptr());
+        let _rest = alias.unsplit(rest).unwrap_err();
+        drop((alias.split_off(9), alias));
+        assert_eq!(pool.in_use(), 128);
     }
 
     #[test]

@@ -49,8 +49,11 @@
 mod adopt;
 mod builder;
 mod clock;
+mod descriptor;
 mod discovery;
 mod interface;
+#[doc(hidden)]
+pub mod internal;
 mod manage;
 mod node;
 mod numa;

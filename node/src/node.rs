@@ -1,4 +1,5 @@
 use std::fmt;
+use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use ulnet_core::tunable::Settings;
@@ -25,6 +26,8 @@ pub struct Node {
     pub(crate) worker: Worker,
     pub(crate) settings: Settings,
     pub(crate) allow: Vec<NidPattern>,
+    /// The epoll set for a caller's own loop, once it has been asked for.
+    pub(crate) descriptor: Option<OwnedFd>,
     events_since_turn: u32,
 }
 
@@ -44,6 +47,7 @@ impl Node {
             worker,
             settings,
             allow,
+            descriptor: None,
             events_since_turn: 0,
         };
         node.worker

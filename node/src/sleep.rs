@@ -59,13 +59,22 @@ impl Waker {
         fds: impl Iterator<Item = BorrowedFd<'a>>,
         timeout: Duration,
     ) {
-        let fds = [self.0.counter.as_fd()].into_iter().chain(fds);
+        let fds = [self.fd()].into_iter().chain(fds);
         let readable = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
         let mut fds: SmallVec<[PollFd<'_>; 8]> = fds.map(readable).collect();
         // A failure is an early return, and the caller looks again.
         let _ = poll(&mut fds, Timespec::try_from(timeout).ok().as_ref());
         if !fds[0].revents().is_empty() {
-            let _ = rustix::io::read(&self.0.counter, &mut [0; 8]);
+            self.silence();
         }
+    }
+
+    /// Readable from a wake until it is [silenced](Self::silence).
+    pub(crate) fn fd(&self) -> BorrowedFd<'_> {
+        self.0.counter.as_fd()
+    }
+
+    pub(crate) fn silence(&self) {
+        let _ = rustix::io::read(&self.0.counter, &mut [0; 8]);
     }
 }

@@ -1,5 +1,6 @@
 //! Drives the core and its LNDs: one turn at a time, or until something is true.
 
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use ulnet_core::{
@@ -219,15 +220,27 @@ impl Worker {
 
     #[cold]
     fn sleep(&mut self, limit: Duration) {
-        if self.drivers.iter_mut().all(|one| one.lnd.arm()) {
-            let until_due = self
-                .next_deadline()
-                .since(self.clock.now())
-                .max(self.clock_step);
-            let fds = self.drivers.iter().filter_map(|one| one.lnd.fd());
-            self.waker.sleep(fds, limit.min(until_due));
+        if let Some(until_due) = self.arm() {
+            self.waker.sleep(self.fds(), limit.min(until_due));
         }
         self.check();
+    }
+
+    /// How long a sleep may last, unless there is work to do. A check must follow.
+    fn arm(&mut self) -> Option<Duration> {
+        let is_idle = self.drivers.iter_mut().all(|one| one.lnd.arm());
+        is_idle.then(|| (self.next_deadline().since(self.clock.now())).max(self.clock_step))
+    }
+
+    /// The same for a sleep in the caller's code, after which the next turn checks.
+    pub(crate) fn arm_for_caller(&mut self) -> Duration {
+        self.turns_unchecked = TURNS_PER_CHECK;
+        self.arm().unwrap_or_default()
+    }
+
+    /// The descriptors that end a sleep, apart from the waker's.
+    pub(crate) fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.drivers.iter().filter_map(|one| one.lnd.fd())
     }
 
     /// No timer is due before this.
@@ -277,7 +290,14 @@ impl Worker {
 
 /// A buffer that every interface can use.
 pub(crate) fn allocate(pool: &Pool, drivers: &mut [Driver], len: usize) -> Result<Buffer, Error> {
-    let buffer = pool.alloc(len).map_err(|cause| match cause {
+    let mut buffer = reserve(pool, drivers, len)?;
+    buffer.fill(0);
+    Ok(buffer)
+}
+
+/// The same, with the bytes that their last user left.
+pub(crate) fn reserve(pool: &Pool, drivers: &mut [Driver], len: usize) -> Result<Buffer, Error> {
+    let buffer = pool.reserve(len).map_err(|cause| match cause {
         MemoryError::TooLong(_) => error(ErrorKind::InvalidInput, cause),
         _ => error(ErrorKind::Exhausted, cause),
     })?;

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod endings;
+mod event_loop;
 mod fragments;
 mod interfaces;
 mod manual;
