@@ -30,6 +30,13 @@ impl Body {
     }
 }
 
+impl From<&[u8]> for Body {
+    #[inline]
+    fn from(bytes: &[u8]) -> Self {
+        Self::new(bytes)
+    }
+}
+
 impl Deref for Body {
     type Target = [u8];
 
@@ -212,6 +219,8 @@ pub(crate) enum Status {
     TooFragmented,
     /// It failed for another reason that would recur.
     Impossible,
+    /// The handler had it, and could not answer.
+    Unanswered,
 }
 
 impl Status {
@@ -265,6 +274,7 @@ pub(crate) struct Reply {
 pub(crate) enum Answer {
     Handled(Reply),
     Busy(Error),
+    Unanswered(Error),
     Failed(Error),
 }
 
@@ -296,6 +306,9 @@ impl Answer {
             }
             VERSION if is(Status::Busy) => {
                 return Self::Busy(error(ErrorKind::Exhausted, "is busy"));
+            }
+            VERSION if is(Status::Unanswered) => {
+                return Self::Unanswered(error(ErrorKind::Remote, "failed the request"));
             }
             VERSION if is(Status::Interrupted) => error(ErrorKind::Remote, bulk),
             VERSION if is(Status::TooFragmented) => error(ErrorKind::TooFragmented, bulk),

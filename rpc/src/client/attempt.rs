@@ -46,6 +46,8 @@ struct Attempt {
     was_sent: bool,
     was_answered: bool,
     is_busy: bool,
+    /// The handler failed it, and would again.
+    is_hopeless: bool,
     /// For a read, the bytes that have arrived in each MD.
     received: SmallVec<[u32; 4]>,
     reply: Option<Reply>,
@@ -210,6 +212,9 @@ impl Client {
                             now.failure = Some(cause);
                         }
                         Answer::Failed(cause) => note(&mut now.failure, cause),
+                        Answer::Unanswered(cause) => {
+                            (now.is_hopeless, now.failure) = (true, Some(cause));
+                        }
                         Answer::Busy(cause) => {
                             now.is_busy = true;
                             note(&mut now.failure, cause);
@@ -324,7 +329,7 @@ impl Client {
         let cause = over
             .failure
             .expect("an attempt ends with a reply or a failure");
-        if is_permanent(&cause) || cause.kind() == ErrorKind::Cancelled {
+        if over.is_hopeless || is_permanent(&cause) || cause.kind() == ErrorKind::Cancelled {
             return Err(cause);
         }
         let left = job.deadline.saturating_duration_since(node.now());

@@ -97,6 +97,12 @@ impl<'a> Call<'a> {
         self.timeout = Some(timeout);
         self
     }
+
+    /// The server, portal, body and timeout, for `ulnet-async` to carry to another thread.
+    #[doc(hidden)]
+    pub fn parts(&self) -> (ProcessId, u32, &'a [u8], Option<Duration>) {
+        (self.server, self.portal, self.body, self.timeout)
+    }
 }
 
 /// Names one call of one client. It means nothing after the call has ended.

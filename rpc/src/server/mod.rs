@@ -139,6 +139,26 @@ impl Server {
         body: &[u8],
     ) -> Result<(), Error> {
         within("the body's length", body.len(), 0..=MAX_BODY)?;
+        self.answer(node, id, Status::Handled, code, body)
+    }
+
+    /// Ends a request that its handler cannot answer, as after a panic. The call fails with
+    /// [`ErrorKind::Remote`](ulnet::ErrorKind::Remote) and the start of `why`, and is not replayed.
+    ///
+    /// It fails, and changes nothing, if the request has ended or its transfer has not.
+    pub fn fail(&mut self, node: &mut Node, id: RequestId, why: &str) -> Result<(), Error> {
+        self.answer(node, id, Status::Unanswered, 0, why.as_bytes())
+    }
+
+    #[inline]
+    fn answer(
+        &mut self,
+        node: &mut Node,
+        id: RequestId,
+        status: Status,
+        code: u32,
+        body: &[u8],
+    ) -> Result<(), Error> {
         let moved = match self.find(id)?.bulk {
             Bulk::Untouched => 0,
             Bulk::Moving(_) => return Err(invalid("the request's transfer has not ended")),
@@ -146,7 +166,7 @@ impl Server {
         };
         if let Some(origin) = self.end(id.slot) {
             self.send(node, origin, |target| {
-                wire::write_reply(Status::Handled, code, moved, body, target)
+                wire::write_reply(status, code, moved, body, target)
             });
         }
         Ok(())

@@ -95,3 +95,22 @@ fn a_handlers_code_stops_the_call_and_is_not_replayed() {
     assert_eq!(rig.client.stats().rpcs, 2);
     rig.finish();
 }
+
+#[test]
+fn a_request_that_its_handler_fails_is_not_replayed() {
+    let mut rig = Rig::shm(|_, _| {});
+    let memory = scattered(&mut rig.near, &pages(0, 50_000));
+    rig.start(rig.call(), Direction::Write, memory);
+    let (id, why) = (rig.request().id, "out of\nluck".repeat(1000));
+    rig.server.fail(&mut rig.far, id, &why).unwrap();
+    rig.server.fail(&mut rig.far, id, &why).unwrap_err();
+    let done = rig.completion();
+    let error = done.status.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Remote);
+    assert!(
+        error
+            .to_string()
+            .contains("failed the request: out of luck")
+    );
+    assert_eq!((rig.client.stats().replays, done.memory.len()), (0, 50_000));
+}
