@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod backoff;
 mod deadlines;
 mod directory;
 mod engine;
@@ -16,6 +17,7 @@ pub mod fragmentation;
 pub mod header;
 mod identity;
 pub mod incarnation;
+mod journal;
 mod list;
 mod lnd;
 mod loopback;
@@ -31,6 +33,7 @@ mod request;
 mod route;
 mod router;
 mod stage;
+mod stall;
 mod stats;
 mod table;
 mod time;
@@ -44,6 +47,7 @@ pub use error::{Error, ErrorKind, Refused, error};
 pub use event::{Event, EventKind, Handle};
 pub use fault::{Fault, FaultInfo, MessageType};
 pub use identity::Identity;
+pub use journal::{Level, Topic};
 pub use lnd::{
     Account, Arrival, Eager, Lnd, Malformed, MessageId, NiId, PeerId, Sent, Shortcut, Verdict, Work,
 };
@@ -56,6 +60,7 @@ pub use request::{Get, Put};
 pub use route::{FULL_HEALTH, Route, RouteInfo, Way};
 pub use router::{BufferPool, RouterInfo, Routing};
 pub use stage::Stage;
+pub use stall::{Stall, Stalls};
 pub use stats::{Connection, Stats, connection};
 pub use table::Table;
 pub use time::Time;

@@ -37,7 +37,7 @@ pub(crate) struct View {
 }
 
 /// Messages wait for the LND to connect.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Connecting {
     /// Why the last attempt failed, or where this one stands.
     pub(crate) obstacle: Option<Error>,
@@ -75,6 +75,9 @@ pub(crate) struct Peer {
     /// Its messages that wait for one of those to come back.
     pub(crate) awaiting_loan: List,
     pub(crate) connecting: Option<Connecting>,
+    pub(crate) is_connected: bool,
+    /// When a connection that we wanted was made, and how many had ended young before it.
+    pub(crate) dialed: Option<(Time, u32)>,
     /// Messages, dependants and LNDs that refer to this peer. It is forgotten at zero.
     holds: u32,
 }
@@ -138,6 +141,8 @@ impl Peers {
             forwarded_at: Time::default(),
             awaiting_loan: List::default(),
             connecting: None,
+            is_connected: false,
+            dialed: None,
             holds: 0,
         });
         self.by_id.insert((ni, id), PeerId(key.slot()));

@@ -1,4 +1,4 @@
-use crate::{Nid, ProcessId};
+use crate::{Nid, ProcessId, Stalls};
 
 /// One established connection, and what its two ends agreed on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,12 +55,16 @@ pub struct Stats {
     pub messages_resent: u64,
     /// Sends that had to wait for a peer or NI credit.
     pub credit_waits: u64,
+    /// Why messages have waited.
+    pub stalls: Stalls,
     /// Operations and entries that reached their deadline.
     pub timeouts: u64,
     /// Connections established.
     pub connections_opened: u64,
     /// Established connections that have closed.
     pub connections_closed: u64,
+    /// Attempts to connect that failed.
+    pub connect_failures: u64,
     /// Connection requests that this node rejected.
     pub connections_rejected: u64,
     /// Connections closed or rejected because the peer sent malformed bytes.

@@ -1,5 +1,6 @@
 //! Message counts by type, kept for each path and summed for interfaces and peers.
 
+use crate::Stalls;
 use crate::header::Kind;
 
 /// Messages of each type.
@@ -48,19 +49,40 @@ pub struct Traffic {
     pub sent: MessageCounts,
     /// Received and used.
     pub received: MessageCounts,
+    /// Payload bytes in those sent.
+    pub bytes_sent: u64,
+    /// Payload bytes stored or forwarded of those received.
+    pub bytes_received: u64,
     /// Received and discarded.
     pub dropped: MessageCounts,
     /// Transfers that failed, in either direction.
     pub failed: u64,
     /// The most sends that wanted one peer's credits at once.
     pub peak_demand: u32,
+    /// Why messages have waited.
+    pub stalls: Stalls,
 }
 
 impl Traffic {
+    #[inline]
+    pub(crate) fn count_sent(&mut self, kind: &Kind, bytes: u32) {
+        self.sent.count(kind);
+        self.bytes_sent += u64::from(bytes);
+    }
+
+    #[inline]
+    pub(crate) fn count_received(&mut self, kind: &Kind, bytes: u32) {
+        self.received.count(kind);
+        self.bytes_received += u64::from(bytes);
+    }
+
     pub(crate) fn add(&mut self, other: &Self) {
         self.sent.add(&other.sent);
         self.received.add(&other.received);
         self.dropped.add(&other.dropped);
+        self.bytes_sent += other.bytes_sent;
+        self.bytes_received += other.bytes_received;
+        self.stalls += &other.stalls;
         self.failed += other.failed;
         self.peak_demand = self.peak_demand.max(other.peak_demand);
     }

@@ -81,6 +81,6 @@ pub use ulnet_core::{
     BufferPool, Connection, Entry, Error, ErrorKind, Event, EventKind, Fault, FaultInfo, Get,
     Handle, MAX_FRAGMENTS, MAX_PAYLOAD, MessageCounts, MessageType, Net, NetPattern, Nid,
     NidPattern, PORTALS, PeerInfo, PeerInterface, Policy, ProcessId, Put, Refused, Route,
-    RouteInfo, RouterInfo, Routing, Stage, Stats, Traffic, Way,
+    RouteInfo, RouterInfo, Routing, Stage, Stall, Stalls, Stats, Traffic, Way,
 };
 pub use ulnet_memory::{Buffer, Memory};

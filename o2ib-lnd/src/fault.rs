@@ -132,11 +132,10 @@ pub(crate) fn remote_error(peer: ProcessId, status: i32) -> Error {
     error(ErrorKind::Remote, text)
 }
 
-/// A transfer that the `fragment_rule`'s kernel would not write. Logs that kernel's line.
+/// A transfer that the `fragment_rule`'s kernel would not write. It starts with that kernel's line.
 #[cold]
 pub(crate) fn too_fragmented(what: &Complaint, peer: Nid, rule: Release, needed: u32) -> Error {
     let line = what.log_line(rule, peer);
-    tracing::error!("{line}");
     let text = format_args!(
         "{line}; it needs {needed} work requests under fragment_rule={rule}, and would again; \
          lower max_pages_per_rpc"
@@ -151,6 +150,5 @@ pub(crate) fn list_too_long(side: &str, pages: u32, rule: Release) -> Error {
     let text = format_args!(
         "the {side} touches {pages} pages, and under fragment_rule={rule} a list has at most {most}"
     );
-    tracing::error!("{text}");
     error(ErrorKind::TooFragmented, text)
 }

@@ -7,7 +7,7 @@ use ulnet_memory::Buffer;
 
 use super::Core;
 use crate::ping::{self, PingInterface, SelfReport};
-use crate::{Entry, Error, NiId, Nid, PeerId, ProcessId, Routing, Time};
+use crate::{Entry, Error, Level, NiId, Nid, PeerId, ProcessId, Routing, Time, Topic};
 
 /// Between a router's looks at whether its networks show signs of life.
 const WATCH_PAUSE: Duration = Duration::from_secs(1);
@@ -137,8 +137,12 @@ impl Core {
             let is_silent = on_net.all(|ni| ni.heard_at + patience < self.now);
             if is_silent != std::mem::replace(&mut self.nis[index].is_silent, is_silent) {
                 match is_silent {
-                    true => tracing::warn!("{nid} is down: nothing was heard for {patience:?}"),
-                    false => tracing::info!("{nid} is up"),
+                    true => {
+                        let text =
+                            format_args!("{nid} is down: nothing was heard for {patience:?}");
+                        self.log(Level::Warn, Topic::Link, None, text);
+                    }
+                    false => self.log(Level::Info, Topic::Link, None, format_args!("{nid} is up")),
                 }
                 self.restate();
             }

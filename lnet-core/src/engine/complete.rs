@@ -5,7 +5,10 @@ use super::failover::verdict;
 use super::records::{Descriptor, Form, Message, Outcome, Place, Purpose, Role};
 use crate::entry::Extent;
 use crate::header::{Address, Header, Kind, WireHandle};
-use crate::{Error, Event, EventKind, Handle, MessageId, Nid, PeerId, ProcessId, Stage};
+use crate::{
+    Error, ErrorKind, Event, EventKind, Handle, Level, MessageId, Nid, PeerId, ProcessId, Stage,
+    Topic,
+};
 
 /// What one transfer on an entry has to report.
 struct EntryUse {
@@ -51,9 +54,13 @@ impl Core {
         let message = &self.messages[id.0.slot()];
         match (&message.role, &result) {
             (Role::Parked { .. } | Role::Incoming | Role::Inbound(_), _) | (_, Err(_)) => {}
-            (Role::Forward(_), Ok(())) => self.peers[peer].traffic.sent.count(&message.header.kind),
+            (Role::Forward(_), Ok(())) => self.peers[peer]
+                .traffic
+                .count_sent(&message.header.kind, message.header.payload_len),
             (_, Ok(())) => {
-                self.peers[peer].traffic.sent.count(&message.header.kind);
+                self.peers[peer]
+                    .traffic
+                    .count_sent(&message.header.kind, message.header.payload_len);
                 self.stats.messages_sent += 1;
                 self.stats.bytes_sent += u64::from(message.header.payload_len);
             }
@@ -74,6 +81,15 @@ impl Core {
         let Message { peer, place, .. } = self.messages[id.0.slot()];
         self.stats.messages_failed += 1;
         self.peers[peer].traffic.failed += 1;
+        if cause.kind() == ErrorKind::TooFragmented {
+            let peer = Some(self.peers[peer].id);
+            self.log(
+                Level::Error,
+                Topic::Fragments,
+                peer,
+                format_args!("{cause}"),
+            );
+        }
         if matches!(place, Place::Sending | Place::Serving) {
             self.charge(peer, cause);
         }

@@ -8,7 +8,7 @@
 
 use super::Core;
 use super::records::{Place, Role};
-use crate::{MessageId, PeerId, Work};
+use crate::{MessageId, PeerId, Stall, Work};
 
 impl Core {
     #[inline]
@@ -18,7 +18,8 @@ impl Core {
         peer.traffic.peak_demand = peer.traffic.peak_demand.max(peer.demand);
         if peer.credits.available == 0 {
             self.stats.credit_waits += 1;
-            return (self.message_links).push_back(&mut peer.credits.waiting, slot);
+            (self.message_links).push_back(&mut peer.credits.waiting, slot);
+            return self.stall(self.messages[slot].peer, Stall::PeerCredit);
         }
         peer.credits.available -= 1;
         if !self.take_ni_credit(slot) {
@@ -37,6 +38,7 @@ impl Core {
         self.messages[slot].place = Place::NiQueue;
         self.message_links.push_back(&mut ni.waiting, slot);
         self.ni_queue_links.push_back(&mut peer.in_ni_queue, slot);
+        self.stall(self.messages[slot].peer, Stall::NiCredit);
         false
     }
 

@@ -39,6 +39,9 @@ impl Core {
             }
         }
         self.release_delayed();
+        self.backoff.sweep(self.now);
+        let next_flush = self.journal.flush(self.now);
+        self.wake_at(next_flush.min(self.backoff.next_sweep));
         if self.closed.is_none() {
             self.regrow_pools();
             self.watch_own_networks();

@@ -181,6 +181,7 @@ impl Core {
         for slot in self.open_descriptors() {
             self.fail(slot, cause.clone(), true);
         }
+        self.journal.flush(Time::NEVER);
     }
 
     fn open_descriptors(&self) -> Vec<u32> {

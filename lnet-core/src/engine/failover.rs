@@ -11,7 +11,10 @@ use super::parking::Wait;
 use super::records::{Form, Message, Operation, Outcome, Place, Purpose, Role};
 use super::ways::Wish;
 use crate::header::{Header, Kind, WireHandle};
-use crate::{Error, ErrorKind, MessageId, NiId, PeerId, ProcessId, Stage, Time, Work, error, ping};
+use crate::{
+    Error, ErrorKind, Level, MessageId, NiId, PeerId, ProcessId, Stage, Time, Topic, Work, error,
+    ping,
+};
 
 const REPEAT_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -75,12 +78,14 @@ impl Core {
             _ => self.respond(message),
         }
         self.stats.messages_resent += 1;
-        tracing::debug!("resending to {target} by {}: {cause}", self.peers[peer].via);
+        let via = self.peers[peer].via;
+        let text = format_args!("resending to {target} by {via}: {cause}");
+        self.log_effect(Level::Info, Topic::Failover, cause, text);
         self.release_peer(failed);
         true
     }
 
-    fn second_wish(&self, message: &Message, cause: &Error) -> Option<Wish> {
+    pub(super) fn second_wish(&self, message: &Message, cause: &Error) -> Option<Wish> {
         let descriptor = message.descriptor.map(|slot| &self.descriptors[slot]);
         let is_hopeless = message.abandoned
             || message.resends >= self.parameters.retry_count
@@ -216,7 +221,7 @@ impl Core {
     /// finished its own messages first.
     pub fn peer_lost(&mut self, peer: PeerId, cause: &Error) {
         self.peers.hold(peer);
-        self.peers[peer].connecting = None;
+        self.disconnected(peer, cause);
         self.charge(peer, cause);
         self.fail_queued(peer, cause);
         let ni = self.peers[peer].ni.0 as usize;

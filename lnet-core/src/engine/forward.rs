@@ -16,7 +16,7 @@ use crate::entry::Extent;
 use crate::header::Header;
 use crate::list::List;
 use crate::router::{Class, Lack, Loan, hops};
-use crate::{Error, ErrorKind, PeerId, ProcessId, RouterInfo, Routing, Time};
+use crate::{Error, ErrorKind, Level, PeerId, ProcessId, RouterInfo, Routing, Stall, Time, Topic};
 
 /// How long a pool that was refused memory does without.
 pub(super) const REGROW_PAUSE: Duration = Duration::from_secs(1);
@@ -148,12 +148,17 @@ impl Core {
         let class = Class::of(header.payload_len);
         let is_sated = self.router.share(target, class).held >= self.appetite(sender, header).0;
         let router = &mut self.router;
-        match lack {
-            Lack::SenderCredit => router.sender_waits += 1,
-            Lack::Share if is_sated => router.destination_waits += 1,
-            Lack::Buffer if router.pool(class).free() > 0 => {}
-            _ => router.pool(class).shortages += 1,
-        }
+        let (counter, reason) = match lack {
+            Lack::SenderCredit => (&mut router.sender_waits, Stall::RouterCredit),
+            Lack::Share if is_sated => (&mut router.destination_waits, Stall::RouterShare),
+            Lack::Buffer if router.pool(class).free() > 0 => return,
+            _ => {
+                let sizes = [Stall::TinyBuffer, Stall::SmallBuffer, Stall::LargeBuffer];
+                (&mut router.pool(class).shortages, sizes[class as usize])
+            }
+        };
+        *counter += 1;
+        self.stall(sender, reason);
     }
 
     fn lend(&mut self, loan: &Loan) -> Option<u32> {
@@ -245,7 +250,8 @@ impl Core {
                         self.router.pool(class).spare.push(slot);
                     }
                     Err(cause) => {
-                        tracing::warn!("the router's buffers cannot grow: {cause}");
+                        let text = format_args!("the router's buffers cannot grow: {cause}");
+                        self.log(Level::Warn, Topic::Memory, None, text);
                         self.router.pool(class).stop_growing();
                         self.retry_memory_later();
                     }
@@ -303,7 +309,9 @@ impl Core {
         buffer: Option<u32>,
         (hop, target): (PeerId, ProcessId),
     ) {
-        self.peers[loan.sender].traffic.received.count(&header.kind);
+        self.peers[loan.sender]
+            .traffic
+            .count_received(&header.kind, header.payload_len);
         let header = self.onward_header(header, &loan, hop, target);
         let mut message = Message::new(header, Role::Forward(loan), Place::PeerQueue, hop);
         (message.descriptor, message.extent.len) = (buffer, header.payload_len);
@@ -353,12 +361,9 @@ impl Core {
     #[cold]
     pub(super) fn drop_in_transit(&mut self, sender: PeerId, header: &Header, why: &str) {
         self.router.dropped += 1;
-        // The first of a kind explains the rest, and the counter has them all.
-        if self.router.dropped.is_power_of_two() {
-            let (source, (target, _)) = (header.source, hops::split(header.target));
-            let count = self.router.dropped;
-            tracing::warn!("cannot forward from {source} to {target} ({count} so far): {why}");
-        }
+        let (source, (target, _)) = (header.source, hops::split(header.target));
+        let text = format_args!("cannot forward from {source} to {target}: {why}");
+        self.log(Level::Warn, Topic::Drop, Some(target), text);
         self.drop_message(sender, header, why);
     }
 }

@@ -7,7 +7,9 @@ use super::Core;
 use super::health::Condition;
 use crate::error::invalid;
 use crate::ping::PingInfo;
-use crate::{Error, ErrorKind, Net, Nid, ProcessId, Route, RouteInfo, Stage, Time, error};
+use crate::{
+    Error, ErrorKind, Level, Net, Nid, ProcessId, Route, RouteInfo, Stage, Time, Topic, error,
+};
 
 const MAX_ROUTES: usize = 4096;
 
@@ -16,6 +18,8 @@ pub(super) struct Gateway {
     /// What it last said of itself.
     info: Option<PingInfo>,
     checked_at: Option<Time>,
+    /// The share of the interval that is to pass after that.
+    drift: f64,
 }
 
 impl Core {
@@ -50,6 +54,7 @@ impl Core {
         self.gateways.entry(route.gateway).or_insert(Gateway {
             info: None,
             checked_at: None,
+            drift: 1.0,
         });
         let known = RouteInfo {
             route,
@@ -191,13 +196,16 @@ impl Core {
             match (&known.status, &status) {
                 (Ok(()), Err(cause)) => {
                     known.outages += 1;
-                    tracing::warn!("{cause}");
+                    self.log_failure(Level::Warn, Topic::Route, cause);
                 }
                 (Err(_), Ok(())) => {
-                    tracing::info!("the route to {} through {} is up", route.net, route.gateway);
+                    let Route { net, gateway, .. } = route;
+                    let text = format_args!("the route to {net} through {gateway} is up");
+                    self.log(Level::Info, Topic::Route, Some(gateway), text);
                 }
                 _ => {}
             }
+            let known = &mut self.routes[index];
             (known.status, known.multi_hop) = (status, multi_hop);
             self.sole_way = None;
         }
@@ -213,15 +221,19 @@ impl Core {
                 Ok(()) => usual,
                 Err(_) => usual.min(self.parameters.max_recovery_interval),
             };
-            let gateway = self.gateways.get_mut(&name).expect("a route has one");
-            if let Some(due) =
-                (gateway.checked_at.map(|at| at + interval)).filter(|&due| due > self.now)
+            let gateway = &self.gateways[&name];
+            if let Some(due) = (gateway
+                .checked_at
+                .map(|at| at + interval.mul_f64(gateway.drift)))
+            .filter(|&due| due > self.now)
             {
                 self.wake_at(due);
                 continue;
             }
-            gateway.checked_at = Some(self.now);
-            self.wake_at(self.now + interval);
+            let (now, drift) = (self.now, self.drift());
+            let gateway = self.gateways.get_mut(&name).expect("a route has one");
+            (gateway.checked_at, gateway.drift) = (Some(now), drift);
+            self.wake_at(now + interval.mul_f64(drift));
             for (ni, hop) in self.paths_to(name).collect::<Vec<_>>() {
                 self.try_path(ni, hop);
             }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::Core;
 use super::errands::Errand;
 use crate::error::invalid;
-use crate::{Error, ErrorKind, FULL_HEALTH, NiId, Nid, PeerId, ProcessId, Time};
+use crate::{Error, ErrorKind, FULL_HEALTH, Level, NiId, Nid, PeerId, ProcessId, Time, Topic};
 
 /// Between the pings on a path that works again, so that a flapping one is not trusted at once.
 const MENDING_PAUSE: Duration = Duration::from_millis(100);
@@ -109,6 +109,12 @@ impl Core {
         }
         if to > ailment.condition {
             (ailment.condition, ailment.cause) = (to, Some(cause.clone()));
+            // A broken connection has had its line.
+            if to == Condition::Down {
+                let via = self.nis[ni.0 as usize].nid;
+                let text = format_args!("the path from {via} to {hop} is down: {cause}");
+                self.log_effect(Level::Warn, Topic::Health, cause, text);
+            }
             self.review_routes();
         }
     }
@@ -121,7 +127,12 @@ impl Core {
         if let Err(cause) = result {
             self.worsen(ni, hop, Condition::Down, cause);
         }
-        let (now, parameters) = (self.now, self.parameters);
+        if result.is_ok() && self.ailments[&(ni, hop)].condition == Condition::Down {
+            let via = self.nis[ni.0 as usize].nid;
+            let text = format_args!("the path from {via} to {hop} is up");
+            self.log(Level::Info, Topic::Health, Some(hop), text);
+        }
+        let (now, parameters, drift) = (self.now, self.parameters, self.drift());
         let ailment = self.ailment(ni, hop);
         let pause = match result {
             Ok(()) => {
@@ -137,7 +148,7 @@ impl Core {
                 );
                 ailment.cause = Some(cause.clone());
                 ailment.pause = (ailment.pause * 2).clamp(least, most);
-                ailment.pause
+                ailment.pause.mul_f64(drift)
             }
         };
         (ailment.last_ping, ailment.next_ping) = (now, now + pause);

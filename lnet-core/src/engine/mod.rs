@@ -16,6 +16,7 @@ mod gateways;
 mod health;
 mod interfaces;
 mod known_peers;
+mod observe;
 mod overdue;
 mod parking;
 mod rank;
@@ -41,10 +42,12 @@ use self::health::Ailment;
 use self::interfaces::Ni;
 use self::records::{Descriptor, Message};
 use self::ways::SoleWay;
+use crate::backoff::Backoff;
 use crate::deadlines::Deadlines;
 use crate::directory::Directory;
 use crate::error::invalid;
 use crate::fault::ArmedFault;
+use crate::journal::Journal;
 use crate::list::{Links, List};
 use crate::parameters::Parameters;
 use crate::peer::Peers;
@@ -100,6 +103,7 @@ pub struct Core {
     routes: Vec<RouteInfo>,
     gateways: BTreeMap<ProcessId, Gateway>,
     ailments: BTreeMap<(NiId, ProcessId), Ailment>,
+    backoff: Backoff,
     router: Router,
     needs_memory: bool,
     /// The length of all the interfaces' work queues.
@@ -140,6 +144,7 @@ pub struct Core {
     /// Internal descriptors that have ended, with the bytes that they moved. No event frees them.
     spent: Vec<(Key, Result<usize, Error>)>,
     stats: Stats,
+    journal: Journal,
     closed: Option<Error>,
 }
 
@@ -167,6 +172,7 @@ impl Core {
             routes: Vec::new(),
             gateways: BTreeMap::new(),
             ailments: BTreeMap::new(),
+            backoff: Backoff::new(seed),
             router: Router::new(parameters.buffers, seed),
             needs_memory: false,
             queued_work: 0,
@@ -195,6 +201,7 @@ impl Core {
             last_unrecorded: Key(seed),
             spent: Vec::new(),
             stats: Stats::default(),
+            journal: Journal::default(),
             closed: None,
         }
     }

@@ -8,7 +8,7 @@ use super::parking::Wait;
 use super::records::{Form, Message, Outcome, Place, Purpose, Role};
 use crate::entry::{Demand, Extent};
 use crate::header::{Header, Kind, WireHandle};
-use crate::{Arrival, Eager, Malformed, MessageId, PeerId, Verdict, ping};
+use crate::{Arrival, Eager, Level, Malformed, MessageId, PeerId, Topic, Verdict, ping};
 
 /// What is to become of a message that has arrived.
 pub(super) enum Fate {
@@ -197,7 +197,7 @@ impl Core {
 
     #[inline]
     pub(super) fn count_received(&mut self, peer: PeerId, kind: &Kind, stored: u32) {
-        self.peers[peer].traffic.received.count(kind);
+        self.peers[peer].traffic.count_received(kind, stored);
         self.stats.messages_received += 1;
         self.stats.bytes_received += u64::from(stored);
     }
@@ -208,7 +208,9 @@ impl Core {
         self.peers[peer].traffic.dropped.count(&header.kind);
         self.stats.bytes_dropped += u64::from(header.payload_len);
         self.stats.messages_dropped += 1;
-        tracing::debug!(source = %header.source, message = ?header.kind, "dropped: {why}");
+        let (source, kind) = (header.source, header.kind);
+        let text = format_args!("dropped {kind:?} from {source}: {why}");
+        self.log(Level::Debug, Topic::Drop, Some(source), text);
     }
 
     #[inline(always)]

@@ -52,6 +52,7 @@ impl Core {
     pub fn put_completed(&mut self, put: &Put, peer: PeerId, memory: Memory) -> Handle {
         let (peer, len) = (&mut self.peers[peer], memory.len());
         peer.traffic.sent.put += 1;
+        peer.traffic.bytes_sent += len as u64;
         peer.traffic.peak_demand = peer.traffic.peak_demand.max(peer.demand + 1);
         self.stats.messages_sent += 1;
         self.stats.bytes_sent += len as u64;

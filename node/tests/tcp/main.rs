@@ -1,5 +1,6 @@
 //! A node on tcp against peers that are scripted byte by byte, on loopback.
 
+mod backoff;
 mod bad_peers;
 mod handshakes;
 mod parking;

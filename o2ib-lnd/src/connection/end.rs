@@ -1,6 +1,6 @@
 //! How a connection's messages end: by completion, cancellation, timeout or closing.
 
-use ulnet_core::{Core, Error, ErrorKind, MessageId, Stage, Time, error};
+use ulnet_core::{Core, Error, ErrorKind, Level, MessageId, Stage, Time, Topic, error};
 use ulnet_fabric::Ticket;
 use ulnet_memory::Key;
 
@@ -137,8 +137,8 @@ impl Connection {
         for (key, message, source_cookie) in overdue.collect::<Vec<_>>() {
             let peer = core.peer_id(self.peer);
             let text = format_args!("no entry took a PUT from {peer} within park_timeout");
-            let cause = error(ErrorKind::TimedOut, text);
-            tracing::warn!("{cause}");
+            let cause = error(ErrorKind::TimedOut, text).at(Stage::Waiting, peer);
+            core.log_failure(Level::Warn, Topic::Drop, &cause);
             self.transfers.remove(key);
             core.finish(message, Err(cause));
             self.decline(source_cookie, -errno::ETIMEDOUT);

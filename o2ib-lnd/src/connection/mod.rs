@@ -8,6 +8,7 @@ mod end;
 mod receive;
 mod send;
 mod sink;
+mod stalls;
 mod steps;
 mod transfer;
 mod write;
@@ -130,6 +131,7 @@ pub(crate) struct Connection {
     transfers: Slab<Transfer>,
     last_send: Time,
     keepalive_due: bool,
+    counted: stalls::Counted,
     pub(crate) shares: Shares,
     pub(crate) counts: Box<FragmentCounts>,
 }
@@ -183,6 +185,7 @@ impl Connection {
             transfers: Slab::new(u64::from(serial) << 16),
             last_send: now,
             keepalive_due: false,
+            counted: Default::default(),
             shares: Shares::new(qp, serial),
             counts: Box::default(),
         }

@@ -2,7 +2,7 @@
 //! `kiblnd_check_sends_locked`).
 
 use ulnet_core::header::{Header, Kind};
-use ulnet_core::{Core, ErrorKind, MessageId, Sent, Shortcut, Time, error};
+use ulnet_core::{Core, ErrorKind, MessageId, Sent, Shortcut, Stall, Time, error};
 use ulnet_fabric::{Fabric, Ticket};
 use ulnet_memory::RawBytes;
 
@@ -73,9 +73,12 @@ impl Connection {
         while let Some(&message) = self.requests.front() {
             let form = self.form(core, message);
             let requests = if form == Form::GetReq { 2 } else { 1 };
-            if !self.credits.can_request(form != Form::Immediate)
-                || !io.fabric.room(self.qp, requests)
-            {
+            if !self.credits.can_request(form != Form::Immediate) {
+                self.stall(core, Stall::FlowCredit, message.0.0);
+                break;
+            }
+            if !io.fabric.room(self.qp, requests) {
+                self.stall(core, Stall::SendQueue, message.0.0);
                 break;
             }
             match form {

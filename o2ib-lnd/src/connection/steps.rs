@@ -1,7 +1,7 @@
 //! The work of a rendezvous that needs no credit: advertising, writing, answering and revoking.
 
 use ulnet_core::fragmentation::note_approach;
-use ulnet_core::{Core, ErrorKind};
+use ulnet_core::{Core, ErrorKind, Stall};
 use ulnet_fabric::{Fabric, Ticket};
 use ulnet_memory::Key;
 
@@ -23,6 +23,7 @@ impl Connection {
         loop {
             while let Some(&step) = self.steps.front() {
                 if !self.take_step(io, core, step)? {
+                    self.stall_step(core, step);
                     return Ok(false);
                 }
                 self.steps.pop_front();
@@ -37,9 +38,11 @@ impl Connection {
                 return Ok(true);
             };
             if !io.fabric.room(self.qp, 2) {
+                self.stall(core, Stall::SendQueue, key.0);
                 return Ok(false);
             }
             if !self.advertise(io, core, key)? {
+                self.stall(core, io.supply.shortage(), key.0);
                 return Ok(true);
             }
             self.accepted.pop_front();
@@ -130,7 +133,10 @@ impl Connection {
         };
         let need = Need::SourceBounce(writes.len);
         match io.lease(core, &mut self.shares, need, Otherwise::Wait) {
-            Ok(None) => return false,
+            Ok(None) => {
+                self.stall(core, Stall::Bounce, key.0);
+                return false;
+            }
             Ok(Some(lease)) => {
                 io.supply.end_turn();
                 writes.bounce(core, message, lease);

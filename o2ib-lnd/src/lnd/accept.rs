@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use ulnet_core::{Core, PeerId};
+use ulnet_core::{Core, Level, PeerId, Topic};
 use ulnet_fabric::{Fabric, RequestId};
 
 use super::O2ib;
@@ -48,9 +48,13 @@ impl<F: Fabric> O2ib<F> {
         let why = refusal.why;
         match refusal.reason {
             Reason::RACE | Reason::STALE | Reason::DEPTH | Reason::FRAGS => {
-                tracing::debug!("asked {from} to connect again: {why}");
+                let text = format_args!("asked {from} to connect again: {why}");
+                core.log(Level::Debug, Topic::Rejection, None, text);
             }
-            _ => tracing::warn!("rejected a connection from {from}: {why}"),
+            _ => {
+                let text = format_args!("rejected a connection from {from}: {why}");
+                core.log(Level::Warn, Topic::Rejection, None, text);
+            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! Closes queue pairs, and tells the core when a peer has none left.
 
-use ulnet_core::{Core, Error, ErrorKind, MessageId, PeerId, error};
+use ulnet_core::{Core, Error, ErrorKind, Level, MessageId, PeerId, Topic, error};
 use ulnet_fabric::{Fabric, Qp};
 
 use super::O2ib;
@@ -12,22 +12,25 @@ impl<F: Fabric> O2ib<F> {
     pub(super) fn close_qp(&mut self, core: &mut Core, qp: Qp, fault: Fault) {
         let closed = self.io.fabric.close(qp);
         if let Err(cause) = &closed {
-            tracing::error!("leaking the buffers of a queue pair that will not close: {cause}");
+            let text =
+                format_args!("leaking the buffers of a queue pair that will not close: {cause}");
+            core.log(Level::Error, Topic::Memory, None, text);
         }
         core.counters().malformed += u64::from(fault.is_malformed());
         let is_routine = fault.is_routine();
         let Some(connection) = self.connections.remove(qp.0) else {
             let peer = self.handshakes.remove(qp.0).expect("a known qp").peer;
             let cause = fault.into_error(core.peer_id(peer), false);
-            tracing::debug!("{cause}");
             return self.attempt_ended(core, peer, &cause);
         };
         let peer = connection.peer;
         let cause = fault.into_error(core.peer_id(peer), true);
-        match is_routine {
-            true => tracing::debug!("{cause}"),
-            false => tracing::warn!("{cause}"),
-        }
+        let level = if is_routine {
+            Level::Debug
+        } else {
+            Level::Warn
+        };
+        core.log_failure(level, Topic::Connection, &cause);
         core.counters().connections_closed += 1;
         self.history.add(core.peer_id(peer), &connection.counts);
         connection.fail(&mut self.io, core, &cause, closed.is_ok());
@@ -38,15 +41,7 @@ impl<F: Fabric> O2ib<F> {
         }
     }
 
-    pub(super) fn attempt_ended(&mut self, core: &mut Core, peer: PeerId, cause: &Error) {
-        let neighbour = &mut self.neighbours[peer.0];
-        neighbour.attempts -= 1;
-        if neighbour.attempts == 0 && neighbour.connections.is_empty() {
-            self.lose(core, peer, cause);
-        }
-    }
-
-    fn lose(&mut self, core: &mut Core, peer: PeerId, cause: &Error) {
+    pub(super) fn lose(&mut self, core: &mut Core, peer: PeerId, cause: &Error) {
         for message in std::mem::take(&mut self.neighbours[peer.0].waiting) {
             core.finish(message, Err(cause.clone()));
         }

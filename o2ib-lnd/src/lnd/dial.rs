@@ -27,35 +27,7 @@ pub(super) enum Side {
     Accepting(Params),
 }
 
-/// An attempt that waits for its time.
-#[derive(Debug)]
-pub(super) struct Redial {
-    pub(super) peer: PeerId,
-    offer: Offer,
-    due: Time,
-}
-
 impl<F: Fabric> O2ib<F> {
-    #[cold]
-    pub(super) fn send_unconnected(&mut self, core: &mut Core, peer: PeerId, message: MessageId) {
-        if let Some(cause) = &self.closed {
-            return core.finish(message, Err(cause.clone()));
-        }
-        core.connecting(peer);
-        if let Some(neighbour) = self.neighbours.get_mut(peer.0) {
-            return neighbour.waiting.push_back(message);
-        }
-        let count = self.io.tunables.conns_per_peer;
-        self.begin_attempts(core, core.peer_id(peer), count);
-        self.neighbours[peer.0].waiting.push_back(message);
-        let offer = Offer {
-            params: handshake::limits(self.io.tunables.peer_credits),
-            peer_incarnation: 0,
-            attempt: 0,
-        };
-        (0..count).for_each(|_| self.dial(core, peer, offer));
-    }
-
     /// Each attempt must become a connection or reach `attempt_ended`.
     pub(super) fn begin_attempts(&mut self, core: &mut Core, id: ProcessId, count: u32) -> PeerId {
         let peer = core.hold_peer(self.ni, id);
@@ -67,7 +39,8 @@ impl<F: Fabric> O2ib<F> {
         peer
     }
 
-    fn dial(&mut self, core: &mut Core, peer: PeerId, offer: Offer) {
+    pub(super) fn dial(&mut self, core: &mut Core, peer: PeerId, offer: Offer) {
+        core.dialing(peer);
         match self.request(core.peer_id(peer), peer, offer) {
             Ok((qp, envelope)) => {
                 self.await_handshake(core, qp, peer, envelope, Side::Dialing(offer));
@@ -163,9 +136,9 @@ impl<F: Fabric> O2ib<F> {
         if let Some(interval) = self.io.tunables.keepalive {
             self.io.wake_at(core.now() + interval);
         }
+        self.end_rest(peer);
         core.connected(peer);
         core.counters().connections_opened += 1;
-        tracing::debug!(peer = %id, params.depth, params.max_frags, "connected");
         self.pump(core, qp);
     }
 
@@ -190,13 +163,16 @@ impl<F: Fabric> O2ib<F> {
         if pause.is_zero() {
             return self.dial(core, peer, offer);
         }
-        let due = self.io.wake_at(core.now() + pause);
-        self.redials.push(Redial { peer, offer, due });
+        self.dial_at(peer, offer, core.now() + pause);
     }
 
     /// Tells an overdue message that waits for a connection where the attempt stands.
     pub(super) fn explain_dial(&mut self, core: &mut Core, message: MessageId) {
         let peer = core.next_hop(message);
+        // The last attempt's end says more than this one's progress.
+        if self.neighbours[peer.0].has_failed {
+            return;
+        }
         let Some((qp, _)) = self.handshakes.iter().find(|(_, one)| one.peer == peer) else {
             return;
         };
@@ -208,17 +184,7 @@ impl<F: Fabric> O2ib<F> {
     }
 
     pub(super) fn expire_handshakes(&mut self, core: &mut Core) {
-        for redial in std::mem::take(&mut self.redials) {
-            if redial.due > core.now() {
-                self.io.wake_at(redial.due);
-                self.redials.push(redial);
-            } else if self.neighbours[redial.peer.0].connections.is_empty() {
-                self.dial(core, redial.peer, redial.offer);
-            } else {
-                // The race's winner has connected meanwhile.
-                self.neighbours[redial.peer.0].attempts -= 1;
-            }
-        }
+        self.expire_redials(core);
         for qp in self.handshakes.keys() {
             let Handshake { peer, deadline, .. } = self.handshakes[qp];
             if deadline > core.now() {

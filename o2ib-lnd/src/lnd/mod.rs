@@ -1,6 +1,7 @@
 //! The driver of one interface: routes the core's work and the fabric's events to connections.
 
 mod accept;
+mod attempts;
 mod audit;
 mod claim;
 mod close;
@@ -18,7 +19,8 @@ use ulnet_core::{
 use ulnet_fabric::{Event, Fabric, Link, Qp};
 use ulnet_memory::Region;
 
-use self::dial::{Handshake, Redial};
+use self::attempts::Redial;
+use self::dial::Handshake;
 use self::history::History;
 use self::table::Neighbour;
 use crate::connection::{Connection, Io};

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use smallvec::SmallVec;
-use ulnet_core::MessageId;
+use ulnet_core::{MessageId, Time};
 use ulnet_fabric::{Claim, Qp};
 
 /// A peer that has a connection or an attempt at one. It is forgotten with the last.
@@ -16,6 +16,10 @@ pub(super) struct Neighbour {
     pub(super) attempts: u32,
     /// Messages that wait for the first connection.
     pub(super) waiting: VecDeque<MessageId>,
+    /// Until when its attempts are held back, after a failure.
+    pub(super) rests_until: Option<Time>,
+    /// Whether those messages have seen an attempt fail.
+    pub(super) has_failed: bool,
     /// Simultaneous connects that we have rejected in a row.
     pub(super) races: u32,
     /// A `U` process holds one while the peer may be a kernel.

@@ -3,6 +3,7 @@
 //! Whatever holds a lease ends without needing another. A sink waits only for the peer's writes,
 //! and a source has a pool of its own, so two nodes cannot wait for each other.
 
+use ulnet_core::Stall;
 use ulnet_core::fragmentation::Fragmentation;
 use ulnet_fabric::{Fabric, FabricError, Qp};
 use ulnet_memory::{Memory, Pool};
@@ -89,6 +90,8 @@ pub(crate) struct Supply {
     is_contended: bool,
     /// Whether a bounce buffer was taken since the last `sweep`.
     was_used: bool,
+    /// The pool that last made a transfer wait.
+    short: usize,
 }
 
 impl Supply {
@@ -112,14 +115,15 @@ impl Supply {
         otherwise: Otherwise,
     ) -> Result<Option<Lease>, FabricError> {
         let (qp, has_turn) = (shares.qp, self.turn == Some(shares.qp));
-        let admitted = |(index, amount): (usize, u64)| {
+        let mut admitted = |(index, amount): (usize, u64)| {
             let (quota, share) = (&mut self.quotas[index], &mut shares.of[index]);
             match otherwise {
                 Otherwise::Wait => quota.admits(qp, share, amount, has_turn),
                 Otherwise::GoWithout => quota.can_spare(share, amount),
             }
         };
-        if !need.amounts().all(admitted) {
+        if let Some((index, _)) = need.amounts().find(|&amount| !admitted(amount)) {
+            self.short = index;
             self.is_contended |= otherwise == Otherwise::Wait;
             return Ok(None);
         }
@@ -128,6 +132,7 @@ impl Supply {
             match self.bounce(fabric, pool, index, size as u32, shares.serial) {
                 Ok(buffer) => bounce = Some(buffer),
                 Err(cause) => {
+                    self.short = index;
                     return (self.wait_or_fail(shares, need, otherwise, cause)).map(|()| None);
                 }
             }
@@ -158,6 +163,14 @@ impl Supply {
         })
     }
 
+    /// What the last transfer that had to wait was short of.
+    pub(crate) fn shortage(&self) -> Stall {
+        match self.short {
+            KEYS => Stall::Key,
+            _ => Stall::Bounce,
+        }
+    }
+
     /// The lease is in use, so its connection's turn is over.
     #[inline]
     pub(crate) fn end_turn(&mut self) {
@@ -180,6 +193,7 @@ impl Supply {
         if let Some(bounce) = lease.bounce {
             self.shelf.put(bounce);
         }
+        self.short = KEYS;
         self.wait_or_fail(shares, lease.need, otherwise, cause)
     }
 

@@ -15,13 +15,13 @@ pub fn put(host: &mut Host, target: ProcessId) {
     (host.core.put(Put::new(target, PORTAL, 1), source)).unwrap();
 }
 
-fn expect_put(host: &mut Host) {
+pub fn expect_put(host: &mut Host) {
     let sink = host.sink(&[100]);
     host.core.attach(Entry::for_put(PORTAL, 1), sink).unwrap();
 }
 
 /// Runs both hosts until each has had this many successful events.
-fn run(hosts: [(&mut Host, usize); 2]) {
+pub fn run(hosts: [(&mut Host, usize); 2]) {
     let mut hosts = hosts;
     eventually(|| {
         for (host, left) in &mut hosts {

@@ -1,5 +1,6 @@
 //! The core and the LND on shared memory and virtual time, against each other and against scripts.
 
+mod backoff;
 mod bad_peers;
 mod connecting;
 mod credits;
@@ -9,5 +10,6 @@ mod releases;
 mod rendezvous;
 mod sharing;
 mod stages;
+mod stalls;
 mod traps;
 mod wrapped;

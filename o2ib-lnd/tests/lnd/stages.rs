@@ -40,6 +40,7 @@ fn no_listener_a_rejection_and_no_answer_are_told_apart() {
     // More than there are peer credits.
     (0..12).for_each(|_| put_within(&mut host, kernel.id(), 8, SECOND));
     host.turn();
+    host.advance(SECOND / 2);
     host.advance(SECOND);
     for _ in 0..12 {
         assert_fails(&mut host, ErrorKind::TimedOut, Stage::Connect, kernel.id());

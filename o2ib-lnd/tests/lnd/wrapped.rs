@@ -29,6 +29,10 @@ pub struct Switches {
     pub cramped: bool,
     /// Where every attempt to connect says that it stands.
     pub resolving: Option<ConnectStep>,
+    /// Where every attempt to connect fails.
+    pub unresolvable: Option<ConnectStep>,
+    /// Counts the attempts to connect.
+    pub connects: usize,
     /// Counts the RDMA writes posted.
     pub writes: usize,
 }
@@ -106,7 +110,12 @@ impl Fabric for Wrapped {
         spec: &QueueSpec,
         data: &[u8],
     ) -> Result<Qp, FabricError> {
-        self.shm.connect(to, spec, data)
+        let mut faults = self.faults.get();
+        faults.connects += 1;
+        match faults.unresolvable {
+            Some(step) => Err(unresolved(step)),
+            None => self.shm.connect(to, spec, data),
+        }
     }
 
     fn connect_progress(&mut self, _: Qp) -> Option<FabricError> {

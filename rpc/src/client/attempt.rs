@@ -1,9 +1,11 @@
 //! Sends one RPC, takes its memory back, and decides whether to send it again.
 
+use std::hash::BuildHasher;
 use std::mem;
 use std::ops::Range;
 use std::time::Duration;
 
+use foldhash::quality::FixedState;
 use smallvec::SmallVec;
 use ulnet::{Entry, Error, ErrorKind, Event, EventKind, Handle, Node, Put, Stage};
 
@@ -98,6 +100,13 @@ impl Attempt {
 
 fn is_too_fragmented(cause: &Error) -> bool {
     cause.kind() == ErrorKind::TooFragmented
+}
+
+/// Half to one and a half times `pause`, so that clients which failed together do not return
+/// together. Each client's match bits start at random.
+fn jitter(pause: Duration, bits: Bits) -> Duration {
+    let dice = FixedState::default().hash_one(bits.0) as u32 % 1024;
+    pause * (512 + dice) / 1024
 }
 
 fn is_late(cause: &Error) -> bool {
@@ -362,7 +371,7 @@ impl Client {
                 &mut self.stats.replays,
             ),
         };
-        let pause = left.min(first * (1 << DOUBLINGS.min(*times)));
+        let pause = left.min(jitter(first * (1 << DOUBLINGS.min(*times)), self.next_bits));
         *times = times.saturating_add(1);
         *counter += 1;
         rpc.last_failure = Some(cause);
@@ -371,5 +380,22 @@ impl Client {
         now.entries.push(timer);
         now.owed = 1;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn replays_are_spread_around_their_pause() {
+        let pause = |seed: u64| jitter(Duration::from_secs(1), Bits::of(seed << 20));
+        let mut in_each_tenth = [0; 10];
+        (0..1000)
+            .for_each(|seed| in_each_tenth[(pause(seed).as_millis() as usize - 500) / 100] += 1);
+        assert!(
+            in_each_tenth.iter().all(|count| (60..140).contains(count)),
+            "{in_each_tenth:?}"
+        );
     }
 }

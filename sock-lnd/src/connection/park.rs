@@ -4,7 +4,7 @@
 //! waits on a lazy portal may wait for ever, so it is set aside and the connection goes on. Past
 //! the limits on that, the connection stops for a while, and then such messages are dropped.
 
-use ulnet_core::{Core, ErrorKind, MessageId, Time, error};
+use ulnet_core::{Core, ErrorKind, Level, MessageId, Time, Topic, error};
 
 use super::receive::Target;
 use super::{Cancelled, Connection, Io};
@@ -127,7 +127,10 @@ impl Connection {
             return false;
         };
         let peer = self.hello.source;
-        tracing::warn!("dropping PUTs from {peer}: a lazy portal is full, and none is being taken");
+        let text = format_args!(
+            "dropping PUTs from {peer}: a lazy portal is full, and none is being taken"
+        );
+        core.log(Level::Warn, Topic::Drop, Some(peer), text);
         body.target = drop_parked(core, message);
         self.inbound.parked.is_dropping = true;
         self.inbound.deadline = Time::NEVER;

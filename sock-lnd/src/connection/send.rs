@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::os::fd::AsFd;
 
 use rustix::io::Errno;
-use ulnet_core::{Core, Error, MessageId, Time};
+use ulnet_core::{Core, Error, MessageId, Stall, Time};
 use ulnet_memory::RawBytes;
 
 use super::{Cancelled, Connection, Io, SMALL_PAYLOAD};
@@ -181,6 +181,7 @@ impl Connection {
             out.deadline = Time::NEVER;
         } else if out.deadline == Time::NEVER {
             out.deadline = io.timers.after(core, io.tunables.timeout);
+            core.stall(self.peer, Stall::SocketFull);
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
-use ulnet_core::{Core, Malformed, Nid, ProcessId, Time};
+use ulnet_core::{Core, Level, Malformed, Nid, ProcessId, Time, Topic};
 
 use super::Sock;
 use crate::fault::{explain, is_shortage};
@@ -22,8 +22,6 @@ const SHORTAGE_PAUSE: Duration = Duration::from_millis(100);
 const MAX_RACES: u32 = 4;
 /// Above what a kernel and we open together with the highest `conns_per_peer`.
 const MAX_CONNECTIONS_PER_PEER: usize = 512;
-/// A flood of bad connections must not become one of log lines.
-const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Lobby {
@@ -32,7 +30,6 @@ pub(super) struct Lobby {
     room: usize,
     /// When to accept again, after a shortage.
     resume_at: Time,
-    quiet_until: Time,
 }
 
 #[derive(Debug)]
@@ -66,16 +63,7 @@ impl Lobby {
             strangers: VecDeque::new(),
             room: (descriptors / 4).clamp(1, MAX_STRANGERS) as usize,
             resume_at: Time::NEVER,
-            quiet_until: Time::default(),
         }
-    }
-
-    fn warn(&mut self, core: &Core, text: std::fmt::Arguments<'_>) {
-        if core.now() < self.quiet_until {
-            return tracing::debug!("{text}");
-        }
-        self.quiet_until = core.now() + WARNING_INTERVAL;
-        tracing::warn!("{text}");
     }
 }
 
@@ -91,7 +79,7 @@ impl Sock {
                 Err(Errno::CONNABORTED) => {}
                 Err(errno) => {
                     let text = format_args!("cannot accept a connection: {}", explain(errno));
-                    self.lobby.warn(core, text);
+                    core.log(Level::Warn, Topic::Rejection, None, text);
                     self.lobby.resume_at = self.io.timers.after(core, SHORTAGE_PAUSE);
                     return;
                 }
@@ -244,7 +232,8 @@ impl Sock {
             Refusal::Retry(answer, why) => {
                 core.counters().connections_rejected += 1;
                 stranger.socket.dismiss(&answer);
-                return tracing::debug!("asked {from} to connect again: {why}");
+                let text = format_args!("asked {from} to connect again: {why}");
+                return core.log(Level::Debug, Topic::Rejection, None, text);
             }
             Refusal::Malformed(what) => {
                 core.counters().malformed += 1;
@@ -254,8 +243,10 @@ impl Sock {
         };
         core.counters().connections_rejected += 1;
         stranger.socket.abandon();
-        (self.lobby).warn(
-            core,
+        core.log(
+            Level::Warn,
+            Topic::Rejection,
+            None,
             format_args!("rejected a connection from {from}: {why}"),
         );
     }

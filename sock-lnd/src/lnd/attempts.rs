@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use ulnet_core::{Core, Error, ErrorKind, MessageId, PeerId, Stage, Time};
+use ulnet_core::{Core, Error, ErrorKind, Level, MessageId, PeerId, Stage, Time, Topic};
 
 use super::Sock;
 use super::dial::cannot_connect;
@@ -24,22 +24,38 @@ pub(super) struct Attempt {
 impl Sock {
     #[cold]
     pub(super) fn send_unconnected(&mut self, core: &mut Core, peer: PeerId, message: MessageId) {
-        if let Some(cause) = &self.closed {
-            return core.finish(message, Err(cause.clone()));
-        }
+        let due = match &self.closed {
+            Some(cause) => Err(cause.clone()),
+            None => core.await_connection(message),
+        };
+        let rest = match due {
+            Ok(due) => due.since(core.now()),
+            Err(cause) => return core.finish(message, Err(cause)),
+        };
         let is_new = self.neighbours.get(peer.0).is_none();
         self.meet(core, core.peer_id(peer));
-        core.connecting(peer);
         self.neighbours[peer.0].waiting.push_back(message);
-        if is_new {
-            self.begin_attempts(core, peer, &[Duty::Control]);
+        match is_new {
+            true => self.begin_attempts(core, peer, &[Duty::Control], rest),
+            false => self.shorten_rest(core, peer, rest),
+        }
+    }
+
+    /// Ends a peer's back-off within `rest`.
+    pub(super) fn shorten_rest(&mut self, core: &Core, peer: PeerId, rest: Duration) {
+        let rests_until = &mut self.neighbours[peer.0].rests_until;
+        if self.io.timers.now(core) + rest < *rests_until {
+            let due = self.io.timers.after(core, rest).min(*rests_until);
+            *rests_until = due;
+            let own = self.redials.iter_mut().filter(|(_, one)| one.peer == peer);
+            own.for_each(|redial| redial.0 = due);
         }
     }
 
     /// Each ends in `attempt_ended`, unless the peer is lost first.
-    fn begin_attempts(&mut self, core: &mut Core, peer: PeerId, duties: &[Duty]) {
+    fn begin_attempts(&mut self, core: &mut Core, peer: PeerId, duties: &[Duty], rest: Duration) {
         self.neighbours[peer.0].attempts += duties.len() as u32;
-        let deadline = (self.io.timers).after(core, self.io.tunables.connect_timeout());
+        let deadline = (self.io.timers).after(core, rest + self.io.tunables.connect_timeout());
         for &duty in duties {
             let attempt = Attempt {
                 peer,
@@ -47,7 +63,11 @@ impl Sock {
                 refusals: 0,
                 deadline,
             };
-            if self.neighbours.get(peer.0).is_some() {
+            if !rest.is_zero() {
+                let due = self.io.timers.after(core, rest);
+                self.neighbours[peer.0].rests_until = due;
+                self.redials.push((due, attempt));
+            } else if self.neighbours.get(peer.0).is_some() {
                 self.dial(core, attempt);
             }
         }
@@ -64,12 +84,12 @@ impl Sock {
             let present = self.neighbours[peer.0].count(&self.connections, duty);
             std::iter::repeat_n(duty, wanted.saturating_sub(present))
         });
-        self.begin_attempts(core, peer, &missing.collect::<Vec<_>>());
+        self.begin_attempts(core, peer, &missing.collect::<Vec<_>>(), Duration::ZERO);
     }
 
     /// "Try again" means a race, a restart of ours, or that a kernel has enough of that type.
     pub(super) fn refused(&mut self, core: &mut Core, mut attempt: Attempt) {
-        let pause = FIRST_PAUSE * (1 << attempt.refusals.min(6));
+        let pause = core.jitter(FIRST_PAUSE * (1 << attempt.refusals.min(6)));
         attempt.refusals += 1;
         if !self.is_needless(core, attempt) {
             let due = self.io.timers.after(core, pause);
@@ -91,10 +111,11 @@ impl Sock {
         let neighbour = &mut self.neighbours[peer.0];
         neighbour.attempts -= 1;
         if let Some(cause) = failure {
-            tracing::debug!("{cause}");
             if neighbour.connections.is_empty() {
+                core.connect_failed(peer, &cause);
                 return self.lose(core, peer, &cause);
             }
+            core.log_failure(Level::Debug, Topic::Connect, &cause);
         }
         self.open_if_complete(core, peer);
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ulnet_core::{Core, Error, ErrorKind, MessageId, PeerId, Stage, Time, error};
+use ulnet_core::{Core, Error, ErrorKind, Level, MessageId, PeerId, Stage, Time, Topic, error};
 
 use super::Sock;
 use crate::connection::Cancelled;
@@ -25,7 +25,7 @@ impl Sock {
         let neighbour = &mut self.neighbours[peer.0];
         let has_ended = |&index: &u32| self.connections[index].inbound.has_ended;
         if neighbour.connections.iter().all(has_ended) {
-            tracing::debug!("{cause}");
+            core.log_failure(Level::Debug, Topic::Connection, &cause);
             return self.lose(core, peer, &cause);
         }
         if neighbour.ending.is_none() {
@@ -39,7 +39,7 @@ impl Sock {
 
     /// Loses a peer for a fault, and takes back what has not left.
     pub(super) fn abandon(&mut self, core: &mut Core, peer: PeerId, cause: &Error) {
-        tracing::warn!("{cause}");
+        core.log_failure(Level::Warn, Topic::Connection, cause);
         for &index in &self.neighbours[peer.0].connections {
             self.connections[index].socket.abandon();
         }
@@ -129,9 +129,14 @@ impl Sock {
             if let Some(device) = self.port.link.origin().device {
                 self.port.listener.pin(device);
             }
-            return tracing::info!("{nid} is up");
+            return core.log(Level::Info, Topic::Link, None, format_args!("{nid} is up"));
         };
-        tracing::warn!("{nid} is down: {why}");
+        core.log(
+            Level::Warn,
+            Topic::Link,
+            None,
+            format_args!("{nid} is down: {why}"),
+        );
         for peer in self.neighbours.keys().into_iter().map(PeerId) {
             let cause = lost(ErrorKind::Disconnected, core.peer_id(peer), &why);
             self.abandon(core, peer, &cause);

@@ -14,7 +14,7 @@ use crate::socket::Socket;
 use crate::wire::{Duty, Hello, Parsed, Request};
 
 /// TCP waits ever longer between its own tries, so a peer that returns would wait long too.
-const RECONNECT_AFTER: Duration = Duration::from_millis(1500);
+const RECONNECT_AFTER: Duration = Duration::from_millis(2500);
 
 #[derive(Debug)]
 pub(super) struct Dial {
@@ -34,13 +34,15 @@ impl Dial {
 
 impl Sock {
     pub(super) fn dial(&mut self, core: &mut Core, attempt: Attempt) {
+        core.dialing(attempt.peer);
         match self.connect(core, core.peer_id(attempt.peer)) {
             Ok((socket, is_privileged)) => {
+                let patience = core.jitter(RECONNECT_AFTER);
                 let dial = Dial {
                     socket,
                     attempt,
                     is_privileged,
-                    restart_at: Some(self.io.timers.after(core, RECONNECT_AFTER)),
+                    restart_at: Some(self.io.timers.after(core, patience)),
                     heard: Vec::new(),
                 };
                 // To this host it has connected already, and the peer need not wait for our turn.

@@ -11,6 +11,7 @@ mod transmit;
 
 use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
 use ulnet_core::{
     Core, Error, ErrorKind, Identity, Lnd, NiId, PeerId, ProcessId, Sent, Shortcut, Table, Time,
@@ -167,7 +168,7 @@ impl Sock {
             neighbour.keepalive_due = self.io.timers.after(core, interval);
         }
         core.counters().connections_opened += 1;
-        tracing::debug!(peer = %hello.source, ?duty, "connected");
+        self.shorten_rest(core, peer, Duration::ZERO);
         peer
     }
 }

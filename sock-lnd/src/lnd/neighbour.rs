@@ -15,6 +15,8 @@ pub(super) struct Neighbour {
     pub(super) connections: SmallVec<[u32; 4]>,
     /// Our attempts that are under way or wait for another try.
     pub(super) attempts: u32,
+    /// The end of the back-off that its first attempt waited for.
+    pub(super) rests_until: Time,
     /// Whether messages go to the connections, rather than to `waiting`.
     pub(super) is_open: bool,
     pub(super) waiting: VecDeque<MessageId>,
@@ -36,6 +38,7 @@ impl Neighbour {
         Self {
             connections: SmallVec::new(),
             attempts: 0,
+            rests_until: Time::default(),
             is_open: false,
             waiting: VecDeque::new(),
             receipts: Receipts::new(serial),

@@ -1,4 +1,4 @@
-use ulnet::Memory;
+use ulnet::{Memory, Stall};
 use ulnet_testkit::allocations;
 use ulnet_testkit::pattern::{check, data, fill};
 
@@ -43,6 +43,8 @@ pub fn transfers_both_ways_queue_for_the_smallest_pools(new_pair: NewPair<'_>) {
                 scarce.waits > 0 && scarce.peak == scarce.bound,
                 "{scarce:?}"
             );
+            let reason = if keys == 1 { Stall::Key } else { Stall::Bounce };
+            assert!(end.node.stats().stalls[reason] > 0);
             let pools = [report.keys, report.bounce, report.source_bounce];
             assert!(pools.iter().all(|p| p.in_use == 0 && p.peak <= p.bound));
         }

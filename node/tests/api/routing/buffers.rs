@@ -33,6 +33,8 @@ fn a_stopped_receiver_holds_back_its_own_sender_only() {
     let large = cluster[ROUTER].node.router().pools[2];
     assert_eq!((large.in_use, large.allocated, large.low_water), (2, 3, 1));
     assert!(large.shortages > 0);
+    let stalls = cluster[ROUTER].node.stats().stalls;
+    assert_eq!(stalls[ulnet::Stall::LargeBuffer], large.shortages);
     release(&mut cluster, started);
 }
 
@@ -44,6 +46,7 @@ fn a_sender_fills_no_more_than_its_buffer_credits() {
     assert_eq!((router.pools[2].in_use, router.pools[2].shortages), (3, 0));
     release(&mut cluster, started);
     assert!(cluster[ROUTER].node.router().sender_waits > 0);
+    assert!(cluster[ROUTER].node.stats().stalls[ulnet::Stall::RouterCredit] > 0);
 }
 
 #[test]
