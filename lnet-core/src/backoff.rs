@@ -23,7 +23,7 @@ pub(crate) type Path = (NiId, ProcessId);
 #[derive(Debug)]
 pub(crate) struct Rest {
     /// Attempts that have failed in a row.
-    failures: u32,
+    pub(crate) failures: u32,
     /// Connections that have ended young in a row.
     pub(crate) relapses: u32,
     pub(crate) until: Time,
@@ -53,6 +53,17 @@ impl Backoff {
 
     pub(crate) fn end(&mut self, path: Path) -> Option<Rest> {
         self.rests.remove(&path)
+    }
+
+    /// The paths whose last attempt has failed.
+    pub(crate) fn failing(&self) -> impl Iterator<Item = Path> {
+        let failing = self.rests.iter().filter(|(_, rest)| rest.failures > 0);
+        failing.map(|(&path, _)| path)
+    }
+
+    /// An interface has been removed, and another may get its number.
+    pub(crate) fn forget(&mut self, ni: NiId) {
+        self.rests.retain(|&(other, _), _| other != ni);
     }
 
     /// A random share, from `least` to 1.

@@ -1,5 +1,7 @@
 //! Message counts by type, kept for each path and summed for interfaces and peers.
 
+use std::ops::AddAssign;
+
 use crate::Stalls;
 use crate::header::Kind;
 
@@ -75,8 +77,10 @@ impl Traffic {
         self.received.count(kind);
         self.bytes_received += u64::from(bytes);
     }
+}
 
-    pub(crate) fn add(&mut self, other: &Self) {
+impl AddAssign<&Self> for Traffic {
+    fn add_assign(&mut self, other: &Self) {
         self.sent.add(&other.sent);
         self.received.add(&other.received);
         self.dropped.add(&other.dropped);

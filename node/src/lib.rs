@@ -79,8 +79,9 @@ pub use ulnet_core::ping::{PingInfo, PingInterface};
 pub use ulnet_core::tunable::{Setting, Tunable};
 pub use ulnet_core::{
     BufferPool, Connection, Entry, Error, ErrorKind, Event, EventKind, Fault, FaultInfo, Get,
-    Handle, MAX_FRAGMENTS, MAX_PAYLOAD, MessageCounts, MessageType, Net, NetPattern, Nid,
-    NidPattern, PORTALS, PeerInfo, PeerInterface, Policy, ProcessId, Put, Refused, Route,
-    RouteInfo, RouterInfo, Routing, Stage, Stall, Stalls, Stats, Traffic, Way,
+    Handle, InterfaceStats, MAX_FRAGMENTS, MAX_PAYLOAD, MessageCounts, MessageType, Net,
+    NetPattern, Nid, NidPattern, PORTALS, PeerInfo, PeerInterface, PeerStats, Policy, ProcessId,
+    Put, Refused, Route, RouteInfo, RouterInfo, Routing, Snapshot, Stage, Stall, Stalls, Stats,
+    Traffic, Way,
 };
 pub use ulnet_memory::{Buffer, Memory};

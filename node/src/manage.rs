@@ -5,7 +5,9 @@ use std::time::Duration;
 use ulnet_core::fragmentation::merge_peers;
 use ulnet_core::parameters::{PEER_BUFFER_CREDITS, Parameters};
 use ulnet_core::tunable::Setting;
-use ulnet_core::{Connection, Core, Error, ErrorKind, FULL_HEALTH, NiId, Nid, Stats, error};
+use ulnet_core::{
+    Connection, Core, Error, ErrorKind, FULL_HEALTH, NiId, Nid, Snapshot, Stats, error,
+};
 use ulnet_o2ib::tunables::{LIVE, SERVICE};
 use ulnet_sock::tunables::ACCEPT_PORT;
 
@@ -72,6 +74,14 @@ impl Node {
         let drivers = self.worker.drivers.iter();
         stats.buffer_bytes -= drivers.map(|one| one.lnd.own_buffer_bytes()).sum::<u64>();
         stats
+    }
+
+    /// Its counters with the traffic, credits, health and stalls of each interface and neighbour.
+    /// Its cost grows with the neighbours, so take one a second and not one a message.
+    pub fn snapshot(&self) -> Snapshot {
+        let mut snapshot = self.worker.core.snapshot();
+        snapshot.totals = self.stats();
+        snapshot
     }
 
     /// How fragmented the bulk transfers of its o2ib interfaces were, and how they were mapped.

@@ -132,6 +132,7 @@ impl Core {
         let old = std::mem::replace(&mut self.nis[ni.0 as usize], Ni::new(Nid::ANY, 0, 0));
         self.queued_work -= old.work.len();
         self.ni_order.retain(|&other| other != ni);
+        self.backoff.forget(ni);
         self.ailments.retain(|&(other, _), _| other != ni);
         self.restate();
         self.interfaces_changed();
@@ -204,7 +205,7 @@ impl Core {
     pub fn ni_traffic(&self, ni: NiId) -> Traffic {
         let mut total = self.nis[ni.0 as usize].past_traffic;
         let peers = self.peers.iter().filter(|(_, peer)| peer.ni == ni);
-        peers.for_each(|(_, peer)| total.add(&peer.traffic));
+        peers.for_each(|(_, peer)| total += &peer.traffic);
         total
     }
 

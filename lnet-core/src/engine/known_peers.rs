@@ -39,7 +39,7 @@ impl Core {
         let mut directory = self.directory.clone();
         for (_, path) in self.peers.iter().filter(|(id, _)| *id != self.own_peer) {
             if let Some(interface) = directory.interface(path.id) {
-                interface.traffic.add(&path.traffic);
+                interface.traffic += &path.traffic;
                 interface.demand += path.demand;
                 interface.router_buffers += path.loans;
             }
@@ -88,12 +88,12 @@ impl Core {
     fn forget_path(&mut self, peer: PeerId) {
         self.sole_way = None;
         let gone = self.peers.remove(peer);
-        (self.nis[gone.ni.0 as usize].past_traffic).add(&gone.traffic);
+        self.nis[gone.ni.0 as usize].past_traffic += &gone.traffic;
         let is_worth_a_record = gone.id.user_port().is_none() && gone.traffic.received.total() > 0;
         if (is_worth_a_record || self.directory.get(gone.id).is_some())
             && let Some(interface) = self.directory.interface(gone.id)
         {
-            interface.traffic.add(&gone.traffic);
+            interface.traffic += &gone.traffic;
         }
         let was_only_tried = gone.traffic.received.total() == 0 && self.has_routed_way(gone.id);
         if !was_only_tried && !self.has_path_to(gone.id) {

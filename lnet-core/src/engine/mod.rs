@@ -25,6 +25,7 @@ mod records;
 mod screen;
 mod send;
 mod shortcut;
+mod snapshot;
 mod transfer;
 mod ways;
 

@@ -11,6 +11,7 @@ mod pair;
 mod random;
 mod refusals;
 mod routing;
+mod snapshot;
 mod threads;
 mod transfers;
 
