@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::net::SocketAddrV4;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
@@ -20,6 +21,10 @@ pub struct Qp(pub u32);
 /// A connection request that awaits its answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RequestId(pub u64);
+
+/// A connection request on its way from one fabric to another. Dropping it hangs up.
+#[derive(Debug)]
+pub struct Referral(pub(crate) Box<dyn Any + Send>);
 
 /// A position in a send queue. Later work has a greater ticket, and work completes in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -161,6 +166,20 @@ pub trait Fabric: Send + 'static {
 
     /// Refuses a request. Does nothing if it is already gone.
     fn reject(&mut self, request: RequestId, private_data: &[u8]);
+
+    /// Gives up a request, so that a fabric of the same kind and address can answer it, on any
+    /// thread. After an error, `reject` it.
+    fn refer(&mut self, _request: RequestId) -> Result<Referral, FabricError> {
+        Err(FabricError::Unsupported(
+            "this fabric has one worker for each address".into(),
+        ))
+    }
+
+    /// Takes a request that another fabric [referred](Self::refer), to `accept` or `reject`. This
+    /// fabric need not listen. `None` if it could not, and has hung up.
+    fn take_referral(&mut self, _referral: Referral) -> Option<RequestId> {
+        None
+    }
 
     /// Disconnects and destroys a queue pair in any state, without waiting for the peer. No event
     /// for it follows. Messages already retired still reach the peer.

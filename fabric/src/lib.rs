@@ -13,5 +13,5 @@ pub use error::{ConnectStep, FabricError};
 pub use event::{Event, Link};
 pub use fabric::{
     ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, Claim, Exposure, Fabric, KeyKind, Limits, Qp, QueueSpec,
-    REJECT_DATA_BYTES, Remote, RequestId, Ticket,
+    REJECT_DATA_BYTES, Referral, Remote, RequestId, Ticket,
 };

@@ -8,7 +8,7 @@ use ulnet_memory::{Key, RawBytes, Region};
 use crate::fragmentation::Fragmentation;
 use crate::header::Header;
 use crate::tunable::Settings;
-use crate::{Connection, Core, Error, Nid, Time};
+use crate::{Caller, Connection, Core, Error, Nid, Time};
 
 /// A transport driver for one local interface.
 ///
@@ -81,6 +81,12 @@ pub trait Lnd: Send {
     fn accounts(&self) -> Vec<Account> {
         Vec::new()
     }
+
+    /// Answers a caller that another LND of its kind has [handed over](Core::hand_over_caller).
+    fn answer(&mut self, _core: &mut Core, _caller: Caller) {}
+
+    /// Closes the connections to a peer, if there are any, and ends their messages with `cause`.
+    fn disconnect(&mut self, _core: &mut Core, _peer: PeerId, _cause: &Error) {}
 
     /// Whether every answer that peers are owed has left.
     fn is_drained(&self) -> bool;

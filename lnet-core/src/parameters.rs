@@ -64,6 +64,13 @@ static CHECK_FAR_SIDE: Tunable = tunable(
     0..=1,
     "1 to hold a route down while its gateway reports the far network down",
 );
+/// Every LND lists it among its own.
+pub static CREDITS: Tunable = tunable(
+    "credits",
+    256,
+    8..=1 << 20,
+    "Sends in progress on the interface; a peer that has none may always start one",
+);
 /// An interface keeps the value that it was added with, unless that is 0.
 pub static PEER_BUFFER_CREDITS: Tunable = tunable(
     "peer_buffer_credits",

@@ -49,6 +49,8 @@ pub(crate) struct Peer {
     pub(crate) ni: NiId,
     /// The NID by which the peer knows us.
     pub(crate) via: Nid,
+    /// The worker that has the connections, if it is another.
+    pub(crate) foreign: Option<u16>,
     pub(crate) credits: Credits,
     /// Sends that are with the LND.
     pub(crate) sending: u32,
@@ -122,6 +124,7 @@ impl Peers {
             id,
             ni,
             via,
+            foreign: None,
             credits: Credits::new(credits),
             sending: 0,
             in_ni_queue: List::default(),

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
-use crate::MemoryError;
+use crate::{Birth, MemoryError, fork};
 
 /// A shared mapping of a whole memory file. Pages cost nothing until they are touched.
 #[derive(Debug)]
@@ -16,6 +16,7 @@ pub(crate) struct Arena {
     file: OwnedFd,
     base: NonNull<u8>,
     len: usize,
+    pub(crate) birth: Birth,
 }
 
 // SAFETY: the arena only hands out its address; buffers decide who may touch which bytes.
@@ -45,7 +46,13 @@ impl Arena {
         let base = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, &file, 0) }
             .map_err(failed("map"))?;
         let base = NonNull::new(base.cast()).ok_or(failed("map")(Errno::NOMEM))?;
-        let arena = Self { file, base, len };
+        let arena = Self {
+            file,
+            base,
+            len,
+            birth: Birth::here(),
+        };
+        fork::watch(base.as_ptr().expose_provenance(), len).map_err(failed("protect"))?;
 
         // A core dump would otherwise allocate and write every page of the sparse file.
         for advice in [Advice::LinuxDontFork, Advice::LinuxDontDump] {
@@ -81,6 +88,11 @@ impl Arena {
 
 impl Drop for Arena {
     fn drop(&mut self) {
+        // The range may be another mapping's, if the fork handler could not fill it.
+        if self.birth.is_inherited() {
+            return;
+        }
+        fork::forget(self.base.addr().get());
         // SAFETY: every buffer holds the arena alive, so nothing points into the mapping now.
         // A failure leaves the mapping in place, which is only a leak.
         let _ = unsafe { mm::munmap(self.base.as_ptr().cast(), self.len) };

@@ -3,6 +3,9 @@ use std::io;
 /// Why memory could not be had.
 #[derive(Debug, thiserror::Error)]
 pub enum MemoryError {
+    /// The pool is a forked child's copy.
+    #[error("the node belongs to the process that this one was forked from; build a new one here")]
+    Inherited,
     /// There was nothing to adopt.
     #[error("cannot adopt memory of no bytes")]
     Empty,

@@ -11,6 +11,7 @@ mod adopted;
 mod arena;
 mod buffer;
 mod error;
+mod fork;
 mod gaps;
 mod ledger;
 mod memory;
@@ -21,6 +22,7 @@ mod slab;
 
 pub use buffer::Buffer;
 pub use error::MemoryError;
+pub use fork::Birth;
 pub use memory::{InFlight, Memory};
 pub use pool::Pool;
 pub use raw::RawBytes;

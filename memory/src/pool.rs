@@ -50,6 +50,9 @@ impl Pool {
 
     /// The same, with the bytes that their last user left.
     pub fn reserve(&self, len: usize) -> Result<Buffer, MemoryError> {
+        if self.is_inherited() {
+            return Err(MemoryError::Inherited);
+        }
         let limit = self.limit();
         let short_len = u32::try_from(len).map_err(|_| MemoryError::TooLong(len))?;
         let mut ledger = self.0.ledger.lock();
@@ -92,6 +95,9 @@ impl Pool {
     where
         T: AsMut<[u8]> + Send + 'static,
     {
+        if self.is_inherited() {
+            return Err((MemoryError::Inherited, memory));
+        }
         let (owner, bytes) = Owner::new(memory);
         // SAFETY: it is a `T`, and no buffer was made of it.
         let refuse = |cause, owner: Owner| (cause, unsafe { owner.into_inner() });
@@ -112,7 +118,7 @@ impl Pool {
     /// # Safety
     /// The caller owns those bytes, and gives them up if this succeeds.
     pub(crate) unsafe fn disown<T: 'static>(&self, region: u32, len: usize) -> Option<T> {
-        let mut adopted = self.0.adopted.lock();
+        let mut adopted = (!self.is_inherited()).then(|| self.0.adopted.lock())?;
         (adopted.get(region))
             .filter(|found| found.held == len && found.kind == TypeId::of::<T>())?;
         let owner = adopted.give(region, len)?;
@@ -122,7 +128,7 @@ impl Pool {
     }
 
     pub(crate) fn free(&self, region: u16, addresses: Range<u64>) {
-        if addresses.is_empty() {
+        if addresses.is_empty() || self.is_inherited() {
             return;
         }
         if u32::from(region) < FIRST_INDEX {
@@ -207,7 +213,17 @@ impl Pool {
 
     /// Bytes held by live buffers, with their padding.
     pub fn in_use(&self) -> usize {
-        self.0.ledger.lock().in_use
+        match self.is_inherited() {
+            true => 0,
+            false => self.0.ledger.lock().in_use,
+        }
+    }
+
+    /// Whether this is a forked child's copy. Its locks are then never taken, since a thread that
+    /// the child does not have may hold them.
+    #[inline]
+    pub fn is_inherited(&self) -> bool {
+        self.0.arena.birth.is_inherited()
     }
 
     /// The size of the memory file.

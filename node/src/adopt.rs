@@ -42,6 +42,7 @@ impl Node {
         let buffer = pool.adopt(memory).map_err(|(cause, memory)| {
             let error = match cause {
                 MemoryError::TooManyAdopted(_) => error(ErrorKind::Exhausted, cause),
+                MemoryError::Inherited => crate::fork::inherited(),
                 _ => error(ErrorKind::InvalidInput, cause),
             };
             NotAdopted { error, memory }

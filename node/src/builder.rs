@@ -1,14 +1,12 @@
 use std::net::Ipv4Addr;
 
-use ulnet_core::tunable::Settings;
-use ulnet_core::{
-    Core, CoreSettings, Error, ErrorKind, Net, Nid, NidPattern, ProcessId, Route, error,
-};
+use ulnet_core::{Core, Error, ErrorKind, Net, Nid, NidPattern, ProcessId, Route, error};
 use ulnet_memory::Pool;
 use ulnet_o2ib::fabric_error;
 use ulnet_o2ib::tunables::SERVICE;
 
-use crate::interface::Port;
+use crate::crew::Seat;
+use crate::interface::{Driver, Port, Site};
 use crate::simulated::{Host, Simulated};
 use crate::tunables::{self, MEMORY_LIMIT};
 use crate::worker::Worker;
@@ -121,6 +119,10 @@ impl Builder {
 
     /// Opens the devices and starts listening.
     pub fn build(self) -> Result<Node, Error> {
+        self.build_in(None)
+    }
+
+    pub(crate) fn build_in(&self, seat: Option<Seat>) -> Result<Node, Error> {
         let settings = tunables::resolved(&self.asked)?;
         let limit = usize::try_from(settings.get(&MEMORY_LIMIT)).unwrap_or(usize::MAX);
         let pool = match &self.host.0 {
@@ -140,53 +142,53 @@ impl Builder {
             true => PORTS_TO_TRY,
             false => 1,
         };
-        let worker = loop {
+        let site = Site {
+            host: &self.host,
+            settings: &settings,
+            allow: &self.allow,
+            crew: seat.as_ref().map(|seat| &seat.crew),
+        };
+        let (core, drivers) = loop {
             tries -= 1;
-            match self.open(&interfaces, &settings, pool.clone(), port) {
+            match open(site, &interfaces, pool.clone(), port) {
                 Err(cause) if cause.kind() == ErrorKind::Unavailable && tries > 0 => {}
                 opened => break opened?,
             }
         };
-        let mut node = Node::start(worker, settings, self.allow)?;
-        for route in self.routes {
+        let worker = Worker::new(core, drivers, self.host.clone(), seat)?;
+        let mut node = Node::start(worker, settings, self.allow.clone())?;
+        for &route in &self.routes {
             node.add_route(route)?;
         }
         Ok(node)
     }
+}
 
-    fn open(
-        &self,
-        interfaces: &[Interface],
-        settings: &Settings,
-        pool: Pool,
-        port: Port,
-    ) -> Result<Worker, Error> {
-        let (mut interfaces, host) = (interfaces.iter(), &self.host);
-        // The first interface settles the port, and so the PID.
-        let first = (interfaces.next()).map(|first| first.listen(host, settings, &pool, port));
-        let first = first.transpose()?;
-        let id = match (&first, port) {
-            (Some(first), _) => first.id,
-            (None, Port::Service) => Nid::LOOPBACK.into(),
-            (None, Port::Number(0)) => {
-                let text = "a node with no interface needs a fixed port";
-                return Err(error(ErrorKind::InvalidInput, text));
-            }
-            (None, Port::Number(number)) => ProcessId::user(Nid::LOOPBACK, number),
-        };
-        let core_settings = CoreSettings {
-            id: ProcessId::new(Nid::LOOPBACK, id.pid()),
-            seed: host.seed()?,
-            timeout: Default::default(),
-            clock_step: host.clock().step(),
-        };
-        let mut core = Core::new(core_settings, pool);
-        let mut drivers = Vec::from_iter(first.map(|first| first.start(&self.allow, &mut core)));
-        for interface in interfaces {
-            core.check_new_ni(interface.nid()?)?;
-            let listening = interface.listen(host, settings, core.pool(), Port::of(id))?;
-            drivers.push(listening.start(&self.allow, &mut core));
+fn open(
+    site: Site<'_>,
+    interfaces: &[Interface],
+    pool: Pool,
+    port: Port,
+) -> Result<(Core, Vec<Driver>), Error> {
+    let mut interfaces = interfaces.iter();
+    // The first interface settles the port, and so the PID.
+    let first = (interfaces.next()).map(|first| first.listen(site, &pool, port));
+    let first = first.transpose()?;
+    let id = match (&first, port) {
+        (Some(first), _) => first.id,
+        (None, Port::Service) => Nid::LOOPBACK.into(),
+        (None, Port::Number(0)) => {
+            let text = "a node with no interface needs a fixed port";
+            return Err(error(ErrorKind::InvalidInput, text));
         }
-        Worker::new(core, drivers, host.clone())
+        (None, Port::Number(number)) => ProcessId::user(Nid::LOOPBACK, number),
+    };
+    let mut core = site.core(id, pool)?;
+    let mut drivers = Vec::from_iter(first.map(|first| first.start(site.allow, &mut core)));
+    for interface in interfaces {
+        core.check_new_ni(interface.nid()?)?;
+        let listening = interface.listen(site, core.pool(), Port::of(id))?;
+        drivers.push(listening.start(site.allow, &mut core));
     }
+    Ok((core, drivers))
 }

@@ -41,6 +41,7 @@ impl Node {
     /// # }
     /// ```
     pub fn descriptor(&mut self) -> Result<BorrowedFd<'_>, Error> {
+        self.worker.check_pool()?;
         let set = match self.descriptor.take() {
             Some(set) => set,
             None => new_set(self.worker.waker.fd()).map_err(|cause| {
@@ -63,12 +64,17 @@ impl Node {
         if worker.turn() || worker.core.has_event() {
             return Duration::ZERO;
         }
-        let allowed = worker.arm_for_caller().min(LONGEST);
+        // Before arming, from when on another worker may rouse this one.
         worker.waker.silence();
+        let allowed = worker.arm_for_caller().min(LONGEST);
         if worker.waker.take() {
             return Duration::ZERO;
         }
-        let Some(set) = self.descriptor.as_ref().filter(|_| !allowed.is_zero()) else {
+        let Some(set) = self
+            .descriptor
+            .as_ref()
+            .filter(|_| !allowed.is_zero() && worker.check_pool().is_ok())
+        else {
             return allowed;
         };
         // Adding each time needs no record of which interfaces came and went. Not before the first

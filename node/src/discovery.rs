@@ -78,7 +78,7 @@ impl Node {
         nids: &[Nid],
         multi_rail: bool,
     ) -> Result<(), Error> {
-        self.worker.core.add_peer(primary.into(), nids, multi_rail)
+        (self.worker).request(|core| core.add_peer(primary.into(), nids, multi_rail))
     }
 
     /// Forgets some of a peer's NIDs, or with none the whole peer. Its connections stay.

@@ -1,10 +1,13 @@
 //! Local interfaces: what to ask for, how one is opened, and what it reports.
 
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::sync::Arc;
 
 use ulnet_core::parameters::PEER_BUFFER_CREDITS;
-use ulnet_core::tunable::{Setting, Settings};
-use ulnet_core::{Core, Error, ErrorKind, Lnd, NiId, Nid, NidPattern, ProcessId, Traffic, error};
+use ulnet_core::tunable::{Setting, Settings, Tunable};
+use ulnet_core::{
+    Core, CoreSettings, Error, ErrorKind, Lnd, NiId, Nid, NidPattern, ProcessId, Traffic, error,
+};
 use ulnet_fabric::Fabric;
 use ulnet_fabric::shm::Shm;
 use ulnet_fabric::verbs::{Options, SourcePort, Verbs, WindowUse};
@@ -16,8 +19,10 @@ use ulnet_o2ib::{Identity, O2ib, fabric_error, incarnation};
 use ulnet_sock::Sock;
 use ulnet_sock::tunables::ACCEPT_PORT;
 
+use crate::crew::Crew;
+use crate::listener::Listener;
+use crate::numa;
 use crate::simulated::Host;
-use crate::{numa, tunables};
 
 /// Describes one of a node's interfaces, with tunables of its own.
 #[derive(Clone, Debug)]
@@ -70,27 +75,32 @@ impl Interface {
         }
     }
 
-    /// Opens the device, and starts listening.
+    /// Opens the device, and starts listening. One of several workers leaves that to their listener.
     pub(crate) fn listen(
         &self,
-        host: &Host,
-        node: &Settings,
+        site: Site<'_>,
         pool: &Pool,
         port: Port,
     ) -> Result<Listening, Error> {
-        let number = match port {
-            Port::Service => self.owners_port(node),
+        let listener = site.crew.map(|crew| Listener::of(crew, self, site, port));
+        let listener = listener.transpose()?;
+        let number = listener.is_none().then(|| match port {
+            Port::Service => self.owners_port(site.settings),
             Port::Number(number) => number,
-        };
+        });
         let mut listening = match self.nid.net().is_tcp() {
-            true => self.listen_on_tcp(node, number),
-            false => self.listen_on_o2ib(host, node, pool, number),
+            true => self.listen_on_tcp(site.settings, number),
+            false => self.listen_on_o2ib(site.host, site.settings, pool, number),
         }?;
         if port == Port::Service {
             listening.id = listening.id.nid().into();
         }
-        listening.incarnation = incarnation::new(listening.id, host.seed()?);
-        match &host.0 {
+        listening.incarnation = incarnation::new(listening.id, site.host.seed()?);
+        if let Some(listener) = &listener {
+            (listening.id, listening.incarnation) = (listener.id, listener.incarnation);
+        }
+        listening.listener = listener;
+        match &site.host.0 {
             Some(simulated) => {
                 listening.incarnation = simulated.incarnation.unwrap_or(listening.incarnation)
             }
@@ -99,13 +109,23 @@ impl Interface {
         Ok(listening)
     }
 
-    fn listen_on_tcp(&self, node: &Settings, port: u16) -> Result<Listening, Error> {
-        let all = [&ulnet_sock::tunables::ALL[..], &[&PEER_BUFFER_CREDITS]].concat();
-        let own: Vec<_> = (all.iter().copied().filter(|&one| *one != ACCEPT_PORT)).collect();
+    /// Its network type's tunables, as asked of it or else of the node. `port` is the node's alone.
+    fn settings(
+        &self,
+        node: &Settings,
+        of_lnd: &[&'static Tunable],
+        port: &Tunable,
+    ) -> Result<Settings, Error> {
+        let all = [&[&PEER_BUFFER_CREDITS], of_lnd].concat();
+        let own: Vec<_> = all.iter().copied().filter(|&one| one != port).collect();
         Settings::new(&own, &self.asked)?;
         let mut asked = node.asked();
         asked.retain(|(name, _)| all.iter().any(|tunable| tunable.name == name));
-        let mut settings = Settings::new(&all, &[asked, self.asked.clone()].concat())?;
+        Settings::new(&all, &[asked, self.asked.clone()].concat())
+    }
+
+    fn listen_on_tcp(&self, node: &Settings, port: Option<u16>) -> Result<Listening, Error> {
+        let mut settings = self.settings(node, &ulnet_sock::tunables::ALL, &ACCEPT_PORT)?;
         let (nid, tunables) = (
             self.nid()?,
             ulnet_sock::tunables::Tunables::resolve(&mut settings),
@@ -115,6 +135,7 @@ impl Interface {
             id: ProcessId::user(nid, port.number()),
             incarnation: 0,
             distance: 0,
+            listener: None,
             settings,
             start: Box::new(move |identity, core| {
                 let lnd = Sock::new(port, identity, tunables, core);
@@ -128,14 +149,9 @@ impl Interface {
         host: &Host,
         node: &Settings,
         pool: &Pool,
-        port: u16,
+        port: Option<u16>,
     ) -> Result<Listening, Error> {
-        let own = ulnet_o2ib::tunables::ALL
-            .into_iter()
-            .chain([&PEER_BUFFER_CREDITS]);
-        let own: Vec<_> = own.filter(|&tunable| *tunable != SERVICE).collect();
-        Settings::new(&own, &self.asked)?;
-        let mut settings = tunables::settings(&[node.asked(), self.asked.clone()].concat())?;
+        let mut settings = self.settings(node, &ulnet_o2ib::tunables::ALL, &SERVICE)?;
         let nid = self.nid()?;
         let address = address_of(nid)?;
         if let Some(simulated) = &host.0 {
@@ -163,6 +179,28 @@ impl Interface {
         };
         let fabric = Verbs::open_with(address, pool, options).map_err(fabric_error)?;
         Listening::new(fabric, nid, pool, port, settings)
+    }
+}
+
+/// The node that an interface is opened for.
+#[derive(Clone, Copy)]
+pub(crate) struct Site<'a> {
+    pub(crate) host: &'a Host,
+    pub(crate) settings: &'a Settings,
+    pub(crate) allow: &'a [NidPattern],
+    pub(crate) crew: Option<&'a Arc<Crew>>,
+}
+
+impl Site<'_> {
+    /// A core with `id`'s PID, and no interface yet.
+    pub(crate) fn core(&self, id: ProcessId, pool: Pool) -> Result<Core, Error> {
+        let settings = CoreSettings {
+            id: ProcessId::new(Nid::LOOPBACK, id.pid()),
+            seed: self.host.seed()?,
+            timeout: Default::default(),
+            clock_step: self.host.clock().step(),
+        };
+        Ok(Core::new(settings, pool))
     }
 }
 
@@ -205,6 +243,7 @@ pub(crate) struct Driver {
     pub(crate) nid: Nid,
     pub(crate) lnd: Box<dyn Lnd>,
     pub(crate) settings: Settings,
+    _listener: Option<Arc<Listener>>,
 }
 
 type Start = Box<dyn FnOnce(Identity, &mut Core) -> (NiId, Box<dyn Lnd>)>;
@@ -212,7 +251,8 @@ type Start = Box<dyn FnOnce(Identity, &mut Core) -> (NiId, Box<dyn Lnd>)>;
 /// An interface that has all it needs, so that starting it cannot fail.
 pub(crate) struct Listening {
     pub(crate) id: ProcessId,
-    incarnation: u64,
+    pub(crate) incarnation: u64,
+    listener: Option<Arc<Listener>>,
     /// From this thread's NUMA node.
     distance: u32,
     settings: Settings,
@@ -224,10 +264,12 @@ impl Listening {
         mut fabric: impl Fabric,
         nid: Nid,
         pool: &Pool,
-        port: u16,
+        port: Option<u16>,
         mut settings: Settings,
     ) -> Result<Self, Error> {
-        let port = fabric.listen(port).map_err(fabric_error)?;
+        let port = port
+            .map_or(Ok(0), |port| fabric.listen(port))
+            .map_err(fabric_error)?;
         for region in pool.regions() {
             fabric.register(region).map_err(fabric_error)?;
         }
@@ -236,6 +278,7 @@ impl Listening {
             id: ProcessId::user(nid, port),
             incarnation: 0,
             distance: 0,
+            listener: None,
             settings,
             start: Box::new(move |identity, core| {
                 let lnd = O2ib::new(fabric, identity, tunables, core);
@@ -261,6 +304,7 @@ impl Listening {
             nid: self.id.nid(),
             lnd,
             settings: self.settings,
+            _listener: self.listener,
         }
     }
 }

@@ -38,7 +38,10 @@
 //! # Threads
 //! A node starts no thread and takes no lock per message. It makes progress only inside
 //! [`poll`](Node::poll), [`wait`](Node::wait) and the other methods that say they block. It can
-//! move to another thread; for more cores, build more nodes.
+//! move to another thread; for more cores, [build it as several workers](Builder::build_workers).
+//!
+//! In a forked child, inherited nodes only return errors and inherited buffers hold zeroes. The
+//! child can drop them, and build nodes of its own.
 //!
 //! # Trust
 //! LNet trusts its network: nothing is authenticated or encrypted. On shared memory, peers are
@@ -49,14 +52,18 @@
 mod adopt;
 mod builder;
 mod clock;
+mod crew;
 mod descriptor;
 mod discovery;
+mod fork;
 mod interface;
 #[doc(hidden)]
 pub mod internal;
+mod listener;
 mod manage;
 mod node;
 mod numa;
+mod post;
 mod random;
 mod routing;
 #[doc(hidden)]
@@ -67,6 +74,7 @@ mod worker;
 
 pub use adopt::NotAdopted;
 pub use builder::Builder;
+pub use crew::MAX_WORKERS;
 pub use discovery::Ping;
 pub use interface::{Interface, InterfaceInfo};
 pub use node::Node;

@@ -3,15 +3,13 @@
 use std::time::Duration;
 
 use ulnet_core::fragmentation::merge_peers;
-use ulnet_core::parameters::{PEER_BUFFER_CREDITS, Parameters};
+use ulnet_core::parameters::Parameters;
 use ulnet_core::tunable::Setting;
-use ulnet_core::{
-    Connection, Core, Error, ErrorKind, FULL_HEALTH, NiId, Nid, Snapshot, Stats, error,
-};
+use ulnet_core::{Connection, Error, ErrorKind, FULL_HEALTH, NiId, Nid, Snapshot, Stats, error};
 use ulnet_o2ib::tunables::{LIVE, SERVICE};
 use ulnet_sock::tunables::ACCEPT_PORT;
 
-use crate::interface::{Driver, Port};
+use crate::interface::{Port, Site};
 use crate::tunables::{self, DISCOVERY_DISABLED, MEMORY_LIMIT, SPIN, TRANSACTION_TIMEOUT};
 use crate::{Fragmentation, Interface, InterfaceInfo, Node};
 
@@ -45,7 +43,9 @@ impl Node {
             return Err(error(ErrorKind::InvalidInput, text));
         }
         self.settings = settings;
+        self.worker.check_fork();
         self.apply_settings();
+        self.worker.transmit();
         if LIVE.iter().any(|tunable| tunable.name == name) {
             for driver in &mut self.worker.drivers {
                 if driver.settings.ask(name, value) {
@@ -60,11 +60,11 @@ impl Node {
         let parameters = Parameters::resolve(&mut self.settings);
         let settings = &self.settings;
         let timeout = Duration::from_secs(settings.get(&TRANSACTION_TIMEOUT) as u64);
-        self.worker.request(|core| {
-            core.set_timeout(timeout);
-            core.set_discovery(settings.get(&DISCOVERY_DISABLED) == 0);
-            core.set_parameters(parameters);
-        });
+        let core = &mut self.worker.core;
+        core.set_time(self.worker.clock.now());
+        core.set_timeout(timeout);
+        core.set_discovery(settings.get(&DISCOVERY_DISABLED) == 0);
+        core.set_parameters(parameters);
         self.worker.spin = Duration::from_micros(settings.get(&SPIN) as u64);
     }
 
@@ -72,7 +72,11 @@ impl Node {
     pub fn stats(&self) -> Stats {
         let mut stats = self.worker.core.stats();
         let drivers = self.worker.drivers.iter();
-        stats.buffer_bytes -= drivers.map(|one| one.lnd.own_buffer_bytes()).sum::<u64>();
+        let bounce_bytes = drivers.map(|one| one.lnd.own_buffer_bytes()).sum();
+        stats.buffer_bytes = stats.buffer_bytes.saturating_sub(bounce_bytes);
+        if let Some(seat) = self.worker.seat.as_ref().filter(|_| self.worker() == 0) {
+            seat.crew.listeners.count_into(&mut stats);
+        }
         stats
     }
 
@@ -116,20 +120,10 @@ impl Node {
             up: true,
             health: FULL_HEALTH,
         }];
-        let own_settings = |driver: &Driver| {
-            let mut settings = driver.settings.all().to_vec();
-            let o2ib = ulnet_o2ib::tunables::ALL.map(|tunable| tunable.name);
-            settings.retain(|setting| {
-                driver.nid.net().is_tcp()
-                    || o2ib.contains(&setting.name)
-                    || setting.name == PEER_BUFFER_CREDITS.name
-            });
-            settings
-        };
         all.extend(self.worker.drivers.iter().map(|driver| InterfaceInfo {
             nid: driver.nid,
             fabric: driver.lnd.fabric_name(),
-            settings: own_settings(driver),
+            settings: driver.settings.all().to_vec(),
             traffic: core.ni_traffic(driver.ni),
             up: core.is_ni_up(driver.ni),
             health: core.ni_health(driver.ni),
@@ -139,12 +133,19 @@ impl Node {
 
     /// Adds an interface, on the node's port. If that fails, nothing has changed.
     pub fn add_interface(&mut self, interface: Interface) -> Result<(), Error> {
+        self.worker.check_fork();
         self.worker.core.check_new_ni(interface.nid()?)?;
-        let (host, port) = (&self.worker.host, Port::of(self.id()));
-        let listening = interface.listen(host, &self.settings, self.worker.core.pool(), port)?;
+        let site = Site {
+            host: &self.worker.host,
+            settings: &self.settings,
+            allow: &self.allow,
+            crew: self.worker.seat.as_ref().map(|seat| &seat.crew),
+        };
+        let listening = interface.listen(site, self.worker.core.pool(), Port::of(self.id()))?;
+        self.worker.core.set_time(self.worker.clock.now());
         let driver = listening.start(&self.allow, &mut self.worker.core);
         self.worker.drivers.push(driver);
-        self.worker.request(Core::restate);
+        self.worker.transmit();
         Ok(())
     }
 
@@ -152,6 +153,7 @@ impl Node {
     ///
     /// If it was the oldest, the node's [`id`](Self::id) changes to the next.
     pub fn remove_interface(&mut self, nid: Nid) -> Result<(), Error> {
+        self.worker.check_fork();
         let Some(index) = self.worker.drivers.iter().position(|one| one.nid == nid) else {
             let text = format_args!("the node has no interface {nid} that can be removed");
             return Err(error(ErrorKind::InvalidInput, text));

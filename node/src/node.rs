@@ -8,7 +8,6 @@ use ulnet_core::{
 };
 use ulnet_memory::{Buffer, Memory};
 
-use crate::tunables::DISCOVERY_DISABLED;
 use crate::worker::{Worker, allocate};
 use crate::{Builder, Waker};
 
@@ -50,12 +49,10 @@ impl Node {
             descriptor: None,
             events_since_turn: 0,
         };
-        node.worker
-            .core
-            .set_discovery(node.settings.get(&DISCOVERY_DISABLED) == 0);
+        // A node that has no interface has not asked for its answers to pings yet.
         node.worker.core.restate();
-        node.worker.replenish()?;
         node.apply_settings();
+        node.worker.replenish()?;
         Ok(node)
     }
 
@@ -164,6 +161,7 @@ impl Node {
     /// ```
     #[inline]
     pub fn peek(&self, handle: Handle, offset: usize, target: &mut [u8]) -> Result<(), Error> {
+        self.worker.check_pool()?;
         self.worker.core.peek(handle, offset, target)
     }
 
@@ -239,6 +237,7 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
+        self.worker.check_fork();
         // A panic inside the node may have left it in no state to run. Its queue pairs are then
         // destroyed before its memory is freed, which is all that safety needs.
         if std::thread::panicking() {

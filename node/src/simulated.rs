@@ -35,8 +35,10 @@ impl Timeline {
     }
 }
 
-type Listen =
-    dyn Fn(Ipv4Addr, Nid, &Pool, u16, Settings) -> Result<Listening, Error> + Send + Sync + 'static;
+type Listen = dyn Fn(Ipv4Addr, Nid, &Pool, Option<u16>, Settings) -> Result<Listening, Error>
+    + Send
+    + Sync
+    + 'static;
 
 /// All that a node would take from its host: time, chance, memory and o2ib devices.
 #[derive(Clone)]
@@ -111,7 +113,7 @@ pub fn next_timer(node: &Node) -> Time {
 
 /// Whether the node could sleep, since it has no work left that needs no event.
 pub fn is_at_rest(node: &mut Node) -> bool {
-    node.worker.drivers.iter_mut().all(|one| one.lnd.arm())
+    node.worker.arm().is_some()
 }
 
 /// Panics unless the books of the core and of each connection add up.

@@ -44,6 +44,11 @@ impl Waker {
     /// Makes the current wait return, or else the next one that finds no event.
     pub fn wake(&self) {
         self.0.rung.store(true, Ordering::SeqCst);
+        self.rouse();
+    }
+
+    /// Ends a sleep, but not the wait that it is part of.
+    pub(crate) fn rouse(&self) {
         // The counter can only be full if it is readable already.
         let _ = rustix::io::write(&self.0.counter, &1u64.to_ne_bytes());
     }

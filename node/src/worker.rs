@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use ulnet_core::{
     Core, Error, ErrorKind, Handle, Lnd, Loopback, PeerId, Put, Refused, Sent, Time, error,
 };
-use ulnet_memory::{Buffer, Memory, MemoryError, Pool};
+use ulnet_memory::{Birth, Buffer, Memory, MemoryError, Pool};
 
-use crate::Waker;
 use crate::clock::Clock;
+use crate::crew::Seat;
 use crate::interface::Driver;
 use crate::simulated::Host;
+use crate::{Waker, fork};
 
 /// Turns between looks at connection events and idle peers, which cost a system call.
 const TURNS_PER_CHECK: u32 = 1024;
@@ -24,13 +25,16 @@ const LAST_BATCHES: u32 = 4096;
 
 pub(crate) struct Worker {
     pub(crate) core: Core,
-    loopback: Loopback,
+    pub(crate) loopback: Loopback,
     /// Oldest first.
     pub(crate) drivers: Vec<Driver>,
     pub(crate) waker: Waker,
     pub(crate) spin: Duration,
     pub(crate) host: Host,
     pub(crate) clock: Clock,
+    /// Its place among several workers.
+    pub(crate) seat: Option<Seat>,
+    pub(crate) birth: Birth,
     clock_step: Duration,
     last_tick: Time,
     turns_unchecked: u32,
@@ -38,12 +42,21 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(core: Core, drivers: Vec<Driver>, host: Host) -> Result<Self, Error> {
+    pub(crate) fn new(
+        mut core: Core,
+        drivers: Vec<Driver>,
+        host: Host,
+        seat: Option<Seat>,
+    ) -> Result<Self, Error> {
+        seat.iter().for_each(|seat| seat.join(&mut core));
+        let waker = seat.as_ref().and_then(Seat::waker);
         Ok(Self {
             core,
             loopback: Loopback::default(),
             drivers,
-            waker: host.waker()?,
+            waker: waker.map_or_else(|| host.waker(), Ok)?,
+            seat,
+            birth: Birth::here(),
             spin: Duration::ZERO,
             clock: host.clock(),
             clock_step: host.clock().step(),
@@ -57,6 +70,7 @@ impl Worker {
     /// Runs one of the user's requests, and starts the work that it makes.
     #[inline]
     pub(crate) fn request<T>(&mut self, act: impl FnOnce(&mut Core) -> T) -> T {
+        self.check_fork();
         self.core.set_time(self.clock.now());
         let result = act(&mut self.core);
         self.transmit();
@@ -65,6 +79,7 @@ impl Worker {
 
     #[inline(always)]
     pub(crate) fn put(&mut self, put: Put, memory: Memory) -> Result<Handle, Refused> {
+        self.check_fork();
         if let Some(shortcut) = self.core.shortcut(&put, &memory)
             && let Some(driver) = self.drivers.iter_mut().find(|one| one.ni == shortcut.ni)
         {
@@ -93,12 +108,15 @@ impl Worker {
     }
 
     #[inline]
-    fn transmit(&mut self) {
+    pub(crate) fn transmit(&mut self) {
         self.give_out_work();
         while self.core.needs_memory() {
             if let Err(cause) = self.replenish() {
                 tracing::warn!("pings get an outdated answer: {cause}");
             }
+        }
+        if self.seat.is_some() {
+            self.send_notices();
         }
     }
 
@@ -112,7 +130,7 @@ impl Worker {
     }
 
     #[inline]
-    fn give_out_work(&mut self) {
+    pub(crate) fn give_out_work(&mut self) {
         while let Some(ni) = self.core.pending_ni() {
             match self.drivers.iter_mut().find(|driver| driver.ni == ni) {
                 Some(driver) => driver.lnd.transmit(&mut self.core),
@@ -132,6 +150,7 @@ impl Worker {
     /// Comes before handing over an event. The user may stop polling after the last one.
     #[inline]
     pub(crate) fn flush_for_event(&mut self) {
+        self.check_fork();
         match self.core.event_count() {
             0 | 1 => self.flush(),
             _ if self.unflushed => self.drivers.iter_mut().for_each(|one| one.lnd.nudge()),
@@ -142,6 +161,7 @@ impl Worker {
     /// Returns whether anything arrived or completed.
     #[inline(never)]
     pub(crate) fn turn(&mut self) -> bool {
+        self.check_fork();
         self.flush();
         let now = self.clock.now();
         self.core.set_time(now);
@@ -150,7 +170,7 @@ impl Worker {
         if ticked || self.turns_unchecked >= TURNS_PER_CHECK {
             self.check();
         }
-        let mut active = false;
+        let mut active = self.seat.is_some() && self.collect_notices();
         for Driver { lnd, .. } in &mut self.drivers {
             active |= lnd.progress(&mut self.core);
         }
@@ -166,6 +186,9 @@ impl Worker {
 
     fn check(&mut self) {
         self.turns_unchecked = 0;
+        self.seat
+            .iter()
+            .for_each(|seat| seat.post.set_asleep(false));
         self.drivers.iter_mut().for_each(|one| one.lnd.check());
     }
 
@@ -227,8 +250,9 @@ impl Worker {
     }
 
     /// How long a sleep may last, unless there is work to do. A check must follow.
-    fn arm(&mut self) -> Option<Duration> {
-        let is_idle = self.drivers.iter_mut().all(|one| one.lnd.arm());
+    pub(crate) fn arm(&mut self) -> Option<Duration> {
+        let is_idle = self.drivers.iter_mut().all(|one| one.lnd.arm())
+            && self.seat.as_mut().is_none_or(|seat| seat.post.arm());
         is_idle.then(|| (self.next_deadline().since(self.clock.now())).max(self.clock_step))
     }
 
@@ -245,6 +269,13 @@ impl Worker {
 
     /// No timer is due before this.
     pub(crate) fn next_deadline(&self) -> Time {
+        if self
+            .seat
+            .as_ref()
+            .is_some_and(|seat| seat.post.has_backlog())
+        {
+            return Time::default();
+        }
         let deadlines = self.drivers.iter().map(|one| one.lnd.next_deadline());
         deadlines.fold(self.core.next_deadline(), Time::min)
     }
@@ -283,6 +314,7 @@ impl Worker {
         }
         self.core.fail_all(cause);
         self.transmit();
+        self.leave_crew();
         self.drivers.clear();
         self.core.expire();
     }
@@ -299,6 +331,7 @@ pub(crate) fn allocate(pool: &Pool, drivers: &mut [Driver], len: usize) -> Resul
 pub(crate) fn reserve(pool: &Pool, drivers: &mut [Driver], len: usize) -> Result<Buffer, Error> {
     let buffer = pool.reserve(len).map_err(|cause| match cause {
         MemoryError::TooLong(_) => error(ErrorKind::InvalidInput, cause),
+        MemoryError::Inherited => fork::inherited(),
         _ => error(ErrorKind::Exhausted, cause),
     })?;
     let region = pool.region_of(&buffer);

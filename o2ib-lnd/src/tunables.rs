@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use ulnet_core::parameters::CREDITS;
 use ulnet_core::tunable::{Settings, Tunable, tunable};
 use ulnet_fabric::{Costs, Limits, QueueSpec};
 
@@ -29,12 +30,6 @@ static TIMEOUT: Tunable = tunable(
     50,
     0..=DAY,
     "Seconds a peer has to finish a bulk transfer before its connection is closed",
-);
-static CREDITS: Tunable = tunable(
-    "credits",
-    256,
-    8..=1 << 20,
-    "Sends in progress on the interface; a peer that has none may always start one",
 );
 static PEER_CREDITS: Tunable = tunable(
     "peer_credits",

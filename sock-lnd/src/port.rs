@@ -15,7 +15,8 @@ use crate::tunables::Tunables;
 /// A TCP port that is being listened on.
 #[derive(Debug)]
 pub struct Port {
-    pub(crate) listener: Socket,
+    /// A worker has none: another LND listens, and hands it its callers.
+    pub(crate) listener: Option<Socket>,
     pub(crate) link: Link,
     /// Has every socket of the interface.
     pub(crate) epoll: OwnedFd,
@@ -23,8 +24,12 @@ pub struct Port {
 }
 
 impl Port {
-    /// Listens on `number`, or on any free port if that is 0.
-    pub fn open(address: Ipv4Addr, number: u16, tunables: &Tunables) -> Result<Self, Error> {
+    /// Listens on `number`, or on any free port if that is 0, or with `None` on none.
+    pub fn open(
+        address: Ipv4Addr,
+        number: Option<u16>,
+        tunables: &Tunables,
+    ) -> Result<Self, Error> {
         let link = Link::watch(address, tunables.pins_device).map_err(|cause| {
             let text = format_args!("cannot watch the link of {address}: {cause}");
             error(ErrorKind::Unavailable, text)
@@ -40,20 +45,22 @@ impl Port {
                 Errno::ADDRNOTAVAIL => "this host has no such address; see `ip address`".into(),
                 other => explain(other),
             };
+            let number = number.unwrap_or(0);
             let text = format_args!("cannot listen on TCP port {number} of {address}: {why}");
             error(ErrorKind::Unavailable, text)
         })
     }
 
-    fn listen(link: Link, number: u16, tunables: &Tunables) -> Result<Self, Errno> {
-        let (listener, number) = Socket::listen(link.origin(), number, tunables)?;
+    fn listen(link: Link, number: Option<u16>, tunables: &Tunables) -> Result<Self, Errno> {
+        let listening = number.map(|number| Socket::listen(link.origin(), number, tunables));
+        let (listener, number) = listening.transpose()?.unzip();
         let port = Self {
             listener,
             link,
             epoll: epoll::create(CreateFlags::CLOEXEC)?,
-            number,
+            number: number.unwrap_or(0),
         };
-        port.watch(&port.listener)?;
+        port.listener.iter().try_for_each(|one| port.watch(one))?;
         if let Some(changes) = &port.link.changes {
             port.watch(changes)?;
         }
@@ -63,6 +70,12 @@ impl Port {
     /// The port's number.
     pub fn number(&self) -> u16 {
         self.number
+    }
+
+    /// Lets a socket go to another interface's set.
+    pub(crate) fn forget(&self, socket: &Socket) {
+        // This fails only if it was not being watched.
+        let _ = epoll::delete(&self.epoll, socket);
     }
 
     /// Only changes are reported, so a socket that is left unread or full needs no further call.

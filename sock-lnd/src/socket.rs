@@ -2,7 +2,6 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result};
@@ -149,9 +148,16 @@ impl Socket {
         let _ = net::shutdown(&self.0, Shutdown::Write);
     }
 
-    /// Makes closing discard what has not left, so that it cannot arrive after it was given up.
+    /// Resets it, so that what has not left cannot arrive after it was given up.
     pub(crate) fn abandon(&self) {
-        let _ = sockopt::set_socket_linger(&self.0, Some(Duration::ZERO));
+        let _ = net::connect_unspec(&self.0);
+    }
+}
+
+impl Drop for Socket {
+    /// Closing is not enough while a forked child holds a copy of the descriptor.
+    fn drop(&mut self) {
+        let _ = net::shutdown(&self.0, Shutdown::Both);
     }
 }
 

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use ulnet_core::parameters::CREDITS;
 use ulnet_core::tunable::{Settings, Tunable, tunable};
 
 const DAY: i64 = 86_400;
@@ -34,12 +35,6 @@ static SOCK_TIMEOUT: Tunable = tunable(
     50,
     0..=DAY,
     "Seconds for a TCP peer to take, finish or acknowledge a message before it is disconnected",
-);
-static CREDITS: Tunable = tunable(
-    "credits",
-    256,
-    8..=1 << 20,
-    "Sends in progress on the interface; a peer that has none may always start one",
 );
 static PEER_CREDITS: Tunable = tunable(
     "peer_credits",

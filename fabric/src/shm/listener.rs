@@ -26,16 +26,27 @@ struct Caller {
     peer: Option<Peer>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Listener {
-    socket: Socket,
+    /// Without one, its only callers are those that another fabric refers.
+    socket: Option<Socket>,
     callers: HashMap<u64, Caller>,
     requests: u64,
     paused: bool,
 }
 
 impl Listener {
-    pub fn open(me: &Identity, port: u16, reactor: &Reactor) -> Result<(Self, u16), FabricError> {
+    pub fn open(
+        &mut self,
+        me: &Identity,
+        port: u16,
+        reactor: &Reactor,
+    ) -> Result<u16, FabricError> {
+        if self.socket.is_some() {
+            return Err(FabricError::Unsupported(
+                "a fabric listens on one port only".into(),
+            ));
+        }
         let socket = Socket::new().map_err(FabricError::system("create a socket"))?;
         let (mut candidate, mut tries) = match port {
             // A random start keeps a new process from taking the name of one that just ended.
@@ -53,55 +64,59 @@ impl Listener {
             }
         }
         reactor.watch(&socket, Source::Listener)?;
-        let listener = Self {
-            socket,
-            callers: HashMap::new(),
-            requests: 0,
-            paused: false,
-        };
-        Ok((listener, candidate))
+        self.socket = Some(socket);
+        Ok(candidate)
     }
 
     /// Takes sockets from the backlog.
     pub fn admit(&mut self, reactor: &mut Reactor) {
         for _ in 0..HALF_OPEN {
-            if self.callers.len() == HALF_OPEN {
+            if self.callers.len() >= HALF_OPEN {
                 return self.pause(reactor);
             }
-            let socket = match self.socket.accept() {
-                Ok(socket) => socket,
-                Err(Errno::AGAIN) => return,
-                Err(errno) => {
+            match self.socket.as_ref().map(Socket::accept) {
+                Some(Ok(socket)) if socket.peer_is_same_user() => {
+                    self.seat(socket, None, reactor);
+                    reactor.request_tick();
+                }
+                Some(Ok(_)) => {}
+                Some(Err(Errno::AGAIN)) | None => return,
+                Some(Err(errno)) => {
                     tracing::debug!(%errno, "cannot take a connection for now");
                     return self.pause(reactor);
                 }
-            };
-            self.requests += 1;
-            let id = RequestId(self.requests);
-            if socket.peer_is_same_user() && reactor.watch(&socket, Source::Request(id)).is_ok() {
-                let since = Instant::now();
-                self.callers.insert(
-                    id.0,
-                    Caller {
-                        socket,
-                        since,
-                        peer: None,
-                    },
-                );
-                reactor.request_tick();
             }
         }
     }
 
+    pub fn seat(
+        &mut self,
+        socket: Socket,
+        peer: Option<Peer>,
+        reactor: &Reactor,
+    ) -> Option<RequestId> {
+        self.requests += 1;
+        let id = RequestId(self.requests);
+        reactor.watch(&socket, Source::Request(id)).ok()?;
+        let caller = Caller {
+            socket,
+            since: Instant::now(),
+            peer,
+        };
+        self.callers.insert(id.0, caller);
+        Some(id)
+    }
+
     /// A backlog that cannot be taken stays readable, and would keep a sleeper spinning.
     fn pause(&mut self, reactor: &mut Reactor) {
-        reactor.forget(&self.socket);
+        self.socket.iter().for_each(|socket| reactor.forget(socket));
         reactor.request_tick();
         self.paused = true;
     }
 
     fn resume(&mut self, reactor: &Reactor) {
-        self.paused = self.paused && reactor.watch(&self.socket, Source::Listener).is_err();
+        let cannot_watch = |socket| reactor.watch(socket, Source::Listener).is_err();
+        self.paused = self.paused && self.socket.as_ref().is_some_and(cannot_watch);
     }
 
     /// Reads from a caller's socket.

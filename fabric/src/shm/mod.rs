@@ -36,8 +36,8 @@ use self::bulk::WriteRecord;
 use self::connections::Connections;
 use self::switchboard::Switchboard;
 use crate::{
-    Costs, Event, Exposure, Fabric, FabricError, KeyKind, Limits, Qp, QueueSpec, Remote, RequestId,
-    Ticket,
+    Costs, Event, Exposure, Fabric, FabricError, KeyKind, Limits, Qp, QueueSpec, Referral, Remote,
+    RequestId, Ticket,
 };
 
 /// The shared-memory [`Fabric`].
@@ -124,6 +124,14 @@ impl Fabric for Shm {
 
     fn reject(&mut self, request: RequestId, private_data: &[u8]) {
         self.switchboard.reject(request, private_data);
+    }
+
+    fn refer(&mut self, request: RequestId) -> Result<Referral, FabricError> {
+        self.switchboard.refer(request)
+    }
+
+    fn take_referral(&mut self, referral: Referral) -> Option<RequestId> {
+        self.switchboard.take_referral(referral)
     }
 
     fn close(&mut self, qp: Qp) -> Result<(), FabricError> {

@@ -9,11 +9,12 @@ use ulnet_memory::Pool;
 use super::connection::Connection;
 use super::connections::Connections;
 use super::dial::{Answer, Dial, send_error};
-use super::handshake::{Identity, Step};
+use super::handshake::{Identity, Peer, Step};
 use super::listener::Listener;
 use super::mapping::PeerPools;
 use super::reactor::{Reactor, Source};
-use crate::{FabricError, Link, Qp, QueueSpec, RequestId};
+use super::socket::Socket;
+use crate::{FabricError, Link, Qp, QueueSpec, Referral, RequestId};
 
 #[derive(Debug)]
 pub struct Switchboard {
@@ -21,7 +22,7 @@ pub struct Switchboard {
     pub news: VecDeque<Link>,
     pub me: Identity,
     pub reactor: Reactor,
-    listener: Option<Listener>,
+    listener: Listener,
     dials: BTreeMap<u32, Dial>,
     pools: PeerPools,
     /// How many numbers have been given out, and which of them are closed.
@@ -35,7 +36,7 @@ impl Switchboard {
             news: VecDeque::new(),
             me: Identity::new(address, pool)?,
             reactor: Reactor::new()?,
-            listener: None,
+            listener: Listener::default(),
             dials: BTreeMap::new(),
             pools: PeerPools::default(),
             numbers: 0,
@@ -44,14 +45,7 @@ impl Switchboard {
     }
 
     pub fn listen(&mut self, port: u16) -> Result<u16, FabricError> {
-        if self.listener.is_some() {
-            return Err(FabricError::Unsupported(
-                "a fabric listens on one port only".into(),
-            ));
-        }
-        let (listener, port) = Listener::open(&self.me, port, &self.reactor)?;
-        self.listener = Some(listener);
-        Ok(port)
+        self.listener.open(&self.me, port, &self.reactor)
     }
 
     pub fn connect(
@@ -79,7 +73,7 @@ impl Switchboard {
         spec: &QueueSpec,
         data: &[u8],
     ) -> Result<(Qp, Connection), FabricError> {
-        let listener = self.listener.as_mut().ok_or(FabricError::Disconnected)?;
+        let listener = &mut self.listener;
         let socket = listener
             .socket_of(request)
             .ok_or(FabricError::Disconnected)?;
@@ -103,11 +97,19 @@ impl Switchboard {
     }
 
     pub fn reject(&mut self, request: RequestId, data: &[u8]) {
-        if let Some(listener) = &mut self.listener
-            && let Some((socket, _)) = listener.remove(request, &self.reactor)
-        {
+        if let Some((socket, _)) = self.listener.remove(request, &self.reactor) {
             self.me.decline(&socket, Step::Reject, data);
         }
+    }
+
+    pub fn refer(&mut self, request: RequestId) -> Result<Referral, FabricError> {
+        let caller = self.listener.remove(request, &self.reactor);
+        Ok(Referral(Box::new(caller.ok_or(FabricError::Disconnected)?)))
+    }
+
+    pub fn take_referral(&mut self, referral: Referral) -> Option<RequestId> {
+        let (socket, peer) = *referral.0.downcast::<(Socket, Peer)>().ok()?;
+        self.listener.seat(socket, Some(peer), &self.reactor)
     }
 
     fn number(&mut self) -> Qp {
@@ -136,18 +138,21 @@ impl Switchboard {
     /// Attends to the descriptors that are readable.
     pub fn check(&mut self, now: Instant, connections: &mut Connections) {
         for source in self.reactor.ready() {
-            match (source, &mut self.listener) {
-                (Source::Timer, _) => self.tick(now),
-                (Source::Pair(qp), _) => match self.dials.remove(&qp.0) {
+            match source {
+                Source::Timer => self.tick(now),
+                Source::Pair(qp) => match self.dials.remove(&qp.0) {
                     Some(dial) => self.hear(qp, dial, connections),
                     None => connections.answer(qp),
                 },
-                (Source::Listener, Some(listener)) => listener.admit(&mut self.reactor),
-                (Source::Request(id), Some(listener)) => {
-                    self.news
-                        .extend(listener.hear(id, &self.me, &mut self.pools, &self.reactor));
+                Source::Listener => self.listener.admit(&mut self.reactor),
+                Source::Request(id) => {
+                    self.news.extend(self.listener.hear(
+                        id,
+                        &self.me,
+                        &mut self.pools,
+                        &self.reactor,
+                    ));
                 }
-                (_, None) => {}
             }
         }
     }
@@ -168,9 +173,7 @@ impl Switchboard {
 
     fn tick(&mut self, now: Instant) {
         self.reactor.acknowledge_tick();
-        if let Some(listener) = &mut self.listener {
-            listener.tick(now, &mut self.reactor);
-        }
+        self.listener.tick(now, &mut self.reactor);
         for (number, dial) in std::mem::take(&mut self.dials) {
             self.call(Qp(number), dial);
         }

@@ -162,6 +162,12 @@ impl Id {
         unsafe { (*self.id.as_ptr()).context = owner.pack() }
     }
 
+    /// Moves the id and its unread events. The caller drops the id before `channel`.
+    pub fn migrate(&self, channel: &Channel) -> io::Result<()> {
+        // SAFETY: both are alive. The call waits for events to be acknowledged, and all have been.
+        status(unsafe { (self.api.cm.rdma_migrate_id)(self.id.as_ptr(), channel.channel.as_ptr()) })
+    }
+
     /// The device that the id is bound to, valid for as long as the id.
     pub fn device(&self) -> Option<NonNull<sys::Device>> {
         let context = NonNull::new(self.fields().verbs)?;

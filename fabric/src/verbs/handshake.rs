@@ -206,23 +206,31 @@ impl Verbs {
         }
     }
 
-    fn admit(&mut self, mut id: Id, private_data: Vec<u8>) {
-        let welcome = self.requests.len() < MOST_REQUESTS && id.device() == self.anchor.device();
-        let Some(from) = id.peer().filter(|_| welcome) else {
+    fn admit(&mut self, id: Id, private_data: Vec<u8>) {
+        let Some(from) = id.peer() else {
             return id.reject(&[]);
         };
+        if let Some(request) = self.enter_request(id) {
+            let link = Link::Request {
+                request,
+                from: *from.ip(),
+                privileged: PRIVILEGED_PORTS.contains(&from.port()),
+                private_data,
+            };
+            self.items.push_back(Item::Link(Box::new(link)));
+        }
+    }
+
+    pub(super) fn enter_request(&mut self, mut id: Id) -> Option<RequestId> {
+        if self.requests.len() >= MOST_REQUESTS || id.device() != self.anchor.device() {
+            id.reject(&[]);
+            return None;
+        }
         let number = self.next_request;
         self.next_request = number.wrapping_add(1);
         id.set_owner(Owner::Request(number));
         self.requests.insert(number, id);
-        let request = RequestId(number.into());
-        let link = Link::Request {
-            request,
-            from: *from.ip(),
-            privileged: PRIVILEGED_PORTS.contains(&from.port()),
-            private_data,
-        };
-        self.items.push_back(Item::Link(Box::new(link)));
+        Some(RequestId(number.into()))
     }
 
     /// Takes a connection one step further. An error ends it.

@@ -72,6 +72,7 @@ functions!(Rdmacm {
     c"RDMACM_1.0" fn rdma_accept(*mut CmId, *mut ConnParam) -> c_int;
     c"RDMACM_1.0" fn rdma_reject(*mut CmId, *const c_void, u8) -> c_int;
     c"RDMACM_1.0" fn rdma_set_option(*mut CmId, c_int, c_int, *mut c_void, usize) -> c_int;
+    c"RDMACM_1.0" fn rdma_migrate_id(*mut CmId, *mut EventChannel) -> c_int;
     c"RDMACM_1.0" fn rdma_notify(*mut CmId, u32) -> c_int;
     c"RDMACM_1.0" fn rdma_disconnect(*mut CmId) -> c_int;
     c"RDMACM_1.2" fn rdma_init_qp_attr(*mut CmId, *mut QpAttr, *mut c_int) -> c_int;

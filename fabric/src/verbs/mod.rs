@@ -23,6 +23,7 @@ mod progress;
 mod queue_pair;
 mod queues;
 mod receives;
+mod referral;
 mod regions;
 mod resources;
 mod staging;
@@ -46,7 +47,7 @@ use self::progress::{Item, Loan};
 use self::resources::Resources;
 use crate::{
     Claim, Event, Exposure, Fabric, FabricError, KeyKind, Limits, Qp, QueueSpec, REJECT_DATA_BYTES,
-    Remote, RequestId, Ticket,
+    Referral, Remote, RequestId, Ticket,
 };
 
 /// The [`Fabric`] of one address on an InfiniBand, RoCE or iWARP device.
@@ -180,6 +181,14 @@ impl Fabric for Verbs {
         if let Some(id) = self.take_request(request) {
             id.reject(&private_data[..private_data.len().min(REJECT_DATA_BYTES)]);
         }
+    }
+
+    fn refer(&mut self, request: RequestId) -> Result<Referral, FabricError> {
+        self.refer_request(request)
+    }
+
+    fn take_referral(&mut self, referral: Referral) -> Option<RequestId> {
+        self.admit_referred(referral)
     }
 
     fn close(&mut self, qp: Qp) -> Result<(), FabricError> {

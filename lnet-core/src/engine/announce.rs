@@ -133,8 +133,9 @@ impl Core {
         for position in 0..self.ni_order.len() {
             let index = usize::from(self.ni_order[position].0);
             let nid = self.nis[index].nid;
-            let mut on_net = self.nis.iter().filter(|ni| ni.nid.net() == nid.net());
-            let is_silent = on_net.all(|ni| ni.heard_at + patience < self.now);
+            let on_net = self.nis.iter().filter(|ni| ni.nid.net() == nid.net());
+            let heard_at = on_net.map(|ni| ni.heard_at).max().unwrap_or(self.now);
+            let is_silent = self.heard_by_any(nid.net(), heard_at) + patience < self.now;
             if is_silent != std::mem::replace(&mut self.nis[index].is_silent, is_silent) {
                 match is_silent {
                     true => {

@@ -53,7 +53,8 @@ impl Core {
         }
         let message = &self.messages[id.0.slot()];
         match (&message.role, &result) {
-            (Role::Parked { .. } | Role::Incoming | Role::Inbound(_), _) | (_, Err(_)) => {}
+            (Role::Parked { .. } | Role::Incoming | Role::Inbound(_) | Role::Relayed, _)
+            | (_, Err(_)) => {}
             (Role::Forward(_), Ok(())) => self.peers[peer]
                 .traffic
                 .count_sent(&message.header.kind, message.header.payload_len),
@@ -79,8 +80,9 @@ impl Core {
     #[cold]
     fn transfer_failed(&mut self, id: MessageId, cause: &Error) -> bool {
         let Message { peer, place, .. } = self.messages[id.0.slot()];
-        self.stats.messages_failed += 1;
-        self.peers[peer].traffic.failed += 1;
+        let is_ours = !matches!(self.messages[id.0.slot()].role, Role::Relayed);
+        self.stats.messages_failed += u64::from(is_ours);
+        self.peers[peer].traffic.failed += u64::from(is_ours);
         if cause.kind() == ErrorKind::TooFragmented {
             let peer = Some(self.peers[peer].id);
             self.log(
@@ -150,6 +152,7 @@ impl Core {
             }
             (&Role::Inbound(loan), _) => self.inbound_ended(&message, loan, result),
             (&Role::Forward(loan), _) => self.forward_ended(&message, loan, result),
+            (Role::Relayed, _) => self.relayed_ended(id.0.slot(), &message, result),
             _ => {}
         }
     }

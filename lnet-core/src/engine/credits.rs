@@ -54,7 +54,10 @@ impl Core {
         let ni = peer.ni;
         peer.sending += 1;
         self.nis[ni.0 as usize].sending += 1;
-        self.give_work(ni, Work::Send(MessageId(self.messages.key_of(slot))));
+        match peer.foreign {
+            None => self.give_work(ni, Work::Send(MessageId(self.messages.key_of(slot)))),
+            Some(owner) => self.relay(slot, owner),
+        }
     }
 
     fn leave_ni_queue(&mut self, slot: u32) {

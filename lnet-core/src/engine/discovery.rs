@@ -186,6 +186,10 @@ impl Core {
     }
 
     pub(super) fn push(&mut self, peer: ProcessId) {
+        // A peer hears sequence numbers from its owner alone.
+        if self.is_foreign(peer) {
+            return;
+        }
         let (sequence, next) = (self.announcer.sequence, self.now + REFRESH);
         self.acquaint(peer, |known| {
             (known.telling, known.next_ping) = (sequence, next)
@@ -211,18 +215,19 @@ impl Core {
         }
         let len = payload.len() as u32;
         self.count_received(peer, &header.kind, len);
-        if ack != WireHandle::NONE {
-            self.acknowledge(peer, header.source, ack, address.match_bits, len);
-        }
-        match ping::decode(header.source, &payload.to_vec()) {
+        let bytes = payload.to_vec();
+        match ping::decode(header.source, &bytes) {
             Ok(info) if info.is_multi_rail() => self.learn(header.source, &info),
             Ok(_) => {}
             Err(cause) => tracing::debug!("ignored a push: {cause}"),
         }
+        if !self.pass_on_push(peer, header, &bytes) && ack != WireHandle::NONE {
+            self.acknowledge(peer, header.source, ack, address.match_bits, len);
+        }
     }
 
     /// Takes what a peer said of itself in a ping or a push.
-    fn learn(&mut self, peer: ProcessId, info: &PingInfo) {
+    pub(super) fn learn(&mut self, peer: ProcessId, info: &PingInfo) {
         // What is still in transfer on a NID that it has dropped may be resent by another.
         for (ni, id) in self.paths_to(peer).collect::<Vec<_>>() {
             if let Some(path) = self.peers.find(ni, id).filter(|_| id != peer) {
@@ -231,6 +236,7 @@ impl Core {
         }
         self.directory.learn(peer, info, self.discovery);
         self.topology_changed();
+        self.unite(peer);
         self.acquaint(peer, |_| {});
         self.gateway_spoke(peer, info);
         let reported_down = |id: ProcessId| {

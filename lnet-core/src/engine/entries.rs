@@ -59,6 +59,7 @@ impl Core {
                 "max_size is {max}, more than the entry's {len} bytes"
             )));
         }
+        self.check_source(entry.source)?;
         let source = entry
             .fail_with_source
             .then(|| self.path_to_watch(entry.source));

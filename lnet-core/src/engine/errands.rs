@@ -43,6 +43,9 @@ impl Core {
         let next_flush = self.journal.flush(self.now);
         self.wake_at(next_flush.min(self.backoff.next_sweep));
         if self.closed.is_none() {
+            if self.seat.is_some() {
+                self.do_workers_chores();
+            }
             self.regrow_pools();
             self.watch_own_networks();
             self.retry_discoveries();

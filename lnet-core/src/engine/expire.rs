@@ -74,6 +74,9 @@ impl Core {
             return self.finish(id, Err(cause));
         }
         let ni = self.peers[message.peer].ni;
+        if self.recall_relayed(key, &cause) {
+            return;
+        }
         self.give_work(
             ni,
             Work::Cancel {
@@ -178,6 +181,7 @@ impl Core {
     /// Fails every operation that is left, and drops what is parked.
     pub fn fail_all(&mut self, cause: &Error) {
         self.drop_parked(None, cause);
+        self.give_up_all_relayed(None, cause);
         for slot in self.open_descriptors() {
             self.fail(slot, cause.clone(), true);
         }

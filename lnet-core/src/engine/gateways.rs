@@ -64,6 +64,7 @@ impl Core {
         };
         self.routes.insert(self.routes_to(route.net).end, known);
         self.topology_changed();
+        self.unite(route.gateway);
         self.wake_at(self.now);
     }
 

@@ -129,6 +129,7 @@ impl Core {
         for peer in peers.map(|(peer, _)| peer).collect::<Vec<_>>() {
             self.peer_lost(peer, cause);
         }
+        self.give_up_all_relayed(Some(ni), cause);
         let old = std::mem::replace(&mut self.nis[ni.0 as usize], Ni::new(Nid::ANY, 0, 0));
         self.queued_work -= old.work.len();
         self.ni_order.retain(|&other| other != ni);

@@ -13,6 +13,7 @@ impl Core {
     ) -> Result<(), Error> {
         self.directory.configure(primary, nids, multi_rail)?;
         self.topology_changed();
+        self.unite(primary);
         self.review_routes();
         Ok(())
     }
@@ -61,7 +62,9 @@ impl Core {
         self.peers.find(ni, id).unwrap_or_else(|| {
             self.expect_neighbour(ni, id);
             let local = &self.nis[ni.0 as usize];
-            self.peers.insert(ni, local.nid, id, local.peer_credits)
+            let peer = self.peers.insert(ni, local.nid, id, local.peer_credits);
+            self.enrol(peer);
+            peer
         })
     }
 
@@ -88,6 +91,7 @@ impl Core {
     fn forget_path(&mut self, peer: PeerId) {
         self.sole_way = None;
         let gone = self.peers.remove(peer);
+        self.strike_off(gone.id);
         self.nis[gone.ni.0 as usize].past_traffic += &gone.traffic;
         let is_worth_a_record = gone.id.user_port().is_none() && gone.traffic.received.total() > 0;
         if (is_worth_a_record || self.directory.get(gone.id).is_some())

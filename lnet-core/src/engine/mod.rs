@@ -17,11 +17,14 @@ mod health;
 mod interfaces;
 mod known_peers;
 mod observe;
+mod orphan;
 mod overdue;
+mod owners;
 mod parking;
 mod rank;
 mod receive;
 mod records;
+mod relay;
 mod screen;
 mod send;
 mod shortcut;
@@ -41,6 +44,7 @@ use self::errands::Errand;
 use self::gateways::Gateway;
 use self::health::Ailment;
 use self::interfaces::Ni;
+use self::owners::Seat;
 use self::records::{Descriptor, Message};
 use self::ways::SoleWay;
 use crate::backoff::Backoff;
@@ -146,6 +150,8 @@ pub struct Core {
     spent: Vec<(Key, Result<usize, Error>)>,
     stats: Stats,
     journal: Journal,
+    /// Its place among several workers.
+    seat: Option<Box<Seat>>,
     closed: Option<Error>,
 }
 
@@ -203,6 +209,7 @@ impl Core {
             spent: Vec::new(),
             stats: Stats::default(),
             journal: Journal::default(),
+            seat: None,
             closed: None,
         }
     }

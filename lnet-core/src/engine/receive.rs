@@ -190,6 +190,7 @@ impl Core {
             {
                 return Fate::Wait(self.await_transfer(old));
             }
+            _ if self.pass_on_response(peer, (header, handle), payload) => {}
             _ => self.drop_message(peer, header, UNAWAITED),
         }
         Fate::Done

@@ -175,6 +175,8 @@ pub(super) enum Role {
     Inbound(Loan),
     /// Another node's message, on its way out.
     Forward(Loan),
+    /// Another worker's message, which that one counts and resends.
+    Relayed,
     /// A peer's message that cannot be taken yet, with the payload if that came along.
     Parked {
         token: u64,

@@ -121,7 +121,15 @@ impl Core {
             strict: portal == ping::PORTAL && form == Form::Get,
             ..Wish::to(target)
         };
-        Ok((len, self.choose(&wish)?))
+        // Any worker may ping, which must not make it the owner.
+        if wish.strict {
+            self.worker_of(target);
+        }
+        let way = self.choose(&wish)?;
+        match self.peers[way.0].foreign {
+            Some(owner) if !wish.strict => Err(self.refuse_foreign(way.0, target, owner)),
+            _ => Ok((len, way)),
+        }
     }
 
     /// A neighbour's LND knows what it is.

@@ -71,7 +71,7 @@ impl Core {
     pub fn is_unrouted(&self, message: MessageId) -> bool {
         let message = &self.messages[message.0.slot()];
         message.header.target == self.peers[message.peer].id
-            && !matches!(message.role, Role::Forward(_))
+            && !matches!(message.role, Role::Forward(_) | Role::Relayed)
     }
 
     /// Whether a GET may be answered by a write to its sink, with no REPLY. A resent one may not:

@@ -107,7 +107,11 @@ fn with_discovery_off_each_nid_is_a_peer() {
     (pair.server.node.set("lnet_peer_discovery_disabled", 1)).unwrap();
     client_discovers_server(&mut pair);
     put_via(&mut pair, second.nid(), 8);
-    pair.until(|pair| (pair.server.node.stats().messages_received == 2).then_some(()));
+    // The push is used and the PUT dropped. The client may also ping of its own accord.
+    pair.until(|pair| {
+        let traffic = pair.server.node.interfaces()[1].traffic;
+        (traffic.received.put > 0 && traffic.dropped.put > 0).then_some(())
+    });
     assert_eq!(known_nids(&pair.server), [[first.nid()], [second.nid()]]);
 }
 

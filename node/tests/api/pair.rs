@@ -21,7 +21,10 @@ pub struct End {
 
 impl End {
     pub fn new(builder: Builder) -> Self {
-        let node = builder.build().unwrap();
+        Self::of(builder.build().unwrap())
+    }
+
+    pub fn of(node: Node) -> Self {
         Self {
             own_bytes: node.stats().buffer_bytes,
             events: VecDeque::with_capacity(1024),

@@ -24,6 +24,9 @@ impl<F: Fabric> O2ib<F> {
         privileged: bool,
         private_data: &[u8],
     ) {
+        if self.refer(core, request, (from, privileged), private_data) {
+            return;
+        }
         let limits = handshake::limits(self.io.tunables.peer_credits);
         let judged = match privileged || !self.io.tunables.requires_privileged_port {
             true => handshake::judge_request(&self.identity, limits, from, private_data),

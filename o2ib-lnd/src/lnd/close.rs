@@ -41,6 +41,24 @@ impl<F: Fabric> O2ib<F> {
         }
     }
 
+    /// Ends the attempts and connections of the peers that `doomed` picks.
+    pub(super) fn close_where(
+        &mut self,
+        core: &mut Core,
+        doomed: impl Fn(PeerId) -> bool,
+        cause: &Error,
+    ) {
+        let redials = self.redials.extract_if(.., |redial| doomed(redial.peer));
+        for redial in redials.collect::<Vec<_>>() {
+            self.attempt_ended(core, redial.peer, cause);
+        }
+        let handshakes = self.handshakes.iter().map(|(qp, one)| (qp, one.peer));
+        let all = handshakes.chain(self.connections.iter().map(|(qp, one)| (qp, one.peer)));
+        for (qp, _) in all.filter(|&(_, peer)| doomed(peer)).collect::<Vec<_>>() {
+            self.close_qp(core, Qp(qp), Fault::Decided(cause.clone()));
+        }
+    }
+
     pub(super) fn lose(&mut self, core: &mut Core, peer: PeerId, cause: &Error) {
         for message in std::mem::take(&mut self.neighbours[peer.0].waiting) {
             core.finish(message, Err(cause.clone()));

@@ -7,6 +7,7 @@ mod claim;
 mod close;
 mod dial;
 mod history;
+mod refer;
 mod table;
 
 use std::os::fd::BorrowedFd;
@@ -14,7 +15,8 @@ use std::os::fd::BorrowedFd;
 use ulnet_core::fragmentation::{Fragmentation, add_peer};
 use ulnet_core::tunable::Settings;
 use ulnet_core::{
-    Account, Core, Error, Identity, Lnd, MessageId, NiId, Sent, Shortcut, Table, Time, Work,
+    Account, Caller, Core, Error, Identity, Lnd, MessageId, NiId, PeerId, Sent, Shortcut, Table,
+    Time, Work,
 };
 use ulnet_fabric::{Event, Fabric, Link, Qp};
 use ulnet_memory::Region;
@@ -323,18 +325,21 @@ impl<F: Fabric> Lnd for O2ib<F> {
         self.list_accounts()
     }
 
+    fn answer(&mut self, core: &mut Core, caller: Caller) {
+        self.take_referral(core, caller);
+    }
+
+    fn disconnect(&mut self, core: &mut Core, peer: PeerId, cause: &Error) {
+        self.close_where(core, |other| other == peer, cause);
+    }
+
     fn is_drained(&self) -> bool {
         (self.connections.iter()).all(|(_, connection)| connection.is_drained())
     }
 
     fn close(&mut self, core: &mut Core, cause: &Error) {
         self.closed = Some(cause.clone());
-        for redial in std::mem::take(&mut self.redials) {
-            self.attempt_ended(core, redial.peer, cause);
-        }
-        for qp in [self.handshakes.keys(), self.connections.keys()].concat() {
-            self.close_qp(core, Qp(qp), Fault::Decided(cause.clone()));
-        }
+        self.close_where(core, |_| true, cause);
         self.transmit(core);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
-use ulnet_core::{Core, Level, Malformed, Nid, ProcessId, Time, Topic};
+use ulnet_core::{Caller, Core, Level, Malformed, Nid, ProcessId, Time, Topic};
 
 use super::Sock;
 use crate::fault::{explain, is_shortage};
@@ -70,11 +70,14 @@ impl Lobby {
 impl Sock {
     pub(super) fn accept(&mut self, core: &mut Core) {
         for _ in 0..ACCEPTS_PER_TURN {
-            match self.port.listener.accept() {
+            let Some(listener) = &self.port.listener else {
+                return;
+            };
+            match listener.accept() {
                 Ok((socket, from)) => self.admit(core, socket, from),
                 Err(Errno::AGAIN) => return,
                 // Linux reports a shortage even when nobody waits.
-                Err(errno) if is_shortage(errno) && !self.port.listener.is_readable() => return,
+                Err(errno) if is_shortage(errno) && !listener.is_readable() => return,
                 Err(errno) if is_shortage(errno) && self.evict_stranger(core) => {}
                 Err(Errno::CONNABORTED) => {}
                 Err(errno) => {
@@ -85,7 +88,11 @@ impl Sock {
                 }
             }
         }
-        self.poller.list_other(self.port.listener.index());
+        self.list_listener();
+    }
+
+    fn list_listener(&mut self) {
+        (self.port.listener.iter()).for_each(|listener| self.poller.list_other(listener.index()));
     }
 
     fn admit(&mut self, core: &mut Core, socket: Socket, from: SocketAddrV4) {
@@ -130,16 +137,38 @@ impl Sock {
             return;
         };
         let stranger = self.lobby.strangers.remove(place).expect("it was found");
-        let welcomed = heard.and_then(|hello| {
-            let duty = self.judge(core, &hello)?.mirror();
+        match heard {
+            Ok(hello) => self.welcome(core, stranger, hello),
+            Err(refusal) => self.refuse(core, stranger, refusal),
+        }
+    }
+
+    /// Takes a stranger whose hello another LND has read.
+    pub(super) fn take_caller(&mut self, core: &mut Core, caller: Caller) {
+        if let Ok(parts) = caller.downcast::<(Stranger, Hello)>() {
+            let (stranger, hello) = *parts;
+            match self.port.watch(&stranger.socket) {
+                Ok(()) => self.welcome(core, stranger, hello),
+                Err(errno) => self.refuse(core, stranger, Refusal::Final(explain(errno))),
+            }
+        }
+    }
+
+    fn welcome(&mut self, core: &mut Core, stranger: Stranger, hello: Hello) {
+        if let Some(worker) = core.answerer(hello.source) {
+            self.port.forget(&stranger.socket);
+            return core.hand_over_caller(self.ni, worker, Box::new((stranger, hello)));
+        }
+        let welcomed = self.judge(core, &hello).and_then(|theirs| {
+            let duty = theirs.mirror();
             let answer = self.hello(hello.source, hello.incarnation, Some(duty));
             match stranger.socket.send(&answer.encode()) {
-                Ok(HELLO_BYTES) => Ok((hello, duty)),
+                Ok(HELLO_BYTES) => Ok(duty),
                 _ => Err(Refusal::Left),
             }
         });
         match welcomed {
-            Ok((hello, duty)) => {
+            Ok(duty) => {
                 let peer = self.adopt(core, stranger.socket, hello, duty);
                 self.open(core, peer);
             }
@@ -262,7 +291,7 @@ impl Sock {
         }
         if self.io.timers.has_passed(core, self.lobby.resume_at) {
             self.lobby.resume_at = Time::NEVER;
-            self.poller.list_other(self.port.listener.index());
+            self.list_listener();
         }
     }
 }

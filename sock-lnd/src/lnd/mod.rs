@@ -14,8 +14,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use ulnet_core::{
-    Core, Error, ErrorKind, Identity, Lnd, NiId, PeerId, ProcessId, Sent, Shortcut, Table, Time,
-    incarnation,
+    Caller, Core, Error, ErrorKind, Identity, Lnd, NiId, PeerId, ProcessId, Sent, Shortcut, Table,
+    Time, incarnation,
 };
 use ulnet_memory::Region;
 
@@ -238,6 +238,16 @@ impl Lnd for Sock {
             ulnet_core::connection(one.hello.source, via, one.peer_is_ulnet(), depth, 0)
         };
         self.connections.iter().map(describe).collect()
+    }
+
+    fn answer(&mut self, core: &mut Core, caller: Caller) {
+        self.take_caller(core, caller);
+    }
+
+    fn disconnect(&mut self, core: &mut Core, peer: PeerId, cause: &Error) {
+        if self.neighbours.get(peer.0).is_some() {
+            self.lose(core, peer, cause);
+        }
     }
 
     fn is_drained(&self) -> bool {

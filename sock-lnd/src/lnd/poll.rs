@@ -14,6 +14,7 @@ use ulnet_core::{Core, Time};
 
 use super::Sock;
 use crate::connection::Connection;
+use crate::socket::Socket;
 
 /// Sockets attended to before the user gets to see what they brought.
 const BATCH: usize = 16;
@@ -199,7 +200,7 @@ impl Sock {
     fn attend_other(&mut self, core: &mut Core, index: u32) -> bool {
         if self.dials.get(index).is_some() {
             self.advance_dial(core, index);
-        } else if index == self.port.listener.index() {
+        } else if Some(index) == self.port.listener.as_ref().map(Socket::index) {
             self.accept(core);
         } else if self.port.link.is_told_by(index) {
             self.check_link(core);

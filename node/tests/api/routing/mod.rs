@@ -5,6 +5,7 @@ mod faults;
 mod forwarding;
 mod gateways;
 mod rails;
+mod workers;
 
 use std::ops::{Index, IndexMut};
 

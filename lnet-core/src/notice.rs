@@ -1,0 +1,93 @@
+//! What the workers of one node say to each other.
+
+use std::any::Any;
+
+use ulnet_memory::{Key, Memory};
+
+use crate::header::Header;
+use crate::{Error, Nid, ProcessId};
+
+/// Somebody who asks for a connection, in the terms of the LND that heard it. Dropping it hangs up.
+pub type Caller = Box<dyn Any + Send>;
+
+/// From one worker, or a listener, to a worker.
+#[derive(Debug)]
+pub enum Notice {
+    /// For the LND of this interface.
+    Caller(Nid, Caller),
+    /// For [`Core::hear`](crate::Core::hear).
+    Core(Note),
+}
+
+/// From one core to another.
+#[derive(Debug)]
+pub struct Note(pub(crate) Matter);
+
+#[derive(Debug)]
+pub(crate) enum Matter {
+    /// Send this to a neighbour of yours.
+    Send {
+        ticket: Ticket,
+        path: (Nid, ProcessId),
+        header: Header,
+        payload: Payload,
+    },
+    /// It has left, or failed.
+    Sent {
+        message: Key,
+        payload: Payload,
+        result: Result<(), Error>,
+    },
+    /// The REPLY to a ping of yours.
+    Response((Nid, ProcessId), Header, Vec<u8>),
+    /// A push to learn from, and to acknowledge if it has a handle.
+    Push(Header, Vec<u8>),
+    /// Some peers have new owners.
+    Moved,
+}
+
+/// A worker, and one of its messages.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ticket(pub(crate) u16, pub(crate) Key);
+
+#[derive(Debug)]
+pub(crate) enum Payload {
+    /// A router buffer, which goes back with the answer.
+    Lent(Memory),
+    Copied(Vec<u8>),
+}
+
+impl Notice {
+    /// Whether a worker that is far behind can do without it, at the cost of one message.
+    pub fn is_expendable(&self) -> bool {
+        !matches!(self, Self::Core(Note(Matter::Sent { .. } | Matter::Moved)))
+    }
+
+    /// What to tell its sender, and which worker that is, if it will never be heard.
+    pub fn bounce(self, cause: &Error) -> Option<(u16, Self)> {
+        match self {
+            Self::Core(Note(Matter::Send {
+                ticket, payload, ..
+            })) => Some(ticket.answer(payload, Err(cause.clone()))),
+            _ => None,
+        }
+    }
+}
+
+impl From<Matter> for Notice {
+    fn from(matter: Matter) -> Self {
+        Self::Core(Note(matter))
+    }
+}
+
+impl Ticket {
+    pub(crate) fn answer(self, payload: Payload, result: Result<(), Error>) -> (u16, Notice) {
+        let Self(worker, message) = self;
+        let sent = Matter::Sent {
+            message,
+            payload,
+            result,
+        };
+        (worker, sent.into())
+    }
+}
