@@ -1,0 +1,244 @@
+//! One stream of events, from the node and from its clients and servers.
+
+use std::ffi::{c_char, c_void};
+use std::io::Write;
+
+use ulnet::{Error, Event, EventKind, Memory, Node, ProcessId};
+use ulnet_rpc::{Completion, Moved, is_permanent};
+
+use crate::buffers::Loan;
+use crate::endpoints::Report;
+use crate::error::{Result, code_of};
+use crate::handle::{ulnet_buffer_t, ulnet_op_t, ulnet_request_t};
+use crate::id::ulnet_id_t;
+use crate::operations::{Operation, Work};
+use crate::pointer::{Growing, Out};
+use crate::stage::stage_of;
+use crate::state::State;
+
+pub const ULNET_EVENT_SEND: u32 = 1;
+pub const ULNET_EVENT_ACK: u32 = 2;
+pub const ULNET_EVENT_REPLY: u32 = 3;
+pub const ULNET_EVENT_PUT: u32 = 4;
+pub const ULNET_EVENT_GET: u32 = 5;
+pub const ULNET_EVENT_UNLINK: u32 = 6;
+pub const ULNET_EVENT_DONE: u32 = 7;
+pub const ULNET_EVENT_REQUEST: u32 = 8;
+pub const ULNET_EVENT_MOVED: u32 = 9;
+
+pub const ULNET_EVENT_FINAL: u32 = 1;
+pub const ULNET_EVENT_LOST: u32 = 2;
+pub const ULNET_EVENT_REPLAY: u32 = 4;
+pub const ULNET_EVENT_PERMANENT: u32 = 8;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ulnet_event_t {
+    size: usize,
+    kind: u32,
+    flags: u32,
+    status: i32,
+    code: u32,
+    error: *const c_char,
+    token: u64,
+    op: ulnet_op_t,
+    request: ulnet_request_t,
+    buffers: *const ulnet_buffer_t,
+    buffer_count: usize,
+    peer: ulnet_id_t,
+    via: ulnet_id_t,
+    match_bits: u64,
+    header_data: u64,
+    offset: usize,
+    length: usize,
+    requested: usize,
+    body: *const c_void,
+    body_length: usize,
+    portal: u32,
+    direction: u32,
+    timeout_ms: u32,
+    stage: u32,
+    failed_at: ulnet_id_t,
+}
+
+// SAFETY: it has only numbers and pointers, and the header's test finds padding.
+unsafe impl Growing for ulnet_event_t {}
+
+/// What the last event points to. On the heap, since the caller may pass it back while the node is
+/// borrowed.
+#[derive(Default)]
+pub struct Shown {
+    buffers: Vec<ulnet_buffer_t>,
+    body: Vec<u8>,
+    error: Vec<u8>,
+}
+
+impl Shown {
+    #[inline]
+    fn begin(&mut self, kind: u32, status: &std::result::Result<(), Error>) -> ulnet_event_t {
+        let mut event = ulnet_event_t::zeroed();
+        (event.kind, event.error) = (kind, c"".as_ptr());
+        if let Err(error) = status {
+            self.fail(&mut event, error);
+        }
+        event
+    }
+
+    #[cold]
+    fn fail(&mut self, event: &mut ulnet_event_t, error: &Error) {
+        self.error.clear();
+        let _ = write!(self.error, "{error}\0");
+        (event.status, event.error) = (code_of(error), self.error.as_ptr().cast());
+        event.stage = stage_of(error);
+        event.failed_at = error.peer().unwrap_or(ProcessId::ANY).into();
+        if is_permanent(error) {
+            event.flags |= ULNET_EVENT_PERMANENT;
+        }
+    }
+
+    #[inline]
+    fn add_body(&mut self, event: &mut ulnet_event_t, body: &[u8]) {
+        self.body.clear();
+        self.body.extend_from_slice(body);
+        (event.body, event.body_length) = (self.body.as_ptr().cast(), body.len());
+    }
+}
+
+impl State {
+    /// Takes the node's events from `next`, until one is for the caller or there is none.
+    #[inline]
+    pub fn next_event(
+        &mut self,
+        event: Out<ulnet_event_t>,
+        mut next: impl FnMut(&mut Node) -> Option<Event>,
+    ) -> Result {
+        let place = event.fields("event")?;
+        let event = loop {
+            if let Some(report) = self.endpoints.reports.pop_front() {
+                break self.show_report(report)?;
+            }
+            let Some(event) = next(&mut self.node) else {
+                return Ok(0);
+            };
+            if let Some(event) = self.endpoints.handle(&mut self.node, event) {
+                break self.show_bare(event)?;
+            }
+        };
+        place.set(&event);
+        Ok(1)
+    }
+
+    #[inline]
+    fn end_loan(&mut self, event: &mut ulnet_event_t, loan: Loan, memory: Memory) {
+        let handles = &mut self.shown.buffers;
+        handles.clear();
+        event.flags |= match (self.buffers).take_back(loan, memory, |one| handles.push(one)) {
+            true => ULNET_EVENT_FINAL,
+            false => ULNET_EVENT_FINAL | ULNET_EVENT_LOST,
+        };
+        if !handles.is_empty() {
+            (event.buffers, event.buffer_count) = (handles.as_ptr(), handles.len());
+        }
+    }
+
+    #[inline]
+    fn show_bare(&mut self, from: Event) -> Result<ulnet_event_t> {
+        let kind = match from.kind {
+            EventKind::Send => ULNET_EVENT_SEND,
+            EventKind::Ack => ULNET_EVENT_ACK,
+            EventKind::Reply => ULNET_EVENT_REPLY,
+            EventKind::Put => ULNET_EVENT_PUT,
+            EventKind::Get => ULNET_EVENT_GET,
+            EventKind::Unlink => ULNET_EVENT_UNLINK,
+            other => unreachable!("nothing that C can start has a {other:?} event"),
+        };
+        let bits = self.operations.handle_at(from.token as u32);
+        let mut event = ulnet_event_t {
+            token: self.operations.get(bits)?.token,
+            op: ulnet_op_t { bits },
+            peer: from.peer.into(),
+            via: ProcessId::new(from.via, self.pid).into(),
+            match_bits: from.match_bits,
+            header_data: from.header_data,
+            offset: from.offset,
+            length: from.length,
+            requested: from.requested,
+            portal: from.portal,
+            ..self.shown.begin(kind, &from.status)
+        };
+        if let Some(memory) = from.memory {
+            let loan = self.operations.remove(bits)?.loan;
+            self.end_loan(&mut event, loan, memory);
+        }
+        Ok(event)
+    }
+
+    fn show_report(&mut self, report: Report) -> Result<ulnet_event_t> {
+        match report {
+            Report::Done(done) => self.show_done(done),
+            Report::Moved(bits, moved) => self.show_moved(bits, moved),
+            Report::Request(bits, body) => {
+                let event = self.shown.begin(ULNET_EVENT_REQUEST, &Ok(()));
+                let mut event = self.about_request(bits, event)?;
+                let served = self.endpoints.requests.get(bits)?;
+                event.length = served.len;
+                event.timeout_ms = served.timeout.as_millis().try_into().unwrap_or(u32::MAX);
+                if served.is_replay {
+                    event.flags |= ULNET_EVENT_REPLAY;
+                }
+                self.shown.add_body(&mut event, &body);
+                Ok(event)
+            }
+        }
+    }
+
+    fn show_done(&mut self, done: Completion) -> Result<ulnet_event_t> {
+        let bits = self.operations.handle_at(done.token as u32);
+        let Operation { token, loan, work } = self.operations.remove(bits)?;
+        let Work::Call(call) = work else {
+            unreachable!("only a call has a completion");
+        };
+        let mut event = ulnet_event_t {
+            code: done.code,
+            token,
+            op: ulnet_op_t { bits },
+            peer: call.server.into(),
+            length: done.moved,
+            requested: loan.bytes,
+            portal: call.portal,
+            direction: call.direction,
+            ..self.shown.begin(ULNET_EVENT_DONE, &done.status)
+        };
+        self.shown.add_body(&mut event, &done.reply);
+        self.end_loan(&mut event, loan, done.memory);
+        Ok(event)
+    }
+
+    fn show_moved(&mut self, bits: u64, moved: Moved) -> Result<ulnet_event_t> {
+        let event = self.shown.begin(ULNET_EVENT_MOVED, &moved.status);
+        let mut event = self.about_request(bits, event)?;
+        let loan = self.endpoints.requests.get(bits)?.loan.take();
+        let loan = loan.expect("it had a transfer");
+        match moved.status {
+            Ok(()) => event.length = loan.bytes,
+            Err(_) => _ = self.endpoints.requests.remove(bits)?,
+        }
+        self.end_loan(&mut event, loan, moved.memory);
+        Ok(event)
+    }
+
+    fn about_request(&mut self, bits: u64, event: ulnet_event_t) -> Result<ulnet_event_t> {
+        let served = self.endpoints.requests.get(bits)?;
+        Ok(ulnet_event_t {
+            token: served.token,
+            request: ulnet_request_t { bits },
+            peer: served.client.into(),
+            via: ProcessId::new(served.via, self.pid).into(),
+            offset: served.offset,
+            requested: served.total,
+            portal: served.portal,
+            direction: served.direction,
+            ..event
+        })
+    }
+}
