@@ -2,6 +2,7 @@
 //!
 //! `docs/performance.md` explains the method.
 
+mod c_api;
 mod contest;
 mod guests;
 mod idle;
@@ -130,6 +131,7 @@ fn main() -> ExitCode {
     let local = || Ok(Local::new(options.cpus));
     compare(&mut report, &options, rows::SHM, Ucx::find(), local);
     misaligned::compare(&mut report, &options, &misaligned::SHM, local);
+    c_api::compare(&mut report, &options);
     if options.selects(idle::NAME) {
         eprintln!("running: {}", idle::NAME);
         report.add_idle(idle::measure().unwrap_or_else(Outcome::failed));
