@@ -6,6 +6,7 @@ mod config;
 mod ctl;
 mod frags;
 mod lst;
+mod manual;
 mod options;
 mod output;
 mod ping;
@@ -45,6 +46,10 @@ enum Command {
     Frags(frags::Arguments),
     /// Sweep max_pages_per_rpc and RPCs in flight with real transfers, and recommend a setting
     Tune(tune::Arguments),
+    /// Write a man page for each command
+    Man(manual::Man),
+    /// Print a shell's completion script
+    Completions(manual::Completions),
 }
 
 fn main() -> ExitCode {
@@ -63,6 +68,8 @@ fn main() -> ExitCode {
         Ok(Command::Config(command)) => config::run(&command),
         Ok(Command::Frags(arguments)) => frags::run(&arguments),
         Ok(Command::Tune(arguments)) => tune::run(&arguments),
+        Ok(Command::Man(arguments)) => arguments.run(),
+        Ok(Command::Completions(arguments)) => arguments.run(),
         Err(error) => Err(usage(&error)),
     };
     let Err(failure) = outcome else {

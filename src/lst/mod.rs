@@ -14,7 +14,7 @@ use std::io::{self, BufRead, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use ulnet_daemon::{Name, Selector};
 
 use self::link::{Exit, Link};
@@ -90,6 +90,11 @@ pub fn invocation() -> Option<Vec<OsString>> {
     let mut words = std::env::args_os();
     let is_link = PathBuf::from(words.next()?).file_name()? == "lst";
     (is_link || words.next()? == "lst").then(|| words.collect())
+}
+
+/// Its commands and options, for the manual.
+pub fn definition() -> clap::Command {
+    Arguments::command()
 }
 
 pub fn run(words: Vec<OsString>) -> ExitCode {

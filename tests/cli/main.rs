@@ -8,6 +8,7 @@ mod faults;
 mod frags;
 mod harness;
 mod lst;
+mod manual;
 mod results;
 mod routers;
 mod serving;
