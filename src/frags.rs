@@ -163,8 +163,7 @@ fn gather_of(complaint: &Complaint, line: &str, asked: Option<u32>) -> Result<u3
 fn explain_complaint(complaint: &Complaint, wrq_sge: u32) -> (Value, Vec<String>) {
     let (limit, at, lists) = (complaint.max_frags, complaint.stopped_at, complaint.lists);
     let (fewest, most) = complaint.needed(wrq_sge).into_inner();
-    let bounds = complaint.rule(wrq_sge).safe_pages().into_iter();
-    let safe_pages = bounds.fold(at.source, u32::min);
+    let safe_pages = complaint.safe_pages(wrq_sge);
     let json = json!({
         "max_frags": limit,
         "wrq_sge": wrq_sge,

@@ -4,6 +4,7 @@
 
 mod config;
 mod ctl;
+mod doctor;
 mod frags;
 mod lst;
 mod manual;
@@ -42,6 +43,8 @@ enum Command {
     /// Check or compare configuration files, without a device or network
     #[command(subcommand)]
     Config(config::Command),
+    /// Name the cause of a fault, from this host, from logs, or by testing the way to a peer
+    Doctor(doctor::Arguments),
     /// Explain "RDMA too fragmented" for a pair of layouts, or from a log line
     Frags(frags::Arguments),
     /// Sweep max_pages_per_rpc and RPCs in flight with real transfers, and recommend a setting
@@ -66,6 +69,7 @@ fn main() -> ExitCode {
         },
         Ok(Command::Lst) => return lst::run(Vec::new()),
         Ok(Command::Config(command)) => config::run(&command),
+        Ok(Command::Doctor(arguments)) => doctor::run(&arguments),
         Ok(Command::Frags(arguments)) => frags::run(&arguments),
         Ok(Command::Tune(arguments)) => tune::run(&arguments),
         Ok(Command::Man(arguments)) => arguments.run(),

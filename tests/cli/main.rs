@@ -4,6 +4,7 @@ mod bad_input;
 mod config;
 mod ctl;
 mod daemon;
+mod doctor;
 mod faults;
 mod frags;
 mod harness;

@@ -66,10 +66,13 @@ pub fn bind_failure(address: SocketAddrV4, error: io::Error) -> FabricError {
 /// What a `REJECTED` event means to the side that connected.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Rejection {
+    /// The listener refused.
     ByListener,
+    /// Nothing listens on the port.
     NoListener,
     /// The peer still knows our queue pair number from an earlier connection.
     Stale,
+    /// The peer's connection manager refused.
     Other,
 }
 
@@ -86,6 +89,28 @@ pub fn rejection(status: i32, private_data: &[u8]) -> Rejection {
     }
 }
 
+/// An `ibv_wc_status` in words, where there is no library to ask. The kernel's numbers are the same.
+pub fn completion_name(status: u32) -> &'static str {
+    match status {
+        sys::IBV_WC_LOC_LEN_ERR => "local length error",
+        2 => "local queue pair error",
+        sys::IBV_WC_LOC_PROT_ERR => "local protection error",
+        sys::IBV_WC_WR_FLUSH_ERR => "flushed after an earlier error or a close",
+        sys::IBV_WC_MW_BIND_ERR => "memory bind error",
+        7 => "bad response",
+        8 => "local access error",
+        sys::IBV_WC_REM_INV_REQ_ERR => "remote invalid request",
+        sys::IBV_WC_REM_ACCESS_ERR => "remote access error",
+        sys::IBV_WC_REM_OP_ERR => "remote operation error",
+        sys::IBV_WC_RETRY_EXC_ERR => "retries exceeded",
+        sys::IBV_WC_RNR_RETRY_EXC_ERR => "receiver not ready, retries exceeded",
+        19 => "fatal error",
+        20 => "response timeout",
+        _ => "another error",
+    }
+}
+
+/// What to make of an `ibv_wc_status`.
 pub fn completion_hint(status: u32) -> &'static str {
     match status {
         sys::IBV_WC_RETRY_EXC_ERR => {

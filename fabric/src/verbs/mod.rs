@@ -38,9 +38,11 @@ use std::{fmt, ptr};
 
 use ulnet_memory::{Pool, RawBytes, Region, Span};
 
+pub use self::census::is_bound;
 use self::cm::{Channel, Id, Owner};
 use self::connection::Table;
 use self::device::Device;
+pub use self::explain::{Rejection, completion_hint, completion_name, rejection};
 use self::library::Api;
 pub use self::options::{Options, SourcePort, WindowUse};
 use self::progress::{Item, Loan};

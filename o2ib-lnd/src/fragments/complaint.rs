@@ -23,6 +23,29 @@ pub struct Complaint {
 }
 
 impl Complaint {
+    /// From the five numbers of the line, in its order.
+    pub fn from_numbers(
+        [max_frags, source, sources, sink, sinks]: [u32; 5],
+    ) -> Result<Self, Error> {
+        let possible = 1..=u32::from(MAX_FRAGS);
+        let in_range = [max_frags, sources, sinks]
+            .iter()
+            .all(|n| possible.contains(n));
+        if !in_range || source >= sources || sink >= sinks {
+            return Err(invalid(format_args!(
+                "no kernel stops at {source}/{sources} and {sink}/{sinks} with limit {max_frags}"
+            )));
+        }
+        Ok(Self {
+            max_frags,
+            stopped_at: Progress { source, sink },
+            lists: Progress {
+                source: sources,
+                sink: sinks,
+            },
+        })
+    }
+
     /// What `release` logs when it gives up on a write to `peer`.
     pub fn log_line(&self, release: Release, peer: Nid) -> String {
         let limit = self.max_frags;
@@ -61,6 +84,12 @@ impl Complaint {
         }
     }
 
+    /// A `max_pages_per_rpc` that avoids it.
+    pub fn safe_pages(&self, wrq_sge: u32) -> u32 {
+        let bounds = self.rule(wrq_sge).safe_pages().into_iter();
+        bounds.fold(self.stopped_at.source, u32::min)
+    }
+
     /// The work requests that the whole transfer needed: fewest if the rest of the lists agreed, and
     /// most if they shared no boundary.
     pub fn needed(&self, wrq_sge: u32) -> RangeInclusive<u32> {
@@ -85,28 +114,12 @@ impl FromStr for Complaint {
             .split(|c: char| !c.is_ascii_digit());
         let numbers = words.filter(|word| !word.is_empty()).take(5);
         let numbers: Option<Vec<u32>> = numbers.map(|word| word.parse().ok()).collect();
-        let Some(&[max_frags, source, sources, sink, sinks]) = numbers.as_deref() else {
+        let Some(numbers) = numbers.and_then(|numbers| numbers.try_into().ok()) else {
             return Err(invalid(
                 "that is not a whole \"RDMA too fragmented\" or \"RDMA has too many fragments\" line",
             ));
         };
-        let possible = 1..=u32::from(MAX_FRAGS);
-        let in_range = [max_frags, sources, sinks]
-            .iter()
-            .all(|n| possible.contains(n));
-        if !in_range || source >= sources || sink >= sinks {
-            return Err(invalid(format_args!(
-                "no kernel stops at {source}/{sources} and {sink}/{sinks} with limit {max_frags}"
-            )));
-        }
-        Ok(Self {
-            max_frags,
-            stopped_at: Progress { source, sink },
-            lists: Progress {
-                source: sources,
-                sink: sinks,
-            },
-        })
+        Self::from_numbers(numbers)
     }
 }
 

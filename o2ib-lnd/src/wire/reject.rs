@@ -43,6 +43,22 @@ impl Reason {
     pub const SERVICE: Self = Self(8);
     /// The listener's interface is still starting.
     pub const EARLY: Self = Self(9);
+
+    /// What it says of the listener, in a few words.
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::RACE => "both sides connected at once",
+            Self::NO_RESOURCES => "no resources for a connection",
+            Self::FATAL => "the NID, the sender or its port is not accepted",
+            Self::VERSION => "another o2ib version is needed",
+            Self::STALE => "one side has restarted",
+            Self::FRAGS => "another max_frags is needed",
+            Self::DEPTH => "another queue depth is needed",
+            Self::SERVICE => "unknown service",
+            Self::EARLY => "the interface is still starting",
+            _ => "unknown",
+        }
+    }
 }
 
 /// A rejection, with what the listener would accept.

@@ -1,0 +1,88 @@
+//! From symptoms to a named cause. This crate is internal, and has no stable API.
+//!
+//! A [`Doctor`] gathers evidence from logs, from ports and from a probe, and then weighs all of it
+//! together. Its memory is bounded whatever it reads.
+//!
+//! ```
+//! let log = b"LNet: 192.0.2.1@o2ib rejected: no listener at 987";
+//! let report = ulnet_doctor::examine(log);
+//! assert!(report.findings[0].cause.contains("192.0.2.1@o2ib"));
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod decode;
+mod host;
+mod log;
+mod probe;
+mod report;
+mod rules;
+mod text;
+
+use std::io::{self, Read};
+use std::path::Path;
+
+pub use host::{Link, Port, State};
+pub use probe::{Probe, Step};
+pub use report::{Event, Finding, Peer, Report, Severity, Source};
+pub use text::printable;
+
+/// The evidence so far.
+#[derive(Debug, Default)]
+pub struct Doctor {
+    logs: log::Logs,
+    hosts: host::Hosts,
+    probe: Option<Probe>,
+}
+
+impl Doctor {
+    /// Reads kernel, OpenSM or ulnet messages, and any `ibstat` or `ibv_devinfo` output among them.
+    pub fn read_log(&mut self, name: &str, input: impl Read) -> io::Result<()> {
+        self.logs.read(&printable(name), input, &mut self.hosts)
+    }
+
+    /// Reads this host's ports, addresses, limits and OpenSM configuration.
+    pub fn read_this_host(&mut self) -> io::Result<()> {
+        self.hosts.read_this_host()
+    }
+
+    /// Reads a copy of `/sys`, of `/sys/class/infiniband`, or of a root that has `sys` in it.
+    pub fn read_sysfs(&mut self, directory: &Path) -> io::Result<()> {
+        self.hosts.read_copy(directory)
+    }
+
+    /// Reads which ports OpenSM is told to use. They are looked for among all that are known.
+    pub fn read_opensm_config(&mut self, file: &Path) -> io::Result<()> {
+        self.hosts.read_opensm_config(file, None)
+    }
+
+    /// Says how many seconds east of UTC the logs' times are, where they name no zone.
+    pub fn set_utc_offset(&mut self, seconds: i32) {
+        self.logs.asked_offset = Some(seconds);
+    }
+
+    /// Adds what a probe found.
+    pub fn set_probe(&mut self, probe: Probe) {
+        self.probe = Some(probe);
+    }
+
+    /// Weighs the evidence.
+    pub fn report(mut self) -> Report {
+        let mut report = self.logs.summary();
+        let probed = self.probe.as_mut().and_then(|probe| probe.finding.take());
+        report.findings = rules::findings(&self.logs, &self.hosts, probed);
+        report.findings.sort_by_key(|finding| finding.severity);
+        report.notes.extend(self.hosts.notes);
+        (report.ports, report.probe) = (self.hosts.ports, self.probe);
+        report
+    }
+}
+
+/// The report on one log that is in memory.
+pub fn examine(log: &[u8]) -> Report {
+    let mut doctor = Doctor::default();
+    if let Err(refusal) = doctor.read_log("log", log) {
+        doctor.hosts.notes.push(refusal.to_string());
+    }
+    doctor.report()
+}

@@ -1,0 +1,27 @@
+//! From evidence to findings. Within one severity they keep the order in which they are made here,
+//! which is causes before effects.
+
+mod fragments;
+mod manager;
+mod ports;
+mod quotes;
+mod subnet;
+mod timeouts;
+mod topics;
+
+pub(crate) use self::topics::about_peer;
+use crate::Finding;
+use crate::host::Hosts;
+use crate::log::Logs;
+
+pub(crate) fn findings(logs: &Logs, hosts: &Hosts, probed: Option<Finding>) -> Vec<Finding> {
+    let mut all = ports::findings(logs, hosts);
+    all.extend(subnet::findings(&hosts.ports));
+    all.extend(probed);
+    all.extend(fragments::finding(logs));
+    all.extend(manager::findings(logs));
+    all.extend(topics::findings(logs, hosts));
+    let effects = timeouts::findings(logs, &all);
+    all.extend(effects);
+    all
+}

@@ -1,0 +1,116 @@
+//! `ulnet doctor`.
+
+mod print;
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ulnet::{Nid, ProcessId};
+use ulnet_doctor::{Doctor, Probe, printable};
+use ulnet_selftest::Failure;
+
+use crate::options::{self, Tuning};
+use crate::output;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "With no --log, --sysfs or --to, it checks this host. \
+Exit status: 0 if it could look, whatever it found.")]
+pub struct Arguments {
+    /// Test the way to a NID or process id, stage by stage
+    #[arg(long, value_name = "NID")]
+    to: Option<ProcessId>,
+    /// Read kernel, OpenSM or ulnet logs, or the output of ibstat or ibv_devinfo; - or no FILE is
+    /// standard input
+    #[arg(long, num_args = 0.., default_missing_value = "-", value_name = "FILE")]
+    log: Vec<PathBuf>,
+    /// Check the ports in /sys, or in a copy of it or of /sys/class/infiniband; may be repeated
+    #[arg(long, value_name = "DIR")]
+    sysfs: Vec<PathBuf>,
+    /// Check that the ports which this OpenSM configuration names exist
+    #[arg(long, value_name = "FILE")]
+    opensm_config: Option<PathBuf>,
+    /// The zone of the logs' times that name none, like +02:00 [default: that of the others, or UTC]
+    #[arg(long, value_name = "+HH:MM", allow_hyphen_values = true, value_parser = utc_offset)]
+    utc_offset: Option<i32>,
+    /// Print one line of JSON
+    #[arg(long)]
+    json: bool,
+    /// This process's NID for --to [default: the address that routes to the peer, or to its gateway]
+    #[arg(long, requires = "to")]
+    nid: Option<Nid>,
+    /// Seconds that --to waits for each answer
+    #[arg(long, value_name = "S", default_value = "10", value_parser = options::seconds)]
+    timeout: Duration,
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let mut doctor = Doctor::default();
+    let hop = arguments
+        .to
+        .map(|peer| arguments.tuning.first_hop(peer).nid());
+    // This host's ports say nothing of tcp or of shared memory.
+    let is_on_a_card = hop.map(|hop| hop.net().is_o2ib() && !hop.is_host_local());
+    if is_on_a_card.unwrap_or(arguments.log.is_empty()) && arguments.sysfs.is_empty() {
+        let is_fed = |input: fs::Metadata| input.file_type().is_fifo() || input.len() > 0;
+        if hop.is_none() && fs::metadata("/dev/stdin").is_ok_and(is_fed) {
+            output::note("checking this host; to read standard input, give --log -");
+        }
+        (doctor.read_this_host()).map_err(unreadable(Path::new("/sys")))?;
+    }
+    for directory in &arguments.sysfs {
+        doctor
+            .read_sysfs(directory)
+            .map_err(unreadable(directory))?;
+    }
+    for path in &arguments.log {
+        let read = match path.to_string_lossy().as_ref() {
+            "-" => doctor.read_log("stdin", io::stdin().lock()),
+            name => File::open(path).and_then(|file| doctor.read_log(name, file)),
+        };
+        read.map_err(unreadable(path))?;
+    }
+    if let Some(file) = &arguments.opensm_config {
+        doctor.read_opensm_config(file).map_err(unreadable(file))?;
+    }
+    if let Some(seconds) = arguments.utc_offset {
+        doctor.set_utc_offset(seconds);
+    }
+    if let Some((peer, hop)) = arguments.to.zip(hop) {
+        let builder = options::client(arguments.nid, hop);
+        match arguments.tuning.connect(builder, arguments.timeout) {
+            Err(usage @ Failure::Usage(_)) => return Err(usage),
+            node => doctor.set_probe(Probe::new(node, peer, arguments.timeout)),
+        }
+    }
+    let report = doctor.report();
+    output::line(match arguments.json {
+        true => serde_json::to_string(&report).map_err(|cause| Failure::Run(cause.to_string()))?,
+        false => print::report(&report),
+    })
+    .map(drop)
+}
+
+fn unreadable(path: &Path) -> impl Fn(io::Error) -> Failure {
+    move |cause| {
+        Failure::Run(printable(&format!(
+            "cannot read {}: {cause}",
+            path.display()
+        )))
+    }
+}
+
+fn utc_offset(text: &str) -> Result<i32, &'static str> {
+    let read = || {
+        let (sign, time) = text.split_at_checked(1)?;
+        let sign = ["-", "", "+"].iter().position(|&one| one == sign)? as i32 - 1;
+        let (hours, minutes) = time.split_once(':').unwrap_or((time, "0"));
+        let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
+        (hours <= 14 && minutes < 60).then(|| sign * 60 * (60 * hours as i32 + minutes as i32))
+    };
+    read().ok_or("write it like +02:00 or -05:00")
+}

@@ -1,0 +1,121 @@
+//! The doctor's report, for people.
+
+use ulnet_doctor::{Event, Finding, Peer, Port, Report, Step};
+
+/// The JSON has more.
+const MAX_ROWS: usize = 40;
+
+pub fn report(report: &Report) -> String {
+    let findings = report.findings.iter().zip(1..).map(finding);
+    let mut sections = Vec::from_iter(findings);
+    if sections.is_empty() {
+        sections.push("No findings.".into());
+    }
+    if let Some(probe) = &report.probe {
+        let (title, steps) = (format!("The way to {}", probe.peer), probe.stages.iter());
+        sections.extend(table(&title, steps.map(step).collect(), 0, Cut::End));
+    }
+    let ports = report.ports.iter().map(port);
+    sections.extend(table("Ports", ports.collect(), 0, Cut::End));
+    let peers = report.peers.iter().map(peer);
+    sections.extend(table(
+        "By peer",
+        peers.collect(),
+        report.peers_omitted,
+        Cut::End,
+    ));
+    let events = report.timeline.iter().map(event).collect();
+    sections.extend(table(
+        "Time line",
+        events,
+        report.timeline_omitted,
+        Cut::Middle,
+    ));
+    let sources = report.sources.iter().map(|source| {
+        let (name, lines, messages) = (&source.name, source.lines, source.messages);
+        format!("Read {name}: {lines} line(s), {messages} known message(s).")
+    });
+    let last = Vec::from_iter(report.notes.iter().cloned().chain(sources));
+    sections.extend((!last.is_empty()).then(|| last.join("\n")));
+    sections.join("\n\n")
+}
+
+fn finding((finding, rank): (&Finding, usize)) -> String {
+    let severity = format!("{:?}", finding.severity).to_lowercase();
+    let mut lines = vec![format!("{rank}. {severity}: {}", finding.cause)];
+    lines.extend(finding.evidence.iter().map(|line| format!("   | {line}")));
+    lines.extend(finding.decoded.iter().map(|line| format!("   = {line}")));
+    lines.push(format!("   Next: {}", finding.advice));
+    lines.join("\n")
+}
+
+fn step(step: &Step) -> Vec<String> {
+    let verdict = step.ok.map_or("-", |ok| if ok { "ok" } else { "FAILED" });
+    vec![step.stage.into(), verdict.into(), step.detail.clone()]
+}
+
+fn port(port: &Port) -> Vec<String> {
+    let named = |name, value: Option<u32>| {
+        let value = value.filter(|&value| value != 0);
+        value.map_or(String::new(), |value| format!("{name} {value}"))
+    };
+    let addresses = port.addresses.iter().map(ToString::to_string);
+    vec![
+        port.host.clone(),
+        format!("{}:{}", port.device, port.port),
+        port.state.map_or("?".into(), |state| state.to_string()),
+        (port.link_layer).map_or(String::new(), |link| format!("{link:?}")),
+        named("lid", port.lid),
+        named("sm_lid", port.sm_lid),
+        named("mtu", port.mtu),
+        Vec::from_iter(port.interfaces.iter().cloned().chain(addresses)).join(" "),
+    ]
+}
+
+fn peer(peer: &Peer) -> Vec<String> {
+    vec![peer.peer.clone(), peer.events.join(", ")]
+}
+
+fn event(event: &Event) -> Vec<String> {
+    let mut what = event.event.clone();
+    if event.count > 1 {
+        what += &format!(" x{}", event.count);
+    }
+    if let Some(until) = &event.until {
+        what += &format!(", until {until}");
+    }
+    let or_dash = |text: &Option<String>| text.clone().unwrap_or("-".into());
+    vec![
+        or_dash(&event.time),
+        event.host.clone(),
+        or_dash(&event.peer),
+        what,
+    ]
+}
+
+/// Where rows are left out of a long table.
+enum Cut {
+    Middle,
+    End,
+}
+
+fn table(title: &str, mut rows: Vec<Vec<String>>, omitted: usize, cut: Cut) -> Option<String> {
+    let excess = rows.len().saturating_sub(MAX_ROWS);
+    let gap = match cut {
+        Cut::Middle => (rows.len() - excess) / 2,
+        Cut::End => rows.len() - excess,
+    };
+    rows.drain(gap..gap + excess);
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths = Vec::from_iter((0..rows.first()?.len()).filter_map(width));
+    let align = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).filter(|&(_, &width)| width > 0);
+        let cells = cells.map(|(cell, &width)| format!("  {cell:<width$}"));
+        String::from_iter(cells).trim_end().to_string()
+    };
+    let mut lines = Vec::from_iter(rows.iter().map(align));
+    if excess + omitted > 0 {
+        lines.insert(gap, format!("  ... {} more", excess + omitted));
+    }
+    Some(format!("{title}\n{}", lines.join("\n")))
+}

@@ -1,0 +1,162 @@
+//! `ulnet doctor`.
+
+use std::fs::{self, File};
+use std::time::Duration;
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::harness::{Process, command, scratch, signal, ulnet};
+
+const FRAGMENTS: &str = "doctor/tests/files/fragments.log";
+const FAILOVER: &str = "doctor/tests/files/failover.txt";
+
+fn report(arguments: &str) -> Value {
+    serde_json::from_str(
+        &ulnet(&format!("doctor --json {arguments}"))
+            .success()
+            .stdout,
+    )
+    .unwrap()
+}
+
+#[test]
+fn findings_have_the_promised_fields() {
+    let report = report(&format!("--log {FRAGMENTS} {FAILOVER}"));
+    let findings = report["findings"].as_array().unwrap();
+    assert_eq!(findings.len(), 5);
+    for one in findings {
+        assert!(
+            one["cause"].is_string() && one["advice"].is_string(),
+            "{one}"
+        );
+        assert!(one["evidence"][0].is_string(), "{one}");
+    }
+    assert_eq!(report["ports"][0]["state"], "INIT");
+}
+
+#[test]
+fn standard_input_is_a_log() {
+    for arguments in ["doctor --log -", "doctor --log"] {
+        let input = File::open(FRAGMENTS).unwrap();
+        let outcome = Process::spawn(command(arguments).stdin(input)).finish();
+        let text = outcome.success().stdout;
+        for words in [
+            "1. error: A bulk",
+            "| stdin:1: LNetError",
+            "By peer",
+            "Time line",
+        ] {
+            assert!(text.contains(words), "{text}");
+        }
+    }
+}
+
+#[test]
+fn an_unrelated_file_has_no_findings() {
+    let text = ulnet("doctor --log LICENSE-MIT").success().stdout;
+    assert!(text.starts_with("No findings."), "{text}");
+    assert!(report("")["findings"].is_array());
+}
+
+#[test]
+fn what_cannot_be_read_is_named() {
+    let packed = scratch("messages.gz");
+    fs::write(&packed, b"\x1f\x8b\x08\0").unwrap();
+    ulnet(&format!("doctor --log {}", packed.display())).assert_one_line(1, "zcat");
+    ulnet("doctor --log absent").assert_one_line(1, "cannot read absent");
+    ulnet("doctor --log src").assert_one_line(1, "directory");
+    ulnet("doctor --sysfs absent").assert_one_line(1, "cannot read absent");
+    ulnet("doctor --sysfs src").assert_one_line(1, "not a copy of /sys");
+    ulnet("doctor --utc-offset 2").assert_one_line(2, "+02:00");
+}
+
+/// The stage that failed, after checking that those before it passed and none after it was tried.
+#[track_caller]
+fn failed_stage(report: &Value) -> Option<&str> {
+    let stages = report["probe"]["stages"].as_array().unwrap();
+    let mut rest = stages.iter().skip_while(|stage| stage["ok"] == true);
+    let failed = rest.next().map(|stage| stage["stage"].as_str().unwrap());
+    assert!(rest.all(|stage| stage["ok"].is_null()), "{report}");
+    assert_eq!(report["probe"]["failed_at"].as_str(), failed, "{report}");
+    assert_eq!(
+        report["findings"][0].is_object(),
+        failed.is_some(),
+        "{report}"
+    );
+    failed
+}
+
+fn server(arguments: &str) -> (Process, String) {
+    let mut server = Process::start(&format!("serve --port 0 {arguments}"));
+    let line = server.line_after("serving");
+    (server, line.split(' ').next().unwrap().into())
+}
+
+#[test]
+fn the_first_stage_that_fails_is_named() {
+    for net in ["o2ib", "tcp"] {
+        let (mut first, id) = server(&format!("--nid 127.0.0.1@{net}"));
+        let to = format!("--to {id} --timeout 60");
+        assert_eq!(failed_stage(&report(&to)), None);
+
+        let absent = report(&format!("{to} --nid 127.0.0.1@{net}7"));
+        assert_eq!(failed_stage(&absent), Some("resolve"));
+
+        signal(first.pid(), Signal::STOP);
+        let stopped = report(&format!("--to {id} --timeout 0.3"));
+        assert!(matches!(
+            failed_stage(&stopped),
+            Some("connect" | "negotiate")
+        ));
+        assert_eq!(stopped["findings"][0]["decided"], false);
+
+        signal(first.pid(), Signal::KILL);
+        first.finish();
+        let gone = report(&to);
+        assert_eq!(failed_stage(&gone), Some("connect"));
+        assert!(gone["findings"][0].to_string().contains("Nothing listens"));
+    }
+}
+
+#[test]
+fn a_refusal_shows_on_both_sides() {
+    for net in ["o2ib", "tcp"] {
+        let (mut strict, id) = server(&format!("--nid 127.0.0.1@{net} --allow 127.0.0.9@{net}"));
+        let refused = report(&format!("--to {id} --timeout 60"));
+        assert_eq!(failed_stage(&refused), Some("negotiate"));
+        signal(strict.pid(), Signal::TERM);
+        fs::write(scratch("log"), strict.finish().stderr).unwrap();
+        let logged = report(&format!("--log {}", scratch("log").display()));
+        let cause = logged["findings"][0]["cause"].as_str();
+        assert_eq!(
+            cause,
+            Some("ulnet refused connections from host 127.0.0.1.")
+        );
+        assert!(logged["timeline"][0]["time"].is_string(), "{logged}");
+    }
+}
+
+#[test]
+fn a_peer_that_loses_bulk_data_passes_every_other_stage() {
+    let (_server, id) = server("--nid 127.0.0.1@tcp");
+    ulnet("ctl fault drop add --source * --dest * --rate 1 --message REPLY").success();
+    assert_eq!(
+        failed_stage(&report(&format!("--to {id} --timeout 3"))),
+        Some("bulk")
+    );
+}
+
+#[test]
+fn a_node_with_no_selftest_is_not_blamed() {
+    let mut node = ulnet::Node::builder().build().unwrap();
+    let arguments = format!("--to {} --timeout 3", node.id());
+    let probing = std::thread::spawn(move || report(&arguments));
+    while !probing.is_finished() {
+        node.wait(Duration::from_millis(10));
+    }
+    let report = probing.join().unwrap();
+    assert!(report["findings"][0].is_null(), "{report}");
+    let small = &report["probe"]["stages"][5];
+    assert!(small["ok"].is_null() && small.to_string().contains("not tested, because it answers"));
+}
