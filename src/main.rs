@@ -15,6 +15,7 @@ mod selftest;
 mod serve;
 mod signals;
 mod table;
+mod top;
 mod tune;
 
 use std::ffi::OsString;
@@ -40,6 +41,8 @@ enum Command {
     Ctl(ctl::Arguments),
     /// Run the commands of Lustre's lst, on the console in a running `serve`
     Lst,
+    /// Watch a running `serve`: rates, credits, health and stalls by peer
+    Top(top::Arguments),
     /// Check or compare configuration files, without a device or network
     #[command(subcommand)]
     Config(config::Command),
@@ -71,6 +74,7 @@ fn main() -> ExitCode {
         Ok(Command::Config(command)) => config::run(&command),
         Ok(Command::Doctor(arguments)) => doctor::run(&arguments),
         Ok(Command::Frags(arguments)) => frags::run(&arguments),
+        Ok(Command::Top(arguments)) => top::run(&arguments),
         Ok(Command::Tune(arguments)) => tune::run(&arguments),
         Ok(Command::Man(arguments)) => arguments.run(),
         Ok(Command::Completions(arguments)) => arguments.run(),

@@ -1,6 +1,6 @@
 //! `ulnet serve`.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::{io, thread};
 
@@ -9,7 +9,7 @@ use signal_hook::iterator::Signals;
 use tracing::Level;
 use ulnet::{Net, Nid, NidPattern, Node};
 use ulnet_daemon::ctl::adjustments;
-use ulnet_daemon::{ControlSocket, Daemon, Inbox, Name, systemd};
+use ulnet_daemon::{ControlSocket, Daemon, Inbox, Name, serve_metrics, systemd};
 use ulnet_selftest::{Failure, host};
 
 use crate::options::{self, Tuning};
@@ -44,6 +44,9 @@ pub struct Arguments {
     /// Run on this CPU only
     #[arg(long, value_name = "N")]
     cpu: Option<usize>,
+    /// Answer Prometheus at http://ADDR/metrics, like 127.0.0.1:9988. Whoever reaches it may read
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<SocketAddr>,
     /// Also log connections and dropped messages
     #[arg(short, long)]
     verbose: bool,
@@ -87,7 +90,14 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let name = arguments.name.clone().unwrap_or_else(|| id.into());
     let socket = (!arguments.for_parent).then(|| ControlSocket::open(&name, daemon.inbox()));
     let socket = socket.transpose()?;
+    let metrics = arguments
+        .metrics
+        .map(|at| serve_metrics(at, daemon.inbox()));
+    let metrics = metrics.transpose()?;
     let _ = output::line(format_args!("serving {id} over {fabric}"))?;
+    if let Some(address) = metrics {
+        let _ = output::line(format_args!("metrics at http://{address}/metrics"))?;
+    }
     if socket.is_some() {
         systemd::notify("READY=1");
     }
@@ -124,7 +134,8 @@ fn raise_descriptor_limit() {
 fn start_logging(arguments: &Arguments) {
     let level = match arguments.verbose {
         true => Level::DEBUG,
-        false => Level::WARN,
+        false if arguments.for_parent => Level::WARN,
+        false => Level::INFO,
     };
     let log = tracing_subscriber::fmt().with_max_level(level);
     let log = log.with_writer(io::stderr).log_internal_errors(false);

@@ -8,6 +8,7 @@ use ulnet_selftest::{Failure, Server, Waiter};
 use crate::ctl::{Controller, Drain};
 use crate::inbox::Responder;
 use crate::lst::Lst;
+use crate::sample::Taken;
 use crate::{Inbox, Request, Setup};
 
 /// How long a daemon that is told to stop gives what is in progress.
@@ -131,6 +132,7 @@ impl Daemon {
     fn handle_request(&mut self, request: Request, responder: Responder) {
         match request {
             Request::Identify => responder.send(self.node.id().to_string()),
+            Request::Sample => responder.send(Taken::now(self.node.snapshot())),
             Request::Ctl(command) => {
                 (self.controller).handle_command(&mut self.node, command, responder);
             }

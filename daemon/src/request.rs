@@ -11,6 +11,8 @@ use crate::ctl;
 pub enum Request {
     /// The answer is the node's process id, as a `String`.
     Identify,
+    /// The answer is a [`Sample`](crate::sample::Sample).
+    Sample,
     /// The answer is a [`ctl::Outcome`].
     Ctl(ctl::Command),
     /// The answer is a [`console::Outcome`].

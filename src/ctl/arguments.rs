@@ -131,6 +131,8 @@ pub enum Stats {
     Show,
     /// Print how fragmented bulk transfers were, for each peer
     Fragments,
+    /// Print why messages have waited, for each peer
+    Stalls,
     /// Start them again from 0
     Reset,
 }

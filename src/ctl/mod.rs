@@ -109,6 +109,7 @@ fn job(command: &Top) -> Job {
         Top::Global(_) => Job::show("global", [View::Global]),
         Top::Stats(Stats::Show) => Job::show("statistics", [View::Stats]),
         Top::Stats(Stats::Fragments) => Job::show("fragments", [View::Fragments]),
+        Top::Stats(Stats::Stalls) => Job::show("stalls", [View::Stalls]),
         Top::Stats(Stats::Reset) => Job::new("set", "statistics", Ok(Command::ResetStats)),
         Top::Ping(asked) => Job::new("manage", "ping", peer::ping(asked)),
         Top::Discover(asked) => Job::new("manage", "discover", peer::discover(&asked.targets)),

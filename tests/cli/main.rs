@@ -10,6 +10,7 @@ mod frags;
 mod harness;
 mod lst;
 mod manual;
+mod monitoring;
 mod results;
 mod routers;
 mod serving;

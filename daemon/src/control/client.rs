@@ -29,6 +29,11 @@ pub enum Selector {
 }
 
 impl Selector {
+    /// The daemon that it means now, whichever others start later.
+    pub fn pinned(&self) -> Result<Self, Failure> {
+        self.socket().map(Self::Socket).map_err(Failure::Run)
+    }
+
     fn socket(&self) -> Result<PathBuf, String> {
         let directory = Directory::of_this_user();
         let variable = env::var_os("ULNET_SOCKET").filter(|value| !value.is_empty());

@@ -33,7 +33,7 @@ pub(super) struct Envelope<R> {
 /// The greeting and the reply are each one of these.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Reply<T> {
+pub(crate) enum Reply<T> {
     Answer(T),
     Error(String),
 }
@@ -109,11 +109,11 @@ pub(super) fn too_long(limit: usize) -> io::Error {
     io::Error::other(format!("a message may have {} MiB", limit >> 20))
 }
 
-fn is_transient(cause: &io::Error) -> bool {
+pub(crate) fn is_transient(cause: &io::Error) -> bool {
     matches!(cause.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock)
 }
 
-fn time_left(deadline: Instant) -> io::Result<Duration> {
+pub(crate) fn time_left(deadline: Instant) -> io::Result<Duration> {
     let left = deadline.checked_duration_since(Instant::now());
     (left.filter(|left| !left.is_zero())).ok_or(ErrorKind::TimedOut.into())
 }

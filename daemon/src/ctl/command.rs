@@ -81,6 +81,8 @@ pub enum View {
     Stats,
     /// How fragmented its bulk transfers were.
     Fragments,
+    /// Why its messages have waited.
+    Stalls,
     /// The routes that pass a filter, with their state if the verbosity is not 0.
     Routes(RouteFilter, u8),
     /// Whether it forwards, and its buffers.

@@ -5,6 +5,7 @@ mod nets;
 mod node;
 mod peers;
 mod routing;
+mod stalls;
 
 use std::collections::BTreeSet;
 
@@ -58,6 +59,7 @@ impl Controller {
             View::PeerList => section("peer list", peers::list(node)),
             View::Global => section("global", self.global(node, Detail::Verbosity(0))),
             View::Fragments => section("fragments", fragments::fragments(node)),
+            View::Stalls => section("stalls", stalls::stalls(&node.snapshot())),
             View::Stats => section("statistics", self.statistics(node)),
             View::Routes(ref filter, level) => section(
                 "route",

@@ -1,0 +1,25 @@
+//! The `stalls` section, which `lnetctl` does not have.
+
+use ulnet::{Snapshot, Stalls};
+use ulnet_config::Yaml;
+
+pub(super) fn stalls(snapshot: &Snapshot) -> Yaml {
+    let stalled = (snapshot.peers.iter()).filter(|one| one.traffic.stalls.total() > 0);
+    let peers = stalled.map(|one| {
+        let names = Yaml::map()
+            .with("peer", one.id.to_string())
+            .with("via", one.via);
+        with_counts(names, &one.traffic.stalls, 1)
+    });
+    Yaml::map()
+        .with(
+            "total",
+            with_counts(Yaml::map(), &snapshot.totals.stalls, 0),
+        )
+        .with_some("peers", Some(peers.collect::<Vec<_>>()))
+}
+
+fn with_counts(map: Yaml, stalls: &Stalls, least: u64) -> Yaml {
+    let listed = stalls.iter().filter(|&(_, count)| count >= least);
+    listed.fold(map, |map, (reason, count)| map.with(reason, count))
+}
