@@ -137,6 +137,23 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+/// Keeps the error inside, and gives it the nearest kind.
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        use std::io::ErrorKind as Io;
+        let kind = match error.kind() {
+            ErrorKind::InvalidInput => Io::InvalidInput,
+            ErrorKind::Unreachable => Io::HostUnreachable,
+            ErrorKind::Rejected => Io::ConnectionRefused,
+            ErrorKind::Disconnected => Io::ConnectionReset,
+            ErrorKind::TimedOut => Io::TimedOut,
+            ErrorKind::Protocol => Io::InvalidData,
+            _ => Io::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
 /// An operation that was not started. It will have no event, so its memory comes back here.
 ///
 /// `?` turns it into its [`Error`] and drops the memory.

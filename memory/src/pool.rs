@@ -79,7 +79,7 @@ impl Pool {
     pub unsafe fn alias(&self, bytes: &[u8]) -> Option<Buffer> {
         let offset = bytes.as_ptr().addr().checked_sub(self.address() as usize)?;
         let len = u32::try_from(bytes.len()).ok()?;
-        let ledger = self.0.ledger.lock();
+        let ledger = (!self.is_inherited()).then(|| self.0.ledger.lock())?;
         let index = (ledger.regions).partition_point(|region| region.end <= offset);
         (ledger.regions.get(index)).filter(|region| offset + bytes.len() <= region.end)?;
         // SAFETY: the range is inside that region, and the caller keeps it reserved.
