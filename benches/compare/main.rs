@@ -15,6 +15,7 @@ mod process;
 mod report;
 mod routing;
 mod rows;
+mod rpc;
 mod tcp;
 mod ucx;
 
@@ -121,6 +122,9 @@ fn compare<S: Site>(
 }
 
 fn main() -> ExitCode {
+    if std::env::args().nth(1).as_deref() == Some(rpc::load::WORD) {
+        return rpc::load::main();
+    }
     // Only `cargo bench` passes this; `cargo test --all-targets` does not.
     if !std::env::args().any(|argument| argument == "--bench") {
         return ExitCode::SUCCESS;
@@ -132,6 +136,7 @@ fn main() -> ExitCode {
     compare(&mut report, &options, rows::SHM, Ucx::find(), local);
     misaligned::compare(&mut report, &options, &misaligned::SHM, local);
     c_api::compare(&mut report, &options);
+    rpc::compare(&mut report, &options);
     if options.selects(idle::NAME) {
         eprintln!("running: {}", idle::NAME);
         report.add_idle(idle::measure().unwrap_or_else(Outcome::failed));

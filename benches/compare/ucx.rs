@@ -1,4 +1,4 @@
-//! `ucx_perftest`'s tag-matching tests on shared memory, or on TCP.
+//! `ucx_perftest`'s tag-matching or active-message tests, on shared memory or on TCP.
 
 use std::env;
 use std::path::PathBuf;
@@ -14,6 +14,8 @@ const MISSING: &str = "ucx_perftest was not found; install conda-forge's ucx (mi
 pub struct Ucx {
     program: PathBuf,
     is_on_tcp: bool,
+    /// What its tests' names start with.
+    family: &'static str,
 }
 
 impl Ucx {
@@ -28,7 +30,15 @@ impl Ucx {
         Ok(Self {
             program: program.ok_or(MISSING)?,
             is_on_tcp: false,
+            family: "tag",
         })
+    }
+
+    pub fn with_active_messages(self) -> Self {
+        Self {
+            family: "ucp_am",
+            ..self
+        }
     }
 
     pub fn on_tcp(self) -> Self {
@@ -89,11 +99,8 @@ impl Peer for Ucx {
             window,
             iterations,
         } = load;
-        let test = if metric.is_latency() {
-            "tag_lat"
-        } else {
-            "tag_bw"
-        };
+        let kind = if metric.is_latency() { "lat" } else { "bw" };
+        let test = format!("{}_{kind}", self.family);
         let (size, warm_up) = (metric.message_bytes(), iterations / 10);
         let client = on(ends.client_cpu).words(format!(
             "{} -t {test} -s {size} -O {window} -n {iterations} -w {warm_up} -E poll -f -v",

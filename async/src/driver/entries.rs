@@ -1,0 +1,64 @@
+//! Feeds the streams of attached entries.
+
+use foldhash::HashMap;
+use ulnet::{Error, ErrorKind, Event, EventKind, Handle, Memory, Node};
+
+use crate::MAX_UNREAD_EVENTS;
+use crate::handover::mailbox::Sender;
+
+/// `None` is the entry's end.
+type Events = Sender<Option<Result<Event, Error>>>;
+
+#[derive(Default)]
+pub(crate) struct Entries(HashMap<Handle, Feed>);
+
+struct Feed {
+    events: Events,
+    memory: Sender<Memory>,
+    has_overflowed: bool,
+}
+
+impl Entries {
+    pub(crate) fn add(&mut self, handle: Handle, events: Events, memory: Sender<Memory>) {
+        let feed = Feed {
+            events,
+            memory,
+            has_overflowed: false,
+        };
+        self.0.insert(handle, feed);
+    }
+
+    /// Takes an event, or hands it back if it is of no entry here.
+    pub(super) fn handle(&mut self, node: &mut Node, mut event: Event) -> Option<Event> {
+        let handle = event.handle;
+        let Some(feed) = self.0.get_mut(&handle) else {
+            return Some(event);
+        };
+        let Some(memory) = event.memory.take() else {
+            if report(&feed.events, event) > MAX_UNREAD_EVENTS {
+                feed.has_overflowed |= node.unlink(handle);
+            }
+            return None;
+        };
+        let feed = self.0.remove(&handle)?;
+        // First, so that whoever has the last event can read the memory.
+        feed.memory.finish(memory);
+        let portal = event.portal;
+        if event.kind != EventKind::Unlink || event.status.is_err() {
+            report(&feed.events, event);
+        }
+        if feed.has_overflowed {
+            let text = format_args!(
+                "the entry on portal {portal} was unlinked, because {MAX_UNREAD_EVENTS} of its \
+                 events were unread"
+            );
+            (feed.events).send(Some(Err(Error::new(ErrorKind::Exhausted, text))));
+        }
+        feed.events.finish(None);
+        None
+    }
+}
+
+fn report(events: &Events, event: Event) -> usize {
+    events.send(Some(event.status.clone().map(|()| event)))
+}

@@ -1,0 +1,208 @@
+//! What ties handles to the node's thread: running a job there, and ending.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use ulnet::{Error, ErrorKind, Node, ProcessId};
+use ulnet_memory::{MemoryError, Pool};
+
+use crate::driver::{Answer, Job, Lane, Notice, Queue, Ticket, Turn};
+use crate::handover::mailbox::{Receiver, Sender, mailbox};
+use crate::payload::Payload;
+use crate::{AsyncNode, Failed};
+
+/// Long enough for the last replies to leave.
+const DRAIN_ON_DROP: Duration = Duration::from_secs(1);
+const UNPOISONED: &str = "nothing panics under the lock";
+
+/// What the handles and the thread both have.
+pub(crate) struct Shared {
+    pub(crate) queue: Queue,
+    pub(crate) pool: Pool,
+    id: Mutex<ProcessId>,
+    timeout_seconds: AtomicU64,
+    /// Why the node stops, and how long it may take. Set before the queue is closed.
+    ending: OnceLock<(Error, Duration)>,
+    /// Those who wait for the thread to end, until it has.
+    watchers: Mutex<Option<Vec<Sender<()>>>>,
+}
+
+impl Shared {
+    pub(crate) fn new(node: &Node) -> Self {
+        let waker = node.waker();
+        let shared = Self {
+            queue: Queue::new(move || waker.wake()),
+            pool: ulnet::internal::pool(node).clone(),
+            id: Mutex::new(node.id()),
+            timeout_seconds: AtomicU64::new(0),
+            ending: OnceLock::new(),
+            watchers: Mutex::new(Some(Vec::new())),
+        };
+        shared.refresh(node);
+        shared
+    }
+
+    /// Notes what a change of the node's settings may have changed.
+    pub(crate) fn refresh(&self, node: &Node) {
+        *self.id.lock().expect(UNPOISONED) = node.id();
+        let mut settings = node.settings().iter();
+        let timeout = settings.find(|setting| setting.name == "lnet_transaction_timeout");
+        let seconds = timeout.expect("every node has it").effective;
+        (self.timeout_seconds).store(seconds as u64, Ordering::Relaxed);
+    }
+
+    pub(crate) fn id(&self) -> ProcessId {
+        *self.id.lock().expect(UNPOISONED)
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout_seconds.load(Ordering::Relaxed))
+    }
+
+    /// Whether this is a forked child, which has no such thread and must not take its locks.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.pool.is_inherited()
+    }
+
+    /// Refuses new jobs, and fails those that wait. The first cause counts.
+    pub(crate) fn stop(&self, cause: Error, grace: Duration) {
+        self.ending.get_or_init(|| (cause, grace));
+        (self.queue.close().into_iter()).for_each(|job| job(Err(self.cause())));
+    }
+
+    pub(crate) fn shut_down(&self, grace: Duration) {
+        if self.is_inherited() {
+            return;
+        }
+        let text = format_args!("{} has shut down", self.id());
+        self.stop(Error::new(ErrorKind::Cancelled, text), grace);
+    }
+
+    pub(crate) fn grace(&self) -> Duration {
+        self.ending.get().map_or(Duration::ZERO, |ending| ending.1)
+    }
+
+    /// Why the queue is closed, or an answer will never come.
+    #[cold]
+    pub(crate) fn cause(&self) -> Error {
+        if self.is_inherited() {
+            return Error::new(ErrorKind::Unavailable, MemoryError::Inherited);
+        }
+        // An answer that is dropped by unwinding can be missed before the cause is known.
+        (self.ending.get()).map_or_else(|| self.died("a panic"), |ending| ending.0.clone())
+    }
+
+    pub(crate) fn died(&self, why: &str) -> Error {
+        let text = format_args!("the thread of {} has died of {why}", self.id());
+        Error::new(ErrorKind::Unavailable, text)
+    }
+
+    /// A mailbox that closes when the thread has ended.
+    pub(crate) fn watch(&self) -> Receiver<()> {
+        let (sender, receiver) = mailbox();
+        if !self.is_inherited()
+            && let Some(watchers) = &mut *self.watchers.lock().expect(UNPOISONED)
+        {
+            watchers.push(sender);
+        }
+        receiver
+    }
+
+    pub(crate) fn announce_end(&self) {
+        let _watchers = self.watchers.lock().expect(UNPOISONED).take();
+    }
+}
+
+/// The handles' share. The node lives for as long as it does.
+pub(crate) struct Link(pub(crate) Arc<Shared>);
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.0.shut_down(DRAIN_ON_DROP);
+    }
+}
+
+/// Something on the node's thread, which is told when this is dropped.
+pub(crate) struct Lease {
+    pub(crate) node: AsyncNode,
+    farewell: Option<Notice>,
+}
+
+impl Lease {
+    pub(crate) fn new(node: AsyncNode, farewell: Notice) -> Self {
+        let farewell = Some(farewell);
+        Self { node, farewell }
+    }
+
+    /// Says farewell now.
+    pub(crate) fn end(&mut self) {
+        if let Some(notice) = self.farewell.take() {
+            // A node that is stopping ends everything anyway.
+            let _ = self.node.post(notice);
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+/// Withdraws a job whose future is dropped.
+struct Pending<'a>(&'a Shared, Ticket);
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        if !self.0.is_inherited() {
+            self.0.queue.withdraw(self.1);
+        }
+    }
+}
+
+impl AsyncNode {
+    pub(crate) fn post(&self, notice: Notice) -> Result<(), Error> {
+        let shared = self.shared();
+        match !shared.is_inherited() && shared.queue.post(notice).is_ok() {
+            true => Ok(()),
+            false => Err(shared.cause()),
+        }
+    }
+
+    /// Runs `start` on the node's thread once `lane` has a place, and waits for its answer.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        timeout: Duration,
+        payload: Payload,
+        start: impl FnOnce(Turn<'_>, Payload, Answer<T>) + Send + 'static,
+    ) -> Result<T, Failed> {
+        let (shared, (answer, mut result)) = (self.shared(), mailbox());
+        let job: Job = Box::new(move |turn| match turn {
+            Ok(turn) => start(turn, payload, answer),
+            Err(cause) => answer.finish(Err(payload.fail(cause))),
+        });
+        let submitted = match shared.is_inherited() {
+            true => Err(job),
+            false => shared.queue.submit(lane, job, timeout),
+        };
+        let ticket = submitted.map_err(|job| job(Err(shared.cause()))).ok();
+        let pending = ticket.map(|ticket| Pending(shared, ticket));
+        let result = result.receive().await;
+        std::mem::forget(pending);
+        result.unwrap_or_else(|| Err(Failed::bare(shared.cause())))
+    }
+
+    /// Runs a job that ends at once.
+    pub(crate) async fn ask<T: Send + 'static>(
+        &self,
+        act: impl FnOnce(Turn<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (timeout, nothing) = (self.shared().timeout(), Payload::default());
+        let asking = self.run(Lane::Control, timeout, nothing, |turn, _, answer| {
+            answer.finish(act(turn).map_err(Failed::bare));
+        });
+        Ok(asking.await?)
+    }
+}

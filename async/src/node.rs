@@ -1,0 +1,200 @@
+//! The handle to a node: buffers, PUTs and GETs.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ulnet::{
+    Buffer, Error, ErrorKind, Event, Get, Handle, MAX_PAYLOAD, Memory, Node, Ping, PingInfo,
+    ProcessId, Put, Refused,
+};
+
+use crate::driver::{self, Lane};
+use crate::link::{Link, Shared};
+use crate::payload::Payload;
+use crate::{Failed, Moved, Sink, Source};
+
+/// A handle to a [`Node`] that runs on a thread of its own.
+///
+/// The node lives until the last handle has gone, counting each client, server, request and entry.
+/// It then shuts down in the background, with a second to drain. A process that is about to exit
+/// should await [`shutdown`](Self::shutdown) instead.
+///
+/// If the thread dies, every future and stream fails with [`ErrorKind::Unavailable`]. So does each
+/// new operation in a forked child, which must not wait for the futures and streams that it inherits.
+#[derive(Clone)]
+pub struct AsyncNode(Arc<Link>);
+
+/// Buffers and operations. An operation's `token` is not used.
+impl AsyncNode {
+    /// Starts the node's thread, which inherits the caller's CPU affinity.
+    ///
+    /// The events of whatever was started on `node` before are discarded.
+    pub fn spawn(node: Node) -> Result<Self, Error> {
+        let shared = Arc::new(Shared::new(&node));
+        let link = Link(shared.clone());
+        let thread = std::thread::Builder::new().name("ulnet".into());
+        match thread.spawn(move || driver::run(node, &shared)) {
+            Ok(_) => Ok(Self(Arc::new(link))),
+            Err(cause) => Err(Error::new(
+                ErrorKind::Unavailable,
+                format_args!("cannot start the node's thread: {cause}"),
+            )),
+        }
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.0.0
+    }
+
+    /// What peers call this node.
+    pub fn id(&self) -> ProcessId {
+        self.shared().id()
+    }
+
+    /// Makes a zeroed buffer. Reuse buffers where speed matters.
+    ///
+    /// At `memory_limit`, less an eighth (at most 16 MiB) that is left for the node's own messages,
+    /// it waits in order of arrival for buffers to be dropped. It fails after
+    /// `lnet_transaction_timeout`, or at once if it could never fit.
+    ///
+    /// **If dropped**, it leaves the line.
+    pub async fn buffer(&self, len: usize) -> Result<Buffer, Error> {
+        let mut buffer = self.stale_buffer(len, self.shared().timeout()).await?;
+        buffer.fill(0);
+        Ok(buffer)
+    }
+
+    /// Leaves the filling to the caller's thread.
+    pub(crate) async fn stale_buffer(&self, len: usize, time: Duration) -> Result<Buffer, Error> {
+        let nothing = Payload::default();
+        let waiting = self.run(Lane::Memory, time, nothing, move |turn, _, answer| {
+            turn.want_buffer(len, time, answer);
+        });
+        Ok(waiting.await?)
+    }
+
+    /// Makes a buffer of your own memory, as [`Node::adopt`] does.
+    ///
+    /// **If dropped**, or if it fails, `memory` is dropped.
+    pub async fn adopt<T>(&self, memory: T) -> Result<Buffer, Error>
+    where
+        T: AsMut<[u8]> + Send + 'static,
+    {
+        self.ask(|turn| Ok(turn.node.adopt(memory)?)).await
+    }
+
+    /// Sends all of `source`, at most [`MAX_PAYLOAD`] bytes, and waits for the ACK if it asks for one.
+    ///
+    /// **If dropped**, it is cancelled, but a transfer that has begun runs to its end. Like a PUT
+    /// that fails, it may have been delivered.
+    ///
+    /// ```
+    /// use ulnet::{Entry, Node, Put};
+    /// use ulnet_async::{AsyncNode, Bytes};
+    ///
+    /// # fn main() -> Result<(), ulnet::Error> { pollster::block_on(async {
+    /// let node = AsyncNode::spawn(Node::builder().build()?)?;
+    /// let inbox = node.attach(Entry::for_put(9, 1), node.buffer(5).await?).await?;
+    /// node.put(Put::new(node.id(), 9, 1).ack(), Bytes::from("hello")).await?;
+    /// assert_eq!(*inbox.detach().await?, *b"hello");
+    /// # Ok(()) }) }
+    /// ```
+    ///
+    /// The memory cannot be touched meanwhile:
+    ///
+    /// ```compile_fail,E0382
+    /// # async fn f(node: ulnet_async::AsyncNode, put: ulnet::Put, mut buffer: ulnet::Buffer) {
+    /// let sending = node.put(put, buffer);
+    /// buffer[0] = 1;
+    /// # }
+    /// ```
+    pub async fn put<S: Source>(&self, put: Put, source: S) -> Result<Moved<S::Spent>, Failed> {
+        let mut time = put.time_allowed().unwrap_or(self.shared().timeout());
+        let payload = Payload::of(source, self, MAX_PAYLOAD, &mut time).await?;
+        let sending = self.operate(put.target(), time, payload, move |node, op| {
+            node.put(put.token(op.token).timeout(op.timeout), op.memory)
+        });
+        moved::<S>(sending.await?)
+    }
+
+    /// Fills `sink`, at most [`MAX_PAYLOAD`] bytes, from a peer.
+    ///
+    /// **If dropped**, it is cancelled. If the peer was already offered the memory, that is freed
+    /// only after its answer.
+    pub async fn get<S: Sink>(&self, get: Get, sink: S) -> Result<Moved<S>, Failed> {
+        let time = get.time_allowed().unwrap_or(self.shared().timeout());
+        let getting = self.operate(get.target(), time, Payload::new(sink), move |node, op| {
+            node.get(get.token(op.token).timeout(op.timeout), op.memory)
+        });
+        moved::<S>(getting.await?)
+    }
+
+    /// Asks a peer for its NIDs. **If dropped**, it is cancelled.
+    pub async fn ping(
+        &self,
+        peer: impl Into<ProcessId>,
+        timeout: Duration,
+    ) -> Result<PingInfo, Error> {
+        let peer = peer.into();
+        let pinging = self.operate(peer, timeout, Payload::default(), move |node, op| {
+            (node.start_ping(Ping::new(peer, op.timeout).token(op.token)))
+                .map_err(|cause| Refused::new(cause, op.memory))
+        });
+        PingInfo::from_reply(pinging.await?)
+    }
+
+    /// Returns the final event.
+    async fn operate(
+        &self,
+        peer: ProcessId,
+        timeout: Duration,
+        payload: Payload,
+        start: impl FnOnce(&mut Node, Operation) -> Result<Handle, Refused> + Send + 'static,
+    ) -> Result<Event, Failed> {
+        let lane = Lane::Peer(peer);
+        let running = self.run(lane, timeout, payload, move |turn, payload, answer| {
+            let (memory, loan) = payload.lend();
+            let operation = Operation {
+                token: turn.token(),
+                timeout: turn.time_left(timeout),
+                memory,
+            };
+            match start(turn.node, operation) {
+                Ok(handle) => turn.await_operation(handle, loan, answer),
+                Err(refused) => answer.finish(Err(loan.fail(refused))),
+            }
+        });
+        running.await
+    }
+
+    /// Refuses new work from every handle, fails what has not started, gives the rest up to
+    /// `timeout` to end, and closes the connections and the port. Streams then end.
+    ///
+    /// Requests that handlers still hold get no reply, so let those finish first. **If dropped**
+    /// after its first poll, the shutdown goes on.
+    pub async fn shutdown(&self, timeout: Duration) {
+        self.shared().shut_down(timeout);
+        self.shared().watch().receive().await;
+    }
+}
+
+struct Operation {
+    token: u64,
+    timeout: Duration,
+    memory: Memory,
+}
+
+fn moved<S: Source>(event: Event) -> Result<Moved<S::Spent>, Failed> {
+    let (len, memory) = (event.length, event.memory.unwrap_or_default());
+    match event.status {
+        Ok(()) => S::spent(memory).map(|memory| Moved { len, memory }),
+        Err(cause) => Err(Failed::new(cause, memory)),
+    }
+}
+
+impl fmt::Debug for AsyncNode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("AsyncNode").field(&self.id()).finish()
+    }
+}

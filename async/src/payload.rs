@@ -1,0 +1,126 @@
+//! An operation's memory on its way to the node, and how a `Bytes` becomes that.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use ulnet::{Error, ErrorKind, Memory};
+
+use crate::driver::Lane;
+use crate::memory::sealed::Given;
+use crate::{AsyncNode, Failed, Source};
+
+/// Below this, a copy is cheaper than a registration.
+const ADOPT_FROM: usize = 256 << 10;
+
+#[derive(Default)]
+pub(crate) struct Payload {
+    memory: Memory,
+    loan: Loan,
+}
+
+/// Must outlast the node's use of a payload's memory, and [see it come back](Self::end).
+#[derive(Default)]
+pub(crate) enum Loan {
+    /// The memory is the user's.
+    #[default]
+    None,
+    /// It stands in for a `Bytes`.
+    Copy,
+    /// It is an alias of these bytes.
+    Of(Bytes),
+}
+
+impl Payload {
+    pub(crate) fn new(memory: impl Into<Memory>) -> Self {
+        let (memory, loan) = (memory.into(), Loan::None);
+        Self { memory, loan }
+    }
+
+    /// Takes the time that it needs out of `timeout`. `most` is the operation's limit.
+    pub(crate) async fn of(
+        source: impl Source,
+        node: &AsyncNode,
+        most: usize,
+        timeout: &mut Duration,
+    ) -> Result<Self, Failed> {
+        let bytes = match source.give() {
+            Given::Memory(memory) => return Ok(Self::new(memory)),
+            Given::Bytes(bytes) if bytes.is_empty() => return Ok(Self::default()),
+            Given::Bytes(bytes) => bytes,
+        };
+        if bytes.len() > most {
+            let text = format_args!("{} bytes are more than the limit of {most}", bytes.len());
+            return Err(Failed::bare(Error::new(ErrorKind::InvalidInput, text)));
+        }
+        #[allow(unsafe_code)]
+        // SAFETY: a `Bytes` keeps its bytes allocated and unchanged, and the loan keeps it until the
+        // alias has been dropped, or the node has. The node only reads a source, and `Loan::end`
+        // keeps the alias from the user.
+        if let Some(alias) = unsafe { node.shared().pool.alias(&bytes) } {
+            let (memory, loan) = (alias.into(), Loan::Of(bytes));
+            return Ok(Self { memory, loan });
+        }
+        let started = Instant::now();
+        let memory = Box::pin(adopt_or_copy(bytes, node, *timeout)).await;
+        *timeout = timeout.saturating_sub(started.elapsed());
+        let (memory, loan) = (memory.map_err(Failed::bare)?, Loan::Copy);
+        Ok(Self { memory, loan })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.memory.is_empty()
+    }
+
+    pub(crate) fn lend(self) -> (Memory, Loan) {
+        (self.memory, self.loan)
+    }
+
+    pub(crate) fn fail(self, cause: Error) -> Failed {
+        Failed::new(cause, self.loan.end(self.memory))
+    }
+}
+
+async fn adopt_or_copy(
+    mut bytes: Bytes,
+    node: &AsyncNode,
+    timeout: Duration,
+) -> Result<Memory, Error> {
+    if bytes.len() >= ADOPT_FROM && bytes.is_unique() {
+        let adopting = node.run(
+            Lane::Control,
+            timeout,
+            Payload::default(),
+            |turn, _, answer| {
+                answer.finish(Ok(match bytes.try_into_mut() {
+                    Ok(own) => (turn.node.adopt(own)).map_err(|refused| refused.memory.freeze()),
+                    Err(shared) => Err(shared),
+                }));
+            },
+        );
+        match adopting.await? {
+            Ok(buffer) => return Ok(buffer.into()),
+            Err(refused) => bytes = refused,
+        }
+    }
+    let mut copy = node.stale_buffer(bytes.len(), timeout).await?;
+    copy.copy_from_slice(&bytes);
+    Ok(copy.into())
+}
+
+impl Loan {
+    /// What the user may have of the memory that the node gave back.
+    pub(crate) fn end(self, memory: Memory) -> Memory {
+        match self {
+            Self::None => return memory,
+            // A device would not let go.
+            Self::Of(bytes) if memory.len() != bytes.len() => std::mem::forget(bytes),
+            Self::Of(_) | Self::Copy => drop(memory),
+        }
+        Memory::default()
+    }
+
+    pub(crate) fn fail(self, failed: impl Into<Failed>) -> Failed {
+        let Failed { error, memory } = failed.into();
+        Failed::new(error, self.end(memory))
+    }
+}

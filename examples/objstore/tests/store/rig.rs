@@ -1,0 +1,137 @@
+//! A server process on a directory of its own, and a client of it.
+
+use std::io::{self, BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use objstore::Bucket;
+use tempfile::TempDir;
+use ulnet::{Builder, Nid, Node, ProcessId, Route, Routing};
+use ulnet_async::AsyncNode;
+use ulnet_testkit::PATIENCE;
+
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_objstore");
+/// The most that the client moves in one call.
+pub const CHUNK: usize = 4 << 20;
+
+pub struct Rig {
+    pub bucket: Bucket,
+    pub node: AsyncNode,
+    pub server: Server,
+    router: Option<AsyncNode>,
+}
+
+pub struct Server {
+    pub id: ProcessId,
+    child: Child,
+    arguments: Vec<String>,
+    /// Has the served directory in it, and whatever a test puts beside that.
+    pub outside: TempDir,
+}
+
+impl Rig {
+    pub async fn on(nid: &str) -> Self {
+        let client = Node::builder().nid(nid.parse().unwrap());
+        Self::new(client, &["--nid", nid], None).await
+    }
+
+    /// The client is on shared memory, and the server on tcp.
+    pub async fn routed() -> Self {
+        let [near, far] = ["127.0.0.1@o2ib1", "127.0.0.1@tcp2"].map(|nid| nid.parse::<Nid>());
+        let (near, far) = (near.unwrap(), far.unwrap());
+        let mut router = Node::builder().nid(near).nid(far).build().unwrap();
+        router.set_routing(Routing::On);
+        let gateway = |nid| ProcessId::new(nid, router.id().pid());
+        let client = Node::builder().nid(near);
+        let client = client.route(Route::new(far.net(), gateway(near)));
+        let route = format!("{}={}", near.net(), gateway(far));
+        let router = AsyncNode::spawn(router).unwrap();
+        Self::new(client, &["--route", &route], Some(router)).await
+    }
+
+    async fn new(client: Builder, arguments: &[&str], router: Option<AsyncNode>) -> Self {
+        let outside = tempfile::tempdir().unwrap();
+        let directory = outside.path().join("objects");
+        std::fs::create_dir(&directory).unwrap();
+        let start = ["serve", directory.to_str().unwrap()];
+        let arguments = Vec::from_iter(start.iter().chain(arguments).map(|word| word.to_string()));
+        let (child, id) = launch(&arguments, 0).expect("the server did not start");
+        let node = AsyncNode::spawn(client.build().unwrap()).unwrap();
+        Self {
+            bucket: Bucket::new(&node, id, PATIENCE).await.unwrap(),
+            node,
+            server: Server {
+                id,
+                child,
+                arguments,
+                outside,
+            },
+            router,
+        }
+    }
+
+    pub fn is_routed(&self) -> bool {
+        self.router.is_some()
+    }
+
+    pub async fn get(&self, name: &str) -> io::Result<Vec<u8>> {
+        let mut data = Vec::new();
+        self.bucket.get(name, &mut data).await.map(|_| data)
+    }
+}
+
+fn launch(arguments: &[String], port: u16) -> Option<(Child, ProcessId)> {
+    let mut command = Command::new(PROGRAM);
+    command.args(arguments).args(["--port", &port.to_string()]);
+    let (mut child, mut line) = (
+        command.stdout(Stdio::piped()).spawn().unwrap(),
+        String::new(),
+    );
+    (BufReader::new(child.stdout.take().unwrap()).read_line(&mut line)).unwrap();
+    if line.is_empty() {
+        child.wait().unwrap();
+    }
+    Some((child, line.trim().parse().ok()?))
+}
+
+impl Server {
+    pub fn directory(&self) -> PathBuf {
+        self.outside.path().join("objects")
+    }
+
+    /// The sizes of the objects that are being written.
+    pub fn drafts(&self) -> Vec<u64> {
+        let entries = std::fs::read_dir(self.directory().join(".incoming")).unwrap();
+        (entries.filter_map(|entry| Some(entry.unwrap().metadata().ok()?.len()))).collect()
+    }
+
+    pub fn kill(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+
+    /// Another test may have the port for a moment.
+    pub fn restart(&mut self) {
+        let port = self.id.user_port().unwrap();
+        (self.child, _) = ulnet_testkit::eventually(|| {
+            std::thread::sleep(Duration::from_millis(10));
+            launch(&self.arguments, port)
+        });
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+pub async fn wait_until(mut is_so: impl AsyncFnMut() -> bool) {
+    let waiting = async {
+        while !is_so().await {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    };
+    (tokio::time::timeout(PATIENCE, waiting).await).expect("it never happened");
+}

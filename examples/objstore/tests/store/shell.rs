@@ -1,0 +1,43 @@
+//! The program as a client.
+
+use std::fs::File;
+use std::process::{Command, Stdio};
+
+use crate::rig::{PROGRAM, Rig};
+
+/// Standard output after a success, or else standard error.
+fn run(words: &[&str], input: Stdio) -> Result<String, String> {
+    let output = Command::new(PROGRAM)
+        .args(words)
+        .stdin(input)
+        .output()
+        .unwrap();
+    match output.status.success() {
+        true => Ok(String::from_utf8(output.stdout).unwrap()),
+        false => Err(String::from_utf8(output.stderr).unwrap()),
+    }
+}
+
+#[tokio::test]
+async fn the_commands_work_and_a_directory_has_one_server() {
+    let rig = Rig::on("127.0.0.1@tcp").await;
+    let (server, note) = (
+        rig.server.id.to_string(),
+        rig.server.outside.path().join("note"),
+    );
+    std::fs::write(&note, "hello").unwrap();
+    run(
+        &["put", &server, "greeting"],
+        File::open(note).unwrap().into(),
+    )
+    .unwrap();
+    let run = |words: &[&str]| run(words, Stdio::null());
+    assert_eq!(run(&["list", &server]).unwrap(), "greeting\n");
+    assert_eq!(run(&["get", &server, "greeting"]).unwrap(), "hello");
+    run(&["delete", &server, "greeting"]).unwrap();
+    let missing = run(&["get", &server, "greeting"]).unwrap_err();
+    assert_eq!(missing, "objstore: there is no object \"greeting\"\n");
+
+    let second = run(&["serve", rig.server.directory().to_str().unwrap()]);
+    assert!(second.unwrap_err().contains("another server is using it"));
+}
