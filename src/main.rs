@@ -14,6 +14,7 @@ mod ping;
 mod selftest;
 mod serve;
 mod signals;
+mod sim;
 mod table;
 mod top;
 mod tune;
@@ -52,6 +53,8 @@ enum Command {
     Frags(frags::Arguments),
     /// Sweep max_pages_per_rpc and RPCs in flight with real transfers, and recommend a setting
     Tune(tune::Arguments),
+    /// Run whole nodes on a simulated fabric, under seeded faults or a known incident
+    Sim(sim::Arguments),
     /// Write a man page for each command
     Man(manual::Man),
     /// Print a shell's completion script
@@ -76,6 +79,7 @@ fn main() -> ExitCode {
         Ok(Command::Frags(arguments)) => frags::run(&arguments),
         Ok(Command::Top(arguments)) => top::run(&arguments),
         Ok(Command::Tune(arguments)) => tune::run(&arguments),
+        Ok(Command::Sim(arguments)) => sim::run(&arguments),
         Ok(Command::Man(arguments)) => arguments.run(),
         Ok(Command::Completions(arguments)) => arguments.run(),
         Err(error) => Err(usage(&error)),

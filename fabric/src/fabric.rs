@@ -120,7 +120,7 @@ pub struct QueueSpec {
 /// The caller must not read, change or free an exposed span until it is revoked, nor change or
 /// free the source of a write until later work is retired. A successful `close` does both.
 pub trait Fabric: Send + 'static {
-    /// `"verbs"` or `"shm"`.
+    /// `"verbs"`, `"shm"` or `"sim"`.
     fn name(&self) -> &'static str;
 
     /// What the device allows.
@@ -153,6 +153,11 @@ pub trait Fabric: Send + 'static {
     /// Where an unfinished `connect` stands, as the error for a caller that gives up now. `None`
     /// once the request has left.
     fn connect_progress(&mut self, _qp: Qp) -> Option<FabricError> {
+        None
+    }
+
+    /// What is wrong with the local port, if anything is.
+    fn port_trouble(&mut self) -> Option<String> {
         None
     }
 

@@ -1,11 +1,12 @@
-//! The reliable-connection verbs that o2ib needs, as one trait with two implementations:
-//! [`verbs`] for a card and [`shm`] for processes on one host.
+//! The reliable-connection verbs that o2ib needs, as one trait with three implementations:
+//! [`verbs`] for a card, [`shm`] for processes on one host, and [`sim`] for virtual time.
 
 mod costs;
 mod error;
 mod event;
 mod fabric;
 pub mod shm;
+pub mod sim;
 pub mod verbs;
 
 pub use costs::Costs;

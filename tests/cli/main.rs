@@ -14,5 +14,6 @@ mod monitoring;
 mod results;
 mod routers;
 mod serving;
+mod sim;
 mod tcp;
 mod tune;

@@ -166,6 +166,10 @@ impl Fabric for Verbs {
         self.start_connecting(to, spec, private_data)
     }
 
+    fn port_trouble(&mut self) -> Option<String> {
+        self.trouble().map(String::from)
+    }
+
     fn connect_progress(&mut self, qp: Qp) -> Option<FabricError> {
         self.unresolved(qp)
     }

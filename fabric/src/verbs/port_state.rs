@@ -28,7 +28,7 @@ impl Verbs {
         step: ConnectStep,
         what: impl Display,
     ) -> FabricError {
-        let reason = match self.port_trouble() {
+        let reason = match self.trouble() {
             Some(trouble) => format!("{what}; {trouble}"),
             None => what.to_string(),
         };
@@ -50,7 +50,7 @@ impl Verbs {
         Some(self.unreachable(to, step, format_args!("{doing}: no answer yet")))
     }
 
-    fn port_trouble(&mut self) -> Option<&str> {
+    pub(super) fn trouble(&mut self) -> Option<&str> {
         (self.port_state).take_if(|state| state.read_at.elapsed() >= FRESH_FOR);
         let (device, port) = (&self.shared.device.name, self.port);
         let read = |file| {

@@ -25,6 +25,18 @@ macro_rules! conformance {
     (@shared_keys $attributes:tt $address:expr, $open:expr) => {
         conformance!(@cases $attributes $address, $open;
             allocation::steady_traffic_does_not_allocate,
+            sleeping::a_request_and_its_answer_wake_a_sleeper,
+            sleeping::a_message_wakes_a_sleeper,
+            sleeping::a_message_that_came_before_arming_is_not_slept_through,
+            sleeping::a_completion_wakes_a_sleeper,
+            sleeping::room_wakes_a_sleeper,
+            sleeping::a_disconnection_wakes_a_sleeper,
+            sleeping::an_idle_fabric_lets_its_owner_sleep,
+        );
+        conformance!(@awake $attributes $address, $open);
+    };
+    (@awake $attributes:tt $address:expr, $open:expr) => {
+        conformance!(@cases $attributes $address, $open;
             connecting::private_data_travels_with_connect_and_accept,
             connecting::a_rejection_carries_private_data,
             connecting::a_port_without_a_listener_is_named,
@@ -42,13 +54,6 @@ macro_rules! conformance {
             messages::a_full_queue_reports_room_and_loses_nothing,
             messages::an_awaited_ticket_is_retired_without_more_traffic,
             messages::queue_pairs_keep_their_messages_apart,
-            sleeping::a_request_and_its_answer_wake_a_sleeper,
-            sleeping::a_message_wakes_a_sleeper,
-            sleeping::a_message_that_came_before_arming_is_not_slept_through,
-            sleeping::a_completion_wakes_a_sleeper,
-            sleeping::room_wakes_a_sleeper,
-            sleeping::a_disconnection_wakes_a_sleeper,
-            sleeping::an_idle_fabric_lets_its_owner_sleep,
             writes::a_write_is_in_place_before_the_next_message,
             writes::gathered_spans_land_in_order_at_an_offset,
             writes::exposures_can_be_made_and_revoked_many_times,
@@ -75,4 +80,5 @@ macro_rules! conformance {
 }
 
 mod shm;
+mod sim;
 mod verbs;

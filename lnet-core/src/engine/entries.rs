@@ -7,7 +7,7 @@ use super::records::{Descriptor, Message, Purpose};
 use super::send::no_such_portal;
 use crate::entry::{Attached, Demand, Extent};
 use crate::error::invalid;
-use crate::{Entry, Error, Handle, PORTALS, PeerId, Refused};
+use crate::{Entry, Error, Handle, Nid, PORTALS, PeerId, ProcessId, Refused};
 
 /// The most PUTs that wait on lazy portals. On o2ib their copies take at most 256 MiB.
 const MAX_PARKED: u64 = 1 << 16;
@@ -124,7 +124,13 @@ impl Core {
 
     /// The same demand from each of its sender's NIDs.
     fn under_aliases(&self, demand: Demand) -> impl Iterator<Item = Demand> {
-        (self.directory.names(demand.sender)).map(move |sender| Demand { sender, ..demand })
+        let pid = demand.sender.pid();
+        let own = self.has_name(demand.sender).then(|| {
+            let names = self.nids().map(move |nid| ProcessId::new(nid, pid));
+            names.chain([Nid::LOOPBACK.into()])
+        });
+        let names = self.directory.names(demand.sender);
+        (names.chain(own.into_iter().flatten())).map(move |sender| Demand { sender, ..demand })
     }
 
     #[inline(always)]

@@ -157,6 +157,15 @@ impl Core {
         }
     }
 
+    /// Says what is wrong with the port of an interface whose link is down.
+    pub fn explain_link(&mut self, ni: NiId, trouble: &str) {
+        let ni = &mut self.nis[ni.0 as usize];
+        if let Err(cause) = &mut ni.link {
+            let text = format_args!("the link of {} is down: {trouble}", ni.nid);
+            *cause = error(ErrorKind::Unreachable, text);
+        }
+    }
+
     /// Stops choosing an interface that is about to close, so that its messages move to others.
     pub fn retire_ni(&mut self, ni: NiId, cause: &Error) {
         self.set_link(ni, Err(cause.clone()));

@@ -198,6 +198,11 @@ impl Connection {
         self.transfers.insert(transfer).0
     }
 
+    /// Asks for a sign of life. Returns whether an event or a failure is to come.
+    pub(crate) fn probe<F: Fabric>(&mut self, io: &mut Io<F>, core: &Core) -> Result<bool, Fault> {
+        Ok(!io.fabric.room(self.qp, 1) || self.send(io, core, &Body::Noop, true)?.is_some())
+    }
+
     /// Sends a PUT_ACK or GET_REQ, and keeps the storage of its list.
     pub(super) fn send_with_sink<F: Fabric>(
         &mut self,

@@ -34,6 +34,7 @@ impl<F: Fabric> O2ib<F> {
         core.counters().connections_closed += 1;
         self.history.add(core.peer_id(peer), &connection.counts);
         connection.fail(&mut self.io, core, &cause, closed.is_ok());
+        self.end_doubt(peer, qp);
         let connections = &mut self.neighbours[peer.0].connections;
         connections.retain(|other| *other != qp);
         if connections.is_empty() {

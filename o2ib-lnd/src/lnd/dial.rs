@@ -139,6 +139,9 @@ impl<F: Fabric> O2ib<F> {
         self.end_rest(peer);
         core.connected(peer);
         core.counters().connections_opened += 1;
+        if let Side::Accepting(_) = handshake.side {
+            self.doubt_others(core, peer, qp);
+        }
         self.pump(core, qp);
     }
 

@@ -6,11 +6,14 @@ mod audit;
 mod claim;
 mod close;
 mod dial;
+mod doubt;
 mod history;
+mod port;
 mod refer;
 mod table;
 
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 use ulnet_core::fragmentation::{Fragmentation, add_peer};
 use ulnet_core::tunable::Settings;
@@ -34,6 +37,10 @@ use crate::tunables::Tunables;
 
 /// Fabric events handled before the user gets to see what they caused.
 const BATCH: usize = 16;
+/// Among thousands of connections some timer is always due, and a scan looks at all. This pause
+/// after each keeps scanning a small share of the time: 0.4 s at 10,000 connections.
+const SCAN_PAUSE: Duration = Duration::from_millis(10);
+const CONNECTIONS_PER_PAUSE: usize = 250;
 
 /// The o2ib LND on a fabric that is already listening.
 #[derive(Debug)]
@@ -47,6 +54,11 @@ pub struct O2ib<F> {
     handshakes: Table<Handshake>,
     connections: Table<Connection>,
     redials: Vec<Redial>,
+    /// How many connections are in doubt.
+    doubted: usize,
+    next_port_look: Time,
+    /// The connections' timers wait until then.
+    next_scan: Time,
     history: History,
     next_serial: u32,
     closed: Option<Error>,
@@ -65,6 +77,9 @@ impl<F: Fabric> O2ib<F> {
             handshakes: Table::default(),
             connections: Table::default(),
             redials: Vec::new(),
+            doubted: 0,
+            next_port_look: Time::NEVER,
+            next_scan: Time::default(),
             next_serial: 0,
             closed: None,
         }
@@ -148,6 +163,9 @@ impl<F: Fabric> O2ib<F> {
             Event::Room(qp) => qp,
             Event::Link(link) => return self.handle_link(core, *link),
         };
+        if self.doubted > 0 {
+            self.end_doubt(self.connections[qp.0].peer, qp);
+        }
         // A response can carry the credits that would otherwise take a NOOP.
         if core.has_work() {
             self.transmit(core);
@@ -167,7 +185,7 @@ impl<F: Fabric> O2ib<F> {
             Link::Established { qp, private_data } => self.established(core, qp, &private_data),
             Link::Rejected { qp, private_data } => self.rejected(core, qp, &private_data),
             Link::Failed { qp, error } => self.close_qp(core, qp, error.into()),
-            Link::Port { up } => core.link_changed(self.ni, up),
+            Link::Port { up } => self.port_changed(core, up),
         }
     }
 }
@@ -258,7 +276,14 @@ impl<F: Fabric> Lnd for O2ib<F> {
         self.io.next_deadline = Time::NEVER;
         self.io.sweep_bounce_buffers(core.now());
         self.expire_handshakes(core);
-        for qp in self.connections.keys().into_iter().map(Qp) {
+        self.watch_port(core);
+        if core.now() < self.next_scan {
+            self.io.wake_at(self.next_scan);
+            return;
+        }
+        let all = self.connections.keys();
+        self.next_scan = core.now() + SCAN_PAUSE * (all.len() / CONNECTIONS_PER_PAUSE) as u32;
+        for qp in all.into_iter().map(Qp) {
             // An offer that the core has just decided, perhaps because the connection before this
             // one closed, must not time out as well.
             self.transmit(core);

@@ -11,6 +11,8 @@ use ulnet_fabric::{Claim, Qp};
 pub(super) struct Neighbour {
     /// Established, and all to the same incarnation.
     pub(super) connections: SmallVec<[Qp; 2]>,
+    /// The first this many are in doubt, and get no turn while there is another.
+    doubted: usize,
     turn: usize,
     /// Handshakes in either direction, and redials.
     pub(super) attempts: u32,
@@ -31,7 +33,11 @@ impl Neighbour {
     #[inline]
     pub(super) fn current_qp(&mut self) -> Option<Qp> {
         if self.turn >= self.connections.len() {
-            self.turn = 0;
+            self.turn = if self.trusted().is_empty() {
+                0
+            } else {
+                self.doubted
+            };
         }
         self.connections.get(self.turn).copied()
     }
@@ -45,5 +51,28 @@ impl Neighbour {
     #[inline]
     pub(super) fn end_turn(&mut self) {
         self.turn += 1;
+    }
+
+    #[inline]
+    pub(super) fn trusted(&self) -> &[Qp] {
+        &self.connections[self.doubted..]
+    }
+
+    pub(super) fn doubt(&mut self, qp: Qp) {
+        self.connections.retain(|other| *other != qp);
+        self.connections.insert(0, qp);
+        self.doubted += 1;
+        self.turn = self.doubted;
+    }
+
+    /// Returns whether it was in doubt.
+    pub(super) fn trust(&mut self, qp: Qp) -> bool {
+        let doubted = &self.connections[..self.doubted];
+        let place = doubted.iter().position(|&other| other == qp);
+        if let Some(place) = place {
+            self.doubted -= 1;
+            self.connections.swap(place, self.doubted);
+        }
+        place.is_some()
     }
 }

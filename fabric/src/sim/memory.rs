@@ -1,0 +1,155 @@
+//! What a card does to memory: keys, their checks, and the copies.
+
+use std::ptr;
+
+use ulnet_memory::{Key, RawBytes, Span};
+
+use super::transport::Operation;
+use super::world::World;
+use crate::{Exposure, FabricError, KeyKind, Remote, Ticket};
+
+/// What a key allows.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Grant {
+    sink: Span,
+    /// A window works on one queue pair, and a registration on all.
+    only_on: Option<Key>,
+}
+
+fn overlap(one: Span, other: Span) -> bool {
+    one.address < other.address + u64::from(other.len)
+        && other.address < one.address + u64::from(one.len)
+}
+
+impl World {
+    /// Panics unless the queue pair's context has registered all of `span`.
+    pub(super) fn check_registered(&self, key: Key, span: Span) {
+        let context = &self.contexts[self.queue_pairs[key.slot()].context.slot()];
+        let is_registered = span.len > 0 && context.regions.holding(span).is_some();
+        assert!(is_registered, "{span:?} is empty or is not registered");
+    }
+
+    /// Fails as a card does that has reached a limit.
+    pub(super) fn pin(&mut self, port: usize) -> Result<(), FabricError> {
+        if !self.ports[port].refuses_registration {
+            return Ok(());
+        }
+        self.tally.refused_registrations += 1;
+        let cause = std::io::ErrorKind::OutOfMemory;
+        Err(FabricError::system("register memory")(cause))
+    }
+
+    pub(super) fn expose(
+        &mut self,
+        key: Key,
+        sink: Span,
+        asked: KeyKind,
+    ) -> Result<Exposure, FabricError> {
+        self.check_registered(key, sink);
+        let port = self.queue_pairs[key.slot()].port;
+        let kind = match asked == KeyKind::Window && self.ports[port].card.limits.windows {
+            true => KeyKind::Window,
+            false => KeyKind::Registration,
+        };
+        match kind {
+            KeyKind::Window => _ = self.post(key, Operation::Bind, false),
+            KeyKind::Registration => self.pin(port)?,
+        }
+        self.last_key += 1;
+        let (rkey, pair) = (self.last_key, &mut self.queue_pairs[key.slot()]);
+        pair.keys.push(rkey);
+        let only_on = (kind == KeyKind::Window).then_some(key);
+        (self.contexts[pair.context.slot()].grants).insert(rkey, Grant { sink, only_on });
+        let remote = Remote {
+            address: sink.address,
+            key: rkey,
+        };
+        Ok(Exposure {
+            remote,
+            kind,
+            slot: rkey,
+        })
+    }
+
+    pub(super) fn revoke(&mut self, key: Key, exposure: Exposure) -> Option<Ticket> {
+        match exposure.kind {
+            KeyKind::Window => {
+                return Some(self.post(key, Operation::Invalidate(exposure.slot), true));
+            }
+            KeyKind::Registration => self.withdraw(key, exposure.slot),
+        }
+        None
+    }
+
+    pub(super) fn withdraw(&mut self, key: Key, rkey: u32) {
+        let pair = &mut self.queue_pairs[key.slot()];
+        let place = pair.keys.iter().position(|&other| other == rkey);
+        pair.keys
+            .swap_remove(place.expect("a key is revoked on the queue pair that exposed it"));
+        self.contexts[pair.context.slot()].grants.remove(&rkey);
+    }
+
+    fn source(&self, key: Key, span: Span) -> RawBytes<'_> {
+        self.check_registered(key, span);
+        let start = ptr::with_exposed_provenance(span.address as usize);
+        // SAFETY: it lies in a region of a pool that the context keeps mapped, and the poster of a
+        // write leaves its source alone until it retires or the queue pair is closed.
+        unsafe { RawBytes::new(start, span.len as usize) }
+    }
+
+    pub(super) fn sample(&self, key: Key, span: Span, most: usize) -> Box<[u8]> {
+        let len = span.len.min(most as u32);
+        self.source(key, Span { len, ..span }).to_vec().into()
+    }
+
+    /// Where `len` bytes for `remote` go, if its key allows them. If not, `target` breaks.
+    fn admit(&mut self, target: Key, remote: Remote, len: u64) -> Option<*mut u8> {
+        let context = &self.contexts[self.queue_pairs[target.slot()].context.slot()];
+        let allows = |Grant { sink, only_on }: &Grant| {
+            let offset = remote.address.checked_sub(sink.address);
+            only_on.is_none_or(|only| only == target)
+                && offset.is_some_and(|offset| offset.saturating_add(len) <= sink.len.into())
+        };
+        if context.grants.get(&remote.key).is_some_and(allows) {
+            return Some(ptr::with_exposed_provenance_mut(remote.address as usize));
+        }
+        self.tally.refused_writes += 1;
+        let what = "it wrote with a wrong key or range";
+        self.fail(target, FabricError::Violation(what.into()));
+        None
+    }
+
+    /// Returns whether the key allowed it.
+    pub(super) fn write(&mut self, key: Key, source: &[Span], target: Key, to: Remote) -> bool {
+        let len = source.iter().map(|span| u64::from(span.len)).sum();
+        let Some(mut sink) = self.admit(target, to, len) else {
+            return false;
+        };
+        for &span in source {
+            let bytes = self.source(key, span);
+            // SAFETY: the whole write lies in an exposed span, which its owner leaves alone.
+            unsafe { ptr::copy(bytes.as_ptr(), sink, bytes.len()) };
+            sink = sink.wrapping_add(bytes.len());
+        }
+        true
+    }
+
+    /// The same, for bytes of the simulator's own.
+    pub(super) fn store(&mut self, target: Key, to: Remote, bytes: &[u8]) -> bool {
+        let sink = self.admit(target, to, bytes.len() as u64);
+        // SAFETY: as in `write`.
+        sink.map(|sink| unsafe { RawBytes::from(bytes).copy_to_raw(sink) })
+            .is_some()
+    }
+
+    /// Whether a peer could write to some of `span`, or a card has yet to read some of it.
+    pub(super) fn reaches(&self, span: Span) -> bool {
+        let mut grants = (self.contexts.iter()).flat_map(|(_, context)| context.grants.values());
+        let mut work = self.queue_pairs.iter().flat_map(|(_, pair)| &pair.queue);
+        grants.any(|grant| overlap(grant.sink, span))
+            || work.any(|work| match &work.operation {
+                Operation::Write(source, _) => source.iter().any(|&part| overlap(part, span)),
+                _ => false,
+            })
+    }
+}

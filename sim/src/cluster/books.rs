@@ -1,0 +1,96 @@
+//! The end of a run: everything comes to rest, and the books balance.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use ulnet::simulated;
+use ulnet_fabric::Qp;
+
+use super::Cluster;
+use crate::violation::{Verdict, ensure};
+use crate::{Marks, Violation};
+
+/// Longer than a chain of the longest timeouts.
+const TIME_TO_REST: Duration = Duration::from_secs(400);
+/// A ping may be under way at one look, but not at all of these.
+const LOOKS: u32 = 8;
+
+impl Cluster<'_> {
+    /// Ends the run, whose faults have been healed.
+    pub(crate) fn close(mut self) -> Verdict<Marks> {
+        self.settle()?;
+        for member in 0..self.len() {
+            self.members[member].retire()?;
+            self.wake(member);
+        }
+        self.await_rest()?;
+        self.compare_credits()?;
+        let (_, keys) = self.common.network.resources();
+        ensure!(
+            keys == 0,
+            "{keys} keys still work, with nothing in transfer"
+        );
+        for member in &mut self.members {
+            member.kill(&mut self.common)?;
+        }
+        let (queue_pairs, _) = self.common.network.resources();
+        ensure!(
+            queue_pairs == 0,
+            "{queue_pairs} queue pairs outlive their nodes"
+        );
+        for (id, record) in self.common.jobs.iter().enumerate() {
+            record.check_promise(id)?;
+        }
+        (self.members.drain(..).rev()).for_each(|member| self.pools.give_back(member.pool));
+        self.common.marks.add_fabric(self.common.network.tally());
+        Ok(self.common.marks)
+    }
+
+    fn await_rest(&mut self) -> Verdict {
+        let (start, mut pause) = (self.common.now, Duration::from_millis(3));
+        loop {
+            self.run_for(pause)?;
+            let Some(business) = self.members.iter().find_map(|member| member.business()) else {
+                return Ok(());
+            };
+            ensure!(
+                self.common.now < start + TIME_TO_REST,
+                "{business}, long after the last job"
+            );
+            pause = (pause * 2).min(Duration::from_millis(4321));
+        }
+    }
+
+    fn compare_credits(&mut self) -> Verdict {
+        for _ in 1..LOOKS {
+            if self.credits_agree().is_ok() {
+                return Ok(());
+            }
+            self.run_for(Duration::from_micros(37_001))?;
+        }
+        self.credits_agree()
+    }
+
+    /// At rest, each credit is with its owner or is owed to it.
+    fn credits_agree(&self) -> Verdict {
+        let nodes = (0..self.len()).filter_map(|member| self.node(member));
+        let accounts = nodes.flat_map(simulated::accounts);
+        let accounts: HashMap<_, _> =
+            (accounts.map(|one| ((one.via.ipv4(), Qp(one.qp)), one))).collect();
+        for ends in self.common.network.connections() {
+            let [Some(near), Some(far)] = ends.map(|(at, qp)| accounts.get(&(Some(at), qp))) else {
+                return Err(Violation(format!("no node knows the connection {ends:?}")));
+            };
+            ensure!(
+                near.spent == far.owed && far.taken == far.owed,
+                "a credit is lost: {} has spent {}, and {} has taken {} and owes {}",
+                near.via,
+                near.spent,
+                far.via,
+                far.taken,
+                far.owed
+            );
+        }
+        Ok(())
+    }
+}

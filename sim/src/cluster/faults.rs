@@ -1,0 +1,101 @@
+//! What can go wrong, and how each thing is put right.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use ulnet_fabric::sim::Port;
+
+use super::Cluster;
+use super::member::USUAL_LAG;
+use crate::violation::Verdict;
+
+/// Each names a port by its address, or a member by its number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    LinkDown(Ipv4Addr),
+    /// It drops everything, and its port stays up.
+    DeadRail(Ipv4Addr),
+    /// The ports whose bit is set, by their address modulo 64, reach only one another.
+    Partition(u64),
+    /// The switches hold its traffic for this long.
+    Congestion(Ipv4Addr, Duration),
+    LostAcknowledgements(Ipv4Addr),
+    ReceiverNotReady(Ipv4Addr),
+    Flush(Ipv4Addr),
+    LateWrites(Ipv4Addr),
+    NoRegistration(Ipv4Addr),
+    ManagerStalls,
+    /// Its successor hands out new LIDs.
+    ManagerReplaced,
+    Killed(usize),
+    /// Nobody is told.
+    PowerCut(usize),
+    Stopped(usize, Duration),
+    /// It takes this long to notice each event.
+    Slow(usize, Duration),
+}
+
+impl Cluster<'_> {
+    pub(crate) fn inflict(&mut self, fault: Fault) -> Verdict {
+        (self.common.journal).record(self.common.now, &[], format_args!("fault: {fault:?}"));
+        self.common.marks.add("faults", 1);
+        self.set(fault, true)
+    }
+
+    pub(crate) fn heal(&mut self, fault: Fault) -> Verdict {
+        (self.common.journal).record(self.common.now, &[], format_args!("healed: {fault:?}"));
+        self.set(fault, false)
+    }
+
+    fn set(&mut self, fault: Fault, on: bool) -> Verdict {
+        let (network, now) = (self.common.network.clone(), self.common.now);
+        let isolate = |at: Ipv4Addr, on: bool| {
+            network.port(at, |port| port.island = u32::from(on) * u32::from(at));
+        };
+        let flag =
+            |at, field: fn(&mut Port) -> &mut bool| network.port(at, |port| *field(port) = on);
+        match fault {
+            Fault::LinkDown(at) => network.set_link(at, !on),
+            Fault::DeadRail(at) => isolate(at, on),
+            Fault::Partition(side) => {
+                for at in (0..self.len()).flat_map(|member| self.addresses(member)) {
+                    let is_apart = on && side >> (u32::from(at) % 64) & 1 == 1;
+                    network.port(at, |port| port.island = is_apart.into());
+                }
+            }
+            Fault::LostAcknowledgements(at) => flag(at, |port| &mut port.loses_acknowledgements),
+            Fault::ReceiverNotReady(at) => flag(at, |port| &mut port.is_not_ready),
+            Fault::LateWrites(at) => flag(at, |port| &mut port.repeats_writes),
+            Fault::NoRegistration(at) => flag(at, |port| &mut port.refuses_registration),
+            Fault::ManagerStalls | Fault::ManagerReplaced => {
+                network.set_manager(!on);
+                if !on && fault == Fault::ManagerReplaced {
+                    network.renumber();
+                }
+            }
+            Fault::Killed(member) | Fault::PowerCut(member) if on => {
+                let (addresses, is_silent) =
+                    (self.addresses(member), fault == Fault::PowerCut(member));
+                (addresses.iter().filter(|_| is_silent)).for_each(|&at| isolate(at, true));
+                self.members[member].kill(&mut self.common)?;
+            }
+            Fault::Killed(member) | Fault::PowerCut(member) => {
+                (self.addresses(member).into_iter()).for_each(|at| isolate(at, false));
+                if self.members[member].life.is_none() {
+                    self.common.marks.add("restarts", 1);
+                    self.boot(member)?;
+                }
+            }
+            Fault::Slow(member, lag) => self.members[member].lag = if on { lag } else { USUAL_LAG },
+            // The rest pass by themselves.
+            _ if !on => {}
+            Fault::Flush(at) => network.upset(at),
+            Fault::Congestion(at, time) => network.port(at, |port| port.frozen_until = now + time),
+            Fault::Stopped(member, time) => {
+                let until = &mut self.members[member].stopped_until;
+                *until = (now + time).max(*until);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,189 @@
+//! One operation between two members, and what is known of it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use ulnet::Error;
+
+use super::Common;
+use crate::violation::{Verdict, ensure};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Put,
+    AckedPut,
+    Get,
+    Call,
+    Write,
+    Read,
+}
+
+impl Kind {
+    pub(crate) fn is_call(self) -> bool {
+        matches!(self, Self::Call | Self::Write | Self::Read)
+    }
+}
+
+/// Memory as `pieces` buffers with gaps between them, from `offset` into a page.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Layout {
+    pub(crate) offset: usize,
+    pub(crate) pieces: usize,
+}
+
+impl Layout {
+    pub(crate) const WHOLE: Self = Self {
+        offset: 0,
+        pieces: 1,
+    };
+}
+
+/// What the two sides do apart from the plain exchange. Each time counts from the start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Twist {
+    None,
+    /// The entry has only this many bytes.
+    Short(usize),
+    NoEntry,
+    /// A PUT waits on a lazy portal.
+    LateEntry(Duration),
+    SlowHandler(Duration),
+    Cancel(Duration),
+    /// The target withdraws its entry.
+    Unlink(Duration),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Job {
+    pub(crate) from: usize,
+    pub(crate) to: usize,
+    /// Which of the target's NIDs it names.
+    pub(crate) rail: usize,
+    pub(crate) kind: Kind,
+    pub(crate) len: usize,
+    /// Of the initiator's memory, and of the target's.
+    pub(crate) layouts: [Layout; 2],
+    pub(crate) timeout: Duration,
+    pub(crate) twist: Twist,
+}
+
+impl Job {
+    pub(crate) fn new(from: usize, to: usize, kind: Kind, len: usize) -> Self {
+        Self {
+            from,
+            to,
+            rail: 0,
+            kind,
+            len,
+            layouts: [Layout::WHOLE; 2],
+            timeout: Duration::from_secs(50),
+            twist: Twist::None,
+        }
+    }
+
+    /// The bytes that move if all goes well.
+    pub(super) fn moves(&self) -> usize {
+        match self.twist {
+            Twist::Short(len) => len,
+            _ => self.len,
+        }
+    }
+
+    /// Whether it may fail on a sound fabric.
+    pub(crate) fn is_doomed(&self) -> bool {
+        matches!(
+            self.twist,
+            Twist::NoEntry | Twist::Cancel(_) | Twist::Unlink(_)
+        )
+    }
+}
+
+impl fmt::Display for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            from,
+            to,
+            kind,
+            len,
+            timeout,
+            twist,
+            ..
+        } = self;
+        write!(
+            f,
+            "{kind:?} of {len} bytes, node {from} to {to}, within {timeout:?}"
+        )?;
+        match twist {
+            Twist::None => Ok(()),
+            _ => write!(f, ", {twist:?}"),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Record {
+    pub(crate) job: Job,
+    pub(crate) start: Duration,
+    pub(crate) end: Option<(Duration, Result<(), Error>)>,
+    /// Lengths by offset, of what the target has been told is stored and has found right.
+    pub(super) stored: BTreeMap<usize, usize>,
+}
+
+impl Record {
+    pub(super) fn new(job: Job, start: Duration) -> Self {
+        Self {
+            job,
+            start,
+            end: None,
+            stored: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn failure(&self) -> Option<&Error> {
+        self.end.as_ref()?.1.as_ref().err()
+    }
+
+    pub(crate) fn took(&self) -> Duration {
+        (self.end.as_ref()).map_or(Duration::MAX, |(end, _)| *end - self.start)
+    }
+
+    /// An acknowledgement is a promise that the target has the bytes.
+    pub(super) fn check_promise(&self, id: usize) -> Verdict {
+        let is_promised =
+            matches!(self.job.kind, Kind::AckedPut | Kind::Write) && self.failure().is_none();
+        let stored: usize = self.stored.values().sum();
+        ensure!(
+            !is_promised || (!self.stored.is_empty() && stored == self.job.moves()),
+            "job {id} was acknowledged, and its target has {stored} bytes of it"
+        );
+        Ok(())
+    }
+}
+
+impl Common<'_> {
+    pub(super) fn end_job(&mut self, id: usize, status: Result<(), Error>) -> Verdict {
+        ensure!(self.jobs[id].end.is_none(), "job {id} has ended twice");
+        let facts = [
+            id as u64,
+            status
+                .as_ref()
+                .map_or_else(|cause| cause.kind() as u64 + 1, |()| 0),
+        ];
+        match &status {
+            Ok(()) => (self.journal).record(self.now, &facts, format_args!("job {id} is done")),
+            Err(cause) => {
+                (self.journal).record(self.now, &facts, format_args!("job {id} failed: {cause}"))
+            }
+        }
+        self.marks.add(
+            status
+                .as_ref()
+                .map_or("operations_failed", |()| "operations_done"),
+            1,
+        );
+        self.jobs[id].end = Some((self.now, status));
+        self.open_jobs -= 1;
+        Ok(())
+    }
+}

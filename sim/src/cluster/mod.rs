@@ -1,0 +1,264 @@
+//! Nodes on a subnet, and the loop that gives each its turn.
+
+mod books;
+mod calls;
+mod faults;
+mod job;
+mod member;
+mod recipe;
+mod stock;
+mod transfers;
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use ulnet::simulated::{self, Timeline};
+use ulnet_fabric::sim::Network;
+
+pub(crate) use self::faults::Fault;
+pub(crate) use self::job::{Job, Kind, Layout, Record, Twist};
+use self::member::Member;
+pub(crate) use self::recipe::{Recipe, address};
+pub(crate) use self::stock::Pools;
+use crate::Marks;
+use crate::journal::Journal;
+use crate::violation::{Verdict, ensure};
+
+/// No sound run comes near this many turns in one virtual millisecond of one node.
+const MOST_TURNS_AT_ONCE: u32 = 100_000;
+
+pub(crate) struct Cluster<'a> {
+    pub(crate) common: Common<'a>,
+    members: Vec<Member>,
+    timeline: Timeline,
+    pools: &'a mut Pools,
+    woken: Vec<u32>,
+}
+
+/// What every member's turn may use.
+pub(crate) struct Common<'a> {
+    pub(crate) network: Network,
+    pub(crate) now: Duration,
+    pub(crate) random: fastrand::Rng,
+    pub(crate) journal: &'a mut Journal,
+    pub(crate) marks: Marks,
+    pub(crate) jobs: Vec<Record>,
+    /// Each node's warnings, if the journal keeps lines.
+    pub(crate) log: Vec<(usize, String)>,
+    open_jobs: usize,
+    agenda: BTreeMap<(Duration, u64), (usize, Deed)>,
+    planned: u64,
+}
+
+/// Something that a member is to do.
+#[derive(Clone, Copy, Debug)]
+enum Deed {
+    Turn,
+    Attach(usize),
+    Cancel(usize),
+    Unlink(usize),
+    Serve(u64),
+}
+
+impl Common<'_> {
+    fn plan(&mut self, due: Duration, member: usize, deed: Deed) {
+        self.planned += 1;
+        self.agenda.insert((due, self.planned), (member, deed));
+    }
+}
+
+impl<'a> Cluster<'a> {
+    pub(crate) fn new(seed: u64, journal: &'a mut Journal, pools: &'a mut Pools) -> Verdict<Self> {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let network = Network::new(random.u64(..))?;
+        Ok(Self {
+            timeline: Timeline::new(network.clock())?,
+            common: Common {
+                network,
+                now: Duration::ZERO,
+                random,
+                journal,
+                marks: Marks::default(),
+                jobs: Vec::new(),
+                log: Vec::new(),
+                open_jobs: 0,
+                agenda: BTreeMap::new(),
+                planned: 0,
+            },
+            members: Vec::new(),
+            pools,
+            woken: Vec::new(),
+        })
+    }
+
+    /// Plugs in a host and starts its node.
+    pub(crate) fn add(&mut self, recipe: Recipe) -> Verdict<usize> {
+        for address in recipe.addresses() {
+            self.common.network.add_port(address, recipe.card);
+        }
+        (self.common.journal).remark(self.common.now, &recipe);
+        let index = self.members.len();
+        (self.members).push(Member::new(index, recipe, self.pools.take()?));
+        self.boot(index)?;
+        Ok(index)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.members.len()
+    }
+
+    pub(crate) fn recipe(&self, member: usize) -> &Recipe {
+        &self.members[member].recipe
+    }
+
+    /// For its next life.
+    pub(crate) fn recipe_mut(&mut self, member: usize) -> &mut Recipe {
+        &mut self.members[member].recipe
+    }
+
+    pub(crate) fn node(&self, member: usize) -> Option<&ulnet::Node> {
+        self.members[member].life.as_ref().map(|life| &life.node)
+    }
+
+    pub(crate) fn replays(&self, member: usize) -> u64 {
+        let life = self.members[member].life.as_ref();
+        life.map_or(0, |life| life.calls.replays())
+    }
+
+    pub(crate) fn addresses(&self, member: usize) -> Vec<Ipv4Addr> {
+        self.recipe(member).addresses().collect()
+    }
+
+    /// Starts a node that has only this NID, and stops it again.
+    pub(crate) fn try_nid(&mut self, nid: ulnet::Nid) -> Result<(), ulnet::Error> {
+        let host = self.members[0].host(&mut self.common, &self.timeline);
+        Recipe::new("", vec![nid]).build(host).map(drop)
+    }
+
+    fn boot(&mut self, member: usize) -> Verdict {
+        self.members[member].boot(&mut self.common, &self.timeline)?;
+        self.wake(member);
+        Ok(())
+    }
+
+    fn wake(&mut self, index: usize) {
+        let member = &mut self.members[index];
+        let due = (self.common.now + member.lag).max(member.stopped_until);
+        member.set_alarm(&mut self.common, due);
+    }
+
+    /// Starts a job, unless its initiator is dead or stopped.
+    pub(crate) fn start(&mut self, job: Job) -> Verdict<Option<usize>> {
+        let common = &mut self.common;
+        if !self.members[job.from].is_running(common.now) {
+            return Ok(None);
+        }
+        let (id, target) = (common.jobs.len(), self.members[job.to].recipe.id(job.rail));
+        (common.journal).record(common.now, &[id as u64], format_args!("job {id}: {job}"));
+        common.jobs.push(Record::new(job, common.now));
+        common.open_jobs += 1;
+        let has_entry = !job.kind.is_call();
+        match job.twist {
+            Twist::NoEntry => {}
+            Twist::LateEntry(delay) => common.plan(common.now + delay, job.to, Deed::Attach(id)),
+            _ if has_entry => self.perform(job.to, Deed::Attach(id))?,
+            _ => {}
+        }
+        let common = &mut self.common;
+        match job.twist {
+            Twist::Cancel(delay) => common.plan(common.now + delay, job.from, Deed::Cancel(id)),
+            Twist::Unlink(delay) => common.plan(common.now + delay, job.to, Deed::Unlink(id)),
+            _ => {}
+        }
+        self.members[job.from].start(common, id, target)?;
+        self.wake(job.from);
+        Ok(Some(id))
+    }
+
+    fn perform(&mut self, index: usize, deed: Deed) -> Verdict {
+        let (member, common) = (&mut self.members[index], &mut self.common);
+        match deed {
+            Deed::Turn if member.alarm != common.now => Ok(()),
+            _ if member.life.is_none() => Ok(()),
+            Deed::Turn if member.stopped_until > common.now => {
+                member.alarm = Duration::MAX;
+                member.set_alarm(common, member.stopped_until);
+                Ok(())
+            }
+            _ if member.stopped_until > common.now => {
+                common.plan(member.stopped_until, index, deed);
+                Ok(())
+            }
+            Deed::Turn => {
+                member.turn(common)?;
+                let life = member.life.as_mut().expect("a turn ends no life");
+                let next = match simulated::is_at_rest(&mut life.node) {
+                    true => Duration::from_nanos(simulated::next_timer(&life.node).0),
+                    false => common.now + member.lag,
+                };
+                member.alarm = Duration::MAX;
+                member.set_alarm(common, next);
+                Ok(())
+            }
+            _ => {
+                member.perform(common, deed)?;
+                self.wake(index);
+                Ok(())
+            }
+        }
+    }
+
+    /// Lets time pass until `done`, or until `limit`. Returns whether it was `done`.
+    fn run(&mut self, limit: Duration, done: impl Fn(&Self) -> bool) -> Verdict<bool> {
+        let (mut millisecond, mut turns) = (0, 0);
+        while !done(self) {
+            let common = &mut self.common;
+            let next = common.agenda.first_key_value().map(|(key, _)| key.0);
+            let until = next.map_or(limit, |due| due.min(limit));
+            common.now = common.network.run_until(until, &mut self.woken);
+            if !self.woken.is_empty() {
+                while let Some(owner) = self.woken.pop() {
+                    self.wake(owner as usize);
+                }
+            } else if next.is_some_and(|due| due <= common.now) {
+                let (_, (member, deed)) = common.agenda.pop_first().expect("one is due");
+                self.perform(member, deed)?;
+            } else {
+                return Ok(false);
+            }
+            let now = self.common.now.as_millis();
+            (millisecond, turns) = (now, if now == millisecond { turns + 1 } else { 0 });
+            let most = MOST_TURNS_AT_ONCE * self.members.len() as u32;
+            ensure!(turns < most, "the nodes are busy without end");
+        }
+        Ok(true)
+    }
+
+    pub(crate) fn run_for(&mut self, time: Duration) -> Verdict {
+        self.run(self.common.now + time, |_| false).map(drop)
+    }
+
+    /// Runs until every job has ended, which each must by its deadline.
+    pub(crate) fn settle(&mut self) -> Verdict {
+        let open = self.common.jobs.iter().filter(|job| job.end.is_none());
+        let Some(limit) = open.map(|job| self.members[job.job.from].due(job)).max() else {
+            return Ok(());
+        };
+        self.run(limit, |cluster| cluster.common.open_jobs == 0)?;
+        match self.common.jobs.iter().position(|job| job.end.is_none()) {
+            Some(id) => Err(crate::Violation(format!("job {id} has hung"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs one job to its end.
+    pub(crate) fn finish(&mut self, job: Job) -> Verdict<&Record> {
+        let started = self.start(job)?;
+        let id = started.ok_or_else(|| crate::Violation(format!("cannot start {job}")))?;
+        let limit = self.members[job.from].due(&self.common.jobs[id]);
+        let ended = self.run(limit, |cluster| cluster.common.jobs[id].end.is_some())?;
+        ensure!(ended, "job {id} has hung");
+        Ok(&self.common.jobs[id])
+    }
+}

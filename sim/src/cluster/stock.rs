@@ -1,0 +1,157 @@
+//! Lends memory to a node, and checks it when it comes back and for a while after.
+
+use std::collections::VecDeque;
+use std::sync::LazyLock;
+
+use ulnet::{Buffer, Error, Memory, Node};
+use ulnet_fabric::sim::Network;
+use ulnet_memory::{InFlight, Pool, Span};
+
+use super::Layout;
+use crate::violation::{Verdict, ensure};
+
+const PAGE: usize = 4096;
+const POOL_BYTES: usize = 1 << 30;
+const GAP: usize = 24;
+const POISON: [u8; PAGE] = [0xdb; PAGE];
+/// Returned memory is watched until this many more loans have come back.
+const QUARANTINE: usize = 6;
+const PATTERN_BYTES: usize = 8 << 20;
+
+/// Each job's data is another stretch of this.
+static PATTERN: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut bytes = vec![0; PATTERN_BYTES];
+    fastrand::Rng::with_seed(1).fill(&mut bytes);
+    bytes
+});
+
+pub(super) fn data(job: usize, offset: usize, len: usize) -> &'static [u8] {
+    &PATTERN[job * 4099 % (PATTERN_BYTES / 2) + offset..][..len]
+}
+
+/// Pools that runs pass on to one another, since mapping their pages takes longer than a run.
+#[derive(Debug, Default)]
+pub(crate) struct Pools(Vec<Pool>);
+
+impl Pools {
+    pub(super) fn take(&mut self) -> Verdict<Pool> {
+        Ok(self.0.pop().map_or_else(|| Pool::new(POOL_BYTES), Ok)?)
+    }
+
+    pub(super) fn give_back(&mut self, empty: Pool) {
+        self.0.push(empty);
+    }
+}
+
+/// What was lent. The gaps stay here.
+#[derive(Debug)]
+pub(super) struct Loan {
+    whole: Span,
+    pieces: Vec<Span>,
+    gaps: Vec<Buffer>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Stock {
+    quarantine: VecDeque<(usize, Span, Vec<Buffer>)>,
+    /// In loans and in quarantine, with the most padding.
+    pub(super) bytes: usize,
+}
+
+fn spans(memory: &Memory) -> Vec<Span> {
+    memory.spans(0, memory.len() as u32).collect()
+}
+
+fn is_poison(bytes: &[u8]) -> bool {
+    (bytes.chunks(PAGE)).all(|chunk| chunk == &POISON[..chunk.len()])
+}
+
+/// Whether `memory` has `expected`, and poison from `written` on.
+pub(super) fn holds(memory: &Memory, mut expected: &[u8], mut written: usize) -> bool {
+    let is_right = memory.buffers().iter().all(|buffer| {
+        let (head, tail) = expected.split_at(expected.len().min(buffer.len()));
+        let touched = written.min(buffer.len());
+        (expected, written) = (tail, written - touched);
+        buffer.starts_with(head) && is_poison(&buffer[touched..])
+    });
+    is_right && expected.is_empty()
+}
+
+impl Stock {
+    /// `len` bytes that hold `content`, or else poison.
+    pub(super) fn lend(
+        &mut self,
+        node: &mut Node,
+        (len, layout): (usize, Layout),
+        content: Option<&[u8]>,
+    ) -> Result<(Memory, Loan), Error> {
+        let pieces = layout.pieces.min(len);
+        let mut rest = node.buffer(layout.offset + len + (pieces + 1) * GAP)?;
+        rest.fill(POISON[0]);
+        let alone = Memory::from(rest);
+        let whole = spans(&alone)[0];
+        let mut rest = alone.into_buffer().expect("it is one buffer");
+        let mut cut = |len| {
+            let after = rest.split_off(len);
+            std::mem::replace(&mut rest, after)
+        };
+        let mut gaps = Vec::from_iter((layout.offset > 0).then(|| cut(layout.offset)));
+        let mut buffers = Vec::new();
+        for piece in 0..pieces {
+            let range = len * piece / pieces..len * (piece + 1) / pieces;
+            let mut buffer = cut(range.len());
+            if let Some(content) = content {
+                buffer.copy_from_slice(&content[range]);
+            }
+            buffers.push(buffer);
+            gaps.push(cut(GAP));
+        }
+        gaps.push(rest);
+        self.bytes += whole.len as usize + PAGE;
+        let memory = Memory::from(buffers);
+        let pieces = spans(&memory);
+        Ok((
+            memory,
+            Loan {
+                whole,
+                pieces,
+                gaps,
+            },
+        ))
+    }
+
+    pub(super) fn take_back(
+        &mut self,
+        network: &Network,
+        job: usize,
+        memory: Memory,
+        loan: Loan,
+    ) -> Verdict {
+        ensure!(
+            spans(&memory) == loan.pieces,
+            "job {job} got other memory back than it gave"
+        );
+        ensure!(
+            !network.reaches(loan.whole),
+            "job {job} got its memory back while a card or a peer could still reach it"
+        );
+        let mut buffers = memory.into_buffers();
+        (buffers.iter_mut()).for_each(|buffer| buffer.fill(POISON[0]));
+        buffers.extend(loan.gaps);
+        self.quarantine.push_back((job, loan.whole, buffers));
+        self.release(QUARANTINE)
+    }
+
+    /// Frees all but the newest `kept` of what is in quarantine.
+    pub(super) fn release(&mut self, kept: usize) -> Verdict {
+        let due = self.quarantine.len().saturating_sub(kept);
+        for (job, whole, buffers) in self.quarantine.drain(..due) {
+            ensure!(
+                buffers.iter().all(|buffer| is_poison(buffer)),
+                "bytes were written beside the memory of job {job}, or after it came back"
+            );
+            self.bytes -= whole.len as usize + PAGE;
+        }
+        Ok(())
+    }
+}

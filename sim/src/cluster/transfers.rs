@@ -1,0 +1,204 @@
+//! One life's PUTs, GETs and entries, and the rules that their events must keep.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+use ulnet::{Entry, Event, EventKind, Get, Handle, Node, ProcessId, Put};
+
+use super::stock::{Loan, Stock, data, holds};
+use super::{Common, Kind, Twist};
+use crate::Violation;
+use crate::violation::{Verdict, ensure};
+
+const PORTAL: u32 = 9;
+pub(super) const LAZY_PORTAL: u32 = 10;
+/// An entry outlasts its operation.
+const ENTRY_GRACE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Side {
+    Initiator,
+    Target,
+}
+
+#[derive(Debug)]
+struct Open {
+    job: usize,
+    side: Side,
+    loan: Loan,
+    was_sent: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Transfers {
+    open: HashMap<Handle, Open>,
+    handles: HashMap<(usize, Side), Handle>,
+}
+
+fn portal(twist: Twist) -> u32 {
+    match twist {
+        Twist::LateEntry(_) => LAZY_PORTAL,
+        _ => PORTAL,
+    }
+}
+
+impl Transfers {
+    pub(super) fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    fn watch(&mut self, handle: Handle, job: usize, side: Side, loan: Loan) -> Verdict {
+        let was_sent = false;
+        let open = Open {
+            job,
+            side,
+            loan,
+            was_sent,
+        };
+        ensure!(
+            self.open.insert(handle, open).is_none(),
+            "job {job} got a handle that is in use"
+        );
+        self.handles.insert((job, side), handle);
+        Ok(())
+    }
+
+    pub(super) fn attach(
+        &mut self,
+        common: &mut Common<'_>,
+        node: &mut Node,
+        stock: &mut Stock,
+        id: usize,
+    ) -> Verdict {
+        let job = common.jobs[id].job;
+        let (entry, content) = match job.kind {
+            Kind::Get => (
+                Entry::for_get(PORTAL, id as u64),
+                Some(data(id, 0, job.len)),
+            ),
+            _ => (Entry::for_put(portal(job.twist), id as u64), None),
+        };
+        let Ok((memory, loan)) = stock.lend(node, (job.moves(), job.layouts[1]), content) else {
+            return Ok(());
+        };
+        let entry = entry.truncate().token(id as u64);
+        let handle = node.attach(entry.timeout(job.timeout + ENTRY_GRACE), memory)?;
+        self.watch(handle, id, Side::Target, loan)
+    }
+
+    pub(super) fn start(
+        &mut self,
+        common: &mut Common<'_>,
+        node: &mut Node,
+        stock: &mut Stock,
+        (id, target): (usize, ProcessId),
+    ) -> Verdict {
+        let (job, bits) = (common.jobs[id].job, id as u64);
+        let content = (job.kind != Kind::Get).then(|| data(id, 0, job.len));
+        let (memory, loan) = match stock.lend(node, (job.len, job.layouts[0]), content) {
+            Ok(lent) => lent,
+            Err(cause) => return common.end_job(id, Err(cause)),
+        };
+        let put = Put::new(target, portal(job.twist), bits).header_data(!bits);
+        let put = put.token(bits).timeout(job.timeout);
+        let get = Get::new(target, PORTAL, bits)
+            .token(bits)
+            .timeout(job.timeout);
+        let started = match job.kind {
+            Kind::Get if job.moves() == job.len && id % 2 == 0 => node.get(get.exact(), memory),
+            Kind::Get => node.get(get, memory),
+            Kind::AckedPut => node.put(put.ack(), memory),
+            _ => node.put(put, memory),
+        };
+        match started {
+            Ok(handle) => self.watch(handle, id, Side::Initiator, loan),
+            Err(refused) => {
+                stock.take_back(&common.network, id, refused.memory, loan)?;
+                common.end_job(id, Err(refused.error))
+            }
+        }
+    }
+
+    pub(super) fn unlink(&mut self, node: &mut Node, id: usize, side: Side) {
+        if let Some(&handle) = self.handles.get(&(id, side)) {
+            node.unlink(handle);
+        }
+    }
+
+    pub(super) fn handle(
+        &mut self,
+        common: &mut Common<'_>,
+        stock: &mut Stock,
+        event: Event,
+    ) -> Verdict {
+        let (kind, token) = (event.kind, event.token);
+        let open = self.open.get_mut(&event.handle).ok_or_else(|| {
+            Violation(format!(
+                "{kind:?} event with token {token:#x} after the final one"
+            ))
+        })?;
+        let (id, side, job) = (open.job, open.side, common.jobs[open.job].job);
+        let is_next = match (side, job.kind, kind) {
+            (Side::Target, Kind::Get, EventKind::Get) | (Side::Target, _, EventKind::Unlink) => {
+                true
+            }
+            (Side::Target, Kind::Put | Kind::AckedPut, EventKind::Put) => true,
+            (Side::Initiator, Kind::Get, EventKind::Reply) => true,
+            (Side::Initiator, Kind::Put | Kind::AckedPut, EventKind::Send) => !open.was_sent,
+            (Side::Initiator, Kind::AckedPut, EventKind::Ack) => open.was_sent,
+            _ => false,
+        };
+        ensure!(
+            is_next && token == id as u64,
+            "job {id} got a {kind:?} event out of turn"
+        );
+        open.was_sent = true;
+        let is_good = event.status.is_ok();
+        let awaits_ack = (job.kind, kind, is_good) == (Kind::AckedPut, EventKind::Send, true);
+        ensure!(
+            event.memory.is_none() == awaits_ack,
+            "the {kind:?} event of job {id} is wrong about being the final one"
+        );
+        let Some(memory) = event.memory else {
+            return Ok(());
+        };
+        let is_sink = (side == Side::Initiator) == (job.kind == Kind::Get);
+        let has_moved = is_good && kind != EventKind::Unlink;
+        let is_right = match (is_sink, has_moved) {
+            (true, true) => holds(&memory, data(id, 0, job.moves()), job.moves()),
+            (true, false) => true,
+            (false, _) => holds(&memory, data(id, 0, memory.len()), memory.len()),
+        };
+        ensure!(
+            is_right,
+            "job {id} has wrong bytes after its {kind:?} event"
+        );
+        let length = if kind == EventKind::Send {
+            job.len
+        } else {
+            job.moves()
+        };
+        ensure!(
+            !has_moved || event.length == length,
+            "the {kind:?} event of job {id} has {} bytes, not {length}",
+            event.length
+        );
+        if has_moved && kind == EventKind::Put {
+            ensure!(
+                event.header_data == !token,
+                "job {id} has the wrong header data"
+            );
+            common.jobs[id].stored.insert(0, length);
+        }
+        let loan = self.open.remove(&event.handle).expect("just found").loan;
+        self.handles.remove(&(id, side));
+        stock.take_back(&common.network, id, memory, loan)?;
+        if side == Side::Initiator {
+            return common.end_job(id, event.status);
+        }
+        let facts = [id as u64, kind as u64, is_good.into()];
+        let text = format_args!("job {id}: its entry ends with {kind:?}, {:?}", event.status);
+        common.journal.record(common.now, &facts, text);
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! Counts of the rare things that runs reached, which show that the checks had something to check.
+
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+
+use ulnet::Node;
+use ulnet_fabric::sim::Tally;
+
+/// Counts, by name.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Marks(BTreeMap<&'static str, u64>);
+
+impl Marks {
+    /// In the order of their names.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        self.0.iter().map(|(&name, &count)| (name, count))
+    }
+
+    /// One count.
+    pub fn get(&self, name: &str) -> u64 {
+        self.0.get(name).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn add(&mut self, name: &'static str, count: u64) {
+        *self.0.entry(name).or_default() += count;
+    }
+
+    /// For a node whose life is ending.
+    pub(crate) fn add_node(&mut self, node: &Node) {
+        let (stats, router) = (node.stats(), node.router());
+        self.add("messages", stats.messages_sent);
+        self.add("messages_resent", stats.messages_resent);
+        self.add("messages_forwarded", router.messages_forwarded);
+        self.add("credit_waits", stats.credit_waits);
+        let waits = router.sender_waits + router.destination_waits;
+        self.add("router_waits", waits);
+    }
+
+    pub(crate) fn add_fabric(&mut self, tally: Tally) {
+        self.add("connects", tally.connects);
+        self.add("connects_unresolved", tally.unresolved);
+        self.add("connects_rejected", tally.rejections);
+        self.add("connects_renegotiated", tally.screened);
+        self.add("retransmissions", tally.retransmissions);
+        self.add("lost_acknowledgements", tally.lost_acknowledgements);
+        self.add("receiver_not_ready", tally.not_ready);
+        self.add("flushed_requests", tally.flushed);
+        self.add("late_writes", tally.late_writes);
+        self.add("refused_writes", tally.refused_writes);
+        self.add("refused_registrations", tally.refused_registrations);
+    }
+}
+
+impl AddAssign<&Self> for Marks {
+    fn add_assign(&mut self, other: &Self) {
+        other.iter().for_each(|(name, count)| self.add(name, count));
+    }
+}

@@ -1,0 +1,63 @@
+//! Many clients return to one server.
+
+use std::time::Duration;
+
+use super::play::Teller;
+use crate::crowd::Crowd;
+use crate::violation::{Verdict, ensure};
+
+const OUTAGE: Duration = Duration::from_secs(30);
+const SLICE: Duration = Duration::from_millis(100);
+const MOST_SLICES: u32 = 300;
+/// Fewer clients may well come in one slice by chance.
+const HARMLESS_BURST: u64 = 20;
+
+pub(super) fn stampede(teller: &mut Teller, seed: u64, clients: usize) -> Verdict {
+    let mut crowd = Crowd::new(clients, seed)?;
+    teller.say(
+        crowd.now(),
+        format_args!("{clients} clients are connected to one server"),
+    );
+
+    crowd.stop_server();
+    crowd.insists = true;
+    (0..clients).try_for_each(|client| crowd.call(client, false))?;
+    teller.say(
+        crowd.now(),
+        "the server dies; every client calls it at once, and again after each failure",
+    );
+    let (clients, before) = (clients as u64, crowd.requests());
+    crowd.run_for(OUTAGE)?;
+    let requests = crowd.requests() - before;
+    let each = requests as f64 / clients as f64;
+    let text = format_args!(
+        "the server starts; its host has had {requests} connection requests, {each:.1} a client"
+    );
+    teller.say(crowd.now(), text);
+    ensure!(
+        requests < 2 * OUTAGE.as_secs() * clients,
+        "the attempts do not back off"
+    );
+
+    crowd.start_server()?;
+    let (start, mut peak) = (crowd.now(), 0);
+    while crowd.answered < 2 * clients {
+        ensure!(
+            crowd.now() < start + SLICE * MOST_SLICES,
+            "some clients do not return"
+        );
+        let before = crowd.requests();
+        crowd.run_for(SLICE)?;
+        peak = peak.max(crowd.requests() - before);
+    }
+    let took = crowd.now() - start;
+    let text = format_args!(
+        "all are served again after {took:.1?}; at most {peak} connected in any {SLICE:?}"
+    );
+    teller.say(crowd.now(), text);
+    ensure!(
+        peak <= HARMLESS_BURST.max(clients / 5),
+        "the clients return in a herd"
+    );
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! Draws the hosts: networks, rails, routers, releases, cards and tunables.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use ulnet::{Net, Nid, Route};
+use ulnet_o2ib::fragments::Release;
+
+use super::pick;
+use crate::cluster::{Recipe, address};
+
+/// Each is asked for by about one node in three.
+const TUNABLES: [(&str, &[i64]); 24] = [
+    ("peer_credits", &[8, 16, 32]),
+    ("peer_credits_hiw", &[4, 7, 31]),
+    ("credits", &[8, 32]),
+    ("concurrent_sends", &[4, 16]),
+    ("conns_per_peer", &[1, 2]),
+    ("keepalive", &[0, 20]),
+    ("retry_count", &[0, 2, 7]),
+    ("rnr_retry_count", &[0, 2, 7]),
+    ("timeout", &[5, 20]),
+    ("wrq_sge", &[1, 2, 4]),
+    ("sink_mapping", &[1, 2, 3, 4]),
+    ("expose_gaps", &[1]),
+    ("fmr_pool_size", &[1, 2, 8]),
+    ("bounce_pool_size", &[1 << 20, 2 << 20]),
+    ("lnet_transaction_timeout", &[10, 20]),
+    ("lnet_retry_count", &[0, 1, 5]),
+    ("lnet_health_sensitivity", &[0, 500, 1000]),
+    ("lnet_peer_discovery_disabled", &[0, 1]),
+    ("alive_router_check_interval", &[10, 20]),
+    ("router_ping_timeout", &[5, 10]),
+    ("check_routers_before_use", &[1]),
+    ("peer_buffer_credits", &[1, 4]),
+    ("small_router_buffers", &[4, 16]),
+    ("large_router_buffers", &[4, 8]),
+];
+
+const KERNELS: [Release; 4] = [
+    Release::Lustre2_5,
+    Release::Lustre2_12,
+    Release::Lustre2_15,
+    Release::Lustre2_17,
+];
+
+struct Draft<'a> {
+    random: &'a mut Rng,
+    ports: usize,
+}
+
+fn net(tier: usize) -> Net {
+    format!("o2ib{tier}").parse().expect("it is a network")
+}
+
+/// The endpoints, and then the routers.
+pub(super) fn draw(random: &mut Rng, endpoints: usize) -> Vec<Recipe> {
+    let (tiers, has_rails) = (pick(random, &[0, 0, 0, 1, 1, 2]), random.bool());
+    let has_kernels = random.u8(..3) == 0;
+    let mut draft = Draft { random, ports: 0 };
+    // Endpoints are on the first network and the last. Routers join each network to the next.
+    let mut hosts = Vec::new();
+    for number in 0..endpoints {
+        let rails = 1 + usize::from(has_rails && draft.random.bool());
+        let tier = tiers * (number % 2);
+        let mut recipe = draft.host(format!("node {number}"), &vec![tier; rails]);
+        if has_kernels && draft.random.bool() {
+            (recipe.release, recipe.port) = (pick(draft.random, &KERNELS), None);
+        }
+        hosts.push((tier..=tier, recipe));
+    }
+    for tier in 0..tiers {
+        for _ in 0..draft.random.usize(1..=2) {
+            let name = format!("router {}", hosts.len());
+            let mut recipe = draft.host(name, &[tier, tier + 1]);
+            recipe.is_router = true;
+            hosts.push((tier..=tier + 1, recipe));
+        }
+    }
+    let routers = hosts[endpoints..].to_vec();
+    for (own, recipe) in &mut hosts {
+        for (joined, router) in &routers {
+            let (far, rail) = match (joined.start() == own.end(), joined.end() == own.start()) {
+                (true, _) => (tiers, 0),
+                (_, true) => (0, 1),
+                _ => continue,
+            };
+            let route = Route::new(net(far), router.id(rail));
+            recipe
+                .routes
+                .push(route.priority(pick(draft.random, &[0, 0, 1])));
+        }
+    }
+    hosts.into_iter().map(|(_, recipe)| recipe).collect()
+}
+
+impl Draft<'_> {
+    fn host(&mut self, name: String, tiers: &[usize]) -> Recipe {
+        let nids = (self.ports..).zip(tiers);
+        let nids = nids.map(|(port, &tier)| Nid::new(address(port), net(tier)));
+        let (mut recipe, random) = (Recipe::new(name, nids.collect()), &mut *self.random);
+        self.ports += tiers.len();
+        recipe.port = (random.u8(..3) == 0).then(|| random.u16(1024..));
+        recipe.max_pages_per_rpc = pick(random, &[1, 4, 64, 256, 1024]);
+        for (name, choices) in TUNABLES {
+            if random.u8(..3) == 0 {
+                recipe.tunables.push((name, pick(random, choices)));
+            }
+        }
+        let card = &mut recipe.card;
+        card.limits.windows = random.bool();
+        card.limits.gather = pick(random, &[1, 3, 30]);
+        card.limits.queue_entries = pick(random, &[64, 16384]);
+        card.latency = Duration::from_nanos(random.u64(500..5000));
+        card.bytes_per_us = pick(random, &[125, 5000, 25_000]);
+        recipe
+    }
+}

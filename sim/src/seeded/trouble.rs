@@ -1,0 +1,60 @@
+//! Draws the faults, aimed at the moments when something is in flight.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::{pick, some_time};
+use crate::cluster::{Cluster, Fault};
+
+/// Each with its start and its end. `moments` are those at which jobs start.
+pub(super) fn draw(
+    random: &mut Rng,
+    cluster: &Cluster<'_>,
+    moments: &[Duration],
+) -> Vec<(Duration, Duration, Fault)> {
+    let count = random.usize(1..8) * cluster.len().div_ceil(10);
+    let mut faults = Vec::new();
+    for _ in 0..count {
+        let moment = pick(random, moments);
+        let mut start = match random.u8(..4) {
+            0 => moment.saturating_sub(some_time(random, 1, 1_000_000)),
+            _ => moment + some_time(random, 1, 2000),
+        };
+        let length = some_time(random, 10, 60_000_000).max(some_time(random, 10, 4_000_000));
+        let fault = fault(random, cluster, length);
+        let flaps = match fault {
+            Fault::LinkDown(_) if length < Duration::from_secs(2) => random.u32(1..5),
+            _ => 1,
+        };
+        for _ in 0..flaps {
+            faults.push((start, start + length, fault));
+            start += length + some_time(random, 100, 1_000_000);
+        }
+    }
+    faults
+}
+
+fn fault(random: &mut Rng, cluster: &Cluster<'_>, length: Duration) -> Fault {
+    let member = random.usize(..cluster.len());
+    let addresses: Vec<_> = cluster.recipe(member).addresses().collect();
+    let port = pick(random, &addresses);
+    let faults = [
+        Fault::LinkDown(port),
+        Fault::DeadRail(port),
+        Fault::Partition(random.u64(..)),
+        Fault::Congestion(port, length),
+        Fault::LostAcknowledgements(port),
+        Fault::ReceiverNotReady(port),
+        Fault::Flush(port),
+        Fault::LateWrites(port),
+        Fault::NoRegistration(port),
+        Fault::ManagerStalls,
+        Fault::ManagerReplaced,
+        Fault::Killed(member),
+        Fault::PowerCut(member),
+        Fault::Stopped(member, length),
+        Fault::Slow(member, some_time(random, 100, 50_000)),
+    ];
+    pick(random, &faults)
+}
