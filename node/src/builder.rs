@@ -110,7 +110,7 @@ impl Builder {
         self
     }
 
-    /// Puts the node on a simulated host. It must not be asked to block.
+    /// Puts the node on a simulated host.
     #[doc(hidden)]
     pub fn simulated(mut self, host: Simulated) -> Self {
         self.host = Host(Some(host));

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ulnet_core::tunable::Settings;
 use ulnet_core::{Account, Error, Nid, Time};
@@ -14,6 +14,7 @@ use ulnet_o2ib::fabric_error;
 
 use crate::clock::Clock;
 use crate::interface::Listening;
+use crate::worker::Worker;
 use crate::{Node, Waker, random};
 
 /// Virtual time, which any number of nodes share.
@@ -48,6 +49,7 @@ pub struct Simulated {
     pub(crate) pool: Pool,
     pub(crate) listen: Arc<Listen>,
     pub(crate) incarnation: Option<u64>,
+    pub(crate) sleep: Option<Arc<dyn Fn(Duration) + Send + Sync>>,
 }
 
 impl Simulated {
@@ -67,7 +69,15 @@ impl Simulated {
                 Listening::new(fabric, nid, pool, port, settings)
             }),
             incarnation: None,
+            sleep: None,
         }
+    }
+
+    /// Lets the node block. `sleep` runs the rest of the world for that long, or until the node has
+    /// an event. Without it, a wait ends at once.
+    pub fn sleeping(mut self, sleep: impl Fn(Duration) + Send + Sync + 'static) -> Self {
+        self.sleep = Some(Arc::new(sleep));
+        self
     }
 
     /// Gives the node this incarnation. Peers take one without ulnet's tag for a kernel's.
@@ -127,4 +137,28 @@ pub fn audit(node: &Node) {
 pub fn accounts(node: &Node) -> Vec<Account> {
     let drivers = node.worker.drivers.iter();
     drivers.flat_map(|one| one.lnd.accounts()).collect()
+}
+
+impl Worker {
+    /// [`run_until`](Self::run_until) on virtual time, which passes only in a sleep.
+    #[cold]
+    pub(crate) fn simulate_until<T>(
+        &mut self,
+        timeout: Duration,
+        done: &mut dyn FnMut(&mut Self) -> Option<T>,
+    ) -> Option<T> {
+        let started = self.clock.exact();
+        loop {
+            self.turn();
+            if let Some(value) = done(self) {
+                return Some(value);
+            }
+            let left = timeout.saturating_sub(self.clock.exact() - started);
+            let sleep = self.host.0.as_ref()?.sleep.clone();
+            let sleep = sleep.filter(|_| !left.is_zero())?;
+            if let Some(until_due) = self.arm() {
+                sleep(left.min(until_due));
+            }
+        }
+    }
 }

@@ -213,6 +213,9 @@ impl Worker {
         wakeable: bool,
         mut done: impl FnMut(&mut Self) -> Option<T>,
     ) -> Option<T> {
+        if self.host.0.is_some() {
+            return self.simulate_until(timeout, &mut done);
+        }
         let (mut started, mut quiet_since) = (None, None);
         let turns = match timeout.is_zero() || self.spin.is_zero() {
             true => 1,

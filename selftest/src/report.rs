@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 use serde::Serialize;
-use ulnet::{Error, ErrorKind, ProcessId};
+use ulnet::{Error, ErrorKind, Node, ProcessId};
 
 use crate::message::status;
 use crate::{Failure, MAX_SECONDS, Spec, Test};
@@ -78,9 +78,9 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    pub(crate) fn new(test: Test) -> Self {
+    pub(crate) fn new(node: &Node, test: Test) -> Self {
         let latency_ns = Histogram::new_with_max((MAX_SECONDS * 1e9) as u64, 3);
-        let now = Instant::now();
+        let now = node.now();
         Self {
             test,
             completed: 0,
@@ -93,10 +93,10 @@ impl Tally {
     }
 
     /// Forgets all but the errors, and allows new work for `duration`.
-    pub(crate) fn restart(&mut self, duration: Duration) {
+    pub(crate) fn restart(&mut self, node: &Node, duration: Duration) {
         self.completed = 0;
         self.latency_ns.reset();
-        self.until = self.read_clock() + duration;
+        self.until = self.read_clock(node) + duration;
     }
 
     /// Allows no new work.
@@ -105,8 +105,8 @@ impl Tally {
     }
 
     #[inline]
-    pub(crate) fn read_clock(&mut self) -> Instant {
-        self.now = Instant::now();
+    pub(crate) fn read_clock(&mut self, node: &Node) -> Instant {
+        self.now = node.now();
         self.now
     }
 

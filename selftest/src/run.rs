@@ -59,7 +59,7 @@ fn measure(
     mut client: impl Client,
     watch: &mut dyn FnMut(Duration) -> ControlFlow<()>,
 ) -> Result<Report, Failure> {
-    let tally = &mut Tally::new(spec.test);
+    let tally = &mut Tally::new(node, spec.test);
     client.open(node, tally);
     drive(node, servers, &mut client, tally, &mut |_| {
         watch(Duration::ZERO)
@@ -71,12 +71,12 @@ fn measure(
         if tally.has_failed() {
             break;
         }
-        tally.restart(duration);
+        tally.restart(node, duration);
         let started = tally.now;
         client.start(node, tally);
         let watch = &mut |time| watch(if is_measured { time } else { Duration::ZERO });
         drive(node, servers, &mut client, tally, watch)?;
-        took = started.elapsed();
+        took = node.now() - started;
     }
 
     client.close(node);
@@ -100,7 +100,7 @@ fn drive(
                 servers.handle(node, event)
             }
             Some(event) => client.handle(node, event, tally),
-            None => _ = tally.read_clock(),
+            None => _ = tally.read_clock(node),
         }
         if tally.now >= next_tick {
             next_tick = tally.now + TICK;

@@ -48,7 +48,7 @@ impl Bench {
                 }
                 _ => Box::new(RpcClient::new(&mut node, space, &spec, &servers).unwrap()),
             },
-            Tally::new(test),
+            Tally::new(&node, test),
         );
         client.open(&mut node, &mut tally);
         let mut bench = Self {
@@ -61,7 +61,7 @@ impl Bench {
             spec,
         };
         bench.step_until(|bench| bench.client.is_idle());
-        bench.tally.restart(PATIENCE);
+        bench.tally.restart(bench.node.as_ref().unwrap(), PATIENCE);
         (bench.client).start(bench.node.as_mut().unwrap(), &mut bench.tally);
         bench
     }
@@ -89,7 +89,8 @@ impl Bench {
     }
 
     fn finish(mut self) {
-        self.tally.restart(Duration::ZERO);
+        self.tally
+            .restart(self.node.as_ref().unwrap(), Duration::ZERO);
         (self.client).tick(self.node.as_mut().unwrap(), &mut self.tally);
         self.step_until(|bench| bench.client.is_idle());
         self.client.close(self.node.as_mut().unwrap());

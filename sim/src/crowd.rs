@@ -1,10 +1,8 @@
 //! Thousands of clients on one server. They share a pool and are not audited, or they would not fit.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::time::{Duration, Instant};
 
-use ulnet::simulated::{self, Simulated, Timeline};
+use ulnet::simulated::{Simulated, Timeline};
 use ulnet::{Net, Nid, Node};
 use ulnet_fabric::sim::{Card, Network};
 use ulnet_memory::Pool;
@@ -12,6 +10,7 @@ use ulnet_rpc::{Call, Client, ClientOptions, Server, ServerOptions, Step};
 
 use crate::Violation;
 use crate::cluster::address;
+use crate::turns::{Turns, next_turn};
 use crate::violation::{Verdict, ensure};
 
 const PORTAL: u32 = 28;
@@ -30,9 +29,7 @@ pub struct Crowd {
     server: Option<(Node, Server)>,
     server_pool: Pool,
     clients: Vec<(Node, Client)>,
-    /// When each next needs a turn, and the same in order, with outdated entries.
-    alarms: Vec<Duration>,
-    agenda: BinaryHeap<Reverse<(Duration, u32)>>,
+    turns: Turns,
     server_time: Duration,
     /// Whether a client whose call fails makes another at once.
     pub(crate) insists: bool,
@@ -56,8 +53,7 @@ impl Crowd {
             server: None,
             server_pool: Pool::new(POOL_BYTES)?,
             clients: Vec::new(),
-            alarms: vec![Duration::MAX; clients + 1],
-            agenda: BinaryHeap::new(),
+            turns: Turns::default(),
             server_time: Duration::ZERO,
             insists: false,
             answered: 0,
@@ -97,9 +93,7 @@ impl Crowd {
 
     /// Kills the server, which frees all its memory.
     pub fn stop_server(&mut self) {
-        if let Some((mut node, _)) = self.server.take() {
-            node.shutdown(Duration::ZERO);
-        }
+        self.server = None;
     }
 
     /// Makes calls from random clients, one in eight with bulk data, 2000 in a virtual second.
@@ -157,36 +151,19 @@ impl Crowd {
         } else {
             caller.call(node, call)?;
         }
-        self.set_alarm(client as u32 + 1, self.now());
+        self.turns.set_alarm(client as u32 + 1, self.network.now());
         Ok(())
     }
 
-    fn set_alarm(&mut self, owner: u32, due: Duration) {
-        if due < self.alarms[owner as usize] {
-            self.alarms[owner as usize] = due;
-            self.agenda.push(Reverse((due, owner)));
-        }
-    }
-
     pub(crate) fn run_for(&mut self, time: Duration) -> Verdict {
-        let (limit, mut woken) = (self.now() + time, Vec::new());
-        loop {
-            let next = self.agenda.peek().map_or(Duration::MAX, |next| next.0.0);
-            let now = self.network.run_until(next.min(limit), &mut woken);
-            if woken.is_empty() && next > now {
-                return Ok(());
-            }
-            woken.drain(..).for_each(|owner| self.set_alarm(owner, now));
-            if let Some(Reverse((due, owner))) = self.agenda.pop()
-                && self.alarms[owner as usize] == due
-            {
-                self.turn(owner)?;
-            }
+        let limit = self.now() + time;
+        while let Some(owner) = self.turns.next(&self.network, limit) {
+            self.turn(owner)?;
         }
+        Ok(())
     }
 
     fn turn(&mut self, owner: u32) -> Verdict {
-        self.alarms[owner as usize] = Duration::MAX;
         let mut failures = 0;
         let node = match (owner.checked_sub(1), &mut self.server) {
             (None, None) => return Ok(()),
@@ -208,11 +185,8 @@ impl Crowd {
                 node
             }
         };
-        let due = match simulated::is_at_rest(node) {
-            true => Duration::from_nanos(simulated::next_timer(node).0),
-            false => self.network.now(),
-        };
-        self.set_alarm(owner, due);
+        self.turns
+            .set_alarm(owner, next_turn(node, self.network.now()));
         self.failed += failures;
         if failures > 0 && self.insists {
             self.call(owner as usize - 1, false)?;
@@ -239,14 +213,4 @@ fn serve(node: &mut Node, server: &mut Server) -> Verdict {
         }
     }
     Ok(())
-}
-
-/// A node that is dropped with work in progress would wait for it in real time.
-impl Drop for Crowd {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            self.stop_server();
-            (self.clients.iter_mut()).for_each(|(node, _)| node.shutdown(Duration::ZERO));
-        }
-    }
 }

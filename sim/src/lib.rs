@@ -13,10 +13,13 @@ mod journal;
 mod marks;
 mod scenarios;
 mod seeded;
+mod subnet;
+mod turns;
 mod violation;
 
 pub use campaign::{Campaign, Failed, MAX_NODES, Summary};
 pub use journal::Line;
 pub use marks::Marks;
 pub use scenarios::{SCENARIOS, Scenario, Story};
+pub use subnet::Subnet;
 pub use violation::Violation;

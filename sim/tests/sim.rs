@@ -48,7 +48,11 @@ fn every_incident_is_contained() {
     for scenario in SCENARIOS {
         let fewer = scenario.clients.map(|(usual, _)| usual.min(200));
         let story = scenario.run(1, fewer);
-        assert_eq!(story.violation, None, "{}: {:#?}", scenario.name, story.lines);
+        assert_eq!(
+            story.violation, None,
+            "{}: {:#?}",
+            scenario.name, story.lines
+        );
         assert!((4..16).contains(&story.lines.len()), "{}", scenario.name);
     }
 }

@@ -5,6 +5,7 @@ use std::cell::Cell;
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+    static BYTES_HELD: Cell<isize> = const { Cell::new(0) };
 }
 
 /// A test binary installs this with `#[global_allocator]`.
@@ -15,11 +16,13 @@ pub struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        BYTES_HELD.set(BYTES_HELD.get() + layout.size() as isize);
         // SAFETY: the caller's promise.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        BYTES_HELD.set(BYTES_HELD.get() - layout.size() as isize);
         // SAFETY: the caller's promise.
         unsafe { System.dealloc(start, layout) }
     }
@@ -33,4 +36,11 @@ pub fn during(work: impl FnOnce()) -> u64 {
     assert!(before > idle, "the counting allocator is not installed");
     work();
     ALLOCATIONS.get() - before
+}
+
+/// How many more bytes `work` frees on this thread than it allocates.
+pub fn freed_by(work: impl FnOnce()) -> isize {
+    let before = BYTES_HELD.get();
+    during(work);
+    before - BYTES_HELD.get()
 }

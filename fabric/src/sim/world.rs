@@ -15,7 +15,7 @@ use super::{Port, PortState, Tally};
 use crate::{ConnectStep, Event, FabricError, Link, Qp, QueueSpec, Remote};
 
 pub(super) fn nanos(time: Duration) -> u64 {
-    time.as_nanos() as u64
+    time.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
 /// One opened fabric: a process's context on a port.

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use slab::Slab;
-use ulnet::{Error, ErrorKind, Event, Handle, MAX_FRAGMENTS, Memory, Nid, Node, ProcessId, Stage};
+use ulnet::{Error, ErrorKind, Event, Handle, MAX_FRAGMENTS, Memory, Node, ProcessId, Stage};
 
 use self::attempt::Rpc;
 pub use self::types::{Call, CallId, ClientOptions, ClientStats, Completion};
@@ -181,14 +181,10 @@ impl Client {
     fn submit(
         &mut self,
         node: &mut Node,
-        mut call: Call<'_>,
+        call: Call<'_>,
         direction: Direction,
         memory: Memory,
     ) -> Result<CallId, Refused> {
-        // The node's own messages arrive under its id, and so will the reply.
-        if call.server.nid() == Nid::LOOPBACK {
-            call.server = node.id();
-        }
         let len = match self.admit(&call, &memory) {
             Ok(len) => len,
             Err(error) => return Err(Refused::new(error, memory)),

@@ -5,7 +5,10 @@ use std::time::Duration;
 use ulnet::{Builder, ErrorKind, Nid, Node, ProcessId, Route, Routing};
 use ulnet_core::header::{Address, Header, Kind, WireHandle};
 use ulnet_o2ib::wire::{Body, Completion};
-use ulnet_rpc::{BULK_PORTAL, Call, Direction, REPLY_PORTAL, is_permanent};
+use ulnet_rpc::{
+    BULK_PORTAL, Call, Client, ClientOptions, Direction, REPLY_PORTAL, Server, ServerOptions, Step,
+    is_permanent,
+};
 use ulnet_testkit::scripted::{Heard, KERNEL_PARAMS, Scripted};
 use ulnet_testkit::{eventually, pattern};
 
@@ -173,4 +176,25 @@ fn a_read_that_is_resent_by_another_rail_replaces_its_stalled_copy() {
     done.status.unwrap();
     assert_eq!((done.moved, rig.client.stats().replays), (LEN, 0));
     pattern::check(&done.memory, 5, LEN);
+}
+
+#[test]
+fn a_node_calls_itself_by_any_of_its_names() {
+    let mut node = on(&[1, 2]).build().unwrap();
+    let mut server = Server::open(&mut node, ServerOptions::new(1, PORTAL)).unwrap();
+    let mut client = Client::new(ClientOptions::new(2)).unwrap();
+    let pid = node.id().pid();
+    let names = [nid(1), nid(2)].map(|nid| ProcessId::new(nid, pid));
+    for name in names.into_iter().chain([Nid::LOOPBACK.into()]) {
+        client.call(&mut node, Call::new(name, PORTAL)).unwrap();
+        while let Some(event) = node.poll() {
+            let others = server.handle(&mut node, event);
+            others.and_then(|event| client.handle(&mut node, event));
+            if let Some(Step::Request(request)) = server.next_step() {
+                server.reply(&mut node, request.id, 0, &[]).unwrap();
+            }
+        }
+        let status = client.next_completion().map(|done| done.status);
+        assert!(matches!(status, Some(Ok(()))), "{name}: {status:?}");
+    }
 }

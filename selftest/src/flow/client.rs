@@ -118,7 +118,7 @@ impl Flow {
             window: spec.concurrency as usize,
             check: spec.check,
         };
-        let (id, now) = (first_id(), Instant::now());
+        let (id, now) = (first_id(), node.now());
         let put = Put::new(server, PORTAL, id).timeout(spec.timeout);
         Ok(Self {
             server,
@@ -169,7 +169,7 @@ impl Flow {
 
     fn start(&mut self, node: &mut Node, tally: &mut Tally) -> Result<(), Cause> {
         self.phase = Phase::Sending;
-        self.round_started = tally.read_clock();
+        self.round_started = tally.read_clock(node);
         self.watched.1 = tally.now;
         if !self.shape.echoes {
             self.outbox.start_sampling();
@@ -195,7 +195,7 @@ impl Flow {
             step::TIMED_PART => {
                 self.outbox.reclaim(event)?;
                 if let Some(started) = self.outbox.take_sample() {
-                    let latency = tally.read_clock() - started;
+                    let latency = tally.read_clock(node) - started;
                     tally.record(latency);
                 }
                 self.stop_if_due(tally);
@@ -244,7 +244,7 @@ impl Flow {
         } else {
             self.phase = Phase::Draining;
         }
-        let started = std::mem::replace(&mut self.round_started, tally.read_clock());
+        let started = std::mem::replace(&mut self.round_started, tally.read_clock(node));
         tally.record((self.round_started - started) / 2);
         tally.completed += 1;
         Ok(())
@@ -322,7 +322,7 @@ impl Flow {
         let reply = buffer.and_then(|buffer| control::decode_reply(&buffer[..event.length]));
         let reply = reply.ok_or_else(|| Cause::new("the reply has the wrong magic or type"))?;
         let receipt = reply.map_err(|status| Cause::refusal(status, None))?;
-        tally.read_clock();
+        tally.read_clock(node);
         match self.phase {
             Phase::Opening => self.phase = Phase::Resting,
             Phase::Counting => self.count(node, &receipt, tally)?,

@@ -103,7 +103,7 @@ impl Outbox {
             }
             let offset = self.message_offset + self.index * MAX_PAYLOAD;
             let put = (self.put.offset(offset as u32)).header_data(self.sent | self.alarm);
-            let step = self.advance();
+            let step = self.advance(node);
             node.put(put.token(self.slot.token(step)), buffer)?;
             self.sent += 1;
             self.in_flight += 1;
@@ -113,10 +113,10 @@ impl Outbox {
 
     /// Moves past one part, and returns the step for its token.
     #[inline]
-    fn advance(&mut self) -> u8 {
+    fn advance(&mut self, node: &Node) -> u8 {
         if self.sent >= self.next_sample && self.index == 0 {
             self.next_sample = u64::MAX;
-            (self.sample_started, self.is_sampling) = (Some(Instant::now()), true);
+            (self.sample_started, self.is_sampling) = (Some(node.now()), true);
         }
         self.index += 1;
         if self.index < self.shape.parts() {

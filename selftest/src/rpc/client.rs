@@ -42,7 +42,7 @@ impl RpcClient {
 impl Client for RpcClient {
     fn start(&mut self, node: &mut Node, tally: &mut Tally) {
         for caller in &mut self.callers {
-            if let Err(cause) = caller.call(node, &mut self.errand, tally.read_clock()) {
+            if let Err(cause) = caller.call(node, &mut self.errand, tally.read_clock(node)) {
                 tally.fail(caller.server(), 1, cause);
             }
             self.busy += usize::from(caller.is_busy());
@@ -56,7 +56,7 @@ impl Client for RpcClient {
         match caller.handle(node, step, event, &self.errand) {
             Ok(None) => {}
             Ok(Some(started)) => {
-                let now = tally.read_clock();
+                let now = tally.read_clock(node);
                 tally.record(now - started);
                 tally.completed += 1;
                 if tally.is_running()

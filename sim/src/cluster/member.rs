@@ -226,15 +226,6 @@ impl Member {
     }
 }
 
-/// A node that is dropped with work in progress would wait for it in real time.
-impl Drop for Life {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            self.node.shutdown(Duration::ZERO);
-        }
-    }
-}
-
 /// The bound that the tunables state.
 fn allowance(node: &Node, recipe: &Recipe) -> usize {
     let setting = |name| {

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use ulnet::simulated::{self, Timeline};
+use ulnet::simulated::Timeline;
 use ulnet_fabric::sim::Network;
 
 pub(crate) use self::faults::Fault;
@@ -23,6 +23,7 @@ pub(crate) use self::recipe::{Recipe, address};
 pub(crate) use self::stock::Pools;
 use crate::Marks;
 use crate::journal::Journal;
+use crate::turns::next_turn;
 use crate::violation::{Verdict, ensure};
 
 /// No sound run comes near this many turns in one virtual millisecond of one node.
@@ -193,10 +194,7 @@ impl<'a> Cluster<'a> {
             Deed::Turn => {
                 member.turn(common)?;
                 let life = member.life.as_mut().expect("a turn ends no life");
-                let next = match simulated::is_at_rest(&mut life.node) {
-                    true => Duration::from_nanos(simulated::next_timer(&life.node).0),
-                    false => common.now + member.lag,
-                };
+                let next = next_turn(&mut life.node, common.now + member.lag);
                 member.alarm = Duration::MAX;
                 member.set_alarm(common, next);
                 Ok(())

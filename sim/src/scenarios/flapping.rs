@@ -92,7 +92,10 @@ pub(super) fn flapping_client(play: &mut Play<'_>, clients: usize) -> Verdict {
         own.slowest > DOWN / 2 || own.failed > 0,
         "the flaps had no effect"
     );
-    ensure!(own.slowest < 2 * (DOWN + UP), "a reply was lost on a dead connection");
+    ensure!(
+        own.slowest < 2 * (DOWN + UP),
+        "a reply was lost on a dead connection"
+    );
     play.succeed(jobs[0])?;
     play.say("its link has settled, and client 0 works again");
     Ok(())

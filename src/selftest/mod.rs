@@ -1,5 +1,7 @@
 //! `ulnet selftest`.
 
+mod simulated;
+
 use std::net::Ipv4Addr;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
@@ -37,8 +39,9 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_CONCURRENCY)))]
     concurrency: Option<u32>,
-    /// How long to measure each row, after a short warm-up
+    /// How long to measure each row, after a short warm-up [default on sim: 0.01]
     #[arg(long, value_name = "T", default_value = "1", value_parser = options::seconds)]
+    #[arg(default_value_if("fabric", "sim", "0.01"))]
     seconds: Duration,
     /// Which bytes to check: none, the first and last 8 of each 4 KiB, or all
     #[arg(long, default_value = "simple", value_parser = one_of(&Check::ALL, Check::name))]
@@ -85,6 +88,8 @@ pub enum Fabric {
     Shm,
     Verbs,
     Tcp,
+    /// Made-up 100 Gb/s cards on virtual time
+    Sim,
 }
 
 pub fn one_of<T: Copy + Send + Sync>(
@@ -112,7 +117,7 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
         let net = (arguments.fabric == Fabric::Tcp).then_some(Net::TCP);
         let (files, to) = (&arguments.config, &arguments.to);
         let nid = (arguments.tuning).take_on(files, arguments.nids.first().copied(), to, net)?;
-        if arguments.nids.is_empty() {
+        if arguments.nids.is_empty() && arguments.fabric != Fabric::Sim {
             arguments.nids.extend(nid);
         }
     }
@@ -128,6 +133,13 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
     })?;
     arguments.refuse_contradictions()?;
     let tuning = &arguments.tuning;
+    if arguments.fabric == Fabric::Sim && arguments.to.is_empty() && arguments.nids.is_empty() {
+        let (mut node, server) = simulated::start(arguments.routers.into(), tuning)?;
+        let others = format!(
+            "server  {server}\nnote    simulated cards, on virtual time: no figure is a measurement"
+        );
+        return run_plan(arguments, plan, &mut node, &[server], &others);
+    }
     let first_hops = Vec::from_iter(arguments.to.iter().map(|&id| tuning.first_hop(id)));
     let mut nids = arguments.nids.iter().copied();
     let builder = arguments.fabric.builder(&first_hops, nids.next())?;
@@ -199,9 +211,13 @@ impl Arguments {
 impl Fabric {
     /// A client's node on this fabric, for these servers or for one of its own.
     pub fn builder(self, to: &[ProcessId], nid: Option<Nid>) -> Result<Builder, Failure> {
+        if self == Fabric::Sim {
+            let text = "--fabric sim is for a selftest with its own server and NIDs";
+            return Err(Failure::Usage(text.into()));
+        }
         let mut nids = to.iter().map(|id| id.nid()).chain(nid);
         let stray = nids.find(|nid| match self {
-            Fabric::Auto => false,
+            Fabric::Auto | Fabric::Sim => false,
             Fabric::Shm => nid.net().is_tcp() || !nid.is_host_local(),
             Fabric::Verbs => nid.net().is_tcp() || nid.is_host_local(),
             Fabric::Tcp => !nid.net().is_tcp(),
