@@ -1,0 +1,5 @@
+//! Load-tests a whole cluster, and reports on it. This crate is internal, and has no stable API.
+
+#![forbid(unsafe_code)]
+
+pub mod results;
