@@ -4,6 +4,7 @@ mod codec;
 mod credits;
 mod fixture;
 mod matching;
+mod snapshot;
 
 use criterion::Criterion;
 
@@ -14,5 +15,6 @@ fn main() {
     matching::unique_bits(&mut criterion);
     credits::connection(&mut criterion);
     credits::core(&mut criterion);
+    snapshot::ten_thousand_peers(&mut criterion);
     criterion.final_summary();
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::{Error, NiId, ProcessId, Time};
+use crate::{Error, NiId, ProcessId, Stalls, Time};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -29,6 +29,8 @@ pub(crate) struct Rest {
     pub(crate) until: Time,
     pub(crate) until_for_pings: Time,
     pub(crate) cause: Error,
+    /// Of the operations that have failed meanwhile, with each of which the path is forgotten.
+    pub(crate) stalls: Stalls,
 }
 
 #[derive(Debug)]
@@ -59,6 +61,13 @@ impl Backoff {
     pub(crate) fn failing(&self) -> impl Iterator<Item = Path> {
         let failing = self.rests.iter().filter(|(_, rest)| rest.failures > 0);
         failing.map(|(&path, _)| path)
+    }
+
+    /// Keeps a forgotten path's counts for as long as it is failing.
+    pub(crate) fn keep(&mut self, path: Path, stalls: &Stalls) {
+        if let Some(rest) = self.rests.get_mut(&path).filter(|rest| rest.failures > 0) {
+            rest.stalls += stalls;
+        }
     }
 
     /// An interface has been removed, and another may get its number.
@@ -117,6 +126,7 @@ impl Backoff {
             until,
             until_for_pings: now + pause.min(LONGEST_PING_PAUSE).mul_f64(share),
             cause: cause.clone(),
+            stalls: self.get(path).map(|old| old.stalls).unwrap_or_default(),
         };
         self.rests.insert(path, rest);
         self.next_sweep = self.next_sweep.min(now + MEMORY * 2);

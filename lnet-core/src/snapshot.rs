@@ -62,7 +62,7 @@ pub struct PeerStats {
     pub demand: u32,
     /// This node's router buffers that hold its messages.
     pub router_buffers: u32,
-    /// It starts afresh after a time with no connection and no message.
+    /// It may start afresh when the connection is lost, or made again.
     pub traffic: Traffic,
 }
 

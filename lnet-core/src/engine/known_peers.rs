@@ -93,6 +93,7 @@ impl Core {
         let gone = self.peers.remove(peer);
         self.strike_off(gone.id);
         self.nis[gone.ni.0 as usize].past_traffic += &gone.traffic;
+        self.backoff.keep((gone.ni, gone.id), &gone.traffic.stalls);
         let is_worth_a_record = gone.id.user_port().is_none() && gone.traffic.received.total() > 0;
         if (is_worth_a_record || self.directory.get(gone.id).is_some())
             && let Some(interface) = self.directory.interface(gone.id)

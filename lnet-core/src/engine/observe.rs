@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Core;
 use crate::journal::Heading;
-use crate::{Error, Level, PeerId, ProcessId, Stall, Topic};
+use crate::{Error, Level, PeerId, ProcessId, Stage, Stall, Topic};
 
 impl Core {
     /// Counts a message to or from `peer` that has to wait.
@@ -23,16 +23,7 @@ impl Core {
         peer: Option<ProcessId>,
         text: fmt::Arguments<'_>,
     ) {
-        let stage = None;
-        self.write_line(
-            Heading {
-                level,
-                topic,
-                peer,
-                stage,
-            },
-            text,
-        );
+        self.write_line(level, topic, (peer, None), text);
     }
 
     /// Likewise for a failure, with its peer and stage.
@@ -50,19 +41,22 @@ impl Core {
         cause: &Error,
         text: fmt::Arguments<'_>,
     ) {
-        let (peer, stage) = (cause.peer(), cause.stage());
-        self.write_line(
-            Heading {
-                level,
-                topic,
-                peer,
-                stage,
-            },
-            text,
-        );
+        self.write_line(level, topic, (cause.peer(), cause.stage()), text);
     }
 
-    fn write_line(&mut self, heading: Heading, text: fmt::Arguments<'_>) {
+    fn write_line(
+        &mut self,
+        level: Level,
+        topic: Topic,
+        (peer, stage): (Option<ProcessId>, Option<Stage>),
+        text: fmt::Arguments<'_>,
+    ) {
+        let heading = Heading {
+            level,
+            topic,
+            peer,
+            stage,
+        };
         let due = self.journal.write(self.now, heading, text);
         self.wake_at(due);
     }

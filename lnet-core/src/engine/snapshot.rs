@@ -10,12 +10,13 @@ impl Core {
     /// The counters, credits and health of the node, its interfaces and its neighbours.
     pub fn snapshot(&self) -> Snapshot {
         let in_use = self.peers.iter().filter(|(peer, _)| *peer != self.own_peer);
-        let in_use = in_use.map(|(_, path)| PeerStats {
-            connected: path.is_connected,
-            demand: path.demand,
-            router_buffers: path.loans,
-            traffic: path.traffic,
-            ..self.idle_path((path.ni, path.id))
+        let in_use = in_use.map(|(_, path)| {
+            let mut peer = self.idle_path((path.ni, path.id));
+            (peer.connected, peer.demand) = (path.is_connected, path.demand);
+            peer.router_buffers = path.loans;
+            peer.traffic += &path.traffic;
+            peer.failure.take_if(|_| path.is_connected);
+            peer
         });
         let troubled = self.backoff.failing().chain(self.ailments.keys().copied());
         let troubled: BTreeSet<_> = troubled
@@ -25,9 +26,6 @@ impl Core {
             .chain(troubled.into_iter().map(|path| self.idle_path(path)))
             .collect();
         peers.sort_by_cached_key(PeerStats::key);
-        for peer in peers.iter_mut().filter(|peer| peer.connected) {
-            peer.failure = None;
-        }
         let interfaces = self.ni_order.iter().map(|&id| {
             let ni = &self.nis[usize::from(id.0)];
             InterfaceStats {
@@ -62,7 +60,10 @@ impl Core {
             credits: local.peer_credits,
             demand: 0,
             router_buffers: 0,
-            traffic: Traffic::default(),
+            traffic: Traffic {
+                stalls: rest.map(|rest| rest.stalls).unwrap_or_default(),
+                ..Traffic::default()
+            },
         }
     }
 }

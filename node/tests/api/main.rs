@@ -14,6 +14,7 @@ mod routing;
 mod snapshot;
 mod threads;
 mod transfers;
+mod unresolved;
 
 macro_rules! on_every_fabric {
     ($($module:ident::$test:ident),* $(,)?) => {

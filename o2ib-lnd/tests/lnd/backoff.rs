@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ulnet_core::{ErrorKind, Get, Lnd, ProcessId, Stage, Stall, ping};
+use ulnet_core::{ErrorKind, Get, Lnd, ProcessId, Route, Stage, Stall, ping};
 use ulnet_fabric::ConnectStep;
 
 use crate::connecting::{deliver, expect_put, put, run};
@@ -75,6 +75,8 @@ fn a_tight_loop_is_slowed_to_a_connect_every_second_or_two() {
         ),
         (1, 19)
     );
+
+    assert_eq!(host.core.snapshot().peers[0].traffic.stalls, stats.stalls);
 
     let other = fresh_nid().into();
     assert_eq!(be_refused(&mut host, other, 1, put), [Duration::ZERO]);
@@ -179,4 +181,56 @@ fn attempts_end_with_the_last_operation_that_wants_them() {
     host.lnd.close(&mut host.core, &cause);
     host.failure(ErrorKind::Cancelled);
     assert_eq!(host.core.peer_count(), 1);
+}
+
+#[test]
+fn a_message_takes_another_rail_instead_of_waiting() {
+    let (mut client, mut second_rail, first_rail) = (Host::new(&[]), Host::new(&[]), fresh_nid());
+    let nid = second_rail.id().nid();
+    client
+        .core
+        .add_peer(first_rail.into(), &[nid], true)
+        .unwrap();
+    client.faults.get().unresolvable = Some(ConnectStep::Route);
+    client.faults.get().resolvable = nid.ipv4();
+    for _ in 0..4 {
+        expect_put(&mut second_rail);
+        put(&mut client, first_rail.into());
+        run([(&mut client, 1), (&mut second_rail, 1)]);
+    }
+    assert_eq!(client.core.stats().messages_resent, 1);
+
+    // With no rail left it waits after all.
+    let (mut client, peer) = (Host::new(&[]), first_rail.into());
+    client.core.add_peer(peer, &[nid], true).unwrap();
+    client.faults.get().unresolvable = Some(ConnectStep::Route);
+    put_within(&mut client, peer, 8, 10 * SECOND);
+    sleep_until_event(&mut client);
+    let cause = client.event().status.unwrap_err();
+    assert_eq!(
+        (cause.kind(), cause.stage()),
+        (ErrorKind::TimedOut, Some(Stage::Route))
+    );
+}
+
+#[test]
+fn clients_that_lost_a_gateway_together_do_not_ping_it_together() {
+    let gateway = fresh_nid();
+    let ping_times = |seed| {
+        let mut host = Host::at(fresh_nid(), seed, &[]);
+        let route = Route::new("o2ib1".parse().unwrap(), gateway);
+        host.core.add_route(route).unwrap();
+        let next = |connects| {
+            while host.faults.get().connects < connects {
+                sleep(&mut host);
+            }
+            host.core.now()
+        };
+        (1..=8).map(next).collect::<Vec<_>>()
+    };
+    let (first, second) = (ping_times(1), ping_times(2));
+    assert!(first.iter().zip(&second).skip(1).all(|(a, b)| a != b));
+    let last_pause = first[7].since(first[6]);
+    assert!((3 * SECOND..=4 * SECOND).contains(&last_pause), "{first:?}");
+    assert_eq!(first, ping_times(1));
 }

@@ -1,7 +1,7 @@
 //! Shared memory with a card's awkward habits, which tests can switch on.
 
 use std::collections::VecDeque;
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -31,6 +31,8 @@ pub struct Switches {
     pub resolving: Option<ConnectStep>,
     /// Where every attempt to connect fails.
     pub unresolvable: Option<ConnectStep>,
+    /// The one address that resolves all the same.
+    pub resolvable: Option<Ipv4Addr>,
     /// Counts the attempts to connect.
     pub connects: usize,
     /// Counts the RDMA writes posted.
@@ -112,7 +114,10 @@ impl Fabric for Wrapped {
     ) -> Result<Qp, FabricError> {
         let mut faults = self.faults.get();
         faults.connects += 1;
-        match faults.unresolvable {
+        match faults
+            .unresolvable
+            .filter(|_| faults.resolvable != Some(*to.ip()))
+        {
             Some(step) => Err(unresolved(step)),
             None => self.shm.connect(to, spec, data),
         }
