@@ -39,8 +39,8 @@
 //! future has gone. There are [`OPERATIONS_PER_PEER`] for each peer, and a [`Client`] has its own for
 //! each server, so a stopped peer holds up only its own. Later futures wait in order of arrival, as
 //! part of their time, and one that is dropped leaves the line at once. Beyond `memory_limit`, the
-//! crate thus holds under 2 KiB and a copy of the body for each place and each live future, and 128
-//! bytes for each [unread event](Attached).
+//! heap thus holds under 4 KiB, a copy of the body and a list of buffers for each place and each live
+//! future, and 128 bytes for each [unread event](Attached).
 //!
 //! # `Bytes`
 //! See [`Source`] for when a [`Bytes`] is sent without a copy. [`Moved::into_bytes`],

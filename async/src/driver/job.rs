@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ulnet::{Error, ErrorKind, Handle, Node, ProcessId};
+use ulnet::{Error, ErrorKind, Handle, Node, ProcessId, Stage};
 use ulnet_rpc::RequestId;
 
 use super::{Driver, Verdict};
@@ -75,6 +75,10 @@ impl Lane {
             Self::Calls { server, .. } => format!("calls to {server}, which is slow or stopped"),
         };
         let text = format_args!("timed out after {timeout:?}, unsent, behind {places} {what}");
-        Error::new(ErrorKind::TimedOut, text)
+        let error = Error::new(ErrorKind::TimedOut, text);
+        match self {
+            Self::Peer(peer) | Self::Calls { server: peer, .. } => error.at(Stage::Waiting, peer),
+            Self::Control | Self::Memory => error,
+        }
     }
 }

@@ -29,6 +29,7 @@ fn a_stopped_peer_holds_up_only_its_own_and_they_go_on_in_order() {
         late.to_string().contains("behind 1024 operations"),
         "{late}"
     );
+    assert_eq!(late.error.peer(), Some(far.id()));
 
     // Of those that wait, a dropped one is never sent, and a forgotten one is.
     let (dropped, forgotten) = (OPERATIONS_PER_PEER + 1, OPERATIONS_PER_PEER + 2);

@@ -1,0 +1,44 @@
+//! The heap that futures take. It is alone in its program, since it measures the whole process.
+
+#![cfg(all(not(loom), target_env = "gnu"))]
+
+use std::task::{Context, Waker};
+
+use pollster::block_on;
+use ulnet::Node;
+use ulnet_async::{AsyncNode, Call, Client};
+
+/// What the manual promises for each place and each live future.
+const BOUND: usize = 4096;
+/// Of a client with the default options, at one server.
+const PLACES: usize = 1032;
+
+fn heap() -> usize {
+    // SAFETY: it takes no argument.
+    let usage = unsafe { libc::mallinfo2() };
+    usage.uordblks + usage.hblkhd
+}
+
+#[test]
+fn the_heap_is_bounded_by_places_and_live_futures() {
+    let node = AsyncNode::spawn(Node::builder().build().unwrap()).unwrap();
+    let (never_polled, client) = (Node::builder().build().unwrap(), Client::new(&node));
+    let (client, call) = (block_on(client).unwrap(), Call::new(never_polled.id(), 28));
+    let start = || {
+        let mut future = Box::pin(client.write(call, ulnet::Memory::default()));
+        let first = (future.as_mut()).poll(&mut Context::from_waker(Waker::noop()));
+        assert!(first.is_pending());
+        future
+    };
+    let settled = || block_on(node.inspect(|_| heap())).unwrap();
+
+    let (idle, mut live) = (settled(), Vec::new());
+    for _ in 0..3 {
+        live.extend((0..PLACES).map(|_| start()));
+        let taken = settled() - idle;
+        assert!((100..BOUND).contains(&(taken / live.len())), "{taken}");
+    }
+    let full = settled();
+    (0..20_000).for_each(|_| drop(start()));
+    assert!(settled() < full + 16 * BOUND);
+}
