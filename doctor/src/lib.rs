@@ -37,8 +37,9 @@ pub struct Doctor {
 
 impl Doctor {
     /// Reads kernel, OpenSM or ulnet messages, and any `ibstat` or `ibv_devinfo` output among them.
-    pub fn read_log(&mut self, name: &str, input: impl Read) -> io::Result<()> {
-        self.logs.read(&printable(name), input, &mut self.hosts)
+    pub fn read_log(&mut self, name: &str, mut input: impl Read) -> io::Result<()> {
+        self.logs
+            .read(&printable(name), &mut input, &mut self.hosts)
     }
 
     /// Reads this host's ports, addresses, limits and OpenSM configuration.

@@ -3,7 +3,7 @@
 # shellcheck disable=SC2317 # The steps are called by name.
 
 step_doctor() {
-  local doctor=(ulnet doctor --timeout 20 --to)
+  local doctor=(ulnet doctor --timeout 60 --to)
   start_kernel
   run kernel ulnet doctor
   says '^No findings' "rxe0:1 +ACTIVE +Ethernet +eth0 $PEER" 'ko2iblnd is loaded' "$PEER:987 is held"
@@ -15,13 +15,13 @@ step_doctor() {
   run kernel lst add_group all "$KERNEL"
   run "${doctor[@]}" "$KERNEL"
   says '^No findings' 'ping +ok' 'bulk +- +not tested, because .* busy with the lst session "mine"'
-  run kernel lst ping --session
+  run kernel lst ping --group all
   says 'Active \[session: mine'
   run kernel lst end_session
 
   run kernel rmmod lnet_selftest
   tolerates 'Dropping PUT from .* portal 51 '
-  run "${doctor[@]}" "$KERNEL"
+  run ulnet doctor --timeout 20 --to "$KERNEL"
   says '^No findings' 'not tested, because .*modprobe lnet_selftest'
 
   provokes 'bad dst nid'

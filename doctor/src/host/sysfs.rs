@@ -168,5 +168,7 @@ fn value(path: &Path) -> Option<String> {
     let mut bytes = Vec::new();
     let file = path.is_file().then(|| File::open(path))?.ok()?;
     file.take(MAX_VALUE).read_to_end(&mut bytes).ok()?;
+    // sysfs says that every file has 4 KiB, and tar fills the rest with NULs.
+    bytes.retain(|&byte| byte != 0);
     Some(printable_bytes(&bytes)).filter(|text| !text.is_empty())
 }

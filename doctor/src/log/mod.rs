@@ -66,7 +66,7 @@ impl Logs {
     pub(crate) fn read(
         &mut self,
         name: &str,
-        input: impl Read,
+        input: &mut dyn Read,
         hosts: &mut Hosts,
     ) -> io::Result<()> {
         let index = self.sources.len();

@@ -95,7 +95,7 @@ fn a_lid_is_a_duplicate_only_under_one_prefix() {
 #[test]
 fn roce_addresses_come_from_the_gids() {
     let roce = host(&[
-        ("link_layer", "Ethernet"),
+        ("link_layer", "Ethernet\n\0\0"),
         ("gids/2", "0000:0000:0000:0000:0000:ffff:c000:0201"),
         ("gid_attrs/ndevs/2", "eth0.7"),
     ]);
