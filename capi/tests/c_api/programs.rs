@@ -35,3 +35,11 @@ fn rpcs() {
 fn misuse() {
     assert!(build_and_run("tests/c/misuse.c").starts_with("ok "));
 }
+
+#[test]
+#[cfg(target_env = "gnu")]
+fn a_steady_load_does_not_allocate() {
+    let printed = build_and_run("tests/c_api/allocation.c");
+    let rounds: u32 = printed.trim().parse().unwrap();
+    assert!(rounds < 10, "{rounds} of 300 rounds allocated");
+}
