@@ -7,10 +7,10 @@ use std::{io, thread};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use signal_hook::iterator::Signals;
 use tracing::Level;
-use ulnet::{Net, Nid, NidPattern, Node};
+use ulnet::{MAX_WORKERS, Net, Nid, NidPattern, Node};
 use ulnet_daemon::ctl::adjustments;
 use ulnet_daemon::{ControlSocket, Daemon, Inbox, Name, serve_metrics, systemd};
-use ulnet_selftest::{Failure, host};
+use ulnet_selftest::Failure;
 
 use crate::options::{self, Tuning};
 use crate::{config, output, signals};
@@ -41,9 +41,13 @@ pub struct Arguments {
     /// What `ctl` and `lst` call this daemon [default: its NID, or U<port>-<NID>]
     #[arg(long)]
     name: Option<Name>,
-    /// Run on this CPU only
-    #[arg(long, value_name = "N")]
-    cpu: Option<usize>,
+    /// Share the peers among this many threads, 1 to 64, each with its own memory and limits
+    /// [default: 1, or one for each CPU in --cpu]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_WORKERS as i64))]
+    workers: Option<u16>,
+    /// Run on this CPU only, or with a list each worker on one of its own
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
+    cpu: Vec<usize>,
     /// Answer Prometheus at http://ADDR/metrics, like 127.0.0.1:9988. Whoever reaches it may read
     #[arg(long, value_name = "ADDR")]
     metrics: Option<SocketAddr>,
@@ -65,6 +69,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         ([], []) => &[Nid::new(Ipv4Addr::LOCALHOST, Net::O2IB)],
         (nids, _) => nids,
     };
+    let cpus = cpus(arguments)?;
     let config = config::read(&arguments.config, &arguments.alias)?;
     let mut setup = arguments.tuning.setup(&config, nids)?;
     if arguments.routing {
@@ -72,13 +77,12 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     }
     start_logging(arguments);
     raise_descriptor_limit();
-    arguments.cpu.map(host::pin).transpose()?;
     let builder = match arguments.port {
         Some(port) => Node::builder().port(port),
         None => Node::builder().service_port(),
     };
     let builder = (arguments.allow.iter().cloned()).fold(builder, ulnet::Builder::allow);
-    let mut daemon = Daemon::new(arguments.tuning.with_routes(builder), setup)?;
+    let mut daemon = Daemon::new(arguments.tuning.with_routes(builder), setup, &cpus)?;
     // A parent has noted the same.
     if !arguments.for_parent {
         adjustments(daemon.node()).iter().for_each(output::note);
@@ -110,6 +114,19 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     }
     daemon.run();
     Ok(())
+}
+
+/// Where each worker is to run.
+fn cpus(arguments: &Arguments) -> Result<Vec<Option<usize>>, Failure> {
+    match (arguments.workers.map(usize::from), &arguments.cpu[..]) {
+        (workers, []) => Ok(vec![None; workers.unwrap_or(1)]),
+        (workers, cpus) if workers.is_none_or(|workers| workers == cpus.len()) => {
+            Ok(cpus.iter().copied().map(Some).collect())
+        }
+        _ => Err(Failure::Usage(
+            "--cpu needs one CPU for each of the --workers".into(),
+        )),
+    }
 }
 
 fn read_routes(daemon: &mut Daemon) -> Result<(), Failure> {

@@ -65,7 +65,8 @@ impl Inbox {
         receiver
     }
 
-    fn flag(&self) {
+    /// Makes the daemon look up from its own worker.
+    pub(crate) fn flag(&self) {
         self.0.flagged.store(true, Ordering::SeqCst);
         self.0.waker.wake();
     }

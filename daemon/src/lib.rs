@@ -1,6 +1,6 @@
 //! What `ulnet serve` runs. This crate is internal, and has no stable API.
 //!
-//! One thread, in [`Daemon::run`], owns the node and all that uses it. Other threads read
+//! One thread, in [`Daemon::run`], runs the first worker, and all that concerns every worker. Other threads read
 //! [`Request`]s from the [`ControlSocket`] and post them to its [`Inbox`]; another process sends
 //! them with [`call`].
 
@@ -18,6 +18,7 @@ pub mod sample;
 mod setup;
 pub mod systemd;
 mod text;
+mod threads;
 
 pub use control::{ControlSocket, Name, Selector, call};
 pub use daemon::Daemon;

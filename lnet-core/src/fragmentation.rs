@@ -163,6 +163,17 @@ pub struct Fragmentation {
     pub source_bounce: PoolUse,
 }
 
+impl AddAssign<&Self> for Fragmentation {
+    fn add_assign(&mut self, other: &Self) {
+        self.total += &other.total;
+        self.keys += &other.keys;
+        self.bounce += &other.bounce;
+        self.source_bounce += &other.source_bounce;
+        self.peers.extend_from_slice(&other.peers);
+        merge_peers(self);
+    }
+}
+
 /// Adds to the total, and lists the peer, perhaps again.
 pub fn add_peer(report: &mut Fragmentation, peer: ProcessId, counts: &FragmentCounts) {
     if *counts != FragmentCounts::default() {

@@ -1,12 +1,13 @@
 //! The servers of all the tests and the agent as one, and the loop for a node that only serves.
 
+use std::slice::from_mut;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use ulnet::{Error, Event, Node};
 
 use crate::Waiter;
-use crate::agent::Agent;
+use crate::agent::{Agent, Meeting};
 use crate::flow::FlowServer;
 use crate::rpc::RpcServer;
 use crate::token::Space;
@@ -20,11 +21,15 @@ const DRAIN: Duration = Duration::from_secs(2);
 /// To embed it in a loop, give every event to [`handle`](Self::handle), call [`tick`](Self::tick)
 /// at or after [`next_timer`](Self::next_timer), and end with [`drain`](Self::drain). Only that
 /// blocks. A [`Waiter`] keeps the clock off the message path.
+///
+/// A node with several workers has a server on each, and they share one `lst` session. Each gives its
+/// events to [`handle_alone`](Self::handle_alone). What that leaves, and the first server's timer,
+/// need all of them at once.
 #[derive(Debug)]
 pub struct Server {
-    rpcs: RpcServer,
+    pub(crate) rpcs: RpcServer,
     flows: FlowServer,
-    agent: Agent,
+    pub(crate) agent: Agent,
     tune: tune::Service,
 }
 
@@ -42,15 +47,36 @@ impl Server {
     /// Takes an event, or hands it back if it is not the server's.
     #[inline]
     pub fn handle(&mut self, node: &mut Node, event: Event) -> Option<Event> {
+        let event = self.handle_alone(node, event)?;
+        Self::handle_together(from_mut(self), from_mut(node), 0, event)
+    }
+
+    /// The same, but it also hands back what a console asks.
+    #[inline]
+    pub fn handle_alone(&mut self, node: &mut Node, event: Event) -> Option<Event> {
         match Space::of(event.token) {
             Space::FLOW_SERVER => self.flows.handle(node, event),
             Space::RPC_SERVER => self.rpcs.handle(node, event),
             Space::LOAD => self.agent.loads.handle(node, event),
             Space::LOAD_CALLS => self.agent.loads.handle_call(node, event),
-            Space::AGENT => self.agent.handle(node, event, &self.rpcs.counters),
             Space::TUNE => self.tune.handle(node, event),
             _ => return Some(event),
         }
+        None
+    }
+
+    /// Takes what a console asks of one worker, or hands the event back.
+    #[cold]
+    pub fn handle_together(
+        servers: &mut [Self],
+        nodes: &mut [Node],
+        worker: usize,
+        event: Event,
+    ) -> Option<Event> {
+        if Space::of(event.token) != Space::AGENT {
+            return Some(event);
+        }
+        Meeting::hold(servers, nodes, worker, |meeting| meeting.handle(event));
         None
     }
 
@@ -62,7 +88,12 @@ impl Server {
 
     /// Does what is due at `now`. Calling it early does no harm.
     pub fn tick(&mut self, node: &mut Node, now: Instant) {
-        self.agent.tick(node, now);
+        Self::tick_together(from_mut(self), from_mut(node), now);
+    }
+
+    /// The same for several workers.
+    pub fn tick_together(servers: &mut [Self], nodes: &mut [Node], now: Instant) {
+        Meeting::hold(servers, nodes, 0, |meeting| meeting.tick(now));
     }
 
     /// The RPCs, flows and client tests that hold buffers.

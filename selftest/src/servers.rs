@@ -49,7 +49,7 @@ impl Servers {
         for &id in ids {
             node.ping(id, timeout)?;
         }
-        let ours = ulnet_peers(node);
+        let ours = ulnet_peers(std::slice::from_ref(node));
         let destination = |&id: &ProcessId| Destination {
             id,
             is_ulnet: ours.contains(&id),

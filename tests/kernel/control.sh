@@ -60,11 +60,11 @@ start_kernel() {
   run kernel start_lnet "$@"
 }
 
-# start_ulnet [ARGUMENT...]: the daemon, as PID 12345.
+# start_ulnet [ARGUMENT...]: the daemon, as PID 12345, with $workers workers.
 start_ulnet() {
   echo "[$SECONDS s] \$ ulnet serve --nid $ULNET $*"
   : >/run/daemon.log
-  ulnet serve --nid "$ULNET" --verbose "$@" >/run/daemon.log 2>&1 7>&- &
+  ulnet serve --nid "$ULNET" --workers "${workers:-1}" --verbose "$@" >/run/daemon.log 2>&1 7>&- &
   daemon=$!
   eventually grep -q '^serving\|^ulnet: ' /run/daemon.log
   daemon_logged '^serving'

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use rustix::io::Errno;
-use ulnet::{Error, Interface, Nid, Node, PeerInfo, Policy, ProcessId, Route};
+use ulnet::{Error, Interface, Nid, PeerInfo, Policy, ProcessId, Route};
 use ulnet_config::Module;
 
-use super::{Controller, Problem, adjustments, policies, routes};
+use super::{Controller, Problem, Workers, adjustments, policies, routes};
 use crate::setup::{InterfaceSetup, PeerSetup, is_acted_on, refuse_shared_addresses};
 use crate::{Setup, Values};
 
@@ -26,7 +26,7 @@ impl Controller {
     /// Returns the new adjustments.
     pub(super) fn add(
         &mut self,
-        node: &mut Node,
+        node: &mut Workers,
         setup: &Setup,
         must_be_new: bool,
     ) -> Result<Vec<String>, Problem> {
@@ -44,7 +44,7 @@ impl Controller {
             check_peer(peer, &owners, must_be_new).map_err(|why| why.within(&peer.place))?;
         }
 
-        let (noted, mut journal) = (adjustments(node), Vec::new());
+        let (noted, mut journal) = (adjustments(node.first()), Vec::new());
         let opening = interfaces.iter();
         let opening: Vec<_> =
             (opening.map(|&one| (one, one.interface(&self.tcp_defaults)))).collect();
@@ -60,11 +60,11 @@ impl Controller {
         self.keep(&setup.settings);
         self.tcp_defaults.extend(setup.tcp_defaults.clone());
         self.interfaces.extend(interfaces.into_iter().cloned());
-        let notes = adjustments(node).into_iter();
+        let notes = adjustments(node.first()).into_iter();
         Ok(notes.filter(|note| !noted.contains(note)).collect())
     }
 
-    pub(super) fn restore(&mut self, node: &mut Node) -> Result<Vec<String>, Problem> {
+    pub(super) fn restore(&mut self, node: &mut Workers) -> Result<Vec<String>, Problem> {
         let initial = self.initial_interfaces.iter();
         let missing = initial.filter(|one| self.interface(one.nid.0).is_none());
         let setup = Setup {
@@ -82,7 +82,7 @@ impl Controller {
 
     fn is_new(
         &self,
-        node: &Node,
+        node: &Workers,
         asked: &InterfaceSetup,
         must_be_new: bool,
     ) -> Result<bool, Problem> {
@@ -141,7 +141,7 @@ fn check_peer(asked: &PeerSetup, owners: &Owners<'_>, must_be_new: bool) -> Resu
 /// default for interfaces stays asked for, which shared memory tells from unset. The setup's own
 /// interfaces have those defaults among their tunables.
 fn apply(
-    node: &mut Node,
+    node: &mut Workers,
     setup: &Setup,
     interfaces: Vec<(&InterfaceSetup, Interface)>,
     owners: &Owners<'_>,
@@ -176,7 +176,7 @@ fn is_interface_default(name: &str) -> bool {
 }
 
 fn set(
-    node: &mut Node,
+    node: &mut Workers,
     setup: &Setup,
     is_due: fn(&str) -> bool,
     journal: &mut Vec<Undo>,
@@ -192,12 +192,12 @@ fn set(
     Ok(())
 }
 
-pub(super) fn peer(node: &mut Node, peer: &PeerSetup) -> Result<(), Error> {
+pub(super) fn peer(node: &mut Workers, peer: &PeerSetup) -> Result<(), Error> {
     let nids: Vec<_> = peer.nids.iter().map(|nid| nid.0).collect();
     node.add_peer(peer.primary.0, &nids, peer.multi_rail)
 }
 
-fn undo(node: &mut Node, step: Undo) -> Result<(), Error> {
+fn undo(node: &mut Workers, step: Undo) -> Result<(), Error> {
     match step {
         Undo::Set(name, value) => node.set(name, value),
         Undo::RemoveInterface(nid) => node.remove_interface(nid),

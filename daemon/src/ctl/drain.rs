@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use ulnet::{Node, RouterInfo, Routing};
+use ulnet::{RouterInfo, Routing};
 
-use super::Problem;
+use super::{Problem, Workers};
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 const LONGEST: Duration = Duration::from_secs(86_400);
@@ -28,7 +28,7 @@ fn handled(router: &RouterInfo) -> u64 {
 
 impl Drain {
     /// Tells the node's peers that it no longer routes.
-    pub(crate) fn start(node: &mut Node, quiet: Duration, timeout: Duration) -> Self {
+    pub(crate) fn start(node: &mut Workers, quiet: Duration, timeout: Duration) -> Self {
         let (router, now) = (node.router(), Instant::now());
         if router.routing == Routing::On {
             node.set_routing(Routing::Draining);
@@ -44,7 +44,7 @@ impl Drain {
     }
 
     /// Its outcome, once it has one. Success turns routing off; a timeout leaves the node draining.
-    pub(crate) fn look(&mut self, node: &mut Node, now: Instant) -> Option<Result<(), Problem>> {
+    pub(crate) fn look(&mut self, node: &mut Workers, now: Instant) -> Option<Result<(), Problem>> {
         let router = node.router();
         self.due = now + LOOK_EVERY;
         if router.in_transit > 0 || handled(&router) != self.handled.1 {
@@ -63,7 +63,7 @@ impl Drain {
         (now >= self.deadline).then(|| Err(self.timed_out(node, &router, now)))
     }
 
-    fn timed_out(&self, node: &Node, router: &RouterInfo, now: Instant) -> Problem {
+    fn timed_out(&self, node: &Workers, router: &RouterInfo, now: Instant) -> Problem {
         let interfaces = node.peers().into_iter().flat_map(|peer| peer.interfaces);
         let senders = interfaces.filter(|one| one.router_buffers > 0).take(4);
         let senders: Vec<_> = senders.map(|one| one.nid.to_string()).collect();

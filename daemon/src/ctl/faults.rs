@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
-use ulnet::{Fault, FaultInfo, MessageType, NetPattern, Node};
+use ulnet::{Fault, FaultInfo, MessageType, NetPattern};
 use ulnet_config::Yaml;
 
-use super::Problem;
+use super::{Problem, Workers};
 use crate::Text;
 
 /// In the order of their bits in `fa_msg_mask` (Lustre: `LNET_ACK_BIT` and the rest).
@@ -71,7 +71,7 @@ impl Faults {
     /// Returns what to print.
     pub(super) fn run(
         &mut self,
-        node: &mut Node,
+        node: &mut Workers,
         kind: FaultKind,
         command: FaultCommand,
     ) -> Result<String, Problem> {
@@ -108,7 +108,7 @@ impl Faults {
         Ok(String::new())
     }
 
-    pub(super) fn clear(&mut self, node: &mut Node) {
+    pub(super) fn clear(&mut self, node: &mut Workers) {
         node.remove_faults(|_| true);
         self.at_reset.clear();
     }
@@ -141,7 +141,7 @@ impl Faults {
     }
 }
 
-fn add(node: &mut Node, rule: FaultRule) -> Result<(), Problem> {
+fn add(node: &mut Workers, rule: FaultRule) -> Result<(), Problem> {
     let mut fault = Fault::new(rule.source.0, rule.destination.0);
     (fault.delay, fault.rate, fault.interval) = (rule.delay, rule.rate, rule.interval);
     fault.portals = rule.portals;

@@ -1,15 +1,15 @@
 //! Sets health by hand.
 
 use rustix::io::Errno;
-use ulnet::{Nid, Node};
+use ulnet::Nid;
 
-use super::{Choice, Controller, Problem};
+use super::{Choice, Controller, Problem, Workers};
 
 impl Controller {
     /// Returns a note for each interface that has no path to take the value.
     pub(super) fn set_net_health(
         &self,
-        node: &mut Node,
+        node: &mut Workers,
         choice: &Choice,
         health: u32,
     ) -> Result<Vec<String>, Problem> {
@@ -25,11 +25,11 @@ impl Controller {
 
 /// For one NID of a peer, or with none for all.
 pub(super) fn set_peer_health(
-    node: &mut Node,
+    node: &mut Workers,
     nid: Option<Nid>,
     health: u32,
 ) -> Result<Vec<String>, Problem> {
-    let chosen = |node: &Node| {
+    let chosen = |node: &Workers| {
         let interfaces = node.peers().into_iter().flat_map(|peer| peer.interfaces);
         Vec::from_iter(interfaces.filter(|one| nid.is_none_or(|nid| nid == one.nid)))
     };

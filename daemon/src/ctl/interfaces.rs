@@ -1,10 +1,10 @@
 //! Finds running interfaces and their tunables, and changes those.
 
 use rustix::io::Errno;
-use ulnet::{InterfaceInfo, Nid, Node};
+use ulnet::{InterfaceInfo, Nid};
 use ulnet_config::Module;
 
-use super::{Choice, Controller, Problem, adjustments};
+use super::{Choice, Controller, Problem, Workers, adjustments};
 use crate::setup::{InterfaceSetup, lnd_of};
 use crate::{Text, Values};
 
@@ -60,7 +60,7 @@ impl Controller {
         Err(Problem::new(Errno::NOENT, text))
     }
 
-    pub(super) fn remove_interface(&mut self, node: &mut Node, nid: Nid) -> Result<(), Problem> {
+    pub(super) fn remove_interface(&mut self, node: &mut Workers, nid: Nid) -> Result<(), Problem> {
         node.remove_interface(nid)?;
         self.interfaces.retain(|one| one.nid.0 != nid);
         Ok(())
@@ -69,7 +69,7 @@ impl Controller {
     /// An interface's tunables are fixed when it starts, so this restarts it.
     pub(super) fn retune(
         &mut self,
-        node: &mut Node,
+        node: &mut Workers,
         choice: &Choice,
         values: &Values,
     ) -> Result<Vec<String>, Problem> {
@@ -84,7 +84,7 @@ impl Controller {
         let all = changing.contains(&node.id().nid());
         let mut restarting = self.interfaces.clone();
         restarting.retain(|one| all || changing.contains(&one.nid.0));
-        let (noted, mut notes) = (adjustments(node), Vec::new());
+        let (noted, mut notes) = (adjustments(node.first()), Vec::new());
         for old in restarting {
             let (nid, mut new) = (old.nid.0, old.clone());
             if changing.contains(&nid) {
@@ -101,7 +101,7 @@ impl Controller {
             self.interfaces.push(new);
             notes.push(format!("restarted {nid}, which closed its connections"));
         }
-        let adjusted = adjustments(node).into_iter();
+        let adjusted = adjustments(node.first()).into_iter();
         notes.extend(adjusted.filter(|note| !noted.contains(note)));
         Ok(notes)
     }

@@ -12,6 +12,7 @@ mod problem;
 mod remove;
 mod routes;
 mod show;
+mod workers;
 
 use std::time::Instant;
 
@@ -23,6 +24,7 @@ pub use faults::{FaultCommand, FaultKind, FaultRule, MESSAGE_TYPES};
 pub(crate) use policies::merged as merged_policies;
 pub use problem::Problem;
 pub use remove::Removal;
+pub(crate) use workers::Workers;
 
 use crate::inbox::Responder;
 use crate::routing_setup::{RouteSetup, RoutingSetup};
@@ -43,6 +45,8 @@ pub(crate) struct Controller {
     initial_interfaces: Vec<InterfaceSetup>,
     initial_routing: RoutingSetup,
     stats_at_reset: Stats,
+    /// The messages that each worker had taken in.
+    arrivals_at_reset: Vec<u64>,
     /// Messages and bytes.
     forwarded_at_reset: (u64, u64),
     probes: Probes,
@@ -52,7 +56,7 @@ pub(crate) struct Controller {
 
 impl Controller {
     /// `node` was built with the setup's settings and interfaces.
-    pub(crate) fn new(node: &mut Node, setup: Setup) -> Result<Self, Problem> {
+    pub(crate) fn new(node: &mut Workers, setup: Setup) -> Result<Self, Problem> {
         for peer in &setup.peers {
             add::peer(node, peer)?;
         }
@@ -74,6 +78,7 @@ impl Controller {
             initial_interfaces: setup.interfaces,
             initial_routing,
             stats_at_reset: Stats::default(),
+            arrivals_at_reset: vec![0; node.0.len()],
             forwarded_at_reset: (0, 0),
             probes: Probes::default(),
             faults: Faults::default(),
@@ -83,7 +88,7 @@ impl Controller {
         Ok(controller)
     }
 
-    pub(crate) fn handle_command(&mut self, node: &mut Node, command: Command, to: Responder) {
+    pub(crate) fn handle_command(&mut self, node: &mut Workers, command: Command, to: Responder) {
         let remarking = |notes| Outcome {
             notes,
             ..Outcome::default()
@@ -118,6 +123,7 @@ impl Controller {
                 let router = node.router();
                 self.forwarded_at_reset = (router.messages_forwarded, router.bytes_forwarded);
                 self.stats_at_reset = node.stats();
+                self.arrivals_at_reset = node.arrivals().collect();
                 node.clear_fragmentation();
                 Ok(Outcome::default())
             }
@@ -132,7 +138,7 @@ impl Controller {
         self.drains.first().map(|(drain, _)| drain.due)
     }
 
-    pub(crate) fn tick(&mut self, node: &mut Node, now: Instant) {
+    pub(crate) fn tick(&mut self, node: &mut Workers, now: Instant) {
         for (mut drain, to) in std::mem::take(&mut self.drains) {
             match drain.look(node, now) {
                 Some(ended) => to.send(ended.map_or_else(Outcome::from, |()| Outcome::default())),
@@ -141,8 +147,8 @@ impl Controller {
         }
     }
 
-    /// Takes an event, or hands it back if it is not the end of one of its pings.
-    pub(crate) fn handle_event(&mut self, node: &mut Node, event: Event) -> Option<Event> {
+    /// Takes an event of the first worker, or hands it back if it is not the end of one of its pings.
+    pub(crate) fn handle_event(&mut self, node: &mut Workers, event: Event) -> Option<Event> {
         self.probes.handle(node, event)
     }
 }

@@ -1,10 +1,10 @@
 //! Edits the list of selection policies.
 
 use rustix::io::Errno;
-use ulnet::{Node, Policy};
+use ulnet::Policy;
 use ulnet_config::Udsp;
 
-use super::Problem;
+use super::{Problem, Workers};
 use crate::routing_setup::PolicySetup;
 
 /// Beyond this a node refuses them, so there is no need to look further.
@@ -56,7 +56,7 @@ pub(super) fn without(present: &[Policy], doomed: &[PolicySetup]) -> Result<Vec<
 }
 
 /// Removes one, or with no index all.
-pub(super) fn remove(node: &mut Node, index: Option<u32>) -> Result<(), Problem> {
+pub(super) fn remove(node: &mut Workers, index: Option<u32>) -> Result<(), Problem> {
     let mut list = node.policies().to_vec();
     match index {
         Some(index) => drop(list.remove(checked(node, index)?)),
@@ -65,7 +65,7 @@ pub(super) fn remove(node: &mut Node, index: Option<u32>) -> Result<(), Problem>
     Ok(node.set_policies(list)?)
 }
 
-pub(super) fn checked(node: &Node, index: u32) -> Result<usize, Problem> {
+pub(super) fn checked(node: &Workers, index: u32) -> Result<usize, Problem> {
     match node.policies().get(index as usize) {
         Some(_) => Ok(index as usize),
         None => Err(Problem::new(

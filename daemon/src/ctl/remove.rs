@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
-use ulnet::{Nid, Node, PeerInfo, ProcessId, Routing};
+use ulnet::{Nid, PeerInfo, ProcessId, Routing};
 use ulnet_config::{Config, Diagnostic};
 
-use super::{Choice, Controller, Problem, policies, routes};
+use super::{Choice, Controller, Problem, Workers, policies, routes};
 use crate::routing_setup::RoutingSetup;
 use crate::setup::refuse_unsupported;
 use crate::{Setup, Text};
@@ -81,7 +81,7 @@ impl Controller {
     /// Returns a note if routes had to go with their interfaces.
     pub(super) fn remove(
         &mut self,
-        node: &mut Node,
+        node: &mut Workers,
         removal: &Removal,
     ) -> Result<Vec<String>, Problem> {
         let mut interfaces = BTreeSet::new();
@@ -124,7 +124,7 @@ impl Controller {
         })
     }
 
-    pub(super) fn clear(&mut self, node: &mut Node) -> Result<(), Problem> {
+    pub(super) fn clear(&mut self, node: &mut Workers) -> Result<(), Problem> {
         node.set_routing(Routing::Off);
         node.set_policies(Vec::new())?;
         self.faults.clear(node);

@@ -3,27 +3,27 @@
 use std::collections::{HashMap, HashSet};
 
 use rustix::io::Errno;
-use ulnet::{Net, Node, ProcessId, Route, Routing};
+use ulnet::{Net, ProcessId, Route, Routing};
 use ulnet_config::short_id;
 
-use super::Problem;
+use super::{Problem, Workers};
 use crate::routing_setup::{RouteSetup, RoutingSetup};
 
 /// What tells one route from another.
 type Key = (Net, ProcessId);
 
-fn present(node: &Node) -> HashMap<Key, Route> {
+fn present(node: &Workers) -> HashMap<Key, Route> {
     let routes = node.routes().into_iter().map(|known| known.route);
     routes
         .map(|route| ((route.net, route.gateway), route))
         .collect()
 }
 
-fn local_nets(node: &Node) -> HashSet<Net> {
+fn local_nets(node: &Workers) -> HashSet<Net> {
     node.interfaces().iter().map(|one| one.nid.net()).collect()
 }
 
-fn own_ids(node: &Node) -> HashSet<ProcessId> {
+fn own_ids(node: &Workers) -> HashSet<ProcessId> {
     let (interfaces, pid) = (node.interfaces().into_iter(), node.id().pid());
     interfaces.map(|one| ProcessId::new(one.nid, pid)).collect()
 }
@@ -31,7 +31,7 @@ fn own_ids(node: &Node) -> HashSet<ProcessId> {
 /// Tells `added` of each new route. Of a shared list it skips what a kernel skips (Lustre:
 /// `lnet_parse_route`).
 pub(super) fn add(
-    node: &mut Node,
+    node: &mut Workers,
     routes: &[RouteSetup],
     must_be_new: bool,
     mut added: impl FnMut(Route),
@@ -70,7 +70,7 @@ pub(super) fn add(
 }
 
 /// Unless told otherwise, a node that a shared list names as a gateway is a router.
-pub(super) fn set_forwarding(node: &mut Node, setup: &RoutingSetup) {
+pub(super) fn set_forwarding(node: &mut Workers, setup: &RoutingSetup) {
     let own = own_ids(node);
     let names_node = |one: &RouteSetup| one.is_shared && own.contains(&one.route().gateway);
     let is_named = setup.routes.iter().any(names_node);
@@ -82,7 +82,7 @@ pub(super) fn set_forwarding(node: &mut Node, setup: &RoutingSetup) {
 }
 
 /// The node's routes among `routes`. Only those of a shared list may be missing.
-pub(super) fn find(node: &Node, routes: &[RouteSetup]) -> Result<HashSet<Key>, Problem> {
+pub(super) fn find(node: &Workers, routes: &[RouteSetup]) -> Result<HashSet<Key>, Problem> {
     let (present, mut found) = (present(node), HashSet::new());
     for asked in routes {
         let Route { net, gateway, .. } = asked.route();
@@ -99,7 +99,7 @@ pub(super) fn find(node: &Node, routes: &[RouteSetup]) -> Result<HashSet<Key>, P
 }
 
 /// Removes the routes whose gateways are on no local net any more, and returns how many.
-pub(super) fn remove_stranded(node: &mut Node) -> Result<usize, Problem> {
+pub(super) fn remove_stranded(node: &mut Workers) -> Result<usize, Problem> {
     let (local, mut routes) = (local_nets(node), present(node));
     routes.retain(|(_, gateway), _| !local.contains(&gateway.nid().net()));
     for &(net, gateway) in routes.keys() {

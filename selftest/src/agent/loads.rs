@@ -54,8 +54,9 @@ impl Loads {
             .filter(move |load| load.order.batch == batch && !load.is_orphan)
     }
 
-    pub(super) fn running_tests(&self, batch: u64) -> usize {
-        self.of_batch(batch).count()
+    /// Their places in the batch.
+    pub(super) fn running_tests(&self, batch: u64) -> impl Iterator<Item = usize> {
+        self.of_batch(batch).map(|load| load.position)
     }
 
     pub(super) fn live_streams(&self, batch: u64, position: usize) -> usize {
@@ -63,17 +64,16 @@ impl Loads {
         load.map_or(0, |load| load.live)
     }
 
-    /// Starts all the client tests of a batch, or none. Returns the status.
-    pub(super) fn run(&mut self, node: &mut Node, session: &Session, tests: &[Test]) -> u32 {
-        let made = match self.prepare(node, tests) {
-            Ok(made) => made,
-            Err(cause) => {
-                tracing::warn!("cannot run a batch of {}: {cause}", session.sid.console);
-                return status::ENOMEM;
-            }
-        };
+    /// Starts what [`prepare`](Self::prepare) made of these tests.
+    pub(super) fn run(
+        &mut self,
+        node: &mut Node,
+        session: &Session,
+        tests: &[Test],
+        made: Vec<(usize, Load)>,
+    ) {
         self.session = (session.sid, session.features);
-        let ours = ulnet_peers(node);
+        let ours = ulnet_peers(std::slice::from_ref(node));
         for (index, load) in made {
             let servers = &tests[load.position].servers;
             self.loads
@@ -90,10 +90,14 @@ impl Loads {
                 }
             }
         }
-        status::OK
     }
 
-    fn prepare(&self, node: &mut Node, tests: &[Test]) -> Result<Vec<(usize, Load)>, String> {
+    /// Makes the buffers for all the client tests of a batch, or for none.
+    pub(super) fn prepare(
+        &self,
+        node: &mut Node,
+        tests: &[Test],
+    ) -> Result<Vec<(usize, Load)>, String> {
         let running = self.loads.iter().flatten().map(Load::footprint);
         let wanted = tests.iter().map(|test| (test.streams(), test.bulk_bytes()));
         let (streams, bytes) =
@@ -107,7 +111,7 @@ impl Loads {
         let clients = tests
             .iter()
             .enumerate()
-            .filter(|(_, test)| test.order.is_client);
+            .filter(|(_, test)| !test.servers.is_empty());
         let made = clients.zip(vacant).map(|((position, test), index)| {
             let load = Load::new(node, index, position, test);
             Ok((index, load.map_err(|cause| cause.to_string())?))
@@ -155,7 +159,9 @@ impl Loads {
             .as_ref()
             .expect("a load outlasts its events");
         let (id, batch) = (load.server(target.1), load.order.batch);
-        let is_ulnet = event.status.map(|()| ulnet_peers(node).contains(&id));
+        let is_ulnet = event
+            .status
+            .map(|()| ulnet_peers(std::slice::from_ref(node)).contains(&id));
         if !matches!(is_ulnet, Ok(false)) || load.is_stopping() {
             return self.begin(node, target, is_ulnet.map_err(Cause::from));
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use ulnet::ProcessId;
+use ulnet::{Node, ProcessId};
 
 use super::SESSION_TIMEOUT;
 use crate::framework::{Detail, Order, Request, Sid, TestService};
@@ -37,6 +37,15 @@ pub(super) struct Test {
 impl Test {
     pub(super) fn streams(&self) -> usize {
         self.servers.len() * self.order.concurrency as usize
+    }
+
+    /// The part that one worker runs: that of the servers which are its own.
+    pub(super) fn share_of(&self, node: &Node) -> Self {
+        let is_own = |&server: &ProcessId| node.worker_of(server) == node.worker();
+        Self {
+            order: self.order,
+            servers: self.servers.iter().copied().filter(is_own).collect(),
+        }
     }
 
     pub(super) fn bulk_bytes(&self) -> u64 {

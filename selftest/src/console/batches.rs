@@ -105,8 +105,8 @@ impl Test {
         }
     }
 
-    fn check_kernels(&self, node: &Node) -> Result<(), Refusal> {
-        let fault = (self.plan).kernel_fault((&self.clients, &self.servers), &ulnet_peers(node));
+    fn check_kernels(&self, nodes: &[Node]) -> Result<(), Refusal> {
+        let fault = (self.plan).kernel_fault((&self.clients, &self.servers), &ulnet_peers(nodes));
         fault.map_or(Ok(()), |why| Err(Refusal::Other(why)))
     }
 }
@@ -160,7 +160,7 @@ impl Session {
         }
     }
 
-    pub(super) fn add_test(&mut self, node: &Node, plan: TestPlan) -> Result<Step, Refusal> {
+    pub(super) fn add_test(&mut self, nodes: &[Node], plan: TestPlan) -> Result<Step, Refusal> {
         let index = self.batch_index(&plan.batch)?;
         let (clients, servers) = (&self.group(&plan.from)?.ids, &self.group(&plan.to)?.ids);
         let tests: usize = self.batches.iter().map(|batch| batch.tests.len()).sum();
@@ -181,7 +181,7 @@ impl Session {
             servers,
             numbers: HashMap::new(),
         });
-        test.check_kernels(node)?;
+        test.check_kernels(nodes)?;
         let body = Body::AddTest(test.order(index, false));
         let round = self.round(test.servers.iter().map(|&id| Ask::new(id, body.clone())));
         Ok(self.then(round, BatchSequel::AddedServers(index, test)))
@@ -194,7 +194,7 @@ impl Session {
 
     pub(super) fn resume(
         &mut self,
-        node: &Node,
+        nodes: &[Node],
         sequel: BatchSequel,
         replies: Vec<NodeReply>,
     ) -> Result<Step, Refusal> {
@@ -202,7 +202,7 @@ impl Session {
             BatchSequel::AddedServers(index, test) => {
                 self.batches[index].count(&replies);
                 if replies.iter().all(|reply| reply.result.is_ok()) {
-                    return self.add_clients(node, index, test);
+                    return self.add_clients(nodes, index, test);
                 }
             }
             BatchSequel::AddedClients(index, mut test) => {
@@ -221,8 +221,8 @@ impl Session {
         Ok(Step::Answer(Answer::Nodes(replies)))
     }
 
-    fn add_clients(&self, node: &Node, index: usize, test: Box<Test>) -> Result<Step, Refusal> {
-        test.check_kernels(node)?;
+    fn add_clients(&self, nodes: &[Node], index: usize, test: Box<Test>) -> Result<Step, Refusal> {
+        test.check_kernels(nodes)?;
         let (order, distribution) = (test.order(index, true), test.plan.distribution());
         let round = self.round(test.clients.iter().enumerate().map(|(number, &id)| Ask {
             list: distribution.servers_of(number, &test.servers),

@@ -40,14 +40,15 @@ enum Step {
     Ask(Round),
 }
 
-/// A console. No method blocks.
+/// A console. No method blocks, and each is given all of a node's workers, in order.
 ///
 /// [`submit`](Self::submit) commands, give it every event, [`tick`](Self::tick) it when its
 /// [timer](Self::next_timer) is due, and after each of those [`take`](Self::take) the outcomes.
 /// Requests that change the session take turns; the others start at once.
 #[derive(Debug)]
 pub struct Console {
-    desk: Desk,
+    /// One for each worker.
+    desks: Vec<Desk>,
     session: Option<Session>,
     rounds: Rounds,
     /// The request whose turn it is, and those that wait for theirs.
@@ -61,9 +62,10 @@ pub struct Console {
 
 impl Console {
     /// Attaches the buffers for join requests.
-    pub fn open(node: &mut Node) -> Result<Self, Error> {
+    pub fn open(nodes: &mut [Node]) -> Result<Self, Error> {
+        let open = |node| Desk::open(node, Space::CONSOLE, &[Service::Join]);
         Ok(Self {
-            desk: Desk::open(node, Space::CONSOLE, &[Service::Join])?,
+            desks: nodes.iter_mut().map(open).collect::<Result<_, _>>()?,
             session: None,
             rounds: Rounds::new(),
             turn: None,
@@ -76,7 +78,7 @@ impl Console {
     }
 
     /// Starts a command. It has exactly one outcome, which may be ready at once.
-    pub fn submit(&mut self, node: &mut Node, command: Command) -> Ticket {
+    pub fn submit(&mut self, nodes: &mut [Node], command: Command) -> Ticket {
         self.tickets += 1;
         self.outstanding += 1;
         let ticket = Ticket(self.tickets);
@@ -86,10 +88,10 @@ impl Console {
         } else if self.takes_a_turn(&command.request) {
             self.queue.push_back((ticket, command));
         } else {
-            let step = self.begin(node, command);
-            self.proceed(node, Some(ticket), step);
+            let step = self.begin(nodes, command);
+            self.proceed(nodes, Some(ticket), step);
         }
-        self.advance(node);
+        self.advance(nodes);
         ticket
     }
 
@@ -98,17 +100,18 @@ impl Console {
         self.outcomes.pop_front()
     }
 
-    /// Takes an event, or hands it back if it is not the console's.
-    pub fn handle(&mut self, node: &mut Node, event: Event) -> Option<Event> {
+    /// Takes an event of one worker, or hands it back if it is not the console's.
+    pub fn handle(&mut self, nodes: &mut [Node], worker: usize, event: Event) -> Option<Event> {
+        let node = &mut nodes[worker];
         match Space::of(event.token) {
             Space::CONSOLE_CALLS => self.rounds.handle(node, event, self.session.as_mut()),
             Space::CONSOLE => {
-                let visit = self.desk.handle(node, event)?;
+                let visit = self.desks[worker].handle(node, event)?;
                 self.answer_join(node, &visit);
             }
             _ => return Some(event),
         }
-        self.advance(node);
+        self.advance(nodes);
         None
     }
 
@@ -119,7 +122,7 @@ impl Console {
     }
 
     /// Keeps the nodes' sessions alive, and ends the session if no command has come for too long.
-    pub fn tick(&mut self, node: &mut Node, now: Instant) {
+    pub fn tick(&mut self, nodes: &mut [Node], now: Instant) {
         self.next_tick = now + TICK;
         let Some(session) = &mut self.session else {
             return;
@@ -136,14 +139,14 @@ impl Console {
         } else {
             Step::Ask(session.keepalives(now))
         };
-        self.proceed(node, None, Ok(round));
-        self.advance(node);
+        self.proceed(nodes, None, Ok(round));
+        self.advance(nodes);
     }
 
     /// Ends the session, and refuses the commands that wait. Feed it events until it
     /// [`is_idle`](Self::is_idle).
-    pub fn close(&mut self, node: &mut Node) {
-        self.desk.close(node);
+    pub fn close(&mut self, nodes: &mut [Node]) {
+        (self.desks.iter_mut().zip(&mut *nodes)).for_each(|(desk, node)| desk.close(node));
         for (ticket, _) in std::mem::take(&mut self.queue) {
             self.conclude(
                 ticket,
@@ -151,12 +154,12 @@ impl Console {
             );
         }
         let step = self.end_session(Sequel::Answer);
-        self.proceed(node, None, Ok(step));
+        self.proceed(nodes, None, Ok(step));
     }
 
     /// Whether no RPC is in progress.
     pub fn is_idle(&self) -> bool {
-        self.rounds.is_idle() && self.desk.replies == 0
+        self.rounds.is_idle() && self.desks.iter().all(|desk| desk.replies == 0)
     }
 
     fn takes_a_turn(&self, request: &Request) -> bool {
@@ -172,17 +175,17 @@ impl Console {
     }
 
     /// Follows up the rounds that have ended, and gives out the turn.
-    fn advance(&mut self, node: &mut Node) {
+    fn advance(&mut self, nodes: &mut [Node]) {
         loop {
             if let Some((ticket, sequel, replies)) = self.rounds.take_ended() {
-                let step = self.resume(node, sequel, replies);
-                self.proceed(node, ticket, step);
+                let step = self.resume(nodes, sequel, replies);
+                self.proceed(nodes, ticket, step);
             } else if self.turn.is_none()
                 && let Some((ticket, command)) = self.queue.pop_front()
             {
                 self.turn = Some((ticket, command.clone()));
-                let step = self.begin(node, command);
-                self.proceed(node, Some(ticket), step);
+                let step = self.begin(nodes, command);
+                self.proceed(nodes, Some(ticket), step);
             } else {
                 return;
             }
@@ -190,12 +193,12 @@ impl Console {
     }
 
     /// Without a ticket, nobody waits for the outcome.
-    fn proceed(&mut self, node: &mut Node, ticket: Option<Ticket>, step: Result<Step, Refusal>) {
+    fn proceed(&mut self, nodes: &mut [Node], ticket: Option<Ticket>, step: Result<Step, Refusal>) {
         let outcome = match step {
             Ok(Step::Ask(round)) => {
                 return self
                     .rounds
-                    .start(node, ticket, round, self.session.as_mut());
+                    .start(nodes, ticket, round, self.session.as_mut());
             }
             Ok(Step::Answer(answer)) => Ok(answer),
             Err(refusal) => Err(refusal),
@@ -211,7 +214,11 @@ impl Console {
         self.outcomes.push_back((ticket, outcome));
     }
 
-    fn begin(&mut self, node: &Node, Command { key, request }: Command) -> Result<Step, Refusal> {
+    fn begin(
+        &mut self,
+        nodes: &[Node],
+        Command { key, request }: Command,
+    ) -> Result<Step, Refusal> {
         if let Request::NewSession {
             name,
             timeout,
@@ -219,7 +226,7 @@ impl Console {
             features,
         } = request
         {
-            let session = Session::new(node, key, name, timeout, force, features)?;
+            let session = Session::new(nodes, key, name, timeout, force, features)?;
             return match &self.session {
                 Some(old) if !force => Err(Refusal::Other(format!(
                     "session {} already exists; end it, or use --force",
@@ -235,7 +242,7 @@ impl Console {
         session.last_command = Instant::now();
         match request {
             Request::EndSession => Ok(self.end_session(Sequel::Answer)),
-            request => session.begin(node, request),
+            request => session.begin(nodes, request),
         }
     }
 
@@ -246,7 +253,7 @@ impl Console {
 
     fn resume(
         &mut self,
-        node: &Node,
+        nodes: &[Node],
         sequel: Sequel,
         replies: Vec<NodeReply>,
     ) -> Result<Step, Refusal> {
@@ -258,7 +265,7 @@ impl Console {
                 Ok(Step::Answer(Answer::Nodes(Vec::new())))
             }
             (Sequel::Batch(sid, sequel), Some(session)) if sid == session.sid => {
-                session.resume(node, sequel, replies)
+                session.resume(nodes, sequel, replies)
             }
             (Sequel::Batch(..), _) => Err(Refusal::NoSession),
         }
@@ -286,6 +293,6 @@ impl Console {
                 }
             }),
         };
-        self.desk.reply(node, visit, &reply);
+        self.desks[node.worker()].reply(node, visit, &reply);
     }
 }

@@ -100,7 +100,7 @@ impl Rounds {
 
     pub(super) fn start(
         &mut self,
-        node: &mut Node,
+        nodes: &mut [Node],
         ticket: Option<Ticket>,
         round: Round,
         mut session: Option<&mut Session>,
@@ -147,6 +147,7 @@ impl Rounds {
                 timeout,
                 place,
             };
+            let node = &mut nodes[nodes[0].worker_of(id)];
             if let Err(cause) = self.calls.start(node, id, (&request, &list), timeout, tag) {
                 let answer = Answer {
                     peer: id,

@@ -83,7 +83,7 @@ pub(super) fn wait(timeout: Duration) -> Duration {
 
 impl Session {
     pub(super) fn new(
-        node: &Node,
+        nodes: &[Node],
         key: i32,
         name: String,
         timeout: Duration,
@@ -96,7 +96,7 @@ impl Session {
             return Err(Refusal::Other(text));
         }
         Ok(Self {
-            sid: Sid::new(node),
+            sid: Sid::new(&nodes[0]),
             key,
             name,
             timeout,
@@ -110,7 +110,7 @@ impl Session {
         })
     }
 
-    pub(super) fn begin(&mut self, node: &Node, request: Request) -> Result<Step, Refusal> {
+    pub(super) fn begin(&mut self, nodes: &[Node], request: Request) -> Result<Step, Refusal> {
         let answer = match request {
             Request::NewSession { .. } | Request::EndSession => unreachable!("the console's own"),
             Request::ShowSession => Answer::Session(self.info()),
@@ -129,7 +129,7 @@ impl Session {
             Request::AddNodes { group, ids } => return self.add_nodes(&group, &ids),
             Request::RemoveNodes { group, which } => return self.remove_nodes(&group, &which),
             Request::Refresh { group } => return self.refresh(&group),
-            Request::AddTest(plan) => return self.add_test(node, plan),
+            Request::AddTest(plan) => return self.add_test(nodes, plan),
             Request::Run { batch } => return self.run(&batch),
             Request::Stop { batch, force } => return self.stop(&batch, force),
             Request::Query {
@@ -145,7 +145,7 @@ impl Session {
                 timeout,
                 latencies,
             } => {
-                let ours = ulnet_peers(node);
+                let ours = ulnet_peers(nodes);
                 let body = |id| Body::Stat {
                     with_latencies: latencies && ours.contains(&id),
                 };

@@ -29,6 +29,10 @@ macro_rules! counters {
                 $(writer.$width($at, self.$name);)*
             }
 
+            pub(crate) fn plus(self, other: Self) -> Self {
+                Self { $($name: self.$name.wrapping_add(other.$name),)* }
+            }
+
             pub(super) fn read(reader: &Reader<'_>) -> Self {
                 Self { $($name: reader.$width($at),)* }
             }

@@ -34,6 +34,11 @@ impl Latencies {
         *count = count.wrapping_add(1);
     }
 
+    /// Adds what another worker of the same node has recorded.
+    pub(crate) fn add(&mut self, other: &Self) {
+        (self.0.iter_mut().zip(&other.0)).for_each(|(sum, more)| *sum = sum.wrapping_add(*more));
+    }
+
     /// Adds what one node recorded between two readings.
     pub fn add_interval(&mut self, earlier: &Self, later: &Self) {
         for (sum, (earlier, later)) in self.0.iter_mut().zip(earlier.0.iter().zip(&later.0)) {

@@ -98,8 +98,8 @@ impl UlnetPeers {
     }
 }
 
-pub(crate) fn ulnet_peers(node: &Node) -> UlnetPeers {
-    let connections = node.connections().into_iter();
+pub(crate) fn ulnet_peers(workers: &[Node]) -> UlnetPeers {
+    let (connections, node) = (workers.iter().flat_map(Node::connections), &workers[0]);
     let others = connections.filter_map(|known| known.peer_is_ulnet.then_some(known.peer));
     let (interfaces, pid) = (node.interfaces().into_iter(), node.id().pid());
     UlnetPeers((others.chain(interfaces.map(|own| ProcessId::new(own.nid, pid)))).collect())

@@ -154,13 +154,16 @@ fn the_first_node_settles_the_features() {
 fn nodes_are_kept_alive_until_the_session_expires() {
     let mut rig = session();
     let after = |seconds| Instant::now() + Duration::from_secs(seconds);
-    rig.console.tick(&mut rig.node, after(1));
+    rig.console
+        .tick(std::slice::from_mut(&mut rig.node), after(1));
     assert!(rig.console.is_idle());
-    rig.console.tick(&mut rig.node, after(50));
+    rig.console
+        .tick(std::slice::from_mut(&mut rig.node), after(50));
     let keepalive = rig.hear_request(DEBUG);
     rig.answer(&keepalive, &accept(DEBUG, &keepalive, &[]));
 
-    rig.console.tick(&mut rig.node, after(300));
+    rig.console
+        .tick(std::slice::from_mut(&mut rig.node), after(300));
     rig.hear_request(REMOVE);
     assert_eq!(
         rig.ask(Request::ShowSession).unwrap_err(),
@@ -172,8 +175,10 @@ fn nodes_are_kept_alive_until_the_session_expires() {
 #[test]
 fn a_keepalive_finds_a_node_that_another_console_took() {
     let mut rig = session();
-    rig.console
-        .tick(&mut rig.node, Instant::now() + Duration::from_secs(50));
+    rig.console.tick(
+        std::slice::from_mut(&mut rig.node),
+        Instant::now() + Duration::from_secs(50),
+    );
     let keepalive = rig.hear_request(DEBUG);
     rig.answer(&keepalive, &accept(DEBUG, &keepalive, &[(36, 8, 1)]));
     ulnet_testkit::eventually(|| (state(&mut rig, "kernel") == State::Busy).then_some(()));

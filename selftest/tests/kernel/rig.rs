@@ -1,5 +1,7 @@
 //! A node with its server and console, and a kernel, stepped on one thread.
 
+use std::slice::from_mut;
+
 use ulnet::Node;
 use ulnet_selftest::Server;
 use ulnet_selftest::console::{Command, Console, Outcome, Request};
@@ -20,7 +22,7 @@ impl Rig {
         let (mut node, kernel) = pair();
         let (server, console) = (
             Server::open(&mut node).unwrap(),
-            Console::open(&mut node).unwrap(),
+            Console::open(from_mut(&mut node)).unwrap(),
         );
         Self {
             node,
@@ -34,7 +36,11 @@ impl Rig {
         if let Some(event) = self.node.poll()
             && let Some(event) = self.server.handle(&mut self.node, event)
         {
-            assert!(self.console.handle(&mut self.node, event).is_none());
+            assert!(
+                self.console
+                    .handle(from_mut(&mut self.node), 0, event)
+                    .is_none()
+            );
         }
     }
 
@@ -67,7 +73,7 @@ impl Rig {
 
     pub fn submit(&mut self, request: Request) {
         self.console
-            .submit(&mut self.node, Command { key: 1, request });
+            .submit(from_mut(&mut self.node), Command { key: 1, request });
     }
 
     #[track_caller]

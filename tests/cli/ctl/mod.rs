@@ -9,6 +9,7 @@ mod routing;
 mod rules;
 mod showing;
 mod slips;
+mod workers;
 
 use std::fs;
 use std::sync::atomic::{AtomicU8, Ordering};

@@ -5,3 +5,4 @@ mod cluster;
 mod faults;
 mod scripts;
 mod sessions;
+mod workers;

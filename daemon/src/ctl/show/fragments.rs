@@ -1,9 +1,11 @@
 //! The `fragments` section, which `lnetctl` does not have.
 
-use ulnet::{FragmentCounts, Histogram, Node, PoolUse};
+use ulnet::{FragmentCounts, Histogram, PoolUse};
 use ulnet_config::Yaml;
 
-pub(super) fn fragments(node: &Node) -> Yaml {
+use crate::ctl::Workers;
+
+pub(super) fn fragments(node: &Workers) -> Yaml {
     let report = node.fragmentation();
     let peers = (report.peers.iter())
         .map(|(peer, counts)| with_counts(Yaml::map().with("peer", peer.to_string()), counts));

@@ -9,10 +9,11 @@ mod stalls;
 
 use std::collections::BTreeSet;
 
-use ulnet::{MessageCounts, Nid, Node, Traffic};
+use ulnet::{MessageCounts, Nid, Traffic};
 use ulnet_config::Yaml;
 
 use super::{Controller, Problem, RouteFilter, View};
+use crate::ctl::Workers;
 
 const FULL_HEALTH: u32 = 1000;
 
@@ -42,12 +43,12 @@ impl Detail {
 }
 
 impl Controller {
-    pub(super) fn show(&self, node: &Node, views: &[View]) -> Result<String, Problem> {
+    pub(super) fn show(&self, node: &Workers, views: &[View]) -> Result<String, Problem> {
         let texts = views.iter().map(|view| self.view(node, view));
         texts.map(|yaml| Ok(yaml?.to_string())).collect()
     }
 
-    fn view(&self, node: &Node, view: &View) -> Result<Yaml, Problem> {
+    fn view(&self, node: &Workers, view: &View) -> Result<Yaml, Problem> {
         let section = |key, value: Yaml| Yaml::map().with_some(key, Some(value));
         Ok(match *view {
             View::Nets(ref nets, level) => {
@@ -88,7 +89,7 @@ impl Controller {
         })
     }
 
-    fn export(&self, node: &Node, detail: Detail) -> Result<Yaml, Problem> {
+    fn export(&self, node: &Workers, detail: Detail) -> Result<Yaml, Problem> {
         let routes = routing::routes(node, &RouteFilter::default(), detail);
         let map = Yaml::map()
             .with_some("net", Some(self.nets(node, &[], detail)?))

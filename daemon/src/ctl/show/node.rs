@@ -1,10 +1,10 @@
 //! The `global` and `statistics` sections.
 
-use ulnet::{Node, Stats};
+use ulnet::Stats;
 use ulnet_config::{GLOBAL_KEYS, Module, OWN_GLOBAL_KEYS, Yaml};
 
 use super::{Detail, with_zeros};
-use crate::ctl::Controller;
+use crate::ctl::{Controller, Workers};
 
 /// A kernel counts failures and resends by cause and outcome, and ulnet only in total.
 const RESEND_COUNTERS: [&str; 12] = [
@@ -23,7 +23,7 @@ const RESEND_COUNTERS: [&str; 12] = [
 ];
 
 impl Controller {
-    pub(super) fn global(&self, node: &Node, detail: Detail) -> Yaml {
+    pub(super) fn global(&self, node: &Workers, detail: Detail) -> Yaml {
         let value = |name: &str| match node.settings().iter().find(|one| one.name == name) {
             Some(setting) => setting.effective,
             None => self.kept(Module::Lnet, name),
@@ -48,7 +48,7 @@ impl Controller {
         })
     }
 
-    pub(super) fn statistics(&self, node: &Node) -> Yaml {
+    pub(super) fn statistics(&self, node: &Workers) -> Yaml {
         let (router, at_reset) = (node.router(), &self.stats_at_reset);
         let now = node.stats();
         let since = |counter: fn(&Stats) -> u64| counter(&now).saturating_sub(counter(at_reset));
@@ -74,5 +74,21 @@ impl Controller {
                 router.bytes_forwarded - self.forwarded_at_reset.1,
             )
             .with("drop_length", since(|stats| stats.bytes_dropped))
+            .with_some("workers", (node.0.len() > 1).then(|| self.shares(node)))
+    }
+
+    /// How evenly the workers are loaded.
+    fn shares(&self, node: &Workers) -> Vec<Yaml> {
+        let workers = node
+            .0
+            .iter()
+            .zip(node.arrivals())
+            .zip(&self.arrivals_at_reset);
+        let share = workers.map(|((worker, now), before)| {
+            Yaml::map()
+                .with("connections", worker.connections().len())
+                .with("messages", now - before)
+        });
+        share.collect()
     }
 }

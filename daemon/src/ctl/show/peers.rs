@@ -3,15 +3,13 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use rustix::io::Errno;
-use ulnet::{
-    Connection, InterfaceInfo, Nid, Node, PeerInfo, PeerInterface, ProcessId, Routing, Setting,
-};
+use ulnet::{Connection, InterfaceInfo, Nid, PeerInfo, PeerInterface, ProcessId, Routing, Setting};
 use ulnet_config::Yaml;
 
 use super::routing::udsp_info;
 use super::{Detail, totals, with_counts_by_type, with_zeros};
 use crate::Text;
-use crate::ctl::Problem;
+use crate::ctl::{Problem, Workers};
 
 /// Bits of `peer state` (Lustre: `LNET_PEER_*` in `lib-types.h`).
 const MULTI_RAIL: u32 = 1 << 0;
@@ -22,7 +20,7 @@ type Connections = HashMap<ProcessId, Vec<Yaml>>;
 
 /// What is looked up once for all peers.
 struct Context<'a> {
-    node: &'a Node,
+    node: &'a Workers,
     interfaces: Vec<InterfaceInfo>,
     gateways: HashSet<ProcessId>,
     is_router: bool,
@@ -59,14 +57,14 @@ impl Context<'_> {
     }
 }
 
-pub(super) fn list(node: &Node) -> Yaml {
+pub(super) fn list(node: &Workers) -> Yaml {
     let interfaces = node.peers().into_iter().flat_map(|peer| peer.interfaces);
     let nids: BTreeSet<_> = interfaces.map(|one| one.nid).collect();
     let items = nids.into_iter().map(|nid| Yaml::map().with("nid", nid));
     Yaml::List(items.collect())
 }
 
-pub(super) fn peers(node: &Node, asked: &[Text<Nid>], detail: Detail) -> Result<Yaml, Problem> {
+pub(super) fn peers(node: &Workers, asked: &[Text<Nid>], detail: Detail) -> Result<Yaml, Problem> {
     let mut all = node.peers();
     let known = all.iter().flat_map(|peer| &peer.interfaces);
     let known: HashSet<_> = known.map(|one| one.nid).collect();
