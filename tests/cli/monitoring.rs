@@ -59,6 +59,19 @@ fn metrics_count_traffic_and_name_the_stage_of_a_failing_peer() {
 }
 
 #[test]
+fn metrics_are_the_sum_of_all_workers() {
+    let (_daemon, id, address) = exporter("--workers 2");
+    (0..2).for_each(|_| _ = ulnet(&format!("ping {id}")).success());
+    let shown = ulnet("ctl stats show").success().stdout;
+    let shares = shown.split(" messages: ").skip(1);
+    let shares = shares.map(|rest| rest.lines().next().unwrap().parse().unwrap());
+    let shares: Vec<u64> = shares.collect();
+    assert!(shares.len() == 2 && !shares.contains(&0), "{shown}");
+    let total = metric(&address, "ulnet_received_messages_total");
+    assert_eq!(total, Some(shares.iter().sum()));
+}
+
+#[test]
 fn a_bad_request_gets_its_status_and_holds_up_no_other() {
     let (_daemon, _, address) = exporter("");
     let mut silent = TcpStream::connect(&address).unwrap();
