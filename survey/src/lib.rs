@@ -2,4 +2,6 @@
 
 #![forbid(unsafe_code)]
 
+pub mod hosts;
+pub mod launch;
 pub mod results;
