@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod compare;
 mod config;
 mod ctl;
 mod doctor;
@@ -11,6 +12,7 @@ mod manual;
 mod options;
 mod output;
 mod ping;
+mod report;
 mod selftest;
 mod serve;
 mod signals;
@@ -55,6 +57,10 @@ enum Command {
     Tune(tune::Arguments),
     /// Run whole nodes on a simulated fabric, under seeded faults or a known incident
     Sim(sim::Arguments),
+    /// Show a survey's stored result, or redraw it as HTML or CSV
+    Report(report::Arguments),
+    /// Show what changed beyond noise between two surveys, and fail if it got worse
+    Compare(compare::Arguments),
     /// Write a man page for each command
     Man(manual::Man),
     /// Print a shell's completion script
@@ -80,6 +86,8 @@ fn main() -> ExitCode {
         Ok(Command::Top(arguments)) => top::run(&arguments),
         Ok(Command::Tune(arguments)) => tune::run(&arguments),
         Ok(Command::Sim(arguments)) => sim::run(&arguments),
+        Ok(Command::Report(arguments)) => report::run(&arguments),
+        Ok(Command::Compare(arguments)) => compare::run(&arguments),
         Ok(Command::Man(arguments)) => arguments.run(),
         Ok(Command::Completions(arguments)) => arguments.run(),
         Err(error) => Err(usage(&error)),

@@ -1,5 +1,6 @@
-//! The table that `ulnet selftest` prints.
+//! The table that `ulnet selftest` prints, and tables that fit their contents.
 
+pub use ulnet_selftest::text::figure;
 use ulnet_selftest::{Report, Test, size};
 
 const TITLES: [&str; 10] = [
@@ -45,29 +46,17 @@ fn align(cells: [String; 10]) -> String {
     cells.collect()
 }
 
-/// At least three significant digits, with commas between thousands.
-pub fn figure(value: f64) -> String {
-    let decimals = match value {
-        ..1.0 => 3,
-        ..10.0 => 2,
-        ..100.0 => 1,
-        _ => 0,
-    };
-    let mut text = format!("{value:.decimals$}");
-    if decimals == 0 {
-        for at in (1..text.len().saturating_sub(2)).rev().step_by(3) {
-            text.insert(at, ',');
-        }
-    }
-    text
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn figures_keep_three_digits_and_group_thousands() {
-        let values = [0.2504, 1.5, 12.34, 999.4, 1000.0, 123_456.0, 12_345_678.0];
-        let expected = "0.250 1.50 12.3 999 1,000 123,456 12,345,678";
-        assert_eq!(values.map(super::figure).join(" "), expected);
-    }
+/// Rows in columns as wide as they need to be: the first to the left, the others to the right.
+pub fn fitted(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths = Vec::from_iter((0..rows.first().map_or(0, Vec::len)).filter_map(width));
+    let lines = rows.iter().map(|row| {
+        let cells =
+            (row.iter().zip(&widths).enumerate()).map(|(column, (cell, width))| match column {
+                0 => format!("{cell:<width$}"),
+                _ => format!("  {cell:>width$}"),
+            });
+        String::from_iter(cells)
+    });
+    Vec::from_iter(lines).join("\n")
 }

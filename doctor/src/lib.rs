@@ -17,7 +17,6 @@ mod log;
 mod probe;
 mod report;
 mod rules;
-mod text;
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -25,7 +24,8 @@ use std::path::Path;
 pub use host::{Link, Port, State};
 pub use probe::{Probe, Step};
 pub use report::{Event, Finding, Peer, Report, Severity, Source};
-pub use text::printable;
+use ulnet_selftest::text;
+pub use ulnet_selftest::text::printable;
 
 /// The evidence so far.
 #[derive(Debug, Default)]

@@ -33,6 +33,7 @@ mod run;
 mod server;
 mod servers;
 pub mod size;
+pub mod text;
 mod token;
 pub mod trace;
 pub mod tune;

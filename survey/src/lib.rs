@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod analysis;
 pub mod hosts;
+pub mod html;
 pub mod launch;
 pub mod results;

@@ -10,7 +10,7 @@ mod sweep;
 mod trial;
 mod workload;
 
-pub use plot::plot;
+pub use plot::{COLOURS, plot};
 pub use results::{Results, Run};
 pub(crate) use service::Service;
 pub use sweep::{MAX_MEMORY, MAX_PAGES, MAX_RPCS_IN_FLIGHT, MAX_RUNS, Setting, Sweep};

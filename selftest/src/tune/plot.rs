@@ -10,8 +10,8 @@ const LEGEND_WIDTH: u32 = 330;
 const LEAST_HEIGHT: u32 = 480;
 const LEGEND_TOP: i32 = 60;
 const LEGEND_STEP: i32 = 20;
-/// Told apart by people with any kind of colour blindness. After these, the lines are dashed.
-const COLOURS: [RGBColor; 6] = [
+/// Told apart by people with any kind of colour blindness.
+pub const COLOURS: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),
     RGBColor(0, 158, 115),

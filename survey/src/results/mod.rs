@@ -73,7 +73,7 @@ pub struct Host {
 }
 
 /// Which end of RPCs a host is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     /// It sends requests.
@@ -120,6 +120,17 @@ impl Survey {
     /// The name of a host that a step refers to.
     pub fn name(&self, host: u32) -> &str {
         &self.hosts[host as usize].name
+    }
+
+    /// Each tunable's values, with the hosts that had them.
+    pub(crate) fn tunables(&self) -> BTreeMap<&str, BTreeMap<&str, Vec<&str>>> {
+        let mut all: BTreeMap<&str, BTreeMap<&str, Vec<&str>>> = BTreeMap::new();
+        for host in &self.hosts {
+            for (name, value) in &host.tunables {
+                (all.entry(name).or_default().entry(value).or_default()).push(&host.name);
+            }
+        }
+        all
     }
 
     /// Whether `record` can follow what is here. All that reads a survey relies on this.

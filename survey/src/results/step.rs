@@ -161,6 +161,26 @@ impl AddAssign for Traffic {
     }
 }
 
+impl Load {
+    /// Whether its speed is a bandwidth, rather than a rate of RPCs.
+    pub fn has_payload(&self) -> bool {
+        self.size > 0 && self.test != "ping"
+    }
+
+    /// How fast `traffic` went, in [`Self::unit`].
+    pub fn speed(&self, traffic: &Traffic, seconds: f64) -> f64 {
+        match self.has_payload() {
+            true => traffic.mib_per_s(seconds),
+            false => traffic.rpcs_per_s(seconds),
+        }
+    }
+
+    /// `MiB/s` or `RPC/s`.
+    pub fn unit(&self) -> &'static str {
+        if self.has_payload() { "MiB/s" } else { "RPC/s" }
+    }
+}
+
 impl fmt::Display for Load {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{} {}", self.pattern, self.test)?;

@@ -1,4 +1,4 @@
-//! Text that is safe to print, and lists in words.
+//! Text that is safe to print, and lists and figures in words.
 
 /// Puts text on one line, without anything that a terminal would obey or that reorders the line.
 pub fn printable(text: &str) -> String {
@@ -11,12 +11,13 @@ pub fn printable(text: &str) -> String {
     words.join(" ").replace(is_hidden, "\u{fffd}")
 }
 
-pub(crate) fn printable_bytes(bytes: &[u8]) -> String {
+/// The same, for bytes that may not be UTF-8.
+pub fn printable_bytes(bytes: &[u8]) -> String {
     printable(&String::from_utf8_lossy(bytes))
 }
 
 /// `a`, `a and b`, or `a, b, c and 7 more`.
-pub(crate) fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
+pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
     let named = items.by_ref().take(3);
     let mut named: Vec<String> = named.map(|item| item.as_ref().into()).collect();
@@ -30,9 +31,37 @@ pub(crate) fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String 
     }
 }
 
-pub(crate) fn times(count: u64) -> String {
+/// `once`, or `3 times`.
+pub fn times(count: u64) -> String {
     match count {
         1 => "once".into(),
         _ => format!("{count} times"),
+    }
+}
+
+/// At least three significant digits, with commas between thousands.
+pub fn figure(value: f64) -> String {
+    let decimals = match value {
+        ..1.0 => 3,
+        ..10.0 => 2,
+        ..100.0 => 1,
+        _ => 0,
+    };
+    let mut text = format!("{value:.decimals$}");
+    if decimals == 0 {
+        for at in (1..text.len().saturating_sub(2)).rev().step_by(3) {
+            text.insert(at, ',');
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn figures_keep_three_digits_and_group_thousands() {
+        let values = [0.2504, 1.5, 12.34, 999.4, 1000.0, 123_456.0, 12_345_678.0];
+        let expected = "0.250 1.50 12.3 999 1,000 123,456 12,345,678";
+        assert_eq!(values.map(super::figure).join(" "), expected);
     }
 }

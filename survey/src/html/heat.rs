@@ -1,0 +1,261 @@
+//! A map of pairs: a row for each client and a column for each server.
+//!
+//! When there are too many, neighbours share a row, and a cell shows the slowest pair in it. Hosts
+//! that a finding names keep a row to themselves.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+
+use ulnet_selftest::text::figure;
+
+use super::markup::{escape, shorten, tag};
+use crate::analysis::{Finding, count, median, percent};
+use crate::results::{Load, Pair, Step, Survey};
+
+const MOST_MAPS: usize = 6;
+/// Rows, or columns, besides those of named hosts.
+const MOST_BANDS: usize = 40;
+const MOST_SET_APART: usize = 8;
+const LONGEST_NAME: usize = 14;
+const CHARACTER_WIDTH: usize = 7;
+/// The least share of the median for each colour. The scale is fixed, so that noise stays pale.
+const SHADES: [(f64, &str); 6] = [
+    (0.85, "#dbe9f4"),
+    (0.7, "#fdeab0"),
+    (0.5, "#fdbf6b"),
+    (0.25, "#f07c3c"),
+    (0.1, "#cb3524"),
+    (0.0, "#7a0b1e"),
+];
+const FAILED: &str = "#000";
+
+/// The rows or the columns.
+struct Bands {
+    /// Each one's label, and whether a finding names it.
+    labels: Vec<(String, bool)>,
+    of_host: BTreeMap<u32, usize>,
+}
+
+impl Bands {
+    fn new(survey: &Survey, hosts: BTreeSet<u32>, named: &[u32]) -> Self {
+        let here = named.iter().filter(|host| hosts.contains(host));
+        let apart = BTreeSet::from_iter(here.take(MOST_SET_APART));
+        let hosts = Vec::from_iter(hosts.iter().copied());
+        let width = hosts.len().div_ceil(MOST_BANDS);
+        let runs = hosts.chunk_by(|one, next| !apart.contains(one) && !apart.contains(next));
+        let (mut labels, mut of_host) = (Vec::new(), BTreeMap::new());
+        for band in runs.flat_map(|run| run.chunks(width)) {
+            of_host.extend(band.iter().map(|&host| (host, labels.len())));
+            let name = |host| shorten(survey.name(host), LONGEST_NAME);
+            labels.push(match *band {
+                [first, .., last] => (format!("{} – {}", name(first), name(last)), false),
+                _ => (name(band[0]), named.contains(&band[0])),
+            });
+        }
+        Self { labels, of_host }
+    }
+
+    fn room(&self) -> usize {
+        let lengths = self.labels.iter().map(|(label, _)| label.chars().count());
+        lengths.max().unwrap_or(0) * CHARACTER_WIDTH + 12
+    }
+
+    /// `place` gives the attributes that put a label where it belongs.
+    fn draw(&self, place: impl Fn(usize) -> String) -> String {
+        let label = |(band, (label, is_named)): (usize, &(String, bool))| {
+            let style = if *is_named {
+                r##" font-weight="bold" fill="#b41414""##
+            } else {
+                ""
+            };
+            format!("<text {}{style}>{}</text>\n", place(band), escape(label))
+        };
+        self.labels.iter().enumerate().map(label).collect()
+    }
+}
+
+struct Map<'a> {
+    survey: &'a Survey,
+    step: &'a Step,
+    /// At a fixed offered rate all pairs go equally fast, and the slow ones only take longer.
+    is_latency: bool,
+}
+
+impl Map<'_> {
+    /// More is better.
+    fn pace(&self, pair: &Pair) -> f64 {
+        match self.is_latency {
+            true if pair.latency_us > 0.0 => 1.0 / f64::from(pair.latency_us),
+            true => 0.0,
+            false => self.step.load.speed(&pair.traffic, pair.seconds.into()),
+        }
+    }
+
+    fn words(&self, pace: f64) -> String {
+        match self.is_latency {
+            true if pace > 0.0 => format!("{} us", figure(1.0 / pace)),
+            true => "no answer".into(),
+            false => format!("{} {}", figure(pace), self.step.load.unit()),
+        }
+    }
+
+    /// The colour and the tooltip of a cell with `pairs` pairs in it.
+    fn cell(&self, worst: &Pair, pairs: usize, usual: f64) -> (&'static str, String) {
+        let [client, server] = [worst.client, worst.server].map(|host| self.survey.name(host));
+        let pace = self.pace(worst);
+        let mut words = format!("{client} to {server}: {}", self.words(pace));
+        if worst.traffic.errors > 0 {
+            words += &format!(", {} failed", worst.traffic.errors);
+        }
+        if pairs > 1 {
+            words += &format!(" (the worst of {pairs})");
+        }
+        let share = if pace > 0.0 { pace / usual } else { 0.0 };
+        let shade = (SHADES.iter()).find(|(least, _)| share >= *least && worst.traffic.errors == 0);
+        (shade.map_or(FAILED, |&(_, colour)| colour), words)
+    }
+
+    fn svg(&self, named: &[u32], origin: &str) -> String {
+        let pairs = &self.step.pairs;
+        let bands =
+            |end: fn(&Pair) -> u32| Bands::new(self.survey, pairs.iter().map(end).collect(), named);
+        let (rows, columns) = (bands(|pair| pair.client), bands(|pair| pair.server));
+        let mut cells: BTreeMap<(usize, usize), (&Pair, usize)> = BTreeMap::new();
+        let merit = |pair: &Pair| (pair.traffic.errors == 0, self.pace(pair));
+        for pair in pairs {
+            let place = (rows.of_host[&pair.client], columns.of_host[&pair.server]);
+            let (worst, number) = cells.entry(place).or_insert((pair, 0));
+            *number += 1;
+            if merit(pair) < merit(worst) {
+                *worst = pair;
+            }
+        }
+
+        let usual = median(pairs.iter().map(|pair| self.pace(pair))).unwrap_or_default();
+        let side = (560 / rows.labels.len().max(columns.labels.len())).clamp(14, 40);
+        let (left, top) = (rows.room() + 24, columns.room() + 84);
+        let (right, bottom) = (
+            left + side * columns.labels.len(),
+            top + side * rows.labels.len(),
+        );
+        let (width, height) = ((right + 16).max(600), bottom + 68);
+        let shared = match cells.len() < pairs.len() {
+            true => " A cell shows its worst pair.",
+            false => "",
+        };
+        let (load, origin) = (
+            shorten(&self.step.load.to_string(), 64),
+            shorten(origin, 90),
+        );
+        let (load, origin) = (escape(load), escape(origin));
+        let (all, median) = (count(pairs.len(), "pair"), self.words(usual));
+        let (across, down) = ((left + right) / 2, (top + bottom) / 2);
+        let mut svg = format!(
+            r##"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12">
+<rect width="{width}" height="{height}" fill="#fff"/>
+<text x="8" y="20" font-size="16">{load}</text>
+<text x="8" y="38">{origin}</text>
+<text x="8" y="54">The median of {all} is {median}.{shared}</text>
+<text x="{across}" y="80" text-anchor="middle" fill="#555">server</text>
+<text transform="translate(18 {down}) rotate(-90)" text-anchor="middle" fill="#555">client</text>
+"##
+        );
+        let middle = |band: usize| band * side + side / 2 + 4;
+        svg += &rows.draw(|row| {
+            format!(
+                r#"x="{}" y="{}" text-anchor="end""#,
+                left - 6,
+                top + middle(row)
+            )
+        });
+        svg += &columns.draw(|column| {
+            format!(
+                r#"transform="translate({} {}) rotate(-90)""#,
+                left + middle(column),
+                top - 6
+            )
+        });
+        for ((row, column), (worst, number)) in cells {
+            let (colour, words) = self.cell(worst, number, usual);
+            let (x, y, side) = (left + column * side, top + row * side, side - 1);
+            svg += &format!(
+                "<rect x=\"{x}\" y=\"{y}\" width=\"{side}\" height=\"{side}\" fill=\"{colour}\">\
+                 <title>{}</title></rect>\n",
+                escape(words)
+            );
+        }
+        svg + &legend(bottom + 26) + "</svg>\n"
+    }
+}
+
+fn legend(y: usize) -> String {
+    let mut above = None;
+    let shades = SHADES.map(|(least, colour)| match above.replace(least) {
+        None => (format!("{}+", percent(least)), colour),
+        Some(above) => (format!("{:.0}–{}", least * 100.0, percent(above)), colour),
+    });
+    let keys = (0..).zip(shades.into_iter().chain([("errors".into(), FAILED)]));
+    let keys = keys.map(|(index, (words, colour))| {
+        let x = 8 + index * 82;
+        format!(
+            r#"<rect x="{x}" y="{}" width="14" height="14" fill="{colour}"/><text x="{}" y="{}">{words}</text>"#,
+            y + 10,
+            x + 19,
+            y + 22
+        ) + "\n"
+    });
+    let title = "Speed, as a share of the median";
+    format!(
+        "<text x=\"8\" y=\"{y}\">{title}</text>\n{}",
+        String::from_iter(keys)
+    )
+}
+
+/// A map for the heaviest load of each pattern and test.
+pub(super) fn section(
+    survey: &Survey,
+    loads: &[Cow<Step>],
+    findings: &[Finding],
+    origin: &str,
+) -> String {
+    let weight = |load: &Load| {
+        (
+            load.nodes,
+            load.size,
+            load.concurrency,
+            load.rate.unwrap_or(f64::MAX),
+        )
+    };
+    let mut heaviest: BTreeMap<_, &Step> = BTreeMap::new();
+    for step in loads.iter().filter(|step| !step.pairs.is_empty()) {
+        let kept = (heaviest.entry((&step.load.pattern, &step.load.test))).or_insert(step);
+        if weight(&step.load) > weight(&kept.load) {
+            *kept = step;
+        }
+    }
+    let grave = (findings.iter()).filter(|own| own.cause.is_slow() || own.cause.is_failure());
+    let mut seen = BTreeSet::new();
+    let named = grave.flat_map(|own| own.places.iter().copied());
+    let named = Vec::from_iter(named.filter(|&host| seen.insert(host)));
+    let maps = heaviest.values().take(MOST_MAPS).map(|&step| {
+        let is_timed = step.pairs.iter().any(|pair| pair.latency_us > 0.0);
+        let is_latency = step.load.rate.is_some() && is_timed;
+        let map = Map {
+            survey,
+            step,
+            is_latency,
+        };
+        format!("<figure>\n{}</figure>\n", map.svg(&named, origin))
+    });
+    let maps = String::from_iter(maps);
+    let note = match heaviest.len() {
+        0 => return String::new(),
+        1..=MOST_MAPS => "The heaviest load of each pattern and test.".into(),
+        all => format!("The heaviest load of {MOST_MAPS} of the {all} patterns and tests."),
+    };
+    let note = tag(
+        "p",
+        note + " Point at a cell for its figure. The CSV has every pair.",
+    );
+    format!("{note}<div class=maps>\n{maps}</div>\n")
+}

@@ -1,0 +1,99 @@
+//! The figures of steps and hosts, and the settings in force.
+
+use std::borrow::Cow;
+
+use ulnet_selftest::text::{figure, list};
+
+use super::markup::{table, tag};
+use crate::analysis::{Summary, count, percent};
+use crate::results::{Kind, Role, Step, Survey};
+
+pub(super) fn steps(survey: &Survey) -> String {
+    if survey.steps.is_empty() {
+        return String::new();
+    }
+    let titles = [&["load", "from (s)", "for (s)"][..], &Summary::TITLES].concat();
+    let rows = survey.steps.iter().map(|step| {
+        let start = (step.timeline.first()).map_or("-".into(), |tick| format!("{:.1}", tick.at));
+        let first = [step.load.to_string(), start, format!("{:.1}", step.seconds)];
+        first.into_iter().chain(Summary::of(step).cells()).collect()
+    });
+    table(&titles, 1, rows)
+}
+
+pub(super) fn hosts(survey: &Survey, loads: &[Cow<Step>]) -> String {
+    if survey.hosts.is_empty() {
+        return String::new();
+    }
+    let mut best = vec![[None::<f64>; 4]; survey.hosts.len()];
+    for own in loads.iter().flat_map(|step| &step.hosts) {
+        let (traffic, seconds) = (own.traffic, own.seconds);
+        let rates = [traffic.mib_per_s(seconds), traffic.rpcs_per_s(seconds)].map(Some);
+        let figures = rates.into_iter().chain([own.cpu, own.busy]);
+        for (best, figure) in best[own.host as usize].iter_mut().zip(figures) {
+            *best = best.iter().copied().chain(figure).reduce(f64::max);
+        }
+    }
+    let rows = survey
+        .hosts
+        .iter()
+        .zip(best)
+        .map(|(host, [mib, rpcs, cpu, busy])| {
+            let role = match host.role {
+                Role::Client => "client",
+                Role::Server => "server",
+                Role::Both => "both",
+            };
+            let kind = match host.kind {
+                Kind::Ulnet => "ulnet",
+                Kind::Kernel => "kernel",
+            };
+            let lost = host.lost.as_deref().unwrap_or_default();
+            let words = [&host.name, role, kind, &host.nids.join(", "), lost].map(String::from);
+            let figures = [
+                mib.map(figure),
+                rpcs.map(figure),
+                cpu.map(percent),
+                busy.map(percent),
+            ];
+            (words
+                .into_iter()
+                .chain(figures.map(|cell| cell.unwrap_or("-".into()))))
+            .collect()
+        });
+    let titles = [
+        "host",
+        "role",
+        "LNet",
+        "NIDs",
+        "lost",
+        "MiB/s",
+        "RPC/s",
+        "CPU",
+        "worker busy",
+    ];
+    tag("p", "Each figure is the host's highest under any load.") + &table(&titles, 5, rows)
+}
+
+pub(super) fn settings(survey: &Survey) -> String {
+    let options =
+        (survey.run.settings.iter()).map(|(name, value)| vec![name.clone(), value.clone()]);
+    let mut tunables = Vec::from_iter(survey.tunables());
+    // Those on which hosts disagree come first.
+    tunables.sort_by_key(|(_, values)| values.len() == 1);
+    let rows = tunables.iter().flat_map(|(name, values)| {
+        values.iter().map(move |(&value, hosts)| {
+            let hosts = match values.len() {
+                1 => count(hosts.len(), "host"),
+                _ => list(hosts),
+            };
+            vec![name.to_string(), value.into(), hosts]
+        })
+    });
+    let tunables = match tunables.is_empty() {
+        true => tag("p", "The hosts' tunables are not known."),
+        false => table(&["tunable", "value", "on"], 3, rows),
+    };
+    let options = table(&["option", "value"], 2, options);
+    format!("<div class=plots>\n{options}{tunables}</div>\n")
+}
