@@ -54,6 +54,14 @@ impl WriteRecord {
         Ok(record)
     }
 
+    /// The bytes that it claims to carry.
+    pub fn len(&self) -> usize {
+        let lens = self.pairs[1..self.used]
+            .iter()
+            .map(|[_, len]| u64::from_ne_bytes(*len));
+        lens.fold(0, u64::saturating_add) as usize
+    }
+
     pub fn bytes(&self) -> &[u8] {
         self.pairs[..self.used].as_flattened().as_flattened()
     }

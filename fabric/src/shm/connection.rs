@@ -135,7 +135,7 @@ impl Connection {
     }
 
     /// The common cases: a message, or nothing. `Err` means that `visit` must look.
-    #[inline]
+    #[inline(always)]
     pub fn glance(&mut self) -> Result<Option<RawBytes<'_>>, ()> {
         if self.watchful {
             return Err(());
@@ -158,10 +158,14 @@ impl Connection {
 
     /// Handles every case, and carries out a bounded run of the peer's writes.
     pub fn visit(&mut self) -> Option<News<'_>> {
-        if self.watchful
-            && let Some(news) = self.progress()
-        {
-            return Some(news);
+        if self.watchful {
+            // A record brings the peer's position with it, and spares us that line.
+            if !matches!(self.rings.peek(), Ok(Some(_))) || !matches!(self.state, State::Open) {
+                self.refresh();
+            }
+            if let Some(news) = self.progress() {
+                return Some(news);
+            }
         }
         match self.apply_writes() {
             Ok(false) => None,
@@ -172,16 +176,20 @@ impl Connection {
             },
             Err(error) => {
                 self.break_off(error);
+                self.refresh();
                 self.progress()
             }
         }
     }
 
-    /// News that is not in the inbound ring.
-    fn progress(&mut self) -> Option<News<'static>> {
+    fn refresh(&mut self) {
         if self.rings.refresh().is_err() {
             self.break_off(Corrupt.into());
         }
+    }
+
+    /// News that is not in the inbound ring.
+    fn progress(&mut self) -> Option<News<'static>> {
         if self.retired < self.issued.min(self.completed()) {
             self.retired = self.completed();
             return Some(News::Retired(Ticket(self.retired)));
@@ -223,6 +231,10 @@ impl Connection {
             };
             // The first look spares the sink bytes that were never meant for it.
             self.require_intact_sources()?;
+            if record.len() >= WRITE_COST_BYTES {
+                // The peer can prepare its next transfers while we copy.
+                self.rings.publish();
+            }
             copied += self
                 .sinks
                 .apply(&record, self.peer_pool.bytes())?
@@ -239,7 +251,7 @@ impl Connection {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn repost(&mut self) {
         self.rings.consume();
     }
@@ -256,6 +268,11 @@ impl Connection {
     #[inline]
     pub fn peer_seems_armed(&self, reasons: u32) -> bool {
         self.rings.seems_armed(reasons)
+    }
+
+    #[inline]
+    pub fn publish(&self) {
+        self.rings.publish();
     }
 
     #[inline]

@@ -73,7 +73,7 @@ fn entry(entries: &mut [Option<Entry>], qp: Qp) -> Option<&mut Entry> {
 }
 
 impl Entry {
-    #[inline]
+    #[inline(always)]
     fn touch(&mut self, qp: Qp, reason: u32, touched: &mut Vec<Qp>) {
         if self.reasons == 0 {
             touched.push(qp);
@@ -142,7 +142,7 @@ impl Connections {
     }
 
     /// The connection, for pushing a record: it will be polled, and its peer woken.
-    #[inline]
+    #[inline(always)]
     pub fn for_posting(&mut self, qp: Qp) -> Result<&mut Connection, FabricError> {
         let entry = entry(&mut self.entries, qp).ok_or_else(|| not_established(qp))?;
         entry.touch(qp, PUSHED, &mut self.touched);
@@ -167,7 +167,7 @@ impl Connections {
     }
 
     /// Looks at each polled connection at most once, starting after the last that had news.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self, reactor: &Reactor) -> Option<Event> {
         debug_assert!(self.held.is_none(), "poll before repost");
         for _ in 0..self.polled.len() {
@@ -230,7 +230,7 @@ impl Connections {
             .map_or(RawBytes::EMPTY, |held| held.bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn repost(&mut self) {
         if let Some(Held { qp, .. }) = self.held.take()
             && let Some(entry) = entry(&mut self.entries, qp)
@@ -244,6 +244,13 @@ impl Connections {
     pub fn flush(&mut self) {
         if self.touched.is_empty() {
             return;
+        }
+        for &qp in &self.touched {
+            if let Some(entry) = entry(&mut self.entries, qp)
+                && entry.reasons & CONSUMED != 0
+            {
+                entry.connection.publish();
+            }
         }
         let barrier = Barrier::new();
         while let Some(qp) = self.touched.pop() {

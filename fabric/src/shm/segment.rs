@@ -13,18 +13,19 @@ use ulnet_memory::RawBytes;
 
 use super::mapping::Mapping;
 use super::prefetch;
-use super::ring::{Control, Header, Storage};
+use super::ring::{Control, Header, RECORD_BYTES, Storage};
 use crate::{FabricError, QueueSpec};
 
 /// The most receives of a queue pair.
 pub const QUEUE_ENTRIES: u32 = 1 << 15;
 const MESSAGE_BYTES: u32 = 1 << 20;
+const _: () = assert!(MESSAGE_BYTES <= RECORD_BYTES);
 /// Slots beyond the receives, so that the largest request for room can always be met.
 const SPARE_SLOTS: u32 = 4;
 
 const LINE: usize = 64;
 const SLOT_BYTES: usize = 5 * LINE;
-/// The longest record that lies in its slot: o2ib's 120-byte head and 184 bytes of payload.
+/// The longest record that lies in its slot: a selftest RPC fits, with the kernel's headers.
 pub const INLINE_BYTES: usize = SLOT_BYTES - size_of::<Header>();
 
 /// What decides a ring's layout. Its reader chooses it.
@@ -171,24 +172,27 @@ impl Storage for Segment {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn body(&self, slot: u32, len: u32) -> RawBytes<'_> {
         let start = self.place(slot, len as usize);
         // Otherwise they would cross one by one, as the caller parses its way to them.
         for line in 1..SLOT_BYTES / LINE {
+            if size_of::<Header>() + len as usize <= line * LINE {
+                break;
+            }
             prefetch::for_reading(start.wrapping_add(line * LINE));
         }
         // SAFETY: the place holds that many bytes, and is mapped while `self` is borrowed.
         unsafe { RawBytes::new(start, len as usize) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn prepare(&self, slot: u32, len: usize) {
         let used = size_of::<Header>() + if len <= INLINE_BYTES { len } else { 0 };
-        for offset in (0..SLOT_BYTES)
-            .step_by(LINE)
-            .take_while(|&offset| offset < used)
-        {
+        for offset in (0..SLOT_BYTES / LINE).map(|line| line * LINE) {
+            if offset >= used {
+                break;
+            }
             prefetch::for_writing(self.slot(slot).wrapping_add(offset));
         }
     }

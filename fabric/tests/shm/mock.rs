@@ -146,7 +146,7 @@ impl Mock {
 
     /// Stores the record with this number, counted from 1, in the first lap.
     pub fn push(&self, number: u64, kind_and_len: u32, consumed: u64, body: &[u64]) {
-        let header = [number << 32 | u64::from(kind_and_len), consumed];
+        let header = [number << 32 | u64::from(kind_and_len) | consumed << 21];
         let bytes: Vec<u8> = header
             .iter()
             .chain(body)

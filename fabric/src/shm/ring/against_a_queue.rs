@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use ulnet_memory::RawBytes;
 
 use super::{Kind, Rings, Storage};
 use crate::shm::segment::{INLINE_BYTES, Segment, Shape};
@@ -47,6 +48,23 @@ fn ends(receives: [u32; 2]) -> [Rings<Segment>; 2] {
     ]
 }
 
+#[test]
+fn records_tell_of_more_consumption_than_one_marker_holds() {
+    let [mut writer, mut reader] = ends([4, 2500]);
+    for _ in 0..2500 {
+        assert!(writer.push(Kind::Message, &[], RawBytes::EMPTY));
+        assert!(reader.peek().unwrap().is_some());
+        reader.consume();
+    }
+    for acknowledged in [1023, 2046, 2500, 2500] {
+        assert!(reader.push(Kind::Message, &[], RawBytes::EMPTY));
+        // A second look at a record must not count its news again.
+        (0..2).for_each(|_| assert!(writer.peek().unwrap().is_some()));
+        writer.consume();
+        assert_eq!(writer.acknowledged(), acknowledged);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 64, rng_seed: RngSeed::Fixed(3), ..Default::default()
@@ -86,6 +104,8 @@ proptest! {
                     end.consume();
                 }
                 Step::Refresh => {
+                    ends[peer].publish();
+                    let end = &mut ends[me];
                     end.refresh().unwrap();
                     prop_assert_eq!(end.free(), vacant);
                 }

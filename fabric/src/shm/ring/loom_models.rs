@@ -77,6 +77,7 @@ fn pop(end: &mut End) -> u8 {
         if let Some((_, bytes)) = end.peek().unwrap() {
             let [byte] = bytes.read(0).unwrap();
             end.consume();
+            end.publish();
             return byte;
         }
         thread::yield_now();

@@ -25,17 +25,22 @@ const LOOK_AHEAD: u32 = 4;
 #[derive(Debug, Default)]
 #[repr(C)]
 pub struct Header {
-    /// The record's number in the high half, its kind and length in the low. Stored last.
+    /// From the top: the record's number in 32 bits; its kind in 1; in 10, how many more of the
+    /// opposite ring's records its writer has consumed; and its length. Stored last.
     marker: AtomicU64,
-    /// How much of the opposite ring the writer had consumed.
-    consumed: AtomicU64,
 }
+
+const LEN_BITS: u32 = 21;
+/// What does not fit is told by the records that follow.
+const MOST_TOLD: u64 = (1 << 10) - 1;
+/// The longest record that a marker can describe.
+pub const RECORD_BYTES: u32 = (1 << LEN_BITS) - 1;
 
 /// A ring's state outside its slots.
 #[derive(Debug, Default)]
 #[repr(C)]
 pub struct Control {
-    /// Stored for every record but seldom loaded, so it stays in the reader's cache.
+    /// Stored once in a turn, since a writer that waits keeps taking its line away.
     consumed: Apart<AtomicU64>,
     /// The reasons for which the reader wants the doorbell. Loaded often, seldom stored.
     armed: Apart<AtomicU32>,
@@ -107,6 +112,11 @@ pub struct Rings<S> {
     written: Cursor,
     /// How many of our records the peer is known to have consumed.
     acknowledged: u64,
+    /// The sums of what our markers have told, and of what the consumed ones of the peer have.
+    told: u64,
+    heard: u64,
+    /// What `heard` becomes when the record that `peek` returned is consumed.
+    hearing: u64,
 }
 
 impl<S: Storage> Rings<S> {
@@ -117,6 +127,9 @@ impl<S: Storage> Rings<S> {
             read: Cursor::default(),
             written: Cursor::default(),
             acknowledged: 0,
+            told: 0,
+            heard: 0,
+            hearing: 0,
         }
     }
 
@@ -154,9 +167,10 @@ impl<S: Storage> Rings<S> {
             self.outbound.fill(self.written.slot, head, payload);
             self.outbound.header(self.written.slot)
         };
-        let marker = u64::from(self.written.number()) << 32 | u64::from(kind as u32) | len as u64;
-        header.consumed.store(self.read.count, Relaxed);
-        header.marker.store(marker, Release);
+        let news = (self.read.count - self.told).min(MOST_TOLD);
+        let low = u64::from(kind as u32) | news << LEN_BITS | len as u64;
+        (header.marker).store(u64::from(self.written.number()) << 32 | low, Release);
+        self.told += news;
         self.written.advance(self.outbound.slots());
         self.look_ahead(len);
         true
@@ -164,7 +178,7 @@ impl<S: Storage> Rings<S> {
 
     /// In a stream, takes a free slot's lines from the reader's cache before they are needed.
     /// A lone record is spared the competition.
-    #[inline]
+    #[inline(always)]
     fn look_ahead(&self, len: usize) {
         let (slots, free) = (self.outbound.slots(), self.free());
         if free > LOOK_AHEAD && slots - free > 1 {
@@ -175,33 +189,40 @@ impl<S: Storage> Rings<S> {
     }
 
     /// The oldest record that has not been consumed.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> Result<Option<(Kind, RawBytes<'_>)>, Corrupt> {
         let header = self.next_header();
         let marker = header.marker.load(Acquire);
         if (marker >> 32) as u32 != self.read.number() {
             return Ok(None);
         }
-        let len = marker as u32 & !(Kind::Write as u32);
-        let kind = if len == marker as u32 {
-            Kind::Message
-        } else {
-            Kind::Write
+        let len = marker as u32 & RECORD_BYTES;
+        let kind = match marker as u32 & Kind::Write as u32 {
+            0 => Kind::Message,
+            _ => Kind::Write,
         };
         if len > self.inbound.record_bytes() {
             return Err(Corrupt);
         }
-        self.acknowledge(header.consumed.load(Relaxed))?;
+        self.hearing = self.heard + (marker >> LEN_BITS & MOST_TOLD);
+        self.acknowledge(self.hearing)?;
         // SAFETY: a cursor stays below the slot count, and the length was checked.
         Ok(Some((kind, unsafe {
             self.inbound.body(self.read.slot, len)
         })))
     }
 
-    /// Gives the slot of the record that `peek` returned back to the writer.
+    /// Is done with the record that `peek` returned. The writer learns of that from our next
+    /// record, or after [`publish`](Self::publish).
     #[inline]
     pub fn consume(&mut self) {
         self.read.advance(self.inbound.slots());
+        self.heard = self.hearing;
+    }
+
+    /// Lets the peer's `refresh` see what has been consumed.
+    #[inline]
+    pub fn publish(&self) {
         self.inbound
             .control()
             .consumed
@@ -267,6 +288,7 @@ impl<S: Storage> Rings<S> {
 
     /// Withdraws the sources of unfinished writes: the caller may change them after this.
     pub fn close(&self) {
+        self.publish();
         self.outbound.control().closed.0.store(1, Relaxed);
         fence(Release);
     }
