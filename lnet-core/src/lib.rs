@@ -78,3 +78,9 @@ pub const MAX_PAYLOAD: usize = 1 << 20;
 pub const MAX_FRAGMENTS: usize = 256;
 /// Portals are numbered below this. Portal 0 is LNet's own.
 pub const PORTALS: u32 = 64;
+
+/// Marks a branch as the rarer one. After several branches that it takes for even, the compiler
+/// thinks the main path cold, and stops inlining there.
+#[cold]
+#[inline]
+pub fn seldom() {}

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ulnet_core::{Malformed, Nid, ProcessId};
 
 use crate::wire::{
-    Body, Envelope, Frame, MAX_FRAGS, MESSAGE_BYTES, Params, Reason, Reject, VERSION,
+    Body, Envelope, Frame, MAX_FRAGS, MESSAGE_BYTES, Params, Reason, Reject, VERSION, compact,
 };
 use crate::{Identity, incarnation};
 
@@ -157,6 +157,11 @@ pub(crate) fn judge_acceptance(
         )));
     }
     Ok((envelope, params))
+}
+
+/// Whether a CONNACK says that its sender takes compact frames in our byte order.
+pub(crate) fn offers_compact(private_data: &[u8]) -> bool {
+    Frame::decode(private_data.into()).is_ok_and(|frame| frame.credits == compact::OFFER)
 }
 
 /// The next offer and the pause before it, or why there is none.

@@ -8,13 +8,14 @@ use ulnet_core::tunable::{Settings, Tunable, tunable};
 use ulnet_fabric::{Costs, Limits, QueueSpec};
 
 use crate::credits::Credits;
+use crate::incarnation;
 use crate::mapping::Policy;
 pub use crate::mapping::tunables::LIVE;
 use crate::mapping::tunables::{
     BOUNCE_POOL_SIZE, EXPOSE_GAPS, FMR_POOL_SIZE, FRAGMENT_RULE, MAP_ON_DEMAND, SINK_MAPPING,
     WRQ_SGE,
 };
-use crate::wire::MESSAGE_BYTES;
+use crate::wire::{Envelope, MESSAGE_BYTES};
 
 const DAY: i64 = 86_400;
 
@@ -86,6 +87,13 @@ static PARK_TIMEOUT: Tunable = tunable(
     "Seconds a kernel's bulk PUT may wait on a lazy portal; keep it below the kernel's timeout",
 );
 
+static COMPACT_HEADERS: Tunable = tunable(
+    "compact_headers",
+    1,
+    0..=1,
+    "1 to use shorter headers than the kernel's with ulnet peers that agree",
+);
+
 /// Where connections come from on verbs.
 pub static USE_PRIVILEGED_PORT: Tunable = tunable(
     "use_privileged_port",
@@ -103,7 +111,7 @@ pub static MEMORY_WINDOWS: Tunable = tunable(
 );
 
 /// Every o2ib tunable.
-pub static ALL: [&Tunable; 21] = [
+pub static ALL: [&Tunable; 22] = [
     &SERVICE,
     &TIMEOUT,
     &CREDITS,
@@ -118,6 +126,7 @@ pub static ALL: [&Tunable; 21] = [
     &USE_PRIVILEGED_PORT,
     &REQUIRE_PRIVILEGED_PORT,
     &PARK_TIMEOUT,
+    &COMPACT_HEADERS,
     &MEMORY_WINDOWS,
     &FRAGMENT_RULE,
     &SINK_MAPPING,
@@ -163,6 +172,7 @@ pub struct Tunables {
     pub(crate) timeout: Duration,
     pub(crate) park_timeout: Duration,
     pub(crate) requires_privileged_port: bool,
+    compact_headers: bool,
     pub(crate) credits: u32,
     pub(crate) peer_credits: u16,
     high_water: u16,
@@ -205,6 +215,7 @@ impl Tunables {
             timeout,
             park_timeout: seconds(settings.get(&PARK_TIMEOUT)),
             requires_privileged_port: settings.get(&REQUIRE_PRIVILEGED_PORT) != 0,
+            compact_headers: settings.get(&COMPACT_HEADERS) != 0,
             credits: credits as u32,
             peer_credits: depth as u16,
             high_water: high_water as u16,
@@ -237,6 +248,11 @@ impl Tunables {
     /// The mark keeps its proportion when the peer lowers the depth, as in Lustre 2.17.
     pub(crate) fn credits(&self, depth: u16) -> Credits {
         Credits::new(depth, depth * self.high_water / self.peer_credits)
+    }
+
+    /// Whether compact frames may be used with the peer that `envelope` addresses.
+    pub(crate) fn allows_compact(&self, envelope: &Envelope) -> bool {
+        self.compact_headers && incarnation::is_ulnet(envelope.target_incarnation)
     }
 
     /// Two resolutions, and the kernel's patience with a CONNREQ.

@@ -15,7 +15,8 @@ use ulnet_o2ib::wire::{
 use crate::dialect::Dialect;
 use crate::eventually;
 
-const QUEUES: QueueSpec = QueueSpec {
+/// The queues of its connections.
+pub const QUEUES: QueueSpec = QueueSpec {
     receives: 512,
     sends: 512,
     message_bytes: MESSAGE_BYTES,

@@ -5,6 +5,7 @@
 
 mod audit;
 mod end;
+mod framing;
 mod receive;
 mod send;
 mod sink;
@@ -22,11 +23,12 @@ use ulnet_fabric::{Fabric, Qp, Ticket};
 use ulnet_memory::{Key, Slab, Span};
 
 pub(crate) use self::end::Cancelled;
+pub(crate) use self::framing::{Compactness, Framing};
 use self::transfer::Transfer;
 use crate::credits::Credits;
 use crate::mapping::{Lease, Need, Otherwise, Shares, Spares, Supply};
 use crate::tunables::Tunables;
-use crate::wire::{Completion, Envelope, Fragment, Params};
+use crate::wire::{Completion, Fragment, Params};
 use crate::{fabric_error, incarnation};
 
 /// Bounce buffers that go unused for this long return to the node's pool.
@@ -113,8 +115,7 @@ pub(crate) struct Connection {
     pub(crate) peer: PeerId,
     /// Unlike `qp`, never reused.
     serial: u32,
-    /// Of messages that we send.
-    envelope: Envelope,
+    framing: Framing,
     params: Params,
     pub(crate) credits: Credits,
     /// Work that needs no credit, and so must never wait behind `requests`.
@@ -165,7 +166,7 @@ impl Connection {
         qp: Qp,
         peer: PeerId,
         serial: u32,
-        envelope: Envelope,
+        framing: Framing,
         params: Params,
         credits: Credits,
         now: Time,
@@ -174,7 +175,7 @@ impl Connection {
             qp,
             peer,
             serial,
-            envelope,
+            framing,
             params,
             credits,
             steps: VecDeque::new(),
@@ -192,7 +193,7 @@ impl Connection {
     }
 
     pub(crate) fn peer_incarnation(&self) -> u64 {
-        self.envelope.target_incarnation
+        self.framing.envelope.target_incarnation
     }
 
     fn peer_is_ulnet(&self) -> bool {
@@ -203,7 +204,7 @@ impl Connection {
         let (depth, max_frags) = (self.params.depth.into(), self.params.max_frags.into());
         ulnet_core::connection(
             core.peer_id(self.peer),
-            self.envelope.source,
+            self.framing.envelope.source,
             self.peer_is_ulnet(),
             depth,
             max_frags,

@@ -2,14 +2,16 @@
 //! `kiblnd_recv`).
 
 use ulnet_core::header::{Header, Kind};
-use ulnet_core::{Arrival, Core, Eager, ErrorKind, Malformed, MessageId, Time, Verdict, error};
+use ulnet_core::{
+    Arrival, Core, Eager, ErrorKind, Malformed, MessageId, Time, Verdict, error, seldom,
+};
 use ulnet_fabric::Fabric;
-use ulnet_memory::Key;
+use ulnet_memory::{Key, RawBytes};
 
 use super::transfer::{State, Transfer};
-use super::{Answer, Connection, Io, Step};
+use super::{Answer, Compactness, Connection, Io, Step};
 use crate::fault::{errno, remote_error};
-use crate::wire::{Body, Completion, Descriptor, Frame};
+use crate::wire::{Body, Completion, Descriptor, Envelope, Frame};
 
 /// Our own credits do not limit answers, so a peer that never reads them is limited here. An honest
 /// one has at most 255 of each of three kinds outstanding.
@@ -23,25 +25,36 @@ impl Connection {
         io: &mut Io<F>,
         core: &mut Core,
     ) -> Result<(), Malformed> {
-        match Frame::usual(io.fabric.message(), &self.envelope.reversed()) {
-            Some(frame) => self.receive_immediate(core, &frame),
-            None => self.receive_unusual(io, core),
+        if self.framing.is_compact()
+            && let Some((credits, header, payload)) =
+                self.framing.ends.decode_short_put(io.fabric.message())
+        {
+            return self.receive_immediate(core, credits, &header, payload);
         }
+        seldom();
+        self.receive_framed(io, core)
     }
 
     #[inline(never)]
-    fn receive_unusual<F: Fabric>(
+    fn receive_framed<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
         core: &mut Core,
     ) -> Result<(), Malformed> {
-        let frame = Frame::decode(io.fabric.message())?;
-        if frame.envelope != self.envelope.reversed() {
-            let got = frame.envelope;
-            return Err(Malformed::new(format_args!("a message with {got:?}")));
-        }
+        let (bytes, expected) = (io.fabric.message(), self.framing.envelope.reversed());
+        let usual = match self.framing.compactness {
+            Compactness::Never => Frame::usual(bytes, &expected),
+            Compactness::Agreed => Frame::compact(bytes, &expected),
+            Compactness::Offered if Frame::compact(bytes, &expected).is_some() => {
+                self.framing.compactness = Compactness::Agreed;
+                return self.receive(io, core);
+            }
+            Compactness::Offered => None,
+        };
+        let frame = usual.map_or_else(|| decode_from(bytes, &expected), Ok)?;
         if frame.is_immediate() {
-            return self.receive_immediate(core, &frame);
+            let (header, payload) = frame.immediate()?;
+            return self.receive_immediate(core, frame.credits, &header, payload);
         }
         self.credits.returned(frame.credits)?;
         let body = frame.body_in(|| io.spare_fragments.take())?;
@@ -49,11 +62,16 @@ impl Connection {
     }
 
     #[inline(always)]
-    fn receive_immediate(&mut self, core: &mut Core, frame: &Frame<'_>) -> Result<(), Malformed> {
-        self.credits.returned(frame.credits)?;
-        let (header, payload) = frame.immediate()?;
+    fn receive_immediate(
+        &mut self,
+        core: &mut Core,
+        credits: u8,
+        header: &Header,
+        payload: RawBytes<'_>,
+    ) -> Result<(), Malformed> {
+        self.credits.returned(credits)?;
         self.credits.request_arrived()?;
-        if core.receive_eager(self.arrival(), &header, payload)? == Eager::Done {
+        if core.receive_eager(self.arrival(), header, payload)? == Eager::Done {
             self.credits.request_done();
         }
         Ok(())
@@ -114,7 +132,7 @@ impl Connection {
         };
         // A kernel closes the connection if an offer has no answer in time; ulnet withdraws it.
         // One that waits for a router buffer is back-pressure, and is never declined.
-        let is_forwarded = header.target.nid() != self.envelope.source;
+        let is_forwarded = header.target.nid() != self.framing.envelope.source;
         let deadline = match parked && !self.peer_is_ulnet() && !is_forwarded {
             true => io.wake_at(core.deadline(io.tunables.park_timeout)),
             false => Time::NEVER,
@@ -285,6 +303,15 @@ impl Connection {
             false => self.credits.request_done(),
         }
         Ok(())
+    }
+}
+
+#[inline(never)]
+fn decode_from<'a>(bytes: RawBytes<'a>, expected: &Envelope) -> Result<Frame<'a>, Malformed> {
+    let frame = Frame::decode(bytes)?;
+    match frame.envelope {
+        got if got != *expected => Err(Malformed::new(format_args!("a message with {got:?}"))),
+        _ => Ok(frame),
     }
 }
 

@@ -10,7 +10,7 @@ use super::transfer::{State, Transfer};
 use super::{Awaited, Connection, Io};
 use crate::fault::Fault;
 use crate::mapping::Otherwise;
-use crate::wire::{self, Body, EAGER_BYTES};
+use crate::wire::{Body, EAGER_BYTES};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Form {
@@ -57,8 +57,9 @@ impl Connection {
         }
         self.credits.spend(false);
         let credits = self.depart(core);
-        let head = wire::encode_immediate(&self.envelope, credits, &shortcut.header);
-        let Some(ticket) = io.fabric.send(self.qp, &head, shortcut.payload, true)? else {
+        let (to, header) = ((&mut io.fabric, self.qp), &shortcut.header);
+        let Some(ticket) = (self.framing).send_immediate(to, credits, header, shortcut.payload)?
+        else {
             return Ok(Sent::Completed);
         };
         (self.posted).push_back((ticket, Awaited::Immediate(shortcut.message)));
@@ -143,9 +144,9 @@ impl Connection {
     ) -> Result<(), Fault> {
         self.credits.spend(false);
         let credits = self.depart(core);
-        let head = wire::encode_immediate(&self.envelope, credits, core.header(message));
+        let (to, header) = ((&mut io.fabric, self.qp), core.header(message));
         let payload = core.payload(message, &mut io.scratch);
-        let ticket = io.fabric.send(self.qp, &head, payload, true)?;
+        let ticket = self.framing.send_immediate(to, credits, header, payload)?;
         self.requests.pop_front();
         match ticket {
             None => core.finish(message, Ok(())),
@@ -225,7 +226,7 @@ impl Connection {
         awaited: bool,
     ) -> Result<Option<Ticket>, Fault> {
         let credits = self.depart(core);
-        wire::encode(&self.envelope, credits, body, &mut io.scratch);
+        self.framing.encode(credits, body, &mut io.scratch);
         Ok((io.fabric).send(self.qp, &io.scratch, RawBytes::EMPTY, awaited)?)
     }
 

@@ -8,7 +8,7 @@ use ulnet_fabric::{Fabric, RequestId};
 use super::O2ib;
 use super::dial::Side;
 use crate::handshake::{self, Applicant, Refusal};
-use crate::wire::{self, Body, Reason, Reject, VERSION};
+use crate::wire::{self, Body, Reason, Reject, VERSION, compact};
 
 /// Releases rank NIDs differently, so both sides may think they win. After this many, we yield.
 const MAX_RACES: u32 = 20;
@@ -77,7 +77,8 @@ impl<F: Fabric> O2ib<F> {
             params,
         } = applicant;
         let io = &mut self.io;
-        wire::encode(&envelope, 0, &Body::ConnAck(params), &mut io.scratch);
+        let offer = compact::OFFER * u8::from(io.tunables.allows_compact(&envelope));
+        wire::encode(&envelope, offer, &Body::ConnAck(params), &mut io.scratch);
         let queues = io.tunables.queues(params.depth);
         let qp = io.fabric.accept(request, &queues, &io.scratch);
         let qp = qp.map_err(|cause| Refusal::new(Reason::NO_RESOURCES, cause))?;

@@ -7,7 +7,7 @@ use ulnet_fabric::{Fabric, Qp};
 
 use super::O2ib;
 use super::table::Neighbour;
-use crate::connection::Connection;
+use crate::connection::{Compactness, Connection, Framing};
 use crate::fault::Fault;
 use crate::handshake::{self, Offer};
 use crate::incarnation;
@@ -111,13 +111,19 @@ impl<F: Fabric> O2ib<F> {
         self.close_earlier_lives(core, peer, envelope.target_incarnation);
         self.handshakes.remove(qp.0);
 
+        let compactness = match handshake.side {
+            _ if !self.io.tunables.allows_compact(&envelope) => Compactness::Never,
+            Side::Accepting(_) => Compactness::Offered,
+            Side::Dialing(_) if handshake::offers_compact(private_data) => Compactness::Agreed,
+            Side::Dialing(_) => Compactness::Never,
+        };
         let credits = self.io.tunables.credits(params.depth);
         self.next_serial = self.next_serial.wrapping_add(1);
         let mut connection = Connection::new(
             qp,
             peer,
             self.next_serial,
-            envelope,
+            Framing::new(envelope, compactness),
             params,
             credits,
             core.now(),

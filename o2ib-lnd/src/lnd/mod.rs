@@ -19,7 +19,7 @@ use ulnet_core::fragmentation::{Fragmentation, add_peer};
 use ulnet_core::tunable::Settings;
 use ulnet_core::{
     Account, Caller, Core, Error, Identity, Lnd, MessageId, NiId, PeerId, Sent, Shortcut, Table,
-    Time, Work,
+    Time, Work, seldom,
 };
 use ulnet_fabric::{Event, Fabric, Link, Qp};
 use ulnet_memory::Region;
@@ -157,6 +157,7 @@ impl<F: Fabric> O2ib<F> {
                 qp
             }
             Event::Retired(qp, ticket) => {
+                seldom();
                 self.connections[qp.0].retire(&mut self.io, core, ticket);
                 qp
             }

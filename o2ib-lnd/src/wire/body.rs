@@ -5,7 +5,6 @@ use ulnet_core::Malformed;
 use ulnet_core::header::Header;
 use ulnet_memory::RawBytes;
 
-use super::frame::PREFIX_BYTES;
 use super::{MAX_FRAGS, Order};
 
 const CONNREQ: u8 = 0xc0;
@@ -110,12 +109,12 @@ impl Body {
     pub(super) fn decode(
         kind: u8,
         order: Order,
-        bytes: RawBytes<'_>,
+        (bytes, at): (RawBytes<'_>, usize),
         spare: impl FnOnce() -> SmallVec<[Fragment; 1]>,
     ) -> Result<Self, Malformed> {
         let mut from = Reader {
             bytes,
-            at: PREFIX_BYTES,
+            at,
             order,
             kind,
         };

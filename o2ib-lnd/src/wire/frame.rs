@@ -7,7 +7,7 @@ use ulnet_memory::RawBytes;
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use super::body::{self, Body, Fragment};
-use super::{IMMEDIATE_HEAD_BYTES, MAGIC, Order, checksum};
+use super::{IMMEDIATE_HEAD_BYTES, MAGIC, Order, checksum, compact};
 
 pub(super) const PREFIX_BYTES: usize = 48;
 
@@ -71,7 +71,7 @@ impl Envelope {
     }
 }
 
-/// A message whose first 48 bytes have been checked.
+/// A message whose prefix has been checked.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame<'a> {
     /// Who sent it to whom.
@@ -82,6 +82,7 @@ pub struct Frame<'a> {
     order: Order,
     /// Cut to the stated length.
     bytes: RawBytes<'a>,
+    prefix_bytes: usize,
 }
 
 impl<'a> Frame<'a> {
@@ -103,6 +104,21 @@ impl<'a> Frame<'a> {
             kind: body::IMMEDIATE,
             order: Order { swapped: false },
             bytes,
+            prefix_bytes: PREFIX_BYTES,
+        })
+    }
+
+    /// Recognises a message with the [`compact`] prefix, which stands for `envelope`.
+    #[inline(always)]
+    pub fn compact(received: RawBytes<'a>, envelope: &Envelope) -> Option<Self> {
+        let [marker, kind, credits, ..] = received.read::<{ compact::PREFIX_BYTES }>(0)?;
+        (marker == compact::MARKER).then_some(Self {
+            envelope: *envelope,
+            credits,
+            kind,
+            order: Order { swapped: false },
+            bytes: received,
+            prefix_bytes: compact::PREFIX_BYTES,
         })
     }
 
@@ -140,6 +156,7 @@ impl<'a> Frame<'a> {
             kind: prefix.kind,
             order,
             bytes,
+            prefix_bytes: PREFIX_BYTES,
         })
     }
 
@@ -153,8 +170,9 @@ impl<'a> Frame<'a> {
     #[inline(always)]
     pub fn immediate(&self) -> Result<(Header, RawBytes<'a>), Malformed> {
         let cut = || Malformed::new("an IMMEDIATE that is shorter than its header says");
-        let header = Header::decode(self.bytes.read(PREFIX_BYTES).ok_or_else(cut)?)?;
-        let payload = (self.bytes).slice(IMMEDIATE_HEAD_BYTES, header.payload_len as usize);
+        let header = Header::decode(self.bytes.read(self.prefix_bytes).ok_or_else(cut)?)?;
+        let head_bytes = self.prefix_bytes + HEADER_BYTES;
+        let payload = self.bytes.slice(head_bytes, header.payload_len as usize);
         Ok((header, payload.ok_or_else(cut)?))
     }
 
@@ -168,7 +186,12 @@ impl<'a> Frame<'a> {
         &self,
         spare: impl FnOnce() -> SmallVec<[Fragment; 1]>,
     ) -> Result<Body, Malformed> {
-        Body::decode(self.kind, self.order, self.bytes, spare)
+        Body::decode(
+            self.kind,
+            self.order,
+            (self.bytes, self.prefix_bytes),
+            spare,
+        )
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod body;
 mod checksum;
+pub mod compact;
 mod frame;
 mod reject;
 

@@ -2,6 +2,7 @@
 
 mod backoff;
 mod bad_peers;
+mod compact;
 mod connecting;
 mod credits;
 mod host;

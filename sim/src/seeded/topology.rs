@@ -10,12 +10,13 @@ use super::pick;
 use crate::cluster::{Recipe, address};
 
 /// Each is asked for by about one node in three.
-const TUNABLES: [(&str, &[i64]); 24] = [
+const TUNABLES: [(&str, &[i64]); 25] = [
     ("peer_credits", &[8, 16, 32]),
     ("peer_credits_hiw", &[4, 7, 31]),
     ("credits", &[8, 32]),
     ("concurrent_sends", &[4, 16]),
     ("conns_per_peer", &[1, 2]),
+    ("compact_headers", &[0]),
     ("keepalive", &[0, 20]),
     ("retry_count", &[0, 2, 7]),
     ("rnr_retry_count", &[0, 2, 7]),
