@@ -203,7 +203,7 @@ pub(crate) struct Attached {
 }
 
 impl Attached {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fits(&self, demand: &Demand) -> bool {
         let rules = &self.rules;
         (if demand.is_put {
@@ -215,7 +215,7 @@ impl Attached {
     }
 
     /// Uses the entry for a message that [`fits`](Self::fits), unless that must be dropped.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&mut self, demand: &Demand) -> Option<Extent> {
         let rules = &mut self.rules;
         let offset = match rules.remote_offsets {
@@ -254,7 +254,7 @@ impl Attached {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_exhausted(&self) -> bool {
         let room = self.len - self.next_offset;
         self.rules.threshold == Some(0) || self.rules.max_size.is_some_and(|max| room < max)

@@ -32,6 +32,22 @@ pub(crate) struct Portals {
     /// Entries whose source has a wildcard.
     open: Table<(u32, u64)>,
     links: Links,
+    /// The latest answer, while no entry has come or gone.
+    last_found: Option<(Question, u32)>,
+}
+
+/// All of a demand that decides which entry it gets.
+type Question = (u32, u64, ProcessId, bool);
+
+#[inline(always)]
+fn question(demand: &Demand) -> Question {
+    let address = demand.address;
+    (
+        address.portal,
+        address.match_bits,
+        demand.sender,
+        demand.is_put,
+    )
 }
 
 impl Portals {
@@ -41,6 +57,7 @@ impl Portals {
             bound: Table::with_hasher(FixedState::with_seed(seed)),
             open: Table::with_hasher(FixedState::with_seed(seed)),
             links: Links::default(),
+            last_found: None,
         }
     }
 
@@ -51,6 +68,7 @@ impl Portals {
 
     #[inline]
     pub(crate) fn insert(&mut self, entry: &Entry, slot: u32) {
+        self.last_found = None;
         let portal = &mut self.portals[entry.portal as usize];
         let list = if entry.ignore_bits != 0 {
             &mut portal.masked
@@ -71,6 +89,7 @@ impl Portals {
 
     #[inline]
     pub(crate) fn remove(&mut self, entry: &Entry, slot: u32) {
+        self.last_found = None;
         let portal = &mut self.portals[entry.portal as usize];
         if entry.ignore_bits != 0 {
             self.links.remove(&mut portal.masked, slot);
@@ -83,6 +102,31 @@ impl Portals {
             let key = (entry.portal, entry.match_bits);
             unhash(&mut self.links, self.open.entry(key), slot);
         }
+    }
+
+    /// The same as [`find`](Self::find), quicker for a run of messages to one entry. `fits` may
+    /// depend only on the [`Question`].
+    #[inline(always)]
+    pub(crate) fn find_again(
+        &mut self,
+        demand: &Demand,
+        fits: impl Fn(u32, &Demand) -> bool,
+    ) -> Option<u32> {
+        match self.last_found {
+            Some((asked, slot)) if asked == question(demand) => Some(slot),
+            _ => self.find_and_note(*demand, fits),
+        }
+    }
+
+    #[inline(never)]
+    fn find_and_note(
+        &mut self,
+        demand: Demand,
+        fits: impl Fn(u32, &Demand) -> bool,
+    ) -> Option<u32> {
+        let slot = self.find(&demand, |slot| fits(slot, &demand))?;
+        self.last_found = Some((question(&demand), slot));
+        Some(slot)
     }
 
     /// The first entry on the demand's portal for which `fits` holds.
@@ -120,6 +164,31 @@ mod tests {
 
     use super::*;
     use crate::header::Address;
+
+    #[test]
+    fn a_remembered_answer_lasts_only_while_it_is_right() {
+        let sender = "192.0.2.1@o2ib".parse().unwrap();
+        let demand = |match_bits, is_put| Demand {
+            sender,
+            address: Address {
+                portal: 5,
+                match_bits,
+                offset: 0,
+            },
+            len: 0,
+            is_put,
+        };
+        let (mut portals, entry) = (Portals::new(1), Entry::for_put(5, 7));
+        let fits = |_, demand: &Demand| demand.is_put;
+        portals.insert(&entry, 1);
+        assert_eq!(portals.find_again(&demand(7, true), fits), Some(1));
+        assert_eq!(portals.find_again(&demand(7, false), fits), None);
+        assert_eq!(portals.find_again(&demand(8, true), fits), None);
+        portals.insert(&entry.at_head(), 2);
+        assert_eq!(portals.find_again(&demand(7, true), fits), Some(2));
+        portals.remove(&entry, 2);
+        assert_eq!(portals.find_again(&demand(7, true), fits), Some(1));
+    }
 
     #[test]
     fn one_entry_of_100_000_is_examined() {

@@ -72,7 +72,7 @@ impl Traffic {
         self.bytes_sent += u64::from(bytes);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count_received(&mut self, kind: &Kind, bytes: u32) {
         self.received.count(kind);
         self.bytes_received += u64::from(bytes);

@@ -192,7 +192,7 @@ impl Buffer {
     }
 
     /// Stores without making a reference, since a device may be writing to other parts.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write_at(&mut self, offset: usize, bytes: RawBytes<'_>) {
         assert!(offset <= self.len() && bytes.len() <= self.len() - offset);
         // SAFETY: the range was checked, and the exclusive borrow keeps `bytes` out of it.

@@ -17,7 +17,7 @@ enum Parts {
 
 impl Memory {
     /// The number of bytes in all the buffers.
-    #[inline]
+    #[inline(always)]
     pub fn len(&self) -> usize {
         match &self.0 {
             Parts::One(buffer) => buffer.len(),
@@ -50,7 +50,7 @@ impl Memory {
     }
 
     /// The only buffer, or `Err(self)` if there are several or none.
-    #[inline]
+    #[inline(always)]
     pub fn into_buffer(self) -> Result<Buffer, Self> {
         match self.0 {
             Parts::One(buffer) => Ok(buffer),
@@ -84,7 +84,7 @@ pub trait InFlight {
 }
 
 impl InFlight for Memory {
-    #[inline]
+    #[inline(always)]
     fn contiguous(&self, offset: usize, len: usize) -> Option<RawBytes<'_>> {
         if let Parts::One(buffer) = &self.0 {
             return Some(buffer.raw().slice(offset, len).expect(OUTSIDE));
@@ -110,7 +110,7 @@ impl InFlight for Memory {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_at(&mut self, offset: usize, bytes: RawBytes<'_>) {
         if let Parts::One(buffer) = &mut self.0 {
             return buffer.write_at(offset, bytes);

@@ -129,7 +129,7 @@ impl<T> Slab<T> {
     }
 
     /// The key of the value in `slot`.
-    #[inline]
+    #[inline(always)]
     pub fn key_of(&self, slot: u32) -> Key {
         self.slots[slot as usize].0
     }
@@ -145,14 +145,14 @@ impl<T> Slab<T> {
 impl<T> Index<u32> for Slab<T> {
     type Output = T;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, slot: u32) -> &T {
         self.slots[slot as usize].1.as_ref().expect("empty slot")
     }
 }
 
 impl<T> IndexMut<u32> for Slab<T> {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, slot: u32) -> &mut T {
         self.slots[slot as usize].1.as_mut().expect("empty slot")
     }

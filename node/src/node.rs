@@ -82,7 +82,7 @@ impl Node {
     /// Its events are `Send` and then, if it asks for one, `Ack`. It connects if need be, and waits
     /// its turn if the peer has no credit. Operations started together are batched, so take
     /// all the events afterwards. Messages may overtake one another.
-    #[inline]
+    #[inline(always)]
     pub fn put(&mut self, put: Put, memory: impl Into<Memory>) -> Result<Handle, Refused> {
         self.worker.put(put, memory.into())
     }
@@ -166,7 +166,7 @@ impl Node {
     }
 
     /// Makes what progress it can without waiting, and returns the next event if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Option<Event> {
         self.between_events();
         self.worker.core.next_event()
@@ -187,16 +187,21 @@ impl Node {
     /// Blocks for the next event: spins for `spin_us`, then sleeps.
     ///
     /// Returns `None` after `timeout`, or when a [`Waker`] is used. `Duration::MAX` is for ever.
-    #[inline]
+    #[inline(always)]
     pub fn wait(&mut self, timeout: Duration) -> Option<Event> {
         if self.worker.core.has_event() {
             self.between_events();
         } else {
-            self.events_since_turn = 0;
-            let arrived = |worker: &mut Worker| worker.core.has_event().then_some(());
-            self.worker.run_until(timeout, true, arrived);
+            self.await_event(timeout);
         }
         self.worker.core.next_event()
+    }
+
+    #[inline(never)]
+    fn await_event(&mut self, timeout: Duration) {
+        self.events_since_turn = 0;
+        let arrived = |worker: &mut Worker| worker.core.has_event().then_some(());
+        self.worker.run_until(timeout, true, arrived);
     }
 
     /// Blocks for the final event of one operation or entry, and discards its earlier ones. Other

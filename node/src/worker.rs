@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use ulnet_core::{
-    Core, Error, ErrorKind, Handle, Lnd, Loopback, PeerId, Put, Refused, Sent, Time, error,
+    Core, Error, ErrorKind, Handle, Lnd, Loopback, PeerId, Put, Refused, Sent, Time, error, seldom,
 };
 use ulnet_memory::{Birth, Buffer, Memory, MemoryError, Pool};
 
@@ -38,7 +38,15 @@ pub(crate) struct Worker {
     clock_step: Duration,
     last_tick: Time,
     turns_unchecked: u32,
-    unflushed: bool,
+    flushing: Flushing,
+}
+
+/// What has been done for the work that the LNDs were last given.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flushing {
+    Due,
+    Nudged,
+    Done,
 }
 
 impl Worker {
@@ -63,7 +71,7 @@ impl Worker {
             host,
             last_tick: Time::default(),
             turns_unchecked: 0,
-            unflushed: false,
+            flushing: Flushing::Done,
         })
     }
 
@@ -87,13 +95,14 @@ impl Worker {
                 driver.lnd.send_now(&mut self.core, &shortcut),
                 shortcut.peer,
             );
-            self.unflushed = true;
+            self.flushing = Flushing::Due;
             match sent {
                 Sent::Completed => return Ok(self.core.put_completed(&put, peer, memory)),
                 Sent::Posted => return Ok(self.put_posted(put, peer, memory)),
                 Sent::No => {}
             }
         }
+        seldom();
         self.put_queued(put, memory)
     }
 
@@ -107,7 +116,7 @@ impl Worker {
         self.request(|core| core.put(put, memory))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn transmit(&mut self) {
         self.give_out_work();
         while self.core.needs_memory() {
@@ -129,20 +138,27 @@ impl Worker {
         result
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn give_out_work(&mut self) {
+        if self.core.has_work() {
+            self.give_work_to_lnds();
+        }
+    }
+
+    #[inline(never)]
+    fn give_work_to_lnds(&mut self) {
         while let Some(ni) = self.core.pending_ni() {
             match self.drivers.iter_mut().find(|driver| driver.ni == ni) {
                 Some(driver) => driver.lnd.transmit(&mut self.core),
                 None => self.loopback.transmit(&mut self.core),
             }
-            self.unflushed = true;
+            self.flushing = Flushing::Due;
         }
     }
 
     #[inline]
     pub(crate) fn flush(&mut self) {
-        if std::mem::take(&mut self.unflushed) {
+        if std::mem::replace(&mut self.flushing, Flushing::Done) != Flushing::Done {
             self.drivers.iter_mut().for_each(|one| one.lnd.flush());
         }
     }
@@ -153,7 +169,10 @@ impl Worker {
         self.check_fork();
         match self.core.event_count() {
             0 | 1 => self.flush(),
-            _ if self.unflushed => self.drivers.iter_mut().for_each(|one| one.lnd.nudge()),
+            _ if self.flushing == Flushing::Due => {
+                self.flushing = Flushing::Nudged;
+                self.drivers.iter_mut().for_each(|one| one.lnd.nudge());
+            }
             _ => {}
         }
     }
@@ -166,21 +185,38 @@ impl Worker {
         let now = self.clock.now();
         self.core.set_time(now);
         let ticked = now != self.last_tick;
-        self.turns_unchecked += 1;
         if ticked || self.turns_unchecked >= TURNS_PER_CHECK {
             self.check();
         }
-        let mut active = self.seat.is_some() && self.collect_notices();
-        for Driver { lnd, .. } in &mut self.drivers {
-            active |= lnd.progress(&mut self.core);
-        }
+        let active = self.take_arrivals();
         // After the arrivals, so that an answer which is already here beats its deadline.
         if ticked {
             self.expire(now);
         }
-        self.unflushed |= active;
         self.transmit();
         self.flush();
+        active
+    }
+
+    /// A turn for the middle of a spin, which leaves the clock and the timers to the next whole one.
+    #[inline(always)]
+    fn short_turn(&mut self) -> bool {
+        let active = self.take_arrivals();
+        self.transmit();
+        self.flush();
+        active
+    }
+
+    #[inline(always)]
+    fn take_arrivals(&mut self) -> bool {
+        self.turns_unchecked += 1;
+        let mut active = self.seat.is_some() && self.collect_notices();
+        for Driver { lnd, .. } in &mut self.drivers {
+            active |= lnd.progress(&mut self.core);
+        }
+        if active {
+            self.flushing = Flushing::Due;
+        }
         active
     }
 
@@ -201,7 +237,7 @@ impl Worker {
         for Driver { lnd, .. } in &mut self.drivers {
             lnd.expire(&mut self.core);
         }
-        self.unflushed = true;
+        self.flushing = Flushing::Due;
     }
 
     /// Turns, spinning and then sleeping, until `done` has a value or `timeout` has passed. A wake
@@ -222,8 +258,12 @@ impl Worker {
             false => TURNS_PER_GLANCE,
         };
         loop {
-            for _ in 0..turns {
-                if self.turn() {
+            for turn in 0..turns {
+                let active = match turn {
+                    0 => self.turn(),
+                    _ => self.short_turn(),
+                };
+                if active {
                     quiet_since = None;
                 }
                 if let Some(value) = done(self) {

@@ -45,14 +45,14 @@ impl Server {
     }
 
     /// Takes an event, or hands it back if it is not the server's.
-    #[inline]
+    #[inline(always)]
     pub fn handle(&mut self, node: &mut Node, event: Event) -> Option<Event> {
         let event = self.handle_alone(node, event)?;
         Self::handle_together(from_mut(self), from_mut(node), 0, event)
     }
 
     /// The same, but it also hands back what a console asks.
-    #[inline]
+    #[inline(always)]
     pub fn handle_alone(&mut self, node: &mut Node, event: Event) -> Option<Event> {
         match Space::of(event.token) {
             Space::FLOW_SERVER => self.flows.handle(node, event),

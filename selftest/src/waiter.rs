@@ -15,7 +15,7 @@ pub struct Waiter {
 
 impl Waiter {
     /// Blocks for an event, but not past `due`. Once that has come, it calls `tick` instead.
-    #[inline]
+    #[inline(always)]
     pub fn wait(
         &mut self,
         node: &mut Node,

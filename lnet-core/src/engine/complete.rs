@@ -247,23 +247,26 @@ impl Core {
     ) {
         let handle = Handle(self.descriptors.key_of(slot));
         let operation = self.descriptors[slot].operation_mut();
-        let event = Event {
+        let (token, peer, via) = (operation.token, operation.target, operation.via);
+        let (address, header_data) = (operation.address, operation.header_data);
+        let requested = operation.len as usize;
+        let event = move || Event {
             kind,
             length: *result.as_ref().unwrap_or(&0) as usize,
             status: result.map(drop),
             handle,
-            token: operation.token,
-            peer: operation.target,
-            via: operation.via,
-            portal: operation.address.portal,
-            match_bits: operation.address.match_bits,
-            header_data: operation.header_data,
+            token,
+            peer,
+            via,
+            portal: address.portal,
+            match_bits: address.match_bits,
+            header_data,
             offset: 0,
-            requested: operation.len as usize,
+            requested,
             memory: None,
             is_final,
         };
-        self.report(slot, event);
+        self.report(slot, is_final, event);
     }
 
     /// A peer's PUT is in its entry, or has failed.
@@ -350,12 +353,13 @@ impl Core {
         let entry = descriptor.entry();
         let is_final = entry.unlinked && descriptor.busy == 0;
         let status = status.map_err(|cause| entry_failure(descriptor, cause, used.peer));
-        let event = Event {
+        let (handle, token) = (Handle(self.descriptors.key_of(slot)), entry.rules.token);
+        let event = move || Event {
             kind: used.kind,
             length: status.as_ref().map_or(0, |()| used.extent.len as usize),
             status,
-            handle: Handle(self.descriptors.key_of(slot)),
-            token: entry.rules.token,
+            handle,
+            token,
             peer: used.peer,
             via: used.via,
             portal: used.address.portal,
@@ -366,17 +370,16 @@ impl Core {
             memory: None,
             is_final,
         };
-        self.report(slot, event);
+        self.report(slot, is_final, event);
     }
 
     #[inline(always)]
-    fn report(&mut self, slot: u32, event: Event) {
-        let is_final = event.is_final;
+    fn report(&mut self, slot: u32, is_final: bool, event: impl FnOnce() -> Event) {
         debug_assert!(!self.descriptors[slot].ended, "an event after the last");
         if !self.descriptors[slot].internal {
-            self.events.push_back(event);
+            self.queue_event(event);
         } else if is_final {
-            self.spend(event);
+            self.spend(event());
         }
         if is_final {
             self.end(slot);

@@ -95,7 +95,8 @@ impl Core {
     /// nothing.
     #[inline(always)]
     pub(super) fn take_first_entry(&mut self, demand: &Demand) -> Option<(u32, Extent)> {
-        let slot = self.find_entry(demand)?;
+        let fits = |slot: u32, demand: &Demand| self.descriptors[slot].entry().fits(demand);
+        let slot = self.portals.find_again(demand, fits)?;
         Some((slot, self.take_entry(slot, demand)?))
     }
 

@@ -298,16 +298,37 @@ impl Core {
         self.events.remove(*skip)
     }
 
+    /// Builds an event in its place. One that is built first and then moved is read back in wider
+    /// pieces than it was stored in, which waits for every earlier store to reach the cache.
+    #[inline(always)]
+    fn queue_event(&mut self, build: impl FnOnce() -> Event) {
+        #[cold]
+        #[inline(never)]
+        fn grow(events: &mut VecDeque<Event>, event: Event) {
+            events.push_back(event);
+        }
+        // Only where it is known not to grow does the compiler leave out the move.
+        if self.events.len() == self.events.capacity() {
+            grow(&mut self.events, build());
+        } else {
+            self.events.push_back(build());
+        }
+    }
+
     /// Gives the event at `index` its memory, if it is a final one.
     #[inline(always)]
     fn hand_over(&mut self, index: usize) {
         if let Some(event) = self.events.get_mut(index).filter(|event| event.is_final) {
             self.stats.handles -= 1;
             if event.memory.is_none() {
-                let descriptor = self.descriptors.remove(event.handle.0);
-                event.memory = descriptor.map(Descriptor::into_memory);
+                Self::return_memory(&mut self.descriptors, event);
             }
         }
+    }
+
+    #[inline(never)]
+    fn return_memory(descriptors: &mut Slab<Descriptor>, event: &mut Event) {
+        event.memory = (descriptors.remove(event.handle.0)).map(Descriptor::into_memory);
     }
 
     /// Whether the handle's final event is still to be taken.

@@ -8,7 +8,7 @@ use super::parking::Wait;
 use super::records::{Form, Message, Outcome, Place, Purpose, Role};
 use crate::entry::{Demand, Extent};
 use crate::header::{Header, Kind, WireHandle};
-use crate::{Arrival, Eager, Level, Malformed, MessageId, PeerId, Topic, Verdict, ping};
+use crate::{Arrival, Eager, Level, Malformed, MessageId, PeerId, Topic, Verdict, ping, seldom};
 
 /// What is to become of a message that has arrived.
 pub(super) enum Fate {
@@ -36,7 +36,9 @@ impl Core {
             self.store_put(peer, header, entry, extent, payload);
             return Ok(Eager::Done);
         }
-        self.receive_any_eager(arrival, header, payload)
+        seldom();
+        // A copy, so that the usual case need not have the header in memory.
+        self.receive_any_eager(arrival, &{ *header }, payload)
     }
 
     #[inline(never)]
@@ -196,7 +198,7 @@ impl Core {
         Fate::Done
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn count_received(&mut self, peer: PeerId, kind: &Kind, stored: u32) {
         self.peers[peer].traffic.count_received(kind, stored);
         self.stats.messages_received += 1;
@@ -279,7 +281,7 @@ impl Core {
         fits.then_some((key.slot(), operation.outcome))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn demand_of(&self, peer: PeerId, header: &Header) -> Demand {
         let (address, len, is_put) = match header.kind {
             Kind::Put { address, .. } => (address, header.payload_len, true),

@@ -26,7 +26,7 @@ impl Core {
     }
 
     /// Whether a request from `peer` would add to a backlog that has reached its limit.
-    #[inline]
+    #[inline(always)]
     fn is_swamped(&self, peer: PeerId) -> bool {
         // An operation has at most two events, so the rest are the peers' doing.
         let own_events = 2 * self.stats.handles as usize;

@@ -59,13 +59,14 @@ impl Core {
         self.stats.handles += 1;
         self.last_unrecorded = Slab::<()>::unused_key_after(self.last_unrecorded);
         let handle = Handle(self.last_unrecorded);
-        self.events.push_back(Event {
+        let via = peer.via;
+        self.queue_event(move || Event {
             kind: EventKind::Send,
             status: Ok(()),
             handle,
             token: put.request.token,
             peer: put.request.target,
-            via: peer.via,
+            via,
             portal: put.request.address.portal,
             match_bits: put.request.address.match_bits,
             header_data: put.header_data,

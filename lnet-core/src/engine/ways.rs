@@ -61,7 +61,7 @@ impl Core {
     }
 
     /// The path to `target`, if it is in use already and there is no other.
-    #[inline]
+    #[inline(always)]
     pub(super) fn sole_path(&mut self, target: ProcessId, via: Nid) -> Option<PeerId> {
         match &self.sole_way {
             Some(way) if (way.target, way.via) == (target, via) => Some(way.peer),
@@ -76,7 +76,7 @@ impl Core {
         Some(peer)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn view(&self, peer: PeerId) -> View {
         let view = self.peers[peer].view.get();
         match view.topology == self.topology {
@@ -125,7 +125,7 @@ impl Core {
     }
 
     /// The name of a message's original sender.
-    #[inline]
+    #[inline(always)]
     pub(super) fn sender_name(&self, peer: PeerId, source: ProcessId) -> ProcessId {
         match source == self.peers[peer].id {
             true => self.view(peer).name,

@@ -85,7 +85,7 @@ impl Client for FlowClient {
         self.each(|flow| flow.attempt(node, tally, Flow::start));
     }
 
-    #[inline]
+    #[inline(always)]
     fn handle(&mut self, node: &mut Node, event: Event, tally: &mut Tally) {
         let (index, step) = split(event.token);
         let flow = &mut self.flows[index];
@@ -182,7 +182,7 @@ impl Flow {
         Ok(self.outbox.pump(node)?)
     }
 
-    #[inline]
+    #[inline(always)]
     fn handle(
         &mut self,
         node: &mut Node,
@@ -215,7 +215,7 @@ impl Flow {
         self.proceed(node)
     }
 
-    #[inline]
+    #[inline(always)]
     fn proceed(&mut self, node: &mut Node) -> Result<(), Cause> {
         self.outbox.pump(node)?;
         if self.phase == Phase::Draining

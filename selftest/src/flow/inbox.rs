@@ -73,7 +73,7 @@ impl Inbox {
     }
 
     /// Takes a successful `Put` event, and returns whether it completes a message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn accept(&mut self, node: &Node, event: &Event) -> bool {
         let number = event.header_data & !ALARM;
         self.receipt.parts += 1;

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use ulnet::{Buffer, Error, Event, MAX_PAYLOAD, Node, Put};
+use ulnet::{Buffer, Error, Event, MAX_PAYLOAD, Memory, Node, Put};
 
 use super::shape::Shape;
 use super::{ALARM, step};
@@ -10,6 +10,7 @@ use crate::token::Slot;
 
 /// Prime, so that the samples do not keep step with a window or a batch.
 const SMALL_MESSAGES_PER_SAMPLE: u64 = 127;
+const SMALL_MESSAGE: usize = 1024;
 /// From this size up, reading the clock costs nothing beside the message.
 const LARGE_MESSAGE: usize = 64 << 10;
 
@@ -25,6 +26,8 @@ pub(super) struct Outbox {
     seed: u64,
     alarm: u64,
     idle: Vec<Buffer>,
+    /// How many idle buffers are worth sending. Small messages cost less in a run.
+    burst: usize,
     in_flight: usize,
     /// The next part's index in its message, and that message's offset in the ring.
     index: usize,
@@ -57,6 +60,10 @@ impl Outbox {
             seed,
             alarm: 0,
             idle: idle.collect::<Result<_, _>>()?,
+            burst: match shape.echoes || shape.size > SMALL_MESSAGE {
+                true => 1,
+                false => count.div_ceil(2),
+            },
             in_flight: 0,
             index: 0,
             message_offset: 0,
@@ -92,12 +99,22 @@ impl Outbox {
     }
 
     /// Sends what is allowed, as far as the buffers go.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pump(&mut self, node: &mut Node) -> Result<(), Error> {
+        match self.sent < self.allowed && self.idle.len() >= self.burst {
+            true => self.send_burst(node),
+            false => Ok(()),
+        }
+    }
+
+    #[inline(never)]
+    fn send_burst(&mut self, node: &mut Node) -> Result<(), Error> {
         while self.sent < self.allowed
             && let Some(mut buffer) = self.idle.pop()
         {
-            buffer.set_len(self.shape.part_len(self.index));
+            if self.shape.size > MAX_PAYLOAD {
+                buffer.set_len(self.shape.part_len(self.index));
+            }
             if self.shape.is_checked() {
                 self.shape.pattern(self.seed, self.sent).fill(&mut buffer);
             }
@@ -134,11 +151,13 @@ impl Outbox {
     }
 
     /// Takes a part's `Send` event.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reclaim(&mut self, event: Event) -> Result<(), Error> {
         self.in_flight -= 1;
-        if let Some(Ok(buffer)) = event.memory.map(|memory| memory.into_buffer()) {
-            self.idle.push(buffer);
+        match event.memory.map(Memory::into_buffer) {
+            Some(Ok(buffer)) => self.idle.push(buffer),
+            // The rest can no longer make up a run.
+            _ => self.burst = 1,
         }
         event.status
     }

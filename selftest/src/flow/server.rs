@@ -73,7 +73,7 @@ impl FlowServer {
         self.flows.iter().flatten().count()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn handle(&mut self, node: &mut Node, event: Event) {
         let (index, step) = split(event.token);
         match step {
@@ -189,7 +189,7 @@ impl Flow {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn handle(&mut self, node: &mut Node, step: u8, event: Event) -> Result<(), Error> {
         match (step, &mut self.answer) {
             (step::ARRIVAL, _) if event.memory.is_some() => {
