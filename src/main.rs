@@ -17,6 +17,7 @@ mod selftest;
 mod serve;
 mod signals;
 mod sim;
+mod survey;
 mod table;
 mod top;
 mod tune;
@@ -57,6 +58,10 @@ enum Command {
     Tune(tune::Arguments),
     /// Run whole nodes on a simulated fabric, under seeded faults or a known incident
     Sim(sim::Arguments),
+    /// Load-test a whole cluster, name what is slow, and write a report
+    Survey(Box<survey::Arguments>),
+    #[command(hide = true)]
+    SurveyAgent(survey::agent::Arguments),
     /// Show a survey's stored result, or redraw it as HTML or CSV
     Report(report::Arguments),
     /// Show what changed beyond noise between two surveys, and fail if it got worse
@@ -86,6 +91,8 @@ fn main() -> ExitCode {
         Ok(Command::Top(arguments)) => top::run(&arguments),
         Ok(Command::Tune(arguments)) => tune::run(&arguments),
         Ok(Command::Sim(arguments)) => sim::run(&arguments),
+        Ok(Command::Survey(arguments)) => survey::run(&arguments),
+        Ok(Command::SurveyAgent(arguments)) => survey::agent::run(&arguments),
         Ok(Command::Report(arguments)) => report::run(&arguments),
         Ok(Command::Compare(arguments)) => compare::run(&arguments),
         Ok(Command::Man(arguments)) => arguments.run(),

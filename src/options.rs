@@ -161,6 +161,18 @@ impl Tuning {
         })
     }
 
+    /// Refuses a name or a value that no node would take. It opens nothing.
+    pub fn check(&self) -> Result<(), Failure> {
+        let bare = Node::builder().interfaces([]).service_port();
+        let builder = (self.asked()).fold(bare, |builder, (name, value)| builder.set(name, *value));
+        Ok(builder.build().map(drop)?)
+    }
+
+    /// The routes, as `--route` takes them.
+    pub fn routes_as_text(&self) -> impl Iterator<Item = String> {
+        (self.routes.iter()).map(|route| format!("{}:{}", route.net, route.gateway))
+    }
+
     /// The values, for another process.
     pub fn to_arguments(&self) -> impl Iterator<Item = String> {
         (self.asked()).map(|(name, value)| format!("--set={name}={}", value_text(name, *value)))

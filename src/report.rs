@@ -38,7 +38,7 @@ pub struct Arguments {
     json: bool,
 }
 
-fn bandwidth(text: &str) -> Result<f64, &'static str> {
+pub fn bandwidth(text: &str) -> Result<f64, &'static str> {
     let number = text
         .parse()
         .ok()

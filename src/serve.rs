@@ -140,7 +140,7 @@ fn read_routes(daemon: &mut Daemon) -> Result<(), Failure> {
 }
 
 /// Each tcp peer takes three, and the usual soft limit is only there for the sake of `select`.
-fn raise_descriptor_limit() {
+pub fn raise_descriptor_limit() {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
     if let Err(cause) = setrlimit(Resource::Nofile, limit) {

@@ -128,7 +128,8 @@ impl Setup {
         all
     }
 
-    pub(crate) fn apply_to(&self, builder: Builder) -> Builder {
+    /// Gives a new node the interfaces and the tunables.
+    pub fn apply_to(&self, builder: Builder) -> Builder {
         let interfaces = self.interfaces.iter();
         let builder = builder.interfaces(interfaces.map(|one| one.interface(&self.tcp_defaults)));
         let settings = self.tunables_of(Net::O2IB, None).into_iter();

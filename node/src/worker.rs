@@ -30,6 +30,8 @@ pub(crate) struct Worker {
     pub(crate) drivers: Vec<Driver>,
     pub(crate) waker: Waker,
     pub(crate) spin: Duration,
+    /// Whether the latest turn of a wait had anything to do.
+    pub(crate) found_work: bool,
     pub(crate) host: Host,
     pub(crate) clock: Clock,
     /// Its place among several workers.
@@ -66,6 +68,7 @@ impl Worker {
             seat,
             birth: Birth::here(),
             spin: Duration::ZERO,
+            found_work: false,
             clock: host.clock(),
             clock_step: host.clock().step(),
             host,
@@ -259,11 +262,11 @@ impl Worker {
         };
         loop {
             for turn in 0..turns {
-                let active = match turn {
+                self.found_work = match turn {
                     0 => self.turn(),
                     _ => self.short_turn(),
                 };
-                if active {
+                if self.found_work {
                     quiet_since = None;
                 }
                 if let Some(value) = done(self) {

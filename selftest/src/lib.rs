@@ -21,6 +21,7 @@ pub mod console;
 mod failure;
 mod flow;
 mod framework;
+pub mod generator;
 pub mod host;
 mod inlet;
 mod message;

@@ -2,8 +2,13 @@
 
 #![forbid(unsafe_code)]
 
+pub mod agent;
 pub mod analysis;
+pub mod console;
 pub mod hosts;
 pub mod html;
 pub mod launch;
+pub mod plan;
+mod protocol;
 pub mod results;
+pub mod simulation;

@@ -22,6 +22,12 @@ impl Default for Latencies {
     }
 }
 
+fn middle_of(bucket: usize) -> u64 {
+    let shift = (bucket >> PRECISION).saturating_sub(1);
+    let lowest = ((bucket - (shift << PRECISION)) as u64) << shift;
+    lowest + (1 << shift) / 2
+}
+
 impl Latencies {
     pub(super) const BYTES: usize = BUCKETS * size_of::<u32>();
 
@@ -46,6 +52,12 @@ impl Latencies {
         }
     }
 
+    /// Each time in nanoseconds, and how many RPCs took it.
+    pub fn counts(&self) -> impl Iterator<Item = (u64, u64)> {
+        let counts = self.0.iter().enumerate().filter(|&(_, &count)| count > 0);
+        counts.map(|(bucket, &count)| (middle_of(bucket), count.into()))
+    }
+
     /// `None` if nothing was recorded.
     pub fn percentiles(&self) -> Option<Latency> {
         let total: u64 = self.0.iter().map(|&count| u64::from(count)).sum();
@@ -55,9 +67,7 @@ impl Latencies {
                 seen += u64::from(count);
                 seen >= rank
             })?;
-            let shift = (bucket >> PRECISION).saturating_sub(1);
-            let lowest = ((bucket - (shift << PRECISION)) as u64) << shift;
-            Some((lowest + (1 << shift) / 2) as f64 / 1e3)
+            Some(middle_of(bucket) as f64 / 1e3)
         };
         Some(Latency {
             p50: micros(0.5)?,

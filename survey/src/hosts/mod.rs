@@ -126,6 +126,13 @@ impl Group {
         (group.transpose()).map_err(|cause| format!("SLURM_JOB_NODELIST: {cause}"))
     }
 
+    /// Its members that are not in `other`.
+    pub fn without(&self, other: &Self) -> Vec<Member> {
+        let others = HashSet::<String>::from_iter(other.0.iter().map(identity));
+        let members = self.0.iter().filter(|own| !others.contains(&identity(own)));
+        members.cloned().collect()
+    }
+
     /// Never empty.
     pub fn members(&self) -> &[Member] {
         &self.0
@@ -171,11 +178,15 @@ fn add(item: &str, members: &mut Vec<Member>) -> Result<(), String> {
     Ok(())
 }
 
+fn identity(member: &Member) -> String {
+    member.to_string().to_ascii_lowercase()
+}
+
 /// Refuses a member that is named twice, whatever the user or the case.
 pub fn distinct<'a>(members: impl IntoIterator<Item = &'a Member>) -> Result<(), String> {
     let mut seen = HashSet::new();
     let mut members = members.into_iter();
-    match members.find(|member| !seen.insert(member.to_string().to_ascii_lowercase())) {
+    match members.find(|member| !seen.insert(identity(member))) {
         Some(member) => Err(format!("{member} is named twice")),
         None => Ok(()),
     }

@@ -129,6 +129,11 @@ impl Agents {
         self.events.pop_front()
     }
 
+    /// Whether every agent has had its [`Event::Ended`].
+    pub fn have_ended(&self) -> bool {
+        self.remaining == 0 && self.events.is_empty()
+    }
+
     /// Ends an agent's input, and its launcher if it does not exit soon. Its last lines and its
     /// [`Event::Ended`] still come.
     pub fn stop(&mut self, index: usize) {

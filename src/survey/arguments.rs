@@ -1,0 +1,266 @@
+//! What `ulnet survey` is asked to do.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ulnet::Nid;
+use ulnet_selftest::{Check, Failure, MAX_CONCURRENCY, size};
+use ulnet_survey::console::Selector;
+use ulnet_survey::hosts::{Group, Member};
+use ulnet_survey::plan::{Cast, Pattern, Plan, Test, Wishes};
+
+use super::launch_options::LaunchOptions;
+use crate::options::{self, Tuning};
+use crate::selftest::{Fabric, one_of};
+
+const LONGEST_WARM_UP: Duration = Duration::from_secs(1);
+const RATES: std::ops::RangeInclusive<f64> = 0.01..=1e8;
+
+#[derive(Debug, clap::Args)]
+#[command(
+    allow_negative_numbers = true,
+    after_help = "\
+Examples:
+  ulnet survey --clients 'c[01-64]' --servers 'oss[1-8]' --report out.html
+  ulnet survey --hosts 'n[1-4]' --launcher local       (on this host alone, with no ssh)
+
+Exit status: 1 if a host was lost, an RPC failed, the run stopped early or a host stayed below \
+--min-bandwidth. A host that is only slower than its peers is named, and does not fail the run."
+)]
+pub struct Arguments {
+    /// Hosts that send RPCs, like c[01-64],^FILE; a NID stands for a node that is running already
+    /// [default: the rest of this Slurm allocation]
+    #[arg(long, value_name = "LIST")]
+    clients: Option<Group>,
+    /// Hosts that answer them [default: the rest of this Slurm allocation]
+    #[arg(long, value_name = "LIST")]
+    servers: Option<Group>,
+    /// Hosts that do both [default: this Slurm allocation]
+    #[arg(long, value_name = "LIST", conflicts_with_all = ["clients", "servers"])]
+    hosts: Option<Group>,
+    #[command(flatten)]
+    pub tuning: Tuning,
+    #[command(flatten)]
+    pub load: LoadOptions,
+    #[command(flatten)]
+    pub network: NetworkOptions,
+    #[command(flatten)]
+    pub launch: LaunchOptions,
+    #[command(flatten)]
+    pub output: OutputOptions,
+}
+
+/// Each list is swept.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Load (there is a step for each combination of the lists)")]
+pub struct LoadOptions {
+    /// Who loads whom [default: all-to-all; without --test, then pairs at the largest size]
+    #[arg(long, value_delimiter = ',', value_parser = one_of(&Pattern::ALL, Pattern::name))]
+    pattern: Vec<Pattern>,
+    /// The kinds of RPC [default: write,read]
+    #[arg(long, value_delimiter = ',', value_parser = one_of(&Test::ALL, Test::name))]
+    test: Vec<Test>,
+    /// A size, a list or a range, like 4K,1M or 4K-1M [default: 4K,64K,1M; on sim 4K,64K]
+    #[arg(long, value_name = "S", value_parser = |text: &str| size::parse_list(text).map(Sizes))]
+    size: Option<Sizes>,
+    /// RPCs in flight from a client to each of its servers [default: 8, or what fits in 1 GiB]
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_CONCURRENCY)))]
+    concurrency: Vec<u32>,
+    /// Use only the first so many of the clients, or of --hosts
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    scale: Vec<u32>,
+    /// RPCs a second from each client, timed from when they were due [default: as many as it can]
+    #[arg(long, value_name = "R", value_delimiter = ',', value_parser = rate)]
+    rate: Vec<f64>,
+    /// The share of mixed RPCs that read
+    #[arg(long, value_name = "PERCENT", default_value = "50")]
+    #[arg(value_parser = clap::value_parser!(u8).range(0..=100))]
+    reads: u8,
+    /// How many partners each host has in the pairs pattern, or all
+    #[arg(long, value_name = "N", default_value = "2", value_parser = partners)]
+    partners: usize,
+    /// The host that the others meet in the alone pattern [default: the first on its side]
+    #[arg(long, value_name = "HOST")]
+    reference: Option<Member>,
+    /// How long to measure each round of a step [default on sim: 0.002]
+    #[arg(long, value_name = "T", default_value = "1", value_parser = options::seconds)]
+    #[arg(default_value_if("fabric", "sim", "0.002"))]
+    seconds: Duration,
+    /// Seconds of load before each round is measured [default: a fifth of --seconds, up to 1]
+    #[arg(long, value_name = "T", value_parser = warm_up)]
+    warm_up: Option<Duration>,
+    /// Which bytes to check: none, the first and last 8 of each 4 KiB, or all
+    #[arg(long, default_value = "simple", value_parser = one_of(&Check::ALL, Check::name))]
+    check: Check,
+    /// Seconds that one RPC may take
+    #[arg(long, value_name = "S", default_value = "10", value_parser = options::seconds)]
+    pub timeout: Duration,
+}
+
+/// Which NIDs the hosts have.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Network")]
+pub struct NetworkOptions {
+    /// What must carry the traffic; auto is verbs if half the hosts have RDMA, and otherwise tcp.
+    /// shm and sim run on this host alone
+    #[arg(long, default_value = "auto")]
+    pub fabric: Fabric,
+    /// Each host's rails, by name or subnet, like ib0,ib1 or 192.0.2.0/24@o2ib1 [default: its
+    /// interfaces in the fastest subnet that most hosts share]
+    #[arg(long, value_name = "IF[@NET]", value_delimiter = ',')]
+    pub interface: Vec<Selector>,
+    /// Take NIDs, tunables and routes from modprobe files or lnetctl's YAML, as each host has them
+    #[arg(long, num_args = 1.., value_name = "FILE", conflicts_with_all = ["interface", "fabric"])]
+    pub config: Vec<String>,
+    /// This process's NID, for running nodes [default: the address that routes to the first]
+    #[arg(long)]
+    pub nid: Option<Nid>,
+    /// Pin the clients' agents, then the servers', like 0,1
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub cpus: Vec<usize>,
+    /// With --fabric sim, hosts whose last rail has a quarter of the speed
+    #[arg(long, value_name = "LIST")]
+    pub slow: Option<Group>,
+}
+
+/// Where the results go.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Results")]
+pub struct OutputOptions {
+    /// Store the result as JSON while the run goes, for `ulnet report` and `ulnet compare`
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Write the figures as CSV while the run goes
+    #[arg(long, value_name = "FILE")]
+    pub csv: Option<PathBuf>,
+    /// Draw the result as one self-contained HTML page
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    /// Replace files that exist
+    #[arg(long)]
+    pub force: bool,
+    /// A name for the run, kept in its results
+    #[arg(long, value_name = "TEXT")]
+    pub label: Option<String>,
+    /// Fail unless every host reaches this many MiB/s
+    #[arg(long, value_name = "MIB_PER_S", value_parser = crate::report::bandwidth)]
+    pub min_bandwidth: Option<f64>,
+    /// Print a line of JSON for each step and one of findings, instead of the table
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Clone, Debug)]
+struct Sizes(Vec<u64>);
+
+fn rate(text: &str) -> Result<f64, String> {
+    let rate = text.parse().ok().filter(|rate| RATES.contains(rate));
+    rate.ok_or_else(|| format!("give {} to {} RPCs a second", RATES.start(), RATES.end()))
+}
+
+fn partners(text: &str) -> Result<usize, &'static str> {
+    let number = text.parse().ok().filter(|&number| number > 0);
+    (number.or((text == "all").then_some(usize::MAX))).ok_or("give a number from 1, or all")
+}
+
+fn warm_up(text: &str) -> Result<Duration, String> {
+    match text.parse() {
+        Ok(0.0) => Ok(Duration::ZERO),
+        _ => options::seconds(text).map_err(|rule| rule + ", or 0"),
+    }
+}
+
+fn joined<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(",")
+}
+
+impl Arguments {
+    /// Refuses all that can be refused without starting anything.
+    pub fn plan(&self) -> Result<Plan, Failure> {
+        let load = &self.load;
+        let wishes = Wishes {
+            patterns: load.pattern.clone(),
+            tests: load.test.clone(),
+            sizes: load.size.clone().map_or(Vec::new(), |sizes| sizes.0),
+            concurrencies: load.concurrency.clone(),
+            scales: load.scale.clone(),
+            rates: load.rate.clone(),
+            reads: load.reads,
+            partners: load.partners,
+            reference: load.reference.clone(),
+            check: load.check,
+            warm_up: (load.warm_up).unwrap_or(LONGEST_WARM_UP.min(load.seconds / 5)),
+            duration: load.seconds,
+            timeout: load.timeout,
+            is_simulated: self.network.fabric == Fabric::Sim,
+        };
+        let plan = Plan::new(self.cast()?, wishes)?;
+        let has_payload = plan.stages.iter().any(|stage| stage.load.has_payload());
+        if self.output.min_bandwidth.is_some() && !has_payload {
+            return Err(Failure::Usage(
+                "--min-bandwidth needs a test that moves data".into(),
+            ));
+        }
+        self.tuning.check()?;
+        Ok(plan)
+    }
+
+    fn cast(&self) -> Result<Cast, Failure> {
+        let allocation = || {
+            let hint = "give --clients and --servers, or --hosts, or run inside a Slurm allocation; \
+                to try it on this host alone, give --hosts 'n[1-4]' --launcher local";
+            (Group::allocation().and_then(|found| found.ok_or(hint.into()))).map_err(Failure::Usage)
+        };
+        let rest = |named: &Group| allocation().map(|all| all.without(named));
+        match (&self.hosts, &self.clients, &self.servers) {
+            (Some(hosts), ..) => Cast::of_peers(hosts),
+            (None, Some(clients), Some(servers)) => {
+                Cast::of_groups(clients.members(), servers.members())
+            }
+            (None, Some(clients), None) => Cast::of_groups(clients.members(), &rest(clients)?),
+            (None, None, Some(servers)) => Cast::of_groups(&rest(servers)?, servers.members()),
+            (None, None, None) => Cast::of_peers(&allocation()?),
+        }
+    }
+
+    /// What bears on the figures, and is in neither a step's load nor a host's tunables.
+    pub fn settings(&self, plan: &Plan) -> BTreeMap<String, String> {
+        let (wishes, network) = (&plan.wishes, &self.network);
+        let seconds = |time: Duration| time.as_secs_f64().to_string();
+        let has = |test: &str| {
+            plan.stages
+                .iter()
+                .any(|own| [&own.load.test, &own.load.pattern].contains(&&test.into()))
+        };
+        let partners = match wishes.partners {
+            usize::MAX => "all".into(),
+            number => number.to_string(),
+        };
+        let all = [
+            ("seconds", seconds(wishes.duration)),
+            ("warm-up", seconds(wishes.warm_up)),
+            ("timeout", seconds(wishes.timeout)),
+            ("check", wishes.check.name().into()),
+            (
+                "reads",
+                joined(has(Test::Mixed.name()).then_some(wishes.reads)),
+            ),
+            (
+                "partners",
+                joined(has(Pattern::Pairs.name()).then_some(partners)),
+            ),
+            ("reference", joined(&wishes.reference)),
+            ("interface", joined(&network.interface)),
+            ("config", joined(&network.config)),
+            ("route", joined(self.tuning.routes_as_text())),
+            ("cpus", joined(&network.cpus)),
+            ("slow", joined(network.slow.iter().flat_map(Group::members))),
+            ("min-bandwidth", joined(self.output.min_bandwidth)),
+        ];
+        let given = all.into_iter().filter(|(_, value)| !value.is_empty());
+        given.map(|(name, value)| (name.into(), value)).collect()
+    }
+}

@@ -1,0 +1,95 @@
+//! `ulnet survey`.
+
+pub mod agent;
+mod arguments;
+mod launch_options;
+mod live;
+mod setting;
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::SystemTime;
+
+pub use arguments::Arguments;
+use serde_json::json;
+use signal_hook::consts::SIGINT;
+use ulnet_selftest::Failure;
+use ulnet_survey::analysis::{self, Cause, Finding};
+use ulnet_survey::plan::Plan;
+use ulnet_survey::results::{self, Run, Survey, Writer};
+use ulnet_survey::{console, html};
+
+use self::live::Live;
+use crate::{output, signals};
+
+pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let (plan, wanted) = (arguments.plan()?, &arguments.output);
+    let setting = setting::of(arguments, &plan)?;
+    let files = [&wanted.output, &wanted.csv, &wanted.report].map(Option::as_deref);
+    results::check_free(&Vec::from_iter(files.into_iter().flatten()), wanted.force)?;
+    plan.notes.iter().for_each(output::note);
+
+    let (run, interrupted) = (describe(arguments, &plan), watch_for_signals()?);
+    let store = |fabric: &str| {
+        let fabric = if run.simulated { "sim" } else { fabric }.into();
+        Writer::create(Run { fabric, ..run }, files[0], files[1], wanted.force)
+    };
+    let mut live = Live::new(&plan, wanted.json);
+    let survey = console::run(&plan, setting, store, &interrupted, &mut |news| {
+        live.show(news)
+    })?;
+    live.finish();
+
+    let mut findings =
+        (wanted.min_bandwidth).map_or(Vec::new(), |min| analysis::below(&survey, min));
+    findings.extend(analysis::findings(&survey));
+    if wanted.json {
+        live.print(json!({"findings": findings}));
+    } else {
+        let all_clear = analysis::all_clear(&survey, &findings).map(String::from);
+        let verdicts = all_clear
+            .into_iter()
+            .chain(findings.iter().map(Finding::to_string));
+        verdicts.for_each(|text| live.print(format_args!("\n{text}")));
+    }
+    if let Some(path) = &wanted.report {
+        draw(path, wanted.force, &survey, &findings)?;
+    }
+    let fails = |own: &&Finding| own.cause.is_failure() || own.cause == Cause::Incomplete;
+    match findings.iter().find(fails) {
+        Some(finding) => Err(Failure::Run(finding.summary.clone())),
+        None => live.outcome,
+    }
+}
+
+/// All but the fabric, which the hosts decide.
+fn describe(arguments: &Arguments, plan: &Plan) -> Run {
+    Run {
+        ulnet: env!("CARGO_PKG_VERSION").into(),
+        started: (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).as_secs(),
+        label: arguments.output.label.clone(),
+        fabric: String::new(),
+        simulated: plan.wishes.is_simulated,
+        settings: arguments.settings(plan),
+    }
+}
+
+fn draw(path: &Path, force: bool, survey: &Survey, findings: &[Finding]) -> Result<(), Failure> {
+    let page = html::render_with(survey, findings);
+    (results::create(path, force)?.write_all(page.as_bytes()))
+        .map_err(|cause| Failure::Run(format!("cannot write {}: {cause}", path.display())))
+}
+
+/// The first signal leaves time to collect the figures. A Ctrl-C after it does not.
+fn watch_for_signals() -> Result<Arc<AtomicBool>, Failure> {
+    let unwatched = |cause| Failure::Run(format!("cannot watch for signals: {cause}"));
+    let interrupted = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register_conditional_shutdown(SIGINT, 1, interrupted.clone())
+        .map_err(unwatched)?;
+    for signal in signals::ending() {
+        signal_hook::flag::register(signal, interrupted.clone()).map_err(unwatched)?;
+    }
+    Ok(interrupted)
+}

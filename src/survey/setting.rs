@@ -1,0 +1,116 @@
+//! From the arguments to the agents and the console's own node.
+
+use ulnet::{Net, Node, ProcessId};
+use ulnet_selftest::Failure;
+use ulnet_survey::console::{Networks, Setting};
+use ulnet_survey::hosts::{Host, Member};
+use ulnet_survey::launch::{Agents, Launcher};
+use ulnet_survey::plan::Plan;
+use ulnet_survey::simulation::Simulation;
+
+use super::Arguments;
+use crate::selftest::Fabric;
+
+/// No agent starts until the console first listens to them.
+pub fn of(arguments: &Arguments, plan: &Plan) -> Result<Setting, Failure> {
+    let (network, tuning) = (&arguments.network, &arguments.tuning);
+    let (mut hosts, mut running) = (Vec::<Host>::new(), Vec::<ProcessId>::new());
+    for (member, _) in plan.cast.members() {
+        match member {
+            Member::Host(host) => hosts.push(host.clone()),
+            Member::Running(id) => running.push(*id),
+        }
+    }
+    refuse_contradictions(arguments, &running)?;
+    if network.fabric == Fabric::Sim {
+        return simulated(arguments, plan);
+    }
+
+    let mut launch = arguments.launch.launch();
+    if network.fabric == Fabric::Shm && launch.launcher == Launcher::Auto {
+        launch.launcher = Launcher::Local;
+    }
+    let first_hops = Vec::from_iter(running.iter().map(|&id| tuning.first_hop(id)));
+    let neighbours = Vec::from_iter(first_hops.iter().map(|id| id.nid()));
+    let is_on_one_host = launch.launcher == Launcher::Local
+        && network.fabric != Fabric::Verbs
+        && neighbours.iter().all(|nid| nid.is_host_local());
+    let networks = Networks {
+        net: (neighbours.first().map(|nid| nid.net())).or(match network.fabric {
+            Fabric::Auto => None,
+            Fabric::Tcp => Some(Net::TCP),
+            _ => Some(Net::O2IB),
+        }),
+        interfaces: network.interface.clone(),
+        neighbours,
+        is_loopback: network.interface.is_empty()
+            && (is_on_one_host || network.fabric == Fabric::Shm),
+        is_configured: !network.config.is_empty(),
+    };
+    let timeout = arguments.load.timeout;
+    let mut words = vec![
+        "survey-agent".into(),
+        format!("--timeout={}", timeout.as_secs_f64()),
+    ];
+    words.extend(networks.seeks_rdma().then(|| "--rdma".into()));
+    words.extend(network.config.iter().map(|file| format!("--config={file}")));
+    words.extend(
+        tuning
+            .routes_as_text()
+            .map(|route| format!("--route={route}")),
+    );
+    words.extend(tuning.to_arguments());
+    let own_node = || tuning.connect(network.fabric.builder(&first_hops, network.nid)?, timeout);
+    Ok(Setting {
+        fleet: Box::new(Agents::start(&launch, &hosts, &words)?),
+        networks,
+        cpus: network.cpus.clone(),
+        node: (!running.is_empty()).then(own_node).transpose()?,
+    })
+}
+
+fn refuse_contradictions(arguments: &Arguments, running: &[ProcessId]) -> Result<(), Failure> {
+    let network = &arguments.network;
+    let is_astray = |net: Net| {
+        network.fabric != Fabric::Auto && net.is_tcp() != (network.fabric == Fabric::Tcp)
+    };
+    let rails = &network.interface;
+    let is_repeated = |at: usize| rails[..at].iter().any(|own| own.name == rails[at].name);
+    let text = match network.fabric {
+        Fabric::Sim if !running.is_empty() => "--fabric sim takes names of hosts, and no NIDs",
+        Fabric::Sim if arguments.tuning.has_routes() => "--fabric sim has no routers for --route",
+        fabric if fabric != Fabric::Sim && network.slow.is_some() => {
+            "--slow goes with --fabric sim"
+        }
+        _ if network.nid.is_some() && running.is_empty() => {
+            "--nid is for the way to running nodes; choose the hosts' NIDs with --interface"
+        }
+        _ if network.cpus.len() > 2 => "--cpus takes two CPUs: the clients', then the servers'",
+        _ if rails.iter().filter_map(|own| own.net).any(is_astray) => {
+            "an --interface is on a network that is not of that --fabric"
+        }
+        _ if (0..rails.len()).any(is_repeated) => "an --interface is named twice",
+        _ => return Ok(()),
+    };
+    Err(Failure::Usage(text.into()))
+}
+
+fn simulated(arguments: &Arguments, plan: &Plan) -> Result<Setting, Failure> {
+    let network = &arguments.network;
+    let mut slow = vec![false; plan.cast.members().len()];
+    for member in network.slow.iter().flat_map(|group| group.members()) {
+        slow[plan.cast.place(member)? as usize] = true;
+    }
+    let mut cards = Vec::from_iter(network.interface.iter().map(|own| own.name.clone()));
+    cards.extend(cards.is_empty().then(|| "ib0".into()));
+    let builder = arguments.tuning.apply(Node::builder());
+    Ok(Setting {
+        fleet: Box::new(Simulation::new(&slow, &cards, builder)?),
+        networks: Networks {
+            interfaces: network.interface.clone(),
+            ..Networks::default()
+        },
+        cpus: Vec::new(),
+        node: None,
+    })
+}

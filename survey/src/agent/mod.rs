@@ -1,0 +1,257 @@
+//! What runs on each host: a node that serves every test, and loads others when it is told to.
+
+mod addresses;
+mod process;
+mod usage;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+pub use process::run;
+use ulnet::{Event, Node, Ping, PingInfo, ProcessId};
+use ulnet_selftest::console::Id;
+use ulnet_selftest::generator::{Count, Generator, Offer};
+use ulnet_selftest::{Failure, Server};
+
+use crate::protocol::{Detail, Order, Reading, Reply, traffic};
+use crate::results::{Host, Rail, Traffic};
+
+/// A ping's token is this and its server's place. No test has tokens as high.
+const PINGS: u64 = 0xffff << 48;
+
+/// The pings of an [`Order::Prepare`].
+#[derive(Debug)]
+struct Probe {
+    servers: Vec<ProcessId>,
+    offer: Option<Offer>,
+    unanswered: usize,
+    unreached: Vec<(usize, String)>,
+    with_rails: BTreeMap<ProcessId, PingInfo>,
+}
+
+/// No method blocks or reads a clock but the node's, so that it also runs in a simulation.
+#[derive(Debug)]
+pub(crate) struct Agent {
+    pub node: Node,
+    /// For the console, in order.
+    pub replies: Vec<Reply>,
+    server: Server,
+    probe: Option<Probe>,
+    generator: Option<Generator>,
+    size: u32,
+    is_stopping: bool,
+    /// When it was last read, and what the generator had counted by then.
+    last_reading: (Instant, Count),
+    /// When it was last read in detail, and what its interfaces had carried by then.
+    last_detail: (Instant, Vec<Rail>),
+}
+
+impl Agent {
+    pub fn new(mut node: Node) -> Result<Self, Failure> {
+        let opened = Reply::Opened {
+            id: Id(node.id()),
+            fabric: node.fabric().into(),
+            host: describe(&node),
+        };
+        Ok(Self {
+            replies: vec![opened],
+            server: Server::open(&mut node)?,
+            probe: None,
+            generator: None,
+            size: 0,
+            is_stopping: false,
+            last_reading: (node.now(), Count::default()),
+            last_detail: (node.now(), rails(&node)),
+            node,
+        })
+    }
+
+    /// After an error, the agent must end.
+    pub fn obey(&mut self, order: Order) -> Result<(), Failure> {
+        match order {
+            Order::Prepare {
+                servers,
+                timeout,
+                offer,
+            } if self.probe.is_none() && self.generator.is_none() => {
+                self.ping(servers.iter().map(|id| id.0).collect(), timeout, offer);
+            }
+            Order::Open { .. } | Order::Prepare { .. } => {
+                return Err(Failure::Run("an order came out of turn".into()));
+            }
+            Order::Start { phase } => {
+                (self.generator.iter_mut()).for_each(|own| own.start(&mut self.node, phase));
+            }
+            Order::Read { in_detail } => self.read(in_detail),
+            Order::Stop => {
+                self.generator.iter_mut().for_each(Generator::stop);
+                self.is_stopping = true;
+            }
+            Order::Stay => {}
+        }
+        self.conclude()
+    }
+
+    #[inline]
+    pub fn handle(&mut self, event: Event) -> Result<(), Failure> {
+        let event = match &mut self.generator {
+            Some(generator) => generator.handle(&mut self.node, event),
+            None => Some(event),
+        };
+        if let Some(event) = event.and_then(|event| self.server.handle(&mut self.node, event)) {
+            self.pinged(event);
+        }
+        match self.is_stopping || self.probe.is_some() {
+            true => self.conclude(),
+            false => Ok(()),
+        }
+    }
+
+    /// Does what is due, and says how long it is until more will be.
+    #[inline]
+    pub fn tick(&mut self) -> Duration {
+        let Some(due) = self.next_timer() else {
+            return Duration::MAX;
+        };
+        let now = self.node.now();
+        if due <= now {
+            self.server.tick(&mut self.node, now);
+            (self.generator.iter_mut()).for_each(|own| own.tick(&mut self.node, now));
+        }
+        (self.next_timer()).map_or(Duration::MAX, |due| due.saturating_duration_since(now))
+    }
+
+    #[inline]
+    fn next_timer(&self) -> Option<Instant> {
+        let load = self.generator.as_ref().and_then(Generator::next_timer);
+        load.into_iter().chain(self.server.next_timer()).min()
+    }
+
+    fn ping(&mut self, servers: Vec<ProcessId>, timeout: Duration, offer: Option<Offer>) {
+        let mut unreached = Vec::new();
+        for (place, &server) in servers.iter().enumerate() {
+            let ping = Ping::new(server, timeout).token(PINGS | place as u64);
+            let refusal = self.node.start_ping(ping).err();
+            unreached.extend(refusal.map(|cause| (place, cause.to_string())));
+        }
+        self.probe = Some(Probe {
+            unanswered: servers.len() - unreached.len(),
+            servers,
+            offer,
+            unreached,
+            with_rails: BTreeMap::new(),
+        });
+    }
+
+    fn pinged(&mut self, event: Event) {
+        let Some(probe) = self.probe.as_mut().filter(|_| event.token >= PINGS) else {
+            return;
+        };
+        let place = (event.token - PINGS) as usize;
+        probe.unanswered -= 1;
+        match PingInfo::from_reply(event) {
+            Ok(info) if info.interfaces.len() > 1 => {
+                probe.with_rails.insert(probe.servers[place], info);
+            }
+            Ok(_) => {}
+            Err(cause) => probe.unreached.push((place, cause.to_string())),
+        }
+    }
+
+    /// Answers an order that had to wait, if it need wait no more.
+    fn conclude(&mut self) -> Result<(), Failure> {
+        if let Some(probe) = self.probe.take_if(|probe| probe.unanswered == 0) {
+            if let Some(offer) = probe.offer {
+                let generator = Generator::new(&mut self.node, offer, &probe.servers)?;
+                for server in generator.ulnet_servers() {
+                    if let Some(info) = probe.with_rails.get(&server) {
+                        self.node.learn(server, info)?;
+                    }
+                }
+                (self.generator, self.size) = (Some(generator), offer.size);
+            }
+            let unreached = probe.unreached;
+            self.replies.push(Reply::Ready { unreached });
+        }
+        if self.is_stopping && self.generator.as_ref().is_none_or(Generator::is_idle) {
+            self.read(true);
+            (self.generator, self.is_stopping) = (None, false);
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, in_detail: bool) {
+        let (now, mut total) = (self.node.now(), Count::default());
+        for count in self.generator.iter().flat_map(Generator::counts) {
+            total.rpcs += count.rpcs;
+            total.reads += count.reads;
+            total.errors += count.errors;
+        }
+        let kept = if in_detail { Count::default() } else { total };
+        let (then, before) = std::mem::replace(&mut self.last_reading, (now, kept));
+        let fresh = Count {
+            rpcs: total.rpcs - before.rpcs,
+            reads: total.reads - before.reads,
+            errors: total.errors - before.errors,
+            nanos: 0,
+        };
+        let reading = Reading {
+            seconds: (now - then).as_secs_f64(),
+            traffic: traffic(&fresh, self.size),
+            detail: in_detail.then(|| self.detail(now, traffic(&total, self.size)).into()),
+        };
+        self.replies.push(Reply::Reading(reading));
+    }
+
+    fn detail(&mut self, now: Instant, traffic: Traffic) -> Detail {
+        let harvest = (self.generator.as_mut().map(Generator::take)).unwrap_or_default();
+        let totals = rails(&self.node);
+        let (then, before) = std::mem::replace(&mut self.last_detail, (now, totals.clone()));
+        let since = |(total, before): (Rail, Rail)| Rail {
+            bytes_sent: total.bytes_sent - before.bytes_sent,
+            bytes_received: total.bytes_received - before.bytes_received,
+            errors: total.errors - before.errors,
+            ..total
+        };
+        Detail {
+            seconds: (now - then).as_secs_f64(),
+            traffic,
+            latency_ns: harvest.latencies.counts().collect(),
+            pairs: harvest.counts,
+            failure: harvest.failure,
+            rails: totals.into_iter().zip(before).map(since).collect(),
+            ..Detail::default()
+        }
+    }
+}
+
+/// What each interface but `0@lo` has carried since the node started.
+fn rails(node: &Node) -> Vec<Rail> {
+    let rails = node.interfaces().into_iter().skip(1).map(|own| Rail {
+        host: 0,
+        nid: own.nid.to_string(),
+        bytes_sent: own.traffic.bytes_sent,
+        bytes_received: own.traffic.bytes_received,
+        errors: own.traffic.failed,
+    });
+    rails.collect()
+}
+
+/// Its NIDs, and the tunables that bear on its first interface.
+fn describe(node: &Node) -> Host {
+    let interfaces = node.interfaces();
+    let general = (node.settings().iter()).filter(|own| {
+        own.asked.is_some() || own.name.starts_with("lnet_") || own.name == "spin_us"
+    });
+    let of_first = interfaces.iter().skip(1).take(1);
+    let settings = general.chain(of_first.flat_map(|first| &first.settings));
+    let tunables = settings.filter_map(|own| {
+        let value = ulnet::tunable(own.name)?.format(own.effective);
+        Some((own.name.to_string(), value.to_string()))
+    });
+    Host {
+        nids: rails(node).into_iter().map(|rail| rail.nid).collect(),
+        tunables: tunables.collect(),
+        ..Host::default()
+    }
+}

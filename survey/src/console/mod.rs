@@ -1,0 +1,154 @@
+//! Runs a plan on agents and on nodes that are running already, and stores what they measure.
+
+mod ledger;
+mod muster;
+mod networks;
+mod reach;
+mod roster;
+mod running;
+mod step;
+
+use std::fmt;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+pub use networks::{Networks, Selector};
+pub use roster::Fleet;
+use ulnet::Node;
+use ulnet_selftest::Failure;
+
+use self::roster::Roster;
+use self::running::Link;
+use self::step::Stepper;
+use crate::plan::Plan;
+use crate::results::{End, Load, Step, Survey, Tick, Writer};
+
+/// Why a survey that the user ended has stopped.
+pub const INTERRUPTED: &str = "interrupted";
+
+/// Where the nodes of a survey run.
+pub struct Setting {
+    /// An agent for each host of the plan that needs one.
+    pub fleet: Box<dyn Fleet>,
+    /// How their NIDs are chosen.
+    pub networks: Networks,
+    /// The CPU for clients' agents, and that for servers'.
+    pub cpus: Vec<usize>,
+    /// The console's own node, if the plan has running nodes.
+    pub node: Option<Node>,
+}
+
+/// News for the user.
+#[derive(Clone, Copy, Debug)]
+pub enum Progress<'a> {
+    /// Every host has a node, or is lost.
+    Mustered(&'a Survey),
+    /// A host, and why it is lost.
+    Lost(&'a str, &'a str),
+    /// A load, the share of its step that is done, and the latest figures.
+    Tick(&'a Load, f64, Tick),
+    /// A step has ended.
+    Step(&'a Step),
+}
+
+/// How long a host may take over an order whose RPCs have `timeout`.
+fn patience(timeout: Duration) -> Duration {
+    timeout + timeout.max(Duration::from_secs(5))
+}
+
+struct Console<'a> {
+    plan: &'a Plan,
+    /// It goes before the agents, some of which may be in its session.
+    link: Option<Link>,
+    roster: Roster<'a>,
+    writer: Writer,
+    watch: &'a mut dyn FnMut(Progress),
+}
+
+/// Blocks for the whole survey, and ends the agents.
+///
+/// `store` is given the name of the fabric, once that is known. From then on there is a result, even
+/// if the survey is interrupted or fails: its [`End`] says why it stopped.
+pub fn run(
+    plan: &Plan,
+    setting: Setting,
+    store: impl FnOnce(&str) -> Result<Writer, Failure>,
+    interrupted: &AtomicBool,
+    watch: &mut dyn FnMut(Progress),
+) -> Result<Survey, Failure> {
+    let mut roster = Roster::new(&plan.cast, setting.fleet, interrupted);
+    let mut hosts = muster::blank_hosts(&plan.cast);
+    let own_fabric = setting.node.as_ref().map(|node| node.fabric().into());
+    let link =
+        (setting.node).map(|node| Link::open(node, &mut roster, &mut hosts, plan.wishes.timeout));
+    let link = link.transpose()?;
+    let fabric = muster::open_agents(&mut roster, &setting.networks, &setting.cpus, &mut hosts);
+    if roster.is_interrupted() {
+        return Err(Failure::Run(INTERRUPTED.into()));
+    }
+    let mut writer = store(fabric.or(own_fabric).as_deref().unwrap_or("none"))?;
+    hosts.into_iter().try_for_each(|host| writer.host(host))?;
+    let mut console = Console {
+        plan,
+        link,
+        roster,
+        writer,
+        watch,
+    };
+    let stopped = console.follow_plan().err().map(|cause| cause.to_string());
+    let end = End {
+        seconds: console.roster.now().as_secs_f64(),
+        stopped,
+    };
+    console.record_losses()?;
+    console.writer.end(end)?;
+    Ok(console.writer.survey().clone())
+}
+
+impl Console<'_> {
+    fn follow_plan(&mut self) -> Result<(), Failure> {
+        self.check_reach()?;
+        (self.watch)(Progress::Mustered(self.writer.survey()));
+        for stage in &self.plan.stages {
+            let has_run = Stepper::run(self, stage)?;
+            let step = self.writer.survey().steps.last().filter(|_| has_run);
+            step.into_iter()
+                .for_each(|step| (self.watch)(Progress::Step(step)));
+            if self.roster.is_interrupted() {
+                return Err(Failure::Run(INTERRUPTED.into()));
+            }
+            // A host whose link has died would otherwise cost every later round a timeout.
+            if step.is_some_and(|step| step.traffic.errors > 0) {
+                self.check_reach()?;
+            }
+        }
+        match self.writer.survey().steps.len() < self.plan.stages.len() {
+            true => Err(Failure::Run("too few hosts were left".into())),
+            false => Ok(()),
+        }
+    }
+
+    fn check_reach(&mut self) -> Result<(), Failure> {
+        let hosts = &self.writer.survey().hosts;
+        reach::check(&mut self.roster, hosts, self.plan.wishes.timeout);
+        self.record_losses()?;
+        match self.roster.is_interrupted() {
+            true => Err(Failure::Run(INTERRUPTED.into())),
+            false => Ok(()),
+        }
+    }
+
+    fn record_losses(&mut self) -> Result<(), Failure> {
+        for (host, why) in std::mem::take(&mut self.roster.losses) {
+            (self.watch)(Progress::Lost(self.writer.survey().name(host), &why));
+            self.writer.lost(host, why)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Setting").finish_non_exhaustive()
+    }
+}

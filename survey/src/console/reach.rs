@@ -1,0 +1,138 @@
+//! Finds the hosts that cannot be reached over the fabric, with a few pings from and to each.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ulnet_selftest::console::Id;
+
+use super::patience;
+use super::roster::{Roster, Wait};
+use crate::protocol::{Order, Reply};
+use crate::results::{Host, Role};
+
+/// Enough to tell a dead host from a dead partner.
+const PARTNERS: usize = 3;
+
+/// A client, a server, and why the one did not reach the other.
+type Attempt = (u32, u32, Option<String>);
+
+/// Loses each host for which every ping failed. Other failures will show as errors of their pairs.
+pub(super) fn check(roster: &mut Roster, hosts: &[Host], timeout: Duration) {
+    let side = |other: Role| {
+        let places = (0..).zip(hosts).filter(move |(_, host)| host.role != other);
+        places
+            .map(|(place, _)| place)
+            .filter(|&place| roster.is_left(place))
+    };
+    let clients = Vec::from_iter(side(Role::Server).filter(|&host| roster.has_agent(host)));
+    let targets = targets(&clients, &Vec::from_iter(side(Role::Client)));
+    for (&client, servers) in &targets {
+        let servers = servers.iter().map(|&host| Id(roster.id(host))).collect();
+        roster.send(
+            &[client],
+            &Order::Prepare {
+                servers,
+                timeout,
+                offer: None,
+            },
+        );
+    }
+    let wait = (patience(timeout), Wait::UntilInterrupted);
+    let asked = Vec::from_iter(targets.keys().copied());
+    let answers = roster.gather(&asked, wait, |reply| match reply {
+        Reply::Ready { unreached } => Some(BTreeMap::from_iter(unreached)),
+        _ => None,
+    });
+    let mut attempts = Vec::new();
+    for (client, mut unreached) in answers {
+        let servers = targets[&client].iter().enumerate();
+        attempts.extend(servers.map(|(at, &server)| (client, server, unreached.remove(&at))));
+    }
+    attempts.retain(|&(client, server, _)| roster.is_left(client) && roster.is_left(server));
+    // A running node has answered the console.
+    for (host, &(client, server, ref why)) in culprits(&attempts, |host| !roster.has_agent(host)) {
+        let (name, why) = (
+            |host: u32| &hosts[host as usize].name,
+            why.as_deref().unwrap_or_default(),
+        );
+        match host == server {
+            true => roster.lose(
+                host,
+                format!("no client reached it; from {}: {why}", name(client)),
+            ),
+            false => roster.lose(
+                host,
+                format!("it reached no server; to {}: {why}", name(server)),
+            ),
+        }
+    }
+}
+
+fn targets(clients: &[u32], servers: &[u32]) -> BTreeMap<u32, BTreeSet<u32>> {
+    let mut targets: BTreeMap<u32, BTreeSet<u32>> = BTreeMap::new();
+    let turns = clients
+        .iter()
+        .cycle()
+        .take(clients.len().max(servers.len()));
+    for (at, &client) in turns.enumerate().filter(|_| !servers.is_empty()) {
+        let next = (1..=PARTNERS).map(|ahead| servers[(at + ahead) % servers.len()]);
+        (targets.entry(client).or_default()).extend(next.filter(|&server| server != client));
+    }
+    targets
+}
+
+/// The fewest hosts that explain the failures, each with one of them: a server rather than all of
+/// its clients. Between equals it is the server, unless that is `trusted`.
+fn culprits(attempts: &[Attempt], trusted: impl Fn(u32) -> bool) -> Vec<(u32, &Attempt)> {
+    let mut own: BTreeMap<u32, Vec<&Attempt>> = BTreeMap::new();
+    for attempt in attempts {
+        own.entry(attempt.0).or_default().push(attempt);
+        own.entry(attempt.1).or_default().push(attempt);
+    }
+    own.retain(|_, attempts| attempts.iter().all(|attempt| attempt.2.is_some()));
+    let mut suspects = Vec::from_iter(own);
+    suspects
+        .sort_by_key(|(host, attempts)| (Reverse(attempts.len()), trusted(*host), Reverse(*host)));
+    let mut blamed = BTreeMap::new();
+    for (host, attempts) in suspects {
+        let is_open = |own: &&Attempt| !blamed.contains_key(&own.0) && !blamed.contains_key(&own.1);
+        if let Some(attempt) = attempts.into_iter().find(is_open) {
+            blamed.insert(host, attempt);
+        }
+    }
+    blamed.into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn blamed(clients: &[u32], servers: &[u32], fails: impl Fn(u32, u32) -> bool) -> Vec<u32> {
+        let mut attempts = Vec::new();
+        for (client, servers) in targets(clients, servers) {
+            let attempt = |server| (client, server, fails(client, server).then(String::new));
+            attempts.extend(servers.into_iter().map(attempt));
+        }
+        assert!(attempts.len() <= PARTNERS * clients.len().max(servers.len()));
+        (culprits(&attempts, |_| false).iter().map(|own| own.0)).collect()
+    }
+
+    #[test]
+    fn one_dead_host_is_named_and_no_other() {
+        let all = Vec::from_iter(0..12);
+        let mut casts = Vec::from_iter((1..12).map(|clients| all.split_at(clients)));
+        casts.extend((3..12).map(|hosts| (&all[..hosts], &all[..hosts])));
+        for (clients, servers) in casts {
+            for &dead in clients.iter().chain(servers) {
+                let named = blamed(clients, servers, |a, b| a == dead || b == dead);
+                assert_eq!(named, [dead], "{clients:?} {servers:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_broken_path_loses_nobody() {
+        assert!(blamed(&[0, 1], &[2, 3], |a, b| (a, b) == (0, 3)).is_empty());
+    }
+}

@@ -1,0 +1,210 @@
+//! Talks to the agents, and keeps track of which hosts are left.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use ulnet::ProcessId;
+use ulnet_selftest::text::printable;
+
+use crate::hosts::Member;
+use crate::launch::{Agents, Event};
+use crate::plan::{Cast, Round};
+use crate::protocol::{HEARTBEAT, Order, Reply, line};
+
+/// The longest that an interruption goes unnoticed.
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
+/// The agents, numbered in the order of the hosts that need one.
+pub trait Fleet {
+    /// As [`Agents::send`].
+    fn send(&mut self, index: usize, line: &str);
+    /// As [`Agents::receive`]. It may give up early.
+    fn receive(&mut self, timeout: Duration) -> Option<(usize, Event)>;
+    /// As [`Agents::stop`].
+    fn stop(&mut self, index: usize);
+    /// `None` if time is real.
+    fn virtual_time(&self) -> Option<Duration> {
+        None
+    }
+}
+
+impl Fleet for Agents {
+    fn send(&mut self, index: usize, line: &str) {
+        self.send(index, line);
+    }
+
+    fn receive(&mut self, timeout: Duration) -> Option<(usize, Event)> {
+        if self.have_ended() {
+            std::thread::sleep(timeout);
+        }
+        self.receive(timeout)
+    }
+
+    fn stop(&mut self, index: usize) {
+        self.stop(index);
+    }
+}
+
+#[derive(Debug, Default)]
+struct Seat {
+    /// Its number in the fleet.
+    agent: Option<usize>,
+    id: Option<ProcessId>,
+    is_lost: bool,
+    reply: Option<Reply>,
+}
+
+/// Whether a wait ends when the user interrupts the survey.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Wait {
+    UntilInterrupted,
+    Regardless,
+}
+
+pub(super) struct Roster<'a> {
+    fleet: Box<dyn Fleet>,
+    seats: Vec<Seat>,
+    /// The host of each agent.
+    hosts: Vec<u32>,
+    /// Those that have not been recorded yet.
+    pub losses: Vec<(u32, String)>,
+    interrupted: &'a AtomicBool,
+    origin: Instant,
+    last_heartbeat: Duration,
+}
+
+impl<'a> Roster<'a> {
+    pub fn new(cast: &Cast, fleet: Box<dyn Fleet>, interrupted: &'a AtomicBool) -> Self {
+        let (mut seats, mut hosts) = (Vec::new(), Vec::new());
+        for (host, (member, _)) in (0..).zip(cast.members()) {
+            let mut seat = Seat::default();
+            match member {
+                Member::Host(_) => seat.agent = Some(hosts.len()),
+                Member::Running(id) => seat.id = Some(*id),
+            }
+            hosts.extend(seat.agent.map(|_| host));
+            seats.push(seat);
+        }
+        Self {
+            fleet,
+            seats,
+            hosts,
+            losses: Vec::new(),
+            interrupted,
+            origin: Instant::now(),
+            last_heartbeat: Duration::ZERO,
+        }
+    }
+
+    /// Since the survey began.
+    pub fn now(&self) -> Duration {
+        (self.fleet.virtual_time()).unwrap_or_else(|| self.origin.elapsed())
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Ordering::Relaxed)
+    }
+
+    pub fn is_left(&self, host: u32) -> bool {
+        !self.seats[host as usize].is_lost
+    }
+
+    pub fn has_agent(&self, host: u32) -> bool {
+        self.seats[host as usize].agent.is_some()
+    }
+
+    /// The hosts that have agents and are left.
+    pub fn agents(&self) -> Vec<u32> {
+        let hosts = self.hosts.iter().copied();
+        hosts.filter(|&host| self.is_left(host)).collect()
+    }
+
+    pub fn id(&self, host: u32) -> ProcessId {
+        (self.seats[host as usize].id).expect("a host that has no node is lost before any test")
+    }
+
+    pub fn set_id(&mut self, host: u32, id: ProcessId) {
+        self.seats[host as usize].id = Some(id);
+    }
+
+    /// The survey goes on without it. Only its first cause counts.
+    pub fn lose(&mut self, host: u32, why: impl AsRef<str>) {
+        let seat = &mut self.seats[host as usize];
+        if !std::mem::replace(&mut seat.is_lost, true) {
+            seat.agent.into_iter().for_each(|own| self.fleet.stop(own));
+            self.losses.push((host, printable(why.as_ref())));
+        }
+    }
+
+    /// Takes the hosts that are lost out of a round, and any client that then has no server.
+    pub fn drop_lost(&self, round: &mut Round) {
+        round.retain_mut(|(client, servers)| {
+            servers.retain(|&server| self.is_left(server));
+            self.is_left(*client) && !servers.is_empty()
+        });
+    }
+
+    /// Does nothing for a host that is lost, or has no agent.
+    pub fn send(&mut self, hosts: &[u32], order: &Order) {
+        let text = line(order);
+        let seats = hosts.iter().map(|&host| &self.seats[host as usize]);
+        for agent in seats.filter_map(|seat| seat.agent.filter(|_| !seat.is_lost)) {
+            self.fleet.send(agent, &text);
+        }
+    }
+
+    /// Keeps the agents alive, and takes one piece of news if any comes within `timeout`.
+    pub fn listen(&mut self, timeout: Duration) -> bool {
+        if self.now() >= self.last_heartbeat + HEARTBEAT {
+            self.last_heartbeat = self.now();
+            self.send(&self.agents(), &Order::Stay);
+        }
+        let Some((agent, event)) = self.fleet.receive(timeout.min(LONGEST_WAIT)) else {
+            return false;
+        };
+        let host = self.hosts[agent];
+        match event {
+            Event::Line(text) => match serde_json::from_str(&text) {
+                Ok(reply) => self.seats[host as usize].reply = Some(reply),
+                Err(cause) => self.lose(host, format!("its agent is not this ulnet: {cause}")),
+            },
+            Event::Ended(why) => self.lose(host, why),
+        }
+        true
+    }
+
+    /// Blocks until `time`, or an interruption.
+    pub fn pause_until(&mut self, time: Duration) {
+        while self.now() < time && !self.is_interrupted() {
+            self.listen(time.saturating_sub(self.now()));
+        }
+    }
+
+    /// Blocks for the replies of those of `hosts` that have agents. One that is late, or whose
+    /// reply `pick` does not take, is lost.
+    pub fn gather<T>(
+        &mut self,
+        hosts: &[u32],
+        (patience, wait): (Duration, Wait),
+        pick: impl Fn(Reply) -> Option<T>,
+    ) -> Vec<(u32, T)> {
+        let (deadline, mut replies) = (self.now().saturating_add(patience), Vec::new());
+        for &host in hosts {
+            while self.has_agent(host) && self.is_left(host) {
+                let left = deadline.saturating_sub(self.now());
+                if let Some(reply) = self.seats[host as usize].reply.take() {
+                    match pick(reply) {
+                        Some(reply) => replies.push((host, reply)),
+                        None => self.lose(host, "its agent answered out of turn"),
+                    }
+                    break;
+                } else if wait == Wait::UntilInterrupted && self.is_interrupted() {
+                    return replies;
+                } else if !self.listen(left) && left.is_zero() {
+                    self.lose(host, format!("its agent did not answer in {patience:?}"));
+                }
+            }
+        }
+        replies
+    }
+}

@@ -1,0 +1,218 @@
+//! Runs one step: for each of its rounds, prepares, warms up, measures and stops.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use ulnet_selftest::Failure;
+use ulnet_selftest::console::Id;
+
+use super::ledger::{self, Readings};
+use super::roster::Wait;
+use super::running::Batch;
+use super::{Console, Progress, patience};
+use crate::plan::{Round, Stage};
+use crate::protocol::{Order, Reply};
+use crate::results::{Step, Tick};
+
+const LONGEST_TICK: Duration = Duration::from_secs(1);
+/// A round has at least these, so that its noise can be seen.
+const LEAST_TICKS: u32 = 5;
+/// A step is stored in parts of this length, or longer if a round would have too many.
+const SHORTEST_PART: Duration = Duration::from_secs(5);
+const MOST_PARTS: u32 = 300;
+
+/// A step under way.
+pub(super) struct Stepper<'a, 'b> {
+    console: &'a mut Console<'b>,
+    stage: &'a Stage,
+    /// What has been read in detail, and not stored yet.
+    pending: Option<Step>,
+    has_stored: bool,
+    next_part: Duration,
+}
+
+/// A round under way.
+struct Bout {
+    round: Round,
+    hosts: Vec<u32>,
+    batch: Option<Batch>,
+}
+
+impl<'a, 'b> Stepper<'a, 'b> {
+    /// Whether anything was stored. That is done even after a failure.
+    pub fn run(console: &'a mut Console<'b>, stage: &'a Stage) -> Result<bool, Failure> {
+        let schedule = (console.plan).schedule(stage, |host| console.roster.is_left(host));
+        let mut stepper = Self {
+            console,
+            stage,
+            pending: None,
+            has_stored: false,
+            next_part: Duration::ZERO,
+        };
+        stepper.store()?;
+        let rounds = schedule.rounds();
+        let mut outcome = Ok(());
+        for number in 0..rounds {
+            if outcome.is_err() || stepper.console.roster.is_interrupted() {
+                break;
+            }
+            outcome = stepper.round(schedule.round(number), (number, rounds));
+        }
+        let stored = stepper.store();
+        outcome.and(stored).map(|()| stepper.has_stored)
+    }
+
+    fn round(&mut self, round: Round, place: (usize, usize)) -> Result<(), Failure> {
+        let Some(mut bout) = self.prepare(round)? else {
+            return Ok(());
+        };
+        let Console {
+            roster, link, plan, ..
+        } = &mut *self.console;
+        if let Some((batch, link)) = bout.batch.as_ref().zip(link.as_ref()) {
+            batch.start(link, roster)?;
+        }
+        for (at, (client, _)) in bout.round.iter().enumerate() {
+            let phase = at as f64 / bout.round.len() as f64;
+            roster.send(&[*client], &Order::Start { phase });
+        }
+        roster.pause_until(roster.now() + plan.wishes.warm_up);
+        let began = roster.now();
+        let readings = self.read(&mut bout, &Order::Read { in_detail: true })?;
+        self.keep_failures(&bout, &readings);
+        self.measure(&mut bout, began, place)?;
+
+        // Agents can be cut off, but a kernel would keep a request that outlived its session.
+        if bout.batch.is_some() || !self.console.roster.is_interrupted() {
+            let readings = self.read(&mut bout, &Order::Stop)?;
+            self.keep_failures(&bout, &readings);
+        }
+        self.console.record_losses()
+    }
+
+    /// `None` if there is nothing to do, since hosts were lost or the survey was interrupted.
+    fn prepare(&mut self, mut round: Round) -> Result<Option<Bout>, Failure> {
+        let Console { roster, link, .. } = &mut *self.console;
+        let offer = self.stage.offer;
+        let batch = (link.as_ref()).map(|link| Batch::prepare(link, roster, &mut round, offer));
+        let batch = batch.transpose()?.flatten();
+        roster.drop_lost(&mut round);
+        for (client, servers) in &round {
+            let order = Order::Prepare {
+                servers: servers.iter().map(|&host| Id(roster.id(host))).collect(),
+                timeout: offer.timeout,
+                offer: Some(offer),
+            };
+            roster.send(&[*client], &order);
+        }
+        // A server that did not answer its ping will fail its RPCs, with the same cause.
+        let clients = Vec::from_iter(round.iter().map(|&(client, _)| client));
+        let wait = (patience(offer.timeout), Wait::UntilInterrupted);
+        roster.gather(&clients, wait, |reply| {
+            matches!(reply, Reply::Ready { .. }).then_some(())
+        });
+        let servers = round.iter().flat_map(|(_, servers)| servers);
+        let hosts = Vec::from_iter(BTreeSet::from_iter(servers.chain(&clients).copied()));
+        let is_on = !round.is_empty() && !roster.is_interrupted();
+        Ok(is_on.then_some(Bout {
+            round,
+            hosts,
+            batch,
+        }))
+    }
+
+    fn measure(
+        &mut self,
+        bout: &mut Bout,
+        began: Duration,
+        (number, rounds): (usize, usize),
+    ) -> Result<(), Failure> {
+        let duration = self.console.plan.wishes.duration;
+        let ticks = (duration.div_duration_f64(LONGEST_TICK).ceil() as u32).max(LEAST_TICKS);
+        let (mut timeline, mut last, mut tick) = (Vec::<Tick>::new(), began, 0);
+        let mut is_over = self.console.roster.is_interrupted();
+        while !is_over {
+            let roster = &mut self.console.roster;
+            // After a long wait for some host, the ticks that were missed are not made up.
+            let passed = (roster.now() - began).div_duration_f64(duration) * f64::from(ticks);
+            tick = (tick + 1).max(passed.round() as u32 + 1).min(ticks);
+            roster.pause_until(began + duration * tick / ticks);
+            let has_work = |(client, servers): &(u32, Vec<u32>)| {
+                roster.is_left(*client) && servers.iter().any(|&host| roster.is_left(host))
+            };
+            is_over = tick == ticks || roster.is_interrupted() || !bout.round.iter().any(has_work);
+            let at = std::mem::replace(&mut last, roster.now());
+            let is_due = last >= self.next_part;
+            let in_detail = is_over || is_due;
+            let readings = self.read(bout, &Order::Read { in_detail })?;
+            let latest = ledger::tick(&bout.round, &readings, at.as_secs_f64());
+            timeline.extend(Some(latest).filter(|own| own.seconds > 0.0));
+            let done = (number as f64 + f64::from(tick) / f64::from(ticks)) / rounds as f64;
+            (self.console.watch)(Progress::Tick(&self.stage.load, done, latest));
+            if in_detail {
+                let mut part = self.part(bout, &readings);
+                part.timeline = std::mem::take(&mut timeline);
+                self.keep(part);
+            }
+            self.console.record_losses()?;
+            if is_due {
+                self.store()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The agents work on `order` while the running nodes are asked.
+    fn read(&mut self, bout: &mut Bout, order: &Order) -> Result<Readings, Failure> {
+        let Console { roster, link, .. } = &mut *self.console;
+        roster.send(&bout.hosts, order);
+        let running = bout.batch.as_mut().zip(link.as_ref());
+        let counted = running.map(|(batch, link)| match order {
+            Order::Read { in_detail } => batch.read(link, roster, *in_detail),
+            _ => batch.stop(link, roster),
+        });
+        let wait = (patience(self.stage.offer.timeout), Wait::Regardless);
+        let replies = roster.gather(&bout.hosts, wait, |reply| match reply {
+            Reply::Reading(reading) => Some(reading),
+            _ => None,
+        });
+        let mut readings = counted.transpose()?.unwrap_or_default();
+        for (host, mut reading) in replies {
+            // Only lst's counters say what an agent did for a running client.
+            let served = readings
+                .get(&host)
+                .and_then(|own| own.detail.as_ref()?.served);
+            (reading.detail.iter_mut()).for_each(|detail| detail.served = served);
+            readings.insert(host, reading);
+        }
+        Ok(readings)
+    }
+
+    fn part(&self, bout: &Bout, readings: &Readings) -> Step {
+        let hosts = &self.console.writer.survey().hosts;
+        ledger::part(self.stage, &bout.round, readings, hosts)
+    }
+
+    fn keep_failures(&mut self, bout: &Bout, readings: &Readings) {
+        if let Some(part) = ledger::only_failures(self.part(bout, readings)) {
+            self.keep(part);
+        }
+    }
+
+    fn keep(&mut self, part: Step) {
+        match &mut self.pending {
+            Some(pending) => pending.merge(part),
+            None => self.pending = Some(part),
+        }
+    }
+
+    fn store(&mut self) -> Result<(), Failure> {
+        let length = SHORTEST_PART.max(self.console.plan.wishes.duration / MOST_PARTS);
+        self.next_part = self.console.roster.now() + length;
+        let Some(mut part) = self.pending.take() else {
+            return Ok(());
+        };
+        part.continues = std::mem::replace(&mut self.has_stored, true);
+        self.console.writer.step(part)
+    }
+}

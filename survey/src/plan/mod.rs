@@ -1,0 +1,380 @@
+//! Turns what the user asked for into steps, and refuses what cannot be done before anything starts.
+
+mod pattern;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+pub use pattern::{Pattern, Round, Schedule};
+use ulnet_selftest::generator::Offer;
+use ulnet_selftest::{self as selftest, Check, Failure, MAX_MEMORY, size};
+
+use crate::hosts::{Group, Member, distinct};
+use crate::results::{Load, Role};
+
+/// The most steps in a survey.
+pub const MAX_STEPS: usize = 10_000;
+/// The most that all simulated clients together may have in buffers, and in pairs.
+const MAX_SIMULATED_BYTES: u64 = 1 << 30;
+const MAX_SIMULATED_PAIRS: usize = 1 << 16;
+const USUAL_CONCURRENCY: u64 = 8;
+
+/// A kind of RPC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Test {
+    /// Data from the client.
+    Write,
+    /// Data from the server.
+    Read,
+    /// Some of each.
+    Mixed,
+    /// No data.
+    Ping,
+}
+
+impl Test {
+    /// Every one.
+    pub const ALL: [Self; 4] = [Self::Write, Self::Read, Self::Mixed, Self::Ping];
+
+    /// What the command line calls it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Write => "write",
+            Self::Read => "read",
+            Self::Mixed => "mixed",
+            Self::Ping => "ping",
+        }
+    }
+}
+
+/// Everyone in a survey, clients first. A host's place here is its place in the result.
+#[derive(Clone, Debug)]
+pub struct Cast(Vec<(Member, Role)>);
+
+impl Cast {
+    /// Hosts that are each a client and a server.
+    pub fn of_peers(hosts: &Group) -> Result<Self, Failure> {
+        if hosts.members().len() < 2 {
+            return Err(Failure::Usage("a survey needs at least two hosts".into()));
+        }
+        let peers = hosts.members().iter().map(|own| (own.clone(), Role::Both));
+        Ok(Self(peers.collect()))
+    }
+
+    /// Clients and servers.
+    pub fn of_groups(clients: &[Member], servers: &[Member]) -> Result<Self, Failure> {
+        if clients.is_empty() || servers.is_empty() {
+            return Err(Failure::Usage("a survey needs clients and servers".into()));
+        }
+        distinct(clients.iter().chain(servers)).map_err(|twice| {
+            Failure::Usage(format!(
+                "{twice}; for hosts that are both clients and servers, give --hosts"
+            ))
+        })?;
+        let clients = clients.iter().map(|own| (own.clone(), Role::Client));
+        let servers = servers.iter().map(|own| (own.clone(), Role::Server));
+        Ok(Self(clients.chain(servers).collect()))
+    }
+
+    /// With their roles.
+    pub fn members(&self) -> &[(Member, Role)] {
+        &self.0
+    }
+
+    /// Where one is, whatever its user or its case.
+    pub fn place(&self, member: &Member) -> Result<u32, Failure> {
+        let name = member.to_string();
+        let is_it = |(own, _): &(Member, Role)| own.to_string().eq_ignore_ascii_case(&name);
+        let place = self.0.iter().position(is_it).map(|place| place as u32);
+        place.ok_or_else(|| Failure::Usage(format!("{member} is not one of the survey's hosts")))
+    }
+
+    fn all_but(&self, role: Role) -> impl Iterator<Item = u32> {
+        ((0..).zip(&self.0)).filter_map(move |(place, own)| (own.1 != role).then_some(place))
+    }
+}
+
+/// What the user asked for. There is a step for each combination, and an empty list has a default.
+#[derive(Clone, Debug)]
+pub struct Wishes {
+    /// With none, and no test: all to all, and then pairs at the largest size.
+    pub patterns: Vec<Pattern>,
+    /// By default write and read.
+    pub tests: Vec<Test>,
+    /// Bytes in each RPC.
+    pub sizes: Vec<u64>,
+    /// RPCs in flight from a client to each of its servers.
+    pub concurrencies: Vec<u32>,
+    /// How many of the clients take part.
+    pub scales: Vec<u32>,
+    /// RPCs a second from each client.
+    pub rates: Vec<f64>,
+    /// How many of 100 mixed RPCs read.
+    pub reads: u8,
+    /// How many partners each host has in [`Pattern::Pairs`].
+    pub partners: usize,
+    /// The host that others are measured against.
+    pub reference: Option<Member>,
+    /// How much of the payload is checked.
+    pub check: Check,
+    /// Before each round is measured.
+    pub warm_up: Duration,
+    /// How long each round is measured.
+    pub duration: Duration,
+    /// For one RPC.
+    pub timeout: Duration,
+    /// All nodes share this process's memory.
+    pub is_simulated: bool,
+}
+
+/// One step.
+#[derive(Clone, Debug)]
+pub struct Stage {
+    /// As the result has it.
+    pub load: Load,
+    pub(crate) offer: Offer,
+    pattern: Pattern,
+    scale: usize,
+}
+
+/// All that a survey will do.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// Who takes part.
+    pub cast: Cast,
+    /// What it was made from.
+    pub wishes: Wishes,
+    /// In order.
+    pub stages: Vec<Stage>,
+    /// Where they differ from the wishes, a line each.
+    pub notes: Vec<String>,
+    reference: Option<u32>,
+}
+
+fn or<T: Clone>(asked: &[T], default: &[T]) -> Vec<T> {
+    Vec::from(if asked.is_empty() { default } else { asked })
+}
+
+/// Each of them, or else once without.
+fn each<T: Copy>(asked: &[T]) -> Vec<Option<T>> {
+    or(&Vec::from_iter(asked.iter().copied().map(Some)), &[None])
+}
+
+impl Plan {
+    /// Checks everything that can be known without the hosts.
+    pub fn new(cast: Cast, wishes: Wishes) -> Result<Self, Failure> {
+        let reference = wishes.reference.as_ref().map(|own| cast.place(own));
+        let mut plan = Self {
+            reference: reference.transpose()?,
+            cast,
+            wishes: wishes.clone(),
+            stages: Vec::new(),
+            notes: Vec::new(),
+        };
+        plan.check_running_clients()?;
+        let usual_sizes = [4 << 10, 64 << 10, 1 << 20];
+        let sizes = or(
+            &wishes.sizes,
+            &usual_sizes[..3 - usize::from(wishes.is_simulated)],
+        );
+        let mut loads = Vec::new();
+        for test in or(&wishes.tests, &[Test::Write, Test::Read]) {
+            loads.extend(
+                plan.sizes_of(test, &sizes)?
+                    .into_iter()
+                    .map(|size| (test, size)),
+            );
+        }
+        for pattern in or(&wishes.patterns, &[Pattern::AllToAll]) {
+            (loads.iter()).try_for_each(|&(test, size)| plan.add_sweep(pattern, test, size))?;
+        }
+        // All to all, a few servers set the pace, and hide a client that has half its speed.
+        if wishes.patterns.is_empty() && wishes.tests.is_empty() && plan.cast.0.len() > 2 {
+            let largest = loads.iter().map(|&(_, size)| size).max();
+            loads.retain(|&(_, size)| Some(size) == largest);
+            (loads.iter())
+                .try_for_each(|&(test, size)| plan.add_sweep(Pattern::Pairs, test, size))?;
+        }
+        Ok(plan)
+    }
+
+    /// Who loads whom in a step, of the hosts that are left.
+    pub fn schedule(&self, stage: &Stage, is_left: impl Fn(u32) -> bool) -> Schedule {
+        self.schedule_of(stage.pattern, stage.scale, is_left)
+    }
+
+    /// How long the load will last, if no host is lost.
+    pub fn duration(&self) -> Duration {
+        let rounds = |stage| self.schedule(stage, |_| true).rounds() as f64;
+        (self.wishes.warm_up + self.wishes.duration).mul_f64(self.stages.iter().map(rounds).sum())
+    }
+
+    fn schedule_of(
+        &self,
+        pattern: Pattern,
+        scale: usize,
+        is_left: impl Fn(u32) -> bool,
+    ) -> Schedule {
+        let side = |other: Role, most: usize| {
+            let mut hosts = Vec::from_iter(self.cast.all_but(other));
+            hosts.sort_by_key(|&host| Some(host) != self.reference);
+            Vec::from_iter(hosts.into_iter().take(most).filter(|&host| is_left(host)))
+        };
+        let clients = side(Role::Server, scale);
+        Schedule {
+            pattern,
+            servers: match self.cast.0[0].1 {
+                Role::Both => clients.clone(),
+                _ => side(Role::Client, usize::MAX),
+            },
+            clients,
+            partners: self.wishes.partners,
+        }
+    }
+
+    fn check_running_clients(&self) -> Result<(), Failure> {
+        let is_running = |&host: &u32| matches!(self.cast.0[host as usize].0, Member::Running(_));
+        let Some(client) = self.cast.all_but(Role::Server).find(is_running) else {
+            return Ok(());
+        };
+        let lack = match &self.wishes {
+            wishes if !wishes.rates.is_empty() => "--rate",
+            wishes if wishes.tests.contains(&Test::Mixed) => "--test mixed",
+            _ => return Ok(()),
+        };
+        Err(Failure::Usage(format!(
+            "{} is running already, so as a client it takes lst's orders, which have no {lack}; \
+             name its host, and it is given an agent",
+            self.cast.0[client as usize].0
+        )))
+    }
+
+    /// What `selftest` would run in one client's place. Its limits are ours.
+    fn as_selftest(
+        &self,
+        sizes: &[u64],
+        concurrency: u32,
+        destinations: usize,
+    ) -> Result<selftest::Plan, Failure> {
+        let is_ping = sizes.is_empty();
+        selftest::Plan::new(&selftest::Wishes {
+            test: Some(if is_ping {
+                selftest::Test::Ping
+            } else {
+                selftest::Test::Write
+            }),
+            sizes: (!is_ping).then(|| sizes.into()),
+            concurrency: Some(concurrency),
+            check: self.wishes.check,
+            duration: self.wishes.duration,
+            timeout: self.wishes.timeout,
+            destinations,
+        })
+    }
+
+    fn sizes_of(&mut self, test: Test, asked: &[u64]) -> Result<Vec<u64>, Failure> {
+        if test == Test::Ping {
+            return Ok(vec![0]);
+        }
+        let renamed = |text: &str| text.replacen(Test::Write.name(), test.name(), 1);
+        let allowed = (self.as_selftest(asked, 1, 1))
+            .map_err(|cause| Failure::Usage(renamed(&cause.to_string())))?;
+        (self.notes).extend(allowed.notes.iter().map(|note| renamed(note)));
+        Ok(allowed.specs.iter().map(|spec| spec.size).collect())
+    }
+
+    fn add_sweep(&mut self, pattern: Pattern, test: Test, size: u64) -> Result<(), Failure> {
+        let (all, is_one_group) = (
+            self.cast.all_but(Role::Server).count(),
+            self.cast.0[0].1 == Role::Both,
+        );
+        let least = 1 + usize::from(is_one_group);
+        for scale in each(&self.wishes.scales) {
+            let scale = scale.map_or(all, |scale| scale as usize);
+            if !(least..=all).contains(&scale) {
+                let text =
+                    format!("--scale is {scale}, and must be {least} to {all} with these hosts");
+                return Err(Failure::Usage(text));
+            }
+            let schedule = self.schedule_of(pattern, scale, |_| true);
+            let nodes = scale
+                + if is_one_group {
+                    0
+                } else {
+                    schedule.servers.len()
+                };
+            for asked in each(&self.wishes.concurrencies) {
+                let concurrency =
+                    self.concurrency(asked, size, schedule.widths())
+                        .map_err(|why| {
+                            Failure::Usage(format!("{} {}: {why}", pattern.name(), test.name()))
+                        })?;
+                for rate in each(&self.wishes.rates) {
+                    let load = Load {
+                        pattern: pattern.name().into(),
+                        test: test.name().into(),
+                        size,
+                        concurrency,
+                        nodes: nodes as u32,
+                        rate,
+                    };
+                    let offer = self.offer(test, &load);
+                    self.stages.push(Stage {
+                        load,
+                        offer,
+                        pattern,
+                        scale,
+                    });
+                }
+                if self.stages.len() > MAX_STEPS {
+                    let text = format!("the sweeps make more than {MAX_STEPS} steps");
+                    return Err(Failure::Usage(text));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn offer(&self, test: Test, load: &Load) -> Offer {
+        Offer {
+            size: load.size as u32,
+            reads: match test {
+                Test::Write | Test::Ping => 0,
+                Test::Read => 100,
+                Test::Mixed => self.wishes.reads,
+            },
+            concurrency: load.concurrency,
+            check: self.wishes.check,
+            timeout: self.wishes.timeout,
+            rate: load.rate,
+        }
+    }
+
+    /// What was asked for if it fits, or else as much of the usual as does.
+    fn concurrency(
+        &self,
+        asked: Option<u32>,
+        size: u64,
+        (servers, pairs): (usize, usize),
+    ) -> Result<u32, Failure> {
+        let (memory, holders) = match self.wishes.is_simulated {
+            true => (MAX_SIMULATED_BYTES, pairs),
+            false => (MAX_MEMORY, servers),
+        };
+        let fits = memory / (size.max(1 << 10) * holders as u64);
+        let concurrency = asked.unwrap_or(fits.clamp(1, USUAL_CONCURRENCY) as u32);
+        if self.wishes.is_simulated
+            && (u64::from(concurrency) > fits || pairs > MAX_SIMULATED_PAIRS)
+        {
+            return Err(Failure::Usage(format!(
+                "a simulation has room for {MAX_SIMULATED_PAIRS} pairs at once and {} of buffers, \
+                 and this needs {pairs} x {concurrency} x {}",
+                size::format(memory),
+                size::format(size)
+            )));
+        }
+        self.as_selftest(&[size][..usize::from(size > 0)], concurrency, servers)?;
+        Ok(concurrency)
+    }
+}
