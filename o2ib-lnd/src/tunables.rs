@@ -146,7 +146,7 @@ const FEWEST_REQUESTS: u32 = 4;
 /// Shared memory has no kernel to agree with, and its queues cost little. At depth 8 a stream
 /// spends most of its time waiting for credits.
 pub fn deepen_for_shared_memory(settings: &mut Settings) {
-    for (tunable, value) in [(&PEER_CREDITS, 64), (&CREDITS, 2048)] {
+    for (tunable, value) in [(&PEER_CREDITS, 255), (&CREDITS, 8192)] {
         if !settings.was_asked(tunable) {
             settings.force(tunable, value, value, "the default on shared memory");
         }

@@ -70,5 +70,5 @@ fn shared_memory_is_deeper_unless_a_depth_is_asked_for() {
     let local = read("options lnet networks=o2ib(lo)");
     let shallow = read("options lnet networks=o2ib(lo)\noptions ko2iblnd peer_credits=16");
     let depth = |other| Report::new((&local, Ulnet), (other, Ulnet)).a_to_b[0].depth;
-    assert_eq!([depth(&local), depth(&shallow)], [Some(64), Some(16)]);
+    assert_eq!([depth(&local), depth(&shallow)], [Some(255), Some(16)]);
 }

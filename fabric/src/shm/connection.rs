@@ -8,7 +8,7 @@ use super::bulk::{Sinks, WriteRecord};
 use super::handshake::Peer;
 use super::mapping::Mapping;
 use super::pacing::Pacing;
-use super::ring::{Barrier, CONSUMED, Corrupt, Kind, PUSHED, Rings};
+use super::ring::{Barrier, CONSUMED, Corrupt, Kind, PUSHED, Rings, Storage};
 use super::segment::Segment;
 use super::socket::Socket;
 use crate::{FabricError, Ticket};
@@ -60,9 +60,9 @@ pub struct Connection {
 impl Connection {
     pub fn new(socket: Socket, ring: Segment, peer: Peer) -> Self {
         Self {
+            pacing: Pacing::for_ring_of(ring.slots()),
             rings: Rings::new(ring, peer.ring),
             watchful: false,
-            pacing: Pacing::default(),
             message_bytes: peer.message_bytes,
             last_write: 0,
             issued: 0,
@@ -251,9 +251,12 @@ impl Connection {
         }
     }
 
+    /// Returns whether the peer must be told. It never waits for a message to be consumed, except
+    /// for room, so a lone one is spared the fence.
     #[inline(always)]
-    pub fn repost(&mut self) {
+    pub fn repost(&mut self) -> bool {
         self.rings.consume();
+        self.rings.owes_room()
     }
 
     pub fn consumed(&self) -> u64 {
@@ -271,7 +274,7 @@ impl Connection {
     }
 
     #[inline]
-    pub fn publish(&self) {
+    pub fn publish(&mut self) {
         self.rings.publish();
     }
 

@@ -234,8 +234,8 @@ impl Connections {
     pub fn repost(&mut self) {
         if let Some(Held { qp, .. }) = self.held.take()
             && let Some(entry) = entry(&mut self.entries, qp)
+            && entry.connection.repost()
         {
-            entry.connection.repost();
             entry.touch(qp, CONSUMED, &mut self.touched);
         }
     }

@@ -6,13 +6,16 @@
 
 use std::time::{Duration, Instant};
 
-const REST: Duration = Duration::from_nanos(1500);
+/// In this time a writer fills about a tenth of a slot, so it never runs out of room for a rest.
+const REST_PER_SLOT: Duration = Duration::from_nanos(11);
+const MOST_SLOTS: u32 = 512;
 /// Requests that are answered never get this far ahead of their answers.
 const STREAMING: u32 = 48;
 const MOST_EVIDENCE: u32 = 64;
 
 #[derive(Debug, Default)]
 pub struct Pacing {
+    rest: Duration,
     /// Rises with each record read, and falls faster with each one written.
     evidence: u32,
     /// Whether the last look found a record.
@@ -21,6 +24,13 @@ pub struct Pacing {
 }
 
 impl Pacing {
+    pub fn for_ring_of(slots: u32) -> Self {
+        Self {
+            rest: REST_PER_SLOT * slots.min(MOST_SLOTS),
+            ..Self::default()
+        }
+    }
+
     #[inline]
     pub fn found_record(&mut self) {
         self.evidence = (self.evidence + 1).min(MOST_EVIDENCE);
@@ -35,7 +45,7 @@ impl Pacing {
     #[inline]
     pub fn found_none(&mut self) {
         if std::mem::take(&mut self.was_busy) && self.evidence >= STREAMING {
-            self.resting_until = Some(Instant::now() + REST);
+            self.resting_until = Some(Instant::now() + self.rest);
         }
     }
 

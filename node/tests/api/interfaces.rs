@@ -91,7 +91,7 @@ fn a_change_of_interfaces_is_pushed_to_peers() {
         .into_iter()
         .flat_map(|one| one.settings);
     let depths = depths.filter(|setting| setting.name == "peer_credits");
-    assert!(depths.map(|depth| depth.effective).eq([64, 64, 16]));
+    assert!(depths.map(|depth| depth.effective).eq([255, 255, 16]));
 
     pair.client.node.remove_interface(first.nid()).unwrap();
     assert_eq!(pair.client.node.id(), second);

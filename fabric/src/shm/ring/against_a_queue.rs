@@ -102,6 +102,13 @@ proptest! {
                     prop_assert_eq!(record, Some((kind, bytes)));
                     prop_assert!(end.acknowledged() >= consumed);
                     end.consume();
+                    if end.owes_room() {
+                        end.publish();
+                    }
+                    if queues.iter().all(VecDeque::is_empty) {
+                        ends[peer].refresh().unwrap();
+                        prop_assert!(ends[peer].free() >= 4, "the most that is ever asked for");
+                    }
                 }
                 Step::Refresh => {
                     ends[peer].publish();

@@ -177,7 +177,7 @@ fn a_reader_that_sleeps_again_and_again_gets_everything() {
 #[test]
 fn a_copy_of_reused_memory_is_never_trusted() {
     loom::model(|| {
-        let (writer, reader) = ends(1);
+        let (mut writer, reader) = ends(1);
         let source = Arc::new(AtomicU32::new(1));
         let mapped = source.clone();
         let copying = thread::spawn(move || (mapped.load(Relaxed), reader.sources_intact()));

@@ -40,7 +40,7 @@ pub const RECORD_BYTES: u32 = (1 << LEN_BITS) - 1;
 #[derive(Debug, Default)]
 #[repr(C)]
 pub struct Control {
-    /// Stored once in a turn, since a writer that waits keeps taking its line away.
+    /// Stored at most once in a turn, since a writer that waits keeps taking its line away.
     consumed: Apart<AtomicU64>,
     /// The reasons for which the reader wants the doorbell. Loaded often, seldom stored.
     armed: Apart<AtomicU32>,
@@ -117,6 +117,7 @@ pub struct Rings<S> {
     heard: u64,
     /// What `heard` becomes when the record that `peek` returned is consumed.
     hearing: u64,
+    published: u64,
 }
 
 impl<S: Storage> Rings<S> {
@@ -130,6 +131,7 @@ impl<S: Storage> Rings<S> {
             told: 0,
             heard: 0,
             hearing: 0,
+            published: 0,
         }
     }
 
@@ -220,9 +222,17 @@ impl<S: Storage> Rings<S> {
         self.heard = self.hearing;
     }
 
+    /// Whether the peer may lack room for want of a [`publish`](Self::publish). Until then, one that
+    /// lacks room has records here that are still to be consumed.
+    #[inline]
+    pub fn owes_room(&self) -> bool {
+        self.read.count - self.told.max(self.published) > u64::from(self.inbound.slots() / 4)
+    }
+
     /// Lets the peer's `refresh` see what has been consumed.
     #[inline]
-    pub fn publish(&self) {
+    pub fn publish(&mut self) {
+        self.published = self.read.count;
         self.inbound
             .control()
             .consumed
@@ -287,7 +297,7 @@ impl<S: Storage> Rings<S> {
     }
 
     /// Withdraws the sources of unfinished writes: the caller may change them after this.
-    pub fn close(&self) {
+    pub fn close(&mut self) {
         self.publish();
         self.outbound.control().closed.0.store(1, Relaxed);
         fence(Release);
