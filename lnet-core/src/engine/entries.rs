@@ -102,7 +102,7 @@ impl Core {
 
     pub(super) fn match_entry(&mut self, demand: &Demand) -> Match {
         let found = (self.find_entry(demand))
-            .or_else(|| (self.under_aliases(*demand)).find_map(|alias| self.find_entry(&alias)));
+            .or_else(|| (self.under_aliases(*demand)).find_map(|alias| self.find_named(&alias)));
         if let Some(slot) = found {
             return match self.take_entry(slot, demand) {
                 Some(extent) => Match::Taken(slot, extent),
@@ -121,6 +121,14 @@ impl Core {
     fn find_entry(&self, demand: &Demand) -> Option<u32> {
         let fits = |slot| self.descriptors[slot].entry().fits(demand);
         self.portals.find(demand, fits)
+    }
+
+    /// An alias counts only for an entry that names it: `0@lo` has the kernel's pid, whatever ours is.
+    fn find_named(&self, alias: &Demand) -> Option<u32> {
+        self.portals.find(alias, |slot| {
+            let entry = self.descriptors[slot].entry();
+            entry.rules.source.nid() != Nid::ANY && entry.fits(alias)
+        })
     }
 
     /// The same demand from each of its sender's NIDs.
