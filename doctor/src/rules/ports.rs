@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::host::{Hosts, WantedGuid};
-use crate::log::{Logs, Symptom};
+use crate::log::{Logs, Symptom, Tally};
 use crate::text::list;
 use crate::{Finding, Link, Port, Severity, State};
 
@@ -149,17 +149,34 @@ fn down(hosts: &[Vec<&Port>]) -> Option<Finding> {
     about(&Vec::from_iter(needed), Severity::Error, cause, advice)
 }
 
-fn wrong_card(logs: &Logs, hosts: &[Vec<&Port>]) -> Option<Finding> {
+/// Of each host whose first card is Ethernet, that port and then the InfiniBand one.
+fn mixed_cards<'a>(hosts: &[Vec<&'a Port>]) -> Vec<&'a Port> {
     let pairs = hosts.iter().filter_map(|ports| {
         let first = ports.first().filter(|port| !port.is_infiniband())?;
         let is_usable =
             |port: &&&Port| port.link_layer == Some(Link::InfiniBand) && port.is(State::Active);
         Some([*first, *ports.iter().find(is_usable)?])
     });
-    let ports = Vec::from_iter(pairs.flatten());
+    pairs.flatten().collect()
+}
+
+pub(super) fn has_wrong_card(hosts: &Hosts) -> bool {
+    !mixed_cards(&by_host(&hosts.ports)).is_empty()
+}
+
+/// Only a program that picks a card can pick the wrong one. LNet does not, and names its peer.
+pub(super) fn may_be_wrong_card(tally: &Tally) -> bool {
+    match tally.symptom {
+        Symptom::Completion => tally.code == RETRIES_EXCEEDED && tally.subject.is_empty(),
+        other => other == Symptom::Rtr,
+    }
+}
+
+fn wrong_card(logs: &Logs, hosts: &[Vec<&Port>]) -> Option<Finding> {
+    let ports = mixed_cards(hosts);
     let (first, usable) = (ports.first()?, &ports[1]);
     let mut failures = logs.of(&[Symptom::Rtr, Symptom::Completion]);
-    failures.retain(|tally| tally.symptom == Symptom::Rtr || tally.code == RETRIES_EXCEEDED);
+    failures.retain(|tally| may_be_wrong_card(tally));
     let cause = format!(
         "The first card, {}, is Ethernet, and InfiniBand is on {} port {}. A program that takes the \
          first card gets the wrong one, and fails to reach RTR or with status 12.",

@@ -1,5 +1,6 @@
 //! Findings that follow from one kind of message.
 
+use super::ports::{has_wrong_card, may_be_wrong_card};
 use super::quotes::{peers, related};
 use crate::Finding;
 use crate::Severity::{self, Error, Notice, Warning};
@@ -34,6 +35,9 @@ pub(super) fn findings(logs: &Logs, hosts: &Hosts) -> Vec<Finding> {
         match topic.symptom {
             // Each of these has a finding that says more.
             RdmaSetup => tallies.retain(|tally| tally.code != Some(-90)),
+            Rtr | Completion if has_wrong_card(hosts) => {
+                tallies.retain(|tally| !may_be_wrong_card(tally));
+            }
             CannotBind if !logs.of(&[UnknownGuid]).is_empty() => return None,
             RejectedByCm if !logs.of(&[Rejected, NoListener, Renegotiated]).is_empty() => {
                 tallies.retain(|tally| !matches!(tally.code, Some(8 | 28)));

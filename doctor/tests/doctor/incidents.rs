@@ -93,7 +93,9 @@ fn an_unfinished_failover_shows_in_the_ports() {
 #[test]
 fn the_wrong_card_is_named() {
     let report = read(TWO_CARDS);
-    let first = &report.findings[0];
+    let [first] = &report.findings[..] else {
+        panic!("{:#?}", causes(&report));
+    };
     assert_eq!(first.severity, Severity::Error);
     says(
         first,
@@ -116,4 +118,12 @@ fn the_wrong_card_is_named() {
         finding(&report, "wrong card was chosen"),
         &["status 12: retries exceeded"],
     );
+}
+
+#[test]
+fn the_wrong_card_is_not_blamed_for_lnets_own_failures() {
+    let (ports, _) = TWO_CARDS.split_once("The job").unwrap();
+    let report = read(&format!("{ports}LNet: Rx from 192.0.2.7@o2ib failed: 12\n"));
+    says(&report.findings[0], &["work request to 192.0.2.7@o2ib"]);
+    assert_eq!(finding(&report, "is Ethernet").severity, Severity::Notice);
 }
