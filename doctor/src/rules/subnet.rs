@@ -20,19 +20,25 @@ pub(super) fn findings(ports: &[Port]) -> Vec<Finding> {
     all.into_iter().flatten().collect()
 }
 
-fn prefixes_differ(a: &Port, b: &Port) -> bool {
-    (a.details.prefix.zip(b.details.prefix)).is_some_and(|(a, b)| a != b)
-}
-
 fn duplicate_lids(ports: &[&Port]) -> Option<Finding> {
     let mut by_lid = Vec::from_iter(ports.iter().filter_map(|&port| {
         let lid = port.lid.filter(|lid| UNICAST_LIDS.contains(lid))?;
         port.is_infiniband().then_some((lid, port))
     }));
-    by_lid.sort_by_key(|&(lid, port)| (lid, port.details.prefix));
+    by_lid.sort_by_key(|&(lid, port)| (lid, port.details.prefix, &port.device, port.port));
+    let mut rails = BTreeMap::<&str, u32>::new();
+    (by_lid.iter()).for_each(|(_, port)| *rails.entry(&port.host).or_default() += 1);
+    // Each rail numbers its ports from 1, so on two rails most LIDs come twice.
+    let are_apart = |a: &Port, b: &Port| match a.details.prefix.zip(b.details.prefix) {
+        Some((a, b)) => a != b,
+        None => {
+            (&a.device, a.port) != (&b.device, b.port)
+                && [a, b].iter().any(|port| rails[&*port.host] > 1)
+        }
+    };
     let clashes = by_lid.windows(2).filter(|pair| {
         let ((low, a), (high, b)) = (pair[0], pair[1]);
-        high < low + (1 << a.details.lmc.min(7)) && !prefixes_differ(a, b)
+        high < low + (1 << a.details.lmc.min(7)) && !are_apart(a, b)
     });
     let (mut lids, mut clashing) = (BTreeSet::new(), Vec::<&Port>::new());
     for pair in clashes {

@@ -165,6 +165,23 @@ fn ibstat(guid: u32, lid: u32) -> String {
 }
 
 #[test]
+fn two_rails_may_use_the_same_lids() {
+    let card = |name, guid, lid| ibstat(guid, lid).replace("mthca0", name);
+    let hosts = |[a, b, c, d]: [u32; 4]| {
+        let n1 = card("mlx5_0", 10, a) + &card("mlx5_1", 20, b);
+        let n2 = card("mlx5_0", 30, c) + &card("mlx5_1", 40, d);
+        read(&format!("n1:\n{n1}n2:\n{n2}"))
+    };
+    for healthy in [[4, 4, 5, 5], [4, 5, 5, 4]] {
+        assert_eq!(causes(&hosts(healthy)), [""; 0]);
+    }
+    let clash = "LID 4, on mlx5_0 port 1 of n1 and mlx5_0 port 1 of n2.";
+    finding(&hosts([4, 4, 4, 5]), clash);
+    let (old, new) = (card("mlx4_0", 10, 4), card("mlx5_0", 20, 4));
+    finding(&read(&format!("n1:\n{old}n2:\n{new}")), "Duplicate LID 4");
+}
+
+#[test]
 fn hosts_are_told_apart_in_every_kind_of_paste() {
     let (a, b) = (ibstat(20, 4), ibstat(30, 4));
     let pairs = a.lines().zip(b.lines());
