@@ -59,6 +59,7 @@ impl<R: Read> Window<R> {
             refuse_packed(&self.text[1..])?;
         }
         drop_nuls(&mut self.text, kept);
+        mend_spaces(&mut self.text, kept);
         if self.is_at_end && !self.text.ends_with(b"\n") {
             self.text.push(b'\n');
         }
@@ -111,6 +112,23 @@ fn drop_nuls(text: &mut Vec<u8>, from: usize) {
     text.truncate(kept);
 }
 
+/// Mail makes no-break spaces of plain ones, as in `Mar  5`. They are in UTF-8 or in Latin-1.
+fn mend_spaces(text: &mut Vec<u8>, from: usize) {
+    let (mut kept, mut at) = (from, from);
+    while let Some(found) = memchr(0xa0, &text[at..]) {
+        text.copy_within(at..=at + found, kept);
+        (kept, at) = (kept + found + 1, at + found + 1);
+        match text[kept - 2] {
+            0xc2 => kept -= 1,
+            // The end of another character.
+            0x80.. => continue,
+            _ => {}
+        }
+        text[kept - 1] = b' ';
+    }
+    text.drain(kept..at);
+}
+
 fn blank_controls(text: &mut [u8]) {
     let mut at = 0;
     while let Some(found) = memchr2(b'\r', 0x1b, &text[at..]) {
@@ -131,7 +149,7 @@ fn blank_controls(text: &mut [u8]) {
     }
 }
 
-/// Bytes beyond ASCII there are a byte order mark or no-break spaces.
+/// Bytes beyond ASCII there are a byte order mark.
 fn blank_quoting(text: &mut [u8]) {
     let mut at = 0;
     while let Some(found) = memchr(b'\n', &text[at..]) {

@@ -74,6 +74,22 @@ fn every_header_gives_its_time_and_host() {
 }
 
 #[test]
+fn no_break_spaces_hide_no_time_or_host() {
+    for (prefix, time, host) in HEADERS {
+        let log = prefixed(prefix, FLAPPING).replace(' ', "\u{a0}");
+        let latin1 = Vec::from_iter(log.chars().map(|letter| letter as u8));
+        for bytes in [log.as_bytes(), &latin1, &utf16(&log, u16::to_le_bytes)] {
+            let report = examine(bytes);
+            assert_eq!(gist(&report), gist(&read(FLAPPING)), "{prefix}");
+            let first = &report.timeline[0];
+            assert_eq!((first.time.as_deref(), &*first.host), (Some(time), host));
+        }
+    }
+    let other = "voil\u{e0} \u{20a0} 192.0.2.1@o2ib rejected: no listener at 987";
+    says(&read(other).findings[0], &[other]);
+}
+
+#[test]
 fn mail_and_windows_change_nothing() {
     let forms: [fn(&str) -> Vec<u8>; 8] = [
         |log| prefixed("> > ", log).into(),
