@@ -15,5 +15,6 @@ mod results;
 mod routers;
 mod serving;
 mod sim;
+mod survey;
 mod tcp;
 mod tune;
