@@ -11,6 +11,7 @@ mod harness;
 mod lst;
 mod manual;
 mod monitoring;
+mod reports;
 mod results;
 mod routers;
 mod serving;

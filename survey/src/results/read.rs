@@ -43,8 +43,10 @@ impl Survey {
         if !bytes.trim_ascii_start().starts_with(b"{") {
             return Err(NOT_A_RESULT.into());
         }
+        // serde_json calls a number that is cut after its point or exponent invalid, not short.
+        let ends_in_number = bytes.last().is_some_and(|last| b".eE+-".contains(last));
         let envelope = match serde_json::from_slice::<Envelope>(&bytes) {
-            Err(cause) if cause.is_eof() => {
+            Err(cause) if cause.is_eof() || ends_in_number => {
                 close_after_last_line(&mut bytes);
                 serde_json::from_slice(&bytes).map_err(|_| format!("it is cut short: {cause}"))?
             }

@@ -1,0 +1,7 @@
+//! Stored results, what is made of them, and the page.
+
+mod comparing;
+mod format;
+mod model;
+mod naming;
+mod page;
