@@ -32,7 +32,7 @@ pub struct Arguments {
     /// 988 on tcp, which a bare NID names]
     #[arg(long, value_name = "N")]
     port: Option<u16>,
-    /// Accept only these NIDs, like 192.0.2.[1-9]@o2ib [default: all]
+    /// Accept connections and routed requests only from these NIDs, like 192.0.2.[1-9]@o2ib [default: all]
     #[arg(long, num_args = 1.., value_name = "PATTERN")]
     allow: Vec<NidPattern>,
     /// Forward messages between the node's nets

@@ -84,12 +84,13 @@ pub const GLOBAL_KEYS: [(&str, &str); 12] = [
 ];
 
 /// Parameters that `lnetctl` has no key for, and that ulnet sets and shows as `global` all the same.
-pub const OWN_GLOBAL_KEYS: [&str; 6] = [
+pub const OWN_GLOBAL_KEYS: [&str; 7] = [
     "alive_router_check_interval",
     "router_ping_timeout",
     "check_routers_before_use",
     "avoid_asym_router_failure",
     "peer_buffer_credits",
+    "max_conns_per_host",
     "spin_us",
 ];
 

@@ -14,6 +14,10 @@ pub struct Identity {
 impl Identity {
     /// Whether `nid` may connect.
     pub fn allows(&self, nid: Nid) -> bool {
-        self.allow.is_empty() || self.allow.iter().any(|list| list.matches(nid))
+        allows(&self.allow, nid)
     }
+}
+
+pub(crate) fn allows(patterns: &[NidPattern], nid: Nid) -> bool {
+    patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(nid))
 }

@@ -64,6 +64,12 @@ static CHECK_FAR_SIDE: Tunable = tunable(
     0..=1,
     "1 to hold a route down while its gateway reports the far network down",
 );
+static CONNS_PER_HOST: Tunable = tunable(
+    "max_conns_per_host",
+    4096,
+    1..=1 << 20,
+    "Connections and handshakes that one address may have made to the node; more are rejected",
+);
 /// Every LND lists it among its own.
 pub static CREDITS: Tunable = tunable(
     "credits",
@@ -98,7 +104,7 @@ static LARGE_BUFFERS: Tunable = tunable(
 );
 
 /// In the order in which they are shown.
-pub static ALL: [&Tunable; 14] = [
+pub static ALL: [&Tunable; 15] = [
     &RETRY_COUNT,
     &HEALTH_SENSITIVITY,
     &RECOVERY_INTERVAL,
@@ -109,6 +115,7 @@ pub static ALL: [&Tunable; 14] = [
     &PING_TIMEOUT,
     &CHECK_BEFORE_USE,
     &CHECK_FAR_SIDE,
+    &CONNS_PER_HOST,
     &PEER_BUFFER_CREDITS,
     &TINY_BUFFERS,
     &SMALL_BUFFERS,
@@ -130,6 +137,7 @@ pub struct Parameters {
     pub(crate) ping_timeout: Duration,
     pub(crate) check_before_use: bool,
     pub(crate) check_far_side: bool,
+    pub(crate) conns_per_host: u32,
     pub(crate) buffer_credits: u32,
     pub(crate) buffers: [u32; 3],
 }
@@ -164,6 +172,7 @@ impl Parameters {
             ping_timeout: seconds(&PING_TIMEOUT),
             check_before_use: get(&CHECK_BEFORE_USE) != 0,
             check_far_side: get(&CHECK_FAR_SIDE) != 0,
+            conns_per_host: get(&CONNS_PER_HOST) as u32,
             buffer_credits: get(&PEER_BUFFER_CREDITS) as u32,
             buffers: POOLS.map(|pool| get(pool) as u32),
         }

@@ -60,6 +60,9 @@ pub(crate) struct Peer {
     pub(crate) demand: u32,
     /// ACKs and REPLYs not yet sent, which the peer can ask for faster than it takes them.
     pub(crate) responses_owed: u32,
+    /// Its PUTs that wait on lazy portals, and their bytes.
+    pub(crate) parked: u32,
+    pub(crate) parked_bytes: u64,
     /// Descriptors that end when this peer is lost.
     pub(crate) dependants: List,
     pub(crate) traffic: Traffic,
@@ -130,6 +133,8 @@ impl Peers {
             in_ni_queue: List::default(),
             demand: 0,
             responses_owed: 0,
+            parked: 0,
+            parked_bytes: 0,
             dependants: List::default(),
             traffic: Traffic::default(),
             passed_before: 0,

@@ -91,7 +91,8 @@ impl Builder {
         self
     }
 
-    /// Adds to the NIDs that may connect to the node. With no pattern, all may.
+    /// Adds to the NIDs that may connect to the node, or send it requests through a router. With no
+    /// pattern, all may.
     pub fn allow(mut self, pattern: NidPattern) -> Self {
         self.allow.push(pattern);
         self

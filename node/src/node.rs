@@ -49,6 +49,7 @@ impl Node {
             descriptor: None,
             events_since_turn: 0,
         };
+        node.worker.core.set_allowed(node.allow.clone());
         // A node that has no interface has not asked for its answers to pings yet.
         node.worker.core.restate();
         node.apply_settings();

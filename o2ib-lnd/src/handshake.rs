@@ -208,7 +208,9 @@ pub(crate) fn judge_rejection(
 fn explain(reason: Reason, ours: Params, theirs: Params) -> String {
     match reason {
         Reason::NO_RESOURCES => {
-            "it has no resources for a connection; check its memlock and open file limits".into()
+            "it has no resources for a connection; check its memlock and open file limits, \
+             and its max_conns_per_host"
+                .into()
         }
         Reason::FATAL => "it refuses this node; check that it has exactly that NID, \
              that its allow list has ours, and, if it has require_privileged_port=1, \

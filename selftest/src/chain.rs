@@ -23,18 +23,21 @@ impl Chain {
     /// Starts the processes, and gives `client` its route.
     ///
     /// `command` is told a member's position and its NIDs: two for a router, one for the server.
+    /// The last pair is the client's NID and the server's, whose requests pass through all.
     /// Besides what [`OwnServer::start`] asks, a member of a chain that has routers must read a line
     /// of `NET:GATEWAY` words before it serves: its neighbours' ports are not known any sooner.
     pub fn start(
         client: &mut Node,
         routers: u8,
-        command: impl Fn(usize, &[Nid]) -> Result<Command, Failure>,
+        command: impl Fn(usize, &[Nid], [Nid; 2]) -> Result<Command, Failure>,
     ) -> Result<Self, Failure> {
         let (nids, last) = (nids(client.id().nid(), routers)?, usize::from(routers));
         let mut chain = Self::default();
         for at in 0..=last {
             let own = &nids[at..=last.min(at + 1)];
-            chain.members.push(OwnServer::start(command(at, own)?)?);
+            chain
+                .members
+                .push(OwnServer::start(command(at, own, [nids[0], nids[last]])?)?);
         }
         if routers == 0 {
             return Ok(chain);

@@ -24,6 +24,7 @@ mod framework;
 pub mod generator;
 pub mod host;
 mod inlet;
+mod lane;
 mod message;
 mod own_server;
 mod pattern;

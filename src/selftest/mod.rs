@@ -153,7 +153,7 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
         return run_plan(arguments, plan, &mut node, &arguments.to, &others);
     }
 
-    let command = |at, nids: &[Nid]| arguments.member_command(at, nids);
+    let command = |at, nids: &[Nid], ends| arguments.member_command(at, nids, ends);
     let mut chain = Chain::start(&mut node, arguments.routers, command)?;
     options::await_gateways(&mut node, arguments.timeout);
     let others = format!(
@@ -193,7 +193,7 @@ impl Arguments {
     }
 
     /// See [`Chain::start`].
-    fn member_command(&self, at: usize, nids: &[Nid]) -> Result<Command, Failure> {
+    fn member_command(&self, at: usize, nids: &[Nid], ends: [Nid; 2]) -> Result<Command, Failure> {
         let cpu = self.cpus.get(if nids.len() > 1 { 2 + at } else { 1 });
         let mut command = server_command(nids[0], cpu, &self.tuning)?;
         if let Some(far) = nids.get(1) {
@@ -201,6 +201,7 @@ impl Arguments {
             command.arg("--routing");
         }
         if self.routers > 0 {
+            command.args(ends.map(|end| format!("--allow={end}")));
             // Each listens before any serves, so no route need wait for its gateway's answer.
             command.args(["--await-routes", "--set=check_routers_before_use=0"]);
         }

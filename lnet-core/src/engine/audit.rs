@@ -57,6 +57,8 @@ impl Core {
             ))
         };
         assert_eq!(waiting(|wait| wait == Wait::Entry), self.stats.parked);
+        let parked = self.peers.iter().map(|(_, peer)| u64::from(peer.parked));
+        assert_eq!(parked.sum::<u64>(), self.stats.parked);
         assert_eq!(
             waiting(|wait| matches!(wait, Wait::Router(_))),
             self.router.waiting

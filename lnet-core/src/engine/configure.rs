@@ -6,7 +6,7 @@ use super::Core;
 use crate::error::invalid;
 use crate::fault::ArmedFault;
 use crate::parameters::Parameters;
-use crate::{Error, Fault, FaultInfo, Policy};
+use crate::{Error, Fault, FaultInfo, NidPattern, Policy};
 
 /// Each is tried on every message that has a choice of ways, or that arrives.
 const MAX_RULES: usize = 256;
@@ -18,6 +18,11 @@ impl Core {
         self.review_routes();
         self.resize_pools();
         self.wake_at(self.now);
+    }
+
+    /// Takes routed requests only from these NIDs, or from any if there is no pattern.
+    pub fn set_allowed(&mut self, patterns: Vec<NidPattern>) {
+        self.allow = patterns;
     }
 
     /// Replaces the selection policies.

@@ -14,6 +14,7 @@ mod failover;
 mod forward;
 mod gateways;
 mod health;
+mod hosts;
 mod interfaces;
 mod known_peers;
 mod observe;
@@ -33,6 +34,7 @@ mod transfer;
 mod ways;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use foldhash::fast::FixedState;
@@ -59,8 +61,8 @@ use crate::peer::Peers;
 use crate::portal::Portals;
 use crate::router::Router;
 use crate::{
-    Error, ErrorKind, Event, Handle, MAX_FRAGMENTS, NiId, Nid, PeerId, Policy, ProcessId,
-    RouteInfo, Stats, Time, error,
+    Error, ErrorKind, Event, Handle, MAX_FRAGMENTS, NiId, Nid, NidPattern, PeerId, Policy,
+    ProcessId, RouteInfo, Stats, Time, error,
 };
 
 /// The most operations and entries that a node has at once.
@@ -104,6 +106,10 @@ pub struct Core {
     parameters: Parameters,
     policies: Vec<Policy>,
     faults: Vec<ArmedFault>,
+    /// Whose requests a neighbour may bring; anyone's, if this is empty.
+    allow: Vec<NidPattern>,
+    /// The connections that each address has made, or is making.
+    hosts: BTreeMap<Ipv4Addr, u32>,
     /// In the order of their networks.
     routes: Vec<RouteInfo>,
     gateways: BTreeMap<ProcessId, Gateway>,
@@ -176,6 +182,8 @@ impl Core {
             parameters,
             policies: Vec::new(),
             faults: Vec::new(),
+            allow: Vec::new(),
+            hosts: BTreeMap::new(),
             routes: Vec::new(),
             gateways: BTreeMap::new(),
             ailments: BTreeMap::new(),

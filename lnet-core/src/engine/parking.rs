@@ -13,6 +13,9 @@ use crate::list::{Links, List};
 use crate::router::{Class, Lack, hops};
 use crate::{Arrival, Error, MessageId, NiId, PeerId, Time, Work};
 
+/// The most PUTs of one neighbour that wait on lazy portals: a quarter of the node's.
+const MAX_PARKED_PER_PEER: u32 = 1 << 14;
+
 /// What a parked message waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Wait {
@@ -26,6 +29,15 @@ pub(super) enum Wait {
 }
 
 impl Core {
+    pub(super) fn has_parked_its_share(&self, peer: PeerId) -> bool {
+        self.peers[peer].parked >= MAX_PARKED_PER_PEER && peer != self.own_peer
+    }
+
+    /// The payloads of a neighbour's PUTs that wait on lazy portals, wherever they are held.
+    pub fn parked_bytes(&self, peer: PeerId) -> u64 {
+        self.peers[peer].parked_bytes
+    }
+
     #[cold]
     pub(super) fn park(
         &mut self,
@@ -51,7 +63,13 @@ impl Core {
     fn enlist(&mut self, slot: u32, wait: Wait) {
         self.edit_list(slot, wait, |links, list| links.push_back(list, slot));
         match wait {
-            Wait::Entry => self.stats.parked += 1,
+            Wait::Entry => {
+                let message = &self.messages[slot];
+                let peer = &mut self.peers[message.peer];
+                peer.parked += 1;
+                peer.parked_bytes += u64::from(message.header.payload_len);
+                self.stats.parked += 1;
+            }
             Wait::Time(due) | Wait::Transfer(_, due) => self.wake_at(due),
             Wait::Router(lack) => {
                 self.router.waiting += 1;
@@ -62,7 +80,13 @@ impl Core {
 
     pub(super) fn unpark(&mut self, slot: u32, wait: Wait) {
         self.edit_list(slot, wait, |links, list| links.remove(list, slot));
-        self.stats.parked -= u64::from(wait == Wait::Entry);
+        if wait == Wait::Entry {
+            let message = &self.messages[slot];
+            let peer = &mut self.peers[message.peer];
+            peer.parked -= 1;
+            peer.parked_bytes -= u64::from(message.header.payload_len);
+            self.stats.parked -= 1;
+        }
         self.router.waiting -= u64::from(matches!(wait, Wait::Router(_)));
     }
 

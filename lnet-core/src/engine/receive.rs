@@ -164,6 +164,9 @@ impl Core {
                 self.store_put(peer, header, entry, extent, payload);
             }
             (Match::Refused(why), _) => self.drop_message(peer, header, why),
+            (Match::Park, _) if self.has_parked_its_share(peer) => {
+                self.drop_message(peer, header, "too many of this neighbour's PUTs are parked");
+            }
             (Match::Park, _) => return Fate::Wait(Wait::Entry),
         }
         Fate::Done
@@ -205,12 +208,16 @@ impl Core {
         self.stats.bytes_received += u64::from(stored);
     }
 
-    /// LNet has no negative reply, so a counter and a log line are all there is.
-    #[cold]
-    pub(super) fn drop_message(&mut self, peer: PeerId, header: &Header, why: &str) {
+    pub(super) fn count_dropped(&mut self, peer: PeerId, header: &Header) {
         self.peers[peer].traffic.dropped.count(&header.kind);
         self.stats.bytes_dropped += u64::from(header.payload_len);
         self.stats.messages_dropped += 1;
+    }
+
+    /// LNet has no negative reply, so a counter and a log line are all there is.
+    #[cold]
+    pub(super) fn drop_message(&mut self, peer: PeerId, header: &Header, why: &str) {
+        self.count_dropped(peer, header);
         let (source, kind) = (header.source, header.kind);
         let text = format_args!("dropped {kind:?} from {source}: {why}");
         self.log(Level::Debug, Topic::Drop, Some(source), text);

@@ -5,7 +5,7 @@ use super::parking::Wait;
 use super::receive::Fate;
 use crate::header::{Header, Kind};
 use crate::router::hops;
-use crate::{Malformed, PeerId, Routing};
+use crate::{Level, Malformed, PeerId, Routing, Topic, identity};
 
 /// The most ACKs and REPLYs that wait for one peer. Its further requests are dropped.
 const MAX_RESPONSES_OWED: u32 = 1 << 16;
@@ -57,6 +57,15 @@ impl Core {
             self.drop_message(peer, header, why);
             return Ok(Some(Fate::Done));
         }
+        if self.is_barred(peer, header) {
+            let (source, router) = (header.source, self.peers[peer].id);
+            self.count_dropped(peer, header);
+            let text = format_args!(
+                "dropped a request that {router} brought: {source} is not on the allow list"
+            );
+            self.log(Level::Warn, Topic::Drop, Some(source), text);
+            return Ok(Some(Fate::Done));
+        }
         let now = self.now;
         let mut faults = self.faults.iter_mut();
         match faults.find_map(|fault| fault.hits(header, now).then_some(fault.info.fault.delay)) {
@@ -71,6 +80,14 @@ impl Core {
             self.meet_remote(header.source);
         }
         Ok(None)
+    }
+
+    /// A neighbour was judged when it connected, and a response needs a request that was let through.
+    fn is_barred(&self, peer: PeerId, header: &Header) -> bool {
+        let source = header.source.nid();
+        matches!(header.kind, Kind::Put { .. } | Kind::Get { .. })
+            && source != self.peers[peer].id.nid()
+            && !identity::allows(&self.allow, source)
     }
 
     fn objection(&self, peer: PeerId, header: &Header) -> Result<Option<&'static str>, Malformed> {

@@ -111,6 +111,34 @@ fn the_memory_limit_is_enforced_and_freed_memory_is_reused() {
 }
 
 #[test]
+fn one_address_has_a_limit_of_connections_whatever_its_pids() {
+    // A peer on tcp opens three.
+    for (net, limit) in [("o2ib", 2), ("tcp", 6)] {
+        let on = |host: u8| Node::builder().nid(nid(&format!("127.0.0.{host}@{net}")));
+        let mut server = End::new(on(1).set("max_conns_per_host", limit));
+        let mut clients = [2, 2, 2, 3].map(|host| End::new(on(host)));
+        let send = |client: &mut End, server: &mut End| {
+            let (source, sink) = (client.sink(&[8]), server.sink(&[8]));
+            server.node.attach(Entry::for_put(PORTAL, 1), sink).unwrap();
+            let put = Put::new(server.node.id(), PORTAL, 1).ack();
+            let put = client.node.put(put, source).unwrap();
+            ulnet_testkit::eventually(|| {
+                server.turn();
+                client.turn();
+                client.take(put).filter(|event| event.memory.is_some())
+            })
+            .status
+        };
+        let outcomes = clients.each_mut().map(|one| send(one, &mut server).is_ok());
+        assert_eq!(outcomes, [true, true, false, true], "{net}");
+        assert!(server.node.stats().connections_rejected > 0);
+
+        clients[0].node.shutdown(std::time::Duration::ZERO);
+        ulnet_testkit::eventually(|| send(&mut clients[2], &mut server).ok());
+    }
+}
+
+#[test]
 fn a_node_off_the_allow_list_is_rejected() {
     let allowed = "127.0.1.[1-9]@o2ib".parse().unwrap();
     let mut server = End::new(Node::builder().allow(allowed));

@@ -132,6 +132,27 @@ fn a_thousand_bad_peers_do_not_starve_a_good_one() {
 }
 
 #[test]
+fn a_flood_of_silent_connections_pushes_out_only_its_own() {
+    use rustix::net::{AddressFamily, SocketType, bind, connect, socket};
+    let mut rig = Rig::new(&[("accept_timeout", 1000)]);
+    let (own, port) = (rig.node.id().nid(), rig.node.id().user_port().unwrap());
+    let at = |host, port| std::net::SocketAddrV4::new([127, 0, 0, host].into(), port);
+    let slow = socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+    bind(&slow, &at(2, 0)).unwrap();
+    connect(&slow, &at(1, port)).unwrap();
+    let mut slow = std::net::TcpStream::from(slow);
+    slow.set_nonblocking(true).unwrap();
+    let _flood: Vec<_> = (0..300).map(|_| (rig.node.poll(), rig.connect())).collect();
+    rig.until(|rig| (rig.node.stats().connections_rejected >= 45).then_some(()));
+
+    rig.kernel = "127.0.0.2@tcp".parse().unwrap();
+    let words = [request(own), hello(rig.kernel, own, LIFE, CONTROL)];
+    rig.write(&mut slow, &words.concat());
+    rig.read(&mut slow, 56);
+    rig.deliver(&mut slow, 1, 8);
+}
+
+#[test]
 fn a_peer_that_reads_nothing_times_out_and_what_never_left_says_so() {
     let mut rig = Rig::new(&[("sock_timeout", 1), ("tx_buffer_size", 8192)]);
     let _trio = rig.dial();

@@ -67,3 +67,28 @@ fn a_portal_that_takes_nothing_costs_only_its_own_puts() {
     let stats = rig.node.stats();
     assert_eq!((stats.parked, stats.messages_dropped), (16, 3));
 }
+
+#[test]
+fn one_peer_parks_only_its_share_over_all_its_connections() {
+    for (len, each, share) in [(8, 1000, 16_384), (MAX_PAYLOAD, 4, 64)] {
+        let (mut rig, _trio) = lazy(&[("park_timeout", 1)]);
+        let bytes = rig.put_frame(1, len, 0).repeat(each);
+        let mut sockets = Vec::new();
+        for _ in 0..17 {
+            let (mut socket, _) = rig.dial_as(rig.kernel, LIFE, BULK_OUT);
+            rig.write(&mut socket, &bytes);
+            rig.deliver(&mut socket, 2, 8);
+            sockets.push(socket);
+        }
+        let stats = rig.node.stats();
+        let dropped = 17 * each as u64 - share;
+        assert_eq!((stats.parked, stats.messages_dropped), (share, dropped));
+
+        rig.kernel = "127.0.0.2@tcp".parse().unwrap();
+        let mut other = rig.dial();
+        rig.write(&mut other.bulk_out, &rig.put_frame(3, len, 0));
+        until_parked(&mut rig, share + 1);
+        let entry = rig.attach(Entry::for_put(PORTAL, 3), len);
+        rig.expect_stored(entry, 3, len);
+    }
+}

@@ -35,7 +35,8 @@ impl<F: Fabric> O2ib<F> {
                 "its port is above 1023, and require_privileged_port is 1",
             )),
         };
-        let Err(refusal) = judged.and_then(|applicant| self.accept(core, request, &applicant))
+        let Err(refusal) =
+            judged.and_then(|applicant| self.accept(core, request, from, &applicant))
         else {
             return;
         };
@@ -65,6 +66,7 @@ impl<F: Fabric> O2ib<F> {
         &mut self,
         core: &mut Core,
         request: RequestId,
+        from: Ipv4Addr,
         applicant: &Applicant,
     ) -> Result<(), Refusal> {
         let known = core.find_peer(self.ni, applicant.id);
@@ -76,12 +78,15 @@ impl<F: Fabric> O2ib<F> {
             envelope,
             params,
         } = applicant;
+        (core.enter_host(from)).map_err(|why| Refusal::new(Reason::NO_RESOURCES, why))?;
         let io = &mut self.io;
         let offer = compact::OFFER * u8::from(io.tunables.allows_compact(&envelope));
         wire::encode(&envelope, offer, &Body::ConnAck(params), &mut io.scratch);
         let queues = io.tunables.queues(params.depth);
         let qp = io.fabric.accept(request, &queues, &io.scratch);
+        let qp = qp.inspect_err(|_| core.leave_host(from));
         let qp = qp.map_err(|cause| Refusal::new(Reason::NO_RESOURCES, cause))?;
+        self.callers.insert(qp.0, from);
         let peer = self.begin_attempts(core, id, 1);
         self.await_handshake(core, qp, peer, envelope, Side::Accepting(params));
         Ok(())

@@ -11,6 +11,9 @@ impl<F: Fabric> O2ib<F> {
     #[cold]
     pub(super) fn close_qp(&mut self, core: &mut Core, qp: Qp, fault: Fault) {
         let closed = self.io.fabric.close(qp);
+        if let Some(host) = self.callers.remove(qp.0) {
+            core.leave_host(host);
+        }
         if let Err(cause) = &closed {
             let text =
                 format_args!("leaking the buffers of a queue pair that will not close: {cause}");

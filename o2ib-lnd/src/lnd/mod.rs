@@ -12,6 +12,7 @@ mod port;
 mod refer;
 mod table;
 
+use std::net::Ipv4Addr;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -53,6 +54,8 @@ pub struct O2ib<F> {
     /// By queue pair. Each moves to `connections` when it is established.
     handshakes: Table<Handshake>,
     connections: Table<Connection>,
+    /// By queue pair: where each one that we accepted came from.
+    callers: Table<Ipv4Addr>,
     redials: Vec<Redial>,
     /// How many connections are in doubt.
     doubted: usize,
@@ -76,6 +79,7 @@ impl<F: Fabric> O2ib<F> {
             neighbours: Table::default(),
             handshakes: Table::default(),
             connections: Table::default(),
+            callers: Table::default(),
             redials: Vec::new(),
             doubted: 0,
             next_port_look: Time::NEVER,

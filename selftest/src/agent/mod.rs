@@ -52,7 +52,7 @@ impl Agent {
     }
 
     pub(crate) fn in_progress(&self) -> usize {
-        self.desk.replies + self.fetches.len() + self.loads.in_progress()
+        self.desk.replies.total() + self.fetches.len() + self.loads.in_progress()
     }
 
     #[inline]

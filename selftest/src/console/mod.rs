@@ -159,7 +159,7 @@ impl Console {
 
     /// Whether no RPC is in progress.
     pub fn is_idle(&self) -> bool {
-        self.rounds.is_idle() && self.desks.iter().all(|desk| desk.replies == 0)
+        self.rounds.is_idle() && self.desks.iter().all(|desk| desk.replies.total() == 0)
     }
 
     fn takes_a_turn(&self, request: &Request) -> bool {

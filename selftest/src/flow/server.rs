@@ -8,20 +8,20 @@ use super::outbox::Outbox;
 use super::shape::Shape;
 use super::{ALARM, PORTAL, step};
 use crate::inlet::{self, Inlet};
+use crate::lane::{self, Replies};
 use crate::message::{MESSAGE_BYTES, REPLY_PORTAL, status};
 use crate::token::{Slot, Space, split};
 
 const MAX_FLOWS: usize = 1024;
+const MAX_FLOWS_PER_NID: usize = MAX_FLOWS / 4;
 const MAX_FLOW_BYTES: usize = 2 << 30;
-/// Requests are dropped while this many replies have not left.
-const MAX_REPLIES: usize = 4 * MAX_FLOWS;
 const SPACE: Space = Space::FLOW_SERVER;
 
 #[derive(Debug)]
 pub(crate) struct FlowServer {
     requests: Inlet,
     flows: Vec<Option<Flow>>,
-    replies: usize,
+    replies: Replies,
 }
 
 /// Lasts until its entry has ended, which the loss of the client brings about too, and all its
@@ -60,7 +60,7 @@ impl FlowServer {
         Ok(Self {
             requests,
             flows: Vec::new(),
-            replies: 0,
+            replies: Replies::default(),
         })
     }
 
@@ -78,7 +78,7 @@ impl FlowServer {
         let (index, step) = split(event.token);
         match step {
             step::REQUEST => return self.request(node, event),
-            step::REPLY => return self.replies -= 1,
+            step::REPLY => return self.replies.remove(index),
             _ => {}
         }
         let flow = self.flows[index].as_mut();
@@ -103,20 +103,21 @@ impl FlowServer {
         let flow = flows.find(|flow| (flow.client, flow.id) == (client, id));
         let reply = match (command, flow) {
             (Ok(Command::Close), flow) => return flow.into_iter().for_each(|flow| flow.end(node)),
-            _ if self.replies >= MAX_REPLIES => return,
+            _ if !self.replies.has_room(client) => return,
             (Ok(Command::Open(shape)), None) => self.open_flow(node, (client, via), id, shape),
             (Ok(Command::Open(_)), Some(_)) => Err(status::EINVAL),
             (Ok(Command::Count), Some(flow)) => Ok(flow.inbox.receipt.clone()),
             (Ok(Command::Count), None) => Err(status::ENOENT),
             (Err(status), _) => Err(status),
         };
+        let lane = lane::of(client);
         let sent = node.buffer(MESSAGE_BYTES).and_then(|mut buffer| {
             control::encode_reply(reply.as_ref().map_err(|status| *status), &mut buffer);
             let put = Put::new(client, REPLY_PORTAL, id).via(via);
-            Ok(node.put(put.token(SPACE.slot(0).token(step::REPLY)), buffer)?)
+            Ok(node.put(put.token(SPACE.slot(lane).token(step::REPLY)), buffer)?)
         });
         match sent {
-            Ok(_) => self.replies += 1,
+            Ok(_) => self.replies.add(lane),
             Err(cause) => tracing::warn!("cannot answer {client}: {cause}"),
         }
     }
@@ -132,6 +133,12 @@ impl FlowServer {
             tracing::warn!("refusing a test from {client}: {cause}");
             status::ENOMEM
         };
+        let clients = self.flows.iter().flatten().map(|flow| flow.client.nid());
+        if clients.filter(|&nid| nid == client.nid()).count() >= MAX_FLOWS_PER_NID {
+            return Err(refuse(&format_args!(
+                "one NID may run {MAX_FLOWS_PER_NID} pingpongs and streams at once"
+            )));
+        }
         let shapes = self.flows.iter().flatten().map(|flow| flow.shape);
         let bytes: usize = shapes.chain([shape]).map(footprint).sum();
         let index = self.flows.iter().position(Option::is_none);
@@ -260,5 +267,32 @@ impl Progress {
         event.status?;
         self.buffer = event.memory.and_then(|memory| memory.into_buffer().ok());
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Check;
+
+    #[test]
+    fn one_nid_gets_a_share_of_the_flows_whatever_its_pids() {
+        let mut node = Node::builder().build().unwrap();
+        let (mut server, via) = (FlowServer::open(&mut node).unwrap(), node.id().nid());
+        let shape = Shape {
+            echoes: false,
+            size: 8,
+            window: 1,
+            check: Check::None,
+        };
+        let mut open = |nid: &str, port| {
+            let client = ProcessId::user(nid.parse().unwrap(), port);
+            server.open_flow(&mut node, (client, via), 1, shape).err()
+        };
+        for port in 1..=256 {
+            assert_eq!(open("127.0.0.2@o2ib", port), None);
+        }
+        assert_eq!(open("127.0.0.2@o2ib", 257), Some(status::ENOMEM));
+        assert_eq!(open("127.0.0.3@o2ib", 1), None);
     }
 }

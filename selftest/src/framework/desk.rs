@@ -5,11 +5,10 @@ use ulnet::{Error, Event, Nid, Node, ProcessId, Put};
 use super::calls::filled;
 use super::{Incoming, PORTAL, Reply, RpcCounters, Service};
 use crate::inlet::{self, Inlet};
+use crate::lane::{self, Replies};
 use crate::message::REPLY_PORTAL;
 use crate::token::{Space, split};
 
-/// Requests are dropped while this many replies have not left.
-const MAX_REPLIES: usize = 4096;
 /// The steps below it are those of the inlets.
 const REPLY: u8 = 8;
 /// This step and those above it are left to the desk's owner.
@@ -27,7 +26,7 @@ pub(crate) struct Visit {
 pub(crate) struct Desk {
     space: Space,
     inlets: Vec<(Service, Inlet)>,
-    pub(crate) replies: usize,
+    pub(crate) replies: Replies,
     pub(crate) counters: RpcCounters,
 }
 
@@ -44,7 +43,7 @@ impl Desk {
         Ok(Self {
             space,
             inlets: inlets.collect::<Result<_, Error>>()?,
-            replies: 0,
+            replies: Replies::default(),
             counters: RpcCounters::default(),
         })
     }
@@ -57,9 +56,9 @@ impl Desk {
 
     /// Takes an event of a step below [`OWN_STEP`].
     pub(crate) fn handle(&mut self, node: &mut Node, event: Event) -> Option<Visit> {
-        let (_, step) = split(event.token);
+        let (lane, step) = split(event.token);
         if step == REPLY {
-            self.replies -= 1;
+            self.replies.remove(lane);
             self.counters.errors += u64::from(event.status.is_err());
             return None;
         }
@@ -67,7 +66,7 @@ impl Desk {
         let (service, inlet) = &mut self.inlets[usize::from(step)];
         let message = inlet.take(node, event)?;
         self.counters.received += 1;
-        let incoming = Incoming::decode(*service, &message).filter(|_| self.replies < MAX_REPLIES);
+        let incoming = Incoming::decode(*service, &message).filter(|_| self.replies.has_room(peer));
         self.counters.dropped += u64::from(incoming.is_none());
         incoming.map(|incoming| Visit {
             peer,
@@ -78,10 +77,11 @@ impl Desk {
 
     pub(crate) fn reply(&mut self, node: &mut Node, visit: &Visit, reply: &Reply) {
         let put = Put::new(visit.peer, REPLY_PORTAL, visit.incoming.reply_id).via(visit.via);
-        let put = put.token(self.space.slot(0).token(REPLY));
+        let lane = lane::of(visit.peer);
+        let put = put.token(self.space.slot(lane).token(REPLY));
         let buffer = filled(node, &reply.encode(visit.incoming.request.service()));
         match buffer.and_then(|buffer| Ok(node.put(put, buffer)?)) {
-            Ok(_) => self.replies += 1,
+            Ok(_) => self.replies.add(lane),
             Err(cause) => {
                 self.counters.dropped += 1;
                 tracing::warn!("cannot answer {}: {cause}", visit.peer);

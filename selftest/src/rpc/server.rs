@@ -8,12 +8,10 @@ use super::shelf::Shelf;
 use super::wire::{Brw, Direction, REQUEST_PORTAL, Request, Service};
 use crate::framework::RpcCounters;
 use crate::inlet::{self, Inlet};
+use crate::lane::{self, LANES};
 use crate::message::{MESSAGE_BYTES, REPLY_PORTAL, status};
 use crate::token::{Space, split};
 
-/// Clients are spread over lanes with a budget each. That bounds the server's memory, and a stalled
-/// client holds up only those in its lane.
-const LANES: usize = 32;
 const JOBS_PER_LANE: usize = 256;
 const BULK_BYTES_PER_LANE: usize = 16 << 20;
 /// Further requests are dropped. Leaving them parked instead would hold the credits that the
@@ -37,9 +35,7 @@ struct Job {
 impl Job {
     #[inline]
     fn lane(&self) -> usize {
-        let address = self.client.nid().ipv4().map_or(0, u32::from);
-        let mixed = (address ^ self.client.pid().rotate_left(16)).wrapping_mul(0x9e37_79b9);
-        (mixed >> (u32::BITS - LANES.ilog2())) as usize
+        lane::of(self.client)
     }
 
     #[inline]

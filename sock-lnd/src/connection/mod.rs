@@ -4,6 +4,8 @@ mod park;
 mod receive;
 mod send;
 
+use std::net::Ipv4Addr;
+
 use ulnet_core::{Core, Error, MessageId, PeerId, ProcessId, incarnation};
 
 pub(crate) use self::park::Token;
@@ -35,6 +37,8 @@ pub(crate) struct Connection {
     /// The peer's.
     pub(crate) hello: Hello,
     pub(crate) duty: Duty,
+    /// Where it came from, if we accepted it.
+    pub(crate) caller: Option<Ipv4Addr>,
     /// Tells it from earlier connections that had its descriptor.
     serial: u32,
     pub(crate) inbound: Inbound,
@@ -58,6 +62,7 @@ impl Connection {
             peer,
             hello,
             duty,
+            caller: None,
             serial,
             inbound: Inbound::new(),
             outbound: Outbound::new(),
@@ -80,6 +85,9 @@ impl Connection {
     /// Closes it, and ends its messages.
     pub(crate) fn fail(self, io: &mut Io, core: &mut Core, cause: &Error) {
         drop(self.socket);
+        self.caller
+            .into_iter()
+            .for_each(|host| core.leave_host(host));
         self.inbound.fail(io, core, cause);
         self.outbound.fail(core, cause);
     }

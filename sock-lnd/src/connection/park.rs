@@ -13,6 +13,8 @@ use super::{Cancelled, Connection, Io};
 const MAX_MESSAGES: u32 = 1024;
 /// ...and the most bytes in the large ones.
 const MAX_BYTES: usize = 16 << 20;
+/// For all of a peer's connections, past ones too: a quarter of the interface's spool.
+const MAX_BYTES_PER_PEER: u64 = 64 << 20;
 
 #[derive(Debug, Default)]
 pub(super) struct Parked {
@@ -92,7 +94,7 @@ impl Connection {
         message: MessageId,
         len: usize,
     ) -> Target {
-        if let Some(payload) = self.set_aside(io, len) {
+        if let Some(payload) = self.set_aside(io, core, len) {
             return Target::Spool(message, payload);
         }
         if self.inbound.parked.is_dropping {
@@ -107,9 +109,11 @@ impl Connection {
         Target::AwaitingEntry(message)
     }
 
-    fn set_aside(&mut self, io: &mut Io, len: usize) -> Option<Vec<u8>> {
+    fn set_aside(&mut self, io: &mut Io, core: &Core, len: usize) -> Option<Vec<u8>> {
+        // The core has counted this PUT already.
+        let is_over_share = core.parked_bytes(self.peer) > MAX_BYTES_PER_PEER;
         let parked = &mut self.inbound.parked;
-        if parked.is_full() || parked.bytes + len > MAX_BYTES {
+        if is_over_share || parked.is_full() || parked.bytes + len > MAX_BYTES {
             return None;
         }
         let payload = io.spool.reserve(len)?;
@@ -138,7 +142,7 @@ impl Connection {
     }
 
     /// The core has decided about a message that has been read to its end.
-    pub(crate) fn resume_whole(&mut self, io: &mut Io, token: Token, spooled: usize) {
+    pub(crate) fn resume_whole(&mut self, io: &mut Io, core: &Core, token: Token, spooled: usize) {
         if token.is_passing {
             self.inbound.parked.awaits_buffer = false;
             return;
@@ -146,7 +150,7 @@ impl Connection {
         self.inbound.parked.release(spooled);
         if let Some(mut body) = self.inbound.body.take() {
             if let Target::AwaitingEntry(message) = body.target
-                && let Some(payload) = self.set_aside(io, body.len as usize)
+                && let Some(payload) = self.set_aside(io, core, body.len as usize)
             {
                 body.target = Target::Spool(message, payload);
                 self.inbound.deadline = Time::NEVER;

@@ -1,6 +1,6 @@
 //! Answers connections (Lustre: `lnet_accept`, `ksocknal_create_conn`).
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddrV4;
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::socket::Socket;
 use crate::wire::{Duty, HELLO_BYTES, Hello, Parsed, REQUEST_BYTES, Request};
 
 /// The most connections that have not said hello. A real peer says it at once, so the oldest
-/// makes way for a new one.
+/// of the address that has most makes way for a new one.
 const MAX_STRANGERS: u64 = 256;
 const ACCEPTS_PER_TURN: usize = 16;
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(100);
@@ -64,6 +64,18 @@ impl Lobby {
             room: (descriptors / 4).clamp(1, MAX_STRANGERS) as usize,
             resume_at: Time::NEVER,
         }
+    }
+
+    /// The oldest of the address that has most, so that a flood pushes out only itself.
+    fn take_from_largest_crowd(&mut self) -> Option<Stranger> {
+        let mut crowds = HashMap::new();
+        for stranger in &self.strangers {
+            *crowds.entry(*stranger.from.ip()).or_insert(0) += 1;
+        }
+        let largest = *crowds.values().max()?;
+        let is_in_it = |stranger: &Stranger| crowds[stranger.from.ip()] == largest;
+        let place = self.strangers.iter().position(is_in_it)?;
+        self.strangers.remove(place)
     }
 }
 
@@ -120,7 +132,7 @@ impl Sock {
 
     /// Frees a descriptor, if a connection that has not said hello has one.
     pub(super) fn evict_stranger(&mut self, core: &mut Core) -> bool {
-        let Some(oldest) = self.lobby.strangers.pop_front() else {
+        let Some(oldest) = self.lobby.take_from_largest_crowd() else {
             return false;
         };
         let why = "it has not said hello, and others need its place";
@@ -159,17 +171,23 @@ impl Sock {
             self.port.forget(&stranger.socket);
             return core.hand_over_caller(self.ni, worker, Box::new((stranger, hello)));
         }
+        let (host, index) = (*stranger.from.ip(), stranger.socket.index());
         let welcomed = self.judge(core, &hello).and_then(|theirs| {
+            core.enter_host(host).map_err(Refusal::Final)?;
             let duty = theirs.mirror();
             let answer = self.hello(hello.source, hello.incarnation, Some(duty));
             match stranger.socket.send(&answer.encode()) {
                 Ok(HELLO_BYTES) => Ok(duty),
-                _ => Err(Refusal::Left),
+                _ => {
+                    core.leave_host(host);
+                    Err(Refusal::Left)
+                }
             }
         });
         match welcomed {
             Ok(duty) => {
                 let peer = self.adopt(core, stranger.socket, hello, duty);
+                self.connections[index].caller = Some(host);
                 self.open(core, peer);
             }
             Err(refusal) => self.refuse(core, stranger, refusal),

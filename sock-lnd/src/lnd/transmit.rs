@@ -210,7 +210,7 @@ impl Sock {
         };
         match (offer, spooled) {
             (Some(offer), None) => connection.resume_offer(&mut self.io, core, offer, accept),
-            _ => connection.resume_whole(&mut self.io, token, spooled.unwrap_or(0)),
+            _ => connection.resume_whole(&mut self.io, core, token, spooled.unwrap_or(0)),
         }
         self.digest(core, token.index);
     }

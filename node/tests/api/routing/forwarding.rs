@@ -297,3 +297,51 @@ fn a_message_for_a_dead_node_is_dropped_and_times_out() {
     cluster.until(|cluster| cluster[ROUTER].node.router().in_transit == 0);
     assert!(cluster[CLIENT].node.routes()[0].status.is_ok());
 }
+
+#[test]
+fn the_allow_list_binds_the_source_of_a_routed_request() {
+    let allowing = |nets: &[u8], hosts: &[Nid]| {
+        let patterns = hosts.iter().map(|nid| nid.to_string().parse().unwrap());
+        patterns.fold(on(nets), Builder::allow)
+    };
+    let mut cluster = Cluster::default();
+    cluster.add(on(&[1]));
+    cluster.add(allowing(&[2], &[nid(2, 1), nid(1, 2)]));
+    cluster.add_router(on(&[1, 2]));
+    let friend = cluster.add(Node::builder().nid(nid(1, 2)));
+    cluster.route(CLIENT, 2, ROUTER, 1);
+    cluster.route(friend, 2, ROUTER, 1);
+    cluster.route(SERVER, 1, ROUTER, 2);
+    cluster.put(friend, SERVER, MIB);
+    // The answers to its own requests come from anywhere.
+    cluster.put(SERVER, CLIENT, 8);
+    cluster.get(CLIENT, SERVER, MIB);
+
+    cluster.settle();
+    let before = cluster[SERVER].node.stats();
+    cluster.start_put(CLIENT, SERVER, 8);
+    cluster.start_put(CLIENT, SERVER, MIB);
+    cluster.start_get(SERVER, CLIENT, 8);
+    let dropped = before.bytes_dropped + 8 + MIB as u64;
+    cluster.until(|cluster| {
+        let stats = cluster[SERVER].node.stats();
+        stats.bytes_dropped >= dropped && stats.messages_dropped >= before.messages_dropped + 3
+    });
+    assert!(cluster[SERVER].events.is_empty());
+}
+
+#[test]
+fn a_router_forwards_no_request_from_off_its_allow_list() {
+    let neighbours = [1, 2, 3].map(|net| nid(net, 1).to_string().parse().unwrap());
+    let mut cluster = Cluster::default();
+    cluster.add(Node::builder().nid(nid(1, 2)));
+    cluster.add(on(&[3]));
+    cluster.add_router(on(&[1, 2]));
+    let strict = cluster.add_router(neighbours.into_iter().fold(on(&[2, 3]), Builder::allow));
+    cluster.route(CLIENT, 3, ROUTER, 1);
+    cluster.route(ROUTER, 3, strict, 2);
+    cluster.start_put(CLIENT, SERVER, 8);
+    cluster.until(|cluster| cluster[strict].node.stats().bytes_dropped >= 8);
+    cluster.settle();
+    assert_eq!(cluster.forwarded(strict), 0);
+}
