@@ -12,30 +12,21 @@ use ulnet::{Entry, Error, MAX_PAYLOAD, Memory, Node, Put};
 
 use crate::contest::{Sample, alternate};
 use crate::process::Line;
-use crate::report::{Outcome, Report, Runs};
-use crate::rows::{Mark, Metric, Row};
-use crate::{Options, Result};
+use crate::report::{Outcome, Runs};
+use crate::row::Row;
+use crate::{Comparison, Options, Result, ours};
 
-const ROW: Row = Row {
-    name: "shm C API 1 MiB / polling",
-    metric: Metric::Bandwidth,
-    window: None,
-    mark: Some(Mark::AtLeast(0.9)),
-};
 const PORTAL: u32 = 9;
 const WINDOW: usize = 8;
 /// PUTs before the clock starts, which connect and touch every page.
 const WARM_UP: u64 = 256;
 
-pub fn compare(report: &mut Report, options: &Options) {
-    if options.selects(ROW.name) {
-        eprintln!("running: {}", ROW.name);
-        report.add(&ROW, measure(options).unwrap_or_else(Outcome::failed));
-    }
+pub fn compare(comparison: &mut Comparison) {
+    comparison.run(&Row::bulk("shm C API 1 MiB / polling").mark(0.9), measure);
 }
 
 fn measure(options: &Options) -> Result<Outcome> {
-    let (schedule, [client, server]) = (options.schedule(1.0), options.cpus);
+    let (schedule, [client, server]) = (options.local_schedule(), options.cpus);
     let seconds = schedule.seconds;
     let program = build()?.words(format!("{client} {server} {seconds} {WINDOW} {WARM_UP}"));
     let [c, rust] = alternate(schedule.rounds, |side| {
@@ -55,10 +46,8 @@ fn measure(options: &Options) -> Result<Outcome> {
 fn build() -> Result<Line> {
     let (top, prefix) = (env!("CARGO_MANIFEST_DIR"), env!("CARGO_TARGET_TMPDIR"));
     let prefix = format!("{prefix}/libulnet");
-    let folder = (crate::ours::PROGRAM.rsplit('/').nth(1)).ok_or("the program has no folder")?;
-    let profile = if folder == "debug" { "dev" } else { folder };
     let install = Line::default().word(&format!("{top}/capi/install"));
-    let install = install.words(format!("--profile {profile} --prefix"));
+    let install = install.words(format!("--profile {} --prefix", ours::profile()));
     // Not `output`, whose time limit a first build may pass.
     if !install.word(&prefix).command().status()?.success() {
         return Err("capi/install failed".into());

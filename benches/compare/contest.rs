@@ -1,53 +1,25 @@
 //! The method for one row: warm up, tune the peer, then alternate the two.
 
-use std::net::Ipv4Addr;
+use ulnet_selftest::Test;
 
-use crate::process::Line;
 use crate::report::{Outcome, Runs};
-use crate::rows::{Metric, Row};
+use crate::row::{Metric, Row};
+use crate::site::{Commands, Ends, Site};
 use crate::{Result, ours};
 
-const TRIALS_PER_TUNING: usize = 3;
 /// perftest refuses fewer iterations than its window.
 const MIN_ITERATIONS: u64 = 32;
-
-/// Where the two sides of a run are.
-#[derive(Clone, Copy)]
-pub struct Ends {
-    pub server_address: Ipv4Addr,
-    pub server_cpu: u32,
-    pub client_cpu: u32,
-}
-
-/// One run: a command for host A, and one for host B once the first listens.
-pub struct Commands {
-    /// `None` if the client starts its own.
-    pub server: Option<Line>,
-    pub client: Line,
-}
-
-/// A host, or two, that can run [`Commands`].
-pub trait Site {
-    const DEFAULT_SECONDS: f64;
-
-    fn describe(&self) -> String;
-
-    fn ends(&self) -> Ends;
-
-    fn ours(&self, row: &Row, seconds: f64) -> Commands {
-        ours::commands(self.ends(), row, seconds)
-    }
-
-    /// Returns the client's output, having stopped the server.
-    fn run(&mut self, commands: &Commands) -> Result<String>;
-}
 
 /// What a peer is asked to do.
 #[derive(Clone, Copy)]
 pub struct Load {
+    pub test: Test,
+    pub size: u64,
     pub metric: Metric,
     pub window: u32,
+    /// About the same length, for a peer that runs for a count and for one that runs for a time.
     pub iterations: u64,
+    pub seconds: f64,
 }
 
 /// The result of one run.
@@ -82,10 +54,10 @@ impl Sample {
 pub trait Peer {
     fn version(&self) -> String;
 
-    /// Environment settings that may make it faster. The first is empty: its defaults.
-    fn tunings(&self, metric: Metric) -> &'static [&'static str];
+    /// Settings that may make it faster. The first is empty: its defaults.
+    fn tunings(&self, ends: &Ends, load: Load) -> &'static [&'static str];
 
-    fn commands(&self, ends: Ends, load: Load, tuning: &str) -> Commands;
+    fn commands(&self, ends: &Ends, load: Load, tuning: &str) -> Commands;
 
     fn parse(&self, load: Load, output: &str) -> Result<Sample>;
 }
@@ -94,6 +66,17 @@ pub trait Peer {
 pub struct Schedule {
     pub rounds: u32,
     pub seconds: f64,
+    /// Short runs with each of the peer's settings.
+    pub trials: usize,
+}
+
+impl Schedule {
+    /// Short runs, so that the two of a pair meet the same machine.
+    pub const ON_THIS_HOST: Self = Self {
+        rounds: 7,
+        seconds: 0.5,
+        trials: 3,
+    };
 }
 
 pub fn run(
@@ -102,21 +85,26 @@ pub fn run(
     site: &mut impl Site,
     schedule: Schedule,
 ) -> Result<Outcome> {
-    let our_commands = site.ours(row, schedule.seconds);
-    let (warm_up, window) = ours::parse(row.metric, &site.run(&our_commands)?)?;
-    // The peers run for a count, not a time. Our rate is the first guess at theirs.
+    let trial_seconds = schedule.seconds / 4.0;
+    let warm_up = site.ours(row, trial_seconds.max(0.1));
+    let (warm_up, window) = ours::parse(row, &site.run(&warm_up)?)?;
+    // Our rate is the first guess at theirs.
     let mut load = Load {
+        test: row.test,
+        size: row.size,
         metric: row.metric,
         window,
-        iterations: warm_up.iterations_in(schedule.seconds / 4.0),
+        iterations: warm_up.iterations_in(trial_seconds),
+        seconds: trial_seconds,
     };
     let mut notes = Vec::new();
-    let (tuning, trial) = best_tuning(peer, site, load, &mut notes)?;
-    load.iterations = trial.iterations_in(schedule.seconds);
+    let (tuning, trial) = best_tuning(peer, site, load, schedule.trials, &mut notes)?;
+    (load.iterations, load.seconds) = (trial.iterations_in(schedule.seconds), schedule.seconds);
+    let our_commands = site.ours(row, schedule.seconds);
     let their_commands = peer.commands(site.ends(), load, tuning);
 
     let [ours, theirs] = alternate(schedule.rounds, |side| match side {
-        0 => Ok(ours::parse(row.metric, &site.run(&our_commands)?)?.0.figure),
+        0 => Ok(ours::parse(row, &site.run(&our_commands)?)?.0.figure),
         _ => Ok(peer.parse(load, &site.run(&their_commands)?)?.figure),
     })?;
     let ours = Runs::new(ours, our_commands.lines());
@@ -141,44 +129,38 @@ fn best_tuning(
     peer: &impl Peer,
     site: &mut impl Site,
     load: Load,
+    repeats: usize,
     notes: &mut Vec<String>,
 ) -> Result<(&'static str, Sample)> {
-    let tunings = peer.tunings(load.metric);
-    let repeats = if tunings.len() > 1 {
-        TRIALS_PER_TUNING
-    } else {
-        1
-    };
+    let mut tunings = peer.tunings(site.ends(), load).to_vec();
+    let repeats = if tunings.len() > 1 { repeats } else { 1 };
     let mut trials = Vec::new();
-    for &tuning in tunings.iter().cycle().take(repeats * tunings.len()) {
-        let output = site.run(&peer.commands(site.ends(), load, tuning))?;
-        trials.push((tuning, peer.parse(load, &output)?));
+    for _ in 0..repeats {
+        for tuning in tunings.clone() {
+            let output = site.run(&peer.commands(site.ends(), load, tuning));
+            match output.and_then(|output| peer.parse(load, &output)) {
+                Ok(sample) => trials.push((tuning, sample)),
+                Err(error) if tuning.is_empty() => return Err(error),
+                // Another version or another card may lack the setting.
+                Err(error) => {
+                    notes.push(format!("cannot try {tuning}: {error}"));
+                    tunings.retain(|other| *other != tuning);
+                    trials.retain(|(other, _)| *other != tuning);
+                }
+            }
+        }
     }
     let sign = if load.metric.is_latency() { 1.0 } else { -1.0 };
     trials.sort_by(|(_, a), (_, b)| (sign * a.figure).total_cmp(&(sign * b.figure)));
     for tuning in tunings {
-        let best = trials.iter().find(|(tried, _)| tried == tuning);
-        let figure = best.expect("each was tried").1.figure;
+        let best = trials.iter().find(|(tried, _)| *tried == tuning);
+        let (figure, unit) = (best.expect("each was tried").1.figure, load.metric.unit());
         let name = if tuning.is_empty() {
             "defaults"
         } else {
             tuning
         };
-        notes.push(format!(
-            "best trial, {name}: {figure:.3} {}",
-            load.metric.unit()
-        ));
+        notes.push(format!("best trial, {name}: {figure:.3} {unit}"));
     }
     Ok(trials[0])
-}
-
-impl Commands {
-    pub fn lines(&self) -> Vec<String> {
-        (self
-            .server
-            .iter()
-            .chain([&self.client])
-            .map(Line::to_string))
-        .collect()
-    }
 }

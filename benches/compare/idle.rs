@@ -6,16 +6,27 @@ use std::time::{Duration, Instant};
 use ulnet::{Nid, Node};
 
 use crate::process::Line;
-use crate::report::{Outcome, Runs};
-use crate::rows::Mark;
-use crate::{Result, ours};
+use crate::report::{Entry, Outcome, Runs};
+use crate::row::Mark;
+use crate::{Comparison, Result, ours};
 
-pub const NAME: &str = "shm idle serve";
-pub const UNIT: &str = "% CPU";
-pub const MARK: Mark = Mark::Below(1.0);
+const NAME: &str = "shm idle serve";
 const PERIOD: Duration = Duration::from_secs(5);
 
-pub fn measure() -> Result<Outcome> {
+pub fn compare(comparison: &mut Comparison) {
+    if comparison.options.selects_name(NAME, false) {
+        eprintln!("running: {NAME}");
+        comparison.report.judge(Entry {
+            name: NAME.into(),
+            unit: "% CPU",
+            mark: Some(Mark::Below(1.0)),
+            goal: None,
+            outcome: measure().unwrap_or_else(Outcome::failed),
+        });
+    }
+}
+
+fn measure() -> Result<Outcome> {
     // An address of our own, so that no other node on this host answers instead.
     let [_, high, middle, low] = std::process::id().to_be_bytes();
     let nid: Nid = format!("127.{}.{middle}.{low}@o2ib", high | 0x80).parse()?;

@@ -3,24 +3,34 @@
 use serde_json::Value;
 
 use crate::Result;
-use crate::contest::{Commands, Ends, Load, Peer, Sample};
+use crate::contest::{Load, Peer, Sample};
 use crate::process::Line;
-use crate::rows::Metric;
+use crate::site::{Commands, End, Ends, PORT, Site};
 
 const MIB: f64 = (1 << 20) as f64;
 
 pub struct Iperf {
     version: String,
+    is_zero_copy: bool,
 }
 
 impl Iperf {
-    pub fn find() -> Result<Self> {
-        let text = Line::new("iperf3 --version").output();
+    pub fn find(site: &impl Site) -> Result<Self> {
+        let text = site.ask(&Line::new("iperf3 --version"));
         let text = text.map_err(|_| "iperf3 was not found; install Debian's iperf3")?;
         let words: Vec<_> = text.split_whitespace().take(2).collect();
         Ok(Self {
             version: words.join(" "),
+            is_zero_copy: false,
         })
+    }
+
+    /// Its sender then uses `sendfile`, which ulnet does not.
+    pub fn with_zero_copy(self) -> Self {
+        Self {
+            is_zero_copy: true,
+            ..self
+        }
     }
 }
 
@@ -30,17 +40,18 @@ impl Peer for Iperf {
     }
 
     /// It writes 128 KiB at a time by default.
-    fn tunings(&self, _: Metric) -> &'static [&'static str] {
+    fn tunings(&self, _: &Ends, _: Load) -> &'static [&'static str] {
         &["", "--length 1M"]
     }
 
-    fn commands(&self, ends: Ends, load: Load, tuning: &str) -> Commands {
+    fn commands(&self, ends: &Ends, load: Load, tuning: &str) -> Commands {
         let (address, bytes) = (ends.server_address, load.iterations << 20);
-        let on = |cpu| Line::new(format!("iperf3 --affinity {cpu}"));
-        let client = format!("--client {address} --bytes {bytes} --json {tuning}");
+        let on = |end: &End| Line::new(format!("iperf3 --affinity {} --port {PORT}", end.cpu));
+        let sending = if self.is_zero_copy { "--zerocopy" } else { "" };
+        let client = format!("--client {address} --bytes {bytes} --json {sending} {tuning}");
         Commands {
-            server: Some(on(ends.server_cpu).words(format!("--server --one-off --bind {address}"))),
-            client: on(ends.client_cpu).words(client),
+            server: Some(on(&ends.server).words(format!("--server --one-off --bind {address}"))),
+            client: on(&ends.client).words(client),
         }
     }
 

@@ -4,36 +4,25 @@ use std::fs;
 use std::net::Ipv4Addr;
 
 use crate::Result;
-use crate::contest::{Commands, Ends, Site};
 use crate::process::Line;
+use crate::site::{Commands, Ends, Site, Transport};
 
-pub struct Local {
-    ends: Ends,
-}
+pub struct Local(Ends);
 
 impl Local {
-    pub fn new([client_cpu, server_cpu]: [u32; 2]) -> Self {
-        let server_address = Ipv4Addr::LOCALHOST;
-        Self {
-            ends: Ends {
-                server_address,
-                server_cpu,
-                client_cpu,
-            },
-        }
+    pub fn new(transport: Transport, cpus: [u32; 2]) -> Self {
+        Self(Ends::new(transport, Ipv4Addr::LOCALHOST, cpus))
     }
 }
 
 impl Site for Local {
-    const DEFAULT_SECONDS: f64 = 1.0;
-
     fn describe(&self) -> String {
-        let (client, server) = (self.ends.client_cpu, self.ends.server_cpu);
-        format!("shm rows: client on CPU {client}, server on CPU {server}")
+        let (client, server) = (self.0.client.cpu, self.0.server.cpu);
+        format!("The client is on CPU {client}, and the server on CPU {server}")
     }
 
-    fn ends(&self) -> Ends {
-        self.ends
+    fn ends(&self) -> &Ends {
+        &self.0
     }
 
     /// `ucx_perftest` listens on every address and cannot be told otherwise, so a server gets a
@@ -50,6 +39,18 @@ impl Site for Local {
         ));
         joined.around(&commands.client).output()
     }
+}
+
+/// A script that prints a line about the host that it runs on.
+pub const DESCRIBE_HOST: &str = r#"
+    model=$(sed -n 's/^model name.*: //p' /proc/cpuinfo | head -n 1)
+    read -r load _ </proc/loadavg
+    echo "${model:-$(uname -m)}, $(getconf _NPROCESSORS_ONLN) CPUs, Linux $(uname -r), load $load at the start"
+"#;
+
+pub fn describe_host() -> String {
+    let description = Line::script(DESCRIBE_HOST).output();
+    description.map_or_else(|error| error.to_string(), |text| text.trim().into())
 }
 
 /// Runs what follows in a network namespace that has only loopback.

@@ -2,50 +2,29 @@
 
 use serde_json::Value;
 
-use crate::contest::{Commands, Sample, Site, alternate};
-use crate::process::Line;
-use crate::report::{Outcome, Report, Runs};
-use crate::rows::{Mark, Metric, Row};
-use crate::{Options, Result, ours};
+use crate::contest::{Sample, alternate};
+use crate::report::{Outcome, Runs};
+use crate::row::Row;
+use crate::site::{Commands, Site};
+use crate::{Comparison, Options, Result, ours};
 
 /// The two lists of 256 pages then share no inner boundary, and make 511 pieces.
 const WORST_OFFSET: u32 = 512;
 
-pub const SHM: Row = row("shm misaligned 1 MiB / aligned");
-pub const VERBS: Row = row("emulated verbs misaligned 1 MiB / aligned");
-
-const fn row(name: &'static str) -> Row {
-    Row {
-        name,
-        metric: Metric::Bandwidth,
-        window: None,
-        mark: Some(Mark::AtLeast(0.9)),
-    }
-}
-
-pub fn compare<S: Site>(
-    report: &mut Report,
-    options: &Options,
-    row: &Row,
-    open_site: impl FnOnce() -> Result<S>,
-) {
-    if options.selects(row.name) {
-        eprintln!("running: {}", row.name);
-        let outcome = open_site().and_then(|mut site| measure(&mut site, options));
-        report.add(row, outcome.unwrap_or_else(Outcome::failed));
-    }
+pub fn compare(comparison: &mut Comparison, fabric: &str, site: &mut impl Site) {
+    let row = Row::bulk(&format!("{fabric} misaligned 1 MiB / aligned")).mark(0.9);
+    comparison.run(&row, |options| measure(site, options));
 }
 
 fn measure<S: Site>(site: &mut S, options: &Options) -> Result<Outcome> {
-    let schedule = options.schedule(S::DEFAULT_SECONDS);
+    let schedule = options.schedule(S::SCHEDULE);
     let sides = [WORST_OFFSET, 0].map(|offset| {
-        let client = Line::default().word(ours::PROGRAM).words(format!(
+        let arguments = format!(
             "tune --pages 256 --rpcs-in-flight 8 --offset {offset} --seconds {} --repeats 1 \
-             --timeout 60 --check none {} --json",
-            schedule.seconds,
-            ours::SPIN
-        ));
-        ours::placed(site.ends(), client)
+             --timeout 60 --check none --json",
+            schedule.seconds
+        );
+        ours::placed(site.ends(), &arguments)
     });
     let figures = alternate(schedule.rounds, |side| bandwidth(site, &sides[side]))?;
     let [misaligned, aligned] =

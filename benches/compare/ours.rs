@@ -1,19 +1,19 @@
-//! `ulnet selftest` as a contender.
+//! `ulnet selftest` as a contender, with its default tunables.
 
 use serde::Deserialize;
 
 use crate::Result;
-use crate::contest::{Commands, Ends, Sample};
+use crate::contest::Sample;
+use crate::local::isolated;
 use crate::process::Line;
-use crate::rows::{Metric, Row};
+use crate::row::{Metric, Row};
+use crate::site::{Commands, Ends, PORT, Transport};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_ulnet");
-/// The peers never sleep, so neither do we.
-pub const SPIN: &str = "--set spin_us=60000000";
 
 #[derive(Deserialize)]
 struct Summary {
-    size: u32,
+    size: u64,
     concurrency: u32,
     errors: u64,
     rpcs_per_s: f64,
@@ -26,66 +26,68 @@ struct Latency {
     p50: f64,
 }
 
-pub fn commands(ends: Ends, row: &Row, seconds: f64) -> Commands {
-    placed(ends, selftest(row, seconds))
+/// The Cargo profile that it was built with.
+pub fn profile() -> &'static str {
+    match PROGRAM.rsplit('/').nth(1) {
+        None | Some("debug") => "dev",
+        Some(folder) => folder,
+    }
 }
 
-/// Gives a client its fabric, its CPU and a server.
-pub fn placed(ends: Ends, client: Line) -> Commands {
-    let Ends {
-        server_address,
-        server_cpu,
-        client_cpu,
-    } = ends;
-    if server_address.is_loopback() {
+pub fn commands(ends: &Ends, row: &Row, seconds: f64) -> Commands {
+    placed(ends, &selftest(row, seconds))
+}
+
+/// Gives a client's `arguments` their program, fabric, CPU and server.
+pub fn placed(ends: &Ends, arguments: &str) -> Commands {
+    let (client_cpu, server_cpu) = (ends.client.cpu, ends.server.cpu);
+    let (fabric, net) = match ends.transport {
+        Transport::Shm => ("shm", "o2ib"),
+        Transport::Tcp => ("tcp", "tcp"),
+        Transport::Verbs => ("verbs", "o2ib"),
+    };
+    let client = Line::default().word(&ends.client.program);
+    let client = client.words(format!("{arguments} --fabric {fabric}"));
+    if ends.server_address.is_loopback() {
+        let client = client.words(format!("--cpus {client_cpu},{server_cpu}"));
         return Commands {
             server: None,
-            client: on_this_host(ends, client, "shm"),
+            client: match ends.transport {
+                // A namespace has TCP settings of its own, so we get a new one as the peers do.
+                Transport::Tcp => isolated().around(&client),
+                _ => client,
+            },
         };
     }
-    let nid = format!("{server_address}@o2ib");
-    let serve = format!("serve --nid {nid} --cpu {server_cpu} {SPIN}");
+    let nid = format!("{}@{net}", ends.server_address);
+    let serve = format!("serve --nid {nid} --port {PORT} --cpu {server_cpu}");
     Commands {
-        server: Some(Line::default().word(PROGRAM).words(serve)),
-        client: client.words(format!("--fabric verbs --cpus {client_cpu} --to {nid}")),
+        server: Some(Line::default().word(&ends.server.program).words(serve)),
+        client: client.words(format!("--cpus {client_cpu} --to U{PORT}-{nid}")),
     }
 }
 
-pub fn with_own_server(ends: Ends, row: &Row, seconds: f64, fabric: &str) -> Line {
-    on_this_host(ends, selftest(row, seconds), fabric)
-}
-
-fn on_this_host(ends: Ends, line: Line, fabric: &str) -> Line {
-    let (client, server) = (ends.client_cpu, ends.server_cpu);
-    line.words(format!("--fabric {fabric} --cpus {client},{server}"))
-}
-
-fn selftest(row: &Row, seconds: f64) -> Line {
-    let test = match row.metric {
-        Metric::Bandwidth => "write",
-        Metric::Rate => "stream",
-        Metric::MedianLatency | Metric::MeanLatency => "pingpong",
-    };
-    let size = row.metric.message_bytes();
-    let mut client = Line::default().word(PROGRAM).words(format!(
-        "selftest --test {test} --size {size} --seconds {seconds} --check none {SPIN} --json"
-    ));
-    if let Some(window) = row.window {
-        client = client.words(format!("--concurrency {window}"));
-    }
-    client
+/// The arguments that do not depend on where it runs.
+pub fn selftest(row: &Row, seconds: f64) -> String {
+    let (test, size) = (row.test.name(), row.size);
+    let window = row.window.map(|window| format!(" --concurrency {window}"));
+    format!(
+        "selftest --test {test} --size {size}{} --seconds {seconds} --check none --json",
+        window.unwrap_or_default()
+    )
 }
 
 /// The result of a run, and the window that it used.
-pub fn parse(metric: Metric, output: &str) -> Result<(Sample, u32)> {
+pub fn parse(row: &Row, output: &str) -> Result<(Sample, u32)> {
     let summary: Summary = serde_json::from_str(output)
         .map_err(|error| format!("cannot read the selftest's output ({error}): {output}"))?;
-    if summary.errors > 0 || summary.size != metric.message_bytes() {
+    if summary.errors > 0 || summary.size != row.size {
         return Err(format!("the selftest had errors, or ran another size: {output}").into());
     }
-    let figure = match metric {
+    let figure = match row.metric {
         Metric::Bandwidth => summary.mib_per_s,
         Metric::Rate => summary.rpcs_per_s / 1e6,
+        Metric::Calls => summary.rpcs_per_s,
         Metric::MedianLatency => summary.latency_us.p50,
         Metric::MeanLatency => 1e6 / summary.rpcs_per_s / 2.0,
     };
@@ -93,4 +95,9 @@ pub fn parse(metric: Metric, output: &str) -> Result<(Sample, u32)> {
         Sample::new(figure, summary.rpcs_per_s)?,
         summary.concurrency,
     ))
+}
+
+/// Runs a client on this host.
+pub fn figure(row: &Row, line: &Line) -> Result<f64> {
+    Ok(parse(row, &line.output()?)?.0.figure)
 }

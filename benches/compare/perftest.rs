@@ -1,22 +1,21 @@
 //! perftest's `ib_write_bw` and `ib_send_lat`: bare verbs, with no protocol above them.
 
 use crate::Result;
-use crate::contest::{Commands, Ends, Load, Peer, Sample};
+use crate::contest::{Load, Peer, Sample};
 use crate::process::Line;
-use crate::rows::Metric;
+use crate::row::Metric;
+use crate::site::{Commands, End, Ends, PORT, Site};
 
 pub struct Perftest {
     version: String,
 }
 
 impl Perftest {
-    pub fn find() -> Result<Self> {
+    pub fn find(site: &impl Site) -> Result<Self> {
         // Its exit status is 1 even so.
-        let output = Line::new("ib_write_bw --version").command().output();
+        let output = site.ask(&Line::script("ib_write_bw --version | grep -i version"));
         let output = output.map_err(|_| "ib_write_bw was not found; apt-get install perftest")?;
-        let version = String::from_utf8_lossy(&output.stdout)
-            .trim()
-            .to_lowercase();
+        let version = output.trim().to_lowercase();
         Ok(Self { version })
     }
 }
@@ -26,25 +25,28 @@ impl Peer for Perftest {
         format!("perftest, {}", self.version)
     }
 
-    fn tunings(&self, _: Metric) -> &'static [&'static str] {
+    fn tunings(&self, _: &Ends, _: Load) -> &'static [&'static str] {
         &[""]
     }
 
-    fn commands(&self, ends: Ends, load: Load, _: &str) -> Commands {
+    fn commands(&self, ends: &Ends, load: Load, _: &str) -> Commands {
         let test = match load.metric.is_latency() {
             true => "ib_send_lat".into(),
             false => format!("ib_write_bw --noPeak -t {}", load.window),
         };
-        let (size, iterations) = (load.metric.message_bytes(), load.iterations);
+        let (size, iterations) = (load.size, load.iterations);
         // Not -R: its client can dial before the server listens again, and is then refused.
-        let on = |cpu| {
+        let on = |end: &End| {
+            let port = end.rdma.as_ref();
+            let port = port.map(|port| format!("-d {} -i {}", port.device, port.number));
+            let (cpu, port) = (end.cpu, port.unwrap_or_default());
             Line::new(format!(
-                "taskset -c {cpu} {test} -F -s {size} -n {iterations}"
+                "taskset -c {cpu} {test} {port} -p {PORT} -F -s {size} -n {iterations}"
             ))
         };
         Commands {
-            server: Some(on(ends.server_cpu)),
-            client: on(ends.client_cpu).words(ends.server_address.to_string()),
+            server: Some(on(&ends.server)),
+            client: on(&ends.client).words(ends.server_address.to_string()),
         }
     }
 

@@ -19,6 +19,11 @@ impl Line {
         Self::default().words(words)
     }
 
+    /// Runs the text of a bash script, so that the file need not be where it runs.
+    pub fn script(text: &str) -> Self {
+        Self::new("bash -c").word(text).word("bash")
+    }
+
     /// Appends one argument, which may hold spaces.
     pub fn word(mut self, word: &str) -> Self {
         self.0.push(word.into());
@@ -67,7 +72,7 @@ impl Line {
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_=/.,@:".contains(c);
-        let quote = |word: &String| match word.chars().all(is_plain) {
+        let quote = |word: &String| match !word.is_empty() && word.chars().all(is_plain) {
             true => word.clone(),
             false => format!("'{}'", word.replace('\'', r"'\''")),
         };
@@ -101,7 +106,7 @@ impl Background {
             if Instant::now() > deadline {
                 return Err(format!("gave up waiting for `{}` to {what}", self.line).into());
             }
-            sleep(Duration::from_millis(50));
+            sleep(Duration::from_millis(10));
         }
         Ok(())
     }

@@ -1,20 +1,22 @@
-//! Medians, ratios and verdicts, as a table or as JSON.
+//! Medians, ratios and verdicts.
 
 use std::fmt::Display;
-use std::fs;
 
 use serde::Serialize;
 
-use crate::idle;
+use crate::print;
 use crate::process::Line;
-use crate::rows::{Mark, Row};
+use crate::row::{Mark, Row};
+
+/// Of the JSON.
+const FORMAT: u32 = 1;
 
 /// One contender's runs of one row.
 #[derive(Clone, Serialize)]
 pub struct Runs {
-    median: f64,
-    samples: Vec<f64>,
-    commands: Vec<String>,
+    pub median: f64,
+    pub samples: Vec<f64>,
+    pub commands: Vec<String>,
 }
 
 impl Runs {
@@ -32,10 +34,10 @@ impl Runs {
 
 /// Ours divided by theirs.
 #[derive(Clone, Copy, Serialize)]
-struct Ratio {
-    of_medians: f64,
-    lowest_pair: f64,
-    highest_pair: f64,
+pub struct Ratio {
+    pub of_medians: f64,
+    pub lowest_pair: f64,
+    pub highest_pair: f64,
 }
 
 impl Ratio {
@@ -50,8 +52,9 @@ impl Ratio {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Verdict {
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    GoalMet,
     Met,
     Missed,
     /// There are figures, and no mark.
@@ -60,14 +63,20 @@ enum Verdict {
     Failed,
 }
 
+impl Verdict {
+    pub fn is_bad(self) -> bool {
+        matches!(self, Self::Missed | Self::Failed)
+    }
+}
+
 /// How one row went.
 #[derive(Clone, Serialize)]
 pub struct Outcome {
-    verdict: Verdict,
-    ours: Option<Runs>,
-    theirs: Option<Runs>,
-    ratio: Option<Ratio>,
-    notes: Vec<String>,
+    pub verdict: Verdict,
+    pub ours: Option<Runs>,
+    pub theirs: Option<Runs>,
+    pub ratio: Option<Ratio>,
+    pub notes: Vec<String>,
 }
 
 impl Outcome {
@@ -79,6 +88,13 @@ impl Outcome {
             theirs,
             notes,
         }
+    }
+
+    /// For two runs of ulnet, of a command each.
+    pub fn of_pairs(figures: [Vec<f64>; 2], lines: [&Line; 2], notes: Vec<String>) -> Self {
+        let [ours, theirs] = figures;
+        let runs = |figures, line: &Line| Runs::new(figures, vec![line.to_string()]);
+        Self::measured(runs(ours, lines[0]), Some(runs(theirs, lines[1])), notes)
     }
 
     pub fn skipped(why: impl Display) -> Self {
@@ -100,167 +116,76 @@ impl Outcome {
 }
 
 #[derive(Serialize)]
-struct Entry {
-    name: &'static str,
-    unit: &'static str,
-    mark: Option<Mark>,
+pub struct Entry {
+    pub name: String,
+    pub unit: &'static str,
+    pub mark: Option<Mark>,
+    pub goal: Option<Mark>,
     #[serde(flatten)]
-    outcome: Outcome,
+    pub outcome: Outcome,
 }
 
 #[derive(Serialize)]
 pub struct Report {
+    format: u32,
     /// The hardware and the versions.
     pub setup: Vec<String>,
-    rounds: u32,
-    rows: Vec<Entry>,
+    pub rows: Vec<Entry>,
 }
 
 impl Report {
-    pub fn new(rounds: u32) -> Self {
+    pub fn new() -> Self {
         Self {
-            setup: describe_host(),
-            rounds,
+            format: FORMAT,
+            setup: vec![describe_build()],
             rows: Vec::new(),
         }
     }
 
-    pub fn add(&mut self, row: &Row, outcome: Outcome) {
-        self.judge(row.name, row.metric.unit(), row.mark, outcome);
-    }
-
-    pub fn add_idle(&mut self, outcome: Outcome) {
-        self.judge(idle::NAME, idle::UNIT, Some(idle::MARK), outcome);
-    }
-
-    fn judge(
-        &mut self,
-        name: &'static str,
-        unit: &'static str,
-        mark: Option<Mark>,
-        mut outcome: Outcome,
-    ) {
-        if let (Some(mark), Some(ours)) = (mark, &outcome.ours) {
-            let value = outcome.ratio.map_or(ours.median, |ratio| ratio.of_medians);
-            outcome.verdict = if mark.is_met_by(value) {
-                Verdict::Met
-            } else {
-                Verdict::Missed
-            };
+    pub fn describe(&mut self, line: String) {
+        if !self.setup.contains(&line) {
+            self.setup.push(line);
         }
-        self.rows.push(Entry {
-            name,
-            unit,
-            mark,
+    }
+
+    pub fn add(&mut self, row: &Row, outcome: Outcome) {
+        self.judge(Entry {
+            name: row.name.clone(),
+            unit: row.metric.unit(),
+            mark: row.mark,
+            goal: row.goal,
             outcome,
         });
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.rows.is_empty()
+    pub fn judge(&mut self, mut entry: Entry) {
+        let outcome = &mut entry.outcome;
+        if let Some(ours) = &outcome.ours {
+            let value = outcome.ratio.map_or(ours.median, |ratio| ratio.of_medians);
+            let is_met = |mark: Option<Mark>| mark.map(|mark| mark.is_met_by(value));
+            outcome.verdict = match (is_met(entry.mark), is_met(entry.goal)) {
+                (Some(false), _) => Verdict::Missed,
+                (_, Some(true)) => Verdict::GoalMet,
+                (Some(true), _) => Verdict::Met,
+                (None, _) => Verdict::Measured,
+            };
+        }
+        print::progress(&entry);
+        self.rows.push(entry);
     }
 
     pub fn is_success(&self) -> bool {
-        let is_bad = |row: &Entry| matches!(row.outcome.verdict, Verdict::Missed | Verdict::Failed);
-        !self.rows.iter().any(is_bad)
-    }
-
-    pub fn print_json(&self) {
-        println!(
-            "{}",
-            serde_json::to_string(self).expect("the keys are strings")
-        );
-    }
-
-    pub fn print_table(&self) {
-        for Entry { name, outcome, .. } in &self.rows {
-            println!("{name}");
-            for (label, runs) in [("ours", &outcome.ours), ("theirs", &outcome.theirs)] {
-                let commands = runs.iter().flat_map(|runs| &runs.commands);
-                commands.for_each(|command| println!("  {label}: {command}"));
-            }
-            outcome.notes.iter().for_each(|note| println!("  {note}"));
-        }
-        println!("\n{}", self.setup.join("\n"));
-        println!(
-            "Medians of {} alternated pairs. A ratio is ours / theirs.\n",
-            self.rounds
-        );
-        let titles = [
-            "",
-            "ours",
-            "theirs",
-            "unit",
-            "ratio",
-            "pair ratios",
-            "mark",
-            "verdict",
-        ];
-        let lines = [titles.map(String::from)].into_iter();
-        for [name, ours, theirs, unit, ratio, spread, mark, verdict] in
-            lines.chain(self.rows.iter().map(Entry::cells))
-        {
-            print!("{name:43} {ours:>8} {theirs:>8} {unit:5} ");
-            println!("{ratio:>6} {spread:>11}  {mark:6}  {verdict}");
-        }
+        !self.rows.iter().any(|row| row.outcome.verdict.is_bad())
     }
 }
 
-impl Entry {
-    fn cells(&self) -> [String; 8] {
-        let Outcome {
-            verdict,
-            ours,
-            theirs,
-            ratio,
-            ..
-        } = &self.outcome;
-        let figure = |runs: &Runs| match runs.median {
-            median @ 100.0.. => format!("{median:.0}"),
-            median => format!("{median:.3}"),
-        };
-        [
-            Some(self.name.into()),
-            ours.as_ref().map(figure),
-            theirs.as_ref().map(figure),
-            Some(self.unit.into()),
-            ratio.map(|ratio| format!("{:.3}", ratio.of_medians)),
-            ratio.map(|ratio| format!("{:.2}-{:.2}", ratio.lowest_pair, ratio.highest_pair)),
-            self.mark.map(|mark| mark.to_string()),
-            Some(format!("{verdict:?}").to_lowercase()),
-        ]
-        .map(|cell| cell.unwrap_or_else(|| "-".into()))
-    }
-}
-
-fn describe_host() -> Vec<String> {
-    let read = |path| fs::read_to_string(path).unwrap_or_default();
-    let (cpus, kernel) = (read("/proc/cpuinfo"), read("/proc/sys/kernel/osrelease"));
-    let model = cpus.lines().find(|line| line.starts_with("model name"));
-    let model = model
-        .and_then(|line| line.split_once(": "))
-        .map_or("unknown CPU", |pair| pair.1);
-    let count = cpus
-        .lines()
-        .filter(|line| line.starts_with("processor"))
-        .count();
-    let load = read("/proc/loadavg");
-    let load = load.split(' ').next().unwrap_or_default();
+fn describe_build() -> String {
     let commit = Line::new("git describe --always --dirty").output();
     let commit = commit.unwrap_or_else(|_| "unknown".into());
-    let build = match cfg!(debug_assertions) {
-        true => "a debug build, whose figures mean nothing",
-        false => "a release build",
+    let build = match crate::ours::profile() {
+        "dev" => "a debug build, whose figures mean nothing".into(),
+        profile => format!("a {profile} build"),
     };
-    vec![
-        format!(
-            "{model}, {count} CPUs, Linux {}, load {load} at the start",
-            kernel.trim()
-        ),
-        format!(
-            "ulnet {}, commit {}, {build}",
-            env!("CARGO_PKG_VERSION"),
-            commit.trim()
-        ),
-    ]
+    let version = env!("CARGO_PKG_VERSION");
+    format!("ulnet {version}, commit {}, {build}", commit.trim())
 }

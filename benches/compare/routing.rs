@@ -9,9 +9,9 @@ use ulnet::{Entry, Nid, Node, ProcessId, Put, Route};
 
 use crate::contest::alternate;
 use crate::process::{Background, Line};
-use crate::report::{Outcome, Report, Runs};
-use crate::rows::{Mark, Metric, Row};
-use crate::{Options, Result, ours};
+use crate::report::Outcome;
+use crate::row::Row;
+use crate::{Comparison, Options, Result, ours};
 
 const LARGE_BUFFERS: u32 = 8;
 /// Far more than the router may hold.
@@ -31,21 +31,14 @@ const ROWS: [(&str, f64, Measure); 3] = [
     ("tcp write on two limited rails / one", 1.8, two_rails),
 ];
 
-pub fn compare(report: &mut Report, options: &Options) {
-    for (name, mark, measure) in ROWS.into_iter().filter(|row| options.selects(row.0)) {
-        eprintln!("running: {name}");
-        let row = Row {
-            name,
-            metric: Metric::Bandwidth,
-            window: None,
-            mark: Some(Mark::AtLeast(mark)),
-        };
-        report.add(&row, measure(options).unwrap_or_else(Outcome::failed));
+pub fn compare(comparison: &mut Comparison) {
+    for (name, mark, measure) in ROWS {
+        comparison.run(&Row::bulk(name).mark(mark), measure);
     }
 }
 
 fn writes(options: &Options) -> String {
-    let seconds = options.schedule(1.0).seconds;
+    let seconds = options.local_schedule().seconds;
     format!("--test write --size 1M --seconds {seconds} --check none --json")
 }
 
@@ -54,18 +47,14 @@ fn program(words: String) -> Line {
 }
 
 fn bandwidth(line: &Line) -> Result<f64> {
-    Ok(ours::parse(Metric::Bandwidth, &line.output()?)?.0.figure)
-}
-
-fn outcome(figures: [Vec<f64>; 2], lines: [&Line; 2], notes: Vec<String>) -> Outcome {
-    let [ours, theirs] = figures;
-    let runs = |figures, line: &Line| Runs::new(figures, vec![line.to_string()]);
-    Outcome::measured(runs(ours, lines[0]), Some(runs(theirs, lines[1])), notes)
+    ours::figure(&Row::bulk(""), line)
 }
 
 fn one_against_another(options: &Options, lines: [Line; 2]) -> Result<Outcome> {
-    let figures = alternate(options.rounds, |side| bandwidth(&lines[side]))?;
-    Ok(outcome(figures, lines.each_ref(), Vec::new()))
+    let figures = alternate(options.local_schedule().rounds, |side| {
+        bandwidth(&lines[side])
+    })?;
+    Ok(Outcome::of_pairs(figures, lines.each_ref(), Vec::new()))
 }
 
 fn routed(options: &Options) -> Result<Outcome> {
@@ -116,7 +105,7 @@ fn beside_slow(options: &Options) -> Result<Outcome> {
         writes(options)
     ));
     let mut slow_total = 0;
-    let figures = alternate(options.rounds, |side| {
+    let figures = alternate(options.local_schedule().rounds, |side| {
         let stop = AtomicBool::new(false);
         std::thread::scope(|scope| {
             let slow = (side == 0).then(|| scope.spawn(|| slow_flow(near, far, &stop)));
@@ -131,7 +120,7 @@ fn beside_slow(options: &Options) -> Result<Outcome> {
     let note = format!(
         "{LARGE_BUFFERS} large buffers; all {slow_total} PUTs of the slow flow were acknowledged"
     );
-    Ok(outcome(figures, [&fast; 2], vec![note]))
+    Ok(Outcome::of_pairs(figures, [&fast; 2], vec![note]))
 }
 
 /// Floods a receiver that is seldom polled, until `stop`. Fails if any PUT was lost.

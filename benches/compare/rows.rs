@@ -1,128 +1,73 @@
-//! What is compared, and the marks to meet.
+//! The rows that set `ulnet selftest` against another program.
 
-use std::fmt;
+use ulnet_selftest::Test::{Ping, Pingpong, Read, Stream, Write};
 
-use serde::Serialize;
+use crate::row::{LARGE, Metric, Row, SMALL};
 
-/// A figure, and with it the test that gives it.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Metric {
-    /// Payload of 1 MiB transfers.
-    Bandwidth,
-    /// One-way 160-byte messages.
-    Rate,
-    /// Half the round trip of 160 bytes.
-    MedianLatency,
-    /// The same, from the length of the whole run.
-    MeanLatency,
-}
+const EMULATED: &str = "emulated verbs";
 
-impl Metric {
-    pub fn message_bytes(self) -> u32 {
-        if self == Self::Bandwidth {
-            1 << 20
-        } else {
-            160
-        }
+pub fn shm_over_ucx() -> Vec<Row> {
+    let shm = |test, size, against| Row::new("shm", test, size, against);
+    let mut rows = vec![
+        (shm(Pingpong, SMALL, "/ tag_lat, median").mark(1.0)).goal(0.8),
+        // UCX takes its median from only the end of a run.
+        shm(Pingpong, SMALL, "/ tag_lat, mean").metric(Metric::MeanLatency),
+        shm(Pingpong, 8, "/ tag_lat, median").goal(1.0),
+        shm(Stream, SMALL, "/ tag_bw").mark(1.0).goal(1.5),
+    ];
+    for test in [Write, Read] {
+        // The selftest has a buffer for each operation in flight and ucx_perftest has one in all,
+        // so only at a window of 1 do the two ask the same of the caches.
+        let pair = [
+            shm(test, LARGE, "/ tag_bw"),
+            shm(test, LARGE, "/ tag_bw, one buffer").window(1),
+        ];
+        rows.extend(pair.map(|row| row.mark(1.3).goal(2.0)));
     }
-
-    pub fn is_latency(self) -> bool {
-        matches!(self, Self::MedianLatency | Self::MeanLatency)
-    }
-
-    pub fn unit(self) -> &'static str {
-        match self {
-            Self::Bandwidth => "MiB/s",
-            Self::Rate => "M/s",
-            Self::MedianLatency | Self::MeanLatency => "us",
-        }
-    }
+    let sizes = (12..=LARGE.ilog2()).map(|power| 1 << power);
+    rows.extend(sizes.map(|size| shm(Stream, size, "/ tag_bw").mark(0.9).goal(1.2)));
+    rows
 }
 
-/// A bound on ours divided by theirs, or on our figure where there is no peer.
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Mark {
-    AtLeast(f64),
-    AtMost(f64),
-    Below(f64),
+pub fn tcp_over_iperf() -> Vec<Row> {
+    let rows = [Write, Stream].map(|test| Row::new("tcp", test, LARGE, "/ iperf3"));
+    rows.map(|row| row.mark(0.9).goal(1.0)).into()
 }
 
-impl Mark {
-    pub fn is_met_by(self, value: f64) -> bool {
-        match self {
-            Self::AtLeast(bound) => value >= bound,
-            Self::AtMost(bound) => value <= bound,
-            Self::Below(bound) => value < bound,
-        }
-    }
+pub fn tcp_over_zero_copy() -> [Row; 1] {
+    [Row::new("tcp", Write, LARGE, "/ iperf3 --zerocopy")]
 }
 
-impl fmt::Display for Mark {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::AtLeast(bound) => write!(f, ">= {bound:.1}"),
-            Self::AtMost(bound) => write!(f, "<= {bound:.1}"),
-            Self::Below(bound) => write!(f, "< {bound:.1}"),
-        }
-    }
+pub fn tcp_over_ucx() -> Vec<Row> {
+    let [bulk, latency, rate] = over_ucx("tcp");
+    vec![bulk.mark(2.0), latency.mark(1.0), rate]
 }
 
-pub struct Row {
-    pub name: &'static str,
-    pub metric: Metric,
-    /// Operations in flight, for both contenders. `None` is the selftest's default.
-    pub window: Option<u32>,
-    pub mark: Option<Mark>,
+pub fn over_ucx(fabric: &str) -> [Row; 3] {
+    [
+        Row::new(fabric, Write, LARGE, "/ tag_bw"),
+        Row::new(fabric, Pingpong, SMALL, "/ tag_lat, median"),
+        Row::new(fabric, Stream, SMALL, "/ tag_bw"),
+    ]
 }
 
-pub const SHM: &[Row] = &[
-    Row {
-        name: "shm write 1 MiB / tag_bw",
-        metric: Metric::Bandwidth,
-        window: None,
-        mark: Some(Mark::AtLeast(1.0)),
-    },
-    // The selftest has a buffer for each operation in flight and ucx_perftest has one in all, so
-    // only here do the two ask the same of the caches.
-    Row {
-        name: "shm write 1 MiB / tag_bw, one buffer",
-        metric: Metric::Bandwidth,
-        window: Some(1),
-        mark: None,
-    },
-    Row {
-        name: "shm pingpong 160 B / tag_lat, median",
-        metric: Metric::MedianLatency,
-        window: Some(1),
-        mark: Some(Mark::AtMost(1.5)),
-    },
-    // UCX takes its median from only the end of a run.
-    Row {
-        name: "shm pingpong 160 B / tag_lat, mean",
-        metric: Metric::MeanLatency,
-        window: Some(1),
-        mark: None,
-    },
-    Row {
-        name: "shm stream 160 B / tag_bw",
-        metric: Metric::Rate,
-        window: None,
-        mark: Some(Mark::AtLeast(0.5)),
-    },
-];
+pub fn over_perftest(fabric: &str) -> Vec<Row> {
+    vec![
+        (Row::new(fabric, Write, LARGE, "/ ib_write_bw").mark(0.95)).goal(1.0),
+        Row::new(fabric, Pingpong, SMALL, "/ ib_send_lat, median"),
+    ]
+}
 
-pub const VERBS: &[Row] = &[
-    Row {
-        name: "emulated verbs write 1 MiB / ib_write_bw",
-        metric: Metric::Bandwidth,
-        window: None,
-        mark: Some(Mark::AtLeast(0.8)),
-    },
-    Row {
-        name: "emulated verbs pingpong 160 B / ib_send_lat",
-        metric: Metric::MedianLatency,
-        window: Some(1),
-        mark: None,
-    },
-];
+pub fn emulated_over_perftest() -> Vec<Row> {
+    over_perftest(EMULATED)
+}
+
+pub fn emulated_over_kernel() -> Vec<Row> {
+    let row = |test, size| Row::new(EMULATED, test, size, "/ kernel lst");
+    let rows = [
+        row(Ping, SMALL).metric(Metric::Calls),
+        row(Write, LARGE),
+        row(Read, LARGE),
+    ];
+    rows.map(|row| row.mark(1.0).goal(1.5)).into()
+}

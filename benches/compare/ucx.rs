@@ -1,35 +1,36 @@
-//! `ucx_perftest`'s tag-matching or active-message tests, on shared memory or on TCP.
+//! `ucx_perftest`'s tag-matching or active-message tests.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::Path;
 
 use crate::Result;
-use crate::contest::{Commands, Ends, Load, Peer, Sample};
+use crate::contest::{Load, Peer, Sample};
 use crate::process::Line;
-use crate::rows::Metric;
+use crate::row::{Metric, SMALL};
+use crate::site::{Commands, End, Ends, PORT, Site, Transport};
 
 const MISSING: &str = "ucx_perftest was not found; install conda-forge's ucx (micromamba create \
     -p DIR -c conda-forge ucx), then add DIR/bin to PATH or set UCX_PERFTEST to the program";
 
 pub struct Ucx {
-    program: PathBuf,
-    is_on_tcp: bool,
+    program: String,
+    version: String,
     /// What its tests' names start with.
     family: &'static str,
 }
 
 impl Ucx {
-    pub fn find() -> Result<Self> {
-        let candidates: Vec<PathBuf> = match env::var_os("UCX_PERFTEST") {
-            Some(program) => vec![program.into()],
-            None => env::split_paths(&env::var_os("PATH").unwrap_or_default())
-                .map(|directory| directory.join("ucx_perftest"))
-                .collect(),
-        };
-        let program = candidates.into_iter().find(|path| path.is_file());
+    pub fn find(site: &impl Site) -> Result<Self> {
+        let name = env::var("UCX_PERFTEST").unwrap_or_else(|_| "ucx_perftest".into());
+        let program = site.ask(&Line::script(r#"type -P "$1""#).word(&name));
+        let program = program.map_err(|_| MISSING)?.trim().to_owned();
+        let info = Path::new(&program).with_file_name("ucx_info");
+        let info = site.ask(&Line::default().word(&info.to_string_lossy()).word("-v"));
+        let info = info.unwrap_or_default();
+        let version = (info.lines()).find_map(|line| line.strip_prefix("# Library version: "));
         Ok(Self {
-            program: program.ok_or(MISSING)?,
-            is_on_tcp: false,
+            program,
+            version: format!("UCX {}", version.unwrap_or("of unknown version")),
             family: "tag",
         })
     }
@@ -40,82 +41,80 @@ impl Ucx {
             ..self
         }
     }
-
-    pub fn on_tcp(self) -> Self {
-        Self {
-            is_on_tcp: true,
-            ..self
-        }
-    }
 }
 
 impl Peer for Ucx {
     fn version(&self) -> String {
-        let info = self.program.with_file_name("ucx_info");
-        let info = Line::default()
-            .word(&info.to_string_lossy())
-            .word("-v")
-            .output();
-        let info = info.unwrap_or_default();
-        let version = info
-            .lines()
-            .find_map(|line| line.strip_prefix("# Library version: "));
-        format!("UCX {}", version.unwrap_or("of unknown version"))
+        self.version.clone()
     }
 
-    fn tunings(&self, metric: Metric) -> &'static [&'static str] {
-        match metric {
+    fn tunings(&self, ends: &Ends, load: Load) -> &'static [&'static str] {
+        match (ends.transport, load.size > SMALL) {
+            // The receiver copies from a mapping; the sender copies by system call; two copies.
+            (Transport::Shm, true) => &[
+                "",
+                "UCX_RNDV_THRESH=1k UCX_RNDV_SCHEME=rkey_ptr",
+                "UCX_RNDV_SCHEME=put_zcopy",
+                "UCX_RNDV_THRESH=inf",
+                "UCX_RNDV_THRESH=inf UCX_MM_SEG_SIZE=33k",
+            ],
+            // 160 bytes do not fit in the default slot of 128.
+            (Transport::Shm, false) => &["", "UCX_MM_FIFO_ELEM_SIZE=256"],
             // No rendezvous; and segments above the default 8 and 64 KiB.
-            Metric::Bandwidth if self.is_on_tcp => &[
+            (Transport::Tcp, true) => &[
                 "",
                 "UCX_RNDV_THRESH=inf",
                 "UCX_TCP_TX_SEG_SIZE=1M UCX_TCP_RX_SEG_SIZE=1M",
             ],
-            _ if self.is_on_tcp => &[""],
-            // The receiver copies from a mapping; the sender copies by system call; two copies.
-            Metric::Bandwidth => &[
-                "",
-                "UCX_RNDV_SCHEME=rkey_ptr",
-                "UCX_RNDV_SCHEME=put_zcopy",
-                "UCX_RNDV_THRESH=inf",
-            ],
-            // 160 bytes do not fit in the default slot of 128.
-            _ => &["", "UCX_MM_FIFO_ELEM_SIZE=256"],
+            (Transport::Tcp, false) => &[""],
+            (Transport::Verbs, true) => &["", "UCX_RNDV_SCHEME=put_zcopy"],
+            // Room for 160 bytes in the work request itself.
+            (Transport::Verbs, false) => &["", "UCX_RC_TX_MIN_INLINE=200"],
         }
     }
 
-    fn commands(&self, ends: Ends, load: Load, tuning: &str) -> Commands {
-        let transport = match self.is_on_tcp {
-            true => "UCX_TLS=tcp UCX_NET_DEVICES=lo",
-            false => "UCX_TLS=sm",
-        };
-        let on = |cpu| {
+    fn commands(&self, ends: &Ends, load: Load, tuning: &str) -> Commands {
+        let on = |end: &End| {
+            let transport = match (ends.transport, &end.rdma) {
+                (Transport::Shm, _) => "UCX_TLS=sm".into(),
+                (Transport::Tcp, _) => "UCX_TLS=tcp UCX_NET_DEVICES=lo".into(),
+                (Transport::Verbs, None) => "UCX_TLS=rc".into(),
+                (Transport::Verbs, Some(port)) => {
+                    format!("UCX_TLS=rc UCX_NET_DEVICES={}:{}", port.device, port.number)
+                }
+            };
             // UCX warns of any variable with its prefix that it does not know.
             let environment = Line::new(format!("env -u UCX_PERFTEST {transport} {tuning}"));
-            (environment.word(&self.program.to_string_lossy())).words(format!("-c {cpu}"))
+            (environment.word(&self.program)).words(format!("-c {} -p {PORT}", end.cpu))
         };
         let Load {
-            metric,
+            size,
             window,
             iterations,
+            ..
         } = load;
-        let kind = if metric.is_latency() { "lat" } else { "bw" };
-        let test = format!("{}_{kind}", self.family);
-        let (size, warm_up) = (metric.message_bytes(), iterations / 10);
-        let client = on(ends.client_cpu).words(format!(
+        let kind = if load.metric.is_latency() {
+            "lat"
+        } else {
+            "bw"
+        };
+        let (test, warm_up) = (format!("{}_{kind}", self.family), iterations / 10);
+        let client = on(&ends.client).words(format!(
             "{} -t {test} -s {size} -O {window} -n {iterations} -w {warm_up} -E poll -f -v",
             ends.server_address
         ));
         Commands {
-            server: Some(on(ends.server_cpu)),
+            server: Some(on(&ends.server)),
             client,
         }
     }
 
     fn parse(&self, load: Load, output: &str) -> Result<Sample> {
         let unreadable = || format!("cannot read ucx_perftest's output: {output}");
-        // Anything more is a warning or an error, which UCX prints to standard output.
-        let [names, values] = output.lines().collect::<Vec<_>>()[..] else {
+        // UCX logs to standard output. Only a warning that spoils no setting is let pass.
+        let is_harmless = |line: &&str| line.contains(" WARN ") && !line.contains("environment");
+        let lines: Vec<_> = output.lines().filter(|line| !is_harmless(line)).collect();
+        let [names, values] = lines[..] else {
             return Err(unreadable().into());
         };
         let column = |wanted: &str| {
@@ -129,6 +128,7 @@ impl Peer for Ucx {
             // Its "MB" is 2^20 bytes, and its latencies are one-way.
             Metric::Bandwidth => column("overall_bw")?,
             Metric::Rate => column("overall_mr")? / 1e6,
+            Metric::Calls => column("overall_mr")?,
             Metric::MedianLatency => column("50.0_percentile_lat")?,
             Metric::MeanLatency => column("overall_lat")?,
         };

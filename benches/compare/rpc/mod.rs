@@ -4,84 +4,57 @@ mod futures;
 pub mod load;
 mod polling;
 
+use ulnet_selftest::Test;
+
 use self::load::Api;
-use crate::contest::{Commands, Ends, Site, alternate};
+use crate::contest::alternate;
 use crate::local::Local;
 use crate::process::Line;
-use crate::report::{Outcome, Report, Runs};
-use crate::rows::{Mark, Metric, Row};
+use crate::report::Outcome;
+use crate::row::{Row, SMALL};
+use crate::site::{Commands, Ends, Site, Transport};
 use crate::ucx::Ucx;
-use crate::{Options, Result, ours};
+use crate::{Comparison, Options, Result, ours};
 
-const ASYNC_WRITE: Row = Row {
-    name: "shm async RPC write 1 MiB / polling",
-    metric: Metric::Bandwidth,
-    window: Some(8),
-    mark: Some(Mark::AtLeast(0.9)),
-};
-
-const POLLED: [Row; 2] = small([
-    "shm RPC 160 B / ucp_am_lat, median",
-    "shm RPC 160 B / ucp_am_bw",
-]);
-const ASYNC: [Row; 2] = small([
-    "shm async RPC 160 B / ucp_am_lat, median",
-    "shm async RPC 160 B / ucp_am_bw",
-]);
-
-/// No marks: an active message has no reply, deadline or replay, so it only shows the floor.
-const fn small([latency, rate]: [&'static str; 2]) -> [Row; 2] {
-    [
-        Row {
-            name: latency,
-            metric: Metric::MedianLatency,
-            window: Some(1),
-            mark: None,
-        },
-        Row {
-            name: rate,
-            metric: Metric::Rate,
-            window: Some(64),
-            mark: None,
-        },
-    ]
-}
-
-pub fn compare(report: &mut Report, options: &Options) {
-    if options.selects(ASYNC_WRITE.name) {
-        eprintln!("running: {}", ASYNC_WRITE.name);
-        let outcome = async_over_polling(options, &ASYNC_WRITE);
-        report.add(&ASYNC_WRITE, outcome.unwrap_or_else(Outcome::failed));
-    }
-    for (api, rows) in [(Api::Polling, &POLLED), (Api::Async, &ASYNC)] {
-        let ucx = Ucx::find().map(Ucx::with_active_messages);
-        let site = || Ok(Rpcs(Local::new(options.cpus), api));
-        crate::compare(report, options, rows, ucx, site);
+pub fn compare(comparison: &mut Comparison) {
+    let row = Row::bulk("shm async RPC write 1 MiB / polling");
+    let row = row.window(8).mark(0.9);
+    comparison.run(&row, |options| async_over_polling(options, &row));
+    for (api, kind) in [(Api::Polling, "RPC"), (Api::Async, "async RPC")] {
+        let small = |test, peer| Row::named(&format!("shm {kind} 160 B / {peer}"), test, SMALL);
+        // No marks: an active message has no reply, deadline or replay, so it only shows the floor.
+        let rows = [
+            small(Test::Pingpong, "ucp_am_lat, median").window(1),
+            small(Test::Stream, "ucp_am_bw").window(64),
+        ];
+        let site = &mut Rpcs::new(&comparison.options, api);
+        let ucx = |site: &Rpcs| Ucx::find(site).map(Ucx::with_active_messages);
+        comparison.against(site, &rows, ucx);
     }
 }
 
 fn async_over_polling(options: &Options, row: &Row) -> Result<Outcome> {
-    let schedule = options.schedule(Rpcs::DEFAULT_SECONDS);
-    let sides = [Api::Async, Api::Polling]
-        .map(|api| Rpcs(Local::new(options.cpus), api).ours(row, schedule.seconds));
-    let figures = alternate(schedule.rounds, |side| {
-        let (sample, _) = ours::parse(row.metric, &sides[side].client.output()?)?;
-        Ok(sample.figure)
-    })?;
-    let [ours, polling] = [0, 1].map(|side| Runs::new(figures[side].clone(), sides[side].lines()));
-    Ok(Outcome::measured(ours, Some(polling), Vec::new()))
+    let schedule = options.local_schedule();
+    let sides = [Api::Async, Api::Polling];
+    let sides = sides.map(|api| Rpcs::new(options, api).ours(row, schedule.seconds).client);
+    let figures = alternate(schedule.rounds, |side| ours::figure(row, &sides[side]))?;
+    Ok(Outcome::of_pairs(figures, sides.each_ref(), Vec::new()))
 }
 
 struct Rpcs(Local, Api);
 
-impl Site for Rpcs {
-    const DEFAULT_SECONDS: f64 = Local::DEFAULT_SECONDS;
+impl Rpcs {
+    fn new(options: &Options, api: Api) -> Self {
+        Self(Local::new(Transport::Shm, options.cpus), api)
+    }
+}
 
+impl Site for Rpcs {
     fn describe(&self) -> String {
         self.0.describe()
     }
 
-    fn ends(&self) -> Ends {
+    fn ends(&self) -> &Ends {
         self.0.ends()
     }
 
@@ -92,10 +65,10 @@ impl Site for Rpcs {
             "{} {} --size {} --window {} --seconds {seconds} --cpu {} --server-cpu {}",
             load::WORD,
             format!("{:?}", self.1).to_lowercase(),
-            row.metric.message_bytes(),
+            row.size,
             row.window.expect("each row has one"),
-            ends.client_cpu,
-            ends.server_cpu
+            ends.client.cpu,
+            ends.server.cpu
         ));
         Commands {
             server: None,
