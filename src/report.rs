@@ -59,8 +59,9 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     }
     results::check_free(&outputs, arguments.force)?;
     let survey = Survey::read(&arguments.result)?;
-    let mut findings =
-        (arguments.min_bandwidth).map_or(Vec::new(), |min| analysis::below(&survey, min));
+    let stored = || bandwidth(survey.run.settings.get("min-bandwidth")?).ok();
+    let mut findings = (arguments.min_bandwidth.or_else(stored))
+        .map_or(Vec::new(), |min| analysis::below(&survey, min));
     findings.extend(analysis::findings(&survey));
 
     if let Some(path) = &arguments.html {

@@ -23,7 +23,8 @@
 //! so dropping it at any point is safe: the node keeps that memory until no peer or device can
 //! reach it, and then frees it. No connection breaks, and no other operation fails. Each method
 //! says what becomes of the work. A future that is forgotten, or never polled again, runs to its end
-//! all the same, and leaks only its own result.
+//! all the same, and leaks only its own result. One whose [`Bytes`] must first be copied or adopted
+//! starts only when it is polled again.
 //!
 //! For that reason memory cannot be lent:
 //!

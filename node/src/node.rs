@@ -247,7 +247,8 @@ impl Drop for Node {
         // A panic inside the node may have left it in no state to run. Its queue pairs are then
         // destroyed before its memory is freed, which is all that safety needs.
         if std::thread::panicking() {
-            return self.worker.drivers.clear();
+            self.worker.drivers.clear();
+            return self.worker.leave_crew();
         }
         self.shutdown(DRAIN_ON_DROP);
         // Taking the events leaks whatever memory a device would not let go of.

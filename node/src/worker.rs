@@ -262,9 +262,10 @@ impl Worker {
         };
         loop {
             for turn in 0..turns {
-                self.found_work = match turn {
-                    0 => self.turn(),
-                    _ => self.short_turn(),
+                // Work takes time, so the clock is read again after it.
+                self.found_work = match turn == 0 || self.found_work {
+                    true => self.turn(),
+                    false => self.short_turn(),
                 };
                 if self.found_work {
                     quiet_since = None;

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Resource, getrlimit};
 use ulnet::internal::{pool, stale_buffer};
 use ulnet::{Buffer, Error, ErrorKind, Node};
 
@@ -52,6 +53,13 @@ fn allowance(node: &Node) -> usize {
     limit - (limit / 8).min(MOST_SPARE)
 }
 
+/// Whether the memlock limit would allow it if nothing else were pinned.
+fn could_be_pinned(node: &Node, len: usize) -> bool {
+    let limit = getrlimit(Resource::Memlock).current;
+    limit.is_none_or(|most| (len as u64) < most)
+        || node.interfaces().iter().all(|one| one.fabric != "verbs")
+}
+
 impl Buffers {
     /// Answers whom it can, and returns when to try again.
     pub(super) fn supply(&mut self, node: &mut Node, ended: &mut Vec<Lane>) -> Option<Instant> {
@@ -62,7 +70,9 @@ impl Buffers {
                 break;
             }
             match stale_buffer(node, len) {
-                Err(cause) if cause.kind() == ErrorKind::Exhausted => {
+                Err(cause)
+                    if cause.kind() == ErrorKind::Exhausted && could_be_pinned(node, len) =>
+                {
                     refusal = Some(cause);
                     break;
                 }

@@ -51,7 +51,8 @@ impl Client {
         Ok((self.submit::<Bytes>(call, time, Direction::Write, nothing)).await?)
     }
 
-    /// Makes a call whose server may take all of `source`, up to [`MAX_BULK`] bytes.
+    /// Makes a call whose server may take all of `source`, up to [`MAX_BULK`] bytes. With an empty
+    /// one, as with an empty sink, the request has no `direction`.
     ///
     /// **If dropped**, it is [cancelled](Self).
     pub async fn write<S: Source>(

@@ -22,6 +22,8 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub struct Bucket {
     client: Client,
+    /// A queue of its own, or a close would expire behind the data of other objects.
+    closer: Client,
     server: ProcessId,
 }
 
@@ -31,7 +33,12 @@ impl Bucket {
         let mut options = ClientOptions::new(1);
         options.timeout = timeout;
         let client = Client::with_options(node, options).await?;
-        Ok(Self { client, server })
+        let closer = Client::new(node).await?;
+        Ok(Self {
+            client,
+            closer,
+            server,
+        })
     }
 
     /// Stores all of `data` in place of any object of that name, and returns its size.
@@ -126,7 +133,7 @@ impl Bucket {
 
     async fn close(&self, session: u64) {
         let body = encode(Verb::Close, session, 0, "");
-        let _ = (self.client.call(self.with(&body).timeout(CLOSE_TIMEOUT))).await;
+        let _ = (self.closer.call(self.with(&body).timeout(CLOSE_TIMEOUT))).await;
     }
 }
 

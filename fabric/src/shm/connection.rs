@@ -134,6 +134,11 @@ impl Connection {
         })
     }
 
+    /// Makes the next look a real one.
+    pub fn end_rest(&mut self) {
+        self.pacing.end_rest();
+    }
+
     /// The common cases: a message, or nothing. `Err` means that `visit` must look.
     #[inline(always)]
     pub fn glance(&mut self) -> Result<Option<RawBytes<'_>>, ()> {

@@ -302,6 +302,8 @@ impl Connections {
                 if armed {
                     entry.connection.disarm();
                 }
+                // Whoever drains an interface after a check takes no news for an empty ring.
+                entry.connection.end_rest();
                 !entry.try_park(now)
             })
         });

@@ -49,6 +49,10 @@ impl Pacing {
         }
     }
 
+    pub fn end_rest(&mut self) {
+        self.resting_until = None;
+    }
+
     #[inline]
     pub fn is_resting(&mut self) -> bool {
         self.resting_until.take_if(|until| Instant::now() >= *until);
@@ -65,7 +69,7 @@ mod tests {
         for _ in 0..rounds {
             (0..written).for_each(|_| pacing.wrote_record());
             (0..read).for_each(|_| pacing.found_record());
-            pacing.resting_until = None;
+            pacing.end_rest();
             pacing.found_none();
         }
         pacing.resting_until.is_some()

@@ -58,7 +58,8 @@ impl Core {
             routed: route.is_some(),
             reported_down: route.is_some() && self.directory.is_reported_down(way.target),
             other_interface: has_via && wish.via != ni.nid,
-            other_nid: (has_via || wish.keep_target || wish.strict) && way.target != wish.target,
+            // Not for `via`: answers go to the one NID that events name, and would share its rail.
+            other_nid: (wish.keep_target || wish.strict) && way.target != wish.target,
             other_gateway: route.is_some() && liked.other_gateway,
             route_priority: route.map_or(0, |route| route.priority),
             route_hops: route.and_then(|route| route.hops).unwrap_or(1),

@@ -19,9 +19,9 @@ pub(super) struct Candidate {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Wish {
     pub(super) target: ProcessId,
-    /// With an interface, both it and the target's NID are kept to while they work.
+    /// An interface that is kept to while it works.
     pub(super) via: Nid,
-    /// Keeps to the target's NID even with no `via`.
+    /// Keeps to the target's NID while it works.
     pub(super) keep_target: bool,
     /// A ping tests what it names, so it never takes another interface or NID.
     pub(super) strict: bool,

@@ -92,3 +92,23 @@ fn one_peer_parks_only_its_share_over_all_its_connections() {
         rig.expect_stored(entry, 3, len);
     }
 }
+
+#[test]
+fn a_share_that_another_connection_frees_saves_a_waiting_put() {
+    let (mut rig, _trio) = lazy(&[("park_timeout", 1)]);
+    let mut sockets = Vec::new();
+    for _ in 0..16 {
+        let (mut socket, _) = rig.dial_as(rig.kernel, LIFE, BULK_OUT);
+        rig.write(&mut socket, &rig.put_frame(1, MAX_PAYLOAD, 0).repeat(4));
+        rig.deliver(&mut socket, 2, 8);
+        sockets.push(socket);
+    }
+    let (mut last, _) = rig.dial_as(rig.kernel, LIFE, BULK_OUT);
+    rig.write(&mut last, &rig.put_frame(3, 8, 0));
+    until_parked(&mut rig, 65);
+    let early = rig.attach(Entry::for_put(PORTAL, 1), MAX_PAYLOAD);
+    rig.expect_stored(early, 1, MAX_PAYLOAD);
+    rig.deliver(&mut last, 2, 8);
+    let stats = rig.node.stats();
+    assert_eq!((stats.parked, stats.messages_dropped), (64, 0));
+}

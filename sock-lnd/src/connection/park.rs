@@ -148,15 +148,23 @@ impl Connection {
             return;
         }
         self.inbound.parked.release(spooled);
+        self.try_set_aside(io, core);
+    }
+
+    /// Moves the PUT that holds the connection up to the spool, if that now has room.
+    pub(crate) fn try_set_aside(&mut self, io: &mut Io, core: &Core) -> bool {
+        let mut has_moved = false;
         if let Some(mut body) = self.inbound.body.take() {
             if let Target::AwaitingEntry(message) = body.target
                 && let Some(payload) = self.set_aside(io, core, body.len as usize)
             {
                 body.target = Target::Spool(message, payload);
                 self.inbound.deadline = Time::NEVER;
+                has_moved = true;
             }
             self.inbound.body = Some(body);
         }
+        has_moved
     }
 
     /// The same for the message whose payload is next or arriving, if `offer` is that.

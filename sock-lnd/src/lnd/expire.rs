@@ -76,7 +76,9 @@ impl Sock {
                 return Some("take a message");
             }
             if self.io.timers.has_passed(core, inbound.deadline) {
-                if !connection.stop_waiting_for_entry(core) {
+                // The peer's share may have been freed through another of its connections.
+                let has_room = connection.try_set_aside(&mut self.io, core);
+                if !has_room && !connection.stop_waiting_for_entry(core) {
                     return Some("finish sending a message");
                 }
                 self.digest(core, index);

@@ -139,6 +139,10 @@ fn rate_missed(survey: &Survey, loads: &[Cow<Step>]) -> Option<Finding> {
             let seconds = clients.entry(pair.client).or_default();
             *seconds = seconds.max(pair.seconds.into());
         }
+        // A client whose pairs took turns was offered the rate in each.
+        for own in &step.hosts {
+            (clients.entry(own.host)).and_modify(|seconds| *seconds = seconds.max(own.seconds));
+        }
         let offered = step.load.rate? * clients.values().sum::<f64>();
         // Each client may have had one more RPC under way.
         let done = step.traffic.rpcs as f64;

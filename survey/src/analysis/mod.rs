@@ -41,7 +41,7 @@ pub fn all_clear(survey: &Survey, findings: &[Finding]) -> Option<&'static str> 
     }
 }
 
-/// The hosts whose payload, sent and received, stayed under `min_mib_per_s`.
+/// The hosts whose payload, in its busier direction, stayed under `min_mib_per_s`.
 ///
 /// Each is judged by its best step of each test, so the small sizes of a sweep do not fail it.
 /// A result with no bandwidth in it does not pass.
@@ -49,9 +49,9 @@ pub fn below(survey: &Survey, min_mib_per_s: f64) -> Vec<Finding> {
     let loads = by_load(survey);
     let mut tests: BTreeMap<&str, BTreeMap<u32, f64>> = BTreeMap::new();
     for step in loads.iter().filter(|step| step.load.has_payload()) {
-        for own in &step.hosts {
-            let best = (tests.entry(&step.load.test).or_default().entry(own.host)).or_default();
-            *best = best.max(own.traffic.mib_per_s(own.seconds));
+        for (host, mib_per_s) in step.link_mib_per_s() {
+            let best = (tests.entry(&step.load.test).or_default().entry(host)).or_default();
+            *best = best.max(mib_per_s);
         }
     }
     let least = figure(min_mib_per_s);

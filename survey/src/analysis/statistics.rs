@@ -34,6 +34,18 @@ pub(super) fn jitter(step: &Step) -> Option<(f64, usize)> {
     let rates = Vec::from_iter(whole.map(|tick| tick.traffic.rpcs_per_s(tick.seconds)));
     let count = rates.len() as f64;
     let mean = rates.iter().sum::<f64>() / count;
-    let squares: f64 = rates.iter().map(|rate| (rate - mean).powi(2)).sum();
-    (rates.len() >= 3 && mean > 0.0).then(|| ((squares / (count - 1.0)).sqrt() / mean, rates.len()))
+    if rates.len() < 3 || mean <= 0.0 {
+        return None;
+    }
+    let took_turns = (step.pairs.iter()).any(|pair| f64::from(pair.seconds) < 0.75 * step.seconds);
+    let noise = if took_turns {
+        // Rounds differ in their number of pairs, which is no noise. Few neighbours straddle two.
+        let change =
+            |two: &[f64]| 2.0 * (two[1] - two[0]) / (two[0] + two[1]).max(f64::MIN_POSITIVE);
+        spread(rates.windows(2).map(change))? / std::f64::consts::SQRT_2
+    } else {
+        let squares: f64 = rates.iter().map(|rate| (rate - mean).powi(2)).sum();
+        (squares / (count - 1.0)).sqrt() / mean
+    };
+    Some((noise, rates.len()))
 }

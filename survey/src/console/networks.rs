@@ -121,7 +121,11 @@ impl Networks {
 
         // An address that every host has, as a container bridge does, counts once.
         let mut members: HashMap<Subnet, HashSet<Ipv4Addr>> = HashMap::new();
+        // A host whose link is degraded must stay on that subnet, or the link is never tested.
+        let mut speeds = HashMap::new();
         for address in hosts.iter().copied().flatten() {
+            let speed = speeds.entry(Subnet::of(address)).or_default();
+            *speed = address.mbit_per_s.max(*speed);
             (members.entry(Subnet::of(address)).or_default()).insert(address.ip);
         }
         let neighbour = self.neighbours.first().and_then(|nid| nid.ipv4());
@@ -133,7 +137,7 @@ impl Networks {
             (
                 has_neighbour,
                 is_common,
-                address.mbit_per_s,
+                speeds[&subnet],
                 sharing,
                 Reverse(subnet.base),
             )
@@ -257,6 +261,15 @@ mod tests {
         );
         networks.neighbours = vec!["198.51.100.7@tcp".parse().unwrap()];
         assert_eq!(choices(&networks, &hosts)[0], "198.51.100.1@tcp");
+    }
+
+    #[test]
+    fn a_degraded_link_stays_on_its_subnet() {
+        let hosts = [
+            "eth0=198.51.100.1 fast=203.0.113.1",
+            "eth0=198.51.100.2 degraded=203.0.113.2",
+        ];
+        assert_eq!(choices(&Networks::default(), &hosts)[1], "203.0.113.2@tcp");
     }
 
     #[test]

@@ -75,8 +75,10 @@ fn targets(clients: &[u32], servers: &[u32]) -> BTreeMap<u32, BTreeSet<u32>> {
         .iter()
         .cycle()
         .take(clients.len().max(servers.len()));
+    // Far apart, since neighbours share a switch and fail together.
+    let stride = (servers.len() / PARTNERS).max(1);
     for (at, &client) in turns.enumerate().filter(|_| !servers.is_empty()) {
-        let next = (1..=PARTNERS).map(|ahead| servers[(at + ahead) % servers.len()]);
+        let next = (0..PARTNERS).map(|k| servers[(at + 1 + k * stride) % servers.len()]);
         (targets.entry(client).or_default()).extend(next.filter(|&server| server != client));
     }
     targets
@@ -129,6 +131,13 @@ mod tests {
                 assert_eq!(named, [dead], "{clients:?} {servers:?}");
             }
         }
+    }
+
+    #[test]
+    fn a_dead_switch_of_clients_loses_no_server() {
+        let all = Vec::from_iter(0..16);
+        let (clients, servers) = all.split_at(8);
+        assert_eq!(blamed(clients, servers, |a, _| a < 4), [0, 1, 2, 3]);
     }
 
     #[test]

@@ -26,9 +26,10 @@ pub(super) fn hosts(survey: &Survey, loads: &[Cow<Step>]) -> String {
         return String::new();
     }
     let mut best = vec![[None::<f64>; 4]; survey.hosts.len()];
-    for own in loads.iter().flat_map(|step| &step.hosts) {
-        let (traffic, seconds) = (own.traffic, own.seconds);
-        let rates = [traffic.mib_per_s(seconds), traffic.rpcs_per_s(seconds)].map(Some);
+    for (own, (_, mib_per_s)) in
+        (loads.iter()).flat_map(|step| step.hosts.iter().zip(step.link_mib_per_s()))
+    {
+        let rates = [mib_per_s, own.traffic.rpcs_per_s(own.seconds)].map(Some);
         let figures = rates.into_iter().chain([own.cpu, own.busy]);
         for (best, figure) in best[own.host as usize].iter_mut().zip(figures) {
             *best = best.iter().copied().chain(figure).reduce(f64::max);

@@ -86,16 +86,7 @@ impl Agents {
     /// Sends a line, given without its newline. It waits for an agent that has yet to start, and is
     /// dropped for one that has been stopped or has ended.
     pub fn send(&mut self, index: usize, line: &str) {
-        self.push(index, [line, "\n"].concat().as_bytes().into());
-    }
-
-    /// The same, to every agent.
-    pub fn broadcast(&mut self, line: &str) {
         let line: Rc<[u8]> = [line, "\n"].concat().as_bytes().into();
-        (0..self.agents.len()).for_each(|index| self.push(index, line.clone()));
-    }
-
-    fn push(&mut self, index: usize, line: Rc<[u8]>) {
         let Agent { state, lines } = &mut self.agents[index];
         match state {
             State::Waiting(_) => lines.push(line),

@@ -74,7 +74,7 @@ fn lines_pass_both_ways_in_spite_of_a_noisy_login() {
     let long = format!("{{{}}}", "x".repeat(3 << 20));
     agents.send(0, &long);
     agents.send(1, "{second}");
-    agents.broadcast("{all}");
+    (0..2).for_each(|index| agents.send(index, "{all}"));
     let [a, b] = transcripts(agents);
     assert!(a == ["{a}", &long, "{all}", "exit status 0"]);
     assert_eq!(b, ["{root@b}", "{second}", "{all}", "exit status 0"]);

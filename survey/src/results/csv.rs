@@ -1,5 +1,6 @@
 //! The figures as one table, with a row for each step, and for each of its hosts, rails and pairs.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use super::{Step, Survey, Traffic};
@@ -61,9 +62,11 @@ pub(super) fn step(
         let own = figures(&host.traffic, host.seconds);
         writeln!(out, "{number},host,{load},{name},,,{own},,,,,,{cpu},,,")?;
     }
+    let times: HashMap<_, _> = (step.hosts.iter().map(|own| (own.host, own.seconds))).collect();
     for rail in &step.rails {
+        let seconds = times.get(&rail.host).unwrap_or(&step.seconds);
         let (name, nid) = (name(rail.host), text(&rail.nid));
-        let own = format!("{:.3},,{},,,", step.seconds, rail.errors);
+        let own = format!("{:.3},,{},,,", seconds, rail.errors);
         let bytes = format!("{},{}", rail.bytes_sent, rail.bytes_received);
         writeln!(
             out,

@@ -123,6 +123,25 @@ pub struct Step {
     pub pairs: Vec<Pair>,
 }
 
+impl Step {
+    /// Each host's payload in its busier direction, in MiB/s: what compares with a link's speed.
+    pub fn link_mib_per_s(&self) -> impl Iterator<Item = (u32, f64)> {
+        let mut roles: BTreeMap<u32, [Traffic; 2]> = BTreeMap::new();
+        for pair in &self.pairs {
+            roles.entry(pair.client).or_default()[0] += pair.traffic;
+            roles.entry(pair.server).or_default()[1] += pair.traffic;
+        }
+        self.hosts.iter().map(move |own| {
+            let both = roles.get(&own.host);
+            let both = both.filter(|roles| roles.iter().all(|role| role.rpcs > 0));
+            let [client, server] = both.copied().unwrap_or([own.traffic, Traffic::default()]);
+            let sent = client.write_mib_per_s(own.seconds) + server.read_mib_per_s(own.seconds);
+            let received = client.read_mib_per_s(own.seconds) + server.write_mib_per_s(own.seconds);
+            (own.host, sent.max(received))
+        })
+    }
+}
+
 impl Traffic {
     /// Payload from clients to servers, in MiB/s.
     pub fn write_mib_per_s(&self, seconds: f64) -> f64 {

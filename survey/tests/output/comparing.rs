@@ -98,3 +98,15 @@ fn unlike_results_are_refused() {
     other.run.simulated = true;
     assert!(refusal(&other).contains("simulated"));
 }
+
+#[test]
+fn rounds_of_different_sizes_are_not_noise() {
+    let [before, after] = [1.0, 0.7].map(|speed| {
+        let mut model = Model::new(4, Pattern::Alone, 0.01);
+        model.speed = speed;
+        let mut survey = model.survey(0);
+        (survey.steps[0].timeline[10..].iter_mut()).for_each(|tick| tick.traffic.rpcs /= 4);
+        survey
+    });
+    assert_eq!(judge(&before, &after).changes[0].verdict, Verdict::Worse);
+}

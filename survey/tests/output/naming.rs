@@ -210,3 +210,10 @@ fn the_minimum_is_judged_by_each_hosts_best_size() {
             .starts_with("no bandwidth was measured")
     );
 }
+
+#[test]
+fn the_minimum_is_of_one_direction() {
+    let survey = Model::new(5, AllToAll, 0.0).survey(0);
+    assert_eq!(below(&survey, 9999.0), []);
+    assert_eq!(below(&survey, 10_001.0)[0].hosts.len(), 5);
+}

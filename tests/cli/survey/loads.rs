@@ -24,7 +24,7 @@ fn one_command_gives_a_table_and_three_files() {
     let result = stored();
     assert_eq!(result.steps.len(), 4);
     assert_eq!(result.end.as_ref().unwrap().stopped, None);
-    assert_eq!(result.hosts[2].tunables["peer_credits"], "64");
+    assert_eq!(result.hosts[2].tunables["peer_credits"], "255");
     for step in &result.steps {
         assert_adds_up(step);
         assert_eq!((step.pairs.len(), step.rails.len()), (6, 3));

@@ -104,6 +104,18 @@ fn a_rate_is_kept_or_else_the_wait_counts_as_latency() {
 }
 
 #[test]
+fn a_rate_is_offered_in_every_round() {
+    let missed = |rate: u32| {
+        let result = simulated(&format!(
+            "--clients c1 --servers s[1-8] --pattern many-to-one --test write --size 64K \
+             --concurrency 1 --rate {rate} --seconds 0.002 --warm-up 0"
+        ));
+        (findings(&result).iter()).any(|own| own.cause == Cause::RateMissed)
+    };
+    assert!(!missed(20_000) && missed(300_000));
+}
+
+#[test]
 fn a_soak_is_stored_in_parts_and_its_warm_up_is_left_out() {
     let result = simulated(
         "--clients c1 --servers s1 --test read --size 4K --check full --rate 10 --seconds 60 \

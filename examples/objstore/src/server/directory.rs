@@ -101,7 +101,7 @@ impl Directory {
     }
 
     pub fn delete(&self, name: &Name) -> io::Result<()> {
-        let removed = match self.has(name) {
+        let removed = match self.has(name)? {
             true => fs::unlinkat(&self.root, &name.0, AtFlags::empty()),
             false => Err(Errno::NOENT),
         };
@@ -113,9 +113,11 @@ impl Directory {
         }
     }
 
-    fn has(&self, name: &Name) -> bool {
-        let status = fs::statat(&self.root, &name.0, AtFlags::SYMLINK_NOFOLLOW);
-        status.is_ok_and(|status| FileType::from_raw_mode(status.st_mode).is_file())
+    fn has(&self, name: &Name) -> io::Result<bool> {
+        match fs::statat(&self.root, &name.0, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => Ok(false),
+            status => Ok(FileType::from_raw_mode(status?.st_mode).is_file()),
+        }
     }
 
     /// The first names after `last` that fit in `room` bytes, each followed by a newline.
@@ -128,7 +130,7 @@ impl Directory {
                 continue;
             };
             let is_wanted = *name.0 > *last && cut.as_ref().is_none_or(|cut| name.0 < *cut);
-            if is_wanted && self.has(&name) {
+            if is_wanted && self.has(&name)? {
                 len += name.0.len() + 1;
                 page.insert(name.0);
             }

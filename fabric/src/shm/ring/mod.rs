@@ -40,7 +40,7 @@ pub const RECORD_BYTES: u32 = (1 << LEN_BITS) - 1;
 #[derive(Debug, Default)]
 #[repr(C)]
 pub struct Control {
-    /// Stored at most once in a turn, since a writer that waits keeps taking its line away.
+    /// Stored seldom, since a writer that waits keeps taking its line away.
     consumed: Apart<AtomicU64>,
     /// The reasons for which the reader wants the doorbell. Loaded often, seldom stored.
     armed: Apart<AtomicU32>,

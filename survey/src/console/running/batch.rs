@@ -75,7 +75,12 @@ impl Batch {
         link.ask(roster, session)?;
         batch.group(link, roster, &batch.members(roster))?;
         batch.make_kernels_serve(link, roster, round)?;
+        let members = batch.members(roster).len();
         batch.add_clients(link, roster, round)?;
+        // A test that one server refuses is given to no client. Each new try has fewer hosts.
+        if batch.members(roster).len() < members {
+            return Self::prepare(link, roster, round, offer);
+        }
         Ok(Some(batch))
     }
 

@@ -176,6 +176,22 @@ fn the_peers_of_a_worker_that_shuts_down_go_to_another(builder: Builder) {
 }
 
 #[test]
+fn the_peers_of_a_worker_that_panics_go_to_another() {
+    let mut cluster = Cluster::default();
+    let [first, second] = cluster.add_workers(Node::builder());
+    let client = cluster.add(Node::builder());
+    cluster.put(first, client, 160);
+    let doomed = cluster.nodes[first].take();
+    let fail = move || {
+        let _dropped_while_unwinding = doomed;
+        panic!("on purpose");
+    };
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(fail)).is_err());
+    cluster.until(|cluster| cluster.neighbours(client).is_empty());
+    cluster.put(client, second, 160);
+}
+
+#[test]
 fn the_number_of_workers_has_limits() {
     for count in [0, ulnet::MAX_WORKERS + 1] {
         let cause = Node::builder().build_workers(count).unwrap_err();
