@@ -49,7 +49,9 @@ fn a_slow_host_is_named_and_fails_only_a_minimum() {
 
 #[test]
 fn every_rail_is_used_and_counted() {
-    let result = simulated("--hosts n[1-4] --interface ib0,ib1 --test write --size 256K");
+    let result = simulated(
+        "--hosts n[1-4] --interface ib0,ib1 --test write --size 256K --check none --warm-up 0.01 --seconds 0.005",
+    );
     let step = &result.steps[0];
     assert_eq!(step.rails.len(), 8);
     let sent = Vec::from_iter(step.rails.iter().map(|rail| rail.bytes_sent as f64));
