@@ -89,5 +89,9 @@ pub(crate) fn watch(address: usize, len: usize) -> Result<(), Errno> {
 }
 
 pub(crate) fn forget(address: usize) {
-    edit(|ranges| ranges.retain(|&(other, _)| other != address));
+    edit(|ranges| {
+        ranges.retain(|&(other, _)| other != address);
+        // A leak checker finds nothing once the last pool is gone.
+        ranges.shrink_to_fit();
+    });
 }
