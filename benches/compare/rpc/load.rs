@@ -101,7 +101,7 @@ impl Load {
         });
         match self.api {
             Api::Polling => polling::serve(node),
-            Api::Async => pollster::block_on(futures::serve(node)),
+            Api::Async => block_on(futures::serve(node)),
         }
     }
 
@@ -120,7 +120,7 @@ impl Load {
         };
         match self.api {
             Api::Polling => polling::call(node, id, self, &mut meter),
-            Api::Async => pollster::block_on(futures::call(node, id, self, &mut meter)),
+            Api::Async => block_on(futures::call(node, id, self, &mut meter)),
         }?;
         server.wait()?;
         meter.round_trips.sort();
@@ -137,6 +137,13 @@ impl Load {
         println!("{summary}");
         Ok(())
     }
+}
+
+/// On tokio, as most services are.
+fn block_on(future: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Builder::new_current_thread()
+        .build()?
+        .block_on(future)
 }
 
 /// Any failed call fails the run.
