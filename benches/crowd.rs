@@ -31,7 +31,7 @@ fn main() -> Result<ExitCode, Violation> {
     let mut ratios = Vec::new();
     for _ in 0..PAIRS {
         let (light, heavy) = (few.load(CALLS)?, many.load(CALLS)?);
-        println!("a message takes {light:.0?} with {FEW} clients, and {heavy:.0?} with {MANY}");
+        println!("a message takes {light:.2?} with {FEW} clients, and {heavy:.2?} with {MANY}");
         ratios.push(heavy.div_duration_f64(light));
     }
     let ratio = median(ratios);

@@ -97,7 +97,8 @@ impl World {
                 let on_wire = len * 1000 / speed;
                 let sending = &mut self.ports[pair.port].sending_until;
                 let start = self.now.max(*sending) + nanos(card.per_request);
-                *sending = start + on_wire;
+                // A card interleaves its queue pairs, so a slow receiver holds up only its own.
+                *sending = start + len * 1000 / card.bytes_per_us;
                 let receiving = &mut self.ports[far].receiving_until;
                 *receiving = start.max(*receiving) + on_wire;
                 let due = *receiving + nanos(card.latency);
