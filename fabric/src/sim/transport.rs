@@ -93,15 +93,15 @@ impl World {
                 && let (Some((_, far)), Some(work)) = (pair.twin, pair.queue.get_mut(pair.launched))
             {
                 let (card, len) = (self.ports[pair.port].card, work.operation.len());
-                let speed = card.bytes_per_us.min(self.ports[far].card.bytes_per_us);
-                let on_wire = len * 1000 / speed;
+                // Ports interleave their queue pairs, so a slow one holds up no other port.
+                let [sent_in, received_in] =
+                    [pair.port, far].map(|port| len * 1000 / self.ports[port].card.bytes_per_us);
                 let sending = &mut self.ports[pair.port].sending_until;
                 let start = self.now.max(*sending) + nanos(card.per_request);
-                // A card interleaves its queue pairs, so a slow receiver holds up only its own.
-                *sending = start + len * 1000 / card.bytes_per_us;
+                *sending = start + sent_in;
                 let receiving = &mut self.ports[far].receiving_until;
-                *receiving = start.max(*receiving) + on_wire;
-                let due = *receiving + nanos(card.latency);
+                *receiving = start.max(*receiving) + received_in;
+                let due = (start + sent_in).max(*receiving) + nanos(card.latency);
                 work.due = due;
                 pair.launched += 1;
                 self.schedule(due, Action::Deliver(key));

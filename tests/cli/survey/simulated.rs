@@ -48,6 +48,28 @@ fn a_slow_host_is_named_and_fails_only_a_minimum() {
 }
 
 #[test]
+fn a_slow_hosts_neighbours_in_a_ring_are_not_named() {
+    let result = simulated(
+        "--hosts n[1-8] --pattern pairs --test write --size 64K --concurrency 2 --slow n5",
+    );
+    assert_eq!(slow(&result), [(Cause::SlowHost, vec!["n5".into()])]);
+}
+
+#[test]
+fn a_slow_rail_is_named() {
+    let result = simulated(
+        "--clients c[1-4] --servers s[1-4] --interface ib0,ib1 --pattern pairs --test write,read \
+         --size 256K --check none --seconds 0.005 --warm-up 0.01 --slow c2",
+    );
+    let named = slow(&result);
+    assert!(
+        named.contains(&(Cause::SlowRail, vec!["c2".into()])),
+        "{named:?}"
+    );
+    assert!(named.iter().all(|(_, hosts)| hosts == &["c2"]), "{named:?}");
+}
+
+#[test]
 fn every_rail_is_used_and_counted() {
     let result = simulated(
         "--hosts n[1-4] --interface ib0,ib1 --test write --size 256K --check none --warm-up 0.01 --seconds 0.005",
