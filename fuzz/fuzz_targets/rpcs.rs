@@ -33,6 +33,8 @@ const PORTALS: [u32; 8] = [
 const TURN: Duration = Duration::from_millis(5);
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_STEPS: usize = 60;
+/// Tells the last ping's reply, whose bytes another reply of the same turn may overwrite.
+const LAST_PING: u64 = 0x600d_5eed_600d_5eed;
 
 /// Offset, size and value.
 type Field = (usize, usize, u64);
@@ -67,6 +69,7 @@ struct Rig {
     calls: usize,
     peer: Node,
     heard: Vec<Heard>,
+    has_pong: bool,
 }
 
 impl Rig {
@@ -98,6 +101,7 @@ impl Rig {
             node,
             peer,
             heard: Vec::new(),
+            has_pong: false,
         }
     }
 
@@ -136,6 +140,7 @@ impl Rig {
         while self.console.take().is_some() {}
         simulated::audit(node);
         while let Some(event) = self.peer.poll() {
+            self.has_pong |= (event.portal, event.match_bits) == (REPLIES, LAST_PING);
             let mut bytes = [0; 160];
             if event.kind == EventKind::Put && self.peer.peek(event.handle, 0, &mut bytes).is_ok() {
                 self.heard
@@ -197,11 +202,10 @@ impl Rig {
     }
 
     fn finish(mut self) {
-        let ping = selftest_message(14, &[(24, 8, 9), (32, 4, 0xbabe_face), (36, 4, 0x600d)]);
-        self.heard.clear();
+        let ping = selftest_message(14, &[(24, 8, LAST_PING), (32, 4, 0xbabe_face)]);
+        self.has_pong = false;
         self.put(Put::new(NODE, TESTS, 12), &ping);
-        let is_pong = |(portal, _, bytes): &Heard| *portal == REPLIES && word(bytes, 32) == 0x600d;
-        self.settle("answered", |rig| rig.heard.iter().any(is_pong));
+        self.settle("answered", |rig| rig.has_pong);
         self.selftest.close(&mut self.node);
         self.console.close(from_mut(&mut self.node));
         self.server.close(&mut self.node);
