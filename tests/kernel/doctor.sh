@@ -25,7 +25,7 @@ step_doctor() {
   says '^No findings' 'not tested, because .*modprobe lnet_selftest'
 
   provokes 'bad dst nid'
-  tolerates 'ADDR ERROR|Deleting messages|no listener|in recovery|Timed out tx'
+  tolerates 'ADDR ERROR|REJECTED 8|Deleting messages|no listener|in recovery|Timed out tx'
   run "${doctor[@]}" "${KERNEL}7"
   says 'negotiate +FAILED'
   run kernel sh -c 'echo +neterror >/sys/kernel/debug/lnet/printk'

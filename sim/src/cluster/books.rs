@@ -12,8 +12,9 @@ use crate::{Marks, Violation};
 
 /// Longer than a chain of the longest timeouts.
 const TIME_TO_REST: Duration = Duration::from_secs(400);
-/// A ping may be under way at one look, but not at all of these.
-const LOOKS: u32 = 8;
+/// A ping may be under way at one look, but not at all of these. Together they outlast the 655 ms for
+/// which a NOOP waits if the receiver was not ready just before it healed.
+const LOOKS: u32 = 24;
 
 impl Cluster<'_> {
     /// Ends the run, whose faults have been healed.
