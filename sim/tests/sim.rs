@@ -19,6 +19,13 @@ fn seeds_break_no_promise_and_reach_every_rare_case() {
 }
 
 #[test]
+fn credits_agree_after_a_receiver_heals_at_the_last_moment() {
+    for seed in [16037, 60436, 81147] {
+        run(seed, 1, None);
+    }
+}
+
+#[test]
 fn a_larger_cluster_breaks_none() {
     run(0, 4, Some(30));
 }

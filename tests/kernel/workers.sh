@@ -53,6 +53,9 @@ step_workers_rails() {
   flood
   run ulnet ctl stats show
   says 'connections: 2.*connections: 0' 'drop_count: 0'
+  # Soft-RoCE never drains a queue pair whose address has gone, and the kernel would wait for it.
+  stop_ulnet
+  eventually connections 0
   kernel ip address delete "${PEER}0/24" dev eth0
 }
 
