@@ -203,6 +203,9 @@ impl Rig {
 
     fn finish(mut self) {
         let ping = selftest_message(14, &[(24, 8, LAST_PING), (32, 4, 0xbabe_face)]);
+        // A ping may time out behind the work that the input left, so that is given time to end.
+        (0..40).for_each(|_| self.turn(TURN));
+        (0..100).for_each(|_| self.turn(TIMEOUT / 5));
         self.has_pong = false;
         self.put(Put::new(NODE, TESTS, 12), &ping);
         self.settle("answered", |rig| rig.has_pong);

@@ -55,7 +55,7 @@ step_workers_rails() {
   says 'connections: 2.*connections: 0' 'drop_count: 0'
   # Soft-RoCE never drains a queue pair whose address has gone, and the kernel would wait for it.
   stop_ulnet
-  eventually connections 0
+  run kernel stop_lnet
   kernel ip address delete "${PEER}0/24" dev eth0
 }
 
