@@ -50,6 +50,8 @@ step_workers_rails() {
   run ulnet ctl ping "$second"
   run ulnet ctl stats show
   says 'connections: 1.*connections: 1'
+  # Before the load, since a message that is under way on the connection that moves fails.
+  run kernel lnetctl discover "$ULNET"
   flood
   run ulnet ctl stats show
   says 'connections: 2.*connections: 0' 'drop_count: 0'
