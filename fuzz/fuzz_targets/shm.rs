@@ -58,7 +58,7 @@ fn run(input: &mut Input<'_>) {
     let exposed = (rig.server.fabric).expose(qp, memory.span(SINK, SINK), KeyKind::Window);
     let remote = exposed.unwrap().remote;
     let slots = u64::from(SPEC.receives) + 4;
-    let (mut pushed, mut consumed) = (0, 0);
+    let (mut pushed, mut newly_consumed) = (0, 0u64);
     for _ in 0..MAX_STEPS {
         match input.below(16) {
             _ if input.is_empty() => break,
@@ -75,18 +75,19 @@ fn run(input: &mut Input<'_>) {
                 }
             }
             5 => _ = rig.server.fabric.arm(),
-            6 => consumed += 1,
+            6 => newly_consumed += 1,
             choice => {
                 let mut body = vec![remote.address + input.number() % 128, remote.key.into()];
                 body.extend((0..2 * input.below(4)).map(|_| input.number()));
                 let kind_and_len = match choice {
                     7..11 => WRITE | (8 * body.len() as u32),
-                    _ => input.pick(&[8, 0, 304, 305, 4096]),
+                    _ => input.pick(&[8, 0, 312, 313, 4096]),
                 };
                 let slot = CONTROL_BYTES + pushed % slots * SLOT_BYTES;
                 pushed += 1;
-                let words = [pushed << 32 | u64::from(kind_and_len), consumed];
-                let words = words.into_iter().chain(body);
+                let news = std::mem::take(&mut newly_consumed) << 21;
+                let marker = pushed << 32 | news | u64::from(kind_and_len);
+                let words = [marker].into_iter().chain(body);
                 let mut record = words.flat_map(u64::to_ne_bytes).collect();
                 input.damage(&mut record);
                 mock.out.write_all_at(&record, slot).unwrap();

@@ -7,6 +7,7 @@ use ulnet_core::header::{Address, Header, Kind, WireHandle};
 use ulnet_core::{MAX_PAYLOAD, Nid};
 use ulnet_o2ib::wire::{
     self as o2ib, Body, Completion, Descriptor, Envelope, Fragment, MAX_FRAGS, Reason, Reject,
+    compact,
 };
 use ulnet_sock::wire::{self as tcp, Cookies, Duty, Hello, Order, Parsed, Request};
 use ulnet_testkit::scripted::KERNEL_PARAMS;
@@ -47,6 +48,38 @@ fn o2ib_message(bytes: &[u8]) -> Option<()> {
     match frame.is_immediate() {
         true => assert_eq!(content(again), content(frame)),
         false => assert_eq!(again.body().ok(), frame.body().ok()),
+    }
+    Some(())
+}
+
+fn compact_message(bytes: &[u8]) -> Option<()> {
+    let nid = "192.0.2.1@o2ib".parse().unwrap();
+    // From a process to itself, so that what it reads it can also write.
+    let envelope = Envelope {
+        version: o2ib::VERSION,
+        source: nid,
+        source_incarnation: 1,
+        target: nid,
+        target_incarnation: 1,
+    };
+    let ends = compact::Ends::of(&envelope);
+    if let Some((credits, header, payload)) = ends.decode_short_put(bytes.into()) {
+        let head = ends.encode_short_put(credits, &header).unwrap();
+        assert_eq!([&head[..], &payload.to_vec()].concat(), bytes);
+        return Some(());
+    }
+    let frame = o2ib::Frame::compact(bytes.into(), &envelope)?;
+    if frame.is_immediate() {
+        let (header, payload) = frame.immediate().ok()?;
+        assert_eq!(payload.len(), header.payload_len as usize);
+    } else {
+        let (body, mut written) = (frame.body().ok()?, Vec::new());
+        compact::encode(frame.credits, &body, &mut written);
+        let again = o2ib::Frame::compact(written[..].into(), &envelope).unwrap();
+        assert_eq!(
+            (again.credits, again.body().ok()),
+            (frame.credits, Some(body))
+        );
     }
     Some(())
 }
@@ -138,6 +171,7 @@ fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = vec![
         header.encode().into(),
         [&o2ib::encode_immediate(&envelope, 1, &header)[..], &[0; 8]].concat(),
+        [&compact::encode_immediate(1, &header)[..], &[0; 8]].concat(),
         reject.encode().into(),
         Request(nid).encode().into(),
         hello.encode().into(),
@@ -146,6 +180,8 @@ fn seeds() -> Vec<Vec<u8>> {
     for body in bodies {
         let mut bytes = Vec::new();
         o2ib::encode(&envelope, 1, &body, &mut bytes);
+        seeds.push(bytes.clone());
+        compact::encode(1, &body, &mut bytes);
         seeds.push(bytes);
     }
     seeds
@@ -154,6 +190,7 @@ fn seeds() -> Vec<Vec<u8>> {
 fuzz_target!(init: ulnet_fuzz::sow(seeds()), |data: &[u8]| {
     header(data);
     o2ib_message(data);
+    compact_message(data);
     if let Some(reject) = Reject::decode(data) {
         assert_eq!(Reject::decode(&reject.encode()), Some(reject));
     }
