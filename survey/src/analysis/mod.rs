@@ -49,8 +49,8 @@ pub fn below(survey: &Survey, min_mib_per_s: f64) -> Vec<Finding> {
     let loads = by_load(survey);
     let mut tests: BTreeMap<&str, BTreeMap<u32, f64>> = BTreeMap::new();
     for step in loads.iter().filter(|step| step.load.has_payload()) {
-        for (host, mib_per_s) in step.link_mib_per_s() {
-            let best = (tests.entry(&step.load.test).or_default().entry(host)).or_default();
+        for (own, mib_per_s) in step.link_mib_per_s() {
+            let best = (tests.entry(&step.load.test).or_default().entry(own.host)).or_default();
             *best = best.max(mib_per_s);
         }
     }

@@ -26,9 +26,7 @@ pub(super) fn hosts(survey: &Survey, loads: &[Cow<Step>]) -> String {
         return String::new();
     }
     let mut best = vec![[None::<f64>; 4]; survey.hosts.len()];
-    for (own, (_, mib_per_s)) in
-        (loads.iter()).flat_map(|step| step.hosts.iter().zip(step.link_mib_per_s()))
-    {
+    for (own, mib_per_s) in loads.iter().flat_map(|step| step.link_mib_per_s()) {
         let rates = [mib_per_s, own.traffic.rpcs_per_s(own.seconds)].map(Some);
         let figures = rates.into_iter().chain([own.cpu, own.busy]);
         for (best, figure) in best[own.host as usize].iter_mut().zip(figures) {

@@ -125,7 +125,7 @@ pub struct Step {
 
 impl Step {
     /// Each host's payload in its busier direction, in MiB/s: what compares with a link's speed.
-    pub fn link_mib_per_s(&self) -> impl Iterator<Item = (u32, f64)> {
+    pub fn link_mib_per_s(&self) -> impl Iterator<Item = (&HostFigures, f64)> {
         let mut roles: BTreeMap<u32, [Traffic; 2]> = BTreeMap::new();
         for pair in &self.pairs {
             roles.entry(pair.client).or_default()[0] += pair.traffic;
@@ -137,7 +137,7 @@ impl Step {
             let [client, server] = both.copied().unwrap_or([own.traffic, Traffic::default()]);
             let sent = client.write_mib_per_s(own.seconds) + server.read_mib_per_s(own.seconds);
             let received = client.read_mib_per_s(own.seconds) + server.write_mib_per_s(own.seconds);
-            (own.host, sent.max(received))
+            (own, sent.max(received))
         })
     }
 }
