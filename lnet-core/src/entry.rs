@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::ProcessId;
 use crate::header::Address;
+use crate::{ProcessId, QueueId};
 
 /// Describes memory that peers may PUT to or GET from: LNet's match entry and memory descriptor
 /// in one.
@@ -24,6 +24,8 @@ pub struct Entry {
     pub(crate) max_size: Option<u32>,
     pub(crate) token: u64,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) queue: QueueId,
+    pub(crate) is_inbox: bool,
     pub(crate) puts: bool,
     pub(crate) gets: bool,
     pub(crate) remote_offsets: bool,
@@ -65,6 +67,8 @@ impl Entry {
             max_size: None,
             token: 0,
             timeout: None,
+            queue: QueueId::NODE,
+            is_inbox: false,
             puts: true,
             gets: true,
             remote_offsets: false,
@@ -74,6 +78,26 @@ impl Entry {
             at_head: false,
             fail_with_source: false,
         }
+    }
+
+    /// An entry that takes any number of PUTs of up to [`MAX_SHORT`](crate::MAX_SHORT) bytes, and is
+    /// attached with no memory. They make no events: each is copied to the
+    /// [`Messages`](crate::Messages) of `queue`, which drops those that would take it past 64 MiB.
+    ///
+    /// Its source, ignore bits, token, place and timeout can be set. Its one event is `Unlink`.
+    #[inline]
+    pub fn inbox(portal: u32, match_bits: u64, queue: QueueId) -> Self {
+        Self {
+            is_inbox: true,
+            ..Self::for_put(portal, match_bits).queue(queue)
+        }
+    }
+
+    /// The event queue that its events go to, instead of the node's own.
+    #[inline]
+    pub fn queue(mut self, queue: QueueId) -> Self {
+        self.queue = queue;
+        self
     }
 
     /// Match bits in these positions are not compared.
@@ -169,6 +193,24 @@ impl Entry {
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = Some(timeout);
         self
+    }
+}
+
+impl Entry {
+    /// The rules and length with which it is attached, given its memory's length.
+    #[inline]
+    pub(crate) fn as_attached(self, len: u32) -> (Self, u32) {
+        if !self.is_inbox {
+            return (self, len);
+        }
+        let rules = Self {
+            threshold: None,
+            max_size: None,
+            remote_offsets: true,
+            truncate: false,
+            ..self
+        };
+        (rules, crate::MAX_SHORT as u32)
     }
 }
 

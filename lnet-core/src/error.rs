@@ -35,6 +35,14 @@ pub enum ErrorKind {
     /// A bulk transfer needs more fragments than a kernel, or a `fragment_rule`, allows. The same
     /// layout would fail again.
     TooFragmented,
+    /// The peer has no RPC server on that portal.
+    NoService,
+    /// The RPC server has been closed, and takes no new calls.
+    Draining,
+    /// The RPC's handler said that it is too busy for the call.
+    Busy,
+    /// The RPC server has restarted or gone, and the call may have run before that.
+    OutcomeUnknown,
 }
 
 /// A failure: a [kind](Self::kind), [stage](Self::stage) and [peer](Self::peer) for programs, and
@@ -49,6 +57,7 @@ struct Failure {
     kind: ErrorKind,
     stage: Option<Stage>,
     peer: Option<ProcessId>,
+    did_not_run: bool,
     text: String,
 }
 
@@ -70,6 +79,7 @@ impl Error {
             kind,
             stage: None,
             peer: None,
+            did_not_run: false,
             text: text.to_string(),
         }))
     }
@@ -91,8 +101,23 @@ impl Error {
         Self(Arc::new(Failure {
             kind,
             text,
+            did_not_run: false,
             ..*self.0
         }))
+    }
+
+    /// The same error, for a call that [certainly did not run](Self::did_not_run).
+    #[cold]
+    #[must_use]
+    pub fn before_running(mut self) -> Self {
+        Arc::make_mut(&mut self.0).did_not_run = true;
+        self
+    }
+
+    /// Whether this is the failure of an RPC that no handler has acted on, or ever will. Such a call
+    /// can be made again, or made to another server. Any other may have run, once.
+    pub fn did_not_run(&self) -> bool {
+        self.0.did_not_run
     }
 
     /// The same error, placed there unless it has a stage or needs none.
@@ -144,7 +169,10 @@ impl From<Error> for std::io::Error {
         let kind = match error.kind() {
             ErrorKind::InvalidInput => Io::InvalidInput,
             ErrorKind::Unreachable => Io::HostUnreachable,
-            ErrorKind::Rejected => Io::ConnectionRefused,
+            ErrorKind::Rejected | ErrorKind::NoService | ErrorKind::Draining => {
+                Io::ConnectionRefused
+            }
+            ErrorKind::Busy => Io::ResourceBusy,
             ErrorKind::Disconnected => Io::ConnectionReset,
             ErrorKind::TimedOut => Io::TimedOut,
             ErrorKind::Protocol => Io::InvalidData,

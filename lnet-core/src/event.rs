@@ -22,6 +22,11 @@ pub enum EventKind {
     Get,
     /// Our idle entry was unlinked; or it timed out or lost its peer, if the status is an error.
     Unlink,
+    /// A timer has gone off. The event has its token, and nothing else.
+    Timer,
+    /// Another event queue has news, such as an RPC client's or server's. The event has that
+    /// queue's token, and nothing else.
+    Ready,
 }
 
 /// Something that happened to an operation or an entry.
@@ -62,6 +67,28 @@ pub struct Event {
     pub memory: Option<Memory>,
     /// The memory is added when the event is taken, so that earlier events can still `peek`.
     pub(crate) is_final: bool,
+}
+
+impl Event {
+    /// One that no message has a part in.
+    pub(crate) fn bare(kind: EventKind, handle: Handle, token: u64) -> Self {
+        Self {
+            kind,
+            status: Ok(()),
+            handle,
+            token,
+            peer: ProcessId::ANY,
+            via: Nid::ANY,
+            portal: 0,
+            match_bits: 0,
+            header_data: 0,
+            offset: 0,
+            length: 0,
+            requested: 0,
+            memory: None,
+            is_final: false,
+        }
+    }
 }
 
 // Larger values are moved by a call to `memcpy`, several times for each message.

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod backoff;
+pub mod bounce;
 mod deadlines;
 mod directory;
 mod engine;
@@ -21,6 +22,7 @@ mod journal;
 mod list;
 mod lnd;
 mod loopback;
+mod messages;
 mod net_pattern;
 mod nid;
 mod nid_pattern;
@@ -30,16 +32,19 @@ mod peer;
 pub mod ping;
 mod policy;
 mod portal;
+mod queue;
 mod request;
 mod roster;
 mod route;
 mod router;
+mod send_buffers;
 mod snapshot;
 mod stage;
 mod stall;
 mod stats;
 mod table;
 mod time;
+mod timer;
 mod traffic;
 pub mod tunable;
 
@@ -55,11 +60,13 @@ pub use lnd::{
     Account, Arrival, Eager, Lnd, Malformed, MessageId, NiId, PeerId, Sent, Shortcut, Verdict, Work,
 };
 pub use loopback::Loopback;
+pub use messages::{Envelope, Messages};
 pub use net_pattern::NetPattern;
 pub use nid::{Net, Nid, ProcessId};
 pub use nid_pattern::NidPattern;
 pub use notice::{Caller, Note, Notice};
 pub use policy::Policy;
+pub use queue::QueueId;
 pub use request::{Get, Put};
 pub use roster::Roster;
 pub use route::{FULL_HEALTH, Route, RouteInfo, Way};
@@ -70,10 +77,13 @@ pub use stall::{Stall, Stalls};
 pub use stats::{Connection, Stats, connection};
 pub use table::Table;
 pub use time::Time;
+pub use timer::{Timer, TimerId};
 pub use traffic::{MessageCounts, Traffic};
 
 /// The most bytes in one PUT or GET: 1 MiB.
 pub const MAX_PAYLOAD: usize = 1 << 20;
+/// The most bytes in a short message, which travels with its header on every network.
+pub const MAX_SHORT: usize = 3976;
 /// The most buffers in one scatter list.
 pub const MAX_FRAGMENTS: usize = 256;
 /// Portals are numbered below this. Portal 0 is LNet's own.

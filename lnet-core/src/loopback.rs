@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
 
-use ulnet_memory::{Key, RawBytes, Region};
+use ulnet_memory::{Key, Region};
 
 use crate::{Arrival, Connection, Core, Eager, Error, Lnd, MessageId, NiId, Time, Verdict, Work};
 
@@ -12,6 +12,8 @@ use crate::{Arrival, Connection, Core, Eager, Error, Lnd, MessageId, NiId, Time,
 pub struct Loopback {
     /// Sends whose PUT waits on a lazy portal, each with the parked message.
     parked: BTreeMap<Key, MessageId>,
+    /// A payload on its way to an inbox.
+    short: Vec<u8>,
 }
 
 impl Loopback {
@@ -22,8 +24,13 @@ impl Loopback {
             token: message.0.0,
         };
         const OWN: &str = "a node's own messages are well formed";
-        if header.payload_len == 0 {
-            let _: Eager = (core.receive_eager(arrival, &header, RawBytes::EMPTY)).expect(OWN);
+        if header.payload_len == 0 || core.needs_payload(arrival.peer, &header) {
+            self.short.resize(header.payload_len as usize, 0);
+            if !self.short.is_empty() {
+                core.load(message, &mut self.short);
+            }
+            let _: Eager =
+                (core.receive_eager(arrival, &header, self.short[..].into())).expect(OWN);
             return core.finish(message, Ok(()));
         }
         match core.receive_offer(arrival, &header).expect(OWN) {

@@ -7,22 +7,60 @@ use std::ops::{Index, IndexMut};
 use foldhash::fast::FixedState;
 use ulnet_memory::Slab;
 
-use crate::list::List;
+use crate::list::{Links, List};
 use crate::{Error, NiId, Nid, PeerId, ProcessId, Time, Traffic};
+
+/// A longer message is bulk, and shorter ones pass it in the queue for a peer's credits...
+const MAX_SMALL: u32 = 64 << 10;
+/// ...but only this many, so that they cannot starve it.
+const MAX_PASSING: u32 = 64;
 
 /// A number of sends that may be in progress, and the messages that wait for a turn.
 #[derive(Debug)]
 pub(crate) struct Credits {
     pub(crate) available: u32,
-    pub(crate) waiting: List,
+    small: List,
+    bulk: List,
+    /// Small messages that have passed the first of `bulk`.
+    passed: u32,
 }
 
 impl Credits {
     pub(crate) fn new(available: u32) -> Self {
         Self {
             available,
-            waiting: List::default(),
+            small: List::default(),
+            bulk: List::default(),
+            passed: 0,
         }
+    }
+
+    /// The list on which a message of `len` bytes waits.
+    #[inline]
+    pub(crate) fn list_for(&mut self, len: u32) -> &mut List {
+        if len <= MAX_SMALL {
+            &mut self.small
+        } else {
+            &mut self.bulk
+        }
+    }
+
+    pub(crate) fn waiting(&self, links: &Links) -> impl Iterator<Item = u32> {
+        links.iter(self.small).chain(links.iter(self.bulk))
+    }
+
+    /// Takes the message whose turn it is off its list.
+    #[inline]
+    pub(crate) fn next(&mut self, links: &mut Links) -> Option<u32> {
+        if self.bulk.first().is_none() {
+            return links.pop_front(&mut self.small);
+        }
+        if self.passed < MAX_PASSING && self.small.first().is_some() {
+            self.passed += 1;
+            return links.pop_front(&mut self.small);
+        }
+        self.passed = 0;
+        links.pop_front(&mut self.bulk)
     }
 }
 

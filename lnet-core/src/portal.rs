@@ -66,6 +66,10 @@ impl Portals {
         self.portals.get_mut(portal as usize)
     }
 
+    pub(crate) fn is_lazy(&self, portal: u32) -> bool {
+        (self.portals.get(portal as usize)).is_some_and(|portal| portal.lazy)
+    }
+
     #[inline]
     pub(crate) fn insert(&mut self, entry: &Entry, slot: u32) {
         self.last_found = None;

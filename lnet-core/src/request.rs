@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::header::Address;
-use crate::{Nid, ProcessId};
+use crate::{Nid, ProcessId, QueueId};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Request {
@@ -12,7 +12,11 @@ pub(crate) struct Request {
     pub(crate) address: Address,
     pub(crate) token: u64,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) queue: QueueId,
     pub(crate) exact: bool,
+    pub(crate) is_to_ulnet: bool,
+    /// It is never resent by another path.
+    pub(crate) once: bool,
 }
 
 impl Request {
@@ -28,7 +32,10 @@ impl Request {
             },
             token: 0,
             timeout: None,
+            queue: QueueId::NODE,
             exact: false,
+            is_to_ulnet: false,
+            once: false,
         }
     }
 }
@@ -67,6 +74,17 @@ impl Put {
         self.header_data = data;
         self
     }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn queue_id(&self) -> QueueId {
+        self.request.queue
+    }
+
+    pub(crate) fn once(mut self) -> Self {
+        self.request.once = true;
+        self
+    }
 }
 
 /// Describes a GET: an entry on a peer fills some memory, from its start.
@@ -103,6 +121,21 @@ macro_rules! request_options {
             #[inline]
             pub fn offset(mut self, offset: u32) -> Self {
                 self.request.address.offset = offset;
+                self
+            }
+
+            /// Promises that the target is a ulnet node, so that an [offset](Self::offset) may be
+            /// sent to it through a router even if it has the kernel's PID.
+            #[inline]
+            pub fn to_ulnet(mut self) -> Self {
+                self.request.is_to_ulnet = true;
+                self
+            }
+
+            /// The event queue that its events go to, instead of the node's own.
+            #[inline]
+            pub fn queue(mut self, queue: QueueId) -> Self {
+                self.request.queue = queue;
                 self
             }
 

@@ -47,6 +47,7 @@ struct Books {
     turn: usize,
     purge_at: usize,
     heard: BTreeMap<Net, Time>,
+    last_move: Time,
 }
 
 impl Roster {
@@ -111,13 +112,23 @@ impl Roster {
             has_moved |= books.owner(id, Some(worker), now) != worker;
             books.edit(id, |one| (one.worker, one.rank) = (worker, rank));
         }
+        if has_moved {
+            books.last_move = books.last_move.max(now + RESERVATION);
+        }
         has_moved
+    }
+
+    /// No peer has been heard by two workers since this time. It allows for a worker that is slow to
+    /// let go.
+    pub(crate) fn last_move(&self) -> Time {
+        self.books.lock().last_move
     }
 
     /// Gives a worker's peers to the first that is left.
     pub(crate) fn leave(&self, worker: u16) {
         let mut books = self.books.lock();
         books.has_left[usize::from(worker)] = true;
+        books.last_move = Time::NEVER;
         let heir = books.first_worker();
         let all = books.tenancies.values_mut();
         (all.filter(|one| one.worker == worker)).for_each(|one| one.worker = heir);

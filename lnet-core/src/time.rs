@@ -2,7 +2,7 @@ use std::ops::Add;
 use std::time::Duration;
 
 /// A reading of the node's monotonic clock, in nanoseconds from any origin.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub u64);
 
 impl Time {
@@ -10,6 +10,7 @@ impl Time {
     pub const NEVER: Self = Self(u64::MAX);
 
     /// How long after `earlier` this is; zero if it is before.
+    #[inline]
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }

@@ -59,11 +59,13 @@ mod fork;
 mod interface;
 #[doc(hidden)]
 pub mod internal;
+mod layers;
 mod listener;
 mod manage;
 mod node;
 mod numa;
 mod post;
+mod queue;
 mod random;
 mod routing;
 #[doc(hidden)]
@@ -78,18 +80,20 @@ pub use crew::MAX_WORKERS;
 pub use discovery::Ping;
 pub use interface::{Interface, InterfaceInfo};
 pub use node::Node;
+pub use queue::EventQueue;
 pub use sleep::Waker;
 pub use tunables::{named as tunable, tunables};
+pub use ulnet_core::bounce;
 pub use ulnet_core::fragmentation::{
     Approach, FragmentCounts, Fragmentation, Histogram, MappingCounts, PoolUse,
 };
 pub use ulnet_core::ping::{PingInfo, PingInterface};
 pub use ulnet_core::tunable::{Setting, Tunable};
 pub use ulnet_core::{
-    BufferPool, Connection, Entry, Error, ErrorKind, Event, EventKind, Fault, FaultInfo, Get,
-    Handle, InterfaceStats, MAX_FRAGMENTS, MAX_PAYLOAD, MessageCounts, MessageType, Net,
-    NetPattern, Nid, NidPattern, PORTALS, PeerInfo, PeerInterface, PeerStats, Policy, ProcessId,
-    Put, Refused, Route, RouteInfo, RouterInfo, Routing, Snapshot, Stage, Stall, Stalls, Stats,
-    Traffic, Way,
+    BufferPool, Connection, Entry, Envelope, Error, ErrorKind, Event, EventKind, Fault, FaultInfo,
+    Get, Handle, InterfaceStats, MAX_FRAGMENTS, MAX_PAYLOAD, MAX_SHORT, MessageCounts, MessageType,
+    Messages, Net, NetPattern, Nid, NidPattern, PORTALS, PeerInfo, PeerInterface, PeerStats,
+    Policy, ProcessId, Put, QueueId, Refused, Route, RouteInfo, RouterInfo, Routing, Snapshot,
+    Stage, Stall, Stalls, Stats, Time, Timer, TimerId, Traffic, Way,
 };
 pub use ulnet_memory::{Buffer, Memory};

@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::fmt;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
@@ -27,6 +28,7 @@ pub struct Node {
     pub(crate) allow: Vec<NidPattern>,
     /// The epoll set for a caller's own loop, once it has been asked for.
     pub(crate) descriptor: Option<OwnedFd>,
+    pub(crate) extensions: Vec<Box<dyn Any + Send>>,
     events_since_turn: u32,
 }
 
@@ -47,8 +49,11 @@ impl Node {
             settings,
             allow,
             descriptor: None,
+            extensions: Vec::new(),
             events_since_turn: 0,
         };
+        node.worker.core.set_time(node.worker.clock.now());
+        node.worker.core.note_start();
         node.worker.core.set_allowed(node.allow.clone());
         // A node that has no interface has not asked for its answers to pings yet.
         node.worker.core.restate();
@@ -215,6 +220,10 @@ impl Node {
             let text = "the handle has had its final event, or is another node's";
             return Err(error(ErrorKind::InvalidInput, text));
         }
+        if self.worker.core.is_queued_apart(handle) {
+            let text = "the handle's events go to an event queue; take them there";
+            return Err(error(ErrorKind::InvalidInput, text));
+        }
         let mut others = 0;
         let last = self.worker.run_until(Duration::MAX, false, |worker| {
             std::iter::from_fn(|| worker.core.next_event_of(handle, &mut others))
@@ -251,6 +260,7 @@ impl Drop for Node {
             return self.worker.leave_crew();
         }
         self.shutdown(DRAIN_ON_DROP);
+        self.worker.core.close_queues();
         // Taking the events leaks whatever memory a device would not let go of.
         while self.worker.core.next_event().is_some() {}
     }

@@ -11,6 +11,7 @@ use ulnet_memory::{Birth, Buffer, Memory, MemoryError, Pool};
 use crate::clock::Clock;
 use crate::crew::Seat;
 use crate::interface::Driver;
+use crate::queue::DroppedQueues;
 use crate::simulated::Host;
 use crate::{Waker, fork};
 
@@ -37,7 +38,8 @@ pub(crate) struct Worker {
     /// Its place among several workers.
     pub(crate) seat: Option<Seat>,
     pub(crate) birth: Birth,
-    clock_step: Duration,
+    pub(crate) dropped_queues: DroppedQueues,
+    pub(crate) clock_step: Duration,
     last_tick: Time,
     turns_unchecked: u32,
     flushing: Flushing,
@@ -67,6 +69,7 @@ impl Worker {
             waker: waker.map_or_else(|| host.waker(), Ok)?,
             seat,
             birth: Birth::here(),
+            dropped_queues: DroppedQueues::new(),
             spin: Duration::ZERO,
             found_work: false,
             clock: host.clock(),
@@ -107,6 +110,48 @@ impl Worker {
         }
         seldom();
         self.put_queued(put, memory)
+    }
+
+    #[inline(always)]
+    pub(crate) fn send(&mut self, put: Put, bytes: &[u8]) -> Result<Option<Handle>, Error> {
+        self.check_fork();
+        // Beforehand, since a message that the LND has posted cannot be refused any more.
+        if !self.core.has_send_buffer(bytes.len()) {
+            self.add_send_buffer(bytes.len())?;
+        }
+        let mut posted = None;
+        if self.core.has_queue(put.queue_id())
+            && let Some(shortcut) = self.core.shortcut_for(&put, bytes.into())
+            && let Some(driver) = self.drivers.iter_mut().find(|one| one.ni == shortcut.ni)
+        {
+            self.flushing = Flushing::Due;
+            match driver.lnd.send_now(&mut self.core, &shortcut) {
+                Sent::Completed => {
+                    self.core.count_shortcut(shortcut.peer, bytes.len());
+                    return Ok(None);
+                }
+                Sent::Posted => posted = Some(shortcut.peer),
+                Sent::No => {}
+            }
+        }
+        seldom();
+        self.send_copy(put, bytes, posted).map(Some)
+    }
+
+    #[cold]
+    fn add_send_buffer(&mut self, len: usize) -> Result<(), Error> {
+        let (pool, drivers) = (self.core.pool().clone(), &mut self.drivers);
+        (self.core).add_send_buffer(len, |len| reserve(&pool, drivers, len))
+    }
+
+    #[inline(never)]
+    fn send_copy(
+        &mut self,
+        put: Put,
+        bytes: &[u8],
+        posted: Option<PeerId>,
+    ) -> Result<Handle, Error> {
+        self.request(|core| core.put_copy(put, bytes, posted))
     }
 
     #[inline(never)]
@@ -169,14 +214,19 @@ impl Worker {
     /// Comes before handing over an event. The user may stop polling after the last one.
     #[inline]
     pub(crate) fn flush_for_event(&mut self) {
+        if self.core.event_count() > 1 {
+            return self.nudge();
+        }
         self.check_fork();
-        match self.core.event_count() {
-            0 | 1 => self.flush(),
-            _ if self.flushing == Flushing::Due => {
-                self.flushing = Flushing::Nudged;
-                self.drivers.iter_mut().for_each(|one| one.lnd.nudge());
-            }
-            _ => {}
+        self.flush();
+    }
+
+    #[inline]
+    pub(crate) fn nudge(&mut self) {
+        self.check_fork();
+        if self.flushing == Flushing::Due {
+            self.flushing = Flushing::Nudged;
+            self.drivers.iter_mut().for_each(|one| one.lnd.nudge());
         }
     }
 
@@ -188,6 +238,10 @@ impl Worker {
         let now = self.clock.now();
         self.core.set_time(now);
         let ticked = now != self.last_tick;
+        if ticked {
+            // Before the arrivals, which their inboxes would swallow.
+            self.dropped_queues.close(&mut self.core);
+        }
         if ticked || self.turns_unchecked >= TURNS_PER_CHECK {
             self.check();
         }

@@ -17,7 +17,7 @@ impl Core {
             let held = at(Place::NiQueue) + at(Place::Sending);
             let limit = self.nis[peer.ni.0 as usize].peer_credits;
             assert_eq!(peer.credits.available + held, limit, "{}", peer.id);
-            let queued = self.message_links.iter(peer.credits.waiting).count() as u32;
+            let queued = peer.credits.waiting(&self.message_links).count() as u32;
             assert_eq!(queued, at(Place::PeerQueue), "{}", peer.id);
             assert_eq!(peer.demand, held + queued, "{}", peer.id);
             assert!(queued == 0 || peer.credits.available == 0, "{}", peer.id);

@@ -6,8 +6,8 @@ use super::records::{Descriptor, Form, Message, Outcome, Place, Purpose, Role};
 use crate::entry::Extent;
 use crate::header::{Address, Header, Kind, WireHandle};
 use crate::{
-    Error, ErrorKind, Event, EventKind, Handle, Level, MessageId, Nid, PeerId, ProcessId, Stage,
-    Topic,
+    Error, ErrorKind, Event, EventKind, Handle, Level, MessageId, Nid, PeerId, ProcessId, QueueId,
+    Stage, Topic,
 };
 
 /// What one transfer on an entry has to report.
@@ -376,13 +376,19 @@ impl Core {
     #[inline(always)]
     fn report(&mut self, slot: u32, is_final: bool, event: impl FnOnce() -> Event) {
         debug_assert!(!self.descriptors[slot].ended, "an event after the last");
-        if !self.descriptors[slot].internal {
+        let Descriptor {
+            internal, queue, ..
+        } = self.descriptors[slot];
+        // First, since a closed queue frees the descriptor.
+        if is_final {
+            self.end(slot);
+        }
+        if queue != QueueId::NODE {
+            self.report_to(queue, event());
+        } else if !internal {
             self.queue_event(event);
         } else if is_final {
             self.spend(event());
-        }
-        if is_final {
-            self.end(slot);
         }
     }
 

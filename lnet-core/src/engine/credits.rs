@@ -1,7 +1,8 @@
 //! Peer and NI credits (Lustre: `lnet_post_send_locked`, `lnet_return_tx_credits_locked`).
 //!
-//! A send takes a peer credit and then an NI credit, waiting first in, first out for each. So one
-//! peer never has more than its own credits' worth in the NI's queue, and cannot starve another.
+//! A send takes a peer credit and then an NI credit, waiting its turn for each. So one peer never
+//! has more than its own credits' worth in the NI's queue, and cannot starve another. Small messages
+//! pass bulk while they wait for a peer credit.
 //!
 //! Stopped peers can still hold every NI credit until their deadlines. So a peer with no send in
 //! progress overdraws the NI, which a kernel does not allow.
@@ -18,7 +19,8 @@ impl Core {
         peer.traffic.peak_demand = peer.traffic.peak_demand.max(peer.demand);
         if peer.credits.available == 0 {
             self.stats.credit_waits += 1;
-            (self.message_links).push_back(&mut peer.credits.waiting, slot);
+            let waiting = peer.credits.list_for(self.messages[slot].extent.len);
+            self.message_links.push_back(waiting, slot);
             return self.stall(self.messages[slot].peer, Stall::PeerCredit);
         }
         peer.credits.available -= 1;
@@ -81,13 +83,14 @@ impl Core {
         self.peers[peer].demand -= 1;
         match place {
             Place::PeerQueue => {
-                return (self.message_links).remove(&mut self.peers[peer].credits.waiting, slot);
+                let waiting = (self.peers[peer].credits).list_for(self.messages[slot].extent.len);
+                return self.message_links.remove(waiting, slot);
             }
             Place::NiQueue => self.leave_ni_queue(slot),
             _ => self.return_ni_credit(peer),
         }
         let of_peer = &mut self.peers[peer].credits;
-        match self.message_links.pop_front(&mut of_peer.waiting) {
+        match of_peer.next(&mut self.message_links) {
             Some(next) => drop(self.take_ni_credit(next)),
             None => of_peer.available += 1,
         }

@@ -15,6 +15,7 @@ const MAX_PARKED: u64 = 1 << 16;
 pub(super) enum Match {
     /// The descriptor in this slot has given the message these bytes.
     Taken(u32, Extent),
+    Nothing,
     Refused(&'static str),
     Park,
 }
@@ -27,6 +28,7 @@ impl Core {
             Ok(admitted) => admitted,
             Err(error) => return Err(Refused { error, memory }),
         };
+        let (entry, len) = entry.as_attached(len);
         let key = self.list(entry, len, memory);
         self.stats.handles += 1;
         if let Some(timeout) = entry.timeout {
@@ -59,6 +61,10 @@ impl Core {
                 "max_size is {max}, more than the entry's {len} bytes"
             )));
         }
+        self.check_queue(entry.queue)?;
+        if entry.is_inbox {
+            self.check_inbox(entry.queue, len)?;
+        }
         self.check_source(entry.source)?;
         let source = entry
             .fail_with_source
@@ -76,7 +82,10 @@ impl Core {
             unlinked: false,
             withdrawn: false,
         };
-        let descriptor = Descriptor::new(memory, Purpose::Entry(attached));
+        let descriptor = Descriptor {
+            queue: rules.queue,
+            ..Descriptor::new(memory, Purpose::Entry(attached))
+        };
         let key = self.descriptors.insert(descriptor);
         self.portals.insert(&rules, key.slot());
         key
@@ -88,6 +97,10 @@ impl Core {
         let entry = self.descriptors[slot].entry_mut();
         if std::mem::take(&mut entry.listed) {
             self.portals.remove(&entry.rules, slot);
+            if entry.rules.is_inbox {
+                let now = self.now + self.settings.clock_step;
+                self.vacancies.begin(entry.rules.portal, now);
+            }
         }
     }
 
@@ -101,9 +114,7 @@ impl Core {
     }
 
     pub(super) fn match_entry(&mut self, demand: &Demand) -> Match {
-        let found = (self.find_entry(demand))
-            .or_else(|| (self.under_aliases(*demand)).find_map(|alias| self.find_named(&alias)));
-        if let Some(slot) = found {
+        if let Some(slot) = self.look_up(demand) {
             return match self.take_entry(slot, demand) {
                 Some(extent) => Match::Taken(slot, extent),
                 None => Match::Refused("it does not fit its entry"),
@@ -111,10 +122,16 @@ impl Core {
         }
         let portal = self.portals.get_mut(demand.address.portal);
         match demand.is_put && portal.is_some_and(|portal| portal.lazy) {
-            false => Match::Refused("no entry matches"),
+            false => Match::Nothing,
             true if self.stats.parked >= MAX_PARKED => Match::Refused("too many PUTs are parked"),
             true => Match::Park,
         }
+    }
+
+    #[inline]
+    pub(super) fn look_up(&self, demand: &Demand) -> Option<u32> {
+        (self.find_entry(demand))
+            .or_else(|| (self.under_aliases(*demand)).find_map(|alias| self.find_named(&alias)))
     }
 
     #[inline(always)]

@@ -93,6 +93,7 @@ impl Core {
         (self.descriptor_deadlines.earliest())
             .min(self.message_deadlines.earliest())
             .min(self.next_chore)
+            .min(self.timers.earliest())
     }
 
     /// Fails whatever has passed its deadline, and does the node's own chores.
@@ -100,6 +101,7 @@ impl Core {
         if self.next_chore <= self.now {
             self.do_chores();
         }
+        self.run_timers();
         let mut busy_entries = Vec::new();
         for slot in self.descriptor_deadlines.take_due(self.now) {
             let descriptor = &self.descriptors[slot];
@@ -174,8 +176,7 @@ impl Core {
 
     /// Whether every operation and entry has its final event queued or taken.
     pub fn is_settled(&self) -> bool {
-        let queued = self.events.iter().filter(|event| event.is_final);
-        queued.count() as u64 == self.stats.handles
+        self.final_events() as u64 == self.stats.handles
     }
 
     /// Fails every operation that is left, and drops what is parked.

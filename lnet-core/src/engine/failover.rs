@@ -210,9 +210,11 @@ impl Core {
 
     /// The peer's own queue goes first, or each credit returned would promote one from it.
     fn fail_queued(&mut self, peer: PeerId, cause: &Error) {
-        while let Some(slot) =
-            (self.peers[peer].credits.waiting.first()).or(self.peers[peer].in_ni_queue.first())
-        {
+        let first = |core: &Self| {
+            let path = &core.peers[peer];
+            (path.credits.waiting(&core.message_links).next()).or(path.in_ni_queue.first())
+        };
+        while let Some(slot) = first(self) {
             self.finish(MessageId(self.messages.key_of(slot)), Err(cause.clone()));
         }
     }

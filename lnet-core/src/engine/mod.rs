@@ -22,12 +22,14 @@ mod orphan;
 mod overdue;
 mod owners;
 mod parking;
+mod queues;
 mod rank;
 mod receive;
 mod records;
 mod relay;
 mod screen;
 mod send;
+mod short;
 mod shortcut;
 mod snapshot;
 mod transfer;
@@ -50,6 +52,7 @@ use self::owners::Seat;
 use self::records::{Descriptor, Message};
 use self::ways::SoleWay;
 use crate::backoff::Backoff;
+use crate::bounce::Vacancies;
 use crate::deadlines::Deadlines;
 use crate::directory::Directory;
 use crate::error::invalid;
@@ -59,10 +62,13 @@ use crate::list::{Links, List};
 use crate::parameters::Parameters;
 use crate::peer::Peers;
 use crate::portal::Portals;
+use crate::queue::Queues;
 use crate::router::Router;
+use crate::send_buffers::SendBuffers;
+use crate::timer::Timers;
 use crate::{
-    Error, ErrorKind, Event, Handle, MAX_FRAGMENTS, NiId, Nid, NidPattern, PeerId, Policy,
-    ProcessId, RouteInfo, Stats, Time, error,
+    Error, ErrorKind, Event, EventKind, Handle, MAX_FRAGMENTS, NiId, Nid, NidPattern, PeerId,
+    Policy, ProcessId, RouteInfo, Stats, Time, error,
 };
 
 /// The most operations and entries that a node has at once.
@@ -150,6 +156,10 @@ pub struct Core {
     /// Links of each peer's `in_ni_queue`.
     ni_queue_links: Links,
     events: VecDeque<Event>,
+    queues: Queues,
+    timers: Timers,
+    send_buffers: SendBuffers,
+    vacancies: Vacancies,
     /// The latest handle of a PUT that completed with no descriptor.
     last_unrecorded: Key,
     /// Internal descriptors that have ended, with the bytes that they moved. No event frees them.
@@ -213,6 +223,10 @@ impl Core {
             message_links: Links::default(),
             ni_queue_links: Links::default(),
             events: VecDeque::new(),
+            queues: Queues::new(seed),
+            timers: Timers::default(),
+            send_buffers: SendBuffers::default(),
+            vacancies: Vacancies::since(Time::default()),
             last_unrecorded: Key(seed),
             spent: Vec::new(),
             stats: Stats::default(),
@@ -327,16 +341,33 @@ impl Core {
     #[inline(always)]
     fn hand_over(&mut self, index: usize) {
         if let Some(event) = self.events.get_mut(index).filter(|event| event.is_final) {
-            self.stats.handles -= 1;
-            if event.memory.is_none() {
-                Self::return_memory(&mut self.descriptors, event);
+            if event.memory.is_some() {
+                self.stats.handles -= 1;
+            } else {
+                self.hand_over_recorded(index);
             }
         }
     }
 
     #[inline(never)]
-    fn return_memory(descriptors: &mut Slab<Descriptor>, event: &mut Event) {
-        event.memory = (descriptors.remove(event.handle.0)).map(Descriptor::into_memory);
+    fn hand_over_recorded(&mut self, index: usize) {
+        let event = &self.events[index];
+        if event.kind == EventKind::Ready {
+            return self.queues.ready_taken(event);
+        }
+        self.events[index].memory = self.release_descriptor(event.handle);
+    }
+
+    /// Forgets an operation or entry whose final event is being taken, and returns its memory.
+    #[inline]
+    fn release_descriptor(&mut self, handle: Handle) -> Option<Memory> {
+        self.stats.handles -= 1;
+        let descriptor = self.descriptors.remove(handle.0)?;
+        if descriptor.is_copy {
+            self.send_buffers.put_back(descriptor.into_memory());
+            return Some(Memory::default());
+        }
+        Some(descriptor.into_memory())
     }
 
     /// Whether the handle's final event is still to be taken.

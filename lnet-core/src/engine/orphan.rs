@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Core;
-use crate::{Error, MessageId, Roster};
+use crate::{Error, Event, MessageId, Roster};
 
 impl Core {
     /// Ends every operation and entry with `cause`, as if the LNDs had closed, and refuses new ones.
@@ -22,8 +22,8 @@ impl Core {
         }
         self.nis.iter_mut().for_each(|ni| ni.work.clear());
         (self.queued_work, self.seat) = (0, None);
-        for event in &mut self.events {
-            (event.status, event.length) = (Err(cause.clone()), 0);
-        }
+        let fail = |event: &mut Event| (event.status, event.length) = (Err(cause.clone()), 0);
+        self.events.iter_mut().for_each(fail);
+        self.queues.edit_events(fail);
     }
 }

@@ -157,11 +157,18 @@ impl Core {
         }
         match (found, payload) {
             (Match::Taken(entry, extent), None) if extent.len > 0 => {
-                return Fate::Fetch(Role::Incoming, entry, extent);
+                if !self.descriptors[entry].entry().rules.is_inbox {
+                    return Fate::Fetch(Role::Incoming, entry, extent);
+                }
+                self.drop_message(peer, header, "an inbox fetches no payload");
             }
             (Match::Taken(entry, extent), _) => {
                 let payload = payload.unwrap_or(RawBytes::EMPTY);
                 self.store_put(peer, header, entry, extent, payload);
+            }
+            (Match::Nothing, _) => {
+                self.drop_message(peer, header, UNMATCHED);
+                self.bounce(peer, header, payload.unwrap_or(RawBytes::EMPTY));
             }
             (Match::Refused(why), _) => self.drop_message(peer, header, why),
             (Match::Park, _) if self.has_parked_its_share(peer) => {
@@ -232,6 +239,9 @@ impl Core {
         extent: Extent,
         payload: RawBytes<'_>,
     ) {
+        if self.descriptors[entry].entry().rules.is_inbox {
+            return self.store_in_inbox(peer, header, entry, payload);
+        }
         let bytes = payload.slice(0, extent.len as usize);
         let bytes = bytes.expect("the payload is as long as its header says");
         (self.descriptors[entry].memory).write_at(extent.offset as usize, bytes);
@@ -250,6 +260,10 @@ impl Core {
         }
         let (entry, extent) = match self.match_entry(&demand) {
             Match::Taken(entry, extent) => (entry, extent),
+            Match::Nothing => {
+                self.drop_message(peer, header, UNMATCHED);
+                return None;
+            }
             Match::Refused(why) => {
                 self.drop_message(peer, header, why);
                 return None;
@@ -306,4 +320,5 @@ impl Core {
     }
 }
 
+const UNMATCHED: &str = "no entry matches";
 const UNAWAITED: &str = "no operation waits for it";

@@ -8,7 +8,7 @@ use super::parking::Wait;
 use crate::entry::{Attached, Extent};
 use crate::header::{Address, Header};
 use crate::router::Loan;
-use crate::{Error, Nid, PeerId, ProcessId};
+use crate::{Error, Nid, PeerId, ProcessId, QueueId};
 
 /// Memory that the user has handed over, and what it is for.
 #[derive(Debug)]
@@ -27,6 +27,9 @@ pub(super) struct Descriptor {
     pub(super) internal: bool,
     /// A device may still use the memory.
     pub(super) leak: bool,
+    /// The memory is one of the node's send buffers.
+    pub(super) is_copy: bool,
+    pub(super) queue: QueueId,
 }
 
 impl Descriptor {
@@ -41,6 +44,8 @@ impl Descriptor {
             ended: false,
             internal: false,
             leak: false,
+            is_copy: false,
+            queue: QueueId::NODE,
         }
     }
 

@@ -32,7 +32,7 @@ impl Core {
         let own_events = 2 * self.stats.handles as usize;
         self.peers[peer].responses_owed >= MAX_RESPONSES_OWED
             || self.messages.len() >= MAX_MESSAGES
-            || self.events.len() >= own_events + MAX_PEER_EVENTS
+            || self.events.len() + self.queues.event_count() >= own_events + MAX_PEER_EVENTS
     }
 
     /// Whether a message is for another node.

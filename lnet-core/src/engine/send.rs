@@ -59,7 +59,10 @@ impl Core {
             sent: false,
             doubt: None,
         };
-        let descriptor = Descriptor::new(memory, Purpose::Operation(operation));
+        let descriptor = Descriptor {
+            queue: request.queue,
+            ..Descriptor::new(memory, Purpose::Operation(operation))
+        };
         let key = self.descriptors.insert(descriptor);
         self.stats.handles += 1;
         (self.descriptor_deadlines).set(key.slot(), self.deadline(timeout));
@@ -90,6 +93,7 @@ impl Core {
         let message = self.remember(Message {
             descriptor: Some(key.slot()),
             extent: Extent { offset: 0, len },
+            resends: if request.once { u8::MAX } else { 0 },
             ..Message::new(header, Role::Request, Place::PeerQueue, peer)
         });
         self.descriptors[key.slot()].operation_mut().request = message;
@@ -110,7 +114,9 @@ impl Core {
             return Err(no_such_portal(portal));
         }
         let target = request.target;
-        if request.address.offset != 0 && self.may_be_routed_kernel(target) {
+        self.check_queue(request.queue)?;
+        if request.address.offset != 0 && !request.is_to_ulnet && self.may_be_routed_kernel(target)
+        {
             return Err(invalid(format_args!(
                 "will not send an offset to {target}: behind a router it may be kernel LNet, \
                  which an offset beyond its buffer can crash; use offset 0"

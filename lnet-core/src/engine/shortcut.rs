@@ -4,27 +4,35 @@
 //! its credits, it can leave before the core has a record of it, and if it completes at once it
 //! never needs one.
 
-use ulnet_memory::{InFlight, Memory, Slab};
+use ulnet_memory::{InFlight, Memory, RawBytes, Slab};
 
 use super::{Core, MAX_HANDLES};
 use crate::header::{Kind, WireHandle};
-use crate::{Event, EventKind, Handle, MessageId, PORTALS, PeerId, Put, Shortcut, Work};
+use crate::{Event, EventKind, Handle, MessageId, PORTALS, PeerId, Put, QueueId, Shortcut, Work};
 
 impl Core {
     /// The message for [`Lnd::send_now`](crate::Lnd::send_now), if the PUT may go that way.
     /// Anything unusual, right or wrong, is left to [`put`](Self::put).
     #[inline(always)]
     pub fn shortcut<'a>(&mut self, put: &Put, memory: &'a Memory) -> Option<Shortcut<'a>> {
-        let request = &put.request;
-        let hop = self.sole_path(request.target, request.via)?;
         let [buffer] = memory.buffers() else {
             return None;
         };
+        if !self.pool.owns(buffer) || put.request.queue != QueueId::NODE {
+            return None;
+        }
+        self.shortcut_for(put, memory.contiguous(0, buffer.len())?)
+    }
+
+    /// The same for a payload that lies anywhere.
+    #[inline(always)]
+    pub fn shortcut_for<'a>(&mut self, put: &Put, payload: RawBytes<'a>) -> Option<Shortcut<'a>> {
+        let request = &put.request;
+        let hop = self.sole_path(request.target, request.via)?;
         let peer = &self.peers[hop];
         let usual = !put.ack
             && (1..PORTALS).contains(&request.address.portal)
             && (request.address.offset == 0 || peer.id == request.target)
-            && self.pool.owns(buffer)
             && self.closed.is_none()
             && self.stats.handles < MAX_HANDLES
             && self.queued_work == 0
@@ -42,24 +50,31 @@ impl Core {
             ni: peer.ni,
             peer: hop,
             message: MessageId(self.messages.next_key()),
-            header: self.header_to(hop, request.target, buffer.len() as u32, kind),
-            payload: memory.contiguous(0, buffer.len())?,
+            header: self.header_to(hop, request.target, payload.len() as u32, kind),
+            payload,
         })
     }
 
-    /// Records a shortcut that has completed.
+    /// Counts a shortcut that has completed.
     #[inline(always)]
-    pub fn put_completed(&mut self, put: &Put, peer: PeerId, memory: Memory) -> Handle {
-        let (peer, len) = (&mut self.peers[peer], memory.len());
+    pub fn count_shortcut(&mut self, peer: PeerId, len: usize) {
+        let peer = &mut self.peers[peer];
         peer.traffic.sent.put += 1;
         peer.traffic.bytes_sent += len as u64;
         peer.traffic.peak_demand = peer.traffic.peak_demand.max(peer.demand + 1);
         self.stats.messages_sent += 1;
         self.stats.bytes_sent += len as u64;
+    }
+
+    /// Counts one, and makes its event.
+    #[inline(always)]
+    pub fn put_completed(&mut self, put: &Put, peer: PeerId, memory: Memory) -> Handle {
+        let len = memory.len();
+        self.count_shortcut(peer, len);
         self.stats.handles += 1;
         self.last_unrecorded = Slab::<()>::unused_key_after(self.last_unrecorded);
         let handle = Handle(self.last_unrecorded);
-        let via = peer.via;
+        let via = self.peers[peer].via;
         self.queue_event(move || Event {
             kind: EventKind::Send,
             status: Ok(()),

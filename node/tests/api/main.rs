@@ -8,6 +8,7 @@ mod interfaces;
 mod manual;
 mod matching;
 mod pair;
+mod queues;
 mod random;
 mod refusals;
 mod routing;

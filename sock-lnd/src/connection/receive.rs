@@ -226,7 +226,10 @@ impl Connection {
         let len = header.payload_len as usize;
         let is_passing = header.target.nid() != io.own.nid() && !core.is_own(header.target);
         let is_eager = len <= SMALL_PAYLOAD
-            && (is_passing || !self.inbound.parked.is_full() || !may_wait_for_entry(&header));
+            && (is_passing
+                || !self.inbound.parked.is_full()
+                || !may_wait_for_entry(&header)
+                || core.needs_payload(self.peer, &header));
         if is_eager && rest.len() < len {
             return Ok(false);
         }

@@ -1,0 +1,94 @@
+//! What a protocol on top of a node needs: short messages, timers, and a place for shared state.
+
+use std::any::Any;
+use std::time::Duration;
+
+use ulnet_core::{Error, Handle, Put, Time, Timer, TimerId};
+
+use crate::Node;
+
+/// For layers such as RPC, with [`EventQueue`](crate::EventQueue).
+impl Node {
+    /// PUTs a copy of `bytes`, at most [`MAX_SHORT`](crate::MAX_SHORT), which need no buffer.
+    ///
+    /// `None` means that it has left, and will have no event. Otherwise it has the events of any PUT,
+    /// with empty memory. It is never resent by another rail, so a neighbour gets it at most once.
+    /// It is refused if 32,768 messages already wait for that neighbour.
+    ///
+    /// As with [`put`](Self::put), messages are batched until the next poll or [`flush`](Self::flush).
+    #[inline(always)]
+    pub fn send(&mut self, put: Put, bytes: &[u8]) -> Result<Option<Handle>, Error> {
+        self.worker.send(put, bytes)
+    }
+
+    /// Pushes out what has been held back for batching, as a poll does.
+    #[inline]
+    pub fn flush(&mut self) {
+        self.worker.check_fork();
+        self.worker.flush();
+    }
+
+    /// A cheaper [`flush`](Self::flush), for a caller that has more to send and will flush after the
+    /// last. It wakes a peer that sleeps, but leaves what is worth batching.
+    #[inline]
+    pub fn flush_lightly(&mut self) {
+        self.worker.nudge();
+    }
+
+    /// The clock that deadlines and timers go by. It is cheaper than [`now`](Self::now), and lags by
+    /// up to one tick of a few milliseconds.
+    #[inline]
+    pub fn time(&self) -> Time {
+        self.worker.clock.now()
+    }
+
+    /// The most by which [`time`](Self::time) lags.
+    #[inline]
+    pub fn tick(&self) -> Duration {
+        self.worker.clock_step
+    }
+
+    /// The [`time`](Self::time) by which `timeout` has certainly passed.
+    #[inline]
+    pub fn deadline(&self, timeout: Duration) -> Time {
+        self.time() + timeout + self.tick()
+    }
+
+    /// Starts a timer. A wait ends for its event as for any other.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use ulnet::{EventKind, Node, Timer};
+    ///
+    /// # fn main() -> Result<(), ulnet::Error> {
+    /// let mut node = Node::builder().build()?;
+    /// node.start_timer(Timer::at(node.deadline(Duration::from_millis(20))).token(7));
+    /// let event = node.wait(Duration::MAX).unwrap();
+    /// assert_eq!((event.kind, event.token), (EventKind::Timer, 7));
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn start_timer(&mut self, timer: Timer) -> TimerId {
+        self.worker.core.start_timer(timer)
+    }
+
+    /// Stops a timer, which then has no event. Returns `false` if it has gone off already.
+    pub fn cancel_timer(&mut self, timer: TimerId) -> bool {
+        self.worker.core.cancel_timer(timer)
+    }
+
+    /// The node's one value of this type, for what the parts of a layer share. Each worker has its own.
+    pub fn extension<T: Any + Default + Send>(&mut self) -> &mut T {
+        let all = &mut self.extensions;
+        let index = all.iter().position(|one| one.is::<T>()).unwrap_or_else(|| {
+            all.push(Box::new(T::default()));
+            all.len() - 1
+        });
+        all[index].downcast_mut().expect("it is a T")
+    }
+
+    /// The most bytes that its buffers may have together.
+    pub fn memory_limit(&self) -> usize {
+        self.worker.core.pool().limit()
+    }
+}
