@@ -1,5 +1,6 @@
 //! The memory file behind a pool, and its mapping.
 
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
@@ -59,18 +60,24 @@ impl Arena {
             // SAFETY: the range is exactly the mapping made above, and its content is unchanged.
             unsafe { mm::madvise(base.as_ptr().cast(), len, advice) }.map_err(failed("protect"))?;
         }
-        arena.seal().map_err(failed("seal"))?;
+        // A peer that maps the file would fault if it shrank. There is no seal against writing,
+        // since the kernel releases no page of a file that has one.
+        let seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
+        fs::fcntl_add_seals(&arena.file, seals).map_err(failed("seal"))?;
         Ok(arena)
     }
 
-    /// Peers get this file, and must be able neither to shrink it under us nor to write to it.
-    fn seal(&self) -> Result<(), Errno> {
-        let size = SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
-        match fs::fcntl_add_seals(&self.file, size | SealFlags::FUTURE_WRITE) {
-            // Linux before 5.1 has no write seal that spares the existing mapping.
-            Err(Errno::INVAL) => fs::fcntl_add_seals(&self.file, size),
-            sealed => sealed,
-        }
+    /// Gives whole pages back to the kernel, which takes them out of every mapping of the file.
+    ///
+    /// # Safety
+    /// They lie in the arena, and no buffer has any of their bytes.
+    pub(crate) unsafe fn release(&self, pages: Range<usize>) {
+        // SAFETY: the caller's promise. The pages stay mapped, and read as zeroes.
+        // It fails on pages that the process has locked, which it then wants to keep.
+        let _ = unsafe {
+            let start = self.base.add(pages.start).as_ptr().cast();
+            mm::madvise(start, pages.len(), Advice::LinuxRemove)
+        };
     }
 
     pub(crate) fn base(&self) -> NonNull<u8> {
@@ -93,6 +100,8 @@ impl Drop for Arena {
             return;
         }
         fork::forget(self.base.addr().get());
+        // SAFETY: no buffer is left. A stopped peer that maps the file would keep its pages.
+        unsafe { self.release(0..self.len) };
         // SAFETY: every buffer holds the arena alive, so nothing points into the mapping now.
         // A failure leaves the mapping in place, which is only a leak.
         let _ = unsafe { mm::munmap(self.base.as_ptr().cast(), self.len) };

@@ -8,6 +8,8 @@ use std::ops::Range;
 use rustix::param::page_size;
 
 pub(crate) const CACHE_LINE: usize = 64;
+/// What a buffer of at least this size starts on, whatever the size of the host's pages.
+const BLOCK: usize = 4096;
 
 #[derive(Debug, Default)]
 pub(crate) struct Gaps {
@@ -15,7 +17,7 @@ pub(crate) struct Gaps {
     /// The length of each gap from its first cache line, and its start. Part of a split buffer
     /// can leave a gap that begins anywhere.
     by_len: BTreeSet<(usize, usize)>,
-    /// The same, but counting from its first page boundary.
+    /// The same, but counting from its first block boundary.
     by_aligned_len: BTreeSet<(usize, usize)>,
 }
 
@@ -25,14 +27,27 @@ fn key(gap: &Range<usize>, align: usize) -> (usize, usize) {
 }
 
 impl Gaps {
-    /// Cuts `size` bytes from the smallest gap that has them, on a page boundary if they fill a
-    /// page, and returns their start.
-    pub(crate) fn take(&mut self, size: usize) -> Option<usize> {
-        let (index, align) = match size >= page_size() {
-            true => (&self.by_aligned_len, page_size()),
-            false => (&self.by_len, CACHE_LINE),
+    /// The start of the smallest gap that has `size` bytes, and the alignment that they need.
+    fn find(&self, size: usize) -> Option<(usize, usize)> {
+        let (index, align) = if size >= BLOCK {
+            (&self.by_aligned_len, BLOCK)
+        } else {
+            (&self.by_len, CACHE_LINE)
         };
-        let &(_, gap_start) = index.range((size, 0)..).next()?;
+        let &(_, start) = index.range((size, 0)..).next()?;
+        Some((start, align))
+    }
+
+    /// The gap that `take` would cut from.
+    pub(crate) fn best_for(&self, size: usize) -> Option<Range<usize>> {
+        let (start, _) = self.find(size)?;
+        Some(start..self.ends[&start])
+    }
+
+    /// Cuts `size` bytes from the smallest gap that has them, on a block boundary if they fill a
+    /// block, and returns their start.
+    pub(crate) fn take(&mut self, size: usize) -> Option<usize> {
+        let (gap_start, align) = self.find(size)?;
         let gap = self.remove(gap_start)?;
         let start = gap.start.next_multiple_of(align);
         self.insert(gap.start..start);
@@ -60,11 +75,28 @@ impl Gaps {
         self.ends.get(&region.start) == Some(&region.end)
     }
 
+    /// The runs of pages in `range` that are wholly free.
+    pub(crate) fn whole_pages_in(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let (
+            Range {
+                start: from,
+                end: to,
+            },
+            page,
+        ) = (range, page_size());
+        (self.ends.range(..to).rev())
+            .take_while(move |&(_, &end)| end > from)
+            .map(move |(&start, &end)| {
+                start.max(from).next_multiple_of(page)..end.min(to) / page * page
+            })
+            .filter(|pages| !pages.is_empty())
+    }
+
     /// Removes the gap that begins at `start`.
     pub(crate) fn remove(&mut self, start: usize) -> Option<Range<usize>> {
         let gap = start..self.ends.remove(&start)?;
         self.by_len.remove(&key(&gap, CACHE_LINE));
-        self.by_aligned_len.remove(&key(&gap, page_size()));
+        self.by_aligned_len.remove(&key(&gap, BLOCK));
         Some(gap)
     }
 
@@ -72,7 +104,7 @@ impl Gaps {
         if !gap.is_empty() {
             self.ends.insert(gap.start, gap.end);
             self.by_len.insert(key(&gap, CACHE_LINE));
-            self.by_aligned_len.insert(key(&gap, page_size()));
+            self.by_aligned_len.insert(key(&gap, BLOCK));
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A [`Pool`] is one sealed, sparse memory file. A card registers it one [`Region`] at a time, and
 //! a process on the same host maps it read-only. It can also [adopt](Pool::adopt) memory that
-//! the caller allocated.
+//! the caller allocated. Its owner [sweeps](Pool::sweep) it, so that idle pages go back to the kernel.
 //!
 //! While an operation owns a [`Buffer`], a device or
 //! the node may be changing its bytes, so the engine only ever copies through [`RawBytes`].
@@ -13,12 +13,14 @@ mod buffer;
 mod error;
 mod fork;
 mod gaps;
+mod idle;
 mod ledger;
 mod memory;
 mod pool;
 mod raw;
 mod regions;
 mod slab;
+mod spares;
 
 pub use buffer::Buffer;
 pub use error::MemoryError;
@@ -28,3 +30,4 @@ pub use pool::Pool;
 pub use raw::RawBytes;
 pub use regions::{Region, RegionTable, Span};
 pub use slab::{Key, Slab};
+pub use spares::Spares;

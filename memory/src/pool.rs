@@ -4,15 +4,19 @@ use std::any::TypeId;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
 use crate::adopted::{self, Adopted, FIRST_INDEX, Owner};
 use crate::arena::Arena;
 use crate::gaps::CACHE_LINE;
-use crate::ledger::Ledger;
+use crate::idle::SWEEPS_KEPT;
+use crate::ledger::{Carved, Ledger};
 use crate::{Buffer, MemoryError, Region};
+
+/// A pool that has no more than this in use does not wake its owner to look for freed buffers.
+const UNWATCHED_BYTES: usize = 1 << 20;
 
 /// The memory of one node. Clones refer to the same pool.
 #[derive(Clone, Debug)]
@@ -24,6 +28,7 @@ struct Shared {
     ledger: Mutex<Ledger>,
     adopted: Mutex<Adopted>,
     endings: AtomicU64,
+    needs_sweeps: AtomicBool,
 }
 
 impl Pool {
@@ -38,10 +43,12 @@ impl Pool {
             ledger: Mutex::default(),
             adopted: Mutex::default(),
             endings: AtomicU64::new(0),
+            needs_sweeps: AtomicBool::new(false),
         })))
     }
 
-    /// Returns `len` zeroed bytes: page-aligned if they fill a page, else line-aligned.
+    /// Returns `len` zeroed bytes: on a 4096-byte boundary if there are that many, else on a
+    /// 64-byte one.
     pub fn alloc(&self, len: usize) -> Result<Buffer, MemoryError> {
         let mut buffer = self.reserve(len)?;
         buffer.fill(0);
@@ -55,14 +62,14 @@ impl Pool {
         }
         let limit = self.limit();
         let short_len = u32::try_from(len).map_err(|_| MemoryError::TooLong(len))?;
-        let mut ledger = self.0.ledger.lock();
-        let found = (len <= limit).then(|| ledger.take(footprint(len), limit));
-        let (region, offset) = found.flatten().ok_or(MemoryError::Exhausted {
-            need: len,
-            in_use: ledger.in_use,
-            limit,
+        let (region, offset) = self.edit(|ledger| {
+            let found = (len <= limit).then(|| ledger.take(footprint(len), limit));
+            found.flatten().ok_or(MemoryError::Exhausted {
+                need: len,
+                in_use: ledger.in_use,
+                limit,
+            })
         })?;
-        drop(ledger);
         // SAFETY: the ledger gave this range of the arena to nobody else.
         Ok(unsafe {
             let start = self.0.arena.base().add(offset);
@@ -80,8 +87,8 @@ impl Pool {
         let offset = bytes.as_ptr().addr().checked_sub(self.address() as usize)?;
         let len = u32::try_from(bytes.len()).ok()?;
         let ledger = (!self.is_inherited()).then(|| self.0.ledger.lock())?;
-        let index = (ledger.regions).partition_point(|region| region.end <= offset);
-        (ledger.regions.get(index)).filter(|region| offset + bytes.len() <= region.end)?;
+        let index = ledger.region_at(offset);
+        (ledger.regions.get(index)).filter(|region| offset + bytes.len() <= region.range.end)?;
         // SAFETY: the range is inside that region, and the caller keeps it reserved.
         let buffer = unsafe {
             let start = self.0.arena.base().add(offset);
@@ -134,7 +141,7 @@ impl Pool {
         if u32::from(region) < FIRST_INDEX {
             let offset = |address| (address - self.address()) as usize;
             let range = offset(addresses.start)..offset(addresses.end);
-            return self.0.ledger.lock().give(region, range);
+            return self.edit(|ledger| ledger.give(region, range));
         }
         let len = (addresses.end - addresses.start) as usize;
         // Its destructor is the caller's code, so it runs after the lock is released.
@@ -144,7 +151,64 @@ impl Pool {
         }
     }
 
-    /// How many adopted regions have ended. Their registrations pin pages until they are dropped.
+    /// Changes the ledger, and updates what can be read without its lock.
+    fn edit<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
+        let mut ledger = self.0.ledger.lock();
+        let result = change(&mut ledger);
+        if ledger.endings > 0 {
+            (self.0.endings).fetch_add(std::mem::take(&mut ledger.endings), Ordering::Release);
+        }
+        let needs_sweeps = ledger.idle.is_waiting() || ledger.in_use > UNWATCHED_BYTES;
+        self.0.needs_sweeps.store(needs_sweeps, Ordering::Relaxed);
+        result
+    }
+
+    /// Whether the owner must go on sweeping: freed pages are waiting, or much is in use, which
+    /// another thread may free while the owner sleeps.
+    #[inline]
+    pub fn needs_sweeps(&self) -> bool {
+        self.0.needs_sweeps.load(Ordering::Relaxed) && !self.is_inherited()
+    }
+
+    /// Ages the freed pages. One that is not freed again is due for [`release`](Self::release) at
+    /// the third sweep.
+    pub fn sweep(&self) {
+        if !self.is_inherited() {
+            self.edit(|ledger| ledger.idle.sweep());
+        }
+    }
+
+    /// Gives about `most` bytes of the pages that are due back to the kernel, and returns whether
+    /// more may be due. A [pinned](Self::pin) region goes only as a whole, and ends.
+    pub fn release(&self, most: usize) -> bool {
+        // SAFETY: the ledger names only free pages, and is locked until they are gone.
+        let release = |pages| unsafe { self.0.arena.release(pages) };
+        !self.is_inherited() && self.edit(|ledger| ledger.release_due(most, release))
+    }
+
+    /// Releases the free pages without their wait, for an owner that will sweep no more.
+    pub fn release_all(&self) {
+        (0..SWEEPS_KEPT).for_each(|_| self.sweep());
+        self.release(usize::MAX);
+    }
+
+    /// Promises that a region keeps its pages until it ends, as a card that registers it needs.
+    /// Returns `false` unless the pool [has](Self::has) it.
+    #[must_use]
+    pub fn pin(&self, region: Region) -> bool {
+        if region.index >= FIRST_INDEX {
+            return self.has(region);
+        }
+        let (mut ledger, index) = (self.0.ledger.lock(), region.index as usize);
+        let has = index < ledger.regions.len() && self.region(&ledger, region.index) == region;
+        if has {
+            ledger.regions[index].is_pinned = true;
+        }
+        has
+    }
+
+    /// How many adopted or pinned regions have ended. Their registrations hold pages until they
+    /// are dropped.
     #[inline]
     pub fn endings(&self) -> u64 {
         self.0.endings.load(Ordering::Acquire)
@@ -168,17 +232,16 @@ impl Pool {
     pub fn retract(&self, buffer: Buffer) {
         let region = self.region_of(&buffer).index as usize;
         drop(buffer);
-        let mut ledger = self.0.ledger.lock();
-        if region + 1 == ledger.regions.len() {
-            ledger.uncarve();
-        }
+        self.edit(|ledger| region + 1 == ledger.regions.len() && ledger.uncarve());
     }
 
     /// Ends the newest regions that are empty. A pool with no buffer is then as new, except that
     /// its pages are mapped already.
     pub fn trim(&self) {
-        let mut ledger = self.0.ledger.lock();
-        while ledger.uncarve() {}
+        self.edit(|ledger| {
+            while ledger.uncarve() {}
+            ledger.idle.truncate(ledger.carved());
+        });
     }
 
     /// The region that holds `buffer`, which must come from this pool.
@@ -187,21 +250,22 @@ impl Pool {
         (self.region_at(buffer.region())).expect("a buffer keeps its region")
     }
 
-    /// Every region that there is now.
+    /// The regions that hold a buffer, or did lately. Registering the others would fill them again.
     pub fn regions(&self) -> impl Iterator<Item = Region> {
         let ledger = self.0.ledger.lock();
-        let all = (0..ledger.regions.len() as u32).map(|index| self.region(&ledger, index));
+        let used = (0..ledger.regions.len()).filter(|&index| !ledger.is_unused(index));
+        let all = used.map(|index| self.region(&ledger, index as u32));
         let adopted = self.0.adopted.lock();
         all.chain(adopted.regions()).collect::<Vec<_>>().into_iter()
     }
 
     fn region(&self, ledger: &Ledger, index: u32) -> Region {
-        let range = &ledger.regions[index as usize];
+        let Carved { range, serial, .. } = &ledger.regions[index as usize];
         Region {
             index,
             address: self.address() + range.start as u64,
             len: range.len(),
-            serial: 0,
+            serial: *serial,
         }
     }
 
@@ -238,7 +302,7 @@ impl Pool {
         self.0.arena.base().as_ptr().expose_provenance() as u64
     }
 
-    /// The memory file, sealed against resizing and against new writable mappings.
+    /// The memory file, sealed against resizing.
     pub fn file(&self) -> BorrowedFd<'_> {
         self.0.arena.file()
     }
@@ -252,7 +316,6 @@ fn footprint(len: usize) -> usize {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-    use rustix::mm::{MapFlags, ProtFlags, mmap};
 
     use super::*;
 
@@ -325,12 +388,9 @@ mod tests {
     }
 
     #[test]
-    fn a_peer_can_neither_shrink_the_file_nor_map_it_writable() {
+    fn a_peer_cannot_shrink_the_file() {
         let pool = Pool::new(8192).unwrap();
         assert!(rustix::fs::ftruncate(pool.file(), 0).is_err());
-        let (null, write) = (std::ptr::null_mut(), ProtFlags::WRITE);
-        // SAFETY: the kernel picks the address.
-        assert!(unsafe { mmap(null, 4096, write, MapFlags::SHARED, pool.file(), 0) }.is_err());
     }
 
     proptest! {

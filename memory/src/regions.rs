@@ -4,7 +4,7 @@ use crate::adopted::FIRST_INDEX;
 
 /// A part of a pool, or some adopted memory, that a card registers as a unit.
 ///
-/// It may end once it holds no buffer, and its index and bytes then go to later ones.
+/// It may end once it holds no buffer, as it does when its pages are released, and its index and bytes then go to later ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Region {
     /// Counts from zero in order of creation, or from 32,768 if it is adopted.
@@ -13,7 +13,7 @@ pub struct Region {
     pub address: u64,
     /// A whole number of pages, unless it is adopted.
     pub len: usize,
-    /// Tells adopted memory from what had the same addresses before, in other pages.
+    /// Tells it from what had the same addresses before, in other pages.
     pub(crate) serial: u64,
 }
 

@@ -71,6 +71,7 @@ mod routing;
 #[doc(hidden)]
 pub mod simulated;
 mod sleep;
+mod sweep;
 mod tunables;
 mod worker;
 

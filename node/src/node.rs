@@ -77,6 +77,10 @@ impl Node {
 
     /// Makes a zeroed buffer, under 4 GiB, for this node's operations and entries.
     ///
+    /// A buffer of 4096 bytes or more starts on a 4096-byte boundary, as `O_DIRECT` needs. A
+    /// smaller one starts on a 64-byte boundary. Once it is dropped, its memory goes back to the
+    /// kernel within 20 seconds, unless the node needs it again.
+    ///
     /// This takes a lock and may register memory with the card, so reuse buffers where speed
     /// matters. It fails at `memory_limit`, and on verbs at the process's memlock limit.
     pub fn buffer(&mut self, len: usize) -> Result<Buffer, Error> {
@@ -263,6 +267,10 @@ impl Drop for Node {
         self.worker.core.close_queues();
         // Taking the events leaks whatever memory a device would not let go of.
         while self.worker.core.next_event().is_some() {}
+        // A buffer that outlives the node keeps the pool, which nobody sweeps any more.
+        if self.worker.host.0.is_none() {
+            self.worker.core.pool().release_all();
+        }
     }
 }
 

@@ -18,7 +18,7 @@ pub(crate) static MEMORY_LIMIT: Tunable = tunable(
     "memory_limit",
     4 << 30,
     1 << 20..=1 << 40,
-    "Bytes that the node's buffers may take; only as many as have been used cost memory",
+    "Bytes that the node's buffers may take; only those in use, or used in the last 20 s, cost memory",
 );
 pub(crate) static SPIN: Tunable = tunable(
     "spin_us",

@@ -13,6 +13,7 @@ use crate::crew::Seat;
 use crate::interface::Driver;
 use crate::queue::DroppedQueues;
 use crate::simulated::Host;
+use crate::sweep::Sweeper;
 use crate::{Waker, fork};
 
 /// Turns between looks at connection events and idle peers, which cost a system call.
@@ -43,6 +44,7 @@ pub(crate) struct Worker {
     last_tick: Time,
     turns_unchecked: u32,
     flushing: Flushing,
+    sweeper: Sweeper,
 }
 
 /// What has been done for the work that the LNDs were last given.
@@ -78,6 +80,7 @@ impl Worker {
             last_tick: Time::default(),
             turns_unchecked: 0,
             flushing: Flushing::Done,
+            sweeper: Sweeper::default(),
         })
     }
 
@@ -294,6 +297,9 @@ impl Worker {
         for Driver { lnd, .. } in &mut self.drivers {
             lnd.expire(&mut self.core);
         }
+        if self.sweeper.expire(&mut self.core, now) {
+            self.check();
+        }
         self.flushing = Flushing::Due;
     }
 
@@ -378,7 +384,8 @@ impl Worker {
             return Time::default();
         }
         let deadlines = self.drivers.iter().map(|one| one.lnd.next_deadline());
-        deadlines.fold(self.core.next_deadline(), Time::min)
+        let sweep = self.sweeper.next_deadline(self.core.pool());
+        deadlines.fold(self.core.next_deadline().min(sweep), Time::min)
     }
 
     /// Whether nothing is in progress, and peers have all that they are owed.

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use ulnet_core::{Core, Error, MessageId};
 use ulnet_memory::Key;
 
+use crate::sys;
+
 /// The most that an interface holds.
 const MAX_BYTES: usize = 256 << 20;
 
@@ -31,6 +33,7 @@ impl Spool {
 
     pub(crate) fn release(&mut self, payload: Vec<u8>) {
         self.bytes -= payload.len();
+        sys::discard(payload);
     }
 
     /// Delivers or forgets a message that is here, and returns its length.
@@ -45,13 +48,14 @@ impl Spool {
             core.store(message, 0, payload[..core.len(message) as usize].into());
             core.finish(message, Ok(()));
         }
-        self.bytes -= payload.len();
-        Some(payload.len())
+        let len = payload.len();
+        self.release(payload);
+        Some(len)
     }
 
     pub(crate) fn fail(&mut self, core: &mut Core, cause: &Error) {
-        for (message, payload) in self.payloads.drain() {
-            self.bytes -= payload.len();
+        for (message, payload) in std::mem::take(&mut self.payloads) {
+            self.release(payload);
             core.finish(MessageId(Key(message)), Err(cause.clone()));
         }
     }

@@ -13,6 +13,17 @@ use ulnet_core::{Core, MAX_FRAGMENTS, MessageId};
 /// Enough for any one message, and what goes with it.
 const MAX_PIECES: usize = MAX_FRAGMENTS + 2;
 
+/// Frees `bytes`, and gives their whole pages to the kernel. An allocator keeps the pages of
+/// whatever lies below a block that is still in use.
+pub(crate) fn discard(mut bytes: Vec<u8>) {
+    let page = rustix::param::page_size();
+    let skip = bytes.as_ptr().align_offset(page).min(bytes.len());
+    let rest = &mut bytes[skip..];
+    let (start, len) = (rest.as_mut_ptr().cast(), rest.len() / page * page);
+    // SAFETY: these bytes are ours, and are not read again. A failure only leaves them resident.
+    let _ = unsafe { rustix::mm::madvise(start, len, rustix::mm::Advice::LinuxDontNeed) };
+}
+
 /// Pieces of memory for one system call. Those past the limit are left out.
 struct Pieces {
     list: [MaybeUninit<libc::iovec>; MAX_PIECES],

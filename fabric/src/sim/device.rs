@@ -48,6 +48,7 @@ impl Fabric for Sim {
         let mut world = self.network.world();
         let context = &world.contexts[self.context.slot()];
         if !context.regions.contains(region) {
+            assert!(context.pool.pin(region), "{region:?} is not of this pool");
             let port = context.port;
             world.pin(port)?;
             (world.contexts[self.context.slot()].regions).insert(region, ());

@@ -237,7 +237,7 @@ impl Network {
             grants: Default::default(),
             notices: Default::default(),
             unflushed: Vec::new(),
-            _pool: pool.clone(),
+            pool: pool.clone(),
         });
         if world.ports[port].state != PortState::Active {
             world.announce(context, crate::Link::Port { up: false });

@@ -31,7 +31,7 @@ pub(super) struct Context {
     pub(super) notices: VecDeque<Notice>,
     pub(super) unflushed: Vec<Key>,
     /// Its memory stays mapped while a span could name it.
-    pub(super) _pool: Pool,
+    pub(super) pool: Pool,
 }
 
 /// An event that has not been polled.

@@ -38,7 +38,7 @@ impl Regions {
 
     #[cold]
     fn add(&mut self, device: &Device, region: Region) -> Result<(), FabricError> {
-        if !self.pool.has(region) {
+        if !self.pool.pin(region) {
             return Err(FabricError::Unsupported(format!(
                 "{region:?} is not part of this fabric's pool"
             )));
@@ -50,7 +50,7 @@ impl Regions {
         Ok(())
     }
 
-    /// Unpins adopted memory whose last buffer has gone.
+    /// Unpins adopted memory whose last buffer has gone, and regions that the pool has released.
     #[inline]
     pub fn release_ended(&mut self) {
         if self.endings != self.pool.endings() {

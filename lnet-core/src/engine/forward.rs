@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use ulnet_memory::{Buffer, InFlight, RawBytes};
+use ulnet_memory::{Buffer, InFlight, RawBytes, Spares};
 
 use super::Core;
 use super::parking::Wait;
@@ -193,6 +193,15 @@ impl Core {
 
     fn free_surplus(&mut self, class: Class) {
         while let Some(slot) = self.router.pool(class).surplus() {
+            self.descriptors.remove(self.descriptors.key_of(slot));
+        }
+    }
+
+    /// Frees the router buffers that have not been needed since the last call.
+    pub fn sweep_router_buffers(&mut self) {
+        let own = self.router.pools.iter_mut().map(|pool| &mut pool.spare);
+        let relayed = self.seat.iter_mut().flat_map(|seat| &mut seat.relay.spare);
+        for slot in own.chain(relayed).flat_map(Spares::sweep) {
             self.descriptors.remove(self.descriptors.key_of(slot));
         }
     }

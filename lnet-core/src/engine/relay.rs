@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use ulnet_memory::{Buffer, InFlight, Key, Pool, RawBytes};
+use ulnet_memory::{Buffer, InFlight, Key, Pool, RawBytes, Spares};
 
 use super::Core;
 use super::records::{Descriptor, Message, Place, Purpose, Role};
@@ -24,7 +24,7 @@ pub(super) struct Relay {
     /// By slot, the messages that are sent for another worker.
     errands: Table<(Ticket, Payload)>,
     /// Descriptor slots of the buffers for those, by class.
-    spare: [Vec<u32>; 3],
+    pub(super) spare: [Spares<u32>; 3],
     /// Each has a hold.
     kept: Table<()>,
     next_sweep: Option<Time>,
@@ -225,7 +225,9 @@ impl Core {
     ) {
         let buffer = (message.descriptor).filter(|&buffer| !self.descriptors[buffer].leak);
         let seat = self.seat();
-        seat.relay.spare[Class::of(message.header.payload_len) as usize].extend(buffer);
+        if let Some(slot) = buffer {
+            seat.relay.spare[Class::of(message.header.payload_len) as usize].push(slot);
+        }
         let (ticket, payload) = seat.relay.errands.remove(slot).expect("it was noted");
         seat.outbox.push_back(ticket.answer(payload, result));
     }

@@ -1,4 +1,6 @@
-//! One size of router buffer: allocated as needed, up to a limit.
+//! One size of router buffer: allocated as needed, up to a limit, and freed when idle.
+
+use ulnet_memory::Spares;
 
 use crate::MAX_PAYLOAD;
 use crate::list::List;
@@ -37,7 +39,7 @@ pub struct BufferPool {
     pub buffer_bytes: usize,
     /// The most buffers that it may have.
     pub limit: u32,
-    /// Those that it has needed so far.
+    /// Those that it has now. One that is not needed for 5 to 10 seconds is freed.
     pub allocated: u32,
     /// Those that hold a message.
     pub in_use: u32,
@@ -55,8 +57,8 @@ pub(crate) struct Pool {
     limit: u32,
     /// Set while memory is refused.
     ceiling: Option<u32>,
-    /// Descriptor slots. The last was used last, and may still be in a cache.
-    pub(crate) spare: Vec<u32>,
+    /// Descriptor slots.
+    pub(crate) spare: Spares<u32>,
     pub(crate) waiting: List,
     pub(crate) waiting_for_reserve: List,
     pub(crate) shortages: u64,
@@ -71,7 +73,7 @@ impl Pool {
             class,
             limit,
             ceiling: None,
-            spare: Vec::new(),
+            spare: Spares::default(),
             waiting: List::default(),
             waiting_for_reserve: List::default(),
             shortages: 0,
@@ -128,7 +130,9 @@ impl Pool {
 
     pub(crate) fn take_back(&mut self, buffer: Option<u32>) {
         self.in_use -= 1;
-        self.spare.extend(buffer);
+        if let Some(slot) = buffer {
+            self.spare.push(slot);
+        }
     }
 
     /// A spare buffer that the limit no longer allows.

@@ -7,6 +7,7 @@ mod fragments;
 mod interfaces;
 mod manual;
 mod matching;
+mod memory;
 mod pair;
 mod queues;
 mod random;

@@ -2,7 +2,7 @@
 
 use ulnet_core::MAX_PAYLOAD;
 use ulnet_fabric::{Fabric, FabricError};
-use ulnet_memory::{Memory, Pool};
+use ulnet_memory::{Memory, Pool, Spares};
 
 const SMALLEST: u32 = 8 << 10;
 const SIZES: usize = (MAX_PAYLOAD / SMALLEST as usize).ilog2() as usize + 1;
@@ -20,10 +20,10 @@ pub(super) fn size_for(len: u32) -> u32 {
     len.max(SMALLEST).next_power_of_two()
 }
 
-/// Idle buffers by size. Each list is a stack, so that the buffers in use are those in the cache.
+/// Idle buffers by size.
 #[derive(Debug, Default)]
 pub(super) struct Shelf {
-    idle: [Vec<Bounce>; SIZES],
+    idle: [Spares<Bounce>; SIZES],
     pub(super) idle_bytes: u64,
 }
 
@@ -45,6 +45,13 @@ impl Shelf {
         let size = bounce.memory.len() as u64;
         self.idle_bytes += size;
         self.idle[class(size)].push(bounce);
+    }
+
+    /// Frees the buffers that have not been needed since the last call.
+    pub(super) fn sweep(&mut self) {
+        for bounce in self.idle.iter_mut().flat_map(Spares::sweep) {
+            self.idle_bytes -= bounce.memory.len() as u64;
+        }
     }
 
     /// Frees idle buffers until at most `bytes` are left.

@@ -88,8 +88,6 @@ pub(crate) struct Supply {
     turn: Option<Qp>,
     /// Whether any line may have a connection in it. This is all that most turns look at.
     is_contended: bool,
-    /// Whether a bounce buffer was taken since the last `sweep`.
-    was_used: bool,
     /// The pool that last made a transfer wait.
     short: usize,
 }
@@ -151,7 +149,6 @@ impl Supply {
         size: u32,
         user: u32,
     ) -> Result<Bounce, FabricError> {
-        self.was_used = true;
         if let Some(bounce) = self.shelf.reuse(size, user) {
             return Ok(bounce);
         }
@@ -256,11 +253,9 @@ impl Supply {
         }
     }
 
-    /// Frees the idle buffers if none was wanted since the last call. Returns whether any are left.
+    /// Frees the buffers that have been idle since the last call. Returns whether any are left.
     pub(crate) fn sweep(&mut self) -> bool {
-        if !std::mem::take(&mut self.was_used) {
-            self.shelf.trim(0);
-        }
+        self.shelf.sweep();
         self.bounce_bytes() > 0
     }
 
