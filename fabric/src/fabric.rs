@@ -215,6 +215,13 @@ pub trait Fabric: Send + 'static {
     /// connection, and nothing outside an exposed span changes.
     fn write(&mut self, qp: Qp, source: &[Span], sink: Remote) -> Result<(), FabricError>;
 
+    /// `Some` if a write on this queue pair takes only one span, of at most that many bytes. It does
+    /// not change once a message has come from the peer.
+    #[inline]
+    fn write_limit(&mut self, _qp: Qp) -> Option<u32> {
+        None
+    }
+
     /// Lets this queue pair's peer write to `sink`, which is not empty, and to nothing else. The
     /// key works by the time a later message is received. A registration stands in for a window
     /// that cannot be had.

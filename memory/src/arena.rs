@@ -8,8 +8,9 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
+use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::{Birth, MemoryError, fork};
+use crate::{Birth, MemoryError, Pool, fork};
 
 /// A shared mapping of a whole memory file. Pages cost nothing until they are touched.
 #[derive(Debug)]
@@ -17,6 +18,7 @@ pub(crate) struct Arena {
     file: OwnedFd,
     base: NonNull<u8>,
     len: usize,
+    pub(crate) id: u64,
     pub(crate) birth: Birth,
 }
 
@@ -39,7 +41,10 @@ impl Arena {
             }
         };
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        let file = fs::memfd_create("ulnet-pool", flags).map_err(failed("create"))?;
+        let mut id = [0; 8];
+        getrandom(&mut id, GetRandomFlags::empty()).map_err(failed("name"))?;
+        let id = u64::from_ne_bytes(id);
+        let file = fs::memfd_create(Pool::file_name(id), flags).map_err(failed("create"))?;
         fs::ftruncate(&file, need).map_err(failed("size"))?;
 
         let access = ProtFlags::READ | ProtFlags::WRITE;
@@ -51,6 +56,7 @@ impl Arena {
             file,
             base,
             len,
+            id,
             birth: Birth::here(),
         };
         fork::watch(base.as_ptr().expose_provenance(), len).map_err(failed("protect"))?;

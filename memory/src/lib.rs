@@ -1,7 +1,7 @@
 //! Pools and owned buffers.
 //!
 //! A [`Pool`] is one sealed, sparse memory file. A card registers it one [`Region`] at a time, and
-//! a process on the same host maps it read-only. It can also [adopt](Pool::adopt) memory that
+//! a process on the same host may map it read-only. It can also [adopt](Pool::adopt) memory that
 //! the caller allocated. Its owner [sweeps](Pool::sweep) it, so that idle pages go back to the kernel.
 //!
 //! While an operation owns a [`Buffer`], a device or

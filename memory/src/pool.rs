@@ -302,6 +302,16 @@ impl Pool {
         self.0.arena.base().as_ptr().expose_provenance() as u64
     }
 
+    /// A random number, which is part of the memory file's name.
+    pub fn id(&self) -> u64 {
+        self.0.arena.id
+    }
+
+    /// The name of the memory file of the pool that has this [`id`](Self::id).
+    pub fn file_name(id: u64) -> String {
+        format!("ulnet-pool-{id:016x}")
+    }
+
     /// The memory file, sealed against resizing.
     pub fn file(&self) -> BorrowedFd<'_> {
         self.0.arena.file()

@@ -45,7 +45,8 @@
 //!
 //! # Trust
 //! LNet trusts its network: nothing is authenticated or encrypted. On shared memory, peers are
-//! processes of the same user, and can read all of a node's buffers.
+//! processes of the same user, and can read all of a node's buffers unless the kernel protects
+//! the node's process from them.
 
 #![forbid(unsafe_code)]
 

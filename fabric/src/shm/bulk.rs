@@ -1,7 +1,8 @@
 //! RDMA WRITE: the record that asks for one, and the sink's owner carrying it out.
 //!
 //! A record is a list of pairs of 64-bit words: the sink's address and key, then the offset in the
-//! writer's pool and the length of each source span.
+//! writer's pool and the length of each source span. For a peer that has not mapped the pool, the
+//! key is marked [`COPIED`], and the bytes themselves follow the first pair.
 
 use std::ptr;
 
@@ -13,13 +14,16 @@ use crate::{Exposure, FabricError, KeyKind, Remote};
 /// The most spans in a write.
 pub const GATHER: usize = 16;
 const EXPOSURES: usize = 1 << 20;
-const PAIR_BYTES: usize = 16;
+pub const PAIR_BYTES: usize = 16;
+const COPIED: u64 = 1 << 63;
 const _: () = assert!((1 + GATHER) * PAIR_BYTES <= INLINE_BYTES);
 
 /// A private copy of a write record.
 pub struct WriteRecord {
     pairs: [[[u8; 8]; 2]; 1 + GATHER],
     used: usize,
+    /// Its one source is a part of the record in the ring, and not of the pool.
+    pub is_copied: bool,
 }
 
 impl WriteRecord {
@@ -27,6 +31,7 @@ impl WriteRecord {
         Self {
             pairs: Default::default(),
             used,
+            is_copied: false,
         }
     }
 
@@ -43,7 +48,25 @@ impl WriteRecord {
         Ok(record)
     }
 
+    /// The start of a record whose bytes are to follow it.
+    pub fn copied(sink: Remote) -> Self {
+        let mut record = Self::blank(1);
+        record.pairs[0] = [sink.address, u64::from(sink.key) | COPIED].map(u64::to_ne_bytes);
+        record
+    }
+
     pub fn copy_from(shared: RawBytes<'_>) -> Result<Self, FabricError> {
+        let word = |offset| shared.read(offset).map(u64::from_ne_bytes);
+        if let (Some(address), Some(key)) = (word(0), word(8))
+            && key & COPIED != 0
+        {
+            let mut record = Self::blank(2);
+            record.pairs[0] = [address, key & !COPIED].map(u64::to_ne_bytes);
+            record.pairs[1] =
+                [PAIR_BYTES, shared.len() - PAIR_BYTES].map(|n| (n as u64).to_ne_bytes());
+            record.is_copied = true;
+            return Ok(record);
+        }
         let used = shared.len() / PAIR_BYTES;
         if used * PAIR_BYTES != shared.len() || !(1..=1 + GATHER).contains(&used) {
             let text = format!("a write request of {} bytes", shared.len());
@@ -80,6 +103,25 @@ pub fn offset_in(pool: &Pool, span: Span) -> Result<u64, FabricError> {
         .checked_sub(pool.address())
         .filter(|&offset| Some(offset) <= last_start)
         .ok_or_else(|| FabricError::Unsupported("the memory is not from this node's pool".into()))
+}
+
+/// The source of a write that is to be copied into a record, which has room for `most` bytes.
+pub fn bytes_to_copy<'a>(
+    pool: &'a Pool,
+    source: &[Span],
+    most: u32,
+) -> Result<RawBytes<'a>, FabricError> {
+    match *source {
+        [span] if span.len <= most => {
+            offset_in(pool, span)?;
+            let start = ptr::with_exposed_provenance(span.address as usize);
+            // SAFETY: it lies in the pool, and the poster of a write leaves its source alone.
+            Ok(unsafe { RawBytes::new(start, span.len as usize) })
+        }
+        _ => Err(FabricError::Unsupported(format!(
+            "the peer may not read this node's pool, so a write takes one span of at most {most} bytes"
+        ))),
+    }
 }
 
 /// What one peer may write to. A remote address is an entry's number and an offset in its span,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ulnet_memory::RawBytes;
 
-use super::bulk::{Sinks, WriteRecord};
+use super::bulk::{PAIR_BYTES, Sinks, WriteRecord};
 use super::handshake::Peer;
 use super::mapping::Mapping;
 use super::pacing::Pacing;
@@ -53,13 +53,13 @@ pub struct Connection {
     refused: Option<u32>,
     state: State,
     pub sinks: Sinks,
-    peer_pool: Arc<Mapping>,
+    peer_pool: Option<Arc<Mapping>>,
     pub socket: Socket,
 }
 
 impl Connection {
     pub fn new(socket: Socket, ring: Segment, peer: Peer) -> Self {
-        Self {
+        let connection = Self {
             pacing: Pacing::for_ring_of(ring.slots()),
             rings: Rings::new(ring, peer.ring),
             watchful: false,
@@ -72,7 +72,11 @@ impl Connection {
             sinks: Sinks::default(),
             peer_pool: peer.pool,
             socket,
+        };
+        if connection.peer_pool.is_some() {
+            connection.rings.announce_mapped_pool();
         }
+        connection
     }
 
     #[inline]
@@ -113,11 +117,14 @@ impl Connection {
         Ok(Some(Ticket(ticket)))
     }
 
-    pub fn write(&mut self, record: &WriteRecord) -> Result<(), FabricError> {
-        if !self
-            .rings
-            .push(Kind::Write, record.bytes(), RawBytes::EMPTY)
-        {
+    /// The most bytes in a write, if they must be copied into its record.
+    #[inline]
+    pub fn write_limit(&self) -> Option<u32> {
+        (!self.rings.peer_maps_pool()).then(|| self.rings.record_bytes() - PAIR_BYTES as u32)
+    }
+
+    pub fn write(&mut self, record: &WriteRecord, copied: RawBytes<'_>) -> Result<(), FabricError> {
+        if !self.rings.push(Kind::Write, record.bytes(), copied) {
             return Err(self.refusal(0));
         }
         self.last_write = self.last_write.max(self.rings.pushed());
@@ -240,10 +247,12 @@ impl Connection {
                 // The peer can prepare its next transfers while we copy.
                 self.rings.publish();
             }
-            copied += self
-                .sinks
-                .apply(&record, self.peer_pool.bytes())?
-                .max(WRITE_COST_BYTES);
+            let sources = match &self.peer_pool {
+                _ if record.is_copied => self.rings.peeked(PAIR_BYTES + record.len()),
+                Some(pool) => pool.bytes(),
+                None => RawBytes::EMPTY,
+            };
+            copied += self.sinks.apply(&record, sources)?.max(WRITE_COST_BYTES);
             self.require_intact_sources()?;
             self.rings.consume();
         }

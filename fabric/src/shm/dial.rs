@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 
 use super::handshake::{Greeting, Identity, Offer, Peer, Step};
-use super::mapping::PeerPools;
+use super::peer_pools::PeerPools;
 use super::reactor::{Reactor, Source};
 use super::segment::Segment;
 use super::socket::Socket;
@@ -49,12 +49,7 @@ impl Dial {
     }
 
     /// Sends the request if that is still to do, or asks for a tick at which to try again.
-    pub fn call(
-        &mut self,
-        qp: Qp,
-        me: &Identity,
-        reactor: &mut Reactor,
-    ) -> Result<(), FabricError> {
+    pub fn call(&mut self, qp: Qp, reactor: &mut Reactor) -> Result<(), FabricError> {
         let Some(offer) = &self.unsent else {
             return Ok(());
         };
@@ -67,7 +62,7 @@ impl Dial {
                 Err(errno) => return Err(FabricError::system("connect")(errno)),
             }
         }
-        match offer.send(&self.socket, me.pool.file()) {
+        match offer.send(&self.socket) {
             Ok(()) => {
                 self.unsent = None;
                 reactor.watch(&self.socket, Source::Pair(qp))

@@ -7,27 +7,29 @@
 //! | 6 | [`Step`], 16 bits |
 //! | 8 | The sender's address |
 //! | 12, 16 | Receives and message bytes of the sender's ring, 32 bits each |
-//! | 20 | A random number that names the sender, 64 bits |
-//! | 28 | Private data |
+//! | 20 | The id of the sender's pool, 64 bits |
+//! | 28 | The sender's descriptor of its pool, 32 bits |
+//! | 32 | Private data |
 //!
-//! A request and an acceptance carry two descriptors: the sender's ring, and its pool.
+//! A request and an acceptance carry one descriptor, which is the sender's ring.
 
 use std::net::Ipv4Addr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::io::Errno;
 use rustix::rand::{GetRandomFlags, getrandom};
 use ulnet_memory::Pool;
 
-use super::mapping::{Mapping, PeerPools};
+use super::mapping::Mapping;
+use super::peer_pools::{PeerPools, PoolLocation};
 use super::segment::{Segment, Shape};
 use super::socket::Socket;
 use crate::{ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, FabricError, QueueSpec, REJECT_DATA_BYTES};
 
 const MAGIC: [u8; 4] = *b"ulsm";
-const VERSION: u16 = 1;
-const FIXED_BYTES: usize = 28;
+const VERSION: u16 = 2;
+const FIXED_BYTES: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -53,18 +55,18 @@ impl Step {
 pub struct Identity {
     pub address: Ipv4Addr,
     pub pool: Pool,
-    pub nonce: u64,
+    pub random: u16,
 }
 
 impl Identity {
     pub fn new(address: Ipv4Addr, pool: &Pool) -> Result<Self, FabricError> {
-        let mut nonce = [0; 8];
-        getrandom(&mut nonce, GetRandomFlags::empty())
+        let mut random = [0; 2];
+        getrandom(&mut random, GetRandomFlags::empty())
             .map_err(FabricError::system("get a random number"))?;
         Ok(Self {
             address,
             pool: pool.clone(),
-            nonce: u64::from_le_bytes(nonce),
+            random: u16::from_le_bytes(random),
         })
     }
 
@@ -99,7 +101,8 @@ impl Identity {
             &self.address.octets(),
             &shape.receives.to_le_bytes(),
             &shape.message_bytes.to_le_bytes(),
-            &self.nonce.to_le_bytes(),
+            &self.pool.id().to_le_bytes(),
+            &self.pool.file().as_raw_fd().to_le_bytes(),
             data,
         ]
         .concat()
@@ -114,8 +117,8 @@ pub struct Offer {
 }
 
 impl Offer {
-    pub fn send(&self, socket: &Socket, pool: BorrowedFd<'_>) -> Result<(), Errno> {
-        socket.send(&self.packet, &[self.file.as_fd(), pool])
+    pub fn send(&self, socket: &Socket) -> Result<(), Errno> {
+        socket.send(&self.packet, &[self.file.as_fd()])
     }
 }
 
@@ -123,7 +126,8 @@ impl Offer {
 #[derive(Debug)]
 pub struct Peer {
     pub ring: Segment,
-    pub pool: Arc<Mapping>,
+    /// `None` if this process may not read it.
+    pub pool: Option<Arc<Mapping>>,
     pub message_bytes: u32,
 }
 
@@ -133,7 +137,7 @@ pub struct Greeting {
     pub from: Ipv4Addr,
     pub data: Vec<u8>,
     shape: Shape,
-    nonce: u64,
+    pool: PoolLocation,
     files: Vec<OwnedFd>,
 }
 
@@ -145,14 +149,14 @@ impl Greeting {
         match packet.map_err(FabricError::system("receive a handshake"))? {
             None => Ok(None),
             Some(packet) if packet.len == 0 => Err(FabricError::Disconnected),
-            Some(packet) if packet.lost_files && packet.files.len() < 2 => {
+            Some(packet) if packet.lost_files && packet.files.is_empty() => {
                 Err(FabricError::system("receive a peer's memory")(Errno::MFILE))
             }
-            Some(packet) => Self::decode(&buffer[..packet.len], packet.files).map(Some),
+            Some(packet) => Self::decode(&buffer[..packet.len], packet.files, packet.pid).map(Some),
         }
     }
 
-    fn decode(mut bytes: &[u8], files: Vec<OwnedFd>) -> Result<Self, FabricError> {
+    fn decode(mut bytes: &[u8], files: Vec<OwnedFd>, pid: i32) -> Result<Self, FabricError> {
         if take(&mut bytes)? != MAGIC {
             return Err(malformed());
         }
@@ -167,7 +171,11 @@ impl Greeting {
         let from = Ipv4Addr::from(take::<4>(&mut bytes)?);
         let receives = u32::from_le_bytes(take(&mut bytes)?);
         let message_bytes = u32::from_le_bytes(take(&mut bytes)?);
-        let nonce = u64::from_le_bytes(take(&mut bytes)?);
+        let pool = PoolLocation {
+            pid,
+            id: u64::from_le_bytes(take(&mut bytes)?),
+            descriptor: u32::from_le_bytes(take(&mut bytes)?),
+        };
         let step = [Step::Request, Step::Accept, Step::Reject, Step::Refuse]
             .into_iter()
             .find(|&step| step as u16 == code && bytes.len() <= step.data_bytes())
@@ -181,7 +189,7 @@ impl Greeting {
             from,
             data: bytes.to_vec(),
             shape,
-            nonce,
+            pool,
             files,
         })
     }
@@ -189,9 +197,9 @@ impl Greeting {
     /// Maps what the packet offers, if it is the step that was expected.
     pub fn map(&self, expected: Step, pools: &mut PeerPools) -> Result<Peer, FabricError> {
         match &self.files[..] {
-            [ring, pool] if self.step == expected => Ok(Peer {
+            [ring] if self.step == expected => Ok(Peer {
                 ring: Segment::open(ring.as_fd(), self.shape)?,
-                pool: pools.map(self.nonce, pool.as_fd())?,
+                pool: pools.map(self.pool)?,
                 message_bytes: self.shape.message_bytes,
             }),
             _ => Err(malformed()),

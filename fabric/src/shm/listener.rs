@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 
 use super::handshake::{Greeting, Identity, Peer, Step};
-use super::mapping::PeerPools;
+use super::peer_pools::PeerPools;
 use super::reactor::{Reactor, Source};
 use super::socket::Socket;
 use crate::{FabricError, Link, RequestId};
@@ -50,7 +50,7 @@ impl Listener {
         let socket = Socket::new().map_err(FabricError::system("create a socket"))?;
         let (mut candidate, mut tries) = match port {
             // A random start keeps a new process from taking the name of one that just ended.
-            0 => (me.nonce as u16 | FIRST_FREE_PORT, FIRST_FREE_PORT),
+            0 => (me.random | FIRST_FREE_PORT, FIRST_FREE_PORT),
             port => (port, 1),
         };
         loop {

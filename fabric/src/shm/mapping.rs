@@ -1,9 +1,7 @@
 //! Maps memory files, once sure that touching them cannot fault.
 
-use std::collections::HashMap;
 use std::os::fd::BorrowedFd;
 use std::ptr;
-use std::sync::{Arc, Weak};
 
 use rustix::fs::{self, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
@@ -72,23 +70,4 @@ fn fixed_size(file: BorrowedFd<'_>) -> Result<usize, FabricError> {
         .ok_or_else(|| {
             FabricError::Violation("it shared something other than a sealed memory file".into())
         })
-}
-
-/// The pools of peers, each mapped once however many connections lead to it.
-#[derive(Debug, Default)]
-pub struct PeerPools(HashMap<(u64, u64), Weak<Mapping>>);
-
-impl PeerPools {
-    /// `owner` tells files apart when the kernel's 32-bit inode numbers come round.
-    pub fn map(&mut self, owner: u64, file: BorrowedFd<'_>) -> Result<Arc<Mapping>, FabricError> {
-        let stat = fs::fstat(file).map_err(FabricError::system("inspect a peer's pool"))?;
-        let key = (owner, stat.st_ino);
-        if let Some(mapping) = self.0.get(&key).and_then(Weak::upgrade) {
-            return Ok(mapping);
-        }
-        let mapping = Arc::new(Mapping::new(file, ProtFlags::READ)?);
-        self.0.retain(|_, mapping| mapping.strong_count() > 0);
-        self.0.insert(key, Arc::downgrade(&mapping));
-        Ok(mapping)
-    }
 }

@@ -6,7 +6,8 @@
 //!
 //! A message is copied into the ring and read there. A write is a record in the same ring: the
 //! sink's owner checks the key and copies from the writer's pool, so bulk data is copied once and
-//! revocation is exact. For that, **each peer maps the other's whole pool, read-only**.
+//! revocation is exact. For that, each peer maps the other's whole pool, read-only, if the kernel
+//! lets it open that. If not, the writer copies the bytes into the ring.
 //!
 //! Whatever is read from shared memory is copied, then checked. A peer that breaks the rules loses
 //! its own connection and harms no other.
@@ -19,6 +20,7 @@ mod handshake;
 mod listener;
 mod mapping;
 mod pacing;
+mod peer_pools;
 mod prefetch;
 mod reactor;
 mod ring;
@@ -89,7 +91,7 @@ impl Fabric for Shm {
         }
     }
 
-    /// Peers map the whole pool, so this only makes adopted memory known.
+    /// The pool needs no registering, so this only makes adopted memory known.
     #[inline]
     fn register(&mut self, region: Region) -> Result<(), FabricError> {
         if !self.regions.contains(region) && self.switchboard.me.pool.has(region) {
@@ -160,8 +162,20 @@ impl Fabric for Shm {
     }
 
     fn write(&mut self, qp: Qp, source: &[Span], sink: Remote) -> Result<(), FabricError> {
-        let record = WriteRecord::new(&self.switchboard.me.pool, source, sink)?;
-        self.connections.for_posting(qp)?.write(&record)
+        let (pool, connection) = (&self.switchboard.me.pool, self.connections.for_posting(qp)?);
+        let (record, copied) = match connection.write_limit() {
+            None => (WriteRecord::new(pool, source, sink)?, RawBytes::EMPTY),
+            Some(most) => (
+                WriteRecord::copied(sink),
+                bulk::bytes_to_copy(pool, source, most)?,
+            ),
+        };
+        connection.write(&record, copied)
+    }
+
+    #[inline]
+    fn write_limit(&mut self, qp: Qp) -> Option<u32> {
+        self.connections.get(qp).ok()?.write_limit()
     }
 
     /// Either kind is an entry in the connection's table.

@@ -1,22 +1,21 @@
 //! Abstract Unix sockets between processes of one user. Nothing here blocks or raises a signal.
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io::{self, IoSlice};
+use std::mem::{self, MaybeUninit};
 use std::net::SocketAddrV4;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::io::Errno;
 use rustix::net::{
-    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
-    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, SocketAddrUnix, SocketFlags,
-    SocketType,
+    self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown,
+    SocketAddrUnix, SocketFlags, SocketType,
 };
 use rustix::process::geteuid;
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 1024;
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(2));
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmCredentials(1), ScmRights(1));
 
 #[derive(Debug)]
 pub struct Socket(OwnedFd);
@@ -27,6 +26,42 @@ pub struct Packet {
     pub files: Vec<OwnedFd>,
     /// It came with more descriptors than were expected, or than this process may open.
     pub lost_files: bool,
+    /// The process that sent it, or 0 if that is outside this one's pid namespace.
+    pub pid: i32,
+}
+
+impl Packet {
+    /// # Safety
+    /// `recvmsg` has filled `header`, and nothing owns the descriptors in it yet.
+    unsafe fn new(len: usize, header: &libc::msghdr) -> Self {
+        let (mut files, mut pid) = (Vec::new(), 0);
+        // SAFETY: the kernel wrote whole control messages, of the types that they state.
+        unsafe {
+            let mut next = libc::CMSG_FIRSTHDR(header);
+            while !next.is_null() {
+                let (message, data) = (next.read(), libc::CMSG_DATA(next));
+                match (message.cmsg_level, message.cmsg_type) {
+                    (libc::SOL_SOCKET, libc::SCM_RIGHTS) => {
+                        let end = next.byte_add(message.cmsg_len as _);
+                        let count = (end.addr() - data.addr()) / size_of::<RawFd>();
+                        let fds = (0..count).map(|index| data.cast::<RawFd>().add(index).read());
+                        files.extend(fds.map(|fd| OwnedFd::from_raw_fd(fd)));
+                    }
+                    (libc::SOL_SOCKET, libc::SCM_CREDENTIALS) => {
+                        pid = data.cast::<libc::ucred>().read().pid;
+                    }
+                    _ => {}
+                }
+                next = libc::CMSG_NXTHDR(header, next);
+            }
+        }
+        Self {
+            len,
+            files,
+            lost_files: header.msg_flags & libc::MSG_CTRUNC != 0,
+            pid,
+        }
+    }
 }
 
 fn name(address: SocketAddrV4) -> Result<SocketAddrUnix, Errno> {
@@ -36,7 +71,10 @@ fn name(address: SocketAddrV4) -> Result<SocketAddrUnix, Errno> {
 
 impl Socket {
     pub fn new() -> Result<Self, Errno> {
-        net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None).map(Self)
+        let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
+        // Accepted sockets inherit this.
+        net::sockopt::set_socket_passcred(&socket, true)?;
+        Ok(Self(socket))
     }
 
     pub fn listen(&self, address: SocketAddrV4) -> Result<(), Errno> {
@@ -86,27 +124,29 @@ impl Socket {
 
     /// The next packet, if one has come.
     pub fn receive(&self, buffer: &mut [u8]) -> io::Result<Option<Packet>> {
-        let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let parts = &mut [IoSliceMut::new(buffer)];
-        let received = match net::recvmsg(self, parts, &mut control, RecvFlags::CMSG_CLOEXEC) {
-            Ok(received) => received,
-            // A reset is reported once, ahead of the packets that came before it.
-            Err(Errno::AGAIN | Errno::CONNRESET) => return Ok(None),
-            Err(errno) => return Err(errno.into()),
+        // Not rustix's wrapper, for the reason in `peer_is_same_user`.
+        let mut control = [0u64; CONTROL_BYTES.div_ceil(8)];
+        let mut part = libc::iovec {
+            iov_base: buffer.as_mut_ptr().cast(),
+            iov_len: buffer.len(),
         };
-        let mut files = Vec::new();
-        for message in control.drain() {
-            if let RecvAncillaryMessage::ScmRights(rights) = message {
-                files.extend(rights);
-            }
-        }
-        let lost_files = received.flags.contains(ReturnFlags::CTRUNC);
-        Ok(Some(Packet {
-            len: received.bytes,
-            files,
-            lost_files,
-        }))
+        // SAFETY: all zeroes are a valid header.
+        let mut header: libc::msghdr = unsafe { mem::zeroed() };
+        (header.msg_iov, header.msg_iovlen) = (&raw mut part, 1);
+        header.msg_control = control.as_mut_ptr().cast();
+        header.msg_controllen = size_of_val(&control) as _;
+        // SAFETY: the header points to buffers of the lengths that it gives.
+        let len = unsafe { libc::recvmsg(self.0.as_raw_fd(), &mut header, libc::MSG_CMSG_CLOEXEC) };
+        let Ok(len) = usize::try_from(len) else {
+            let error = io::Error::last_os_error();
+            return match Errno::from_io_error(&error) {
+                // A reset is reported once, ahead of the packets that came before it.
+                Some(Errno::AGAIN | Errno::CONNRESET) => Ok(None),
+                _ => Err(error),
+            };
+        };
+        // SAFETY: the kernel has just filled it.
+        Ok(Some(unsafe { Packet::new(len, &header) }))
     }
 
     #[cold]

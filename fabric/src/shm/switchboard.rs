@@ -11,7 +11,7 @@ use super::connections::Connections;
 use super::dial::{Answer, Dial, send_error};
 use super::handshake::{Identity, Peer, Step};
 use super::listener::Listener;
-use super::mapping::PeerPools;
+use super::peer_pools::PeerPools;
 use super::reactor::{Reactor, Source};
 use super::socket::Socket;
 use crate::{FabricError, Link, Qp, QueueSpec, Referral, RequestId};
@@ -61,7 +61,7 @@ impl Switchboard {
     }
 
     fn call(&mut self, qp: Qp, mut dial: Dial) {
-        match dial.call(qp, &self.me, &mut self.reactor) {
+        match dial.call(qp, &mut self.reactor) {
             Ok(()) => drop(self.dials.insert(qp.0, dial)),
             Err(error) => self.news.push_back(Link::Failed { qp, error }),
         }
@@ -78,9 +78,7 @@ impl Switchboard {
             .socket_of(request)
             .ok_or(FabricError::Disconnected)?;
         let (ring, offer) = self.me.offer(Step::Accept, spec, data)?;
-        offer
-            .send(socket, self.me.pool.file())
-            .map_err(send_error)?;
+        offer.send(socket).map_err(send_error)?;
         let (socket, peer) = listener
             .remove(request, &self.reactor)
             .ok_or(FabricError::Disconnected)?;

@@ -9,7 +9,7 @@ use ulnet_fabric::{Fabric, FabricError, KeyKind, Remote};
 use ulnet_memory::RawBytes;
 
 use crate::harness::{POISON, Rig};
-use crate::mock::{CONTROL_BYTES, Mock, POOL_BYTES, SLOT_BYTES, WRITE};
+use crate::mock::{CONTROL_BYTES, Mock, POOL_BYTES, REQUEST, SLOT_BYTES, WRITE, packet};
 use crate::rig;
 
 #[track_caller]
@@ -87,6 +87,40 @@ fn each_bad_record_fails_its_own_connection() {
         assert!(sink.is_poison());
         rig.exchange(bystander);
     }
+}
+
+#[test]
+fn a_copied_write_is_checked_like_any_other() {
+    const COPIED: u64 = 1 << 63;
+    let mut rig = rig();
+    for (len, fits) in [(17, false), (16, true)] {
+        let (mock, sink) = (Mock::connect(&mut rig), rig.server.poisoned(16));
+        let exposure = (rig.server.fabric).expose(mock.qp, sink.whole(), KeyKind::Window);
+        let Remote { address, key } = exposure.unwrap().remote;
+        let body = [address, u64::from(key) | COPIED, 5, 6, 7];
+        mock.push(1, WRITE | (16 + len), 0, &body);
+        if fits {
+            rig.until(|_| sink.bytes() == [5, 6].map(u64::to_ne_bytes).concat());
+        } else {
+            assert_violation(&mut rig, &mock, "17 bytes at offset 0 of a sink of 16");
+            assert!(sink.is_poison());
+        }
+    }
+}
+
+#[test]
+fn a_pool_whose_id_the_peer_does_not_know_is_not_read_for_it() {
+    let (mut rig, mut request) = (rig(), packet(REQUEST));
+    request[20] ^= 1;
+    let (mock, sink) = (
+        Mock::connect_with(&mut rig, &request),
+        rig.server.poisoned(8),
+    );
+    let exposure = (rig.server.fabric).expose(mock.qp, sink.whole(), KeyKind::Window);
+    let Remote { address, key } = exposure.unwrap().remote;
+    mock.push(1, WRITE | 32, 0, &[address, key.into(), 0, 8]);
+    assert_violation(&mut rig, &mock, "outside its pool");
+    assert!(sink.is_poison());
 }
 
 #[test]

@@ -8,12 +8,12 @@ use ulnet_fabric::{Fabric, FabricError, KeyKind, QueueSpec, Remote};
 use ulnet_memory::RawBytes;
 
 use crate::harness::{Pair, SPEC, eventually, pattern};
-use crate::mock::{POOL_BYTES, REQUEST, RING_BYTES, Socket, memory, packet, sealed};
+use crate::mock::{POOL_BYTES, REQUEST, RING_BYTES, Socket, memory, packet, packet_naming, sealed};
 use crate::{rig, sleep};
 
 /// Packets for this step, each with one fault, and what the complaint says.
 fn faulty(step: u8) -> Vec<(Vec<u8>, Vec<File>, &'static str)> {
-    let good = || vec![sealed(RING_BYTES), sealed(POOL_BYTES)];
+    let good = || vec![sealed(RING_BYTES)];
     let loose = |len| memory(len, SealFlags::GROW);
     let patched = |at: usize, byte| {
         let mut bytes = packet(step);
@@ -21,6 +21,8 @@ fn faulty(step: u8) -> Vec<(Vec<u8>, Vec<File>, &'static str)> {
         bytes
     };
     let whole = || packet(step);
+    // The pool must stay open for as long as the packet is of use.
+    let naming = |pool: File| packet_naming(step, &std::mem::ManuallyDrop::new(pool));
     let mut cases = vec![
         (patched(0, b'x'), good(), "malformed"),
         (patched(4, 9), good(), "layout 9"),
@@ -31,28 +33,20 @@ fn faulty(step: u8) -> Vec<(Vec<u8>, Vec<File>, &'static str)> {
         (patched(12, 2), good(), "instead of"),
         ([whole(), vec![0; 197]].concat(), good(), "malformed"),
         (whole(), vec![], "malformed"),
-        (whole(), vec![sealed(RING_BYTES)], "malformed"),
+        (
+            whole(),
+            vec![sealed(RING_BYTES), sealed(POOL_BYTES)],
+            "malformed",
+        ),
         (
             whole(),
             (0..12).map(|_| sealed(RING_BYTES)).collect(),
             "malformed",
         ),
-        (
-            whole(),
-            vec![loose(RING_BYTES), sealed(POOL_BYTES)],
-            "sealed",
-        ),
-        (
-            whole(),
-            vec![sealed(RING_BYTES), loose(POOL_BYTES)],
-            "sealed",
-        ),
-        (whole(), vec![sealed(RING_BYTES), sealed(0)], "sealed"),
-        (
-            whole(),
-            vec![sealed(RING_BYTES), Socket::new().0.into()],
-            "sealed",
-        ),
+        (whole(), vec![loose(RING_BYTES)], "sealed"),
+        (whole(), vec![Socket::new().0.into()], "sealed"),
+        (naming(loose(POOL_BYTES)), good(), "sealed"),
+        (naming(sealed(0)), good(), "sealed"),
     ];
     cases.extend((1..whole().len()).map(|len| (whole()[..len].to_vec(), good(), "malformed")));
     cases.extend((1..20).map(|seed| (pattern(seed, seed * seed * 9), vec![], "malformed")));

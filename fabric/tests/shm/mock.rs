@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::SocketAddrV4;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::io::Errno;
@@ -15,10 +16,11 @@ use rustix::net::{
 };
 use ulnet_fabric::Qp;
 use ulnet_fabric::shm::Shm;
+use ulnet_memory::Pool;
 
 use crate::harness::Rig;
 
-pub const CONTROL_BYTES: u64 = 384;
+pub const CONTROL_BYTES: u64 = 512;
 pub const SLOT_BYTES: u64 = 320;
 pub const POOL_BYTES: u64 = 8192;
 /// For one receive of 64 bytes.
@@ -26,19 +28,31 @@ pub const RING_BYTES: u64 = CONTROL_BYTES + 5 * (SLOT_BYTES + 64);
 pub const REQUEST: u8 = 1;
 pub const WRITE: u32 = 1 << 31;
 
+const POOL_ID: u64 = 7;
+
 pub fn packet(step: u8) -> Vec<u8> {
+    static POOL: LazyLock<File> = LazyLock::new(|| sealed(POOL_BYTES));
+    packet_naming(step, &POOL)
+}
+
+pub fn packet_naming(step: u8, pool: &File) -> Vec<u8> {
     let shape = [1u32, 64].map(u32::to_le_bytes);
     [
         b"ulsm",
-        &[1, 0, step, 0, 127, 0, 0, 1][..],
+        &[2, 0, step, 0, 127, 0, 0, 1][..],
         shape.as_flattened(),
-        &[7; 8],
+        &POOL_ID.to_le_bytes(),
+        &pool.as_raw_fd().to_le_bytes(),
     ]
     .concat()
 }
 
 pub fn memory(len: u64, seals: SealFlags) -> File {
-    let file = fs::memfd_create("mock", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).unwrap();
+    let file = fs::memfd_create(
+        Pool::file_name(POOL_ID),
+        MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+    )
+    .unwrap();
     fs::ftruncate(&file, len).unwrap();
     fs::fcntl_add_seals(&file, seals).unwrap();
     file.into()
@@ -128,14 +142,23 @@ pub struct Mock {
 
 impl Mock {
     pub fn connect(rig: &mut Rig<Shm>) -> Self {
+        Self::connect_with(rig, &packet(REQUEST))
+    }
+
+    pub fn connect_with(rig: &mut Rig<Shm>, request: &[u8]) -> Self {
         let socket = Socket::connect(rig.listening);
-        let files = [sealed(RING_BYTES), sealed(POOL_BYTES)];
-        socket.send(&packet(REQUEST), &files);
+        let files = [sealed(RING_BYTES)];
+        socket.send(request, &files);
         let (request, ..) = rig.request();
         let qp = rig.server.accept(request, b"");
         rig.server.turn();
-        let out = socket.receive().unwrap().1.remove(0);
-        let [back, _] = files;
+        let [out] = socket
+            .receive()
+            .unwrap()
+            .1
+            .try_into()
+            .expect("only the ring is sent");
+        let [back] = files;
         Self {
             socket,
             qp,

@@ -8,7 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use ulnet_fabric::{Fabric, FabricError};
 
 use crate::harness::{DEADLINE, End, SPEC, eventually, pattern};
-use crate::mock::{POOL_BYTES, REQUEST, RING_BYTES, Socket, packet, sealed};
+use crate::mock::{REQUEST, RING_BYTES, Socket, packet, sealed};
 use crate::{open, rig, sleep};
 
 const ROLE: &str = "ULNET_TEST_CHILD";
@@ -218,7 +218,7 @@ fn another_user_is_turned_away_at_both_ends() {
     alone(|| {
         let mut rig = rig();
         let caller = as_nobody(|| Socket::connect(rig.listening));
-        caller.send(&packet(REQUEST), &[sealed(RING_BYTES), sealed(POOL_BYTES)]);
+        caller.send(&packet(REQUEST), &[sealed(RING_BYTES)]);
         rig.until(|_| caller.is_hung_up());
         assert!(rig.server.requests.is_empty());
 
@@ -227,6 +227,6 @@ fn another_user_is_turned_away_at_both_ends() {
         rig.until(|rig| rig.client.log(qp).failed.is_some());
         let error = rig.client.log(qp).failed.as_ref().unwrap();
         assert!(error.to_string().contains("another user"), "{error}");
-        assert!(listener.accept().is_hung_up(), "it was sent the pool");
+        assert!(listener.accept().is_hung_up(), "it was sent a ring");
     });
 }

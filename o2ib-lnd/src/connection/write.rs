@@ -169,15 +169,17 @@ impl Writes {
     /// Returns whether all are posted and there is room for the DONE.
     pub(super) fn post(&mut self, fabric: &mut impl Fabric, qp: Qp) -> Result<bool, FabricError> {
         let mut gathered = SmallVec::<[Span; 32]>::new();
+        let write_limit = fabric.write_limit(qp);
+        let (gather, longest) = write_limit.map_or((self.gather, u32::MAX), |bytes| (1, bytes));
         while fabric.room(qp, 1) {
             let Some(fragment) = self.sink.fragments.get_mut(self.done.sink as usize) else {
                 return Ok(true);
             };
             let (address, key) = (fragment.address, self.sink.key);
             gathered.clear();
-            while fragment.len > 0 && gathered.len() < self.gather as usize {
+            while fragment.len > 0 && gathered.len() < gather as usize {
                 let span = &mut self.source[self.done.source as usize];
-                let len = span.len.min(fragment.len);
+                let len = span.len.min(fragment.len).min(longest);
                 gathered.push(Span { len, ..*span });
                 span.address += u64::from(len);
                 span.len -= len;
@@ -186,7 +188,8 @@ impl Writes {
                 self.done.source += u32::from(span.len == 0);
             }
             self.done.sink += u32::from(fragment.len == 0);
-            self.posted += 1;
+            // The pieces that a fabric asks for say nothing of fragmentation, and count as one.
+            self.posted += u32::from(write_limit.is_none() || self.posted == 0);
             fabric.write(qp, &gathered, Remote { address, key })?;
         }
         Ok(false)

@@ -46,6 +46,8 @@ pub struct Control {
     armed: Apart<AtomicU32>,
     /// Set by the writer before it reuses the sources of unfinished writes.
     closed: Apart<AtomicU32>,
+    /// Set by the writer, before its first record, if it has mapped the reader's pool.
+    maps_pool: Apart<AtomicU32>,
 }
 
 /// Two lines, because processors fetch lines in pairs.
@@ -212,6 +214,28 @@ impl<S: Storage> Rings<S> {
         Ok(Some((kind, unsafe {
             self.inbound.body(self.read.slot, len)
         })))
+    }
+
+    /// The record that `peek` returned, which has `len` bytes.
+    pub fn peeked(&self, len: usize) -> RawBytes<'_> {
+        let len = len.min(self.inbound.record_bytes() as usize) as u32;
+        // SAFETY: a cursor stays below the slot count, and the length is within the limit.
+        unsafe { self.inbound.body(self.read.slot, len) }
+    }
+
+    /// The longest record that `push` takes.
+    pub fn record_bytes(&self) -> u32 {
+        self.outbound.record_bytes()
+    }
+
+    pub fn announce_mapped_pool(&self) {
+        self.outbound.control().maps_pool.0.store(1, Relaxed);
+    }
+
+    /// Settled once any record has come from the peer.
+    #[inline]
+    pub fn peer_maps_pool(&self) -> bool {
+        self.inbound.control().maps_pool.0.load(Relaxed) != 0
     }
 
     /// Is done with the record that `peek` returned. The writer learns of that from our next
