@@ -49,7 +49,7 @@ mod traffic;
 pub mod tunable;
 
 pub use directory::{PeerInfo, PeerInterface};
-pub use engine::{Core, CoreSettings};
+pub use engine::{Core, CoreSettings, Delegation};
 pub use entry::Entry;
 pub use error::{Error, ErrorKind, Refused, error};
 pub use event::{Event, EventKind, Handle};

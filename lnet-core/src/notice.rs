@@ -1,11 +1,12 @@
 //! What the workers of one node say to each other.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use ulnet_memory::{Key, Memory};
 
 use crate::header::Header;
-use crate::{Error, Nid, ProcessId};
+use crate::{Delegation, Envelope, Error, Event, Handle, Nid, ProcessId};
 
 /// Somebody who asks for a connection, in the terms of the LND that heard it. Dropping it hangs up.
 pub type Caller = Box<dyn Any + Send>;
@@ -17,6 +18,8 @@ pub enum Notice {
     Caller(Nid, Caller),
     /// For [`Core::hear`](crate::Core::hear).
     Core(Note),
+    /// For [`Core::carry`](crate::Core::carry).
+    Delegation(Arc<Delegation>),
 }
 
 /// From one core to another.
@@ -44,6 +47,14 @@ pub(crate) enum Matter {
     Push(Header, Vec<u8>),
     /// Some peers have new owners.
     Moved,
+    /// End what you carry for me.
+    Unlink(Arc<Delegation>),
+    /// An event of what you delegated as this handle.
+    Event(Handle, Event),
+    /// A message for your inbox.
+    Message(Handle, Envelope, Vec<u8>),
+    /// What you delegated as this handle will have no final event. Take its memory back.
+    Refusal(Handle, Error),
 }
 
 /// A worker, and one of its messages.
@@ -60,7 +71,14 @@ pub(crate) enum Payload {
 impl Notice {
     /// Whether a worker that is far behind can do without it, at the cost of one message.
     pub fn is_expendable(&self) -> bool {
-        !matches!(self, Self::Core(Note(Matter::Sent { .. } | Matter::Moved)))
+        let Self::Core(Note(matter)) = self else {
+            return true;
+        };
+        // The others answer something, or have a limit of their own.
+        matches!(
+            matter,
+            Matter::Send { .. } | Matter::Response(..) | Matter::Push(..)
+        )
     }
 
     /// What to tell its sender, and which worker that is, if it will never be heard.
@@ -69,6 +87,17 @@ impl Notice {
             Self::Core(Note(Matter::Send {
                 ticket, payload, ..
             })) => Some(ticket.answer(payload, Err(cause.clone()))),
+            Self::Delegation(delegation) => {
+                let refusal = Matter::Refusal(delegation.handle, delegation.undelivered(cause));
+                Some((delegation.asker, refusal.into()))
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn event_mut(&mut self) -> Option<&mut Event> {
+        match self {
+            Self::Core(Note(Matter::Event(_, event))) => Some(event),
             _ => None,
         }
     }

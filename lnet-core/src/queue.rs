@@ -14,6 +14,16 @@ impl QueueId {
     /// The node's own queue, which its `poll` and `wait` read.
     pub const NODE: Self = Self(Key(u64::MAX));
 
+    /// Stands for the worker that asked for the delegation in this slot. No queue has such an id.
+    pub(crate) fn for_carried(record: u32) -> Self {
+        Self(Key(u64::from(record) << 32 | u64::from(u32::MAX)))
+    }
+
+    /// The slot, if it stands for another worker.
+    pub(crate) fn carried(self) -> Option<u32> {
+        (self != Self::NODE && Slab::<()>::is_unused(self.0)).then_some((self.0.0 >> 32) as u32)
+    }
+
     /// Whether `event` is this queue's [`Ready`](EventKind::Ready).
     #[inline]
     pub fn is_ready(self, event: &Event) -> bool {

@@ -135,6 +135,11 @@ impl Roster {
         books.loads[usize::from(heir)] += std::mem::take(&mut books.loads[usize::from(worker)]);
     }
 
+    /// By worker, whether it has shut down.
+    pub(crate) fn who_has_left(&self) -> Vec<bool> {
+        self.books.lock().has_left.clone()
+    }
+
     /// Takes when one worker last heard anything on a network, and returns when any did.
     pub(crate) fn heard(&self, net: Net, at: Time) -> Time {
         let mut books = self.books.lock();

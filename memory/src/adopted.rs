@@ -54,14 +54,25 @@ pub(crate) struct Adoptee {
 }
 
 /// The adopted regions of one pool.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Adopted {
+    /// Of the pool's first region. The indices that the methods take do not include it.
+    first_index: u32,
     slots: Vec<Option<Adoptee>>,
     vacant: Vec<usize>,
     count: u64,
 }
 
 impl Adopted {
+    pub(crate) fn new(first_index: u32) -> Self {
+        Self {
+            first_index,
+            slots: Vec::new(),
+            vacant: Vec::new(),
+            count: 0,
+        }
+    }
+
     /// Hands the owner back if there are too many.
     pub(crate) fn insert<T: 'static>(
         &mut self,
@@ -78,7 +89,7 @@ impl Adopted {
         };
         self.count += 1;
         let region = Region {
-            index: FIRST_INDEX + slot as u32,
+            index: self.first_index + FIRST_INDEX + slot as u32,
             address: bytes.as_ptr().expose_provenance() as u64,
             len: bytes.len(),
             serial: self.count,
@@ -98,6 +109,12 @@ impl Adopted {
 
     pub(crate) fn regions(&self) -> impl Iterator<Item = Region> {
         self.slots.iter().flatten().map(|adoptee| adoptee.region)
+    }
+
+    /// Counts `len` more bytes that must be given back.
+    pub(crate) fn hold(&mut self, index: u32, len: usize) {
+        let adoptee = self.slots[(index - FIRST_INDEX) as usize].as_mut();
+        adoptee.expect("a buffer keeps its region").held += len;
     }
 
     /// Takes back `len` bytes, and returns the owner if they were the last.

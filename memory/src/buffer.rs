@@ -61,6 +61,21 @@ impl Buffer {
         self
     }
 
+    /// A second buffer of the bytes in use, which keeps them mapped but not reserved.
+    ///
+    /// # Safety
+    /// No reference is made to its bytes, and nothing is written to them.
+    pub(crate) unsafe fn duplicate(&self) -> Self {
+        Self {
+            skipped: 0,
+            capacity: self.len,
+            padding: 0,
+            is_alias: !self.pool.hold_adopted(self.region(), self.len()),
+            pool: self.pool.clone(),
+            ..*self
+        }
+    }
+
     /// The number of bytes in use: what a PUT sends, and what a GET asks for.
     #[inline]
     pub fn len(&self) -> usize {
@@ -205,7 +220,7 @@ impl Buffer {
         Span {
             address: self.address() + offset as u64,
             len,
-            region: self.region(),
+            region: self.pool.first_index() + self.region(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Pools and owned buffers.
 //!
-//! A [`Pool`] is one sealed, sparse memory file. A card registers it one [`Region`] at a time, and
+//! A [`Pool`] lies in a sealed, sparse memory file. A card registers it one [`Region`] at a time, and
 //! a process on the same host may map it read-only. It can also [adopt](Pool::adopt) memory that
 //! the caller allocated. Its owner [sweeps](Pool::sweep) it, so that idle pages go back to the kernel.
 //!
@@ -21,6 +21,7 @@ mod raw;
 mod regions;
 mod slab;
 mod spares;
+mod view;
 
 pub use buffer::Buffer;
 pub use error::MemoryError;
@@ -31,3 +32,4 @@ pub use raw::RawBytes;
 pub use regions::{Region, RegionTable, Span};
 pub use slab::{Key, Slab};
 pub use spares::Spares;
+pub use view::View;

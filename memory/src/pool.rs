@@ -3,8 +3,9 @@
 use std::any::TypeId;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
@@ -13,38 +14,81 @@ use crate::arena::Arena;
 use crate::gaps::CACHE_LINE;
 use crate::idle::SWEEPS_KEPT;
 use crate::ledger::{Carved, Ledger};
-use crate::{Buffer, MemoryError, Region};
+use crate::regions::{INDICES_PER_POOL, MAX_SIBLINGS};
+use crate::{Birth, Buffer, Memory, MemoryError, Region, Span};
 
 /// A pool that has no more than this in use does not wake its owner to look for freed buffers.
 const UNWATCHED_BYTES: usize = 1 << 20;
 
-/// The memory of one node. Clones refer to the same pool.
+/// The memory of one node, or of one of its workers. Clones refer to the same pool.
 #[derive(Clone, Debug)]
 pub struct Pool(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    arena: Arena,
+    siblings: Arc<Siblings>,
+    /// Its part of the memory file. The ledger counts from the start of that.
+    part: Range<usize>,
+    /// The [`Region::index`] of its first region. A buffer has only what is added to that.
+    first_index: u32,
+    birth: Birth,
     ledger: Mutex<Ledger>,
     adopted: Mutex<Adopted>,
-    endings: AtomicU64,
     needs_sweeps: AtomicBool,
+}
+
+/// What the pools of one node's workers share.
+#[derive(Debug)]
+struct Siblings {
+    arena: Arena,
+    pools: OnceLock<Vec<Weak<Shared>>>,
+    endings: AtomicU64,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if !self.birth.is_inherited() && self.part.len() < self.siblings.arena.len() {
+            // SAFETY: every buffer holds its pool alive, so none is left in this part.
+            unsafe { self.siblings.arena.release(self.part.clone()) };
+            self.siblings.endings.fetch_add(1, Ordering::Release);
+        }
+    }
 }
 
 impl Pool {
     /// Reserves address space for `limit` bytes of buffers, rounded up to whole pages.
     pub fn new(limit: usize) -> Result<Self, MemoryError> {
+        Ok(Self::siblings(1, limit)?.remove(0))
+    }
+
+    /// The same for each of 1 to 64 pools, which lie in one memory file and share no lock. A fabric
+    /// that is opened for one can use the buffers of all.
+    pub fn siblings(count: usize, limit: usize) -> Result<Vec<Self>, MemoryError> {
+        assert!((1..=MAX_SIBLINGS).contains(&count), "{count} pools");
         let len = limit
             .max(1)
             .checked_next_multiple_of(rustix::param::page_size())
             .unwrap_or(usize::MAX);
-        Ok(Self(Arc::new(Shared {
-            arena: Arena::new(len)?,
-            ledger: Mutex::default(),
-            adopted: Mutex::default(),
+        let siblings = Arc::new(Siblings {
+            arena: Arena::new(len.saturating_mul(count))?,
+            pools: OnceLock::new(),
             endings: AtomicU64::new(0),
-            needs_sweeps: AtomicBool::new(false),
-        })))
+        });
+        let pool = |number: usize| {
+            let first_index = number as u32 * INDICES_PER_POOL;
+            Self(Arc::new(Shared {
+                siblings: siblings.clone(),
+                part: number * len..(number + 1) * len,
+                first_index,
+                birth: siblings.arena.birth,
+                ledger: Mutex::default(),
+                adopted: Mutex::new(Adopted::new(first_index)),
+                needs_sweeps: AtomicBool::new(false),
+            }))
+        };
+        let pools: Vec<_> = (0..count).map(pool).collect();
+        (siblings.pools).get_or_init(|| pools.iter().map(|one| Arc::downgrade(&one.0)).collect());
+        Ok(pools)
     }
 
     /// Returns `len` zeroed bytes: on a 4096-byte boundary if there are that many, else on a
@@ -72,7 +116,7 @@ impl Pool {
         })?;
         // SAFETY: the ledger gave this range of the arena to nobody else.
         Ok(unsafe {
-            let start = self.0.arena.base().add(offset);
+            let start = self.base().add(offset);
             let padding = (footprint(len) - len) as u8;
             Buffer::from_parts(self.clone(), region, start, short_len, padding)
         })
@@ -91,7 +135,7 @@ impl Pool {
         (ledger.regions.get(index)).filter(|region| offset + bytes.len() <= region.range.end)?;
         // SAFETY: the range is inside that region, and the caller keeps it reserved.
         let buffer = unsafe {
-            let start = self.0.arena.base().add(offset);
+            let start = self.base().add(offset);
             Buffer::from_parts(self.clone(), index as u16, start, len, 0)
         };
         Some(buffer.into_alias())
@@ -129,7 +173,7 @@ impl Pool {
         (adopted.get(region))
             .filter(|found| found.held == len && found.kind == TypeId::of::<T>())?;
         let owner = adopted.give(region, len)?;
-        self.0.endings.fetch_add(1, Ordering::Release);
+        self.0.siblings.endings.fetch_add(1, Ordering::Release);
         // SAFETY: the type was checked, and the last of its bytes are given up.
         Some(unsafe { owner.into_inner() })
     }
@@ -147,7 +191,7 @@ impl Pool {
         // Its destructor is the caller's code, so it runs after the lock is released.
         let owner = self.0.adopted.lock().give(region.into(), len);
         if owner.is_some() {
-            self.0.endings.fetch_add(1, Ordering::Release);
+            self.0.siblings.endings.fetch_add(1, Ordering::Release);
         }
     }
 
@@ -156,7 +200,8 @@ impl Pool {
         let mut ledger = self.0.ledger.lock();
         let result = change(&mut ledger);
         if ledger.endings > 0 {
-            (self.0.endings).fetch_add(std::mem::take(&mut ledger.endings), Ordering::Release);
+            (self.0.siblings.endings)
+                .fetch_add(std::mem::take(&mut ledger.endings), Ordering::Release);
         }
         let needs_sweeps = ledger.idle.is_waiting() || ledger.in_use > UNWATCHED_BYTES;
         self.0.needs_sweeps.store(needs_sweeps, Ordering::Relaxed);
@@ -182,7 +227,10 @@ impl Pool {
     /// more may be due. A [pinned](Self::pin) region goes only as a whole, and ends.
     pub fn release(&self, most: usize) -> bool {
         // SAFETY: the ledger names only free pages, and is locked until they are gone.
-        let release = |pages| unsafe { self.0.arena.release(pages) };
+        let release = |pages: Range<usize>| unsafe {
+            let start = self.0.part.start;
+            (self.arena()).release(start + pages.start..start + pages.end);
+        };
         !self.is_inherited() && self.edit(|ledger| ledger.release_due(most, release))
     }
 
@@ -196,27 +244,42 @@ impl Pool {
     /// Returns `false` unless the pool [has](Self::has) it.
     #[must_use]
     pub fn pin(&self, region: Region) -> bool {
-        if region.index >= FIRST_INDEX {
+        let index = region.index % INDICES_PER_POOL;
+        let Some(pool) = self.sibling_with(region).filter(|_| index < FIRST_INDEX) else {
             return self.has(region);
-        }
-        let (mut ledger, index) = (self.0.ledger.lock(), region.index as usize);
-        let has = index < ledger.regions.len() && self.region(&ledger, region.index) == region;
+        };
+        let mut ledger = pool.0.ledger.lock();
+        let has = (index as usize) < ledger.regions.len() && pool.region(&ledger, index) == region;
         if has {
-            ledger.regions[index].is_pinned = true;
+            ledger.regions[index as usize].is_pinned = true;
         }
         has
     }
 
-    /// How many adopted or pinned regions have ended. Their registrations hold pages until they
-    /// are dropped.
+    /// How many adopted or pinned regions have ended, here or in a sibling. Their registrations hold
+    /// pages until they are dropped.
     #[inline]
     pub fn endings(&self) -> u64 {
-        self.0.endings.load(Ordering::Acquire)
+        self.0.siblings.endings.load(Ordering::Acquire)
     }
 
-    /// Whether a region is this pool's, and has not ended.
+    /// Whether a region is this pool's or a sibling's, and has not ended.
     pub fn has(&self, region: Region) -> bool {
-        self.region_at(region.index) == Some(region)
+        (self.sibling_with(region))
+            .is_some_and(|pool| pool.region_at(region.index % INDICES_PER_POOL) == Some(region))
+    }
+
+    fn sibling_with(&self, region: Region) -> Option<Self> {
+        let pools = self.0.siblings.pools.get()?;
+        let pool = pools.get((region.index / INDICES_PER_POOL) as usize)?;
+        pool.upgrade().map(Self)
+    }
+
+    /// The regions of those buffers that its siblings made.
+    pub fn siblings_regions(&self, memory: &Memory) -> impl Iterator<Item = Region> {
+        (memory.buffers().iter())
+            .filter(|buffer| !self.owns(buffer) && self.shares_file_with(buffer))
+            .map(|buffer| buffer.pool().region_of(buffer))
     }
 
     fn region_at(&self, index: u32) -> Option<Region> {
@@ -230,7 +293,8 @@ impl Pool {
     /// Frees a buffer whose region a card would not register, and ends the region if it can.
     /// Otherwise later buffers would land in it, and fail however small they are.
     pub fn retract(&self, buffer: Buffer) {
-        let region = self.region_of(&buffer).index as usize;
+        assert!(self.owns(&buffer), "buffer of another pool");
+        let region = buffer.region() as usize;
         drop(buffer);
         self.edit(|ledger| region + 1 == ledger.regions.len() && ledger.uncarve());
     }
@@ -262,7 +326,7 @@ impl Pool {
     fn region(&self, ledger: &Ledger, index: u32) -> Region {
         let Carved { range, serial, .. } = &ledger.regions[index as usize];
         Region {
-            index,
+            index: self.0.first_index + index,
             address: self.address() + range.start as u64,
             len: range.len(),
             serial: *serial,
@@ -273,6 +337,25 @@ impl Pool {
     #[inline]
     pub fn owns(&self, buffer: &Buffer) -> bool {
         Arc::ptr_eq(&self.0, &buffer.pool().0)
+    }
+
+    /// Whether `buffer` came from this pool or a sibling.
+    #[inline]
+    pub fn shares_file_with(&self, buffer: &Buffer) -> bool {
+        self.owns(buffer) || Arc::ptr_eq(&self.0.siblings, &buffer.pool().0.siblings)
+    }
+
+    #[inline]
+    pub(crate) fn first_index(&self) -> u32 {
+        self.0.first_index
+    }
+
+    /// Counts `len` more bytes of a region as held, if it is adopted, and returns whether it is.
+    pub(crate) fn hold_adopted(&self, region: u32, len: usize) -> bool {
+        if region >= FIRST_INDEX && !self.is_inherited() {
+            self.0.adopted.lock().hold(region, len);
+        }
+        region >= FIRST_INDEX
     }
 
     /// Bytes held by live buffers, with their padding.
@@ -287,24 +370,41 @@ impl Pool {
     /// the child does not have may hold them.
     #[inline]
     pub fn is_inherited(&self) -> bool {
-        self.0.arena.birth.is_inherited()
+        self.0.birth.is_inherited()
     }
 
-    /// The size of the memory file.
+    /// The most bytes that its buffers may take.
     #[inline]
     pub fn limit(&self) -> usize {
-        self.0.arena.len()
+        self.0.part.len()
     }
 
-    /// Where offset 0 of the memory file is mapped in this process.
+    /// Where a span starts in the memory file, if it lies there.
     #[inline]
-    pub fn address(&self) -> u64 {
-        self.0.arena.base().as_ptr().expose_provenance() as u64
+    pub fn offset_in_file(&self, span: Span) -> Option<u64> {
+        let last_start = (self.arena().len() as u64).checked_sub(span.len.into())?;
+        let offset = (span.address).checked_sub(self.arena().base().addr().get() as u64)?;
+        (offset <= last_start).then_some(offset)
+    }
+
+    #[inline]
+    fn arena(&self) -> &Arena {
+        &self.0.siblings.arena
+    }
+
+    /// Where its part of the memory file is mapped in this process.
+    fn base(&self) -> NonNull<u8> {
+        // SAFETY: the part lies in the arena.
+        unsafe { self.arena().base().add(self.0.part.start) }
+    }
+
+    fn address(&self) -> u64 {
+        self.base().as_ptr().expose_provenance() as u64
     }
 
     /// A random number, which is part of the memory file's name.
     pub fn id(&self) -> u64 {
-        self.0.arena.id
+        self.arena().id
     }
 
     /// The name of the memory file of the pool that has this [`id`](Self::id).
@@ -314,7 +414,7 @@ impl Pool {
 
     /// The memory file, sealed against resizing.
     pub fn file(&self) -> BorrowedFd<'_> {
-        self.0.arena.file()
+        self.arena().file()
     }
 }
 
@@ -390,6 +490,37 @@ mod tests {
         all.iter_mut().step_by(2).for_each(|one| *one = None);
         all.extend((0..50_000).map(|_| Some(pool.alloc(128).unwrap())));
         assert_eq!(pool.in_use(), 200_000 * 64 + 50_000 * 128);
+    }
+
+    #[test]
+    fn siblings_have_a_limit_each_and_know_one_anothers_regions() {
+        let [first, last] = Pool::siblings(2, 4096).unwrap().try_into().unwrap();
+        let own = first.alloc(4096).unwrap();
+        let memory = Memory::from(vec![
+            own,
+            last.alloc(4096).unwrap(),
+            last.adopt([0]).unwrap(),
+        ]);
+        let spans: Vec<_> = crate::InFlight::spans(&memory, 0, 8193).collect();
+        let offsets = spans.iter().map(|&span| first.offset_in_file(span));
+        assert!(offsets.eq([Some(0), Some(4096), None]));
+        assert!(spans.iter().map(Span::is_adopted).eq([false, false, true]));
+
+        let (mut table, stranger) = (crate::RegionTable::default(), Pool::new(4096).unwrap());
+        let regions: Vec<_> = first
+            .regions()
+            .chain(first.siblings_regions(&memory))
+            .collect();
+        for (number, &region) in regions.iter().enumerate() {
+            assert!(first.pin(region) && !stranger.has(region));
+            table.insert(region, number);
+        }
+        let found = spans.iter().map(|&span| table.holding(span).copied());
+        assert!(found.eq([0, 1, 2].map(Some)));
+        assert!(!stranger.shares_file_with(&memory.buffers()[1]));
+
+        drop((memory, last));
+        assert!(first.endings() == 2 && !first.has(regions[1]) && first.has(regions[0]));
     }
 
     #[test]

@@ -2,12 +2,18 @@
 
 use crate::adopted::FIRST_INDEX;
 
+/// The most pools in one memory file.
+pub(crate) const MAX_SIBLINGS: usize = 64;
+/// Half are for its own regions, and half for adopted ones.
+pub(crate) const INDICES_PER_POOL: u32 = 2 * FIRST_INDEX;
+
 /// A part of a pool, or some adopted memory, that a card registers as a unit.
 ///
 /// It may end once it holds no buffer, as it does when its pages are released, and its index and bytes then go to later ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Region {
-    /// Counts from zero in order of creation, or from 32,768 if it is adopted.
+    /// Counts from zero in order of creation, or from 32,768 if it is adopted. Each
+    /// [sibling](crate::Pool::siblings) starts 65,536 after the last.
     pub index: u32,
     /// Address of the first byte: on a page boundary, unless it is adopted.
     pub address: u64,
@@ -32,17 +38,17 @@ impl Span {
     /// Whether it is the caller's own memory, outside the pool's file.
     #[inline]
     pub fn is_adopted(&self) -> bool {
-        self.region >= FIRST_INDEX
+        self.region & FIRST_INDEX != 0
     }
 }
 
 /// A value for each of some regions.
 #[derive(Debug)]
-pub struct RegionTable<T>([Vec<Option<(Region, T)>>; 2]);
+pub struct RegionTable<T>([Vec<Option<(Region, T)>>; 2 * MAX_SIBLINGS]);
 
 impl<T> Default for RegionTable<T> {
     fn default() -> Self {
-        Self(Default::default())
+        Self(std::array::from_fn(|_| Vec::new()))
     }
 }
 

@@ -120,16 +120,21 @@ impl Builder {
 
     /// Opens the devices and starts listening.
     pub fn build(self) -> Result<Node, Error> {
-        self.build_in(None)
+        self.build_in(None, self.pools(1)?.remove(0))
     }
 
-    pub(crate) fn build_in(&self, seat: Option<Seat>) -> Result<Node, Error> {
+    /// One for each worker.
+    pub(crate) fn pools(&self, count: usize) -> Result<Vec<Pool>, Error> {
+        let limit = tunables::resolved(&self.asked)?.get(&MEMORY_LIMIT);
+        match &self.host.0 {
+            Some(simulated) => Ok(vec![simulated.pool.clone(); count]),
+            None => Pool::siblings(count, usize::try_from(limit).unwrap_or(usize::MAX))
+                .map_err(|cause| fabric_error(cause.into())),
+        }
+    }
+
+    pub(crate) fn build_in(&self, seat: Option<Seat>, pool: Pool) -> Result<Node, Error> {
         let settings = tunables::resolved(&self.asked)?;
-        let limit = usize::try_from(settings.get(&MEMORY_LIMIT)).unwrap_or(usize::MAX);
-        let pool = match &self.host.0 {
-            Some(simulated) => simulated.pool.clone(),
-            None => Pool::new(limit).map_err(|cause| fabric_error(cause.into()))?,
-        };
         let default = || vec![Interface::new(HOST_LOCAL)];
         let interfaces = self.interfaces.clone().unwrap_or_else(default);
         let owners_port = (interfaces.first()).map_or(settings.get(&SERVICE) as u16, |first| {

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
+use std::time::Duration;
 
 use ulnet_core::{Core, Error, ErrorKind, Notice, ProcessId, Roster, error};
+use ulnet_memory::{Memory, Pool};
 
+use crate::interface::Driver;
 use crate::listener::Listeners;
 use crate::post::{Mailbox, Post};
 use crate::worker::{Worker, allocate};
@@ -54,9 +57,15 @@ impl Builder {
     /// Builds one node as 1 to 64 workers, to be moved to threads of their own.
     ///
     /// Each is a [`Node`] with its own pool, entries and events, and peers see one process. Every peer
-    /// belongs to [one worker](Node::worker_of): all that it sends arrives there, and only that worker
-    /// can PUT to it, GET from it, or name it as an entry's source. So a service attaches its request
-    /// buffers on every worker, and answers where it was asked.
+    /// belongs to [one worker](Node::worker_of), its owner, where all that it sends arrives. So a
+    /// service attaches its request buffers on every worker, and answers where it was asked.
+    ///
+    /// Any worker takes any worker's buffers, and can PUT to any peer, GET from it, or attach an entry
+    /// with it as the [`source`](crate::Entry::source). The owner then does the work on the same
+    /// memory, in the order of the calls, and the events come to the worker that asked. That needs
+    /// the owner to be polled. If it is not, what it has not begun still ends at its deadline, and
+    /// the rest ends when it is polled again. An entry with no exact source takes messages only from
+    /// its own worker's peers.
     ///
     /// Limits and tunables apply to each worker. Make every later change, such as a new interface or
     /// route, on each. With more than one worker, each interface has a thread that only listens.
@@ -92,8 +101,9 @@ impl Builder {
             mailboxes: mailboxes.into(),
             listeners: Listeners::default(),
         });
-        let seats = inboxes.into_iter().enumerate();
-        (seats.map(|inbox| self.build_in(Some(Seat::new(&crew, Some(inbox)))))).collect()
+        let seats = (inboxes.into_iter().enumerate()).map(|inbox| Seat::new(&crew, Some(inbox)));
+        let places = seats.zip(self.pools(count)?);
+        (places.map(|(seat, pool)| self.build_in(Some(seat), pool))).collect()
     }
 }
 
@@ -112,7 +122,8 @@ impl Node {
     /// belong to worker 0.
     ///
     /// A peer moves when it becomes a gateway, when its worker shuts down, or when it turns out to be
-    /// another NID of a peer that was known earlier. Its connections then close.
+    /// another NID of a peer that was known earlier. Its connections then close, and the operations
+    /// and entries for it fail.
     pub fn worker_of(&self, peer: impl Into<ProcessId>) -> usize {
         self.worker.core.worker_of(peer.into()).into()
     }
@@ -128,6 +139,10 @@ impl Worker {
                 Some(Notice::Core(note)) => {
                     let drivers = &mut self.drivers;
                     (self.core).hear(note, |pool, len| allocate(pool, drivers, len));
+                }
+                Some(Notice::Delegation(delegation)) => {
+                    let (pool, drivers) = (self.core.pool().clone(), &mut self.drivers);
+                    (self.core).carry(delegation, |memory| register(&pool, drivers, memory));
                 }
                 Some(Notice::Caller(nid, caller)) => {
                     if let Some(driver) = self.drivers.iter_mut().find(|one| one.nid == nid) {
@@ -159,10 +174,36 @@ impl Worker {
         }
     }
 
+    /// Makes the buffers that other workers made usable by this one's interfaces.
+    #[inline]
+    pub(crate) fn register_siblings(&mut self, memory: &Memory) -> Result<(), Error> {
+        let pool = self.core.pool();
+        if memory.buffers().iter().all(|buffer| pool.owns(buffer)) || pool.is_inherited() {
+            return Ok(());
+        }
+        register(pool, &mut self.drivers, memory)
+    }
+
+    /// Cancels what other workers do for this one, and waits for its memory.
+    pub(crate) fn recall_delegated(&mut self, timeout: Duration) {
+        if self.core.has_delegated() {
+            self.request(Core::unlink_all_delegated);
+            let is_back = |worker: &mut Self| (!worker.core.has_delegated()).then_some(());
+            self.run_until(timeout, false, is_back);
+        }
+    }
+
     /// Its connections are closed, and the others go on without it.
     pub(crate) fn leave_crew(&mut self) {
         self.core.leave();
         self.send_notices();
         self.seat.iter_mut().for_each(|seat| seat.post.close());
     }
+}
+
+/// Registers the regions in which other workers made `memory`, unless that has been done.
+#[inline(never)]
+fn register(pool: &Pool, drivers: &mut [Driver], memory: &Memory) -> Result<(), Error> {
+    (pool.siblings_regions(memory))
+        .try_for_each(|region| (drivers.iter_mut()).try_for_each(|one| one.lnd.register(region)))
 }

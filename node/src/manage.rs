@@ -143,8 +143,14 @@ impl Node {
         };
         let listening = interface.listen(site, self.worker.core.pool(), Port::of(self.id()))?;
         self.worker.core.set_time(self.worker.clock.now());
-        let driver = listening.start(&self.allow, &mut self.worker.core);
+        let mut driver = listening.start(&self.allow, &mut self.worker.core);
+        let mut in_use = self.worker.core.siblings_regions().into_iter();
+        let registered = in_use.try_for_each(|region| driver.lnd.register(region));
         self.worker.drivers.push(driver);
+        if let Err(cause) = registered {
+            self.worker.remove(self.worker.drivers.len() - 1, &cause);
+            return Err(cause);
+        }
         self.worker.transmit();
         Ok(())
     }

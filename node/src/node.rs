@@ -18,6 +18,8 @@ const EVENTS_PER_TURN: u32 = 16;
 const BACKLOG: usize = 4096;
 /// Long enough for a last ACK to leave.
 const DRAIN_ON_DROP: Duration = Duration::from_millis(100);
+/// Long enough for another worker to end a transfer that is cancelled.
+const RETURN_OF_MEMORY: Duration = Duration::from_secs(1);
 
 /// One LNet process: its interfaces, connections, portals and buffers.
 ///
@@ -120,7 +122,7 @@ impl Node {
     /// ```
     #[inline]
     pub fn get(&mut self, get: Get, memory: impl Into<Memory>) -> Result<Handle, Refused> {
-        self.worker.request(|core| core.get(get, memory.into()))
+        (self.worker).request_with(memory.into(), |core, memory| core.get(get, memory))
     }
 
     /// Lets peers PUT to or GET from `memory`, which is under 4 GiB.
@@ -129,7 +131,7 @@ impl Node {
     /// that message's event is the final one; otherwise `Unlink` is.
     #[inline]
     pub fn attach(&mut self, entry: Entry, memory: impl Into<Memory>) -> Result<Handle, Refused> {
-        (self.worker).request(|core| core.attach(entry, memory.into()))
+        (self.worker).request_with(memory.into(), |core, memory| core.attach(entry, memory))
     }
 
     /// Asks an entry to end, or cancels an operation. The final event still follows.
@@ -245,11 +247,19 @@ impl Node {
     /// the rest, and closes the connections and the port.
     ///
     /// Every final event is then ready for [`poll`](Self::poll). New operations are refused.
+    ///
+    /// One of [several workers](Builder::build_workers) may block for up to a second more, until the
+    /// others have handed back the memory of what they did for it.
     pub fn shutdown(&mut self, timeout: Duration) {
+        self.end(timeout, RETURN_OF_MEMORY);
+    }
+
+    fn end(&mut self, timeout: Duration, for_memory: Duration) {
         let cause = format!("{} has shut down", self.id());
         let cause = error(ErrorKind::Cancelled, cause);
         self.worker.request(|core| core.stop_accepting(&cause));
         (self.worker).run_until(timeout, false, |worker| worker.is_idle().then_some(()));
+        self.worker.recall_delegated(for_memory);
         self.worker.close(&cause);
     }
 }
@@ -263,7 +273,7 @@ impl Drop for Node {
             self.worker.drivers.clear();
             return self.worker.leave_crew();
         }
-        self.shutdown(DRAIN_ON_DROP);
+        self.end(DRAIN_ON_DROP, Duration::ZERO);
         self.worker.core.close_queues();
         // Taking the events leaks whatever memory a device would not let go of.
         while self.worker.core.next_event().is_some() {}

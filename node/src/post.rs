@@ -1,9 +1,9 @@
 //! Carries notices between the workers of one node, with no lock.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::process::{Resource, getrlimit};
 use ulnet_core::{Error, ErrorKind, Notice, error};
@@ -14,6 +14,8 @@ use crate::Waker;
 const MAILBOX: usize = 1024;
 /// ...up to this many, past which a worker counts as stopped.
 const BACKLOG: usize = 1 << 16;
+const STOPPED: (ErrorKind, &str) = (ErrorKind::Exhausted, "is not being polled");
+const GONE: (ErrorKind, &str) = (ErrorKind::Disconnected, "has shut down");
 
 /// The way to one worker.
 #[derive(Debug)]
@@ -25,6 +27,9 @@ pub(crate) struct Mailbox {
     /// Each has a descriptor, and one worker that is not polled must not use them all up.
     callers: AtomicUsize,
     max_callers: usize,
+    /// What did not fit when its sender shut down. It comes after all that is in the mailbox.
+    leftovers: Mutex<Vec<Notice>>,
+    has_leftovers: AtomicBool,
 }
 
 impl Mailbox {
@@ -37,6 +42,8 @@ impl Mailbox {
             waker: Waker::new()?,
             callers: AtomicUsize::new(0),
             max_callers: (descriptors / 4 / workers as u64).clamp(16, 1 << 14) as usize,
+            leftovers: Mutex::default(),
+            has_leftovers: AtomicBool::new(false),
         };
         Ok((mailbox, receiver))
     }
@@ -58,8 +65,8 @@ pub(crate) struct Post {
     mailboxes: Arc<[Mailbox]>,
     /// A listener has none, nor has a worker that has shut down.
     inbox: Option<(usize, Receiver<Notice>)>,
-    /// Found while arming.
-    next: Option<Notice>,
+    /// Taken from the inbox while arming, or to stay ahead of leftovers.
+    next: VecDeque<Notice>,
     /// By addressee, what is yet to go in a mailbox...
     backlogs: Vec<VecDeque<Notice>>,
     /// ...and a bit for each that has any.
@@ -72,7 +79,7 @@ impl Post {
             backlogs: mailboxes.iter().map(|_| VecDeque::new()).collect(),
             mailboxes,
             inbox,
-            next: None,
+            next: VecDeque::with_capacity(1),
             pending: 0,
         }
     }
@@ -81,15 +88,15 @@ impl Post {
     pub(crate) fn send(&mut self, (worker, notice): (u16, Notice)) {
         let worker = usize::from(worker);
         if !self.mailboxes[worker].admits(&notice, self.backlogs[worker].len()) {
-            return self.bounce(worker, notice, "is not being polled");
+            return self.bounce(worker, notice, STOPPED);
         }
         self.backlogs[worker].push_back(notice);
         self.pending |= 1 << worker;
     }
 
     #[cold]
-    fn bounce(&mut self, worker: usize, notice: Notice, why: &str) {
-        let cause = error(ErrorKind::Exhausted, format_args!("worker {worker} {why}"));
+    fn bounce(&mut self, worker: usize, notice: Notice, (kind, why): (ErrorKind, &str)) {
+        let cause = error(kind, format_args!("worker {worker} {why}"));
         if let Notice::Caller(nid, _) = &notice {
             tracing::debug!("hung up on a caller of {nid}: {cause}");
         }
@@ -114,9 +121,7 @@ impl Post {
         while let Some(notice) = self.backlogs[worker].pop_front() {
             match self.mailboxes[worker].sender.try_send(notice) {
                 Ok(()) => {}
-                Err(TrySendError::Disconnected(notice)) => {
-                    self.bounce(worker, notice, "has shut down")
-                }
+                Err(TrySendError::Disconnected(notice)) => self.bounce(worker, notice, GONE),
                 Err(TrySendError::Full(notice)) => {
                     self.backlogs[worker].push_front(notice);
                     self.pending |= 1 << worker;
@@ -136,9 +141,11 @@ impl Post {
 
     #[inline]
     pub(crate) fn receive(&mut self) -> Option<Notice> {
-        if self.next.is_some() {
-            return self.next.take();
-        }
+        self.next.pop_front().or_else(|| self.read_inbox())
+    }
+
+    #[inline]
+    fn read_inbox(&self) -> Option<Notice> {
         let (own, inbox) = self.inbox.as_ref()?;
         let notice = inbox.try_recv().ok()?;
         if matches!(notice, Notice::Caller(..)) {
@@ -151,11 +158,37 @@ impl Post {
     pub(crate) fn arm(&mut self) -> bool {
         self.set_asleep(true);
         fence(Ordering::SeqCst);
-        self.next = self.receive();
-        self.next.is_none()
+        self.take_leftovers();
+        let notice = self.read_inbox();
+        self.next.extend(notice);
+        self.next.is_empty()
     }
 
-    pub(crate) fn set_asleep(&self, is_asleep: bool) {
+    /// Has every worker that sleeps take a turn.
+    pub(crate) fn rouse_all(&self) {
+        self.mailboxes.iter().for_each(|one| one.waker.rouse());
+    }
+
+    /// Follows a sleep, and comes every few milliseconds.
+    pub(crate) fn check(&mut self) {
+        self.set_asleep(false);
+        self.take_leftovers();
+    }
+
+    fn take_leftovers(&mut self) {
+        let Some(mailbox) = self.inbox.as_ref().map(|(own, _)| &self.mailboxes[*own]) else {
+            return;
+        };
+        if mailbox.has_leftovers.load(Ordering::Relaxed) {
+            let mut leftovers = (mailbox.leftovers.lock()).unwrap_or_else(PoisonError::into_inner);
+            mailbox.has_leftovers.store(false, Ordering::Relaxed);
+            let earlier = std::iter::from_fn(|| self.read_inbox()).take(MAILBOX);
+            let all: Vec<_> = earlier.chain(leftovers.drain(..)).collect();
+            self.next.extend(all);
+        }
+    }
+
+    fn set_asleep(&self, is_asleep: bool) {
         if let Some((own, _)) = self.inbox {
             (self.mailboxes[own].is_asleep).store(is_asleep, Ordering::Relaxed);
         }
@@ -163,10 +196,21 @@ impl Post {
 
     /// Returns what was sent to this worker, and whatever is sent later.
     pub(crate) fn close(&mut self) {
+        self.take_leftovers();
         let unheard: Vec<_> = std::iter::from_fn(|| self.receive()).collect();
         if let Some((own, _)) = self.inbox.take() {
-            (unheard.into_iter()).for_each(|notice| self.bounce(own, notice, "has shut down"));
+            (unheard.into_iter()).for_each(|notice| self.bounce(own, notice, GONE));
         }
         self.flush();
+        // This worker may never be polled again, and others wait for these.
+        for (mailbox, backlog) in self.mailboxes.iter().zip(&mut self.backlogs) {
+            if !backlog.is_empty() {
+                let mut leftovers =
+                    (mailbox.leftovers.lock()).unwrap_or_else(PoisonError::into_inner);
+                leftovers.extend(backlog.drain(..));
+                mailbox.has_leftovers.store(true, Ordering::Relaxed);
+                mailbox.waker.rouse();
+            }
+        }
     }
 }

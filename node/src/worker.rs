@@ -94,6 +94,21 @@ impl Worker {
         result
     }
 
+    /// The same for one with memory, which another worker may have made.
+    #[inline]
+    pub(crate) fn request_with(
+        &mut self,
+        memory: Memory,
+        act: impl FnOnce(&mut Core, Memory) -> Result<Handle, Refused>,
+    ) -> Result<Handle, Refused> {
+        if self.seat.is_some()
+            && let Err(error) = self.register_siblings(&memory)
+        {
+            return Err(Refused::new(error, memory));
+        }
+        self.request(|core| act(core, memory))
+    }
+
     #[inline(always)]
     pub(crate) fn put(&mut self, put: Put, memory: Memory) -> Result<Handle, Refused> {
         self.check_fork();
@@ -164,7 +179,7 @@ impl Worker {
 
     #[inline(never)]
     fn put_queued(&mut self, put: Put, memory: Memory) -> Result<Handle, Refused> {
-        self.request(|core| core.put(put, memory))
+        self.request_with(memory, |core, memory| core.put(put, memory))
     }
 
     #[inline(always)]
@@ -282,9 +297,7 @@ impl Worker {
 
     fn check(&mut self) {
         self.turns_unchecked = 0;
-        self.seat
-            .iter()
-            .for_each(|seat| seat.post.set_asleep(false));
+        self.seat.iter_mut().for_each(|seat| seat.post.check());
         self.drivers.iter_mut().for_each(|one| one.lnd.check());
     }
 
@@ -299,6 +312,8 @@ impl Worker {
         }
         if self.sweeper.expire(&mut self.core, now) {
             self.check();
+            // They may have registered those regions too.
+            self.seat.iter().for_each(|seat| seat.post.rouse_all());
         }
         self.flushing = Flushing::Due;
     }

@@ -98,10 +98,7 @@ impl WriteRecord {
 }
 
 pub fn offset_in(pool: &Pool, span: Span) -> Result<u64, FabricError> {
-    let last_start = (pool.limit() as u64).checked_sub(span.len.into());
-    span.address
-        .checked_sub(pool.address())
-        .filter(|&offset| Some(offset) <= last_start)
+    pool.offset_in_file(span)
         .ok_or_else(|| FabricError::Unsupported("the memory is not from this node's pool".into()))
 }
 

@@ -374,7 +374,7 @@ impl Core {
     }
 
     #[inline(always)]
-    fn report(&mut self, slot: u32, is_final: bool, event: impl FnOnce() -> Event) {
+    pub(super) fn report(&mut self, slot: u32, is_final: bool, event: impl FnOnce() -> Event) {
         debug_assert!(!self.descriptors[slot].ended, "an event after the last");
         let Descriptor {
             internal, queue, ..

@@ -3,11 +3,12 @@
 use ulnet_memory::{Key, Memory};
 
 use super::Core;
+use super::delegation::Action;
 use super::records::{Descriptor, Message, Purpose};
 use super::send::no_such_portal;
 use crate::entry::{Attached, Demand, Extent};
 use crate::error::invalid;
-use crate::{Entry, Error, Handle, Nid, PORTALS, PeerId, ProcessId, Refused};
+use crate::{Entry, Error, Handle, Nid, PORTALS, ProcessId, Refused};
 
 /// The most PUTs that wait on lazy portals. On o2ib their copies take at most 256 MiB.
 const MAX_PARKED: u64 = 1 << 16;
@@ -24,8 +25,16 @@ impl Core {
     /// Lets peers reach `memory`.
     #[inline]
     pub fn attach(&mut self, entry: Entry, memory: Memory) -> Result<Handle, Refused> {
-        let (len, source) = match self.admit_entry(&entry, &memory) {
-            Ok(admitted) => admitted,
+        let len = match self.admit_entry(&entry, &memory) {
+            Ok(len) => len,
+            Err(error) => return Err(Refused { error, memory }),
+        };
+        if let Some(owner) = self.owner_of_source(entry.source) {
+            return self.delegate(owner, Action::Attach(entry), memory);
+        }
+        let source = (entry.fail_with_source).then(|| self.path_to_watch(entry.source));
+        let source = match source.transpose() {
+            Ok(source) => source,
             Err(error) => return Err(Refused { error, memory }),
         };
         let (entry, len) = entry.as_attached(len);
@@ -44,11 +53,7 @@ impl Core {
     }
 
     #[inline]
-    fn admit_entry(
-        &mut self,
-        entry: &Entry,
-        memory: &Memory,
-    ) -> Result<(u32, Option<PeerId>), Error> {
+    fn admit_entry(&self, entry: &Entry, memory: &Memory) -> Result<u32, Error> {
         let len = self.admit(memory, u32::MAX as usize, "an entry")?;
         if !(1..PORTALS).contains(&entry.portal) {
             return Err(no_such_portal(entry.portal));
@@ -65,11 +70,7 @@ impl Core {
         if entry.is_inbox {
             self.check_inbox(entry.queue, len)?;
         }
-        self.check_source(entry.source)?;
-        let source = entry
-            .fail_with_source
-            .then(|| self.path_to_watch(entry.source));
-        Ok((len, source.transpose()?))
+        Ok(len)
     }
 
     #[inline]

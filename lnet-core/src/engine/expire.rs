@@ -19,6 +19,7 @@ impl Core {
         match &descriptor.purpose {
             Purpose::Entry(_) => self.unlink_entry(slot),
             Purpose::Transit => unreachable!("a router buffer is internal"),
+            Purpose::Delegated(_) => self.unlink_delegated(handle),
             Purpose::Operation(operation) => {
                 let text = format_args!("{} was cancelled", describe(operation));
                 self.fail(slot, error(ErrorKind::Cancelled, text), false);
@@ -45,6 +46,9 @@ impl Core {
         match &descriptor.purpose {
             Purpose::Entry(_) => self.unlink_entry(slot),
             Purpose::Transit => {}
+            Purpose::Delegated(_) => {
+                self.fail_delegated(Handle(self.descriptors.key_of(slot)), cause)
+            }
             Purpose::Operation(_) if descriptor.busy == 0 => self.settle_operation(slot),
             Purpose::Operation(operation) => {
                 let (request, outcome) = (operation.request, operation.outcome);
@@ -105,6 +109,10 @@ impl Core {
         let mut busy_entries = Vec::new();
         for slot in self.descriptor_deadlines.take_due(self.now) {
             let descriptor = &self.descriptors[slot];
+            if let Purpose::Delegated(delegated) = &descriptor.purpose {
+                self.expire_delegated(delegated.shared.handle);
+                continue;
+            }
             if descriptor.busy > 0 && matches!(descriptor.purpose, Purpose::Entry(_)) {
                 busy_entries.push(slot);
             }
@@ -168,8 +176,12 @@ impl Core {
             self.set_lazy(portal, false).expect("the portal exists");
         }
         for slot in self.open_descriptors() {
-            if matches!(self.descriptors[slot].purpose, Purpose::Entry(_)) {
-                self.unlink_entry(slot);
+            match &self.descriptors[slot].purpose {
+                Purpose::Entry(_) => self.unlink_entry(slot),
+                Purpose::Delegated(one) if one.shared.is_entry() => {
+                    self.unlink_delegated(one.shared.handle);
+                }
+                _ => {}
             }
         }
     }
@@ -189,7 +201,7 @@ impl Core {
         self.journal.flush(Time::NEVER);
     }
 
-    fn open_descriptors(&self) -> Vec<u32> {
+    pub(super) fn open_descriptors(&self) -> Vec<u32> {
         let open = (self.descriptors.iter()).filter(|(_, d)| !d.ended && !d.internal);
         open.map(|(key, _)| key.slot()).collect()
     }

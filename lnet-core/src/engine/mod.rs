@@ -2,10 +2,13 @@
 
 mod announce;
 mod audit;
+mod carry;
 mod complete;
 mod configure;
 mod connecting;
 mod credits;
+mod delegate;
+mod delegation;
 mod discovery;
 mod entries;
 mod errands;
@@ -40,9 +43,10 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use foldhash::fast::FixedState;
-use ulnet_memory::{InFlight, Key, Memory, Pool, Slab};
+use ulnet_memory::{InFlight, Key, Memory, Pool, Region, Slab, View};
 
 use self::announce::{Announcer, Audience};
+pub use self::delegation::Delegation;
 use self::discovery::Acquaintance;
 use self::errands::Errand;
 use self::gateways::Gateway;
@@ -172,7 +176,8 @@ pub struct Core {
 }
 
 impl Core {
-    /// A core with only the loopback interface. It takes buffers from `pool` alone.
+    /// A core with only the loopback interface. It takes buffers from `pool`, and those of its
+    /// siblings that the caller has registered with every LND.
     pub fn new(settings: CoreSettings, pool: Pool) -> Self {
         let (seed, parameters) = (settings.seed, Parameters::default());
         let mut peers = Peers::new(seed);
@@ -386,12 +391,36 @@ impl Core {
         };
         let (len, wanted) = (memory.len(), target.len());
         if offset > len || wanted > len - offset {
-            return Err(invalid(format_args!(
-                "{wanted} bytes at offset {offset} are outside memory of {len} bytes"
-            )));
+            return self.peek_elsewhere(handle, len, offset, target);
         }
         memory.read_at(offset, target);
         Ok(())
+    }
+
+    /// For a range outside the `len` bytes that are here: another worker may have the memory.
+    #[cold]
+    fn peek_elsewhere(
+        &self,
+        handle: Handle,
+        len: usize,
+        offset: usize,
+        target: &mut [u8],
+    ) -> Result<(), Error> {
+        let (view, wanted) = (self.view_of(handle), target.len());
+        let len = view.map_or(len, View::len);
+        let Some(view) = view.filter(|_| offset <= len && wanted <= len - offset) else {
+            return Err(invalid(format_args!(
+                "{wanted} bytes at offset {offset} are outside memory of {len} bytes"
+            )));
+        };
+        view.read_at(offset, target);
+        Ok(())
+    }
+
+    /// The regions of other workers' pools that its operations and entries use.
+    pub fn siblings_regions(&self) -> Vec<Region> {
+        let memories = self.descriptors.iter().map(|(_, one)| &one.memory);
+        (memories.flat_map(|memory| self.pool.siblings_regions(memory))).collect()
     }
 
     /// What every operation and entry must satisfy. Returns the memory's length.
@@ -413,7 +442,10 @@ impl Core {
                 buffers.len()
             )));
         }
-        if !buffers.iter().all(|buffer| self.pool.owns(buffer)) {
+        if !buffers
+            .iter()
+            .all(|buffer| self.pool.shares_file_with(buffer))
+        {
             return Err(invalid(
                 "the buffer belongs to another node; take one from this node and copy",
             ));

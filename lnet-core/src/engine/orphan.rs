@@ -21,6 +21,8 @@ impl Core {
             }
         }
         self.nis.iter_mut().for_each(|ni| ni.work.clear());
+        // Forgets what was carried for other workers.
+        while self.next_notice().is_some() {}
         (self.queued_work, self.seat) = (0, None);
         let fail = |event: &mut Event| (event.status, event.length) = (Err(cause.clone()), 0);
         self.events.iter_mut().for_each(fail);

@@ -13,6 +13,7 @@ impl Core {
         match &descriptor.purpose {
             Purpose::Entry(entry) => entry_timed_out(entry, descriptor.busy > 0),
             Purpose::Transit => unreachable!("a router buffer has no deadline"),
+            Purpose::Delegated(_) => unreachable!("it expires by rules of its own"),
             Purpose::Operation(operation) => self.operation_timed_out(operation),
         }
     }

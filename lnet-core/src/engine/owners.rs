@@ -7,13 +7,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ulnet_memory::Slab;
+
 use super::Core;
+use super::delegation::Delegation;
+use super::records::Purpose;
 use super::relay::Relay;
-use crate::error::invalid;
 use crate::header::{Header, Kind, WireHandle};
 use crate::notice::Matter;
 use crate::ping;
-use crate::{Caller, Error, Net, NiId, Notice, PeerId, ProcessId, Roster, Time};
+use crate::{Caller, Error, ErrorKind, Net, NiId, Notice, PeerId, ProcessId, Roster, Time, error};
 
 /// For a peer to see that a connection has closed, before an ACK lets it send again.
 const MOVING_PAUSE: Duration = Duration::from_millis(50);
@@ -27,6 +30,8 @@ pub(super) struct Seat {
     pub(super) worker: Option<u16>,
     pub(super) outbox: VecDeque<(u16, Notice)>,
     pub(super) relay: Relay,
+    /// What it does for other workers.
+    pub(super) carried: Slab<Arc<Delegation>>,
     /// Pushes that another worker received, and when to acknowledge each.
     pushes: VecDeque<(Time, Header, u32)>,
     /// Paths that have become another worker's. Each has a hold.
@@ -49,18 +54,20 @@ impl Core {
             worker,
             outbox: VecDeque::new(),
             relay: Relay::default(),
+            carried: Slab::new(0),
             pushes: VecDeque::new(),
             evictions: Vec::new(),
         }));
     }
 
-    /// Gives this worker's peers to another.
+    /// Gives this worker's peers to another. Its LNDs have closed.
     pub fn leave(&mut self) {
         if let Some(seat) = &mut self.seat
             && let Some(worker) = seat.worker
         {
             seat.roster.leave(worker);
             seat.tell_all(|| Matter::Moved);
+            self.return_carried();
         }
     }
 
@@ -102,7 +109,9 @@ impl Core {
     /// The next thing to tell a worker, which may be this one.
     #[inline]
     pub fn next_notice(&mut self) -> Option<(u16, Notice)> {
-        self.seat.as_mut()?.outbox.pop_front()
+        let (worker, mut notice) = self.seat.as_mut()?.outbox.pop_front()?;
+        self.before_sending(&mut notice);
+        Some((worker, notice))
     }
 
     /// A path whose connections the LND must close. Release it afterwards.
@@ -115,29 +124,10 @@ impl Core {
         self.seat.as_mut().expect("it is one of several workers")
     }
 
-    /// What the peer sent to an entry for it would arrive at its owner.
+    /// The worker that must hold an entry, since what its source sends arrives there.
     #[inline]
-    pub(super) fn check_source(&self, source: ProcessId) -> Result<(), Error> {
-        let owner = (self.seat.as_ref()).and_then(|seat| self.foreign_owner(source, seat.worker));
-        owner.map_or(Ok(()), |owner| Err(self.not_ours(source, owner)))
-    }
-
-    /// For an operation that has chosen a path to another worker's neighbour.
-    #[cold]
-    pub(super) fn refuse_foreign(&mut self, peer: PeerId, target: ProcessId, owner: u16) -> Error {
-        self.peers.hold(peer);
-        self.release_peer(peer);
-        self.not_ours(target, owner)
-    }
-
-    #[cold]
-    fn not_ours(&self, peer: ProcessId, owner: u16) -> Error {
-        invalid(format_args!(
-            "{peer} belongs to worker {owner} of {}, and this is worker {}; use the worker that \
-             `worker_of` names",
-            self.id(),
-            self.worker()
-        ))
+    pub(super) fn owner_of_source(&self, source: ProcessId) -> Option<u16> {
+        self.foreign_owner(source, self.seat.as_ref()?.worker)
     }
 
     pub(super) fn is_foreign(&self, peer: ProcessId) -> bool {
@@ -179,6 +169,25 @@ impl Core {
             {
                 self.peers.hold(peer);
                 self.seat().evictions.push(peer);
+            }
+        }
+        self.fail_for_moved_peers();
+    }
+
+    /// What such a peer sends, an ACK or a REPLY too, no longer arrives here.
+    fn fail_for_moved_peers(&mut self) {
+        for slot in self.open_descriptors() {
+            let peer = match self
+                .descriptors
+                .get(self.descriptors.key_of(slot))
+                .map(|d| &d.purpose)
+            {
+                Some(Purpose::Entry(entry)) => entry.rules.source,
+                Some(Purpose::Operation(one)) if one.address.portal != ping::PORTAL => one.target,
+                _ => continue,
+            };
+            if self.is_foreign(peer) {
+                self.fail(slot, moved(peer), false);
             }
         }
     }
@@ -242,4 +251,10 @@ impl Core {
     pub(super) fn heard_by_any(&self, net: Net, at: Time) -> Time {
         (self.seat.as_ref()).map_or(at, |seat| seat.roster.heard(net, at))
     }
+}
+
+#[cold]
+pub(super) fn moved(peer: ProcessId) -> Error {
+    let text = format_args!("{peer} has moved to another worker; try again");
+    error(ErrorKind::Disconnected, text)
 }

@@ -3,7 +3,6 @@
 use ulnet_memory::{Key, Slab};
 
 use super::Core;
-use super::records::Purpose;
 use crate::error::invalid;
 use crate::{Error, Event, EventKind, Handle, Messages, QueueId, Timer, TimerId};
 
@@ -22,7 +21,7 @@ impl Core {
         let entries = self
             .descriptors
             .iter()
-            .filter(|(_, one)| one.queue == queue && matches!(one.purpose, Purpose::Entry(_)));
+            .filter(|(_, one)| one.queue == queue && one.is_entry());
         for key in entries.map(|(key, _)| key).collect::<Vec<_>>() {
             self.unlink(Handle(key));
         }
@@ -51,7 +50,10 @@ impl Core {
         if queue == QueueId::NODE {
             self.events.push_back(event);
         } else if let Some(event) = self.queues.push(queue, event, &mut self.events) {
-            self.inherit(event);
+            match queue.carried() {
+                Some(record) => self.pass_on_event(record, event),
+                None => self.inherit(event),
+            }
         }
     }
 
@@ -63,7 +65,7 @@ impl Core {
 
     #[inline]
     pub(super) fn check_queue(&self, queue: QueueId) -> Result<(), Error> {
-        if self.has_queue(queue) {
+        if self.has_queue(queue) || queue.carried().is_some() {
             return Ok(());
         }
         Err(invalid(

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use ulnet_memory::{Key, Memory};
 
+use super::delegate::Delegated;
 use super::parking::Wait;
 use crate::entry::{Attached, Extent};
 use crate::header::{Address, Header};
@@ -58,6 +59,14 @@ impl Descriptor {
         self.memory
     }
 
+    /// Whether it is an entry, here or on another worker.
+    pub(super) fn is_entry(&self) -> bool {
+        match &self.purpose {
+            Purpose::Delegated(delegated) => delegated.shared.is_entry(),
+            purpose => matches!(purpose, Purpose::Entry(_)),
+        }
+    }
+
     #[inline]
     pub(super) fn entry(&self) -> &Attached {
         match &self.purpose {
@@ -89,6 +98,8 @@ pub(super) enum Purpose {
     Operation(Operation),
     /// A router buffer.
     Transit,
+    /// An operation or entry whose memory is with the worker that owns its peer.
+    Delegated(Delegated),
 }
 
 /// A PUT or GET of ours.

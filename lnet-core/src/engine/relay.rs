@@ -1,7 +1,7 @@
 //! Sends a message through the worker that owns its next hop.
 //!
 //! To the worker that has the message, the other is an LND: credits, deadlines, resends and router
-//! buffers stay with the first. The other copies the payload, since its devices know only its pool.
+//! buffers stay with the first. The other copies the payload, so that it pins no other's router buffers.
 
 use std::time::Duration;
 
@@ -68,7 +68,17 @@ impl Core {
                 }
             }
             Matter::Push(header, payload) => self.take_push(header, &payload),
-            Matter::Moved => self.review_owners(),
+            Matter::Moved => {
+                self.review_owners();
+                self.review_delegated();
+                self.review_carried();
+            }
+            Matter::Unlink(delegation) => {
+                (delegation.carried_as.get()).inspect(|&&handle| _ = self.unlink(handle));
+            }
+            Matter::Event(handle, event) => self.take_delegated_event(handle, event),
+            Matter::Message(inbox, from, bytes) => self.take_delegated_message(inbox, from, &bytes),
+            Matter::Refusal(handle, cause) => self.fail_delegated(handle, cause),
         }
     }
 
@@ -93,13 +103,13 @@ impl Core {
         let seat = self.seat();
         seat.outbox.push_back((owner, send.into()));
         seat.relay.away.insert(slot, (key, is_lent));
-        if seat.relay.kept.get(peer.0).is_none() {
-            self.keep_path(peer);
-        }
+        self.keep_path(peer);
     }
 
-    #[cold]
-    fn keep_path(&mut self, peer: PeerId) {
+    pub(super) fn keep_path(&mut self, peer: PeerId) {
+        if self.seat().relay.kept.get(peer.0).is_some() {
+            return;
+        }
         self.peers.hold(peer);
         let (end, relay) = (self.now + KEEP, &mut self.seat().relay);
         relay.kept.insert(peer.0, ());

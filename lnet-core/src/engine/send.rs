@@ -3,6 +3,7 @@
 use ulnet_memory::{Key, Memory};
 
 use super::Core;
+use super::delegation::Action;
 use super::records::{Descriptor, Form, Message, Operation, Outcome, Place, Purpose, Role};
 use super::ways::Wish;
 use crate::entry::Extent;
@@ -43,6 +44,13 @@ impl Core {
             Err(error) => return Err(Refused { error, memory }),
         };
         let (target, address) = (request.target, request.address);
+        // A ping stays with this worker, whose own view of a path it tests.
+        if let Some(owner) = self.peers[peer].foreign
+            && address.portal != ping::PORTAL
+        {
+            self.keep_path(peer);
+            return self.delegate(owner, Action::Start(*request, form, header_data), memory);
+        }
         let timeout = request.timeout.unwrap_or(self.settings.timeout);
         let operation = Operation {
             form,
@@ -131,11 +139,7 @@ impl Core {
         if wish.strict {
             self.worker_of(target);
         }
-        let way = self.choose(&wish)?;
-        match self.peers[way.0].foreign {
-            Some(owner) if !wish.strict => Err(self.refuse_foreign(way.0, target, owner)),
-            _ => Ok((len, way)),
-        }
+        Ok((len, self.choose(&wish)?))
     }
 
     /// A neighbour's LND knows what it is.

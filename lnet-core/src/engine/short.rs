@@ -8,7 +8,8 @@ use crate::bounce::{self, Bounce};
 use crate::error::invalid;
 use crate::header::{Address, Header, Kind, WireHandle};
 use crate::{
-    Envelope, Error, ErrorKind, Handle, MAX_SHORT, PeerId, Put, QueueId, Refused, Time, error,
+    Envelope, Error, ErrorKind, Handle, MAX_SHORT, PeerId, ProcessId, Put, QueueId, Refused, Time,
+    error,
 };
 
 /// The most sends to one neighbour that wait, each with a copy of its bytes.
@@ -45,7 +46,7 @@ impl Core {
         posted: Option<PeerId>,
     ) -> Result<Handle, Error> {
         if posted.is_none() {
-            self.check_backlog(&put)?;
+            self.check_backlog(put.request.target)?;
         }
         let memory = self.send_buffers.copy_of(bytes).into();
         let put = put.once();
@@ -61,11 +62,10 @@ impl Core {
         Ok(handle)
     }
 
-    fn check_backlog(&self, put: &Put) -> Result<(), Error> {
+    pub(super) fn check_backlog(&self, target: ProcessId) -> Result<(), Error> {
         if self.messages.len() < MAX_WAITING as usize {
             return Ok(());
         }
-        let target = put.request.target;
         let hops = self.candidates(target).map(|way| (way.ni, way.hop));
         let mut peers = hops.filter_map(|(ni, hop)| self.peers.find(ni, hop));
         if peers.any(|peer| self.peers[peer].demand >= MAX_WAITING) {
@@ -111,7 +111,9 @@ impl Core {
             token: rules.token,
             header_data,
         };
-        if !(self.queues).push_message(queue, (envelope, payload), &mut self.events) {
+        if !(self.queues).push_message(queue, (envelope, payload), &mut self.events)
+            && !self.pass_on_message(queue, envelope, payload)
+        {
             return self.drop_message(peer, &{ *header }, "too many wait in its inbox");
         }
         let len = header.payload_len;

@@ -1,5 +1,6 @@
 //! Several workers behind one NID.
 
+mod any_peer;
 mod forwarding;
 mod owners;
 mod threads;
@@ -51,27 +52,28 @@ macro_rules! on_each_fabric {
         mod $test {
             #[test]
             fn shm() {
-                super::$test(super::on(&[1]));
+                super::$test(crate::routing::on(&[1]));
             }
 
             #[test]
             fn tcp() {
-                super::$test(super::on(&[super::TCP]));
+                super::$test(crate::routing::on(&[crate::routing::TCP]));
             }
 
             #[test]
             #[ignore = "needs a verbs device: run tests/guest/run"]
             fn verbs() {
-                super::$test(super::verbs());
+                super::$test(crate::routing::workers::verbs());
             }
         }
     )*};
 }
+use on_each_fabric;
 
 on_each_fabric!(
     each_worker_serves_a_client_and_has_all_its_connections,
     a_worker_that_is_not_polled_holds_up_only_its_own_callers,
-    only_the_owner_addresses_a_peer_but_any_worker_pings_it,
+    any_worker_pings_a_peer_through_its_owner,
     both_sides_may_connect_at_once,
     the_peers_of_a_worker_that_shuts_down_go_to_another,
 );
@@ -112,29 +114,13 @@ fn a_worker_that_is_not_polled_holds_up_only_its_own_callers(builder: Builder) {
     cluster.check(held_up);
 }
 
-fn only_the_owner_addresses_a_peer_but_any_worker_pings_it(builder: Builder) {
+fn any_worker_pings_a_peer_through_its_owner(builder: Builder) {
     let mut cluster = Cluster::default();
     let [other, owner] = cluster.add_workers(builder.clone());
     let peer = cluster.add(builder);
     let id = cluster[peer].node.id();
     cluster.put(owner, peer, 160);
-
-    let node = &mut cluster[other].node;
-    assert_eq!(node.worker_of(id), owner);
-    let [a, b, c] = [(); 3].map(|()| node.buffer(8).unwrap());
-    for refused in [
-        node.put(Put::new(id, PORTAL, 0), a),
-        node.get(Get::new(id, PORTAL, 0), b),
-        node.attach(Entry::for_put(PORTAL, 0).source(id), c),
-    ] {
-        let refused = refused.unwrap_err();
-        let (kind, text) = (refused.error.kind(), refused.to_string());
-        assert_eq!((kind, refused.memory.len()), (ErrorKind::InvalidInput, 8));
-        assert!(
-            text.starts_with(&format!("{id} belongs to worker 1 of")),
-            "{text}"
-        );
-    }
+    assert_eq!(cluster[other].node.worker_of(id), owner);
     assert_eq!(cluster.ping(other, id).interfaces[0].nid, id.nid());
     assert_eq!(cluster.neighbours(other), []);
     cluster[other].assert_all_returned();

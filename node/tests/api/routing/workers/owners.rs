@@ -88,14 +88,9 @@ fn the_first_worker_has_the_gateways_and_all_behind_them() {
     assert_eq!(cluster.owner(first, far), first);
     cluster.put(far, first, MIB);
     cluster.get(far, first, MIB);
-    let (id, buffer) = (cluster[far].node.id(), cluster[second].sink(&[8]));
-    let refused = cluster[second].node.put(Put::new(id, PORTAL, 0), buffer);
-    assert!(
-        refused
-            .unwrap_err()
-            .to_string()
-            .contains("belongs to worker 0")
-    );
+    cluster.put(second, far, MIB);
+    cluster.get(far, second, MIB);
+    assert_eq!(cluster.neighbours(second), []);
 
     let all_say = |is_up| {
         move |cluster: &mut Cluster| {
