@@ -171,6 +171,33 @@ fn shm() {
 }
 
 #[test]
+fn what_one_worker_does_for_another_ends_in_the_child_and_goes_on_in_the_parent() {
+    let _alone = ALONE.lock();
+    let mut nodes = Nodes::new(&Node::builder(), 2);
+    let sink = nodes.workers[1].buffer(LEN).unwrap();
+    let entry = Entry::for_put(PORTAL, 1).source(nodes.client.id());
+    let entry = nodes.workers[1].attach(entry, sink).unwrap();
+    assert!(nodes.workers[0].poll().is_none() && nodes.workers[0].stats().handles == 1);
+
+    let mut all = Some(nodes);
+    let child = Child::fork(&mut all, |mut nodes| {
+        assert_inherited(nodes.workers[1].finish(entry).unwrap().status.unwrap_err());
+        assert!(nodes.workers[0].poll().is_none());
+        assert!(nodes.workers.iter().all(|one| one.stats().handles == 0));
+    });
+    assert_eq!(child.status(), 0);
+
+    let Nodes { client, workers } = &mut all.unwrap();
+    let source = client.buffer(LEN).unwrap();
+    (client.put(Put::new(workers[0].id(), PORTAL, 1), source)).unwrap();
+    let arrived = eventually(|| {
+        drop((client.poll(), workers[0].poll()));
+        workers[1].poll()
+    });
+    assert_eq!((arrived.handle, arrived.length), (entry, LEN));
+}
+
+#[test]
 fn tcp() {
     follows_the_rule(Node::builder().nid("127.0.0.1@tcp".parse().unwrap()));
 }

@@ -468,3 +468,21 @@ fn a_worker_that_is_not_polled_cannot_make_the_owner_keep_events_without_limit()
         "{cause}"
     );
 }
+
+#[test]
+fn a_later_interface_can_fill_an_entry_that_has_another_workers_memory() {
+    let mut cluster = Cluster::default();
+    let [maker, holder] = cluster.add_workers(on(&[1]));
+    let sink = cluster[maker].node.adopt(vec![0u8; MIB]).unwrap();
+    let entry = cluster[holder].node.attach(Entry::for_put(PORTAL, 0), sink);
+    for worker in [maker, holder] {
+        let node = &mut cluster[worker].node;
+        node.add_interface(Interface::new(nid(2, 1))).unwrap();
+    }
+    cluster.add(on(&[2]));
+    cluster.attach_for(holder, Entry::for_put(PORTAL, 1), 8);
+    let put = Put::new(cluster.id_on(holder, 2), PORTAL, 0);
+    cluster.put_from(PEER, put, MIB, 1);
+    let arrived = moved(cluster.final_event((holder, entry.unwrap())), MIB);
+    pattern::check(&arrived, 1, MIB);
+}
