@@ -151,3 +151,25 @@ fn counted(status: isize) -> Result<usize> {
     let errno = |_| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO);
     usize::try_from(status).map_err(errno)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn discarded_bytes_leave_even_from_between_blocks_in_use() {
+        let page = rustix::param::page_size();
+        let [before, bytes, after] = [1, 2, 3].map(|byte| vec![byte; 16 * page]);
+        let start = bytes.as_ptr().addr().next_multiple_of(page) + page;
+        let resident = || {
+            let (start, mut flags) = (ptr::without_provenance_mut(start), [0; 13]);
+            // SAFETY: there is a flag for each page. It fails if they are no longer mapped.
+            unsafe { libc::mincore(start, flags.len() * page, flags.as_mut_ptr()) };
+            flags.iter().filter(|&flag| flag & 1 != 0).count()
+        };
+        assert_eq!(resident(), 13);
+        discard(bytes);
+        assert_eq!(resident(), 0);
+        assert!(!before.contains(&0u8) && !after.contains(&0));
+    }
+}

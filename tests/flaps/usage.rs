@@ -7,8 +7,8 @@ use ulnet_testkit::PATIENCE;
 
 use crate::harness::status_field;
 
-/// Tables and pools keep the size of their busiest moment. A lost connection or buffer in each
-/// round would soon take more than this.
+/// Tables keep the size of their busiest moment, and pools do for seconds. A lost connection or
+/// buffer in each round would soon take more than this.
 const HEAP_SLACK_KIB: u64 = 2 << 10;
 const POOL_SLACK_KIB: u64 = 16 << 10;
 
