@@ -15,9 +15,11 @@ pub enum ErrorKind {
     Unavailable,
     /// A limit on memory, locked memory or outstanding operations was reached.
     Exhausted,
-    /// The peer could not be reached, or nobody listens there.
+    /// The peer could not be reached, nobody listens there, or it hung up or had no room during the
+    /// handshake. A PUT was not delivered, and a later one may succeed.
     Unreachable,
-    /// The peer refused the connection.
+    /// The peer refused the connection, for a reason that trying again cannot change. A PUT was not
+    /// delivered.
     Rejected,
     /// The connection closed or broke. A PUT may or may not have been delivered.
     Disconnected,

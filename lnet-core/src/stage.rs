@@ -14,7 +14,7 @@ pub enum Stage {
     Connect,
     /// The host answered that nothing listens on the port.
     NoListener,
-    /// The listener refused, or is not the node that was meant.
+    /// The listener refused, hung up on a tcp hello, or is not the node that was meant.
     Rejected,
     /// Waiting for a credit, a pool, or room at the peer.
     Waiting,

@@ -70,7 +70,14 @@ impl Fault {
                 return cause;
             }
             Self::Decided(cause) => cause,
-            Self::Fabric(cause) => error(kind_of(&cause), format_args!("{what} {peer}: {cause}")),
+            Self::Fabric(cause) => {
+                let kind = match kind_of(&cause) {
+                    // The peer hung up during the handshake, so nothing was sent.
+                    ErrorKind::Disconnected if !established => ErrorKind::Unreachable,
+                    kind => kind,
+                };
+                error(kind, format_args!("{what} {peer}: {cause}"))
+            }
             Self::Malformed(bytes) => error(
                 ErrorKind::Protocol,
                 format_args!("{what} {peer}: it sent {bytes}"),

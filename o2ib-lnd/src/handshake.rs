@@ -4,7 +4,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use ulnet_core::{Malformed, Nid, ProcessId};
+use ulnet_core::{ErrorKind, Malformed, Nid, ProcessId};
 
 use crate::wire::{
     Body, Envelope, Frame, MAX_FRAGS, MESSAGE_BYTES, Params, Reason, Reject, VERSION, compact,
@@ -164,17 +164,25 @@ pub(crate) fn offers_compact(private_data: &[u8]) -> bool {
     Frame::decode(private_data.into()).is_ok_and(|frame| frame.credits == compact::OFFER)
 }
 
-/// The next offer and the pause before it, or why there is none.
+/// The next offer and the pause before it, or why there is none. The kind is `Rejected` only if a
+/// later attempt would get the same answer.
 pub(crate) fn judge_rejection(
     offer: &Offer,
     private_data: &[u8],
-) -> Result<(Offer, Duration), String> {
-    let reject = Reject::decode(private_data).ok_or("what listens there is not an LNet node")?;
+) -> Result<(Offer, Duration), (ErrorKind, String)> {
+    // rdma_cm answers so for a listener that exits, or drops the request.
+    if private_data.iter().all(|&byte| byte == 0) {
+        let why = "it gave no reason; it is restarting, or is not an LNet node";
+        return Err((ErrorKind::Unreachable, why.into()));
+    }
+    let Some(reject) = Reject::decode(private_data) else {
+        let why = "what listens there is not an LNet node";
+        return Err((ErrorKind::Rejected, why.into()));
+    };
     if reject.version != VERSION || reject.reason == Reason::VERSION {
         let version = reject.version;
-        return Err(format!(
-            "it needs o2ib version {version:#x}, and ulnet speaks {VERSION:#x}"
-        ));
+        let why = format!("it needs o2ib version {version:#x}, and ulnet speaks {VERSION:#x}");
+        return Err((ErrorKind::Rejected, why));
     }
     let (mut next, mut pause) = (*offer, Duration::ZERO);
     let (ours, theirs) = (offer.params, reject.limits);
@@ -192,17 +200,21 @@ pub(crate) fn judge_rejection(
         {
             next.params.max_frags = theirs.max_frags;
         }
-        reason => return Err(explain(reason, ours, theirs)),
+        reason @ (Reason::NO_RESOURCES | Reason::EARLY) => {
+            return Err((ErrorKind::Unreachable, explain(reason, ours, theirs)));
+        }
+        reason => return Err((ErrorKind::Rejected, explain(reason, ours, theirs))),
     }
     next.attempt += 1;
-    match next.attempt < MAX_ATTEMPTS {
-        true => Ok((next, pause)),
-        false => Err(format!(
-            "it rejected {MAX_ATTEMPTS} attempts, the last with reason {}; \
-             check that no two nodes have our NID",
-            reject.reason.0
-        )),
+    if next.attempt < MAX_ATTEMPTS {
+        return Ok((next, pause));
     }
+    let why = format!(
+        "it rejected {MAX_ATTEMPTS} attempts, the last with reason {}; \
+         check that no two nodes have our NID",
+        reject.reason.0
+    );
+    Err((ErrorKind::Unreachable, why))
 }
 
 fn explain(reason: Reason, ours: Params, theirs: Params) -> String {
@@ -321,7 +333,12 @@ mod tests {
         }
     }
 
-    fn rejected(offer: &Offer, reason: Reason, depth: u16, frags: u16) -> Result<Offer, String> {
+    fn rejected(
+        offer: &Offer,
+        reason: Reason,
+        depth: u16,
+        frags: u16,
+    ) -> Result<Offer, (ErrorKind, String)> {
         let reject = Reject {
             version: VERSION,
             reason,
@@ -361,11 +378,21 @@ mod tests {
             (Reason::EARLY, 8, 257, "still starting"),
             (Reason(77), 8, 257, "reason 77"),
         ] {
-            let said = rejected(&first_offer(), reason, depth, frags).unwrap_err();
+            let (kind, said) = rejected(&first_offer(), reason, depth, frags).unwrap_err();
             assert!(said.contains(advice), "{said}");
+            let may_pass = [Reason::NO_RESOURCES, Reason::EARLY].contains(&reason);
+            assert_eq!(kind == ErrorKind::Unreachable, may_pass, "{said}");
         }
-        let said = judge_rejection(&first_offer(), &[0; 148]).unwrap_err();
-        assert!(said.contains("not an LNet node"));
+        let (kind, said) = judge_rejection(&first_offer(), &[7; 148]).unwrap_err();
+        assert!(kind == ErrorKind::Rejected && said.contains("not an LNet node"));
+    }
+
+    #[test]
+    fn a_rejection_with_no_reason_is_a_hang_up() {
+        for silence in [&[][..], &[0; 148]] {
+            let (kind, _) = judge_rejection(&first_offer(), silence).unwrap_err();
+            assert_eq!(kind, ErrorKind::Unreachable);
+        }
     }
 
     #[test]

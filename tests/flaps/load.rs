@@ -43,13 +43,7 @@ pub fn load(node: &mut Node, server: ProcessId, spec: &Spec) -> Result<u64, Fail
 #[track_caller]
 pub fn assert_lost(outcome: Result<u64, Failure>, round: &impl std::fmt::Debug) {
     let cause = outcome.unwrap_err().to_string();
-    // On tcp, a death during the handshake looks just like a refusal.
-    let losses = [
-        "lost the connection to",
-        "cannot connect to",
-        " is down",
-        "hung up without a hello",
-    ];
+    let losses = ["lost the connection to", "cannot connect to", " is down"];
     let is_a_loss = losses.iter().any(|words| cause.contains(words));
     assert!(is_a_loss, "{round:?}: {cause}");
 }

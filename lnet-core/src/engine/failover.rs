@@ -27,6 +27,11 @@ fn proves_unsent(cause: &Error) -> bool {
 pub(super) fn verdict(operation: &Operation, last: &Error) -> Error {
     let cause = match operation.doubt.as_ref().filter(|_| proves_unsent(last)) {
         Some(first) => first.leads_to(first.kind(), format_args!("{first}; on resending, {last}")),
+        // It had left before the path that it waited on was replaced by one that failed.
+        None if operation.sent && proves_unsent(last) => {
+            let text = format_args!("no response can come: {last}");
+            last.leads_to(ErrorKind::Disconnected, text)
+        }
         None => last.clone(),
     };
     cause.or_at(Stage::Transfer, operation.target)

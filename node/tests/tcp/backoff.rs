@@ -1,5 +1,7 @@
 //! Reconnecting without a storm, and waiting for a full socket.
 
+use std::io::Read;
+use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
 use ulnet::{Builder, Error, ErrorKind, Node, ProcessId, Put, Stage, Stall};
@@ -81,4 +83,45 @@ fn a_stopped_peer_fills_the_socket_and_is_named() {
         "{cause}"
     );
     assert!(client.stats().stalls[Stall::SocketFull] > 0);
+}
+
+#[test]
+fn a_server_that_restarts_during_the_hello_is_unreachable_and_then_reached() {
+    // An address of its own, so that no other test takes the port meanwhile.
+    let listener = TcpListener::bind("127.0.77.2:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let target = format!("U{port}-127.0.77.2@tcp").parse().unwrap();
+    let mut client = on_tcp().build().unwrap();
+    // With the hello unread, closing is a reset. Otherwise it is the end of the stream.
+    for reads_hello in [false, true] {
+        start_put(&mut client, target, 8, Duration::MAX);
+        let (mut socket, _) = eventually(|| {
+            assert!(client.poll().is_none());
+            listener.accept().ok()
+        });
+        socket.set_nonblocking(true).unwrap();
+        let mut hello = [0; 72];
+        eventually(|| {
+            assert!(client.poll().is_none());
+            socket.peek(&mut hello).ok().filter(|&len| len == 72)
+        });
+        if reads_hello {
+            socket.read_exact(&mut hello).unwrap();
+        }
+        drop(socket);
+        let cause = next_status(&mut client).unwrap_err();
+        assert_eq!(cause.kind(), ErrorKind::Unreachable, "{cause}");
+    }
+    assert_eq!(client.stats().connect_failures, 2);
+
+    drop(listener);
+    let builder = Node::builder().nid(target.nid()).port(port);
+    let mut server = builder.build().unwrap();
+    start_put(&mut client, target, 8, Duration::MAX);
+    let sent = eventually(|| {
+        server.poll();
+        client.poll()
+    });
+    sent.status.unwrap();
 }

@@ -70,7 +70,11 @@ fn each_way_of_not_connecting_says_that_nothing_was_sent() {
     let mut rig = Rig::new(&[("sock_timeout", 1)]);
     let put = rig.put(1, 8);
     drop(rig.pick_up());
-    assert_fails(rig.event(put), ErrorKind::Rejected, "CAP_NET_BIND_SERVICE");
+    assert_fails(
+        rig.event(put),
+        ErrorKind::Unreachable,
+        "CAP_NET_BIND_SERVICE",
+    );
 
     let put = rig.put(1, 8);
     let (mut socket, _) = rig.pick_up();

@@ -155,14 +155,16 @@ impl<F: Fabric> O2ib<F> {
         let Handshake { peer, side, .. } = self.handshakes[qp.0];
         let next = match side {
             Side::Dialing(offer) => handshake::judge_rejection(&offer, private_data),
-            Side::Accepting(_) => Err("it withdrew its own request".into()),
+            Side::Accepting(_) => {
+                Err((ErrorKind::Unreachable, "it withdrew its own request".into()))
+            }
         };
         let (offer, pause) = match next {
             Ok(retry) => retry,
-            Err(why) => {
+            Err((kind, why)) => {
                 let id = core.peer_id(peer);
                 let text = format_args!("{id} rejected the connection: {why}");
-                let cause = error(ErrorKind::Rejected, text).at(Stage::Rejected, id);
+                let cause = error(kind, text).at(Stage::Rejected, id);
                 return self.close_qp(core, qp, Fault::Decided(cause));
             }
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ulnet_core::{Error, ErrorKind, Get, ProcessId, Put, Stage};
 use ulnet_fabric::{ConnectStep, Fabric};
 use ulnet_o2ib::wire::{Params, Reason};
-use ulnet_testkit::scripted::Scripted;
+use ulnet_testkit::scripted::{KERNEL_PARAMS, Scripted};
 
 use crate::connecting::{put, reject};
 use crate::host::{BULK, Host, PORT, PORTAL, fresh_nid};
@@ -106,4 +106,41 @@ fn a_target_on_no_known_network_fails_in_selection() {
         (cause.stage(), cause.peer()),
         (Some(Stage::Selection), Some(target))
     );
+}
+
+#[test]
+fn a_listener_that_exits_or_has_no_room_during_the_handshake_is_only_unreachable() {
+    let (mut host, nid) = (Host::new(&[]), fresh_nid());
+    let own = host.id().nid();
+    let called = |host: &mut Host| {
+        let mut kernel = Scripted::new(nid, PORT, own);
+        put(host, nid.into());
+        let (request, ..) = kernel.hear_request(&mut || host.advance(SECOND / 1000));
+        (kernel, request)
+    };
+    drop(called(&mut host));
+    assert_fails(
+        &mut host,
+        ErrorKind::Unreachable,
+        Stage::Connect,
+        nid.into(),
+    );
+
+    let passing = [Reason::NO_RESOURCES, Reason::EARLY];
+    let answers = passing.map(|reason| reject(reason, Params::default()).to_vec());
+    for answer in answers.into_iter().chain([Vec::new()]) {
+        let (mut kernel, request) = called(&mut host);
+        kernel.fabric.reject(request, &answer);
+        assert_fails(
+            &mut host,
+            ErrorKind::Unreachable,
+            Stage::Rejected,
+            nid.into(),
+        );
+    }
+
+    let (mut kernel, request) = called(&mut host);
+    kernel.accept(request, KERNEL_PARAMS, &mut || host.turn());
+    host.event().status.unwrap();
+    assert_eq!(host.core.stats().connect_failures, 4);
 }

@@ -150,7 +150,7 @@ impl Sock {
                 self.time_out(
                     core,
                     attempt,
-                    (ErrorKind::Rejected, Stage::Rejected),
+                    Stage::Rejected,
                     "it kept saying \"try again\"",
                 );
             } else if !self.is_needless(core, attempt) {
@@ -159,18 +159,13 @@ impl Sock {
         }
     }
 
-    pub(super) fn time_out(
-        &mut self,
-        core: &mut Core,
-        attempt: Attempt,
-        (kind, stage): (ErrorKind, Stage),
-        what: &str,
-    ) {
+    pub(super) fn time_out(&mut self, core: &mut Core, attempt: Attempt, stage: Stage, what: &str) {
         let (id, timeout) = (
             core.peer_id(attempt.peer),
             self.io.tunables.connect_timeout(),
         );
-        let cause = cannot_connect(kind, stage, id, format_args!("for {timeout:?} {what}"));
+        let why = format_args!("for {timeout:?} {what}");
+        let cause = cannot_connect(ErrorKind::Unreachable, stage, id, why);
         self.attempt_ended(core, attempt.peer, Some(cause));
     }
 }

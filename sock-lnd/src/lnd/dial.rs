@@ -149,6 +149,7 @@ impl Sock {
                 let why = format_args!("it is no LNet node that we know: it sent {what}");
                 cannot_connect(ErrorKind::Rejected, Stage::Rejected, id, why)
             }
+            // A refusal looks the same as a restart, and only a later attempt tells them apart.
             Fault::Closed => {
                 let privilege = match dial.is_privileged || id.user_port().is_some() {
                     true => "",
@@ -157,11 +158,11 @@ impl Sock {
                          CAP_NET_BIND_SERVICE and use_privileged_port=1"
                     }
                 };
-                let text = format_args!(
-                    "{id} rejected the connection: it hung up without a hello; check that it has \
+                let why = format_args!(
+                    "it hung up without a hello; unless it is restarting, check that it has \
                      exactly that NID, and that its allow list has ours{privilege}"
                 );
-                error(ErrorKind::Rejected, text).at(Stage::Rejected, id)
+                cannot_connect(ErrorKind::Unreachable, Stage::Rejected, id, why)
             }
             Fault::System(errno) => {
                 not_connected(id, self.address_of(id).expect("it was dialed"), errno)
@@ -210,7 +211,7 @@ impl Sock {
             if self.io.timers.has_passed(core, attempt.deadline) {
                 self.dials.remove(index);
                 let (stage, what) = unanswered(restart_at.is_none());
-                self.time_out(core, attempt, (ErrorKind::Unreachable, stage), what);
+                self.time_out(core, attempt, stage, what);
             } else if restart_at.is_some_and(|due| self.io.timers.has_passed(core, due)) {
                 self.dials.remove(index);
                 self.dial(core, attempt);
