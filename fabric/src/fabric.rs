@@ -118,7 +118,9 @@ pub struct QueueSpec {
 ///
 /// # Memory
 /// The caller must not read, change or free an exposed span until it is revoked, nor change or
-/// free the source of a write until later work is retired. A successful `close` does both.
+/// free the source of a write until later work is retired. A successful `close` does both. A fabric
+/// that copies in software can also let go sooner: see [`discard`](Self::discard) and
+/// [`withdraw`](Self::withdraw).
 pub trait Fabric: Send + 'static {
     /// `"verbs"`, `"shm"` or `"sim"`.
     fn name(&self) -> &'static str;
@@ -233,12 +235,43 @@ pub trait Fabric: Send + 'static {
     /// happens without further traffic.
     fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<Ticket>, FabricError>;
 
+    /// Gives an exposed span back at once, and drops the writes that still come for it. The exposure
+    /// must be revoked as usual. Returns `false` if the fabric cannot, as no card can.
+    fn discard(&mut self, _qp: Qp, _exposure: &Exposure) -> bool {
+        false
+    }
+
+    /// Frees at once the sources of the writes to the peer's `key`. The peer learns from
+    /// [`was_withdrawn`](Self::was_withdrawn) if it missed any. Returns `false` if the fabric cannot.
+    fn withdraw(&mut self, _qp: Qp, _key: u32) -> bool {
+        false
+    }
+
+    /// Whether the peer withdrew a write to this sink before it was whole. If so the sink's bytes
+    /// mean nothing, whatever a later message says.
+    fn was_withdrawn(&mut self, _qp: Qp, _exposure: &Exposure) -> bool {
+        false
+    }
+
+    /// Gives `key` to no new exposure until it is [released](Self::release_key), since a peer may
+    /// still write with it after it is revoked. Only a fabric whose keys come round needs this.
+    fn reserve_key(&mut self, _key: u32) {}
+
+    /// Undoes one [`reserve_key`](Self::reserve_key).
+    fn release_key(&mut self, _key: u32) {}
+
     /// The next event. Busy queue pairs take turns.
     fn poll(&mut self) -> Option<Event>;
 
     /// The message of the last [`Event::Received`], in place, until `repost`. A peer on shared
     /// memory can still change it.
     fn message(&self) -> RawBytes<'_>;
+
+    /// The longest that the last message can have waited to be polled. A fabric that can
+    /// [`discard`](Self::discard) need not say, since a late write does no harm there.
+    fn message_age(&self) -> Duration {
+        Duration::ZERO
+    }
 
     /// Gives the last message's receive back. It is posted before anything sent later leaves.
     /// Does nothing if the queue pair was closed meanwhile.

@@ -132,14 +132,16 @@ pub struct MessageId(pub Key);
 pub enum Work {
     /// Send this message. It has its credits.
     Send(MessageId),
-    /// Finish this message with `cause` as soon as its memory is safe, unless it is gone already.
+    /// Finish this message with `cause` as soon as its memory is safe, unless it is gone already or
+    /// succeeds first. The rest of its transfer is discarded, copied or withdrawn.
     Cancel {
         /// The message.
         message: MessageId,
         /// The error to finish with.
         cause: Error,
-        /// Its deadline has passed: close the connection if nothing else frees the memory.
-        overdue: bool,
+        /// Its path or the node is ending, so close the connection if its transfer has begun. A
+        /// deadline or an unlink never sets this.
+        may_close: bool,
     },
     /// A parked message has been decided.
     Resume {

@@ -27,7 +27,7 @@ impl Loopback {
         if header.payload_len == 0 || core.needs_payload(arrival.peer, &header) {
             self.short.resize(header.payload_len as usize, 0);
             if !self.short.is_empty() {
-                core.load(message, &mut self.short);
+                core.load(message, 0, &mut self.short);
             }
             let _: Eager =
                 (core.receive_eager(arrival, &header, self.short[..].into())).expect(OWN);

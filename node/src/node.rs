@@ -136,8 +136,9 @@ impl Node {
 
     /// Asks an entry to end, or cancels an operation. The final event still follows.
     ///
-    /// A bulk transfer that has begun runs to its end or its deadline first, and may succeed. A
-    /// cancelled PUT may have been delivered. Returns `false` if the handle had already ended.
+    /// A transfer in progress fails as `Cancelled`, and its connection stays up. On verbs it first
+    /// has a second in which to succeed. A cancelled PUT may have been delivered. Returns `false` if
+    /// the handle had already ended.
     pub fn unlink(&mut self, handle: Handle) -> bool {
         self.worker.request(|core| core.unlink(handle))
     }

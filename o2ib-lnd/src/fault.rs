@@ -9,6 +9,7 @@ use crate::fragments::{Complaint, Release};
 
 /// Linux errno values, as they are on the wire on every architecture that Lustre serves.
 pub(crate) mod errno {
+    pub(crate) const EAGAIN: i32 = 11;
     pub(crate) const ENOMEM: i32 = 12;
     pub(crate) const ENODATA: i32 = 61;
     pub(crate) const EPROTO: i32 = 71;

@@ -40,10 +40,10 @@ impl Receipts {
     }
 
     /// Only for a message whose memory is no longer needed, since a peer can answer early.
-    pub(crate) fn expect(&mut self, cookie: u64, message: MessageId, deadline: Time) {
+    pub(crate) fn expect(&mut self, cookie: u64, message: Option<MessageId>, deadline: Time) {
         self.awaited.push_back(Awaited {
             cookie,
-            message: Some(message),
+            message,
             deadline,
         });
     }

@@ -125,14 +125,29 @@ pub fn bytes_to_copy<'a>(
 /// which leaves the whole key to serve as a generation.
 #[derive(Debug, Default)]
 pub struct Sinks {
-    entries: Vec<Option<(u32, Span)>>,
+    entries: Vec<Option<Sink>>,
     vacant: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Sink {
+    key: u32,
+    span: Span,
+    /// Its owner has taken the span back, so writes are checked and then dropped.
+    is_discarded: bool,
+    /// The peer withdrew a write to it.
+    was_withdrawn: bool,
 }
 
 impl Sinks {
     pub fn expose(&mut self, sink: Span, key: u32, kind: KeyKind) -> Result<Exposure, FabricError> {
         let slot = self.vacant.pop().map_or_else(|| self.grow(), Ok)?;
-        self.entries[slot as usize] = Some((key, sink));
+        self.entries[slot as usize] = Some(Sink {
+            key,
+            span: sink,
+            is_discarded: false,
+            was_withdrawn: false,
+        });
         let address = u64::from(slot + 1) << 32;
         Ok(Exposure {
             remote: Remote { address, key },
@@ -156,46 +171,69 @@ impl Sinks {
     pub fn revoke(&mut self, exposure: &Exposure) -> Result<(), FabricError> {
         self.entries
             .get_mut(exposure.slot as usize)
-            .and_then(|entry| entry.take_if(|(key, _)| *key == exposure.remote.key))
+            .and_then(|entry| entry.take_if(|sink| sink.key == exposure.remote.key))
             .map(|_| self.vacant.push(exposure.slot))
             .ok_or_else(|| FabricError::Unsupported("the exposure is another connection's".into()))
     }
 
+    fn find(&mut self, slot: usize, key: u64) -> Option<&mut Sink> {
+        let sink = self.entries.get_mut(slot)?.as_mut();
+        sink.filter(|sink| u64::from(sink.key) == key)
+    }
+
+    /// Returns whether the exposure is this connection's.
+    pub fn discard(&mut self, exposure: &Exposure) -> bool {
+        let sink = self.find(exposure.slot as usize, exposure.remote.key.into());
+        sink.map(|sink| sink.is_discarded = true).is_some()
+    }
+
+    pub fn was_withdrawn(&mut self, exposure: &Exposure) -> bool {
+        let sink = self.find(exposure.slot as usize, exposure.remote.key.into());
+        sink.is_some_and(|sink| sink.was_withdrawn)
+    }
+
     /// Checks all of a write, then copies it from the writer's pool. Returns its length.
-    pub fn apply(&self, record: &WriteRecord, pool: RawBytes<'_>) -> Result<usize, FabricError> {
+    pub fn apply(
+        &mut self,
+        record: &WriteRecord,
+        pool: RawBytes<'_>,
+        is_withdrawn: impl Fn() -> bool,
+    ) -> Result<usize, FabricError> {
         let len = record
             .sources(pool)
             .try_fold(0usize, |sum, source| sum.checked_add(source?.len()))
             .ok_or_else(|| FabricError::Violation("a write from outside its pool".into()))?;
-        let mut target = self.target(record, len)?;
-        for source in record.sources(pool).flatten() {
-            // SAFETY: the sources fit in an exposed span, which its owner keeps mapped
-            // and leaves alone. They lie in another mapping.
-            unsafe { source.copy_to_raw(target) };
-            target = target.wrapping_add(source.len());
+        let (sink, mut target) = self.target(record, len)?;
+        if !sink.is_discarded && !is_withdrawn() {
+            for source in record.sources(pool).flatten() {
+                // SAFETY: the sources fit in an exposed span, which its owner keeps mapped
+                // and leaves alone. They lie in another mapping.
+                unsafe { source.copy_to_raw(target) };
+                target = target.wrapping_add(source.len());
+            }
         }
+        // The writer may have reused the sources during the copy.
+        sink.was_withdrawn |= is_withdrawn();
         Ok(len)
     }
 
-    fn target(&self, record: &WriteRecord, len: usize) -> Result<*mut u8, FabricError> {
+    fn target(
+        &mut self,
+        record: &WriteRecord,
+        len: usize,
+    ) -> Result<(&mut Sink, *mut u8), FabricError> {
         let [address, key] = record.pairs[0].map(u64::from_ne_bytes);
         let (slot, offset) = (((address >> 32) as usize).wrapping_sub(1), address as u32);
-        let entry = self.entries.get(slot).copied().flatten();
-        let Some((_, sink)) = entry.filter(|&(valid, _)| u64::from(valid) == key) else {
+        let Some(sink) = self.find(slot, key) else {
             let text = format!("a write to {address:#x} with key {key:#x}, which is not exposed");
             return Err(FabricError::Violation(text));
         };
-        if sink
-            .len
-            .checked_sub(offset)
-            .is_none_or(|left| len > left as usize)
-        {
-            let size = sink.len;
+        let (start, size) = (sink.span.address, sink.span.len);
+        if (size.checked_sub(offset)).is_none_or(|left| len > left as usize) {
             let text = format!("a write of {len} bytes at offset {offset} of a sink of {size}");
             return Err(FabricError::Violation(text));
         }
-        Ok(ptr::with_exposed_provenance_mut(
-            (sink.address + u64::from(offset)) as usize,
-        ))
+        let target = ptr::with_exposed_provenance_mut((start + u64::from(offset)) as usize);
+        Ok((sink, target))
     }
 }

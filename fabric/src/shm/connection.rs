@@ -46,6 +46,8 @@ pub struct Connection {
     /// The ticket of the last write. A message is complete once the writes before it are, as it
     /// is then certain to be delivered.
     last_write: u64,
+    /// By outbound slot, the key of the last write that was there.
+    write_keys: Box<[u32]>,
     /// The last ticket that was returned, and the last that needs no more reporting.
     issued: u64,
     retired: u64,
@@ -61,6 +63,7 @@ impl Connection {
     pub fn new(socket: Socket, ring: Segment, peer: Peer) -> Self {
         let connection = Self {
             pacing: Pacing::for_ring_of(ring.slots()),
+            write_keys: vec![0; peer.ring.slots() as usize].into(),
             rings: Rings::new(ring, peer.ring),
             watchful: false,
             message_bytes: peer.message_bytes,
@@ -123,12 +126,29 @@ impl Connection {
         (!self.rings.peer_maps_pool()).then(|| self.rings.record_bytes() - PAIR_BYTES as u32)
     }
 
-    pub fn write(&mut self, record: &WriteRecord, copied: RawBytes<'_>) -> Result<(), FabricError> {
+    pub fn write(
+        &mut self,
+        record: &WriteRecord,
+        copied: RawBytes<'_>,
+        key: u32,
+    ) -> Result<(), FabricError> {
+        let slot = self.rings.slot_of(self.rings.pushed());
         if !self.rings.push(Kind::Write, record.bytes(), copied) {
             return Err(self.refusal(0));
         }
+        self.write_keys[slot as usize] = key;
         self.last_write = self.last_write.max(self.rings.pushed());
         Ok(())
+    }
+
+    /// Withdraws the writes to `key` that the peer may not have finished. Marking a message that
+    /// has since taken the slot of one does no harm.
+    pub fn withdraw(&mut self, key: u32) {
+        for position in self.rings.acknowledged()..self.rings.pushed() {
+            if self.write_keys[self.rings.slot_of(position) as usize] == key {
+                self.rings.withdraw(position);
+            }
+        }
     }
 
     #[cold]
@@ -252,7 +272,8 @@ impl Connection {
                 Some(pool) => pool.bytes(),
                 None => RawBytes::EMPTY,
             };
-            copied += self.sinks.apply(&record, sources)?.max(WRITE_COST_BYTES);
+            let len = (self.sinks).apply(&record, sources, || self.rings.is_withdrawn())?;
+            copied += len.max(WRITE_COST_BYTES);
             self.require_intact_sources()?;
             self.rings.consume();
         }

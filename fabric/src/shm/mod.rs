@@ -170,7 +170,7 @@ impl Fabric for Shm {
                 bulk::bytes_to_copy(pool, source, most)?,
             ),
         };
-        connection.write(&record, copied)
+        connection.write(&record, copied, sink.key)
     }
 
     #[inline]
@@ -191,6 +191,19 @@ impl Fabric for Shm {
     fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<Ticket>, FabricError> {
         self.connections.get(qp)?.sinks.revoke(&exposure)?;
         Ok(None)
+    }
+
+    fn discard(&mut self, qp: Qp, exposure: &Exposure) -> bool {
+        (self.connections.get(qp)).is_ok_and(|connection| connection.sinks.discard(exposure))
+    }
+
+    fn withdraw(&mut self, qp: Qp, key: u32) -> bool {
+        let connection = self.connections.get(qp);
+        connection.map(|one| one.withdraw(key)).is_ok()
+    }
+
+    fn was_withdrawn(&mut self, qp: Qp, exposure: &Exposure) -> bool {
+        (self.connections.get(qp)).is_ok_and(|connection| connection.sinks.was_withdrawn(exposure))
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddrV4;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
 use parking_lot::MutexGuard;
 use ulnet_memory::{Key, RawBytes, Region, Span};
@@ -25,6 +26,8 @@ pub struct Sim {
     pub(super) message: Vec<u8>,
     /// The queue pair whose receive holds `message`.
     pub(super) holder: Option<Key>,
+    /// When `poll` last found nothing. As with a card, a message's own arrival time is not known.
+    pub(super) drained_at: u64,
 }
 
 impl Sim {
@@ -162,7 +165,10 @@ impl Fabric for Sim {
         assert!(self.holder.is_none(), "a receive was not reposted");
         let mut world = self.network.world();
         loop {
-            let notice = world.contexts[self.context.slot()].notices.pop_front()?;
+            let Some(notice) = world.contexts[self.context.slot()].notices.pop_front() else {
+                self.drained_at = world.now;
+                return None;
+            };
             if notice.about.is_some_and(|key| world.phase(key).is_none()) {
                 continue;
             }
@@ -175,6 +181,10 @@ impl Fabric for Sim {
 
     fn message(&self) -> RawBytes<'_> {
         self.message[..].into()
+    }
+
+    fn message_age(&self) -> Duration {
+        Duration::from_nanos(self.network.world().now - self.drained_at)
     }
 
     fn repost(&mut self) {

@@ -248,6 +248,7 @@ impl Network {
             limits: world.ports[port].card.limits,
             message: Vec::new(),
             holder: None,
+            drained_at: world.now,
         })
     }
 

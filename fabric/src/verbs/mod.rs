@@ -34,6 +34,7 @@ mod work_id;
 use std::collections::{HashMap, VecDeque};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 use std::{fmt, ptr};
 
 use ulnet_memory::{Pool, RawBytes, Region, Span};
@@ -65,6 +66,9 @@ pub struct Verbs {
     /// The slots of connections that were used in this turn.
     unflushed: Vec<u32>,
     next_request: u32,
+    checked_at: Instant,
+    /// `poll` has found nothing since then. It is the time of a `check`, so `poll` reads no clock.
+    drained_at: Instant,
     epoll: OwnedFd,
     // From here on, each is destroyed before those it was made from.
     loan: Option<Loan>,
@@ -113,6 +117,8 @@ impl Verbs {
             items: VecDeque::with_capacity(8 * completions::POLL_BATCH),
             unflushed: Vec::with_capacity(64),
             next_request: 0,
+            checked_at: Instant::now(),
+            drained_at: Instant::now(),
             epoll,
             loan: None,
             table: Table::default(),
@@ -245,10 +251,25 @@ impl Fabric for Verbs {
         self.enqueue(qp, false, |queues, _| queues.revoke(exposure))
     }
 
+    fn reserve_key(&mut self, key: u32) {
+        self.shared.reserved_keys.push(key);
+    }
+
+    fn release_key(&mut self, key: u32) {
+        let reserved = &mut self.shared.reserved_keys;
+        if let Some(index) = reserved.iter().position(|&other| other == key) {
+            reserved.swap_remove(index);
+        }
+    }
+
     #[inline]
     fn poll(&mut self) -> Option<Event> {
         self.end_loan();
-        self.next_event()
+        let event = self.next_event();
+        if event.is_none() {
+            self.drained_at = self.checked_at;
+        }
+        event
     }
 
     #[inline]
@@ -258,6 +279,10 @@ impl Fabric for Verbs {
             // SAFETY: the buffer belongs to its queue pair or to the loan, and is not posted.
             unsafe { RawBytes::new(start, loan.len as usize) }
         })
+    }
+
+    fn message_age(&self) -> Duration {
+        self.drained_at.elapsed()
     }
 
     #[inline]
@@ -271,6 +296,7 @@ impl Fabric for Verbs {
     }
 
     fn check(&mut self) {
+        self.checked_at = Instant::now();
         self.shared.regions.release_ended();
         self.read_channels();
     }

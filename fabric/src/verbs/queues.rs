@@ -218,7 +218,7 @@ impl Queues {
     ) -> Result<Exposure, FabricError> {
         let region = shared.regions.holding(sink)?;
         let window = match kind {
-            KeyKind::Window => shared.windows.take(&shared.device),
+            KeyKind::Window => shared.windows.take(&shared.device, &shared.reserved_keys),
             KeyKind::Registration => None,
         };
         let (key, kind, grant) = if let Some(window) = window {
@@ -237,12 +237,16 @@ impl Queues {
             (window.key, KeyKind::Window, Grant::Window(window))
         } else {
             let access = sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_REMOTE_WRITE;
+            let (device, len) = (&shared.device, sink.len as usize);
             // SAFETY: the span is in the pool, and the caller leaves it alone until it is revoked.
-            let own = unsafe {
-                shared
-                    .device
-                    .register(sink.address, sink.len as usize, access)
-            }?;
+            let register = || unsafe { device.register(sink.address, len, access) };
+            let mut own = register()?;
+            // The device picks the key, and picks another while this one is taken.
+            while shared.reserved_keys.contains(&own.rkey) {
+                let unfit = std::mem::replace(&mut own, register()?);
+                (self.grants.destroy(Grant::Region(unfit)))
+                    .map_err(FabricError::system("deregister a sink"))?;
+            }
             (own.rkey, KeyKind::Registration, Grant::Region(own))
         };
         Ok(Exposure {

@@ -18,6 +18,8 @@ pub struct Resources {
     pub inline: bool,
     pub chains: Vec<Chain>,
     pub windows: Windows,
+    /// Revoked keys that a peer may still write with.
+    pub reserved_keys: Vec<u32>,
     pub staging: Vec<Staging>,
     pub regions: Regions,
     pub completions: Completions,
@@ -45,6 +47,7 @@ impl Resources {
             inline: options.inline,
             regions: Regions::new(pool, windows.enabled()),
             windows,
+            reserved_keys: Vec::new(),
             staging: Vec::new(),
             chains: Vec::new(),
             completions,

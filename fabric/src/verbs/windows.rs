@@ -18,13 +18,21 @@ pub struct Window {
 }
 
 impl Window {
-    /// Picks the key for the next bind. Only its low byte is ours to change.
-    fn advance(&mut self) {
+    /// Picks the key for the next bind. `None` if all of its keys are reserved.
+    fn advance(&mut self, reserved: &[u32]) -> Option<()> {
         // Providers read the outgoing key from here when the bind is posted, and never update it.
         // SAFETY: the window is alive, and no request that names it is outstanding.
         unsafe { (*self.mw.as_ptr()).rkey = self.key };
-        self.key = self.key & !0xff | self.key.wrapping_add(1) & 0xff;
+        self.key = next_key(self.key, reserved)?;
+        Some(())
     }
+}
+
+/// Only the low byte of a key is ours to change.
+#[inline]
+fn next_key(key: u32, reserved: &[u32]) -> Option<u32> {
+    let mut others = (1..=0xff).map(|step| key & !0xff | key.wrapping_add(step) & 0xff);
+    others.find(|other| !reserved.contains(other))
 }
 
 /// Unbound windows, reused oldest first.
@@ -50,13 +58,13 @@ impl Windows {
 
     /// A window with a new key, unless the device has no more.
     #[inline]
-    pub fn take(&mut self, device: &Device) -> Option<Window> {
+    pub fn take(&mut self, device: &Device, reserved: &[u32]) -> Option<Window> {
         // Growing early keeps a busy fabric from cycling through its last few windows.
         if self.enabled && self.idle.len() < BATCH / 2 {
             self.grow(device);
         }
         let mut window = self.idle.pop_front()?;
-        window.advance();
+        window.advance(reserved)?;
         Some(window)
     }
 
@@ -152,5 +160,17 @@ impl Grants {
             let _remembered = self.destroy(grant);
         }
         self.stuck.map_or(Ok(()), Err)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::next_key;
+
+    #[test]
+    fn a_reserved_key_does_not_come_round() {
+        assert_eq!(next_key(0x7fe, &[]), Some(0x7ff));
+        assert_eq!(next_key(0x7fe, &[0x7ff, 0x700, 0x801]), Some(0x701));
+        assert_eq!(next_key(0x7fe, &Vec::from_iter(0x700..0x800)), None);
     }
 }

@@ -21,7 +21,7 @@ struct EntryUse {
     requested: u32,
 }
 
-/// The entry's own deadline explains more than the connection that was closed for it.
+/// The entry's own deadline explains more than whatever ended its transfer.
 #[cold]
 fn entry_failure(entry: &Descriptor, cause: Error, sender: ProcessId) -> Error {
     let cause = entry.failure.clone().unwrap_or(cause);

@@ -4,7 +4,7 @@ use ulnet_memory::Key;
 
 use super::Core;
 use super::errands::Errand;
-use super::overdue::describe;
+use super::overdue::{describe, describe_entry};
 use super::records::{Outcome, Place, Purpose, Role};
 use crate::{Error, ErrorKind, Handle, MessageId, PORTALS, Stage, Time, Work, error};
 
@@ -17,6 +17,12 @@ impl Core {
             return false;
         };
         match &descriptor.purpose {
+            Purpose::Entry(entry) if descriptor.busy > 0 => {
+                let text = format_args!("{} was unlinked", describe_entry(entry));
+                let cause = error(ErrorKind::Cancelled, text);
+                self.unlink_entry(slot);
+                self.abort_transfers(&[slot], Some(&cause));
+            }
             Purpose::Entry(_) => self.unlink_entry(slot),
             Purpose::Transit => unreachable!("a router buffer is internal"),
             Purpose::Delegated(_) => self.unlink_delegated(handle),
@@ -37,7 +43,7 @@ impl Core {
 
     /// Ends a descriptor with `cause`, unless it has another cause or succeeds meanwhile.
     #[cold]
-    pub(super) fn fail(&mut self, slot: u32, cause: Error, overdue: bool) {
+    pub(super) fn fail(&mut self, slot: u32, cause: Error, may_close: bool) {
         let descriptor = &mut self.descriptors[slot];
         if descriptor.ended {
             return;
@@ -53,23 +59,23 @@ impl Core {
             Purpose::Operation(operation) => {
                 let (request, outcome) = (operation.request, operation.outcome);
                 if let Outcome::Arriving(reply) = outcome {
-                    self.abort(reply, &cause, overdue);
+                    self.abort(reply, &cause, may_close);
                 }
-                self.abort(request, &cause, overdue);
+                self.abort(request, &cause, may_close);
             }
         }
     }
 
     /// Ends a message for good.
-    fn abort(&mut self, key: Key, cause: &Error, overdue: bool) {
+    fn abort(&mut self, key: Key, cause: &Error, may_close: bool) {
         if let Some(message) = self.messages.get_mut(key) {
             message.abandoned = true;
-            self.recall(key, cause, overdue);
+            self.recall(key, cause, may_close);
         }
     }
 
     /// Takes a message off its path, as soon as its memory is safe.
-    pub(super) fn recall(&mut self, key: Key, cause: &Error, overdue: bool) {
+    pub(super) fn recall(&mut self, key: Key, cause: &Error, may_close: bool) {
         let Some(message) = self.messages.get(key) else {
             return;
         };
@@ -86,7 +92,7 @@ impl Core {
             Work::Cancel {
                 message: id,
                 cause,
-                overdue,
+                may_close,
             },
         );
     }
@@ -117,10 +123,10 @@ impl Core {
                 busy_entries.push(slot);
             }
             self.stats.timeouts += u64::from(!descriptor.internal);
-            self.fail(slot, self.timed_out(slot), true);
+            self.fail(slot, self.timed_out(slot), false);
         }
         if !busy_entries.is_empty() {
-            self.abort_transfers(&busy_entries);
+            self.abort_transfers(&busy_entries, None);
         }
         let due = self.message_deadlines.take_due(self.now).into_iter();
         for key in due
@@ -146,17 +152,19 @@ impl Core {
         }
         let text = format_args!("{} did not take a message within {timeout:?}", peer.id);
         let cause = error(ErrorKind::TimedOut, text).at(Stage::Transfer, peer.id);
-        self.abort(key, &cause, true);
+        self.abort(key, &cause, false);
     }
 
-    /// Aborts the transfers on some failed entries, given in slot order.
-    fn abort_transfers(&mut self, entries: &[u32]) {
+    /// Aborts the transfers on some entries, given in slot order. `cause` is for one that has not
+    /// failed.
+    fn abort_transfers(&mut self, entries: &[u32], cause: Option<&Error>) {
         let doomed = self.messages.iter().filter_map(|(key, message)| {
             let slot = (message.descriptor).filter(|slot| entries.binary_search(slot).is_ok())?;
-            Some((key, self.descriptors[slot].failure.clone()?))
+            let failure = self.descriptors[slot].failure.as_ref();
+            Some((key, failure.or(cause)?.clone()))
         });
         for (key, cause) in doomed.collect::<Vec<_>>() {
-            self.abort(key, &cause, true);
+            self.abort(key, &cause, false);
         }
     }
 

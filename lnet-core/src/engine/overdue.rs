@@ -104,12 +104,8 @@ fn overdue(operation: &Operation, stage: Stage, peer: ProcessId, why: impl Displ
 
 fn entry_timed_out(entry: &Attached, is_busy: bool) -> Error {
     let (rules, source) = (&entry.rules, entry.rules.source);
-    let text = format!(
-        "the entry on portal {} with match bits {:#x} timed out after {:?}",
-        rules.portal,
-        rules.match_bits,
-        rules.timeout.unwrap_or_default()
-    );
+    let timeout = rules.timeout.unwrap_or_default();
+    let text = format!("{} timed out after {timeout:?}", describe_entry(entry));
     if !source.is_exact() {
         return error(ErrorKind::TimedOut, text);
     }
@@ -122,6 +118,11 @@ fn entry_timed_out(entry: &Attached, is_busy: bool) -> Error {
         format_args!("{text} waiting for {source}"),
     )
     .at(stage, source)
+}
+
+pub(super) fn describe_entry(entry: &Attached) -> String {
+    let (portal, bits) = (entry.rules.portal, entry.rules.match_bits);
+    format!("the entry on portal {portal} with match bits {bits:#x}")
 }
 
 pub(super) fn describe(operation: &Operation) -> String {

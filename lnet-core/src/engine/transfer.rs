@@ -3,7 +3,7 @@
 use ulnet_memory::{InFlight, Memory, RawBytes, Span};
 
 use super::Core;
-use super::records::{Message, Purpose, Role};
+use super::records::{Message, Place, Purpose, Role};
 use crate::header::Header;
 use crate::router::hops;
 use crate::{MessageId, NiId, PeerId, ProcessId, Work};
@@ -81,6 +81,17 @@ impl Core {
         self.is_unrouted(message) && self.messages[message.0.slot()].resends == 0
     }
 
+    /// Takes back the answer to a [direct GET](Self::receive_direct_get), to send it as a REPLY.
+    #[cold]
+    pub fn answer_with_reply(&mut self, id: MessageId) {
+        let answer = self.messages.remove(id.0).expect("it is unfinished");
+        let (peer, entry) = (answer.peer, answer.descriptor);
+        self.descriptors[entry.expect("an answer has its entry")].busy -= 1;
+        let place = Place::PeerQueue;
+        self.respond(Message { place, ..answer });
+        self.release_peer(peer);
+    }
+
     /// Whether a message is a GET whose reply is known to be as long as its sink.
     #[inline]
     pub fn reply_fills_sink(&self, message: MessageId) -> bool {
@@ -138,11 +149,11 @@ impl Core {
         memory.spans(offset + skip as usize, len)
     }
 
-    /// Copies out the first bytes of a message that is being sent.
-    pub fn load(&self, message: MessageId, target: &mut [u8]) {
-        assert!(target.len() <= self.len(message) as usize);
+    /// Copies out the bytes at `skip` of a message that is being sent.
+    pub fn load(&self, message: MessageId, skip: usize, target: &mut [u8]) {
+        assert!(skip + target.len() <= self.len(message) as usize);
         let (memory, offset) = self.memory(message).expect("the message has memory");
-        memory.read_at(offset, target);
+        memory.read_at(offset + skip, target);
     }
 
     /// Stores `bytes` at `skip` in the bytes of a message that is being received.

@@ -1,6 +1,7 @@
 //! Zero-copy ACKs and keepalives.
 
 use ulnet::{Entry, ErrorKind};
+use ulnet_testkit::pattern;
 
 use crate::rig::*;
 
@@ -89,4 +90,27 @@ fn a_silent_peer_gets_a_keepalive_where_no_payload_can_delay_it() {
         &[frame(0xc0, 0, 1), frame(0xc0, 7, 0)].concat(),
     );
     rig.deliver(&mut trio.bulk_in, 1, 8);
+}
+
+#[test]
+fn the_rest_of_a_payload_whose_entry_has_ended_is_discarded_and_acknowledged() {
+    const LEN: usize = 200_000;
+    let mut rig = Rig::new(&[]);
+    let mut trio = rig.dial();
+    let entry = rig.attach(Entry::for_put(PORTAL, 1), LEN);
+    let frame = rig.put_frame(1, LEN, 2);
+    let (begun, rest) = frame.split_at(96 + LEN / 2);
+    rig.write(&mut trio.bulk_out, begun);
+    rig.until(|rig| (rig.node.stats().messages > 0).then_some(()));
+    rig.node.unlink(entry);
+    let ended = rig.event(entry);
+    assert_eq!(ended.status.unwrap_err().kind(), ErrorKind::Cancelled);
+    let mut memory = ended.memory.unwrap();
+    pattern::poison(&mut memory);
+
+    rig.write(&mut trio.bulk_out, rest);
+    assert_eq!(u64_at(&rig.read(&mut trio.bulk_out, 24), 16), 2);
+    rig.deliver(&mut trio.bulk_out, 2, LEN);
+    pattern::check(&memory, 1, 0);
+    assert_eq!(rig.node.stats().connections_closed, 0);
 }

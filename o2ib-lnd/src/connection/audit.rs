@@ -11,20 +11,15 @@ impl Connection {
             let transfers = self.transfers.iter();
             transfers.filter(|(_, one)| test(&one.state)).count() as u16
         };
-        let asking =
-            count(|state| matches!(state, State::Offered | State::Exposed { is_get: true, .. }));
+        let asking = count(|state| matches!(state, State::Offered) || state.awaits_done(true));
         assert_eq!(
             self.credits.reserved + asking,
             self.params.depth,
             "receives reserved for the answers of {peer}"
         );
         let answering = count(|state| {
-            matches!(
-                state,
-                State::Parked { .. }
-                    | State::Accepted { .. }
-                    | State::Exposed { is_get: false, .. }
-            )
+            matches!(state, State::Parked { .. } | State::Accepted { .. })
+                || state.awaits_done(false)
         });
         // The rest are eager messages that the core has parked.
         assert!(

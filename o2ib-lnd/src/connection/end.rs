@@ -1,22 +1,13 @@
-//! How a connection's messages end: by completion, cancellation, timeout or closing.
+//! How a connection's messages end: by completion, timeout or closing.
 
 use ulnet_core::{Core, Error, ErrorKind, Level, MessageId, Stage, Time, Topic, error};
-use ulnet_fabric::Ticket;
+use ulnet_fabric::{Fabric, Ticket};
 use ulnet_memory::Key;
 
-use super::transfer::State;
+use super::transfer::{Done, Origin, State};
 use super::{Awaited, Connection, Io};
 use crate::fault::errno;
 use crate::mapping::Lease;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cancelled {
-    NotHere,
-    /// The caller must finish the message.
-    Released,
-    /// The peer or the device can reach its memory, until it ends or the connection closes.
-    Pinned,
-}
 
 impl Connection {
     #[inline]
@@ -32,37 +23,72 @@ impl Connection {
         }
     }
 
+    /// A source's DONE or a sink's revocation has completed.
     pub(super) fn finish_transfer<F>(&mut self, io: &mut Io<F>, core: &mut Core, key: Key) {
-        let mut transfer = self.transfers.remove(key).expect("it ends once");
-        let message = transfer.message();
-        match &mut transfer.state {
-            State::Revoking {
-                result: Err(cause), ..
-            } => core.finish(message, Err(cause.clone())),
-            State::Revoking {
-                sink,
-                is_get,
-                result: Ok(len),
-            } => {
-                sink.deliver(core, message, *len);
-                match is_get {
-                    true => core.finish_direct_get(message, *len),
-                    false => core.finish(message, Ok(())),
+        let transfer = &mut self.transfers[key.slot()];
+        let message = transfer.message.take();
+        let (mut sink, origin, done) = match transfer.state.take() {
+            State::Revoking { sink, origin, done } => (sink, origin, done),
+            source => {
+                self.transfers.remove(key);
+                message.inspect(|&message| core.finish(message, Ok(())));
+                return self.release(io, source);
+            }
+        };
+        let cancelled = message.zip(transfer.grace.take().map(|(cause, _)| cause));
+        match (done, origin) {
+            (Done::Written(result), _) => {
+                self.transfers.remove(key);
+                match (message, result) {
+                    (None, _) => {}
+                    (Some(message), Err(cause)) => core.finish(message, Err(cause)),
+                    (Some(message), Ok(len)) => {
+                        sink.deliver(core, message, len);
+                        match origin {
+                            Origin::Get => core.finish_direct_get(message, len),
+                            Origin::Put { .. } => core.finish(message, Ok(())),
+                        }
+                    }
                 }
             }
-            _ => core.finish(message, Ok(())),
+            // It is now a plain GET that has been sent.
+            (Done::Again, Origin::Get) => {
+                self.transfers.remove(key);
+                message.inspect(|&message| core.finish(message, Ok(())));
+            }
+            (Done::Again, Origin::Put { source_cookie }) => {
+                if message.is_some() && cancelled.is_none() {
+                    (transfer.message, transfer.deadline) = (message, Time::NEVER);
+                    transfer.state = State::Accepted { source_cookie };
+                    self.accepted.push_back(key);
+                } else {
+                    self.transfers.remove(key);
+                    self.decline(source_cookie, -errno::ECANCELED);
+                }
+                if let Some((message, cause)) = cancelled {
+                    core.finish(message, Err(cause));
+                }
+            }
+            (Done::Awaited { key }, _) => {
+                transfer.state = State::Revoked { origin, key };
+                let (message, cause) = cancelled.expect("only a grace ends before the DONE");
+                core.finish(message, Err(cause));
+            }
         }
-        self.release(io, transfer.state);
+        io.supply.give_back(&mut self.shares, sink.lease);
     }
 
     /// Gives back what an ended transfer held.
-    fn release<F>(&mut self, io: &mut Io<F>, state: State) {
+    pub(super) fn release<F>(&mut self, io: &mut Io<F>, state: State) {
         match state {
             State::Exposed { sink, .. } | State::Revoking { sink, .. } => {
                 io.supply.give_back(&mut self.shares, sink.lease);
             }
             State::Writing(writes) => self.recycle(io, writes),
-            State::Offered | State::Parked { .. } | State::Accepted { .. } => {}
+            State::Offered
+            | State::Parked { .. }
+            | State::Accepted { .. }
+            | State::Revoked { .. } => {}
         }
     }
 
@@ -93,37 +119,6 @@ impl Connection {
         Some((stage, why))
     }
 
-    pub(crate) fn cancel<F>(
-        &mut self,
-        io: &mut Io<F>,
-        core: &Core,
-        message: MessageId,
-    ) -> Cancelled {
-        let before = self.requests.len() + self.posted.len();
-        self.requests.retain(|&queued| queued != message);
-        // The fabric has its own copy of an immediate payload.
-        (self.posted).retain(|&(_, awaited)| awaited != Awaited::Immediate(message));
-        if self.requests.len() + self.posted.len() < before {
-            return Cancelled::Released;
-        }
-        let Some(key) = self.transfer_of(message) else {
-            return Cancelled::NotHere;
-        };
-        let transfer = &mut self.transfers[key.slot()];
-        if let State::Accepted { source_cookie } = transfer.state {
-            self.accepted.retain(|&waiting| waiting != key);
-            self.transfers.remove(key);
-            self.decline(source_cookie, -errno::ECANCELED);
-            return Cancelled::Released;
-        }
-        if !matches!(transfer.state, State::Offered) {
-            return Cancelled::Pinned;
-        }
-        transfer.message = None;
-        transfer.deadline = io.transfer_deadline(core);
-        Cancelled::Released
-    }
-
     fn decline_overdue_offers(&mut self, core: &mut Core) {
         let overdue = self
             .transfers
@@ -145,9 +140,33 @@ impl Connection {
         }
     }
 
+    /// A ulnet peer parks an offer for as long as it must, so the lack of an answer is a timeout
+    /// only once no request has been able to leave for that long.
+    fn extend_withdrawn_offers<F>(&mut self, io: &Io<F>, core: &Core) {
+        let last_request = if self.credits.can_request(true) {
+            core.now()
+        } else {
+            self.last_request
+        };
+        let due = self.transfers.iter().filter(|(_, transfer)| {
+            matches!(transfer.state, State::Offered)
+                && transfer.deadline <= core.now()
+                && self.peer_is_ulnet()
+        });
+        for key in due.map(|(key, _)| key).collect::<Vec<_>>() {
+            self.transfers[key.slot()].deadline = last_request + io.tunables.timeout;
+        }
+    }
+
     /// Asks for a keepalive if one is due, and fails if the peer has let a transfer expire.
-    pub(crate) fn expire<F>(&mut self, io: &mut Io<F>, core: &mut Core) -> Result<(), Error> {
+    pub(crate) fn expire<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &mut Core,
+    ) -> Result<(), Error> {
         self.decline_overdue_offers(core);
+        self.end_graces(io, core);
+        self.extend_withdrawn_offers(io, core);
         if let Some(interval) = io.tunables.keepalive {
             if self.last_send + interval <= core.now() {
                 self.keepalive_due = true;
@@ -176,28 +195,48 @@ impl Connection {
 
     /// Ends every message, after the queue pair was closed. If that failed, the memory of
     /// transfers is not `safe`, and is leaked.
-    pub(crate) fn fail<F>(mut self, io: &mut Io<F>, core: &mut Core, cause: &Error, safe: bool) {
+    pub(crate) fn fail<F: Fabric>(
+        mut self,
+        io: &mut Io<F>,
+        core: &mut Core,
+        cause: &Error,
+        safe: bool,
+    ) {
         let keys: Vec<_> = self.transfers.iter().map(|(key, _)| key).collect();
         for key in keys {
+            let state = &self.transfers[key.slot()].state;
             // Its data came whole, and closing has done the revoking.
-            if safe && matches!(self.transfers[key.slot()].state, State::Revoking { .. }) {
+            if safe
+                && matches!(
+                    state,
+                    State::Revoking {
+                        done: Done::Written(_),
+                        ..
+                    }
+                )
+            {
                 self.finish_transfer(io, core, key);
                 continue;
             }
+            if let Some(reserved) = state.reserved_key().filter(|_| safe) {
+                io.fabric.release_key(reserved);
+            }
             let mut transfer = self.transfers.remove(key).expect("just listed");
-            let Some(message) = transfer.message else {
-                continue;
-            };
-            match &mut transfer.state {
+            let is_leaked = match &mut transfer.state {
                 State::Exposed { sink, .. } | State::Revoking { sink, .. } if !safe => {
                     sink.lease.leak();
-                    core.finish_leaking(message, cause.clone());
+                    true
                 }
                 State::Writing(writes) if !safe => {
                     writes.lease.iter_mut().for_each(Lease::leak);
-                    core.finish_leaking(message, cause.clone());
+                    true
                 }
-                _ => core.finish(message, Err(cause.clone())),
+                _ => false,
+            };
+            match transfer.message {
+                Some(message) if is_leaked => core.finish_leaking(message, cause.clone()),
+                Some(message) => core.finish(message, Err(cause.clone())),
+                None => {}
             }
             self.release(io, transfer.state);
         }

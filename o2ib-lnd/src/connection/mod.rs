@@ -4,6 +4,7 @@
 //! `transfers` until it is finished, also when a method fails midway. So closing loses none.
 
 mod audit;
+mod cancel;
 mod end;
 mod framing;
 mod receive;
@@ -22,7 +23,7 @@ use ulnet_core::{Core, Error, MessageId, PeerId, Time};
 use ulnet_fabric::{Fabric, Qp, Ticket};
 use ulnet_memory::{Key, Slab, Span};
 
-pub(crate) use self::end::Cancelled;
+pub(crate) use self::cancel::Cancelled;
 pub(crate) use self::framing::{Compactness, Framing};
 use self::transfer::Transfer;
 use crate::credits::Credits;
@@ -131,6 +132,8 @@ pub(crate) struct Connection {
     /// Keyed by our cookies.
     transfers: Slab<Transfer>,
     last_send: Time,
+    /// When a message that needs a credit last had one.
+    last_request: Time,
     keepalive_due: bool,
     counted: stalls::Counted,
     pub(crate) shares: Shares,
@@ -185,6 +188,7 @@ impl Connection {
             posted: VecDeque::new(),
             transfers: Slab::new(u64::from(serial) << 16),
             last_send: now,
+            last_request: now,
             keepalive_due: false,
             counted: Default::default(),
             shares: Shares::new(qp, serial),

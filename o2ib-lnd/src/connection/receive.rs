@@ -8,7 +8,7 @@ use ulnet_core::{
 use ulnet_fabric::Fabric;
 use ulnet_memory::{Key, RawBytes};
 
-use super::transfer::{State, Transfer};
+use super::transfer::{Done, Origin, State, Transfer};
 use super::{Answer, Compactness, Connection, Io, Step};
 use crate::fault::{errno, remote_error};
 use crate::wire::{Body, Completion, Descriptor, Envelope, Frame};
@@ -85,7 +85,7 @@ impl Connection {
         }
     }
 
-    fn receive_control<F>(
+    fn receive_control<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
         core: &mut Core,
@@ -192,7 +192,7 @@ impl Connection {
         Ok(())
     }
 
-    fn accepted<F>(
+    fn accepted<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
         core: &mut Core,
@@ -200,6 +200,16 @@ impl Connection {
         sink_cookie: u64,
         sink: Descriptor,
     ) -> Result<(), Malformed> {
+        if self.must_ask_again(io)
+            && let Some(offer) = self.transfers.get_mut(key)
+            && matches!(offer.state, State::Offered)
+            && offer.message.is_some()
+            && !std::mem::replace(&mut offer.has_asked_again, true)
+        {
+            // The second answer takes the receive of the first, so no credit moves.
+            self.answer(Answer::PutDone, sink_cookie, -errno::EAGAIN);
+            return Ok(());
+        }
         let Some(message) = self.answered_offer(key)? else {
             self.transfers.remove(key);
             self.answer(Answer::PutDone, sink_cookie, -errno::ECANCELED);
@@ -232,7 +242,7 @@ impl Connection {
         Ok(())
     }
 
-    fn asked<F>(
+    fn asked<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
         core: &mut Core,
@@ -249,6 +259,11 @@ impl Connection {
             self.answer(Answer::GetDone, cookie, -errno::ENODATA);
             return Ok(());
         };
+        if core.len(message) > 0 && self.must_ask_again(io) {
+            self.answer(Answer::GetDone, cookie, -errno::EAGAIN);
+            core.answer_with_reply(message);
+            return Ok(());
+        }
         let (bytes, done) = ((message, core.len(message)), (Answer::GetDone, cookie));
         let writes = match self.plan_writes(io, core, bytes, sink, done) {
             Ok(writes) => writes,
@@ -267,42 +282,74 @@ impl Connection {
     }
 
     /// A DONE is only the peer's word, so the sink goes back after its key is revoked.
-    fn written<F>(
+    fn written<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
         core: &Core,
-        done: Completion,
+        completion: Completion,
         is_get: bool,
     ) -> Result<(), Malformed> {
-        let key = Key(done.cookie);
-        let transfer = self.transfers.get_mut(key);
+        let key = Key(completion.cookie);
+        let transfer = self.transfers.get(key);
         let transfer = transfer.filter(|transfer| transfer.state.awaits_done(is_get));
         let transfer = transfer.ok_or_else(|| unknown_cookie(key))?;
-        let len = core.len(transfer.message());
-        let result = match u32::try_from(done.status) {
-            Err(_) => Err(remote_error(core.peer_id(self.peer), done.status)),
-            Ok(written) if written == len || (is_get && written < len) => Ok(written),
-            Ok(written) => {
-                return Err(Malformed::new(format_args!(
-                    "a DONE for {written} bytes of a {len}-byte sink"
-                )));
-            }
-        };
-        if let State::Exposed { sink, .. } = std::mem::replace(&mut transfer.state, State::Offered)
-        {
-            transfer.state = State::Revoking {
-                sink,
-                is_get,
-                result,
-            };
+        let done = self.judge_done(io, core, transfer, completion.status, is_get)?;
+        let asks_again = matches!(done, Done::Again);
+        if is_get {
+            self.credits.answer_arrived();
+        } else if !asks_again {
+            self.credits.request_done();
         }
+        let transfer = &mut self.transfers[key.slot()];
         transfer.deadline = io.transfer_deadline(core);
-        self.steps.push_back(Step::Revoke(key));
-        match is_get {
-            true => self.credits.answer_arrived(),
-            false => self.credits.request_done(),
+        if let Some(reserved) = transfer.state.reserved_key() {
+            io.fabric.release_key(reserved);
+        }
+        match transfer.state.take() {
+            State::Exposed { sink, origin } => {
+                transfer.state = State::Revoking { sink, origin, done };
+                self.steps.push_back(Step::Revoke(key));
+            }
+            State::Revoking { sink, origin, .. } => {
+                transfer.state = State::Revoking { sink, origin, done };
+            }
+            State::Revoked { origin, .. } => {
+                self.transfers.remove(key);
+                if asks_again && let Origin::Put { source_cookie } = origin {
+                    self.decline(source_cookie, -errno::ECANCELED);
+                }
+            }
+            _ => unreachable!("only a sink awaits a DONE"),
         }
         Ok(())
+    }
+
+    fn judge_done<F: Fabric>(
+        &self,
+        io: &mut Io<F>,
+        core: &Core,
+        transfer: &Transfer,
+        mut status: i32,
+        is_get: bool,
+    ) -> Result<Done, Malformed> {
+        if status == -errno::EAGAIN && self.framing.is_compact() {
+            return Ok(Done::Again);
+        }
+        if let State::Exposed { sink, .. } = &transfer.state
+            && (sink.exposure.iter()).any(|one| io.fabric.was_withdrawn(self.qp, one))
+        {
+            status = -errno::ECANCELED;
+        }
+        let Ok(written) = u32::try_from(status) else {
+            let cause = remote_error(core.peer_id(self.peer), status);
+            return Ok(Done::Written(Err(cause)));
+        };
+        match transfer.message.map(|message| core.len(message)) {
+            Some(len) if written > len || (written < len && !is_get) => Err(Malformed::new(
+                format_args!("a DONE for {written} bytes of a {len}-byte sink"),
+            )),
+            _ => Ok(Done::Written(Ok(written))),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use ulnet_core::{Core, ErrorKind, MessageId, Sent, Shortcut, Stall, Time, error}
 use ulnet_fabric::{Fabric, Ticket};
 use ulnet_memory::RawBytes;
 
-use super::transfer::{State, Transfer};
+use super::transfer::{Origin, State, Transfer};
 use super::{Awaited, Connection, Io};
 use crate::fault::Fault;
 use crate::mapping::Otherwise;
@@ -56,6 +56,7 @@ impl Connection {
             return Ok(Sent::No);
         }
         self.credits.spend(false);
+        self.last_request = core.now();
         let credits = self.depart(core);
         let (to, header) = ((&mut io.fabric, self.qp), &shortcut.header);
         let Some(ticket) = (self.framing).send_immediate(to, credits, header, shortcut.payload)?
@@ -82,6 +83,7 @@ impl Connection {
                 self.stall(core, Stall::SendQueue, message.0.0);
                 break;
             }
+            self.last_request = core.now();
             match form {
                 Form::Immediate => self.send_immediate(io, core, message)?,
                 Form::PutReq => self.send_put_req(io, core, message)?,
@@ -185,7 +187,13 @@ impl Connection {
         };
         let request = Body::GetReq {
             header: *core.header(message),
-            cookie: self.start_request(message, State::Exposed { sink, is_get: true }),
+            cookie: self.start_request(
+                message,
+                State::Exposed {
+                    sink,
+                    origin: Origin::Get,
+                },
+            ),
             sink: descriptor,
         };
         self.send_with_sink(io, core, request)

@@ -5,7 +5,7 @@ use ulnet_core::{Core, ErrorKind, Stall};
 use ulnet_fabric::{Fabric, Ticket};
 use ulnet_memory::Key;
 
-use super::transfer::State;
+use super::transfer::{Origin, State};
 use super::{Answer, Awaited, Connection, Io, Step};
 use crate::fault::{Fault, errno};
 use crate::mapping::{Need, Otherwise};
@@ -81,8 +81,9 @@ impl Connection {
         match self.expose(io, core, message, Otherwise::Wait) {
             Ok(None) => return Ok(false),
             Ok(Some((sink, descriptor))) => {
-                let (transfer, is_get) = (&mut self.transfers[key.slot()], false);
-                transfer.state = State::Exposed { sink, is_get };
+                let transfer = &mut self.transfers[key.slot()];
+                let origin = Origin::Put { source_cookie };
+                transfer.state = State::Exposed { sink, origin };
                 transfer.deadline = io.transfer_deadline(core);
                 let answer = Body::PutAck {
                     source_cookie,

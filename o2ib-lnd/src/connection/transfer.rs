@@ -6,6 +6,7 @@
 //! PUT, sink:    [Parked ->] Accepted --PUT_ACK sent--> Exposed --PUT_DONE--> Revoking -> finished
 //! GET, sink:                           GET_REQ sent -> Exposed --GET_DONE--> Revoking -> finished
 //! GET, source:  Writing --DONE completes--> finished
+//! Cancelled sink, on a card:  Exposed --grace ends--> Revoking -> Revoked --DONE--> forgotten
 //! ```
 
 use ulnet_core::{Error, MessageId, Time};
@@ -15,12 +16,16 @@ use super::write::Writes;
 
 #[derive(Debug)]
 pub(super) struct Transfer {
-    /// `None` once an offer is withdrawn: the peer still owes an answer, but the memory has gone.
+    /// `None` once it is cancelled and its memory has gone back. The protocol still runs to its end.
     pub(super) message: Option<MessageId>,
     pub(super) state: State,
     /// When the peer's slowness closes the connection, or a parked offer is declined. `NEVER` while
     /// the message's own deadline rules, or the peer's.
     pub(super) deadline: Time,
+    /// The cause of a sink that is cancelled and still has its message, and the end of its grace.
+    pub(super) grace: Option<(Error, Time)>,
+    /// This offer's sink was asked for a second time, which is done only once.
+    pub(super) has_asked_again: bool,
 }
 
 #[derive(Debug)]
@@ -35,14 +40,37 @@ pub(super) enum State {
     },
     Exposed {
         sink: Sink,
-        is_get: bool,
+        origin: Origin,
     },
     Revoking {
         sink: Sink,
-        is_get: bool,
-        /// Bytes that the peer says it wrote.
-        result: Result<u32, Error>,
+        origin: Origin,
+        done: Done,
     },
+    /// The sink has gone, and the peer still owes its DONE. The fabric keeps `key` reserved.
+    Revoked {
+        origin: Origin,
+        key: u32,
+    },
+}
+
+/// What a sink was exposed for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    Put { source_cookie: u64 },
+    Get,
+}
+
+/// What the peer has said of a sink that is being revoked.
+#[derive(Debug)]
+pub(super) enum Done {
+    /// The bytes that it says it wrote.
+    Written(Result<u32, Error>),
+    /// It wrote nothing, since the sink might have gone. A PUT needs another PUT_ACK, and a GET
+    /// will have a REPLY.
+    Again,
+    /// Nothing yet. The fabric keeps `key` reserved.
+    Awaited { key: u32 },
 }
 
 impl Transfer {
@@ -51,25 +79,53 @@ impl Transfer {
             message: Some(message),
             state,
             deadline,
+            grace: None,
+            has_asked_again: false,
         }
     }
 
-    /// Only an offer can outlive its message.
+    /// For a state that ends at once when it is cancelled.
     pub(super) fn message(&self) -> MessageId {
         self.message.expect("the transfer has its message")
     }
 }
 
 impl State {
+    /// For moving its parts to the next state, which must follow at once.
+    pub(super) fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::Offered)
+    }
+
     pub(super) fn awaits_done(&self, of_get: bool) -> bool {
-        matches!(self, Self::Exposed { is_get, .. } if *is_get == of_get)
+        match self {
+            Self::Exposed { origin, .. }
+            | Self::Revoked { origin, .. }
+            | Self::Revoking {
+                origin,
+                done: Done::Awaited { .. },
+                ..
+            } => (*origin == Origin::Get) == of_get,
+            _ => false,
+        }
+    }
+
+    /// The key of a sink that was revoked before the peer's DONE.
+    pub(super) fn reserved_key(&self) -> Option<u32> {
+        match self {
+            Self::Revoked { key, .. }
+            | Self::Revoking {
+                done: Done::Awaited { key },
+                ..
+            } => Some(*key),
+            _ => None,
+        }
     }
 
     pub(super) fn waits_for(&self) -> &'static str {
         match self {
             Self::Offered => "an answer to a PUT_REQ",
             Self::Writing(_) => "an RDMA write to complete",
-            Self::Exposed { .. } => "the data of a bulk transfer",
+            Self::Exposed { .. } | Self::Revoked { .. } => "the data of a bulk transfer",
             Self::Parked { .. } | Self::Accepted { .. } | Self::Revoking { .. } => {
                 "the send queue to move"
             }

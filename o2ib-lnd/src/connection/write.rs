@@ -143,7 +143,11 @@ impl Writes {
     /// Copies the message to the lease's buffer, which becomes the source.
     pub(super) fn bounce(&mut self, core: &Core, message: MessageId, lease: Lease) {
         let memory = (self.lease.insert(lease).bounce()).expect("the lease has a buffer");
-        core.load(message, &mut memory.buffers_mut()[0][..self.len as usize]);
+        core.load(
+            message,
+            0,
+            &mut memory.buffers_mut()[0][..self.len as usize],
+        );
         if !self.is_paged {
             self.source.truncate(1);
             self.source[0].len = self.len;
@@ -153,6 +157,11 @@ impl Writes {
             *span = (memory.spans(offset, span.len).next()).expect("no span is empty");
             offset += span.len as usize;
         }
+    }
+
+    /// The sink's key, once a write to it has been posted.
+    pub(super) fn key_in_use(&self) -> Option<u32> {
+        (self.posted > 0).then_some(self.sink.key)
     }
 
     /// What follows the last write.

@@ -19,14 +19,15 @@ impl<F: Fabric> O2ib<F> {
                 format_args!("leaking the buffers of a queue pair that will not close: {cause}");
             core.log(Level::Error, Topic::Memory, None, text);
         }
-        core.counters().malformed += u64::from(fault.is_malformed());
-        let is_routine = fault.is_routine();
         let Some(connection) = self.connections.remove(qp.0) else {
+            core.counters().malformed += u64::from(fault.is_malformed());
             let peer = self.handshakes.remove(qp.0).expect("a known qp").peer;
             let cause = fault.into_error(core.peer_id(peer), false);
             return self.attempt_ended(core, peer, &cause);
         };
-        let peer = connection.peer;
+        let (peer, fault) = (connection.peer, connection.explain_late_write(core, fault));
+        core.counters().malformed += u64::from(fault.is_malformed());
+        let is_routine = fault.is_routine();
         let cause = fault.into_error(core.peer_id(peer), true);
         let level = if is_routine {
             Level::Debug
@@ -93,12 +94,12 @@ impl<F: Fabric> O2ib<F> {
         core: &mut Core,
         message: MessageId,
         cause: Error,
-        overdue: bool,
+        may_close: bool,
     ) {
         if !core.is_unfinished(message) {
             return;
         }
-        let peer = core.next_hop(message);
+        let (peer, overdue) = (core.next_hop(message), cause.kind() == ErrorKind::TimedOut);
         let neighbour = &mut self.neighbours[peer.0];
         if let Some(index) = neighbour.waiting.iter().position(|&other| other == message) {
             neighbour.waiting.remove(index);
@@ -111,18 +112,18 @@ impl<F: Fabric> O2ib<F> {
             if overdue && let Some((stage, why)) = self.connections[qp.0].delay_of(message) {
                 core.explain_delay(message, stage, why);
             }
-            match self.connections[qp.0].cancel(&mut self.io, core, message) {
+            let connection = &mut self.connections[qp.0];
+            if may_close && connection.has_begun(message) {
+                let id = core.peer_id(peer);
+                let text = format_args!("closed the connection to {id} because {cause}");
+                let cause = error(ErrorKind::Disconnected, text);
+                return self.close_qp(core, qp, Fault::Decided(cause));
+            }
+            match connection.cancel(&mut self.io, core, message, &cause) {
                 Cancelled::NotHere => continue,
                 Cancelled::Released => {
                     core.finish(message, Err(cause));
                     self.pump(core, qp);
-                }
-                // Revoking the key alone would let a late write break the connection anyway.
-                Cancelled::Pinned if overdue => {
-                    let id = core.peer_id(peer);
-                    let text = format_args!("closed the connection to {id} because {cause}");
-                    let cause = error(ErrorKind::Disconnected, text);
-                    self.close_qp(core, qp, Fault::Decided(cause));
                 }
                 Cancelled::Pinned => {}
             }

@@ -212,8 +212,8 @@ impl<F: Fabric> Lnd for O2ib<F> {
                 Work::Cancel {
                     message,
                     cause,
-                    overdue,
-                } => self.cancel(core, message, cause, overdue),
+                    may_close,
+                } => self.cancel(core, message, cause, may_close),
                 Work::Resume {
                     token,
                     offer,

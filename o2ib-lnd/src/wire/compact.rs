@@ -20,8 +20,9 @@ use super::Envelope;
 use super::body::{self, Body};
 use crate::incarnation;
 
-/// In a CONNACK's credits field: the acceptor understands these frames in this byte order.
-pub const OFFER: u8 = if cfg!(target_endian = "little") { 1 } else { 2 };
+/// In a CONNACK's credits field: the acceptor understands these frames in this byte order, and a
+/// DONE with `EAGAIN`. 1 and 2 offered the frames alone.
+pub const OFFER: u8 = if cfg!(target_endian = "little") { 3 } else { 4 };
 
 pub(super) const PREFIX_BYTES: usize = 8;
 pub(super) const MARKER: u8 = 0x75;

@@ -98,7 +98,7 @@ fn an_acceptor_sends_them_once_its_caller_has() {
 
 #[test]
 fn a_caller_takes_only_a_ulnet_nodes_offer_in_its_own_byte_order() {
-    let other_order = 3 - compact::OFFER;
+    let other_order = 7 - compact::OFFER;
     for (is_ulnet, offer, tunable, len) in [
         (true, compact::OFFER, 1, 24),
         (true, compact::OFFER, 0, 120),

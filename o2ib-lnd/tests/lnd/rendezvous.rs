@@ -163,36 +163,68 @@ fn a_sink_comes_back_only_after_its_key_is_revoked() {
 }
 
 #[test]
-fn an_unlinked_sink_is_kept_until_done() {
+fn a_sinks_deadline_spares_the_connection_and_a_late_write_is_dropped() {
     let (mut host, mut kernel) = Host::with_kernel();
+    let entry = Entry::for_put(PORTAL, 1).timeout(3 * SECOND);
+    let (_, cookie, sink) = host_accepts(&mut host, &mut kernel, entry);
+    let (_, bystander) = host_offers(&mut host, &mut kernel, &[BULK]);
+    host.advance(3 * SECOND);
+    let (_, memory) = host.failure(ErrorKind::TimedOut);
+
+    kernel.write(&sink, &pattern::data(2, BULK));
+    kernel.send(0, &Body::PutDone(ended(cookie, BULK as i32)));
+    kernel.send(1, &Body::PutNak(ended(bystander, 0)));
+    host.event().status.unwrap();
+    pattern::check(&memory, 2, 0);
+    host.advance(60 * SECOND);
+    assert_eq!(host.lnd.credits().next().unwrap().owed, 1);
+}
+
+#[test]
+fn on_a_card_an_unlinked_sink_has_a_grace_in_which_it_can_succeed() {
+    let (mut host, mut kernel) = Host::with_kernel();
+    host.faults.get().keeps_memory = true;
     let entry = Entry::for_put(PORTAL, 1).unlimited();
     let (entry, cookie, sink) = host_accepts(&mut host, &mut kernel, entry);
     assert!(host.core.unlink(entry));
+    host.turn();
+    host.advance(SECOND * 9 / 10);
     host.assert_quiet();
     kernel.write(&sink, &pattern::data(2, BULK));
     kernel.send(0, &Body::PutDone(ended(cookie, BULK as i32)));
     let event = host.event();
+    event.status.unwrap();
     assert_eq!((event.kind, host.connections()), (EventKind::Put, 1));
     pattern::check(&event.memory.unwrap(), 2, BULK);
 }
 
 #[test]
-fn a_sinks_deadline_closes_the_connection_and_a_late_write_misses() {
+fn on_a_card_only_a_write_after_the_grace_breaks_the_connection() {
     let (mut host, mut kernel) = Host::with_kernel();
-    let entry = Entry::for_put(PORTAL, 1).timeout(3 * SECOND);
-    let (_, _, sink) = host_accepts(&mut host, &mut kernel, entry);
-    host_offers(&mut host, &mut kernel, &[BULK]);
-    host.advance(3 * SECOND);
-    let (_, memory) = host.failure(ErrorKind::TimedOut);
-    let (bystander, _) = host.failure(ErrorKind::Disconnected);
-    assert!(
-        bystander.contains("because the entry on portal 9"),
-        "{bystander}"
-    );
+    host.faults.get().keeps_memory = true;
+    let outlast_grace = |host: &mut Host, kernel: &mut Scripted| {
+        let (entry, cookie, sink) = host_accepts(host, kernel, Entry::for_put(PORTAL, 1));
+        host.core.unlink(entry);
+        host.turn();
+        host.advance(SECOND);
+        let (_, memory) = host.failure(ErrorKind::Cancelled);
+        assert_eq!(host.faults.get().reserved_keys, [sink.key]);
+        (cookie, sink, memory)
+    };
+    let (cookie, ..) = outlast_grace(&mut host, &mut kernel);
+    kernel.send(0, &Body::PutDone(ended(cookie, -125)));
+    host.until(|host| host.faults.get().reserved_keys.is_empty());
+    host.advance(60 * SECOND);
+    assert_eq!(host.lnd.credits().next().unwrap().owed, 1);
 
+    let (_, sink, memory) = outlast_grace(&mut host, &mut kernel);
+    host_offers(&mut host, &mut kernel, &[BULK]);
     kernel.write(&sink, &pattern::data(2, BULK));
-    kernel.hear_close(&mut || host.turn());
+    let (bystander, _) = host.failure(ErrorKind::Disconnected);
+    assert!(bystander.contains("more than 1s after"), "{bystander}");
     pattern::check(&memory, 2, 0);
+    assert!(host.faults.get().reserved_keys.is_empty());
+    assert_eq!(host.core.stats().malformed, 0);
 }
 
 #[test]

@@ -16,6 +16,10 @@ use ulnet_memory::{RawBytes, Region, Span};
 pub struct Switches {
     /// A revocation takes effect only when its ticket is retired, and none is while this is set.
     pub stall_revocations: bool,
+    /// As on a card, no sink can be discarded and no source withdrawn.
+    pub keeps_memory: bool,
+    /// The keys that are reserved now.
+    pub reserved_keys: Vec<u32>,
     pub fail_close: bool,
     pub fail_expose: bool,
     /// No more can be exposed, for want of locked memory.
@@ -181,6 +185,26 @@ impl Fabric for Wrapped {
         }
         self.revocations.push_back((qp, exposure));
         Ok(Some(REVOKED))
+    }
+
+    fn discard(&mut self, qp: Qp, exposure: &Exposure) -> bool {
+        !self.faults.get().keeps_memory && self.shm.discard(qp, exposure)
+    }
+
+    fn withdraw(&mut self, qp: Qp, key: u32) -> bool {
+        !self.faults.get().keeps_memory && self.shm.withdraw(qp, key)
+    }
+
+    fn was_withdrawn(&mut self, qp: Qp, exposure: &Exposure) -> bool {
+        self.shm.was_withdrawn(qp, exposure)
+    }
+
+    fn reserve_key(&mut self, key: u32) {
+        self.faults.get().reserved_keys.push(key);
+    }
+
+    fn release_key(&mut self, key: u32) {
+        (self.faults.get().reserved_keys).retain(|&other| other != key);
     }
 
     fn poll(&mut self) -> Option<Event> {

@@ -47,14 +47,6 @@ pub(crate) struct Connection {
     pub(crate) is_listed: bool,
 }
 
-/// What a connection can do about a message that is to end early.
-pub(crate) enum Cancelled {
-    NotHere,
-    Released,
-    /// Part of it has passed, and a frame cannot be cut short.
-    Begun,
-}
-
 impl Connection {
     pub(crate) fn new(socket: Socket, peer: PeerId, hello: Hello, duty: Duty, serial: u32) -> Self {
         Self {
@@ -75,11 +67,15 @@ impl Connection {
         incarnation::is_ulnet(self.hello.incarnation)
     }
 
-    pub(crate) fn cancel(&mut self, io: &mut Io, core: &mut Core, message: MessageId) -> Cancelled {
-        match self.outbound.cancel(message) {
-            Cancelled::NotHere => self.cancel_arrival(io, core, message),
-            found => found,
-        }
+    /// Whether a message's frame is partly written, or partly read into its memory.
+    pub(crate) fn has_begun(&self, message: MessageId) -> bool {
+        self.outbound.has_begun(message) || self.inbound.is_filling(message)
+    }
+
+    /// Lets go of a message's memory, and returns whether the message was here. A frame cannot be
+    /// cut short, so the rest of one that has begun is copied or discarded.
+    pub(crate) fn cancel(&mut self, io: &mut Io, core: &mut Core, message: MessageId) -> bool {
+        self.outbound.cancel(core, message) || self.cancel_arrival(io, core, message)
     }
 
     /// Closes it, and ends its messages.

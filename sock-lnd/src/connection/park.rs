@@ -7,7 +7,7 @@
 use ulnet_core::{Core, ErrorKind, Level, MessageId, Time, Topic, error};
 
 use super::receive::Target;
-use super::{Cancelled, Connection, Io};
+use super::{Connection, Io};
 
 /// The most PUTs of one connection that are set aside...
 const MAX_MESSAGES: u32 = 1024;
@@ -197,15 +197,14 @@ impl Connection {
         io: &mut Io,
         core: &mut Core,
         message: MessageId,
-    ) -> Cancelled {
-        match self.inbound.body.as_ref().map(|body| &body.target) {
-            Some(&Target::Sink(sink, _)) if sink == message => Cancelled::Begun,
-            Some(target) if target.parks(message) => {
-                self.resume_offer(io, core, message, false);
-                Cancelled::Released
-            }
-            _ => Cancelled::NotHere,
+    ) -> bool {
+        let is_filling = self.inbound.is_filling(message);
+        match &mut self.inbound.body {
+            Some(body) if is_filling => body.target = Target::Nowhere,
+            Some(body) if body.target.parks(message) => self.resume_offer(io, core, message, false),
+            _ => return false,
         }
+        true
     }
 }
 

@@ -87,6 +87,12 @@ impl Inbound {
         self.parked.awaits_buffer || matches!(target, Some(Target::AwaitingBuffer(_)))
     }
 
+    /// Whether the payload that is arriving goes to this message's memory.
+    pub(super) fn is_filling(&self, message: MessageId) -> bool {
+        let target = self.body.as_ref().map(|body| &body.target);
+        matches!(target, Some(&Target::Sink(sink, _)) if sink == message)
+    }
+
     #[inline]
     pub(crate) fn is_mid_frame(&self) -> bool {
         self.body.is_some() || self.start < self.end

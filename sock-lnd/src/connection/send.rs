@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use ulnet_core::{Core, Error, MessageId, Stall, Time};
 use ulnet_memory::RawBytes;
 
-use super::{Cancelled, Connection, Io, SMALL_PAYLOAD};
+use super::{Connection, Io, SMALL_PAYLOAD};
 use crate::fault;
 use crate::receipts::Receipts;
 use crate::sys::{self, Gather};
@@ -27,6 +27,8 @@ pub(crate) struct Outbound {
     queue: VecDeque<Queued>,
     /// Bytes written of the first in `queue`.
     written: usize,
+    /// The end of the payload of the first in `queue`, if that was cancelled half written.
+    set_aside: Vec<u8>,
     /// Bytes in the frames of `queue`.
     queued_bytes: usize,
     /// The socket is full, until epoll says otherwise.
@@ -39,7 +41,8 @@ pub(crate) struct Outbound {
 
 #[derive(Debug)]
 struct Queued {
-    message: MessageId,
+    /// `None` once the rest of it is in `set_aside`.
+    message: Option<MessageId>,
     head: [u8; HEAD_BYTES],
     payload_len: u32,
     cookie: u64,
@@ -57,6 +60,7 @@ impl Outbound {
             staged: Vec::new(),
             queue: VecDeque::new(),
             written: 0,
+            set_aside: Vec::new(),
             queued_bytes: 0,
             is_blocked: false,
             is_batching: false,
@@ -99,26 +103,36 @@ impl Outbound {
         payload.copy_to(&mut self.staged[start..]);
     }
 
-    pub(super) fn cancel(&mut self, message: MessageId) -> Cancelled {
-        match self.queue.iter().position(|one| one.message == message) {
-            None => Cancelled::NotHere,
-            Some(0) if self.written > 0 => Cancelled::Begun,
-            Some(index) => {
-                self.queued_bytes -= self.queue.remove(index).map_or(0, |one| one.len());
-                Cancelled::Released
+    pub(super) fn has_begun(&self, message: MessageId) -> bool {
+        self.written > 0 && self.queue[0].message == Some(message)
+    }
+
+    /// Returns whether the message was here.
+    pub(super) fn cancel(&mut self, core: &Core, message: MessageId) -> bool {
+        if self.has_begun(message) {
+            let (first, done) = (&mut self.queue[0], self.written.saturating_sub(HEAD_BYTES));
+            self.set_aside = vec![0; first.payload_len as usize - done];
+            if !self.set_aside.is_empty() {
+                core.load(message, done, &mut self.set_aside);
             }
+            first.message = None;
+            return true;
         }
+        let index = (self.queue.iter()).position(|one| one.message == Some(message));
+        let removed = index.and_then(|index| self.queue.remove(index));
+        self.queued_bytes -= removed.as_ref().map_or(0, Queued::len);
+        removed.is_some()
     }
 
     pub(super) fn fail(mut self, core: &mut Core, cause: &Error) {
         if self.written > 0
-            && let Some(begun) = self.queue.pop_front()
+            && let Some(begun) = self.queue.pop_front().and_then(|first| first.message)
         {
-            core.finish(begun.message, Err(cause.clone()));
+            core.finish(begun, Err(cause.clone()));
         }
         let cause = fault::unsent(cause);
-        for queued in self.queue {
-            core.finish(queued.message, Err(cause.clone()));
+        for message in self.queue.into_iter().filter_map(|queued| queued.message) {
+            core.finish(message, Err(cause.clone()));
         }
     }
 }
@@ -137,11 +151,11 @@ impl Connection {
         let (head, payload_len) = (Frame::head(header, cookie), header.payload_len);
         if out.can_stage(payload_len as usize) {
             out.stage(&head, core.payload(message, &mut io.scratch));
-            return copied(io, core, receipts, message, cookie);
+            return copied(io, core, receipts, Some(message), cookie);
         }
         out.queued_bytes += HEAD_BYTES + payload_len as usize;
         out.queue.push_back(Queued {
-            message,
+            message: Some(message),
             head,
             payload_len,
             cookie,
@@ -204,8 +218,11 @@ impl Connection {
         for queued in out.queue.iter().take(frames) {
             gather.bytes(&queued.head[skip.min(HEAD_BYTES)..]);
             let done = std::mem::take(&mut skip).saturating_sub(HEAD_BYTES) as u32;
-            if done < queued.payload_len {
-                gather.payload(core, queued.message, done, queued.payload_len - done);
+            let left = queued.payload_len - done;
+            match queued.message {
+                _ if left == 0 => {}
+                Some(message) => gather.payload(core, message, done, left),
+                None => gather.bytes(&out.set_aside[out.set_aside.len() - left as usize..]),
             }
             if gather.is_full() || gather.len() >= GATHER_BYTES {
                 break;
@@ -223,6 +240,7 @@ impl Connection {
             out.deadline = Time::NEVER;
             copied(io, core, receipts, first.message, first.cookie);
             out.queue.pop_front();
+            out.set_aside = Vec::new();
         }
         Ok(())
     }
@@ -235,9 +253,16 @@ impl Connection {
 
 /// A message's memory is no longer needed.
 #[inline]
-fn copied(io: &mut Io, core: &mut Core, receipts: &mut Receipts, message: MessageId, cookie: u64) {
-    match cookie {
-        0 => core.finish(message, Ok(())),
+fn copied(
+    io: &mut Io,
+    core: &mut Core,
+    receipts: &mut Receipts,
+    message: Option<MessageId>,
+    cookie: u64,
+) {
+    match (cookie, message) {
+        (0, Some(message)) => core.finish(message, Ok(())),
+        (0, None) => {}
         _ => receipts.expect(cookie, message, io.timers.after(core, io.tunables.timeout)),
     }
 }

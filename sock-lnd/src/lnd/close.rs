@@ -5,7 +5,6 @@ use std::time::Duration;
 use ulnet_core::{Core, Error, ErrorKind, Level, MessageId, PeerId, Stage, Time, Topic, error};
 
 use super::Sock;
-use crate::connection::Cancelled;
 use crate::fault::{Fault, lost, unsent};
 
 /// How long a peer's other connections are read after it has closed one.
@@ -72,7 +71,7 @@ impl Sock {
         core: &mut Core,
         message: MessageId,
         cause: Error,
-        overdue: bool,
+        may_close: bool,
     ) {
         if !core.is_unfinished(message) {
             return;
@@ -87,25 +86,23 @@ impl Sock {
             return core.finish(message, Err(cause));
         }
         for index in neighbour.connections.clone() {
-            match self.connections[index].cancel(&mut self.io, core, message) {
-                Cancelled::NotHere => continue,
-                Cancelled::Released => {
-                    if overdue && self.connections[index].outbound.is_blocked {
-                        let why = "waiting for room in the socket: the peer is slow or stopped";
-                        core.explain_delay(message, Stage::Waiting, why);
-                    }
-                    core.finish(message, Err(cause));
-                    self.digest(core, index);
-                }
-                Cancelled::Begun if overdue => {
-                    let id = core.peer_id(peer);
-                    let text = format_args!("closed the connection to {id} because {cause}");
-                    let cause = error(ErrorKind::Disconnected, text).at(Stage::Transfer, id);
-                    self.abandon(core, peer, &cause);
-                }
-                Cancelled::Begun => {}
+            let connection = &mut self.connections[index];
+            let has_begun = connection.has_begun(message);
+            if has_begun && may_close {
+                let id = core.peer_id(peer);
+                let text = format_args!("closed the connection to {id} because {cause}");
+                let cause = error(ErrorKind::Disconnected, text).at(Stage::Transfer, id);
+                return self.abandon(core, peer, &cause);
             }
-            return;
+            if connection.cancel(&mut self.io, core, message) {
+                let is_overdue = cause.kind() == ErrorKind::TimedOut;
+                if is_overdue && !has_begun && connection.outbound.is_blocked {
+                    let why = "waiting for room in the socket: the peer is slow or stopped";
+                    core.explain_delay(message, Stage::Waiting, why);
+                }
+                core.finish(message, Err(cause));
+                return self.digest(core, index);
+            }
         }
     }
 

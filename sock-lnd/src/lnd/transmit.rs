@@ -23,8 +23,8 @@ impl Sock {
                 Work::Cancel {
                     message,
                     cause,
-                    overdue,
-                } => self.cancel(core, message, cause, overdue),
+                    may_close,
+                } => self.cancel(core, message, cause, may_close),
                 Work::Resume {
                     token,
                     offer,

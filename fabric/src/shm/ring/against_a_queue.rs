@@ -56,7 +56,7 @@ fn records_tell_of_more_consumption_than_one_marker_holds() {
         assert!(reader.peek().unwrap().is_some());
         reader.consume();
     }
-    for acknowledged in [1023, 2046, 2500, 2500] {
+    for acknowledged in [511, 1022, 1533, 2044, 2500, 2500] {
         assert!(reader.push(Kind::Message, &[], RawBytes::EMPTY));
         // A second look at a record must not count its news again.
         (0..2).for_each(|_| assert!(writer.peek().unwrap().is_some()));

@@ -186,3 +186,17 @@ fn a_copy_of_reused_memory_is_never_trusted() {
         assert_ne!(copying.join().unwrap(), (2, true));
     });
 }
+
+#[test]
+fn a_copy_of_a_withdrawn_source_is_never_trusted() {
+    loom::model(|| {
+        let (mut writer, reader) = ends(1);
+        assert!(push(&mut writer, 1));
+        let source = Arc::new(AtomicU32::new(1));
+        let mapped = source.clone();
+        let copying = thread::spawn(move || (mapped.load(Relaxed), reader.is_withdrawn()));
+        writer.withdraw(0);
+        source.store(2, Relaxed);
+        assert_ne!(copying.join().unwrap(), (2, false));
+    });
+}

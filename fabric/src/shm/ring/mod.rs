@@ -25,14 +25,16 @@ const LOOK_AHEAD: u32 = 4;
 #[derive(Debug, Default)]
 #[repr(C)]
 pub struct Header {
-    /// From the top: the record's number in 32 bits; its kind in 1; in 10, how many more of the
-    /// opposite ring's records its writer has consumed; and its length. Stored last.
+    /// From the top: the record's number in 32 bits; its kind in 1; [`WITHDRAWN`] in 1; in 9, how
+    /// many more of the opposite ring's records its writer has consumed; and its length. Stored last.
     marker: AtomicU64,
 }
 
 const LEN_BITS: u32 = 21;
 /// What does not fit is told by the records that follow.
-const MOST_TOLD: u64 = (1 << 10) - 1;
+const MOST_TOLD: u64 = (1 << 9) - 1;
+/// Set in the marker of a write before its writer reuses the sources.
+const WITHDRAWN: u64 = 1 << 30;
 /// The longest record that a marker can describe.
 pub const RECORD_BYTES: u32 = (1 << LEN_BITS) - 1;
 
@@ -320,7 +322,28 @@ impl<S: Storage> Rings<S> {
         self.outbound.control().armed.0.load(Relaxed) & reasons != 0
     }
 
-    /// Withdraws the sources of unfinished writes: the caller may change them after this.
+    /// The outbound slot of the record that has this many before it.
+    #[inline]
+    pub fn slot_of(&self, position: u64) -> u32 {
+        (position % u64::from(self.outbound.slots())) as u32
+    }
+
+    /// Withdraws the sources of one unacknowledged write: the caller may change them after this.
+    pub fn withdraw(&self, position: u64) {
+        // SAFETY: a remainder is below the slot count.
+        let header = unsafe { self.outbound.header(self.slot_of(position)) };
+        header.marker.fetch_or(WITHDRAWN, Relaxed);
+        fence(Release);
+    }
+
+    /// Whether the write that `peek` returned was withdrawn. If not, all that was read from its
+    /// sources so far is right.
+    pub fn is_withdrawn(&self) -> bool {
+        fence(Acquire);
+        self.next_header().marker.load(Relaxed) & WITHDRAWN != 0
+    }
+
+    /// Withdraws the sources of all unfinished writes: the caller may change them after this.
     pub fn close(&mut self) {
         self.publish();
         self.outbound.control().closed.0.store(1, Relaxed);

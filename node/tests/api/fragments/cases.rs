@@ -135,7 +135,7 @@ pub fn the_twelve_cases_arrive_with_every_mapping(new_pair: NewPair<'_>) {
     pair.assert_all_returned();
 }
 
-/// The requester hears nothing, and its deadline closes the connection.
+/// The requester hears nothing, and ends at its deadline.
 pub fn a_get_that_is_too_fragmented_is_never_answered(new_pair: NewPair<'_>) {
     let mut pair = new_pair();
     let (source, sink) = (pair.client.source(&[8], 1), pair.server.sink(&[8]));
@@ -155,7 +155,7 @@ pub fn a_get_that_is_too_fragmented_is_never_answered(new_pair: NewPair<'_>) {
     assert!(error.to_string().contains("231/256 src 231/256 dst frags"));
     let reply = pair.server.node.finish(get).unwrap();
     assert_eq!(reply.status.unwrap_err().kind(), ErrorKind::TimedOut);
-    assert_eq!(pair.server.node.stats().connections_closed, 1);
+    assert_eq!(pair.server.node.stats().connections_closed, 0);
     check(&reply.memory.unwrap(), 1, 0);
 }
 

@@ -17,6 +17,14 @@ use crate::pair::{End, PORTAL};
 
 const LEN: usize = 16_384;
 const TIMEOUT: Duration = Duration::from_millis(300);
+/// How the transfer ends before the late write. `None` is with the peer's DONE.
+const ENDINGS: [(Verb, Option<ErrorKind>); 5] = [
+    (Verb::Put, None),
+    (Verb::Get, None),
+    (Verb::Put, Some(ErrorKind::Cancelled)),
+    (Verb::Get, Some(ErrorKind::Cancelled)),
+    (Verb::Get, Some(ErrorKind::TimedOut)),
+];
 
 pub fn a_late_write_cannot_reach_a_sink_that_came_back(new_pair: NewPair<'_>) {
     let sinks = [
@@ -26,7 +34,7 @@ pub fn a_late_write_cannot_reach_a_sink_that_came_back(new_pair: NewPair<'_>) {
         ("bounce", "8192x2"),
     ];
     for (mapping, layout) in sinks {
-        for (verb, cancels) in [(Verb::Put, true), (Verb::Get, true), (Verb::Get, false)] {
+        for (verb, ending) in ENDINGS {
             let mut end = new_pair().server;
             set(&mut end.node, "lnet_peer_discovery_disabled", "1");
             set(&mut end.node, "sink_mapping", mapping);
@@ -34,10 +42,10 @@ pub fn a_late_write_cannot_reach_a_sink_that_came_back(new_pair: NewPair<'_>) {
             let address = nid.ipv4().unwrap();
             if nid.is_host_local() {
                 let peer = Scripted::on(Shm::open(address, &pool).unwrap(), pool, nid, nid);
-                write_late(&mut end, peer, layout, verb, cancels);
+                write_late(&mut end, peer, (mapping, layout), verb, ending);
             } else {
                 let peer = Scripted::on(Verbs::open(address, &pool).unwrap(), pool, nid, nid);
-                write_late(&mut end, peer, layout, verb, cancels);
+                write_late(&mut end, peer, (mapping, layout), verb, ending);
             }
         }
     }
@@ -46,9 +54,9 @@ pub fn a_late_write_cannot_reach_a_sink_that_came_back(new_pair: NewPair<'_>) {
 fn write_late<F: Fabric>(
     end: &mut End,
     mut peer: Scripted<F>,
-    layout: &str,
+    (mapping, layout): (&str, &str),
     verb: Verb,
-    cancels: bool,
+    ending: Option<ErrorKind>,
 ) {
     let port = end.node.id().user_port().unwrap();
     (peer.connect(port, KERNEL_PARAMS, &mut || end.turn())).unwrap();
@@ -57,10 +65,9 @@ fn write_late<F: Fabric>(
         end.node.connections().pop()
     });
     let (sink, guards) = scattered(end, layout, 1);
-    let timeout = if cancels {
-        Duration::from_secs(60)
-    } else {
-        TIMEOUT
+    let timeout = match ending {
+        Some(ErrorKind::TimedOut) => TIMEOUT,
+        _ => Duration::from_secs(60),
     };
     let handle = invite(&mut end.node, &mut peer, verb, sink, timeout);
     let (cookie, descriptor) = match peer.hear_control(&mut || end.turn()) {
@@ -70,31 +77,39 @@ fn write_late<F: Fabric>(
         } => (sink_cookie, sink),
         other => panic!("{other:?}"),
     };
-    if cancels {
-        assert!(end.node.unlink(handle));
-        (0..20).for_each(|_| end.turn());
-        assert!(end.events.is_empty(), "the peer can still write");
-        write(&mut peer, &descriptor, 1);
-        let status = LEN as i32;
-        let done = match verb {
-            Verb::Put => Body::PutDone(Completion { cookie, status }),
-            Verb::Get => Body::GetDone(Completion { cookie, status }),
-        };
-        peer.send(0, &done);
+    let status = LEN as i32;
+    let done = match verb {
+        Verb::Put => Body::PutDone(Completion { cookie, status }),
+        Verb::Get => Body::GetDone(Completion { cookie, status }),
+    };
+    match ending {
+        None => {
+            write(&mut peer, &descriptor, 1);
+            peer.send(0, &done);
+        }
+        Some(ErrorKind::Cancelled) => assert!(end.node.unlink(handle)),
+        Some(_) => {}
     }
     let event = end
         .take(handle)
         .unwrap_or_else(|| end.node.finish(handle).unwrap());
+    assert_eq!(event.status.err().map(|cause| cause.kind()), ending);
     let mut sink = event.memory.unwrap();
-    match cancels {
-        true => check(&sink, 1, LEN),
-        false => assert_eq!(event.status.unwrap_err().kind(), ErrorKind::TimedOut),
-    }
+    check(&sink, 1, if ending.is_none() { LEN } else { 0 });
 
-    // The peer has not looked at its events, so its queue pair really sends this.
     poison(&mut sink);
     write(&mut peer, &descriptor, 2);
     assert!(end.node.wait(Duration::from_millis(30)).is_none());
+    // A key that no longer reaches the sink can stay until the DONE.
+    if ending.is_some() && (end.node.fabric() == "shm" || mapping == "bounce") {
+        assert_eq!(end.node.stats().connections_closed, 0);
+        peer.send(0, &done);
+        ulnet_testkit::eventually(|| {
+            end.turn();
+            (end.node.fragmentation().keys.in_use == 0).then_some(())
+        });
+        write(&mut peer, &descriptor, 2);
+    }
     peer.hear_close(&mut || end.turn());
     check(&sink, 2, 0);
     guards.check();
@@ -128,8 +143,7 @@ fn invite<F: Fabric>(
         },
     };
     peer.send(0, &Body::PutReq { header, cookie: 7 });
-    node.attach(Entry::for_put(PORTAL, 1).unlimited(), sink)
-        .unwrap()
+    node.attach(Entry::for_put(PORTAL, 1), sink).unwrap()
 }
 
 fn write<F: Fabric>(peer: &mut Scripted<F>, sink: &Descriptor, transfer: u64) {

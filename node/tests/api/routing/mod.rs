@@ -1,6 +1,7 @@
 //! Routers, gateways and rails, among nodes that one thread drives.
 
 mod buffers;
+mod deadlines;
 mod faults;
 mod forwarding;
 mod gateways;
@@ -12,6 +13,7 @@ use std::ops::{Index, IndexMut};
 use ulnet::{
     Builder, Entry, Event, EventKind, Get, Handle, Net, Nid, Node, ProcessId, Put, Route, Routing,
 };
+use ulnet_fabric::sim::Network;
 use ulnet_testkit::{eventually, pattern};
 
 use crate::pair::{End, PORTAL, moved};
@@ -39,6 +41,8 @@ struct Cluster {
     /// Those that are not polled.
     stopped: Vec<usize>,
     transfers: u64,
+    /// The nodes' fabric and clock, unless they use this host's.
+    simulated: Option<Network>,
 }
 
 /// A transfer that has been started: each side's node and handle, and its number.
@@ -90,6 +94,10 @@ impl Cluster {
     }
 
     fn turn(&mut self) {
+        if let Some(network) = &self.simulated {
+            let end = network.now() + std::time::Duration::from_millis(1);
+            while network.run_until(end, &mut Vec::new()) < end {}
+        }
         for (index, end) in self.nodes.iter_mut().enumerate() {
             if let Some(end) = end.as_mut().filter(|_| !self.stopped.contains(&index)) {
                 end.turn();

@@ -1,0 +1,156 @@
+//! Ends one message early, at its deadline or an unlink, and keeps the connection.
+//!
+//! Shared memory can let go of a sink or a source at once. A card cannot, and a write to a revoked
+//! key breaks its queue pair. So there a sink has a grace, and a source that comes to a sink too
+//! late to be sure of it asks again before it writes.
+
+use std::time::Duration;
+
+use ulnet_core::{Core, Error, ErrorKind, MessageId, error};
+use ulnet_fabric::{Fabric, FabricError};
+use ulnet_memory::Key;
+
+use super::transfer::{Done, State};
+use super::{Awaited, Connection, Io, Step};
+use crate::fault::{Fault, errno};
+
+/// How long a card keeps a cancelled sink, for writes that are on their way.
+const GRACE: Duration = Duration::from_secs(1);
+/// A sink that was advertised no longer ago than this outlasts our writes to it.
+const FRESH_FOR: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cancelled {
+    NotHere,
+    /// The caller must finish the message.
+    Released,
+    /// A card can reach its memory. The connection finishes it when that ends.
+    Pinned,
+}
+
+impl Connection {
+    /// Whether a message has a sink that was advertised, or a source that is to be written.
+    pub(crate) fn has_begun(&self, message: MessageId) -> bool {
+        self.transfer_of(message).is_some_and(|key| {
+            let state = &self.transfers[key.slot()].state;
+            !matches!(state, State::Offered | State::Accepted { .. })
+        })
+    }
+
+    pub(crate) fn cancel<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &Core,
+        message: MessageId,
+        cause: &Error,
+    ) -> Cancelled {
+        let before = self.requests.len() + self.posted.len();
+        self.requests.retain(|&queued| queued != message);
+        // The fabric has its own copy of an immediate payload.
+        (self.posted).retain(|&(_, awaited)| awaited != Awaited::Immediate(message));
+        if self.requests.len() + self.posted.len() < before {
+            return Cancelled::Released;
+        }
+        let Some(key) = self.transfer_of(message) else {
+            return Cancelled::NotHere;
+        };
+        let transfer = &mut self.transfers[key.slot()];
+        let is_released = match &mut transfer.state {
+            &mut State::Accepted { source_cookie } => {
+                self.accepted.retain(|&waiting| waiting != key);
+                self.transfers.remove(key);
+                self.decline(source_cookie, -errno::ECANCELED);
+                return Cancelled::Released;
+            }
+            State::Writing(_) => return self.cancel_writes(io, key),
+            State::Offered => true,
+            State::Exposed { sink, .. } => {
+                let mut exposure = sink.exposure.iter();
+                sink.lease.bounce().is_some() || exposure.any(|one| io.fabric.discard(self.qp, one))
+            }
+            State::Parked { .. } | State::Revoking { .. } | State::Revoked { .. } => false,
+        };
+        transfer.deadline = transfer.deadline.min(io.transfer_deadline(core));
+        if is_released {
+            transfer.message = None;
+            return Cancelled::Released;
+        }
+        (transfer.grace).get_or_insert_with(|| (cause.clone(), io.wake_at(core.deadline(GRACE))));
+        Cancelled::Pinned
+    }
+
+    /// A card reads a source whatever the peer's process does, so only a failing link delays that.
+    fn cancel_writes<F: Fabric>(&mut self, io: &mut Io<F>, key: Key) -> Cancelled {
+        let transfer = &mut self.transfers[key.slot()];
+        let State::Writing(writes) = &transfer.state else {
+            unreachable!("only a source writes");
+        };
+        if (writes.key_in_use()).is_some_and(|sink| !io.fabric.withdraw(self.qp, sink)) {
+            if writes.lease.is_none() {
+                return Cancelled::Pinned;
+            }
+            // The card reads a copy.
+            transfer.message = None;
+            return Cancelled::Released;
+        }
+        let (answer, cookie) = (writes.answer, writes.sink_cookie);
+        self.uncopied.retain(|&waiting| waiting != key);
+        (self.steps).retain(|step| !matches!(step, Step::Write(other) if *other == key));
+        let done = (self.posted.iter()).position(|&(_, one)| one == Awaited::Transfer(key));
+        match done {
+            Some(index) => drop(self.posted.remove(index)),
+            None => self.answer(answer, cookie, -errno::ECANCELED),
+        }
+        let transfer = self.transfers.remove(key).expect("it was just seen");
+        self.release(io, transfer.state);
+        Cancelled::Released
+    }
+
+    /// Revokes the cancelled sinks whose grace has ended.
+    pub(super) fn end_graces<F: Fabric>(&mut self, io: &mut Io<F>, core: &Core) {
+        let in_grace = self.transfers.iter().filter_map(|(key, transfer)| {
+            let is_exposed = matches!(transfer.state, State::Exposed { .. });
+            Some((key, transfer.grace.as_ref().filter(|_| is_exposed)?.1))
+        });
+        for (cookie, end) in in_grace.collect::<Vec<_>>() {
+            if end > core.now() {
+                io.wake_at(end);
+                continue;
+            }
+            let state = &mut self.transfers[cookie.slot()].state;
+            let State::Exposed { sink, origin } = state.take() else {
+                unreachable!("it was just seen");
+            };
+            let key = sink.exposure.as_ref().expect("it is exposed").remote.key;
+            io.fabric.reserve_key(key);
+            let done = Done::Awaited { key };
+            *state = State::Revoking { sink, origin, done };
+            self.steps.push_back(Step::Revoke(cookie));
+        }
+    }
+
+    /// Whether to ask again for the sink in the fabric's current message, since its grace may have
+    /// ended. A kernel cannot be asked, and a node that imitates one does not ask.
+    #[inline]
+    pub(super) fn must_ask_again<F: Fabric>(&self, io: &Io<F>) -> bool {
+        self.framing.is_compact()
+            && io.tunables.policy.rule.is_none()
+            && io.fabric.message_age() > FRESH_FOR
+    }
+
+    /// A peer that writes to a sink after its grace is only late, and has broken no rule.
+    pub(crate) fn explain_late_write(&self, core: &Core, fault: Fault) -> Fault {
+        let mut states = self.transfers.iter().map(|(_, transfer)| &transfer.state);
+        let is_refused_write =
+            matches!(&fault, Fault::Fabric(cause) if matches!(**cause, FabricError::Violation(_)));
+        if !is_refused_write || states.all(|state| state.reserved_key().is_none()) {
+            return fault;
+        }
+        let text = format_args!(
+            "lost the connection to {}: it wrote to a buffer more than {GRACE:?} after that \
+             transfer was cancelled or timed out",
+            core.peer_id(self.peer)
+        );
+        Fault::Decided(error(ErrorKind::Disconnected, text))
+    }
+}
