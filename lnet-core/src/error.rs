@@ -60,6 +60,8 @@ struct Failure {
     stage: Option<Stage>,
     peer: Option<ProcessId>,
     did_not_run: bool,
+    /// The text without its operation's name, if it has that.
+    reason: Option<String>,
     text: String,
 }
 
@@ -82,6 +84,7 @@ impl Error {
             stage: None,
             peer: None,
             did_not_run: false,
+            reason: None,
             text: text.to_string(),
         }))
     }
@@ -104,8 +107,21 @@ impl Error {
             kind,
             text,
             did_not_run: false,
+            reason: None,
             ..*self.0
         }))
+    }
+
+    #[cold]
+    pub(crate) fn because(mut self, reason: impl fmt::Display) -> Self {
+        Arc::make_mut(&mut self.0).reason = Some(reason.to_string());
+        self
+    }
+
+    /// Its text without the portal and match bits of the operation, for a layer whose users never saw
+    /// those.
+    pub fn reason(&self) -> String {
+        self.0.reason.as_ref().unwrap_or(&self.0.text).clone()
     }
 
     /// The same error, for a call that [certainly did not run](Self::did_not_run).

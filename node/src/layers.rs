@@ -87,6 +87,12 @@ impl Node {
         all[index].downcast_mut().expect("it is a T")
     }
 
+    /// A number that differs between calls, nodes and lives of a node, but repeats in a simulation. It is
+    /// no secret from peers.
+    pub fn random(&mut self) -> u64 {
+        self.worker.core.random()
+    }
+
     /// The most bytes that its buffers may have together.
     pub fn memory_limit(&self) -> usize {
         self.worker.core.pool().limit()

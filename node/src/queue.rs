@@ -85,6 +85,12 @@ impl EventQueue {
     #[inline]
     pub fn poll(&self, node: &mut Node) -> bool {
         self.polling(&mut node.worker, Worker::turn);
+        self.has_news(node)
+    }
+
+    /// The same without the progress.
+    #[inline]
+    pub fn has_news(&self, node: &Node) -> bool {
         node.worker.core.has_news(self.id)
     }
 

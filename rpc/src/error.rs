@@ -1,9 +1,15 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use ulnet::{Error, ErrorKind};
 
-/// Whether the same call would fail in the same way again. A client never replays such a failure.
+/// The pause before something that failed is tried again doubles from this...
+pub(crate) const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(10);
+/// ...to this.
+pub(crate) const LONGEST_RETRY_PAUSE: Duration = Duration::from_millis(1280);
+
+/// Whether the same call would fail in the same way again. A client never retries such a failure.
 pub fn is_permanent(error: &Error) -> bool {
     use ErrorKind::{InvalidInput, Protocol, Rejected, TooFragmented, Unavailable};
     matches!(
@@ -20,12 +26,17 @@ pub(crate) fn invalid(text: impl Display) -> Error {
 #[inline]
 pub(crate) fn within(name: &str, value: usize, range: RangeInclusive<usize>) -> Result<(), Error> {
     let (low, high) = (range.start(), range.end());
-    match range.contains(&value) {
-        true => Ok(()),
-        false => Err(invalid(format_args!(
-            "{name} is {value}, and must be {low} to {high}"
-        ))),
+    if range.contains(&value) {
+        return Ok(());
     }
+    Err(invalid(format_args!(
+        "{name} is {value}, and must be {low} to {high}"
+    )))
+}
+
+#[cold]
+pub(crate) fn shut_down() -> Error {
+    Error::new(ErrorKind::Cancelled, "the node has shut down")
 }
 
 /// Keeps the first cause, unless a later one says that trying again is useless.

@@ -12,13 +12,24 @@ thread_local! {
 #[derive(Debug)]
 pub struct Counting;
 
+fn count(layout: Layout) {
+    ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+    BYTES_HELD.set(BYTES_HELD.get() + layout.size() as isize);
+}
+
 // SAFETY: the system's allocator does the work. The provided `realloc` calls `alloc`.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        BYTES_HELD.set(BYTES_HELD.get() + layout.size() as isize);
+        count(layout);
         // SAFETY: the caller's promise.
         unsafe { System.alloc(layout) }
+    }
+
+    // The provided one touches every page, and tests offer gigabytes that they never use.
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        count(layout);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc_zeroed(layout) }
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {

@@ -74,8 +74,7 @@ impl Client {
     }
 
     fn time_for(&self, call: &Call<'_>) -> Duration {
-        let (.., timeout) = call.parts();
-        timeout.unwrap_or(self.timeout)
+        call.time_allowed().unwrap_or(self.timeout)
     }
 
     async fn submit<S: Source>(
@@ -86,7 +85,8 @@ impl Client {
         payload: Payload,
     ) -> Result<Reply<S::Spent>, Failed> {
         let (client, places) = (self.service.slot, self.places);
-        let (server, portal, body, _) = call.parts();
+        let (call, body) = call.split_body();
+        let (server, _) = call.target();
         let body = match body_of(body) {
             Ok(body) => body,
             Err(cause) => return Err(payload.fail(cause)),
@@ -99,7 +99,7 @@ impl Client {
         // A forgotten future's job can still be waiting after the last client has gone.
         let service = self.service.clone();
         let calling = (self.node()).run(lane, time, payload, move |turn, payload, answer| {
-            let call = Call::new(server, portal).body(&body);
+            let call = call.body(&body);
             turn.call(service.slot, (call, time), (direction, payload), answer);
             drop(service);
         });

@@ -162,6 +162,7 @@ pub struct Core {
     events: VecDeque<Event>,
     queues: Queues,
     timers: Timers,
+    random: fastrand::Rng,
     send_buffers: SendBuffers,
     vacancies: Vacancies,
     /// The latest handle of a PUT that completed with no descriptor.
@@ -230,6 +231,7 @@ impl Core {
             events: VecDeque::new(),
             queues: Queues::new(seed),
             timers: Timers::default(),
+            random: fastrand::Rng::with_seed(seed),
             send_buffers: SendBuffers::default(),
             vacancies: Vacancies::since(Time::default()),
             last_unrecorded: Key(seed),

@@ -99,7 +99,8 @@ impl Core {
 fn overdue(operation: &Operation, stage: Stage, peer: ProcessId, why: impl Display) -> Error {
     let (what, timeout) = (describe(operation), operation.timeout);
     let text = format_args!("{what} timed out after {timeout:?} {why}");
-    error(ErrorKind::TimedOut, text).at(stage, peer)
+    let cause = error(ErrorKind::TimedOut, text).at(stage, peer);
+    cause.because(format_args!("it was held up {why}"))
 }
 
 fn entry_timed_out(entry: &Attached, is_busy: bool) -> Error {

@@ -117,6 +117,11 @@ impl Core {
         self.queues.mute(queue, is_muted, &mut self.events);
     }
 
+    /// The next of a series of numbers that depends on the node's seed.
+    pub fn random(&mut self) -> u64 {
+        self.random.u64(..)
+    }
+
     /// Starts a timer.
     pub fn start_timer(&mut self, timer: Timer) -> TimerId {
         self.timers.start(timer)

@@ -1,117 +1,77 @@
-//! Queues calls, splits them into RPCs, and gathers the results.
+//! Takes calls, and brings each server's messages and events to its [`Target`].
 
-mod attempt;
-mod retune;
-mod timers;
+mod calls;
+mod contact;
+mod io;
+mod rpc;
+mod session;
+mod split;
+mod target;
+mod targets;
+mod terms;
 mod types;
 
-use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use foldhash::HashMap;
-use slab::Slab;
-use ulnet::{Error, ErrorKind, Event, Handle, MAX_FRAGMENTS, Memory, Node, ProcessId, Stage};
+use ulnet::{Error, Event, Memory, Messages, Node, Time};
 
-use self::attempt::Rpc;
+use self::io::Io;
+use self::targets::Targets;
+use self::terms::{Address, Class, Terms};
 pub use self::types::{Call, CallId, ClientOptions, ClientStats, Completion};
-use crate::cut::{self, Mds};
-use crate::error::{note, within};
-use crate::outbox::Outbox;
-use crate::token::{self, Space};
-use crate::wire::{Bits, MAX_TIMEOUT, Reply};
-use crate::{Body, Direction, MAX_BODY, Refused};
+use crate::bulk::cut;
+use crate::endpoint::{Token, Wait};
+use crate::error::{invalid, within};
+use crate::wire::MAX_TIMEOUT;
+use crate::{Direction, MAX_BODY, MAX_DEPTH, Refused, presence};
 
 /// Makes calls to any number of servers, through one node.
 ///
-/// Give it the node's events with [`handle`](Self::handle). After that or any other method that
-/// takes the node, take what has ended with [`next_completion`](Self::next_completion).
+/// [`wait`](Self::wait) and [`poll`](Self::poll) drive the node and return the calls that have ended.
+/// A loop that waits on the node itself, for several clients and servers, gives each the events with
+/// [`handle`](Self::handle) and then takes [`next_completion`](Self::next_completion) until there is
+/// none. It takes those after starting or cancelling a call too.
 ///
-/// # Replay
-/// An RPC is sent again, up to `max_replays` times and within its deadline, when its connection
-/// breaks or cannot be made, its bulk transfer fails, or `replay_after` passes in silence. One that
-/// a busy server turned away unseen is sent again until its deadline. Nothing else is: not a
-/// [permanent](crate::is_permanent) error, a cancelled call, or a handler's code.
+/// # At most once
+/// A request is sent again when its connection breaks, and when it has had no answer for
+/// `replay_after`. The server knows a copy, and answers it with the reply that it has kept. So a
+/// handler runs at most once for a call, whichever connection, rail or router the copies take.
 ///
-/// A handler sees a request twice if it had replied and the reply was lost, if the first transfer
-/// failed, or if the network repeats the request after 16384 more have ended. Each attempt has match
-/// bits of its own, so no late transfer or reply reaches another.
+/// If the server has restarted and the call may have run, the call fails with
+/// [`OutcomeUnknown`](ulnet::ErrorKind::OutcomeUnknown), unless it is
+/// [idempotent](Call::idempotent). [`Error::did_not_run`] tells the failures that are safe to repeat.
 #[derive(Debug)]
 pub struct Client {
     options: ClientOptions,
-    space: Space,
-    next_bits: Bits,
-    calls: Slab<Job>,
-    rpcs: Slab<Rpc>,
-    lanes: HashMap<ProcessId, Lane>,
-    outbox: Outbox,
-    /// Events that the node owes for timers.
-    timers: usize,
-    completions: VecDeque<Completion>,
-    stats: ClientStats,
-}
-
-/// The traffic to one server.
-#[derive(Debug, Default)]
-struct Lane {
-    in_flight: usize,
-    /// Calls that have RPCs left to start.
-    queue: VecDeque<usize>,
-}
-
-/// A call in progress.
-#[derive(Debug)]
-struct Job {
-    id: CallId,
-    token: u64,
-    server: ProcessId,
-    portal: u32,
-    body: Body,
-    direction: Option<Direction>,
-    mds: Mds,
-    /// By the `max_pages_per_rpc` that cut them.
-    mds_per_rpc: usize,
-    len: usize,
-    timeout: Duration,
-    deadline: Instant,
-    timer: Option<Handle>,
-    is_queued: bool,
-    next_md: usize,
-    next_offset: usize,
-    rpcs: usize,
-    /// Where the bytes that are known to have moved end, at most.
-    moved: usize,
-    /// The offset of the first RPC that was short or had a code.
-    stopped_at: Option<usize>,
-    reply: Reply,
-    failure: Option<Error>,
-    /// Why nothing more may be sent.
-    abandoned: Option<Error>,
+    /// From its first call on.
+    io: Option<Io>,
+    targets: Targets,
+    messages: Messages,
+    /// When it last looked at the node's news before a call.
+    checked_at: Time,
 }
 
 impl Client {
     /// Checks the options. A client holds nothing of a node until its first call.
     pub fn new(options: ClientOptions) -> Result<Self, Error> {
         options.check()?;
-        let seed = (options.seed).unwrap_or_else(|| RandomState::new().hash_one(0));
         Ok(Self {
             options,
-            space: Space::new(options.token_space)?,
-            // Random, so that a restarted client does not take its predecessor's late messages.
-            next_bits: Bits::of(seed >> 1),
-            calls: Slab::new(),
-            rpcs: Slab::new(),
-            lanes: HashMap::default(),
-            outbox: Outbox::default(),
-            timers: 0,
-            completions: VecDeque::new(),
-            stats: ClientStats::default(),
+            io: None,
+            targets: Targets::default(),
+            messages: Messages::default(),
+            checked_at: Time(0),
         })
     }
 
     /// Starts a call that has no bulk data.
+    #[inline]
     pub fn call(&mut self, node: &mut Node, call: Call<'_>) -> Result<CallId, Error> {
-        Ok(self.submit(node, call, Direction::Write, Memory::default())?)
+        let terms = self.admit(node, &call, 0)?;
+        let io = self.io.as_mut().expect("it has admitted a call");
+        let id = self.targets[terms.id.target].call((node, io), terms, call.body);
+        io.endpoint.set_idle(node, io.open_calls == 0);
+        id
     }
 
     /// Starts a call whose server may take all of `memory`. No buffer of it may be empty.
@@ -121,7 +81,7 @@ impl Client {
         call: Call<'_>,
         memory: impl Into<Memory>,
     ) -> Result<CallId, Refused> {
-        self.submit(node, call, Direction::Write, memory.into())
+        self.call_with_bulk(node, call, Direction::Write, memory.into())
     }
 
     /// Starts a call whose server may fill `memory`, from its start. No buffer of it may be empty.
@@ -131,241 +91,240 @@ impl Client {
         call: Call<'_>,
         memory: impl Into<Memory>,
     ) -> Result<CallId, Refused> {
-        self.submit(node, call, Direction::Read, memory.into())
+        self.call_with_bulk(node, call, Direction::Read, memory.into())
     }
 
-    /// Asks a call to end. Its completion still follows, once a transfer that has begun has ended
-    /// or met the deadline; it is a success if the reply was first. The server may have acted.
-    ///
-    /// Returns `false` if the call had already ended.
-    pub fn cancel(&mut self, node: &mut Node, id: CallId) -> bool {
-        let Some(job) = self.calls.get(id.slot).filter(|job| job.id == id) else {
-            return false;
-        };
-        let text = format_args!("the call to {} was cancelled", job.server);
-        self.abandon(node, id.slot, Error::new(ErrorKind::Cancelled, text));
-        self.complete_if_done(id.slot);
-        true
-    }
-
-    /// Takes an event, or hands it back if it is of nothing that this client started.
-    #[inline]
-    pub fn handle(&mut self, node: &mut Node, event: Event) -> Option<Event> {
-        let Some((slot, step)) = self.space.claim(&event) else {
-            return Some(event);
-        };
-        match step {
-            token::UNWATCHED => self.outbox.put_back(event.memory?),
-            token::DEADLINE => self.timer_ended(node, slot, &event),
-            _ => self.rpc_event(node, slot, step, event),
-        }
-        None
-    }
-
-    /// The next call that has ended.
-    #[inline]
-    pub fn next_completion(&mut self) -> Option<Completion> {
-        self.completions.pop_front()
-    }
-
-    /// Whether every completion has been taken, and the node owes the client no event.
-    pub fn is_idle(&self) -> bool {
-        self.calls.is_empty() && self.completions.is_empty() && self.outbox.lent + self.timers == 0
-    }
-
-    /// Its counters.
-    pub fn stats(&self) -> ClientStats {
-        self.stats
-    }
-
-    fn submit(
+    fn call_with_bulk(
         &mut self,
         node: &mut Node,
         call: Call<'_>,
         direction: Direction,
         memory: Memory,
     ) -> Result<CallId, Refused> {
-        let len = match self.admit(&call, &memory) {
-            Ok(len) => len,
-            Err(error) => return Err(Refused::new(error, memory)),
+        if memory.buffers().is_empty() {
+            return (self.call(node, call)).map_err(|cause| Refused::new(cause, memory));
+        }
+        let len = cut::checked_len(&memory).map_err(Error::before_running);
+        let terms = match len.and_then(|len| self.admit(node, &call, len)) {
+            Ok(terms) => terms,
+            Err(cause) => return Err(Refused::new(cause, memory)),
         };
-        let timeout = (call.timeout.unwrap_or(self.options.timeout)).min(MAX_TIMEOUT);
-        let (slot, serial) = (self.calls.vacant_key(), self.next_bits.take().0);
-        let id = CallId { slot, serial };
-        self.calls.insert(Job {
+        let io = self.io.as_mut().expect("it has admitted a call");
+        let target = &mut self.targets[terms.id.target];
+        let id = target.call_with_bulk((node, io), (terms, call.body), (direction, memory));
+        io.endpoint.set_idle(node, io.open_calls == 0);
+        id
+    }
+
+    #[inline(always)]
+    fn admit(&mut self, node: &mut Node, call: &Call<'_>, len: usize) -> Result<Terms, Error> {
+        within("the body's length", call.body.len(), 0..=MAX_BODY)
+            .map_err(Error::before_running)?;
+        let now = node.time();
+        if now != self.checked_at {
+            self.catch_up(node, now);
+        }
+        let own = |timeout: Duration| now + (timeout.min(MAX_TIMEOUT) + node.tick());
+        let (depth, deadline) = match (call.parent, call.timeout) {
+            (None, timeout) => {
+                let deadline = own(timeout.unwrap_or(self.options.timeout));
+                (presence::is_handling(node).into(), deadline)
+            }
+            (Some((MAX_DEPTH.., _)), _) => return Err(too_deep()),
+            // Depth 1 is for the calls that are only thought to be made for a request.
+            (Some((depth, deadline)), timeout) => (
+                depth.max(1) + 1,
+                timeout.map_or(deadline, own).min(deadline),
+            ),
+        };
+        let io = self.io.as_mut().expect("it has caught up");
+        let (server, portal) = call.target();
+        let id = CallId {
+            serial: io.serial(),
+            target: self.targets.index_of(Address { server, portal })?,
+            index: 0,
+        };
+        Ok(Terms {
             id,
             token: call.token,
-            server: call.server,
-            portal: call.portal,
-            body: Body::new(call.body),
-            direction: (len > 0).then_some(direction),
-            mds: cut::by_pages(memory, self.options.max_pages_per_rpc),
-            mds_per_rpc: self.options.max_pages_per_rpc.div_ceil(MAX_FRAGMENTS),
-            len,
-            timeout,
-            deadline: node.now() + timeout,
-            timer: None,
-            is_queued: true,
-            next_md: 0,
-            next_offset: 0,
-            rpcs: 0,
-            moved: len,
-            stopped_at: None,
-            reply: Reply::default(),
-            failure: None,
-            abandoned: None,
-        });
-        self.lane(call.server).queue.push_back(slot);
-        self.advance(node, call.server);
-        if self.calls.get(slot).is_some_and(|job| job.is_queued) {
-            self.watch_deadline(node, slot);
-        }
-        Ok(id)
+            started: now,
+            deadline,
+            total: len as u32,
+            depth,
+            class: Class::of(depth, len),
+            is_idempotent: call.is_idempotent,
+        })
     }
 
-    fn admit(&mut self, call: &Call<'_>, memory: &Memory) -> Result<usize, Error> {
-        within("the body's length", call.body.len(), 0..=MAX_BODY)?;
-        let len = cut::checked_len(memory)?;
-        // Before the table grows, it forgets the servers that are not in use.
-        if self.lanes.len() >= self.lanes.capacity().max(256) {
-            self.lanes.retain(|_, lane| lane.in_flight > 0);
+    /// A client that has been idle learns which servers have gone, so that its next call is not sent
+    /// into a dead connection and left in doubt.
+    #[cold]
+    fn catch_up(&mut self, node: &mut Node, now: Time) {
+        // The simulator's clock starts at zero.
+        self.checked_at = if now == Time(0) { Time::NEVER } else { now };
+        let io = self.io.get_or_insert_with(|| Io::new(node, self.options));
+        if io.open_calls == 0 && !self.targets.is_empty() {
+            io.endpoint.queue().poll(node);
+            self.attend(node);
+            self.targets.close_stale(node, now);
         }
-        let (server, options) = (call.server, self.options);
-        let lane = self.lane(server);
-        if lane.in_flight >= options.max_rpcs_in_flight && lane.queue.len() >= options.max_queued {
-            let text = format_args!(
-                "{} calls already wait for {server}; let some end, or raise max_queued",
-                lane.queue.len()
-            );
-            return Err(Error::new(ErrorKind::Exhausted, text));
-        }
-        Ok(len)
     }
 
-    fn lane(&mut self, server: ProcessId) -> &mut Lane {
-        self.lanes.entry(server).or_default()
+    /// Asks a call to end. Its completion still follows, and is a success if the reply was first. It
+    /// costs no other call anything. The server is told, but may have acted.
+    ///
+    /// Returns `false` if the call had already ended.
+    pub fn cancel(&mut self, node: &mut Node, id: CallId) -> bool {
+        let (Some(io), Some(target)) = (&mut self.io, self.targets.get_mut(id.target)) else {
+            return false;
+        };
+        let was_open = target.cancel((node, io), id);
+        self.attend(node);
+        was_open
     }
 
-    /// Starts RPCs while the server has room for them.
-    fn advance(&mut self, node: &mut Node, server: ProcessId) {
-        while let Some(lane) = self.lanes.get_mut(&server)
-            && lane.in_flight < self.options.max_rpcs_in_flight
-            && let Some(&call) = lane.queue.front()
+    /// Makes what progress the node can without waiting, and returns the next call that has ended.
+    #[inline]
+    pub fn poll(&mut self, node: &mut Node) -> Option<Completion> {
+        let io = self.io.as_mut()?;
+        if io.endpoint.poll(node, io.completions.len()) {
+            self.attend(node);
+        }
+        self.next_completion()
+    }
+
+    /// Blocks for the next call that ends, as [`Node::wait`] does for an event. The node's other events
+    /// are kept.
+    ///
+    /// Returns `None` after `timeout`, when a [`Waker`](ulnet::Waker) is used, or at once if no call is
+    /// in progress.
+    #[inline]
+    pub fn wait(&mut self, node: &mut Node, timeout: Duration) -> Option<Completion> {
+        if self.io.as_ref()?.completions.is_empty() {
+            self.await_completion(node, timeout);
+            return self.next_completion();
+        }
+        self.poll(node)
+    }
+
+    fn await_completion(&mut self, node: &mut Node, timeout: Duration) {
+        let mut wait = Wait::new(node, timeout);
+        while let Some(io) = self.io.as_mut().filter(|io| io.open_calls > 0)
+            && wait.for_news(node, &mut io.endpoint)
         {
-            let job = &mut self.calls[call];
-            let mds = job.next_md..job.mds.len().min(job.next_md + job.mds_per_rpc);
-            let len: usize = job.mds[mds.clone()].iter().map(|md| md.len).sum();
-            let bytes = job.next_offset..job.next_offset + len;
-            (job.next_md, job.next_offset) = (mds.end, bytes.end);
-            job.rpcs += 1;
-            lane.in_flight += 1;
-            if job.next_md == job.mds.len() {
-                self.dequeue(node, call);
+            self.attend(node);
+            if self
+                .io
+                .as_ref()
+                .is_some_and(|io| !io.completions.is_empty())
+            {
+                return;
             }
-            self.stats.rpcs += 1;
-            let slot = (self.rpcs).insert(Rpc::new(call, self.next_bits.take().0, mds, bytes));
-            self.attempt(node, slot);
+            wait.go_on(node);
         }
     }
 
-    /// Starts no more of a call's RPCs.
-    fn dequeue(&mut self, node: &mut Node, call: usize) {
-        let job = &mut self.calls[call];
-        if !std::mem::take(&mut job.is_queued) {
+    /// Takes an event of the node, or hands it back if it is not for this client.
+    #[inline]
+    pub fn handle(&mut self, node: &mut Node, event: Event) -> Option<Event> {
+        if !self
+            .io
+            .as_ref()
+            .is_some_and(|io| io.endpoint.id().is_ready(&event))
+        {
+            return Some(event);
+        }
+        self.attend(node);
+        let io = self.io.as_mut()?;
+        io.endpoint.remind_of(node, io.completions.len());
+        None
+    }
+
+    /// Acts on all that is in its queue.
+    #[inline(never)]
+    fn attend(&mut self, node: &mut Node) {
+        let Some(io) = &mut self.io else {
             return;
-        }
-        job.moved = job.moved.min(job.next_offset);
-        if let Some(timer) = job.timer.take() {
-            node.unlink(timer);
-        }
-        let server = job.server;
-        let queue = &mut self.lane(server).queue;
-        let place = queue.iter().position(|&queued| queued == call);
-        queue.remove(place.expect("a queued call is in its lane"));
-    }
-
-    /// Stops all that a call has in progress, or has yet to start.
-    #[cold]
-    fn abandon(&mut self, node: &mut Node, call: usize, cause: Error) {
-        let job = &mut self.calls[call];
-        if job.abandoned.replace(cause.clone()).is_some() {
-            return;
-        }
-        if job.is_queued {
-            note(&mut job.failure, cause.clone());
-        }
-        self.dequeue(node, call);
-        for (_, rpc) in self.rpcs.iter_mut().filter(|(_, rpc)| rpc.call == call) {
-            rpc.interrupt(node, cause.clone());
-        }
-    }
-
-    /// Takes an RPC's last word. The caller then [advances](Self::advance) its lane.
-    fn rpc_ended(&mut self, node: &mut Node, slot: usize, outcome: Result<Reply, Error>) {
-        let Rpc { call, bytes, .. } = self.rpcs.remove(slot);
-        self.lane(self.calls[call].server).in_flight -= 1;
-        let job = &mut self.calls[call];
-        job.rpcs -= 1;
-        match outcome {
-            Ok(reply) if reply.code != 0 || reply.moved < bytes.len() => {
-                job.moved = job.moved.min(bytes.start + reply.moved);
-                if job.stopped_at.is_none_or(|offset| bytes.start < offset) {
-                    (job.stopped_at, job.reply) = (Some(bytes.start), reply);
+        };
+        let mut is_due = false;
+        loop {
+            // Events first: those of a read's data come before its reply.
+            while let Some(event) = io.endpoint.next_event(node, &mut is_due) {
+                let token = Token::read(event.token);
+                if let Some(target) = self.targets.touch(token.target) {
+                    target.take_event((node, io), token, event);
                 }
-                self.dequeue(node, call);
             }
-            Ok(reply) if bytes.end == job.len && job.stopped_at.is_none() => job.reply = reply,
-            Ok(_) => {}
-            Err(cause) => {
-                job.moved = job.moved.min(bytes.start);
-                note(&mut job.failure, cause.clone());
-                self.abandon(node, call, cause);
+            io.endpoint.take_messages(node, &mut self.messages);
+            for (envelope, message) in self.messages.iter() {
+                let token = Token::read(envelope.token);
+                if let Some(target) = self.targets.touch(token.target) {
+                    target.take_message((node, io), token.index, envelope.header_data, message);
+                }
             }
+            // After both, so that a reply which is here beats the loss of its connection.
+            self.targets.settle_touched(node, io);
+            if io.endpoint.queue().has_news(node) {
+                continue;
+            }
+            // Last, so that a reply which is here beats its deadline.
+            if !std::mem::take(&mut is_due) {
+                break;
+            }
+            self.targets.expire(node, io);
         }
-        self.complete_if_done(call);
+        io.endpoint.set_idle(node, io.open_calls == 0);
     }
 
-    fn complete_if_done(&mut self, call: usize) {
-        if self.calls[call].rpcs > 0 || self.calls[call].is_queued {
-            return;
+    /// The next call that has ended. This makes no progress.
+    #[inline]
+    pub fn next_completion(&mut self) -> Option<Completion> {
+        let io = self.io.as_mut()?;
+        io.endpoint.note_result_taken();
+        io.completions.pop_front()
+    }
+
+    /// Whether every completion has been taken, and the node has no event for the client until its next
+    /// call.
+    pub fn is_idle(&self) -> bool {
+        (self.io.as_ref()).is_none_or(|io| {
+            io.open_calls + io.completions.len() == 0 && !io.endpoint.is_reminded()
+        })
+    }
+
+    /// Its counters.
+    pub fn stats(&self) -> ClientStats {
+        self.io.as_ref().map(|io| io.stats).unwrap_or_default()
+    }
+
+    /// Changes [`ClientOptions::max_pages_per_rpc`] for the calls that start from now on.
+    pub fn set_max_pages_per_rpc(&mut self, pages: usize) -> Result<(), Error> {
+        self.change(|options| options.max_pages_per_rpc = pages)
+    }
+
+    /// Changes [`ClientOptions::max_rpcs_in_flight`]. Above a lower value, the RPCs in progress go
+    /// on; a higher one starts those that wait.
+    pub fn set_max_rpcs_in_flight(&mut self, node: &mut Node, rpcs: usize) -> Result<(), Error> {
+        self.change(|options| options.max_rpcs_in_flight = rpcs)?;
+        if let Some(io) = &mut self.io {
+            (self.targets.iter_mut()).for_each(|target| target.settle((node, io)));
         }
-        let job = self.calls.remove(call);
-        self.completions.push_back(Completion {
-            id: job.id,
-            token: job.token,
-            status: job.failure.map_or(Ok(()), Err),
-            code: job.reply.code,
-            reply: job.reply.body,
-            moved: job.moved,
-            memory: cut::join(job.mds),
-        });
-    }
-}
-
-impl Job {
-    #[cold]
-    fn timed_out(&self, stage: Stage, why: impl std::fmt::Display) -> Error {
-        let Self {
-            server,
-            portal,
-            timeout,
-            ..
-        } = self;
-        let text = format_args!(
-            "the call to {server} (portal {portal}) timed out after {timeout:?}: {why}"
-        );
-        Error::new(ErrorKind::TimedOut, text).at(stage, *server)
+        Ok(())
     }
 
-    /// The deadline passed, and `cause` had held the call up.
-    fn timed_out_by(&self, lead: &str, cause: &Error) -> Error {
-        let stage = cause.stage().unwrap_or(Stage::Waiting);
-        let error = self.timed_out(stage, format_args!("{lead}{cause}"));
-        error.at(stage, cause.peer().unwrap_or(self.server))
+    fn change(&mut self, edit: impl FnOnce(&mut ClientOptions)) -> Result<(), Error> {
+        let mut options = self.options;
+        edit(&mut options);
+        options.check()?;
+        self.options = options;
+        self.io.iter_mut().for_each(|io| io.options = options);
+        Ok(())
     }
 }
 
 #[cold]
-fn shut_down() -> Error {
-    Error::new(ErrorKind::Cancelled, "the node has shut down")
+fn too_deep() -> Error {
+    let text =
+        format_args!("a chain of calls on behalf of one another has at most {MAX_DEPTH} servers");
+    invalid(text).before_running()
 }

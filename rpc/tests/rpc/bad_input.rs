@@ -1,11 +1,13 @@
 //! Mistakes of a user, and bytes from a peer that no client or server would send.
 
-use ulnet::{Entry, Error, ErrorKind, EventKind, Memory, Put};
+use ulnet::{Entry, Error, ErrorKind, EventQueue, Memory, Messages, Node, Put};
 use ulnet_rpc::{
-    Call, Client, ClientOptions, Direction, MAX_BODY, MAX_BULK, REPLY_PORTAL, Server, ServerOptions,
+    Call, Client, ClientOptions, Direction, MAX_BODY, MAX_BULK, MAX_REPLY, REPLY_PORTAL, Server,
+    ServerOptions,
 };
 
 use crate::rig::{PORTAL, Rig, scattered};
+use crate::wire;
 
 #[track_caller]
 fn assert_invalid(error: impl Into<Error>, words: &str) {
@@ -22,12 +24,6 @@ fn a_users_mistakes_are_named_and_lose_nothing() {
     let mut options = ClientOptions::new(1);
     options.max_pages_per_rpc = 0;
     assert_invalid(Client::new(options).unwrap_err(), "max_pages_per_rpc is 0");
-    assert_invalid(
-        Client::new(ClientOptions::new(0)).unwrap_err(),
-        "token_space",
-    );
-    let opened = Server::open(&mut rig.far, ServerOptions::new(0, PORTAL + 1));
-    assert_invalid(opened.unwrap_err(), "token_space");
     assert_invalid(
         rig.client.set_max_pages_per_rpc(16385).unwrap_err(),
         "1 to 16384",
@@ -74,9 +70,9 @@ fn a_users_mistakes_are_named_and_lose_nothing() {
     }
     assert_invalid(
         rig.server
-            .reply(&mut rig.far, request.id, 0, &long)
+            .reply(&mut rig.far, request.id, 0, &vec![0; MAX_REPLY + 1])
             .unwrap_err(),
-        "0 to 3584",
+        "0 to 67108864",
     );
     rig.reply(&request, 5, &[]);
     assert_invalid(
@@ -89,112 +85,203 @@ fn a_users_mistakes_are_named_and_lose_nothing() {
     rig.finish();
 }
 
-/// A write of one MD, as version 1 spells it.
-fn request_bytes(offset: u32, total: u32, md: u32) -> Vec<u8> {
-    let numbers = [7, 0, 5000, offset, total, 0, md].map(u32::to_le_bytes);
-    [b"uRPC\x01\x01\0\0", numbers.as_flattened()].concat()
+/// Takes messages on the client's node, as a peer that follows no rules would.
+struct Inbox(EventQueue, Vec<(u64, Vec<u8>)>);
+
+impl Inbox {
+    fn new(node: &mut Node, portal: u32) -> Self {
+        let queue = node.event_queue(0);
+        let entry = Entry::inbox(portal, 0, queue.id()).ignore_bits(u64::MAX);
+        node.attach(entry, Memory::default()).unwrap();
+        Self(queue, Vec::new())
+    }
+
+    /// The next message's header data and bytes.
+    fn next(&mut self, rig: &mut Rig) -> (u64, Vec<u8>) {
+        rig.until(|rig| {
+            let mut messages = Messages::default();
+            self.0.take_messages(&mut rig.near, &mut messages);
+            let copies = messages
+                .iter()
+                .map(|(one, bytes)| (one.header_data, bytes.to_vec()));
+            self.1.extend(copies);
+            (!self.1.is_empty()).then(|| self.1.remove(0))
+        })
+    }
 }
 
-fn send(rig: &mut Rig, message: &[u8]) {
-    send_attempt(rig, message, 64);
+/// A client that spells its own messages.
+struct Stranger {
+    inbox: Inbox,
+    server_bits: u64,
+    session: [u8; 6],
 }
 
-fn send_attempt(rig: &mut Rig, message: &[u8], bits: u64) {
-    let mut buffer = rig.near.buffer(message.len()).unwrap();
-    buffer.copy_from_slice(message);
-    let put = Put::new(rig.far.id(), PORTAL, 0).header_data(bits);
-    rig.near.put(put, buffer).unwrap();
+impl Stranger {
+    fn new(rig: &mut Rig) -> Self {
+        let mut stranger = Self {
+            inbox: Inbox::new(&mut rig.near, REPLY_PORTAL),
+            server_bits: 0,
+            session: [0; 6],
+        };
+        stranger.send(rig, &stranger.header(wire::HELLO, 0));
+        let (_, welcome) = stranger.inbox.next(rig);
+        stranger.server_bits = u64::from_le_bytes(welcome[16..].try_into().unwrap());
+        stranger.session = [&welcome[12..14], &welcome[8..12]]
+            .concat()
+            .try_into()
+            .unwrap();
+        stranger
+    }
+
+    fn header(&self, kind: u8, sequence: u32) -> Vec<u8> {
+        let (sequence, timeout) = (sequence.to_le_bytes(), 60_000u32.to_le_bytes());
+        [
+            &b"uRPC\x02"[..],
+            &[kind, 0, 0, 0, 0],
+            &sequence,
+            &self.session,
+            &timeout,
+        ]
+        .concat()
+    }
+
+    /// A write of one MD.
+    fn write(&self, sequence: u32, [offset, total, md]: [u32; 3]) -> Vec<u8> {
+        let numbers = [md, 7, 0, 8, 0, offset, total].map(u32::to_le_bytes);
+        [&self.header(1, sequence), numbers.as_flattened(), &[5, 1]].concat()
+    }
+
+    fn send(&self, rig: &mut Rig, message: &[u8]) {
+        let put = Put::new(rig.far.id(), PORTAL, self.server_bits).header_data(64);
+        rig.near.send(put, message).unwrap();
+    }
 }
 
 #[test]
 fn a_malformed_request_is_counted_and_told_why() {
     let mut rig = Rig::shm(|_, _| {});
-    let good = request_bytes(0, 10, 10);
-    let with = |at: usize, byte| [&good[..at], &[byte], &good[at + 1..]].concat();
+    let mut stranger = Stranger::new(&mut rig);
+    let good = |sequence| stranger.write(sequence, [0, 10, 10]);
+    let with = |mut message: Vec<u8>, at: usize, byte| {
+        message[at] = byte;
+        message
+    };
     let cases = [
-        (with(4, 2), "version 2"),
-        (with(5, 9), "kind"),
-        (with(28, 1), "body"),
-        (good[..20].to_vec(), "header"),
-        (good[..34].to_vec(), "list of MDs"),
-        ([&good[..], &[0; 9000]].concat(), "too long"),
-        (request_bytes(0, 10, 0), "empty"),
-        (request_bytes(0, 10, u32::MAX), "over 1 MiB"),
-        (request_bytes(1, 10, 10), "outside"),
-        (request_bytes(u32::MAX, u32::MAX, 10), "64 MiB"),
+        (with(good(1), 4, 3), "version 3"),
+        (with(good(1), 5, 9), "kind"),
+        (with(good(1), 6, 200), "depth"),
+        (with(good(1), 9, 200), "slot"),
+        (good(1)[..20].to_vec(), "header"),
+        (good(1)[..34].to_vec(), "list of MDs"),
+        (with(good(2), 53, 0), "no MD"),
+        (
+            [stranger.header(0, 3), vec![0; MAX_BODY + 1]].concat(),
+            "too long",
+        ),
+        (stranger.write(4, [0, 10, 0]), "empty"),
+        (stranger.write(5, [0, 10, u32::MAX]), "over 1 MiB"),
+        (stranger.write(6, [1, 10, 10]), "outside"),
+        (stranger.write(7, [u32::MAX, u32::MAX, 10]), "64 MiB"),
     ];
     for noise in [&b""[..], b"GET / HTTP/1.1"] {
-        send(&mut rig, noise);
+        stranger.send(&mut rig, noise);
     }
     for (message, words) in &cases {
-        let inbox = rig.near.buffer(4096).unwrap();
-        rig.near
-            .attach(Entry::for_put(REPLY_PORTAL, 64), inbox)
-            .unwrap();
-        send(&mut rig, message);
-        let reply = rig.until(|rig| {
-            rig.others
-                .pop_front()
-                .filter(|event| event.kind == EventKind::Put)
-        });
-        let text = String::from_utf8_lossy(&reply.memory.unwrap().buffers()[0][16..reply.length])
-            .into_owned();
-        assert!(text.contains(words), "{text}");
+        stranger.send(&mut rig, message);
+        let (_, reply) = stranger.inbox.next(&mut rig);
+        let text = String::from_utf8_lossy(&reply[16..]);
+        assert!(
+            reply[5] == wire::MALFORMED && text.contains(words),
+            "{text}"
+        );
     }
-    assert_eq!(
-        (rig.server.stats().malformed, rig.server.stats().requests),
-        (12, 0)
-    );
+    let stats = rig.server.stats();
+    assert_eq!((stats.malformed, stats.requests), (14, 0));
 }
 
 #[test]
-fn a_request_that_the_network_repeats_is_handled_once() {
+fn version_1_is_refused_clearly_at_either_end() {
     let mut rig = Rig::shm(|_, _| {});
-    (0..3).for_each(|_| send(&mut rig, &request_bytes(5, 20, 10)));
+    let sink = rig.near.buffer(4096).unwrap();
+    let awaited = rig
+        .near
+        .attach(Entry::for_put(REPLY_PORTAL, 128), sink)
+        .unwrap();
+    let request = [&b"uRPC\x01\x01\0\0"[..], &[1; 28]].concat();
+    let put = Put::new(rig.far.id(), PORTAL, 0).header_data(128 + 3);
+    rig.near.send(put, &request).unwrap();
+    let event = rig.until(|rig| rig.others.pop_front().filter(|one| one.handle == awaited));
+    let reply = &event.memory.as_ref().unwrap().buffers()[0][..event.length];
+    assert_eq!((&reply[..4], reply[5]), (&b"uRPC"[..], wire::MALFORMED));
+    assert!(String::from_utf8_lossy(reply).contains("RPC version 1, and the server speaks 2"));
+
+    let mut old_server = Inbox::new(&mut rig.near, PORTAL);
+    let id = rig.near.id();
+    rig.client
+        .call(&mut rig.near, Call::new(id, PORTAL))
+        .unwrap();
+    let (bits, _hello) = old_server.next(&mut rig);
+    let refusal = [
+        wire::reply(1, wire::MALFORMED, 0),
+        b"it is of version 2".to_vec(),
+    ]
+    .concat();
+    rig.near
+        .send(Put::new(id, REPLY_PORTAL, bits & !63), &refusal)
+        .unwrap();
+    let error = rig.completion().status.unwrap_err();
+    assert!(error.kind() == ErrorKind::Protocol && error.did_not_run());
+    assert!(error.to_string().contains("it is of version 2"), "{error}");
+}
+
+#[test]
+fn copies_in_any_order_are_handled_once_and_get_the_kept_reply() {
+    let mut rig = Rig::shm(|_, _| {});
+    let mut stranger = Stranger::new(&mut rig);
+    (0..3).for_each(|_| stranger.send(&mut rig, &stranger.write(2, [5, 20, 10])));
     let request = rig.request();
     assert_eq!((request.offset, request.len, request.total), (5, 10, 20));
     rig.until(|rig| (rig.server.stats().repeats == 2).then_some(()));
-    assert!(rig.server.next_step().is_none());
-}
-
-#[test]
-fn a_repeat_that_follows_the_reply_is_dropped_and_a_replay_is_not() {
-    let (mut rig, message) = (Rig::shm(|_, _| {}), request_bytes(0, 10, 10));
-    send_attempt(&mut rig, &message, 128);
-    let request = rig.request();
-    rig.reply(&request, 0, &[]);
-    for bits in [128, 64, 192] {
-        send_attempt(&mut rig, &message, bits);
+    rig.reply(&request, 0, b"kept");
+    // An older request, a copy of the latest, and one that its own cancellation has overtaken.
+    for (kind, sequence) in [(0, 1), (0, 2), (wire::ABANDON, 3), (0, 3), (0, 4)] {
+        stranger.send(&mut rig, &stranger.header(kind, sequence));
     }
     rig.request();
-    let stats = rig.server.stats();
-    assert_eq!((stats.requests, stats.repeats), (2, 2));
+    assert_eq!(
+        (rig.server.stats().requests, rig.server.stats().repeats),
+        (2, 5)
+    );
+    let mut kept = 0;
+    while kept < 2 {
+        kept += usize::from(stranger.inbox.next(&mut rig).1.ends_with(b"kept"));
+    }
 }
 
 #[test]
 fn a_reply_that_is_malformed_or_claims_bytes_that_never_came_is_an_error() {
-    let handled = |version, moved: u32| {
-        [b"uRPC", &[version, 0, 0, 0], &[0; 4], &moved.to_le_bytes()]
-            .map(|part| *part)
-            .concat()
-    };
     for reply in [
         b"short".to_vec(),
-        handled(2, 0),
-        handled(1, 50),
-        handled(1, 101),
+        wire::reply(3, 0, 0),
+        wire::reply(2, 99, 0),
+        wire::reply(2, wire::OFFERED, 0),
+        wire::reply(2, 0, 50),
+        wire::reply(2, 0, 101),
     ] {
         let mut rig = Rig::shm(|_, _| {});
         // The client's own node plays the server.
-        let (id, inbox) = (rig.near.id(), rig.near.buffer(4096).unwrap());
-        rig.near.attach(Entry::for_put(PORTAL, 0), inbox).unwrap();
+        let (id, mut server) = (rig.near.id(), Inbox::new(&mut rig.near, PORTAL));
         let memory = scattered(&mut rig.near, &[(0, 100)]);
         rig.start(Call::new(id, PORTAL), Direction::Read, memory);
-        let request = rig.until(|rig| rig.others.pop_front());
-        let mut buffer = rig.near.buffer(reply.len()).unwrap();
-        buffer.copy_from_slice(&reply);
-        let put = Put::new(id, REPLY_PORTAL, request.header_data);
-        rig.near.put(put, Memory::from(buffer)).unwrap();
+        let (bits, _hello) = server.next(&mut rig);
+        let answer = Put::new(id, REPLY_PORTAL, bits);
+        rig.near.send(answer, &wire::welcome()).unwrap();
+        let mut messages = std::iter::repeat_with(|| server.next(&mut rig).1);
+        let request = messages.find(|message| message[5] != wire::HELLO).unwrap();
+        rig.near
+            .send(answer.header_data(wire::tag(&request)), &reply)
+            .unwrap();
         let done = rig.completion();
         assert_eq!(
             (done.status.unwrap_err().kind(), done.moved),

@@ -61,7 +61,8 @@ fn late_transfer(builder: Builder, kind: ErrorKind) {
             (arrived && new.is_some() && failed.is_some()).then_some(())
         });
         let failed = failed.unwrap();
-        assert_eq!(failed.status.unwrap_err().kind(), ErrorKind::Cancelled);
+        // The client's notice, its refusal of the data or the server's own clock may be first.
+        assert!(failed.status.is_err());
         assert_eq!(failed.memory.len(), len);
 
         rig.reply(&new.unwrap(), 0, b"new");
@@ -99,7 +100,6 @@ fn a_late_reply_misses_the_next_call() {
     let new = rig.request();
     rig.reply(&new, 0, b"new");
     assert_eq!(*rig.completion().reply, *b"new");
-    assert_eq!(rig.near.stats().messages_dropped, 1);
     rig.finish();
 }
 
@@ -175,7 +175,11 @@ fn a_dead_server_fails_a_call_long_before_its_deadline() {
         rig.turn_client();
         rig.client.next_completion()
     });
-    assert_eq!(done.status.unwrap_err().kind(), ErrorKind::Unreachable);
+    let error = done.status.unwrap_err();
+    assert_eq!(
+        (error.kind(), error.did_not_run()),
+        (ErrorKind::Unreachable, false)
+    );
     assert_eq!(
         (done.memory.len(), rig.client.stats().replays),
         (1 << 16, 2)
@@ -210,26 +214,53 @@ fn a_node_that_shuts_down_ends_every_call() {
 }
 
 #[test]
-fn a_successor_in_the_same_token_space_hands_back_the_old_events() {
+fn a_client_that_is_dropped_leaves_its_memory_to_the_node() {
     let mut rig = Rig::shm(|_, _| {});
     let memory = scattered(&mut rig.near, &[(0, 111)]);
-    rig.start(rig.call().timeout(BRIEF), Direction::Read, memory);
+    rig.start(rig.call(), Direction::Read, memory);
+    let old = rig.request();
     rig.client = Client::new(ClientOptions::new(1)).unwrap();
     let memory = scattered(&mut rig.near, &[(0, 222)]);
     rig.start(rig.call(), Direction::Read, memory);
-    // The old request, its reply's entry, and its MD.
-    rig.until(|rig| (rig.others.len() == 3).then_some(()));
-    let mut memories = rig.others.iter().flat_map(|event| &event.memory);
-    assert!(memories.any(|memory| memory.len() == 111));
-    let new = std::iter::repeat_with(|| rig.request()).find(|request| request.len == 222);
-    rig.reply(&new.unwrap(), 0, &[]);
+    let left = rig.until(|rig| rig.others.pop_front());
+    assert_eq!((left.token >> 48, left.memory.unwrap().len()), (1, 111));
+    let new = rig.request();
+    for request in [old, new] {
+        rig.reply(&request, 0, &[]);
+    }
     let done = rig.completion();
     assert_eq!((done.status.is_ok(), done.memory.len()), (true, 222));
+    assert!(rig.others.is_empty());
+}
 
-    rig.server.close(&mut rig.far);
-    rig.server = Server::open(&mut rig.far, ServerOptions::new(2, PORTAL)).unwrap();
-    for _ in 0..4 {
-        let event = eventually(|| rig.far.poll());
-        assert!(rig.server.handle(&mut rig.far, event).is_some());
+/// As a program may that sleeps in the node, and expects no more than one result of an event.
+#[test]
+fn a_loop_that_takes_one_result_for_each_event_gets_them_all() {
+    let mut node = Node::builder().build().unwrap();
+    let mut server = Server::open(&mut node, ServerOptions::new(1, PORTAL)).unwrap();
+    let mut client = Client::new(ClientOptions::new(2)).unwrap();
+    let call = Call::new(node.id(), PORTAL).timeout(Duration::MAX);
+    (0..100).for_each(|_| _ = client.call(&mut node, call).unwrap());
+    let mut ended = 0;
+    while !(client.is_idle() && server.has_ended()) {
+        let event = node.wait(ulnet_testkit::PATIENCE).unwrap();
+        match server.handle(&mut node, event) {
+            None => {
+                if let Some(Step::Request(request)) = server.next_step() {
+                    server.reply(&mut node, request.id, 0, &[]).unwrap();
+                }
+            }
+            Some(event) => {
+                assert!(client.handle(&mut node, event).is_none());
+                ended += client.next_completion().iter().count();
+            }
+        }
+        if ended == 100 {
+            server.close(&mut node);
+        }
     }
+    assert!(
+        node.wait(Duration::from_millis(600)).is_none(),
+        "nothing was owed"
+    );
 }

@@ -1,7 +1,9 @@
 //! Queues and memory stay within their bounds.
 
+use std::time::Duration;
+
 use ulnet::{ErrorKind, Memory};
-use ulnet_rpc::{Direction, Step, is_permanent};
+use ulnet_rpc::{Client, ClientOptions, Direction, Step, is_permanent};
 use ulnet_testkit::allocations;
 
 use crate::rig::{Rig, scattered};
@@ -22,8 +24,8 @@ fn calls_past_max_rpcs_in_flight_wait_in_order_and_past_max_queued_are_refused()
         (ErrorKind::Exhausted, 9)
     );
     for number in 0..5 {
-        assert_eq!(rig.client.stats().rpcs, u64::from(number + 2).min(5));
         let request = rig.request();
+        assert_eq!(rig.client.stats().rpcs, u64::from(number + 2).min(5));
         assert_eq!(*request.body, [number]);
         rig.reply(&request, 0, &[]);
         rig.completion().status.unwrap();
@@ -32,7 +34,7 @@ fn calls_past_max_rpcs_in_flight_wait_in_order_and_past_max_queued_are_refused()
 }
 
 #[test]
-fn a_full_server_is_asked_again_until_it_has_room() {
+fn requests_wait_at_a_full_server_until_it_has_room() {
     for (max_requests, max_bulk_bytes) in [(1, 1000), (10, 150)] {
         let mut rig = Rig::shm(|client, server| {
             client.max_replays = 0;
@@ -43,7 +45,7 @@ fn a_full_server_is_asked_again_until_it_has_room() {
             rig.start(rig.call(), Direction::Read, memory);
         }
         let first = rig.request();
-        rig.until(|rig| (rig.client.stats().busy > 2).then_some(()));
+        rig.until(|rig| (rig.server.stats().waited == 1).then_some(()));
         assert_eq!(rig.server.stats().requests, 1);
         rig.reply(&first, 0, &[]);
         let second = rig.request();
@@ -68,7 +70,7 @@ fn an_rpc_that_could_never_fit_is_refused_for_good() {
 }
 
 #[test]
-fn a_burst_larger_than_the_request_buffers_loses_nothing() {
+fn a_burst_of_long_requests_loses_nothing() {
     let mut rig = Rig::shm(|client, _| client.max_rpcs_in_flight = 500);
     let call = rig.call().body(&[7; ulnet_rpc::MAX_BODY]);
     for _ in 0..500 {
@@ -128,6 +130,44 @@ fn an_rpc_of_one_md_allocates_nothing() {
     );
 }
 
+/// Each client's requests past the first wait, until the server has 65,536 that do.
+#[test]
+fn a_server_with_no_room_to_wait_is_asked_again() {
+    let mut rig = Rig::shm(|_, server| server.max_requests = 1);
+    let mut options = ClientOptions::default();
+    options.max_rpcs_in_flight = 4096;
+    let mut clients: Vec<_> = (0..17).map(|_| Client::new(options).unwrap()).collect();
+    let (call, total) = (rig.call().timeout(Duration::MAX), 17 * 4096);
+    let poll = |rig: &mut Rig, clients: &mut [Client]| {
+        let ended = clients.iter_mut().map(|client| {
+            let ended = std::iter::from_fn(|| client.poll(&mut rig.near));
+            ended.map(|done| done.status.unwrap()).count()
+        });
+        ended.sum::<usize>()
+    };
+    for index in 0..clients.len() {
+        (0..4096).for_each(|_| _ = clients[index].call(&mut rig.near, call).unwrap());
+        rig.until(|rig| {
+            poll(rig, &mut clients);
+            let has_all = rig.server.in_progress() == 4096 * (index + 1);
+            (has_all || clients[index].stats().busy > 0).then_some(())
+        });
+    }
+    assert!(rig.server.in_progress() < total);
+    let mut ended = 0;
+    rig.until(|rig| {
+        while let Some(Step::Request(request)) = rig.server.next_step() {
+            rig.reply(&request, 0, &[]);
+            if rig.server.stats().requests % 1000 == 0 {
+                break;
+            }
+        }
+        ended += poll(rig, &mut clients);
+        (ended == total).then_some(())
+    });
+    assert_eq!(rig.server.stats().requests, total as u64);
+}
+
 #[test]
 fn limits_change_while_calls_are_in_progress() {
     let mut rig =
@@ -137,7 +177,7 @@ fn limits_change_while_calls_are_in_progress() {
         rig.start(rig.call(), Direction::Write, memory);
         rig.client.set_max_pages_per_rpc(pages_per_rpc).unwrap();
     }
-    assert_eq!(rig.client.stats().rpcs, 1);
+    rig.until(|rig| (rig.client.stats().rpcs == 1).then_some(()));
     rig.client.set_max_rpcs_in_flight(&mut rig.near, 8).unwrap();
     let requests = [(); 4].map(|()| rig.request());
     let pages = requests.each_ref().map(|request| request.len / 4096);

@@ -1,13 +1,20 @@
 //! The RPC layer as its users see it. The `verbs` tests run in `tests/guest/run`.
 
+mod answers;
 mod bad_input;
+mod deadlines;
 mod endings;
+mod fairness;
 mod layouts;
 mod limits;
+mod once;
 mod paths;
 mod replays;
 mod rig;
+mod site;
+mod sizes;
 mod stages;
+mod wire;
 
 use ulnet_testkit::allocations::Counting;
 
@@ -50,4 +57,63 @@ on_both_fabrics!(
     endings::a_late_transfer_misses_a_cancelled_call_and_the_next,
     endings::a_late_transfer_misses_a_call_that_timed_out,
     replays::a_layout_that_is_too_fragmented_is_not_replayed,
+);
+
+/// With default options, on shared memory and TCP, direct and through a router.
+macro_rules! on_every_network {
+    ($($module:ident::$test:ident),* $(,)?) => {$(
+        mod $test {
+            fn run(kind: &'static str, is_routed: bool) {
+                crate::$module::$test(crate::site::Network { kind, is_routed });
+            }
+
+            #[test]
+            fn shm() {
+                run("o2ib", false);
+            }
+
+            #[test]
+            fn tcp() {
+                run("tcp", false);
+            }
+
+            #[test]
+            fn routed_shm() {
+                run("o2ib", true);
+            }
+
+            #[test]
+            fn routed_tcp() {
+                run("tcp", true);
+            }
+        }
+    )*};
+}
+
+on_every_network!(
+    answers::a_portal_that_is_not_open_or_is_draining_says_so,
+    answers::a_successor_serves_while_its_predecessor_drains,
+    answers::a_handler_can_say_that_it_is_busy,
+    answers::a_request_is_not_awaited_once_its_client_or_its_time_has_gone,
+    answers::errors_speak_of_the_call_and_of_how_far_it_came,
+    deadlines::a_counter_beside_reads_that_time_out_counts_each_call_once,
+    fairness::a_ring_of_three_takes_a_thousand_writes_at_once,
+    fairness::calls_on_behalf_of_requests_cannot_deadlock_at_any_limit,
+    fairness::a_call_on_behalf_of_a_request_inherits_its_deadline,
+    fairness::stopped_clients_hold_only_their_own_shares,
+    fairness::a_large_request_keeps_its_turn_among_many_smaller_ones,
+    fairness::a_small_call_does_not_wait_behind_bulk,
+    once::a_lost_request_or_reply_is_sent_again_and_the_handler_runs_once,
+    once::a_slow_handler_is_not_given_the_copies,
+    once::bulk_data_that_is_lost_on_the_way_is_moved_again,
+    once::a_restart_leaves_the_outcome_unknown_unless_the_call_is_idempotent,
+    once::a_restart_between_calls_goes_unnoticed,
+    once::a_server_that_is_dropped_with_a_request_is_not_succeeded_in_it,
+    once::a_call_that_did_not_run_never_does,
+    sizes::a_write_from_the_heap_is_one_request,
+    sizes::two_writes_at_once_leave_one_of_them_whole,
+    sizes::pieces_are_cut_at_offsets_in_the_call_and_share_its_id,
+    sizes::a_handler_moves_a_request_in_ranges,
+    sizes::a_list_of_very_many_buffers_is_one_request,
+    sizes::a_reply_needs_no_guessed_size,
 );

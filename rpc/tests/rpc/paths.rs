@@ -14,6 +14,7 @@ use ulnet_testkit::{eventually, pattern};
 
 use crate::layouts::check;
 use crate::rig::{PORTAL, Rig, pages, scattered, under_rule};
+use crate::wire;
 
 const MIB: usize = 1 << 20;
 
@@ -72,10 +73,7 @@ fn too_fragmented_at_a_router_is_permanent_at_once() {
 #[test]
 fn a_call_outlives_a_rail_that_goes_at_any_moment() {
     for turns in 0..24 {
-        let mut rig = Rig::new(on(&[1, 2]), |client, _| {
-            // Shared memory loses a small message that was never seen in its ring.
-            (client.replay_after, client.max_replays) = (Some(Duration::from_millis(500)), 100);
-        });
+        let mut rig = Rig::new(on(&[1, 2]), |_, _| {});
         while (rig.near.connections().iter()).all(|one| one.peer.nid() != nid(2)) {
             check(&mut rig, Direction::Read, 0, &[(0, 9000)], |len| {
                 vec![(0, len)]
@@ -122,20 +120,19 @@ fn a_read_that_is_resent_by_another_rail_replaces_its_stalled_copy() {
         Direction::Read,
         memory,
     );
-    let match_bits = eventually(|| {
-        rig.turn_client();
-        rails.iter_mut().find_map(|rail| match rail.poll()? {
-            Heard::Immediate(
-                Header {
-                    kind: Kind::Put { header_data, .. },
-                    ..
+    let mut hear = |rails: &mut [Scripted; 2]| {
+        eventually(|| {
+            rig.turn_client();
+            rails.iter_mut().find_map(|rail| match rail.poll()? {
+                Heard::Immediate(header, message) => match header.kind {
+                    Kind::Put { header_data, .. } => Some((header_data, message)),
+                    _ => None,
                 },
-                _,
-            ) => Some(header_data),
-            _ => None,
+                _ => None,
+            })
         })
-    });
-    let put = |rail: &Scripted, portal, len: usize, ack| Header {
+    };
+    let put = |rail: &Scripted, (portal, match_bits), len: usize, ack, header_data| Header {
         target: own.into(),
         source: rail.id(),
         payload_len: len as u32,
@@ -146,12 +143,23 @@ fn a_read_that_is_resent_by_another_rail_replaces_its_stalled_copy() {
                 offset: 0,
             },
             ack,
-            header_data: 0,
+            header_data,
         },
     };
+    let (reply_bits, _hello) = hear(&mut rails);
+    let answer = |rail: &mut Scripted, tag, message: &[u8]| {
+        let to = (REPLY_PORTAL, reply_bits);
+        let header = put(rail, to, message.len(), WireHandle::NONE, tag);
+        rail.send_immediate(0, &header, message);
+    };
+    answer(&mut rails[0], 0, &wire::welcome());
+    let (_, request) = std::iter::repeat_with(|| hear(&mut rails))
+        .find(|(_, message)| message[5] != wire::HELLO)
+        .unwrap();
 
-    let [_, answer] = rails.each_mut().map(|rail| {
-        let header = put(rail, BULK_PORTAL, LEN, WireHandle { node: 1, object: 2 });
+    let [_, ack] = rails.each_mut().map(|rail| {
+        let to = (BULK_PORTAL, wire::bulk_bits(&request));
+        let header = put(rail, to, LEN, WireHandle { node: 1, object: 2 }, 0);
         rail.send(0, &Body::PutReq { header, cookie: 1 });
         rail.hear_control(&mut || rig.turn_client())
     });
@@ -159,19 +167,14 @@ fn a_read_that_is_resent_by_another_rail_replaces_its_stalled_copy() {
         sink_cookie: cookie,
         sink,
         ..
-    } = answer
+    } = ack
     else {
-        panic!("{answer:?}");
+        panic!("{ack:?}");
     };
     let (rail, status) = (&mut rails[1], LEN as i32);
     rail.write(&sink, &pattern::data(5, LEN));
     rail.send(0, &Body::PutDone(Completion { cookie, status }));
-    let reply = [*b"uRPC", [1, 0, 0, 0], [0; 4], status.to_le_bytes()].concat();
-    rail.send_immediate(
-        0,
-        &put(rail, REPLY_PORTAL, reply.len(), WireHandle::NONE),
-        &reply,
-    );
+    answer(rail, wire::tag(&request), &wire::reply(2, 0, LEN as u32));
     let done = rig.completion();
     done.status.unwrap();
     assert_eq!((done.moved, rig.client.stats().replays), (LEN, 0));

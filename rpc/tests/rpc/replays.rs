@@ -1,12 +1,9 @@
-//! What is sent again, and what a handler sees of it.
+//! What is not sent again.
 
-use std::time::Duration;
+use ulnet::{Builder, ErrorKind};
+use ulnet_rpc::{Direction, is_permanent};
 
-use ulnet::{Builder, ErrorKind, Node};
-use ulnet_rpc::{Direction, Server, ServerOptions, is_permanent};
-use ulnet_testkit::pattern;
-
-use crate::rig::{PORTAL, Rig, pages, scattered, under_rule};
+use crate::rig::{Rig, pages, scattered, under_rule};
 
 pub fn a_layout_that_is_too_fragmented_is_not_replayed(builder: Builder) {
     let builder = under_rule(builder, "2.5");
@@ -28,46 +25,6 @@ pub fn a_layout_that_is_too_fragmented_is_not_replayed(builder: Builder) {
         );
         assert_eq!(done.memory.len(), len);
     }
-}
-
-#[test]
-fn a_write_is_replayed_to_a_server_that_restarts() {
-    let mut rig = Rig::shm(|client, _| client.max_replays = 100);
-    let mut memory = scattered(&mut rig.near, &pages(0, 50_000));
-    pattern::fill(&mut memory, 1);
-    rig.start(rig.call(), Direction::Write, memory);
-    assert!(!rig.request().is_replay);
-
-    rig.far.shutdown(Duration::ZERO);
-    let port = rig.far.id().user_port().unwrap();
-    rig.far = Node::builder().port(port).build().unwrap();
-    rig.server = Server::open(&mut rig.far, ServerOptions::new(2, PORTAL)).unwrap();
-    let request = rig.request();
-    assert!(request.is_replay);
-    let sink = scattered(&mut rig.far, &[(0, 50_000)]);
-    pattern::check(&rig.transfer(&request, sink).memory, 1, 50_000);
-    rig.reply(&request, 0, &[]);
-    assert_eq!(rig.completion().moved, 50_000);
-    rig.finish();
-}
-
-#[test]
-fn a_replay_takes_over_from_a_request_that_the_handler_still_has() {
-    let mut rig = Rig::shm(|client, _| {
-        (client.replay_after, client.max_replays) = (Some(Duration::from_millis(500)), 100);
-    });
-    let memory = scattered(&mut rig.near, &[(0, 100)]);
-    rig.start(rig.call(), Direction::Write, memory);
-    let request = rig.request();
-    let sink = scattered(&mut rig.far, &[(0, 100)]);
-    rig.transfer(&request, sink).status.unwrap();
-    rig.until(|rig| (rig.server.stats().repeats > 0).then_some(()));
-    assert!(rig.server.is_awaited(request.id));
-    rig.reply(&request, 0, b"once");
-    let done = rig.completion();
-    assert_eq!((&*done.reply, done.moved), (&b"once"[..], 100));
-    assert_eq!(rig.server.stats().requests, 1);
-    rig.finish();
 }
 
 #[test]

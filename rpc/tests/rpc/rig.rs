@@ -174,10 +174,8 @@ impl Rig {
             assert!(rig.client.next_completion().is_none());
             (rig.client.is_idle() && rig.server.has_ended()).then_some(())
         });
-        assert_eq!(
-            (self.near.stats().handles, self.far.stats().handles),
-            (0, 0)
-        );
+        self.client = Client::new(ClientOptions::default()).unwrap();
+        self.until(|rig| (rig.near.stats().handles + rig.far.stats().handles == 0).then_some(()));
     }
 }
 

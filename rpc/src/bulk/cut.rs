@@ -3,12 +3,12 @@
 use std::mem;
 
 use smallvec::{SmallVec, smallvec};
-use ulnet::{Buffer, Error, MAX_FRAGMENTS, Memory};
+use ulnet::{Buffer, Error, ErrorKind, MAX_FRAGMENTS, Memory};
 
 use crate::error::{invalid, within};
 use crate::{MAX_BULK, PAGE};
 
-/// The memory of one LNet message.
+/// The memory of one LNet message, or of one piece of a split call.
 #[derive(Debug)]
 pub(crate) struct Md {
     /// Empty while the node has it.
@@ -44,35 +44,31 @@ fn pages(buffer: &Buffer) -> usize {
     (page_offset(buffer) + buffer.len()).div_ceil(PAGE)
 }
 
-/// The client's cut: after every `pages_per_rpc`, and within those after every 256 pages.
-pub(crate) fn by_pages(memory: Memory, pages_per_rpc: usize) -> Mds {
-    let total: usize = memory.buffers().iter().map(pages).sum();
-    if total <= pages_per_rpc.min(MAX_FRAGMENTS) {
+/// The cut of the side that offers: after every 256 pages.
+pub(crate) fn by_pages(memory: Memory) -> Mds {
+    if memory.buffers().iter().map(pages).sum::<usize>() <= MAX_FRAGMENTS {
         return whole(memory);
     }
     let mut done = 0;
     cut(memory, |buffer| {
-        let in_rpc = done % pages_per_rpc;
-        let room = (pages_per_rpc - in_rpc).min(MAX_FRAGMENTS - in_rpc % MAX_FRAGMENTS);
+        let room = MAX_FRAGMENTS - done % MAX_FRAGMENTS;
         done += pages(buffer).min(room);
         (pages(buffer) >= room).then(|| room * PAGE - page_offset(buffer))
     })
 }
 
-/// The server's cut: at the bytes where the client cut, which `lengths` must cover.
-pub(crate) fn by_lengths(memory: Memory, lengths: &[u32]) -> Mds {
-    if memory.len() <= lengths[0] as usize {
+/// A cut after each of `lengths`, which must cover the memory.
+pub(crate) fn by_lengths(memory: Memory, mut lengths: impl Iterator<Item = usize>) -> Mds {
+    let mut room = lengths.next().unwrap_or(0);
+    if memory.len() <= room {
         return whole(memory);
     }
-    let (mut index, mut filled) = (0, 0);
     cut(memory, |buffer| {
-        let room = lengths[index] as usize - filled;
         if buffer.len() < room {
-            filled += buffer.len();
+            room -= buffer.len();
             return None;
         }
-        (index, filled) = (index + 1, 0);
-        Some(room)
+        Some(mem::replace(&mut room, lengths.next().unwrap_or(0)))
     })
 }
 
@@ -143,28 +139,49 @@ pub(crate) fn join(mut mds: Mds) -> Memory {
     all.into()
 }
 
+/// Copies buffers into as many bytes.
+pub(crate) fn gather(buffers: &[Buffer], mut target: &mut [u8]) {
+    for buffer in buffers {
+        let share = target.split_off_mut(..buffer.len());
+        share.expect("it is as long").copy_from_slice(buffer);
+    }
+}
+
+/// Copies bytes into buffers that are as long.
+pub(crate) fn scatter(mut source: &[u8], buffers: &mut [Buffer]) {
+    for buffer in buffers {
+        let share = source.split_off(..buffer.len());
+        buffer.copy_from_slice(share.expect("it is as long"));
+    }
+}
+
+#[cold]
+pub(crate) fn leaked() -> Error {
+    let text = "a device would not let go of the memory, which is lost";
+    Error::new(ErrorKind::Unavailable, text)
+}
+
 #[cfg(test)]
 mod tests {
     use ulnet::Node;
 
     use super::*;
 
-    fn lengths(start: usize, end: usize, pages_per_rpc: usize) -> Vec<usize> {
+    fn lengths(start: usize, end: usize, cut: impl FnOnce(Memory) -> Mds) -> Vec<usize> {
         let mut buffer = Node::builder().build().unwrap().buffer(end).unwrap();
         buffer.set_range(start..end);
-        let mds = by_pages(buffer.into(), pages_per_rpc);
+        let mds = cut(buffer.into());
         let lengths = mds.iter().map(|md| md.len).collect();
         assert_eq!(join(mds).into_buffer().unwrap().range(), start..end);
         lengths
     }
 
     #[test]
-    fn an_md_ends_after_256_pages_and_with_its_rpc() {
+    fn an_md_ends_after_256_pages_and_a_piece_after_its_bytes() {
         const MIB: usize = 1 << 20;
-        assert_eq!(lengths(0, MIB, 256), [MIB]);
-        assert_eq!(lengths(512, MIB + 512, 1024), [MIB - 512, 512]);
-        assert_eq!(lengths(1, 3 * PAGE - 1, 1), [PAGE - 1, PAGE, PAGE - 1]);
-        let rest = 44 * PAGE;
-        assert_eq!(lengths(0, 601 * PAGE, 300), [MIB, rest, MIB, rest, PAGE]);
+        assert_eq!(lengths(0, MIB, by_pages), [MIB]);
+        assert_eq!(lengths(512, MIB + 512, by_pages), [MIB - 512, 512]);
+        let pieces = |memory| by_lengths(memory, std::iter::repeat(PAGE));
+        assert_eq!(lengths(1, 3 * PAGE - 1, pieces), [PAGE, PAGE, PAGE - 2]);
     }
 }

@@ -1,0 +1,295 @@
+//! The calls to one server: which wait, which may start, and when each has its completion.
+
+use std::collections::VecDeque;
+
+use slab::Slab;
+use ulnet::{Error, ErrorKind, Memory, Node};
+
+use super::io::Io;
+use super::rpc::{Outcome, Piece, Rpc, State};
+use super::split::Split;
+use super::terms::{Address, Class, Ran, Reply, Terms, failed_by};
+use super::{CallId, ClientOptions};
+use crate::bulk::Offer;
+use crate::endpoint::Token;
+use crate::table::Table;
+use crate::wire::MAX_SLOTS;
+use crate::{Direction, PAGE, Refused};
+
+/// Whatever `max_queued` says, so that every RPC has a token.
+const MAX_CALLS: usize = Token::INDICES / 4;
+
+/// What waits in a queue, with its call's serial. One whose call has ended is skipped.
+#[derive(Clone, Copy, Debug)]
+enum Waiting {
+    Rpc(u32, u64),
+    Split(u32, u64),
+}
+
+/// The calls of one [`Class`].
+#[derive(Debug, Default)]
+struct Line {
+    calls: usize,
+    in_flight: usize,
+    queue: VecDeque<Waiting>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Calls {
+    pub(super) rpcs: Table<Rpc>,
+    splits: Slab<Split>,
+    lines: [Line; Class::ALL.len()],
+}
+
+#[inline]
+fn limit(class: Class, options: &ClientOptions) -> usize {
+    match class {
+        Class::Nested => MAX_SLOTS / 2,
+        Class::Small | Class::Bulk => options.max_rpcs_in_flight,
+    }
+}
+
+impl Calls {
+    pub(super) fn is_empty(&self) -> bool {
+        self.rpcs.len() + self.splits.len() == 0
+    }
+
+    #[inline]
+    pub(super) fn has_waiting(&self) -> bool {
+        self.lines.iter().any(|line| !line.queue.is_empty())
+    }
+
+    /// Whether a new call would be next, and may start.
+    #[inline]
+    pub(super) fn has_room(&self, class: Class, options: &ClientOptions) -> bool {
+        let line = &self.lines[class as usize];
+        line.queue.is_empty() && line.in_flight < limit(class, options)
+    }
+
+    pub(super) fn is_at_limit(&self, class: Class, options: &ClientOptions) -> bool {
+        self.lines[class as usize].in_flight >= limit(class, options)
+    }
+
+    #[inline]
+    pub(super) fn check_room(
+        &self,
+        class: Class,
+        options: &ClientOptions,
+        to: Address,
+    ) -> Result<(), Error> {
+        let waiting = self.lines[class as usize]
+            .calls
+            .saturating_sub(limit(class, options));
+        if waiting < options.max_queued.min(MAX_CALLS) || self.has_room(class, options) {
+            return Ok(());
+        }
+        let text = format_args!(
+            "{waiting} calls already wait for {}; let some end, or raise max_queued",
+            to.server
+        );
+        Err(Error::new(ErrorKind::Exhausted, text).before_running())
+    }
+
+    /// Adds a call of one RPC, which the caller must start or [queue](Self::enqueue).
+    #[inline]
+    pub(super) fn add(&mut self, io: &mut Io, mut terms: Terms, body: &[u8]) -> CallId {
+        terms.id.index = self.rpcs.take();
+        self.rpcs[terms.id.index].begin(terms, body);
+        self.count_call(io, terms.class);
+        terms.id
+    }
+
+    /// Adds a call with bulk data to its queue.
+    pub(super) fn add_bulk(
+        &mut self,
+        (node, io): (&mut Node, &mut Io),
+        (mut terms, body): (Terms, &[u8]),
+        (direction, memory): (Direction, Memory),
+    ) -> Result<CallId, Refused> {
+        let piece_len = io.options.max_pages_per_rpc * PAGE;
+        if terms.total as usize > piece_len {
+            terms.id.index = self.splits.vacant_key() as u32;
+            (self.splits).insert(Split::new(terms, body, (direction, memory), piece_len));
+            self.count_call(io, terms.class);
+            let waiting = Waiting::Split(terms.id.index, terms.id.serial);
+            self.lines[terms.class as usize].queue.push_back(waiting);
+            return Ok(terms.id);
+        }
+        let offer = Offer::new(node, memory, direction)?;
+        let id = self.add(io, terms, body);
+        self.rpcs[id.index].add_bulk(direction, offer, None);
+        self.enqueue(id, terms.class);
+        Ok(id)
+    }
+
+    #[inline]
+    fn count_call(&mut self, io: &mut Io, class: Class) {
+        self.lines[class as usize].calls += 1;
+        io.open_calls += 1;
+    }
+
+    pub(super) fn enqueue(&mut self, id: CallId, class: Class) {
+        (self.lines[class as usize].queue).push_back(Waiting::Rpc(id.index, id.serial));
+    }
+
+    /// The next RPC that may start.
+    pub(super) fn next(&mut self, (node, io): (&mut Node, &mut Io), to: Address) -> Option<u32> {
+        for class in Class::ALL {
+            while !self.is_at_limit(class, &io.options)
+                && let Some(&waiting) = self.lines[class as usize].queue.front()
+            {
+                let is_live = Self::is_live(&self.rpcs, &self.splits, waiting);
+                if let (Waiting::Split(split, _), true) = (waiting, is_live) {
+                    match self.begin_piece((node, io), split, to) {
+                        Some(index) => return Some(index),
+                        None => continue,
+                    }
+                }
+                self.lines[class as usize].queue.pop_front();
+                if let (Waiting::Rpc(index, _), true) = (waiting, is_live) {
+                    return Some(index);
+                }
+            }
+        }
+        None
+    }
+
+    fn is_live(rpcs: &Table<Rpc>, splits: &Slab<Split>, waiting: Waiting) -> bool {
+        match waiting {
+            Waiting::Rpc(index, serial) => (rpcs.get(index))
+                .is_some_and(|rpc| rpc.state == State::Queued && rpc.terms.id.serial == serial),
+            Waiting::Split(index, serial) => (splits.get(index as usize))
+                .is_some_and(|split| split.terms.id.serial == serial && split.has_more()),
+        }
+    }
+
+    fn begin_piece(
+        &mut self,
+        (node, io): (&mut Node, &mut Io),
+        of: u32,
+        to: Address,
+    ) -> Option<u32> {
+        let split = &mut self.splits[of as usize];
+        let (piece, memory) = split.next_piece();
+        let offer = match Offer::new(node, memory, split.direction) {
+            Ok(offer) => offer,
+            Err(Refused { error, memory, .. }) => {
+                split.take_back(piece, memory, Err(failed_by(&error)), Ran::No);
+                self.settle_split(io, of, to);
+                return None;
+            }
+        };
+        let index = self.rpcs.take();
+        self.rpcs[index].begin(split.terms, &split.body);
+        self.rpcs[index].add_bulk(split.direction, offer, Some(piece));
+        Some(index)
+    }
+
+    /// An RPC has got a slot.
+    #[inline]
+    pub(super) fn enter_flight(&mut self, class: Class) {
+        self.lines[class as usize].in_flight += 1;
+    }
+
+    #[inline]
+    pub(super) fn leave_flight(&mut self, class: Class) {
+        self.lines[class as usize].in_flight -= 1;
+    }
+
+    /// Ends an RPC that [is plain](Rpc::is_plain), and has left its slot.
+    #[inline(always)]
+    pub(super) fn finish_plain(&mut self, io: &mut Io, index: u32, code: u32, body: &[u8]) {
+        let rpc = &mut self.rpcs[index];
+        rpc.state = State::Free;
+        self.lines[rpc.terms.class as usize].calls -= 1;
+        let (moved, body) = (0, body.into());
+        io.complete((rpc.terms).completion(Ok(()), Reply { code, moved, body }, Memory::default()));
+        self.rpcs.release(index);
+    }
+
+    /// Gives an RPC its outcome, and asks for its memory back.
+    pub(super) fn conclude(&mut self, node: &mut Node, index: u32, outcome: Outcome) {
+        let rpc = &mut self.rpcs[index];
+        if let Some(piece) = rpc.piece {
+            self.splits[piece.split as usize].foresee(piece, &outcome);
+        }
+        rpc.conclude(node, outcome);
+    }
+
+    /// Acts on an RPC's outcome, if it has one and its memory is back. Returns the split call that it
+    /// has just failed, whose other pieces are to be cancelled.
+    pub(super) fn settle(&mut self, io: &mut Io, index: u32, to: Address) -> Option<CallId> {
+        let rpc = &mut self.rpcs[index];
+        let (terms, ran) = (rpc.terms, rpc.ran());
+        let result = match rpc.take_outcome(to)? {
+            Outcome::Replied(reply) => Ok(reply),
+            Outcome::Failed(cause) => Err(cause),
+            Outcome::Again => {
+                rpc.state = State::Queued;
+                let waiting = Waiting::Rpc(index, terms.id.serial);
+                self.lines[terms.class as usize].queue.push_front(waiting);
+                return None;
+            }
+        };
+        let (piece, memory) = (rpc.piece, rpc.end());
+        self.rpcs.release(index);
+        if let Some(piece @ Piece { split: of, .. }) = piece {
+            let split = &mut self.splits[of as usize];
+            let is_first_failure = result.is_err() && !split.has_failed();
+            split.take_back(piece, memory, result, ran);
+            self.settle_split(io, of, to);
+            return is_first_failure.then_some(terms.id);
+        }
+        self.lines[terms.class as usize].calls -= 1;
+        io.complete(match result {
+            Ok(reply) => terms.completion(Ok(()), reply, memory),
+            Err(cause) => terms.completion(Err(to.error(&cause, ran)), Reply::default(), memory),
+        });
+        None
+    }
+
+    fn settle_split(&mut self, io: &mut Io, index: u32, to: Address) {
+        let split = &self.splits[index as usize];
+        if split.is_at_rest() && !split.has_more() {
+            self.lines[split.terms.class as usize].calls -= 1;
+            io.complete(self.splits.remove(index as usize).finish(to));
+        }
+    }
+
+    /// The RPCs of a call, or `None` if it has ended.
+    pub(super) fn rpcs_of(&self, id: CallId) -> Option<Vec<u32>> {
+        let is_its = |&index: &u32| {
+            (self.rpcs.get(index)).is_some_and(|rpc| rpc.state != State::Free && rpc.terms.id == id)
+        };
+        if self.split(id).is_some() {
+            return Some(self.rpcs.indices().filter(is_its).collect());
+        }
+        is_its(&id.index).then(|| vec![id.index])
+    }
+
+    fn split(&self, id: CallId) -> Option<&Split> {
+        (self.splits.get(id.index as usize)).filter(|split| split.terms.id == id)
+    }
+
+    /// Begins no more pieces of a call, if it is a split one.
+    pub(super) fn stop_split(&mut self, io: &mut Io, id: CallId, cause: Error, to: Address) {
+        if self.split(id).is_some() {
+            self.splits[id.index as usize].stop(cause);
+            self.settle_split(io, id.index, to);
+        }
+    }
+
+    /// The split calls with pieces still to begin, and whether each has begun any.
+    pub(super) fn unfinished_splits(&self) -> Vec<(Terms, bool)> {
+        let splits = self.splits.iter().filter(|(_, split)| split.has_more());
+        (splits.map(|(_, split)| (split.terms, split.has_begun()))).collect()
+    }
+
+    /// Forgets what has ended while it waited, and frees what a burst took.
+    pub(super) fn tidy(&mut self) {
+        for line in &mut self.lines {
+            (line.queue).retain(|&waiting| Self::is_live(&self.rpcs, &self.splits, waiting));
+        }
+        self.rpcs.shrink();
+    }
+}

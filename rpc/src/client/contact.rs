@@ -1,0 +1,89 @@
+//! How a server has been answering, and so when to send to it again.
+
+use std::time::Duration;
+
+use ulnet::{Error, Time};
+
+use crate::endpoint::doubled;
+
+/// The pause between messages to a server that answers none grows to this.
+const LONGEST_SILENT_PAUSE: Duration = Duration::from_secs(4);
+
+#[derive(Debug, Default)]
+pub(super) struct Contact {
+    /// Counts the server's messages.
+    heard: u64,
+    /// Nothing below holds.
+    is_well: bool,
+    /// Messages sent into the silence, and when the next may be.
+    probes: u32,
+    probe_at: Time,
+    /// The network has failed, and nothing is sent until then.
+    pause_until: Option<Time>,
+    /// What has last kept a message from the server.
+    obstacle: Option<Error>,
+}
+
+impl Contact {
+    /// A message has come. Returns whether that ends a silence or a run of failures.
+    #[inline]
+    pub(super) fn hear(&mut self) -> bool {
+        self.heard += 1;
+        if self.is_well {
+            return false;
+        }
+        (self.is_well, self.probes, self.probe_at, self.obstacle) = (true, 0, Time(0), None);
+        true
+    }
+
+    #[inline]
+    pub(super) fn heard(&self) -> u64 {
+        self.heard
+    }
+
+    /// Whether a message may be sent into the silence now. One speaks for all that wait, since copies
+    /// for a stopped server would fill the routers on the way to it.
+    pub(super) fn take_probe(&mut self, now: Time, first_pause: Duration) -> bool {
+        if now < self.probe_at {
+            return false;
+        }
+        self.probe_at = now + doubled(first_pause, self.probes, LONGEST_SILENT_PAUSE);
+        (self.is_well, self.probes) = (false, self.probes.saturating_add(1));
+        true
+    }
+
+    pub(super) fn probe_at(&self) -> Time {
+        self.probe_at
+    }
+
+    /// The next probe need not wait.
+    pub(super) fn forget_silence(&mut self) {
+        (self.probes, self.probe_at) = (0, Time(0));
+    }
+
+    pub(super) fn note_obstacle(&mut self, cause: Error) {
+        (self.is_well, self.obstacle) = (false, Some(cause));
+    }
+
+    pub(super) fn obstacle(&self) -> Option<&Error> {
+        self.obstacle.as_ref()
+    }
+
+    pub(super) fn pause(&mut self, until: Time) {
+        self.pause_until = Some(until);
+    }
+
+    #[inline]
+    pub(super) fn pause_end(&self) -> Option<Time> {
+        self.pause_until
+    }
+
+    /// Returns whether a pause has just ended.
+    pub(super) fn end_pause(&mut self, now: Time) -> bool {
+        let has_ended = self.pause_until.take_if(|until| *until <= now).is_some();
+        if has_ended {
+            self.forget_silence();
+        }
+        has_ended
+    }
+}

@@ -1,0 +1,70 @@
+//! What the clients and servers of one node know of its servers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use ulnet::{Error, Node};
+
+use crate::error::invalid;
+
+#[derive(Default)]
+struct Servers(Vec<Arc<Flags>>);
+
+/// Atomic only because a server can be dropped on any thread.
+#[derive(Debug)]
+struct Flags {
+    portal: u32,
+    is_open: AtomicBool,
+    is_handling: AtomicBool,
+}
+
+/// A server's claim to its portal.
+#[derive(Debug)]
+pub(crate) struct Presence(Arc<Flags>);
+
+impl Presence {
+    pub(crate) fn claim(node: &mut Node, portal: u32) -> Result<Self, Error> {
+        let Servers(servers) = node.extension();
+        servers.retain(|flags| Arc::strong_count(flags) > 1);
+        if (servers.iter()).any(|flags| flags.portal == portal && flags.is_open.load(Relaxed)) {
+            return Err(invalid(format_args!(
+                "portal {portal} has a server already; close that one, or choose another portal"
+            )));
+        }
+        let flags = Arc::new(Flags {
+            portal,
+            is_open: AtomicBool::new(true),
+            is_handling: AtomicBool::new(false),
+        });
+        servers.push(flags.clone());
+        Ok(Self(flags))
+    }
+
+    #[inline]
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.is_open.load(Relaxed)
+    }
+
+    pub(crate) fn close(&self) {
+        self.0.is_open.store(false, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn set_handling(&self, is_handling: bool) {
+        self.0.is_handling.store(is_handling, Relaxed);
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        self.close();
+        self.set_handling(false);
+    }
+}
+
+/// Whether a handler on this node has a request, so that a call may be made on its behalf.
+#[inline]
+pub(crate) fn is_handling(node: &mut Node) -> bool {
+    let Servers(servers) = node.extension();
+    servers.iter().any(|flags| flags.is_handling.load(Relaxed))
+}
