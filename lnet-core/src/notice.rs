@@ -49,6 +49,8 @@ pub(crate) enum Matter {
     Moved,
     /// End what you carry for me.
     Unlink(Arc<Delegation>),
+    /// Unlink the entry that you carry for me, and let its transfers finish: I am shutting down.
+    Drain(Arc<Delegation>),
     /// An event of what you delegated as this handle.
     Event(Handle, Event),
     /// A message for your inbox.

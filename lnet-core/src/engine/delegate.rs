@@ -102,8 +102,13 @@ impl Core {
         delegated.is_unlinked = true;
         let shared = delegated.shared.clone();
         let Some(memory) = shared.take_memory() else {
-            let notice = (shared.owner, Matter::Unlink(shared).into());
-            return self.seat().outbox.push_back(notice);
+            let owner = shared.owner;
+            let matter = if self.closed.is_some() && shared.is_entry() {
+                Matter::Drain(shared)
+            } else {
+                Matter::Unlink(shared)
+            };
+            return self.seat().outbox.push_back((owner, matter.into()));
         };
         let status = if shared.is_entry() {
             Ok(())

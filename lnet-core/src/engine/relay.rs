@@ -76,6 +76,13 @@ impl Core {
             Matter::Unlink(delegation) => {
                 (delegation.carried_as.get()).inspect(|&&handle| _ = self.unlink(handle));
             }
+            Matter::Drain(delegation) => {
+                let is_open = |key: &Key| self.descriptors.get(*key).is_some_and(|one| !one.ended);
+                let entry = delegation.carried_as.get().map(|handle| handle.0);
+                if let Some(entry) = entry.filter(is_open) {
+                    self.unlink_entry(entry.slot());
+                }
+            }
             Matter::Event(handle, event) => self.take_delegated_event(handle, event),
             Matter::Message(inbox, from, bytes) => self.take_delegated_message(inbox, from, &bytes),
             Matter::Refusal(handle, cause) => self.fail_delegated(handle, cause),

@@ -486,3 +486,28 @@ fn a_later_interface_can_fill_an_entry_that_has_another_workers_memory() {
     let arrived = moved(cluster.final_event((holder, entry.unwrap())), MIB);
     pattern::check(&arrived, 1, MIB);
 }
+
+#[test]
+fn a_worker_that_shuts_down_lets_a_transfer_on_its_entry_finish() {
+    let (mut cluster, _) = trio(Node::builder());
+    let (_, entry) = cluster.attach_for(ASKER, Entry::for_put(PORTAL, 7), MIB);
+    cluster.until_owner_has(1);
+    cluster.settle();
+    cluster.stopped.push(PEER);
+    let put = Put::new(cluster[OWNER].node.id(), PORTAL, 7);
+    cluster.put_from(PEER, put, MIB, 7);
+    cluster[PEER].turn();
+    cluster.until(|cluster| cluster[OWNER].node.stats().messages > 0);
+
+    let mut asker = cluster.nodes[ASKER].take().unwrap();
+    let ending = thread::spawn(move || {
+        asker.node.shutdown(Duration::from_secs(60));
+        asker.node.finish(entry).unwrap()
+    });
+    // Time for the owner to hear of the shutdown.
+    let began = std::time::Instant::now();
+    cluster.until(|_| began.elapsed() > 4 * SOON);
+    cluster.stopped.clear();
+    cluster.until(|_| ending.is_finished());
+    pattern::check(&moved(ending.join().unwrap(), MIB), 7, MIB);
+}
