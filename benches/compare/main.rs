@@ -11,6 +11,7 @@ mod idle;
 mod iperf;
 mod kernel;
 mod local;
+mod mercury;
 mod misaligned;
 mod options;
 mod ours;

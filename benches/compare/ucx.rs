@@ -1,4 +1,4 @@
-//! `ucx_perftest`'s tag-matching or active-message tests.
+//! `ucx_perftest`'s tag-matching tests.
 
 use std::env;
 use std::path::Path;
@@ -15,8 +15,6 @@ const MISSING: &str = "ucx_perftest was not found; install conda-forge's ucx (mi
 pub struct Ucx {
     program: String,
     version: String,
-    /// What its tests' names start with.
-    family: &'static str,
 }
 
 impl Ucx {
@@ -31,15 +29,7 @@ impl Ucx {
         Ok(Self {
             program,
             version: format!("UCX {}", version.unwrap_or("of unknown version")),
-            family: "tag",
         })
-    }
-
-    pub fn with_active_messages(self) -> Self {
-        Self {
-            family: "ucp_am",
-            ..self
-        }
     }
 }
 
@@ -98,7 +88,7 @@ impl Peer for Ucx {
         } else {
             "bw"
         };
-        let (test, warm_up) = (format!("{}_{kind}", self.family), iterations / 10);
+        let (test, warm_up) = (format!("tag_{kind}"), iterations / 10);
         let client = on(&ends.client).words(format!(
             "{} -t {test} -s {size} -O {window} -n {iterations} -w {warm_up} -E poll -f -v",
             ends.server_address

@@ -10,7 +10,7 @@ use ulnet_async::{AsyncNode, Call, Client, ClientOptions, Request, Server};
 use super::load::{Load, Meter, PORTAL};
 use crate::Result;
 
-pub async fn serve(node: Node) -> Result<()> {
+pub async fn serve(node: Node, load: &Load) -> Result<()> {
     let (node, sinks) = (AsyncNode::spawn(node)?, RefCell::new(Vec::new()));
     let handle = async |mut request: Request| {
         if request.len > 0 {
@@ -23,14 +23,14 @@ pub async fn serve(node: Node) -> Result<()> {
             sinks.borrow_mut().push(sink);
         }
         let body = request.body.clone();
-        request.reply(0, &body)
+        request.reply(0, load.reply_to(&body))
     };
     Server::open(&node, PORTAL).await?.serve(handle).await;
     Err("the node has stopped".into())
 }
 
 pub async fn call(node: Node, server: ProcessId, load: &Load, meter: &mut Meter) -> Result<()> {
-    let (node, mut options) = (AsyncNode::spawn(node)?, ClientOptions::new(1));
+    let (node, mut options) = (AsyncNode::spawn(node)?, ClientOptions::default());
     options.max_rpcs_in_flight = load.window;
     let (client, (body, bulk)) = (Client::with_options(&node, options).await?, load.lengths());
     let (body, meter) = (vec![7; body], RefCell::new(meter));

@@ -1,7 +1,7 @@
 //! One run of RPCs between two processes, reported as the selftest would.
 //!
-//! A size that fits in a body is sent there and echoed, and a larger one is a bulk write. Both ends
-//! use the same API, and all the threads of each share one CPU.
+//! A size that fits in a body is sent there, and a larger one is a bulk write. Both ends use the same
+//! API, and all the threads of each share one CPU.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, ExitCode, Stdio};
@@ -34,6 +34,9 @@ pub struct Load {
     size: usize,
     #[arg(long)]
     pub window: usize,
+    /// The reply repeats the body, and is otherwise empty.
+    #[arg(long)]
+    echo: bool,
     #[arg(long)]
     seconds: f64,
     #[arg(long)]
@@ -49,24 +52,63 @@ pub struct Meter {
     start: Instant,
     length: Duration,
     calls: u64,
+    /// The clock's latest reading.
+    now: Instant,
+    /// The count and the time when the measurement began, and when it ended.
+    first: Option<(u64, Instant)>,
+    last: Option<(u64, Instant)>,
     round_trips: Vec<Duration>,
 }
 
 impl Meter {
-    /// Notes a call's end. Returns the time if another is to start.
-    pub fn lap(&mut self, started: Instant) -> Option<Instant> {
+    /// The clock is read around one call in so many, since a reading costs a tenth of a call.
+    const SAMPLE: u64 = 32;
+
+    fn new(length: Duration) -> Self {
         let now = Instant::now();
-        if now >= self.start + self.length {
-            return None;
+        Self {
+            start: now + WARM_UP,
+            length,
+            calls: 0,
+            now,
+            first: None,
+            last: None,
+            round_trips: Vec::new(),
         }
-        if now >= self.start {
-            self.calls += 1;
-            // A sample of the whole run, which stays in the cache.
-            if self.calls % 16 == 1 {
-                self.round_trips.push(now - started);
-            }
+    }
+
+    /// Notes a call's end. Returns the time if another is to start.
+    #[inline]
+    pub fn lap(&mut self, started: Instant) -> Option<Instant> {
+        self.calls += 1;
+        if self.calls % Self::SAMPLE < 2 && self.last.is_none() {
+            self.sample(started);
         }
-        Some(now)
+        self.last.is_none().then_some(self.now)
+    }
+
+    fn sample(&mut self, started: Instant) {
+        self.now = Instant::now();
+        if self.now < self.start {
+            return;
+        }
+        let (_, began) = *self.first.get_or_insert((self.calls, self.now));
+        // With one call in flight, this one started at the reading before.
+        if self.calls % Self::SAMPLE == 1 {
+            self.round_trips.push(self.now - started);
+        }
+        if self.now >= began + self.length {
+            self.last = Some((self.calls, self.now));
+        }
+    }
+
+    /// Calls a second, and the median round trip.
+    fn figures(mut self) -> Option<(f64, Duration)> {
+        let ((before, began), (after, ended)) = self.first.zip(self.last)?;
+        self.round_trips.sort();
+        let median = self.round_trips.get(self.round_trips.len() / 2)?;
+        let rate = (after - before) as f64 / (ended - began).as_secs_f64();
+        Some((rate, *median))
     }
 }
 
@@ -79,11 +121,17 @@ impl Load {
         }
     }
 
+    pub fn reply_to<'a>(&self, body: &'a [u8]) -> &'a [u8] {
+        if self.echo { body } else { &[] }
+    }
+
+    #[inline]
     pub fn check(&self, reply: usize, moved: usize) -> Result<()> {
-        match (reply, moved) == self.lengths() {
-            true => Ok(()),
-            false => Err(format!("a reply had {reply} bytes, and moved {moved}").into()),
+        let (body, bulk) = self.lengths();
+        if (reply, moved) == (body * usize::from(self.echo), bulk) {
+            return Ok(());
         }
+        Err(format!("a reply had {reply} bytes, and moved {moved}").into())
     }
 
     fn node(cpu: usize) -> Result<Node> {
@@ -100,8 +148,8 @@ impl Load {
             std::process::exit(0)
         });
         match self.api {
-            Api::Polling => polling::serve(node),
-            Api::Async => block_on(futures::serve(node)),
+            Api::Polling => polling::serve(node, self),
+            Api::Async => block_on(futures::serve(node, self)),
         }
     }
 
@@ -112,27 +160,20 @@ impl Load {
         let mut id = String::new();
         BufReader::new(server.stdout.take().expect("it is piped")).read_line(&mut id)?;
         let (id, node) = (id.trim().parse()?, Self::node(self.cpu)?);
-        let mut meter = Meter {
-            start: Instant::now() + WARM_UP,
-            length: Duration::from_secs_f64(self.seconds),
-            calls: 0,
-            round_trips: Vec::new(),
-        };
+        let mut meter = Meter::new(Duration::from_secs_f64(self.seconds));
         match self.api {
             Api::Polling => polling::call(node, id, self, &mut meter),
             Api::Async => block_on(futures::call(node, id, self, &mut meter)),
         }?;
         server.wait()?;
-        meter.round_trips.sort();
-        let median = meter.round_trips.get(meter.round_trips.len() / 2);
-        let rate = meter.calls as f64 / self.seconds;
+        let (rate, median) = meter.figures().ok_or("too few calls ended")?;
         let summary = json!({
             "size": self.size,
             "concurrency": self.window,
             "errors": 0,
             "rpcs_per_s": rate,
             "mib_per_s": rate * self.size as f64 / f64::from(1 << 20),
-            "latency_us": {"p50": median.ok_or("no call ended")?.as_secs_f64() * 1e6 / 2.0},
+            "latency_us": {"p50": median.as_secs_f64() * 1e6 / 2.0},
         });
         println!("{summary}");
         Ok(())

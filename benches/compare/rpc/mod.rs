@@ -9,35 +9,65 @@ use ulnet_selftest::Test;
 use self::load::Api;
 use crate::contest::alternate;
 use crate::local::Local;
+use crate::mercury::Mercury;
 use crate::process::Line;
 use crate::report::Outcome;
 use crate::row::{Row, SMALL};
 use crate::site::{Commands, Ends, Site, Transport};
-use crate::ucx::Ucx;
 use crate::{Comparison, Options, Result, ours};
 
+/// `hg_rate` sends powers of two, and its replies are empty.
+const REQUEST: u64 = 128;
+
 pub fn compare(comparison: &mut Comparison) {
-    let row = Row::bulk("shm async RPC write 1 MiB / polling");
-    let row = row.window(8).mark(0.9);
-    comparison.run(&row, |options| async_over_polling(options, &row));
-    for (api, kind) in [(Api::Polling, "RPC"), (Api::Async, "async RPC")] {
-        let small = |test, peer| Row::named(&format!("shm {kind} 160 B / {peer}"), test, SMALL);
-        // No marks: an active message has no reply, deadline or replay, so it only shows the floor.
-        let rows = [
-            small(Test::Pingpong, "ucp_am_lat, median").window(1),
-            small(Test::Stream, "ucp_am_bw").window(64),
-        ];
-        let site = &mut Rpcs::new(&comparison.options, api);
-        let ucx = |site: &Rpcs| Ucx::find(site).map(Ucx::with_active_messages);
-        comparison.against(site, &rows, ucx);
+    over_bare_puts(comparison);
+    let requests = |name: &str, against: &str| {
+        [1, 32].map(|window| {
+            let name = format!("shm {name} {REQUEST} B, {window} in flight / {against}");
+            Row::named(&name, Test::Ping, REQUEST).window(window)
+        })
+    };
+    let site = &mut Rpcs::new(&comparison.options, Api::Polling);
+    let rows = requests("RPC", "hg_rate").map(|row| row.mark(1.3).goal(2.5));
+    comparison.against(site, &rows, Mercury::find);
+
+    let bulk = |name| Row::bulk(&format!("shm {name} write 1 MiB / polling")).window(8);
+    let threaded = "async RPC";
+    for row in requests(threaded, "polling") {
+        over_polling(comparison, Api::Async, &row);
+    }
+    over_polling(comparison, Api::Async, &bulk(threaded));
+}
+
+fn over_bare_puts(comparison: &mut Comparison) {
+    let rows = [
+        ("1 in flight / pingpong", Test::Pingpong, 1, 1.5, 1.2),
+        ("32 in flight / stream", Test::Stream, 32, 0.35, 0.5),
+    ];
+    for (name, test, window, mark, goal) in rows {
+        let row = Row::named(&format!("shm RPC echo {SMALL} B, {name}"), test, SMALL);
+        let row = row.mark(mark).goal(goal);
+        comparison.run(&row, |options| {
+            let site = Rpcs::new(options, Api::Polling);
+            let seconds = options.local_schedule().seconds;
+            let rpcs = site.ours(&row.clone().window(window), seconds).client;
+            let puts = ours::commands(site.ends(), &row, seconds).client;
+            alternated(options, &row, [rpcs.word("--echo"), puts])
+        });
     }
 }
 
-fn async_over_polling(options: &Options, row: &Row) -> Result<Outcome> {
-    let schedule = options.local_schedule();
-    let sides = [Api::Async, Api::Polling];
-    let sides = sides.map(|api| Rpcs::new(options, api).ours(row, schedule.seconds).client);
-    let figures = alternate(schedule.rounds, |side| ours::figure(row, &sides[side]))?;
+fn over_polling(comparison: &mut Comparison, api: Api, row: &Row) {
+    comparison.run(row, |options| {
+        let seconds = options.local_schedule().seconds;
+        let line = |api| Rpcs::new(options, api).ours(row, seconds).client;
+        alternated(options, row, [api, Api::Polling].map(line))
+    });
+}
+
+fn alternated(options: &Options, row: &Row, sides: [Line; 2]) -> Result<Outcome> {
+    let rounds = options.local_schedule().rounds;
+    let figures = alternate(rounds, |side| ours::figure(row, &sides[side]))?;
     Ok(Outcome::of_pairs(figures, sides.each_ref(), Vec::new()))
 }
 
