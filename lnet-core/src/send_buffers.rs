@@ -1,6 +1,6 @@
 //! Buffers for the short messages that could not leave at once.
 
-use ulnet_memory::{Buffer, Memory};
+use ulnet_memory::{Buffer, Memory, Spares};
 
 use crate::{Error, MAX_SHORT};
 
@@ -10,7 +10,7 @@ const SIZES: [usize; 2] = [256, MAX_SHORT];
 const MAX_IDLE: usize = 256;
 
 #[derive(Debug, Default)]
-pub(crate) struct SendBuffers([Vec<Buffer>; SIZES.len()]);
+pub(crate) struct SendBuffers([Spares<Buffer>; SIZES.len()]);
 
 #[inline]
 fn class(len: usize) -> usize {
@@ -38,6 +38,11 @@ impl SendBuffers {
         buffer.set_len(bytes.len());
         buffer.copy_from_slice(bytes);
         buffer
+    }
+
+    /// Frees those that have not been needed since the last call.
+    pub(crate) fn sweep(&mut self) {
+        self.0.iter_mut().for_each(|idle| drop(idle.sweep()));
     }
 
     pub(crate) fn put_back(&mut self, memory: Memory) {

@@ -42,6 +42,7 @@ impl Sweeper {
             core.pool().sweep();
             if !self.skips_spares {
                 core.sweep_router_buffers();
+                core.sweep_send_buffers();
             }
             self.skips_spares = !self.skips_spares;
         }

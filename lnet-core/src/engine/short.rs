@@ -37,6 +37,11 @@ impl Core {
         self.send_buffers.add(len, allocate)
     }
 
+    /// Frees the buffers for copies that have not been needed since the last call.
+    pub fn sweep_send_buffers(&mut self) {
+        self.send_buffers.sweep();
+    }
+
     /// Starts a PUT of a copy of `bytes`, which is never resent. `posted` names the next hop if the
     /// LND has [posted](crate::Sent::Posted) it already.
     pub fn put_copy(
