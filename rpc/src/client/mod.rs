@@ -60,7 +60,7 @@ impl Client {
             io: None,
             targets: Targets::default(),
             messages: Messages::default(),
-            checked_at: Time(0),
+            checked_at: Time::NEVER,
         })
     }
 
@@ -160,8 +160,7 @@ impl Client {
     /// into a dead connection and left in doubt.
     #[cold]
     fn catch_up(&mut self, node: &mut Node, now: Time) {
-        // The simulator's clock starts at zero.
-        self.checked_at = if now == Time(0) { Time::NEVER } else { now };
+        self.checked_at = now;
         let io = self.io.get_or_insert_with(|| Io::new(node, self.options));
         if io.open_calls == 0 && !self.targets.is_empty() {
             io.endpoint.queue().poll(node);

@@ -218,6 +218,10 @@ impl Rpc {
         self.copies.resend_at = self.copies.resend_at.min(due);
     }
 
+    pub(super) fn postpone(&mut self, until: Time) {
+        self.copies.resend_at = until;
+    }
+
     pub(super) fn count_resend(&mut self) {
         self.copies.resends = self.copies.resends.saturating_add(1);
     }

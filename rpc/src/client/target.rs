@@ -21,6 +21,8 @@ use crate::{Direction, REPLY_PORTAL, Refused, SESSION_LIFE, is_permanent};
 const FIRST_HELLO_PAUSE: Duration = Duration::from_millis(250);
 /// When one RPC has bounced, the others' answers have this long to come before they are asked for.
 const BOUNCE_PATIENCE: Duration = Duration::from_millis(50);
+/// A request that the node had no room for is tried again after this.
+const BACKLOG_PAUSE: Duration = Duration::from_millis(100);
 
 /// The node, and the client's side of it.
 type Context<'a> = (&'a mut Node, &'a mut Io);
@@ -209,7 +211,7 @@ impl Target {
         self.calls.enter_flight(class);
         match sent {
             Ok(Ok(due)) => io.endpoint.wake_by(node, due),
-            Ok(Err(cause)) => self.note_failure(cause),
+            Ok(Err(cause)) => self.note_refusal((node, io), index, cause),
             Err(cause) => self.conclude((node, io), index, Outcome::Failed(failed_by(&cause))),
         }
     }
@@ -221,9 +223,21 @@ impl Target {
             rpc.count_resend();
             if let Err(cause) = rpc.send((node, io), (session, token), (now, self.contact.heard()))
             {
-                self.note_failure(cause);
+                self.note_refusal((node, io), index, cause);
             }
         }
+    }
+
+    /// The node has refused a copy of a request. A lack of room there is no failure of the network.
+    #[cold]
+    fn note_refusal(&mut self, (node, io): Context<'_>, index: u32, cause: Error) {
+        if cause.kind() != ErrorKind::Exhausted {
+            return self.note_failure(cause);
+        }
+        let until = node.time() + io.endpoint.jitter(BACKLOG_PAUSE);
+        self.contact.note_obstacle(cause);
+        self.calls.rpcs[index].postpone(until);
+        (io.endpoint).wake_by(node, until.min(self.calls.rpcs[index].due()));
     }
 
     #[cold]

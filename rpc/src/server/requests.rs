@@ -55,6 +55,7 @@ pub(super) struct Requests {
     max_offered: usize,
     transfer_timeout: Duration,
     tick: Duration,
+    padding: Duration,
 }
 
 impl Requests {
@@ -71,6 +72,7 @@ impl Requests {
             max_offered: max_bytes,
             transfer_timeout: options.timeout,
             tick: node.tick(),
+            padding: 2 * node.tick() + Duration::from_millis(1),
         }
     }
 
@@ -153,9 +155,8 @@ impl Requests {
                 Pending::Request(id) if self.get(id, State::Admitted).is_some() => {
                     io.stats.requests += 1;
                     let served = &mut self.table[id.index];
-                    Step::Request(
-                        served.hand_over(sessions[served.claim.client].origin(), self.tick),
-                    )
+                    let origin = sessions[served.claim.client].origin();
+                    Step::Request(served.hand_over(origin, self.padding))
                 }
                 Pending::Moved(moved) => Step::Moved(moved),
                 Pending::Abandoned(id) if self.get(id, State::Handling).is_some() => {

@@ -135,9 +135,9 @@ impl Served {
         self.abandoned.is_none() && !self.is_unheard
     }
 
-    /// Gives it to its handler. `tick` is what the deadline has been lengthened by.
+    /// Gives it to its handler. `padding` is what both ends have added to the deadline.
     #[inline]
-    pub(super) fn hand_over(&mut self, origin: Origin, tick: Duration) -> Request {
+    pub(super) fn hand_over(&mut self, origin: Origin, padding: Duration) -> Request {
         self.state = State::Handling;
         let layout = self.bulk.as_ref().map(|bulk| &bulk.layout);
         Request {
@@ -151,7 +151,7 @@ impl Served {
             total: layout.map_or(0, |layout| layout.total as usize),
             call_id: layout.map_or(origin.bits ^ self.tag.bits(), |layout| layout.call),
             is_replay: self.is_replay,
-            timeout: self.deadline.since(self.admitted_at + tick + tick),
+            timeout: self.deadline.since(self.admitted_at + padding),
             deadline: self.deadline,
             depth: self.depth,
         }

@@ -15,6 +15,7 @@ mod site;
 mod sizes;
 mod stages;
 mod wire;
+mod workers;
 
 use ulnet_testkit::allocations::Counting;
 
@@ -116,4 +117,7 @@ on_every_network!(
     sizes::a_handler_moves_a_request_in_ranges,
     sizes::a_list_of_very_many_buffers_is_one_request,
     sizes::a_reply_needs_no_guessed_size,
+    workers::any_worker_calls_any_server_with_any_workers_buffers,
+    workers::a_call_through_another_worker_ends_as_any_other,
+    workers::each_client_is_served_by_one_worker,
 );

@@ -141,3 +141,26 @@ pub fn a_call_that_did_not_run_never_does(network: Network) {
         "{error}"
     );
 }
+
+/// As a server does that is restarting. Behind a router, it is the router that it hangs up on.
+#[test]
+fn a_hang_up_during_the_tcp_hello_is_outlived() {
+    for is_routed in [false, true] {
+        let kind = "tcp";
+        let mut site = Site::new(Network { kind, is_routed }, 2);
+        let (call, id) = (site.call_to(1), site[1].node.id());
+        site.kill(1);
+        let address = (id.nid().ipv4().unwrap(), id.user_port().unwrap());
+        let listener = std::net::TcpListener::bind(address).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        site[0].call(call);
+        let (mut socket, _) = site.until(|_| listener.accept().ok());
+        socket.set_nonblocking(true).unwrap();
+        site.until(|_| std::io::Read::read(&mut socket, &mut [0; 4096]).ok());
+        drop((socket, listener));
+        site.restart(1);
+        let request = site.request(1);
+        site[1].reply(request.id, &[]);
+        site.completion(0).status.unwrap();
+    }
+}

@@ -38,8 +38,7 @@ pub struct Member {
 }
 
 impl Member {
-    fn new(builder: Builder) -> Self {
-        let mut node = builder.build().unwrap();
+    fn new(mut node: Node) -> Self {
         Self {
             server: Some(Server::open(&mut node, PORTAL).unwrap()),
             node,
@@ -121,6 +120,7 @@ impl Member {
 pub struct Site {
     pub network: Network,
     pub members: Vec<Member>,
+    nodes: usize,
     router: Option<Node>,
 }
 
@@ -136,21 +136,22 @@ impl Site {
         let mut site = Self {
             network,
             members,
+            nodes: count,
             router,
         };
         site.members = (0..count)
-            .map(|index| Member::new(site.builder(index, count)))
+            .map(|index| Member::new(site.builder(index).build().unwrap()))
             .collect();
         site
     }
 
-    fn builder(&self, index: usize, count: usize) -> Builder {
+    fn builder(&self, index: usize) -> Builder {
         let builder = Node::builder().nid(self.network.nid(index));
         let Some(router) = &self.router else {
             return builder;
         };
         let gateway = ProcessId::new(self.network.nid(index), router.id().pid());
-        let others = (0..count).filter(|&other| other != index);
+        let others = (0..self.nodes).filter(|&other| other != index);
         others.fold(builder, |builder, other| {
             builder.route(Route::new(self.network.nid(other).net(), gateway))
         })
@@ -166,7 +167,17 @@ impl Site {
     pub fn restart(&mut self, index: usize) {
         let port = self[index].node.id().user_port().unwrap();
         self.kill(index);
-        self[index] = Member::new(self.builder(index, self.members.len()).port(port));
+        let builder = self.builder(index).port(port);
+        self[index] = Member::new(builder.build().unwrap());
+    }
+
+    /// Makes the last member the first worker of a node, and adds the second as a member.
+    pub fn with_two_workers(mut self) -> Self {
+        self.members.pop();
+        let workers = self.builder(self.nodes - 1).build_workers(2);
+        self.members
+            .extend(workers.unwrap().into_iter().map(Member::new));
+        self
     }
 
     pub fn call_to(&self, index: usize) -> Call<'static> {
