@@ -285,6 +285,15 @@ impl Calls {
         (splits.map(|(_, split)| (split.terms, split.has_begun()))).collect()
     }
 
+    /// Forgets what has ended while it waited, once that is most of a queue.
+    pub(super) fn prune(&mut self) {
+        for line in &mut self.lines {
+            if line.queue.len() > 2 * (line.calls + line.in_flight) {
+                (line.queue).retain(|&waiting| Self::is_live(&self.rpcs, &self.splits, waiting));
+            }
+        }
+    }
+
     /// Forgets what has ended while it waited, and frees what a burst took.
     pub(super) fn tidy(&mut self) {
         for line in &mut self.lines {

@@ -329,6 +329,7 @@ impl Target {
     /// Returns `false` if the call has ended already.
     pub(super) fn cancel(&mut self, (node, io): Context<'_>, id: CallId) -> bool {
         let was_open = self.stop((node, io), id, &cancelled());
+        self.calls.prune();
         self.settle((node, io));
         was_open
     }
