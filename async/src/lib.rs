@@ -36,12 +36,12 @@
 //! ```
 //!
 //! # Waiting and bounds
-//! An operation needs a *place*, and keeps it until the node has finished with it, even if its
-//! future has gone. There are [`OPERATIONS_PER_PEER`] for each peer, and a [`Client`] has its own for
-//! each server, so a stopped peer holds up only its own. Later futures wait in order of arrival, as
-//! part of their time, and one that is dropped leaves the line at once. Beyond `memory_limit`, the
-//! heap thus holds under 4 KiB, a copy of the body and a list of buffers for each place and each live
-//! future, and 128 bytes for each [unread event](Attached).
+//! A PUT, GET or ping needs a *place*, and keeps it until the node has finished with it, even if its
+//! future has gone. There are [`OPERATIONS_PER_PEER`] for each peer, so a stopped peer holds up only
+//! its own. Calls wait as [`ulnet_rpc::Client`] has them wait. A wait is in order of arrival and part
+//! of the future's time, and a future that is dropped leaves the line at once. Beyond `memory_limit`,
+//! the heap thus holds under 4 KiB, a copy of the body and a list of buffers for each operation in
+//! progress and each live future, and 128 bytes for each [unread event](Attached).
 //!
 //! # `Bytes`
 //! See [`Source`] for when a [`Bytes`] is sent without a copy. [`Moved::into_bytes`],
@@ -65,8 +65,11 @@ pub use bytes::Bytes;
 pub use memory::{Sink, Source};
 pub use node::AsyncNode;
 pub use outcome::{Failed, Moved, Reply};
-pub use rpc::{Client, Request, Server};
-pub use ulnet_rpc::{Body, Call, ClientOptions, Direction, MAX_BODY, MAX_BULK, ServerOptions};
+pub use rpc::{Client, Request, Server, ServerHandle};
+pub use ulnet_rpc::{
+    Body, Call, ClientOptions, ClientStats, Direction, MAX_BODY, MAX_BULK, MAX_REPLY,
+    ServerOptions, ServerStats,
+};
 
 /// The PUTs, GETs and pings that can be in progress to one peer. More wait their turn.
 pub const OPERATIONS_PER_PEER: usize = 1024;

@@ -2,9 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use ulnet::{Error, ErrorKind, Node, ProcessId};
+use ulnet::{Error, ErrorKind, Node, ProcessId, Time};
 use ulnet_memory::{MemoryError, Pool};
 
 use crate::driver::{Answer, Job, Lane, Notice, Queue, Ticket, Turn};
@@ -22,6 +22,8 @@ pub(crate) struct Shared {
     pub(crate) pool: Pool,
     id: Mutex<ProcessId>,
     timeout_seconds: AtomicU64,
+    /// One moment, by the node's clock and by the system's.
+    epoch: (Time, Instant),
     /// Why the node stops, and how long it may take. Set before the queue is closed.
     ending: OnceLock<(Error, Duration)>,
     /// Those who wait for the thread to end, until it has.
@@ -36,6 +38,7 @@ impl Shared {
             pool: ulnet::internal::pool(node).clone(),
             id: Mutex::new(node.id()),
             timeout_seconds: AtomicU64::new(0),
+            epoch: (node.time(), Instant::now()),
             ending: OnceLock::new(),
             watchers: Mutex::new(Some(Vec::new())),
         };
@@ -58,6 +61,11 @@ impl Shared {
 
     pub(crate) fn timeout(&self) -> Duration {
         Duration::from_secs(self.timeout_seconds.load(Ordering::Relaxed))
+    }
+
+    /// The time until `deadline`, to within a tick of the node's clock.
+    pub(crate) fn time_until(&self, deadline: Time) -> Duration {
+        (deadline.since(self.epoch.0)).saturating_sub(self.epoch.1.elapsed())
     }
 
     /// Whether this is a forked child, which has no such thread and must not take its locks.
@@ -181,7 +189,7 @@ impl AsyncNode {
         let (shared, (answer, mut result)) = (self.shared(), mailbox());
         let job: Job = Box::new(move |turn| match turn {
             Ok(turn) => start(turn, payload, answer),
-            Err(cause) => answer.finish(Err(payload.fail(cause))),
+            Err(cause) => answer.finish(Err(payload.fail(cause.before_running()))),
         });
         let submitted = match shared.is_inherited() {
             true => Err(job),

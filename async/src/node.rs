@@ -9,9 +9,9 @@ use ulnet::{
     ProcessId, Put, Refused,
 };
 
-use crate::driver::{self, Lane};
+use crate::driver::{self, Granted, Lane, Line};
 use crate::link::{Link, Shared};
-use crate::payload::Payload;
+use crate::payload::{Payload, Purpose};
 use crate::{Failed, Moved, Sink, Source};
 
 /// A handle to a [`Node`] that runs on a thread of its own.
@@ -55,21 +55,28 @@ impl AsyncNode {
     /// Makes a zeroed buffer. Reuse buffers where speed matters.
     ///
     /// At `memory_limit`, less an eighth (at most 16 MiB) that is left for the node's own messages,
-    /// it waits in order of arrival for buffers to be dropped. It fails after
-    /// `lnet_transaction_timeout`, or at once if it could never fit.
+    /// it waits in order of arrival for buffers to be dropped. One of up to 64 KiB waits behind no
+    /// longer one, and may use half of what is left. It fails after `lnet_transaction_timeout`, or at
+    /// once if it could never fit.
     ///
     /// **If dropped**, it leaves the line.
     pub async fn buffer(&self, len: usize) -> Result<Buffer, Error> {
-        let mut buffer = self.stale_buffer(len, self.shared().timeout()).await?;
+        let (line, time) = (Line::of(len, false), self.shared().timeout());
+        let (mut buffer, _) = self.stale_buffer(line, len, time).await?;
         buffer.fill(0);
         Ok(buffer)
     }
 
     /// Leaves the filling to the caller's thread.
-    pub(crate) async fn stale_buffer(&self, len: usize, time: Duration) -> Result<Buffer, Error> {
+    pub(crate) async fn stale_buffer(
+        &self,
+        line: Line,
+        len: usize,
+        time: Duration,
+    ) -> Result<Granted, Error> {
         let nothing = Payload::default();
-        let waiting = self.run(Lane::Memory, time, nothing, move |turn, _, answer| {
-            turn.want_buffer(len, time, answer);
+        let waiting = self.run(Lane::Memory(line), time, nothing, move |turn, _, answer| {
+            turn.want_buffer((line, len), time, answer);
         });
         Ok(waiting.await?)
     }
@@ -111,7 +118,8 @@ impl AsyncNode {
     /// ```
     pub async fn put<S: Source>(&self, put: Put, source: S) -> Result<Moved<S::Spent>, Failed> {
         let mut time = put.time_allowed().unwrap_or(self.shared().timeout());
-        let payload = Payload::of(source, self, MAX_PAYLOAD, &mut time).await?;
+        let payload =
+            Payload::of(source, self, (MAX_PAYLOAD, Purpose::FirstHand), &mut time).await?;
         let sending = self.operate(put.target(), time, payload, move |node, op| {
             node.put(put.token(op.token).timeout(op.timeout), op.memory)
         });

@@ -18,8 +18,8 @@ pub struct Moved<M> {
 
 /// A handler's answer to a call.
 ///
-/// A call that was split stops at its first RPC that is short or has a `code`. That RPC's reply is
-/// the call's; with none such, the last RPC's is.
+/// A call that `max_pages_per_rpc` has split stops at its first piece that is short or has a `code`.
+/// That piece's reply is the call's; with none such, the last piece's is.
 #[derive(Debug)]
 #[non_exhaustive]
 #[must_use = "its code may say that the handler failed"]

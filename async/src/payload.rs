@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use ulnet::{Error, ErrorKind, Memory};
+use ulnet::{Buffer, Error, ErrorKind, Memory};
 
-use crate::driver::Lane;
+use crate::driver::{Charge, Lane, Line};
 use crate::memory::sealed::Given;
 use crate::{AsyncNode, Failed, Source};
 
@@ -25,9 +25,17 @@ pub(crate) enum Loan {
     #[default]
     None,
     /// It stands in for a `Bytes`.
-    Copy,
+    Copy(Option<Charge>),
     /// It is an alias of these bytes.
     Of(Bytes),
+}
+
+/// Whom an operation is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    FirstHand,
+    /// A request's handler waits for it.
+    Request,
 }
 
 impl Payload {
@@ -40,7 +48,7 @@ impl Payload {
     pub(crate) async fn of(
         source: impl Source,
         node: &AsyncNode,
-        most: usize,
+        (most, purpose): (usize, Purpose),
         timeout: &mut Duration,
     ) -> Result<Self, Failed> {
         let bytes = match source.give() {
@@ -50,7 +58,8 @@ impl Payload {
         };
         if bytes.len() > most {
             let text = format_args!("{} bytes are more than the limit of {most}", bytes.len());
-            return Err(Failed::bare(Error::new(ErrorKind::InvalidInput, text)));
+            let cause = Error::new(ErrorKind::InvalidInput, text);
+            return Err(Failed::bare(cause.before_running()));
         }
         #[allow(unsafe_code)]
         // SAFETY: a `Bytes` keeps its bytes allocated and unchanged, and the loan keeps it until the
@@ -61,10 +70,9 @@ impl Payload {
             return Ok(Self { memory, loan });
         }
         let started = Instant::now();
-        let memory = Box::pin(adopt_or_copy(bytes, node, *timeout)).await;
+        let payload = Box::pin(adopt_or_copy(bytes, node, purpose, *timeout)).await;
         *timeout = timeout.saturating_sub(started.elapsed());
-        let (memory, loan) = (memory.map_err(Failed::bare)?, Loan::Copy);
-        Ok(Self { memory, loan })
+        payload.map_err(|cause| Failed::bare(cause.before_running()))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -83,8 +91,13 @@ impl Payload {
 async fn adopt_or_copy(
     mut bytes: Bytes,
     node: &AsyncNode,
+    purpose: Purpose,
     timeout: Duration,
-) -> Result<Memory, Error> {
+) -> Result<Payload, Error> {
+    let stand_in = |buffer: Buffer, charge| Payload {
+        memory: buffer.into(),
+        loan: Loan::Copy(charge),
+    };
     if bytes.len() >= ADOPT_FROM && bytes.is_unique() {
         let adopting = node.run(
             Lane::Control,
@@ -98,13 +111,14 @@ async fn adopt_or_copy(
             },
         );
         match adopting.await? {
-            Ok(buffer) => return Ok(buffer.into()),
+            Ok(buffer) => return Ok(stand_in(buffer, None)),
             Err(refused) => bytes = refused,
         }
     }
-    let mut copy = node.stale_buffer(bytes.len(), timeout).await?;
+    let line = Line::of(bytes.len(), purpose == Purpose::FirstHand);
+    let (mut copy, charge) = node.stale_buffer(line, bytes.len(), timeout).await?;
     copy.copy_from_slice(&bytes);
-    Ok(copy.into())
+    Ok(stand_in(copy, charge))
 }
 
 impl Loan {
@@ -114,7 +128,8 @@ impl Loan {
             Self::None => return memory,
             // A device would not let go.
             Self::Of(bytes) if memory.len() != bytes.len() => std::mem::forget(bytes),
-            Self::Of(_) | Self::Copy => drop(memory),
+            Self::Of(_) => drop(memory),
+            Self::Copy(charge) => drop((memory, charge)),
         }
         Memory::default()
     }

@@ -10,8 +10,9 @@ use ulnet_async::{AsyncNode, Call, Client};
 
 /// What the manual promises for each place and each live future.
 const BOUND: usize = 4096;
-/// Of a client with the default options, at one server.
-const PLACES: usize = 1032;
+const CALLS: usize = 1000;
+/// For jobs that the node's thread has yet to take.
+const PLACES: usize = 1024;
 
 fn heap() -> usize {
     // SAFETY: it takes no argument.
@@ -34,11 +35,23 @@ fn the_heap_is_bounded_by_places_and_live_futures() {
 
     let (idle, mut live) = (settled(), Vec::new());
     for _ in 0..3 {
-        live.extend((0..PLACES).map(|_| start()));
+        live.extend((0..CALLS).map(|_| start()));
         let taken = settled() - idle;
         assert!((100..BOUND).contains(&(taken / live.len())), "{taken}");
     }
-    let full = settled();
+    let after_drops = || {
+        for _ in 0..3000 {
+            (0..8).for_each(|_| drop(start()));
+            settled();
+        }
+        settled()
+    };
+    // The first time, tables grow to the size that they keep.
+    let full = after_drops();
+    assert!(full - idle < BOUND * live.len());
+    assert!(after_drops() < full + 16 * BOUND);
+
+    // Faster than the node's thread can take them.
     (0..20_000).for_each(|_| drop(start()));
-    assert!(settled() < full + 16 * BOUND);
+    assert!(settled() < full + PLACES * BOUND);
 }

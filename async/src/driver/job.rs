@@ -5,7 +5,7 @@ use std::time::Duration;
 use ulnet::{Error, ErrorKind, Handle, Node, ProcessId, Stage};
 use ulnet_rpc::RequestId;
 
-use super::{Driver, Verdict};
+use super::{Driver, Line, Verdict};
 use crate::handover::{mailbox, queue};
 use crate::link::Shared;
 use crate::{Failed, OPERATIONS_PER_PEER};
@@ -42,24 +42,19 @@ pub(crate) enum Notice {
 /// Work that could wait for other work has a lane apart from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Lane {
-    /// Jobs that keep no place.
+    /// Jobs that keep no place, and so wait only for the node's thread. Calls are among them, since
+    /// the RPC layer knows which of those may wait for which.
     Control,
-    Memory,
+    Memory(Line),
     Peer(ProcessId),
-    Calls {
-        client: usize,
-        server: ProcessId,
-        places: usize,
-    },
 }
 
 impl queue::Lane for Lane {
     fn places(self) -> usize {
         match self {
             Self::Control => 1024,
-            Self::Memory => 64,
+            Self::Memory(_) => 64,
             Self::Peer(_) => OPERATIONS_PER_PEER,
-            Self::Calls { places, .. } => places,
         }
     }
 }
@@ -70,15 +65,16 @@ impl Lane {
         let places = queue::Lane::places(self);
         let what = match self {
             Self::Control => "jobs for the node's thread, which is held up".into(),
-            Self::Memory => "requests for buffers; drop some buffers or raise memory_limit".into(),
+            Self::Memory(_) => {
+                "requests for buffers; drop some buffers or raise memory_limit".into()
+            }
             Self::Peer(peer) => format!("operations to {peer}, which is slow or stopped"),
-            Self::Calls { server, .. } => format!("calls to {server}, which is slow or stopped"),
         };
         let text = format_args!("timed out after {timeout:?}, unsent, behind {places} {what}");
         let error = Error::new(ErrorKind::TimedOut, text);
         match self {
-            Self::Peer(peer) | Self::Calls { server: peer, .. } => error.at(Stage::Waiting, peer),
-            Self::Control | Self::Memory => error,
+            Self::Peer(peer) => error.at(Stage::Waiting, peer),
+            Self::Control | Self::Memory(_) => error,
         }
     }
 }

@@ -15,6 +15,7 @@ use ulnet::{Event, Handle, Node};
 use ulnet_rpc::{CallId, Completion};
 
 use self::buffers::Buffers;
+pub(crate) use self::buffers::{Charge, Granted, Line};
 use self::entries::Entries;
 pub(crate) use self::job::{Answer, Job, Lane, Notice, Queue, Ticket, Turn};
 use self::services::Service;
@@ -39,7 +40,8 @@ pub(crate) struct Driver {
 }
 
 struct Running {
-    lane: Lane,
+    /// That of its place, if it keeps one.
+    lane: Option<Lane>,
     loan: Loan,
     work: Work,
 }
@@ -108,18 +110,19 @@ impl Driver {
 
     fn finish(&mut self, token: u64) -> (Loan, Work) {
         let running = self.running.remove(&token).expect("each ends once");
-        self.ended.push(running.lane);
+        self.ended.extend(running.lane);
         (running.loan, running.work)
     }
 }
 
 impl Turn<'_> {
     pub(crate) fn await_operation(mut self, handle: Handle, loan: Loan, answer: Answer<Event>) {
-        self.hold(loan, Work::Operation(handle, answer));
+        let lane = self.keep_place();
+        self.hold(Some(lane), loan, Work::Operation(handle, answer));
     }
 
-    fn hold(&mut self, loan: Loan, work: Work) {
-        let (lane, token) = (self.keep_place(), self.token());
+    fn hold(&mut self, lane: Option<Lane>, loan: Loan, work: Work) {
+        let token = self.token();
         (self.driver.running).insert(token, Running { lane, loan, work });
     }
 

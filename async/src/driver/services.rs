@@ -23,7 +23,7 @@ enum Role {
 impl Driver {
     pub(crate) fn add_client(&mut self, mut options: ClientOptions) -> Result<usize, Error> {
         options.token_space = self.next_token_space()?;
-        // Its lanes are the limit, and make callers wait.
+        // Each call that waits has a live future, and ends with it.
         options.max_queued = usize::MAX;
         Ok(self.add(Role::Client(Box::new(Client::new(options)?))))
     }
@@ -35,10 +35,6 @@ impl Driver {
         requests: Sender<Request>,
     ) -> Result<usize, Error> {
         options.token_space = self.next_token_space()?;
-        if self.servers().any(|one| one.serves(options.portal)) {
-            let text = format_args!("portal {} has a server already", options.portal);
-            return Err(Error::new(ErrorKind::InvalidInput, text));
-        }
         let serving = Serving::open(node, options, requests)?;
         Ok(self.add(Role::Server(Box::new(serving))))
     }
@@ -55,7 +51,7 @@ impl Driver {
         self.services.insert(Service { role, is_released })
     }
 
-    pub(super) fn client(&mut self, slot: usize) -> &mut Client {
+    pub(crate) fn client(&mut self, slot: usize) -> &mut Client {
         match &mut self.services[slot].role {
             Role::Client(client) => client,
             Role::Server(_) => unreachable!("a slot keeps its role until it is released"),
@@ -87,7 +83,7 @@ impl Driver {
     }
 
     /// Passes on what a service has to report, and drops it once nothing needs it.
-    pub(super) fn attend(&mut self, node: &mut Node, slot: usize) {
+    pub(crate) fn attend(&mut self, node: &mut Node, slot: usize) {
         let is_idle = match &mut self.services[slot].role {
             Role::Server(serving) => {
                 serving.attend(node);
@@ -149,7 +145,7 @@ impl Turn<'_> {
             Direction::Read => client.read(self.node, call, memory),
         };
         match started {
-            Ok(id) => self.hold(loan, Work::Call(slot, id, answer)),
+            Ok(id) => self.hold(None, loan, Work::Call(slot, id, answer)),
             Err(refused) => answer.finish(Err(loan.fail(refused))),
         }
         self.driver.attend(self.node, slot);

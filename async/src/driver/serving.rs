@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use ulnet::{Error, Memory, Node};
-use ulnet_rpc::{Body, Moved, Request, RequestId, Server, ServerOptions, Step};
+use ulnet_rpc::{Body, MAX_BODY, Moved, Request, RequestId, Server, ServerOptions, Step};
 
 use super::{Answer, Turn};
 use crate::Failed;
@@ -16,24 +16,37 @@ use crate::payload::{Loan, Payload};
 )]
 pub(crate) enum Verdict {
     Reply(u32, Body),
+    Busy,
     Fail(&'static str),
 }
 
-const CLOSED: &str = "the server closed before a handler took it";
-
 pub(super) struct Serving {
     pub(super) server: Server,
-    portal: u32,
-    /// `None` once it is closed. `max_requests` bounds what it holds.
+    /// `None` once it is closed. The server's admission bounds what it holds.
     requests: Option<Sender<Request>>,
-    transfers: HashMap<RequestId, Transfer>,
+    /// The requests that have transfers in progress.
+    moving: HashMap<RequestId, Moving>,
+    /// Those who wait for a request to be abandoned. Dropping one wakes it.
+    watchers: HashMap<RequestId, Vec<Answer<()>>>,
+}
+
+#[derive(Default)]
+struct Moving {
+    transfers: Vec<Transfer>,
+    /// From a handler that did not wait for them.
+    verdict: Option<Verdict>,
 }
 
 struct Transfer {
+    offset: usize,
+    /// Tells apart two pulls from one offset.
+    address: Option<usize>,
     loan: Loan,
     answer: Answer<Memory>,
-    /// From a handler that did not wait for the transfer.
-    verdict: Option<Verdict>,
+}
+
+fn address_of(memory: &Memory) -> Option<usize> {
+    (memory.buffers().first()).map(|buffer| buffer.as_ptr().addr())
 }
 
 impl Serving {
@@ -44,52 +57,68 @@ impl Serving {
     ) -> Result<Self, Error> {
         Ok(Self {
             server: Server::open(node, options)?,
-            portal: options.portal,
             requests: Some(requests),
-            transfers: HashMap::default(),
+            moving: HashMap::default(),
+            watchers: HashMap::default(),
         })
     }
 
-    pub(super) fn serves(&self, portal: u32) -> bool {
-        self.requests.is_some() && self.portal == portal
-    }
-
     pub(super) fn is_transferring(&self) -> bool {
-        !self.transfers.is_empty()
+        !self.moving.is_empty()
     }
 
     pub(super) fn attend(&mut self, node: &mut Node) {
         while let Some(step) = self.server.next_step() {
             match (step, &self.requests) {
                 (Step::Request(request), Some(requests)) => _ = requests.send(request),
-                (Step::Request(late), None) => self.conclude(node, late.id, Verdict::Fail(CLOSED)),
+                (Step::Request(late), None) => self.conclude(node, late.id, Verdict::Busy),
                 (Step::Moved(moved), _) => self.moved(node, moved),
+                (Step::Abandoned(id), _) => _ = self.watchers.remove(&id),
                 _ => {}
             }
         }
     }
 
     fn moved(&mut self, node: &mut Node, moved: Moved) {
-        let transfer = (self.transfers.remove(&moved.id)).expect("each transfer ends once");
+        let moving = (self.moving.get_mut(&moved.id)).expect("each transfer ends once");
+        let (transfers, address) = (&mut moving.transfers, address_of(&moved.memory));
+        let is_there = |one: &Transfer| one.offset == moved.offset;
+        // Memory that a device would not let go of has no address.
+        let index = (transfers.iter())
+            .position(|one| is_there(one) && one.address == address)
+            .or_else(|| transfers.iter().position(is_there));
+        let transfer = transfers.swap_remove(index.expect("each transfer ends once"));
         let memory = transfer.loan.end(moved.memory);
+        if moved.status.is_err() {
+            self.watchers.remove(&moved.id);
+        }
         transfer.answer.finish(match moved.status {
             Ok(()) => Ok(memory),
             Err(cause) => Err(Failed::new(cause, memory)),
         });
-        if let Some(verdict) = transfer.verdict {
+        if transfers.is_empty()
+            && let Some(verdict) = self.moving.remove(&moved.id).and_then(|one| one.verdict)
+        {
             self.conclude(node, moved.id, verdict);
         }
     }
 
     pub(super) fn conclude(&mut self, node: &mut Node, id: RequestId, verdict: Verdict) {
-        if let Some(transfer) = self.transfers.get_mut(&id) {
-            transfer.verdict = Some(verdict);
+        if let Some(moving) = self.moving.get_mut(&id) {
+            moving.verdict = Some(verdict);
             return;
         }
+        self.watchers.remove(&id);
+        let server = &mut self.server;
         // It fails only if a failed transfer has ended the request, and told the client.
         let _ = match verdict {
-            Verdict::Reply(code, body) => self.server.reply(node, id, code, &body),
-            Verdict::Fail(why) => self.server.fail(node, id, why),
+            Verdict::Reply(code, body) if body.len() <= MAX_BODY => {
+                server.reply(node, id, code, &body)
+            }
+            Verdict::Reply(code, body) => (server.reply_with_vec(node, id, code, body.into_vec()))
+                .or_else(|cause| server.fail(node, id, &format!("its reply failed: {cause}"))),
+            Verdict::Busy => server.busy(node, id),
+            Verdict::Fail(why) => server.fail(node, id, why),
         };
     }
 
@@ -97,32 +126,49 @@ impl Serving {
         let Some(requests) = self.requests.take() else {
             return;
         };
+        // First, so that those which are turned away say that it is draining.
         self.server.close(node);
         for unread in requests.recall() {
-            self.conclude(node, unread.id, Verdict::Fail(CLOSED));
+            self.conclude(node, unread.id, Verdict::Busy);
         }
     }
 }
 
 impl Turn<'_> {
-    /// It keeps no place: `max_requests` bounds the transfers.
+    /// Moves a range if it has an `offset`. It keeps no place, since each has a buffer of its own.
     pub(crate) fn transfer(
         self,
-        (slot, id): (usize, RequestId),
+        (slot, id, offset): (usize, RequestId, Option<usize>),
         payload: Payload,
         answer: Answer<Memory>,
     ) {
         let (serving, (memory, loan)) = (self.driver.serving(slot), payload.lend());
-        if let Err(refused) = serving.server.transfer(self.node, id, memory) {
+        let address = address_of(&memory);
+        let started = match offset {
+            Some(offset) => serving.server.transfer_range(self.node, id, offset, memory),
+            None => serving.server.transfer(self.node, id, memory),
+        };
+        if let Err(refused) = started {
             return answer.finish(Err(loan.fail(refused)));
         }
-        let transfer = Transfer {
+        (serving.moving.entry(id).or_default().transfers).push(Transfer {
+            offset: offset.unwrap_or(0),
+            address,
             loan,
             answer,
-            verdict: None,
-        };
-        serving.transfers.insert(id, transfer);
+        });
         serving.attend(self.node);
+    }
+
+    /// Drops `answer` when the request is no longer awaited, or has ended.
+    pub(crate) fn watch(self, slot: usize, id: RequestId, answer: Answer<()>) {
+        let serving = self.driver.serving(slot);
+        if serving.server.watch(self.node, id).is_ok() {
+            let watchers = serving.watchers.entry(id).or_default();
+            watchers.retain(Sender::has_receiver);
+            watchers.push(answer);
+            serving.attend(self.node);
+        }
     }
 
     pub(crate) fn server(&mut self, slot: usize) -> &Server {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ulnet::Node;
 
 use super::Driver;
-use crate::handover::queue::deadline_after;
+use crate::handover::queue::{Message, deadline_after};
 use crate::link::Shared;
 
 /// Events between looks at the queue.
@@ -30,7 +30,13 @@ pub(crate) fn run(node: Node, shared: &Shared) {
         let cause = shared.died(&format!("a panic: {}", message(&*panic)));
         tracing::error!("{cause}");
         shared.stop(cause, Duration::ZERO);
-        shared.queue.exchange(&mut Vec::new(), &mut Vec::new());
+        let mut messages = Vec::new();
+        shared.queue.exchange(&mut Vec::new(), &mut messages);
+        for message in messages {
+            if let Message::Start(_, job, _) | Message::Overdue(_, job, _) = message {
+                job(Err(shared.cause()));
+            }
+        }
     }
     drop(driver);
     shared.announce_end();

@@ -39,6 +39,10 @@ impl<T> Sender<T> {
         waiting
     }
 
+    pub(crate) fn has_receiver(&self) -> bool {
+        (self.0.as_ref()).is_some_and(|state| Arc::strong_count(state) > 1)
+    }
+
     /// Takes back what has not been received.
     pub(crate) fn recall(&self) -> VecDeque<T> {
         std::mem::take(&mut lock(self.0.as_ref().expect("only the end takes it")).earlier)

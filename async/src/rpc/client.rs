@@ -2,31 +2,31 @@ use std::fmt;
 use std::time::Duration;
 
 use ulnet::{Error, Memory};
-use ulnet_rpc::{Call, ClientOptions, Direction, MAX_BULK};
+use ulnet_rpc::{Body, Call, ClientOptions, ClientStats, Direction, MAX_BODY, MAX_BULK};
 
-use super::{Service, body_of};
-use crate::driver::Lane;
-use crate::payload::Payload;
+use super::{Service, check_len};
+use crate::driver::{Lane, Turn};
+use crate::payload::{Payload, Purpose};
 use crate::{AsyncNode, Bytes, Failed, Reply, Sink, Source};
 
 /// Makes calls to any number of servers. Clones share its limits.
 ///
-/// Calls are split, replayed and timed as by [`ulnet_rpc::Client`]. Where that refuses a call past
-/// `max_queued`, this makes it wait. A call's `token` is not used.
+/// Calls wait their turn, are resent and are timed as by [`ulnet_rpc::Client`], so a handler runs at
+/// most once for each. `max_queued` is not used: up to 262,144 calls of each kind may wait for one
+/// server. Nor is a call's `token`.
 ///
-/// **If a call is dropped**, it is cancelled, and the server is told. A message that is in transfer
-/// runs to its end first. As after a failure, the server may have acted.
+/// **If a call is dropped**, it is cancelled, and the server is told. As after a failure, the server
+/// may have acted.
 #[derive(Clone)]
 pub struct Client {
     service: Service,
     timeout: Duration,
-    places: usize,
 }
 
 impl Client {
     /// A client with the default options. **If dropped**, nothing is left.
     pub async fn new(node: &AsyncNode) -> Result<Self, Error> {
-        Self::with_options(node, ClientOptions::new(1)).await
+        Self::with_options(node, ClientOptions::default()).await
     }
 
     /// The same with `options`, whose `token_space` is not used.
@@ -36,7 +36,6 @@ impl Client {
         Ok(Self {
             service: adding.await?,
             timeout: options.timeout,
-            places: (options.max_queued).saturating_add(options.max_rpcs_in_flight),
         })
     }
 
@@ -61,7 +60,8 @@ impl Client {
         source: S,
     ) -> Result<Reply<S::Spent>, Failed> {
         let mut time = self.time_for(&call);
-        let payload = Payload::of(source, self.node(), MAX_BULK, &mut time).await?;
+        let purpose = (call.inherited_deadline()).map_or(Purpose::FirstHand, |_| Purpose::Request);
+        let payload = Payload::of(source, self.node(), (MAX_BULK, purpose), &mut time).await?;
         (self.submit::<S>(call, time, Direction::Write, payload)).await
     }
 
@@ -73,8 +73,36 @@ impl Client {
         self.submit::<S>(call, time, Direction::Read, payload).await
     }
 
+    /// Its counters. **If dropped**, nothing changes.
+    pub async fn stats(&self) -> Result<ClientStats, Error> {
+        (self
+            .service
+            .ask(|turn, slot| Ok(turn.driver.client(slot).stats())))
+        .await
+    }
+
+    /// Changes [`ClientOptions::max_pages_per_rpc`] for the calls that start from now on, in every
+    /// clone. **If dropped** after its first poll, it may still take effect.
+    pub async fn set_max_pages_per_rpc(&self, pages: usize) -> Result<(), Error> {
+        let set = move |turn: Turn<'_>, slot| turn.driver.client(slot).set_max_pages_per_rpc(pages);
+        self.service.ask(set).await
+    }
+
+    /// Changes [`ClientOptions::max_rpcs_in_flight`] in every clone. **If dropped** after its first
+    /// poll, it may still take effect.
+    pub async fn set_max_rpcs_in_flight(&self, rpcs: usize) -> Result<(), Error> {
+        let setting = self.service.ask(move |turn, slot| {
+            (turn.driver.client(slot)).set_max_rpcs_in_flight(turn.node, rpcs)?;
+            turn.driver.attend(turn.node, slot);
+            Ok(())
+        });
+        setting.await
+    }
+
     fn time_for(&self, call: &Call<'_>) -> Duration {
-        call.time_allowed().unwrap_or(self.timeout)
+        let inherited = (call.inherited_deadline()).map(|at| self.node().shared().time_until(at));
+        let times = call.time_allowed().into_iter().chain(inherited);
+        times.min().unwrap_or(self.timeout)
     }
 
     async fn submit<S: Source>(
@@ -84,25 +112,23 @@ impl Client {
         direction: Direction,
         payload: Payload,
     ) -> Result<Reply<S::Spent>, Failed> {
-        let (client, places) = (self.service.slot, self.places);
         let (call, body) = call.split_body();
-        let (server, _) = call.target();
-        let body = match body_of(body) {
-            Ok(body) => body,
-            Err(cause) => return Err(payload.fail(cause)),
-        };
-        let lane = Lane::Calls {
-            client,
-            server,
-            places,
-        };
+        if let Err(cause) = check_len(body, MAX_BODY) {
+            return Err(payload.fail(cause.before_running()));
+        }
+        let body = Body::from(body);
         // A forgotten future's job can still be waiting after the last client has gone.
         let service = self.service.clone();
-        let calling = (self.node()).run(lane, time, payload, move |turn, payload, answer| {
-            let call = call.body(&body);
-            turn.call(service.slot, (call, time), (direction, payload), answer);
-            drop(service);
-        });
+        let calling = (self.node()).run(
+            Lane::Control,
+            time,
+            payload,
+            move |turn, payload, answer| {
+                let call = call.body(&body);
+                turn.call(service.slot, (call, time), (direction, payload), answer);
+                drop(service);
+            },
+        );
         let done = calling.await?;
         let reply = |memory: Memory| {
             Ok(Reply {

@@ -7,13 +7,12 @@ mod server;
 use std::sync::Arc;
 
 use ulnet::{Error, ErrorKind};
-use ulnet_rpc::{Body, MAX_BODY};
 
 pub use self::client::Client;
 pub use self::request::Request;
-pub use self::server::Server;
+pub use self::server::{Server, ServerHandle};
 use crate::AsyncNode;
-use crate::driver::Notice;
+use crate::driver::{Notice, Turn};
 use crate::link::Lease;
 
 /// A client or server on the node's thread, whose slot is not reused while a clone of this lives.
@@ -32,15 +31,27 @@ impl Service {
     fn node(&self) -> &AsyncNode {
         &self.lease.node
     }
+
+    /// Runs a job that is given the slot, and ends at once.
+    async fn ask<T: Send + 'static>(
+        &self,
+        act: impl FnOnce(Turn<'_>, usize) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let service = self.clone();
+        let asking = self.node().ask(move |turn| {
+            let result = act(turn, service.slot);
+            drop(service);
+            result
+        });
+        asking.await
+    }
 }
 
-fn body_of(bytes: &[u8]) -> Result<Body, Error> {
-    if bytes.len() > MAX_BODY {
-        let text = format_args!(
-            "the body has {} bytes, and at most {MAX_BODY} fit",
-            bytes.len()
-        );
+#[inline]
+fn check_len(body: &[u8], most: usize) -> Result<(), Error> {
+    if body.len() > most {
+        let text = format_args!("the body has {} bytes, and at most {most} fit", body.len());
         return Err(Error::new(ErrorKind::InvalidInput, text));
     }
-    Ok(bytes.into())
+    Ok(())
 }

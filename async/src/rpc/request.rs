@@ -3,20 +3,18 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use ulnet::{Error, ErrorKind, Memory};
-use ulnet_rpc::Direction;
+use ulnet_rpc::{Body, Direction, MAX_REPLY};
 
-use super::{Service, body_of};
-use crate::driver::{Lane, Notice, Verdict};
-use crate::payload::Payload;
+use super::{Service, check_len};
+use crate::driver::{Lane, Notice, Turn, Verdict};
+use crate::payload::{Payload, Purpose};
 use crate::{AsyncNode, Failed, Sink, Source};
 
-/// One RPC, to be answered once. It dereferences to [what the client sent](ulnet_rpc::Request).
+/// One call, to be answered once. It dereferences to [what the client sent](ulnet_rpc::Request), so
+/// it can be given to [`Call::on_behalf_of`](crate::Call::on_behalf_of).
 ///
-/// A long call arrives as several, each with the call's `body` and its own `offset` and `len`. One
-/// can arrive again after it has ended: see [`ulnet_rpc::Client`].
-///
-/// **If dropped** without a reply, as in a panic, its call fails with [`ErrorKind::Remote`], and is
-/// not replayed. If forgotten, it keeps its share of the server's limits, and its call times out.
+/// **If dropped** without a reply, as in a panic, its call fails with [`ErrorKind::Remote`]. If
+/// forgotten, it keeps its share of the server's limits, and its call times out.
 #[must_use = "dropping it fails the call"]
 pub struct Request {
     service: Service,
@@ -38,13 +36,20 @@ impl Request {
         self.service.node()
     }
 
-    /// Takes a write's data, once. `sink` is as long as the request's `len`.
+    /// Takes all of a write's data, once. `sink` is as long as the request's `len`.
     ///
-    /// If the transfer fails, the request has ended: the client is told, and may replay it. **If
-    /// dropped**, a transfer that has begun runs to its end, and a reply waits for that.
+    /// If the transfer fails, the request has ended, and the client is told. **If dropped**, a
+    /// transfer that has begun runs to its end, and a reply waits for that.
     pub async fn pull<S: Sink>(&mut self, sink: S) -> Result<S, Failed> {
-        let (payload, time) = (Payload::new(sink), self.timeout);
-        S::spent(self.transfer(Direction::Write, payload, time).await?)
+        self.pull_at(None, sink).await
+    }
+
+    /// Fills `sink` with a write's data from `offset` on. A request can have any number of these, at
+    /// once and in any order.
+    ///
+    /// A failure and a drop are as for [`pull`](Self::pull).
+    pub async fn pull_range<S: Sink>(&self, offset: usize, sink: S) -> Result<S, Failed> {
+        self.pull_at(Some(offset), sink).await
     }
 
     /// Sends a read's data, once. A `source` that is shorter than `len` makes a short read, and so
@@ -52,14 +57,46 @@ impl Request {
     ///
     /// A failure and a drop are as for [`pull`](Self::pull).
     pub async fn push<S: Source>(&mut self, source: S) -> Result<S::Spent, Failed> {
+        self.push_at(None, source).await
+    }
+
+    /// Sends a read's data from `offset` on. A request can have any number of these, at once and in
+    /// any order, but they must not overlap. The client's `moved` counts up to the first gap.
+    ///
+    /// A failure and a drop are as for [`pull`](Self::pull).
+    pub async fn push_range<S: Source>(
+        &self,
+        offset: usize,
+        source: S,
+    ) -> Result<S::Spent, Failed> {
+        self.push_at(Some(offset), source).await
+    }
+
+    async fn pull_at<S: Sink>(&self, offset: Option<usize>, sink: S) -> Result<S, Failed> {
+        let (payload, time) = (Payload::new(sink), self.timeout);
+        S::spent(
+            self.transfer((Direction::Write, offset), payload, time)
+                .await?,
+        )
+    }
+
+    async fn push_at<S: Source>(
+        &self,
+        offset: Option<usize>,
+        source: S,
+    ) -> Result<S::Spent, Failed> {
         let mut time = self.timeout.min(self.node().shared().timeout());
-        let payload = Payload::of(source, self.node(), self.len, &mut time).await?;
-        S::spent(self.transfer(Direction::Read, payload, time).await?)
+        let terms = (self.len, Purpose::Request);
+        let payload = Payload::of(source, self.node(), terms, &mut time).await?;
+        S::spent(
+            self.transfer((Direction::Read, offset), payload, time)
+                .await?,
+        )
     }
 
     async fn transfer(
-        &mut self,
-        direction: Direction,
+        &self,
+        (direction, offset): (Direction, Option<usize>),
         payload: Payload,
         time: Duration,
     ) -> Result<Memory, Failed> {
@@ -80,30 +117,47 @@ impl Request {
             time,
             payload,
             move |turn, payload, answer| {
-                turn.transfer((service.slot, id), payload, answer);
+                turn.transfer((service.slot, id, offset), payload, answer);
                 drop(service);
             },
         );
         moving.await
     }
 
-    /// Whether the client has not said that it gave up: worth asking before slow work.
+    /// Whether the client still waits for the reply: worth asking before slow work. That ends when
+    /// it cancels, when its time is up, and [soon after it has gone](ulnet_rpc::Server::is_awaited).
     ///
     /// **If dropped**, nothing changes.
     pub async fn is_awaited(&self) -> bool {
-        let (service, id) = (self.service.clone(), self.id);
-        let asking = self.node().ask(move |mut turn| {
-            let service = service;
-            Ok(turn.server(service.slot).is_awaited(id))
-        });
+        let id = self.id;
+        let asking = (self.service).ask(move |mut turn, slot| Ok(turn.server(slot).is_awaited(id)));
         asking.await.unwrap_or(false)
     }
 
-    /// Ends the request with a body of up to [`MAX_BODY`](crate::MAX_BODY) bytes. A `code` other
-    /// than 0 is the handler's own error number, and stops the call.
+    /// Resolves when the request is no longer [awaited](Self::is_awaited), which includes its end. It
+    /// borrows nothing, so it can race the handler's work. The request must still be ended.
     ///
-    /// It does not wait, since nothing tells whether a reply arrived. It fails, and so does the
-    /// call, if the body is too long or the node has shut down. There is no second reply:
+    /// **If dropped**, nothing changes.
+    pub fn abandoned(&self) -> impl Future<Output = ()> + use<> {
+        let (service, id) = (self.service.clone(), self.id);
+        async move {
+            let (own, nothing) = (service.clone(), Payload::default());
+            let watch = move |turn: Turn<'_>, _, answer| {
+                turn.watch(own.slot, id, answer);
+                drop(own);
+            };
+            let _ = (service
+                .node()
+                .run(Lane::Control, Duration::MAX, nothing, watch))
+            .await;
+        }
+    }
+
+    /// Ends the request with a body of up to [`MAX_REPLY`] bytes. A `code` other than 0 is the
+    /// handler's own error number.
+    ///
+    /// It does not wait: the server keeps the reply, and sends it again if need be. It fails, and so
+    /// does the call, if the body is too long or the node has shut down. There is no second reply:
     ///
     /// ```compile_fail,E0382
     /// # fn f(request: ulnet_async::Request) {
@@ -112,7 +166,21 @@ impl Request {
     /// # }
     /// ```
     pub fn reply(mut self, code: u32, body: &[u8]) -> Result<(), Error> {
-        self.conclude(Verdict::Reply(code, body_of(body)?))
+        check_len(body, MAX_REPLY)?;
+        self.conclude(Verdict::Reply(code, body.into()))
+    }
+
+    /// The same as [`reply`](Self::reply), but a long body is sent from where it is.
+    pub fn reply_with_vec(mut self, code: u32, body: Vec<u8>) -> Result<(), Error> {
+        check_len(&body, MAX_REPLY)?;
+        self.conclude(Verdict::Reply(code, Body::from_vec(body)))
+    }
+
+    /// Turns away a request that its handler has not acted on. The call fails at once with
+    /// [`ErrorKind::Busy`], or [`ErrorKind::Draining`] if the server is closed, and says that it
+    /// [did not run](Error::did_not_run).
+    pub fn busy(mut self) -> Result<(), Error> {
+        self.conclude(Verdict::Busy)
     }
 
     fn conclude(&mut self, verdict: Verdict) -> Result<(), Error> {

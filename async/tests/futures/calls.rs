@@ -3,7 +3,8 @@
 use pollster::block_on;
 use ulnet::{Error, ErrorKind};
 use ulnet_async::{
-    AsyncNode, Bytes, Call, Client, ClientOptions, MAX_BODY, Request, Server, ServerOptions,
+    AsyncNode, Bytes, Call, Client, ClientOptions, MAX_BODY, MAX_REPLY, Request, Server,
+    ServerOptions,
 };
 
 use crate::rig::{SERVICE, SOON, holdings, shm, started, wait_until};
@@ -12,7 +13,7 @@ async fn moody(request: Request) -> Result<(), Error> {
     match &request.body[..] {
         b"panic" => panic!("as the test asked"),
         b"drop" => Ok(()),
-        b"long" => request.reply(0, &[0; MAX_BODY + 1]),
+        b"long" => request.reply_with_vec(0, vec![0; MAX_REPLY + 1]),
         _ => request.reply(7, b"fine"),
     }
 }
@@ -110,15 +111,19 @@ async fn a_dropped_server_fails_unread_requests_and_lets_handlers_finish() {
     let call = Call::new(ulnet::Nid::LOOPBACK, SERVICE);
     let (first, second) = (started(client.call(call)), started(client.call(call)));
     let taken = server.accept().await.unwrap();
-    wait_until(|| block_on(node.inspect(|node| node.stats().messages_received)).unwrap() >= 2);
+    wait_until(|| block_on(server.stats()).unwrap().requests == 2);
     drop(server);
-    assert!(second.await.unwrap_err().to_string().contains("closed"));
+    let cause = second.await.unwrap_err();
+    assert_eq!(
+        (cause.kind(), cause.did_not_run()),
+        (ErrorKind::Draining, true)
+    );
 
     let successor = Server::open(&node, SERVICE).await.unwrap();
     taken.reply(3, &[]).unwrap();
     assert_eq!(first.await.unwrap().code, 3);
     drop((successor, client));
-    wait_until(|| holdings(&node) == idle);
+    wait_until(|| holdings(&node).0 == idle.0);
 }
 
 #[tokio::test]
@@ -136,7 +141,7 @@ async fn a_handler_learns_that_its_call_was_dropped() {
 #[tokio::test]
 async fn calls_past_the_limits_wait_and_keep_their_order() {
     let node = shm();
-    let mut options = ClientOptions::new(1);
+    let mut options = ClientOptions::default();
     (options.max_rpcs_in_flight, options.max_queued) = (1, 1);
     let client = Client::with_options(&node, options).await.unwrap();
     let mut server = Server::open(&node, SERVICE).await.unwrap();
@@ -156,12 +161,15 @@ async fn calls_past_the_limits_wait_and_keep_their_order() {
 #[tokio::test]
 async fn a_server_that_nobody_reads_holds_no_more_than_max_requests() {
     let node = shm();
-    let mut options = ServerOptions::new(1, SERVICE);
-    options.max_requests = 2;
-    let _server = Server::with_options(&node, options).await.unwrap();
-    let client = Client::new(&node).await.unwrap();
-    let call = Call::new(ulnet::Nid::LOOPBACK, SERVICE);
-    let _held = [(); 2].map(|()| started(client.call(call)));
+    let mut options = ServerOptions::from(SERVICE);
+    options.max_requests = 4;
+    let server = Server::with_options(&node, options).await.unwrap();
+    let client = Client::new(&shm()).await.unwrap();
+    let call = Call::new(node.id(), SERVICE);
+    let _held = [(); 6].map(|()| started(client.call(call)));
     let cause = client.call(call.timeout(20 * SOON)).await.unwrap_err();
-    assert!(cause.to_string().contains("max_requests of 2"), "{cause}");
+    assert_eq!(cause.kind(), ErrorKind::TimedOut);
+    // One client has half.
+    let stats = server.stats().await.unwrap();
+    assert_eq!((stats.requests, stats.waited), (2, 5));
 }

@@ -18,6 +18,8 @@ use crate::rig::{PORTAL, SERVICE, holdings, spawn, wait_until};
 
 const TASKS: u64 = 6;
 const LONGEST: usize = 40_000;
+/// The most that a node keeps for short messages such as these.
+const SEND_BUFFERS: u64 = 256 * 256;
 const SHIFTS: u32 = 4096;
 /// A transfer's data starts at its own shift.
 static TABLE: LazyLock<Vec<u8>> = LazyLock::new(|| pattern::data(1, LONGEST + SHIFTS as usize));
@@ -175,7 +177,7 @@ pub async fn dropped_futures_harm_nothing(builder: Builder) {
     };
 
     // A replay would hide a broken connection.
-    let mut options = ClientOptions::new(1);
+    let mut options = ClientOptions::default();
     options.max_replays = 0;
     let client = Client::with_options(near, options).await.unwrap();
     let server = far.id();
@@ -189,8 +191,11 @@ pub async fn dropped_futures_harm_nothing(builder: Builder) {
     assert_eq!(wrong.into_inner(), 0, "wrong bytes were sent");
 
     far.set_lazy(PORTAL, false).await.unwrap();
-    wait_until(|| nodes.each_ref().map(holdings) == at_first);
-    for node in &nodes {
+    for (node, (handles, bytes)) in nodes.iter().zip(at_first) {
+        wait_until(|| {
+            let now = holdings(node);
+            now.0 == handles && now.1 <= bytes + SEND_BUFFERS
+        });
         let stats = node.inspect(Node::stats).await.unwrap();
         assert_eq!((stats.timeouts, stats.connections_closed), (0, 0));
     }

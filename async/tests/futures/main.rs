@@ -2,8 +2,10 @@
 
 #![cfg(not(loom))]
 
+mod answers;
 mod bytes;
 mod calls;
+mod chains;
 mod dropping;
 mod endings;
 mod rig;
@@ -41,5 +43,8 @@ macro_rules! on_every_fabric {
 
 on_every_fabric!(
     bytes::every_kind_of_bytes_arrives_whole,
+    answers::a_long_vector_is_one_request_that_moves_in_ranges,
+    answers::replies_need_no_guessed_size,
+    chains::a_ring_of_three_takes_a_thousand_writes_at_once,
     dropping::dropped_futures_harm_nothing,
 );

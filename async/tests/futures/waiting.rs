@@ -54,11 +54,12 @@ fn buffers_are_waited_for_in_order_from_any_thread() {
     let mut held = block_on(node.buffer(6 * MIB)).unwrap();
     held.fill(1);
     let (impatient, large) = (started(node.buffer(MIB)), started(node.buffer(5 * MIB)));
-    let small = started(node.buffer(64));
+    let small = started(node.buffer(MIB / 4));
     drop(impatient);
     std::thread::sleep(SOON);
     // It would fit, but is not to starve the one before it.
     let small = started(small);
+    block_on(node.buffer(64 << 10)).unwrap();
     std::thread::spawn(|| drop(held));
     let (large, _) = (block_on(large).unwrap(), block_on(small).unwrap());
     assert!(large.iter().step_by(1000).all(|&byte| byte == 0));
