@@ -147,7 +147,9 @@ impl<L: Lane, J, N> Queue<L, J, N> {
     /// Drops a job that still waits, and asks that any other be cancelled.
     pub(crate) fn withdraw(&self, ticket: Ticket<L>) {
         let _waiter = self.tell((), |state, ()| {
-            let waiter = (state.lanes.get_mut(&ticket.lane)?.waiting).remove(&ticket.number);
+            // A job can outlast its place, and so its lane.
+            let places = state.lanes.get_mut(&ticket.lane);
+            let waiter = places.and_then(|places| places.waiting.remove(&ticket.number));
             if waiter.is_none() {
                 state.messages.push(Message::Cancel(ticket));
             }

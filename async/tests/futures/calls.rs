@@ -1,5 +1,7 @@
 //! Handlers that go wrong, and calls that are misused.
 
+use std::time::Duration;
+
 use pollster::block_on;
 use ulnet::{Error, ErrorKind};
 use ulnet_async::{
@@ -131,7 +133,7 @@ async fn a_handler_learns_that_its_call_was_dropped() {
     let node = shm();
     let client = Client::new(&node).await.unwrap();
     let mut server = Server::open(&node, SERVICE).await.unwrap();
-    let calling = started(client.call(Call::new(node.id(), SERVICE)));
+    let calling = started(client.call(Call::new(node.id(), SERVICE).timeout(Duration::MAX)));
     let request = server.accept().await.unwrap();
     assert!(request.is_awaited().await);
     drop(calling);
