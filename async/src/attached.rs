@@ -15,7 +15,7 @@ use crate::handover::mailbox::{Receiver, mailbox};
 use crate::link::Lease;
 use crate::memory::lost;
 use crate::payload::Payload;
-use crate::{AsyncNode, Failed, Sink};
+use crate::{AsyncNode, Failed, Form, Sink};
 
 /// Memory that peers can reach, and a [`Stream`] of what they do to it.
 ///
@@ -42,13 +42,17 @@ pub struct Attached<M> {
 }
 
 /// Entries.
-impl AsyncNode {
+impl<F: Form> AsyncNode<F> {
     /// Lets peers PUT to or GET from `memory`.
     ///
     /// **If dropped**, it is as if the [`Attached`] were.
     pub async fn attach<M: Sink>(&self, entry: Entry, memory: M) -> Result<Attached<M>, Failed> {
-        let (node, time, payload) = (self.clone(), self.shared().timeout(), Payload::new(memory));
-        let attaching = self.run(
+        let (link, time, payload) = (
+            self.link.clone(),
+            self.shared().timeout(),
+            Payload::new(memory),
+        );
+        let attaching = self.shared().run(
             Lane::Control,
             time,
             payload,
@@ -59,7 +63,7 @@ impl AsyncNode {
                     let ((sender, events), (giver, returning)) = (mailbox(), mailbox());
                     turn.driver.entries.add(handle, sender, giver);
                     Attached {
-                        lease: Lease::new(node, Notice::Unlink(handle)),
+                        lease: Lease::new(link, Notice::Unlink(handle)),
                         handle,
                         len,
                         events: Some(events),
@@ -109,7 +113,7 @@ impl<M: Sink> Attached<M> {
         }
         if self.returned().is_none() {
             let (handle, mut copy) = (self.handle, vec![0; len]);
-            let peeking = (self.lease.node)
+            let peeking = (self.lease.shared())
                 .ask(move |turn| turn.node.peek(handle, offset, &mut copy).map(|()| copy));
             let peeked = peeking.await;
             if peeked.is_ok() || self.returned().is_none() {
@@ -141,7 +145,7 @@ impl<M: Sink> Attached<M> {
             None => self.returning.receive().await,
             returned => returned,
         };
-        let memory = memory.ok_or_else(|| self.lease.node.shared().cause())?;
+        let memory = memory.ok_or_else(|| self.lease.shared().cause())?;
         Ok(M::spent(memory)?)
     }
 }
@@ -156,7 +160,7 @@ impl<M> Stream for Attached<M> {
         let last = match ready!(events.poll(context)) {
             Some(Some(item)) => return Poll::Ready(Some(item)),
             Some(None) => None,
-            None => Some(Err(self.lease.node.shared().cause())),
+            None => Some(Err(self.lease.shared().cause())),
         };
         self.events = None;
         Poll::Ready(last)

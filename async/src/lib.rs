@@ -2,6 +2,8 @@
 //!
 //! [`AsyncNode::spawn`] gives a node a thread of its own, which spins briefly after each activity
 //! and then sleeps. Tasks reach it through handles that are `Send + Sync + Clone`.
+//! [`LocalNode::run`] instead polls a node on the caller's executor, which is many times faster for
+//! small calls. Its handles have the same methods, but stay on their thread.
 //!
 //! ```
 //! use ulnet_async::{AsyncNode, Call, Client, Server};
@@ -51,8 +53,10 @@
 
 mod attached;
 mod driver;
+mod form;
 mod handover;
 mod link;
+mod local;
 mod manage;
 mod memory;
 mod node;
@@ -62,6 +66,8 @@ mod rpc;
 
 pub use attached::Attached;
 pub use bytes::Bytes;
+pub use form::{Form, Local, Threaded};
+pub use local::LocalNode;
 pub use memory::{Sink, Source};
 pub use node::AsyncNode;
 pub use outcome::{Failed, Moved, Reply};

@@ -1,4 +1,4 @@
-//! What ties handles to the node's thread: running a job there, and ending.
+//! What ties handles to their node: running a job beside it, and ending.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -7,37 +7,40 @@ use std::time::{Duration, Instant};
 use ulnet::{Error, ErrorKind, Node, ProcessId, Time};
 use ulnet_memory::{MemoryError, Pool};
 
-use crate::driver::{Answer, Job, Lane, Notice, Queue, Ticket, Turn};
+use crate::Failed;
+use crate::driver::{Answer, Granted, Job, Lane, Line, Notice, Queue, Ticket, Turn};
 use crate::handover::mailbox::{Receiver, Sender, mailbox};
+use crate::handover::queue::Message;
 use crate::payload::Payload;
-use crate::{AsyncNode, Failed};
 
 /// Long enough for the last replies to leave.
-const DRAIN_ON_DROP: Duration = Duration::from_secs(1);
+pub(crate) const DRAIN_ON_DROP: Duration = Duration::from_secs(1);
 const UNPOISONED: &str = "nothing panics under the lock";
 
-/// What the handles and the thread both have.
+/// What the handles and the driver both have.
 pub(crate) struct Shared {
     pub(crate) queue: Queue,
     pub(crate) pool: Pool,
     id: Mutex<ProcessId>,
     timeout_seconds: AtomicU64,
+    spin_us: AtomicU64,
     /// One moment, by the node's clock and by the system's.
     epoch: (Time, Instant),
     /// Why the node stops, and how long it may take. Set before the queue is closed.
     ending: OnceLock<(Error, Duration)>,
-    /// Those who wait for the thread to end, until it has.
+    /// Those who wait for the node to end, until it has.
     watchers: Mutex<Option<Vec<Sender<()>>>>,
 }
 
 impl Shared {
-    pub(crate) fn new(node: &Node) -> Self {
-        let waker = node.waker();
+    /// `wake` ends the node's sleep.
+    pub(crate) fn new(node: &Node, wake: impl Fn() + Send + Sync + 'static) -> Self {
         let shared = Self {
-            queue: Queue::new(move || waker.wake()),
+            queue: Queue::new(wake),
             pool: ulnet::internal::pool(node).clone(),
             id: Mutex::new(node.id()),
             timeout_seconds: AtomicU64::new(0),
+            spin_us: AtomicU64::new(0),
             epoch: (node.time(), Instant::now()),
             ending: OnceLock::new(),
             watchers: Mutex::new(Some(Vec::new())),
@@ -49,10 +52,20 @@ impl Shared {
     /// Notes what a change of the node's settings may have changed.
     pub(crate) fn refresh(&self, node: &Node) {
         *self.id.lock().expect(UNPOISONED) = node.id();
-        let mut settings = node.settings().iter();
-        let timeout = settings.find(|setting| setting.name == "lnet_transaction_timeout");
-        let seconds = timeout.expect("every node has it").effective;
-        (self.timeout_seconds).store(seconds as u64, Ordering::Relaxed);
+        for (name, value) in [
+            ("lnet_transaction_timeout", &self.timeout_seconds),
+            ("spin_us", &self.spin_us),
+        ] {
+            let setting = node.settings().iter().find(|one| one.name == name);
+            value.store(
+                setting.expect("every node has it").effective as u64,
+                Ordering::Relaxed,
+            );
+        }
+    }
+
+    pub(crate) fn spin(&self) -> Duration {
+        Duration::from_micros(self.spin_us.load(Ordering::Relaxed))
     }
 
     pub(crate) fn id(&self) -> ProcessId {
@@ -77,6 +90,17 @@ impl Shared {
     pub(crate) fn stop(&self, cause: Error, grace: Duration) {
         self.ending.get_or_init(|| (cause, grace));
         (self.queue.close().into_iter()).for_each(|job| job(Err(self.cause())));
+    }
+
+    /// Fails the jobs that a node which has died did not take. The queue has been closed.
+    pub(crate) fn fail_unstarted(&self) {
+        let mut messages = Vec::new();
+        self.queue.exchange(&mut Vec::new(), &mut messages);
+        for message in messages {
+            if let Message::Start(_, job, _) | Message::Overdue(_, job, _) = message {
+                job(Err(self.cause()));
+            }
+        }
     }
 
     pub(crate) fn shut_down(&self, grace: Duration) {
@@ -106,7 +130,7 @@ impl Shared {
         Error::new(ErrorKind::Unavailable, text)
     }
 
-    /// A mailbox that closes when the thread has ended.
+    /// A mailbox that closes when the node has ended.
     pub(crate) fn watch(&self) -> Receiver<()> {
         let (sender, receiver) = mailbox();
         if !self.is_inherited()
@@ -131,23 +155,27 @@ impl Drop for Link {
     }
 }
 
-/// Something on the node's thread, which is told when this is dropped.
+/// Something beside the node, which is told when this is dropped.
 pub(crate) struct Lease {
-    pub(crate) node: AsyncNode,
+    link: Arc<Link>,
     farewell: Option<Notice>,
 }
 
 impl Lease {
-    pub(crate) fn new(node: AsyncNode, farewell: Notice) -> Self {
+    pub(crate) fn new(link: Arc<Link>, farewell: Notice) -> Self {
         let farewell = Some(farewell);
-        Self { node, farewell }
+        Self { link, farewell }
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.link.0
     }
 
     /// Says farewell now.
     pub(crate) fn end(&mut self) {
         if let Some(notice) = self.farewell.take() {
             // A node that is stopping ends everything anyway.
-            let _ = self.node.post(notice);
+            let _ = self.shared().post(notice);
         }
     }
 }
@@ -169,16 +197,16 @@ impl Drop for Pending<'_> {
     }
 }
 
-impl AsyncNode {
+/// What handles do.
+impl Shared {
     pub(crate) fn post(&self, notice: Notice) -> Result<(), Error> {
-        let shared = self.shared();
-        match !shared.is_inherited() && shared.queue.post(notice).is_ok() {
-            true => Ok(()),
-            false => Err(shared.cause()),
+        if self.is_inherited() || self.queue.post(notice).is_err() {
+            return Err(self.cause());
         }
+        Ok(())
     }
 
-    /// Runs `start` on the node's thread once `lane` has a place, and waits for its answer.
+    /// Runs `start` beside the node once `lane` has a place, and waits for its answer.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
         lane: Lane,
@@ -186,20 +214,35 @@ impl AsyncNode {
         payload: Payload,
         start: impl FnOnce(Turn<'_>, Payload, Answer<T>) + Send + 'static,
     ) -> Result<T, Failed> {
-        let (shared, (answer, mut result)) = (self.shared(), mailbox());
+        let (answer, mut result) = mailbox();
         let job: Job = Box::new(move |turn| match turn {
             Ok(turn) => start(turn, payload, answer),
             Err(cause) => answer.finish(Err(payload.fail(cause.before_running()))),
         });
-        let submitted = match shared.is_inherited() {
-            true => Err(job),
-            false => shared.queue.submit(lane, job, timeout),
+        let submitted = if self.is_inherited() {
+            Err(job)
+        } else {
+            self.queue.submit(lane, job, timeout)
         };
-        let ticket = submitted.map_err(|job| job(Err(shared.cause()))).ok();
-        let pending = ticket.map(|ticket| Pending(shared, ticket));
+        let ticket = submitted.map_err(|job| job(Err(self.cause()))).ok();
+        let pending = ticket.map(|ticket| Pending(self, ticket));
         let result = result.receive().await;
         std::mem::forget(pending);
-        result.unwrap_or_else(|| Err(Failed::bare(shared.cause())))
+        result.unwrap_or_else(|| Err(Failed::bare(self.cause())))
+    }
+
+    /// Waits for a buffer, and leaves the filling to the caller's thread.
+    pub(crate) async fn stale_buffer(
+        &self,
+        line: Line,
+        len: usize,
+        time: Duration,
+    ) -> Result<Granted, Error> {
+        let nothing = Payload::default();
+        let waiting = self.run(Lane::Memory(line), time, nothing, move |turn, _, answer| {
+            turn.want_buffer((line, len), time, answer);
+        });
+        Ok(waiting.await?)
     }
 
     /// Runs a job that ends at once.
@@ -207,7 +250,7 @@ impl AsyncNode {
         &self,
         act: impl FnOnce(Turn<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let (timeout, nothing) = (self.shared().timeout(), Payload::default());
+        let (timeout, nothing) = (self.timeout(), Payload::default());
         let asking = self.run(Lane::Control, timeout, nothing, |turn, _, answer| {
             answer.finish(act(turn).map_err(Failed::bare));
         });

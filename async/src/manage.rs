@@ -4,10 +4,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ulnet::{Error, ErrorKind, Interface, Net, Nid, Node, ProcessId, Route};
 
-use crate::AsyncNode;
+use crate::{AsyncNode, Form};
 
 /// Management. **If dropped** after its first poll, each of these may still take effect.
-impl AsyncNode {
+impl<F: Form> AsyncNode<F> {
     /// Calls `look` on the node's thread, which does nothing else meanwhile. A panic in it is an
     /// error, and the node goes on.
     ///
@@ -29,7 +29,7 @@ impl AsyncNode {
         &self,
         look: impl FnOnce(&Node) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let asking = self.ask(|turn| {
+        let asking = self.shared().ask(|turn| {
             catch_unwind(AssertUnwindSafe(|| look(turn.node)))
                 .map_err(|_| Error::new(ErrorKind::InvalidInput, "inspect's closure panicked"))
         });
@@ -72,7 +72,9 @@ impl AsyncNode {
         &self,
         act: impl FnOnce(&mut Node) -> Result<(), Error> + Send + 'static,
     ) -> Result<(), Error> {
-        let asking = self.ask(|turn| act(turn.node).map(|()| turn.shared.refresh(turn.node)));
+        let asking = self
+            .shared()
+            .ask(|turn| act(turn.node).map(|()| turn.shared.refresh(turn.node)));
         asking.await
     }
 }

@@ -9,12 +9,13 @@ use ulnet::{
     ProcessId, Put, Refused,
 };
 
-use crate::driver::{self, Granted, Lane, Line};
+use crate::driver::{self, Lane, Line};
 use crate::link::{Link, Shared};
 use crate::payload::{Payload, Purpose};
-use crate::{Failed, Moved, Sink, Source};
+use crate::{Failed, Form, Moved, Sink, Source, Threaded};
 
-/// A handle to a [`Node`] that runs on a thread of its own.
+/// A handle to a [`Node`] that runs on a thread of its own. A [`LocalNode`](crate::LocalNode) is the
+/// same handle to a node that has none.
 ///
 /// The node lives until the last handle has gone, counting each client, server, request and entry.
 /// It then shuts down in the background, with a second to drain. A process that is about to exit
@@ -23,28 +24,41 @@ use crate::{Failed, Moved, Sink, Source};
 /// If the thread dies, every future and stream fails with [`ErrorKind::Unavailable`]. So does each
 /// new operation in a forked child, which must not wait for the futures and streams that it inherits.
 #[derive(Clone)]
-pub struct AsyncNode(Arc<Link>);
+pub struct AsyncNode<F: Form = Threaded> {
+    pub(crate) link: Arc<Link>,
+    pub(crate) form: F,
+}
 
-/// Buffers and operations. An operation's `token` is not used.
+/// Starting a node that has a thread.
 impl AsyncNode {
     /// Starts the node's thread, which inherits the caller's CPU affinity.
     ///
     /// The events of whatever was started on `node` before are discarded.
     pub fn spawn(node: Node) -> Result<Self, Error> {
-        let shared = Arc::new(Shared::new(&node));
-        let link = Link(shared.clone());
+        let waker = node.waker();
+        let shared = Arc::new(Shared::new(&node, move || waker.wake()));
+        let handle = Self::new(shared.clone(), Threaded);
         let thread = std::thread::Builder::new().name("ulnet".into());
         match thread.spawn(move || driver::run(node, &shared)) {
-            Ok(_) => Ok(Self(Arc::new(link))),
+            Ok(_) => Ok(handle),
             Err(cause) => Err(Error::new(
                 ErrorKind::Unavailable,
                 format_args!("cannot start the node's thread: {cause}"),
             )),
         }
     }
+}
 
+/// Buffers and operations. An operation's `token` is not used.
+impl<F: Form> AsyncNode<F> {
+    pub(crate) fn new(shared: Arc<Shared>, form: F) -> Self {
+        let link = Arc::new(Link(shared));
+        Self { link, form }
+    }
+
+    #[inline]
     pub(crate) fn shared(&self) -> &Shared {
-        &self.0.0
+        &self.link.0
     }
 
     /// What peers call this node.
@@ -62,23 +76,9 @@ impl AsyncNode {
     /// **If dropped**, it leaves the line.
     pub async fn buffer(&self, len: usize) -> Result<Buffer, Error> {
         let (line, time) = (Line::of(len, false), self.shared().timeout());
-        let (mut buffer, _) = self.stale_buffer(line, len, time).await?;
+        let (mut buffer, _) = self.shared().stale_buffer(line, len, time).await?;
         buffer.fill(0);
         Ok(buffer)
-    }
-
-    /// Leaves the filling to the caller's thread.
-    pub(crate) async fn stale_buffer(
-        &self,
-        line: Line,
-        len: usize,
-        time: Duration,
-    ) -> Result<Granted, Error> {
-        let nothing = Payload::default();
-        let waiting = self.run(Lane::Memory(line), time, nothing, move |turn, _, answer| {
-            turn.want_buffer((line, len), time, answer);
-        });
-        Ok(waiting.await?)
     }
 
     /// Makes a buffer of your own memory, as [`Node::adopt`] does.
@@ -88,7 +88,7 @@ impl AsyncNode {
     where
         T: AsMut<[u8]> + Send + 'static,
     {
-        self.ask(|turn| Ok(turn.node.adopt(memory)?)).await
+        self.shared().ask(|turn| Ok(turn.node.adopt(memory)?)).await
     }
 
     /// Sends all of `source`, at most [`MAX_PAYLOAD`] bytes, and waits for the ACK if it asks for one.
@@ -118,8 +118,13 @@ impl AsyncNode {
     /// ```
     pub async fn put<S: Source>(&self, put: Put, source: S) -> Result<Moved<S::Spent>, Failed> {
         let mut time = put.time_allowed().unwrap_or(self.shared().timeout());
-        let payload =
-            Payload::of(source, self, (MAX_PAYLOAD, Purpose::FirstHand), &mut time).await?;
+        let payload = Payload::of(
+            source,
+            self.shared(),
+            (MAX_PAYLOAD, Purpose::FirstHand),
+            &mut time,
+        )
+        .await?;
         let sending = self.operate(put.target(), time, payload, move |node, op| {
             node.put(put.token(op.token).timeout(op.timeout), op.memory)
         });
@@ -161,18 +166,20 @@ impl AsyncNode {
         start: impl FnOnce(&mut Node, Operation) -> Result<Handle, Refused> + Send + 'static,
     ) -> Result<Event, Failed> {
         let lane = Lane::Peer(peer);
-        let running = self.run(lane, timeout, payload, move |turn, payload, answer| {
-            let (memory, loan) = payload.lend();
-            let operation = Operation {
-                token: turn.token(),
-                timeout: turn.time_left(timeout),
-                memory,
-            };
-            match start(turn.node, operation) {
-                Ok(handle) => turn.await_operation(handle, loan, answer),
-                Err(refused) => answer.finish(Err(loan.fail(refused))),
-            }
-        });
+        let running = self
+            .shared()
+            .run(lane, timeout, payload, move |turn, payload, answer| {
+                let (memory, loan) = payload.lend();
+                let operation = Operation {
+                    token: turn.token(),
+                    timeout: turn.time_left(timeout),
+                    memory,
+                };
+                match start(turn.node, operation) {
+                    Ok(handle) => turn.await_operation(handle, loan, answer),
+                    Err(refused) => answer.finish(Err(loan.fail(refused))),
+                }
+            });
         running.await
     }
 
@@ -201,7 +208,7 @@ fn moved<S: Source>(event: Event) -> Result<Moved<S::Spent>, Failed> {
     }
 }
 
-impl fmt::Debug for AsyncNode {
+impl<F: Form> fmt::Debug for AsyncNode<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("AsyncNode").field(&self.id()).finish()
     }

@@ -6,8 +6,9 @@ use bytes::Bytes;
 use ulnet::{Buffer, Error, ErrorKind, Memory};
 
 use crate::driver::{Charge, Lane, Line};
+use crate::link::Shared;
 use crate::memory::sealed::Given;
-use crate::{AsyncNode, Failed, Source};
+use crate::{Failed, Source};
 
 /// Below this, a copy is cheaper than a registration.
 const ADOPT_FROM: usize = 256 << 10;
@@ -47,7 +48,7 @@ impl Payload {
     /// Takes the time that it needs out of `timeout`. `most` is the operation's limit.
     pub(crate) async fn of(
         source: impl Source,
-        node: &AsyncNode,
+        node: &Shared,
         (most, purpose): (usize, Purpose),
         timeout: &mut Duration,
     ) -> Result<Self, Failed> {
@@ -65,7 +66,7 @@ impl Payload {
         // SAFETY: a `Bytes` keeps its bytes allocated and unchanged, and the loan keeps it until the
         // alias has been dropped, or the node has. The node only reads a source, and `Loan::end`
         // keeps the alias from the user.
-        if let Some(alias) = unsafe { node.shared().pool.alias(&bytes) } {
+        if let Some(alias) = unsafe { node.pool.alias(&bytes) } {
             let (memory, loan) = (alias.into(), Loan::Of(bytes));
             return Ok(Self { memory, loan });
         }
@@ -90,7 +91,7 @@ impl Payload {
 
 async fn adopt_or_copy(
     mut bytes: Bytes,
-    node: &AsyncNode,
+    node: &Shared,
     purpose: Purpose,
     timeout: Duration,
 ) -> Result<Payload, Error> {

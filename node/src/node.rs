@@ -255,10 +255,26 @@ impl Node {
         self.end(timeout, RETURN_OF_MEMORY);
     }
 
-    fn end(&mut self, timeout: Duration, for_memory: Duration) {
-        let cause = format!("{} has shut down", self.id());
-        let cause = error(ErrorKind::Cancelled, cause);
+    /// The start of a [`shutdown`](Self::shutdown), for a loop that must not block: it unlinks every
+    /// entry, and new operations are refused. Poll until the node [is drained](Self::is_drained), and
+    /// then shut it down with no timeout.
+    pub fn begin_shutdown(&mut self) {
+        let cause = self.shut_down_error();
         self.worker.request(|core| core.stop_accepting(&cause));
+    }
+
+    /// Whether no operation or transfer is in progress, and peers have all that they are owed.
+    pub fn is_drained(&self) -> bool {
+        self.worker.is_idle()
+    }
+
+    fn shut_down_error(&self) -> Error {
+        error(ErrorKind::Cancelled, format!("{} has shut down", self.id()))
+    }
+
+    fn end(&mut self, timeout: Duration, for_memory: Duration) {
+        let cause = self.shut_down_error();
+        self.begin_shutdown();
         (self.worker).run_until(timeout, false, |worker| worker.is_idle().then_some(()));
         self.worker.recall_delegated(for_memory);
         self.worker.close(&cause);

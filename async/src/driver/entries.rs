@@ -28,19 +28,19 @@ impl Entries {
         self.0.insert(handle, feed);
     }
 
-    /// Takes an event, or hands it back if it is of no entry here.
-    pub(super) fn handle(&mut self, node: &mut Node, mut event: Event) -> Option<Event> {
+    /// Takes an event, and drops it if it is of no entry here.
+    pub(super) fn handle(&mut self, node: &mut Node, mut event: Event) {
         let handle = event.handle;
         let Some(feed) = self.0.get_mut(&handle) else {
-            return Some(event);
+            return;
         };
         let Some(memory) = event.memory.take() else {
             if report(&feed.events, event) > MAX_UNREAD_EVENTS {
                 feed.has_overflowed |= node.unlink(handle);
             }
-            return None;
+            return;
         };
-        let feed = self.0.remove(&handle)?;
+        let feed = self.0.remove(&handle).expect("it was found");
         // First, so that whoever has the last event can read the memory.
         feed.memory.finish(memory);
         let portal = event.portal;
@@ -55,7 +55,6 @@ impl Entries {
             (feed.events).send(Some(Err(Error::new(ErrorKind::Exhausted, text))));
         }
         feed.events.finish(None);
-        None
     }
 }
 

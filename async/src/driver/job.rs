@@ -32,6 +32,8 @@ pub(crate) struct Turn<'a> {
 )]
 pub(crate) enum Notice {
     Unlink(Handle),
+    /// The future of a [direct call](super::DirectCalls) has gone.
+    Forsake(usize),
     /// A server is to take no more requests.
     Close(usize),
     /// Nothing will name this client or server again.
@@ -64,7 +66,7 @@ impl Lane {
     pub(super) fn overdue(self, timeout: Duration) -> Error {
         let places = queue::Lane::places(self);
         let what = match self {
-            Self::Control => "jobs for the node's thread, which is held up".into(),
+            Self::Control => "jobs for the node, whose thread is held up".into(),
             Self::Memory(_) => {
                 "requests for buffers; drop some buffers or raise memory_limit".into()
             }

@@ -1,26 +1,33 @@
-//! The node's thread: starts jobs, and routes events to whoever waits for them.
+//! What runs beside a node: starts jobs, and routes events to whoever waits for them.
 
 mod buffers;
+mod direct;
 mod entries;
 mod job;
+mod round;
 mod services;
 mod serving;
 mod thread;
+mod unread;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use slab::Slab;
-use ulnet::{Event, Handle, Node};
+use ulnet::{Event, EventKind, Handle, Node};
 use ulnet_rpc::{CallId, Completion};
 
 use self::buffers::Buffers;
 pub(crate) use self::buffers::{Charge, Granted, Line};
+use self::direct::DirectCalls;
 use self::entries::Entries;
 pub(crate) use self::job::{Answer, Job, Lane, Notice, Queue, Ticket, Turn};
+use self::round::Phase;
+pub(crate) use self::round::Progress;
 use self::services::Service;
 pub(crate) use self::serving::Verdict;
 pub(crate) use self::thread::run;
+pub(crate) use self::unread::Unread;
 use crate::handover::queue::Message;
 use crate::link::Shared;
 use crate::payload::Loan;
@@ -29,6 +36,7 @@ use crate::payload::Loan;
 pub(crate) struct Driver {
     /// By their tickets' numbers, which are also their tokens.
     running: HashMap<u64, Running>,
+    pub(crate) direct: DirectCalls,
     buffers: Buffers,
     pub(crate) entries: Entries,
     /// Each has its slot plus one as its token space.
@@ -37,6 +45,11 @@ pub(crate) struct Driver {
     ended: Vec<Lane>,
     /// The place of the job that is starting, unless it has been taken for longer.
     loose_place: Option<Lane>,
+    /// Empty between rounds, and kept for its capacity.
+    messages: Vec<Message<Lane, Job, Notice>>,
+    /// When to take jobs, even without news.
+    due: Option<Instant>,
+    phase: Phase,
 }
 
 struct Running {
@@ -68,6 +81,7 @@ impl Driver {
             Message::Overdue(lane, job, timeout) => job(Err(lane.overdue(timeout))),
             Message::Cancel(ticket) => self.cancel(node, ticket),
             Message::Notice(Notice::Unlink(handle)) => _ = node.unlink(handle),
+            Message::Notice(Notice::Forsake(index)) => self.forsake(node, index),
             Message::Notice(Notice::Close(slot)) => self.close(node, slot),
             Message::Notice(Notice::Release(slot)) => self.release(node, slot),
             Message::Notice(Notice::Verdict(slot, id, verdict)) => {
@@ -80,23 +94,25 @@ impl Driver {
     fn cancel(&mut self, node: &mut Node, ticket: Ticket) {
         match self.running.get(&ticket.number).map(|one| &one.work) {
             Some(&Work::Operation(handle, _)) => _ = node.unlink(handle),
-            Some(&Work::Call(slot, id, _)) => {
-                self.client(slot).cancel(node, id);
-                self.attend(node, slot);
-            }
+            Some(&Work::Call(slot, id, _)) => self.cancel_call(node, slot, id),
             None => self.buffers.cancel(ticket, &mut self.ended),
         }
     }
 
-    fn dispatch(&mut self, node: &mut Node, event: Event) {
+    #[inline]
+    fn dispatch(&mut self, node: &mut Node, event: Event) -> Progress {
+        if event.kind == EventKind::Ready {
+            return self.service_event(node, event);
+        }
         let is_operation = self.running.get(&event.token).is_some_and(
             |running| matches!(running.work, Work::Operation(handle, _) if handle == event.handle),
         );
         if is_operation {
             self.operation_event(event);
-        } else if let Some(event) = self.entries.handle(node, event) {
-            self.service_event(node, event);
+        } else {
+            self.entries.handle(node, event);
         }
+        Progress::Reported
     }
 
     fn operation_event(&mut self, mut event: Event) {

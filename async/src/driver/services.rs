@@ -1,14 +1,17 @@
 //! The RPC clients and servers that run on the node's thread.
 
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use ulnet::{Error, ErrorKind, Event, Node};
-use ulnet_rpc::{Call, Client, ClientOptions, Completion, Direction, Request, ServerOptions};
+use ulnet_rpc::{
+    Call, CallId, Client, ClientOptions, Completion, Direction, Request, RequestId, ServerOptions,
+};
 
 use super::serving::Serving;
-use super::{Answer, Driver, Turn, Work};
-use crate::handover::mailbox::Sender;
-use crate::payload::Payload;
+use super::{Answer, DirectCalls, Driver, Progress, Turn, Unread, Work};
+use crate::Failed;
+use crate::payload::{Loan, Payload};
 
 pub(super) struct Service {
     role: Role,
@@ -18,6 +21,17 @@ pub(super) struct Service {
 enum Role {
     Client(Box<Client>),
     Server(Box<Serving>),
+}
+
+impl Service {
+    #[inline]
+    fn is_spent(&self) -> bool {
+        self.is_released
+            && match &self.role {
+                Role::Client(client) => client.is_idle(),
+                Role::Server(serving) => serving.server.has_ended(),
+            }
+    }
 }
 
 impl Driver {
@@ -32,7 +46,7 @@ impl Driver {
         &mut self,
         node: &mut Node,
         mut options: ServerOptions,
-        requests: Sender<Request>,
+        requests: Unread,
     ) -> Result<usize, Error> {
         options.token_space = self.next_token_space()?;
         let serving = Serving::open(node, options, requests)?;
@@ -51,6 +65,7 @@ impl Driver {
         self.services.insert(Service { role, is_released })
     }
 
+    #[inline]
     pub(crate) fn client(&mut self, slot: usize) -> &mut Client {
         match &mut self.services[slot].role {
             Role::Client(client) => client,
@@ -58,6 +73,7 @@ impl Driver {
         }
     }
 
+    #[inline]
     pub(super) fn serving(&mut self, slot: usize) -> &mut Serving {
         match &mut self.services[slot].role {
             Role::Server(serving) => serving,
@@ -72,40 +88,84 @@ impl Driver {
         })
     }
 
-    pub(super) fn service_event(&mut self, node: &mut Node, event: Event) {
+    pub(super) fn service_event(&mut self, node: &mut Node, event: Event) -> Progress {
         let slot = ((event.token >> 48) as usize).wrapping_sub(1);
         match self.services.get_mut(slot).map(|one| &mut one.role) {
             Some(Role::Client(client)) => client.handle(node, event),
             Some(Role::Server(serving)) => serving.server.handle(node, event),
-            None => return,
+            None => return Progress::Unreported,
         };
-        self.attend(node, slot);
+        self.attend(node, slot)
     }
 
     /// Passes on what a service has to report, and drops it once nothing needs it.
-    pub(crate) fn attend(&mut self, node: &mut Node, slot: usize) {
-        let is_idle = match &mut self.services[slot].role {
-            Role::Server(serving) => {
-                serving.attend(node);
-                serving.server.has_ended()
+    pub(crate) fn attend(&mut self, node: &mut Node, slot: usize) -> Progress {
+        let mut progress = Progress::Unreported;
+        if let Role::Server(serving) = &mut self.services[slot].role {
+            progress = serving.attend(node);
+        } else {
+            while let Some(completion) = self.client(slot).next_completion() {
+                self.complete(completion);
+                progress = Progress::Reported;
             }
-            Role::Client(_) => {
-                while let Some(completion) = self.client(slot).next_completion() {
-                    self.complete(completion);
-                }
-                self.client(slot).is_idle()
-            }
-        };
-        if is_idle && self.services[slot].is_released {
+        }
+        if self.services[slot].is_spent() {
             self.services.remove(slot);
         }
+        progress
     }
 
-    fn complete(&mut self, mut completion: Completion) {
-        if let (loan, Work::Call(_, _, answer)) = self.finish(completion.token) {
+    #[inline(always)]
+    pub(super) fn complete(&mut self, mut completion: Completion) {
+        if DirectCalls::is_theirs(&completion) {
+            self.direct.complete(completion);
+        } else if let (loan, Work::Call(_, _, answer)) = self.finish(completion.token) {
             completion.memory = loan.end(completion.memory);
             answer.finish(Ok(completion));
         }
+    }
+
+    /// Memory of no bytes makes a call without bulk data. The client must then be attended.
+    pub(super) fn start_call(
+        &mut self,
+        node: &mut Node,
+        (slot, call): (usize, Call<'_>),
+        (direction, payload): (Direction, Payload),
+    ) -> Result<(CallId, Loan), Failed> {
+        let (client, (memory, loan)) = (self.client(slot), payload.lend());
+        let started = match direction {
+            Direction::Write => client.write(node, call, memory),
+            Direction::Read => client.read(node, call, memory),
+        };
+        match started {
+            Ok(id) => Ok((id, loan)),
+            Err(refused) => Err(loan.fail(refused)),
+        }
+    }
+
+    pub(super) fn cancel_call(&mut self, node: &mut Node, slot: usize, id: CallId) {
+        self.client(slot).cancel(node, id);
+        self.attend(node, slot);
+    }
+
+    /// The next [unread](Unread::Direct) request of a server. `None` once it is closed.
+    #[inline(always)]
+    pub(crate) fn poll_request(&mut self, slot: usize, waker: &Waker) -> Poll<Option<Request>> {
+        match self.services.get_mut(slot).map(|one| &mut one.role) {
+            Some(Role::Server(serving)) => serving.poll_request(waker),
+            _ => Poll::Ready(None),
+        }
+    }
+
+    /// As [`Serving::reply_at_once`].
+    #[inline(always)]
+    pub(crate) fn reply_at_once(
+        &mut self,
+        node: &mut Node,
+        (slot, id): (usize, RequestId),
+        (code, body): (u32, &[u8]),
+    ) -> bool {
+        self.serving(slot).reply_at_once(node, id, code, body)
     }
 
     pub(super) fn close(&mut self, node: &mut Node, slot: usize) {
@@ -130,23 +190,17 @@ impl Driver {
 }
 
 impl Turn<'_> {
-    /// Memory of no bytes makes a call without bulk data.
     pub(crate) fn call(
         mut self,
         slot: usize,
         (call, timeout): (Call<'_>, Duration),
-        (direction, payload): (Direction, Payload),
+        bulk: (Direction, Payload),
         answer: Answer<Completion>,
     ) {
         let call = call.token(self.token()).timeout(self.time_left(timeout));
-        let (client, (memory, loan)) = (self.driver.client(slot), payload.lend());
-        let started = match direction {
-            Direction::Write => client.write(self.node, call, memory),
-            Direction::Read => client.read(self.node, call, memory),
-        };
-        match started {
-            Ok(id) => self.hold(None, loan, Work::Call(slot, id, answer)),
-            Err(refused) => answer.finish(Err(loan.fail(refused))),
+        match self.driver.start_call(self.node, (slot, call), bulk) {
+            Ok((id, loan)) => self.hold(None, loan, Work::Call(slot, id, answer)),
+            Err(failed) => answer.finish(Err(failed)),
         }
         self.driver.attend(self.node, slot);
     }

@@ -1,10 +1,12 @@
 //! One RPC server, between its handlers and the node.
 
+use std::task::{Poll, Waker};
+
 use foldhash::HashMap;
 use ulnet::{Error, Memory, Node};
 use ulnet_rpc::{Body, MAX_BODY, Moved, Request, RequestId, Server, ServerOptions, Step};
 
-use super::{Answer, Turn};
+use super::{Answer, Progress, Turn, Unread};
 use crate::Failed;
 use crate::handover::mailbox::Sender;
 use crate::payload::{Loan, Payload};
@@ -22,8 +24,8 @@ pub(crate) enum Verdict {
 
 pub(super) struct Serving {
     pub(super) server: Server,
-    /// `None` once it is closed. The server's admission bounds what it holds.
-    requests: Option<Sender<Request>>,
+    /// `None` once it is closed.
+    requests: Option<Unread>,
     /// The requests that have transfers in progress.
     moving: HashMap<RequestId, Moving>,
     /// Those who wait for a request to be abandoned. Dropping one wakes it.
@@ -53,7 +55,7 @@ impl Serving {
     pub(super) fn open(
         node: &mut Node,
         options: ServerOptions,
-        requests: Sender<Request>,
+        requests: Unread,
     ) -> Result<Self, Error> {
         Ok(Self {
             server: Server::open(node, options)?,
@@ -67,15 +69,26 @@ impl Serving {
         !self.moving.is_empty()
     }
 
-    pub(super) fn attend(&mut self, node: &mut Node) {
+    pub(super) fn attend(&mut self, node: &mut Node) -> Progress {
+        let mut progress = Progress::Unreported;
         while let Some(step) = self.server.next_step() {
-            match (step, &self.requests) {
-                (Step::Request(request), Some(requests)) => _ = requests.send(request),
+            match (step, &mut self.requests) {
+                (Step::Request(request), Some(requests)) => requests.push(request),
                 (Step::Request(late), None) => self.conclude(node, late.id, Verdict::Busy),
                 (Step::Moved(moved), _) => self.moved(node, moved),
-                (Step::Abandoned(id), _) => _ = self.watchers.remove(&id),
+                (Step::Abandoned(id), _) => self.end_watch(id),
                 _ => {}
             }
+            progress = Progress::Reported;
+        }
+        progress
+    }
+
+    #[inline(always)]
+    pub(super) fn poll_request(&mut self, waker: &Waker) -> Poll<Option<Request>> {
+        match &mut self.requests {
+            Some(requests) => requests.poll(waker),
+            None => Poll::Ready(None),
         }
     }
 
@@ -103,12 +116,39 @@ impl Serving {
         }
     }
 
+    /// Sends a reply from where it is, unless it is long or must wait for a transfer. A `Ready` event
+    /// tells of the requests that this admits.
+    #[inline(always)]
+    pub(super) fn reply_at_once(
+        &mut self,
+        node: &mut Node,
+        id: RequestId,
+        code: u32,
+        body: &[u8],
+    ) -> bool {
+        if body.len() > MAX_BODY || self.moving.contains_key(&id) {
+            return false;
+        }
+        self.end_watch(id);
+        // It fails only if a failed transfer has ended the request, and told the client.
+        let _ = self.server.reply(node, id, code, body);
+        true
+    }
+
+    #[inline]
+    fn end_watch(&mut self, id: RequestId) {
+        // A removal would hash even then.
+        if !self.watchers.is_empty() {
+            self.watchers.remove(&id);
+        }
+    }
+
     pub(super) fn conclude(&mut self, node: &mut Node, id: RequestId, verdict: Verdict) {
         if let Some(moving) = self.moving.get_mut(&id) {
             moving.verdict = Some(verdict);
             return;
         }
-        self.watchers.remove(&id);
+        self.end_watch(id);
         let server = &mut self.server;
         // It fails only if a failed transfer has ended the request, and told the client.
         let _ = match verdict {

@@ -1,13 +1,14 @@
 use std::fmt;
 use std::time::Duration;
 
-use ulnet::{Error, Memory};
+use ulnet::Error;
 use ulnet_rpc::{Body, Call, ClientOptions, ClientStats, Direction, MAX_BODY, MAX_BULK};
 
 use super::{Service, check_len};
 use crate::driver::{Lane, Turn};
+use crate::local::DirectCall;
 use crate::payload::{Payload, Purpose};
-use crate::{AsyncNode, Bytes, Failed, Reply, Sink, Source};
+use crate::{AsyncNode, Bytes, Failed, Form, Reply, Sink, Source, Threaded};
 
 /// Makes calls to any number of servers. Clones share its limits.
 ///
@@ -18,21 +19,20 @@ use crate::{AsyncNode, Bytes, Failed, Reply, Sink, Source};
 /// **If a call is dropped**, it is cancelled, and the server is told. As after a failure, the server
 /// may have acted.
 #[derive(Clone)]
-pub struct Client {
-    service: Service,
+pub struct Client<F: Form = Threaded> {
+    service: F::Counted<Service<F>>,
     timeout: Duration,
 }
 
-impl Client {
+impl<F: Form> Client<F> {
     /// A client with the default options. **If dropped**, nothing is left.
-    pub async fn new(node: &AsyncNode) -> Result<Self, Error> {
+    pub async fn new(node: &AsyncNode<F>) -> Result<Self, Error> {
         Self::with_options(node, ClientOptions::default()).await
     }
 
     /// The same with `options`, whose `token_space` is not used.
-    pub async fn with_options(node: &AsyncNode, options: ClientOptions) -> Result<Self, Error> {
-        let own = node.clone();
-        let adding = node.ask(move |turn| Ok(Service::new(own, turn.driver.add_client(options)?)));
+    pub async fn with_options(node: &AsyncNode<F>, options: ClientOptions) -> Result<Self, Error> {
+        let adding = Service::start(node, move |turn| turn.driver.add_client(options));
         Ok(Self {
             service: adding.await?,
             timeout: options.timeout,
@@ -40,14 +40,23 @@ impl Client {
     }
 
     /// The node that it calls through.
-    pub fn node(&self) -> &AsyncNode {
-        self.service.node()
+    pub fn node(&self) -> &AsyncNode<F> {
+        &self.service.node
     }
 
     /// Makes a call that has no bulk data. **If dropped**, it is [cancelled](Self).
     pub async fn call(&self, call: Call<'_>) -> Result<Reply, Error> {
-        let (time, nothing) = (self.time_for(&call), Payload::default());
-        Ok((self.submit::<Bytes>(call, time, Direction::Write, nothing)).await?)
+        let Service { node, slot } = &*self.service;
+        let direct = DirectCall::start(&node.form, |driver, node| {
+            driver.call(node, slot.index(), call)
+        });
+        let Some(started) = direct else {
+            let (time, nothing) = (self.time_for(&call), (Direction::Write, Payload::default()));
+            return Ok(self.hand_over::<Bytes>(call, time, nothing).await?);
+        };
+        let mut started = started?;
+        (&mut started).await;
+        Ok(started.result(|_| Ok(()))?)
     }
 
     /// Makes a call whose server may take all of `source`, up to [`MAX_BULK`] bytes. With an empty
@@ -61,7 +70,13 @@ impl Client {
     ) -> Result<Reply<S::Spent>, Failed> {
         let mut time = self.time_for(&call);
         let purpose = (call.inherited_deadline()).map_or(Purpose::FirstHand, |_| Purpose::Request);
-        let payload = Payload::of(source, self.node(), (MAX_BULK, purpose), &mut time).await?;
+        let payload = Payload::of(
+            source,
+            self.service.shared(),
+            (MAX_BULK, purpose),
+            &mut time,
+        )
+        .await?;
         (self.submit::<S>(call, time, Direction::Write, payload)).await
     }
 
@@ -112,40 +127,59 @@ impl Client {
         direction: Direction,
         payload: Payload,
     ) -> Result<Reply<S::Spent>, Failed> {
+        let (Service { node, slot }, mut bulk) = (&*self.service, Some((direction, payload)));
+        let direct = DirectCall::start(&node.form, |driver, node| {
+            let bulk = bulk.take().expect("it is started once");
+            driver.call_with_bulk(node, (slot.index(), call.timeout(time)), bulk)
+        });
+        let Some(started) = direct else {
+            return self
+                .hand_over::<S>(call, time, bulk.expect("it was not started"))
+                .await;
+        };
+        let mut started = started?;
+        (&mut started).await;
+        started.result(|memory| S::spent(std::mem::take(memory)))
+    }
+
+    /// Makes a call through the node's queue.
+    async fn hand_over<S: Source>(
+        &self,
+        call: Call<'_>,
+        time: Duration,
+        (direction, payload): (Direction, Payload),
+    ) -> Result<Reply<S::Spent>, Failed> {
         let (call, body) = call.split_body();
         if let Err(cause) = check_len(body, MAX_BODY) {
             return Err(payload.fail(cause.before_running()));
         }
-        let body = Body::from(body);
-        // A forgotten future's job can still be waiting after the last client has gone.
-        let service = self.service.clone();
-        let calling = (self.node()).run(
-            Lane::Control,
-            time,
-            payload,
-            move |turn, payload, answer| {
-                let call = call.body(&body);
-                turn.call(service.slot, (call, time), (direction, payload), answer);
-                drop(service);
-            },
-        );
-        let done = calling.await?;
-        let reply = |memory: Memory| {
-            Ok(Reply {
+        let (body, slot) = (Body::from(body), self.service.slot.clone());
+        let start = move |turn: Turn<'_>, payload, answer| {
+            turn.call(
+                slot.index(),
+                (call.body(&body), time),
+                (direction, payload),
+                answer,
+            );
+        };
+        let done = (self
+            .service
+            .shared()
+            .run(Lane::Control, time, payload, start))
+        .await?;
+        match done.status {
+            Ok(()) => Ok(Reply {
                 code: done.code,
                 body: done.reply,
                 moved: done.moved,
-                memory: S::spent(memory)?,
-            })
-        };
-        match done.status {
-            Ok(()) => reply(done.memory),
+                memory: S::spent(done.memory)?,
+            }),
             Err(cause) => Err(Failed::new(cause, done.memory)),
         }
     }
 }
 
-impl fmt::Debug for Client {
+impl<F: Form> fmt::Debug for Client<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Client").field(self.node()).finish()
     }

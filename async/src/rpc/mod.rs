@@ -1,6 +1,7 @@
 //! Calls with bulk data, and servers with async handlers.
 
 mod client;
+mod handlers;
 mod request;
 mod server;
 
@@ -11,25 +12,43 @@ use ulnet::{Error, ErrorKind};
 pub use self::client::Client;
 pub use self::request::Request;
 pub use self::server::{Server, ServerHandle};
-use crate::AsyncNode;
 use crate::driver::{Notice, Turn};
-use crate::link::Lease;
+use crate::link::{Lease, Shared};
+use crate::{AsyncNode, Form};
 
-/// A client or server on the node's thread, whose slot is not reused while a clone of this lives.
-#[derive(Clone)]
-struct Service {
-    slot: usize,
-    lease: Arc<Lease>,
+/// A client or server beside the node.
+struct Service<F: Form> {
+    node: AsyncNode<F>,
+    slot: Slot,
 }
 
-impl Service {
-    fn new(node: AsyncNode, slot: usize) -> Self {
-        let lease = Arc::new(Lease::new(node, Notice::Release(slot)));
-        Self { slot, lease }
+/// A service's slot, which is not reused while a clone of this lives. A job keeps one, since it can
+/// still be waiting after its future was forgotten and the last handle has gone.
+#[derive(Clone)]
+struct Slot {
+    index: usize,
+    _lease: Arc<Lease>,
+}
+
+impl<F: Form> Service<F> {
+    /// `add` returns the index of the slot.
+    async fn start(
+        node: &AsyncNode<F>,
+        add: impl FnOnce(Turn<'_>) -> Result<usize, Error> + Send + 'static,
+    ) -> Result<F::Counted<Self>, Error> {
+        let link = node.link.clone();
+        let adding = node.shared().ask(move |turn| {
+            let index = add(turn)?;
+            let _lease = Arc::new(Lease::new(link, Notice::Release(index)));
+            Ok(Slot { index, _lease })
+        });
+        let (slot, node) = (adding.await?, node.clone());
+        Ok(Self { node, slot }.into())
     }
 
-    fn node(&self) -> &AsyncNode {
-        &self.lease.node
+    #[inline]
+    fn shared(&self) -> &Shared {
+        self.node.shared()
     }
 
     /// Runs a job that is given the slot, and ends at once.
@@ -37,13 +56,16 @@ impl Service {
         &self,
         act: impl FnOnce(Turn<'_>, usize) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let service = self.clone();
-        let asking = self.node().ask(move |turn| {
-            let result = act(turn, service.slot);
-            drop(service);
-            result
-        });
-        asking.await
+        let slot = self.slot.clone();
+        self.shared().ask(move |turn| act(turn, slot.index())).await
+    }
+}
+
+impl Slot {
+    /// Unlike the field, this makes a closure keep the lease.
+    #[inline]
+    fn index(&self) -> usize {
+        self.index
     }
 }
 

@@ -8,7 +8,7 @@ use ulnet_rpc::{Body, Direction, MAX_REPLY};
 use super::{Service, check_len};
 use crate::driver::{Lane, Notice, Turn, Verdict};
 use crate::payload::{Payload, Purpose};
-use crate::{AsyncNode, Failed, Sink, Source};
+use crate::{AsyncNode, Failed, Form, Sink, Source, Threaded};
 
 /// One call, to be answered once. It dereferences to [what the client sent](ulnet_rpc::Request), so
 /// it can be given to [`Call::on_behalf_of`](crate::Call::on_behalf_of).
@@ -16,14 +16,15 @@ use crate::{AsyncNode, Failed, Sink, Source};
 /// **If dropped** without a reply, as in a panic, its call fails with [`ErrorKind::Remote`]. If
 /// forgotten, it keeps its share of the server's limits, and its call times out.
 #[must_use = "dropping it fails the call"]
-pub struct Request {
-    service: Service,
+pub struct Request<F: Form = Threaded> {
+    service: F::Counted<Service<F>>,
     request: ulnet_rpc::Request,
     is_answered: bool,
 }
 
-impl Request {
-    pub(super) fn new(service: Service, request: ulnet_rpc::Request) -> Self {
+impl<F: Form> Request<F> {
+    #[inline(always)]
+    pub(super) fn new(service: F::Counted<Service<F>>, request: ulnet_rpc::Request) -> Self {
         Self {
             service,
             request,
@@ -32,8 +33,8 @@ impl Request {
     }
 
     /// The node that it arrived at, which has the buffers for its data.
-    pub fn node(&self) -> &AsyncNode {
-        self.service.node()
+    pub fn node(&self) -> &AsyncNode<F> {
+        &self.service.node
     }
 
     /// Takes all of a write's data, once. `sink` is as long as the request's `len`.
@@ -87,7 +88,7 @@ impl Request {
     ) -> Result<S::Spent, Failed> {
         let mut time = self.timeout.min(self.node().shared().timeout());
         let terms = (self.len, Purpose::Request);
-        let payload = Payload::of(source, self.node(), terms, &mut time).await?;
+        let payload = Payload::of(source, self.service.shared(), terms, &mut time).await?;
         S::spent(
             self.transfer((Direction::Read, offset), payload, time)
                 .await?,
@@ -111,17 +112,15 @@ impl Request {
             let (memory, loan) = payload.lend();
             return Ok(loan.end(memory));
         }
-        let (service, id) = (self.service.clone(), self.id);
-        let moving = (self.node()).run(
-            Lane::Control,
-            time,
-            payload,
-            move |turn, payload, answer| {
-                turn.transfer((service.slot, id, offset), payload, answer);
-                drop(service);
-            },
-        );
-        moving.await
+        let (slot, id) = (self.service.slot.clone(), self.id);
+        let start = move |turn: Turn<'_>, payload, answer| {
+            turn.transfer((slot.index(), id, offset), payload, answer);
+        };
+        (self
+            .service
+            .shared()
+            .run(Lane::Control, time, payload, start))
+        .await
     }
 
     /// Whether the client still waits for the reply: worth asking before slow work. That ends when
@@ -138,17 +137,13 @@ impl Request {
     /// borrows nothing, so it can race the handler's work. The request must still be ended.
     ///
     /// **If dropped**, nothing changes.
-    pub fn abandoned(&self) -> impl Future<Output = ()> + use<> {
-        let (service, id) = (self.service.clone(), self.id);
+    pub fn abandoned(&self) -> impl Future<Output = ()> + use<F> {
+        let (link, slot, id) = (self.node().link.clone(), self.service.slot.clone(), self.id);
+        let watch = move |turn: Turn<'_>, _, answer| turn.watch(slot.index(), id, answer);
         async move {
-            let (own, nothing) = (service.clone(), Payload::default());
-            let watch = move |turn: Turn<'_>, _, answer| {
-                turn.watch(own.slot, id, answer);
-                drop(own);
-            };
-            let _ = (service
-                .node()
-                .run(Lane::Control, Duration::MAX, nothing, watch))
+            let _ = (link
+                .0
+                .run(Lane::Control, Duration::MAX, Payload::default(), watch))
             .await;
         }
     }
@@ -165,7 +160,22 @@ impl Request {
     /// request.reply(0, b"twice");
     /// # }
     /// ```
+    #[inline(always)]
     pub fn reply(mut self, code: u32, body: &[u8]) -> Result<(), Error> {
+        let (Service { node, slot }, id) = (&*self.service, self.id);
+        let at_once = node.form.engine().and_then(|engine| {
+            engine.with_node(|driver, node| {
+                driver.reply_at_once(node, (slot.index(), id), (code, body))
+            })
+        });
+        if at_once == Some(true) {
+            self.is_answered = true;
+            return Ok(());
+        }
+        self.reply_with_copy(code, body)
+    }
+
+    fn reply_with_copy(&mut self, code: u32, body: &[u8]) -> Result<(), Error> {
         check_len(body, MAX_REPLY)?;
         self.conclude(Verdict::Reply(code, body.into()))
     }
@@ -185,11 +195,11 @@ impl Request {
 
     fn conclude(&mut self, verdict: Verdict) -> Result<(), Error> {
         self.is_answered = true;
-        (self.node()).post(Notice::Verdict(self.service.slot, self.id, verdict))
+        (self.service.shared()).post(Notice::Verdict(self.service.slot.index(), self.id, verdict))
     }
 }
 
-impl Deref for Request {
+impl<F: Form> Deref for Request<F> {
     type Target = ulnet_rpc::Request;
 
     fn deref(&self) -> &Self::Target {
@@ -197,18 +207,20 @@ impl Deref for Request {
     }
 }
 
-impl Drop for Request {
+impl<F: Form> Drop for Request<F> {
+    #[inline]
     fn drop(&mut self) {
         if !self.is_answered {
-            let _ = self.conclude(Verdict::Fail(match std::thread::panicking() {
-                true => "its handler panicked",
-                false => "its handler gave no reply",
+            let _ = self.conclude(Verdict::Fail(if std::thread::panicking() {
+                "its handler panicked"
+            } else {
+                "its handler gave no reply"
             }));
         }
     }
 }
 
-impl fmt::Debug for Request {
+impl<F: Form> fmt::Debug for Request<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.request.fmt(f)
     }

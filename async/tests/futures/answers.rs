@@ -1,17 +1,19 @@
 //! What a handler can do with a request, and what its client learns.
 
+use std::time::Duration;
+
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use ulnet::{Builder, Error, ErrorKind};
-use ulnet_async::{Bytes, Call, Client, MAX_BODY, MAX_BULK, Request, Server};
-use ulnet_testkit::pattern;
+use ulnet_async::{Bytes, Call, Client, MAX_BODY, MAX_BULK, Request, Server, Threaded};
+use ulnet_testkit::{PATIENCE, pattern};
 
-use crate::rig::{SERVICE, SOON, hold_up, shm, spawn, started};
+use crate::rig::{Rig, SERVICE, SOON, hold_up, shm, spawn, started};
 
 const MIB: usize = 1 << 20;
 
-async fn pair(builder: Builder) -> (Client, Server, Call<'static>) {
-    let (near, far) = (spawn(builder.clone()), spawn(builder));
+async fn pair<F: Rig>(builder: Builder) -> (Client<F>, Server<F>, Call<'static>) {
+    let (near, far) = (F::node(builder.clone()).await, F::node(builder).await);
     let server = Server::open(&far, SERVICE).await.unwrap();
     let client = Client::new(&near).await.unwrap();
     (client, server, Call::new(far.id(), SERVICE))
@@ -22,8 +24,8 @@ fn assert_did_not_run(cause: &Error, kind: ErrorKind) {
     assert_eq!((cause.kind(), cause.did_not_run()), (kind, true), "{cause}");
 }
 
-pub async fn a_long_vector_is_one_request_that_moves_in_ranges(builder: Builder) {
-    let (client, mut server, call) = pair(builder).await;
+pub async fn a_long_vector_is_one_request_that_moves_in_ranges<F: Rig>(builder: Builder) {
+    let (client, mut server, call) = pair::<F>(builder).await;
     let data = pattern::data(1, 4 * MIB);
     let handler = async {
         let write = server.accept().await.unwrap();
@@ -62,8 +64,8 @@ pub async fn a_long_vector_is_one_request_that_moves_in_ranges(builder: Builder)
     assert_eq!(client.stats().await.unwrap().rpcs, 2);
 }
 
-pub async fn replies_need_no_guessed_size(builder: Builder) {
-    let (client, mut server, call) = pair(builder).await;
+pub async fn replies_need_no_guessed_size<F: Rig>(builder: Builder) {
+    let (client, mut server, call) = pair::<F>(builder).await;
     for len in [0, MAX_BODY, MAX_BODY + 1, 3 * MIB] {
         let data = pattern::data(2, len);
         let calls = [(); 2].map(|()| started(client.call(call)));
@@ -78,7 +80,7 @@ pub async fn replies_need_no_guessed_size(builder: Builder) {
 
 #[tokio::test]
 async fn a_clients_limits_can_be_changed() {
-    let (client, mut server, call) = pair(ulnet::Node::builder()).await;
+    let (client, mut server, call) = pair::<Threaded>(ulnet::Node::builder()).await;
     client.set_max_pages_per_rpc(0).await.unwrap_err();
     client.set_max_pages_per_rpc(1).await.unwrap();
     client.set_max_rpcs_in_flight(1).await.unwrap();
@@ -90,9 +92,8 @@ async fn a_clients_limits_can_be_changed() {
     assert_eq!((second.offset, second.call_id), (4096, first.call_id));
 }
 
-#[tokio::test]
-async fn a_call_that_is_turned_away_did_not_run() {
-    let (client, mut server, call) = pair(ulnet::Node::builder()).await;
+pub async fn a_call_that_is_turned_away_did_not_run<F: Rig>(builder: Builder) {
+    let (client, mut server, call) = pair::<F>(builder).await;
     let (busy, held) = (started(client.call(call)), started(client.call(call)));
     server.accept().await.unwrap().busy().unwrap();
     assert_did_not_run(&busy.await.unwrap_err(), ErrorKind::Busy);
@@ -132,9 +133,9 @@ async fn a_call_that_never_leaves_did_not_run() {
 async fn a_future_resolves_when_the_client_gives_up_runs_out_of_time_or_goes() {
     let far = shm();
     let mut server = Server::open(&far, SERVICE).await.unwrap();
-    let call = Call::new(far.id(), SERVICE);
+    let call = Call::new(far.id(), SERVICE).timeout(Duration::MAX);
     let assert_abandoned = async |request: Request, abandoned| {
-        let _: () = Box::pin(abandoned).await;
+        let _: () = tokio::time::timeout(PATIENCE, abandoned).await.unwrap();
         assert!(!request.is_awaited().await);
         request.abandoned().await;
     };
@@ -157,6 +158,6 @@ async fn a_future_resolves_when_the_client_gives_up_runs_out_of_time_or_goes() {
     let _calling = started(client.call(call));
     let request = server.accept().await.unwrap();
     let abandoned = started(request.abandoned());
-    client.node().shutdown(std::time::Duration::ZERO).await;
+    client.node().shutdown(Duration::ZERO).await;
     assert_abandoned(request, abandoned).await;
 }

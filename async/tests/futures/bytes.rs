@@ -1,19 +1,19 @@
 //! `Bytes` in and out, and when they are copied.
 
 use ulnet::{Builder, Entry, ErrorKind, Get, MAX_PAYLOAD, Put};
-use ulnet_async::{AsyncNode, Bytes, Call, Client, Server};
+use ulnet_async::{AsyncNode, Bytes, Call, Client, Form, Server};
 use ulnet_testkit::pattern;
 
-use crate::rig::{PORTAL, SERVICE, hold_up, holdings, shm, spawn, started, wait_until};
+use crate::rig::{PORTAL, Rig, SERVICE, hold_up, holdings, shm, started, wait_until};
 
-async fn pooled(node: &AsyncNode, data: &[u8]) -> Bytes {
+async fn pooled<F: Form>(node: &AsyncNode<F>, data: &[u8]) -> Bytes {
     let mut buffer = node.buffer(data.len()).await.unwrap();
     buffer.copy_from_slice(data);
     Bytes::from_owner(buffer)
 }
 
-pub async fn every_kind_of_bytes_arrives_whole(builder: Builder) {
-    let (near, far) = (spawn(builder.clone()), spawn(builder));
+pub async fn every_kind_of_bytes_arrives_whole<F: Rig>(builder: Builder) {
+    let (near, far) = (F::node(builder.clone()).await, F::node(builder).await);
     let client = Client::new(&near).await.unwrap();
     let mut server = Server::open(&far, SERVICE).await.unwrap();
     for len in [1, 5000, (1 << 20) + 5000] {

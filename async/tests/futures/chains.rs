@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ulnet::{Builder, Error, ErrorKind, Node};
-use ulnet_async::{Bytes, Call, Client, Request, Server};
+use ulnet_async::{Bytes, Call, Client, Form, Request, Server};
 
-use crate::rig::{SERVICE, SOON, shm, spawn, started};
+use crate::rig::{Rig, SERVICE, SOON, shm, spawn, started};
 
 const MIB: usize = 1 << 20;
 
 /// Takes a write, and passes it on for as many hops as its body says.
-async fn pass_on(
-    mut request: Request,
-    (client, next): (Client, Call<'static>),
+async fn pass_on<F: Form>(
+    mut request: Request<F>,
+    (client, next): (Client<F>, Call<'static>),
     says_whose: bool,
 ) -> Result<(), Error> {
     let sink = request.node().buffer(request.len).await?;
@@ -31,10 +31,10 @@ async fn pass_on(
     request.reply(reply.code + 1, &[])
 }
 
-pub async fn a_ring_of_three_takes_a_thousand_writes_at_once(builder: Builder) {
+pub async fn a_ring_of_three_takes_a_thousand_writes_at_once<F: Rig>(builder: Builder) {
     let data = Bytes::from(vec![7; 80 << 10]);
     for says_whose in [false, true] {
-        let nodes = [(); 3].map(|()| spawn(builder.clone()));
+        let nodes = join_all([(); 3].map(|()| F::node(builder.clone()))).await;
         let (mut links, mut servers) = (Vec::new(), Vec::new());
         for (node, next) in nodes.iter().zip(nodes.iter().cycle().skip(1)) {
             let link = (
@@ -44,7 +44,9 @@ pub async fn a_ring_of_three_takes_a_thousand_writes_at_once(builder: Builder) {
             let server = Server::open(node, SERVICE).await.unwrap();
             links.push(link.clone());
             servers.push(server.handle());
-            tokio::spawn(server.serve(move |request| pass_on(request, link.clone(), says_whose)));
+            tokio::task::spawn_local(
+                server.serve(move |request| pass_on(request, link.clone(), says_whose)),
+            );
         }
         // Each server's own writes share its client with those of its handlers.
         let writes = (links.iter().cycle().take(1000))

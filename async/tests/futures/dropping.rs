@@ -11,10 +11,12 @@ use std::task::Poll;
 use fastrand::Rng;
 use futures_util::future::join_all;
 use ulnet::{Buffer, Builder, Entry, Error, Get, Node, ProcessId, Put};
-use ulnet_async::{AsyncNode, Bytes, Call, Client, ClientOptions, Direction, Request, Server};
+use ulnet_async::{
+    AsyncNode, Bytes, Call, Client, ClientOptions, Direction, Form, Request, Server,
+};
 use ulnet_testkit::pattern::{self, POISON};
 
-use crate::rig::{PORTAL, SERVICE, holdings, spawn, wait_until};
+use crate::rig::{PORTAL, Rig, SERVICE, holdings_of, until};
 
 const TASKS: u64 = 6;
 const LONGEST: usize = 40_000;
@@ -29,7 +31,7 @@ fn data(shift: u32, len: usize) -> &'static [u8] {
     &TABLE[shift as usize..][..len]
 }
 
-async fn holding(node: &AsyncNode, bytes: &[u8]) -> Result<Buffer, Error> {
+async fn holding<F: Form>(node: &AsyncNode<F>, bytes: &[u8]) -> Result<Buffer, Error> {
     let mut buffer = node.buffer(bytes.len()).await?;
     buffer.copy_from_slice(bytes);
     Ok(buffer)
@@ -52,12 +54,12 @@ async fn for_a_while<F: Future>(polls: u32, future: F) -> Option<F::Output> {
 }
 
 #[derive(Clone)]
-struct Caller {
-    client: Client,
+struct Caller<F: Form> {
+    client: Client<F>,
     server: ProcessId,
 }
 
-impl Caller {
+impl<F: Form> Caller<F> {
     /// Returns whether it was dropped before its end. It has no `polls` if it must succeed.
     async fn transfer(&self, rng: &mut Rng, polls: Option<u32>) -> bool {
         let (node, server) = (self.client.node(), self.server);
@@ -114,7 +116,7 @@ impl Caller {
     }
 }
 
-async fn handle(mut request: Request, wrong: &AtomicU64) -> Result<(), Error> {
+async fn handle<F: Form>(mut request: Request<F>, wrong: &AtomicU64) -> Result<(), Error> {
     let word =
         |index: usize| u32::from_le_bytes(request.body[4 * index..][..4].try_into().unwrap());
     let (wanted, polls) = (data(word(0), request.len), word(1));
@@ -140,7 +142,7 @@ async fn handle(mut request: Request, wrong: &AtomicU64) -> Result<(), Error> {
     request.reply(0, &[])
 }
 
-async fn take_puts(node: &AsyncNode, wrong: &AtomicU64) {
+async fn take_puts<F: Form>(node: &AsyncNode<F>, wrong: &AtomicU64) {
     loop {
         let buffer = holding(node, &CANARY).await.unwrap();
         let mut entry = node
@@ -156,11 +158,11 @@ async fn take_puts(node: &AsyncNode, wrong: &AtomicU64) {
     }
 }
 
-pub async fn dropped_futures_harm_nothing(builder: Builder) {
+pub async fn dropped_futures_harm_nothing<F: Rig>(builder: Builder) {
     let drops = std::env::var("ULNET_DROPS").map_or(3000, |count| count.parse::<u64>().unwrap());
     let builder = builder.set("memory_limit", 8 << 20);
-    let nodes = [(); 2].map(|()| spawn(builder.clone()));
-    let ([near, far], at_first) = (&nodes, nodes.each_ref().map(holdings));
+    let nodes = [F::node(builder.clone()).await, F::node(builder).await];
+    let ([near, far], at_first) = (&nodes, join_all(nodes.iter().map(holdings_of)).await);
     let wrong = AtomicU64::new(0);
 
     far.set_lazy(PORTAL, true).await.unwrap();
@@ -182,8 +184,9 @@ pub async fn dropped_futures_harm_nothing(builder: Builder) {
     let client = Client::with_options(near, options).await.unwrap();
     let server = far.id();
     let callers = std::iter::repeat_n(Caller { client, server }, TASKS as usize);
-    let tasks = (callers.zip(0..))
-        .map(|(caller, seed)| tokio::spawn(caller.drop_futures(seed, drops.div_ceil(TASKS))));
+    let tasks = (callers.zip(0..)).map(|(caller, seed)| {
+        tokio::task::spawn_local(caller.drop_futures(seed, drops.div_ceil(TASKS)))
+    });
     tokio::select! {
         ends = join_all(tasks) => ends.into_iter().for_each(Result::unwrap),
         _ = serving => unreachable!(),
@@ -192,10 +195,11 @@ pub async fn dropped_futures_harm_nothing(builder: Builder) {
 
     far.set_lazy(PORTAL, false).await.unwrap();
     for (node, (handles, bytes)) in nodes.iter().zip(at_first) {
-        wait_until(|| {
-            let now = holdings(node);
+        until(async || {
+            let now = holdings_of(node).await;
             now.0 == handles && now.1 <= bytes + SEND_BUFFERS
-        });
+        })
+        .await;
         let stats = node.inspect(Node::stats).await.unwrap();
         assert_eq!((stats.timeouts, stats.connections_closed), (0, 0));
     }

@@ -5,7 +5,9 @@ use std::task::{Context, Wake};
 
 use pollster::block_on;
 use ulnet::{Entry, ErrorKind, Memory, Node, Put};
-use ulnet_async::{AsyncNode, Attached, Call, Client, OPERATIONS_PER_PEER, Request, Server};
+use ulnet_async::{
+    AsyncNode, Attached, Bytes, Call, Client, OPERATIONS_PER_PEER, Request, Server, ServerHandle,
+};
 
 use crate::rig::{PORTAL, SERVICE, SOON, hold_up, shm, started, wait_until};
 
@@ -14,7 +16,40 @@ fn handles_cross_threads() {
     fn shared<T: Send + Sync + Clone>() {}
     fn owned<T: Send + Sync + Unpin>() {}
     let _ = [shared::<AsyncNode>, shared::<Client>];
+    let _ = [shared::<ServerHandle>];
     let _ = [owned::<Server>, owned::<Request>, owned::<Attached<Memory>>];
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn futures_cross_threads() {
+    let node = Arc::new(shm());
+    let server = Server::open(&node, SERVICE).await.unwrap();
+    tokio::spawn(server.serve(async |mut request: Request| {
+        let (abandoned, sink) = (
+            request.abandoned(),
+            request.node().buffer(request.len).await?,
+        );
+        let data = request.pull(sink).await?;
+        request.reply(0, &data)?;
+        tokio::spawn(abandoned).await.unwrap();
+        Ok(())
+    }));
+    let (client, call) = (
+        Client::new(&node).await.unwrap(),
+        Call::new(node.id(), SERVICE),
+    );
+    let tasks = (0..64).map(|number| {
+        let client = client.clone();
+        tokio::spawn(async move {
+            let reply = client.write(call, Bytes::from(vec![number; 9])).await;
+            assert_eq!(*reply.unwrap().body, [number; 9]);
+            // It has nothing to pull.
+            client.call(call).await.unwrap_err();
+        })
+    });
+    for task in Vec::from_iter(tasks) {
+        task.await.unwrap();
+    }
 }
 
 #[test]

@@ -8,24 +8,39 @@ mod calls;
 mod chains;
 mod dropping;
 mod endings;
+mod local;
 mod rig;
 mod streams;
 mod waiting;
 
+#[global_allocator]
+static ALLOCATOR: ulnet_testkit::allocations::Counting = ulnet_testkit::allocations::Counting;
+
 macro_rules! on_every_fabric {
     ($($module:ident::$test:ident),* $(,)?) => {
+        mod threaded {
+            on_every_fabric!(Threaded: $($module::$test),*);
+        }
+
+        mod threadless {
+            on_every_fabric!(Local: $($module::$test),*);
+        }
+    };
+    ($form:ident: $($module:ident::$test:ident),*) => {
         mod shm {$(
-            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            #[tokio::test]
             async fn $test() {
-                crate::$module::$test(ulnet::Node::builder()).await;
+                let test = crate::$module::$test::<ulnet_async::$form>(ulnet::Node::builder());
+                crate::rig::in_local_set(test).await;
             }
         )*}
 
         mod tcp {$(
-            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            #[tokio::test]
             async fn $test() {
-                let nid = "127.0.0.1@tcp".parse().unwrap();
-                crate::$module::$test(ulnet::Node::builder().nid(nid)).await;
+                let builder = ulnet::Node::builder().nid("127.0.0.1@tcp".parse().unwrap());
+                let test = crate::$module::$test::<ulnet_async::$form>(builder);
+                crate::rig::in_local_set(test).await;
             }
         )*}
 
@@ -34,8 +49,9 @@ macro_rules! on_every_fabric {
             #[ignore = "needs a verbs device: run tests/guest/run"]
             async fn $test() {
                 let address = std::env::var("ULNET_VERBS_ADDRESS").expect("ULNET_VERBS_ADDRESS");
-                let nid = format!("{address}@o2ib").parse().unwrap();
-                crate::$module::$test(ulnet::Node::builder().nid(nid)).await;
+                let builder = ulnet::Node::builder().nid(format!("{address}@o2ib").parse().unwrap());
+                let test = crate::$module::$test::<ulnet_async::$form>(builder);
+                crate::rig::in_local_set(test).await;
             }
         )*}
     };
@@ -44,6 +60,7 @@ macro_rules! on_every_fabric {
 on_every_fabric!(
     bytes::every_kind_of_bytes_arrives_whole,
     answers::a_long_vector_is_one_request_that_moves_in_ranges,
+    answers::a_call_that_is_turned_away_did_not_run,
     answers::replies_need_no_guessed_size,
     chains::a_ring_of_three_takes_a_thousand_writes_at_once,
     dropping::dropped_futures_harm_nothing,

@@ -1,10 +1,10 @@
 use std::pin::Pin;
 use std::task::{Context, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ulnet::{Builder, Node};
-use ulnet_async::AsyncNode;
-use ulnet_testkit::eventually;
+use ulnet_async::{AsyncNode, Form, Local, LocalNode, Threaded};
+use ulnet_testkit::{PATIENCE, eventually};
 
 pub const PORTAL: u32 = 9;
 pub const SERVICE: u32 = 28;
@@ -12,6 +12,42 @@ pub const SOON: Duration = Duration::from_millis(30);
 
 pub fn spawn(builder: Builder) -> AsyncNode {
     AsyncNode::spawn(builder.build().unwrap()).unwrap()
+}
+
+/// A form of node, for the tests that run on both. They run in a `LocalSet`.
+pub trait Rig: Form + Sized {
+    async fn node(builder: Builder) -> AsyncNode<Self>;
+}
+
+impl Rig for Threaded {
+    async fn node(builder: Builder) -> AsyncNode {
+        spawn(builder)
+    }
+}
+
+impl Rig for Local {
+    /// It runs in a task of its own, until the test ends.
+    async fn node(builder: Builder) -> LocalNode {
+        let (sender, receiver) = tokio::sync::oneshot::channel();
+        tokio::task::spawn_local(LocalNode::run(builder.build().unwrap(), async |node| {
+            sender.send(node).unwrap();
+            std::future::pending::<()>().await;
+        }));
+        receiver.await.unwrap()
+    }
+}
+
+pub async fn in_local_set<T>(test: impl Future<Output = T>) -> T {
+    tokio::task::LocalSet::new().run_until(test).await
+}
+
+/// As [`wait_until`], but lets the thread's other tasks run.
+pub async fn until(mut is_so: impl AsyncFnMut() -> bool) {
+    let started = Instant::now();
+    while !is_so().await {
+        assert!(started.elapsed() < PATIENCE, "it never happened");
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
 }
 
 pub fn shm() -> AsyncNode {
@@ -30,9 +66,13 @@ pub fn started<F: Future>(future: F) -> Pin<Box<F>> {
 }
 
 /// A node's operations and entries, and the bytes of its buffers.
-pub fn holdings(node: &AsyncNode) -> (u64, u64) {
-    let stats = pollster::block_on(node.inspect(Node::stats)).unwrap();
+pub async fn holdings_of<F: Form>(node: &AsyncNode<F>) -> (u64, u64) {
+    let stats = node.inspect(Node::stats).await.unwrap();
     (stats.handles, stats.buffer_bytes)
+}
+
+pub fn holdings(node: &AsyncNode) -> (u64, u64) {
+    pollster::block_on(holdings_of(node))
 }
 
 #[track_caller]
