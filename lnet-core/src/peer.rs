@@ -8,6 +8,7 @@ use foldhash::fast::FixedState;
 use ulnet_memory::Slab;
 
 use crate::list::{Links, List};
+use crate::router::Partners;
 use crate::{Error, NiId, Nid, PeerId, ProcessId, Time, Traffic};
 
 /// A longer message is bulk, and shorter ones pass it in the queue for a peer's credits...
@@ -113,10 +114,13 @@ pub(crate) struct Peer {
     pub(crate) last_turn: u64,
     /// Router buffers that hold its messages.
     pub(crate) loans: u32,
-    /// When it last took a message that was forwarded to it.
-    pub(crate) forwarded_at: Time,
     /// Its messages that wait for one of those to come back.
     pub(crate) awaiting_loan: List,
+    /// Until then, it has messages for a destination that has stalled.
+    pub(crate) overdraft_until: Time,
+    pub(crate) partners: Partners,
+    /// When it last took a message that was forwarded to it.
+    pub(crate) forwarded_at: Time,
     pub(crate) connecting: Option<Connecting>,
     pub(crate) is_connected: bool,
     /// When a connection that we wanted was made, and how many had ended young before it.
@@ -186,6 +190,8 @@ impl Peers {
             loans: 0,
             forwarded_at: Time::default(),
             awaiting_loan: List::default(),
+            overdraft_until: Time::default(),
+            partners: Partners::default(),
             connecting: None,
             is_connected: false,
             dialed: None,

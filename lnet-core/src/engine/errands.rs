@@ -47,6 +47,7 @@ impl Core {
                 self.do_workers_chores();
             }
             self.regrow_pools();
+            self.review_stalls();
             self.watch_own_networks();
             self.retry_discoveries();
             self.meet_neighbours();

@@ -67,7 +67,7 @@ impl Core {
     }
 
     /// Ends a message for good.
-    fn abort(&mut self, key: Key, cause: &Error, may_close: bool) {
+    pub(super) fn abort(&mut self, key: Key, cause: &Error, may_close: bool) {
         if let Some(message) = self.messages.get_mut(key) {
             message.abandoned = true;
             self.recall(key, cause, may_close);

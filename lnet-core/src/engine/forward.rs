@@ -11,6 +11,7 @@ use super::Core;
 use super::parking::Wait;
 use super::receive::Fate;
 use super::records::{Descriptor, Message, Place, Purpose, Role};
+use super::stalled::STALLED;
 use super::ways::Wish;
 use crate::entry::Extent;
 use crate::header::Header;
@@ -54,7 +55,12 @@ impl Core {
             self.drop_in_transit(sender, header, &why);
             return Fate::Done;
         }
+        self.peers[sender].partners.note(target, self.now);
         if let Some(lack) = self.lack(sender, header) {
+            if self.is_in_the_way(sender, target, class) {
+                self.drop_in_transit(sender, header, STALLED);
+                return Fate::Done;
+            }
             return Fate::Wait(Wait::Router(lack));
         }
         let extent = Extent {
@@ -110,6 +116,7 @@ impl Core {
             _ if self.is_relayed(sender, header) => u32::MAX,
             // The next router may hold back its offers, and with them the credits of all.
             (None, Class::Large) => credits.div_ceil(2),
+            (Some(_), class) if self.may_overdraw(sender, class) => u32::MAX,
             _ => credits.saturating_mul(2),
         };
         (appetite, near.is_none())
@@ -125,13 +132,13 @@ impl Core {
         let (target, _) = hops::split(header.target);
         let class = Class::of(header.payload_len);
         let (appetite, is_far) = self.appetite(sender, header);
-        let is_relayed = self.is_relayed(sender, header);
+        let needs_credit = !self.is_relayed(sender, header) && !self.may_overdraw(sender, class);
         let (pool, sender) = (&self.router.pools[class as usize], &self.peers[sender]);
         let ni = &self.nis[sender.ni.0 as usize];
         let asked = [ni.buffer_credits, self.parameters.buffer_credits];
         let credits = asked.into_iter().find(|&credits| credits > 0);
         let held = self.router.share(target, class).held;
-        if !is_relayed && sender.loans >= credits.unwrap_or(ni.peer_credits) {
+        if needs_credit && sender.loans >= credits.unwrap_or(ni.peer_credits) {
             Some(Lack::SenderCredit)
         // No more than it leaves for the others: however many are slow, the next still finds one.
         } else if held > 0 && held >= appetite.min(pool.free()) {
@@ -171,7 +178,7 @@ impl Core {
     }
 
     /// Takes a buffer back, and passes it to whoever waits.
-    fn repay(&mut self, loan: Loan, buffer: Option<u32>) {
+    fn repay(&mut self, loan: Loan, buffer: Option<u32>, was_taken: bool) {
         let Loan { target, class, .. } = loan;
         // A device may still write to one that it would not let go of.
         let buffer = buffer.filter(|&slot| !self.descriptors[slot].leak);
@@ -179,6 +186,9 @@ impl Core {
         self.free_surplus(class);
         let mut share = self.router.share(target, class);
         share.held -= 1;
+        if was_taken {
+            share.idle_reviews = 0;
+        }
         self.router.set_share(target, class, share);
         self.peers[loan.sender].loans -= 1;
         if self.router.waiting > 0 {
@@ -234,6 +244,10 @@ impl Core {
             self.router.pool(class).set_limit(limit);
             self.free_surplus(class);
         }
+        self.readmit_in_transit();
+    }
+
+    pub(super) fn readmit_in_transit(&mut self) {
         let waiting = self.messages.iter().filter(|(_, message)| {
             matches!(
                 message.role,
@@ -321,6 +335,7 @@ impl Core {
         self.peers[loan.sender]
             .traffic
             .count_received(&header.kind, header.payload_len);
+        self.peers[hop].partners.note(header.source, self.now);
         let header = self.onward_header(header, &loan, hop, target);
         let mut message = Message::new(header, Role::Forward(loan), Place::PeerQueue, hop);
         (message.descriptor, message.extent.len) = (buffer, header.payload_len);
@@ -338,7 +353,7 @@ impl Core {
             Ok(way) => self.send_onward(&message.header, loan, message.descriptor, way),
             Err(cause) => {
                 self.drop_in_transit(loan.sender, &message.header, &cause.to_string());
-                self.repay(loan, message.descriptor);
+                self.repay(loan, message.descriptor, false);
             }
         }
     }
@@ -350,7 +365,7 @@ impl Core {
         loan: Loan,
         result: Result<(), Error>,
     ) {
-        if let Err(cause) = result {
+        if let Err(cause) = &result {
             let why = cause.to_string();
             self.drop_in_transit(loan.sender, &message.header, &why);
             // Each would hold its sender's credit through a connection attempt of its own.
@@ -364,7 +379,7 @@ impl Core {
             self.router.forwarded += 1;
             self.router.bytes_forwarded += u64::from(message.header.payload_len);
         }
-        self.repay(loan, message.descriptor);
+        self.repay(loan, message.descriptor, result.is_ok());
     }
 
     #[cold]

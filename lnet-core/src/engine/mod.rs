@@ -35,6 +35,7 @@ mod send;
 mod short;
 mod shortcut;
 mod snapshot;
+mod stalled;
 mod transfer;
 mod ways;
 

@@ -73,6 +73,7 @@ impl Core {
             Wait::Time(due) | Wait::Transfer(_, due) => self.wake_at(due),
             Wait::Router(lack) => {
                 self.router.waiting += 1;
+                self.review_stalls_soon();
                 self.needs_memory |= lack == Lack::Buffer;
             }
         }

@@ -5,12 +5,14 @@
 //! when that thing comes back.
 
 pub(crate) mod hops;
+mod partners;
 mod pool;
 
 use std::collections::HashMap;
 
 use foldhash::fast::FixedState;
 
+pub(crate) use self::partners::Partners;
 pub use self::pool::BufferPool;
 pub(crate) use self::pool::{Class, Pool};
 use crate::list::List;
@@ -78,6 +80,8 @@ pub(crate) enum Lack {
 pub(crate) struct Share {
     pub(crate) held: u32,
     pub(crate) waiting: List,
+    /// Reviews since it last took a message.
+    pub(crate) idle_reviews: u8,
 }
 
 #[derive(Debug)]
@@ -88,6 +92,8 @@ pub(crate) struct Router {
     pub(crate) shares: HashMap<(ProcessId, Class), Share, FixedState>,
     /// When pools that were refused memory may ask again.
     pub(crate) regrow_at: Time,
+    /// When to look for destinations that have stalled.
+    pub(crate) review_at: Time,
     pub(crate) waiting: u64,
     pub(crate) forwarded: u64,
     pub(crate) bytes_forwarded: u64,
@@ -103,6 +109,7 @@ impl Router {
             pools: Class::ALL.map(|class| Pool::new(class, limits[class as usize])),
             shares: HashMap::with_hasher(FixedState::with_seed(seed)),
             regrow_at: Time::NEVER,
+            review_at: Time::NEVER,
             waiting: 0,
             forwarded: 0,
             bytes_forwarded: 0,

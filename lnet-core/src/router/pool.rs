@@ -99,6 +99,10 @@ impl Pool {
         self.capacity().saturating_sub(self.in_use)
     }
 
+    pub(crate) fn is_half_used(&self) -> bool {
+        self.free() <= self.capacity() / 2
+    }
+
     /// Kept from messages that are bound for another router. Two routers whose buffers all waited
     /// for each other's would never move again.
     pub(crate) fn reserve(&self) -> u32 {

@@ -46,7 +46,9 @@ impl Pace {
     }
 
     fn patience(&self, now: Time) -> Duration {
-        MIN_PATIENCE.max(self.slowest(now) * 4)
+        // A peer that was stopped has made its messages slow, and a router may have dropped the others.
+        let slowest = self.slowest(now);
+        (slowest * 4).clamp(MIN_PATIENCE, slowest + 2 * MIN_PATIENCE)
     }
 }
 

@@ -192,3 +192,39 @@ pub fn a_small_call_does_not_wait_behind_bulk(network: Network) {
     site[1].requests.clear();
     site.greet(0, 1);
 }
+
+/// What is sent to them is more than half of a router's buffers, which then drops it.
+pub fn many_stopped_clients_hold_up_no_other_and_lose_nothing(network: Network) {
+    const STOPPED: usize = 12;
+    const READS: usize = 8;
+    const LEN: usize = 8 * MIB;
+    let mut site = Site::new(network, STOPPED + 2);
+    let (healthy, server) = (STOPPED, STOPPED + 1);
+    let call = site.call_to(server);
+    for client in 0..STOPPED {
+        for _ in 0..READS {
+            let sink = site[client].untouched(LEN);
+            site[client].read(call, sink);
+        }
+        site.until(|site| (site[server].requests.len() == READS * (client + 1)).then_some(()));
+        site[client].is_stopped = true;
+    }
+    for request in std::mem::take(&mut site[server].requests) {
+        let source = site[server].untouched(LEN);
+        site[server].transfer(request.id, source);
+    }
+    let sink = site[healthy].untouched(LEN);
+    site[healthy].read(call, sink);
+    let (request, source) = (site.request(server), site[server].untouched(LEN));
+    site[server].transfer(request.id, source);
+    for (client, reads) in [(healthy, 1), (0, READS), (STOPPED - 1, READS)] {
+        site[client].is_stopped = false;
+        for _ in 0..reads {
+            let moved = site.moved(server);
+            moved.status.unwrap();
+            site[server].reply(moved.id, &[]);
+            assert_eq!(site.completion(client).moved, LEN);
+        }
+    }
+    assert_eq!(site.connections_closed(), 0);
+}

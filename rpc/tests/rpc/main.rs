@@ -102,6 +102,7 @@ on_every_network!(
     fairness::calls_on_behalf_of_requests_cannot_deadlock_at_any_limit,
     fairness::a_call_on_behalf_of_a_request_inherits_its_deadline,
     fairness::stopped_clients_hold_only_their_own_shares,
+    fairness::many_stopped_clients_hold_up_no_other_and_lose_nothing,
     fairness::a_large_request_keeps_its_turn_among_many_smaller_ones,
     fairness::a_small_call_does_not_wait_behind_bulk,
     once::a_lost_request_or_reply_is_sent_again_and_the_handler_runs_once,

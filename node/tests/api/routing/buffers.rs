@@ -49,6 +49,48 @@ fn a_sender_fills_no_more_than_its_buffer_credits() {
     assert!(cluster[ROUTER].node.stats().stalls[ulnet::Stall::RouterCredit] > 0);
 }
 
+/// Another node on the server's network.
+fn add_receiver(cluster: &mut Cluster) -> usize {
+    let receiver = cluster.add(on(&[2]));
+    cluster.route(receiver, 1, ROUTER, 2);
+    receiver
+}
+
+#[test]
+fn a_stopped_receiver_does_not_keep_its_senders_credits_from_others() {
+    let mut cluster = Cluster::routed([on(&[1, 2]).set("peer_buffer_credits", 3)]);
+    let receiver = add_receiver(&mut cluster);
+    let started = flood(&mut cluster, 10);
+    (0..10).for_each(|_| cluster.put(CLIENT, receiver, MIB));
+    release(&mut cluster, started);
+}
+
+#[test]
+fn past_half_of_the_pool_its_messages_are_dropped_for_the_others() {
+    let router = on(&[1, 2]).set("large_router_buffers", 12);
+    let mut cluster = Cluster::routed([router.set("peer_buffer_credits", 3)]);
+    let receiver = add_receiver(&mut cluster);
+    flood(&mut cluster, 40);
+    (0..10).for_each(|_| cluster.put(CLIENT, receiver, MIB));
+    let router = cluster[ROUTER].node.router();
+    assert!(
+        router.messages_dropped > 0 && router.pools[2].low_water >= 5,
+        "{router:?}"
+    );
+    cluster.stopped.clear();
+    cluster.put(CLIENT, SERVER, MIB);
+    assert_eq!(cluster[ROUTER].node.stats().connections_closed, 0);
+}
+
+#[test]
+fn a_sender_with_one_receiver_loses_nothing_while_that_is_stopped() {
+    let mut cluster = with_large_buffers(4);
+    let started = flood(&mut cluster, 20);
+    let end = std::time::Instant::now() + std::time::Duration::from_secs(3);
+    cluster.until(|_| std::time::Instant::now() > end);
+    release(&mut cluster, started);
+}
+
 #[test]
 fn a_pool_grows_and_shrinks_while_it_is_in_use() {
     let mut cluster = with_large_buffers(1);
