@@ -299,6 +299,11 @@ impl Rpc {
                 self.copies.count = 0;
                 return Some(Outcome::Again);
             }
+            // The server has stopped at the call's deadline, which the timer is about to report.
+            Status::Interrupted if self.terms.deadline <= node.time() => {
+                self.copies.news = Some(Status::Working);
+                return None;
+            }
             Status::Interrupted if self.may_rerun(io) => return Some(self.rerun(io)),
             Status::Busy => refusal(ErrorKind::Busy, "the server is busy"),
             Status::TooLarge => refusal(ErrorKind::Rejected, "the server can never take it"),

@@ -60,3 +60,19 @@ pub fn a_counter_beside_reads_that_time_out_counts_each_call_once(network: Netwo
         0
     );
 }
+
+/// The client is stopped until its server has given up the transfer and said so.
+pub fn a_call_that_its_server_times_out_first_has_timed_out(network: Network) {
+    let mut site = Site::new(network, 2);
+    site.greet(0, 1);
+    let (call, sink) = (site.call_to(1), site[0].untouched(100));
+    site[0].read(call.idempotent().timeout(Duration::from_secs(2)), sink);
+    let (request, source) = (site.request(1), site[1].untouched(100));
+    site[0].is_stopped = true;
+    site[1].transfer(request.id, source);
+    site.moved(1).status.unwrap_err();
+    site[0].is_stopped = false;
+    let cause = site.completion(0).status.unwrap_err();
+    assert_eq!(cause.kind(), ErrorKind::TimedOut, "{cause}");
+    assert_eq!(site[0].client.stats().replays, 0);
+}

@@ -98,6 +98,7 @@ on_every_network!(
     answers::a_request_is_not_awaited_once_its_client_or_its_time_has_gone,
     answers::errors_speak_of_the_call_and_of_how_far_it_came,
     deadlines::a_counter_beside_reads_that_time_out_counts_each_call_once,
+    deadlines::a_call_that_its_server_times_out_first_has_timed_out,
     fairness::a_ring_of_three_takes_a_thousand_writes_at_once,
     fairness::calls_on_behalf_of_requests_cannot_deadlock_at_any_limit,
     fairness::a_call_on_behalf_of_a_request_inherits_its_deadline,
