@@ -243,6 +243,10 @@ impl Target {
     #[cold]
     fn note_failure(&mut self, cause: Error) {
         self.is_ready = false;
+        // The node has shut down, which no retry of an earlier failure outlives.
+        if cause.kind() == ErrorKind::Cancelled {
+            self.failure = None;
+        }
         crate::error::note(&mut self.failure, cause);
     }
 

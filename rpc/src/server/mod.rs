@@ -272,11 +272,13 @@ impl Server {
         // What has arrived is answered, since it would not bounce.
         self.take_messages(node);
         if self.in_progress() == 0 {
+            let was_listening = self.sessions.is_listening();
             self.sessions.stop_listening(node);
             self.io.endpoint.set_timer(node, Time::NEVER);
             while self.io.endpoint.next_event(node, &mut false).is_some() {}
             self.io.endpoint.set_idle(node, true);
-            if self.requests.steps() > 0 {
+            // Only once, or a loop that takes all the events before any step would never end.
+            if was_listening && self.requests.steps() > 0 {
                 self.io.endpoint.remind(node);
             }
             node.flush();
@@ -368,7 +370,10 @@ impl Server {
                 }
             }
             // Only a node that shuts down takes an inbox away.
-            Purpose::Inbox => self.close(node),
+            Purpose::Inbox => {
+                self.requests.end_pauses(context);
+                self.close(node);
+            }
             Purpose::Watch | Purpose::Notice => {}
         }
     }

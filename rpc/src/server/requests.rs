@@ -13,7 +13,7 @@ use super::sessions::Sessions;
 use super::{Moved, RequestId, ServerOptions, Step};
 use crate::bulk::{Offer, Remote, Transfer, cut};
 use crate::endpoint::{Purpose, Token};
-use crate::error::invalid;
+use crate::error::{invalid, shut_down};
 use crate::table::Table;
 use crate::wire::{Answer, Layout, Status};
 use crate::{Direction, Refused, is_permanent};
@@ -56,6 +56,8 @@ pub(super) struct Requests {
     transfer_timeout: Duration,
     tick: Duration,
     padding: Duration,
+    /// The node has shut down, so no transfer is tried again.
+    has_shut_down: bool,
 }
 
 impl Requests {
@@ -73,6 +75,7 @@ impl Requests {
             transfer_timeout: options.timeout,
             tick: node.tick(),
             padding: 2 * node.tick() + Duration::from_millis(1),
+            has_shut_down: false,
         }
     }
 
@@ -373,9 +376,12 @@ impl Requests {
 
     /// Reports a transfer, once the node has given all its memory back.
     fn settle_transfer(&mut self, (node, io, sessions): Context<'_>, slot: usize) {
-        let Some(moving) = self.transfers.get(slot) else {
+        let Some(moving) = self.transfers.get_mut(slot) else {
             return;
         };
+        if self.has_shut_down && moving.transfer.due() != Time::NEVER {
+            moving.transfer.stop(node, shut_down());
+        }
         if !moving.transfer.has_ended() {
             return io.endpoint.wake_by(node, moving.transfer.due());
         }
@@ -418,6 +424,16 @@ impl Requests {
                 self.answer((node, io, sessions), request, Answer::because(status, &why));
                 self.stop_transfers((node, io, sessions), request);
             }
+        }
+    }
+
+    /// Fails the transfers that pause, now and from now on, since the node has shut down.
+    #[cold]
+    pub(super) fn end_pauses(&mut self, (node, io, sessions): Context<'_>) {
+        self.has_shut_down = true;
+        let slots: Vec<_> = self.transfers.iter().map(|(slot, _)| slot).collect();
+        for slot in slots {
+            self.settle_transfer((node, io, sessions), slot);
         }
     }
 

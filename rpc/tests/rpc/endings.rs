@@ -7,6 +7,7 @@ use ulnet_rpc::{Call, Client, ClientOptions, Direction, Server, ServerOptions, S
 use ulnet_testkit::{eventually, pattern};
 
 use crate::rig::{PORTAL, Rig, pages, scattered, unguarded};
+use crate::site::{Network, Site};
 
 const BRIEF: Duration = Duration::from_millis(50);
 
@@ -263,4 +264,19 @@ fn a_loop_that_takes_one_result_for_each_event_gets_them_all() {
         node.wait(Duration::from_millis(600)).is_none(),
         "nothing was owed"
     );
+}
+
+#[test]
+fn a_shutdown_ends_a_transfer_that_waits_to_be_tried_again() {
+    let (kind, is_routed) = ("o2ib", false);
+    let mut site = Site::new(Network { kind, is_routed }, 2);
+    let (call, sink) = (site.call_to(1), site[0].untouched(8192));
+    site[0].read(call, sink);
+    let (request, source) = (site.request(1), site[1].untouched(8192));
+    site.kill(0);
+    site[1].transfer(request.id, source);
+    site.until(|site| (site[1].node.stats().connections_closed > 0).then_some(()));
+    site[1].node.shutdown(Duration::ZERO);
+    let moved = site.until(|site| Some(site[1].moved.pop_front())).unwrap();
+    assert!(moved.status.is_err() && moved.memory.len() == 8192);
 }
