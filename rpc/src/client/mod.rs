@@ -258,7 +258,7 @@ impl Client {
             for (envelope, message) in self.messages.iter() {
                 let token = Token::read(envelope.token);
                 if let Some(target) = self.targets.touch(token.target) {
-                    target.take_message((node, io), token.index, envelope.header_data, message);
+                    target.take_message((node, io), token.index, envelope, message);
                 }
             }
             // After both, so that a reply which is here beats the loss of its connection.

@@ -259,11 +259,11 @@ impl Rpc {
         }
     }
 
-    /// Takes an answer. Most end it; with the others it returns `None`.
+    /// Takes an answer, and the interface that it came by. Most end it; with the others it returns `None`.
     pub(super) fn take_answer(
         &mut self,
         (node, io): (&mut Node, &mut Io),
-        answer: &Answer<'_>,
+        (answer, via): (&Answer<'_>, Nid),
         (address, token): (Address, Token),
     ) -> Option<Outcome> {
         let failure = |kind, stage, what: &str| {
@@ -280,7 +280,7 @@ impl Rpc {
                 return Some(Outcome::Replied(Reply { code, moved, body }));
             }
             Status::Offered if self.pull.is_some() => return None,
-            Status::Offered => match self.begin_pull((node, io), answer, (address, token)) {
+            Status::Offered => match self.begin_pull((node, io), (answer, via), (address, token)) {
                 Ok(()) => return self.pulled(),
                 Err(cause) => (Ran::Yes, lost_reply(&cause)),
             },
@@ -374,7 +374,7 @@ impl Rpc {
     fn begin_pull(
         &mut self,
         (node, io): (&mut Node, &mut Io),
-        answer: &Answer<'_>,
+        (answer, via): (&Answer<'_>, Nid),
         (address, token): (Address, Token),
     ) -> Result<(), Error> {
         let (_, mut layout) =
@@ -383,7 +383,8 @@ impl Rpc {
         let purpose = Purpose::Transfer;
         let remote = Remote {
             peer: address.server,
-            via: Nid::ANY,
+            // The server has offered it to this NID, and may not know the others yet.
+            via,
             direction: Direction::Write,
             deadline: self.terms.deadline,
             queue: io.endpoint.id(),

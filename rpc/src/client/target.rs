@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ulnet::bounce::Bounce;
-use ulnet::{Entry, Error, ErrorKind, Event, Handle, Memory, Node, Stage, Time};
+use ulnet::{Entry, Envelope, Error, ErrorKind, Event, Handle, Memory, Nid, Node, Stage, Time};
 
 use super::CallId;
 use super::calls::Calls;
@@ -376,9 +376,10 @@ impl Target {
         &mut self,
         (node, io): Context<'_>,
         number: u32,
-        header_data: u64,
+        envelope: &Envelope,
         message: &[u8],
     ) {
+        let header_data = envelope.header_data;
         let (answer, tag) = (Answer::read(message), Tag::from_bits(header_data));
         let Some(session) = self.sessions.get(number) else {
             return;
@@ -393,7 +394,7 @@ impl Target {
         } else if message.is_empty() {
             self.take_bounce((node, io), number, Bounce::decode(header_data));
         } else {
-            self.take_answer((node, io), number, tag, answer);
+            self.take_answer((node, io), (number, envelope.via), tag, answer);
         }
         if self.contact.hear() {
             self.contact_resumed((node, io));
@@ -415,7 +416,7 @@ impl Target {
     fn take_answer(
         &mut self,
         (node, io): Context<'_>,
-        number: u32,
+        (number, via): (u32, Nid),
         tag: Tag,
         answer: Option<Answer<'_>>,
     ) {
@@ -435,7 +436,7 @@ impl Target {
                     (self.address, self.token(index)),
                     &mut self.calls.rpcs[index],
                 );
-                match rpc.take_answer((node, io), &answer, place) {
+                match rpc.take_answer((node, io), (&answer, via), place) {
                     Some(outcome) => self.conclude((node, io), index, outcome),
                     None => io.endpoint.wake_by(node, rpc.resend_at().min(rpc.due())),
                 }
