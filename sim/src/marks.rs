@@ -5,6 +5,7 @@ use std::ops::AddAssign;
 
 use ulnet::Node;
 use ulnet_fabric::sim::Tally;
+use ulnet_rpc::ServerStats;
 
 /// Counts, by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,6 +35,14 @@ impl Marks {
         self.add("credit_waits", stats.credit_waits);
         let waits = router.sender_waits + router.destination_waits;
         self.add("router_waits", waits);
+    }
+
+    pub(crate) fn add_server(&mut self, stats: ServerStats) {
+        self.add("requests", stats.requests);
+        self.add("requests_abandoned", stats.abandoned);
+        self.add("requests_busy", stats.busy);
+        self.add("requests_repeated", stats.repeats);
+        self.add("requests_waited", stats.waited);
     }
 
     pub(crate) fn add_fabric(&mut self, tally: Tally) {

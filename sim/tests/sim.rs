@@ -19,8 +19,8 @@ fn seeds_break_no_promise_and_reach_every_rare_case() {
 }
 
 #[test]
-fn credits_agree_after_a_receiver_heals_at_the_last_moment() {
-    for seed in [16037, 60436, 81147] {
+fn a_long_reply_is_fetched_by_the_rail_that_it_was_offered_to() {
+    for seed in [508, 2439, 4240] {
         run(seed, 1, None);
     }
 }

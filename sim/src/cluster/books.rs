@@ -20,10 +20,6 @@ impl Cluster<'_> {
     /// Ends the run, whose faults have been healed.
     pub(crate) fn close(mut self) -> Verdict<Marks> {
         self.settle()?;
-        for member in 0..self.len() {
-            self.members[member].retire()?;
-            self.wake(member);
-        }
         self.await_rest()?;
         self.compare_credits()?;
         let (_, keys) = self.common.network.resources();
@@ -50,6 +46,10 @@ impl Cluster<'_> {
     fn await_rest(&mut self) -> Verdict {
         let (start, mut pause) = (self.common.now, Duration::from_millis(3));
         loop {
+            for member in 0..self.len() {
+                self.members[member].retire(&mut self.common)?;
+                self.wake(member);
+            }
             self.run_for(pause)?;
             let Some(business) = self.members.iter().find_map(|member| member.business()) else {
                 return Ok(());

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use ulnet_fabric::sim::Port;
 
-use super::Cluster;
 use super::member::USUAL_LAG;
+use super::{Cluster, Deed};
 use crate::violation::Verdict;
 
 /// Each names a port by its address, or a member by its number.
@@ -33,6 +33,12 @@ pub(crate) enum Fault {
     Stopped(usize, Duration),
     /// It takes this long to notice each event.
     Slow(usize, Duration),
+    /// It loses one in so many of the messages that reach it.
+    Drops(usize, u32),
+    /// It holds some back for this long, and others overtake them.
+    Delays(usize, Duration),
+    /// Its RPC server drains, and a successor opens afterwards.
+    ServerClosed(usize),
 }
 
 impl Cluster<'_> {
@@ -87,6 +93,10 @@ impl Cluster<'_> {
                 }
             }
             Fault::Slow(member, lag) => self.members[member].lag = if on { lag } else { USUAL_LAG },
+            Fault::Drops(member, rate) => self.set_rule(member, (rate, None), on)?,
+            Fault::Delays(member, time) => self.set_rule(member, (3, Some(time)), on)?,
+            Fault::ServerClosed(member) if on => self.perform(member, Deed::CloseServer)?,
+            Fault::ServerClosed(member) => self.perform(member, Deed::OpenServer)?,
             // The rest pass by themselves.
             _ if !on => {}
             Fault::Flush(at) => network.upset(at),
@@ -96,6 +106,26 @@ impl Cluster<'_> {
                 *until = (now + time).max(*until);
             }
         }
+        Ok(())
+    }
+
+    /// Adds or removes a rule that hits one message in `rate`.
+    fn set_rule(
+        &mut self,
+        member: usize,
+        (rate, delay): (u32, Option<Duration>),
+        on: bool,
+    ) -> Verdict {
+        let Some(life) = &mut self.members[member].life else {
+            return Ok(());
+        };
+        let mut rule = ulnet::Fault::new("*".parse()?, "*".parse()?);
+        (rule.rate, rule.delay) = (rate, delay);
+        life.node.remove_faults(|one| *one == rule);
+        if on {
+            life.node.add_fault(rule)?;
+        }
+        self.wake(member);
         Ok(())
     }
 }

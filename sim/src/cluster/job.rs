@@ -7,6 +7,7 @@ use std::time::Duration;
 use ulnet::Error;
 
 use super::Common;
+use super::runs::Runs;
 use crate::violation::{Verdict, ensure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,12 +44,16 @@ impl Layout {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Twist {
     None,
-    /// The entry has only this many bytes.
+    /// The entry has only this many bytes, or the handler of a read.
     Short(usize),
     NoEntry,
     /// A PUT waits on a lazy portal.
     LateEntry(Duration),
     SlowHandler(Duration),
+    /// The first handler that sees it says so.
+    Busy,
+    /// The handler calls back on behalf of the request, to this depth.
+    Nested(u8),
     Cancel(Duration),
     /// The target withdraws its entry.
     Unlink(Duration),
@@ -66,6 +71,11 @@ pub(crate) struct Job {
     pub(crate) layouts: [Layout; 2],
     pub(crate) timeout: Duration,
     pub(crate) twist: Twist,
+    pub(crate) is_idempotent: bool,
+    /// How many transfers the handler makes of a request.
+    pub(crate) ranges: usize,
+    /// The bytes of a call's reply, after those that say whose it is.
+    pub(crate) reply_len: usize,
 }
 
 impl Job {
@@ -79,6 +89,9 @@ impl Job {
             layouts: [Layout::WHOLE; 2],
             timeout: Duration::from_secs(50),
             twist: Twist::None,
+            is_idempotent: false,
+            ranges: 1,
+            reply_len: 0,
         }
     }
 
@@ -88,14 +101,6 @@ impl Job {
             Twist::Short(len) => len,
             _ => self.len,
         }
-    }
-
-    /// Whether it may fail on a sound fabric.
-    pub(crate) fn is_doomed(&self) -> bool {
-        matches!(
-            self.twist,
-            Twist::NoEntry | Twist::Cancel(_) | Twist::Unlink(_)
-        )
     }
 }
 
@@ -114,6 +119,12 @@ impl fmt::Display for Job {
             f,
             "{kind:?} of {len} bytes, node {from} to {to}, within {timeout:?}"
         )?;
+        if self.is_idempotent {
+            f.write_str(", idempotent")?;
+        }
+        if self.reply_len > 0 {
+            write!(f, ", for a reply of {} bytes", self.reply_len)?;
+        }
         match twist {
             Twist::None => Ok(()),
             _ => write!(f, ", {twist:?}"),
@@ -128,18 +139,11 @@ pub(crate) struct Record {
     pub(crate) end: Option<(Duration, Result<(), Error>)>,
     /// Lengths by offset, of what the target has been told is stored and has found right.
     pub(super) stored: BTreeMap<usize, usize>,
+    pub(super) runs: Runs,
+    pub(super) was_turned_away: bool,
 }
 
 impl Record {
-    pub(super) fn new(job: Job, start: Duration) -> Self {
-        Self {
-            job,
-            start,
-            end: None,
-            stored: BTreeMap::new(),
-        }
-    }
-
     pub(crate) fn failure(&self) -> Option<&Error> {
         self.end.as_ref()?.1.as_ref().err()
     }
@@ -162,6 +166,21 @@ impl Record {
 }
 
 impl Common<'_> {
+    /// Returns its number.
+    pub(super) fn add_job(&mut self, job: Job) -> usize {
+        let id = self.jobs.len();
+        (self.journal).record(self.now, &[id as u64], format_args!("job {id}: {job}"));
+        self.jobs.push(Record {
+            job,
+            start: self.now,
+            end: None,
+            stored: BTreeMap::new(),
+            runs: Runs::default(),
+            was_turned_away: false,
+        });
+        id
+    }
+
     pub(super) fn end_job(&mut self, id: usize, status: Result<(), Error>) -> Verdict {
         ensure!(self.jobs[id].end.is_none(), "job {id} has ended twice");
         let facts = [
@@ -183,7 +202,6 @@ impl Common<'_> {
             1,
         );
         self.jobs[id].end = Some((self.now, status));
-        self.open_jobs -= 1;
         Ok(())
     }
 }

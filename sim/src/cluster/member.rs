@@ -7,6 +7,8 @@ use ulnet::{Node, ProcessId};
 use ulnet_memory::Pool;
 
 use super::calls::Calls;
+use super::history::{Closing, Connections};
+use super::service::Service;
 use super::stock::Stock;
 use super::transfers::{LAZY_PORTAL, Side, Transfers};
 use super::{Common, Deed, Recipe, Record};
@@ -14,8 +16,8 @@ use crate::violation::{Verdict, ensure};
 
 /// From an event to the turn that takes it.
 pub(super) const USUAL_LAG: Duration = Duration::from_nanos(200);
-/// For ticks, and for a slow node's lag on each step of a cancellation.
-const DEADLINE_SLACK: Duration = Duration::from_millis(500);
+/// For a sink's grace, for ticks, and for a slow node's lag on each step of a cancellation.
+const DEADLINE_SLACK: Duration = Duration::from_millis(1500);
 /// Request buffers, the RPC layer's messages, and ping buffers.
 const FIXED_BYTES: usize = 1 << 20;
 
@@ -36,7 +38,9 @@ pub(super) struct Member {
 pub(super) struct Life {
     pub(super) node: Node,
     pub(super) calls: Calls,
+    service: Service,
     transfers: Transfers,
+    connections: Connections,
     stock: Stock,
     /// The most that the node may take for itself.
     allowance: usize,
@@ -68,9 +72,12 @@ impl Member {
         }
     }
 
-    /// When a job of its own must have ended.
-    pub(super) fn due(&self, record: &Record) -> Duration {
-        (record.start + record.job.timeout).max(self.stopped_until) + DEADLINE_SLACK
+    /// When a job of its own must have ended, if a fault may have held it up until `now`.
+    pub(super) fn due(&self, record: &Record, now: Duration) -> Duration {
+        (record.start + record.job.timeout)
+            .max(self.stopped_until)
+            .max(now)
+            + DEADLINE_SLACK
     }
 
     pub(super) fn host(&self, common: &mut Common<'_>, timeline: &Timeline) -> Simulated {
@@ -94,9 +101,12 @@ impl Member {
         }
         let mut node = self.recipe.build(host)?;
         node.set_lazy(LAZY_PORTAL, true)?;
-        let pages = self.recipe.max_pages_per_rpc;
+        let mut service = Service::new(self.recipe.server);
+        service.open(&mut node)?;
         self.life = Some(Life {
-            calls: Calls::open(&mut node, pages, common.random.u64(..))?,
+            calls: Calls::new(self.recipe.client, common.random.u64(..))?,
+            service,
+            connections: Connections::default(),
             transfers: Transfers::default(),
             stock: Stock::default(),
             allowance: allowance(&node, &self.recipe),
@@ -117,12 +127,13 @@ impl Member {
         let mut life = self.life.take().expect("it lived");
         let name = &self.recipe.name;
         ensure!(
-            life.transfers.is_empty() && life.calls.is_empty(),
+            life.transfers.is_empty() && life.calls.is_empty() && life.service.is_empty(),
             "{name} has shut down, and an operation or entry has had no final event"
         );
         life.stock.release(0)?;
         common.marks.add_node(&life.node);
         common.marks.add("replays", life.calls.replays());
+        life.service.drop_servers(&mut common.marks);
         drop(life);
         let leaked = self.pool.in_use();
         ensure!(leaked == 0, "{name} has leaked {leaked} bytes");
@@ -144,7 +155,7 @@ impl Member {
             ..
         } = self.life.as_mut().expect("it is running");
         match common.jobs[id].job.kind.is_call() {
-            true => calls.start(common, node, stock, (id, target)),
+            true => calls.start(common, (node, stock), (id, target), None),
             false => transfers.start(common, node, stock, (id, target)),
         }
     }
@@ -153,13 +164,16 @@ impl Member {
         let Life {
             node,
             calls,
+            service,
             transfers,
             stock,
             ..
         } = self.life.as_mut().expect("it is running");
         match deed {
             Deed::Attach(id) => return transfers.attach(common, node, stock, id),
-            Deed::Serve(number) => return calls.serve_held(common, node, stock, number),
+            Deed::Serve(number) => return service.serve_held(common, (node, stock, calls), number),
+            Deed::OpenServer => service.open(node)?,
+            Deed::CloseServer => service.close(node),
             Deed::Cancel(id) => {
                 calls.cancel(node, id);
                 transfers.unlink(node, id, Side::Initiator);
@@ -176,24 +190,35 @@ impl Member {
         let Life {
             node,
             calls,
+            service,
             transfers,
             stock,
             ..
         } = life;
         loop {
-            calls.attend(common, node, stock)?;
+            calls.attend(common, stock)?;
+            if service.attend(common, (node, stock, calls))? {
+                continue;
+            }
             let Some(event) = node.poll() else { break };
-            if let Some(event) = calls.handle(node, event) {
+            let left = (service.handle(node, event)).and_then(|event| calls.handle(node, event));
+            if let Some(event) = left {
                 transfers.handle(common, stock, event)?;
             }
         }
+        let (time, member) = (common.now, self.index);
+        let closed = life.connections.take_closed(node).into_iter();
+        (common.history.closings).extend(closed.map(|peer| Closing { time, member, peer }));
         let name = &self.recipe.name;
         for line in common.journal.take_log() {
             (common.journal).remark(common.now, format_args!("{name} logs: {line}"));
             common.log.push((self.index, line));
         }
         simulated::audit(node);
-        let own = self.pool.in_use().saturating_sub(stock.bytes);
+        let own = self
+            .pool
+            .in_use()
+            .saturating_sub(stock.bytes + stock.scattered);
         ensure!(
             own <= life.allowance,
             "{name} holds {own} bytes, and may hold {}",
@@ -203,10 +228,14 @@ impl Member {
     }
 
     /// Takes no more work, so that what is parked ends.
-    pub(super) fn retire(&mut self) -> Verdict {
+    pub(super) fn retire(&mut self, common: &mut Common<'_>) -> Verdict {
         if let Some(life) = &mut self.life {
-            life.calls.close(&mut life.node);
+            life.service.close(&mut life.node);
             life.node.set_lazy(LAZY_PORTAL, false)?;
+            if life.service.is_idle() {
+                life.service.drop_servers(&mut common.marks);
+                life.calls.retire(&mut common.marks)?;
+            }
         }
         Ok(())
     }
@@ -216,7 +245,7 @@ impl Member {
         let life = self.life.as_ref()?;
         let (stats, router) = (life.node.stats(), life.node.router());
         let buffers: u32 = router.pools.iter().map(|pool| pool.in_use).sum();
-        let is_idle = life.transfers.is_empty() && life.calls.is_idle();
+        let is_idle = life.transfers.is_empty() && life.calls.is_idle() && life.service.is_idle();
         (!is_idle || stats.handles + stats.messages + u64::from(buffers) > 0).then(|| {
             format!(
                 "{} still has {} handles, {} messages and {buffers} router buffers",

@@ -3,9 +3,12 @@
 mod books;
 mod calls;
 mod faults;
+mod history;
 mod job;
 mod member;
 mod recipe;
+mod runs;
+mod service;
 mod stock;
 mod transfers;
 
@@ -17,6 +20,7 @@ use ulnet::simulated::Timeline;
 use ulnet_fabric::sim::Network;
 
 pub(crate) use self::faults::Fault;
+use self::history::History;
 pub(crate) use self::job::{Job, Kind, Layout, Record, Twist};
 use self::member::Member;
 pub(crate) use self::recipe::{Recipe, address};
@@ -45,9 +49,9 @@ pub(crate) struct Common<'a> {
     pub(crate) journal: &'a mut Journal,
     pub(crate) marks: Marks,
     pub(crate) jobs: Vec<Record>,
+    pub(crate) history: History,
     /// Each node's warnings, if the journal keeps lines.
     pub(crate) log: Vec<(usize, String)>,
-    open_jobs: usize,
     agenda: BTreeMap<(Duration, u64), (usize, Deed)>,
     planned: u64,
 }
@@ -60,6 +64,8 @@ enum Deed {
     Cancel(usize),
     Unlink(usize),
     Serve(u64),
+    OpenServer,
+    CloseServer,
 }
 
 impl Common<'_> {
@@ -82,8 +88,8 @@ impl<'a> Cluster<'a> {
                 journal,
                 marks: Marks::default(),
                 jobs: Vec::new(),
+                history: History::default(),
                 log: Vec::new(),
-                open_jobs: 0,
                 agenda: BTreeMap::new(),
                 planned: 0,
             },
@@ -155,15 +161,19 @@ impl<'a> Cluster<'a> {
         if !self.members[job.from].is_running(common.now) {
             return Ok(None);
         }
-        let (id, target) = (common.jobs.len(), self.members[job.to].recipe.id(job.rail));
-        (common.journal).record(common.now, &[id as u64], format_args!("job {id}: {job}"));
-        common.jobs.push(Record::new(job, common.now));
-        common.open_jobs += 1;
+        let (id, target) = (
+            common.add_job(job),
+            self.members[job.to].recipe.id(job.rail),
+        );
         let has_entry = !job.kind.is_call();
         match job.twist {
             Twist::NoEntry => {}
             Twist::LateEntry(delay) => common.plan(common.now + delay, job.to, Deed::Attach(id)),
-            _ if has_entry => self.perform(job.to, Deed::Attach(id))?,
+            // A stopped target has attached it beforehand.
+            _ if has_entry && self.members[job.to].life.is_some() => {
+                self.members[job.to].perform(common, Deed::Attach(id))?;
+                self.wake(job.to);
+            }
             _ => {}
         }
         let common = &mut self.common;
@@ -239,24 +249,28 @@ impl<'a> Cluster<'a> {
 
     /// Runs until every job has ended, which each must by its deadline.
     pub(crate) fn settle(&mut self) -> Verdict {
-        let open = self.common.jobs.iter().filter(|job| job.end.is_none());
-        let Some(limit) = open.map(|job| self.members[job.job.from].due(job)).max() else {
-            return Ok(());
-        };
-        self.run(limit, |cluster| cluster.common.open_jobs == 0)?;
-        match self.common.jobs.iter().position(|job| job.end.is_none()) {
-            Some(id) => Err(crate::Violation(format!("job {id} has hung"))),
-            None => Ok(()),
+        // Handlers may add more.
+        let mut id = 0;
+        while id < self.common.jobs.len() {
+            self.await_job(id)?;
+            id += 1;
         }
+        Ok(())
+    }
+
+    fn await_job(&mut self, id: usize) -> Verdict {
+        let record = &self.common.jobs[id];
+        let limit = self.members[record.job.from].due(record, self.common.now);
+        let has_ended = |cluster: &Self| cluster.common.jobs[id].end.is_some();
+        ensure!(self.run(limit, has_ended)?, "job {id} has hung");
+        Ok(())
     }
 
     /// Runs one job to its end.
     pub(crate) fn finish(&mut self, job: Job) -> Verdict<&Record> {
         let started = self.start(job)?;
         let id = started.ok_or_else(|| crate::Violation(format!("cannot start {job}")))?;
-        let limit = self.members[job.from].due(&self.common.jobs[id]);
-        let ended = self.run(limit, |cluster| cluster.common.jobs[id].end.is_some())?;
-        ensure!(ended, "job {id} has hung");
+        self.await_job(id)?;
         Ok(&self.common.jobs[id])
     }
 }

@@ -8,6 +8,9 @@ use ulnet::{Error, Nid, Node, ProcessId, Route, Routing};
 use ulnet_fabric::sim::{Card, Screen};
 use ulnet_o2ib::fragments::Release;
 use ulnet_o2ib::wire::{Body, Frame, Params, Reason, Reject, VERSION};
+use ulnet_rpc::{ClientOptions, ServerOptions};
+
+use super::calls::PORTAL;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Recipe {
@@ -21,7 +24,8 @@ pub(crate) struct Recipe {
     pub(crate) is_router: bool,
     pub(crate) routes: Vec<Route>,
     pub(crate) tunables: Vec<(&'static str, i64)>,
-    pub(crate) max_pages_per_rpc: usize,
+    pub(crate) client: ClientOptions,
+    pub(crate) server: ServerOptions,
 }
 
 /// The address of a numbered port, in the ranges for documentation and for benchmarks.
@@ -43,7 +47,8 @@ impl Recipe {
             is_router: false,
             routes: Vec::new(),
             tunables: Vec::new(),
-            max_pages_per_rpc: 256,
+            client: ClientOptions::default(),
+            server: PORTAL.into(),
         }
     }
 
@@ -55,6 +60,15 @@ impl Recipe {
         let nid = self.nids[rail % self.nids.len()];
         self.port
             .map_or(nid.into(), |port| ProcessId::user(nid, port))
+    }
+
+    /// What it asks of a tunable, or else the default.
+    pub(crate) fn setting(&self, name: &str) -> i64 {
+        let asked = self.tunables.iter().find(|(own, _)| *own == name);
+        asked.map_or(
+            ulnet::tunable(name).expect("it is a tunable").default,
+            |one| one.1,
+        )
     }
 
     /// A kernel's is its clock.
@@ -110,6 +124,12 @@ impl fmt::Display for Recipe {
         write!(f, "{} is {} ({})", self.name, self.id(0), self.release)?;
         (self.nids[1..].iter()).try_for_each(|nid| write!(f, ", {nid}"))?;
         (self.routes.iter()).try_for_each(|to| write!(f, ", {} by {}", to.net, to.gateway))?;
-        (self.tunables.iter()).try_for_each(|(name, value)| write!(f, " {name}={value}"))
+        (self.tunables.iter()).try_for_each(|(name, value)| write!(f, " {name}={value}"))?;
+        let usual = Self::new("", Vec::new());
+        let options = |one: &Self| format!("{:?}, {:?}", one.client, one.server);
+        if options(self) != options(&usual) {
+            write!(f, ", {}", options(self))?;
+        }
+        Ok(())
     }
 }

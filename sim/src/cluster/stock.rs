@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::LazyLock;
 
-use ulnet::{Buffer, Error, Memory, Node};
+use ulnet::{Buffer, Error, MAX_FRAGMENTS, Memory, Node};
 use ulnet_fabric::sim::Network;
 use ulnet_memory::{InFlight, Pool, Span};
 
@@ -16,7 +16,7 @@ const GAP: usize = 24;
 const POISON: [u8; PAGE] = [0xdb; PAGE];
 /// Returned memory is watched until this many more loans have come back.
 const QUARANTINE: usize = 6;
-const PATTERN_BYTES: usize = 8 << 20;
+const PATTERN_BYTES: usize = 24 << 20;
 
 /// Each job's data is another stretch of this.
 static PATTERN: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -51,11 +51,19 @@ pub(super) struct Loan {
     gaps: Vec<Buffer>,
 }
 
+impl Loan {
+    fn scattered(&self) -> usize {
+        usize::from(self.pieces.len() > MAX_FRAGMENTS) * self.whole.len as usize
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Stock {
     quarantine: VecDeque<(usize, Span, Vec<Buffer>)>,
     /// In loans and in quarantine, with the most padding.
     pub(super) bytes: usize,
+    /// In loans of more buffers than one message takes, which the RPC layer may have to copy.
+    pub(super) scattered: usize,
 }
 
 fn spans(memory: &Memory) -> Vec<Span> {
@@ -110,14 +118,13 @@ impl Stock {
         self.bytes += whole.len as usize + PAGE;
         let memory = Memory::from(buffers);
         let pieces = spans(&memory);
-        Ok((
-            memory,
-            Loan {
-                whole,
-                pieces,
-                gaps,
-            },
-        ))
+        let loan = Loan {
+            whole,
+            pieces,
+            gaps,
+        };
+        self.scattered += loan.scattered();
+        Ok((memory, loan))
     }
 
     pub(super) fn take_back(
@@ -135,6 +142,7 @@ impl Stock {
             !network.reaches(loan.whole),
             "job {job} got its memory back while a card or a peer could still reach it"
         );
+        self.scattered -= loan.scattered();
         let mut buffers = memory.into_buffers();
         (buffers.iter_mut()).for_each(|buffer| buffer.fill(POISON[0]));
         buffers.extend(loan.gaps);

@@ -2,6 +2,7 @@
 
 use ulnet::ErrorKind;
 use ulnet_o2ib::fragments::Release;
+use ulnet_rpc::ClientOptions;
 
 use super::play::{Play, told};
 use crate::cluster::{Job, Kind, Layout};
@@ -41,13 +42,13 @@ pub(super) fn too_fragmented(play: &mut Play<'_>, _: usize) -> Verdict {
     play.succeed(aligned)?;
     play.say("it is not replayed, and the next write works: the target stays usable");
 
-    play.cluster.recipe_mut(client).max_pages_per_rpc = 64;
+    play.cluster.recipe_mut(client).client.max_pages_per_rpc = 64;
     play.restart(client)?;
     play.succeed(unaligned)?;
     play.say("with max_pages_per_rpc=64 the same write works, as four RPCs");
 
     let recipe = play.cluster.recipe_mut(client);
-    (recipe.max_pages_per_rpc, recipe.release) = (256, Release::Ulnet);
+    (recipe.client, recipe.release) = (ClientOptions::default(), Release::Ulnet);
     play.restart(client)?;
     play.succeed(unaligned)?;
     play.say("by ulnet's own rule it works as one RPC, to the same server");

@@ -1,5 +1,6 @@
 //! One seed's run: a cluster, work under faults, and then recovery.
 
+mod blame;
 mod topology;
 mod trouble;
 mod workload;
@@ -9,13 +10,15 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::Marks;
-use crate::cluster::{Cluster, Fault, Job, Kind, Pools};
+use crate::cluster::{Cluster, Fault, Job, Kind, Pools, Recipe};
 use crate::journal::Journal;
 use crate::violation::{Verdict, ensure};
 
 /// A connection whose other end has gone is found only by using it, so probes may fail at first.
 const PROBE_ROUNDS: u32 = 10;
 const MOST_PROBED_PAIRS: usize = 20;
+/// What a cancelled transfer has left behind would close its connection within this time.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 enum Step {
     Start(Job),
@@ -41,27 +44,37 @@ pub(crate) fn run(
 ) -> Verdict<Marks> {
     let mut cluster = Cluster::new(seed, journal, pools)?;
     let random = &mut cluster.common.random.fork();
-    let is_calm = random.u8(..8) == 0;
+    let weather = random.u8(..8);
+    let (has_faults, is_calm) = (weather > 0, weather < 3);
     let endpoints = nodes.unwrap_or_else(|| random.usize(2..=5));
-    for recipe in topology::draw(random, endpoints) {
+    let recipes = topology::draw(random, endpoints);
+    let awaits_pings = |one: &Recipe| one.tunables.contains(&("check_routers_before_use", 1));
+    let is_patient = is_calm || recipes.iter().any(awaits_pings);
+    for recipe in recipes {
         cluster.add(recipe)?;
     }
     // Gateways are checked before the first job.
-    cluster.run_for(Duration::from_millis(if is_calm { 100 } else { 0 }))?;
+    cluster.run_for(Duration::from_millis(if is_patient { 100 } else { 0 }))?;
 
-    let jobs = workload::draw(random, endpoints, is_calm);
-    let mut steps = Vec::new();
-    if !is_calm {
-        let moments: Vec<_> = jobs.iter().map(|(time, _)| *time).collect();
-        for (start, end, fault) in trouble::draw(random, &cluster, &moments) {
-            steps.extend([(start, Step::Inflict(fault)), (end, Step::Heal(fault))]);
-        }
-    }
-    steps.extend(jobs.into_iter().map(|(time, job)| (time, Step::Start(job))));
-    steps.sort_by_key(|(time, _)| *time);
+    let mut jobs = workload::draw(random, endpoints, is_calm);
+    (jobs.iter_mut()).for_each(|(_, job)| workload::fit(job, &cluster));
     let origin = cluster.common.now;
+    let moments: Vec<_> = jobs.iter().map(|(time, _)| origin + *time).collect();
+    let mut faults = Vec::new();
+    if has_faults {
+        faults = trouble::draw(random, &cluster, &moments, is_calm);
+    }
+    let mut steps = Vec::new();
+    for &(start, end, fault) in &faults {
+        steps.extend([(start, Step::Inflict(fault)), (end, Step::Heal(fault))]);
+    }
+    steps.extend(
+        jobs.into_iter()
+            .map(|(time, job)| (origin + time, Step::Start(job))),
+    );
+    steps.sort_by_key(|(time, _)| *time);
     for (time, step) in steps {
-        cluster.run_for(origin + time - cluster.common.now)?;
+        cluster.run_for(time.saturating_sub(cluster.common.now))?;
         match step {
             Step::Start(job) => _ = cluster.start(job)?,
             Step::Inflict(fault) => cluster.inflict(fault)?,
@@ -69,15 +82,13 @@ pub(crate) fn run(
         }
     }
     cluster.settle()?;
-    for (id, record) in cluster.common.jobs.iter().enumerate() {
-        if let Some(cause) = record.failure() {
-            ensure!(
-                !is_calm || record.job.is_doomed(),
-                "job {id} failed with no fault: {cause}"
-            );
-        }
-    }
     converge(&mut cluster, random, endpoints)?;
+    cluster.run_for(LONGEST_TIMEOUT)?;
+    let bystanders = blame::check(&cluster, &faults)?;
+    cluster
+        .common
+        .marks
+        .add("operations_clear_of_faults", bystanders);
     cluster.close()
 }
 
@@ -86,7 +97,7 @@ fn converge(cluster: &mut Cluster<'_>, random: &mut Rng, endpoints: usize) -> Ve
     let pairs = (0..endpoints).flat_map(|from| (0..endpoints).map(move |to| (from, to)));
     let pairs = random.choose_multiple(pairs.filter(|(from, to)| from != to), MOST_PROBED_PAIRS);
     for round in 1.. {
-        let first = cluster.common.jobs.len();
+        let mut probes = Vec::new();
         for &(from, to) in &pairs {
             let kind = pick(
                 random,
@@ -94,10 +105,10 @@ fn converge(cluster: &mut Cluster<'_>, random: &mut Rng, endpoints: usize) -> Ve
             );
             let job = Job::new(from, to, kind, pick(random, &[100, 5000]));
             let timeout = Duration::from_secs(10);
-            cluster.start(Job { timeout, ..job })?;
+            probes.extend(cluster.start(Job { timeout, ..job })?);
         }
         cluster.settle()?;
-        let mut probes = cluster.common.jobs[first..].iter();
+        let mut probes = probes.iter().map(|&id| &cluster.common.jobs[id]);
         let Some(cause) = probes.find_map(|probe| probe.failure()) else {
             break;
         };

@@ -7,6 +7,7 @@ use ulnet::{Net, Nid, Route};
 use ulnet_o2ib::fragments::Release;
 
 use super::pick;
+use super::workload::MAX_CALL;
 use crate::cluster::{Recipe, address};
 
 /// Each is asked for by about one node in three.
@@ -48,6 +49,8 @@ const KERNELS: [Release; 4] = [
 struct Draft<'a> {
     random: &'a mut Rng,
     ports: usize,
+    /// Otherwise all clients and servers have the defaults.
+    has_rpc_options: bool,
 }
 
 fn net(tier: usize) -> Net {
@@ -58,7 +61,11 @@ fn net(tier: usize) -> Net {
 pub(super) fn draw(random: &mut Rng, endpoints: usize) -> Vec<Recipe> {
     let (tiers, has_rails) = (pick(random, &[0, 0, 0, 1, 1, 2]), random.bool());
     let has_kernels = random.u8(..3) == 0;
-    let mut draft = Draft { random, ports: 0 };
+    let mut draft = Draft {
+        has_rpc_options: random.bool(),
+        random,
+        ports: 0,
+    };
     // Endpoints are on the first network and the last. Routers join each network to the next.
     let mut hosts = Vec::new();
     for number in 0..endpoints {
@@ -102,7 +109,16 @@ impl Draft<'_> {
         let (mut recipe, random) = (Recipe::new(name, nids.collect()), &mut *self.random);
         self.ports += tiers.len();
         recipe.port = (random.u8(..3) == 0).then(|| random.u16(1024..));
-        recipe.max_pages_per_rpc = pick(random, &[1, 4, 64, 256, 1024]);
+        if self.has_rpc_options {
+            let (client, server) = (&mut recipe.client, &mut recipe.server);
+            let resend = pick(random, &[None, Some(2), Some(20), Some(250), Some(250)]);
+            client.replay_after = resend.map(Duration::from_millis);
+            client.max_pages_per_rpc = pick(random, &[1, 4, 64, 256, 16384]);
+            client.max_rpcs_in_flight = pick(random, &[1, 3, 64]);
+            client.max_replays = pick(random, &[0, 1, 5, 20]);
+            server.max_requests = pick(random, &[1, 4, 2048]);
+            server.max_bulk_bytes = pick(random, &[MAX_CALL, 1 << 30]);
+        }
         for (name, choices) in TUNABLES {
             if random.u8(..3) == 0 {
                 recipe.tunables.push((name, pick(random, choices)));

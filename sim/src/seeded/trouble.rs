@@ -7,11 +7,13 @@ use fastrand::Rng;
 use super::{pick, some_time};
 use crate::cluster::{Cluster, Fault};
 
-/// Each with its start and its end. `moments` are those at which jobs start.
+/// Each with its start and its end. `moments` are those at which jobs start. Mild faults only delay, so
+/// they make deadlines pass in mid-transfer, and excuse nothing else.
 pub(super) fn draw(
     random: &mut Rng,
     cluster: &Cluster<'_>,
     moments: &[Duration],
+    are_mild: bool,
 ) -> Vec<(Duration, Duration, Fault)> {
     let count = random.usize(1..8) * cluster.len().div_ceil(10);
     let mut faults = Vec::new();
@@ -22,7 +24,12 @@ pub(super) fn draw(
             _ => moment + some_time(random, 1, 2000),
         };
         let length = some_time(random, 10, 60_000_000).max(some_time(random, 10, 4_000_000));
-        let fault = fault(random, cluster, length);
+        let length = if are_mild {
+            some_time(random, 1000, 2_000_000)
+        } else {
+            length
+        };
+        let fault = fault(random, cluster, length, are_mild);
         let flaps = match fault {
             Fault::LinkDown(_) if length < Duration::from_secs(2) => random.u32(1..5),
             _ => 1,
@@ -35,15 +42,20 @@ pub(super) fn draw(
     faults
 }
 
-fn fault(random: &mut Rng, cluster: &Cluster<'_>, length: Duration) -> Fault {
+fn fault(random: &mut Rng, cluster: &Cluster<'_>, length: Duration, is_mild: bool) -> Fault {
     let member = random.usize(..cluster.len());
     let addresses: Vec<_> = cluster.recipe(member).addresses().collect();
     let port = pick(random, &addresses);
-    let faults = [
+    let mild = [
+        Fault::Congestion(port, length),
+        Fault::Stopped(member, length),
+        Fault::Slow(member, some_time(random, 100, 50_000)),
+        Fault::Delays(member, some_time(random, 100, 3_000_000).min(length * 4)),
+    ];
+    let severe = [
         Fault::LinkDown(port),
         Fault::DeadRail(port),
         Fault::Partition(random.u64(..)),
-        Fault::Congestion(port, length),
         Fault::LostAcknowledgements(port),
         Fault::ReceiverNotReady(port),
         Fault::Flush(port),
@@ -53,8 +65,11 @@ fn fault(random: &mut Rng, cluster: &Cluster<'_>, length: Duration) -> Fault {
         Fault::ManagerReplaced,
         Fault::Killed(member),
         Fault::PowerCut(member),
-        Fault::Stopped(member, length),
-        Fault::Slow(member, some_time(random, 100, 50_000)),
+        Fault::Drops(member, pick(random, &[1, 2, 8])),
+        Fault::ServerClosed(member),
     ];
-    pick(random, &faults)
+    if is_mild {
+        return pick(random, &mild);
+    }
+    pick(random, &[&mild[..], &severe].concat())
 }

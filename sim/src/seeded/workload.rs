@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use ulnet::MAX_FRAGMENTS;
+use ulnet_o2ib::fragments::Release;
 
 use super::{pick, some_time};
-use crate::cluster::{Job, Kind, Layout, Twist};
+use crate::cluster::{Cluster, Job, Kind, Layout, Twist};
 
 const KINDS: [Kind; 6] = [
     Kind::Put,
@@ -18,7 +20,10 @@ const KINDS: [Kind; 6] = [
 /// Around the longest eager payload, and a router's small buffer.
 const EDGES: [usize; 7] = [0, 1, 3975, 3976, 3977, 4096, 4097];
 
-/// Each with its time. If the run `is_calm`, only a doomed job may fail.
+/// More MDs than a transfer moves at once.
+pub(super) const MAX_CALL: usize = 10 << 20;
+
+/// Each with its time. If the run `is_calm`, most have ample time.
 pub(super) fn draw(random: &mut Rng, endpoints: usize, is_calm: bool) -> Vec<(Duration, Job)> {
     let (mut jobs, mut time) = (Vec::new(), Duration::ZERO);
     for _ in 0..random.usize(3..10) * endpoints.div_ceil(5) {
@@ -39,7 +44,11 @@ pub(super) fn draw(random: &mut Rng, endpoints: usize, is_calm: bool) -> Vec<(Du
             time += Duration::from_nanos(random.u64(..1000 * gap_us));
             jobs.push((time, job(random, from, to, is_calm)));
         }
-        time += some_time(random, 100, 8_000_000);
+        time += match random.u8(..16) {
+            // Around the times after which a client, and then a server, forgets a session.
+            0 => Duration::from_secs(random.u64(40..200)),
+            _ => some_time(random, 100, 8_000_000),
+        };
     }
     jobs
 }
@@ -48,7 +57,8 @@ fn job(random: &mut Rng, from: usize, to: usize, is_calm: bool) -> Job {
     let kind = pick(random, &KINDS);
     let len = match random.u8(..200) {
         _ if kind == Kind::Call => 0,
-        0 if !is_calm => 1 << 20,
+        0 if kind.is_call() && random.u8(..4) == 0 => random.usize(1 << 20..=MAX_CALL),
+        0 => 1 << 20,
         0..6 => random.usize(..200_000),
         6..100 => random.usize(..20_000),
         100..150 => pick(random, &EDGES),
@@ -59,8 +69,11 @@ fn job(random: &mut Rng, from: usize, to: usize, is_calm: bool) -> Job {
     let twist = match (random.u8(..24), kind) {
         (0 | 1, _) => Twist::Cancel(soon),
         (2 | 3, Kind::Call | Kind::Write | Kind::Read) => {
-            Twist::SlowHandler(some_time(random, 10, 500_000))
+            Twist::SlowHandler(some_time(random, 10, 4_000_000))
         }
+        (4, Kind::Call | Kind::Write | Kind::Read) => Twist::Busy,
+        (5 | 6, Kind::Call | Kind::Write | Kind::Read) => Twist::Nested(random.u8(1..4)),
+        (7 | 8, Kind::Read) => Twist::Short(random.usize(..=len)),
         (_, Kind::Call | Kind::Write | Kind::Read) => Twist::None,
         (2, _) => Twist::Unlink(soon),
         (3, _) => Twist::NoEntry,
@@ -68,22 +81,52 @@ fn job(random: &mut Rng, from: usize, to: usize, is_calm: bool) -> Job {
         (6..9, Kind::Put | Kind::AckedPut) => Twist::LateEntry(some_time(random, 10, 200_000)),
         _ => Twist::None,
     };
-    let timeout = match is_calm {
-        true => Duration::from_secs(50),
-        false => some_time(random, 1000, 50_000_000).max(some_time(random, 1000, 50_000_000)),
+    let timeout = match random.u8(..8) {
+        0 => some_time(random, 10, 100_000),
+        _ if is_calm => Duration::from_secs(50),
+        _ => some_time(random, 1000, 50_000_000).max(some_time(random, 1000, 50_000_000)),
+    };
+    let reply_len = match random.u16(..400) {
+        _ if !kind.is_call() => 0,
+        0 if kind == Kind::Call => random.usize(1 << 20..3 << 20),
+        0..50 if len < 50_000 => random.usize(..30_000),
+        _ => 0,
     };
     Job {
         rail: random.usize(..2),
-        layouts: [layout(random), layout(random)],
+        layouts: [layout(random, kind), layout(random, kind)],
         timeout,
         twist,
+        is_idempotent: kind.is_call() && random.u8(..3) == 0,
+        ranges: pick(random, &[1, 1, 1, 2, 5]),
+        reply_len,
         ..Job::new(from, to, kind, len)
     }
 }
 
-fn layout(random: &mut Rng) -> Layout {
+/// Keeps a handler to what its hosts allow.
+pub(super) fn fit(job: &mut Job, cluster: &Cluster<'_>) {
+    for host in [job.from, job.to].map(|member| cluster.recipe(member)) {
+        // A range has an offset, which is never sent to a kernel.
+        if host.release != Release::Ulnet {
+            job.ranges = 1;
+        }
+        // The key of a list covers its gaps. Those between a loan and the RPC layer's own buffer for
+        // the rest of a longer list would be other loans.
+        let lists = [("sink_mapping", 3), ("expose_gaps", 1)];
+        if lists.iter().any(|one| host.tunables.contains(one)) {
+            job.layouts[1].pieces = job.layouts[1].pieces.min(MAX_FRAGMENTS);
+        }
+    }
+}
+
+fn layout(random: &mut Rng, kind: Kind) -> Layout {
     Layout {
         offset: pick(random, &[0, 0, 1, 512, 4095]),
-        pieces: pick(random, &[1, 1, 1, 2, 5, 40]),
+        pieces: match random.u8(..64) {
+            // An MD has at most 256, so even a short call has many.
+            0 if kind.is_call() => random.usize(257..3000),
+            _ => pick(random, &[1, 1, 1, 2, 5, 40]),
+        },
     }
 }

@@ -1,0 +1,279 @@
+//! One life's RPC servers and their handler.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use ulnet::{Error, Event, Node};
+use ulnet_rpc::{Direction, Moved, Request, RequestId, Server, ServerOptions, Step};
+
+use super::calls::Calls;
+use super::runs::Runs;
+use super::stock::{Loan, Stock, data, holds};
+use super::{Common, Deed, Job, Twist};
+use crate::violation::{Verdict, ensure};
+use crate::{Marks, Violation};
+
+const NO_MEMORY: u32 = 12;
+
+/// What a handler uses of its process.
+pub(super) type Process<'a> = (&'a mut Node, &'a mut Stock, &'a mut Calls);
+
+/// A request that the handler has.
+#[derive(Debug)]
+struct Handling {
+    server: usize,
+    request: Request,
+    job: usize,
+    run: usize,
+    /// The memory of its transfers, by offset.
+    loans: HashMap<usize, Loan>,
+    /// One of them has failed.
+    has_ended: bool,
+    code: u32,
+}
+
+#[derive(Debug)]
+pub(super) struct Service {
+    options: ServerOptions,
+    /// Oldest first. All but the last are closed.
+    servers: Vec<Server>,
+    is_open: bool,
+    /// Requests that a slow handler holds, by a number that no other life uses.
+    held: BTreeMap<u64, Handling>,
+    /// Those that wait for a call on their behalf, by its job.
+    nesting: BTreeMap<usize, Handling>,
+    moving: HashMap<(usize, RequestId), Handling>,
+}
+
+impl Service {
+    pub(super) fn new(options: ServerOptions) -> Self {
+        Self {
+            options,
+            servers: Vec::new(),
+            is_open: false,
+            held: BTreeMap::new(),
+            nesting: BTreeMap::new(),
+            moving: HashMap::default(),
+        }
+    }
+
+    /// Opens a successor, unless a server is open.
+    pub(super) fn open(&mut self, node: &mut Node) -> Result<(), Error> {
+        if !std::mem::replace(&mut self.is_open, true) {
+            self.servers.push(Server::open(node, self.options)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn close(&mut self, node: &mut Node) {
+        self.is_open = false;
+        if let Some(server) = self.servers.last_mut() {
+            server.close(node);
+        }
+    }
+
+    /// Whether all the memory that it has lent has come back.
+    pub(super) fn is_empty(&self) -> bool {
+        self.moving.is_empty()
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.is_empty() && self.servers.iter().all(|server| server.in_progress() == 0)
+    }
+
+    pub(super) fn drop_servers(&mut self, marks: &mut Marks) {
+        (self.servers.drain(..)).for_each(|server| marks.add_server(server.stats()));
+    }
+
+    /// Hands back an event that is not theirs.
+    pub(super) fn handle(&mut self, node: &mut Node, event: Event) -> Option<Event> {
+        (self.servers.iter_mut()).try_fold(event, |event, server| server.handle(node, event))
+    }
+
+    /// Acts on what the servers have to say, and on the nested calls that have ended. Returns whether
+    /// there was anything.
+    pub(super) fn attend(
+        &mut self,
+        common: &mut Common<'_>,
+        (node, stock, calls): Process<'_>,
+    ) -> Verdict<bool> {
+        let has_ended = |job: &usize| common.jobs[*job].end.is_some();
+        let ended: Vec<_> = self.nesting.keys().copied().filter(has_ended).collect();
+        let mut has_acted = !ended.is_empty();
+        for job in ended {
+            let handling = self.nesting.remove(&job).expect("just seen");
+            self.serve(common, (node, stock, calls), handling)?;
+        }
+        for server in 0..self.servers.len() {
+            while let Some(step) = self.servers[server].next_step() {
+                let process = (&mut *node, &mut *stock, &mut *calls);
+                match step {
+                    Step::Request(request) => self.begin(common, process, server, request)?,
+                    Step::Moved(moved) => self.moved(common, process, server, moved)?,
+                    Step::Abandoned(id) => self.give_up(process.0, server, id)?,
+                    _ => {}
+                }
+                has_acted = true;
+            }
+        }
+        Ok(has_acted)
+    }
+
+    fn begin(
+        &mut self,
+        common: &mut Common<'_>,
+        (node, stock, calls): Process<'_>,
+        server: usize,
+        request: Request,
+    ) -> Verdict {
+        let id = u64::from_le_bytes(request.body[..].try_into()?) as usize;
+        let (record, offset) = (&mut common.jobs[id], request.offset);
+        let job = record.job;
+        let text = format_args!("job {id} reaches a handler, at offset {offset}");
+        (common.journal).record(common.now, &[id as u64, offset as u64], text);
+        // Only once, so that a copy which came through would be acted on.
+        if job.twist == Twist::Busy && !std::mem::replace(&mut record.was_turned_away, true) {
+            return Ok(self.servers[server].busy(node, request.id)?);
+        }
+        let (run, is_rerun) = record.runs.add((id, &job), &request)?;
+        if let Some(cause) = record.failure() {
+            record.runs.check_failure(id, cause)?;
+        }
+        common.marks.add("idempotent_reruns", is_rerun.into());
+        let handling = Handling {
+            server,
+            request,
+            job: id,
+            run,
+            loans: HashMap::default(),
+            has_ended: false,
+            code: 0,
+        };
+        match job.twist {
+            Twist::SlowHandler(delay) => {
+                if id % 2 == 0 {
+                    self.servers[server].watch(node, handling.request.id)?;
+                }
+                self.held.insert(common.planned, handling);
+                common.plan(common.now + delay, job.to, Deed::Serve(common.planned));
+            }
+            Twist::Nested(depth @ 1..) if offset == 0 => {
+                let request = &handling.request;
+                let nested = common.add_job(Job {
+                    from: job.to,
+                    to: job.from,
+                    timeout: request.timeout,
+                    twist: Twist::Nested(depth - 1),
+                    ..job
+                });
+                common.marks.add("nested_calls", 1);
+                let call = (nested, request.client);
+                calls.start(common, (node, stock), call, Some(request))?;
+                self.nesting.insert(nested, handling);
+            }
+            _ => self.serve(common, (node, stock, calls), handling)?,
+        }
+        Ok(())
+    }
+
+    /// Ends a slow handler whose request is no longer awaited.
+    fn give_up(&mut self, node: &mut Node, server: usize, id: RequestId) -> Verdict {
+        let before = self.held.len();
+        (self.held).retain(|_, one| (one.server, one.request.id) != (server, id));
+        if self.held.len() < before {
+            self.servers[server].fail(node, id, "it was no longer awaited")?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn serve_held(
+        &mut self,
+        common: &mut Common<'_>,
+        process: Process<'_>,
+        number: u64,
+    ) -> Verdict {
+        let handling = self.held.remove(&number);
+        handling.map_or(Ok(()), |handling| self.serve(common, process, handling))
+    }
+
+    /// Starts all of a request's transfers, the last range first.
+    fn serve(
+        &mut self,
+        common: &mut Common<'_>,
+        (node, stock, _): Process<'_>,
+        mut handling: Handling,
+    ) -> Verdict {
+        let (id, request) = (handling.job, &handling.request);
+        let (job, server) = (common.jobs[id].job, &mut self.servers[handling.server]);
+        let len = request.len.min(job.moves().saturating_sub(request.offset));
+        let count = job.ranges.min(len);
+        for range in (0..count).rev() {
+            let (start, end) = (len * range / count, len * (range + 1) / count);
+            let content = (request.direction == Some(Direction::Read))
+                .then(|| data(id, request.offset + start, end - start));
+            let Ok((memory, loan)) = stock.lend(node, (end - start, job.layouts[1]), content)
+            else {
+                handling.code = NO_MEMORY;
+                break;
+            };
+            let started = match count {
+                1 => server.transfer(node, request.id, memory),
+                _ => server.transfer_range(node, request.id, start, memory),
+            };
+            if let Err(refused) = started {
+                ensure!(!handling.loans.is_empty(), "job {id}: {}", refused.error);
+                // An earlier range has failed at once, which its step will say.
+                stock.take_back(&common.network, id, refused.memory, loan)?;
+                break;
+            }
+            handling.loans.insert(start, loan);
+        }
+        self.go_on(common, node, handling)
+    }
+
+    fn moved(
+        &mut self,
+        common: &mut Common<'_>,
+        (node, stock, _): Process<'_>,
+        server: usize,
+        moved: Moved,
+    ) -> Verdict {
+        let twice = || Violation("a transfer has ended twice".into());
+        let mut handling = self.moving.remove(&(server, moved.id)).ok_or_else(twice)?;
+        let loan = handling.loans.remove(&moved.offset).ok_or_else(twice)?;
+        let (id, offset) = (handling.job, handling.request.offset + moved.offset);
+        let len = moved.memory.len();
+        match &moved.status {
+            Ok(()) => {
+                ensure!(
+                    holds(&moved.memory, data(id, offset, len), len),
+                    "the server of job {id} has wrong bytes"
+                );
+                common.jobs[id].stored.insert(offset, len);
+            }
+            Err(cause) => {
+                let text = format_args!("job {id}: a transfer has failed: {cause}");
+                common.journal.record(common.now, &[id as u64], text);
+            }
+        }
+        stock.take_back(&common.network, id, moved.memory, loan)?;
+        handling.has_ended |= moved.status.is_err();
+        self.go_on(common, node, handling)
+    }
+
+    /// Replies, once a request's transfers have ended.
+    fn go_on(&mut self, common: &Common<'_>, node: &mut Node, handling: Handling) -> Verdict {
+        let (id, server) = (handling.request.id, &mut self.servers[handling.server]);
+        if !handling.loans.is_empty() {
+            self.moving.insert((handling.server, id), handling);
+        } else if !handling.has_ended {
+            let job = (handling.job, &common.jobs[handling.job].job);
+            let reply = Runs::reply(job, handling.run);
+            // There may be no memory to offer a long reply from.
+            if let Err(cause) = server.reply(node, id, handling.code, &reply) {
+                server.fail(node, id, &cause.to_string())?;
+            }
+        }
+        Ok(())
+    }
+}
