@@ -4,13 +4,14 @@ use std::mem;
 
 use smallvec::SmallVec;
 use ulnet::{
-    Entry, Error, ErrorKind, Event, EventKind, Handle, Memory, Node, ProcessId, QueueId, Refused,
+    Buffer, Entry, Error, ErrorKind, Event, EventKind, Handle, MAX_PAYLOAD, Memory, Node,
+    ProcessId, QueueId, Refused,
 };
 
 use super::cut::{self, Mds};
 use super::{Direction, Ranges};
-use crate::BULK_PORTAL;
 use crate::wire::MAX_MDS;
+use crate::{BULK_PORTAL, PAGE};
 
 #[derive(Debug)]
 pub(crate) struct Offer {
@@ -42,14 +43,29 @@ impl Offer {
             cut::gather(memory.buffers(), &mut copy);
             (mds, original) = (cut::by_pages(copy.into()), Some(memory));
         }
-        Ok(Self {
+        Ok(Self::of_mds(mds, original, direction))
+    }
+
+    /// For a long reply, which is on the heap at both ends. Wherever it starts in a page there, each MD
+    /// then has no more pages than a message takes.
+    pub(crate) fn of_reply(body: Buffer) -> Self {
+        let lengths = std::iter::repeat(MAX_PAYLOAD - PAGE);
+        Self::of_mds(
+            cut::by_lengths(body.into(), lengths),
+            None,
+            Direction::Write,
+        )
+    }
+
+    fn of_mds(mds: Mds, original: Option<Memory>, direction: Direction) -> Self {
+        Self {
             direction,
             mds,
             original,
             entries: SmallVec::new(),
             lent: 0,
             received: Ranges::default(),
-        })
+        }
     }
 
     pub(crate) fn lengths(&self) -> impl Iterator<Item = u32> {

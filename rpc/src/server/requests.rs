@@ -16,7 +16,7 @@ use crate::endpoint::{Purpose, Token};
 use crate::error::{invalid, shut_down};
 use crate::table::Table;
 use crate::wire::{Answer, Layout, Status};
-use crate::{Direction, Refused, is_permanent};
+use crate::{Refused, is_permanent};
 
 /// How often requests in progress are looked over.
 const REVIEW: Duration = Duration::from_millis(250);
@@ -232,8 +232,7 @@ impl Requests {
             return Ok(());
         }
         let total = body.len();
-        let memory = node.adopt(body)?.into();
-        let mut offer = Offer::new(node, memory, Direction::Write)?;
+        let mut offer = Offer::of_reply(node.adopt(body)?);
         let layout = Layout {
             bits: io.endpoint.random(),
             total: total as u32,
