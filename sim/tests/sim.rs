@@ -32,11 +32,11 @@ fn a_larger_cluster_breaks_none() {
 
 #[test]
 fn the_same_seeds_give_the_same_digest() {
-    let together = run(1000, 20, None).digest;
+    let together = run(1000, 150, None).digest;
     // Alone, a seed has no pool that another has used.
-    let apart = (1000..1020).map(|seed| run(seed, 1, None).digest);
+    let apart = (1000..1150).map(|seed| run(seed, 1, None).digest);
     assert_eq!(apart.fold(0, u64::wrapping_add), together);
-    assert_ne!(run(1001, 20, None).digest, together);
+    assert_ne!(run(1001, 150, None).digest, together);
 }
 
 #[test]

@@ -151,7 +151,7 @@ impl Service {
         };
         match job.twist {
             Twist::SlowHandler(delay) => {
-                if id % 2 == 0 {
+                if id.is_multiple_of(2) {
                     self.servers[server].watch(node, handling.request.id)?;
                 }
                 self.held.insert(common.planned, handling);

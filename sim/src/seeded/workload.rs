@@ -59,7 +59,7 @@ fn job(random: &mut Rng, from: usize, to: usize, is_calm: bool) -> Job {
         _ if kind == Kind::Call => 0,
         0 if kind.is_call() && random.u8(..4) == 0 => random.usize(1 << 20..=MAX_CALL),
         0 => 1 << 20,
-        0..6 => random.usize(..200_000),
+        1..6 => random.usize(..200_000),
         6..100 => random.usize(..20_000),
         100..150 => pick(random, &EDGES),
         _ => random.usize(..500),
@@ -107,9 +107,11 @@ fn job(random: &mut Rng, from: usize, to: usize, is_calm: bool) -> Job {
 /// Keeps a handler to what its hosts allow.
 pub(super) fn fit(job: &mut Job, cluster: &Cluster<'_>) {
     for host in [job.from, job.to].map(|member| cluster.recipe(member)) {
-        // A range has an offset, which is never sent to a kernel.
         if host.release != Release::Ulnet {
+            // A range has an offset, which is never sent to a kernel.
             job.ranges = 1;
+            // A kernel lists the pages of a longer reply, and so the run would depend on a heap address.
+            job.reply_len = job.reply_len.min(4000);
         }
         // The key of a list covers its gaps. Those between a loan and the RPC layer's own buffer for
         // the rest of a longer list would be other loans.
