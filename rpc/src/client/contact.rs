@@ -8,6 +8,9 @@ use crate::endpoint::doubled;
 
 /// The pause between messages to a server that answers none grows to this.
 const LONGEST_SILENT_PAUSE: Duration = Duration::from_secs(4);
+/// After giving up so many RPCs with no word from their server, a client sends it no new ones. They
+/// would fill the routers on the way, and then hold up the client's calls to other servers.
+const MAX_GIVEN_UP: u32 = 8;
 
 #[derive(Debug, Default)]
 pub(super) struct Contact {
@@ -18,6 +21,8 @@ pub(super) struct Contact {
     /// Messages sent into the silence, and when the next may be.
     probes: u32,
     probe_at: Time,
+    /// RPCs that were sent, and then cancelled or timed out.
+    given_up: u32,
     /// The network has failed, and nothing is sent until then.
     pause_until: Option<Time>,
     /// What has last kept a message from the server.
@@ -33,6 +38,7 @@ impl Contact {
             return false;
         }
         (self.is_well, self.probes, self.probe_at, self.obstacle) = (true, 0, Time(0), None);
+        self.given_up = 0;
         true
     }
 
@@ -50,6 +56,15 @@ impl Contact {
         self.probe_at = now + doubled(first_pause, self.probes, LONGEST_SILENT_PAUSE);
         (self.is_well, self.probes) = (false, self.probes.saturating_add(1));
         true
+    }
+
+    pub(super) fn note_given_up(&mut self) {
+        (self.is_well, self.given_up) = (false, self.given_up.saturating_add(1));
+    }
+
+    /// Whether new RPCs wait until the server has answered a hello, or anything else.
+    pub(super) fn needs_hello(&self) -> bool {
+        self.given_up >= MAX_GIVEN_UP
     }
 
     pub(super) fn probe_at(&self) -> Time {

@@ -147,7 +147,7 @@ impl Target {
     }
 
     /// Attaches the entries that are missing, and says hello if that is due. Returns whether the
-    /// current session is open.
+    /// current session takes RPCs.
     fn connect(&mut self, (node, io): Context<'_>) -> Result<bool, Error> {
         let endpoint = &mut io.endpoint;
         if self.sessions.current.is_none() && self.calls.has_waiting() {
@@ -166,8 +166,9 @@ impl Target {
             return Ok(false);
         };
         let now = node.time();
-        if session.is_open() || self.hello.is_some() {
-            return Ok(session.is_open());
+        let is_ready = session.is_open() && !self.contact.needs_hello();
+        if is_ready || self.hello.is_some() {
+            return Ok(is_ready);
         }
         if self.contact.take_probe(now, FIRST_HELLO_PAUSE) {
             // It then times out in the same tick as the first call, and says what has held it up.
@@ -352,6 +353,10 @@ impl Target {
     fn conclude(&mut self, (node, io): Context<'_>, index: u32, outcome: Outcome) {
         let rpc = &self.calls.rpcs[index];
         let (state, class, owes_notice) = (rpc.state, rpc.terms.class, rpc.owes_notice(&outcome));
+        if owes_notice && matches!(outcome, Outcome::Failed(_)) {
+            self.contact.note_given_up();
+            self.is_ready &= !self.contact.needs_hello();
+        }
         self.calls.conclude(node, index, outcome);
         if let State::Sent(number, tag) = state {
             let session = self.sessions.get(number).expect("it has a slot there");

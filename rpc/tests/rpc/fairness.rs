@@ -228,3 +228,35 @@ pub fn many_stopped_clients_hold_up_no_other_and_lose_nothing(network: Network) 
     }
     assert_eq!(site.connections_closed(), 0);
 }
+
+/// As a client does that asks every replica and takes the first answer.
+pub fn calls_that_give_up_on_a_stopped_server_hold_up_no_others(network: Network) {
+    let mut site = Site::new(network, 3);
+    site.greet(0, 1);
+    site[1].is_stopped = true;
+    let (stopped, running) = (site.call_to(1), site.call_to(2));
+    for round in 0..3000 {
+        let id = site[0].call(stopped.body(&[0; 3000]));
+        site[0].call(running.timeout(Duration::from_secs(20)));
+        let request = site.until(|site| {
+            assert!(site[0].done.is_empty(), "{:?}", site[0].done);
+            site[2].requests.pop_front()
+        });
+        site[2].reply(request.id, &[]);
+        site.completion(0).status.unwrap();
+        let member = &mut site[0];
+        assert!(member.client.cancel(&mut member.node, id));
+        let was_kept_back = site.completion(0).status.unwrap_err().did_not_run();
+        assert_eq!(was_kept_back, round >= 8);
+    }
+    site[1].is_stopped = false;
+    site[0].call(stopped.body(b"again"));
+    let again = site.until(|site| {
+        site[1]
+            .requests
+            .pop_front()
+            .filter(|one| *one.body == *b"again")
+    });
+    site[1].reply(again.id, &[]);
+    site.completion(0).status.unwrap();
+}

@@ -104,6 +104,7 @@ on_every_network!(
     fairness::a_call_on_behalf_of_a_request_inherits_its_deadline,
     fairness::stopped_clients_hold_only_their_own_shares,
     fairness::many_stopped_clients_hold_up_no_other_and_lose_nothing,
+    fairness::calls_that_give_up_on_a_stopped_server_hold_up_no_others,
     fairness::a_large_request_keeps_its_turn_among_many_smaller_ones,
     fairness::a_small_call_does_not_wait_behind_bulk,
     once::a_lost_request_or_reply_is_sent_again_and_the_handler_runs_once,
