@@ -23,7 +23,7 @@ static int must(int result) {
     return result;
 }
 
-/* A long call arrives as several requests, each with its own offset and length. */
+/* A call is one request, whose offset is 0 unless its client has set max_pages_per_rpc. */
 static void begin(ulnet_node_t node, const ulnet_event_t *request) {
     ulnet_buffer_t buffer;
     void *bytes;

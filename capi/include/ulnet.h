@@ -58,6 +58,10 @@ extern "C" {
 #define ULNET_E_BUSY (-16)           /* another call on this node has not returned */
 #define ULNET_E_UNSUPPORTED (-17)    /* a field or flag is newer than the library */
 #define ULNET_E_INTERNAL (-18)       /* a bug in the library; the node can only be freed */
+#define ULNET_E_NO_SERVICE (-19)     /* the peer has no RPC server on that portal */
+#define ULNET_E_DRAINING (-20)       /* the server has been closed, and takes no new calls */
+#define ULNET_E_SERVER_BUSY (-21)    /* the server turned the call away, as with ulnet_busy */
+#define ULNET_E_OUTCOME_UNKNOWN (-22) /* the server has restarted, and the call may have run */
 
 /* How far an operation had come when it failed. Later versions may add stages. */
 #define ULNET_STAGE_NONE 0        /* the network had no part, as in a bad argument or a cancel */
@@ -88,7 +92,9 @@ const char *ulnet_version(void);
 #define ULNET_MAX_FRAGMENTS 256   /* buffers in one PUT or GET */
 #define ULNET_PORTALS 64          /* portals are 1 to 63, and RPC clients use 60 and 61 */
 #define ULNET_MAX_BULK 67108864   /* bulk bytes in one call */
-#define ULNET_MAX_BODY 3584       /* bytes in the body of a request or reply */
+#define ULNET_MAX_BODY 3584       /* bytes in the body of a request, or of a reply that is not long */
+#define ULNET_MAX_REPLY 67108864  /* bytes in a long reply: see ULNET_CALL_LONG_REPLY */
+#define ULNET_MAX_DEPTH 16        /* servers in a chain of calls on behalf of one another */
 #define ULNET_MAX_NODES 1024      /* nodes in one process */
 #define ULNET_ID_TEXT 96          /* room for any id as text, with its NUL */
 
@@ -100,7 +106,8 @@ typedef struct ulnet_buffer_t { uint64_t bits; } ulnet_buffer_t;
 typedef struct ulnet_op_t { uint64_t bits; } ulnet_op_t;
 typedef struct ulnet_client_t { uint64_t bits; } ulnet_client_t;
 typedef struct ulnet_server_t { uint64_t bits; } ulnet_server_t;
-/* One RPC at a server. It ends with ulnet_reply, ulnet_fail, or a MOVED event that failed. */
+/* One RPC at a server. It ends with ulnet_reply, ulnet_fail or ulnet_busy. If a transfer of it
+ * fails, it ends with its last MOVED event. */
 typedef struct ulnet_request_t { uint64_t bits; } ulnet_request_t;
 
 /* ---- Ids ---- */
@@ -161,8 +168,9 @@ int ulnet_route_remove(ulnet_node_t node, const ulnet_route_t *route);
 
 /* ---- Buffers. While an operation has one, each of these gives ULNET_E_IN_USE for it. ---- */
 
-/* Makes a zeroed buffer, under 4 GiB, that is registered already. Its bytes never move. This can
- * be slow, so reuse buffers. `data` may be NULL. */
+/* Makes a zeroed buffer, under 4 GiB, that is registered already. Its bytes never move, and start
+ * on a 4096-byte boundary, or a 64-byte one if they are fewer than 4096. This can be slow, so reuse
+ * buffers. `data` may be NULL. */
 int ulnet_buffer_new(ulnet_node_t node, size_t length, ulnet_buffer_t *buffer, void **data);
 
 /* Must return normally. A call that it makes on the same node fails. */
@@ -259,19 +267,23 @@ int ulnet_peek(ulnet_node_t node, ulnet_op_t op, size_t offset, void *target, si
 /* If `lazy` is not 0, PUTs that match no entry on the portal wait for one, and are not dropped. */
 int ulnet_portal_set_lazy(ulnet_node_t node, uint32_t portal, int lazy);
 /* Asks a PUT, GET, entry or call to end. It keeps its buffers until its final event, which still
- * follows. A transfer that has begun runs to its end or its deadline, and may succeed. */
+ * follows, and may be a success. It costs no other operation anything. */
 int ulnet_cancel(ulnet_node_t node, ulnet_op_t op);
 
-/* ---- RPC clients ---- */
+/* ---- RPC clients ----
+ *
+ * A request is sent again when its connection breaks or it has no answer, but its handler runs at
+ * most once, unless the call is idempotent.
+ */
 
 typedef struct ulnet_client_options_t {
     size_t size;
-    uint32_t max_pages_per_rpc;  /* 1 to 16384; by default 1024. A longer call is split */
-    uint32_t max_rpcs_in_flight; /* to one server: 1 to 4096; by default 8 */
+    uint32_t max_pages_per_rpc;  /* split a call after so many: 1 to 16384; by default never */
+    uint32_t max_rpcs_in_flight; /* to one server: 1 to 4096; by default 64 */
     uint32_t max_queued;         /* calls that may wait for one server; by default 1024 */
-    uint32_t max_attempts;       /* of one RPC: 1 forbids replays; by default 6 */
+    uint32_t max_attempts;       /* failures of the network in a row that end a call; by default 6 */
     uint32_t timeout_ms;         /* for a call that names none; by default 50 s */
-    uint32_t replay_after_ms;    /* replay after this much silence; by default never */
+    uint32_t replay_after_ms;    /* send a request again after this much silence; by default 250 */
 } ulnet_client_options_t;
 
 /* `options` may be NULL. */
@@ -284,6 +296,11 @@ int ulnet_client_close(ulnet_node_t node, ulnet_client_t client);
 #define ULNET_BULK_WRITE 1 /* to the server */
 #define ULNET_BULK_READ 2  /* to the client */
 
+/* Running it twice does no harm, so make it again if its server restarts or its transfer fails. */
+#define ULNET_CALL_IDEMPOTENT 1
+/* Take a reply of up to ULNET_MAX_REPLY. Otherwise one over ULNET_MAX_BODY is ULNET_E_INVALID. */
+#define ULNET_CALL_LONG_REPLY 2
+
 typedef struct ulnet_call_t {
     size_t size;
     ulnet_id_t server;
@@ -292,8 +309,11 @@ typedef struct ulnet_call_t {
     uint64_t token;
     uint32_t portal;
     uint32_t direction;  /* ULNET_BULK_: which way the buffers go */
-    uint32_t timeout_ms; /* for everything, queueing and replays included */
-    uint32_t flags;      /* none yet */
+    uint32_t timeout_ms; /* for everything, queueing and resends included */
+    uint32_t flags;      /* ULNET_CALL_ */
+    /* A request of this node whose handler waits for the call. The call inherits its deadline, and
+     * has room of its own at both ends, so that no load can deadlock a chain of servers. */
+    ulnet_request_t on_behalf_of;
 } ulnet_call_t;
 
 /* Starts a call, with the buffers as its bulk data; none may be empty. Its one event is DONE. */
@@ -307,7 +327,7 @@ typedef struct ulnet_server_options_t {
     uint64_t token;        /* for its REQUEST events */
     size_t max_bulk_bytes; /* of the requests in progress; by default 1 GiB */
     uint32_t portal;       /* the server's alone */
-    uint32_t max_requests; /* in progress; by default 1024. Past a limit, clients try again */
+    uint32_t max_requests; /* in progress; by default 2048. Past a limit, requests wait */
     uint32_t timeout_ms;   /* the most for one transfer or reply; by default 50 s */
     uint32_t flags;        /* none yet */
 } ulnet_server_options_t;
@@ -315,21 +335,82 @@ typedef struct ulnet_server_options_t {
 /* Each RPC to it is a REQUEST event. Keep requests as long as you like, and answer in any order. */
 int ulnet_server_open(ulnet_node_t node, const ulnet_server_options_t *options,
                       ulnet_server_t *server);
-/* Ends the handle, and takes no more requests. Those that have arrived go on. */
+/* Ends the handle, and takes no more requests. Those that it has admitted go on. Until they end,
+ * other calls get ULNET_E_DRAINING, and then ULNET_E_NO_SERVICE. */
 int ulnet_server_close(ulnet_node_t node, ulnet_server_t server);
 /* Starts moving a request's bulk data, once. Its one event is MOVED. For a write the buffers are
  * as long as the request's `length`; for a read they may be shorter, which makes a short read. */
 int ulnet_transfer(ulnet_node_t node, ulnet_request_t request, const ulnet_buffer_t *buffers,
                    size_t count, uint64_t token);
-/* Ends a request. A `code` other than 0 is your own error number, and stops the client's call.
- * `body` is copied, and may be NULL if `length` is 0. */
+/* The same for as much of the data as the buffers have, from `offset` in the request's on. A request
+ * may have many of these, in any order, and at once if their offsets differ. Those of a read must
+ * not overlap. The client counts the bytes up to the first gap. */
+int ulnet_transfer_range(ulnet_node_t node, ulnet_request_t request, size_t offset,
+                         const ulnet_buffer_t *buffers, size_t count, uint64_t token);
+/* Ends a request. A `code` other than 0 is your own error number, and stops a split call. `body`,
+ * of up to ULNET_MAX_REPLY bytes, is copied, and may be NULL if `length` is 0. */
 int ulnet_reply(ulnet_node_t node, ulnet_request_t request, uint32_t code, const void *body,
                 size_t length);
-/* Ends a request that you cannot answer. Its call gets ULNET_E_REMOTE with this text, and is not
- * replayed. */
+/* Ends a request that you cannot answer. Its call gets ULNET_E_REMOTE with this text. */
 int ulnet_fail(ulnet_node_t node, ulnet_request_t request, const char *why);
-/* 1, or 0 if the client has given up. The request needs its reply either way. */
+/* Ends a request that you have not acted on. Its call gets ULNET_E_SERVER_BUSY, or ULNET_E_DRAINING
+ * if the server is closed, with ULNET_EVENT_DID_NOT_RUN. */
+int ulnet_busy(ulnet_node_t node, ulnet_request_t request);
+/* 1, or 0 if the client has cancelled, has gone or is out of time, as of the last poll or wait. You
+ * must end the request either way. */
 int ulnet_request_is_awaited(ulnet_node_t node, ulnet_request_t request);
+/* Asks for one ABANDONED event, if the request stops being awaited before it ends. */
+int ulnet_request_watch(ulnet_node_t node, ulnet_request_t request, uint64_t token);
+
+/* ---- Statistics. Set only `size`. Counters start when their owner is made. ---- */
+
+typedef struct ulnet_node_stats_t {
+    size_t size;
+    uint64_t messages_sent;
+    uint64_t bytes_sent; /* of payload, as are the other bytes */
+    uint64_t messages_received;
+    uint64_t bytes_received;
+    uint64_t messages_dropped; /* no entry, too long, late, or past a limit */
+    uint64_t bytes_dropped;
+    uint64_t messages_failed; /* in transfer, in either direction */
+    uint64_t messages_resent; /* by another rail or gateway */
+    uint64_t credit_waits;    /* sends that waited for a peer or NI credit */
+    uint64_t timeouts;        /* operations and entries that reached their deadline */
+    uint64_t connections_opened;
+    uint64_t connections_closed;
+    uint64_t connect_failures;
+    uint64_t connections_rejected; /* by this node */
+    uint64_t malformed;            /* connections that were ended for a peer's bad bytes */
+    uint64_t handles;              /* now: operations and entries, with those of RPCs */
+    uint64_t messages;             /* now: queued, in transfer or parked */
+    uint64_t peak_messages;        /* the most of those at once */
+    uint64_t parked;               /* now: PUTs that wait on lazy portals */
+    uint64_t buffer_bytes;         /* now: in buffers, with their padding */
+} ulnet_node_stats_t;
+
+typedef struct ulnet_client_stats_t {
+    size_t size;
+    uint64_t rpcs;    /* started, not counting resends */
+    uint64_t replays; /* tries after a failure of the network or a restart of the server */
+    uint64_t busy;    /* requests sent again because the server had no room for them to wait */
+    uint64_t resends; /* requests sent again because they had no answer yet */
+} ulnet_client_stats_t;
+
+typedef struct ulnet_server_stats_t {
+    size_t size;
+    uint64_t requests;  /* REQUEST events */
+    uint64_t repeats;   /* copies of a request, which made no event */
+    uint64_t busy;      /* requests turned away, by ulnet_busy or because too many waited */
+    uint64_t malformed; /* messages that were no request of this version */
+    uint64_t abandoned; /* requests in progress that their client gave up, outlived or left */
+    uint64_t failed_transfers;
+    uint64_t lost_replies; /* replies that could not be sent */
+    uint64_t waited;       /* requests that had to wait for room */
+} ulnet_server_stats_t;
+
+int ulnet_node_stats(ulnet_node_t node, ulnet_node_stats_t *stats);
+int ulnet_client_stats(ulnet_node_t node, ulnet_client_t client, ulnet_client_stats_t *stats);
+int ulnet_server_stats(ulnet_node_t node, ulnet_server_t server, ulnet_server_stats_t *stats);
 
 /* ---- Events ---- */
 
@@ -342,27 +423,30 @@ int ulnet_request_is_awaited(ulnet_node_t node, ulnet_request_t request);
 #define ULNET_EVENT_DONE 7    /* our call has ended */
 #define ULNET_EVENT_REQUEST 8 /* our server has a new request */
 #define ULNET_EVENT_MOVED 9   /* our transfer has ended; if it failed, so has its request */
+#define ULNET_EVENT_ABANDONED 10 /* a request that we watch is no longer awaited */
 
 /* The operation's last event: no peer or device can reach its buffers, and they are yours. */
 #define ULNET_EVENT_FINAL 1
 /* With FINAL: a device would not let go of some of the memory, which is leaked. The handles of all
  * the operation's buffers have ended, and none is listed. */
 #define ULNET_EVENT_LOST 2
-#define ULNET_EVENT_REPLAY 4    /* REQUEST: it was sent before, so you may have acted on it */
+#define ULNET_EVENT_REPLAY 4    /* REQUEST: of an idempotent call that may have run before */
 #define ULNET_EVENT_PERMANENT 8 /* it failed, and would fail in the same way again */
+/* DONE: it failed, and no handler has acted on it or ever will. Any other call may have run. */
+#define ULNET_EVENT_DID_NOT_RUN 16
 
 /* Set only `size`. A field that does not apply is zero. Its pointers are valid until the node's
  * next ulnet_poll, ulnet_wait or ulnet_node_free, and may be given to the node's other functions. */
 typedef struct ulnet_event_t {
     size_t size;
-    uint32_t kind;     /* ULNET_EVENT_SEND to ULNET_EVENT_MOVED */
-    uint32_t flags;    /* ULNET_EVENT_FINAL to ULNET_EVENT_PERMANENT */
+    uint32_t kind;     /* ULNET_EVENT_SEND to ULNET_EVENT_ABANDONED */
+    uint32_t flags;    /* ULNET_EVENT_FINAL to ULNET_EVENT_DID_NOT_RUN */
     int32_t status;    /* ULNET_OK or an error. After an error, bytes received are unspecified */
     uint32_t code;     /* DONE: the code that the server gave to ulnet_reply */
     const char *error; /* one line on the cause, or "" */
     uint64_t token;
-    ulnet_op_t op;                 /* all but REQUEST and MOVED */
-    ulnet_request_t request;       /* REQUEST and MOVED */
+    ulnet_op_t op;                 /* those that have no `request` */
+    ulnet_request_t request;       /* REQUEST, MOVED and ABANDONED */
     const ulnet_buffer_t *buffers; /* in a final event: the buffers, as they were given */
     size_t buffer_count;
     ulnet_id_t peer; /* the other side; for UNLINK, the entry's source */
@@ -376,9 +460,10 @@ typedef struct ulnet_event_t {
     size_t body_length;
     uint32_t portal;
     uint32_t direction;  /* DONE, REQUEST, MOVED: ULNET_BULK_ */
-    uint32_t timeout_ms; /* REQUEST: how long the client would still wait, when it sent this */
+    uint32_t timeout_ms; /* REQUEST: how long the client would still wait, at its admission */
     uint32_t stage;      /* ULNET_STAGE_: how far it had come when it failed */
     ulnet_id_t failed_at; /* with whom that stage failed: the peer, or a gateway on the way */
+    uint64_t call_id;     /* with `request`: the same for the pieces of one call, and for no other */
 } ulnet_event_t;
 
 /* Makes what progress it can without waiting. Returns 1 with an event, or 0. Work that starts

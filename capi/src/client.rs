@@ -1,13 +1,14 @@
 //! RPC clients.
 
 use std::ffi::{c_int, c_void};
+use std::mem::offset_of;
 
 use ulnet::{Node, ProcessId};
 use ulnet_rpc::{Call, CallId, Client, ClientOptions};
 
 use crate::endpoints::{Endpoints, Role};
 use crate::error::{ULNET_OK, invalid};
-use crate::handle::{ulnet_buffer_t, ulnet_client_t, ulnet_node_t, ulnet_op_t};
+use crate::handle::{ulnet_buffer_t, ulnet_client_t, ulnet_node_t, ulnet_op_t, ulnet_request_t};
 use crate::id::ulnet_id_t;
 use crate::operations::{Operation, Work};
 use crate::pointer::{Count, Growing, In, Out, flags, given, millis};
@@ -17,6 +18,9 @@ pub const ULNET_BULK_NONE: u32 = 0;
 pub const ULNET_BULK_WRITE: u32 = 1;
 pub const ULNET_BULK_READ: u32 = 2;
 
+pub const ULNET_CALL_IDEMPOTENT: u32 = 1;
+pub const ULNET_CALL_LONG_REPLY: u32 = 2;
+
 /// A call in progress.
 pub struct Calling {
     client: u64,
@@ -24,6 +28,7 @@ pub struct Calling {
     pub server: ProcessId,
     pub portal: u32,
     pub direction: u32,
+    pub takes_long_reply: bool,
 }
 
 impl Calling {
@@ -31,7 +36,7 @@ impl Calling {
         // A closed client has gone once its last completion is queued.
         if let Ok(client) = endpoints.client(self.client, false) {
             client.cancel(node, self.id);
-            endpoints.collect(self.client);
+            endpoints.settle(self.client);
         }
     }
 }
@@ -63,10 +68,13 @@ pub struct ulnet_call_t {
     direction: u32,
     timeout_ms: u32,
     flags: u32,
+    on_behalf_of: ulnet_request_t,
 }
 
 // SAFETY: as above.
-unsafe impl Growing for ulnet_call_t {}
+unsafe impl Growing for ulnet_call_t {
+    const FIRST_SIZE: usize = offset_of!(Self, on_behalf_of);
+}
 
 impl ulnet_client_options_t {
     fn over(&self, mut options: ClientOptions) -> ClientOptions {
@@ -79,7 +87,7 @@ impl ulnet_client_options_t {
         }
         options.max_replays = (self.max_attempts.checked_sub(1)).unwrap_or(options.max_replays);
         options.timeout = millis(self.timeout_ms).unwrap_or(options.timeout);
-        options.replay_after = millis(self.replay_after_ms);
+        options.replay_after = millis(self.replay_after_ms).or(options.replay_after);
         options
     }
 }
@@ -120,10 +128,9 @@ pub extern "C" fn ulnet_call(
     op: Out<ulnet_op_t>,
 ) -> c_int {
     with(node, |state| {
-        let caller = state.endpoints.client(client.bits, true)?;
         let (place, slot) = (op.optional("op")?, state.operations.vacancy()?);
         let fields = call.fields("call")?;
-        let _ = flags(fields.flags, 0)?;
+        let has = flags(fields.flags, ULNET_CALL_IDEMPOTENT | ULNET_CALL_LONG_REPLY)?;
         let (portal, direction) = (fields.portal, fields.direction);
         match (direction, buffers.slice(count, "buffers")?.len()) {
             (ULNET_BULK_NONE, 0) | (ULNET_BULK_WRITE | ULNET_BULK_READ, _) => {}
@@ -137,7 +144,14 @@ pub extern "C" fn ulnet_call(
         let server = fields.server.exact("server")?;
         let body = fields.body.bytes(fields.body_length, "body")?;
         let call = Call::new(server, portal).body(body).token(slot.into());
-        let call = millis(fields.timeout_ms).map_or(call, |timeout| call.timeout(timeout));
+        let mut call = millis(fields.timeout_ms).map_or(call, |timeout| call.timeout(timeout));
+        if has(ULNET_CALL_IDEMPOTENT) {
+            call = call.idempotent();
+        }
+        if let Some(parent) = given(fields.on_behalf_of.bits) {
+            call = call.on_behalf_of(&state.endpoints.requests.get(parent)?.request);
+        }
+        let caller = state.endpoints.client(client.bits, true)?;
         let (id, loan) = (state.buffers).lend(buffers, count, |memory| match direction {
             ULNET_BULK_READ => caller.read(&mut state.node, call, memory),
             _ => caller.write(&mut state.node, call, memory),
@@ -148,10 +162,11 @@ pub extern "C" fn ulnet_call(
             server,
             portal,
             direction,
+            takes_long_reply: has(ULNET_CALL_LONG_REPLY),
         });
         let token = fields.token;
         let bits = state.operations.insert(Operation { token, loan, work });
-        state.endpoints.collect(client.bits);
+        state.endpoints.settle(client.bits);
         Ok(place.set(ulnet_op_t { bits }))
     })
 }

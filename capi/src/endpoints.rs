@@ -1,16 +1,16 @@
-//! A node's RPC clients and servers. It routes events to them, and queues what they report.
+//! A node's RPC clients and servers. It brings each its events, and takes what they report.
 
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
 use ulnet::{Event, Node};
-use ulnet_rpc::{Body, Client, Completion, Moved, RequestId, Server, Step};
+use ulnet_rpc::{Client, Completion, RequestId, Server, Step};
 
 use crate::error::{Result, ULNET_E_EXHAUSTED, failure};
 use crate::handle::{Table, bad_handle};
-use crate::server::Served;
+use crate::request::Served;
 
-/// Its slot, plus one, is its token space.
+/// The top 16 bits of its events' tokens are its slot, plus one.
 pub struct Endpoint {
     /// After its handle has ended, it stays until the node owes it no event.
     pub is_open: bool,
@@ -30,17 +30,10 @@ pub struct Serving {
     pub handles: HashMap<RequestId, u64>,
 }
 
-/// Something for the caller. The numbers are request handles.
-pub enum Report {
-    Done(Completion),
-    Request(u64, Body),
-    Moved(u64, Moved),
-}
-
 pub struct Endpoints {
     pub table: Table<Endpoint>,
     pub requests: Table<Served>,
-    pub reports: VecDeque<Report>,
+    pub completions: VecDeque<Completion>,
 }
 
 impl Endpoints {
@@ -48,7 +41,7 @@ impl Endpoints {
         Self {
             table: Table::new("client or server"),
             requests: Table::new("request"),
-            reports: VecDeque::new(),
+            completions: VecDeque::new(),
         }
     }
 
@@ -86,68 +79,49 @@ impl Endpoints {
 
     pub fn close(&mut self, bits: u64) -> Result<()> {
         self.table.get(bits)?.is_open = false;
-        self.collect(bits);
+        self.settle(bits);
         Ok(())
     }
 
-    /// Takes an event, or hands it back if it is of a bare PUT, GET or entry.
+    /// The handle of the endpoint that an event is for. A bare PUT, GET or entry has none.
     #[inline]
-    pub fn handle(&mut self, node: &mut Node, event: Event) -> Option<Event> {
-        let Some(slot) = ((event.token >> 48) as u32).checked_sub(1) else {
-            return Some(event);
-        };
-        let bits = self.table.handle_at(slot);
-        // What comes back was left by a server that failed to open, and is only dropped.
-        match self.role(bits, false)? {
-            Role::Client(client) => client.handle(node, event),
-            Role::Server(serving) => serving.server.handle(node, event),
-        };
-        self.collect(bits);
-        None
+    pub fn owner_of(&self, event: &Event) -> Option<u64> {
+        let slot = ((event.token >> 48) as u32).checked_sub(1)?;
+        Some(self.table.handle_at(slot))
     }
 
-    /// Queues what an endpoint has to report, after anything that may have moved it.
+    /// Gives an endpoint its event, and returns a server's next step.
+    ///
+    /// The other steps stay with the server, which asks for another event. So the node moves between
+    /// them, and a request whose client gives up in the meantime is never shown.
     #[inline]
-    pub fn collect(&mut self, bits: u64) {
+    pub fn handle(&mut self, node: &mut Node, bits: u64, event: Event) -> Option<Step> {
+        // What is handed back was left by an earlier endpoint in the slot, and is only dropped.
+        match self.role(bits, false)? {
+            Role::Client(client) => client.handle(node, event).and(None),
+            Role::Server(serving) => match serving.server.handle(node, event) {
+                None => serving.server.next_step(),
+                Some(_) => None,
+            },
+        }
+    }
+
+    /// Follows anything that may have moved an endpoint: queues a client's completions, and frees an
+    /// endpoint that is closed and has ended.
+    #[inline]
+    pub fn settle(&mut self, bits: u64) {
         let Some(endpoint) = self.table.find(bits) else {
             return;
         };
         let has_ended = match &mut endpoint.role {
             Role::Client(client) => {
-                let completions = std::iter::from_fn(|| client.next_completion());
-                self.reports.extend(completions.map(Report::Done));
+                (self.completions).extend(std::iter::from_fn(|| client.next_completion()));
                 client.is_idle()
             }
-            Role::Server(serving) => {
-                while let Some(step) = serving.server.next_step() {
-                    (self.reports).extend(serving.report(bits, step, &mut self.requests));
-                }
-                serving.server.has_ended()
-            }
+            Role::Server(serving) => serving.server.has_ended(),
         };
         if has_ended && !endpoint.is_open {
             let _ = self.table.remove(bits);
-        }
-    }
-}
-
-impl Serving {
-    #[inline]
-    fn report(&mut self, server: u64, step: Step, requests: &mut Table<Served>) -> Option<Report> {
-        match step {
-            Step::Request(request) => {
-                let bits = requests.insert(Served::new(server, self, &request));
-                self.handles.insert(request.id, bits);
-                Some(Report::Request(bits, request.body))
-            }
-            Step::Moved(moved) => {
-                let bits = match moved.status {
-                    Ok(()) => self.handles.get(&moved.id).copied(),
-                    Err(_) => self.handles.remove(&moved.id),
-                };
-                Some(Report::Moved(bits.expect("it had a transfer"), moved))
-            }
-            _ => None,
         }
     }
 }

@@ -29,6 +29,10 @@ pub const ULNET_E_IN_USE: c_int = -15;
 pub const ULNET_E_BUSY: c_int = -16;
 pub const ULNET_E_UNSUPPORTED: c_int = -17;
 pub const ULNET_E_INTERNAL: c_int = -18;
+pub const ULNET_E_NO_SERVICE: c_int = -19;
+pub const ULNET_E_DRAINING: c_int = -20;
+pub const ULNET_E_SERVER_BUSY: c_int = -21;
+pub const ULNET_E_OUTCOME_UNKNOWN: c_int = -22;
 
 const LAST_ERROR_BYTES: usize = 1024;
 
@@ -78,6 +82,10 @@ pub fn code_of(error: &Error) -> c_int {
         ErrorKind::Remote => ULNET_E_REMOTE,
         ErrorKind::Protocol => ULNET_E_PROTOCOL,
         ErrorKind::TooFragmented => ULNET_E_TOO_FRAGMENTED,
+        ErrorKind::NoService => ULNET_E_NO_SERVICE,
+        ErrorKind::Draining => ULNET_E_DRAINING,
+        ErrorKind::Busy => ULNET_E_SERVER_BUSY,
+        ErrorKind::OutcomeUnknown => ULNET_E_OUTCOME_UNKNOWN,
         _ => ULNET_E_OTHER,
     }
 }
@@ -145,6 +153,10 @@ pub extern "C" fn ulnet_strerror(code: c_int) -> *const c_char {
         ULNET_E_BUSY => c"node in use by another call",
         ULNET_E_UNSUPPORTED => c"not supported by this version of the library",
         ULNET_E_INTERNAL => c"internal error",
+        ULNET_E_NO_SERVICE => c"no such service",
+        ULNET_E_DRAINING => c"server draining",
+        ULNET_E_SERVER_BUSY => c"server busy",
+        ULNET_E_OUTCOME_UNKNOWN => c"outcome unknown",
         _ => c"unknown error code",
     };
     text.as_ptr()

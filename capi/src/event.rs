@@ -2,12 +2,13 @@
 
 use std::ffi::{c_char, c_void};
 use std::io::Write;
+use std::mem::{self, offset_of};
 
-use ulnet::{Error, Event, EventKind, Memory, Node, ProcessId};
-use ulnet_rpc::{Completion, Moved, is_permanent};
+use ulnet::{Error, ErrorKind, Event, EventKind, Memory, Node, ProcessId};
+use ulnet_rpc::{Body, Completion, Direction, MAX_BODY, Moved, Request, Step, is_permanent};
 
 use crate::buffers::Loan;
-use crate::endpoints::Report;
+use crate::client::{ULNET_BULK_NONE, ULNET_BULK_READ, ULNET_BULK_WRITE};
 use crate::error::{Result, code_of};
 use crate::handle::{ulnet_buffer_t, ulnet_op_t, ulnet_request_t};
 use crate::id::ulnet_id_t;
@@ -25,11 +26,13 @@ pub const ULNET_EVENT_UNLINK: u32 = 6;
 pub const ULNET_EVENT_DONE: u32 = 7;
 pub const ULNET_EVENT_REQUEST: u32 = 8;
 pub const ULNET_EVENT_MOVED: u32 = 9;
+pub const ULNET_EVENT_ABANDONED: u32 = 10;
 
 pub const ULNET_EVENT_FINAL: u32 = 1;
 pub const ULNET_EVENT_LOST: u32 = 2;
 pub const ULNET_EVENT_REPLAY: u32 = 4;
 pub const ULNET_EVENT_PERMANENT: u32 = 8;
+pub const ULNET_EVENT_DID_NOT_RUN: u32 = 16;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -59,10 +62,13 @@ pub struct ulnet_event_t {
     timeout_ms: u32,
     stage: u32,
     failed_at: ulnet_id_t,
+    call_id: u64,
 }
 
 // SAFETY: it has only numbers and pointers, and the header's test finds padding.
-unsafe impl Growing for ulnet_event_t {}
+unsafe impl Growing for ulnet_event_t {
+    const FIRST_SIZE: usize = offset_of!(Self, call_id);
+}
 
 /// What the last event points to. On the heap, since the caller may pass it back while the node is
 /// borrowed.
@@ -70,6 +76,8 @@ unsafe impl Growing for ulnet_event_t {}
 pub struct Shown {
     buffers: Vec<ulnet_buffer_t>,
     body: Vec<u8>,
+    /// Not copied, and not kept past the next poll.
+    long_reply: Vec<u8>,
     error: Vec<u8>,
 }
 
@@ -94,13 +102,22 @@ impl Shown {
         if is_permanent(error) {
             event.flags |= ULNET_EVENT_PERMANENT;
         }
+        if error.did_not_run() {
+            event.flags |= ULNET_EVENT_DID_NOT_RUN;
+        }
     }
 
     #[inline]
-    fn add_body(&mut self, event: &mut ulnet_event_t, body: &[u8]) {
-        self.body.clear();
-        self.body.extend_from_slice(body);
-        (event.body, event.body_length) = (self.body.as_ptr().cast(), body.len());
+    fn add_body(&mut self, event: &mut ulnet_event_t, body: Body) {
+        let kept = if body.len() > MAX_BODY {
+            self.long_reply = body.into_vec();
+            &self.long_reply
+        } else {
+            self.body.clear();
+            self.body.extend_from_slice(&body);
+            &self.body
+        };
+        (event.body, event.body_length) = (kept.as_ptr().cast(), kept.len());
     }
 }
 
@@ -113,15 +130,22 @@ impl State {
         mut next: impl FnMut(&mut Node) -> Option<Event>,
     ) -> Result {
         let place = event.fields("event")?;
+        self.shown.long_reply = Vec::new();
         let event = loop {
-            if let Some(report) = self.endpoints.reports.pop_front() {
-                break self.show_report(report)?;
+            if let Some(done) = self.endpoints.completions.pop_front() {
+                break self.show_done(done)?;
             }
             let Some(event) = next(&mut self.node) else {
                 return Ok(0);
             };
-            if let Some(event) = self.endpoints.handle(&mut self.node, event) {
+            let Some(owner) = self.endpoints.owner_of(&event) else {
                 break self.show_bare(event)?;
+            };
+            let step = self.endpoints.handle(&mut self.node, owner, event);
+            let shown = step.map_or(Ok(None), |step| self.show_step(owner, step))?;
+            self.endpoints.settle(owner);
+            if let Some(event) = shown {
+                break event;
             }
         };
         place.set(&event);
@@ -173,31 +197,16 @@ impl State {
         Ok(event)
     }
 
-    fn show_report(&mut self, report: Report) -> Result<ulnet_event_t> {
-        match report {
-            Report::Done(done) => self.show_done(done),
-            Report::Moved(bits, moved) => self.show_moved(bits, moved),
-            Report::Request(bits, body) => {
-                let event = self.shown.begin(ULNET_EVENT_REQUEST, &Ok(()));
-                let mut event = self.about_request(bits, event)?;
-                let served = self.endpoints.requests.get(bits)?;
-                event.length = served.len;
-                event.timeout_ms = served.timeout.as_millis().try_into().unwrap_or(u32::MAX);
-                if served.is_replay {
-                    event.flags |= ULNET_EVENT_REPLAY;
-                }
-                self.shown.add_body(&mut event, &body);
-                Ok(event)
-            }
-        }
-    }
-
-    fn show_done(&mut self, done: Completion) -> Result<ulnet_event_t> {
+    fn show_done(&mut self, mut done: Completion) -> Result<ulnet_event_t> {
         let bits = self.operations.handle_at(done.token as u32);
         let Operation { token, loan, work } = self.operations.remove(bits)?;
         let Work::Call(call) = work else {
             unreachable!("only a call has a completion");
         };
+        // The caller may be about to copy it into ULNET_MAX_BODY bytes.
+        if done.reply.len() > MAX_BODY && !call.takes_long_reply {
+            done.status = Err(long_reply(mem::take(&mut done.reply).len()));
+        }
         let mut event = ulnet_event_t {
             code: done.code,
             token,
@@ -209,36 +218,99 @@ impl State {
             direction: call.direction,
             ..self.shown.begin(ULNET_EVENT_DONE, &done.status)
         };
-        self.shown.add_body(&mut event, &done.reply);
+        self.shown.add_body(&mut event, done.reply);
         self.end_loan(&mut event, loan, done.memory);
         Ok(event)
     }
 
-    fn show_moved(&mut self, bits: u64, moved: Moved) -> Result<ulnet_event_t> {
-        let event = self.shown.begin(ULNET_EVENT_MOVED, &moved.status);
-        let mut event = self.about_request(bits, event)?;
-        let loan = self.endpoints.requests.get(bits)?.loan.take();
-        let loan = loan.expect("it had a transfer");
-        match moved.status {
-            Ok(()) => event.length = loan.bytes,
-            Err(_) => _ = self.endpoints.requests.remove(bits)?,
-        }
-        self.end_loan(&mut event, loan, moved.memory);
+    fn show_step(&mut self, server: u64, step: Step) -> Result<Option<ulnet_event_t>> {
+        let serving = self.endpoints.server(server, false)?;
+        Ok(Some(match step {
+            Step::Request(request) => {
+                let token = serving.token;
+                self.show_request(server, token, request)?
+            }
+            Step::Moved(moved) => {
+                let bits = serving.handles[&moved.id];
+                self.show_moved(bits, moved)?
+            }
+            Step::Abandoned(id) => {
+                let bits = serving.handles[&id];
+                ulnet_event_t {
+                    token: self.endpoints.requests.get(bits)?.watch_token,
+                    ..self.about_request(bits, ULNET_EVENT_ABANDONED, &Ok(()))?
+                }
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    fn show_request(
+        &mut self,
+        server: u64,
+        token: u64,
+        mut request: Request,
+    ) -> Result<ulnet_event_t> {
+        let (body, length) = (mem::take(&mut request.body), request.len);
+        let timeout_ms = request.timeout.as_millis().try_into().unwrap_or(u32::MAX);
+        let flags = u32::from(request.is_replay) * ULNET_EVENT_REPLAY;
+        let bits = self.endpoints.begin_request(server, request)?;
+        let mut event = ulnet_event_t {
+            flags,
+            token,
+            length,
+            timeout_ms,
+            ..self.about_request(bits, ULNET_EVENT_REQUEST, &Ok(()))?
+        };
+        self.shown.add_body(&mut event, body);
         Ok(event)
     }
 
-    fn about_request(&mut self, bits: u64, event: ulnet_event_t) -> Result<ulnet_event_t> {
+    fn show_moved(&mut self, bits: u64, moved: Moved) -> Result<ulnet_event_t> {
+        let mut event = self.about_request(bits, ULNET_EVENT_MOVED, &moved.status)?;
         let served = self.endpoints.requests.get(bits)?;
+        let transfer = served.end_transfer(moved.offset);
+        (event.token, event.offset) = (transfer.token, event.offset + moved.offset);
+        if moved.status.is_ok() {
+            event.length = transfer.loan.bytes;
+        } else if served.is_at_rest() {
+            // Once one has failed, so do all that end after it.
+            self.endpoints.end_request(bits)?;
+        }
+        self.end_loan(&mut event, transfer.loan, moved.memory);
+        Ok(event)
+    }
+
+    fn about_request(
+        &mut self,
+        bits: u64,
+        kind: u32,
+        status: &std::result::Result<(), Error>,
+    ) -> Result<ulnet_event_t> {
+        let served = self.endpoints.requests.get(bits)?;
+        let request = &served.request;
         Ok(ulnet_event_t {
-            token: served.token,
             request: ulnet_request_t { bits },
-            peer: served.client.into(),
-            via: ProcessId::new(served.via, self.pid).into(),
-            offset: served.offset,
-            requested: served.total,
+            peer: request.client.into(),
+            via: ProcessId::new(request.via, self.pid).into(),
+            offset: request.offset,
+            requested: request.total,
             portal: served.portal,
-            direction: served.direction,
-            ..event
+            direction: match request.direction {
+                None => ULNET_BULK_NONE,
+                Some(Direction::Write) => ULNET_BULK_WRITE,
+                Some(Direction::Read) => ULNET_BULK_READ,
+            },
+            call_id: request.call_id,
+            ..self.shown.begin(kind, status)
         })
     }
+}
+
+#[cold]
+fn long_reply(len: usize) -> Error {
+    let text = format_args!(
+        "the call ran, but its reply of {len} bytes is over ULNET_MAX_BODY; give ULNET_CALL_LONG_REPLY"
+    );
+    Error::new(ErrorKind::InvalidInput, text)
 }

@@ -60,7 +60,7 @@ pub extern "C" fn ulnet_node_fd(node: ulnet_node_t) -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn ulnet_node_arm(node: ulnet_node_t) -> c_int {
     with(node, |state| {
-        if !state.endpoints.reports.is_empty() {
+        if !state.endpoints.completions.is_empty() {
             return Ok(0);
         }
         // Rounded up, or the caller would spin through the last millisecond before a deadline.

@@ -104,6 +104,12 @@ static void every_call_gives(int code, ulnet_node_t node, world_t w) {
     EQUAL(ulnet_reply(node, w.request, 0, NULL, 0), code);
     EQUAL(ulnet_fail(node, w.request, ""), code);
     EQUAL(ulnet_request_is_awaited(node, w.request), code);
+    EQUAL(ulnet_transfer_range(node, w.request, 0, NULL, 0, 0), code);
+    EQUAL(ulnet_busy(node, w.request), code);
+    EQUAL(ulnet_request_watch(node, w.request, 0), code);
+    EQUAL(ulnet_node_stats(node, NULL), code);
+    EQUAL(ulnet_client_stats(node, w.client, NULL), code);
+    EQUAL(ulnet_server_stats(node, w.server, NULL), code);
     EQUAL(ulnet_poll(node, &w.event), code);
     EQUAL(ulnet_wait(node, -1, &w.event), code);
     EQUAL(ulnet_node_fd(node), code);
@@ -123,6 +129,7 @@ static void every_use_of_a_buffer_gives(int code, ulnet_buffer_t buffer, world_t
     EQUAL(ulnet_attach(w.node, &w.entry, list, 2, NULL), code);
     EQUAL(ulnet_call(w.node, w.client, &w.call, list, 2, NULL), code);
     EQUAL(ulnet_transfer(w.node, w.request, list, 2, 0), code);
+    EQUAL(ulnet_transfer_range(w.node, w.request, 0, list, 2, 0), code);
 }
 
 /* Gives `bits` to every function that takes a handle of that type. */
@@ -142,15 +149,23 @@ static void is_bad_as(int type, uint64_t bits, world_t w) {
     case CLIENT:
         BAD(ulnet_call(w.node, (ulnet_client_t){bits}, &w.call, &w.buffer, 1, NULL));
         BAD(ulnet_client_close(w.node, (ulnet_client_t){bits}));
+        BAD(ulnet_client_stats(w.node, (ulnet_client_t){bits}, NULL));
         break;
     case SERVER:
         BAD(ulnet_server_close(w.node, (ulnet_server_t){bits}));
+        BAD(ulnet_server_stats(w.node, (ulnet_server_t){bits}, NULL));
         break;
     default:
         BAD(ulnet_transfer(w.node, (ulnet_request_t){bits}, &w.buffer, 1, 0));
         BAD(ulnet_reply(w.node, (ulnet_request_t){bits}, 0, NULL, 0));
         BAD(ulnet_fail(w.node, (ulnet_request_t){bits}, ""));
         BAD(ulnet_request_is_awaited(w.node, (ulnet_request_t){bits}));
+        BAD(ulnet_transfer_range(w.node, (ulnet_request_t){bits}, 0, &w.buffer, 1, 0));
+        BAD(ulnet_busy(w.node, (ulnet_request_t){bits}));
+        BAD(ulnet_request_watch(w.node, (ulnet_request_t){bits}, 0));
+        w.call.on_behalf_of.bits = bits;
+        if (bits != 0)
+            BAD(ulnet_call(w.node, w.client, &w.call, &w.buffer, 1, NULL));
     }
 }
 
@@ -236,6 +251,9 @@ static void null_pointers_are_named(void) {
     INVALID(ulnet_server_open(w.node, NULL, &w.server), "options is NULL");
     INVALID(ulnet_reply(w.node, w.request, 0, NULL, 1), "body is NULL");
     INVALID(ulnet_fail(w.node, w.request, NULL), "why is NULL");
+    INVALID(ulnet_node_stats(w.node, NULL), "stats is NULL");
+    INVALID(ulnet_client_stats(w.node, w.client, NULL), "stats is NULL");
+    INVALID(ulnet_server_stats(w.node, w.server, NULL), "stats is NULL");
     INVALID(ulnet_poll(w.node, NULL), "event is NULL");
     INVALID(ulnet_wait(w.node, -1, NULL), "event is NULL");
     end_world(&w);
@@ -284,8 +302,8 @@ static void bad_values_are_named(void) {
     INVALID(ulnet_server_open(w.node, &w.service, &w.server), "clients'");
     end_world(&w);
 
-    for (int code = ULNET_OK; code >= ULNET_E_INTERNAL; code--)
-        for (int lower = code - 1; lower >= ULNET_E_INTERNAL - 1; lower--)
+    for (int code = ULNET_OK; code >= ULNET_E_OUTCOME_UNKNOWN; code--)
+        for (int lower = code - 1; lower >= ULNET_E_OUTCOME_UNKNOWN - 1; lower--)
             CHECK(strcmp(ulnet_strerror(code), ulnet_strerror(lower)) != 0);
 }
 

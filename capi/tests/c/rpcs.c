@@ -39,7 +39,9 @@ static void a_call_has_a_body_a_code_and_a_reply(void) {
     SAME(event.peer, caller);
     EQUAL(ulnet_request_is_awaited(far.node, request), 1);
     FAILS(ulnet_transfer(far.node, request, NULL, 0, 0), ULNET_E_INVALID, "no bulk");
-    FAILS(ulnet_reply(far.node, request, 0, body, sizeof body), ULNET_E_INVALID, "3585");
+    char *huge = calloc(ULNET_MAX_REPLY + 1, 1);
+    FAILS(ulnet_reply(far.node, request, 0, huge, ULNET_MAX_REPLY + 1), ULNET_E_INVALID, "67108865");
+    free(huge);
     OK(ulnet_reply(far.node, request, 17, event.body, event.body_length));
     EQUAL(ulnet_reply(far.node, request, 0, NULL, 0), ULNET_E_BAD_HANDLE);
     NEXT(event, near, far, DONE, ULNET_OK, FINAL);
@@ -156,11 +158,9 @@ static void a_call_times_out_and_nodes_are_freed_with_work_in_progress(void) {
     ulnet_buffer_t source = buffer_of(near.node, 9000), sink = buffer_of(far.node, 9000);
     call.direction = ULNET_BULK_WRITE;
     call.timeout_ms = 20;
-    call.portal = PORTAL + 1;
     OK(ulnet_call(near.node, client, &call, &source, 1, NULL));
-    NEXT(event, near, far, DONE, ULNET_E_TIMED_OUT, FINAL);
+    NEXT(event, near, near, DONE, ULNET_E_TIMED_OUT, FINAL | ULNET_EVENT_DID_NOT_RUN);
     call.timeout_ms = 0;
-    call.portal = PORTAL;
     OK(ulnet_call(near.node, client, &call, &source, 1, NULL));
     NEXT(event, far, near, REQUEST, ULNET_OK, 0);
     OK(ulnet_transfer(far.node, event.request, &sink, 1, 0));

@@ -90,6 +90,8 @@ fn rust_declarations() -> BTreeSet<String> {
         format!("ULNET_PORTALS {}", ulnet::PORTALS),
         format!("ULNET_MAX_BULK {}", ulnet_rpc::MAX_BULK),
         format!("ULNET_MAX_BODY {}", ulnet_rpc::MAX_BODY),
+        format!("ULNET_MAX_REPLY {}", ulnet_rpc::MAX_REPLY),
+        format!("ULNET_MAX_DEPTH {}", ulnet_rpc::MAX_DEPTH),
     ];
     for constant in between(&source, "\npub const ULNET_", ";") {
         let [(name, _), (_, value)] = [':', '='].map(|sign| constant.split_once(sign).unwrap());

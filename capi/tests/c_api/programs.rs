@@ -32,6 +32,11 @@ fn rpcs() {
 }
 
 #[test]
+fn services() {
+    assert!(build_and_run("tests/c/services.c").starts_with("ok "));
+}
+
+#[test]
 fn misuse() {
     assert!(build_and_run("tests/c/misuse.c").starts_with("ok "));
 }
