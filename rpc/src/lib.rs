@@ -33,6 +33,8 @@
 //! Neither side starts a thread. Each has an [event queue](ulnet::EventQueue) of its own, so any number
 //! can share a node with other traffic.
 //!
+//! With the feature `serde`, a `Method` gives arguments and replies types of your own.
+//!
 //! # Memory
 //! A call or transfer owns its memory, and hands the same buffers back exactly once, when no peer
 //! can reach them any more. Dropping a client or server leaves its memory with the node, whose final
@@ -48,6 +50,8 @@ mod error;
 mod presence;
 mod server;
 mod table;
+#[cfg(feature = "serde")]
+mod typed;
 mod wire;
 
 use std::time::Duration;
@@ -57,6 +61,8 @@ pub use bulk::Direction;
 pub use client::{Call, CallId, Client, ClientOptions, ClientStats, Completion};
 pub use error::is_permanent;
 pub use server::{Moved, Request, RequestId, Server, ServerOptions, ServerStats, Step};
+#[cfg(feature = "serde")]
+pub use typed::{Method, Refusal};
 pub use ulnet::Refused;
 
 /// Bytes in a page, whatever the host's.
