@@ -72,6 +72,8 @@ pub use memory::{Sink, Source};
 pub use node::AsyncNode;
 pub use outcome::{Failed, Moved, Reply};
 pub use rpc::{Client, Request, Server, ServerHandle};
+#[cfg(feature = "serde")]
+pub use ulnet_rpc::{Method, Refusal};
 pub use ulnet_rpc::{
     Body, Call, ClientOptions, ClientStats, Direction, MAX_BODY, MAX_BULK, MAX_REPLY,
     ServerOptions, ServerStats,

@@ -4,6 +4,8 @@ mod client;
 mod handlers;
 mod request;
 mod server;
+#[cfg(feature = "serde")]
+mod typed;
 
 use std::sync::Arc;
 
