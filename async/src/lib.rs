@@ -72,12 +72,12 @@ pub use memory::{Sink, Source};
 pub use node::AsyncNode;
 pub use outcome::{Failed, Moved, Reply};
 pub use rpc::{Client, Request, Server, ServerHandle};
-#[cfg(feature = "serde")]
-pub use ulnet_rpc::{Method, Refusal};
 pub use ulnet_rpc::{
     Body, Call, ClientOptions, ClientStats, Direction, MAX_BODY, MAX_BULK, MAX_REPLY,
     ServerOptions, ServerStats,
 };
+#[cfg(feature = "serde")]
+pub use ulnet_rpc::{Method, Refusal};
 
 /// The PUTs, GETs and pings that can be in progress to one peer. More wait their turn.
 pub const OPERATIONS_PER_PEER: usize = 1024;

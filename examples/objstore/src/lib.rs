@@ -1,17 +1,22 @@
-//! An object store: files in one directory, served over ulnet's RPCs.
+//! An object store that is chain-replicated over ulnet's RPCs.
 //!
-//! An object of any size is streamed through a *session*. It appears whole or not at all, and a put
-//! or delete is acknowledged only once it would survive a power cut.
+//! Every put and delete has a version. It passes down a chain of the servers that answer, and is
+//! acknowledged once a majority of all the servers have it on disk. A reader asks a majority for their
+//! versions, and takes the highest. Any two majorities share a server, so no acknowledged write is
+//! missed, and a server that comes back with stale objects misleads nobody.
 
 #![forbid(unsafe_code)]
 
-mod client;
+mod bucket;
+mod directory;
 mod protocol;
+mod quorum;
 mod server;
 
-pub use client::Bucket;
+pub use bucket::Bucket;
+pub use directory::Directory;
 pub use protocol::PORTAL;
-pub use server::Store;
+pub use server::serve;
 
 /// Runs the code in the manual's page, which needs the same crates as this one.
 #[cfg(doctest)]

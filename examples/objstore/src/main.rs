@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Args, Parser};
-use objstore::{Bucket, PORTAL, Store};
+use clap::{ArgAction, Args, Parser};
+use objstore::{Bucket, Directory, PORTAL};
 use ulnet::{Net, Nid, Node, ProcessId, Route};
-use ulnet_async::{AsyncNode, Server};
+use ulnet_async::{AsyncNode, Client, ClientOptions, Server};
 
 /// An object store on ulnet
 #[derive(Parser)]
@@ -41,8 +41,9 @@ struct Object {
 
 #[derive(Args)]
 struct Target {
-    /// As `serve` printed it
-    server: ProcessId,
+    /// The ids that `serve` printed, with commas between them
+    #[arg(required = true, num_args = 1, value_delimiter = ',', action = ArgAction::Set)]
+    servers: Vec<ProcessId>,
     /// Seconds for each RPC
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u64).range(1..))]
     timeout: u64,
@@ -83,9 +84,11 @@ impl Network {
 
 impl Target {
     async fn with<T>(&self, act: impl AsyncFnOnce(Bucket) -> io::Result<T>) -> io::Result<T> {
-        let node = self.network.open(0, Some(self.server))?;
-        let bucket = Bucket::new(&node, self.server, Duration::from_secs(self.timeout));
-        let result = act(bucket.await?).await;
+        let node = self.network.open(0, self.servers.first().copied())?;
+        let mut options = ClientOptions::default();
+        options.timeout = Duration::from_secs(self.timeout);
+        let client = Client::with_options(&node, options).await?;
+        let result = act(Bucket::new(client, &self.servers)?).await;
         node.shutdown(Duration::from_secs(1)).await;
         result
     }
@@ -98,13 +101,13 @@ async fn run(command: Command) -> io::Result<()> {
             port,
             network,
         } => {
-            let store = Store::open(&directory).map_err(|cause| {
+            let objects = Directory::open(&directory).map_err(|cause| {
                 io::Error::other(format!("cannot serve {}: {cause}", directory.display()))
             })?;
             let node = network.open(port, None)?;
             let server = Server::open(&node, PORTAL).await?;
             writeln!(io::stdout(), "{}", node.id())?;
-            store.serve(server).await;
+            objstore::serve(objects, server, Client::new(&node).await?).await;
             Err(io::Error::other("the node has stopped"))
         }
         Command::Put(Object { target, name }) => {

@@ -1,100 +1,109 @@
-//! The bodies of requests and replies. Numbers are little-endian.
-//!
-//! A reply whose code is not 0 has an `errno` there, and the reason as its body.
+//! What clients and servers say to each other. Every method is idempotent.
 
 use std::io::{self, ErrorKind};
 
-use rustix::io::Errno;
-use ulnet_async::Reply;
+use serde::{Deserialize, Serialize};
+use ulnet::ProcessId;
+use ulnet_async::{Bytes, Call, Client, MAX_BULK, Method, Request};
 
-/// Where the server takes requests.
+/// Where a server takes requests.
 pub const PORTAL: u32 = 28;
-/// The most data in one call.
-pub const CHUNK: usize = 4 << 20;
-const VERSION: u8 = 1;
+/// An object that is longer than this moves in several calls.
+pub const PART: usize = MAX_BULK;
 
-/// The RPC layer may deliver a request twice, so each of these can be repeated.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
-    /// Starts the `session` in which an object is written.
-    Create,
-    /// Takes bulk data for `position`.
-    Write,
-    /// Makes the object, of `position` bytes, visible and durable.
+pub const PING: Method<(), Outcome<()>> = Method::new("ping");
+pub const STAT: Method<Name, Outcome<Entry>> = Method::new("stat");
+pub const LIST: Method<(), Outcome<Vec<(Name, Entry)>>> = Method::new("list");
+/// Sends the object's bytes from that offset, as bulk data.
+pub const READ: Method<(Name, u64), Outcome<Entry>> = Method::new("read");
+/// Takes the part's bytes as bulk data, and passes them on to the servers with these ids.
+pub const WRITE: Method<(Part, Vec<String>), Outcome<()>> = Method::new("write");
+
+pub type Outcome<T> = Result<T, Failure>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failure {
+    /// How far down the chain it was: 0 is the server that was called.
+    pub hop: usize,
+    pub why: String,
+}
+
+impl<E: std::error::Error> From<E> for Failure {
+    fn from(cause: E) -> Self {
+        let why = cause.to_string();
+        Self { hop: 0, why }
+    }
+}
+
+/// What a server has under a name. The default is nothing, and a later write compares as greater.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Entry {
+    pub version: u128,
+    /// A deleted object has none, but keeps its version.
+    pub size: Option<u64>,
+}
+
+impl Entry {
+    pub fn part_len(self, offset: u64) -> usize {
+        let rest = self.size.unwrap_or(0).saturating_sub(offset);
+        rest.min(PART as u64) as usize
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Part {
+    pub name: Name,
+    pub version: u128,
+    pub offset: u64,
+    pub then: Then,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Then {
+    AwaitMore,
     Commit,
-    /// Starts a `session` on an object as it is now, and replies with its size.
-    Open,
-    /// Sends bulk data from `position`.
-    Read,
-    /// Ends a session.
-    Close,
     Delete,
-    /// Sends the first names after `name` that fit, as bulk data, each followed by a newline.
-    List,
 }
 
-const VERBS: [Verb; 8] = {
-    use Verb::*;
-    [Create, Write, Commit, Open, Read, Close, Delete, List]
-};
+/// A file's name that stays in its directory, and can be printed on a line. No other decodes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Name(pub String);
 
-/// Every request has the same fields, and its verb says which count.
-#[derive(Clone, Debug)]
-pub struct Command {
-    pub verb: Verb,
-    /// Chosen at random by the client.
-    pub session: u64,
-    pub position: u64,
-    pub name: String,
-}
+impl TryFrom<String> for Name {
+    type Error = io::Error;
 
-impl Command {
-    pub fn encode(&self) -> Vec<u8> {
-        let (head, name) = ([VERSION, self.verb as u8], self.name.as_bytes());
-        let (session, position) = (self.session.to_le_bytes(), self.position.to_le_bytes());
-        [&head[..], &session, &position, name].concat()
-    }
-
-    pub fn decode(body: &[u8]) -> io::Result<Self> {
-        let read = || {
-            let (&[version, verb], rest) = body.split_first_chunk()?;
-            let (&session, rest) = rest.split_first_chunk()?;
-            let (&position, name) = rest.split_first_chunk()?;
-            Some(Self {
-                verb: *VERBS
-                    .get(usize::from(verb))
-                    .filter(|_| version == VERSION)?,
-                session: u64::from_le_bytes(session),
-                position: u64::from_le_bytes(position),
-                name: str::from_utf8(name).ok()?.into(),
-            })
+    fn try_from(name: String) -> io::Result<Self> {
+        let why = if !(1..=255).contains(&name.len()) {
+            "it must have 1 to 255 bytes"
+        } else if name.starts_with('.') {
+            "it starts with a dot"
+        } else if name.contains(|c: char| c == '/' || c.is_control()) {
+            "it has a slash or a control character"
+        } else {
+            return Ok(Self(name));
         };
-        read().ok_or_else(|| invalid("the request is malformed, or of another version"))
+        let start: String = name.chars().take(40).collect();
+        let text = format!("{start:?} is no object's name: {why}");
+        Err(io::Error::new(ErrorKind::InvalidInput, text))
     }
 }
 
-pub fn invalid(why: impl Into<String>) -> io::Error {
-    io::Error::new(ErrorKind::InvalidInput, why.into())
+pub fn call_to(server: ProcessId) -> Call<'static> {
+    Call::new(server, PORTAL).idempotent()
 }
 
-/// The code of a reply that reports `error`.
-pub fn code_of(error: &io::Error) -> u32 {
-    let errno = match error.kind() {
-        ErrorKind::InvalidInput => Errno::INVAL,
-        ErrorKind::NotFound => Errno::NOENT,
-        ErrorKind::ResourceBusy => Errno::BUSY,
-        ErrorKind::StaleNetworkFileHandle => Errno::STALE,
-        _ => Errno::IO,
+/// Has every server of `chain` store a part. A server that passes one on gives its `request`.
+pub async fn write(
+    client: &Client,
+    chain: &[ProcessId],
+    (part, data): (Part, Bytes),
+    request: Option<&Request>,
+) -> Outcome<()> {
+    let Some((&next, rest)) = chain.split_first() else {
+        return Ok(());
     };
-    error.raw_os_error().unwrap_or(errno.raw_os_error()) as u32
-}
-
-/// The reply, or the error that it reports.
-pub fn checked<M>(reply: Reply<M>) -> io::Result<Reply<M>> {
-    if reply.code == 0 {
-        return Ok(reply);
-    }
-    let kind = io::Error::from_raw_os_error(reply.code as i32).kind();
-    let why = String::from_utf8_lossy(&reply.body).replace(char::is_control, " ");
-    Err(io::Error::new(kind, why))
+    let call = request.map_or(call_to(next), |request| call_to(next).on_behalf_of(request));
+    let arguments = (part, rest.iter().map(ProcessId::to_string).collect());
+    client.invoke_write(call, WRITE, &arguments, data).await?.0
 }

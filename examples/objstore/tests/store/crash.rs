@@ -1,58 +1,61 @@
-//! A server that is killed while it writes.
+//! Servers that are killed while they write.
 
-use std::cell::RefCell;
-use std::time::Duration;
+use std::cell::Cell;
 
-use objstore::Bucket;
 use tokio::io::AsyncWriteExt;
+use ulnet_async::MAX_BULK;
 use ulnet_testkit::pattern;
 
-use crate::rig::{CHUNK, Rig, wait_until};
+use crate::rig::{Rig, get, wait_until};
 
-pub async fn a_killed_server_keeps_what_it_acknowledged(mut rig: Rig) {
-    let all = pattern::data(2, CHUNK + 4096);
+pub async fn a_lone_server_that_is_killed_keeps_what_it_acknowledged(mut rig: Rig) {
+    let all = pattern::data(2, 400_000);
     let contents = |number: usize| &all[number % 4096..][..number * 7919 % 300_000];
-    // A router loses a dead server's messages in silence, so only a timeout tells.
-    let timeout = Duration::from_secs(if rig.is_routed() { 5 } else { 60 });
-    let hasty = Bucket::new(&rig.node, rig.server.id, timeout)
-        .await
-        .unwrap();
-    rig.bucket.put("replaced", &b"old"[..]).await.unwrap();
-
-    let (acknowledged, server) = (RefCell::new(0), &mut rig.server);
+    let (acknowledged, server) = (Cell::new(0), &mut rig.servers[0]);
     let steady = async {
-        loop {
-            let number = *acknowledged.borrow();
-            hasty.put(&number.to_string(), contents(number)).await?;
-            *acknowledged.borrow_mut() += 1;
+        // A put that meets the crash is made again, or fails if the restart is slow.
+        while acknowledged.get() < 30 {
+            let number = acknowledged.get();
+            let outcome = rig.bucket.put(&number.to_string(), contents(number)).await;
+            acknowledged.set(number + usize::from(outcome.is_ok()));
         }
     };
-    let (mut pipe, slow) = tokio::io::duplex(2 * CHUNK);
     let killer = async {
-        pipe.write_all(&all).await.unwrap();
-        let is_ripe = || *acknowledged.borrow() >= 5 && server.drafts().contains(&(CHUNK as u64));
-        wait_until(async || is_ripe()).await;
+        wait_until(async || acknowledged.get() >= 5).await;
         server.kill();
-        drop(pipe);
+        server.restart();
     };
-    let (steady, replacing, ()) = tokio::join!(steady, hasty.put("replaced", slow), killer);
-    let steady: std::io::Result<()> = steady;
-    assert!(steady.is_err() && replacing.is_err());
-    assert!(!server.drafts().is_empty());
-
-    server.restart();
-    assert_eq!(server.drafts(), []);
-    wait_until(async || hasty.list().await.is_ok()).await;
-    assert_eq!(rig.get("replaced").await.unwrap(), b"old");
-    let count = acknowledged.into_inner();
-    for number in 0..count {
+    tokio::join!(steady, killer);
+    for number in 0..30 {
         assert!(rig.get(&number.to_string()).await.unwrap() == contents(number));
     }
-    // The put that had no answer is there whole, or not at all.
-    let last = rig.get(&count.to_string()).await.ok();
-    assert!(last.as_ref().is_none_or(|data| data == contents(count)));
-    let listed = rig.bucket.list().await.unwrap().len();
-    assert_eq!(listed, count + usize::from(last.is_some()) + 1);
-    rig.bucket.put("replaced", &b"new"[..]).await.unwrap();
-    assert_eq!(rig.get("replaced").await.unwrap(), b"new");
+    assert_eq!(rig.bucket.list().await.unwrap().len(), 30);
+}
+
+#[tokio::test]
+async fn a_server_that_restarts_between_two_parts_commits_neither() {
+    let mut rig = Rig::on("127.0.0.1@o2ib", 3).await;
+    let data = pattern::data(4, MAX_BULK + 4097);
+    let (mut pipe, slow) = tokio::io::duplex(1 << 20);
+    let killer = async {
+        pipe.write_all(&data).await.unwrap();
+        // The last bytes have filled only the pipe, and one server may have been left out already.
+        let has_part = |server: &crate::rig::Server| server.drafts() == [MAX_BULK as u64];
+        wait_until(async || rig.servers.iter().filter(|one| has_part(one)).count() >= 2).await;
+        let place = rig
+            .servers
+            .iter()
+            .position(|one| !has_part(one))
+            .unwrap_or(1);
+        rig.servers[place].kill();
+        rig.servers[place].restart();
+        assert_eq!(rig.servers[place].drafts(), []);
+        drop(pipe);
+        place
+    };
+    let (size, place) = tokio::join!(rig.bucket.put("name", slow), killer);
+    assert_eq!(size.unwrap(), data.len() as u64);
+    assert!(rig.get("name").await.unwrap() == data);
+    let alone = get(&rig.only(place).await, "name").await.ok();
+    assert!(alone.is_none_or(|found| found == data));
 }

@@ -1,4 +1,4 @@
-//! A server process on a directory of its own, and a client of it.
+//! Server processes on directories of their own, and a client of them.
 
 use std::io::{self, BufRead, BufReader};
 use std::path::PathBuf;
@@ -6,20 +6,19 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use objstore::Bucket;
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use ulnet::{Builder, Nid, Node, ProcessId, Route, Routing};
-use ulnet_async::AsyncNode;
+use ulnet_async::{AsyncNode, Client};
 use ulnet_testkit::PATIENCE;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_objstore");
-/// The most that the client moves in one call.
-pub const CHUNK: usize = 4 << 20;
 
 pub struct Rig {
     pub bucket: Bucket,
     pub node: AsyncNode,
-    pub server: Server,
-    router: Option<AsyncNode>,
+    pub servers: Vec<Server>,
+    _router: Option<AsyncNode>,
 }
 
 pub struct Server {
@@ -31,13 +30,13 @@ pub struct Server {
 }
 
 impl Rig {
-    pub async fn on(nid: &str) -> Self {
+    pub async fn on(nid: &str, servers: usize) -> Self {
         let client = Node::builder().nid(nid.parse().unwrap());
-        Self::new(client, &["--nid", nid], None).await
+        Self::new(client, (servers, &["--nid", nid]), None).await
     }
 
-    /// The client is on shared memory, and the server on tcp.
-    pub async fn routed() -> Self {
+    /// The client is on shared memory, and the servers on tcp.
+    pub async fn routed(servers: usize) -> Self {
         let [near, far] = ["127.0.0.1@o2ib1", "127.0.0.1@tcp2"].map(|nid| nid.parse::<Nid>());
         let (near, far) = (near.unwrap(), far.unwrap());
         let mut router = Node::builder().nid(near).nid(far).build().unwrap();
@@ -47,38 +46,42 @@ impl Rig {
         let client = client.route(Route::new(far.net(), gateway(near)));
         let route = format!("{}={}", near.net(), gateway(far));
         let router = AsyncNode::spawn(router).unwrap();
-        Self::new(client, &["--route", &route], Some(router)).await
+        Self::new(client, (servers, &["--route", &route]), Some(router)).await
     }
 
-    async fn new(client: Builder, arguments: &[&str], router: Option<AsyncNode>) -> Self {
-        let outside = tempfile::tempdir().unwrap();
-        let directory = outside.path().join("objects");
-        std::fs::create_dir(&directory).unwrap();
-        let start = ["serve", directory.to_str().unwrap()];
-        let arguments = Vec::from_iter(start.iter().chain(arguments).map(|word| word.to_string()));
-        let (child, id) = launch(&arguments, 0).expect("the server did not start");
+    async fn new(
+        client: Builder,
+        (count, arguments): (usize, &[&str]),
+        router: Option<AsyncNode>,
+    ) -> Self {
+        let servers = Vec::from_iter((0..count).map(|_| Server::new(arguments)));
         let node = AsyncNode::spawn(client.build().unwrap()).unwrap();
+        let ids = Vec::from_iter(servers.iter().map(|server| server.id));
         Self {
-            bucket: Bucket::new(&node, id, PATIENCE).await.unwrap(),
+            bucket: bucket(&node, &ids).await,
             node,
-            server: Server {
-                id,
-                child,
-                arguments,
-                outside,
-            },
-            router,
+            servers,
+            _router: router,
         }
     }
 
-    pub fn is_routed(&self) -> bool {
-        self.router.is_some()
+    /// One server's own objects.
+    pub async fn only(&self, place: usize) -> Bucket {
+        bucket(&self.node, &[self.servers[place].id]).await
     }
 
     pub async fn get(&self, name: &str) -> io::Result<Vec<u8>> {
-        let mut data = Vec::new();
-        self.bucket.get(name, &mut data).await.map(|_| data)
+        get(&self.bucket, name).await
     }
+}
+
+pub async fn bucket(node: &AsyncNode, servers: &[ProcessId]) -> Bucket {
+    Bucket::new(Client::new(node).await.unwrap(), servers).unwrap()
+}
+
+pub async fn get(bucket: &Bucket, name: &str) -> io::Result<Vec<u8>> {
+    let mut data = Vec::new();
+    bucket.get(name, &mut data).await.map(|_| data)
 }
 
 fn launch(arguments: &[String], port: u16) -> Option<(Child, ProcessId)> {
@@ -96,6 +99,21 @@ fn launch(arguments: &[String], port: u16) -> Option<(Child, ProcessId)> {
 }
 
 impl Server {
+    fn new(arguments: &[&str]) -> Self {
+        let outside = tempfile::tempdir().unwrap();
+        let directory = outside.path().join("objects");
+        std::fs::create_dir(&directory).unwrap();
+        let start = ["serve", directory.to_str().unwrap()];
+        let arguments = Vec::from_iter(start.iter().chain(arguments).map(|word| word.to_string()));
+        let (child, id) = launch(&arguments, 0).expect("the server did not start");
+        Self {
+            id,
+            child,
+            arguments,
+            outside,
+        }
+    }
+
     pub fn directory(&self) -> PathBuf {
         self.outside.path().join("objects")
     }
@@ -104,6 +122,10 @@ impl Server {
     pub fn drafts(&self) -> Vec<u64> {
         let entries = std::fs::read_dir(self.directory().join(".incoming")).unwrap();
         (entries.filter_map(|entry| Some(entry.unwrap().metadata().ok()?.len()))).collect()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
     pub fn kill(&mut self) {
