@@ -119,6 +119,12 @@ impl Queues {
         self.queues.get(id.0).is_some_and(Queue::has_news)
     }
 
+    /// Whether [`pop`](Self::pop) has an event to take, or a notification to end.
+    #[inline(always)]
+    pub(crate) fn can_pop(&self, id: QueueId) -> bool {
+        (self.queues.get(id.0)).is_some_and(|queue| !queue.events.is_empty() || queue.is_notified)
+    }
+
     #[inline]
     pub(crate) fn set_polled(&mut self, id: QueueId) {
         self.polled = id;
@@ -188,7 +194,7 @@ impl Queues {
         event
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_messages(
         &mut self,
         id: QueueId,

@@ -59,7 +59,7 @@ impl<T> Slab<T> {
     }
 
     /// The key that the next value will get.
-    #[inline]
+    #[inline(always)]
     pub fn next_key(&self) -> Key {
         match self.free.last() {
             Some(&slot) => self.key_of(slot),

@@ -112,13 +112,13 @@ impl EventQueue {
     }
 
     /// Its oldest event. This makes no progress, and ends a notification.
-    #[inline]
+    #[inline(always)]
     pub fn next_event(&self, node: &mut Node) -> Option<Event> {
         node.worker.core.next_event_in(self.id)
     }
 
     /// Replaces `messages` by all that its [inboxes](crate::Entry::inbox) have taken.
-    #[inline]
+    #[inline(always)]
     pub fn take_messages(&self, node: &mut Node, messages: &mut Messages) {
         node.worker.core.take_messages(self.id, messages);
     }

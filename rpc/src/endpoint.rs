@@ -143,7 +143,7 @@ impl Endpoint {
     }
 
     /// The next event but the timer's, which sets `is_due`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_event(&mut self, node: &mut Node, is_due: &mut bool) -> Option<Event> {
         self.is_reminded = false;
         loop {

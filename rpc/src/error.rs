@@ -25,13 +25,16 @@ pub(crate) fn invalid(text: impl Display) -> Error {
 
 #[inline]
 pub(crate) fn within(name: &str, value: usize, range: RangeInclusive<usize>) -> Result<(), Error> {
-    let (low, high) = (range.start(), range.end());
+    #[cold]
+    fn outside(name: &str, value: usize, (low, high): (usize, usize)) -> Error {
+        invalid(format_args!(
+            "{name} is {value}, and must be {low} to {high}"
+        ))
+    }
     if range.contains(&value) {
         return Ok(());
     }
-    Err(invalid(format_args!(
-        "{name} is {value}, and must be {low} to {high}"
-    )))
+    Err(outside(name, value, range.into_inner()))
 }
 
 #[cold]

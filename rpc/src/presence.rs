@@ -8,7 +8,10 @@ use ulnet::{Error, Node};
 use crate::error::invalid;
 
 #[derive(Default)]
-struct Servers(Vec<Arc<Flags>>);
+struct Servers {
+    all: Vec<Arc<Flags>>,
+    has_had_one: Arc<AtomicBool>,
+}
 
 /// Atomic only because a server can be dropped on any thread.
 #[derive(Debug)]
@@ -24,7 +27,11 @@ pub(crate) struct Presence(Arc<Flags>);
 
 impl Presence {
     pub(crate) fn claim(node: &mut Node, portal: u32) -> Result<Self, Error> {
-        let Servers(servers) = node.extension();
+        let Servers {
+            all: servers,
+            has_had_one,
+        } = node.extension();
+        has_had_one.store(true, Relaxed);
         servers.retain(|flags| Arc::strong_count(flags) > 1);
         if (servers.iter()).any(|flags| flags.portal == portal && flags.is_open.load(Relaxed)) {
             return Err(invalid(format_args!(
@@ -62,9 +69,23 @@ impl Drop for Presence {
     }
 }
 
-/// Whether a handler on this node has a request, so that a call may be made on its behalf.
-#[inline]
-pub(crate) fn is_handling(node: &mut Node) -> bool {
-    let Servers(servers) = node.extension();
-    servers.iter().any(|flags| flags.is_handling.load(Relaxed))
+/// A client's view of its node's servers.
+#[derive(Debug)]
+pub(crate) struct Handlers {
+    /// Spares each call on a node that serves nothing the search for them.
+    may_exist: Arc<AtomicBool>,
+}
+
+impl Handlers {
+    pub(crate) fn of(node: &mut Node) -> Self {
+        let may_exist = node.extension::<Servers>().has_had_one.clone();
+        Self { may_exist }
+    }
+
+    /// Whether one has a request, so that a call may be made on its behalf.
+    #[inline]
+    pub(crate) fn have_requests(&self, node: &mut Node) -> bool {
+        let is_handling = |flags: &Arc<Flags>| flags.is_handling.load(Relaxed);
+        self.may_exist.load(Relaxed) && node.extension::<Servers>().all.iter().any(is_handling)
+    }
 }

@@ -22,6 +22,8 @@ pub(crate) const MAX_MDS: usize = 80;
 /// The RPCs that one session has in progress at most.
 pub(crate) const MAX_SLOTS: usize = 1 << 14;
 pub(crate) const MAX_TIMEOUT: Duration = Duration::from_millis(u32::MAX as u64);
+/// The unit of a request's timeout, in those of [`Time`](ulnet::Time).
+pub(crate) const MILLISECOND: u64 = 1_000_000;
 pub(crate) const REQUEST_HEADER: usize = size_of::<RequestHeader>();
 
 const _: () = assert!(REQUEST_HEADER + MAX_BODY + 4 * MAX_MDS + size_of::<Trailer>() <= MAX_SHORT);

@@ -91,8 +91,17 @@ impl Core {
     }
 
     /// The oldest event of a queue.
-    #[inline]
+    #[inline(always)]
     pub fn next_event_in(&mut self, queue: QueueId) -> Option<Event> {
+        if self.queues.can_pop(queue) {
+            return self.pop_event(queue);
+        }
+        None
+    }
+
+    /// Apart, since most looks at a queue of messages find no event.
+    #[inline(never)]
+    fn pop_event(&mut self, queue: QueueId) -> Option<Event> {
         let mut event = self.queues.pop(queue, &mut self.events)?;
         if event.is_final {
             event.memory = self.release_descriptor(event.handle);
@@ -101,7 +110,7 @@ impl Core {
     }
 
     /// Replaces `messages` by those that a queue's inboxes have taken.
-    #[inline]
+    #[inline(always)]
     pub fn take_messages(&mut self, queue: QueueId, messages: &mut Messages) {
         self.queues.take_messages(queue, messages, &mut self.events);
     }

@@ -148,7 +148,7 @@ impl Core {
         target.user_port().is_none() && !self.is_local_net(net) && !self.routes_to(net).is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn header_to(
         &self,
         peer: PeerId,

@@ -1,11 +1,14 @@
 //! What the parts of a client share.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
-use ulnet::Node;
+use ulnet::{Node, Time};
 
 use super::{ClientOptions, ClientStats, Completion};
 use crate::endpoint::Endpoint;
+use crate::presence::Handlers;
+use crate::wire::MAX_TIMEOUT;
 
 /// A client's side of its node, and what it reports.
 #[derive(Debug)]
@@ -16,7 +19,10 @@ pub(super) struct Io {
     pub(super) completions: VecDeque<Completion>,
     /// Calls that have no completion yet.
     pub(super) open_calls: usize,
+    pub(super) handlers: Handlers,
     next_serial: u64,
+    /// By which the node's clock lags, in nanoseconds.
+    tick: u64,
 }
 
 impl Io {
@@ -30,7 +36,22 @@ impl Io {
             stats: ClientStats::default(),
             completions: VecDeque::new(),
             open_calls: 0,
+            handlers: Handlers::of(node),
+            tick: node.tick().as_nanos() as u64,
         }
+    }
+
+    /// The time by which `timeout` has certainly passed.
+    #[inline(always)]
+    pub(super) fn deadline(&self, now: Time, timeout: Duration) -> Time {
+        Time(now.0 + timeout.min(MAX_TIMEOUT).as_nanos() as u64 + self.tick)
+    }
+
+    /// The timeout for a message that is to fail in the same tick as a call with this deadline, and so
+    /// can say what has held the call up.
+    #[inline(always)]
+    pub(super) fn timeout(&self, now: Time, deadline: Time) -> Duration {
+        deadline.since(Time(now.0 + self.tick))
     }
 
     /// Never 0.

@@ -22,8 +22,7 @@ pub use self::types::{Call, CallId, ClientOptions, ClientStats, Completion};
 use crate::bulk::cut;
 use crate::endpoint::{Token, Wait};
 use crate::error::{invalid, within};
-use crate::wire::MAX_TIMEOUT;
-use crate::{Direction, MAX_BODY, MAX_DEPTH, Refused, presence};
+use crate::{Direction, MAX_BODY, MAX_DEPTH, Refused};
 
 /// Makes calls to any number of servers, through one node.
 ///
@@ -124,11 +123,12 @@ impl Client {
         if now != self.checked_at {
             self.catch_up(node, now);
         }
-        let own = |timeout: Duration| now + (timeout.min(MAX_TIMEOUT) + node.tick());
+        let io = self.io.as_mut().expect("it has caught up");
+        let own = |timeout| io.deadline(now, timeout);
         let (depth, deadline) = match (call.parent, call.timeout) {
             (None, timeout) => {
                 let deadline = own(timeout.unwrap_or(self.options.timeout));
-                (presence::is_handling(node).into(), deadline)
+                (io.handlers.have_requests(node).into(), deadline)
             }
             (Some((MAX_DEPTH.., _)), _) => return Err(too_deep()),
             // Depth 1 is for the calls that are only thought to be made for a request.
@@ -137,7 +137,6 @@ impl Client {
                 timeout.map_or(deadline, own).min(deadline),
             ),
         };
-        let io = self.io.as_mut().expect("it has caught up");
         let (server, portal) = call.target();
         let id = CallId {
             serial: io.serial(),
@@ -199,11 +198,13 @@ impl Client {
     /// in progress.
     #[inline]
     pub fn wait(&mut self, node: &mut Node, timeout: Duration) -> Option<Completion> {
-        if self.io.as_ref()?.completions.is_empty() {
+        let io = self.io.as_mut()?;
+        if io.completions.is_empty() {
             self.await_completion(node, timeout);
-            return self.next_completion();
+        } else if io.endpoint.poll(node, io.completions.len()) {
+            self.attend(node);
         }
-        self.poll(node)
+        self.next_completion()
     }
 
     fn await_completion(&mut self, node: &mut Node, timeout: Duration) {

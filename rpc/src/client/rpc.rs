@@ -10,7 +10,7 @@ use super::session::Session;
 use super::terms::{Address, Ran, Reply, Terms, failed_by};
 use crate::bulk::{Offer, Pace, Remote, Transfer};
 use crate::endpoint::{Purpose, Token, doubled};
-use crate::wire::{Answer, Head, Kind, Layout, REQUEST_HEADER, Status, Tag};
+use crate::wire::{Answer, Head, Kind, Layout, MILLISECOND, REQUEST_HEADER, Status, Tag};
 use crate::{Body, Direction};
 
 /// The pause between copies of a request whose handler is slow grows to this.
@@ -186,11 +186,10 @@ impl Rpc {
             is_replay: self.ran != Ran::No,
             tag,
             session: session.id(),
-            timeout_ms: (left / 1_000_000).try_into().unwrap_or(u32::MAX),
+            timeout_ms: (left / MILLISECOND).try_into().unwrap_or(u32::MAX),
         };
         self.message[..REQUEST_HEADER].copy_from_slice(&head.bytes());
-        // It then times out in the same tick as the call, and says what has held it up.
-        let timeout = Duration::from_nanos(left).saturating_sub(node.tick());
+        let timeout = io.timeout(now, self.terms.deadline);
         let put = session.put(&io.endpoint, token).timeout(timeout);
         let copies = &mut self.copies;
         copies.leaving = node.send(put, &self.message)?;

@@ -171,13 +171,12 @@ impl Target {
             return Ok(is_ready);
         }
         if self.contact.take_probe(now, FIRST_HELLO_PAUSE) {
-            // It then times out in the same tick as the first call, and says what has held it up.
-            let timeout = self.first_deadline().since(now).saturating_sub(node.tick());
-            let put = session.put(endpoint, Token::new(Purpose::Greeting, self.index, 0));
+            let timeout = io.timeout(now, self.first_deadline());
+            let put = session.put(&io.endpoint, Token::new(Purpose::Greeting, self.index, 0));
             let hello = Head::bare(Kind::Hello, SessionId::default(), Tag::SESSION);
             self.hello = node.send(put.timeout(timeout), &hello.bytes())?;
         }
-        endpoint.wake_by(node, self.contact.probe_at());
+        io.endpoint.wake_by(node, self.contact.probe_at());
         Ok(false)
     }
 

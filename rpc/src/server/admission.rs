@@ -180,7 +180,7 @@ impl Admission {
     }
 
     /// Admits a new request, if it need not wait.
-    #[inline]
+    #[inline(always)]
     pub(super) fn try_admit(&mut self, claim: Claim) -> bool {
         let (class, account) = self.parts(claim);
         let is_next = class.line.is_empty() && account.waiting.is_empty();

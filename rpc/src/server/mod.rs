@@ -89,20 +89,23 @@ impl Server {
     /// [has ended](Self::has_ended).
     #[inline]
     pub fn wait(&mut self, node: &mut Node, timeout: Duration) -> Option<Step> {
-        if self.requests.steps() > 0
-            && let step @ Some(_) = self.poll(node)
-        {
-            return step;
+        if self.requests.steps() > 0 && self.io.endpoint.poll(node, self.requests.steps()) {
+            self.attend(node);
         }
+        let has_step = self.requests.has_step() || self.await_step(node, timeout);
+        has_step.then(|| self.take_step())
+    }
+
+    fn await_step(&mut self, node: &mut Node, timeout: Duration) -> bool {
         let mut wait = Wait::new(node, timeout);
         while !self.has_ended() && wait.for_news(node, &mut self.io.endpoint) {
             self.attend(node);
-            if let step @ Some(_) = self.next_step() {
-                return step;
+            if self.requests.has_step() {
+                return true;
             }
             wait.go_on(node);
         }
-        None
+        false
     }
 
     /// Takes an event of the node, or hands it back if it is not for this server.
@@ -119,8 +122,13 @@ impl Server {
     /// The next thing for the handler to do. This makes no progress.
     #[inline]
     pub fn next_step(&mut self) -> Option<Step> {
+        self.requests.has_step().then(|| self.take_step())
+    }
+
+    #[inline(always)]
+    fn take_step(&mut self) -> Step {
         self.io.endpoint.note_result_taken();
-        self.requests.next_step(&mut self.io, &self.sessions)
+        self.requests.take_step(&mut self.io, &self.sessions)
     }
 
     /// Starts moving all of a request's bulk data. A [`Step::Moved`] follows.
@@ -417,6 +425,13 @@ impl Server {
                 if let Some(earlier) = earlier {
                     self.requests.abandon(context, earlier, Abandoned::GivenUp);
                 }
+                // Apart from the others, so that nothing of bulk data is left in its code.
+                if self.presence.is_open()
+                    && let Some(arrival) = Arrival::plain(head, rest)
+                {
+                    let context = (node, &mut self.io, &mut self.sessions);
+                    return (self.requests).begin(context, head.session.index, arrival, now);
+                }
                 self.take_new(node, head, rest, now);
             }
             Seen::InProgress(index) if head.kind == Kind::Abandon => {
@@ -434,7 +449,7 @@ impl Server {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn take_new(&mut self, node: &mut Node, head: Head, rest: &[u8], now: Time) {
         let client = head.session.index;
         // It has overtaken its request, which must not run now.

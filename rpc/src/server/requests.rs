@@ -15,7 +15,7 @@ use crate::bulk::{Offer, Remote, Transfer, cut};
 use crate::endpoint::{Purpose, Token};
 use crate::error::{invalid, shut_down};
 use crate::table::Table;
-use crate::wire::{Answer, Layout, Status};
+use crate::wire::{Answer, Layout, MILLISECOND, Status};
 use crate::{Refused, is_permanent};
 
 /// How often requests in progress are looked over.
@@ -29,10 +29,11 @@ const EVICTION: Duration = Duration::from_secs(5);
 pub(super) type Context<'a> = (&'a mut Node, &'a mut Io, &'a mut Sessions);
 
 /// A step that has not been taken. A request's is made only then, so that its body is copied once.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 enum Pending {
     Request(RequestId),
-    Moved(Moved),
+    /// The oldest of the ended transfers, which are kept apart since they are large.
+    Moved,
     Abandoned(RequestId),
 }
 
@@ -49,13 +50,16 @@ pub(super) struct Requests {
     admission: Admission,
     transfers: Slab<Moving>,
     steps: VecDeque<Pending>,
+    ended: VecDeque<Moved>,
     serial: u64,
     /// The bytes of the long replies that wait for their clients, and how many are too many.
     offered: usize,
     max_offered: usize,
     transfer_timeout: Duration,
-    tick: Duration,
-    padding: Duration,
+    /// What this end adds to a deadline, so that it is never before the client's. In nanoseconds.
+    margin: u64,
+    /// What both ends have added.
+    padding: u64,
     /// The node has shut down, so no transfer is tried again.
     has_shut_down: bool,
 }
@@ -64,17 +68,19 @@ impl Requests {
     pub(super) fn new(node: &Node, options: &ServerOptions) -> Self {
         // The other classes together have room for three times as much again.
         let max_bytes = options.max_bulk_bytes.min(node.memory_limit() / 4);
+        let tick = node.tick().as_nanos() as u64;
         Self {
             table: Table::default(),
             admission: Admission::new(options.max_requests, max_bytes),
             transfers: Slab::new(),
             steps: VecDeque::new(),
+            ended: VecDeque::new(),
             serial: 0,
             offered: 0,
             max_offered: max_bytes,
             transfer_timeout: options.timeout,
-            tick: node.tick(),
-            padding: 2 * node.tick() + Duration::from_millis(1),
+            margin: tick + MILLISECOND,
+            padding: 2 * tick + MILLISECOND,
             has_shut_down: false,
         }
     }
@@ -111,8 +117,7 @@ impl Requests {
         }
         self.serial += 1;
         let serial = self.serial;
-        // Never before the client's.
-        let deadline = Time(now.0 + (u64::from(head.timeout_ms) + 1) * 1_000_000) + self.tick;
+        let deadline = Time(now.0 + u64::from(head.timeout_ms) * MILLISECOND + self.margin);
         let served = &mut self.table[index];
         served.begin(RequestId { index, serial }, claim, arrival, deadline);
         sessions[client].begin(head.tag, Some(index));
@@ -151,22 +156,35 @@ impl Requests {
         }
     }
 
-    #[inline]
-    pub(super) fn next_step(&mut self, io: &mut Io, sessions: &Sessions) -> Option<Step> {
-        loop {
-            return Some(match self.steps.pop_front()? {
-                Pending::Request(id) if self.get(id, State::Admitted).is_some() => {
-                    io.stats.requests += 1;
-                    let served = &mut self.table[id.index];
-                    let origin = sessions[served.claim.client].origin();
-                    Step::Request(served.hand_over(origin, self.padding))
-                }
-                Pending::Moved(moved) => Step::Moved(moved),
-                Pending::Abandoned(id) if self.get(id, State::Handling).is_some() => {
-                    Step::Abandoned(id)
-                }
-                Pending::Request(_) | Pending::Abandoned(_) => continue,
-            });
+    /// Whether there is a step to take. Those that have lapsed are dropped.
+    #[inline(always)]
+    pub(super) fn has_step(&mut self) -> bool {
+        while let Some(&step) = self.steps.front() {
+            let is_live = match step {
+                Pending::Request(id) => self.get(id, State::Admitted).is_some(),
+                Pending::Moved => true,
+                Pending::Abandoned(id) => self.get(id, State::Handling).is_some(),
+            };
+            if is_live {
+                return true;
+            }
+            self.steps.pop_front();
+        }
+        false
+    }
+
+    /// Follows [`has_step`](Self::has_step).
+    #[inline(always)]
+    pub(super) fn take_step(&mut self, io: &mut Io, sessions: &Sessions) -> Step {
+        match self.steps.pop_front().expect("it has a step") {
+            Pending::Request(id) => {
+                io.stats.requests += 1;
+                let served = &mut self.table[id.index];
+                let origin = sessions[served.claim.client].origin();
+                Step::Request(served.hand_over(origin, self.padding))
+            }
+            Pending::Moved => Step::Moved(self.ended.pop_front().expect("it was queued")),
+            Pending::Abandoned(id) => Step::Abandoned(id),
         }
     }
 
@@ -404,12 +422,13 @@ impl Requests {
         };
         let (id, failure) = (served.id, status.clone().err());
         io.stats.failed_transfers += u64::from(failure.is_some());
-        self.steps.push_back(Pending::Moved(Moved {
+        self.steps.push_back(Pending::Moved);
+        self.ended.push_back(Moved {
             id,
             offset,
             status,
             memory,
-        }));
+        });
         match (served.state, failure) {
             (State::Ending, _) => self.end((node, io, sessions), request),
             (_, None) => {}

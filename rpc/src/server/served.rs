@@ -1,7 +1,5 @@
 //! One request in progress, and the rules for moving its bulk data.
 
-use std::time::Duration;
-
 use ulnet::{Error, Time};
 
 use super::admission::Claim;
@@ -33,8 +31,18 @@ pub(super) struct Arrival<'a> {
 }
 
 impl<'a> Arrival<'a> {
+    /// A sound request that has no bulk data.
+    #[inline(always)]
+    pub(super) fn plain(head: Head, body: &'a [u8]) -> Option<Self> {
+        let bulk = None;
+        (head.kind == Kind::Call && body.len() <= crate::MAX_BODY).then_some(Self {
+            head,
+            body,
+            bulk,
+        })
+    }
+
     /// The error is for the client.
-    #[inline]
     pub(super) fn read(head: Head, rest: &'a [u8]) -> Result<Self, &'static str> {
         let (body, bulk) = if head.kind == Kind::Call {
             (rest, None)
@@ -97,7 +105,7 @@ pub(super) struct Served {
 
 impl Served {
     /// Makes a free record a request that waits.
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin(
         &mut self,
         id: RequestId,
@@ -136,8 +144,8 @@ impl Served {
     }
 
     /// Gives it to its handler. `padding` is what both ends have added to the deadline.
-    #[inline]
-    pub(super) fn hand_over(&mut self, origin: Origin, padding: Duration) -> Request {
+    #[inline(always)]
+    pub(super) fn hand_over(&mut self, origin: Origin, padding: u64) -> Request {
         self.state = State::Handling;
         let layout = self.bulk.as_ref().map(|bulk| &bulk.layout);
         Request {
@@ -151,7 +159,7 @@ impl Served {
             total: layout.map_or(0, |layout| layout.total as usize),
             call_id: layout.map_or(origin.bits ^ self.tag.bits(), |layout| layout.call),
             is_replay: self.is_replay,
-            timeout: self.deadline.since(self.admitted_at + padding),
+            timeout: self.deadline.since(Time(self.admitted_at.0 + padding)),
             deadline: self.deadline,
             depth: self.depth,
         }
