@@ -26,6 +26,11 @@ fn a_long_reply_is_fetched_by_the_rail_that_it_was_offered_to() {
 }
 
 #[test]
+fn a_shutdown_ends_calls_that_pause_with_no_session() {
+    run(24942, 1, None);
+}
+
+#[test]
 fn a_larger_cluster_breaks_none() {
     run(0, 4, Some(30));
 }

@@ -126,7 +126,15 @@ impl Target {
             }
             if !self.is_ready {
                 self.sessions.tidy(node);
-                if self.calls.is_empty() || self.contact.pause_end().is_some() {
+                if self.calls.is_empty() {
+                    return;
+                }
+                if self.contact.pause_end().is_some() {
+                    // Only the end of an inbox tells of a shutdown meanwhile.
+                    let is_final = |cause: &Error| cause.kind() == ErrorKind::Cancelled;
+                    if let Some(cause) = self.listen((node, io)).err().filter(is_final) {
+                        self.fail_all((node, io), &failed_by(&cause));
+                    }
                     return;
                 }
                 match self.connect((node, io)) {
@@ -146,16 +154,22 @@ impl Target {
         }
     }
 
-    /// Attaches the entries that are missing, and says hello if that is due. Returns whether the
-    /// current session takes RPCs.
-    fn connect(&mut self, (node, io): Context<'_>) -> Result<bool, Error> {
+    /// Begins a session if calls wait for one, and attaches the inboxes that are missing.
+    fn listen(&mut self, (node, io): Context<'_>) -> Result<(), Error> {
         let endpoint = &mut io.endpoint;
         if self.sessions.current.is_none() && self.calls.has_waiting() {
             (self.sessions).begin(|| Session::new(endpoint, self.address, self.index));
             self.contact.forget_silence();
             self.hello = None;
         }
-        (self.sessions.iter_mut()).try_for_each(|session| session.listen(node, endpoint))?;
+        (self.sessions.iter_mut()).try_for_each(|session| session.listen(node, endpoint))
+    }
+
+    /// Attaches the entries that are missing, and says hello if that is due. Returns whether the
+    /// current session takes RPCs.
+    fn connect(&mut self, (node, io): Context<'_>) -> Result<bool, Error> {
+        self.listen((node, io))?;
+        let endpoint = &mut io.endpoint;
         if self.watch.is_none() {
             let watch = Entry::for_get(REPLY_PORTAL, endpoint.random()).queue(endpoint.id());
             let watch = watch.token(endpoint.token(Token::new(Purpose::Watch, self.index, 0)));
