@@ -95,6 +95,11 @@ impl Job {
         }
     }
 
+    /// Whether some of it may be too long to travel with its header.
+    pub(super) fn has_bulk(&self) -> bool {
+        self.len.max(self.reply_len) > ulnet_rpc::MAX_BODY
+    }
+
     /// The bytes that move if all goes well.
     pub(super) fn moves(&self) -> usize {
         match self.twist {

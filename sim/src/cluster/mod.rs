@@ -33,6 +33,9 @@ use crate::violation::{Verdict, ensure};
 /// No sound run comes near this many turns in one virtual millisecond of one node.
 const MOST_TURNS_AT_ONCE: u32 = 100_000;
 
+/// The longest `timeout` of a connection.
+pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(50);
+
 pub(crate) struct Cluster<'a> {
     pub(crate) common: Common<'a>,
     members: Vec<Member>,
@@ -260,7 +263,11 @@ impl<'a> Cluster<'a> {
 
     fn await_job(&mut self, id: usize) -> Verdict {
         let record = &self.common.jobs[id];
-        let limit = self.members[record.job.from].due(record, self.common.now);
+        let mut limit = self.members[record.job.from].due(record, self.common.now);
+        if record.job.has_bulk() && self.common.marks.get("faults") > 0 {
+            // A card keeps the memory of a write until it has given up the link.
+            limit += LONGEST_TIMEOUT;
+        }
         let has_ended = |cluster: &Self| cluster.common.jobs[id].end.is_some();
         ensure!(self.run(limit, has_ended)?, "job {id} has hung");
         Ok(())

@@ -150,7 +150,7 @@ impl Service {
             code: 0,
         };
         match job.twist {
-            Twist::SlowHandler(delay) => {
+            Twist::SlowHandler(delay) if offset == 0 => {
                 if id.is_multiple_of(2) {
                     self.servers[server].watch(node, handling.request.id)?;
                 }

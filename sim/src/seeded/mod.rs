@@ -10,15 +10,13 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::Marks;
-use crate::cluster::{Cluster, Fault, Job, Kind, Pools, Recipe};
+use crate::cluster::{Cluster, Fault, Job, Kind, LONGEST_TIMEOUT, Pools, Recipe};
 use crate::journal::Journal;
 use crate::violation::{Verdict, ensure};
 
 /// A connection whose other end has gone is found only by using it, so probes may fail at first.
 const PROBE_ROUNDS: u32 = 10;
 const MOST_PROBED_PAIRS: usize = 20;
-/// What a cancelled transfer has left behind would close its connection within this time.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 enum Step {
     Start(Job),
@@ -83,7 +81,8 @@ pub(crate) fn run(
     }
     cluster.settle()?;
     converge(&mut cluster, random, endpoints)?;
-    cluster.run_for(LONGEST_TIMEOUT)?;
+    // Whatever a cancelled transfer has left behind would close its connection by then.
+    cluster.run_for(LONGEST_TIMEOUT * 6 / 5)?;
     let bystanders = blame::check(&cluster, &faults)?;
     cluster
         .common
