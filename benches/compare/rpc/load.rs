@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use clap::{Parser, ValueEnum};
 use serde_json::json;
 use ulnet::Node;
+use ulnet_async::{AsyncNode, LocalNode};
 use ulnet_rpc::MAX_BODY;
 
 use super::{futures, polling};
@@ -25,6 +26,7 @@ const WARM_UP: Duration = Duration::from_millis(100);
 pub enum Api {
     Polling,
     Async,
+    Threadless,
 }
 
 #[derive(Parser)]
@@ -36,7 +38,7 @@ pub struct Load {
     pub window: usize,
     /// The reply repeats the body, and is otherwise empty.
     #[arg(long)]
-    echo: bool,
+    pub echo: bool,
     #[arg(long)]
     seconds: f64,
     #[arg(long)]
@@ -149,7 +151,8 @@ impl Load {
         });
         match self.api {
             Api::Polling => polling::serve(node, self),
-            Api::Async => block_on(futures::serve(node, self)),
+            Api::Async => block_on(futures::serve(AsyncNode::spawn(node)?, self)),
+            Api::Threadless => block_on(LocalNode::run(node, |node| futures::serve(node, self)))?,
         }
     }
 
@@ -163,7 +166,10 @@ impl Load {
         let mut meter = Meter::new(Duration::from_secs_f64(self.seconds));
         match self.api {
             Api::Polling => polling::call(node, id, self, &mut meter),
-            Api::Async => block_on(futures::call(node, id, self, &mut meter)),
+            Api::Async => block_on(futures::call(AsyncNode::spawn(node)?, id, self, &mut meter)),
+            Api::Threadless => block_on(LocalNode::run(node, async |node| {
+                futures::call(node, id, self, &mut meter).await
+            }))?,
         }?;
         server.wait()?;
         let (rate, median) = meter.figures().ok_or("too few calls ended")?;
@@ -181,9 +187,10 @@ impl Load {
 }
 
 /// On tokio, as most services are.
-fn block_on(future: impl Future<Output = Result<()>>) -> Result<()> {
-    tokio::runtime::Builder::new_current_thread()
-        .build()?
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread().build();
+    runtime
+        .expect("it has no driver that could fail")
         .block_on(future)
 }
 

@@ -32,6 +32,15 @@ pub fn compare(comparison: &mut Comparison) {
     comparison.against(site, &rows, Mercury::find);
 
     let bulk = |name| Row::bulk(&format!("shm {name} write 1 MiB / polling")).window(8);
+    let threadless = "async RPC with no thread";
+    for row in requests(threadless, "polling") {
+        over_polling(comparison, Api::Threadless, &row.mark(0.75).goal(0.9));
+    }
+    over_polling(
+        comparison,
+        Api::Threadless,
+        &bulk(threadless).mark(0.9).goal(1.0),
+    );
     let threaded = "async RPC";
     for row in requests(threaded, "polling") {
         over_polling(comparison, Api::Async, &row);
