@@ -79,6 +79,7 @@ impl Sealed for Bytes {
 impl Source for Bytes {
     type Spent = ();
 
+    #[inline]
     fn spent(_: Memory) -> Result<(), Failed> {
         Ok(())
     }

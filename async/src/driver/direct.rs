@@ -1,13 +1,16 @@
 //! The calls whose futures are on the node's own thread, and take their results from here.
+//!
+//! A future that is polled in its turn takes its completion straight from the client, which spares two
+//! copies. The others find theirs in their records, after the next round.
 
 use std::task::Waker;
 
-use ulnet::{Error, Memory, Node};
-use ulnet_rpc::{Body, Call, CallId, Completion, Direction};
+use ulnet::{Error, Node};
+use ulnet_rpc::{Call, CallId, Client, Completion, Direction};
 
 use super::Driver;
+use crate::Failed;
 use crate::payload::{Loan, Payload};
-use crate::{Failed, Reply};
 
 /// In the token of such a call, whose other bits are its index.
 const DIRECT: u64 = 1 << 63;
@@ -22,33 +25,20 @@ pub(crate) struct DirectCalls {
     running: usize,
 }
 
+#[derive(Default)]
 struct Record {
-    /// Its client's slot, and its name there, until it ends.
+    /// Its client's slot, and its name there, until its completion is taken from the client.
     call: Option<(usize, CallId)>,
     loan: Loan,
-    /// `None` after the call's end only if its node has died.
-    status: Option<Result<(), Error>>,
-    /// Apart from the status, so that it is copied once on its way in and once on its way out.
-    reply: Reply<Memory>,
+    completion: Option<Completion>,
     has_future: bool,
     waker: Option<Waker>,
 }
 
-impl Default for Record {
-    fn default() -> Self {
-        Self {
-            call: None,
-            loan: Loan::None,
-            status: None,
-            reply: Reply {
-                code: 0,
-                body: Body::default(),
-                moved: 0,
-                memory: Memory::default(),
-            },
-            has_future: false,
-            waker: None,
-        }
+impl Record {
+    #[inline]
+    fn wake(&self) {
+        self.waker.iter().for_each(Waker::wake_by_ref);
     }
 }
 
@@ -80,48 +70,27 @@ impl DirectCalls {
         index
     }
 
-    #[inline(always)]
-    pub(super) fn complete(&mut self, completion: Completion) {
+    /// Wakes the futures of a client's completions, and returns whether it has any.
+    #[inline]
+    pub(super) fn announce(&self, client: &Client) -> bool {
+        let completions = (0..).map_while(|index| client.peek_completion(index));
+        for completion in completions.filter(|one| Self::is_theirs(one)) {
+            self.records[(completion.token & !DIRECT) as usize].wake();
+        }
+        client.peek_completion(0).is_some()
+    }
+
+    /// Keeps a completion that its future has not taken from the client.
+    pub(super) fn complete(&mut self, mut completion: Completion) {
         let index = (completion.token & !DIRECT) as usize;
         let record = &mut self.records[index];
-        let reply = &mut record.reply;
-        (reply.code, reply.moved) = (completion.code, completion.moved);
-        reply.body = completion.reply;
-        if !completion.memory.buffers().is_empty() || !matches!(record.loan, Loan::None) {
-            reply.memory = std::mem::take(&mut record.loan).end(completion.memory);
-        }
-        record.status = Some(completion.status);
-        record.call = None;
+        completion.memory = std::mem::take(&mut record.loan).end(completion.memory);
+        (record.call, record.completion) = (None, Some(completion));
         self.running -= 1;
+        record.wake();
         if !record.has_future {
             self.discard(index);
-        } else if let Some(waker) = &record.waker {
-            waker.wake_by_ref();
         }
-    }
-
-    /// If it has not, `waker` is woken when it does.
-    #[inline]
-    pub(crate) fn has_ended(&mut self, index: usize, waker: &Waker) -> bool {
-        let record = &mut self.records[index];
-        if record.call.is_some()
-            && !record
-                .waker
-                .as_ref()
-                .is_some_and(|old| old.will_wake(waker))
-        {
-            record.waker = Some(waker.clone());
-        }
-        record.call.is_none()
-    }
-
-    /// Frees the record of a call that has ended. The caller must empty the reply. There is no status
-    /// if the node has died.
-    #[inline(always)]
-    pub(crate) fn take(&mut self, index: usize) -> (Option<Result<(), Error>>, &mut Reply<Memory>) {
-        self.free.push(index);
-        let record = &mut self.records[index];
-        (record.status.take(), &mut record.reply)
     }
 
     #[cold]
@@ -160,7 +129,7 @@ impl DirectCalls {
     }
 }
 
-/// Each start returns the call's index among the [`DirectCalls`].
+/// A call is named by its index among the [`DirectCalls`], which its start returns.
 impl Driver {
     #[inline(always)]
     pub(crate) fn call(
@@ -170,14 +139,9 @@ impl Driver {
         call: Call<'_>,
     ) -> Result<usize, Error> {
         let call = call.token(self.direct.next_token());
-        let client = self.client(slot);
-        let id = client.call(node, call)?;
-        let early = client.next_completion();
+        let id = self.client(slot).call(node, call)?;
         let index = self.direct.add(slot, id);
-        if let Some(completion) = early {
-            self.complete(completion);
-            self.attend(node, slot);
-        }
+        self.attend_later(node, slot);
         Ok(index)
     }
 
@@ -191,8 +155,48 @@ impl Driver {
         let (id, loan) = self.start_call(node, (slot, call), bulk)?;
         let index = self.direct.add(slot, id);
         self.direct.records[index].loan = loan;
-        self.attend(node, slot);
+        self.attend_later(node, slot);
         Ok(index)
+    }
+
+    /// Whether a call's result can be [taken](Self::take_result). If not, `waker` is woken when it can.
+    #[inline(always)]
+    pub(crate) fn has_result(&mut self, index: usize, waker: &Waker) -> bool {
+        let Some((slot, _)) = self.direct.records[index].call else {
+            return true;
+        };
+        let next = self.client(slot).peek_completion(0);
+        if next.is_some_and(|next| next.token == DIRECT | index as u64) {
+            return true;
+        }
+        let known = &mut self.direct.records[index].waker;
+        if !known.as_ref().is_some_and(|known| known.will_wake(waker)) {
+            *known = Some(waker.clone());
+        }
+        false
+    }
+
+    /// Frees the call's record. It has no completion if the node has died.
+    #[inline(always)]
+    pub(crate) fn take_result(&mut self, index: usize) -> Option<Completion> {
+        self.direct.free.push(index);
+        let record = &mut self.direct.records[index];
+        match record.call {
+            Some((slot, _)) if matches!(record.loan, Loan::None) => {
+                record.call = None;
+                self.direct.running -= 1;
+                self.client(slot).next_completion()
+            }
+            _ => self.take_from_record(index),
+        }
+    }
+
+    fn take_from_record(&mut self, index: usize) -> Option<Completion> {
+        if let Some((slot, _)) = self.direct.records[index].call {
+            let completion = self.client(slot).next_completion()?;
+            self.direct.complete(completion);
+        }
+        self.direct.records[index].completion.take()
     }
 
     /// Cancels a call whose future has gone.

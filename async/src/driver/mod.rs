@@ -41,6 +41,8 @@ pub(crate) struct Driver {
     pub(crate) entries: Entries,
     /// Each has its slot plus one as its token space.
     services: Slab<Service>,
+    /// The slot of one whose results may still be with it.
+    unattended: Option<usize>,
     /// A lane for each place that is to be freed.
     ended: Vec<Lane>,
     /// The place of the job that is starting, unless it has been taken for longer.

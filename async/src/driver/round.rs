@@ -36,9 +36,9 @@ impl Driver {
     /// Takes the jobs, and some events. With no job, it [waits](Node::wait) up to `time` for those.
     #[inline]
     pub(crate) fn advance(&mut self, node: &mut Node, shared: &Shared, time: Duration) -> Progress {
-        let mut progress = Progress::None;
+        let mut progress = self.attend_overdue(node);
         if !self.is_up_to_date(shared) || self.due.is_some() {
-            progress = self.take_jobs(node, shared);
+            progress = progress.max(self.take_jobs(node, shared));
         }
         let mut next = if progress == Progress::None && !time.is_zero() {
             node.wait(time)
@@ -100,7 +100,7 @@ impl Driver {
     /// Asks to be woken by the next job. Returns `false` if there is work already.
     pub(crate) fn may_sleep(&mut self, shared: &Shared) -> bool {
         self.direct.shrink();
-        self.ended.is_empty() && shared.queue.may_sleep()
+        self.ended.is_empty() && self.unattended.is_none() && shared.queue.may_sleep()
     }
 
     /// How long it can do without a round, if nothing happens.
@@ -141,6 +141,7 @@ impl Driver {
 
     /// Fails all that is in progress. The queue has been closed.
     pub(crate) fn end_now(&mut self, node: &mut Node, shared: &Shared) {
+        self.attend_overdue(node);
         self.take_jobs(node, shared);
         self.shut_down(node);
     }
@@ -150,6 +151,7 @@ impl Driver {
         while let Some(event) = node.poll() {
             self.dispatch(node, event);
         }
+        self.attend_overdue(node);
         self.phase = Phase::Ended;
     }
 

@@ -90,12 +90,44 @@ impl Driver {
 
     pub(super) fn service_event(&mut self, node: &mut Node, event: Event) -> Progress {
         let slot = ((event.token >> 48) as usize).wrapping_sub(1);
-        match self.services.get_mut(slot).map(|one| &mut one.role) {
-            Some(Role::Client(client)) => client.handle(node, event),
-            Some(Role::Server(serving)) => serving.server.handle(node, event),
+        let is_announced = match self.services.get_mut(slot).map(|one| &mut one.role) {
+            Some(Role::Client(client)) => {
+                client.handle(node, event);
+                !self.direct.is_idle() && self.direct.announce(client)
+            }
+            Some(Role::Server(serving)) => {
+                serving.server.handle(node, event);
+                serving.announce()
+            }
             None => return Progress::Unreported,
         };
-        self.attend(node, slot)
+        if !is_announced {
+            return self.attend(node, slot);
+        }
+        self.attend_later(node, slot);
+        Progress::Reported
+    }
+
+    /// Leaves a service's results with it until the next round, for their futures to take.
+    #[inline]
+    pub(super) fn attend_later(&mut self, node: &mut Node, slot: usize) {
+        if self.unattended != Some(slot) {
+            self.attend_overdue(node);
+            self.unattended = Some(slot);
+        }
+    }
+
+    /// Passes on the results that no future has taken.
+    #[inline]
+    pub(super) fn attend_overdue(&mut self, node: &mut Node) -> Progress {
+        let slot = self
+            .unattended
+            .take()
+            .filter(|&slot| self.services.contains(slot));
+        match slot.map(|slot| self.attend(node, slot)) {
+            Some(Progress::Reported) => Progress::Reported,
+            _ => Progress::None,
+        }
     }
 
     /// Passes on what a service has to report, and drops it once nothing needs it.
@@ -115,8 +147,7 @@ impl Driver {
         progress
     }
 
-    #[inline(always)]
-    pub(super) fn complete(&mut self, mut completion: Completion) {
+    fn complete(&mut self, mut completion: Completion) {
         if DirectCalls::is_theirs(&completion) {
             self.direct.complete(completion);
         } else if let (loan, Work::Call(_, _, answer)) = self.finish(completion.token) {

@@ -84,12 +84,33 @@ impl Serving {
         progress
     }
 
+    /// Whether every step is for the reader of requests.
+    #[inline]
+    fn has_only_requests(&self) -> bool {
+        self.moving.is_empty() && self.watchers.is_empty()
+    }
+
+    /// Wakes a reader that can take the requests straight from the server, which spares two copies.
+    /// Returns whether it has.
+    #[inline]
+    pub(super) fn announce(&mut self) -> bool {
+        self.server.has_step()
+            && self.has_only_requests()
+            && self.requests.as_mut().is_some_and(Unread::wake_reader)
+    }
+
     #[inline(always)]
     pub(super) fn poll_request(&mut self, waker: &Waker) -> Poll<Option<Request>> {
-        match &mut self.requests {
-            Some(requests) => requests.poll(waker),
-            None => Poll::Ready(None),
+        let has_only_requests = self.has_only_requests();
+        let Some(unread) = &mut self.requests else {
+            return Poll::Ready(None);
+        };
+        while has_only_requests && unread.is_empty() && self.server.has_step() {
+            if let Some(Step::Request(request)) = self.server.next_step() {
+                return Poll::Ready(Some(request));
+            }
         }
+        unread.poll(waker)
     }
 
     fn moved(&mut self, node: &mut Node, moved: Moved) {

@@ -34,6 +34,21 @@ impl Unread {
         }
     }
 
+    /// Whether its reader is on this thread, and has taken all.
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        matches!(self, Self::Direct(direct) if direct.requests.is_empty())
+    }
+
+    /// Wakes a reader on this thread that waits, and returns whether there was one.
+    #[inline]
+    pub(super) fn wake_reader(&mut self) -> bool {
+        match self {
+            Self::Mailbox(_) => false,
+            Self::Direct(direct) => direct.wake(),
+        }
+    }
+
     #[inline(always)]
     pub(super) fn poll(&mut self, waker: &Waker) -> Poll<Option<Request>> {
         let Self::Direct(direct) = self else {
@@ -63,10 +78,12 @@ impl Unread {
 
 impl Direct {
     #[inline]
-    fn wake(&mut self) {
-        if std::mem::take(&mut self.is_waited_for) {
+    fn wake(&mut self) -> bool {
+        let was_waited_for = std::mem::take(&mut self.is_waited_for);
+        if was_waited_for {
             self.waker.iter().for_each(Waker::wake_by_ref);
         }
+        was_waited_for
     }
 }
 

@@ -1,14 +1,13 @@
-//! The future of a call that a handle has started on its own thread's node.
+//! A call that a handle has started on its own thread's node.
 
-use std::mem::take;
-use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use ulnet::{Memory, Node};
+use ulnet::Node;
+use ulnet_rpc::Completion;
 
 use super::Engine;
+use crate::Form;
 use crate::driver::{Driver, Notice};
-use crate::{Failed, Form, Reply};
 
 /// Dropping it cancels the call. It holds the form, and not the engine, so that the futures of a
 /// threaded node, which never make one, are `Send`.
@@ -32,47 +31,31 @@ impl<'a, F: Form> DirectCall<'a, F> {
         }))
     }
 
-    /// Takes the result of a call that has just been awaited. `shape` makes the reply's memory.
+    /// Ready when the call has ended.
     #[inline(always)]
-    pub(crate) fn result<M>(
-        &mut self,
-        shape: impl FnOnce(&mut Memory) -> Result<M, Failed>,
-    ) -> Result<Reply<M>, Failed> {
-        let (engine, index) = (self.engine(), self.index.take().expect("it is taken once"));
-        let mut driver = engine.driver().expect("the poll has just had it");
-        match driver.direct.take(index) {
-            (Some(Ok(())), reply) => Ok(Reply {
-                memory: shape(&mut reply.memory)?,
-                code: reply.code,
-                moved: reply.moved,
-                body: take(&mut reply.body),
-            }),
-            (Some(Err(cause)), reply) => Err(Failed::new(cause, take(&mut reply.memory))),
-            (None, _) => Err(Failed::bare(engine.shared().cause())),
+    pub(crate) fn poll(&self, context: &Context<'_>) -> Poll<()> {
+        let index = self.index.expect("its result has not been taken");
+        let Some(mut driver) = self.engine().driver() else {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        };
+        if driver.has_result(index, context.waker()) {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
         }
+    }
+
+    /// Takes the result, right after the poll that was ready. It has none if the node has died.
+    #[inline(always)]
+    pub(crate) fn result(&mut self) -> Option<Completion> {
+        let index = self.index.take().expect("it is taken once");
+        (self.engine().driver().expect("the poll has just had it")).take_result(index)
     }
 
     #[inline]
     fn engine(&self) -> &'a Engine {
         self.form.engine().expect("it has started the call")
-    }
-}
-
-impl<F: Form> Future for DirectCall<'_, F> {
-    type Output = ();
-
-    #[inline(always)]
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        let index = self.index.expect("its result has not been taken");
-        match self.engine().driver() {
-            Some(mut driver) => {
-                if driver.direct.has_ended(index, context.waker()) {
-                    return Poll::Ready(());
-                }
-            }
-            None => context.waker().wake_by_ref(),
-        }
-        Poll::Pending
     }
 }
 

@@ -16,8 +16,8 @@ use crate::link::DRAIN_ON_DROP;
 
 /// A busy node yields to the executor after this long.
 const SLICE: Duration = Duration::from_micros(100);
-/// Rounds between readings of the clock.
-const ROUNDS_PER_GLANCE: u32 = 32;
+/// Rounds between readings of the clock. Each can be a whole batch of calls, or a copy of bulk data.
+const ROUNDS_PER_GLANCE: u32 = 4;
 /// A node that finds nothing yields after this long...
 const LOOK: Duration = Duration::from_micros(2);
 /// ...or after this long if it has just been active, which is enough for a neighbour's answer.
@@ -92,7 +92,7 @@ impl Task {
     ) -> Poll<Pause> {
         let (engine, own) = (&*self.engine, &mut Context::from_waker(&self.waker));
         let (_listening, spin) = (engine.bell.listen(), engine.shared.spin());
-        let (mut progress, mut slice_began) = (Progress::None, None);
+        let (mut progress, began) = (Progress::None, Instant::now());
         for round in 1.. {
             if engine.bell.take() && main.as_mut().poll(own).is_ready() {
                 engine.shared.shut_down(DRAIN_ON_DROP);
@@ -103,11 +103,8 @@ impl Task {
                 // What was reported has led to nothing here, so it may be for another task.
                 break;
             }
-            if round % ROUNDS_PER_GLANCE == 0 {
-                let now = Instant::now();
-                if now - *slice_began.get_or_insert(now) >= SLICE {
-                    break;
-                }
+            if round % ROUNDS_PER_GLANCE == 0 && began.elapsed() >= SLICE {
+                break;
             }
             let is_ready = engine.bell.is_rung();
             let look = match self.quiet_since {

@@ -1,8 +1,11 @@
 use std::fmt;
+use std::future::poll_fn;
 use std::time::Duration;
 
 use ulnet::Error;
-use ulnet_rpc::{Body, Call, ClientOptions, ClientStats, Direction, MAX_BODY, MAX_BULK};
+use ulnet_rpc::{
+    Body, Call, ClientOptions, ClientStats, Completion, Direction, MAX_BODY, MAX_BULK,
+};
 
 use super::{Service, check_len};
 use crate::driver::{Lane, Turn};
@@ -55,8 +58,15 @@ impl<F: Form> Client<F> {
             return Ok(self.hand_over::<Bytes>(call, time, nothing).await?);
         };
         let mut started = started?;
-        (&mut started).await;
-        Ok(started.result(|_| Ok(()))?)
+        poll_fn(
+            #[inline(always)]
+            |context| started.poll(context),
+        )
+        .await;
+        let Some(done) = started.result() else {
+            return Err(node.shared().cause());
+        };
+        Ok(reply_of::<Bytes>(done)?)
     }
 
     /// Makes a call whose server may take all of `source`, up to [`MAX_BULK`] bytes. With an empty
@@ -138,8 +148,13 @@ impl<F: Form> Client<F> {
                 .await;
         };
         let mut started = started?;
-        (&mut started).await;
-        started.result(|memory| S::spent(std::mem::take(memory)))
+        poll_fn(
+            #[inline(always)]
+            |context| started.poll(context),
+        )
+        .await;
+        let lost = || Failed::bare(node.shared().cause());
+        reply_of::<S>(started.result().ok_or_else(lost)?)
     }
 
     /// Makes a call through the node's queue.
@@ -167,15 +182,20 @@ impl<F: Form> Client<F> {
             .shared()
             .run(Lane::Control, time, payload, start))
         .await?;
-        match done.status {
-            Ok(()) => Ok(Reply {
-                code: done.code,
-                body: done.reply,
-                moved: done.moved,
-                memory: S::spent(done.memory)?,
-            }),
-            Err(cause) => Err(Failed::new(cause, done.memory)),
-        }
+        reply_of::<S>(done)
+    }
+}
+
+#[inline(always)]
+fn reply_of<S: Source>(done: Completion) -> Result<Reply<S::Spent>, Failed> {
+    match done.status {
+        Ok(()) => Ok(Reply {
+            memory: S::spent(done.memory)?,
+            code: done.code,
+            moved: done.moved,
+            body: done.reply,
+        }),
+        Err(cause) => Err(Failed::new(cause, done.memory)),
     }
 }
 

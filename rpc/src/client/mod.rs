@@ -284,6 +284,13 @@ impl Client {
         io.completions.pop_front()
     }
 
+    /// A completion that waits to be taken, where 0 is the [next](Self::next_completion): for a layer
+    /// that tells its users of them, and lets each take its own.
+    #[inline]
+    pub fn peek_completion(&self, index: usize) -> Option<&Completion> {
+        self.io.as_ref()?.completions.get(index)
+    }
+
     /// Whether every completion has been taken, and the node has no event for the client until its next
     /// call.
     pub fn is_idle(&self) -> bool {

@@ -131,6 +131,12 @@ impl Server {
         self.requests.take_step(&mut self.io, &self.sessions)
     }
 
+    /// Whether [`next_step`](Self::next_step) may have something.
+    #[inline]
+    pub fn has_step(&self) -> bool {
+        self.requests.steps() > 0
+    }
+
     /// Starts moving all of a request's bulk data. A [`Step::Moved`] follows.
     ///
     /// For a write, `memory` is as long as the request's `len`. For a read it may be shorter, which
