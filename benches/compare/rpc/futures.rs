@@ -61,5 +61,7 @@ pub async fn call<F: Form>(
         }
         Ok(())
     };
-    try_join_all((0..load.window).map(|_| keep_calling())).await.map(drop)
+    try_join_all((0..load.window).map(|_| keep_calling()))
+        .await
+        .map(drop)
 }
