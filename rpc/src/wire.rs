@@ -20,7 +20,7 @@ pub(crate) const HELLO_BITS: u64 = 0;
 /// Enough for 64 MiB that starts inside a page, with some to spare for scatter lists.
 pub(crate) const MAX_MDS: usize = 80;
 /// The RPCs that one session has in progress at most.
-pub(crate) const MAX_SLOTS: usize = 1 << 14;
+pub(crate) const MAX_SLOTS: usize = 1 << 15;
 pub(crate) const MAX_TIMEOUT: Duration = Duration::from_millis(u32::MAX as u64);
 /// The unit of a request's timeout, in those of [`Time`](ulnet::Time).
 pub(crate) const MILLISECOND: u64 = 1_000_000;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ulnet::{Builder, Error, ErrorKind, Node};
-use ulnet_async::{Bytes, Call, Client, Form, Request, Server};
+use ulnet_async::{Bytes, Call, Client, ClientOptions, Form, Request, Server};
 
 use crate::rig::{Rig, SERVICE, SOON, shm, spawn, started};
 
@@ -139,4 +139,34 @@ async fn only_an_idempotent_call_outlives_a_restart_of_its_server() {
     request.reply(2, &[]).unwrap();
     assert_eq!(idempotent.await.unwrap().code, 2);
     assert!(!plain.await.unwrap_err().did_not_run());
+}
+
+#[tokio::test]
+async fn the_calls_of_one_step_leave_room_for_those_of_the_next() {
+    let (node, calls) = (shm(), 2000);
+    let (client, call) = (
+        Client::new(&node).await.unwrap(),
+        Call::new(node.id(), SERVICE),
+    );
+    let server = Server::open(&node, SERVICE).await.unwrap();
+    // Every step of every chain goes through one client, to one server.
+    let serving = server.serve(async |request: Request| {
+        let Some(left) = request.body[0].checked_sub(1) else {
+            return request.reply(1, &[]);
+        };
+        let reply = client.call(call.body(&[left]).on_behalf_of(&request)).await;
+        request.reply(reply?.code + 1, &[])
+    });
+    let mut options = ClientOptions::default();
+    options.max_rpcs_in_flight = calls;
+    let first = join_all([(); 4].map(|()| Client::with_options(&node, options))).await;
+    let chains = (first.iter().flatten().cycle().take(calls)).map(|one| one.call(call.body(&[15])));
+    let replies = tokio::select! {
+        replies = join_all(chains) => replies,
+        () = serving => unreachable!("it is never closed"),
+    };
+    assert_eq!(replies.len(), calls);
+    for reply in replies {
+        assert_eq!(reply.unwrap().code, 16);
+    }
 }

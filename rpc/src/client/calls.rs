@@ -1,14 +1,13 @@
 //! The calls to one server: which wait, which may start, and when each has its completion.
 
-use std::collections::VecDeque;
-
 use slab::Slab;
 use ulnet::{Error, ErrorKind, Memory, Node};
 
 use super::io::Io;
+use super::lines::{Class, Lines, Waiting};
 use super::rpc::{Outcome, Piece, Rpc, State};
 use super::split::Split;
-use super::terms::{Address, Class, Ran, Reply, Terms, failed_by};
+use super::terms::{Address, Ran, Reply, Terms, failed_by};
 use super::{CallId, ClientOptions};
 use crate::bulk::Offer;
 use crate::endpoint::Token;
@@ -16,58 +15,21 @@ use crate::table::Table;
 use crate::wire::MAX_SLOTS;
 use crate::{Direction, PAGE, Refused};
 
-/// Whatever `max_queued` says, so that every RPC has a token.
-const MAX_CALLS: usize = Token::INDICES / 4;
-
-/// What waits in a queue, with its call's serial. One whose call has ended is skipped.
-#[derive(Clone, Copy, Debug)]
-enum Waiting {
-    Rpc(u32, u64),
-    Split(u32, u64),
-}
-
-/// The calls of one [`Class`].
-#[derive(Debug, Default)]
-struct Line {
-    calls: usize,
-    in_flight: usize,
-    queue: VecDeque<Waiting>,
-}
+/// The most that wait in one class, whatever `max_queued` says.
+const MAX_WAITING: usize = Token::INDICES / 4;
+/// The most in all, so that every RPC has a token.
+const MAX_CALLS: usize = Token::INDICES - MAX_SLOTS;
 
 #[derive(Debug, Default)]
 pub(super) struct Calls {
     pub(super) rpcs: Table<Rpc>,
     splits: Slab<Split>,
-    lines: [Line; Class::ALL.len()],
-}
-
-#[inline]
-fn limit(class: Class, options: &ClientOptions) -> usize {
-    match class {
-        Class::Nested => MAX_SLOTS / 2,
-        Class::Small | Class::Bulk => options.max_rpcs_in_flight,
-    }
+    pub(super) lines: Lines,
 }
 
 impl Calls {
     pub(super) fn is_empty(&self) -> bool {
         self.rpcs.len() + self.splits.len() == 0
-    }
-
-    #[inline]
-    pub(super) fn has_waiting(&self) -> bool {
-        self.lines.iter().any(|line| !line.queue.is_empty())
-    }
-
-    /// Whether a new call would be next, and may start.
-    #[inline]
-    pub(super) fn has_room(&self, class: Class, options: &ClientOptions) -> bool {
-        let line = &self.lines[class as usize];
-        line.queue.is_empty() && line.in_flight < limit(class, options)
-    }
-
-    pub(super) fn is_at_limit(&self, class: Class, options: &ClientOptions) -> bool {
-        self.lines[class as usize].in_flight >= limit(class, options)
     }
 
     #[inline]
@@ -77,10 +39,16 @@ impl Calls {
         options: &ClientOptions,
         to: Address,
     ) -> Result<(), Error> {
-        let waiting = self.lines[class as usize]
-            .calls
-            .saturating_sub(limit(class, options));
-        if waiting < options.max_queued.min(MAX_CALLS) || self.has_room(class, options) {
+        if self.lines.has_room(class, options) {
+            return Ok(());
+        }
+        self.check_queue(class, options, to)
+    }
+
+    fn check_queue(&self, class: Class, options: &ClientOptions, to: Address) -> Result<(), Error> {
+        let waiting = self.lines.excess(class, options);
+        let is_allowed = class.is_nested() || waiting < options.max_queued;
+        if is_allowed && waiting < MAX_WAITING && self.rpcs.len() + self.splits.len() < MAX_CALLS {
             return Ok(());
         }
         let text = format_args!(
@@ -112,7 +80,7 @@ impl Calls {
             (self.splits).insert(Split::new(terms, body, (direction, memory), piece_len));
             self.count_call(io, terms.class);
             let waiting = Waiting::Split(terms.id.index, terms.id.serial);
-            self.lines[terms.class as usize].queue.push_back(waiting);
+            self.lines.push_back(terms.class, waiting);
             return Ok(terms.id);
         }
         let offer = Offer::new(node, memory, direction)?;
@@ -124,31 +92,28 @@ impl Calls {
 
     #[inline]
     fn count_call(&mut self, io: &mut Io, class: Class) {
-        self.lines[class as usize].calls += 1;
+        self.lines.begin_call(class);
         io.open_calls += 1;
     }
 
     pub(super) fn enqueue(&mut self, id: CallId, class: Class) {
-        (self.lines[class as usize].queue).push_back(Waiting::Rpc(id.index, id.serial));
+        self.lines
+            .push_back(class, Waiting::Rpc(id.index, id.serial));
     }
 
     /// The next RPC that may start.
     pub(super) fn next(&mut self, (node, io): (&mut Node, &mut Io), to: Address) -> Option<u32> {
-        for class in Class::ALL {
-            while !self.is_at_limit(class, &io.options)
-                && let Some(&waiting) = self.lines[class as usize].queue.front()
-            {
-                let is_live = Self::is_live(&self.rpcs, &self.splits, waiting);
-                if let (Waiting::Split(split, _), true) = (waiting, is_live) {
-                    match self.begin_piece((node, io), split, to) {
-                        Some(index) => return Some(index),
-                        None => continue,
-                    }
+        while let Some((class, waiting)) = self.lines.first(&io.options) {
+            let is_live = Self::is_live(&self.rpcs, &self.splits, waiting);
+            if let (Waiting::Split(split, _), true) = (waiting, is_live) {
+                match self.begin_piece((node, io), split, to) {
+                    Some(index) => return Some(index),
+                    None => continue,
                 }
-                self.lines[class as usize].queue.pop_front();
-                if let (Waiting::Rpc(index, _), true) = (waiting, is_live) {
-                    return Some(index);
-                }
+            }
+            self.lines.pop_front(class);
+            if let (Waiting::Rpc(index, _), true) = (waiting, is_live) {
+                return Some(index);
             }
         }
         None
@@ -185,23 +150,12 @@ impl Calls {
         Some(index)
     }
 
-    /// An RPC has got a slot.
-    #[inline]
-    pub(super) fn enter_flight(&mut self, class: Class) {
-        self.lines[class as usize].in_flight += 1;
-    }
-
-    #[inline]
-    pub(super) fn leave_flight(&mut self, class: Class) {
-        self.lines[class as usize].in_flight -= 1;
-    }
-
     /// Ends an RPC that [is plain](Rpc::is_plain), and has left its slot.
     #[inline(always)]
     pub(super) fn finish_plain(&mut self, io: &mut Io, index: u32, code: u32, body: &[u8]) {
         let rpc = &mut self.rpcs[index];
         rpc.state = State::Free;
-        self.lines[rpc.terms.class as usize].calls -= 1;
+        self.lines.end_call(rpc.terms.class);
         let (moved, body) = (0, body.into());
         io.complete((rpc.terms).completion(Ok(()), Reply { code, moved, body }, Memory::default()));
         self.rpcs.release(index);
@@ -227,7 +181,7 @@ impl Calls {
             Outcome::Again => {
                 rpc.state = State::Queued;
                 let waiting = Waiting::Rpc(index, terms.id.serial);
-                self.lines[terms.class as usize].queue.push_front(waiting);
+                self.lines.push_front(terms.class, waiting);
                 return None;
             }
         };
@@ -240,7 +194,7 @@ impl Calls {
             self.settle_split(io, of, to);
             return is_first_failure.then_some(terms.id);
         }
-        self.lines[terms.class as usize].calls -= 1;
+        self.lines.end_call(terms.class);
         io.complete(match result {
             Ok(reply) => terms.completion(Ok(()), reply, memory),
             Err(cause) => terms.completion(Err(to.error(&cause, ran)), Reply::default(), memory),
@@ -251,7 +205,7 @@ impl Calls {
     fn settle_split(&mut self, io: &mut Io, index: u32, to: Address) {
         let split = &self.splits[index as usize];
         if split.is_at_rest() && !split.has_more() {
-            self.lines[split.terms.class as usize].calls -= 1;
+            self.lines.end_call(split.terms.class);
             io.complete(self.splits.remove(index as usize).finish(to));
         }
     }
@@ -287,18 +241,12 @@ impl Calls {
 
     /// Forgets what has ended while it waited, once that is most of a queue.
     pub(super) fn prune(&mut self) {
-        for line in &mut self.lines {
-            if line.queue.len() > 2 * (line.calls + line.in_flight) {
-                (line.queue).retain(|&waiting| Self::is_live(&self.rpcs, &self.splits, waiting));
-            }
-        }
+        (self.lines).prune(false, |one| Self::is_live(&self.rpcs, &self.splits, one));
     }
 
     /// Forgets what has ended while it waited, and frees what a burst took.
     pub(super) fn tidy(&mut self) {
-        for line in &mut self.lines {
-            (line.queue).retain(|&waiting| Self::is_live(&self.rpcs, &self.splits, waiting));
-        }
+        (self.lines).prune(true, |one| Self::is_live(&self.rpcs, &self.splits, one));
         self.rpcs.shrink();
     }
 }

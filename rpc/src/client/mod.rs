@@ -3,6 +3,7 @@
 mod calls;
 mod contact;
 mod io;
+mod lines;
 mod rpc;
 mod session;
 mod split;
@@ -16,8 +17,9 @@ use std::time::Duration;
 use ulnet::{Error, Event, Memory, Messages, Node, Time};
 
 use self::io::Io;
+use self::lines::Class;
 use self::targets::Targets;
-use self::terms::{Address, Class, Terms};
+use self::terms::{Address, Terms};
 pub use self::types::{Call, CallId, ClientOptions, ClientStats, Completion};
 use crate::bulk::cut;
 use crate::endpoint::{Token, Wait};

@@ -338,7 +338,7 @@ impl Rpc {
         if self.may_rerun(io) {
             return self.rerun(io);
         }
-        let what = "its outcome is unknown, since the server has restarted or closed";
+        let what = "its outcome is unknown, since the server has restarted, closed or forgotten this client";
         Outcome::Failed(address.failure(ErrorKind::OutcomeUnknown, Stage::Silent, what))
     }
 
@@ -539,5 +539,10 @@ impl Rpc {
 #[cold]
 fn lost_reply(cause: &Error) -> Error {
     let text = format_args!("ran, but its reply could not be fetched: {cause}");
-    cause.leads_to(cause.kind(), text)
+    // The server has withdrawn the reply, and its caller knows of no entries.
+    let kind = match cause.kind() {
+        ErrorKind::NoMatch => ErrorKind::Remote,
+        kind => kind,
+    };
+    cause.leads_to(kind, text)
 }

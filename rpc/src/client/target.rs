@@ -81,7 +81,7 @@ impl Target {
             .check_room(terms.class, &io.options, self.address)?;
         self.last_used = terms.started;
         let id = self.calls.add(io, terms, body);
-        if self.is_ready && self.calls.has_room(terms.class, &io.options) {
+        if self.is_ready && self.calls.lines.has_room(terms.class, &io.options) {
             self.launch((node, io), id.index, terms.started);
         } else {
             self.calls.enqueue(id, terms.class);
@@ -113,7 +113,7 @@ impl Target {
     /// Acts on a failure, and starts what may start.
     #[inline]
     pub(super) fn settle(&mut self, context: Context<'_>) {
-        if !self.is_ready || self.calls.has_waiting() {
+        if !self.is_ready || self.calls.lines.has_waiting() {
             self.advance(context);
         }
     }
@@ -157,7 +157,7 @@ impl Target {
     /// Begins a session if calls wait for one, and attaches the inboxes that are missing.
     fn listen(&mut self, (node, io): Context<'_>) -> Result<(), Error> {
         let endpoint = &mut io.endpoint;
-        if self.sessions.current.is_none() && self.calls.has_waiting() {
+        if self.sessions.current.is_none() && self.calls.lines.has_waiting() {
             (self.sessions).begin(|| Session::new(endpoint, self.address, self.index));
             self.contact.forget_silence();
             self.hello = None;
@@ -222,7 +222,7 @@ impl Target {
         let class = rpc.terms.class;
         let sent = (rpc.start((node, io), session, (self.address, token)))
             .map(|()| rpc.send((node, io), (session, token), (now, self.contact.heard())));
-        self.calls.enter_flight(class);
+        self.calls.lines.enter_flight(class);
         match sent {
             Ok(Ok(due)) => io.endpoint.wake_by(node, due),
             Ok(Err(cause)) => self.note_refusal((node, io), index, cause),
@@ -377,7 +377,7 @@ impl Target {
             if owes_notice {
                 session.notify(node, &io.endpoint, Kind::Abandon, tag);
             }
-            self.calls.leave_flight(class);
+            self.calls.lines.leave_flight(class);
         }
         self.settle_rpc((node, io), index);
     }
@@ -407,7 +407,9 @@ impl Target {
             && self.calls.rpcs[index].is_plain()
         {
             session.free_slot(tag);
-            self.calls.leave_flight(self.calls.rpcs[index].terms.class);
+            self.calls
+                .lines
+                .leave_flight(self.calls.rpcs[index].terms.class);
             self.calls.finish_plain(io, index, answer.code, answer.body);
         } else if message.is_empty() {
             self.take_bounce((node, io), number, Bounce::decode(header_data));
@@ -664,7 +666,7 @@ impl Target {
                 Stage::Silent,
                 "the server has not answered; it is slow or stopped",
             ),
-            true if self.calls.is_at_limit(terms.class, &io.options) => (
+            true if self.calls.lines.is_at_limit(terms.class, &io.options) => (
                 Stage::Waiting,
                 "it was waiting its turn behind max_rpcs_in_flight others; the server is slow or stopped",
             ),

@@ -5,32 +5,9 @@ use std::time::Duration;
 
 use ulnet::{Error, ErrorKind, Memory, ProcessId, Stage, Time};
 
+use super::lines::Class;
 use super::{CallId, Completion};
-use crate::{Body, MAX_SMALL_BULK};
-
-/// Calls of one class never wait for those of another.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Class {
-    /// Made while a handler has a request, which may wait for it.
-    Nested,
-    #[default]
-    Small,
-    Bulk,
-}
-
-impl Class {
-    /// In the order in which they are started.
-    pub(super) const ALL: [Self; 3] = [Self::Nested, Self::Small, Self::Bulk];
-
-    #[inline]
-    pub(super) fn of(depth: u8, bulk_len: usize) -> Self {
-        match (depth, bulk_len) {
-            (1.., _) => Self::Nested,
-            (0, 0..=MAX_SMALL_BULK) => Self::Small,
-            (0, _) => Self::Bulk,
-        }
-    }
-}
+use crate::Body;
 
 /// What the RPCs of one call have in common.
 #[derive(Clone, Copy, Debug, Default)]
@@ -112,6 +89,9 @@ impl Address {
         let Self { server, portal } = self;
         let verdict = match ran {
             Ran::No => "; it did not run",
+            Ran::Perhaps if cause.kind() == ErrorKind::Unreachable => {
+                "; an earlier copy may have run"
+            }
             Ran::Perhaps => "; it may have run",
             Ran::Yes => "",
         };

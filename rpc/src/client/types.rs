@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use ulnet::{Error, Memory, ProcessId, Time};
 
+use super::lines::MAX_IN_FLIGHT;
 use crate::endpoint::DEFAULT_TOKEN_SPACE;
 use crate::error::{invalid, within};
 use crate::{Body, MAX_BULK, PAGE, Request};
@@ -62,7 +63,11 @@ impl ClientOptions {
             self.max_pages_per_rpc,
             1..=MAX_BULK / PAGE,
         )?;
-        within("max_rpcs_in_flight", self.max_rpcs_in_flight, 1..=4096)?;
+        within(
+            "max_rpcs_in_flight",
+            self.max_rpcs_in_flight,
+            1..=MAX_IN_FLIGHT,
+        )?;
         if self.timeout.is_zero() || self.replay_after.is_some_and(|time| time.is_zero()) {
             return Err(invalid("timeout and replay_after must be above zero"));
         }
