@@ -65,7 +65,7 @@ pub enum FabricError {
     PortInUse(SocketAddrV4),
     /// The host answered, but nothing listens on the port.
     #[error(
-        "nobody is listening on {0}; start `ulnet serve` there{user}, or check the port",
+        "nobody is listening on {0}; start the service or `ulnet serve` there{user}, or check the port",
         user = if .0.ip().is_loopback() { " as this user" } else { "" }
     )]
     NoListener(SocketAddrV4),

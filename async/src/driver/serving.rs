@@ -66,7 +66,7 @@ impl Serving {
     }
 
     pub(super) fn is_transferring(&self) -> bool {
-        !self.moving.is_empty()
+        !self.moving.is_empty() || self.server.is_replying()
     }
 
     pub(super) fn attend(&mut self, node: &mut Node) -> Progress {

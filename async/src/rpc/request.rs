@@ -176,13 +176,19 @@ impl<F: Form> Request<F> {
     }
 
     fn reply_with_copy(&mut self, code: u32, body: &[u8]) -> Result<(), Error> {
-        check_len(body, MAX_REPLY)?;
+        self.check_reply(body)?;
         self.conclude(Verdict::Reply(code, body.into()))
+    }
+
+    fn check_reply(&mut self, body: &[u8]) -> Result<(), Error> {
+        check_len(body, MAX_REPLY).inspect_err(|_| {
+            let _ = self.conclude(Verdict::Fail("its handler's reply was longer than 64 MiB"));
+        })
     }
 
     /// The same as [`reply`](Self::reply), but a long body is sent from where it is.
     pub fn reply_with_vec(mut self, code: u32, body: Vec<u8>) -> Result<(), Error> {
-        check_len(&body, MAX_REPLY)?;
+        self.check_reply(&body)?;
         self.conclude(Verdict::Reply(code, Body::from_vec(body)))
     }
 

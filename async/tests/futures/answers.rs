@@ -161,3 +161,18 @@ async fn a_future_resolves_when_the_client_gives_up_runs_out_of_time_or_goes() {
     client.node().shutdown(Duration::ZERO).await;
     assert_abandoned(request, abandoned).await;
 }
+
+pub async fn a_shutdown_waits_until_long_replies_are_fetched<F: Rig>(builder: Builder) {
+    let (near, far) = (F::node(builder.clone()).await, F::node(builder).await);
+    let mut server = Server::open(&far, SERVICE).await.unwrap();
+    let (client, data) = (
+        Client::new(&near).await.unwrap(),
+        pattern::data(3, 12 * MIB),
+    );
+    let handler = async {
+        server.accept().await.unwrap().reply(0, &data).unwrap();
+        far.shutdown(PATIENCE).await;
+    };
+    let (reply, ()) = tokio::join!(client.call(Call::new(far.id(), SERVICE)), handler);
+    assert!(*reply.unwrap().body == data);
+}

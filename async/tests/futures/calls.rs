@@ -26,7 +26,7 @@ async fn only_the_bad_requests_fail(server: &AsyncNode) {
     for (body, why) in [
         ("panic", "panicked"),
         ("drop", "no reply"),
-        ("long", "no reply"),
+        ("long", "longer than 64 MiB"),
     ] {
         let cause = client.call(call.body(body.as_bytes())).await.unwrap_err();
         assert_eq!(cause.kind(), ErrorKind::Remote);

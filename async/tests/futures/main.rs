@@ -61,6 +61,7 @@ on_every_fabric!(
     bytes::every_kind_of_bytes_arrives_whole,
     answers::a_long_vector_is_one_request_that_moves_in_ranges,
     answers::a_call_that_is_turned_away_did_not_run,
+    answers::a_shutdown_waits_until_long_replies_are_fetched,
     answers::replies_need_no_guessed_size,
     chains::a_ring_of_three_takes_a_thousand_writes_at_once,
     dropping::dropped_futures_harm_nothing,

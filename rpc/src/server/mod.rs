@@ -334,6 +334,11 @@ impl Server {
         self.requests.len() + self.io.leaving()
     }
 
+    /// Whether a reply has not left yet, or a long one has not been fetched. A shutdown would lose it.
+    pub fn is_replying(&self) -> bool {
+        self.requests.has_offers() || self.io.leaving() > 0
+    }
+
     /// Whether it is closed or its node has shut down, and nothing is in progress. The node then has no
     /// more events for it.
     #[inline]

@@ -90,6 +90,10 @@ impl Requests {
         self.table.len()
     }
 
+    pub(super) fn has_offers(&self) -> bool {
+        self.offered > 0
+    }
+
     #[inline]
     pub(super) fn steps(&self) -> usize {
         self.steps.len()
@@ -614,7 +618,7 @@ impl Abandoned {
             Self::Overdue => (ErrorKind::TimedOut, "the request's time is up"),
             Self::Gone => (
                 ErrorKind::Unreachable,
-                "the client has gone, or cannot be reached",
+                "the server has lost contact with the client, or with a router on the way",
             ),
             Self::Evicted => (
                 ErrorKind::TimedOut,
