@@ -3,10 +3,11 @@
 use std::hint::black_box;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use ulnet::Node;
 use ulnet::simulated::{Simulated, Timeline};
-use ulnet_fabric::verbs::Verbs;
+use ulnet_fabric::verbs::{Options, Verbs};
 use ulnet_memory::Pool;
 use ulnet_testkit::allocations;
 
@@ -52,7 +53,12 @@ impl Rig {
         let (card, clock) = (Card::load()?, Arc::new(AtomicU64::new(TICK_NS)));
         let timeline = Timeline::new(clock.clone())?;
         let node = |number: u64| -> Result<Node> {
-            let host = Simulated::new(&timeline, number, Pool::new(POOL_BYTES)?, Verbs::open);
+            let options = Options {
+                clock: || Duration::ZERO,
+                ..Options::default()
+            };
+            let open = move |address, pool: &Pool| Verbs::open_with(address, pool, options);
+            let host = Simulated::new(&timeline, number, Pool::new(POOL_BYTES)?, open);
             let nid = format!("192.0.2.{number}@o2ib").parse()?;
             Ok(Node::builder().nid(nid).simulated(host).build()?)
         };

@@ -34,7 +34,7 @@ mod work_id;
 use std::collections::{HashMap, VecDeque};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fmt, ptr};
 
 use ulnet_memory::{Pool, RawBytes, Region, Span};
@@ -66,9 +66,10 @@ pub struct Verbs {
     /// The slots of connections that were used in this turn.
     unflushed: Vec<u32>,
     next_request: u32,
-    checked_at: Instant,
+    clock: fn() -> Duration,
+    checked_at: Duration,
     /// `poll` has found nothing since then. It is the time of a `check`, so `poll` reads no clock.
-    drained_at: Instant,
+    drained_at: Duration,
     epoll: OwnedFd,
     // From here on, each is destroyed before those it was made from.
     loan: Option<Loan>,
@@ -117,8 +118,9 @@ impl Verbs {
             items: VecDeque::with_capacity(8 * completions::POLL_BATCH),
             unflushed: Vec::with_capacity(64),
             next_request: 0,
-            checked_at: Instant::now(),
-            drained_at: Instant::now(),
+            clock: options.clock,
+            checked_at: (options.clock)(),
+            drained_at: (options.clock)(),
             epoll,
             loan: None,
             table: Table::default(),
@@ -282,7 +284,7 @@ impl Fabric for Verbs {
     }
 
     fn message_age(&self) -> Duration {
-        self.drained_at.elapsed()
+        (self.clock)().saturating_sub(self.drained_at)
     }
 
     #[inline]
@@ -296,7 +298,7 @@ impl Fabric for Verbs {
     }
 
     fn check(&mut self) {
-        self.checked_at = Instant::now();
+        self.checked_at = (self.clock)();
         self.shared.regions.release_ended();
         self.read_channels();
     }

@@ -1,5 +1,9 @@
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
 /// Which of a device's features to use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Options {
     /// How sinks are exposed.
     pub windows: WindowUse,
@@ -7,6 +11,8 @@ pub struct Options {
     pub inline: bool,
     /// Where connections come from.
     pub source_port: SourcePort,
+    /// Tells how long a message has waited to be polled. By default it is the system's coarse clock.
+    pub clock: fn() -> Duration,
 }
 
 /// The port that a connection comes from.
@@ -44,6 +50,9 @@ impl Default for Options {
             windows: WindowUse::default(),
             inline: true,
             source_port: SourcePort::default(),
+            clock: || {
+                Duration::try_from(clock_gettime(ClockId::MonotonicCoarse)).unwrap_or_default()
+            },
         }
     }
 }
