@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use foldhash::fast::FixedState;
 
-use crate::error::invalid;
+use crate::invalid;
 use crate::ping::{MAX_INTERFACES, PingInfo};
 use crate::{Error, FULL_HEALTH, Nid, ProcessId, Traffic};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::error::invalid;
+use crate::invalid;
 use crate::header::{Header, Kind};
 use crate::{Error, NetPattern, PORTALS, Time};
 

@@ -10,6 +10,9 @@ use crate::header::Header;
 use crate::tunable::Settings;
 use crate::{Caller, Connection, Core, Error, Nid, Time};
 
+/// What an LND may do with the core.
+pub type LndContext = Core;
+
 /// A transport driver for one local interface.
 ///
 /// It takes [`Work`] from [`Core::next_work`], brings arrivals to the core's `receive_*` methods,

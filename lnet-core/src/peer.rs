@@ -7,7 +7,7 @@ use std::ops::{Index, IndexMut};
 use foldhash::fast::FixedState;
 use ulnet_memory::Slab;
 
-use crate::list::{Links, List};
+use ulnet_memory::{Links, List};
 use crate::router::Partners;
 use crate::{Error, NiId, Nid, PeerId, ProcessId, Time, Traffic};
 

@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry as MapEntry;
 use foldhash::fast::FixedState;
 
 use crate::entry::Demand;
-use crate::list::{Links, List};
+use ulnet_memory::{Links, List};
 use crate::{Entry, PORTALS, ProcessId};
 
 #[derive(Clone, Copy, Debug, Default)]

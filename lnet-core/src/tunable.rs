@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::Error;
-use crate::error::invalid;
+use crate::invalid;
 
 /// A setting that a node can be given by name. Where the kernel has it, the name is the kernel's.
 #[derive(Debug, PartialEq, Eq)]

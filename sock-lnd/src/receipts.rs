@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use ulnet_core::{Core, Error, Malformed, MessageId, Time};
+use ulnet_core::{LndContext, Error, Malformed, MessageId, Time};
 
 use crate::wire::Cookies;
 
@@ -50,7 +50,7 @@ impl Receipts {
 
     /// Finishes the messages that the peer has acknowledged.
     #[inline]
-    pub(crate) fn settle(&mut self, core: &mut Core, cookies: Cookies) -> Result<(), Malformed> {
+    pub(crate) fn settle(&mut self, core: &mut LndContext, cookies: Cookies) -> Result<(), Malformed> {
         let mut settle = |cookie| self.settle_one(core, cookie);
         match cookies {
             Cookies::None => Ok(()),
@@ -59,7 +59,7 @@ impl Receipts {
         }
     }
 
-    fn settle_one(&mut self, core: &mut Core, cookie: u64) -> Result<(), Malformed> {
+    fn settle_one(&mut self, core: &mut LndContext, cookie: u64) -> Result<(), Malformed> {
         let index = self.awaited.iter().position(|one| one.cookie == cookie);
         let Some(awaited) = index.and_then(|index| self.awaited.remove(index)) else {
             let what = format_args!("a zero-copy ACK for the unknown cookie {cookie:#x}");
@@ -95,7 +95,7 @@ impl Receipts {
         (self.awaited.iter_mut()).for_each(|one| one.deadline = deadline);
     }
 
-    pub(crate) fn fail(self, core: &mut Core, cause: &Error) {
+    pub(crate) fn fail(self, core: &mut LndContext, cause: &Error) {
         for message in self.awaited.into_iter().filter_map(|one| one.message) {
             core.finish(message, Err(cause.clone()));
         }

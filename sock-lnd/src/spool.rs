@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ulnet_core::{Core, Error, MessageId};
+use ulnet_core::{LndContext, Error, MessageId};
 use ulnet_memory::Key;
 
 use crate::sys;
@@ -39,7 +39,7 @@ impl Spool {
     /// Delivers or forgets a message that is here, and returns its length.
     pub(crate) fn resume(
         &mut self,
-        core: &mut Core,
+        core: &mut LndContext,
         message: MessageId,
         accept: bool,
     ) -> Option<usize> {
@@ -53,7 +53,7 @@ impl Spool {
         Some(len)
     }
 
-    pub(crate) fn fail(&mut self, core: &mut Core, cause: &Error) {
+    pub(crate) fn fail(&mut self, core: &mut LndContext, cause: &Error) {
         for (message, payload) in std::mem::take(&mut self.payloads) {
             self.release(payload);
             core.finish(MessageId(Key(message)), Err(cause.clone()));

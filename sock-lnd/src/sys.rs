@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
 
 use rustix::io::{Errno, Result};
-use ulnet_core::{Core, MAX_FRAGMENTS, MessageId};
+use ulnet_core::{LndContext, MAX_FRAGMENTS, MessageId};
 
 /// Enough for any one message, and what goes with it.
 const MAX_PIECES: usize = MAX_FRAGMENTS + 2;
@@ -54,7 +54,7 @@ impl Pieces {
     }
 
     #[inline]
-    fn push_message(&mut self, core: &Core, message: MessageId, skip: u32, len: u32) {
+    fn push_message(&mut self, core: &LndContext, message: MessageId, skip: u32, len: u32) {
         // A finished message's slot may be another's by now.
         assert!(core.is_unfinished(message));
         for span in core.spans(message, skip, len) {
@@ -88,7 +88,7 @@ impl<'a> Gather<'a> {
     }
 
     #[inline]
-    pub(crate) fn payload(&mut self, core: &'a Core, message: MessageId, skip: u32, len: u32) {
+    pub(crate) fn payload(&mut self, core: &'a LndContext, message: MessageId, skip: u32, len: u32) {
         self.0.push_message(core, message, skip, len);
     }
 
@@ -115,7 +115,7 @@ impl<'a> Gather<'a> {
 #[inline]
 pub(crate) fn receive_into(
     socket: BorrowedFd<'_>,
-    core: &mut Core,
+    core: &mut LndContext,
     message: MessageId,
     (skip, len): (u32, u32),
     beyond: &mut [u8],

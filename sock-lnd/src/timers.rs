@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use ulnet_core::{Core, Time};
+use ulnet_core::{LndContext, Time};
 
 #[derive(Debug)]
 pub(crate) struct Timers {
@@ -19,7 +19,7 @@ pub(crate) struct Timers {
 }
 
 impl Timers {
-    pub(crate) fn new(timeout: Duration, core: &Core) -> Self {
+    pub(crate) fn new(timeout: Duration, core: &LndContext) -> Self {
         Self {
             longest_step: (timeout / 4).min(Duration::from_secs(1)),
             expected: core.now(),
@@ -29,7 +29,7 @@ impl Timers {
     }
 
     #[inline]
-    pub(crate) fn now(&mut self, core: &Core) -> Time {
+    pub(crate) fn now(&mut self, core: &LndContext) -> Time {
         let now = core.now();
         if now > self.expected {
             self.behind += now.since(self.expected).saturating_sub(self.longest_step);
@@ -40,14 +40,14 @@ impl Timers {
 
     /// Sets a timer, and returns when it is due.
     #[inline]
-    pub(crate) fn after(&mut self, core: &Core, wait: Duration) -> Time {
+    pub(crate) fn after(&mut self, core: &LndContext, wait: Duration) -> Time {
         let due = self.now(core) + core.deadline(wait).since(core.now());
         self.earliest = self.earliest.min(due);
         due
     }
 
     /// Whether any timer may be due. If so, each must then be given to `has_passed`.
-    pub(crate) fn start_scan(&mut self, core: &Core) -> bool {
+    pub(crate) fn start_scan(&mut self, core: &LndContext) -> bool {
         let is_due = self.now(core) >= self.earliest;
         if is_due {
             self.earliest = Time::NEVER;
@@ -56,7 +56,7 @@ impl Timers {
     }
 
     /// Keeps the timer set if it has not.
-    pub(crate) fn has_passed(&mut self, core: &Core, due: Time) -> bool {
+    pub(crate) fn has_passed(&mut self, core: &LndContext, due: Time) -> bool {
         let has_passed = due <= self.now(core);
         if !has_passed {
             self.earliest = self.earliest.min(due);

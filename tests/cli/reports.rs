@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{scratch, ulnet};
 
-const SAMPLE: &str = include_str!("../../survey/tests/output/version-1.json");
+const SAMPLE: &str = include_str!("../../selftest/survey/tests/output/version-1.json");
 
 fn save(name: &str, text: impl ToString) -> String {
     fs::write(scratch(name), text.to_string()).unwrap();

@@ -3,7 +3,7 @@
 use ulnet_memory::Buffer;
 
 use super::Core;
-use crate::error::invalid;
+use crate::invalid;
 use crate::fault::ArmedFault;
 use crate::parameters::Parameters;
 use crate::{Error, Fault, FaultInfo, NidPattern, Policy};

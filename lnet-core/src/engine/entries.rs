@@ -7,7 +7,7 @@ use super::delegation::Action;
 use super::records::{Descriptor, Message, Purpose};
 use super::send::no_such_portal;
 use crate::entry::{Attached, Demand, Extent};
-use crate::error::invalid;
+use crate::invalid;
 use crate::{Entry, Error, Handle, Nid, PORTALS, ProcessId, Refused};
 
 /// The most PUTs that wait on lazy portals. On o2ib their copies take at most 256 MiB.

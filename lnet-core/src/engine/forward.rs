@@ -15,7 +15,7 @@ use super::stalled::STALLED;
 use super::ways::Wish;
 use crate::entry::Extent;
 use crate::header::Header;
-use crate::list::List;
+use ulnet_memory::List;
 use crate::router::{Class, Lack, Loan, hops};
 use crate::{Error, ErrorKind, Level, PeerId, ProcessId, RouterInfo, Routing, Stall, Time, Topic};
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::Core;
 use super::health::Condition;
-use crate::error::invalid;
+use crate::invalid;
 use crate::ping::PingInfo;
 use crate::{
     Error, ErrorKind, Level, Net, Nid, ProcessId, Route, RouteInfo, Stage, Time, Topic, error,

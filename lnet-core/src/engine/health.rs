@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::Core;
 use super::errands::Errand;
-use crate::error::invalid;
+use crate::invalid;
 use crate::{Error, ErrorKind, FULL_HEALTH, Level, NiId, Nid, PeerId, ProcessId, Time, Topic};
 
 /// Between the pings on a path that works again, so that a flapping one is not trusted at once.

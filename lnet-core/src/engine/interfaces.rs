@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use super::Core;
-use crate::error::invalid;
-use crate::list::List;
+use crate::invalid;
+use ulnet_memory::List;
 use crate::ping::MAX_INTERFACES;
 use crate::{Error, ErrorKind, Net, NiId, Nid, ProcessId, Time, Traffic, Work, error};
 

@@ -9,7 +9,7 @@ use super::receive::Fate;
 use super::records::{Message, Outcome, Place, Role};
 use crate::entry::Extent;
 use crate::header::{Header, Kind};
-use crate::list::{Links, List};
+use ulnet_memory::{Links, List};
 use crate::router::{Class, Lack, hops};
 use crate::{Arrival, Error, MessageId, NiId, PeerId, Time, Work};
 

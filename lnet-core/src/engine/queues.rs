@@ -3,7 +3,7 @@
 use ulnet_memory::{Key, Slab};
 
 use super::Core;
-use crate::error::invalid;
+use crate::invalid;
 use crate::{Error, Event, EventKind, Handle, Messages, QueueId, Timer, TimerId};
 
 impl Core {

@@ -5,7 +5,7 @@ use ulnet_memory::{Buffer, RawBytes};
 use super::Core;
 use super::records::{Message, Place, Role};
 use crate::bounce::{self, Bounce};
-use crate::error::invalid;
+use crate::invalid;
 use crate::header::{Address, Header, Kind, WireHandle};
 use crate::{
     Envelope, Error, ErrorKind, Handle, MAX_SHORT, PeerId, ProcessId, Put, QueueId, Refused, Time,

@@ -2,7 +2,7 @@
 
 use super::Core;
 use super::health::Condition;
-use crate::error::invalid;
+use crate::invalid;
 use crate::peer::View;
 use crate::{Error, ErrorKind, NiId, Nid, PeerId, PeerInfo, ProcessId, Stage, Way, error};
 

@@ -15,7 +15,7 @@ use foldhash::fast::FixedState;
 pub(crate) use self::partners::Partners;
 pub use self::pool::BufferPool;
 pub(crate) use self::pool::{Class, Pool};
-use crate::list::List;
+use ulnet_memory::List;
 use crate::{PeerId, ProcessId, Time};
 
 /// Whether a node forwards messages between its networks.

@@ -3,7 +3,7 @@
 use ulnet_memory::Spares;
 
 use crate::MAX_PAYLOAD;
-use crate::list::List;
+use ulnet_memory::List;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Class {

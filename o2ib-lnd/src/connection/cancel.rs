@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use ulnet_core::{Core, Error, ErrorKind, MessageId, error};
+use ulnet_core::{LndContext, Error, ErrorKind, MessageId, error};
 use ulnet_fabric::{Fabric, FabricError};
 use ulnet_memory::Key;
 
@@ -40,7 +40,7 @@ impl Connection {
     pub(crate) fn cancel<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &Core,
+        core: &LndContext,
         message: MessageId,
         cause: &Error,
     ) -> Cancelled {
@@ -107,7 +107,7 @@ impl Connection {
     }
 
     /// Revokes the cancelled sinks whose grace has ended.
-    pub(super) fn end_graces<F: Fabric>(&mut self, io: &mut Io<F>, core: &Core) {
+    pub(super) fn end_graces<F: Fabric>(&mut self, io: &mut Io<F>, core: &LndContext) {
         let in_grace = self.transfers.iter().filter_map(|(key, transfer)| {
             let is_exposed = matches!(transfer.state, State::Exposed { .. });
             Some((key, transfer.grace.as_ref().filter(|_| is_exposed)?.1))
@@ -139,7 +139,7 @@ impl Connection {
     }
 
     /// A peer that writes to a sink after its grace is only late, and has broken no rule.
-    pub(crate) fn explain_late_write(&self, core: &Core, fault: Fault) -> Fault {
+    pub(crate) fn explain_late_write(&self, core: &LndContext, fault: Fault) -> Fault {
         let mut states = self.transfers.iter().map(|(_, transfer)| &transfer.state);
         let is_refused_write =
             matches!(&fault, Fault::Fabric(cause) if matches!(**cause, FabricError::Violation(_)));

@@ -1,6 +1,6 @@
 //! How a connection's messages end: by completion, timeout or closing.
 
-use ulnet_core::{Core, Error, ErrorKind, Level, MessageId, Stage, Time, Topic, error};
+use ulnet_core::{LndContext, Error, ErrorKind, Level, MessageId, Stage, Time, Topic, error};
 use ulnet_fabric::{Fabric, Ticket};
 use ulnet_memory::Key;
 
@@ -11,7 +11,7 @@ use crate::mapping::Lease;
 
 impl Connection {
     #[inline]
-    pub(crate) fn retire<F>(&mut self, io: &mut Io<F>, core: &mut Core, up_to: Ticket) {
+    pub(crate) fn retire<F>(&mut self, io: &mut Io<F>, core: &mut LndContext, up_to: Ticket) {
         while let Some(&(ticket, awaited)) = self.posted.front()
             && ticket <= up_to
         {
@@ -24,7 +24,7 @@ impl Connection {
     }
 
     /// A source's DONE or a sink's revocation has completed.
-    pub(super) fn finish_transfer<F>(&mut self, io: &mut Io<F>, core: &mut Core, key: Key) {
+    pub(super) fn finish_transfer<F>(&mut self, io: &mut Io<F>, core: &mut LndContext, key: Key) {
         let transfer = &mut self.transfers[key.slot()];
         let message = transfer.message.take();
         let (mut sink, origin, done) = match transfer.state.take() {
@@ -119,7 +119,7 @@ impl Connection {
         Some((stage, why))
     }
 
-    fn decline_overdue_offers(&mut self, core: &mut Core) {
+    fn decline_overdue_offers(&mut self, core: &mut LndContext) {
         let overdue = self
             .transfers
             .iter()
@@ -142,7 +142,7 @@ impl Connection {
 
     /// A ulnet peer parks an offer for as long as it must, so the lack of an answer is a timeout
     /// only once no request has been able to leave for that long.
-    fn extend_withdrawn_offers<F>(&mut self, io: &Io<F>, core: &Core) {
+    fn extend_withdrawn_offers<F>(&mut self, io: &Io<F>, core: &LndContext) {
         let last_request = if self.credits.can_request(true) {
             core.now()
         } else {
@@ -162,7 +162,7 @@ impl Connection {
     pub(crate) fn expire<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &mut Core,
+        core: &mut LndContext,
     ) -> Result<(), Error> {
         self.decline_overdue_offers(core);
         self.end_graces(io, core);
@@ -198,7 +198,7 @@ impl Connection {
     pub(crate) fn fail<F: Fabric>(
         mut self,
         io: &mut Io<F>,
-        core: &mut Core,
+        core: &mut LndContext,
         cause: &Error,
         safe: bool,
     ) {

@@ -19,7 +19,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use ulnet_core::fragmentation::FragmentCounts;
-use ulnet_core::{Core, Error, MessageId, PeerId, Time};
+use ulnet_core::{LndContext, Error, MessageId, PeerId, Time};
 use ulnet_fabric::{Fabric, Qp, Ticket};
 use ulnet_memory::{Key, Slab, Span};
 
@@ -70,7 +70,7 @@ impl<F> Io<F> {
     #[inline]
     fn lease(
         &mut self,
-        core: &Core,
+        core: &LndContext,
         shares: &mut Shares,
         need: Need,
         otherwise: Otherwise,
@@ -105,7 +105,7 @@ impl<F> Io<F> {
 
     /// The deadline of a step that the peer must take.
     #[inline]
-    fn transfer_deadline(&mut self, core: &Core) -> Time {
+    fn transfer_deadline(&mut self, core: &LndContext) -> Time {
         self.wake_at(core.deadline(self.tunables.timeout))
     }
 }
@@ -204,7 +204,7 @@ impl Connection {
         incarnation::is_ulnet(self.peer_incarnation())
     }
 
-    pub(crate) fn describe(&self, core: &Core) -> ulnet_core::Connection {
+    pub(crate) fn describe(&self, core: &LndContext) -> ulnet_core::Connection {
         let (depth, max_frags) = (self.params.depth.into(), self.params.max_frags.into());
         ulnet_core::connection(
             core.peer_id(self.peer),

@@ -3,7 +3,7 @@
 
 use ulnet_core::header::{Header, Kind};
 use ulnet_core::{
-    Arrival, Core, Eager, ErrorKind, Malformed, MessageId, Time, Verdict, error, seldom,
+    Arrival, LndContext, Eager, ErrorKind, Malformed, MessageId, Time, Verdict, error, seldom,
 };
 use ulnet_fabric::Fabric;
 use ulnet_memory::{Key, RawBytes};
@@ -23,7 +23,7 @@ impl Connection {
     pub(crate) fn receive<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &mut Core,
+        core: &mut LndContext,
     ) -> Result<(), Malformed> {
         if self.framing.is_compact()
             && let Some((credits, header, payload)) =
@@ -39,7 +39,7 @@ impl Connection {
     fn receive_framed<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &mut Core,
+        core: &mut LndContext,
     ) -> Result<(), Malformed> {
         let (bytes, expected) = (io.fabric.message(), self.framing.envelope.reversed());
         let usual = match self.framing.compactness {
@@ -64,7 +64,7 @@ impl Connection {
     #[inline(always)]
     fn receive_immediate(
         &mut self,
-        core: &mut Core,
+        core: &mut LndContext,
         credits: u8,
         header: &Header,
         payload: RawBytes<'_>,
@@ -88,7 +88,7 @@ impl Connection {
     fn receive_control<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &mut Core,
+        core: &mut LndContext,
         body: Body,
     ) -> Result<(), Malformed> {
         if self.steps.len() >= MAX_STEPS {
@@ -117,7 +117,7 @@ impl Connection {
     fn offered<F>(
         &mut self,
         io: &mut Io<F>,
-        core: &mut Core,
+        core: &mut LndContext,
         header: &Header,
         source_cookie: u64,
     ) -> Result<(), Malformed> {
@@ -179,7 +179,7 @@ impl Connection {
         Ok(message)
     }
 
-    fn declined(&mut self, core: &mut Core, answer: Completion) -> Result<(), Malformed> {
+    fn declined(&mut self, core: &mut LndContext, answer: Completion) -> Result<(), Malformed> {
         let key = Key(answer.cookie);
         if let Some(message) = self.answered_offer(key)? {
             let result = match answer.status {
@@ -195,7 +195,7 @@ impl Connection {
     fn accepted<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &mut Core,
+        core: &mut LndContext,
         key: Key,
         sink_cookie: u64,
         sink: Descriptor,
@@ -245,7 +245,7 @@ impl Connection {
     fn asked<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &mut Core,
+        core: &mut LndContext,
         header: &Header,
         cookie: u64,
         sink: Descriptor,
@@ -285,7 +285,7 @@ impl Connection {
     fn written<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &Core,
+        core: &LndContext,
         completion: Completion,
         is_get: bool,
     ) -> Result<(), Malformed> {
@@ -327,7 +327,7 @@ impl Connection {
     fn judge_done<F: Fabric>(
         &self,
         io: &mut Io<F>,
-        core: &Core,
+        core: &LndContext,
         transfer: &Transfer,
         mut status: i32,
         is_get: bool,

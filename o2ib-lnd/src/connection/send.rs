@@ -2,7 +2,7 @@
 //! `kiblnd_check_sends_locked`).
 
 use ulnet_core::header::{Header, Kind};
-use ulnet_core::{Core, ErrorKind, MessageId, Sent, Shortcut, Stall, Time, error};
+use ulnet_core::{LndContext, ErrorKind, MessageId, Sent, Shortcut, Stall, Time, error};
 use ulnet_fabric::{Fabric, Ticket};
 use ulnet_memory::RawBytes;
 
@@ -46,7 +46,7 @@ impl Connection {
     pub(crate) fn send_now<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &Core,
+        core: &LndContext,
         shortcut: &Shortcut<'_>,
     ) -> Result<Sent, Fault> {
         let is_next = self.requests.is_empty() && self.steps.is_empty();
@@ -68,7 +68,7 @@ impl Connection {
     }
 
     #[inline(never)]
-    pub(crate) fn pump<F: Fabric>(&mut self, io: &mut Io<F>, core: &mut Core) -> Result<(), Fault> {
+    pub(crate) fn pump<F: Fabric>(&mut self, io: &mut Io<F>, core: &mut LndContext) -> Result<(), Fault> {
         if !self.take_steps(io, core)? {
             return Ok(());
         }
@@ -98,7 +98,7 @@ impl Connection {
     }
 
     #[inline]
-    fn form(&self, core: &Core, message: MessageId) -> Form {
+    fn form(&self, core: &LndContext, message: MessageId) -> Form {
         let header = core.header(message);
         match header.kind {
             _ if self.may_be_forbidden(header) && core.is_unrouted(message) => Form::Forbidden,
@@ -127,7 +127,7 @@ impl Connection {
     /// A kernel does not check an offset against its buffer (Lustre: `lnet_try_match_md`), and
     /// only the kernel knows that buffer's length.
     #[cold]
-    fn refuse_offset(&mut self, core: &mut Core, message: MessageId) {
+    fn refuse_offset(&mut self, core: &mut LndContext, message: MessageId) {
         let peer = core.peer_id(self.peer);
         let text = format_args!(
             "will not send an offset to {peer}: it is kernel LNet, which an offset beyond its \
@@ -141,7 +141,7 @@ impl Connection {
     fn send_immediate<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &mut Core,
+        core: &mut LndContext,
         message: MessageId,
     ) -> Result<(), Fault> {
         self.credits.spend(false);
@@ -160,7 +160,7 @@ impl Connection {
     fn send_put_req<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &Core,
+        core: &LndContext,
         message: MessageId,
     ) -> Result<(), Fault> {
         let cookie = self.start_request(message, State::Offered);
@@ -173,7 +173,7 @@ impl Connection {
     fn send_get_req<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &mut Core,
+        core: &mut LndContext,
         message: MessageId,
     ) -> Result<(), Fault> {
         let (sink, descriptor) = match self.expose(io, core, message, Otherwise::GoWithout) {
@@ -208,7 +208,7 @@ impl Connection {
     }
 
     /// Asks for a sign of life. Returns whether an event or a failure is to come.
-    pub(crate) fn probe<F: Fabric>(&mut self, io: &mut Io<F>, core: &Core) -> Result<bool, Fault> {
+    pub(crate) fn probe<F: Fabric>(&mut self, io: &mut Io<F>, core: &LndContext) -> Result<bool, Fault> {
         Ok(!io.fabric.room(self.qp, 1) || self.send(io, core, &Body::Noop, true)?.is_some())
     }
 
@@ -216,7 +216,7 @@ impl Connection {
     pub(super) fn send_with_sink<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &Core,
+        core: &LndContext,
         body: Body,
     ) -> Result<(), Fault> {
         self.send(io, core, &body, false)?;
@@ -229,7 +229,7 @@ impl Connection {
     pub(super) fn send<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &Core,
+        core: &LndContext,
         body: &Body,
         awaited: bool,
     ) -> Result<Option<Ticket>, Fault> {
@@ -240,7 +240,7 @@ impl Connection {
 
     /// Notes that a message is leaving, and returns the credits that it carries.
     #[inline]
-    fn depart(&mut self, core: &Core) -> u8 {
+    fn depart(&mut self, core: &LndContext) -> u8 {
         self.last_send = core.now();
         self.keepalive_due = false;
         self.credits.give_back()

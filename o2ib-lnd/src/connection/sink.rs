@@ -1,6 +1,6 @@
 //! Memory that the peer may write to, for one transfer.
 
-use ulnet_core::{Core, Error, MessageId};
+use ulnet_core::{LndContext, Error, MessageId};
 use ulnet_fabric::{Exposure, Fabric, KeyKind};
 use ulnet_memory::{InFlight, Span};
 
@@ -19,7 +19,7 @@ pub(super) struct Sink {
 
 impl Sink {
     /// Puts the first `len` bytes where they belong. The key is revoked.
-    pub(super) fn deliver(&mut self, core: &mut Core, message: MessageId, len: u32) {
+    pub(super) fn deliver(&mut self, core: &mut LndContext, message: MessageId, len: u32) {
         if let Some(bytes) = (self.lease.bounce()).and_then(|b| b.contiguous(0, len as usize)) {
             core.store(message, 0, bytes);
         }
@@ -31,7 +31,7 @@ impl Connection {
     pub(super) fn expose<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &Core,
+        core: &LndContext,
         message: MessageId,
         otherwise: Otherwise,
     ) -> Result<Option<(Sink, Descriptor)>, Error> {
@@ -44,7 +44,7 @@ impl Connection {
     fn expose_listed<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &Core,
+        core: &LndContext,
         message: MessageId,
         otherwise: Otherwise,
         list: &mut List<Span>,

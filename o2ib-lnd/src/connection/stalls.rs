@@ -1,6 +1,6 @@
 //! Counts what a connection waits for, once for each message or step that it holds up.
 
-use ulnet_core::{Core, Stall};
+use ulnet_core::{LndContext, Stall};
 
 use super::{Connection, Step};
 
@@ -9,7 +9,7 @@ pub(super) type Counted = [Option<u64>; 4];
 
 impl Connection {
     #[inline(never)]
-    pub(super) fn stall(&mut self, core: &mut Core, reason: Stall, waiter: u64) {
+    pub(super) fn stall(&mut self, core: &mut LndContext, reason: Stall, waiter: u64) {
         let index = match reason {
             Stall::FlowCredit => 0,
             Stall::SendQueue => 1,
@@ -21,7 +21,7 @@ impl Connection {
         }
     }
 
-    pub(super) fn stall_step(&mut self, core: &mut Core, step: Step) {
+    pub(super) fn stall_step(&mut self, core: &mut LndContext, step: Step) {
         let waiter = match step {
             Step::Answer(_, completion) => completion.cookie,
             Step::Write(key) | Step::Revoke(key) => key.0,

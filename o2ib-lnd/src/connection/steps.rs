@@ -1,7 +1,7 @@
 //! The work of a rendezvous that needs no credit: advertising, writing, answering and revoking.
 
 use ulnet_core::fragmentation::note_approach;
-use ulnet_core::{Core, ErrorKind, Stall};
+use ulnet_core::{LndContext, ErrorKind, Stall};
 use ulnet_fabric::{Fabric, Ticket};
 use ulnet_memory::Key;
 
@@ -18,7 +18,7 @@ impl Connection {
     pub(super) fn take_steps<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &mut Core,
+        core: &mut LndContext,
     ) -> Result<bool, Fault> {
         loop {
             while let Some(&step) = self.steps.front() {
@@ -52,7 +52,7 @@ impl Connection {
     fn take_step<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &mut Core,
+        core: &mut LndContext,
         step: Step,
     ) -> Result<bool, Fault> {
         match step {
@@ -70,7 +70,7 @@ impl Connection {
     fn advertise<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &mut Core,
+        core: &mut LndContext,
         key: Key,
     ) -> Result<bool, Fault> {
         let transfer = &self.transfers[key.slot()];
@@ -126,7 +126,7 @@ impl Connection {
     }
 
     /// Returns `false` if it must wait for a bounce buffer.
-    fn copy_source<F: Fabric>(&mut self, io: &mut Io<F>, core: &mut Core, key: Key) -> bool {
+    fn copy_source<F: Fabric>(&mut self, io: &mut Io<F>, core: &mut LndContext, key: Key) -> bool {
         let transfer = &mut self.transfers[key.slot()];
         let message = transfer.message();
         let State::Writing(writes) = &mut transfer.state else {
@@ -156,7 +156,7 @@ impl Connection {
     fn write<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &mut Core,
+        core: &mut LndContext,
         key: Key,
     ) -> Result<bool, Fault> {
         let State::Writing(writes) = &mut self.transfers[key.slot()].state else {
@@ -177,7 +177,7 @@ impl Connection {
     fn revoke<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &mut Core,
+        core: &mut LndContext,
         key: Key,
     ) -> Result<(), Fault> {
         let State::Revoking { sink, .. } = &mut self.transfers[key.slot()].state else {
@@ -189,7 +189,7 @@ impl Connection {
         Ok(())
     }
 
-    fn finish_at<F>(&mut self, io: &mut Io<F>, core: &mut Core, ticket: Option<Ticket>, key: Key) {
+    fn finish_at<F>(&mut self, io: &mut Io<F>, core: &mut LndContext, ticket: Option<Ticket>, key: Key) {
         match ticket {
             None => self.finish_transfer(io, core, key),
             Some(ticket) => self.posted.push_back((ticket, Awaited::Transfer(key))),
@@ -199,7 +199,7 @@ impl Connection {
     fn send_answer<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
-        core: &Core,
+        core: &LndContext,
         answer: Answer,
         completion: Completion,
         awaited: bool,

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 use ulnet_core::fragmentation::note_approach;
-use ulnet_core::{Core, Error, MessageId};
+use ulnet_core::{LndContext, Error, MessageId};
 use ulnet_fabric::{Fabric, FabricError, Qp, Remote};
 use ulnet_memory::{InFlight, Span};
 
@@ -38,7 +38,7 @@ impl Connection {
     pub(super) fn plan_writes<F>(
         &mut self,
         io: &mut Io<F>,
-        core: &Core,
+        core: &LndContext,
         (message, len): (MessageId, u32),
         mut sink: Descriptor,
         (answer, sink_cookie): (Answer, u64),
@@ -141,7 +141,7 @@ impl Writes {
     }
 
     /// Copies the message to the lease's buffer, which becomes the source.
-    pub(super) fn bounce(&mut self, core: &Core, message: MessageId, lease: Lease) {
+    pub(super) fn bounce(&mut self, core: &LndContext, message: MessageId, lease: Lease) {
         let memory = (self.lease.insert(lease).bounce()).expect("the lease has a buffer");
         core.load(
             message,

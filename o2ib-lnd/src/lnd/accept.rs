@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use ulnet_core::{Core, Level, PeerId, Topic};
+use ulnet_core::{LndContext, Level, PeerId, Topic};
 use ulnet_fabric::{Fabric, RequestId};
 
 use super::O2ib;
@@ -18,7 +18,7 @@ const MAX_CONNECTIONS_PER_PEER: usize = 256;
 impl<F: Fabric> O2ib<F> {
     pub(super) fn requested(
         &mut self,
-        core: &mut Core,
+        core: &mut LndContext,
         request: RequestId,
         from: Ipv4Addr,
         privileged: bool,
@@ -64,7 +64,7 @@ impl<F: Fabric> O2ib<F> {
 
     fn accept(
         &mut self,
-        core: &mut Core,
+        core: &mut LndContext,
         request: RequestId,
         from: Ipv4Addr,
         applicant: &Applicant,
@@ -94,7 +94,7 @@ impl<F: Fabric> O2ib<F> {
 
     fn check_history(
         &mut self,
-        core: &mut Core,
+        core: &mut LndContext,
         peer: PeerId,
         applicant: &Applicant,
     ) -> Result<(), Refusal> {

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use ulnet_core::{Core, Error, MessageId, PeerId, Time};
+use ulnet_core::{LndContext, Error, MessageId, PeerId, Time};
 use ulnet_fabric::Fabric;
 
 use super::O2ib;
@@ -19,7 +19,7 @@ pub(super) struct Redial {
 
 impl<F: Fabric> O2ib<F> {
     #[cold]
-    pub(super) fn send_unconnected(&mut self, core: &mut Core, peer: PeerId, message: MessageId) {
+    pub(super) fn send_unconnected(&mut self, core: &mut LndContext, peer: PeerId, message: MessageId) {
         let due = match &self.closed {
             Some(cause) => Err(cause.clone()),
             None => core.await_connection(message),
@@ -38,7 +38,7 @@ impl<F: Fabric> O2ib<F> {
     }
 
     /// Makes an attempt at each of the `conns_per_peer`.
-    fn start_round(&mut self, core: &mut Core, peer: PeerId, due: Time) {
+    fn start_round(&mut self, core: &mut LndContext, peer: PeerId, due: Time) {
         let count = self.io.tunables.conns_per_peer;
         self.neighbours[peer.0].attempts += count;
         let offer = Offer {
@@ -78,7 +78,7 @@ impl<F: Fabric> O2ib<F> {
         }
     }
 
-    pub(super) fn attempt_ended(&mut self, core: &mut Core, peer: PeerId, cause: &Error) {
+    pub(super) fn attempt_ended(&mut self, core: &mut LndContext, peer: PeerId, cause: &Error) {
         let neighbour = &mut self.neighbours[peer.0];
         neighbour.attempts -= 1;
         if neighbour.attempts > 0 || !neighbour.connections.is_empty() {
@@ -97,7 +97,7 @@ impl<F: Fabric> O2ib<F> {
         self.start_round(core, peer, due);
     }
 
-    pub(super) fn expire_redials(&mut self, core: &mut Core) {
+    pub(super) fn expire_redials(&mut self, core: &mut LndContext) {
         for redial in std::mem::take(&mut self.redials) {
             let neighbour = &mut self.neighbours[redial.peer.0];
             if redial.due > core.now() {

@@ -1,12 +1,12 @@
 //! Recounts the driver's books, for tests and the simulator.
 
-use ulnet_core::{Account, Core, PeerId};
+use ulnet_core::{Account, LndContext, PeerId};
 use ulnet_fabric::Fabric;
 
 use super::O2ib;
 
 impl<F: Fabric> O2ib<F> {
-    pub(super) fn recount(&self, core: &Core) {
+    pub(super) fn recount(&self, core: &LndContext) {
         let mut connections = 0;
         for (peer, neighbour) in self.neighbours.iter() {
             let id = core.peer_id(PeerId(peer));

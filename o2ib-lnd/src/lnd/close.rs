@@ -1,6 +1,6 @@
 //! Closes queue pairs, and tells the core when a peer has none left.
 
-use ulnet_core::{Core, Error, ErrorKind, Level, MessageId, PeerId, Topic, error};
+use ulnet_core::{LndContext, Error, ErrorKind, Level, MessageId, PeerId, Topic, error};
 use ulnet_fabric::{Fabric, Qp};
 
 use super::O2ib;
@@ -9,7 +9,7 @@ use crate::fault::Fault;
 
 impl<F: Fabric> O2ib<F> {
     #[cold]
-    pub(super) fn close_qp(&mut self, core: &mut Core, qp: Qp, fault: Fault) {
+    pub(super) fn close_qp(&mut self, core: &mut LndContext, qp: Qp, fault: Fault) {
         let closed = self.io.fabric.close(qp);
         if let Some(host) = self.callers.remove(qp.0) {
             core.leave_host(host);
@@ -49,7 +49,7 @@ impl<F: Fabric> O2ib<F> {
     /// Ends the attempts and connections of the peers that `doomed` picks.
     pub(super) fn close_where(
         &mut self,
-        core: &mut Core,
+        core: &mut LndContext,
         doomed: impl Fn(PeerId) -> bool,
         cause: &Error,
     ) {
@@ -64,7 +64,7 @@ impl<F: Fabric> O2ib<F> {
         }
     }
 
-    pub(super) fn lose(&mut self, core: &mut Core, peer: PeerId, cause: &Error) {
+    pub(super) fn lose(&mut self, core: &mut LndContext, peer: PeerId, cause: &Error) {
         for message in std::mem::take(&mut self.neighbours[peer.0].waiting) {
             core.finish(message, Err(cause.clone()));
         }
@@ -76,7 +76,7 @@ impl<F: Fabric> O2ib<F> {
     }
 
     /// Closes the connections to a peer that has restarted, and returns whether it had.
-    pub(super) fn close_earlier_lives(&mut self, core: &mut Core, peer: PeerId, life: u64) -> bool {
+    pub(super) fn close_earlier_lives(&mut self, core: &mut LndContext, peer: PeerId, life: u64) -> bool {
         let mut stale = self.neighbours[peer.0].connections.clone();
         stale.retain(|qp| self.connections[qp.0].peer_incarnation() != life);
         let id = core.peer_id(peer);
@@ -91,7 +91,7 @@ impl<F: Fabric> O2ib<F> {
     #[cold]
     pub(super) fn cancel(
         &mut self,
-        core: &mut Core,
+        core: &mut LndContext,
         message: MessageId,
         cause: Error,
         may_close: bool,

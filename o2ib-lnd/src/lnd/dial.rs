@@ -2,7 +2,7 @@
 
 use std::net::SocketAddrV4;
 
-use ulnet_core::{Core, Error, ErrorKind, MessageId, PeerId, ProcessId, Stage, Time, error};
+use ulnet_core::{LndContext, Error, ErrorKind, MessageId, PeerId, ProcessId, Stage, Time, error};
 use ulnet_fabric::{Fabric, Qp};
 
 use super::O2ib;
@@ -29,7 +29,7 @@ pub(super) enum Side {
 
 impl<F: Fabric> O2ib<F> {
     /// Each attempt must become a connection or reach `attempt_ended`.
-    pub(super) fn begin_attempts(&mut self, core: &mut Core, id: ProcessId, count: u32) -> PeerId {
+    pub(super) fn begin_attempts(&mut self, core: &mut LndContext, id: ProcessId, count: u32) -> PeerId {
         let peer = core.hold_peer(self.ni, id);
         match self.neighbours.get(peer.0) {
             Some(_) => core.release_peer(peer),
@@ -39,7 +39,7 @@ impl<F: Fabric> O2ib<F> {
         peer
     }
 
-    pub(super) fn dial(&mut self, core: &mut Core, peer: PeerId, offer: Offer) {
+    pub(super) fn dial(&mut self, core: &mut LndContext, peer: PeerId, offer: Offer) {
         core.dialing(peer);
         match self.request(core.peer_id(peer), peer, offer) {
             Ok((qp, envelope)) => {
@@ -85,7 +85,7 @@ impl<F: Fabric> O2ib<F> {
 
     pub(super) fn await_handshake(
         &mut self,
-        core: &Core,
+        core: &LndContext,
         qp: Qp,
         peer: PeerId,
         envelope: Envelope,
@@ -101,7 +101,7 @@ impl<F: Fabric> O2ib<F> {
         self.handshakes.insert(qp.0, handshake);
     }
 
-    pub(super) fn established(&mut self, core: &mut Core, qp: Qp, private_data: &[u8]) {
+    pub(super) fn established(&mut self, core: &mut LndContext, qp: Qp, private_data: &[u8]) {
         let handshake = self.handshakes[qp.0];
         let (peer, id) = (handshake.peer, core.peer_id(handshake.peer));
         let (envelope, params) = match agreed(&handshake, id, private_data) {
@@ -151,7 +151,7 @@ impl<F: Fabric> O2ib<F> {
         self.pump(core, qp);
     }
 
-    pub(super) fn rejected(&mut self, core: &mut Core, qp: Qp, private_data: &[u8]) {
+    pub(super) fn rejected(&mut self, core: &mut LndContext, qp: Qp, private_data: &[u8]) {
         let Handshake { peer, side, .. } = self.handshakes[qp.0];
         let next = match side {
             Side::Dialing(offer) => handshake::judge_rejection(&offer, private_data),
@@ -178,7 +178,7 @@ impl<F: Fabric> O2ib<F> {
     }
 
     /// Tells an overdue message that waits for a connection where the attempt stands.
-    pub(super) fn explain_dial(&mut self, core: &mut Core, message: MessageId) {
+    pub(super) fn explain_dial(&mut self, core: &mut LndContext, message: MessageId) {
         let peer = core.next_hop(message);
         // The last attempt's end says more than this one's progress.
         if self.neighbours[peer.0].has_failed {
@@ -194,7 +194,7 @@ impl<F: Fabric> O2ib<F> {
         }
     }
 
-    pub(super) fn expire_handshakes(&mut self, core: &mut Core) {
+    pub(super) fn expire_handshakes(&mut self, core: &mut LndContext) {
         self.expire_redials(core);
         for qp in self.handshakes.keys() {
             let Handshake { peer, deadline, .. } = self.handshakes[qp];

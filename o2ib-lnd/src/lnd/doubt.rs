@@ -3,14 +3,14 @@
 //! A peer whose link flaps drops its end without a word, and connects again. Our old end then lives
 //! until its retries run out, and would swallow every other reply.
 
-use ulnet_core::{Core, PeerId};
+use ulnet_core::{LndContext, PeerId};
 use ulnet_fabric::{Fabric, Qp};
 
 use super::O2ib;
 
 impl<F: Fabric> O2ib<F> {
     /// Tests a peer's other connections, now that it has made `newest`.
-    pub(super) fn doubt_others(&mut self, core: &mut Core, peer: PeerId, newest: Qp) {
+    pub(super) fn doubt_others(&mut self, core: &mut LndContext, peer: PeerId, newest: Qp) {
         let trusted = self.neighbours[peer.0].trusted().to_vec();
         for qp in trusted.into_iter().filter(|&qp| qp != newest) {
             match self.connections[qp.0].probe(&mut self.io, core) {

@@ -19,7 +19,7 @@ use std::time::Duration;
 use ulnet_core::fragmentation::{Fragmentation, add_peer};
 use ulnet_core::tunable::Settings;
 use ulnet_core::{
-    Account, Caller, Core, Error, Identity, Lnd, MessageId, NiId, PeerId, Sent, Shortcut, Table,
+    Account, Caller, LndContext, Error, Identity, Lnd, MessageId, NiId, PeerId, Sent, Shortcut, Table,
     Time, Work, seldom,
 };
 use ulnet_fabric::{Event, Fabric, Link, Qp};
@@ -69,7 +69,7 @@ pub struct O2ib<F> {
 
 impl<F: Fabric> O2ib<F> {
     /// Adds the interface to `core`.
-    pub fn new(fabric: F, identity: Identity, tunables: Tunables, core: &mut Core) -> Self {
+    pub fn new(fabric: F, identity: Identity, tunables: Tunables, core: &mut LndContext) -> Self {
         let (nid, peer_credits) = (identity.id.nid(), tunables.peer_credits.into());
         Self {
             ni: core.add_ni(nid, tunables.credits, peer_credits),
@@ -100,7 +100,7 @@ impl<F: Fabric> O2ib<F> {
     }
 
     #[inline]
-    fn send(&mut self, core: &mut Core, message: MessageId) {
+    fn send(&mut self, core: &mut LndContext, message: MessageId) {
         let peer = core.next_hop(message);
         match self.neighbours.get_mut(peer.0).and_then(Neighbour::next_qp) {
             Some(qp) => {
@@ -112,7 +112,7 @@ impl<F: Fabric> O2ib<F> {
     }
 
     #[inline(always)]
-    fn pump(&mut self, core: &mut Core, qp: Qp) {
+    fn pump(&mut self, core: &mut LndContext, qp: Qp) {
         if let Some(connection) = self.connections.get_mut(qp.0)
             && connection.has_work()
             && let Err(fault) = connection.pump(&mut self.io, core)
@@ -123,14 +123,14 @@ impl<F: Fabric> O2ib<F> {
 
     /// Lets the connections that wait for a pool try again, if something has come back to it.
     #[inline]
-    fn serve_lines(&mut self, core: &mut Core) {
+    fn serve_lines(&mut self, core: &mut LndContext) {
         while self.io.supply.has_turn_to_give() {
             (0..POOLS).for_each(|pool| self.give_turn(core, pool));
         }
     }
 
     #[cold]
-    fn give_turn(&mut self, core: &mut Core, pool: usize) {
+    fn give_turn(&mut self, core: &mut LndContext, pool: usize) {
         if let Some(qp) = self.io.supply.first_in_line(pool) {
             (self.io.supply).start_turn(pool, &mut self.connections[qp.0].shares);
             self.pump(core, qp);
@@ -139,7 +139,7 @@ impl<F: Fabric> O2ib<F> {
     }
 
     #[cold]
-    fn resume(&mut self, core: &mut Core, token: u64, offer: Option<MessageId>, accept: bool) {
+    fn resume(&mut self, core: &mut LndContext, token: u64, offer: Option<MessageId>, accept: bool) {
         let qp = Connection::qp_of(token);
         if let Some(connection) = self.connections.get_mut(qp.0)
             && connection.token() == token
@@ -150,7 +150,7 @@ impl<F: Fabric> O2ib<F> {
     }
 
     #[inline]
-    fn handle(&mut self, core: &mut Core, event: Event) {
+    fn handle(&mut self, core: &mut LndContext, event: Event) {
         let qp = match event {
             Event::Received(qp) => {
                 let received = self.connections[qp.0].receive(&mut self.io, core);
@@ -179,7 +179,7 @@ impl<F: Fabric> O2ib<F> {
     }
 
     #[cold]
-    fn handle_link(&mut self, core: &mut Core, link: Link) {
+    fn handle_link(&mut self, core: &mut LndContext, link: Link) {
         match link {
             Link::Request {
                 request,
@@ -205,7 +205,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
     }
 
     #[inline(never)]
-    fn transmit(&mut self, core: &mut Core) {
+    fn transmit(&mut self, core: &mut LndContext) {
         while let Some(work) = core.next_work(self.ni) {
             match work {
                 Work::Send(message) => self.send(core, message),
@@ -224,7 +224,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
         self.serve_lines(core);
     }
 
-    fn send_now(&mut self, core: &mut Core, shortcut: &Shortcut<'_>) -> Sent {
+    fn send_now(&mut self, core: &mut LndContext, shortcut: &Shortcut<'_>) -> Sent {
         let Some(neighbour) = self.neighbours.get_mut(shortcut.peer.0) else {
             return Sent::No;
         };
@@ -244,7 +244,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
         }
     }
 
-    fn progress(&mut self, core: &mut Core) -> bool {
+    fn progress(&mut self, core: &mut LndContext) -> bool {
         let mut handled = 0;
         while handled < BATCH
             && let Some(event) = self.io.fabric.poll()
@@ -274,7 +274,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
         self.io.fabric.check();
     }
 
-    fn expire(&mut self, core: &mut Core) {
+    fn expire(&mut self, core: &mut LndContext) {
         if core.now() < self.io.next_deadline {
             return;
         }
@@ -317,7 +317,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
         Some(self.io.fabric.fd())
     }
 
-    fn connections(&self, core: &Core) -> Vec<ulnet_core::Connection> {
+    fn connections(&self, core: &LndContext) -> Vec<ulnet_core::Connection> {
         let connections = self.connections.iter();
         connections.map(|(_, one)| one.describe(core)).collect()
     }
@@ -327,7 +327,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
         self.io.supply.set_bounds(&self.io.tunables.policy);
     }
 
-    fn report_fragmentation(&self, core: &Core, report: &mut Fragmentation) {
+    fn report_fragmentation(&self, core: &LndContext, report: &mut Fragmentation) {
         self.history.report(report);
         for (_, connection) in self.connections.iter() {
             add_peer(report, core.peer_id(connection.peer), &connection.counts);
@@ -347,7 +347,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
         self.io.supply.bounce_bytes()
     }
 
-    fn audit(&self, core: &Core) {
+    fn audit(&self, core: &LndContext) {
         self.recount(core);
     }
 
@@ -355,11 +355,11 @@ impl<F: Fabric> Lnd for O2ib<F> {
         self.list_accounts()
     }
 
-    fn answer(&mut self, core: &mut Core, caller: Caller) {
+    fn answer(&mut self, core: &mut LndContext, caller: Caller) {
         self.take_referral(core, caller);
     }
 
-    fn disconnect(&mut self, core: &mut Core, peer: PeerId, cause: &Error) {
+    fn disconnect(&mut self, core: &mut LndContext, peer: PeerId, cause: &Error) {
         self.close_where(core, |other| other == peer, cause);
     }
 
@@ -367,7 +367,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
         (self.connections.iter()).all(|(_, connection)| connection.is_drained())
     }
 
-    fn close(&mut self, core: &mut Core, cause: &Error) {
+    fn close(&mut self, core: &mut LndContext, cause: &Error) {
         self.closed = Some(cause.clone());
         self.close_where(core, |_| true, cause);
         self.transmit(core);

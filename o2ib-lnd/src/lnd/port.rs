@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ulnet_core::{Core, Time};
+use ulnet_core::{LndContext, Time};
 use ulnet_fabric::Fabric;
 
 use super::O2ib;
@@ -11,13 +11,13 @@ use super::O2ib;
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 impl<F: Fabric> O2ib<F> {
-    pub(super) fn port_changed(&mut self, core: &mut Core, up: bool) {
+    pub(super) fn port_changed(&mut self, core: &mut LndContext, up: bool) {
         core.link_changed(self.ni, up);
         self.next_port_look = if up { Time::NEVER } else { core.now() };
         self.watch_port(core);
     }
 
-    pub(super) fn watch_port(&mut self, core: &mut Core) {
+    pub(super) fn watch_port(&mut self, core: &mut LndContext) {
         if self.next_port_look <= core.now() {
             self.next_port_look = core.now() + LOOK_INTERVAL;
             if let Some(trouble) = self.io.fabric.port_trouble() {

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use ulnet_core::{Caller, Core, incarnation};
+use ulnet_core::{Caller, LndContext, incarnation};
 use ulnet_fabric::{Fabric, Referral, RequestId};
 
 use super::O2ib;
@@ -19,7 +19,7 @@ impl<F: Fabric> O2ib<F> {
     /// Returns whether the request was another worker's. One that names nobody is this one's.
     pub(super) fn refer(
         &mut self,
-        core: &mut Core,
+        core: &mut LndContext,
         request: RequestId,
         (from, privileged): (Ipv4Addr, bool),
         private_data: &[u8],
@@ -50,7 +50,7 @@ impl<F: Fabric> O2ib<F> {
         true
     }
 
-    pub(super) fn take_referral(&mut self, core: &mut Core, caller: Caller) {
+    pub(super) fn take_referral(&mut self, core: &mut LndContext, caller: Caller) {
         if let Ok(one) = caller.downcast::<Referred>()
             && let Some(request) = self.io.fabric.take_referral(one.referral)
         {

@@ -4,7 +4,7 @@
 //! waits on a lazy portal may wait for ever, so it is set aside and the connection goes on. Past
 //! the limits on that, the connection stops for a while, and then such messages are dropped.
 
-use ulnet_core::{Core, ErrorKind, Level, MessageId, Time, Topic, error};
+use ulnet_core::{LndContext, ErrorKind, Level, MessageId, Time, Topic, error};
 
 use super::receive::Target;
 use super::{Connection, Io};
@@ -90,7 +90,7 @@ impl Connection {
     pub(super) fn park(
         &mut self,
         io: &mut Io,
-        core: &mut Core,
+        core: &mut LndContext,
         message: MessageId,
         len: usize,
     ) -> Target {
@@ -109,7 +109,7 @@ impl Connection {
         Target::AwaitingEntry(message)
     }
 
-    fn set_aside(&mut self, io: &mut Io, core: &Core, len: usize) -> Option<Vec<u8>> {
+    fn set_aside(&mut self, io: &mut Io, core: &LndContext, len: usize) -> Option<Vec<u8>> {
         // The core has counted this PUT already.
         let is_over_share = core.parked_bytes(self.peer) > MAX_BYTES_PER_PEER;
         let parked = &mut self.inbound.parked;
@@ -123,7 +123,7 @@ impl Connection {
     }
 
     /// Drops the PUT that holds the connection up. Returns `false` if none does.
-    pub(crate) fn stop_waiting_for_entry(&mut self, core: &mut Core) -> bool {
+    pub(crate) fn stop_waiting_for_entry(&mut self, core: &mut LndContext) -> bool {
         let Some(body) = &mut self.inbound.body else {
             return false;
         };
@@ -142,7 +142,7 @@ impl Connection {
     }
 
     /// The core has decided about a message that has been read to its end.
-    pub(crate) fn resume_whole(&mut self, io: &mut Io, core: &Core, token: Token, spooled: usize) {
+    pub(crate) fn resume_whole(&mut self, io: &mut Io, core: &LndContext, token: Token, spooled: usize) {
         if token.is_passing {
             self.inbound.parked.awaits_buffer = false;
             return;
@@ -152,7 +152,7 @@ impl Connection {
     }
 
     /// Moves the PUT that holds the connection up to the spool, if that now has room.
-    pub(crate) fn try_set_aside(&mut self, io: &mut Io, core: &Core) -> bool {
+    pub(crate) fn try_set_aside(&mut self, io: &mut Io, core: &LndContext) -> bool {
         let mut has_moved = false;
         if let Some(mut body) = self.inbound.body.take() {
             if let Target::AwaitingEntry(message) = body.target
@@ -171,7 +171,7 @@ impl Connection {
     pub(crate) fn resume_offer(
         &mut self,
         io: &mut Io,
-        core: &mut Core,
+        core: &mut LndContext,
         offer: MessageId,
         accept: bool,
     ) {
@@ -195,7 +195,7 @@ impl Connection {
     pub(super) fn cancel_arrival(
         &mut self,
         io: &mut Io,
-        core: &mut Core,
+        core: &mut LndContext,
         message: MessageId,
     ) -> bool {
         let is_filling = self.inbound.is_filling(message);
@@ -215,7 +215,7 @@ impl Target {
     }
 }
 
-fn drop_parked(core: &mut Core, message: MessageId) -> Target {
+fn drop_parked(core: &mut LndContext, message: MessageId) -> Target {
     let cause = error(ErrorKind::Exhausted, "a lazy portal is full");
     core.finish(message, Err(cause));
     Target::Nowhere

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 
 use rustix::io::Errno;
 use ulnet_core::header::{Header, Kind};
-use ulnet_core::{Arrival, Core, Eager, Error, Malformed, MessageId, Time, Verdict, ping};
+use ulnet_core::{Arrival, LndContext, Eager, Error, Malformed, MessageId, Time, Verdict, ping};
 
 use super::park::Parked;
 use super::{Connection, Io, SMALL_PAYLOAD};
@@ -103,7 +103,7 @@ impl Inbound {
         self.is_readable && !self.has_ended && !self.is_paused()
     }
 
-    pub(super) fn fail(self, io: &mut Io, core: &mut Core, cause: &Error) {
+    pub(super) fn fail(self, io: &mut Io, core: &mut LndContext, cause: &Error) {
         let message = match self.body.map(|body| body.target) {
             None | Some(Target::Nowhere) => return,
             Some(Target::Spool(message, payload)) => {
@@ -126,7 +126,7 @@ impl Connection {
     pub(crate) fn receive(
         &mut self,
         io: &mut Io,
-        core: &mut Core,
+        core: &mut LndContext,
         receipts: &mut Receipts,
     ) -> Result<bool, Fault> {
         match self.read(core) {
@@ -146,7 +146,7 @@ impl Connection {
     }
 
     #[inline]
-    fn read(&mut self, core: &mut Core) -> Result<usize, Errno> {
+    fn read(&mut self, core: &mut LndContext) -> Result<usize, Errno> {
         let inbound = &mut self.inbound;
         if inbound.start > 0 {
             (inbound.buffer).copy_within(inbound.start..inbound.end, 0);
@@ -182,7 +182,7 @@ impl Connection {
     pub(crate) fn digest(
         &mut self,
         io: &mut Io,
-        core: &mut Core,
+        core: &mut LndContext,
         receipts: &mut Receipts,
     ) -> Result<(), Malformed> {
         while !self.inbound.is_paused() {
@@ -207,7 +207,7 @@ impl Connection {
     fn take_head(
         &mut self,
         io: &mut Io,
-        core: &mut Core,
+        core: &mut LndContext,
         receipts: &mut Receipts,
     ) -> Result<bool, Malformed> {
         let bytes = &self.inbound.buffer[self.inbound.start..self.inbound.end];
@@ -273,7 +273,7 @@ impl Connection {
     }
 
     /// Returns whether the payload is complete.
-    fn take_body(&mut self, io: &mut Io, core: &mut Core, receipts: &mut Receipts) -> bool {
+    fn take_body(&mut self, io: &mut Io, core: &mut LndContext, receipts: &mut Receipts) -> bool {
         let inbound = &mut self.inbound;
         let body = inbound.body.as_mut().expect("a payload is next");
         let (done, bytes) = (

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::os::fd::AsFd;
 
 use rustix::io::Errno;
-use ulnet_core::{Core, Error, MessageId, Stall, Time};
+use ulnet_core::{LndContext, Error, MessageId, Stall, Time};
 use ulnet_memory::RawBytes;
 
 use super::{Connection, Io, SMALL_PAYLOAD};
@@ -108,7 +108,7 @@ impl Outbound {
     }
 
     /// Returns whether the message was here.
-    pub(super) fn cancel(&mut self, core: &Core, message: MessageId) -> bool {
+    pub(super) fn cancel(&mut self, core: &LndContext, message: MessageId) -> bool {
         if self.has_begun(message) {
             let (first, done) = (&mut self.queue[0], self.written.saturating_sub(HEAD_BYTES));
             self.set_aside = vec![0; first.payload_len as usize - done];
@@ -124,7 +124,7 @@ impl Outbound {
         removed.is_some()
     }
 
-    pub(super) fn fail(mut self, core: &mut Core, cause: &Error) {
+    pub(super) fn fail(mut self, core: &mut LndContext, cause: &Error) {
         if self.written > 0
             && let Some(begun) = self.queue.pop_front().and_then(|first| first.message)
         {
@@ -143,7 +143,7 @@ impl Connection {
     pub(crate) fn enqueue(
         &mut self,
         io: &mut Io,
-        core: &mut Core,
+        core: &mut LndContext,
         receipts: &mut Receipts,
         (message, cookie): (MessageId, u64),
     ) {
@@ -183,7 +183,7 @@ impl Connection {
     pub(crate) fn write(
         &mut self,
         io: &mut Io,
-        core: &mut Core,
+        core: &mut LndContext,
         receipts: &mut Receipts,
     ) -> Result<(), Errno> {
         while !self.outbound.queue.is_empty() && !self.outbound.is_blocked {
@@ -204,7 +204,7 @@ impl Connection {
     fn write_queue(
         &mut self,
         io: &mut Io,
-        core: &mut Core,
+        core: &mut LndContext,
         receipts: &mut Receipts,
     ) -> Result<(), Errno> {
         let out = &mut self.outbound;
@@ -255,7 +255,7 @@ impl Connection {
 #[inline]
 fn copied(
     io: &mut Io,
-    core: &mut Core,
+    core: &mut LndContext,
     receipts: &mut Receipts,
     message: Option<MessageId>,
     cookie: u64,

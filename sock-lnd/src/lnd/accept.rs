@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
-use ulnet_core::{Caller, Core, Level, Malformed, Nid, ProcessId, Time, Topic};
+use ulnet_core::{Caller, LndContext, Level, Malformed, Nid, ProcessId, Time, Topic};
 
 use super::Sock;
 use crate::fault::{explain, is_shortage};
@@ -80,7 +80,7 @@ impl Lobby {
 }
 
 impl Sock {
-    pub(super) fn accept(&mut self, core: &mut Core) {
+    pub(super) fn accept(&mut self, core: &mut LndContext) {
         for _ in 0..ACCEPTS_PER_TURN {
             let Some(listener) = &self.port.listener else {
                 return;
@@ -107,7 +107,7 @@ impl Sock {
         (self.port.listener.iter()).for_each(|listener| self.poller.list_other(listener.index()));
     }
 
-    fn admit(&mut self, core: &mut Core, socket: Socket, from: SocketAddrV4) {
+    fn admit(&mut self, core: &mut LndContext, socket: Socket, from: SocketAddrV4) {
         let stranger = Stranger {
             socket,
             from,
@@ -131,7 +131,7 @@ impl Sock {
     }
 
     /// Frees a descriptor, if a connection that has not said hello has one.
-    pub(super) fn evict_stranger(&mut self, core: &mut Core) -> bool {
+    pub(super) fn evict_stranger(&mut self, core: &mut LndContext) -> bool {
         let Some(oldest) = self.lobby.take_from_largest_crowd() else {
             return false;
         };
@@ -140,7 +140,7 @@ impl Sock {
         true
     }
 
-    pub(super) fn hear_stranger(&mut self, core: &mut Core, index: u32) {
+    pub(super) fn hear_stranger(&mut self, core: &mut LndContext, index: u32) {
         let mut strangers = self.lobby.strangers.iter();
         let Some(place) = strangers.rposition(|one| one.socket.index() == index) else {
             return;
@@ -156,7 +156,7 @@ impl Sock {
     }
 
     /// Takes a stranger whose hello another LND has read.
-    pub(super) fn take_caller(&mut self, core: &mut Core, caller: Caller) {
+    pub(super) fn take_caller(&mut self, core: &mut LndContext, caller: Caller) {
         if let Ok(parts) = caller.downcast::<(Stranger, Hello)>() {
             let (stranger, hello) = *parts;
             match self.port.watch(&stranger.socket) {
@@ -166,7 +166,7 @@ impl Sock {
         }
     }
 
-    fn welcome(&mut self, core: &mut Core, stranger: Stranger, hello: Hello) {
+    fn welcome(&mut self, core: &mut LndContext, stranger: Stranger, hello: Hello) {
         if let Some(worker) = core.answerer(hello.source) {
             self.port.forget(&stranger.socket);
             return core.hand_over_caller(self.ni, worker, Box::new((stranger, hello)));
@@ -230,7 +230,7 @@ impl Sock {
     }
 
     /// Returns the dialer's duty.
-    fn judge(&mut self, core: &mut Core, hello: &Hello) -> Result<Duty, Refusal> {
+    fn judge(&mut self, core: &mut LndContext, hello: &Hello) -> Result<Duty, Refusal> {
         let (id, own) = (hello.source, self.identity.id);
         let Some(duty) = hello.duty else {
             return Err(Malformed::new("a first hello with no connection type").into());
@@ -272,7 +272,7 @@ impl Sock {
         Refusal::Retry(self.hello(id, 0, None).encode().into(), why)
     }
 
-    fn refuse(&mut self, core: &mut Core, stranger: Stranger, refusal: Refusal) {
+    fn refuse(&mut self, core: &mut LndContext, stranger: Stranger, refusal: Refusal) {
         let from = stranger.from;
         let why = match refusal {
             Refusal::Left => return tracing::debug!("{from} left during the handshake"),
@@ -298,7 +298,7 @@ impl Sock {
         );
     }
 
-    pub(super) fn expire_strangers(&mut self, core: &mut Core) {
+    pub(super) fn expire_strangers(&mut self, core: &mut LndContext) {
         while let Some(oldest) = self.lobby.strangers.front()
             && self.io.timers.has_passed(core, oldest.deadline)
             && let Some(oldest) = self.lobby.strangers.pop_front()

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use ulnet_core::{Core, Error, ErrorKind, Level, MessageId, PeerId, Stage, Time, Topic};
+use ulnet_core::{LndContext, Error, ErrorKind, Level, MessageId, PeerId, Stage, Time, Topic};
 
 use super::Sock;
 use super::dial::cannot_connect;
@@ -23,7 +23,7 @@ pub(super) struct Attempt {
 
 impl Sock {
     #[cold]
-    pub(super) fn send_unconnected(&mut self, core: &mut Core, peer: PeerId, message: MessageId) {
+    pub(super) fn send_unconnected(&mut self, core: &mut LndContext, peer: PeerId, message: MessageId) {
         let due = match &self.closed {
             Some(cause) => Err(cause.clone()),
             None => core.await_connection(message),
@@ -42,7 +42,7 @@ impl Sock {
     }
 
     /// Ends a peer's back-off within `rest`.
-    pub(super) fn shorten_rest(&mut self, core: &Core, peer: PeerId, rest: Duration) {
+    pub(super) fn shorten_rest(&mut self, core: &LndContext, peer: PeerId, rest: Duration) {
         let rests_until = &mut self.neighbours[peer.0].rests_until;
         if self.io.timers.now(core) + rest < *rests_until {
             let due = self.io.timers.after(core, rest).min(*rests_until);
@@ -53,7 +53,7 @@ impl Sock {
     }
 
     /// Each ends in `attempt_ended`, unless the peer is lost first.
-    fn begin_attempts(&mut self, core: &mut Core, peer: PeerId, duties: &[Duty], rest: Duration) {
+    fn begin_attempts(&mut self, core: &mut LndContext, peer: PeerId, duties: &[Duty], rest: Duration) {
         self.neighbours[peer.0].attempts += duties.len() as u32;
         let deadline = (self.io.timers).after(core, rest + self.io.tunables.connect_timeout());
         for &duty in duties {
@@ -73,7 +73,7 @@ impl Sock {
         }
     }
 
-    pub(super) fn complete_the_set(&mut self, core: &mut Core, peer: PeerId) {
+    pub(super) fn complete_the_set(&mut self, core: &mut LndContext, peer: PeerId) {
         let bulk = self.io.tunables.conns_per_peer;
         let wanted = [
             (Duty::Control, 1),
@@ -88,7 +88,7 @@ impl Sock {
     }
 
     /// "Try again" means a race, a restart of ours, or that a kernel has enough of that type.
-    pub(super) fn refused(&mut self, core: &mut Core, mut attempt: Attempt) {
+    pub(super) fn refused(&mut self, core: &mut LndContext, mut attempt: Attempt) {
         let pause = core.jitter(FIRST_PAUSE * (1 << attempt.refusals.min(6)));
         attempt.refusals += 1;
         if !self.is_needless(core, attempt) {
@@ -98,7 +98,7 @@ impl Sock {
     }
 
     /// Ends a refused attempt if there is a connection of its type by now.
-    fn is_needless(&mut self, core: &mut Core, attempt: Attempt) -> bool {
+    fn is_needless(&mut self, core: &mut LndContext, attempt: Attempt) -> bool {
         let present = self.neighbours[attempt.peer.0].count(&self.connections, attempt.duty);
         if present > 0 {
             self.attempt_ended(core, attempt.peer, None);
@@ -107,7 +107,7 @@ impl Sock {
     }
 
     /// A peer that has any connection makes do with those.
-    pub(super) fn attempt_ended(&mut self, core: &mut Core, peer: PeerId, failure: Option<Error>) {
+    pub(super) fn attempt_ended(&mut self, core: &mut LndContext, peer: PeerId, failure: Option<Error>) {
         let neighbour = &mut self.neighbours[peer.0];
         neighbour.attempts -= 1;
         if let Some(cause) = failure {
@@ -121,7 +121,7 @@ impl Sock {
     }
 
     /// Messages wait for a connection of each type, so that each goes on the right one.
-    pub(super) fn open_if_complete(&mut self, core: &mut Core, peer: PeerId) {
+    pub(super) fn open_if_complete(&mut self, core: &mut LndContext, peer: PeerId) {
         let Some(neighbour) = self.neighbours.get(peer.0) else {
             return;
         };
@@ -140,7 +140,7 @@ impl Sock {
         }
     }
 
-    pub(super) fn expire_redials(&mut self, core: &mut Core) {
+    pub(super) fn expire_redials(&mut self, core: &mut LndContext) {
         // Each step can lose a peer, and so remove others from the list.
         while let Some(place) = (self.redials.iter())
             .position(|(due, attempt)| self.io.timers.has_passed(core, attempt.deadline.min(*due)))
@@ -159,7 +159,7 @@ impl Sock {
         }
     }
 
-    pub(super) fn time_out(&mut self, core: &mut Core, attempt: Attempt, stage: Stage, what: &str) {
+    pub(super) fn time_out(&mut self, core: &mut LndContext, attempt: Attempt, stage: Stage, what: &str) {
         let (id, timeout) = (
             core.peer_id(attempt.peer),
             self.io.tunables.connect_timeout(),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ulnet_core::{Core, Error, ErrorKind, Level, MessageId, PeerId, Stage, Time, Topic, error};
+use ulnet_core::{LndContext, Error, ErrorKind, Level, MessageId, PeerId, Stage, Time, Topic, error};
 
 use super::Sock;
 use crate::fault::{Fault, lost, unsent};
@@ -13,7 +13,7 @@ const LINK_RETRY: Duration = Duration::from_millis(200);
 
 impl Sock {
     #[cold]
-    pub(super) fn broken(&mut self, core: &mut Core, index: u32, fault: Fault) {
+    pub(super) fn broken(&mut self, core: &mut LndContext, index: u32, fault: Fault) {
         let peer = self.connections[index].peer;
         let is_closed = matches!(fault, Fault::Closed);
         core.counters().malformed += u64::from(matches!(fault, Fault::Malformed(_)));
@@ -37,7 +37,7 @@ impl Sock {
     }
 
     /// Loses a peer for a fault, and takes back what has not left.
-    pub(super) fn abandon(&mut self, core: &mut Core, peer: PeerId, cause: &Error) {
+    pub(super) fn abandon(&mut self, core: &mut LndContext, peer: PeerId, cause: &Error) {
         core.log_failure(Level::Warn, Topic::Connection, cause);
         for &index in &self.neighbours[peer.0].connections {
             self.connections[index].socket.abandon();
@@ -46,7 +46,7 @@ impl Sock {
     }
 
     /// Closes a peer's connections and attempts, and fails all that depends on them.
-    pub(super) fn lose(&mut self, core: &mut Core, peer: PeerId, cause: &Error) {
+    pub(super) fn lose(&mut self, core: &mut LndContext, peer: PeerId, cause: &Error) {
         let neighbour = self.neighbours.remove(peer.0).expect("a known peer");
         if neighbour.attempts > 0 {
             self.give_up_attempts(peer);
@@ -68,7 +68,7 @@ impl Sock {
     #[cold]
     pub(super) fn cancel(
         &mut self,
-        core: &mut Core,
+        core: &mut LndContext,
         message: MessageId,
         cause: Error,
         may_close: bool,
@@ -108,7 +108,7 @@ impl Sock {
 
     /// Tells the core if the link has changed, and ends every connection if it is down.
     #[cold]
-    pub(super) fn check_link(&mut self, core: &mut Core) {
+    pub(super) fn check_link(&mut self, core: &mut LndContext) {
         self.link_retry = Time::NEVER;
         if let Err(cause) = self.port.link.refresh() {
             tracing::debug!("cannot list this host's addresses: {cause}");

@@ -5,7 +5,7 @@ use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use rustix::io::Errno;
-use ulnet_core::{Core, Error, ErrorKind, PeerId, ProcessId, Stage, Time, error, incarnation};
+use ulnet_core::{LndContext, Error, ErrorKind, PeerId, ProcessId, Stage, Time, error, incarnation};
 
 use super::Sock;
 use super::attempts::Attempt;
@@ -33,7 +33,7 @@ impl Dial {
 }
 
 impl Sock {
-    pub(super) fn dial(&mut self, core: &mut Core, attempt: Attempt) {
+    pub(super) fn dial(&mut self, core: &mut LndContext, attempt: Attempt) {
         core.dialing(attempt.peer);
         match self.connect(core, core.peer_id(attempt.peer)) {
             Ok((socket, is_privileged)) => {
@@ -57,7 +57,7 @@ impl Sock {
     }
 
     /// Also returns whether the socket's port is below 1024.
-    fn connect(&mut self, core: &mut Core, id: ProcessId) -> Result<(Socket, bool), Error> {
+    fn connect(&mut self, core: &mut LndContext, id: ProcessId) -> Result<(Socket, bool), Error> {
         let address = self.address_of(id)?;
         if let Some(why) = self.port.link.outage() {
             return Err(cannot_connect(
@@ -101,7 +101,7 @@ impl Sock {
     }
 
     /// Does nothing until the socket has connected, or once it has been said.
-    fn say_hello(&mut self, core: &mut Core, index: u32) -> Result<(), Fault> {
+    fn say_hello(&mut self, core: &mut LndContext, index: u32) -> Result<(), Fault> {
         let dial = &self.dials[index];
         if dial.restart_at.is_none() {
             return Ok(());
@@ -128,7 +128,7 @@ impl Sock {
         Ok(())
     }
 
-    pub(super) fn advance_dial(&mut self, core: &mut Core, index: u32) {
+    pub(super) fn advance_dial(&mut self, core: &mut LndContext, index: u32) {
         let said = self.say_hello(core, index);
         match said.and_then(|()| read_answer(&mut self.dials[index])) {
             Ok(None) => {}
@@ -140,7 +140,7 @@ impl Sock {
         }
     }
 
-    fn dial_failed(&mut self, core: &mut Core, index: u32, fault: Fault) {
+    fn dial_failed(&mut self, core: &mut LndContext, index: u32, fault: Fault) {
         let dial = self.dials.remove(index).expect("a known dial");
         let id = core.peer_id(dial.peer());
         let cause = match fault {
@@ -171,7 +171,7 @@ impl Sock {
         self.attempt_ended(core, dial.peer(), Some(cause));
     }
 
-    fn answered(&mut self, core: &mut Core, dial: Dial, hello: Hello) {
+    fn answered(&mut self, core: &mut LndContext, dial: Dial, hello: Hello) {
         let Attempt { peer, duty, .. } = dial.attempt;
         let (id, found) = (core.peer_id(peer), hello.source);
         if found != id {
@@ -202,7 +202,7 @@ impl Sock {
         self.open_if_complete(core, peer);
     }
 
-    pub(super) fn expire_dials(&mut self, core: &mut Core) {
+    pub(super) fn expire_dials(&mut self, core: &mut LndContext) {
         for index in self.dials.keys() {
             let Some(dial) = self.dials.get(index) else {
                 continue;

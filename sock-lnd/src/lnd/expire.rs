@@ -1,6 +1,6 @@
 //! Runs the timers.
 
-use ulnet_core::{Core, ErrorKind, PeerId};
+use ulnet_core::{LndContext, ErrorKind, PeerId};
 
 use super::Sock;
 use super::close::LAST_WORDS;
@@ -8,7 +8,7 @@ use crate::fault::lost;
 
 impl Sock {
     #[cold]
-    pub(super) fn run_timers(&mut self, core: &mut Core) {
+    pub(super) fn run_timers(&mut self, core: &mut LndContext) {
         // A message that the core has just decided must not time out as well.
         self.take_work(core);
         if self.io.timers.has_passed(core, self.link_retry) {
@@ -22,7 +22,7 @@ impl Sock {
         }
     }
 
-    fn expire_peer(&mut self, core: &mut Core, peer: PeerId) {
+    fn expire_peer(&mut self, core: &mut LndContext, peer: PeerId) {
         if let Some((cause, until)) = self.neighbours[peer.0].ending.clone() {
             if !self.io.timers.has_passed(core, until) {
                 return;
@@ -55,7 +55,7 @@ impl Sock {
     }
 
     /// A peer that has left may have sent more than a router could take in at once.
-    fn has_more_to_forward(&mut self, core: &Core, peer: PeerId) -> bool {
+    fn has_more_to_forward(&mut self, core: &LndContext, peer: PeerId) -> bool {
         let neighbour = &mut self.neighbours[peer.0];
         let was_heard = std::mem::take(&mut neighbour.was_heard);
         neighbour.connections.iter().any(|&index| {
@@ -66,7 +66,7 @@ impl Sock {
     }
 
     /// What the peer has failed to do in time. The peer may be gone afterwards.
-    fn overdue(&mut self, core: &mut Core, peer: PeerId) -> Option<&'static str> {
+    fn overdue(&mut self, core: &mut LndContext, peer: PeerId) -> Option<&'static str> {
         let mut is_paused = false;
         for index in self.neighbours[peer.0].connections.clone() {
             let connection = self.connections.get_mut(index)?;

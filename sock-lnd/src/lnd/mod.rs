@@ -14,7 +14,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use ulnet_core::{
-    Caller, Core, Error, ErrorKind, Identity, Lnd, NiId, PeerId, ProcessId, Sent, Shortcut, Table,
+    Caller, LndContext, Error, ErrorKind, Identity, Lnd, NiId, PeerId, ProcessId, Sent, Shortcut, Table,
     Time, incarnation,
 };
 use ulnet_memory::Region;
@@ -64,7 +64,7 @@ pub struct Sock {
 
 impl Sock {
     /// Adds the interface to `core`.
-    pub fn new(port: Port, identity: Identity, tunables: Tunables, core: &mut Core) -> Self {
+    pub fn new(port: Port, identity: Identity, tunables: Tunables, core: &mut LndContext) -> Self {
         let mut lnd = Self {
             ni: core.add_ni(identity.id.nid(), tunables.credits, tunables.peer_credits),
             io: Io {
@@ -115,12 +115,12 @@ impl Sock {
         }
     }
 
-    fn find_neighbour(&self, core: &Core, id: ProcessId) -> Option<PeerId> {
+    fn find_neighbour(&self, core: &LndContext, id: ProcessId) -> Option<PeerId> {
         (core.find_peer(self.ni, id)).filter(|peer| self.neighbours.get(peer.0).is_some())
     }
 
     /// The peer with this id. A new one must be given a connection or an attempt.
-    fn meet(&mut self, core: &mut Core, id: ProcessId) -> PeerId {
+    fn meet(&mut self, core: &mut LndContext, id: ProcessId) -> PeerId {
         self.find_neighbour(core, id).unwrap_or_else(|| {
             let (peer, serial) = (core.hold_peer(self.ni, id), self.next_serial());
             self.neighbours.insert(peer.0, Neighbour::new(serial));
@@ -129,7 +129,7 @@ impl Sock {
     }
 
     /// Closes what is left of a peer's connections, if its hello shows that they are dead.
-    fn forget_earlier_life(&mut self, core: &mut Core, hello: &Hello) {
+    fn forget_earlier_life(&mut self, core: &mut LndContext, hello: &Hello) {
         let Some(peer) = self.find_neighbour(core, hello.source) else {
             return;
         };
@@ -155,7 +155,7 @@ impl Sock {
     }
 
     /// Takes a socket whose handshake is complete.
-    fn adopt(&mut self, core: &mut Core, socket: Socket, hello: Hello, duty: Duty) -> PeerId {
+    fn adopt(&mut self, core: &mut LndContext, socket: Socket, hello: Hello, duty: Duty) -> PeerId {
         let (peer, index) = (self.meet(core, hello.source), socket.index());
         let mut connection = Connection::new(socket, peer, hello, duty, self.next_serial());
         // Epoll may have told of the end of the stream during the handshake, and will not again.
@@ -182,15 +182,15 @@ impl Lnd for Sock {
         Ok(())
     }
 
-    fn transmit(&mut self, core: &mut Core) {
+    fn transmit(&mut self, core: &mut LndContext) {
         self.take_work(core);
     }
 
-    fn send_now(&mut self, core: &mut Core, shortcut: &Shortcut<'_>) -> Sent {
+    fn send_now(&mut self, core: &mut LndContext, shortcut: &Shortcut<'_>) -> Sent {
         self.send_shortcut(core, shortcut)
     }
 
-    fn progress(&mut self, core: &mut Core) -> bool {
+    fn progress(&mut self, core: &mut LndContext) -> bool {
         self.is_draining.set(false);
         self.attend(core)
     }
@@ -206,7 +206,7 @@ impl Lnd for Sock {
         self.ask_epoll();
     }
 
-    fn expire(&mut self, core: &mut Core) {
+    fn expire(&mut self, core: &mut LndContext) {
         if self.io.timers.start_scan(core) {
             self.run_timers(core);
         }
@@ -232,7 +232,7 @@ impl Lnd for Sock {
         Some(self.port.epoll.as_fd())
     }
 
-    fn connections(&self, _core: &Core) -> Vec<ulnet_core::Connection> {
+    fn connections(&self, _core: &LndContext) -> Vec<ulnet_core::Connection> {
         let (via, depth) = (self.identity.id.nid(), self.io.tunables.peer_credits);
         let describe = |(_, one): (u32, &Connection)| {
             ulnet_core::connection(one.hello.source, via, one.peer_is_ulnet(), depth, 0)
@@ -240,11 +240,11 @@ impl Lnd for Sock {
         self.connections.iter().map(describe).collect()
     }
 
-    fn answer(&mut self, core: &mut Core, caller: Caller) {
+    fn answer(&mut self, core: &mut LndContext, caller: Caller) {
         self.take_caller(core, caller);
     }
 
-    fn disconnect(&mut self, core: &mut Core, peer: PeerId, cause: &Error) {
+    fn disconnect(&mut self, core: &mut LndContext, peer: PeerId, cause: &Error) {
         if self.neighbours.get(peer.0).is_some() {
             self.lose(core, peer, cause);
         }
@@ -256,7 +256,7 @@ impl Lnd for Sock {
         is_drained
     }
 
-    fn close(&mut self, core: &mut Core, cause: &Error) {
+    fn close(&mut self, core: &mut LndContext, cause: &Error) {
         self.closed = Some(cause.clone());
         self.write_batches();
         for peer in self.neighbours.keys() {

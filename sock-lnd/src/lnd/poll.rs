@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventFlags};
-use ulnet_core::{Core, Time};
+use ulnet_core::{LndContext, Time};
 
 use super::Sock;
 use crate::connection::Connection;
@@ -63,7 +63,7 @@ impl Poller {
     }
 
     #[inline]
-    pub(super) fn stay_active(&mut self, core: &Core) {
+    pub(super) fn stay_active(&mut self, core: &LndContext) {
         self.active_until = core.now() + ACTIVE_FOR;
     }
 
@@ -81,14 +81,14 @@ impl Poller {
 impl Sock {
     /// Returns whether anything happened.
     #[inline]
-    pub(super) fn attend(&mut self, core: &mut Core) -> bool {
+    pub(super) fn attend(&mut self, core: &mut LndContext) -> bool {
         self.io.timers.now(core);
         let is_active = core.now() < self.poller.active_until;
         (is_active || !self.poller.is_idle()) && self.attend_listed(core)
     }
 
     #[inline(never)]
-    fn attend_listed(&mut self, core: &mut Core) -> bool {
+    fn attend_listed(&mut self, core: &mut LndContext) -> bool {
         let poller = &mut self.poller;
         poller.turns_unasked += 1;
         let (hot, reads) = poller.streak;
@@ -144,7 +144,7 @@ impl Sock {
 
     /// Reads a connection once, and writes what it has.
     #[inline]
-    fn serve(&mut self, core: &mut Core, index: u32) -> bool {
+    fn serve(&mut self, core: &mut LndContext, index: u32) -> bool {
         let connection = &mut self.connections[index];
         connection.is_listed = false;
         let neighbour = &mut self.neighbours[connection.peer.0];
@@ -175,7 +175,7 @@ impl Sock {
     }
 
     /// Goes on with a connection that may have been paused.
-    pub(super) fn digest(&mut self, core: &mut Core, index: u32) {
+    pub(super) fn digest(&mut self, core: &mut LndContext, index: u32) {
         let connection = &mut self.connections[index];
         let receipts = &mut self.neighbours[connection.peer.0].receipts;
         match connection.digest(&mut self.io, core, receipts) {
@@ -185,7 +185,7 @@ impl Sock {
     }
 
     #[inline]
-    fn follow_reading(&mut self, core: &mut Core, index: u32) {
+    fn follow_reading(&mut self, core: &mut LndContext, index: u32) {
         let connection = &mut self.connections[index];
         if connection.inbound.wants_read() {
             self.poller.list(index, connection);
@@ -197,7 +197,7 @@ impl Sock {
     }
 
     #[cold]
-    fn attend_other(&mut self, core: &mut Core, index: u32) -> bool {
+    fn attend_other(&mut self, core: &mut LndContext, index: u32) -> bool {
         if self.dials.get(index).is_some() {
             self.advance_dial(core, index);
         } else if Some(index) == self.port.listener.as_ref().map(Socket::index) {

@@ -4,7 +4,7 @@
 //! the next flush. So a lone message is never delayed, and a burst takes two system calls.
 
 use ulnet_core::header::{Header, Kind};
-use ulnet_core::{Core, Error, ErrorKind, MessageId, PeerId, Sent, Shortcut, Work, error};
+use ulnet_core::{LndContext, Error, ErrorKind, MessageId, PeerId, Sent, Shortcut, Work, error};
 use ulnet_memory::RawBytes;
 
 use super::Sock;
@@ -16,7 +16,7 @@ use crate::wire::{Duty, Frame, HEAD_BYTES};
 const MAX_NOOP_BYTES: usize = 1 << 20;
 
 impl Sock {
-    pub(super) fn take_work(&mut self, core: &mut Core) {
+    pub(super) fn take_work(&mut self, core: &mut LndContext) {
         while let Some(work) = core.next_work(self.ni) {
             match work {
                 Work::Send(message) => self.send(core, message),
@@ -35,7 +35,7 @@ impl Sock {
         self.write_touched(core);
     }
 
-    fn write_touched(&mut self, core: &mut Core) {
+    fn write_touched(&mut self, core: &mut LndContext) {
         while let Some(index) = self.touched.pop() {
             let connection = self.connections.get(index);
             if connection.is_some_and(|connection| connection.outbound.is_urgent()) {
@@ -69,7 +69,7 @@ impl Sock {
     }
 
     #[inline]
-    pub(super) fn write(&mut self, core: &mut Core, index: u32) {
+    pub(super) fn write(&mut self, core: &mut LndContext, index: u32) {
         let Some(connection) = self.connections.get_mut(index) else {
             return;
         };
@@ -90,7 +90,7 @@ impl Sock {
     }
 
     #[inline]
-    pub(super) fn send_shortcut(&mut self, core: &mut Core, shortcut: &Shortcut<'_>) -> Sent {
+    pub(super) fn send_shortcut(&mut self, core: &mut LndContext, shortcut: &Shortcut<'_>) -> Sent {
         let Some(neighbour) = (self.neighbours.get(shortcut.peer.0)).filter(|one| one.is_open)
         else {
             return Sent::No;
@@ -115,7 +115,7 @@ impl Sock {
     }
 
     #[inline]
-    fn send(&mut self, core: &mut Core, message: MessageId) {
+    fn send(&mut self, core: &mut LndContext, message: MessageId) {
         let peer = core.next_hop(message);
         let duty = self.duty_for(core.header(message));
         let Some(neighbour) = self.neighbours.get(peer.0).filter(|one| one.is_open) else {
@@ -142,7 +142,7 @@ impl Sock {
         }
     }
 
-    fn unfit_for_kernel(&self, core: &Core, peer: PeerId, message: MessageId) -> Option<Error> {
+    fn unfit_for_kernel(&self, core: &LndContext, peer: PeerId, message: MessageId) -> Option<Error> {
         let (header, id) = (core.header(message), core.peer_id(peer));
         let is_user = self.io.own.user_port().is_some() || self.neighbours[peer.0].is_renamed;
         // It does not check an offset against its buffer (Lustre: `lnet_try_match_md`).
@@ -163,7 +163,7 @@ impl Sock {
     }
 
     /// Sends what has waited for a peer's connections.
-    pub(super) fn open(&mut self, core: &mut Core, peer: PeerId) {
+    pub(super) fn open(&mut self, core: &mut LndContext, peer: PeerId) {
         let neighbour = &mut self.neighbours[peer.0];
         if neighbour.connections.is_empty() || neighbour.ending.is_some() {
             return;
@@ -177,7 +177,7 @@ impl Sock {
     }
 
     /// Zero-copy ACKs never ride on a message, behind which a parked one could hold them up.
-    pub(super) fn acknowledge(&mut self, core: &mut Core, peer: PeerId) {
+    pub(super) fn acknowledge(&mut self, core: &mut LndContext, peer: PeerId) {
         let neighbour = &mut self.neighbours[peer.0];
         if neighbour.ending.is_some() {
             return neighbour.receipts.owed.clear();
@@ -202,7 +202,7 @@ impl Sock {
     }
 
     #[cold]
-    fn resume(&mut self, core: &mut Core, token: Token, offer: Option<MessageId>, accept: bool) {
+    fn resume(&mut self, core: &mut LndContext, token: Token, offer: Option<MessageId>, accept: bool) {
         let spooled = offer.and_then(|offer| self.io.spool.resume(core, offer, accept));
         let connection = self.connections.get_mut(token.index);
         let Some(connection) = connection.filter(|connection| connection.issued(token)) else {

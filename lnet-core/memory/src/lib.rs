@@ -1,0 +1,37 @@
+//! Pools and owned buffers.
+//!
+//! A [`Pool`] lies in a sealed, sparse memory file. A card registers it one [`Region`] at a time, and
+//! a process on the same host may map it read-only. It can also [adopt](Pool::adopt) memory that
+//! the caller allocated. Its owner [sweeps](Pool::sweep) it, so that idle pages go back to the kernel.
+//!
+//! While an operation owns a [`Buffer`], a device or
+//! the node may be changing its bytes, so the engine only ever copies through [`RawBytes`].
+
+mod adopted;
+mod arena;
+mod buffer;
+mod error;
+mod fork;
+mod gaps;
+mod idle;
+mod ledger;
+mod list;
+mod memory;
+mod pool;
+mod raw;
+mod regions;
+mod slab;
+mod spares;
+mod view;
+
+pub use buffer::Buffer;
+pub use error::MemoryError;
+pub use fork::Birth;
+pub use list::{Links, List};
+pub use memory::{InFlight, Memory};
+pub use pool::Pool;
+pub use raw::RawBytes;
+pub use regions::{Region, RegionTable, Span};
+pub use slab::{Key, Slab};
+pub use spares::Spares;
+pub use view::View;

@@ -1,0 +1,374 @@
+//! Networks, NIDs and process ids, with their text forms (Lustre: `lnet/lnet/nidstrings.c`).
+
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::str::FromStr;
+
+use crate::Error;
+use crate::error::invalid;
+
+const TCP: u16 = 2;
+const O2IB: u16 = 5;
+const LO: u16 = 9;
+const GIP: u16 = 14;
+const EFA: u16 = 18;
+
+const NET_NAMES: [(u16, &str); 9] = [
+    (TCP, "tcp"),
+    (O2IB, "o2ib"),
+    (LO, "lo"),
+    (13, "gni"),
+    (GIP, "gip"),
+    (15, "ptlf"),
+    (16, "kfi"),
+    (EFA, "efa"),
+    (19, "bxi3f"),
+];
+
+/// An LNet network: a type and a number, such as `o2ib` or `tcp1`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Net(u32);
+
+impl Net {
+    /// `o2ib`, which is `o2ib0`.
+    pub const O2IB: Self = Self((O2IB as u32) << 16);
+    /// `tcp`, which is `tcp0`.
+    pub const TCP: Self = Self((TCP as u32) << 16);
+
+    /// Whether this is `tcp` with any number.
+    pub fn is_tcp(self) -> bool {
+        self.kind() == TCP
+    }
+
+    /// Whether this is `o2ib` with any number.
+    pub fn is_o2ib(self) -> bool {
+        self.kind() == O2IB
+    }
+
+    pub(crate) fn number(self) -> u16 {
+        self.0 as u16
+    }
+
+    pub(crate) fn kind(self) -> u16 {
+        (self.0 >> 16) as u16
+    }
+
+    pub(crate) fn has_ipv4_addresses(self) -> bool {
+        matches!(self.kind(), TCP | O2IB | GIP | EFA)
+    }
+
+    fn name(self) -> Option<&'static str> {
+        let known = NET_NAMES.iter().find(|(kind, _)| *kind == self.kind());
+        known.map(|(_, name)| *name)
+    }
+
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let (kind, number) = NET_NAMES
+            .iter()
+            .find_map(|(kind, name)| Some((*kind, text.strip_prefix(name)?)))
+            .ok_or_else(|| format!("{text:?} is not a network such as o2ib, o2ib1 or tcp"))?;
+        let number = match number {
+            "" => 0,
+            _ if kind == LO => return Err("lo takes no number".into()),
+            digits => decimal::<u16>(digits)
+                .ok_or_else(|| format!("the network number {digits:?} is not 0 to 65535"))?,
+        };
+        Ok(Self(u32::from(kind) << 16 | u32::from(number)))
+    }
+}
+
+impl fmt::Display for Net {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.name(), self.0 as u16) {
+            (Some(name), 0) => f.write_str(name),
+            (Some(name), number) => write!(f, "{name}{number}"),
+            (None, number) => write!(f, "<{}:{number}>", self.kind()),
+        }
+    }
+}
+
+impl FromStr for Net {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::parse(text).map_err(invalid)
+    }
+}
+
+/// A network interface's name: an address on a [`Net`], such as `192.0.2.1@o2ib`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Nid(u64);
+
+impl Nid {
+    /// Matches every NID in an entry's source. Prints as `<?>`.
+    pub const ANY: Self = Self(u64::MAX);
+    /// `0@lo`: the node itself.
+    pub const LOOPBACK: Self = Self((LO as u64) << 48);
+
+    /// The NID of `address` on `net`.
+    pub const fn new(address: Ipv4Addr, net: Net) -> Self {
+        Self((net.0 as u64) << 32 | address.to_bits() as u64)
+    }
+
+    /// The NID whose 8-byte form this is. Any 64 bits are one.
+    #[inline]
+    pub const fn from_wire(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    /// The 8-byte form, for your own messages: the network in the high half, the address in the low.
+    #[inline]
+    pub const fn to_wire(self) -> u64 {
+        self.0
+    }
+
+    /// The network it is on.
+    #[inline]
+    pub fn net(self) -> Net {
+        Net((self.0 >> 32) as u32)
+    }
+
+    /// The address, on networks that have IPv4 addresses.
+    #[inline]
+    pub fn ipv4(self) -> Option<Ipv4Addr> {
+        let address = Ipv4Addr::from_bits(self.address());
+        self.net().has_ipv4_addresses().then_some(address)
+    }
+
+    /// Whether the address is in 127.0.0.0/8, which on o2ib means shared memory.
+    #[inline]
+    pub fn is_host_local(self) -> bool {
+        self.ipv4().is_some_and(|address| address.is_loopback())
+    }
+
+    pub(crate) fn address(self) -> u32 {
+        self.0 as u32
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        // The kernel reads a bare address as tcp0, which would be a surprise on an RDMA fabric.
+        let (address, net) = text.split_once('@').ok_or("it has no @network")?;
+        let net = Net::parse(net)?;
+        let address = if net.has_ipv4_addresses() {
+            let parsed = address.parse::<Ipv4Addr>();
+            parsed.map_err(|_| format!("{address:?} is not an IPv4 address"))?
+        } else {
+            let parsed = number(address).filter(|&value| value == 0 || net.kind() != LO);
+            let bits = parsed.ok_or_else(|| format!("{address:?} is not an address on {net}"))?;
+            Ipv4Addr::from_bits(bits)
+        };
+        Ok(Self::new(address, net))
+    }
+}
+
+impl fmt::Display for Nid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let net = self.net();
+        f.pad(&match self.ipv4() {
+            _ if *self == Self::ANY => "<?>".into(),
+            Some(address) => format!("{address}@{net}"),
+            None if net.name().is_some() => format!("{}@{net}", self.address()),
+            None => format!("{:x}@{net}", self.address()),
+        })
+    }
+}
+
+impl FromStr for Nid {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::parse(text).map_err(|why| {
+            invalid(format_args!(
+                "{text:?} is not a NID: {why}; write one like 192.0.2.1@o2ib"
+            ))
+        })
+    }
+}
+
+/// One process on a NID: `12345-192.0.2.1@o2ib`, or `U4000-192.0.2.1@o2ib`.
+///
+/// A kernel, or a ulnet node on the service port, has PID 12345, and a bare NID means that
+/// process. Other ulnet nodes are named by `U` and the port they listen on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ProcessId {
+    nid: Nid,
+    pid: u32,
+}
+
+const LUSTRE_PID: u32 = 12345;
+const USER_FLAG: u32 = 0x8000_0000;
+
+impl ProcessId {
+    /// Matches every PID in an entry's source.
+    pub const ANY_PID: u32 = u32::MAX;
+    /// Matches every sender in an entry's source.
+    pub const ANY: Self = Self::new(Nid::ANY, Self::ANY_PID);
+
+    /// The process with this PID, as it is on the wire.
+    #[inline]
+    pub const fn new(nid: Nid, pid: u32) -> Self {
+        Self { nid, pid }
+    }
+
+    /// The unprivileged ulnet node that listens on `port`.
+    pub const fn user(nid: Nid, port: u16) -> Self {
+        Self::new(nid, USER_FLAG | port as u32)
+    }
+
+    /// The interface.
+    #[inline]
+    pub fn nid(self) -> Nid {
+        self.nid
+    }
+
+    /// The PID as it is on the wire, user flag included.
+    #[inline]
+    pub fn pid(self) -> u32 {
+        self.pid
+    }
+
+    /// The port in a `U` id.
+    pub fn user_port(self) -> Option<u16> {
+        u16::try_from(self.pid.checked_sub(USER_FLAG)?).ok()
+    }
+
+    /// Whether `sender` is this process, or one that its wildcards stand for.
+    #[inline]
+    pub fn admits(self, sender: Self) -> bool {
+        (self.nid == sender.nid || self.nid == Nid::ANY)
+            && (self.pid == sender.pid || self.pid == Self::ANY_PID)
+    }
+
+    /// Whether it names one process, with no wildcard.
+    #[inline]
+    pub fn is_exact(self) -> bool {
+        self.nid != Nid::ANY && self.pid != Self::ANY_PID
+    }
+}
+
+impl From<Nid> for ProcessId {
+    #[inline]
+    fn from(nid: Nid) -> Self {
+        Self::new(nid, LUSTRE_PID)
+    }
+}
+
+impl fmt::Display for ProcessId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&match self.pid {
+            Self::ANY_PID => format!("LNET_PID_ANY-{}", self.nid),
+            pid if pid & USER_FLAG != 0 => format!("U{}-{}", pid & !USER_FLAG, self.nid),
+            pid => format!("{pid}-{}", self.nid),
+        })
+    }
+}
+
+impl FromStr for ProcessId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let looks_like_pid = |pid: &str| {
+            let digits = pid.strip_prefix(['U', 'u']).unwrap_or(pid);
+            digits.bytes().all(|byte| byte.is_ascii_digit())
+        };
+        let Some((pid, nid)) = text.split_once('-').filter(|(pid, _)| looks_like_pid(pid)) else {
+            return text.parse::<Nid>().map(Self::from);
+        };
+        let nid = nid.parse()?;
+        let id = match pid.strip_prefix(['U', 'u']) {
+            Some(port) => decimal(port)
+                .filter(|&port| port != 0)
+                .map(|port| Self::user(nid, port)),
+            None => decimal(pid)
+                .filter(|&pid| pid < USER_FLAG)
+                .map(|pid| Self::new(nid, pid)),
+        };
+        id.ok_or_else(|| {
+            invalid(format_args!(
+                "{text:?} is not a process id: before the NID write 12345-, \
+                 or U and a port from 1 to 65535, like U4000-192.0.2.1@o2ib"
+            ))
+        })
+    }
+}
+
+macro_rules! debug_as_display {
+    ($($name:ty),*) => {$(
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
+            }
+        }
+    )*};
+}
+debug_as_display!(Net, Nid, ProcessId);
+
+/// Digits only: `str::parse` would also take a sign.
+pub(crate) fn decimal<T: FromStr>(text: &str) -> Option<T> {
+    let digits_only = text.bytes().all(|byte| byte.is_ascii_digit());
+    text.parse().ok().filter(|_| digits_only)
+}
+
+pub(crate) fn number(text: &str) -> Option<u32> {
+    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
+        Some(hex) if !hex.starts_with('+') => u32::from_str_radix(hex, 16).ok(),
+        _ => decimal(text),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_and_bits_agree_with_the_kernel() {
+        for (text, bits) in [
+            ("0@lo", 0x0009_0000_0000_0000),
+            ("192.168.1.10@tcp", 0x0002_0000_c0a8_010a),
+            ("192.0.2.1@o2ib", 0x0005_0000_c000_0201),
+            ("192.0.2.1@o2ib65535", 0x0005_ffff_c000_0201),
+            ("27@gni3", 0x000d_0003_0000_001b),
+        ] {
+            assert_eq!(text.parse::<Nid>().unwrap().to_wire(), bits);
+            assert_eq!(Nid::from_wire(bits).to_string(), text);
+        }
+        assert_eq!("0x1b@gni0".parse::<Nid>().unwrap().to_string(), "27@gni");
+        assert_eq!(Nid::ANY.to_string(), "<?>");
+        let retired = Nid::from_wire(0x0003_0001_0000_00ff);
+        assert_eq!(retired.to_string(), "ff@<3:1>");
+    }
+
+    #[test]
+    fn process_ids_round_trip() {
+        let user: ProcessId = "U4000-192.0.2.1@o2ib".parse().unwrap();
+        assert_eq!((user.pid(), user.user_port()), (0x8000_0fa0, Some(4000)));
+        assert_eq!(user.to_string(), "U4000-192.0.2.1@o2ib");
+        let kernel: ProcessId = "192.0.2.1@o2ib".parse().unwrap();
+        assert_eq!(kernel.to_string(), "12345-192.0.2.1@o2ib");
+        assert_eq!(kernel.to_string().parse::<ProcessId>().unwrap(), kernel);
+        assert_eq!(kernel.user_port(), None);
+    }
+
+    #[test]
+    fn malformed_text_names_the_cause() {
+        for (text, cause) in [
+            ("", "no @network"),
+            ("192.0.2.1", "no @network"),
+            ("192.0.2@o2ib", "not an IPv4 address"),
+            ("192.0.2.256@o2ib", "not an IPv4 address"),
+            ("oss-1@o2ib", "\"oss-1\" is not an IPv4 address"),
+            ("192.0.2.1@02ib", "not a network"),
+            ("192.0.2.1@o2ib65536", "0 to 65535"),
+            ("192.0.2.1@o2ib+1", "0 to 65535"),
+            ("1@lo", "not an address on lo"),
+            ("0@lo1", "takes no number"),
+            ("U0-192.0.2.1@o2ib", "port from 1 to 65535"),
+            ("U70000-192.0.2.1@o2ib", "port from 1 to 65535"),
+            ("-192.0.2.1@o2ib", "not a process id"),
+            ("a\nb@o2ib", "a\\nb"),
+        ] {
+            let said = text.parse::<ProcessId>().unwrap_err().to_string();
+            assert!(said.contains(cause), "{text:?}: {said}");
+        }
+    }
+}
