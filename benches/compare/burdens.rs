@@ -69,9 +69,10 @@ fn measure(options: &Options, row: &Row, burden: Burden) -> Result<Outcome> {
             Burden::Entries => Vec::new(),
         };
         let figures = alternate(schedule.rounds, |side| ours::figure(row, &lines[side]))?;
-        match peers.iter_mut().all(is_connected) {
-            true => Ok(figures),
-            false => Err("an idle peer lost its connection".into()),
+        if peers.iter_mut().all(is_connected) {
+            Ok(figures)
+        } else {
+            Err("an idle peer lost its connection".into())
         }
     })?;
     Ok(Outcome::of_pairs(figures, lines.each_ref(), Vec::new()))

@@ -168,9 +168,10 @@ impl Site for Hosts {
         let mut server = server.stderr(Stdio::piped()).spawn()?;
         let mut said = BufReader::new(server.stdout.take().expect("it is piped")).lines();
         let client = Line::new(format!("timeout {RUN_LIMIT_SECONDS}")).around(&commands.client);
-        let output = match said.any(|line| line.is_ok_and(|line| line == "listening")) {
-            true => self.ask(&client),
-            false => Err("the server ended before it listened".into()),
+        let output = if said.any(|line| line.is_ok_and(|line| line == "listening")) {
+            self.ask(&client)
+        } else {
+            Err("the server ended before it listened".into())
         };
         let ended = server.wait_with_output()?;
         if !ended.status.success() {

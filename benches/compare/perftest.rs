@@ -30,9 +30,10 @@ impl Peer for Perftest {
     }
 
     fn commands(&self, ends: &Ends, load: Load, _: &str) -> Commands {
-        let test = match load.metric.is_latency() {
-            true => "ib_send_lat".into(),
-            false => format!("ib_write_bw --noPeak -t {}", load.window),
+        let test = if load.metric.is_latency() {
+            "ib_send_lat".into()
+        } else {
+            format!("ib_write_bw --noPeak -t {}", load.window)
         };
         let (size, iterations) = (load.size, load.iterations);
         // Not -R: its client can dial before the server listens again, and is then refused.

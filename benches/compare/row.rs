@@ -131,9 +131,10 @@ impl Row {
     }
 
     fn no_worse_than(&self, bound: f64) -> Mark {
-        match self.metric.is_latency() {
-            true => Mark::AtMost(bound),
-            false => Mark::AtLeast(bound),
+        if self.metric.is_latency() {
+            Mark::AtMost(bound)
+        } else {
+            Mark::AtLeast(bound)
         }
     }
 }

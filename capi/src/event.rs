@@ -156,9 +156,10 @@ impl State {
     fn end_loan(&mut self, event: &mut ulnet_event_t, loan: Loan, memory: Memory) {
         let handles = &mut self.shown.buffers;
         handles.clear();
-        event.flags |= match (self.buffers).take_back(loan, memory, |one| handles.push(one)) {
-            true => ULNET_EVENT_FINAL,
-            false => ULNET_EVENT_FINAL | ULNET_EVENT_LOST,
+        event.flags |= if (self.buffers).take_back(loan, memory, |one| handles.push(one)) {
+            ULNET_EVENT_FINAL
+        } else {
+            ULNET_EVENT_FINAL | ULNET_EVENT_LOST
         };
         if !handles.is_empty() {
             (event.buffers, event.buffer_count) = (handles.as_ptr(), handles.len());

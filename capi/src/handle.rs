@@ -90,9 +90,10 @@ impl<T> Table<T> {
     /// Zero if the slot was never used.
     #[inline]
     pub fn handle_at(&self, slot: u32) -> u64 {
-        match (slot as usize) < self.slab.peak() {
-            true => bits(self.slab.key_of(slot)),
-            false => 0,
+        if (slot as usize) < self.slab.peak() {
+            bits(self.slab.key_of(slot))
+        } else {
+            0
         }
     }
 

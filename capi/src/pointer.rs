@@ -148,9 +148,10 @@ impl<T: Growing> In<T> {
     }
 
     pub fn fields_or_defaults(self, name: &str) -> Result<T> {
-        match self.0.is_null() {
-            true => Ok(T::zeroed()),
-            false => self.fields(name),
+        if self.0.is_null() {
+            Ok(T::zeroed())
+        } else {
+            self.fields(name)
         }
     }
 }
@@ -222,9 +223,10 @@ impl<T> Out<T> {
 
     #[inline]
     pub fn optional(self, name: &str) -> Result<Place<T>> {
-        match self.0.is_null() {
-            true => Ok(Place(self.0)),
-            false => self.required(name),
+        if self.0.is_null() {
+            Ok(Place(self.0))
+        } else {
+            self.required(name)
         }
     }
 

@@ -19,9 +19,10 @@ impl State {
     #[inline]
     fn poll(&mut self, event: Out<ulnet_event_t>) -> Result {
         // After a shutdown nothing more arrives, and 0 must mean that no final event is left.
-        let mut turns = match self.has_shut_down {
-            true => 0..usize::MAX,
-            false => 0..HIDDEN_PER_POLL,
+        let mut turns = 0..if self.has_shut_down {
+            usize::MAX
+        } else {
+            HIDDEN_PER_POLL
         };
         self.next_event(event, |node| turns.next().and_then(|_| node.poll()))
     }

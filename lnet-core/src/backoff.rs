@@ -138,9 +138,10 @@ impl Backoff {
             return;
         }
         self.rests.retain(|_, rest| now < rest.until + MEMORY);
-        self.next_sweep = match self.rests.is_empty() {
-            true => Time::NEVER,
-            false => now + MEMORY,
+        self.next_sweep = if self.rests.is_empty() {
+            Time::NEVER
+        } else {
+            now + MEMORY
         };
     }
 }

@@ -260,9 +260,10 @@ impl Attached {
     #[inline(always)]
     pub(crate) fn take(&mut self, demand: &Demand) -> Option<Extent> {
         let rules = &mut self.rules;
-        let offset = match rules.remote_offsets {
-            true => demand.address.offset,
-            false => self.next_offset,
+        let offset = if rules.remote_offsets {
+            demand.address.offset
+        } else {
+            self.next_offset
         };
         let room = self.len.checked_sub(offset)?;
         let room = room.min(rules.max_size.unwrap_or(u32::MAX));

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::invalid;
 use crate::header::{Header, Kind};
+use crate::invalid;
 use crate::{Error, NetPattern, PORTALS, Time};
 
 const MAX_DELAY: Duration = Duration::from_secs(3600);

@@ -50,7 +50,8 @@ pub use fault::{Fault, FaultInfo, MessageType};
 pub use identity::Identity;
 pub use journal::{Level, Topic};
 pub use lnd::{
-    Account, Arrival, Eager, Lnd, LndContext, Malformed, MessageId, NiId, PeerId, Sent, Shortcut, Verdict, Work,
+    Account, Arrival, Eager, Lnd, LndContext, Malformed, MessageId, NiId, PeerId, Sent, Shortcut,
+    Verdict, Work,
 };
 pub use loopback::Loopback;
 pub use messages::{Envelope, Messages};

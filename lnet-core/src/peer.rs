@@ -7,9 +7,9 @@ use std::ops::{Index, IndexMut};
 use foldhash::fast::FixedState;
 use ulnet_memory::Slab;
 
-use ulnet_memory::{Links, List};
 use crate::router::Partners;
 use crate::{Error, NiId, Nid, PeerId, ProcessId, Time, Traffic};
+use ulnet_memory::{Links, List};
 
 /// A longer message is bulk, and shorter ones pass it in the queue for a peer's credits...
 const MAX_SMALL: u32 = 64 << 10;

@@ -120,9 +120,10 @@ pub(crate) fn encode(report: &SelfReport<'_>) -> Vec<u8> {
     } else {
         0
     };
-    let routing = match report.router {
-        true => FEATURE_HOP_COUNT,
-        false => FEATURE_ROUTING_DISABLED,
+    let routing = if report.router {
+        FEATURE_HOP_COUNT
+    } else {
+        FEATURE_ROUTING_DISABLED
     };
     let head = Head {
         magic: MAGIC,

@@ -6,8 +6,8 @@ use std::collections::hash_map::Entry as MapEntry;
 use foldhash::fast::FixedState;
 
 use crate::entry::Demand;
-use ulnet_memory::{Links, List};
 use crate::{Entry, PORTALS, ProcessId};
+use ulnet_memory::{Links, List};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Portal {
@@ -85,9 +85,10 @@ impl Portals {
             let key = (entry.portal, entry.match_bits);
             self.open.entry(key).or_default()
         };
-        match entry.at_head {
-            true => self.links.push_front(list, slot),
-            false => self.links.push_back(list, slot),
+        if entry.at_head {
+            self.links.push_front(list, slot)
+        } else {
+            self.links.push_back(list, slot)
         }
     }
 

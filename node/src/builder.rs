@@ -144,9 +144,10 @@ impl Builder {
             Port::Number(number) if number == owners_port => Port::Service,
             port => port,
         };
-        let mut tries = match port == Port::Number(0) && interfaces.len() > 1 {
-            true => PORTS_TO_TRY,
-            false => 1,
+        let mut tries = if port == Port::Number(0) && interfaces.len() > 1 {
+            PORTS_TO_TRY
+        } else {
+            1
         };
         let site = Site {
             host: &self.host,

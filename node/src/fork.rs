@@ -23,9 +23,10 @@ impl Worker {
     /// For what neither the core nor the pool would refuse.
     #[inline]
     pub(crate) fn check_pool(&self) -> Result<(), Error> {
-        match self.core.pool().is_inherited() {
-            true => Err(inherited()),
-            false => Ok(()),
+        if self.core.pool().is_inherited() {
+            Err(inherited())
+        } else {
+            Ok(())
         }
     }
 

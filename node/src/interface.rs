@@ -61,17 +61,19 @@ impl Interface {
 
     pub(crate) fn nid(&self) -> Result<Nid, Error> {
         let address = address_of(self.nid)?;
-        match self.routed {
-            true => Ok(Nid::new(source_address(address)?, self.nid.net())),
-            false => Ok(self.nid),
+        if self.routed {
+            Ok(Nid::new(source_address(address)?, self.nid.net()))
+        } else {
+            Ok(self.nid)
         }
     }
 
     /// The port of PID 12345 on its type of network.
     pub(crate) fn owners_port(&self, node: &Settings) -> u16 {
-        match self.nid.net().is_tcp() {
-            true => node.get(&ACCEPT_PORT) as u16,
-            false => node.get(&SERVICE) as u16,
+        if self.nid.net().is_tcp() {
+            node.get(&ACCEPT_PORT) as u16
+        } else {
+            node.get(&SERVICE) as u16
         }
     }
 
@@ -88,9 +90,10 @@ impl Interface {
             Port::Service => self.owners_port(site.settings),
             Port::Number(number) => number,
         });
-        let mut listening = match self.nid.net().is_tcp() {
-            true => self.listen_on_tcp(site.settings, number),
-            false => self.listen_on_o2ib(site.host, site.settings, pool, number),
+        let mut listening = if self.nid.net().is_tcp() {
+            self.listen_on_tcp(site.settings, number)
+        } else {
+            self.listen_on_o2ib(site.host, site.settings, pool, number)
         }?;
         if port == Port::Service {
             listening.id = listening.id.nid().into();

@@ -331,16 +331,18 @@ impl Worker {
             return self.simulate_until(timeout, &mut done);
         }
         let (mut started, mut quiet_since) = (None, None);
-        let turns = match timeout.is_zero() || self.spin.is_zero() {
-            true => 1,
-            false => TURNS_PER_GLANCE,
+        let turns = if timeout.is_zero() || self.spin.is_zero() {
+            1
+        } else {
+            TURNS_PER_GLANCE
         };
         loop {
             for turn in 0..turns {
                 // Work takes time, so the clock is read again after it.
-                self.found_work = match turn == 0 || self.found_work {
-                    true => self.turn(),
-                    false => self.short_turn(),
+                self.found_work = if turn == 0 || self.found_work {
+                    self.turn()
+                } else {
+                    self.short_turn()
                 };
                 if self.found_work {
                     quiet_since = None;

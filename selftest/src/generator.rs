@@ -283,9 +283,10 @@ impl Generator {
             if let Err(cause) = stream.caller.call(node, errand, due) {
                 self.count_failure(at, &cause);
             }
-            match self.streams[at].caller.is_busy() {
-                true => self.in_flight += 1,
-                false => self.resting.push_back((now + REST, at)),
+            if self.streams[at].caller.is_busy() {
+                self.in_flight += 1
+            } else {
+                self.resting.push_back((now + REST, at))
             }
         }
     }

@@ -208,9 +208,10 @@ impl Pattern {
             difference |= u64::from_le_bytes(*word) ^ next;
             next = next.wrapping_add(self.stride);
         }
-        match difference == 0 && tail.iter().zip(next.to_le_bytes()).all(|(a, b)| *a == b) {
-            true => Ok(()),
-            false => self.locate(offset, span).map_or(Ok(()), Err),
+        if difference == 0 && tail.iter().zip(next.to_le_bytes()).all(|(a, b)| *a == b) {
+            Ok(())
+        } else {
+            self.locate(offset, span).map_or(Ok(()), Err)
         }
     }
 

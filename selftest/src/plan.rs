@@ -174,11 +174,12 @@ impl Plan {
     pub fn suit_kernel(&mut self, kernel: ProcessId, is_routed: bool) -> Result<(), Failure> {
         let before = self.specs.len();
         (self.specs).retain(|spec| !matches!(spec.test, Test::Pingpong | Test::Stream));
-        let reason = match is_routed {
-            true => format!(
+        let reason = if is_routed {
+            format!(
                 "{kernel} is PID 12345 behind a router, so it may be a kernel node, which has only ping, write and read"
-            ),
-            false => format!("{kernel} is a kernel node, which has only ping, write and read"),
+            )
+        } else {
+            format!("{kernel} is a kernel node, which has only ping, write and read")
         };
         if self.specs.is_empty() {
             return Err(Failure::Run(format!("{reason}; give --test one of those")));

@@ -130,9 +130,10 @@ impl Tally {
     pub(crate) fn fail(&mut self, server: ProcessId, errors: u64, cause: Cause) {
         self.errors = self.errors.saturating_add(errors.max(1));
         let text = format!("{} with {server} failed: {}", self.test.name(), cause.text);
-        self.failure.get_or_insert(match cause.server_full {
-            true => Failure::ServerFull(text),
-            false => Failure::Run(text),
+        self.failure.get_or_insert(if cause.server_full {
+            Failure::ServerFull(text)
+        } else {
+            Failure::Run(text)
         });
     }
 

@@ -73,10 +73,7 @@ impl Trace {
             let said = answer.as_ref().map(|_| format!("{gateway} answered"));
             self.record("gateway", said.map_err(ToString::to_string))?;
             let info = answer.ok()?;
-            self.record("routing", match info.is_router() {
-                true => Ok("the gateway forwards".into()),
-                false => Err("the gateway has routing off, or is draining; run `lnetctl set routing 1` there".into()),
-            })?;
+            self.record("routing", if info.is_router() { Ok("the gateway forwards".into()) } else { Err("the gateway has routing off, or is draining; run `lnetctl set routing 1` there".into()) })?;
             self.record("far side", far_side(&info, net, chosen))?;
         }
         self.record("target", target(node, peer, chosen, timeout))

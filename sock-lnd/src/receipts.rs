@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use ulnet_core::{LndContext, Error, Malformed, MessageId, Time};
+use ulnet_core::{Error, LndContext, Malformed, MessageId, Time};
 
 use crate::wire::Cookies;
 
@@ -50,7 +50,11 @@ impl Receipts {
 
     /// Finishes the messages that the peer has acknowledged.
     #[inline]
-    pub(crate) fn settle(&mut self, core: &mut LndContext, cookies: Cookies) -> Result<(), Malformed> {
+    pub(crate) fn settle(
+        &mut self,
+        core: &mut LndContext,
+        cookies: Cookies,
+    ) -> Result<(), Malformed> {
         let mut settle = |cookie| self.settle_one(core, cookie);
         match cookies {
             Cookies::None => Ok(()),

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ulnet_core::{LndContext, Error, MessageId};
+use ulnet_core::{Error, LndContext, MessageId};
 use ulnet_memory::Key;
 
 use crate::sys;

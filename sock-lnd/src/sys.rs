@@ -88,7 +88,13 @@ impl<'a> Gather<'a> {
     }
 
     #[inline]
-    pub(crate) fn payload(&mut self, core: &'a LndContext, message: MessageId, skip: u32, len: u32) {
+    pub(crate) fn payload(
+        &mut self,
+        core: &'a LndContext,
+        message: MessageId,
+        skip: u32,
+        len: u32,
+    ) {
         self.0.push_message(core, message, skip, len);
     }
 

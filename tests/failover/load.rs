@@ -26,9 +26,10 @@ fn len_of(number: u64) -> usize {
 
 fn memory(node: &mut Node, number: u64, is_source: bool) -> Memory {
     let mut memory = Memory::from(node.buffer(len_of(number)).unwrap());
-    match is_source {
-        true => pattern::fill(&mut memory, number),
-        false => pattern::poison(&mut memory),
+    if is_source {
+        pattern::fill(&mut memory, number)
+    } else {
+        pattern::poison(&mut memory)
     }
     memory
 }
@@ -38,9 +39,10 @@ pub fn serve(mut node: Node, should_stop: impl Fn() -> bool) {
     let (mut attached, mut highest) = (0, 0);
     while !should_stop() {
         for number in attached..highest + AHEAD {
-            let entry = match is_put(number) {
-                true => Entry::for_put(PORTAL, number),
-                false => Entry::for_get(PORTAL, number),
+            let entry = if is_put(number) {
+                Entry::for_put(PORTAL, number)
+            } else {
+                Entry::for_get(PORTAL, number)
             };
             let memory = memory(&mut node, number, !is_put(number));
             node.attach(entry, memory).unwrap();
@@ -142,12 +144,13 @@ impl Client {
     fn start(&mut self) {
         let (number, server, timeout) = (self.started, self.server, self.timeout);
         let memory = memory(&mut self.node, number, is_put(number));
-        let handle = match is_put(number) {
-            true => (self.node).put(
+        let handle = if is_put(number) {
+            (self.node).put(
                 Put::new(server, PORTAL, number).ack().timeout(timeout),
                 memory,
-            ),
-            false => (self.node).get(Get::new(server, PORTAL, number).timeout(timeout), memory),
+            )
+        } else {
+            (self.node).get(Get::new(server, PORTAL, number).timeout(timeout), memory)
         };
         self.open.insert(handle.unwrap(), (number, Instant::now()));
         self.started += 1;

@@ -42,21 +42,24 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         Survey::read(&arguments.after)?,
     );
     let comparison = compare(&before, &after, arguments.tolerance)?;
-    let _ = match arguments.json {
-        true => output::line(serde_json::json!(comparison))?,
-        false => output::line(text(&comparison, arguments.all))?,
+    let _ = if arguments.json {
+        output::line(serde_json::json!(comparison))?
+    } else {
+        output::line(text(&comparison, arguments.all))?
     };
     let [before, after] = [&arguments.before, &arguments.after].map(|path| path.display());
-    match comparison.passed {
-        true => Ok(()),
-        false => Err(Failure::Run(format!("{after} falls short of {before}"))),
+    if comparison.passed {
+        Ok(())
+    } else {
+        Err(Failure::Run(format!("{after} falls short of {before}")))
     }
 }
 
 fn row(change: &Change) -> Vec<String> {
-    let growth = match change.before > 0.0 {
-        true => format!("{:+.1}%", (change.after / change.before - 1.0) * 100.0),
-        false => "-".into(),
+    let growth = if change.before > 0.0 {
+        format!("{:+.1}%", (change.after / change.before - 1.0) * 100.0)
+    } else {
+        "-".into()
     };
     let verdict = match change.verdict {
         Verdict::Same => "same",

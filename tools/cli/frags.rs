@@ -55,9 +55,10 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
             explain_complaint(&complaint, gather_of(&complaint, line, arguments.wrq_sge)?)
         }
     };
-    match arguments.json {
-        true => output::line(json).map(drop),
-        false => output::line(lines.join("\n")).map(drop),
+    if arguments.json {
+        output::line(json).map(drop)
+    } else {
+        output::line(lines.join("\n")).map(drop)
     }
 }
 

@@ -68,11 +68,10 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
 fn trace(node: &mut Node, arguments: &Arguments) -> Result<(), Failure> {
     let peer = arguments.peer;
     let trace = Trace::new(node, peer, arguments.timeout);
-    let _ = output::line(match arguments.json {
-        true => {
-            json!({"peer": peer.to_string(), "fabric": node.fabric(), "trace": trace}).to_string()
-        }
-        false => describe(&trace),
+    let _ = output::line(if arguments.json {
+        json!({"peer": peer.to_string(), "fabric": node.fabric(), "trace": trace}).to_string()
+    } else {
+        describe(&trace)
     })?;
     match trace.stages.iter().find(|stage| !stage.ok) {
         Some(failed) => Err(Failure::Run(format!(

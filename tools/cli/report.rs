@@ -74,9 +74,10 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         write(path, arguments.force, |mut out| survey.write_csv(&mut out))?;
     }
     let steps = Vec::from_iter(survey.steps.iter().map(Summary::of));
-    let _ = match arguments.json {
-        true => output::line(json!({"run": survey.run, "steps": steps, "findings": findings}))?,
-        false => output::line(text(&survey, &steps, &findings))?,
+    let _ = if arguments.json {
+        output::line(json!({"run": survey.run, "steps": steps, "findings": findings}))?
+    } else {
+        output::line(text(&survey, &steps, &findings))?
     };
     let fails = |own: &&Finding| own.cause.is_failure() || own.cause == Cause::Incomplete;
     match arguments.min_bandwidth.and(findings.iter().find(fails)) {

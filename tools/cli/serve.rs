@@ -156,9 +156,10 @@ fn start_logging(arguments: &Arguments) {
     };
     let log = tracing_subscriber::fmt().with_max_level(level);
     let log = log.with_writer(io::stderr).log_internal_errors(false);
-    match arguments.for_parent {
-        true => (log.with_target(false).with_level(false).without_time()).init(),
-        false => log.with_target(false).init(),
+    if arguments.for_parent {
+        (log.with_target(false).with_level(false).without_time()).init()
+    } else {
+        log.with_target(false).init()
     }
 }
 

@@ -216,17 +216,19 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
             if std::mem::replace(&mut shown, done) != done {
                 bar.set_position((done * 1000.0) as u64);
             }
-            match interrupted.load(Ordering::Relaxed) {
-                true => ControlFlow::Break(()),
-                false => ControlFlow::Continue(()),
+            if interrupted.load(Ordering::Relaxed) {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
             }
         },
     )?;
     drop(bar);
 
-    let _ = output::line(match arguments.json {
-        true => serde_json::to_string(&results).expect("the results are plain data"),
-        false => describe(&results, &sweep, server),
+    let _ = output::line(if arguments.json {
+        serde_json::to_string(&results).expect("the results are plain data")
+    } else {
+        describe(&results, &sweep, server)
     })?;
     if let Some(path) = &arguments.plot {
         fs::write(path, tune::plot(&results)?).map_err(|cause| unwritable(path, &cause))?;

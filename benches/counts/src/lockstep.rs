@@ -77,9 +77,10 @@ impl Rig {
         while !self.ends.iter().all(|end| end.has_done(total)) {
             let before = progress(&self.ends);
             for (end, role) in self.ends.iter_mut().zip(Role::BOTH) {
-                match counted == Some(role) {
-                    true => count_step(end, total, &self.card, &mut counts)?,
-                    false => end.step(total)?,
+                if counted == Some(role) {
+                    count_step(end, total, &self.card, &mut counts)?
+                } else {
+                    end.step(total)?
                 }
                 self.card.run();
             }

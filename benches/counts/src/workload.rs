@@ -181,9 +181,10 @@ impl End {
             _ => self.node.peek(self.entry, 0, &mut bytes)?,
         }
         let theirs = Role::BOTH[1 - self.role as usize].byte();
-        match bytes.iter().all(|&byte| byte == theirs) {
-            true => Ok(()),
-            false => Err("a sink does not hold the peer's bytes".into()),
+        if bytes.iter().all(|&byte| byte == theirs) {
+            Ok(())
+        } else {
+            Err("a sink does not hold the peer's bytes".into())
         }
     }
 }

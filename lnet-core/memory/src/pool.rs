@@ -360,9 +360,10 @@ impl Pool {
 
     /// Bytes held by live buffers, with their padding.
     pub fn in_use(&self) -> usize {
-        match self.is_inherited() {
-            true => 0,
-            false => self.0.ledger.lock().in_use,
+        if self.is_inherited() {
+            0
+        } else {
+            self.0.ledger.lock().in_use
         }
     }
 

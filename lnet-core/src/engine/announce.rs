@@ -23,9 +23,10 @@ pub(super) enum Audience {
 
 impl Audience {
     pub(super) fn of(nid: Nid) -> Self {
-        match nid == Nid::LOOPBACK || nid.is_host_local() {
-            true => Self::ThisHost,
-            false => Self::OtherHosts,
+        if nid == Nid::LOOPBACK || nid.is_host_local() {
+            Self::ThisHost
+        } else {
+            Self::OtherHosts
         }
     }
 }
@@ -137,13 +138,11 @@ impl Core {
             let heard_at = on_net.map(|ni| ni.heard_at).max().unwrap_or(self.now);
             let is_silent = self.heard_by_any(nid.net(), heard_at) + patience < self.now;
             if is_silent != std::mem::replace(&mut self.nis[index].is_silent, is_silent) {
-                match is_silent {
-                    true => {
-                        let text =
-                            format_args!("{nid} is down: nothing was heard for {patience:?}");
-                        self.log(Level::Warn, Topic::Link, None, text);
-                    }
-                    false => self.log(Level::Info, Topic::Link, None, format_args!("{nid} is up")),
+                if is_silent {
+                    let text = format_args!("{nid} is down: nothing was heard for {patience:?}");
+                    self.log(Level::Warn, Topic::Link, None, text);
+                } else {
+                    self.log(Level::Info, Topic::Link, None, format_args!("{nid} is up"))
                 }
                 self.restate();
             }

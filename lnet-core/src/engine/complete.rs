@@ -25,9 +25,10 @@ struct EntryUse {
 #[cold]
 fn entry_failure(entry: &Descriptor, cause: Error, sender: ProcessId) -> Error {
     let cause = entry.failure.clone().unwrap_or(cause);
-    match sender.is_exact() {
-        true => cause.or_at(Stage::Transfer, sender),
-        false => cause,
+    if sender.is_exact() {
+        cause.or_at(Stage::Transfer, sender)
+    } else {
+        cause
     }
 }
 
@@ -178,9 +179,10 @@ impl Core {
                 if matches!(operation.outcome, Outcome::Arriving(_)) {
                     operation.outcome = Outcome::Awaited;
                 }
-                match may_return {
-                    true => self.settle_operation(slot),
-                    false => self.fail(slot, cause, false),
+                if may_return {
+                    self.settle_operation(slot)
+                } else {
+                    self.fail(slot, cause, false)
                 }
             }
             _ if may_return && self.give_back(slot, extent) => {}

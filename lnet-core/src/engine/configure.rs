@@ -3,8 +3,8 @@
 use ulnet_memory::Buffer;
 
 use super::Core;
-use crate::invalid;
 use crate::fault::ArmedFault;
+use crate::invalid;
 use crate::parameters::Parameters;
 use crate::{Error, Fault, FaultInfo, NidPattern, Policy};
 

@@ -134,9 +134,10 @@ impl Core {
         for id in gone.collect::<Vec<_>>() {
             self.forget_peer(id);
         }
-        self.next_sweep = match self.acquaintances.is_empty() {
-            true => Time::NEVER,
-            false => self.now + REFRESH,
+        self.next_sweep = if self.acquaintances.is_empty() {
+            Time::NEVER
+        } else {
+            self.now + REFRESH
         };
     }
 

@@ -15,9 +15,9 @@ use super::stalled::STALLED;
 use super::ways::Wish;
 use crate::entry::Extent;
 use crate::header::Header;
-use ulnet_memory::List;
 use crate::router::{Class, Lack, Loan, hops};
 use crate::{Error, ErrorKind, Level, PeerId, ProcessId, RouterInfo, Routing, Stall, Time, Topic};
+use ulnet_memory::List;
 
 /// How long a pool that was refused memory does without.
 pub(super) const REGROW_PAUSE: Duration = Duration::from_secs(1);
@@ -318,9 +318,10 @@ impl Core {
         target: ProcessId,
     ) -> Header {
         let hop = self.peers[hop].id;
-        let target = match hop != target && self.counts_hops(hop) {
-            true => hops::stamp(target, (loan.hops + 1).min(hops::MAX)),
-            false => target,
+        let target = if hop != target && self.counts_hops(hop) {
+            hops::stamp(target, (loan.hops + 1).min(hops::MAX))
+        } else {
+            target
         };
         Header { target, ..*header }
     }

@@ -169,9 +169,10 @@ impl Core {
             Some(None) => {}
         }
         let Some(info) = self.gateway_info(gateway) else {
-            return match self.parameters.check_before_use {
-                true => down(&"the gateway has not answered a ping yet"),
-                false => Ok(()),
+            return if self.parameters.check_before_use {
+                down(&"the gateway has not answered a ping yet")
+            } else {
+                Ok(())
             };
         };
         if !info.is_router() {

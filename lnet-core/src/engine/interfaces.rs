@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use super::Core;
 use crate::invalid;
-use ulnet_memory::List;
 use crate::ping::MAX_INTERFACES;
 use crate::{Error, ErrorKind, Net, NiId, Nid, ProcessId, Time, Traffic, Work, error};
+use ulnet_memory::List;
 
 #[derive(Debug)]
 pub(super) struct Ni {

@@ -60,10 +60,9 @@ use crate::backoff::Backoff;
 use crate::bounce::Vacancies;
 use crate::deadlines::Deadlines;
 use crate::directory::Directory;
-use crate::invalid;
 use crate::fault::ArmedFault;
+use crate::invalid;
 use crate::journal::Journal;
-use ulnet_memory::{Links, List};
 use crate::parameters::Parameters;
 use crate::peer::Peers;
 use crate::portal::Portals;
@@ -75,6 +74,7 @@ use crate::{
     Error, ErrorKind, Event, EventKind, Handle, MAX_FRAGMENTS, NiId, Nid, NidPattern, PeerId,
     Policy, ProcessId, RouteInfo, Stats, Time, error,
 };
+use ulnet_memory::{Links, List};
 
 /// The most operations and entries that a node has at once.
 const MAX_HANDLES: u64 = 1 << 22;

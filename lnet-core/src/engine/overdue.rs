@@ -61,12 +61,11 @@ impl Core {
         if matches!(operation.outcome, Outcome::Arriving(_)) {
             return (Stage::Transfer, "while its reply was arriving");
         }
-        let why = match self.routes_to(operation.target.nid().net()).is_empty() {
-            true => "waiting for the response: no entry matched, or the peer is stopped",
-            false => {
-                "waiting for the response: no entry matched, the peer is stopped or has no route \
-                 back, or a router dropped it"
-            }
+        let why = if self.routes_to(operation.target.nid().net()).is_empty() {
+            "waiting for the response: no entry matched, or the peer is stopped"
+        } else {
+            "waiting for the response: no entry matched, the peer is stopped or has no route \
+             back, or a router dropped it"
         };
         (Stage::Silent, why)
     }
@@ -110,9 +109,10 @@ fn entry_timed_out(entry: &Attached, is_busy: bool) -> Error {
     if !source.is_exact() {
         return error(ErrorKind::TimedOut, text);
     }
-    let stage = match is_busy {
-        true => Stage::Transfer,
-        false => Stage::Silent,
+    let stage = if is_busy {
+        Stage::Transfer
+    } else {
+        Stage::Silent
     };
     error(
         ErrorKind::TimedOut,

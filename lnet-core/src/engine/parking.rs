@@ -9,9 +9,9 @@ use super::receive::Fate;
 use super::records::{Message, Outcome, Place, Role};
 use crate::entry::Extent;
 use crate::header::{Header, Kind};
-use ulnet_memory::{Links, List};
 use crate::router::{Class, Lack, hops};
 use crate::{Arrival, Error, MessageId, NiId, PeerId, Time, Work};
+use ulnet_memory::{Links, List};
 
 /// The most PUTs of one neighbour that wait on lazy portals: a quarter of the node's.
 const MAX_PARKED_PER_PEER: u32 = 1 << 14;

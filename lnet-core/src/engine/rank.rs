@@ -64,9 +64,10 @@ impl Core {
             route_priority: route.map_or(0, |route| route.priority),
             route_hops: route.and_then(|route| route.hops).unwrap_or(1),
             health: Reverse(ailment.map_or(FULL_HEALTH, |ailment| ailment.health)),
-            unannounced: match ni.announced_in <= told {
-                true => 0,
-                false => 1 + age().unwrap_or(0),
+            unannounced: if ni.announced_in <= told {
+                0
+            } else {
+                1 + age().unwrap_or(0)
             },
             untried,
             destination_priority: liked.destination,

@@ -7,8 +7,8 @@ use super::delegation::Action;
 use super::records::{Descriptor, Form, Message, Operation, Outcome, Place, Purpose, Role};
 use super::ways::Wish;
 use crate::entry::Extent;
-use crate::invalid;
 use crate::header::{Header, Kind, WireHandle};
+use crate::invalid;
 use crate::request::Request;
 use crate::{Error, Get, Handle, MAX_PAYLOAD, PORTALS, PeerId, ProcessId, Put, Refused, ping};
 

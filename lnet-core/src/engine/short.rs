@@ -5,8 +5,8 @@ use ulnet_memory::{Buffer, RawBytes};
 use super::Core;
 use super::records::{Message, Place, Role};
 use crate::bounce::{self, Bounce};
-use crate::invalid;
 use crate::header::{Address, Header, Kind, WireHandle};
+use crate::invalid;
 use crate::{
     Envelope, Error, ErrorKind, Handle, MAX_SHORT, PeerId, ProcessId, Put, QueueId, Refused, Time,
     error,

@@ -106,9 +106,10 @@ impl Core {
     #[inline]
     pub fn wants_receipt(&self, message: MessageId) -> bool {
         let Message { header, peer, .. } = &self.messages[message.0.slot()];
-        let has_choice = match header.target == self.peers[*peer].id {
-            true => !self.view(*peer).is_sole,
-            false => self.has_several_ways(hops::split(header.target).0),
+        let has_choice = if header.target == self.peers[*peer].id {
+            !self.view(*peer).is_sole
+        } else {
+            self.has_several_ways(hops::split(header.target).0)
         };
         has_choice && self.parameters.retry_count > 0
     }

@@ -79,9 +79,10 @@ impl Core {
     #[inline(always)]
     pub(super) fn view(&self, peer: PeerId) -> View {
         let view = self.peers[peer].view.get();
-        match view.topology == self.topology {
-            true => view,
-            false => self.review(peer),
+        if view.topology == self.topology {
+            view
+        } else {
+            self.review(peer)
         }
     }
 
@@ -127,9 +128,10 @@ impl Core {
     /// The name of a message's original sender.
     #[inline(always)]
     pub(super) fn sender_name(&self, peer: PeerId, source: ProcessId) -> ProcessId {
-        match source == self.peers[peer].id {
-            true => self.view(peer).name,
-            false => self.name_of(source),
+        if source == self.peers[peer].id {
+            self.view(peer).name
+        } else {
+            self.name_of(source)
         }
     }
 

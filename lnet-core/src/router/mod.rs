@@ -15,8 +15,8 @@ use foldhash::fast::FixedState;
 pub(crate) use self::partners::Partners;
 pub use self::pool::BufferPool;
 pub(crate) use self::pool::{Class, Pool};
-use ulnet_memory::List;
 use crate::{PeerId, ProcessId, Time};
+use ulnet_memory::List;
 
 /// Whether a node forwards messages between its networks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -129,9 +129,10 @@ impl Router {
     }
 
     pub(crate) fn set_share(&mut self, target: ProcessId, class: Class, share: Share) {
-        match share.held == 0 && share.waiting.first().is_none() {
-            true => self.shares.remove(&(target, class)),
-            false => self.shares.insert((target, class), share),
+        if share.held == 0 && share.waiting.first().is_none() {
+            self.shares.remove(&(target, class))
+        } else {
+            self.shares.insert((target, class), share)
         };
     }
 

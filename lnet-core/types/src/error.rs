@@ -145,9 +145,10 @@ impl Error {
     pub fn or_at(self, stage: Stage, peer: ProcessId) -> Self {
         let is_callers_doing =
             matches!(self.kind(), ErrorKind::Cancelled | ErrorKind::InvalidInput);
-        match is_callers_doing || self.stage().is_some() {
-            true => self,
-            false => self.at(stage, peer),
+        if is_callers_doing || self.stage().is_some() {
+            self
+        } else {
+            self.at(stage, peer)
         }
     }
 

@@ -223,9 +223,10 @@ fn the_allow_list_binds_the_address_and_the_claim() {
         let words = [request(own), hello(id.parse().unwrap(), own, LIFE, CONTROL)];
         let mut socket = rig.connect();
         rig.write(&mut socket, &words.concat());
-        match is_welcome {
-            true => drop(rig.read(&mut socket, 56)),
-            false => rig.expect_closed(&mut socket),
+        if is_welcome {
+            drop(rig.read(&mut socket, 56))
+        } else {
+            rig.expect_closed(&mut socket)
         }
         assert_eq!(rig.node.stats().connections_opened, is_welcome.into());
     }

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use ulnet_core::{LndContext, Error, ErrorKind, MessageId, error};
+use ulnet_core::{Error, ErrorKind, LndContext, MessageId, error};
 use ulnet_fabric::{Fabric, FabricError};
 use ulnet_memory::Key;
 

@@ -1,6 +1,6 @@
 //! How a connection's messages end: by completion, timeout or closing.
 
-use ulnet_core::{LndContext, Error, ErrorKind, Level, MessageId, Stage, Time, Topic, error};
+use ulnet_core::{Error, ErrorKind, Level, LndContext, MessageId, Stage, Time, Topic, error};
 use ulnet_fabric::{Fabric, Ticket};
 use ulnet_memory::Key;
 

@@ -74,9 +74,10 @@ impl Framing {
 
     #[inline]
     pub(super) fn encode(&self, credits: u8, body: &Body, message: &mut Vec<u8>) {
-        match self.is_compact() {
-            true => compact::encode(credits, body, message),
-            false => wire::encode(&self.envelope, credits, body, message),
+        if self.is_compact() {
+            compact::encode(credits, body, message)
+        } else {
+            wire::encode(&self.envelope, credits, body, message)
         }
     }
 }

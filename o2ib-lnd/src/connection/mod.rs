@@ -19,7 +19,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use ulnet_core::fragmentation::FragmentCounts;
-use ulnet_core::{LndContext, Error, MessageId, PeerId, Time};
+use ulnet_core::{Error, LndContext, MessageId, PeerId, Time};
 use ulnet_fabric::{Fabric, Qp, Ticket};
 use ulnet_memory::{Key, Slab, Span};
 
@@ -89,9 +89,10 @@ impl<F> Io<F> {
 
     pub(crate) fn sweep_bounce_buffers(&mut self, now: Time) {
         if self.next_sweep <= now {
-            self.next_sweep = match self.supply.sweep() {
-                true => now + BOUNCE_LINGER,
-                false => Time::NEVER,
+            self.next_sweep = if self.supply.sweep() {
+                now + BOUNCE_LINGER
+            } else {
+                Time::NEVER
             };
         }
         self.wake_at(self.next_sweep);

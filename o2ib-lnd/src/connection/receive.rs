@@ -3,7 +3,7 @@
 
 use ulnet_core::header::{Header, Kind};
 use ulnet_core::{
-    Arrival, LndContext, Eager, ErrorKind, Malformed, MessageId, Time, Verdict, error, seldom,
+    Arrival, Eager, ErrorKind, LndContext, Malformed, MessageId, Time, Verdict, error, seldom,
 };
 use ulnet_fabric::Fabric;
 use ulnet_memory::{Key, RawBytes};
@@ -133,9 +133,10 @@ impl Connection {
         // A kernel closes the connection if an offer has no answer in time; ulnet withdraws it.
         // One that waits for a router buffer is back-pressure, and is never declined.
         let is_forwarded = header.target.nid() != self.framing.envelope.source;
-        let deadline = match parked && !self.peer_is_ulnet() && !is_forwarded {
-            true => io.wake_at(core.deadline(io.tunables.park_timeout)),
-            false => Time::NEVER,
+        let deadline = if parked && !self.peer_is_ulnet() && !is_forwarded {
+            io.wake_at(core.deadline(io.tunables.park_timeout))
+        } else {
+            Time::NEVER
         };
         let transfer = Transfer::new(message, State::Parked { source_cookie }, deadline);
         let key = self.transfers.insert(transfer);

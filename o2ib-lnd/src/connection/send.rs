@@ -2,7 +2,7 @@
 //! `kiblnd_check_sends_locked`).
 
 use ulnet_core::header::{Header, Kind};
-use ulnet_core::{LndContext, ErrorKind, MessageId, Sent, Shortcut, Stall, Time, error};
+use ulnet_core::{ErrorKind, LndContext, MessageId, Sent, Shortcut, Stall, Time, error};
 use ulnet_fabric::{Fabric, Ticket};
 use ulnet_memory::RawBytes;
 
@@ -68,7 +68,11 @@ impl Connection {
     }
 
     #[inline(never)]
-    pub(crate) fn pump<F: Fabric>(&mut self, io: &mut Io<F>, core: &mut LndContext) -> Result<(), Fault> {
+    pub(crate) fn pump<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &mut LndContext,
+    ) -> Result<(), Fault> {
         if !self.take_steps(io, core)? {
             return Ok(());
         }
@@ -208,7 +212,11 @@ impl Connection {
     }
 
     /// Asks for a sign of life. Returns whether an event or a failure is to come.
-    pub(crate) fn probe<F: Fabric>(&mut self, io: &mut Io<F>, core: &LndContext) -> Result<bool, Fault> {
+    pub(crate) fn probe<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &LndContext,
+    ) -> Result<bool, Fault> {
         Ok(!io.fabric.room(self.qp, 1) || self.send(io, core, &Body::Noop, true)?.is_some())
     }
 

@@ -1,6 +1,6 @@
 //! Memory that the peer may write to, for one transfer.
 
-use ulnet_core::{LndContext, Error, MessageId};
+use ulnet_core::{Error, LndContext, MessageId};
 use ulnet_fabric::{Exposure, Fabric, KeyKind};
 use ulnet_memory::{InFlight, Span};
 

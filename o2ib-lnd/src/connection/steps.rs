@@ -1,7 +1,7 @@
 //! The work of a rendezvous that needs no credit: advertising, writing, answering and revoking.
 
 use ulnet_core::fragmentation::note_approach;
-use ulnet_core::{LndContext, ErrorKind, Stall};
+use ulnet_core::{ErrorKind, LndContext, Stall};
 use ulnet_fabric::{Fabric, Ticket};
 use ulnet_memory::Key;
 
@@ -189,7 +189,13 @@ impl Connection {
         Ok(())
     }
 
-    fn finish_at<F>(&mut self, io: &mut Io<F>, core: &mut LndContext, ticket: Option<Ticket>, key: Key) {
+    fn finish_at<F>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &mut LndContext,
+        ticket: Option<Ticket>,
+        key: Key,
+    ) {
         match ticket {
             None => self.finish_transfer(io, core, key),
             Some(ticket) => self.posted.push_back((ticket, Awaited::Transfer(key))),

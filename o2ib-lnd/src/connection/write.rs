@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 use ulnet_core::fragmentation::note_approach;
-use ulnet_core::{LndContext, Error, MessageId};
+use ulnet_core::{Error, LndContext, MessageId};
 use ulnet_fabric::{Fabric, FabricError, Qp, Remote};
 use ulnet_memory::{InFlight, Span};
 
@@ -114,9 +114,10 @@ impl Writes {
     /// The writes that a kernel would need and its complaint, if they are too many. Unless the
     /// source `is_paged`, the kernel has mapped it to one fragment.
     fn judge(&self, rule: Rule, advertised: u32) -> Option<(u32, Complaint)> {
-        let (pages, mapped) = match self.is_paged {
-            true => (&self.source[..], None),
-            false => (&[][..], Some(self.len)),
+        let (pages, mapped) = if self.is_paged {
+            (&self.source[..], None)
+        } else {
+            (&[][..], Some(self.len))
         };
         let source = pages.iter().map(|page| page.len).chain(mapped);
         let sink = self.sink.fragments.iter().map(|fragment| fragment.len);

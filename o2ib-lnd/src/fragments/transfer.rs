@@ -43,11 +43,12 @@ impl Transfer {
     /// Fails unless the lengths agree.
     pub fn new(source: Layout, sink: Layout) -> Result<Self, Error> {
         let (sent, room) = (source.bytes(), sink.bytes());
-        match sent == room {
-            true => Ok(Self { source, sink }),
-            false => Err(invalid(format_args!(
+        if sent == room {
+            Ok(Self { source, sink })
+        } else {
+            Err(invalid(format_args!(
                 "the source has {sent} bytes and the sink {room}; they must be equal"
-            ))),
+            )))
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use ulnet_core::{LndContext, Level, PeerId, Topic};
+use ulnet_core::{Level, LndContext, PeerId, Topic};
 use ulnet_fabric::{Fabric, RequestId};
 
 use super::O2ib;
@@ -28,12 +28,13 @@ impl<F: Fabric> O2ib<F> {
             return;
         }
         let limits = handshake::limits(self.io.tunables.peer_credits);
-        let judged = match privileged || !self.io.tunables.requires_privileged_port {
-            true => handshake::judge_request(&self.identity, limits, from, private_data),
-            false => Err(Refusal::new(
+        let judged = if privileged || !self.io.tunables.requires_privileged_port {
+            handshake::judge_request(&self.identity, limits, from, private_data)
+        } else {
+            Err(Refusal::new(
                 Reason::FATAL,
                 "its port is above 1023, and require_privileged_port is 1",
-            )),
+            ))
         };
         let Err(refusal) =
             judged.and_then(|applicant| self.accept(core, request, from, &applicant))

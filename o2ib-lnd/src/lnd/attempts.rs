@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use ulnet_core::{LndContext, Error, MessageId, PeerId, Time};
+use ulnet_core::{Error, LndContext, MessageId, PeerId, Time};
 use ulnet_fabric::Fabric;
 
 use super::O2ib;
@@ -19,7 +19,12 @@ pub(super) struct Redial {
 
 impl<F: Fabric> O2ib<F> {
     #[cold]
-    pub(super) fn send_unconnected(&mut self, core: &mut LndContext, peer: PeerId, message: MessageId) {
+    pub(super) fn send_unconnected(
+        &mut self,
+        core: &mut LndContext,
+        peer: PeerId,
+        message: MessageId,
+    ) {
         let due = match &self.closed {
             Some(cause) => Err(cause.clone()),
             None => core.await_connection(message),
@@ -31,9 +36,10 @@ impl<F: Fabric> O2ib<F> {
         let is_new = self.neighbours.get(peer.0).is_none();
         self.begin_attempts(core, core.peer_id(peer), 0);
         self.neighbours[peer.0].waiting.push_back(message);
-        match is_new {
-            true => self.start_round(core, peer, due),
-            false => self.shorten_rest(peer, due),
+        if is_new {
+            self.start_round(core, peer, due)
+        } else {
+            self.shorten_rest(peer, due)
         }
     }
 

@@ -1,6 +1,6 @@
 //! Closes queue pairs, and tells the core when a peer has none left.
 
-use ulnet_core::{LndContext, Error, ErrorKind, Level, MessageId, PeerId, Topic, error};
+use ulnet_core::{Error, ErrorKind, Level, LndContext, MessageId, PeerId, Topic, error};
 use ulnet_fabric::{Fabric, Qp};
 
 use super::O2ib;
@@ -76,7 +76,12 @@ impl<F: Fabric> O2ib<F> {
     }
 
     /// Closes the connections to a peer that has restarted, and returns whether it had.
-    pub(super) fn close_earlier_lives(&mut self, core: &mut LndContext, peer: PeerId, life: u64) -> bool {
+    pub(super) fn close_earlier_lives(
+        &mut self,
+        core: &mut LndContext,
+        peer: PeerId,
+        life: u64,
+    ) -> bool {
         let mut stale = self.neighbours[peer.0].connections.clone();
         stale.retain(|qp| self.connections[qp.0].peer_incarnation() != life);
         let id = core.peer_id(peer);

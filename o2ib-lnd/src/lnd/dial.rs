@@ -2,7 +2,7 @@
 
 use std::net::SocketAddrV4;
 
-use ulnet_core::{LndContext, Error, ErrorKind, MessageId, PeerId, ProcessId, Stage, Time, error};
+use ulnet_core::{Error, ErrorKind, LndContext, MessageId, PeerId, ProcessId, Stage, Time, error};
 use ulnet_fabric::{Fabric, Qp};
 
 use super::O2ib;
@@ -29,7 +29,12 @@ pub(super) enum Side {
 
 impl<F: Fabric> O2ib<F> {
     /// Each attempt must become a connection or reach `attempt_ended`.
-    pub(super) fn begin_attempts(&mut self, core: &mut LndContext, id: ProcessId, count: u32) -> PeerId {
+    pub(super) fn begin_attempts(
+        &mut self,
+        core: &mut LndContext,
+        id: ProcessId,
+        count: u32,
+    ) -> PeerId {
         let peer = core.hold_peer(self.ni, id);
         match self.neighbours.get(peer.0) {
             Some(_) => core.release_peer(peer),

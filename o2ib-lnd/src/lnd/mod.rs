@@ -19,8 +19,8 @@ use std::time::Duration;
 use ulnet_core::fragmentation::{Fragmentation, add_peer};
 use ulnet_core::tunable::Settings;
 use ulnet_core::{
-    Account, Caller, LndContext, Error, Identity, Lnd, MessageId, NiId, PeerId, Sent, Shortcut, Table,
-    Time, Work, seldom,
+    Account, Caller, Error, Identity, Lnd, LndContext, MessageId, NiId, PeerId, Sent, Shortcut,
+    Table, Time, Work, seldom,
 };
 use ulnet_fabric::{Event, Fabric, Link, Qp};
 use ulnet_memory::Region;
@@ -139,7 +139,13 @@ impl<F: Fabric> O2ib<F> {
     }
 
     #[cold]
-    fn resume(&mut self, core: &mut LndContext, token: u64, offer: Option<MessageId>, accept: bool) {
+    fn resume(
+        &mut self,
+        core: &mut LndContext,
+        token: u64,
+        offer: Option<MessageId>,
+        accept: bool,
+    ) {
         let qp = Connection::qp_of(token);
         if let Some(connection) = self.connections.get_mut(qp.0)
             && connection.token() == token

@@ -68,9 +68,10 @@ pub(crate) fn list_memory(
 fn pages(mut rest: Span) -> impl Iterator<Item = Span> {
     let is_one = rest.len <= PAGE;
     std::iter::from_fn(move || {
-        let len = match is_one {
-            true => rest.len,
-            false => rest.len.min(PAGE - rest.address as u32 % PAGE),
+        let len = if is_one {
+            rest.len
+        } else {
+            rest.len.min(PAGE - rest.address as u32 % PAGE)
         };
         let page = Span { len, ..rest };
         rest.address += u64::from(len);

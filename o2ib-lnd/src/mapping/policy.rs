@@ -72,9 +72,10 @@ impl Policy {
             map_on_demand: map_on_demand as usize,
             method,
             exposes_gaps: settings.get(&EXPOSE_GAPS) != 0,
-            key_kind: match device.windows && method != Method::Register {
-                true => KeyKind::Window,
-                false => KeyKind::Registration,
+            key_kind: if device.windows && method != Method::Register {
+                KeyKind::Window
+            } else {
+                KeyKind::Registration
             },
             reads_adopted: device.reads_adopted,
             costs: device.costs,
@@ -134,9 +135,10 @@ fn map_on_demand(settings: &mut Settings, release: Release) -> u32 {
 fn gather(settings: &mut Settings, release: Release, device: Limits) -> u32 {
     let most = device.gather.max(1);
     let asked = settings.force(&WRQ_SGE, 1, most.into(), "the device gathers no more") as u32;
-    let gather = match settings.was_asked(&WRQ_SGE) {
-        true => asked,
-        false => ULNET_GATHER.min(most),
+    let gather = if settings.was_asked(&WRQ_SGE) {
+        asked
+    } else {
+        ULNET_GATHER.min(most)
     };
     match release {
         Release::Ulnet => settings.force(&WRQ_SGE, gather.into(), 256, "ulnet's own default"),

@@ -61,9 +61,10 @@ pub fn reject(reason: Reason, limits: Params) -> [u8; 24] {
 fn depth_32_against_8_settles_on_8_whoever_connects() {
     for deep_connects in [true, false] {
         let (mut deep, mut shallow) = (Host::new(&[("peer_credits", 32)]), Host::new(&[]));
-        match deep_connects {
-            true => deliver(&mut deep, &mut shallow),
-            false => deliver(&mut shallow, &mut deep),
+        if deep_connects {
+            deliver(&mut deep, &mut shallow)
+        } else {
+            deliver(&mut shallow, &mut deep)
         }
         assert_eq!((depths(&deep), depths(&shallow)), (vec![8], vec![8]));
         let rejected = shallow.core.stats().connections_rejected;

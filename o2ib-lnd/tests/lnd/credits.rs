@@ -45,9 +45,12 @@ fn start(rng: &mut Rng, transfer: u64, from: &mut Side, to: &mut Side) -> Handle
         _ => rng.usize(..40_000),
     };
     let is_put = rng.bool();
-    let mut memory = |side: &mut Side, is_sink: bool| match is_sink {
-        true => side.host.sink(&layout(rng, len)),
-        false => side.host.source(&layout(rng, len), transfer),
+    let mut memory = |side: &mut Side, is_sink: bool| {
+        if is_sink {
+            side.host.sink(&layout(rng, len))
+        } else {
+            side.host.source(&layout(rng, len), transfer)
+        }
     };
     let (theirs, ours) = (memory(to, is_put), memory(from, !is_put));
     let entry = Entry::for_put_and_get(PORTAL, transfer);
@@ -138,9 +141,10 @@ fn run(seed: u64, asked: &[(&str, i64)], cancel: bool) {
     let (mut started, mut recent, mut fullest) = (0, Vec::new(), 0);
     eventually(|| {
         let [a, b] = &mut sides;
-        let (first, (from, to)) = match rng.bool() {
-            true => (true, (a, b)),
-            false => (false, (b, a)),
+        let (first, (from, to)) = if rng.bool() {
+            (true, (a, b))
+        } else {
+            (false, (b, a))
         };
         while from.operations < IN_FLIGHT && started < OPERATIONS {
             started += 1;

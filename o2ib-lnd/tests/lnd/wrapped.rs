@@ -75,9 +75,10 @@ impl Wrapped {
 }
 
 fn unless(failing: bool) -> Result<(), FabricError> {
-    match failing {
-        true => Err(FabricError::Unsupported("the test says no".into())),
-        false => Ok(()),
+    if failing {
+        Err(FabricError::Unsupported("the test says no".into()))
+    } else {
+        Ok(())
     }
 }
 

@@ -34,9 +34,10 @@ pub(crate) fn checked_len(memory: &Memory) -> Result<usize, Error> {
 /// Where in its page a buffer starts. As in the LND, the address of one that fits in a page is the
 /// allocator's accident, and does not count.
 fn page_offset(buffer: &Buffer) -> usize {
-    match buffer.len() <= PAGE {
-        true => buffer.range().start % PAGE,
-        false => buffer.as_ptr().addr() % PAGE,
+    if buffer.len() <= PAGE {
+        buffer.range().start % PAGE
+    } else {
+        buffer.as_ptr().addr() % PAGE
     }
 }
 

@@ -587,10 +587,11 @@ impl Target {
                 due = due.min(terms.deadline);
                 continue;
             }
-            let cause = match has_begun {
-                false => self.unsent((node, io), &terms),
-                true => (terms.timed_out(node.tick(), "only some of its pieces had been sent"))
-                    .at(Stage::Transfer, self.address.server),
+            let cause = if !has_begun {
+                self.unsent((node, io), &terms)
+            } else {
+                (terms.timed_out(node.tick(), "only some of its pieces had been sent"))
+                    .at(Stage::Transfer, self.address.server)
             };
             self.calls.stop_split(io, terms.id, cause, self.address);
         }

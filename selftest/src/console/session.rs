@@ -68,11 +68,12 @@ impl Record {
 }
 
 pub(super) fn check_name(name: &str) -> Result<(), Refusal> {
-    match (1..=MAX_NAME).contains(&name.len()) && !name.contains(char::is_control) {
-        true => Ok(()),
-        false => Err(Refusal::Other(format!(
+    if (1..=MAX_NAME).contains(&name.len()) && !name.contains(char::is_control) {
+        Ok(())
+    } else {
+        Err(Refusal::Other(format!(
             "{name:?} cannot be a name: give 1 to {MAX_NAME} bytes of printable text"
-        ))),
+        )))
     }
 }
 

@@ -175,9 +175,10 @@ impl Flow {
             self.outbox.start_sampling();
         }
         // The server has checked all that was sent before.
-        self.outbox.allowed = match self.shape.echoes || self.shape.is_checked() {
-            true => self.outbox.sent + self.shape.ring_parts() as u64,
-            false => u64::MAX,
+        self.outbox.allowed = if self.shape.echoes || self.shape.is_checked() {
+            self.outbox.sent + self.shape.ring_parts() as u64
+        } else {
+            u64::MAX
         };
         Ok(self.outbox.pump(node)?)
     }

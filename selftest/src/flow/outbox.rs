@@ -60,9 +60,10 @@ impl Outbox {
             seed,
             alarm: 0,
             idle: idle.collect::<Result<_, _>>()?,
-            burst: match shape.echoes || shape.size > SMALL_MESSAGE {
-                true => 1,
-                false => count.div_ceil(2),
+            burst: if shape.echoes || shape.size > SMALL_MESSAGE {
+                1
+            } else {
+                count.div_ceil(2)
             },
             in_flight: 0,
             index: 0,
@@ -91,9 +92,10 @@ impl Outbox {
 
     /// When the message whose [`TIMED_PART`](step::TIMED_PART) has just ended began.
     pub(super) fn take_sample(&mut self) -> Option<Instant> {
-        self.next_sample = match self.shape.size < LARGE_MESSAGE {
-            true => self.sent + SMALL_MESSAGES_PER_SAMPLE - 1,
-            false => self.sent,
+        self.next_sample = if self.shape.size < LARGE_MESSAGE {
+            self.sent + SMALL_MESSAGES_PER_SAMPLE - 1
+        } else {
+            self.sent
         };
         self.sample_started.take()
     }
@@ -101,9 +103,10 @@ impl Outbox {
     /// Sends what is allowed, as far as the buffers go.
     #[inline(always)]
     pub(super) fn pump(&mut self, node: &mut Node) -> Result<(), Error> {
-        match self.sent < self.allowed && self.idle.len() >= self.burst {
-            true => self.send_burst(node),
-            false => Ok(()),
+        if self.sent < self.allowed && self.idle.len() >= self.burst {
+            self.send_burst(node)
+        } else {
+            Ok(())
         }
     }
 
@@ -144,9 +147,10 @@ impl Outbox {
         if self.message_offset == self.ring_bytes {
             self.message_offset = 0;
         }
-        match std::mem::take(&mut self.is_sampling) {
-            true => step::TIMED_PART,
-            false => step::PART,
+        if std::mem::take(&mut self.is_sampling) {
+            step::TIMED_PART
+        } else {
+            step::PART
         }
     }
 

@@ -57,9 +57,10 @@ impl Shape {
 
     fn ring_messages(&self) -> usize {
         let small = (SMALL_RING_BYTES / self.stride()).min(SMALL_RING_MESSAGES);
-        match self.reports_progress() {
-            true => self.window.max(small),
-            false => 1,
+        if self.reports_progress() {
+            self.window.max(small)
+        } else {
+            1
         }
     }
 

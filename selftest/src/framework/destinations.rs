@@ -40,9 +40,10 @@ pub(crate) fn decode_list(bytes: &[u8], count: usize, swapped: bool) -> Option<V
             u64::from_ne_bytes(*nid),
             u32::from_ne_bytes(*rest.first_chunk()?),
         );
-        Some(match swapped {
-            true => ProcessId::new(Nid::from_wire(nid.swap_bytes()), pid.swap_bytes()),
-            false => ProcessId::new(Nid::from_wire(nid), pid),
+        Some(if swapped {
+            ProcessId::new(Nid::from_wire(nid.swap_bytes()), pid.swap_bytes())
+        } else {
+            ProcessId::new(Nid::from_wire(nid), pid)
         })
     };
     (0..count).map(entry).collect()

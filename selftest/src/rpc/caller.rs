@@ -58,9 +58,10 @@ impl Errand {
     /// With an offset, the memory has a seam where a kernel client's first page would end.
     fn bulk_memory(&self, node: &mut Node) -> Result<Memory, Error> {
         let (len, head) = (self.len as usize, PAGE - self.offset as usize);
-        Ok(match self.offset > 0 && len > head {
-            true => vec![node.buffer(head)?, node.buffer(len - head)?].into(),
-            false => node.buffer(len)?.into(),
+        Ok(if self.offset > 0 && len > head {
+            vec![node.buffer(head)?, node.buffer(len - head)?].into()
+        } else {
+            node.buffer(len)?.into()
         })
     }
 }
@@ -261,9 +262,10 @@ impl Caller {
             let complaint = reply.0.complaint().filter(|_| self.server.is_ulnet);
             return Err(Cause::refusal(reply.status(), complaint));
         }
-        match service == Service::Brw || reply.answers_ping(self.id as u32) {
-            true => Ok(()),
-            false => Err(Cause::new("the reply is to another ping")),
+        if service == Service::Brw || reply.answers_ping(self.id as u32) {
+            Ok(())
+        } else {
+            Err(Cause::new("the reply is to another ping"))
         }
     }
 }

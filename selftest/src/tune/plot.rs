@@ -101,9 +101,10 @@ fn draw(results: &Results, svg: &mut String) -> Result<(), Box<dyn std::error::E
             .collect();
         for stretch in points.split(|(_, run)| run.errors > 0) {
             let path = stretch.iter().map(|(x, run)| (*x, run.mib_per_s));
-            match is_dashed {
-                true => chart.draw_series(DashedLineSeries::new(path, 6, 4, stroke))?,
-                false => chart.draw_series(LineSeries::new(path, stroke))?,
+            if is_dashed {
+                chart.draw_series(DashedLineSeries::new(path, 6, 4, stroke))?
+            } else {
+                chart.draw_series(LineSeries::new(path, stroke))?
             };
         }
         for &(x, run) in &points {

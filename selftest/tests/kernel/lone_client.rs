@@ -35,9 +35,12 @@ fn converse(
 ) -> (Result<(), Failure>, Vec<u64>) {
     let (mut node, mut kernel) = pair();
     let (id, interrupted, mut services) = (kernel.id(), AtomicBool::new(false), Vec::new());
-    let watch = |_| match interrupted.load(Ordering::SeqCst) {
-        true => ControlFlow::Break(()),
-        false => ControlFlow::Continue(()),
+    let watch = |_| {
+        if interrupted.load(Ordering::SeqCst) {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
     };
     let outcome = thread::scope(|scope| {
         let client = scope.spawn(|| {

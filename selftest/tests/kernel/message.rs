@@ -73,8 +73,9 @@ pub fn accept(service: u64, request: &[u8], fields: &[Field]) -> Vec<u8> {
 
 /// A list of one destination.
 pub fn list(swapped: bool, nid: Nid) -> Vec<u8> {
-    match swapped {
-        true => [&nid.to_wire().to_be_bytes()[..], &12345_u32.to_be_bytes()].concat(),
-        false => [&nid.to_wire().to_le_bytes()[..], &12345_u32.to_le_bytes()].concat(),
+    if swapped {
+        [&nid.to_wire().to_be_bytes()[..], &12345_u32.to_be_bytes()].concat()
+    } else {
+        [&nid.to_wire().to_le_bytes()[..], &12345_u32.to_le_bytes()].concat()
     }
 }

@@ -6,7 +6,7 @@ mod send;
 
 use std::net::Ipv4Addr;
 
-use ulnet_core::{LndContext, Error, MessageId, PeerId, ProcessId, incarnation};
+use ulnet_core::{Error, LndContext, MessageId, PeerId, ProcessId, incarnation};
 
 pub(crate) use self::park::Token;
 use self::receive::Inbound;
@@ -74,7 +74,12 @@ impl Connection {
 
     /// Lets go of a message's memory, and returns whether the message was here. A frame cannot be
     /// cut short, so the rest of one that has begun is copied or discarded.
-    pub(crate) fn cancel(&mut self, io: &mut Io, core: &mut LndContext, message: MessageId) -> bool {
+    pub(crate) fn cancel(
+        &mut self,
+        io: &mut Io,
+        core: &mut LndContext,
+        message: MessageId,
+    ) -> bool {
         self.outbound.cancel(core, message) || self.cancel_arrival(io, core, message)
     }
 

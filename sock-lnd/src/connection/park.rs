@@ -4,7 +4,7 @@
 //! waits on a lazy portal may wait for ever, so it is set aside and the connection goes on. Past
 //! the limits on that, the connection stops for a while, and then such messages are dropped.
 
-use ulnet_core::{LndContext, ErrorKind, Level, MessageId, Time, Topic, error};
+use ulnet_core::{ErrorKind, Level, LndContext, MessageId, Time, Topic, error};
 
 use super::receive::Target;
 use super::{Connection, Io};
@@ -33,9 +33,10 @@ impl Parked {
     }
 
     pub(super) fn note_copy(&mut self, is_passing: bool) {
-        match is_passing {
-            true => self.awaits_buffer = true,
-            false => self.messages += 1,
+        if is_passing {
+            self.awaits_buffer = true
+        } else {
+            self.messages += 1
         }
     }
 
@@ -101,9 +102,10 @@ impl Connection {
             return drop_parked(core, message);
         }
         // Less than the sender's own patience with a connection that takes nothing.
-        let patience = match self.peer_is_ulnet() {
-            true => io.tunables.timeout / 2,
-            false => io.tunables.park_timeout,
+        let patience = if self.peer_is_ulnet() {
+            io.tunables.timeout / 2
+        } else {
+            io.tunables.park_timeout
         };
         self.inbound.deadline = io.timers.after(core, patience);
         Target::AwaitingEntry(message)
@@ -142,7 +144,13 @@ impl Connection {
     }
 
     /// The core has decided about a message that has been read to its end.
-    pub(crate) fn resume_whole(&mut self, io: &mut Io, core: &LndContext, token: Token, spooled: usize) {
+    pub(crate) fn resume_whole(
+        &mut self,
+        io: &mut Io,
+        core: &LndContext,
+        token: Token,
+        spooled: usize,
+    ) {
         if token.is_passing {
             self.inbound.parked.awaits_buffer = false;
             return;

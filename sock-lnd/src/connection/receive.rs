@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 
 use rustix::io::Errno;
 use ulnet_core::header::{Header, Kind};
-use ulnet_core::{Arrival, LndContext, Eager, Error, Malformed, MessageId, Time, Verdict, ping};
+use ulnet_core::{Arrival, Eager, Error, LndContext, Malformed, MessageId, Time, Verdict, ping};
 
 use super::park::Parked;
 use super::{Connection, Io, SMALL_PAYLOAD};

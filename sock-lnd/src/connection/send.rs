@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::os::fd::AsFd;
 
 use rustix::io::Errno;
-use ulnet_core::{LndContext, Error, MessageId, Stall, Time};
+use ulnet_core::{Error, LndContext, MessageId, Stall, Time};
 use ulnet_memory::RawBytes;
 
 use super::{Connection, Io, SMALL_PAYLOAD};

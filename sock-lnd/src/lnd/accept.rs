@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
-use ulnet_core::{Caller, LndContext, Level, Malformed, Nid, ProcessId, Time, Topic};
+use ulnet_core::{Caller, Level, LndContext, Malformed, Nid, ProcessId, Time, Topic};
 
 use super::Sock;
 use crate::fault::{explain, is_shortage};

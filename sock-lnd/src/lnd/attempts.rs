@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use ulnet_core::{LndContext, Error, ErrorKind, Level, MessageId, PeerId, Stage, Time, Topic};
+use ulnet_core::{Error, ErrorKind, Level, LndContext, MessageId, PeerId, Stage, Time, Topic};
 
 use super::Sock;
 use super::dial::cannot_connect;
@@ -23,7 +23,12 @@ pub(super) struct Attempt {
 
 impl Sock {
     #[cold]
-    pub(super) fn send_unconnected(&mut self, core: &mut LndContext, peer: PeerId, message: MessageId) {
+    pub(super) fn send_unconnected(
+        &mut self,
+        core: &mut LndContext,
+        peer: PeerId,
+        message: MessageId,
+    ) {
         let due = match &self.closed {
             Some(cause) => Err(cause.clone()),
             None => core.await_connection(message),
@@ -35,9 +40,10 @@ impl Sock {
         let is_new = self.neighbours.get(peer.0).is_none();
         self.meet(core, core.peer_id(peer));
         self.neighbours[peer.0].waiting.push_back(message);
-        match is_new {
-            true => self.begin_attempts(core, peer, &[Duty::Control], rest),
-            false => self.shorten_rest(core, peer, rest),
+        if is_new {
+            self.begin_attempts(core, peer, &[Duty::Control], rest)
+        } else {
+            self.shorten_rest(core, peer, rest)
         }
     }
 
@@ -53,7 +59,13 @@ impl Sock {
     }
 
     /// Each ends in `attempt_ended`, unless the peer is lost first.
-    fn begin_attempts(&mut self, core: &mut LndContext, peer: PeerId, duties: &[Duty], rest: Duration) {
+    fn begin_attempts(
+        &mut self,
+        core: &mut LndContext,
+        peer: PeerId,
+        duties: &[Duty],
+        rest: Duration,
+    ) {
         self.neighbours[peer.0].attempts += duties.len() as u32;
         let deadline = (self.io.timers).after(core, rest + self.io.tunables.connect_timeout());
         for &duty in duties {
@@ -107,7 +119,12 @@ impl Sock {
     }
 
     /// A peer that has any connection makes do with those.
-    pub(super) fn attempt_ended(&mut self, core: &mut LndContext, peer: PeerId, failure: Option<Error>) {
+    pub(super) fn attempt_ended(
+        &mut self,
+        core: &mut LndContext,
+        peer: PeerId,
+        failure: Option<Error>,
+    ) {
         let neighbour = &mut self.neighbours[peer.0];
         neighbour.attempts -= 1;
         if let Some(cause) = failure {
@@ -159,7 +176,13 @@ impl Sock {
         }
     }
 
-    pub(super) fn time_out(&mut self, core: &mut LndContext, attempt: Attempt, stage: Stage, what: &str) {
+    pub(super) fn time_out(
+        &mut self,
+        core: &mut LndContext,
+        attempt: Attempt,
+        stage: Stage,
+        what: &str,
+    ) {
         let (id, timeout) = (
             core.peer_id(attempt.peer),
             self.io.tunables.connect_timeout(),

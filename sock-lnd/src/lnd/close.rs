@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use ulnet_core::{LndContext, Error, ErrorKind, Level, MessageId, PeerId, Stage, Time, Topic, error};
+use ulnet_core::{
+    Error, ErrorKind, Level, LndContext, MessageId, PeerId, Stage, Time, Topic, error,
+};
 
 use super::Sock;
 use crate::fault::{Fault, lost, unsent};

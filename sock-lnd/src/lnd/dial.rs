@@ -5,7 +5,9 @@ use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use rustix::io::Errno;
-use ulnet_core::{LndContext, Error, ErrorKind, PeerId, ProcessId, Stage, Time, error, incarnation};
+use ulnet_core::{
+    Error, ErrorKind, LndContext, PeerId, ProcessId, Stage, Time, error, incarnation,
+};
 
 use super::Sock;
 use super::attempts::Attempt;
@@ -79,9 +81,10 @@ impl Sock {
     fn open_socket(&self, id: ProcessId, to: SocketAddrV4) -> Result<(Socket, bool), Errno> {
         let (from, tunables) = (self.port.link.origin_towards(*to.ip()), &self.io.tunables);
         let may_be_kernel = id.user_port().is_none() && !id.nid().is_host_local();
-        let privileged = match may_be_kernel && tunables.uses_privileged_port {
-            true => Socket::connect_privileged(from, to, tunables)?,
-            false => None,
+        let privileged = if may_be_kernel && tunables.uses_privileged_port {
+            Socket::connect_privileged(from, to, tunables)?
+        } else {
+            None
         };
         let is_privileged = privileged.is_some();
         let socket = privileged.map_or_else(|| Socket::connect(from, to, tunables), Ok)?;
@@ -151,12 +154,11 @@ impl Sock {
             }
             // A refusal looks the same as a restart, and only a later attempt tells them apart.
             Fault::Closed => {
-                let privilege = match dial.is_privileged || id.user_port().is_some() {
-                    true => "",
-                    false => {
-                        "; a kernel also needs a port below 1024, so that this process has \
-                         CAP_NET_BIND_SERVICE and use_privileged_port=1"
-                    }
+                let privilege = if dial.is_privileged || id.user_port().is_some() {
+                    ""
+                } else {
+                    "; a kernel also needs a port below 1024, so that this process has \
+                     CAP_NET_BIND_SERVICE and use_privileged_port=1"
                 };
                 let why = format_args!(
                     "it hung up without a hello; unless it is restarting, check that it has \
@@ -241,15 +243,16 @@ fn read_answer(dial: &mut Dial) -> Result<Option<Hello>, Fault> {
 }
 
 fn unanswered(has_connected: bool) -> (Stage, &'static str) {
-    match has_connected {
-        true => (
+    if has_connected {
+        (
             Stage::Silent,
             "it sent no hello; check that it is running and not stopped",
-        ),
-        false => (
+        )
+    } else {
+        (
             Stage::Connect,
             "TCP got no answer; check the host, the link and any firewall",
-        ),
+        )
     }
 }
 
@@ -263,9 +266,10 @@ pub(super) fn cannot_connect(
 }
 
 fn not_connected(id: ProcessId, address: SocketAddrV4, errno: Errno) -> Error {
-    let kind = match is_shortage(errno) {
-        true => ErrorKind::Exhausted,
-        false => ErrorKind::Unreachable,
+    let kind = if is_shortage(errno) {
+        ErrorKind::Exhausted
+    } else {
+        ErrorKind::Unreachable
     };
     let (stage, why) = match errno {
         Errno::CONNREFUSED => (

@@ -1,6 +1,6 @@
 //! Runs the timers.
 
-use ulnet_core::{LndContext, ErrorKind, PeerId};
+use ulnet_core::{ErrorKind, LndContext, PeerId};
 
 use super::Sock;
 use super::close::LAST_WORDS;

@@ -14,8 +14,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use ulnet_core::{
-    Caller, LndContext, Error, ErrorKind, Identity, Lnd, NiId, PeerId, ProcessId, Sent, Shortcut, Table,
-    Time, incarnation,
+    Caller, Error, ErrorKind, Identity, Lnd, LndContext, NiId, PeerId, ProcessId, Sent, Shortcut,
+    Table, Time, incarnation,
 };
 use ulnet_memory::Region;
 
@@ -213,9 +213,10 @@ impl Lnd for Sock {
     }
 
     fn next_deadline(&self) -> Time {
-        match self.is_draining.get() {
-            true => Time::default(),
-            false => self.io.timers.next_deadline(),
+        if self.is_draining.get() {
+            Time::default()
+        } else {
+            self.io.timers.next_deadline()
         }
     }
 

@@ -148,9 +148,10 @@ impl Sock {
         let connection = &mut self.connections[index];
         connection.is_listed = false;
         let neighbour = &mut self.neighbours[connection.peer.0];
-        let has_read = match connection.inbound.wants_read() {
-            true => connection.receive(&mut self.io, core, &mut neighbour.receipts),
-            false => Ok(false),
+        let has_read = if connection.inbound.wants_read() {
+            connection.receive(&mut self.io, core, &mut neighbour.receipts)
+        } else {
+            Ok(false)
         };
         let has_read = match has_read {
             Ok(has_read) => has_read,

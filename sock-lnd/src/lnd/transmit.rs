@@ -4,7 +4,7 @@
 //! the next flush. So a lone message is never delayed, and a burst takes two system calls.
 
 use ulnet_core::header::{Header, Kind};
-use ulnet_core::{LndContext, Error, ErrorKind, MessageId, PeerId, Sent, Shortcut, Work, error};
+use ulnet_core::{Error, ErrorKind, LndContext, MessageId, PeerId, Sent, Shortcut, Work, error};
 use ulnet_memory::RawBytes;
 
 use super::Sock;
@@ -83,9 +83,10 @@ impl Sock {
 
     #[inline]
     fn duty_for(&self, header: &Header) -> Duty {
-        match HEAD_BYTES + (header.payload_len as usize) < self.io.tunables.min_bulk {
-            true => Duty::Control,
-            false => Duty::BulkOut,
+        if HEAD_BYTES + (header.payload_len as usize) < self.io.tunables.min_bulk {
+            Duty::Control
+        } else {
+            Duty::BulkOut
         }
     }
 
@@ -132,9 +133,10 @@ impl Sock {
             wants_receipt &= neighbour.count(&self.connections, Duty::BulkOut) > 0;
         }
         let receipts = &mut self.neighbours[peer.0].receipts;
-        let cookie = match wants_receipt {
-            true => receipts.next_cookie(),
-            false => 0,
+        let cookie = if wants_receipt {
+            receipts.next_cookie()
+        } else {
+            0
         };
         self.connections[index].enqueue(&mut self.io, core, receipts, (message, cookie));
         if self.touched.last() != Some(&index) {
@@ -142,7 +144,12 @@ impl Sock {
         }
     }
 
-    fn unfit_for_kernel(&self, core: &LndContext, peer: PeerId, message: MessageId) -> Option<Error> {
+    fn unfit_for_kernel(
+        &self,
+        core: &LndContext,
+        peer: PeerId,
+        message: MessageId,
+    ) -> Option<Error> {
         let (header, id) = (core.header(message), core.peer_id(peer));
         let is_user = self.io.own.user_port().is_some() || self.neighbours[peer.0].is_renamed;
         // It does not check an offset against its buffer (Lustre: `lnet_try_match_md`).
@@ -202,7 +209,13 @@ impl Sock {
     }
 
     #[cold]
-    fn resume(&mut self, core: &mut LndContext, token: Token, offer: Option<MessageId>, accept: bool) {
+    fn resume(
+        &mut self,
+        core: &mut LndContext,
+        token: Token,
+        offer: Option<MessageId>,
+        accept: bool,
+    ) {
         let spooled = offer.and_then(|offer| self.io.spool.resume(core, offer, accept));
         let connection = self.connections.get_mut(token.index);
         let Some(connection) = connection.filter(|connection| connection.issued(token)) else {

@@ -65,11 +65,12 @@ pub fn set(asked: &NetSet) -> Result<Command, Problem> {
         nid: nid.transpose()?.map(Text),
     };
     if let Some(health) = &asked.health {
-        return match tunables.is_empty() {
-            true => Ok(Command::NetHealth(choice, values::health(health)?)),
-            false => Err(Problem::invalid(
+        return if tunables.is_empty() {
+            Ok(Command::NetHealth(choice, values::health(health)?))
+        } else {
+            Err(Problem::invalid(
                 "set --health by itself: a change of tunables restarts the interface",
-            )),
+            ))
         };
     }
     let tunables = tunables.iter().map(|one| (one.name.into(), one.value));
@@ -122,8 +123,9 @@ fn rules(text: &str) -> Result<Config, Error> {
         return Err(place.says(text, why));
     }
     let config = Config::parse("--ip2net", format!("options lnet ip2nets=\"{text}\"\n"))?;
-    match config.ip2nets.is_empty() {
-        true => Err(place.says(text, why)),
-        false => Ok(config),
+    if config.ip2nets.is_empty() {
+        Err(place.says(text, why))
+    } else {
+        Ok(config)
     }
 }

@@ -88,9 +88,10 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         }
     }
     let report = doctor.report();
-    output::line(match arguments.json {
-        true => serde_json::to_string(&report).map_err(|cause| Failure::Run(cause.to_string()))?,
-        false => print::report(&report),
+    output::line(if arguments.json {
+        serde_json::to_string(&report).map_err(|cause| Failure::Run(cause.to_string()))?
+    } else {
+        print::report(&report)
     })
     .map(drop)
 }

@@ -292,13 +292,14 @@ impl Query {
                 test,
                 timeout,
             })?;
-            match self.active || self.idle || self.error || self.all {
-                true => self.list_nodes(&replies)?,
-                false => say(format_args!(
+            if self.active || self.idle || self.error || self.all {
+                self.list_nodes(&replies)?
+            } else {
+                say(format_args!(
                     "{} [{test}] {}",
                     self.batch,
                     summary(&replies)
-                ))?,
+                ))?
             }
         }
         Exit::with(status(&replies))

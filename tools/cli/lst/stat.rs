@@ -138,9 +138,10 @@ impl Stat {
         if report.nodes.is_empty() || self.rpc {
             return Ok(());
         }
-        let [rate, bandwidth] = match self.latency {
-            true => [self.rate, self.bw],
-            false => selected([self.rate, self.bw]),
+        let [rate, bandwidth] = if self.latency {
+            [self.rate, self.bw]
+        } else {
+            selected([self.rate, self.bw])
         };
         if rate {
             say(format_args!("[LNet Rates of {group}]"))?;
@@ -241,11 +242,12 @@ impl ShowError {
         };
         let tests = format!("{id}: [Session {brw_errors} brw errors, {ping_errors} ping errors]");
         let has_failed_tests = brw_errors > 0 || ping_errors > 0;
-        match self.session {
-            true => has_failed_tests.then_some(tests),
-            false => (has_failed_tests || rpc_errors > 0).then(|| {
-                format!("{tests} [RPC: {rpc_errors} errors, {rpcs_dropped} dropped, {rpcs_expired} expired]")
-            }),
+        if self.session {
+            has_failed_tests.then_some(tests)
+        } else {
+            (has_failed_tests || rpc_errors > 0).then(|| {
+            format!("{tests} [RPC: {rpc_errors} errors, {rpcs_dropped} dropped, {rpcs_expired} expired]")
+        })
         }
     }
 }

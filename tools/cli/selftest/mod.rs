@@ -296,9 +296,10 @@ fn print_rows(
     }
     for spec in &plan.specs {
         let report = run(node, spec)?;
-        let printed = output::line(match arguments.json {
-            true => serde_json::to_string(&report).expect("a report is plain data"),
-            false => table::row(&report),
+        let printed = output::line(if arguments.json {
+            serde_json::to_string(&report).expect("a report is plain data")
+        } else {
+            table::row(&report)
         });
         report.failure.map_or(Ok(()), Err)?;
         if printed?.is_break() {
@@ -332,9 +333,10 @@ fn run_one(
         .with_finish(ProgressFinish::AndClear);
     ulnet_selftest::run(node, spec, servers, &mut |measured| {
         bar.set_position(measured.as_millis() as u64);
-        match interrupted.load(Ordering::Relaxed) {
-            true => ControlFlow::Break(()),
-            false => ControlFlow::Continue(()),
+        if interrupted.load(Ordering::Relaxed) {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
         }
     })
 }

@@ -121,9 +121,10 @@ fn latest(
         seconds, traffic, ..
     }: &Tick,
 ) -> String {
-    let speed = match load.has_payload() {
-        true => format!("{} MiB/s", figure(traffic.mib_per_s(seconds))),
-        false => format!("{} RPC/s", figure(traffic.rpcs_per_s(seconds))),
+    let speed = if load.has_payload() {
+        format!("{} MiB/s", figure(traffic.mib_per_s(seconds)))
+    } else {
+        format!("{} RPC/s", figure(traffic.rpcs_per_s(seconds)))
     };
     match traffic.errors {
         0 => format!("{load}: {speed}"),

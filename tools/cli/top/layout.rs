@@ -105,9 +105,10 @@ fn cells([name, via, state]: [&str; 3], load: &Load, last: String) -> Cells {
 }
 
 fn rate(value: f64) -> String {
-    match value > 0.0 {
-        true => figure(value),
-        false => "0".into(),
+    if value > 0.0 {
+        figure(value)
+    } else {
+        "0".into()
     }
 }
 

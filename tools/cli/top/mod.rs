@@ -87,9 +87,10 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let has_screen = io::stdin().is_terminal()
         && io::stdout().is_terminal()
         && env::var_os("TERM").is_some_and(|name| name != "dumb");
-    match has_screen && !arguments.json && arguments.count.is_none() {
-        true => show(arguments, watch),
-        false => print(arguments, watch),
+    if has_screen && !arguments.json && arguments.count.is_none() {
+        show(arguments, watch)
+    } else {
+        print(arguments, watch)
     }
 }
 
@@ -99,9 +100,10 @@ fn print(arguments: &Arguments, mut watch: Watch) -> Result<(), Failure> {
         let mut frame = watch.next_frame()?;
         frame.sort(arguments.sort);
         frame.peers.truncate(arguments.peers.unwrap_or(usize::MAX));
-        let text = match arguments.json {
-            true => serde_json::to_string(&frame).expect("a frame is plain data"),
-            false => layout::lines(&frame, usize::MAX, usize::MAX).join("\n") + "\n",
+        let text = if arguments.json {
+            serde_json::to_string(&frame).expect("a frame is plain data")
+        } else {
+            layout::lines(&frame, usize::MAX, usize::MAX).join("\n") + "\n"
         };
         if output::line(text)?.is_break() {
             break;

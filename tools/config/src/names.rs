@@ -34,9 +34,10 @@ pub fn parse_net(text: &str) -> Result<Net, String> {
 
 /// A process as files name it: by its NID alone, if its PID is 12345.
 pub fn short_id(id: ProcessId) -> String {
-    match id == id.nid().into() {
-        true => id.nid().to_string(),
-        false => id.to_string(),
+    if id == id.nid().into() {
+        id.nid().to_string()
+    } else {
+        id.to_string()
     }
 }
 

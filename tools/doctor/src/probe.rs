@@ -104,12 +104,13 @@ impl Probe {
         let hop = (connections.iter()).find(|one| one.peer == gateway.unwrap_or(peer));
         self.pass(hop.map_or(String::new(), |hop| {
             let kind = if hop.peer_is_ulnet { "ulnet" } else { "kernel" };
-            match hop.via.net().is_o2ib() {
-                true => format!(
+            if hop.via.net().is_o2ib() {
+                format!(
                     "a {kind} node, queue depth {}, max_frags {}",
                     hop.depth, hop.max_frags
-                ),
-                false => format!("a {kind} node"),
+                )
+            } else {
+                format!("a {kind} node")
             }
         }));
 

@@ -19,9 +19,10 @@ pub(crate) struct Turns {
 
 /// When a node that has just had its turn needs the next, unless an event comes first.
 pub(crate) fn next_turn(node: &mut Node, now: Duration) -> Duration {
-    match simulated::is_at_rest(node) {
-        true => Duration::from_nanos(simulated::next_timer(node).0),
-        false => now,
+    if simulated::is_at_rest(node) {
+        Duration::from_nanos(simulated::next_timer(node).0)
+    } else {
+        now
     }
 }
 

@@ -17,9 +17,12 @@ fn layout(rng: &mut Rng, end: &mut End, len: usize) -> (Memory, Guards) {
     let place = |pair: &[usize]| (rng.usize(0..=widest), pair[1] - pair[0]);
     let places: Vec<_> = ends.windows(2).map(place).collect();
     let (shuffle, is_adopted) = (rng.bool().then(|| rng.u64(..)), rng.u8(..4) == 0);
-    scatter::cut(&places, 1, shuffle, |len| match is_adopted {
-        true => end.node.adopt(vec![0; len]).unwrap(),
-        false => end.node.buffer(len).unwrap(),
+    scatter::cut(&places, 1, shuffle, |len| {
+        if is_adopted {
+            end.node.adopt(vec![0; len]).unwrap()
+        } else {
+            end.node.buffer(len).unwrap()
+        }
     })
 }
 

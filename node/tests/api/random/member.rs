@@ -168,9 +168,10 @@ impl Member {
         };
         let expected = pattern::data(transfer, skip + event.length);
         assert!(self.bytes_of(&event) == expected[skip..], "{event:?}");
-        match event.length > EAGER_BYTES {
-            true => tally.bulk += 1,
-            false => tally.small += 1,
+        if event.length > EAGER_BYTES {
+            tally.bulk += 1
+        } else {
+            tally.small += 1
         }
     }
 

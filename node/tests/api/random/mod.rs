@@ -126,12 +126,13 @@ impl Cluster {
 
     fn attach(&mut self, node: usize) {
         let (portal, bits) = self.address();
-        let (mut entry, purpose) = match self.dice.one_in(3) {
-            true => (
+        let (mut entry, purpose) = if self.dice.one_in(3) {
+            (
                 Entry::for_get(portal, bits).remote_offsets(),
                 Purpose::Source(bits),
-            ),
-            false => (Entry::for_put(portal, bits), Purpose::Inbox),
+            )
+        } else {
+            (Entry::for_put(portal, bits), Purpose::Inbox)
         };
         let (source, timeout) = (self.target(), self.timeout());
         for _ in 0..self.dice.below(4) {

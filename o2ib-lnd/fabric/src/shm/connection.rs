@@ -280,9 +280,10 @@ impl Connection {
     }
 
     fn require_intact_sources(&self) -> Result<(), FabricError> {
-        match self.rings.sources_intact() {
-            true => Ok(()),
-            false => Err(FabricError::Disconnected),
+        if self.rings.sources_intact() {
+            Ok(())
+        } else {
+            Err(FabricError::Disconnected)
         }
     }
 

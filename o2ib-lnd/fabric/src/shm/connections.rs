@@ -95,10 +95,13 @@ impl Entry {
         let traffic = self.connection.traffic();
         match self.lull {
             Some((seen, since)) if seen == traffic && now - since < PARK_AFTER => {}
-            Some((seen, _)) if seen == traffic => match self.connection.arm() {
-                true => self.place = Place::Parked,
-                false => self.connection.disarm(),
-            },
+            Some((seen, _)) if seen == traffic => {
+                if self.connection.arm() {
+                    self.place = Place::Parked
+                } else {
+                    self.connection.disarm()
+                }
+            }
             _ => self.lull = Some((traffic, now)),
         }
         self.place == Place::Parked

@@ -47,9 +47,10 @@ impl World {
     ) -> Result<Exposure, FabricError> {
         self.check_registered(key, sink);
         let port = self.queue_pairs[key.slot()].port;
-        let kind = match asked == KeyKind::Window && self.ports[port].card.limits.windows {
-            true => KeyKind::Window,
-            false => KeyKind::Registration,
+        let kind = if asked == KeyKind::Window && self.ports[port].card.limits.windows {
+            KeyKind::Window
+        } else {
+            KeyKind::Registration
         };
         match kind {
             KeyKind::Window => _ = self.post(key, Operation::Bind, false),

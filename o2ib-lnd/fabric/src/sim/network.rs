@@ -340,9 +340,10 @@ impl Network {
 
 impl World {
     fn state_with_link(&self) -> PortState {
-        match self.manager_is_up {
-            true => PortState::Active,
-            false => PortState::Init,
+        if self.manager_is_up {
+            PortState::Active
+        } else {
+            PortState::Init
         }
     }
 }

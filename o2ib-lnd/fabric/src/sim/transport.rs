@@ -232,12 +232,11 @@ impl World {
         };
         if !arrives {
             self.tally.lost_acknowledgements += 1;
-            return match tries < pair.spec.retry_count {
-                true => {
-                    let again = Action::Acknowledge(key, ticket, tries + 1);
-                    self.schedule(self.now + ACK_TIMEOUT_NS, again);
-                }
-                false => self.fail(key, Setback::Unanswered.error()),
+            return if tries < pair.spec.retry_count {
+                let again = Action::Acknowledge(key, ticket, tries + 1);
+                self.schedule(self.now + ACK_TIMEOUT_NS, again);
+            } else {
+                self.fail(key, Setback::Unanswered.error())
             };
         }
         let queue = self.queue_pairs[key.slot()].queue.iter_mut();

@@ -60,9 +60,10 @@ pub fn pinning_time(device: &Device) -> Duration {
         let register = || unsafe { device.register(address, len, sys::IBV_ACCESS_LOCAL_WRITE) };
         best_time(|| refused |= register().is_err())
     });
-    match refused {
-        true => Duration::MAX,
-        false => all.saturating_sub(one),
+    if refused {
+        Duration::MAX
+    } else {
+        all.saturating_sub(one)
     }
 }
 

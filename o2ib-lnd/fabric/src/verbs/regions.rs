@@ -30,9 +30,10 @@ impl Regions {
 
     #[inline]
     pub fn register(&mut self, device: &Device, region: Region) -> Result<(), FabricError> {
-        match self.table.contains(region) {
-            true => Ok(()),
-            false => self.add(device, region),
+        if self.table.contains(region) {
+            Ok(())
+        } else {
+            self.add(device, region)
         }
     }
 

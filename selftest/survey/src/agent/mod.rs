@@ -101,9 +101,10 @@ impl Agent {
         if let Some(event) = event.and_then(|event| self.server.handle(&mut self.node, event)) {
             self.pinged(event);
         }
-        match self.is_stopping || self.probe.is_some() {
-            true => self.conclude(),
-            false => Ok(()),
+        if self.is_stopping || self.probe.is_some() {
+            self.conclude()
+        } else {
+            Ok(())
         }
     }
 

@@ -35,9 +35,10 @@ pub fn findings(survey: &Survey) -> Vec<Finding> {
 /// What to say if no finding tells of a failure or a slow part.
 pub fn all_clear(survey: &Survey, findings: &[Finding]) -> Option<&'static str> {
     let is_grave = (findings.iter()).any(|own| own.cause.is_failure() || own.cause.is_slow());
-    match survey.steps.is_empty() {
-        true => Some("Nothing was measured."),
-        false => (!is_grave).then_some("No RPC failed, and no host, rail or pair stands out."),
+    if survey.steps.is_empty() {
+        Some("Nothing was measured.")
+    } else {
+        (!is_grave).then_some("No RPC failed, and no host, rail or pair stands out.")
     }
 }
 
@@ -99,12 +100,13 @@ fn key(load: &Load) -> impl Ord + use<'_> {
 
 /// A rate of RPCs in the unit that suits the load: MiB/s if they have a payload.
 fn speed(load: &Load, rpcs_per_s: f64) -> String {
-    match load.has_payload() {
-        true => format!(
+    if load.has_payload() {
+        format!(
             "{} MiB/s",
             figure(rpcs_per_s * load.size as f64 / f64::from(1 << 20))
-        ),
-        false => format!("{} RPC/s", figure(rpcs_per_s)),
+        )
+    } else {
+        format!("{} RPC/s", figure(rpcs_per_s))
     }
 }
 

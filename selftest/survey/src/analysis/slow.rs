@@ -73,9 +73,12 @@ fn settle_couples(cases: &mut Cases) {
     }
     for (suspect, case) in std::mem::take(cases) {
         // Hosts come first in the order of suspects, so they are already back.
-        let weight = |host| match cases.contains_key(&Suspect::Host(host)) {
-            true => usize::MAX,
-            false => couples[&host],
+        let weight = |host| {
+            if cases.contains_key(&Suspect::Host(host)) {
+                usize::MAX
+            } else {
+                couples[&host]
+            }
         };
         let suspect = match suspect {
             Suspect::Either(one, other) if weight(one) > weight(other) => Suspect::Host(one),

@@ -16,9 +16,10 @@ impl fmt::Display for Survey {
             count(self.hosts.len(), "host"),
             count(self.steps.len(), "step"),
         );
-        match run.simulated {
-            true => write!(out, "{hosts} and {steps}, simulated")?,
-            false => write!(out, "{hosts} and {steps}, measured over {}", run.fabric)?,
+        if run.simulated {
+            write!(out, "{hosts} and {steps}, simulated")?
+        } else {
+            write!(out, "{hosts} and {steps}, measured over {}", run.fabric)?
         }
         write!(out, " by ulnet {}", run.ulnet)?;
         if let Some(at) =
@@ -87,9 +88,12 @@ impl<'a> Summary<'a> {
 
     /// The figures as text, with `-` for what was not measured.
     pub fn cells(&self) -> [String; 8] {
-        let cell = |value: f64| match value > 0.0 {
-            true => ulnet_selftest::text::figure(value),
-            false => "-".into(),
+        let cell = |value: f64| {
+            if value > 0.0 {
+                ulnet_selftest::text::figure(value)
+            } else {
+                "-".into()
+            }
         };
         let latency = |part: fn(Latency) -> f64| cell(self.latency_us.map_or(0.0, part));
         [

@@ -122,9 +122,10 @@ impl Console<'_> {
                 self.check_reach()?;
             }
         }
-        match self.writer.survey().steps.len() < self.plan.stages.len() {
-            true => Err(Failure::Run("too few hosts were left".into())),
-            false => Ok(()),
+        if self.writer.survey().steps.len() < self.plan.stages.len() {
+            Err(Failure::Run("too few hosts were left".into()))
+        } else {
+            Ok(())
         }
     }
 
@@ -132,9 +133,10 @@ impl Console<'_> {
         let hosts = &self.writer.survey().hosts;
         reach::check(&mut self.roster, hosts, self.plan.wishes.timeout);
         self.record_losses()?;
-        match self.roster.is_interrupted() {
-            true => Err(Failure::Run(INTERRUPTED.into())),
-            false => Ok(()),
+        if self.roster.is_interrupted() {
+            Err(Failure::Run(INTERRUPTED.into()))
+        } else {
+            Ok(())
         }
     }
 

@@ -66,12 +66,13 @@ fn greet(roster: &mut Roster) -> Vec<(u32, Vec<Address>)> {
         Reply::Hello { version, addresses } => Some((version, addresses)),
         _ => None,
     }) {
-        match version == VERSION {
-            true => greeted.push((host, addresses)),
-            false => roster.lose(
+        if version == VERSION {
+            greeted.push((host, addresses))
+        } else {
+            roster.lose(
                 host,
                 format!("it has ulnet {version}, and this is {VERSION}; give --copy"),
-            ),
+            )
         }
     }
     greeted

@@ -61,13 +61,14 @@ impl FromStr for Selector {
             && name
                 .bytes()
                 .all(|byte| byte.is_ascii_graphic() && byte != b'/');
-        match is_name || subnet.is_some() {
-            true => Ok(Self {
+        if is_name || subnet.is_some() {
+            Ok(Self {
                 name: name.into(),
                 net,
                 subnet,
-            }),
-            false => Err("write a name or a subnet, like ib0, 192.0.2.0/24 or ib1@o2ib1".into()),
+            })
+        } else {
+            Err("write a name or a subnet, like ib0, 192.0.2.0/24 or ib1@o2ib1".into())
         }
     }
 }
@@ -184,12 +185,13 @@ fn best<T: Ord>(
     let usable =
         || (addresses.iter()).filter(|own| !own.ip.is_loopback() && (net.is_tcp() || own.has_rdma));
     let Some(subnet) = usable().max_by_key(|own| merit(own)).map(Subnet::of) else {
-        return Err(match net.is_tcp() {
-            true => "it has no IPv4 address but loopback; see --interface".into(),
-            false => format!(
+        return Err(if net.is_tcp() {
+            "it has no IPv4 address but loopback; see --interface".into()
+        } else {
+            format!(
                 "none of its addresses is on an RDMA device: it has {}; see `rdma link` there, or give --fabric tcp",
                 names(addresses)
-            ),
+            )
         });
     };
     // `ib0:1` is a label on `ib0`.

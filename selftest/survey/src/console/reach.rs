@@ -56,15 +56,16 @@ pub(super) fn check(roster: &mut Roster, hosts: &[Host], timeout: Duration) {
             |host: u32| &hosts[host as usize].name,
             why.as_deref().unwrap_or_default(),
         );
-        match host == server {
-            true => roster.lose(
+        if host == server {
+            roster.lose(
                 host,
                 format!("no client reached it; from {}: {why}", name(client)),
-            ),
-            false => roster.lose(
+            )
+        } else {
+            roster.lose(
                 host,
                 format!("it reached no server; to {}: {why}", name(server)),
-            ),
+            )
         }
     }
 }

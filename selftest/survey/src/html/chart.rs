@@ -188,9 +188,10 @@ impl Chart {
             let stroke = colour.stroke_width(2);
             for stretch in &line.stretches {
                 let path = stretch.iter().copied();
-                match line.is_dashed {
-                    true => chart.draw_series(DashedLineSeries::new(path.clone(), 6, 4, stroke))?,
-                    false => chart.draw_series(LineSeries::new(path.clone(), stroke))?,
+                if line.is_dashed {
+                    chart.draw_series(DashedLineSeries::new(path.clone(), 6, 4, stroke))?
+                } else {
+                    chart.draw_series(LineSeries::new(path.clone(), stroke))?
                 };
                 let dot = if line.is_dashed {
                     colour.stroke_width(1)

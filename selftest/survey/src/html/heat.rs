@@ -139,9 +139,10 @@ impl Map<'_> {
             top + side * rows.labels.len(),
         );
         let (width, height) = ((right + 16).max(600), bottom + 68);
-        let shared = match cells.len() < pairs.len() {
-            true => " A cell shows its worst pair.",
-            false => "",
+        let shared = if cells.len() < pairs.len() {
+            " A cell shows its worst pair."
+        } else {
+            ""
         };
         let (load, origin) = (
             shorten(&self.step.load.to_string(), 64),

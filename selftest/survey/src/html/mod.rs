@@ -58,9 +58,10 @@ pub fn render_with(survey: &Survey, findings: &[Finding]) -> String {
 
 fn origin(survey: &Survey) -> String {
     let run = &survey.run;
-    let how = match run.simulated {
-        true => "Simulated, not measured".into(),
-        false => format!("Measured over {}", run.fabric),
+    let how = if run.simulated {
+        "Simulated, not measured".into()
+    } else {
+        format!("Measured over {}", run.fabric)
     };
     (run.label.iter()).fold(how, |how, label| format!("{how}: {label}"))
 }

@@ -112,9 +112,10 @@ impl Swept {
             failures: failed().map(|step| place(step)).collect(),
         };
 
-        let (what, unit) = match steps().all(|step| step.load.has_payload()) {
-            true => ("Bandwidth", "MiB/s, all clients"),
-            false => ("Rate", "RPC/s, all clients"),
+        let (what, unit) = if steps().all(|step| step.load.has_payload()) {
+            ("Bandwidth", "MiB/s, all clients")
+        } else {
+            ("Rate", "RPC/s, all clients")
         };
         let speeds = lines("", false, &|step| {
             Some(step.load.speed(&step.traffic, step.seconds))

@@ -89,9 +89,10 @@ pub(super) fn settings(survey: &Survey) -> String {
             vec![name.to_string(), value.into(), hosts]
         })
     });
-    let tunables = match tunables.is_empty() {
-        true => tag("p", "The hosts' tunables are not known."),
-        false => table(&["tunable", "value", "on"], 3, rows),
+    let tunables = if tunables.is_empty() {
+        tag("p", "The hosts' tunables are not known.")
+    } else {
+        table(&["tunable", "value", "on"], 3, rows)
     };
     let options = table(&["option", "value"], 2, options);
     format!("<div class=plots>\n{options}{tunables}</div>\n")

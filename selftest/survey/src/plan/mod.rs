@@ -358,9 +358,10 @@ impl Plan {
         size: u64,
         (servers, pairs): (usize, usize),
     ) -> Result<u32, Failure> {
-        let (memory, holders) = match self.wishes.is_simulated {
-            true => (MAX_SIMULATED_BYTES, pairs),
-            false => (MAX_MEMORY, servers),
+        let (memory, holders) = if self.wishes.is_simulated {
+            (MAX_SIMULATED_BYTES, pairs)
+        } else {
+            (MAX_MEMORY, servers)
         };
         let fits = memory / (size.max(1 << 10) * holders as u64);
         let concurrency = asked.unwrap_or(fits.clamp(1, USUAL_CONCURRENCY) as u32);

@@ -92,9 +92,10 @@ impl Schedule {
 
     /// One of the [`rounds`](Self::rounds).
     pub fn round(&self, number: usize) -> Round {
-        match self.is_one_group() {
-            true => self.within_group(number),
-            false => self.between_groups(number),
+        if self.is_one_group() {
+            self.within_group(number)
+        } else {
+            self.between_groups(number)
         }
     }
 
@@ -132,9 +133,12 @@ impl Schedule {
             },
             Pattern::Bisection => {
                 let share = |at: usize| servers[at % servers.len()..].iter().step_by(clients.len());
-                let own = |(at, &client): (usize, &u32)| match clients.len() < servers.len() {
-                    true => (client, share(at).copied().collect()),
-                    false => (client, vec![servers[at % servers.len()]]),
+                let own = |(at, &client): (usize, &u32)| {
+                    if clients.len() < servers.len() {
+                        (client, share(at).copied().collect())
+                    } else {
+                        (client, vec![servers[at % servers.len()]])
+                    }
                 };
                 clients.iter().enumerate().map(own).collect()
             }

@@ -15,9 +15,10 @@ fn text(value: &str) -> String {
     let is_formula = first.is_some_and(|first| "=+-@＝＋－＠".contains(first));
     let guard = if is_formula { "'" } else { "" };
     let value = value.replace(char::is_control, " ").replace('"', "\"\"");
-    match value.is_empty() {
-        true => value,
-        false => format!("\"{guard}{value}\""),
+    if value.is_empty() {
+        value
+    } else {
+        format!("\"{guard}{value}\"")
     }
 }
 

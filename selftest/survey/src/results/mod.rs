@@ -135,9 +135,12 @@ impl Survey {
 
     /// Whether `record` can follow what is here. All that reads a survey relies on this.
     fn check(&self, record: &Record) -> Result<(), String> {
-        let known = |host: u32| match (host as usize) < self.hosts.len() {
-            true => Ok(()),
-            false => Err(format!("there is no host {host}")),
+        let known = |host: u32| {
+            if (host as usize) < self.hosts.len() {
+                Ok(())
+            } else {
+                Err(format!("there is no host {host}"))
+            }
         };
         match record {
             _ if self.end.is_some() => Err("it follows the end of the run".into()),
@@ -148,9 +151,10 @@ impl Survey {
                 step.hosts_named().try_for_each(known)?;
                 step.check()?;
                 let last = self.steps.last().filter(|last| last.load == step.load);
-                match step.continues && last.is_none() {
-                    true => Err("it continues a step that does not come before it".into()),
-                    false => Ok(()),
+                if step.continues && last.is_none() {
+                    Err("it continues a step that does not come before it".into())
+                } else {
+                    Ok(())
                 }
             }
         }

@@ -165,9 +165,10 @@ impl Traffic {
 }
 
 fn per_second(count: u64, seconds: f64) -> f64 {
-    match seconds >= LEAST_SECONDS {
-        true => count as f64 / seconds,
-        false => 0.0,
+    if seconds >= LEAST_SECONDS {
+        count as f64 / seconds
+    } else {
+        0.0
     }
 }
 
@@ -188,9 +189,10 @@ impl Load {
 
     /// How fast `traffic` went, in [`Self::unit`].
     pub fn speed(&self, traffic: &Traffic, seconds: f64) -> f64 {
-        match self.has_payload() {
-            true => traffic.mib_per_s(seconds),
-            false => traffic.rpcs_per_s(seconds),
+        if self.has_payload() {
+            traffic.mib_per_s(seconds)
+        } else {
+            traffic.rpcs_per_s(seconds)
         }
     }
 
@@ -281,9 +283,10 @@ impl Step {
 }
 
 pub(super) fn check_figure(name: &str, value: f64) -> Result<(), String> {
-    match (0.0..=LARGEST_FIGURE).contains(&value) {
-        true => Ok(()),
-        false => Err(format!("{name} cannot be {value:?}")),
+    if (0.0..=LARGEST_FIGURE).contains(&value) {
+        Ok(())
+    } else {
+        Err(format!("{name} cannot be {value:?}"))
     }
 }
 

@@ -35,8 +35,9 @@ pub(super) fn route(entry: &Entry, draft: &mut Draft) -> Result<(), Error> {
             });
         }
     }
-    match gateways.texts()?.is_empty() {
-        true => Err(gateways.place().says(&gateways.key, "its value is missing")),
-        false => Ok(()),
+    if gateways.texts()?.is_empty() {
+        Err(gateways.place().says(&gateways.key, "its value is missing"))
+    } else {
+        Ok(())
     }
 }

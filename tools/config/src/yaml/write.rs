@@ -110,9 +110,10 @@ impl Yaml {
     }
 
     fn write_under(&self, key: &str, f: &mut fmt::Formatter<'_>, column: usize) -> fmt::Result {
-        match is_plain_key(key) {
-            true => write!(f, "{key}:")?,
-            false => write!(f, "{}:", Quoted(key))?,
+        if is_plain_key(key) {
+            write!(f, "{key}:")?
+        } else {
+            write!(f, "{}:", Quoted(key))?
         }
         let inner = match self {
             _ if self.is_empty() => return writeln!(f),

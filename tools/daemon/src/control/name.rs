@@ -14,9 +14,10 @@ pub struct Name(String);
 impl From<ProcessId> for Name {
     /// The id as users write it: a bare NID for PID 12345.
     fn from(id: ProcessId) -> Self {
-        Self(match id == id.nid().into() {
-            true => id.nid().to_string(),
-            false => id.to_string(),
+        Self(if id == id.nid().into() {
+            id.nid().to_string()
+        } else {
+            id.to_string()
         })
     }
 }

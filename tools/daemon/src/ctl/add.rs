@@ -131,9 +131,10 @@ fn check_peer(asked: &PeerSetup, owners: &Owners<'_>, must_be_new: bool) -> Resu
             _ => {}
         }
     }
-    match must_be_new && asked.nids.iter().all(|nid| owner(nid.0).is_some()) {
-        true => exists(format!("the peer {primary} already has these NIDs")),
-        false => Ok(()),
+    if must_be_new && asked.nids.iter().all(|nid| owner(nid.0).is_some()) {
+        exists(format!("the peer {primary} already has these NIDs"))
+    } else {
+        Ok(())
     }
 }
 

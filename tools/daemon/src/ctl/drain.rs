@@ -67,9 +67,10 @@ impl Drain {
         let interfaces = node.peers().into_iter().flat_map(|peer| peer.interfaces);
         let senders = interfaces.filter(|one| one.router_buffers > 0).take(4);
         let senders: Vec<_> = senders.map(|one| one.nid.to_string()).collect();
-        let senders = match senders.is_empty() {
-            true => String::new(),
-            false => format!(" (senders include {})", senders.join(", ")),
+        let senders = if senders.is_empty() {
+            String::new()
+        } else {
+            format!(" (senders include {})", senders.join(", "))
         };
         let text = format!(
             "not quiet after {:.1?}: {} messages have passed, the last {:.1?} ago, and {} are in \

@@ -149,8 +149,9 @@ fn doomed(peer: &PeerInfo, asked: &[Text<Nid>], takes_emptied: bool) -> Result<V
         return Err(Problem::new(Errno::NOENT, text));
     }
     let emptied = takes_emptied && asked.len() + 1 == peer.interfaces.len();
-    Ok(match emptied || asked.contains(&primary) {
-        true => Vec::new(),
-        false => asked.into_iter().collect(),
+    Ok(if emptied || asked.contains(&primary) {
+        Vec::new()
+    } else {
+        asked.into_iter().collect()
     })
 }

@@ -56,12 +56,13 @@ pub(super) fn add(
             }
             Some(_) if must_be_new => exists(""),
             Some(_) => continue,
-            None => node
-                .add_route(route)
-                .map_err(|cause| match is_near || is_reachable {
-                    true => cause.into(),
-                    false => Problem::new(Errno::HOSTUNREACH, cause),
-                }),
+            None => node.add_route(route).map_err(|cause| {
+                if is_near || is_reachable {
+                    cause.into()
+                } else {
+                    Problem::new(Errno::HOSTUNREACH, cause)
+                }
+            }),
         };
         outcome.map_err(|problem| problem.within(&asked.place))?;
         added(route);

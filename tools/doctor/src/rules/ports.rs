@@ -105,9 +105,10 @@ fn absent_guid(wanted: &WantedGuid, ports: &[Port]) -> Option<Finding> {
         "OpenSM's configuration names the GUID {:#018x}, which {}. OpenSM cannot start with it, so \
          the subnet has no manager unless another host runs one.",
         wanted.guid,
-        match is_node {
-            true => "is a card's and not a port's",
-            false => "no port of the host has, as after a card is replaced",
+        if is_node {
+            "is a card's and not a port's"
+        } else {
+            "no port of the host has, as after a card is replaced"
         }
     );
     let advice = "Put in the GUID of the cabled port, from `ibstat -p`, and restart OpenSM.";
@@ -122,9 +123,10 @@ fn unmanaged(ports: &[Port]) -> Option<Finding> {
     let cause = format!(
         "No subnet manager has brought up {{}}: the link is up, but the state is {state} and not \
          ACTIVE{}. No new connection can be made through it.",
-        match waiting.iter().all(|port| port.sm_lid == Some(0)) {
-            true => ", and sm_lid is 0",
-            false => "",
+        if waiting.iter().all(|port| port.sm_lid == Some(0)) {
+            ", and sm_lid is 0"
+        } else {
+            ""
         }
     );
     let advice = "Run `sminfo` on a host of that switch. Start OpenSM if none answers; if one is \

@@ -154,9 +154,10 @@ impl Member {
             stock,
             ..
         } = self.life.as_mut().expect("it is running");
-        match common.jobs[id].job.kind.is_call() {
-            true => calls.start(common, (node, stock), (id, target), None),
-            false => transfers.start(common, node, stock, (id, target)),
+        if common.jobs[id].job.kind.is_call() {
+            calls.start(common, (node, stock), (id, target), None)
+        } else {
+            transfers.start(common, node, stock, (id, target))
         }
     }
 

@@ -198,9 +198,10 @@ impl Batch {
     }
 
     pub fn start(&self, link: &Link, roster: &mut Roster) -> Result<(), Failure> {
-        match self.has_clients() {
-            true => (self.ask(link, roster, Request::Run { batch: LOAD.into() })).map(drop),
-            false => Ok(()),
+        if self.has_clients() {
+            (self.ask(link, roster, Request::Run { batch: LOAD.into() })).map(drop)
+        } else {
+            Ok(())
         }
     }
 

@@ -38,12 +38,13 @@ fn route(known: &RouteInfo, detail: Detail) -> Yaml {
     let map = map
         .with("state", if known.status.is_ok() { "up" } else { "down" })
         .with("type", if is_far { "multi-hop" } else { "single-hop" });
-    match detail.is_for_import() {
-        true => map,
-        false => map.with("outages", known.outages).with_some(
+    if detail.is_for_import() {
+        map
+    } else {
+        map.with("outages", known.outages).with_some(
             "reason",
             known.status.as_ref().err().map(ToString::to_string),
-        ),
+        )
     }
 }
 
@@ -78,11 +79,12 @@ fn pool(pool: &BufferPool, detail: Detail) -> Yaml {
         .with("nbuffers", pool.limit)
         .with("credits", i64::from(pool.limit) - i64::from(pool.in_use))
         .with("mincredits", pool.low_water);
-    match detail.is_for_import() {
-        true => map,
-        false => (map.with("allocated", pool.allocated))
+    if detail.is_for_import() {
+        map
+    } else {
+        (map.with("allocated", pool.allocated))
             .with("shortages", pool.shortages)
-            .with_some("advice", advice(pool)),
+            .with_some("advice", advice(pool))
     }
 }
 
