@@ -13,7 +13,6 @@ mod engine;
 mod entry;
 mod event;
 mod fault;
-pub mod fragmentation;
 pub mod header;
 mod identity;
 pub mod incarnation;
@@ -50,12 +49,12 @@ pub use fault::{Fault, FaultInfo, MessageType};
 pub use identity::Identity;
 pub use journal::{Level, Topic};
 pub use lnd::{
-    Account, Arrival, Eager, Lnd, LndContext, Malformed, MessageId, NiId, PeerId, Sent, Shortcut,
+    Arrival, Counted, Eager, Lnd, LndContext, Malformed, MessageId, NiId, PeerId, Sent, Shortcut,
     Verdict, Work,
 };
 pub use loopback::Loopback;
 pub use messages::{Envelope, Messages};
-pub use notice::{Caller, Note, Notice};
+pub use notice::{ConnectionRequest, Note, Notice};
 pub use policy::Policy;
 pub use queue::QueueId;
 pub use refused::Refused;

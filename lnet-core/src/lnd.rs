@@ -5,10 +5,9 @@ use std::os::fd::BorrowedFd;
 
 use ulnet_memory::{Key, RawBytes, Region};
 
-use crate::fragmentation::Fragmentation;
 use crate::header::Header;
 use crate::tunable::Settings;
-use crate::{Caller, Connection, Core, Error, Nid, Time};
+use crate::{Connection, ConnectionRequest, Core, Error, Time};
 
 /// What an LND may do with the core.
 pub type LndContext = Core;
@@ -41,7 +40,7 @@ pub trait Lnd: Send {
 
     /// A cheaper `flush` for the middle of a turn, which may miss a peer that is just falling
     /// asleep.
-    fn nudge(&mut self) {
+    fn flush_lightly(&mut self) {
         self.flush();
     }
 
@@ -66,12 +65,6 @@ pub trait Lnd: Send {
     /// Applies the settings that can change on a live interface, and notes what came of them.
     fn retune(&mut self, _settings: &mut Settings) {}
 
-    /// Adds what it has counted of its bulk transfers.
-    fn report_fragmentation(&self, _core: &Core, _report: &mut Fragmentation) {}
-
-    /// Starts those counts afresh.
-    fn clear_fragmentation(&mut self) {}
-
     /// Bytes of the node's pool that it holds for itself.
     fn own_buffer_bytes(&self) -> u64 {
         0
@@ -80,13 +73,8 @@ pub trait Lnd: Send {
     /// Panics unless its books add up.
     fn audit(&self, _core: &Core) {}
 
-    /// The credits of each connection, if its protocol has any.
-    fn accounts(&self) -> Vec<Account> {
-        Vec::new()
-    }
-
-    /// Answers a caller that another LND of its kind has [handed over](Core::hand_over_caller).
-    fn answer(&mut self, _core: &mut Core, _caller: Caller) {}
+    /// Answers a request that another worker's LND has [handed off](Core::hand_off_connection).
+    fn take_connection(&mut self, _core: &mut Core, _request: ConnectionRequest) {}
 
     /// Closes the connections to a peer, if there are any, and ends their messages with `cause`.
     fn disconnect(&mut self, _core: &mut Core, _peer: PeerId, _cause: &Error) {}
@@ -98,19 +86,19 @@ pub trait Lnd: Send {
     fn close(&mut self, core: &mut Core, cause: &Error);
 }
 
-/// One end's view of a connection's credits, to compare with the other's.
-#[derive(Clone, Copy, Debug)]
-pub struct Account {
-    /// The local interface.
-    pub via: Nid,
-    /// The fabric's number for the connection.
-    pub qp: u32,
-    /// Ours that have not come back.
-    pub spent: u16,
-    /// The peer's that have not gone back.
-    pub taken: u16,
-    /// Those of them that are ready to.
-    pub owed: u16,
+/// What an LND [counts](LndContext::count) in the node's statistics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counted {
+    /// A connection has been established.
+    Open,
+    /// An established connection has closed.
+    Close,
+    /// A peer's request for a connection has been rejected.
+    Rejection,
+    /// A peer has sent what the protocol forbids.
+    Malformed,
+    /// Something has reached its deadline.
+    Timeout,
 }
 
 /// A local interface.

@@ -9,13 +9,13 @@ use crate::header::Header;
 use crate::{Delegation, Envelope, Error, Event, Handle, Nid, ProcessId};
 
 /// Somebody who asks for a connection, in the terms of the LND that heard it. Dropping it hangs up.
-pub type Caller = Box<dyn Any + Send>;
+pub type ConnectionRequest = Box<dyn Any + Send>;
 
 /// From one worker, or a listener, to a worker.
 #[derive(Debug)]
 pub enum Notice {
     /// For the LND of this interface.
-    Caller(Nid, Caller),
+    Caller(Nid, ConnectionRequest),
     /// For [`Core::hear`](crate::Core::hear).
     Core(Note),
     /// For [`Core::carry`](crate::Core::carry).

@@ -146,7 +146,7 @@ impl Worker {
                 }
                 Some(Notice::Caller(nid, caller)) => {
                     if let Some(driver) = self.drivers.iter_mut().find(|one| one.nid == nid) {
-                        driver.lnd.answer(&mut self.core, caller);
+                        driver.lnd.take_connection(&mut self.core, caller);
                     }
                 }
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ulnet_core::parameters::PEER_BUFFER_CREDITS;
 use ulnet_core::tunable::{Setting, Settings, Tunable};
 use ulnet_core::{
-    Core, CoreSettings, Error, ErrorKind, Lnd, NiId, Nid, NidPattern, ProcessId, Traffic, error,
+    Core, CoreSettings, Error, ErrorKind, NiId, Nid, NidPattern, ProcessId, Traffic, error,
 };
 use ulnet_fabric::Fabric;
 use ulnet_fabric::shm::Shm;
@@ -23,6 +23,7 @@ use crate::crew::Crew;
 use crate::listener::Listener;
 use crate::numa;
 use crate::simulated::Host;
+use crate::transport::Transport;
 
 /// Describes one of a node's interfaces, with tunables of its own.
 #[derive(Clone, Debug)]
@@ -244,12 +245,12 @@ pub struct InterfaceInfo {
 pub(crate) struct Driver {
     pub(crate) ni: NiId,
     pub(crate) nid: Nid,
-    pub(crate) lnd: Box<dyn Lnd>,
+    pub(crate) lnd: Box<dyn Transport>,
     pub(crate) settings: Settings,
     _listener: Option<Arc<Listener>>,
 }
 
-type Start = Box<dyn FnOnce(Identity, &mut Core) -> (NiId, Box<dyn Lnd>)>;
+type Start = Box<dyn FnOnce(Identity, &mut Core) -> (NiId, Box<dyn Transport>)>;
 
 /// An interface that has all it needs, so that starting it cannot fail.
 pub(crate) struct Listening {

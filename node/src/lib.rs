@@ -73,6 +73,7 @@ mod routing;
 pub mod simulated;
 mod sleep;
 mod sweep;
+mod transport;
 mod tunables;
 mod worker;
 
@@ -86,9 +87,6 @@ pub use queue::EventQueue;
 pub use sleep::Waker;
 pub use tunables::{named as tunable, tunables};
 pub use ulnet_core::bounce;
-pub use ulnet_core::fragmentation::{
-    Approach, FragmentCounts, Fragmentation, Histogram, MappingCounts, PoolUse,
-};
 pub use ulnet_core::ping::{PingInfo, PingInterface};
 pub use ulnet_core::tunable::{Setting, Tunable};
 pub use ulnet_core::{
@@ -99,3 +97,6 @@ pub use ulnet_core::{
     Stage, Stall, Stalls, Stats, Time, Timer, TimerId, Traffic, Way,
 };
 pub use ulnet_memory::{Buffer, Memory};
+pub use ulnet_o2ib::fragments::report::{
+    Approach, FragmentCounts, Fragmentation, Histogram, MappingCounts, PoolUse,
+};

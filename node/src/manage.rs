@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use ulnet_core::fragmentation::merge_peers;
 use ulnet_core::parameters::Parameters;
 use ulnet_core::tunable::Setting;
 use ulnet_core::{Connection, Error, ErrorKind, FULL_HEALTH, NiId, Nid, Snapshot, Stats, error};
+use ulnet_o2ib::fragments::report::merge_peers;
 use ulnet_o2ib::tunables::{LIVE, SERVICE};
 use ulnet_sock::tunables::ACCEPT_PORT;
 

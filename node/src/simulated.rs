@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use ulnet_core::tunable::Settings;
-use ulnet_core::{Account, Error, Nid, Time};
+use ulnet_core::{Error, Nid, Time};
 use ulnet_fabric::{Fabric, FabricError};
 use ulnet_memory::Pool;
+use ulnet_o2ib::Account;
 use ulnet_o2ib::fabric_error;
 
 use crate::clock::Clock;

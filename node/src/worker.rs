@@ -244,7 +244,9 @@ impl Worker {
         self.check_fork();
         if self.flushing == Flushing::Due {
             self.flushing = Flushing::Nudged;
-            self.drivers.iter_mut().for_each(|one| one.lnd.nudge());
+            self.drivers
+                .iter_mut()
+                .for_each(|one| one.lnd.flush_lightly());
         }
     }
 

@@ -16,5 +16,5 @@ pub mod tunables;
 pub mod wire;
 
 pub use fault::fabric_error;
-pub use lnd::O2ib;
+pub use lnd::{Account, O2ib};
 pub use ulnet_core::{Identity, incarnation};

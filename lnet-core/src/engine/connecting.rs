@@ -53,7 +53,7 @@ impl Core {
     }
 
     /// An attempt begins. An earlier answer from the peer says nothing of this one.
-    pub fn dialing(&mut self, peer: PeerId) {
+    pub fn connect_started(&mut self, peer: PeerId) {
         if let Some(connecting) = &mut self.peers[peer].connecting {
             connecting.obstacle.take_if(|cause| !may_pass(cause));
         }
@@ -90,7 +90,7 @@ impl Core {
 
     /// Whether a message is to wait for another attempt, after one has failed with `cause`.
     #[cold]
-    pub fn outwaits(&self, id: MessageId, cause: &Error) -> bool {
+    pub fn waits_for_retry(&self, id: MessageId, cause: &Error) -> bool {
         let message = &self.messages[id.0.slot()];
         may_pass(cause)
             && matches!(message.role, Role::Request)

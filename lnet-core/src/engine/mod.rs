@@ -279,6 +279,17 @@ impl Core {
         self.settings.timeout = timeout;
     }
 
+    /// Raises one of the node's counters.
+    pub fn count(&mut self, counted: crate::Counted) {
+        *match counted {
+            crate::Counted::Open => &mut self.stats.connections_opened,
+            crate::Counted::Close => &mut self.stats.connections_closed,
+            crate::Counted::Rejection => &mut self.stats.connections_rejected,
+            crate::Counted::Malformed => &mut self.stats.malformed,
+            crate::Counted::Timeout => &mut self.stats.timeouts,
+        } += 1;
+    }
+
     /// The counters, for an LND to raise its own.
     pub fn counters(&mut self) -> &mut Stats {
         &mut self.stats

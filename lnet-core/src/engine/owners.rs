@@ -16,7 +16,9 @@ use super::relay::Relay;
 use crate::header::{Header, Kind, WireHandle};
 use crate::notice::Matter;
 use crate::ping;
-use crate::{Caller, Error, ErrorKind, Net, NiId, Notice, PeerId, ProcessId, Roster, Time, error};
+use crate::{
+    ConnectionRequest, Error, ErrorKind, Net, NiId, Notice, PeerId, ProcessId, Roster, Time, error,
+};
 
 /// For a peer to see that a connection has closed, before an ACK lets it send again.
 const MOVING_PAUSE: Duration = Duration::from_millis(50);
@@ -95,13 +97,13 @@ impl Core {
     }
 
     /// The worker that must answer a request from `id` for a connection, unless it is this one.
-    pub fn answerer(&self, id: ProcessId) -> Option<u16> {
+    pub fn other_owner(&self, id: ProcessId) -> Option<u16> {
         let seat = self.seat.as_ref()?;
         Some(seat.roster.owner(id, None, self.now)).filter(|&owner| Some(owner) != seat.worker)
     }
 
-    /// Passes a caller to its [`answerer`](Self::answerer).
-    pub fn hand_over_caller(&mut self, ni: NiId, worker: u16, caller: Caller) {
+    /// Passes a caller to its [`other_owner`](Self::other_owner).
+    pub fn hand_off_connection(&mut self, ni: NiId, worker: u16, caller: ConnectionRequest) {
         let notice = Notice::Caller(self.nis[ni.0 as usize].nid, caller);
         self.seat().outbox.push_back((worker, notice));
     }
@@ -164,7 +166,7 @@ impl Core {
     pub(super) fn review_owners(&mut self) {
         let paths = self.peers.iter().filter(|(peer, _)| *peer != self.own_peer);
         for peer in paths.map(|(peer, _)| peer).collect::<Vec<_>>() {
-            let owner = self.answerer(self.peers[peer].id);
+            let owner = self.other_owner(self.peers[peer].id);
             if std::mem::replace(&mut self.peers[peer].foreign, owner).is_none() && owner.is_some()
             {
                 self.peers.hold(peer);

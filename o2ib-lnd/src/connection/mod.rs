@@ -18,7 +18,7 @@ mod write;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use ulnet_core::fragmentation::FragmentCounts;
+use crate::fragments::report::FragmentCounts;
 use ulnet_core::{Error, LndContext, MessageId, PeerId, Time};
 use ulnet_fabric::{Fabric, Qp, Ticket};
 use ulnet_memory::{Key, Slab, Span};

@@ -1,6 +1,6 @@
 //! The work of a rendezvous that needs no credit: advertising, writing, answering and revoking.
 
-use ulnet_core::fragmentation::note_approach;
+use crate::fragments::report::note_approach;
 use ulnet_core::{ErrorKind, LndContext, Stall};
 use ulnet_fabric::{Fabric, Ticket};
 use ulnet_memory::Key;

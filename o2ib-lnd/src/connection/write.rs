@@ -1,7 +1,7 @@
 //! Cuts a message into RDMA writes that fit the peer's sink.
 
+use crate::fragments::report::note_approach;
 use smallvec::SmallVec;
-use ulnet_core::fragmentation::note_approach;
 use ulnet_core::{Error, LndContext, MessageId};
 use ulnet_fabric::{Fabric, FabricError, Qp, Remote};
 use ulnet_memory::{InFlight, Span};

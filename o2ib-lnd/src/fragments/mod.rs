@@ -6,6 +6,7 @@
 
 mod complaint;
 mod layout;
+pub mod report;
 mod rule;
 mod transfer;
 

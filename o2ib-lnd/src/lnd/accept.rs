@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use ulnet_core::{Level, LndContext, PeerId, Topic};
+use ulnet_core::{Counted, Level, LndContext, PeerId, Topic};
 use ulnet_fabric::{Fabric, RequestId};
 
 use super::O2ib;
@@ -48,8 +48,10 @@ impl<F: Fabric> O2ib<F> {
             limits,
         };
         self.io.fabric.reject(request, &reject.encode());
-        core.counters().connections_rejected += 1;
-        core.counters().malformed += u64::from(refusal.malformed);
+        core.count(Counted::Rejection);
+        if refusal.malformed {
+            core.count(Counted::Malformed);
+        }
         let why = refusal.why;
         match refusal.reason {
             Reason::RACE | Reason::STALE | Reason::DEPTH | Reason::FRAGS => {

@@ -91,7 +91,7 @@ impl<F: Fabric> O2ib<F> {
             return;
         }
         let due = core.connect_failed(peer, cause);
-        let outwaits = |message: &MessageId| core.outwaits(*message, cause);
+        let outwaits = |message: &MessageId| core.waits_for_retry(*message, cause);
         if !neighbour.waiting.iter().any(outwaits) {
             return self.lose(core, peer, cause);
         }

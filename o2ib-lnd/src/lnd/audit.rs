@@ -1,9 +1,24 @@
 //! Recounts the driver's books, for tests and the simulator.
 
-use ulnet_core::{Account, LndContext, PeerId};
+use ulnet_core::{LndContext, Nid, PeerId};
 use ulnet_fabric::Fabric;
 
 use super::O2ib;
+
+/// One end's view of a connection's credits, to compare with the other's.
+#[derive(Clone, Copy, Debug)]
+pub struct Account {
+    /// The local interface.
+    pub via: Nid,
+    /// The fabric's number for the connection.
+    pub qp: u32,
+    /// Ours that have not come back.
+    pub spent: u16,
+    /// The peer's that have not gone back.
+    pub taken: u16,
+    /// Those of them that are ready to.
+    pub owed: u16,
+}
 
 impl<F: Fabric> O2ib<F> {
     pub(super) fn recount(&self, core: &LndContext) {
@@ -26,7 +41,8 @@ impl<F: Fabric> O2ib<F> {
         assert_eq!(connections, self.connections.iter().count());
     }
 
-    pub(super) fn list_accounts(&self) -> Vec<Account> {
+    /// The credits of each connection.
+    pub fn accounts(&self) -> Vec<Account> {
         let accounts = self.connections.iter().map(|(qp, connection)| Account {
             via: self.identity.id.nid(),
             qp,

@@ -1,6 +1,6 @@
 //! Closes queue pairs, and tells the core when a peer has none left.
 
-use ulnet_core::{Error, ErrorKind, Level, LndContext, MessageId, PeerId, Topic, error};
+use ulnet_core::{Counted, Error, ErrorKind, Level, LndContext, MessageId, PeerId, Topic, error};
 use ulnet_fabric::{Fabric, Qp};
 
 use super::O2ib;
@@ -20,13 +20,17 @@ impl<F: Fabric> O2ib<F> {
             core.log(Level::Error, Topic::Memory, None, text);
         }
         let Some(connection) = self.connections.remove(qp.0) else {
-            core.counters().malformed += u64::from(fault.is_malformed());
+            if fault.is_malformed() {
+                core.count(Counted::Malformed);
+            }
             let peer = self.handshakes.remove(qp.0).expect("a known qp").peer;
             let cause = fault.into_error(core.peer_id(peer), false);
             return self.attempt_ended(core, peer, &cause);
         };
         let (peer, fault) = (connection.peer, connection.explain_late_write(core, fault));
-        core.counters().malformed += u64::from(fault.is_malformed());
+        if fault.is_malformed() {
+            core.count(Counted::Malformed);
+        }
         let is_routine = fault.is_routine();
         let cause = fault.into_error(core.peer_id(peer), true);
         let level = if is_routine {
@@ -35,7 +39,7 @@ impl<F: Fabric> O2ib<F> {
             Level::Warn
         };
         core.log_failure(level, Topic::Connection, &cause);
-        core.counters().connections_closed += 1;
+        core.count(Counted::Close);
         self.history.add(core.peer_id(peer), &connection.counts);
         connection.fail(&mut self.io, core, &cause, closed.is_ok());
         self.end_doubt(peer, qp);

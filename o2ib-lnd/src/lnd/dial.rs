@@ -2,7 +2,9 @@
 
 use std::net::SocketAddrV4;
 
-use ulnet_core::{Error, ErrorKind, LndContext, MessageId, PeerId, ProcessId, Stage, Time, error};
+use ulnet_core::{
+    Counted, Error, ErrorKind, LndContext, MessageId, PeerId, ProcessId, Stage, Time, error,
+};
 use ulnet_fabric::{Fabric, Qp};
 
 use super::O2ib;
@@ -45,7 +47,7 @@ impl<F: Fabric> O2ib<F> {
     }
 
     pub(super) fn dial(&mut self, core: &mut LndContext, peer: PeerId, offer: Offer) {
-        core.dialing(peer);
+        core.connect_started(peer);
         match self.request(core.peer_id(peer), peer, offer) {
             Ok((qp, envelope)) => {
                 self.await_handshake(core, qp, peer, envelope, Side::Dialing(offer));
@@ -149,7 +151,7 @@ impl<F: Fabric> O2ib<F> {
         }
         self.end_rest(peer);
         core.connected(peer);
-        core.counters().connections_opened += 1;
+        core.count(Counted::Open);
         if let Side::Accepting(_) = handshake.side {
             self.doubt_others(core, peer, qp);
         }

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use crate::fragments::report::{FragmentCounts, Fragmentation, add_peer};
 use ulnet_core::ProcessId;
-use ulnet_core::fragmentation::{FragmentCounts, Fragmentation, add_peer};
 
 /// Every run of a client is a new process id, so a server must forget some.
 const PEERS: usize = 4096;
@@ -50,7 +50,7 @@ mod tests {
         (1..=5000).for_each(|port| history.add(id(port), &counts));
         let mut report = Fragmentation::default();
         history.report(&mut report);
-        ulnet_core::fragmentation::merge_peers(&mut report);
+        crate::fragments::report::merge_peers(&mut report);
         assert_eq!(report.total.work_requests.sum, 15_000);
         assert_eq!((report.peers.len(), report.peers[0].0), (PEERS, id(905)));
     }

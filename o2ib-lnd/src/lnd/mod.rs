@@ -16,16 +16,17 @@ use std::net::Ipv4Addr;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use ulnet_core::fragmentation::{Fragmentation, add_peer};
+use crate::fragments::report::{Fragmentation, add_peer};
 use ulnet_core::tunable::Settings;
 use ulnet_core::{
-    Account, Caller, Error, Identity, Lnd, LndContext, MessageId, NiId, PeerId, Sent, Shortcut,
-    Table, Time, Work, seldom,
+    ConnectionRequest, Counted, Error, Identity, Lnd, LndContext, MessageId, NiId, PeerId, Sent,
+    Shortcut, Table, Time, Work, seldom,
 };
 use ulnet_fabric::{Event, Fabric, Link, Qp};
 use ulnet_memory::Region;
 
 use self::attempts::Redial;
+pub use self::audit::Account;
 use self::dial::Handshake;
 use self::history::History;
 use self::table::Neighbour;
@@ -97,6 +98,24 @@ impl<F: Fabric> O2ib<F> {
     /// The counters of each established connection.
     pub fn credits(&self) -> impl Iterator<Item = Credits> {
         (self.connections.iter()).map(|(_, connection)| connection.credits)
+    }
+
+    /// Adds what it has counted of its bulk transfers.
+    pub fn report_fragmentation(&self, core: &LndContext, report: &mut Fragmentation) {
+        self.history.report(report);
+        for (_, connection) in self.connections.iter() {
+            add_peer(report, core.peer_id(connection.peer), &connection.counts);
+        }
+        self.io.supply.report(report);
+    }
+
+    /// Starts those counts afresh.
+    pub fn clear_fragmentation(&mut self) {
+        self.history = History::default();
+        for qp in self.connections.keys() {
+            *self.connections[qp].counts = Default::default();
+        }
+        self.io.supply.clear_counts();
     }
 
     #[inline]
@@ -272,7 +291,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
         self.io.fabric.flush();
     }
 
-    fn nudge(&mut self) {
+    fn flush_lightly(&mut self) {
         self.io.fabric.nudge();
     }
 
@@ -304,7 +323,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
             match connection.expire(&mut self.io, core) {
                 Ok(()) => self.pump(core, qp),
                 Err(cause) => {
-                    core.counters().timeouts += 1;
+                    core.count(Counted::Timeout);
                     self.close_qp(core, qp, Fault::Decided(cause));
                 }
             }
@@ -333,22 +352,6 @@ impl<F: Fabric> Lnd for O2ib<F> {
         self.io.supply.set_bounds(&self.io.tunables.policy);
     }
 
-    fn report_fragmentation(&self, core: &LndContext, report: &mut Fragmentation) {
-        self.history.report(report);
-        for (_, connection) in self.connections.iter() {
-            add_peer(report, core.peer_id(connection.peer), &connection.counts);
-        }
-        self.io.supply.report(report);
-    }
-
-    fn clear_fragmentation(&mut self) {
-        self.history = History::default();
-        for qp in self.connections.keys() {
-            *self.connections[qp].counts = Default::default();
-        }
-        self.io.supply.clear_counts();
-    }
-
     fn own_buffer_bytes(&self) -> u64 {
         self.io.supply.bounce_bytes()
     }
@@ -357,11 +360,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
         self.recount(core);
     }
 
-    fn accounts(&self) -> Vec<Account> {
-        self.list_accounts()
-    }
-
-    fn answer(&mut self, core: &mut LndContext, caller: Caller) {
+    fn take_connection(&mut self, core: &mut LndContext, caller: ConnectionRequest) {
         self.take_referral(core, caller);
     }
 

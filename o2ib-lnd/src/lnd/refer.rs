@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use ulnet_core::{Caller, LndContext, incarnation};
+use ulnet_core::{ConnectionRequest, Counted, LndContext, incarnation};
 use ulnet_fabric::{Fabric, Referral, RequestId};
 
 use super::O2ib;
@@ -28,7 +28,7 @@ impl<F: Fabric> O2ib<F> {
             .ok()
             .map(|frame| frame.envelope);
         let sender = asked.map(|asked| incarnation::owner(asked.source, asked.source_incarnation));
-        let Some(worker) = sender.and_then(|id| core.answerer(id)) else {
+        let Some(worker) = sender.and_then(|id| core.other_owner(id)) else {
             return false;
         };
         match self.io.fabric.refer(request) {
@@ -39,18 +39,18 @@ impl<F: Fabric> O2ib<F> {
                     privileged,
                     private_data: private_data.into(),
                 };
-                core.hand_over_caller(self.ni, worker, Box::new(referred));
+                core.hand_off_connection(self.ni, worker, Box::new(referred));
             }
             Err(cause) => {
                 tracing::debug!("rejected a connection from {from}: {cause}");
-                core.counters().connections_rejected += 1;
+                core.count(Counted::Rejection);
                 self.io.fabric.reject(request, &[]);
             }
         }
         true
     }
 
-    pub(super) fn take_referral(&mut self, core: &mut LndContext, caller: Caller) {
+    pub(super) fn take_referral(&mut self, core: &mut LndContext, caller: ConnectionRequest) {
         if let Ok(one) = caller.downcast::<Referred>()
             && let Some(request) = self.io.fabric.take_referral(one.referral)
         {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use ulnet_core::fragmentation::PoolUse;
+use crate::fragments::report::PoolUse;
 use ulnet_fabric::Qp;
 
 /// One connection's part of a [`Quota`].

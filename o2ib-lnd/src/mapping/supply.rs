@@ -3,8 +3,8 @@
 //! Whatever holds a lease ends without needing another. A sink waits only for the peer's writes,
 //! and a source has a pool of its own, so two nodes cannot wait for each other.
 
+use crate::fragments::report::Fragmentation;
 use ulnet_core::Stall;
-use ulnet_core::fragmentation::Fragmentation;
 use ulnet_fabric::{Fabric, FabricError, Qp};
 use ulnet_memory::{Memory, Pool};
 

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
-use ulnet_core::{Caller, Level, LndContext, Malformed, Nid, ProcessId, Time, Topic};
+use ulnet_core::{
+    ConnectionRequest, Counted, Level, LndContext, Malformed, Nid, ProcessId, Time, Topic,
+};
 
 use super::Sock;
 use crate::fault::{explain, is_shortage};
@@ -156,7 +158,7 @@ impl Sock {
     }
 
     /// Takes a stranger whose hello another LND has read.
-    pub(super) fn take_caller(&mut self, core: &mut LndContext, caller: Caller) {
+    pub(super) fn take_caller(&mut self, core: &mut LndContext, caller: ConnectionRequest) {
         if let Ok(parts) = caller.downcast::<(Stranger, Hello)>() {
             let (stranger, hello) = *parts;
             match self.port.watch(&stranger.socket) {
@@ -167,9 +169,9 @@ impl Sock {
     }
 
     fn welcome(&mut self, core: &mut LndContext, stranger: Stranger, hello: Hello) {
-        if let Some(worker) = core.answerer(hello.source) {
+        if let Some(worker) = core.other_owner(hello.source) {
             self.port.forget(&stranger.socket);
-            return core.hand_over_caller(self.ni, worker, Box::new((stranger, hello)));
+            return core.hand_off_connection(self.ni, worker, Box::new((stranger, hello)));
         }
         let (host, index) = (*stranger.from.ip(), stranger.socket.index());
         let welcomed = self.judge(core, &hello).and_then(|theirs| {
@@ -277,18 +279,18 @@ impl Sock {
         let why = match refusal {
             Refusal::Left => return tracing::debug!("{from} left during the handshake"),
             Refusal::Retry(answer, why) => {
-                core.counters().connections_rejected += 1;
+                core.count(Counted::Rejection);
                 stranger.socket.dismiss(&answer);
                 let text = format_args!("asked {from} to connect again: {why}");
                 return core.log(Level::Debug, Topic::Rejection, None, text);
             }
             Refusal::Malformed(what) => {
-                core.counters().malformed += 1;
+                core.count(Counted::Malformed);
                 format!("it sent {what}")
             }
             Refusal::Final(why) => why,
         };
-        core.counters().connections_rejected += 1;
+        core.count(Counted::Rejection);
         stranger.socket.abandon();
         core.log(
             Level::Warn,

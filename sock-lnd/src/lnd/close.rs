@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ulnet_core::{
-    Error, ErrorKind, Level, LndContext, MessageId, PeerId, Stage, Time, Topic, error,
+    Counted, Error, ErrorKind, Level, LndContext, MessageId, PeerId, Stage, Time, Topic, error,
 };
 
 use super::Sock;
@@ -18,7 +18,9 @@ impl Sock {
     pub(super) fn broken(&mut self, core: &mut LndContext, index: u32, fault: Fault) {
         let peer = self.connections[index].peer;
         let is_closed = matches!(fault, Fault::Closed);
-        core.counters().malformed += u64::from(matches!(fault, Fault::Malformed(_)));
+        if matches!(fault, Fault::Malformed(_)) {
+            core.count(Counted::Malformed);
+        }
         let cause = fault.into_error(core.peer_id(peer));
         if !is_closed {
             return self.abandon(core, peer, &cause);
@@ -57,7 +59,7 @@ impl Sock {
         for index in neighbour.connections {
             let connection = self.connections.remove(index).expect("a known connection");
             connection.fail(&mut self.io, core, cause);
-            core.counters().connections_closed += 1;
+            core.count(Counted::Close);
         }
         let never_sent = unsent(cause);
         for message in neighbour.waiting {

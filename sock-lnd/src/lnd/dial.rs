@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use ulnet_core::{
-    Error, ErrorKind, LndContext, PeerId, ProcessId, Stage, Time, error, incarnation,
+    Counted, Error, ErrorKind, LndContext, PeerId, ProcessId, Stage, Time, error, incarnation,
 };
 
 use super::Sock;
@@ -36,7 +36,7 @@ impl Dial {
 
 impl Sock {
     pub(super) fn dial(&mut self, core: &mut LndContext, attempt: Attempt) {
-        core.dialing(attempt.peer);
+        core.connect_started(attempt.peer);
         match self.connect(core, core.peer_id(attempt.peer)) {
             Ok((socket, is_privileged)) => {
                 let patience = core.jitter(RECONNECT_AFTER);
@@ -148,7 +148,7 @@ impl Sock {
         let id = core.peer_id(dial.peer());
         let cause = match fault {
             Fault::Malformed(what) => {
-                core.counters().malformed += 1;
+                core.count(Counted::Malformed);
                 let why = format_args!("it is no LNet node that we know: it sent {what}");
                 cannot_connect(ErrorKind::Rejected, Stage::Rejected, id, why)
             }
@@ -185,7 +185,7 @@ impl Sock {
             None => return self.refused(core, dial.attempt),
             Some(theirs) if theirs == duty.mirror() => {}
             Some(theirs) => {
-                core.counters().malformed += 1;
+                core.count(Counted::Malformed);
                 let why = format_args!("it answered a {duty:?} connection with {theirs:?}");
                 let cause = cannot_connect(ErrorKind::Rejected, Stage::Rejected, id, why);
                 return self.attempt_ended(core, peer, Some(cause));

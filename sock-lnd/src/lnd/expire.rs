@@ -1,6 +1,6 @@
 //! Runs the timers.
 
-use ulnet_core::{ErrorKind, LndContext, PeerId};
+use ulnet_core::{Counted, ErrorKind, LndContext, PeerId};
 
 use super::Sock;
 use super::close::LAST_WORDS;
@@ -35,7 +35,7 @@ impl Sock {
             return;
         }
         if let Some(what) = self.overdue(core, peer) {
-            core.counters().timeouts += 1;
+            core.count(Counted::Timeout);
             let timeout = self.io.tunables.timeout;
             let why = format_args!(
                 "it did not {what} within {timeout:?}; it is stopped or slow, or the link drops"

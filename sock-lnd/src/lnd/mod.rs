@@ -14,8 +14,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use ulnet_core::{
-    Caller, Error, ErrorKind, Identity, Lnd, LndContext, NiId, PeerId, ProcessId, Sent, Shortcut,
-    Table, Time, incarnation,
+    ConnectionRequest, Counted, Error, ErrorKind, Identity, Lnd, LndContext, NiId, PeerId,
+    ProcessId, Sent, Shortcut, Table, Time, incarnation,
 };
 use ulnet_memory::Region;
 
@@ -167,7 +167,7 @@ impl Sock {
         if let Some(interval) = self.io.tunables.keepalive {
             neighbour.keepalive_due = self.io.timers.after(core, interval);
         }
-        core.counters().connections_opened += 1;
+        core.count(Counted::Open);
         self.shorten_rest(core, peer, Duration::ZERO);
         peer
     }
@@ -200,7 +200,7 @@ impl Lnd for Sock {
     }
 
     /// A write costs more than a turn, so the answers to one batch of requests wait for each other.
-    fn nudge(&mut self) {}
+    fn flush_lightly(&mut self) {}
 
     fn check(&mut self) {
         self.ask_epoll();
@@ -241,7 +241,7 @@ impl Lnd for Sock {
         self.connections.iter().map(describe).collect()
     }
 
-    fn answer(&mut self, core: &mut LndContext, caller: Caller) {
+    fn take_connection(&mut self, core: &mut LndContext, caller: ConnectionRequest) {
         self.take_caller(core, caller);
     }
 

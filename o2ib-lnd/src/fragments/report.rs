@@ -2,7 +2,7 @@
 
 use std::ops::{AddAssign, RangeInclusive};
 
-use crate::ProcessId;
+use ulnet_core::ProcessId;
 
 const BUCKETS: usize = 11;
 

@@ -1,0 +1,33 @@
+//! The LNDs as the node holds them, with the reports that only o2ib has.
+
+use ulnet_core::{Lnd, LndContext};
+use ulnet_fabric::Fabric;
+use ulnet_o2ib::fragments::report::Fragmentation;
+use ulnet_o2ib::{Account, O2ib};
+use ulnet_sock::Sock;
+
+pub(crate) trait Transport: Lnd {
+    fn report_fragmentation(&self, _core: &LndContext, _report: &mut Fragmentation) {}
+
+    fn clear_fragmentation(&mut self) {}
+
+    fn accounts(&self) -> Vec<Account> {
+        Vec::new()
+    }
+}
+
+impl Transport for Sock {}
+
+impl<F: Fabric> Transport for O2ib<F> {
+    fn report_fragmentation(&self, core: &LndContext, report: &mut Fragmentation) {
+        O2ib::report_fragmentation(self, core, report);
+    }
+
+    fn clear_fragmentation(&mut self) {
+        O2ib::clear_fragmentation(self);
+    }
+
+    fn accounts(&self) -> Vec<Account> {
+        O2ib::accounts(self)
+    }
+}
