@@ -4,123 +4,47 @@ use std::time::Duration;
 
 use crate::tunable::{Settings, Tunable, tunable};
 
-static RETRY_COUNT: Tunable = tunable(
-    "lnet_retry_count",
-    2,
-    0..=255,
-    "Times that a message whose connection failed is sent again by another rail or gateway",
-);
-static HEALTH_SENSITIVITY: Tunable = tunable(
-    "lnet_health_sensitivity",
-    100,
-    0..=1000,
-    "Health, of 1000, that a failure costs a path and a recovery ping restores; 0 also stops resends",
-);
-static RECOVERY_INTERVAL: Tunable = tunable(
-    "lnet_recovery_interval",
-    1,
-    1..=86_400,
-    "Seconds between the first recovery pings on a path that is down; each failure doubles it",
-);
-static MAX_RECOVERY_INTERVAL: Tunable = tunable(
-    "lnet_max_recovery_ping_interval",
-    4,
-    1..=86_400,
-    "The most seconds between recovery pings",
-);
-static NUMA_RANGE: Tunable = tunable(
-    "lnet_numa_range",
-    0,
-    0..=u32::MAX as i64,
-    "NUMA distances up to this count as equal when an interface is chosen",
-);
-static DROP_ASYMMETRIC: Tunable = tunable(
-    "lnet_drop_asym_route",
-    0,
-    0..=1,
-    "1 to drop a routed message whose last hop is not a gateway to its sender's network",
-);
-static CHECK_INTERVAL: Tunable = tunable(
-    "alive_router_check_interval",
-    60,
-    1..=86_400,
-    "Seconds between pings to each gateway",
-);
-static PING_TIMEOUT: Tunable = tunable(
-    "router_ping_timeout",
-    50,
-    1..=86_400,
-    "Seconds allowed for a gateway, recovery or discovery ping",
-);
-static CHECK_BEFORE_USE: Tunable = tunable(
-    "check_routers_before_use",
-    0,
-    0..=1,
-    "1 to hold a new route down until its gateway has answered a ping",
-);
-static CHECK_FAR_SIDE: Tunable = tunable(
-    "avoid_asym_router_failure",
-    1,
-    0..=1,
-    "1 to hold a route down while its gateway reports the far network down",
-);
-static CONNS_PER_HOST: Tunable = tunable(
-    "max_conns_per_host",
-    4096,
-    1..=1 << 20,
-    "Connections and handshakes that one address may have made to the node; more are rejected",
-);
 /// Every LND lists it among its own.
-pub static CREDITS: Tunable = tunable(
+pub const CREDITS: Tunable = tunable(
     "credits",
     256,
     8..=1 << 20,
     "Sends in progress on the interface; a peer that has none may always start one",
 );
-/// An interface keeps the value that it was added with, unless that is 0.
-pub static PEER_BUFFER_CREDITS: Tunable = tunable(
-    "peer_buffer_credits",
-    0,
-    0..=1 << 20,
-    "Router buffers that one sender may fill; 0 for its interface's `peer_credits`",
-);
-static TINY_BUFFERS: Tunable = tunable(
-    "tiny_router_buffers",
-    2048,
-    0..=1 << 20,
-    "Messages without payload that a router holds at once; 0 for the default",
-);
-static SMALL_BUFFERS: Tunable = tunable(
-    "small_router_buffers",
-    16_384,
-    0..=1 << 20,
-    "The most 4 KiB buffers that a router allocates; 0 for the default",
-);
-static LARGE_BUFFERS: Tunable = tunable(
-    "large_router_buffers",
-    1024,
-    0..=1 << 20,
-    "The most 1 MiB buffers that a router allocates; 0 for the default",
-);
 
-/// In the order in which they are shown.
-pub static ALL: [&Tunable; 15] = [
-    &RETRY_COUNT,
-    &HEALTH_SENSITIVITY,
-    &RECOVERY_INTERVAL,
-    &MAX_RECOVERY_INTERVAL,
-    &NUMA_RANGE,
-    &DROP_ASYMMETRIC,
-    &CHECK_INTERVAL,
-    &PING_TIMEOUT,
-    &CHECK_BEFORE_USE,
-    &CHECK_FAR_SIDE,
-    &CONNS_PER_HOST,
-    &PEER_BUFFER_CREDITS,
-    &TINY_BUFFERS,
-    &SMALL_BUFFERS,
-    &LARGE_BUFFERS,
-];
+crate::tunables! {
+    RETRY_COUNT = tunable("lnet_retry_count", 2, 0..=255,
+        "Times that a message whose connection failed is sent again by another rail or gateway");
+    HEALTH_SENSITIVITY = tunable("lnet_health_sensitivity", 100, 0..=1000,
+        "Health, of 1000, that a failure costs a path and a recovery ping restores; 0 also stops resends");
+    RECOVERY_INTERVAL = tunable("lnet_recovery_interval", 1, 1..=86_400,
+        "Seconds between the first recovery pings on a path that is down; each failure doubles it");
+    MAX_RECOVERY_INTERVAL = tunable("lnet_max_recovery_ping_interval", 4, 1..=86_400,
+        "The most seconds between recovery pings");
+    NUMA_RANGE = tunable("lnet_numa_range", 0, 0..=u32::MAX as i64,
+        "NUMA distances up to this count as equal when an interface is chosen");
+    DROP_ASYMMETRIC = tunable("lnet_drop_asym_route", 0, 0..=1,
+        "1 to drop a routed message whose last hop is not a gateway to its sender's network");
+    CHECK_INTERVAL = tunable("alive_router_check_interval", 60, 1..=86_400,
+        "Seconds between pings to each gateway");
+    PING_TIMEOUT = tunable("router_ping_timeout", 50, 1..=86_400,
+        "Seconds allowed for a gateway, recovery or discovery ping");
+    CHECK_BEFORE_USE = tunable("check_routers_before_use", 0, 0..=1,
+        "1 to hold a new route down until its gateway has answered a ping");
+    CHECK_FAR_SIDE = tunable("avoid_asym_router_failure", 1, 0..=1,
+        "1 to hold a route down while its gateway reports the far network down");
+    CONNS_PER_HOST = tunable("max_conns_per_host", 4096, 1..=1 << 20,
+        "Connections and handshakes that one address may have made to the node; more are rejected");
+    /// An interface keeps the value that it was added with, unless that is 0.
+    pub PEER_BUFFER_CREDITS = tunable("peer_buffer_credits", 0, 0..=1 << 20,
+        "Router buffers that one sender may fill; 0 for its interface's `peer_credits`");
+    TINY_BUFFERS = tunable("tiny_router_buffers", 2048, 0..=1 << 20,
+        "Messages without payload that a router holds at once; 0 for the default");
+    SMALL_BUFFERS = tunable("small_router_buffers", 16_384, 0..=1 << 20,
+        "The most 4 KiB buffers that a router allocates; 0 for the default");
+    LARGE_BUFFERS = tunable("large_router_buffers", 1024, 0..=1 << 20,
+        "The most 1 MiB buffers that a router allocates; 0 for the default");
+}
 
 static POOLS: [&Tunable; 3] = [&TINY_BUFFERS, &SMALL_BUFFERS, &LARGE_BUFFERS];
 

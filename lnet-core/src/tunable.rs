@@ -5,6 +5,9 @@ use std::ops::RangeInclusive;
 use crate::Error;
 use crate::invalid;
 
+/// The range of a kernel parameter that takes any `int`.
+pub const ANY_INT: RangeInclusive<i64> = i32::MIN as i64..=i32::MAX as i64;
+
 /// A setting that a node can be given by name. Where the kernel has it, the name is the kernel's.
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -19,9 +22,27 @@ pub struct Tunable {
     pub help: &'static str,
     /// The names of its values from 0 up, if it is a choice. Otherwise empty.
     pub choices: &'static [&'static str],
+    /// Whether it cannot change once the node is built.
+    pub is_fixed: bool,
+    /// Whether a change also reaches the interfaces that are already running.
+    pub is_live: bool,
 }
 
 impl Tunable {
+    /// Sets [`is_fixed`](Self::is_fixed), in a declaration.
+    #[doc(hidden)]
+    pub const fn fixed(mut self) -> Self {
+        self.is_fixed = true;
+        self
+    }
+
+    /// Sets [`is_live`](Self::is_live), in a declaration.
+    #[doc(hidden)]
+    pub const fn live(mut self) -> Self {
+        self.is_live = true;
+        self
+    }
+
     /// Reads a value as people write it: the name of a choice, or else a number in range.
     pub fn parse(&self, text: &str) -> Result<i64, Error> {
         let (name, low, high) = (self.name, self.range.start(), self.range.end());
@@ -44,6 +65,19 @@ impl Tunable {
     }
 }
 
+/// Declares one layer's tunables: a static for each, and `ALL`, which lists them in this order.
+///
+/// The node, the configuration files, `--set` and `ulnet ctl` all learn the names from those lists.
+#[macro_export]
+macro_rules! tunables {
+    ($($(#[$doc:meta])* $visibility:vis $name:ident = $row:expr;)*) => {
+        $($(#[$doc])* $visibility static $name: $crate::tunable::Tunable = $row;)*
+
+        /// This layer's tunables, in the order in which they are shown.
+        pub static ALL: [&$crate::tunable::Tunable; [$(stringify!($name)),*].len()] = [$(&$name),*];
+    };
+}
+
 /// One row of a table of tunables.
 pub const fn tunable(
     name: &'static str,
@@ -57,6 +91,8 @@ pub const fn tunable(
         range,
         help,
         choices: &[],
+        is_fixed: false,
+        is_live: false,
     }
 }
 

@@ -76,6 +76,7 @@ mod sweep;
 mod transport;
 mod tunables;
 mod worker;
+mod worker_set;
 
 pub use adopt::NotAdopted;
 pub use builder::Builder;
@@ -85,7 +86,7 @@ pub use interface::{Interface, InterfaceInfo};
 pub use node::Node;
 pub use queue::EventQueue;
 pub use sleep::Waker;
-pub use tunables::{named as tunable, tunables};
+pub use tunables::{effective_settings, named as tunable, tunables};
 pub use ulnet_core::bounce;
 pub use ulnet_core::ping::{PingInfo, PingInterface};
 pub use ulnet_core::tunable::{Setting, Tunable};
@@ -100,3 +101,4 @@ pub use ulnet_memory::{Buffer, Memory};
 pub use ulnet_o2ib::fragments::report::{
     Approach, FragmentCounts, Fragmentation, Histogram, MappingCounts, PoolUse,
 };
+pub use worker_set::WorkerSet;

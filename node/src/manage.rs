@@ -6,11 +6,9 @@ use ulnet_core::parameters::Parameters;
 use ulnet_core::tunable::Setting;
 use ulnet_core::{Connection, Error, ErrorKind, FULL_HEALTH, NiId, Nid, Snapshot, Stats, error};
 use ulnet_o2ib::fragments::report::merge_peers;
-use ulnet_o2ib::tunables::{LIVE, SERVICE};
-use ulnet_sock::tunables::ACCEPT_PORT;
 
 use crate::interface::{Port, Site};
-use crate::tunables::{self, DISCOVERY_DISABLED, MEMORY_LIMIT, SPIN, TRANSACTION_TIMEOUT};
+use crate::tunables::{self, DISCOVERY_DISABLED, SPIN, TRANSACTION_TIMEOUT};
 use crate::{Fragmentation, Interface, InterfaceInfo, Node};
 
 /// Management.
@@ -38,7 +36,7 @@ impl Node {
         asked.push((name.into(), value));
         let settings = tunables::resolved(&asked)?;
         let changed = |tunable| settings.get(tunable) != self.settings.get(tunable);
-        if changed(&SERVICE) || changed(&ACCEPT_PORT) || changed(&MEMORY_LIMIT) {
+        if crate::tunables().any(|tunable| tunable.is_fixed && changed(tunable)) {
             let text = format_args!("{name} cannot change while the node runs; restart it");
             return Err(error(ErrorKind::InvalidInput, text));
         }
@@ -46,7 +44,7 @@ impl Node {
         self.worker.check_fork();
         self.apply_settings();
         self.worker.transmit();
-        if LIVE.iter().any(|tunable| tunable.name == name) {
+        if crate::tunable(name).is_some_and(|tunable| tunable.is_live) {
             for driver in &mut self.worker.drivers {
                 if driver.settings.ask(name, value) {
                     driver.lnd.retune(&mut driver.settings);

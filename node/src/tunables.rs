@@ -1,31 +1,20 @@
-use ulnet_core::Error;
-use ulnet_core::tunable::{Settings, Tunable, tunable};
-use ulnet_o2ib::tunables::{ANY_DEVICE, Tunables};
+use ulnet_core::parameters::{PEER_BUFFER_CREDITS, Parameters};
+use ulnet_core::tunable::{Setting, Settings, Tunable, tunable};
+use ulnet_core::{Error, Nid};
+use ulnet_o2ib::tunables as o2ib;
+use ulnet_sock::tunables as tcp;
 
-pub(crate) static TRANSACTION_TIMEOUT: Tunable = tunable(
-    "lnet_transaction_timeout",
-    50,
-    1..=86_400,
-    "Seconds allowed for an operation that names no timeout, and for sending a response",
-);
-pub(crate) static DISCOVERY_DISABLED: Tunable = tunable(
-    "lnet_peer_discovery_disabled",
-    0,
-    0..=1,
-    "1 to treat each NID of a peer as a peer of its own, and to ask the same of peers",
-);
-pub(crate) static MEMORY_LIMIT: Tunable = tunable(
-    "memory_limit",
-    4 << 30,
-    1 << 20..=1 << 40,
-    "Bytes that the node's buffers may take; only those in use, or used in the last 20 s, cost memory",
-);
-pub(crate) static SPIN: Tunable = tunable(
-    "spin_us",
-    200,
-    0..=3_600_000_000,
-    "Microseconds that a waiting node polls after its last activity, before it sleeps",
-);
+ulnet_core::tunables! {
+    pub(crate) TRANSACTION_TIMEOUT = tunable("lnet_transaction_timeout", 50, 1..=86_400,
+        "Seconds allowed for an operation that names no timeout, and for sending a response");
+    pub(crate) DISCOVERY_DISABLED = tunable("lnet_peer_discovery_disabled", 0, 0..=1,
+        "1 to treat each NID of a peer as a peer of its own, and to ask the same of peers");
+    pub(crate) MEMORY_LIMIT = tunable("memory_limit", 4 << 30, 1 << 20..=1 << 40,
+        "Bytes that the node's buffers may take; only those in use, or used in the last 20 s, cost memory")
+        .fixed();
+    pub(crate) SPIN = tunable("spin_us", 200, 0..=3_600_000_000,
+        "Microseconds that a waiting node polls after its last activity, before it sleeps");
+}
 
 /// Everything that [`Builder::set`](crate::Builder::set) accepts. A name that o2ib and tcp share
 /// sets both, and is listed with o2ib's default.
@@ -35,17 +24,10 @@ pub(crate) static SPIN: Tunable = tunable(
 /// assert_eq!(depth.unwrap().default, 8);
 /// ```
 pub fn tunables() -> impl Iterator<Item = &'static Tunable> {
-    let own = [
-        &TRANSACTION_TIMEOUT,
-        &DISCOVERY_DISABLED,
-        &MEMORY_LIMIT,
-        &SPIN,
-    ];
-    let o2ib = ulnet_o2ib::tunables::ALL;
-    let is_new = move |tcp: &&Tunable| o2ib.iter().all(|known| known.name != tcp.name);
-    let tcp = ulnet_sock::tunables::ALL.into_iter().filter(is_new);
-    let core = ulnet_core::parameters::ALL;
-    own.into_iter().chain(core).chain(o2ib).chain(tcp)
+    let is_new = |tcp: &&Tunable| o2ib::ALL.iter().all(|known| known.name != tcp.name);
+    let lnet = ALL.into_iter().chain(ulnet_core::parameters::ALL);
+    lnet.chain(o2ib::ALL)
+        .chain(tcp::ALL.into_iter().filter(is_new))
 }
 
 /// The one of the [`tunables`] that has this name.
@@ -60,14 +42,38 @@ pub fn named(name: &str) -> Option<&'static Tunable> {
     tunables().find(|tunable| tunable.name == name)
 }
 
-/// The values asked for, checked against their ranges.
-pub(crate) fn settings(asked: &[(String, i64)]) -> Result<Settings, Error> {
-    Settings::new(&tunables().collect::<Vec<_>>(), asked)
+/// What would come of the values `asked` on an interface `nid`, without opening a device.
+///
+/// A card with short queues may lower them further. On tcp, only tcp's tunables may be asked for.
+///
+/// ```
+/// let asked = [("peer_credits".into(), 4)];
+/// let settings = ulnet::effective_settings("192.0.2.1@o2ib".parse()?, &asked)?;
+/// let depth = settings.iter().find(|setting| setting.name == "peer_credits");
+/// assert_eq!(depth.unwrap().effective, 8);
+/// # Ok::<(), ulnet::Error>(())
+/// ```
+pub fn effective_settings(nid: Nid, asked: &[(String, i64)]) -> Result<Vec<Setting>, Error> {
+    if nid.net().is_tcp() {
+        let table = [&tcp::ALL[..], &[&PEER_BUFFER_CREDITS]].concat();
+        let mut settings = Settings::new(&table, asked)?;
+        tcp::Tunables::resolve(&mut settings);
+        return Ok(settings.all().to_vec());
+    }
+    Ok(resolve(asked, nid.is_host_local())?.all().to_vec())
 }
 
-/// The same, after the rules that hold on every device.
+/// The values asked of a node, after the rules that hold on every device.
 pub(crate) fn resolved(asked: &[(String, i64)]) -> Result<Settings, Error> {
-    let mut settings = settings(asked)?;
-    Tunables::resolve(&mut settings, ANY_DEVICE);
+    resolve(asked, false)
+}
+
+fn resolve(asked: &[(String, i64)], on_shared_memory: bool) -> Result<Settings, Error> {
+    let mut settings = Settings::new(&tunables().collect::<Vec<_>>(), asked)?;
+    Parameters::resolve(&mut settings);
+    if on_shared_memory {
+        o2ib::deepen_for_shared_memory(&mut settings);
+    }
+    o2ib::Tunables::resolve(&mut settings, o2ib::ANY_DEVICE);
     Ok(settings)
 }

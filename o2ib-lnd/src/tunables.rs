@@ -3,137 +3,81 @@
 
 use std::time::Duration;
 
-use ulnet_core::parameters::CREDITS;
-use ulnet_core::tunable::{Settings, Tunable, tunable};
+use ulnet_core::tunable::{ANY_INT, Settings, choice, tunable};
+use ulnet_core::{MAX_PAYLOAD, parameters};
 use ulnet_fabric::{Costs, Limits, QueueSpec};
 
 use crate::credits::Credits;
+use crate::fragments::Release;
 use crate::incarnation;
 use crate::mapping::Policy;
-pub use crate::mapping::tunables::LIVE;
-use crate::mapping::tunables::{
-    BOUNCE_POOL_SIZE, EXPOSE_GAPS, FMR_POOL_SIZE, FRAGMENT_RULE, MAP_ON_DEMAND, SINK_MAPPING,
-    WRQ_SGE,
-};
 use crate::wire::{Envelope, MESSAGE_BYTES};
 
 const DAY: i64 = 86_400;
 
-/// The port of a NID's owner.
-pub static SERVICE: Tunable = tunable(
-    "service",
-    987,
-    1..=65_535,
-    "The port of PID 12345, on every node",
-);
-static TIMEOUT: Tunable = tunable(
-    "timeout",
-    50,
-    0..=DAY,
-    "Seconds a peer has to finish a bulk transfer before its connection is closed",
-);
-static PEER_CREDITS: Tunable = tunable(
-    "peer_credits",
-    8,
-    0..=65_535,
-    "Sends in progress to one peer, and the queue depth offered; forced into 8 to 255",
-);
-static PEER_CREDITS_HIW: Tunable = tunable(
-    "peer_credits_hiw",
-    0,
-    0..=65_535,
-    "Credits owed that are worth a NOOP; at least half of peer_credits, and below it",
-);
-static CONCURRENT_SENDS: Tunable = tunable(
-    "concurrent_sends",
-    0,
-    0..=65_535,
-    "Transfers that a send queue is sized for; half to twice peer_credits, 0 for the same",
-);
-static CONNS_PER_PEER: Tunable = tunable(
-    "conns_per_peer",
-    1,
-    0..=65_535,
-    "Connections opened to each peer, used in turn; forced into 1 to 64",
-);
-static KEEPALIVE: Tunable = tunable(
-    "keepalive",
-    100,
-    i32::MIN as i64..=i32::MAX as i64,
-    "Seconds without a send before a NOOP tests the connection; 0 for never",
-);
-static RETRY_COUNT: Tunable = tunable(
-    "retry_count",
-    5,
-    0..=7,
-    "The card's retries when the peer does not acknowledge",
-);
-static RNR_RETRY_COUNT: Tunable = tunable(
-    "rnr_retry_count",
-    6,
-    0..=7,
-    "The card's retries when the peer has no receive posted",
-);
-static REQUIRE_PRIVILEGED_PORT: Tunable = tunable(
-    "require_privileged_port",
-    0,
-    0..=1,
-    "1 to reject connections from ports above 1023, on verbs",
-);
-static PARK_TIMEOUT: Tunable = tunable(
-    "park_timeout",
-    4,
-    1..=DAY,
-    "Seconds a kernel's bulk PUT may wait on a lazy portal; keep it below the kernel's timeout",
-);
+ulnet_core::tunables! {
+    /// The port of a NID's owner.
+    pub SERVICE = tunable("service", 987, 1..=65_535,
+        "The port of PID 12345, on every node")
+        .fixed();
+    TIMEOUT = tunable("timeout", 50, 0..=DAY,
+        "Seconds a peer has to finish a bulk transfer before its connection is closed");
+    CREDITS = parameters::CREDITS;
+    PEER_CREDITS = tunable("peer_credits", 8, 0..=65_535,
+        "Sends in progress to one peer, and the queue depth offered; forced into 8 to 255");
+    PEER_CREDITS_HIW = tunable("peer_credits_hiw", 0, 0..=65_535,
+        "Credits owed that are worth a NOOP; at least half of peer_credits, and below it");
+    CONCURRENT_SENDS = tunable("concurrent_sends", 0, 0..=65_535,
+        "Transfers that a send queue is sized for; half to twice peer_credits, 0 for the same");
+    CONNS_PER_PEER = tunable("conns_per_peer", 1, 0..=65_535,
+        "Connections opened to each peer, used in turn; forced into 1 to 64");
+    KEEPALIVE = tunable("keepalive", 100, ANY_INT,
+        "Seconds without a send before a NOOP tests the connection; 0 for never");
+    RETRY_COUNT = tunable("retry_count", 5, 0..=7,
+        "The card's retries when the peer does not acknowledge");
+    RNR_RETRY_COUNT = tunable("rnr_retry_count", 6, 0..=7,
+        "The card's retries when the peer has no receive posted");
+    pub(crate) WRQ_SGE = tunable("wrq_sge", 2, 1..=256,
+        "Source fragments gathered by one RDMA write; 16 unless asked for or under a fragment_rule");
+    /// Where connections come from on verbs.
+    pub USE_PRIVILEGED_PORT = tunable("use_privileged_port", 1, 0..=1,
+        "1 to connect from a port below 1024, if the process has CAP_NET_BIND_SERVICE");
+    REQUIRE_PRIVILEGED_PORT = tunable("require_privileged_port", 0, 0..=1,
+        "1 to reject connections from ports above 1023, on verbs");
+    PARK_TIMEOUT = tunable("park_timeout", 4, 1..=DAY,
+        "Seconds a kernel's bulk PUT may wait on a lazy portal; keep it below the kernel's timeout");
+    COMPACT_HEADERS = tunable("compact_headers", 1, 0..=1,
+        "1 to use shorter headers than the kernel's with ulnet peers that agree");
+    /// How a sink is exposed on verbs.
+    pub MEMORY_WINDOWS = tunable("memory_windows", 1, 0..=2,
+        "Expose sinks by memory windows: 0 never, 1 where the device enforces their bounds, 2 always");
+    pub(crate) FRAGMENT_RULE = choice("fragment_rule", &["ulnet", "2.5", "2.12", "2.15", "2.17"],
+        "Advertise, write and limit fragments as this Lustre release does; ulnet has no limit")
+        .live();
+    pub(crate) SINK_MAPPING = choice("sink_mapping", &["auto", "window", "register", "fragments", "bounce"],
+        "How a sink is exposed; fragments also exposes the memory between a scattered sink's buffers")
+        .live();
+    pub(crate) EXPOSE_GAPS = tunable("expose_gaps", 0, 0..=1,
+        "1 to let sink_mapping=auto choose fragments where that costs less than a bounce")
+        .live();
+    pub(crate) MAP_ON_DEMAND = tunable("map_on_demand", 1, ANY_INT,
+        "Under a fragment_rule, what it means in that release; otherwise always on")
+        .live();
+    pub(crate) FMR_POOL_SIZE = tunable("fmr_pool_size", 512, ANY_INT,
+        "Sinks that an interface exposes at once, by window or registration; more wait")
+        .live();
+    pub(crate) BOUNCE_POOL_SIZE = tunable("bounce_pool_size", 64 << 20, MAX_PAYLOAD as i64..=1 << 40,
+        "Bytes of an interface's bounce buffers, for each direction; more transfers wait")
+        .live();
+}
 
-static COMPACT_HEADERS: Tunable = tunable(
-    "compact_headers",
-    1,
-    0..=1,
-    "1 to use shorter headers than the kernel's with ulnet peers that agree",
-);
-
-/// Where connections come from on verbs.
-pub static USE_PRIVILEGED_PORT: Tunable = tunable(
-    "use_privileged_port",
-    1,
-    0..=1,
-    "1 to connect from a port below 1024, if the process has CAP_NET_BIND_SERVICE",
-);
-
-/// How a sink is exposed on verbs.
-pub static MEMORY_WINDOWS: Tunable = tunable(
-    "memory_windows",
-    1,
-    0..=2,
-    "Expose sinks by memory windows: 0 never, 1 where the device enforces their bounds, 2 always",
-);
-
-/// Every o2ib tunable.
-pub static ALL: [&Tunable; 22] = [
-    &SERVICE,
-    &TIMEOUT,
-    &CREDITS,
-    &PEER_CREDITS,
-    &PEER_CREDITS_HIW,
-    &CONCURRENT_SENDS,
-    &CONNS_PER_PEER,
-    &KEEPALIVE,
-    &RETRY_COUNT,
-    &RNR_RETRY_COUNT,
-    &WRQ_SGE,
-    &USE_PRIVILEGED_PORT,
-    &REQUIRE_PRIVILEGED_PORT,
-    &PARK_TIMEOUT,
-    &COMPACT_HEADERS,
-    &MEMORY_WINDOWS,
-    &FRAGMENT_RULE,
-    &SINK_MAPPING,
-    &EXPOSE_GAPS,
-    &MAP_ON_DEMAND,
-    &FMR_POOL_SIZE,
-    &BOUNCE_POOL_SIZE,
+/// In the order of the choices of [`FRAGMENT_RULE`].
+pub(crate) const RELEASES: [Release; 5] = [
+    Release::Ulnet,
+    Release::Lustre2_5,
+    Release::Lustre2_12,
+    Release::Lustre2_15,
+    Release::Lustre2_17,
 ];
 
 /// A transfer posts one or two requests at a time: a PUT_REQ; a bind and a PUT_ACK or GET_REQ;
@@ -255,7 +199,7 @@ impl Tunables {
         self.compact_headers && incarnation::is_ulnet(envelope.target_incarnation)
     }
 
-    /// Two resolutions, and the kernel's patience with a CONNREQ.
+    /// Two resolutions, and the time that the kernel allows for a CONNREQ.
     pub(crate) fn connect_timeout(&self) -> Duration {
         let answer = (self.timeout / 4).max(Duration::from_secs(5));
         (self.queues.resolve_timeout * 2 + answer).min(self.timeout)

@@ -18,7 +18,6 @@ mod agent;
 mod chain;
 mod client;
 pub mod console;
-mod failure;
 mod flow;
 mod framework;
 pub mod generator;
@@ -34,15 +33,12 @@ mod rpc;
 mod run;
 mod server;
 mod servers;
-pub mod size;
-pub mod text;
 mod token;
 pub mod trace;
 pub mod tune;
 mod waiter;
 
 pub use chain::{Chain, MAX_ROUTERS};
-pub use failure::Failure;
 pub use framework::{Counters, Latencies, MAX_NAME};
 pub use own_server::OwnServer;
 pub use pattern::Check;
@@ -54,6 +50,7 @@ pub use run::{run, time_ping};
 pub use server::{Server, serve};
 pub(crate) use servers::Destination;
 pub use servers::Servers;
+pub use ulnet_types::{Failure, size, text};
 pub use waiter::Waiter;
 
 #[cfg(test)]

@@ -4,126 +4,50 @@
 
 use std::time::Duration;
 
-use ulnet_core::parameters::CREDITS;
-use ulnet_core::tunable::{Settings, Tunable, tunable};
+use ulnet_core::parameters;
+use ulnet_core::tunable::{ANY_INT, Settings, tunable};
 
 const DAY: i64 = 86_400;
 /// The longest wait that Linux takes for its keepalives, in seconds.
 const MAX_PROBE_WAIT: i64 = 32_767;
 
-/// The port of a NID's owner.
-pub static ACCEPT_PORT: Tunable = tunable(
-    "accept_port",
-    988,
-    1..=65_535,
-    "The TCP port of PID 12345, on every node",
-);
-static ACCEPT_BACKLOG: Tunable = tunable(
-    "accept_backlog",
-    1024,
-    1..=i32::MAX as i64,
-    "TCP connections that may wait to be accepted",
-);
-static ACCEPT_TIMEOUT: Tunable = tunable(
-    "accept_timeout",
-    5,
-    1..=DAY,
-    "Seconds that a new TCP connection has to say hello",
-);
-static SOCK_TIMEOUT: Tunable = tunable(
-    "sock_timeout",
-    50,
-    0..=DAY,
-    "Seconds for a TCP peer to take, finish or acknowledge a message before it is disconnected",
-);
-static PEER_CREDITS: Tunable = tunable(
-    "peer_credits",
-    8,
-    0..=65_535,
-    "Sends in progress to one peer; forced into 1 to credits",
-);
-static CONNS_PER_PEER: Tunable = tunable(
-    "conns_per_peer",
-    1,
-    0..=65_535,
-    "Bulk connections opened to each peer for each direction; forced into 1 to 64",
-);
-static MIN_BULK: Tunable = tunable(
-    "min_bulk",
-    1024,
-    0..=i32::MAX as i64,
-    "Bytes, with headers, from which a message goes on a bulk TCP connection",
-);
-static TX_BUFFER_SIZE: Tunable = tunable(
-    "tx_buffer_size",
-    0,
-    0..=i32::MAX as i64,
-    "Bytes in a TCP socket's send buffer; 0 lets Linux adjust it",
-);
-static RX_BUFFER_SIZE: Tunable = tunable(
-    "rx_buffer_size",
-    0,
-    0..=i32::MAX as i64,
-    "Bytes in a TCP socket's receive buffer; 0 lets Linux adjust it",
-);
-static NAGLE: Tunable = tunable("nagle", 0, 0..=1, "1 to let TCP delay small messages");
-static KEEPALIVE: Tunable = tunable(
-    "keepalive",
-    30,
-    i32::MIN as i64..=i32::MAX as i64,
-    "Seconds without a word from a peer before a NOOP tests the connection; 0 for never",
-);
-static KEEPALIVE_IDLE: Tunable = tunable(
-    "keepalive_idle",
-    25,
-    0..=MAX_PROBE_WAIT,
-    "Idle seconds before TCP probes a connection, at most half of sock_timeout; 0 for never",
-);
-static KEEPALIVE_INTVL: Tunable = tunable(
-    "keepalive_intvl",
-    5,
-    0..=MAX_PROBE_WAIT,
-    "Seconds between TCP's probes, at most a tenth of sock_timeout; 0 for no probes",
-);
-static SKIP_MR_ROUTE_SETUP: Tunable = tunable(
-    "skip_mr_route_setup",
-    0,
-    0..=1,
-    "1 to let the routing table choose among devices that share a tcp interface's subnet",
-);
-static USE_PRIVILEGED_PORT: Tunable = tunable(
-    "use_privileged_port",
-    1,
-    0..=1,
-    "1 to connect to PID 12345 from a port below 1024, if the process has CAP_NET_BIND_SERVICE",
-);
-static PARK_TIMEOUT: Tunable = tunable(
-    "park_timeout",
-    4,
-    1..=DAY,
-    "Seconds a full lazy portal may hold up a kernel's connection; keep it below its timeout",
-);
-
-/// Every tcp tunable.
-pub static ALL: [&Tunable; 17] = [
-    &ACCEPT_PORT,
-    &ACCEPT_BACKLOG,
-    &ACCEPT_TIMEOUT,
-    &SOCK_TIMEOUT,
-    &CREDITS,
-    &PEER_CREDITS,
-    &CONNS_PER_PEER,
-    &MIN_BULK,
-    &TX_BUFFER_SIZE,
-    &RX_BUFFER_SIZE,
-    &NAGLE,
-    &KEEPALIVE,
-    &KEEPALIVE_IDLE,
-    &KEEPALIVE_INTVL,
-    &SKIP_MR_ROUTE_SETUP,
-    &USE_PRIVILEGED_PORT,
-    &PARK_TIMEOUT,
-];
+ulnet_core::tunables! {
+    /// The port of a NID's owner.
+    pub ACCEPT_PORT = tunable("accept_port", 988, 1..=65_535,
+        "The TCP port of PID 12345, on every node")
+        .fixed();
+    ACCEPT_BACKLOG = tunable("accept_backlog", 1024, 1..=i32::MAX as i64,
+        "TCP connections that may wait to be accepted");
+    ACCEPT_TIMEOUT = tunable("accept_timeout", 5, 1..=DAY,
+        "Seconds that a new TCP connection has to say hello");
+    SOCK_TIMEOUT = tunable("sock_timeout", 50, 0..=DAY,
+        "Seconds for a TCP peer to take, finish or acknowledge a message before it is disconnected");
+    CREDITS = parameters::CREDITS;
+    PEER_CREDITS = tunable("peer_credits", 8, 0..=65_535,
+        "Sends in progress to one peer; forced into 1 to credits");
+    CONNS_PER_PEER = tunable("conns_per_peer", 1, 0..=65_535,
+        "Bulk connections opened to each peer for each direction; forced into 1 to 64");
+    MIN_BULK = tunable("min_bulk", 1024, 0..=i32::MAX as i64,
+        "Bytes, with headers, from which a message goes on a bulk TCP connection");
+    TX_BUFFER_SIZE = tunable("tx_buffer_size", 0, 0..=i32::MAX as i64,
+        "Bytes in a TCP socket's send buffer; 0 lets Linux adjust it");
+    RX_BUFFER_SIZE = tunable("rx_buffer_size", 0, 0..=i32::MAX as i64,
+        "Bytes in a TCP socket's receive buffer; 0 lets Linux adjust it");
+    NAGLE = tunable("nagle", 0, 0..=1,
+        "1 to let TCP delay small messages");
+    KEEPALIVE = tunable("keepalive", 30, ANY_INT,
+        "Seconds without a word from a peer before a NOOP tests the connection; 0 for never");
+    KEEPALIVE_IDLE = tunable("keepalive_idle", 25, 0..=MAX_PROBE_WAIT,
+        "Idle seconds before TCP probes a connection, at most half of sock_timeout; 0 for never");
+    KEEPALIVE_INTVL = tunable("keepalive_intvl", 5, 0..=MAX_PROBE_WAIT,
+        "Seconds between TCP's probes, at most a tenth of sock_timeout; 0 for no probes");
+    SKIP_MR_ROUTE_SETUP = tunable("skip_mr_route_setup", 0, 0..=1,
+        "1 to let the routing table choose among devices that share a tcp interface's subnet");
+    USE_PRIVILEGED_PORT = tunable("use_privileged_port", 1, 0..=1,
+        "1 to connect to PID 12345 from a port below 1024, if the process has CAP_NET_BIND_SERVICE");
+    PARK_TIMEOUT = tunable("park_timeout", 4, 1..=DAY,
+        "Seconds a full lazy portal may hold up a kernel's connection; keep it below its timeout");
+}
 
 /// The effective tcp settings.
 #[derive(Clone, Copy, Debug)]

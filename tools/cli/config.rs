@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use ulnet_config::diff::{self, Release};
 use ulnet_config::{Config, Reader, check};
 use ulnet_daemon::ctl::value_text;
-use ulnet_selftest::Failure;
+use ulnet_types::Failure;
 
 use crate::output;
 
@@ -201,10 +201,6 @@ fn describe_net(title: String, net: &check::Net, lines: &mut Vec<String>) {
 
 /// The tunables that were asked for and, with `defaults`, the rest of those that ulnet acts on.
 fn table(tunables: &check::Table, defaults: bool) -> Vec<String> {
-    let line = |[name, asked, effective, reason]: [&str; 4]| {
-        let line = format!("  {name:<31} {asked:>10} {effective:>10}  {reason}");
-        line.trim_end().to_string()
-    };
     let shown = tunables
         .values()
         .filter(|row| row.asked.is_some() || (defaults && row.acted_on));
@@ -213,18 +209,14 @@ fn table(tunables: &check::Table, defaults: bool) -> Vec<String> {
             .asked
             .map_or("-".into(), |asked| value_text(row.name, asked));
         let reason = row.reason.as_deref().unwrap_or("");
-        line([
-            row.name,
-            &asked,
-            &value_text(row.name, row.effective),
-            reason,
-        ])
+        let effective = value_text(row.name, row.effective);
+        format!("\t{}\t{asked}\t{effective}\t{reason}", row.name)
     });
-    let mut lines: Vec<_> = rows.collect();
-    if !lines.is_empty() {
-        lines.insert(0, line(["tunable", "asked", "effective", "reason"]));
+    let mut rows: Vec<_> = rows.collect();
+    if !rows.is_empty() {
+        rows.insert(0, "\ttunable\tasked\teffective\treason".into());
     }
-    lines
+    output::columns(rows)
 }
 
 fn describe_diff(report: &diff::Report) -> Vec<String> {

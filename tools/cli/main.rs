@@ -28,7 +28,7 @@ use std::process::ExitCode;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser};
-use ulnet_selftest::Failure;
+use ulnet_types::Failure;
 
 /// Lustre's LNet in userspace: serve, ping and load-test a fabric
 #[derive(Debug, Parser)]
@@ -50,7 +50,7 @@ enum Command {
     /// Check or compare configuration files, without a device or network
     #[command(subcommand)]
     Config(config::Command),
-    /// Name the cause of a fault, from this host, from logs, or by testing the way to a peer
+    /// Name the cause of a fault, from this host, from logs, or by testing the path to a peer
     Doctor(doctor::Arguments),
     /// Explain "RDMA too fragmented" for a pair of layouts, or from a log line
     Frags(frags::Arguments),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Arg, Args, Command, CommandFactory};
 use clap_complete::Shell;
-use ulnet_selftest::Failure;
+use ulnet_types::Failure;
 
 use crate::{lst, output};
 

@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 
 use ulnet::{Builder, Net, Nid, Node, Policy, ProcessId, Route};
 use ulnet_config::Config;
+use ulnet_config::values::{route, setting};
 use ulnet_daemon::ctl::{adjustments, value_text};
 use ulnet_daemon::{Name, Selector, Setup};
-use ulnet_selftest::{Failure, MAX_SECONDS, size};
+use ulnet_selftest::MAX_SECONDS;
+use ulnet_types::Failure;
 
 use crate::{config, output};
 
@@ -92,7 +94,7 @@ impl Tuning {
     /// place of its interfaces.
     pub fn setup(&self, config: &Config, nids: &[Nid]) -> Result<Setup, Failure> {
         // A setup would only keep a name that the node does not have.
-        let is_known = |name: &str| ulnet::tunables().any(|tunable| tunable.name == name);
+        let is_known = |name: &str| ulnet::tunable(name).is_some();
         if let Some((name, _)) = self.settings.iter().find(|(name, _)| !is_known(name)) {
             let names: Vec<_> = ulnet::tunables().map(|tunable| tunable.name).collect();
             let names = names.join(", ");
@@ -107,10 +109,10 @@ impl Tuning {
         Ok(setup)
     }
 
-    /// For a node of one interface: takes on the files' tunables beneath these, their policies, and
+    /// For a node of one interface: takes the files' tunables beneath these, their policies, and
     /// their routes to the nets of `peers`. Returns the NID. That is `nid`, or else the files' first
     /// that reaches the first peer, or that is on `net`.
-    pub fn take_on(
+    pub fn load_config(
         &mut self,
         files: &[PathBuf],
         nid: Option<Nid>,
@@ -118,36 +120,7 @@ impl Tuning {
         net: Option<Net>,
     ) -> Result<Option<Nid>, Failure> {
         let setup = self.setup(&config::read(files, &[])?, nid.as_slice())?;
-        let is_wanted = |route: &Route| peers.iter().any(|peer| peer.nid().net() == route.net);
-        let mut routes: Vec<_> = setup.routes().filter(is_wanted).collect();
-        routes.sort_by_key(|route| route.priority);
-        let far = peers.first().map(|peer| peer.nid().net());
-        let onward = |routes: &[Route]| {
-            let to_first = routes.iter().filter(|route| Some(route.net) == far);
-            Vec::from_iter(to_first.map(|route| route.gateway.nid().net()))
-        };
-        let mut nets = onward(&self.routes)
-            .into_iter()
-            .chain(far.or(net))
-            .chain(onward(&routes));
-        let nid = nets.find_map(|net| setup.nids().find(|own| own.net() == net));
-        let nid = nid.or_else(|| setup.nids().next());
-        // Files that name no interface leave it to the routes.
-        let near = [onward(&self.routes), onward(&routes)]
-            .concat()
-            .first()
-            .copied();
-        let net = nid
-            .map(Nid::net)
-            .or(near)
-            .or(far)
-            .or(net)
-            .unwrap_or(Net::O2IB);
-        routes.retain(|route| {
-            let is_twin = |own: &Route| (own.net, own.gateway) == (route.net, route.gateway);
-            route.net != net && route.gateway.nid().net() == net && !self.routes.iter().any(is_twin)
-        });
-        self.routes.extend(routes);
+        let (net, nid) = setup.choose_interface(peers, net, &mut self.routes);
         self.policies = setup.policies()?;
         self.settings = setup.tunables_of(net, nid).into_iter().collect();
         Ok(nid)
@@ -186,40 +159,17 @@ pub fn await_gateways(node: &mut Node, timeout: Duration) {
     let deadline = Instant::now() + timeout;
     while Instant::now() < deadline {
         let routes = node.routes();
-        let has_way = |net| {
+        let has_route = |net| {
             routes
                 .iter()
                 .any(|one| one.route.net == net && one.status.is_ok())
         };
         let mut pairs = routes.iter().zip(&unchecked);
-        if pairs.all(|(one, first)| reason(one) != *first || has_way(one.route.net)) {
+        if pairs.all(|(one, first)| reason(one) != *first || has_route(one.route.net)) {
             return;
         }
         node.wait(Duration::from_millis(1));
     }
-}
-
-/// Reads `NET:GATEWAY`.
-pub fn route(text: &str) -> Result<Route, String> {
-    let (net, gateway) =
-        (text.split_once(':')).ok_or("write NET:GATEWAY, like tcp1:192.0.2.1@o2ib")?;
-    let gateway = gateway
-        .parse::<ProcessId>()
-        .map_err(|cause| cause.to_string())?;
-    Ok(Route::new(ulnet_config::parse_net(net)?, gateway))
-}
-
-fn setting(text: &str) -> Result<(String, i64), String> {
-    let (name, value) = (text.split_once('=')).ok_or("write NAME=VALUE, like peer_credits=32")?;
-    let choice = ulnet::tunable(name).filter(|tunable| !tunable.choices.is_empty());
-    let value = match (choice, value.parse()) {
-        (Some(tunable), _) => tunable.parse(value).map_err(|cause| cause.to_string())?,
-        (None, Ok(number)) => number,
-        (None, Err(_)) => {
-            i64::try_from(size::parse(value)?).map_err(|_| "the value is too large")?
-        }
-    };
-    Ok((name.into(), value))
 }
 
 fn tunables() -> String {

@@ -1,10 +1,11 @@
 //! Printing that survives a closed pipe.
 
+use tabwriter::TabWriter;
+use ulnet_types::Failure;
+
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::ops::ControlFlow;
-
-use ulnet_selftest::Failure;
 
 /// Prints a result. Breaks if nobody reads any more, as after `| head`, which is no failure.
 pub fn line(text: impl Display) -> Result<ControlFlow<()>, Failure> {
@@ -24,4 +25,15 @@ pub fn warning(text: impl Display) {
 pub fn note(text: impl Display) {
     // There is nowhere left to report a failure.
     let _ = writeln!(io::stderr(), "ulnet: {text}");
+}
+
+/// Pads the tab-separated cells of `rows` into left-aligned columns, and returns the lines.
+pub fn columns(rows: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut table = TabWriter::new(Vec::new()).minwidth(0);
+    for row in rows {
+        writeln!(table, "{row}").expect("a vector takes any bytes");
+    }
+    let bytes = table.into_inner().expect("a vector takes any bytes");
+    let text = String::from_utf8_lossy(&bytes);
+    text.lines().map(|line| line.trim_end().into()).collect()
 }

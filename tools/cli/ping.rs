@@ -41,7 +41,7 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
     let (peer, tuning) = (arguments.peer, &mut arguments.tuning);
     let nid = match &arguments.config[..] {
         [] => arguments.nid,
-        files => tuning.take_on(files, arguments.nid, &[peer], None)?,
+        files => tuning.load_config(files, arguments.nid, &[peer], None)?,
     };
     let builder = options::client(nid, tuning.first_hop(peer).nid());
     if arguments.trace {

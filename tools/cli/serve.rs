@@ -8,11 +8,12 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use signal_hook::iterator::Signals;
 use tracing::Level;
 use ulnet::{MAX_WORKERS, Net, Nid, NidPattern, Node};
+use ulnet_config::values;
 use ulnet_daemon::ctl::adjustments;
-use ulnet_daemon::{ControlSocket, Daemon, Inbox, Name, serve_metrics, systemd};
-use ulnet_selftest::Failure;
+use ulnet_daemon::{ControlSocket, Daemon, Name, RequestQueue, serve_metrics, systemd};
+use ulnet_types::Failure;
 
-use crate::options::{self, Tuning};
+use crate::options::Tuning;
 use crate::{config, output, signals};
 
 #[derive(Debug, clap::Args)]
@@ -89,14 +90,14 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     }
     let unwatched = |cause| Failure::Run(format!("cannot watch for signals: {cause}"));
     let mut signals = Signals::new(signals::ending()).map_err(unwatched)?;
-    stop_after(daemon.inbox(), move || _ = signals.forever().next()).map_err(unwatched)?;
+    stop_after(daemon.queue(), move || _ = signals.forever().next()).map_err(unwatched)?;
     let (id, fabric) = (daemon.node().id(), daemon.node().fabric());
     let name = arguments.name.clone().unwrap_or_else(|| id.into());
-    let socket = (!arguments.for_parent).then(|| ControlSocket::open(&name, daemon.inbox()));
+    let socket = (!arguments.for_parent).then(|| ControlSocket::open(&name, daemon.queue()));
     let socket = socket.transpose()?;
     let metrics = arguments
         .metrics
-        .map(|at| serve_metrics(at, daemon.inbox()));
+        .map(|at| serve_metrics(at, daemon.queue()));
     let metrics = metrics.transpose()?;
     let _ = output::line(format_args!("serving {id} over {fabric}"))?;
     if let Some(address) = metrics {
@@ -110,7 +111,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     }
     if arguments.for_parent {
         let input_ends = || _ = io::copy(&mut io::stdin(), &mut io::sink());
-        stop_after(daemon.inbox(), input_ends).map_err(unwatched)?;
+        stop_after(daemon.queue(), input_ends).map_err(unwatched)?;
     }
     daemon.run();
     Ok(())
@@ -134,7 +135,7 @@ fn read_routes(daemon: &mut Daemon) -> Result<(), Failure> {
     (io::stdin().read_line(&mut line))
         .map_err(|cause| Failure::Run(format!("cannot read the routes: {cause}")))?;
     for word in line.split_whitespace() {
-        daemon.add_route(options::route(word).map_err(Failure::Usage)?)?;
+        daemon.add_route(values::route(word).map_err(Failure::Usage)?)?;
     }
     Ok(())
 }
@@ -164,10 +165,10 @@ fn start_logging(arguments: &Arguments) {
 }
 
 /// Stops the daemon when `wait`, on a thread of its own, returns.
-fn stop_after(inbox: Inbox, wait: impl FnOnce() + Send + 'static) -> io::Result<()> {
+fn stop_after(queue: RequestQueue, wait: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let watcher = thread::Builder::new().spawn(move || {
         wait();
-        inbox.stop();
+        queue.stop();
     });
     watcher.map(drop)
 }

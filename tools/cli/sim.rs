@@ -3,8 +3,8 @@
 use clap::builder::RangedU64ValueParser;
 use indicatif::ProgressBar;
 use serde_json::{Map, Value, json};
-use ulnet_selftest::Failure;
 use ulnet_sim::{Campaign, Line, MAX_NODES, SCENARIOS, Scenario};
+use ulnet_types::Failure;
 
 use crate::output;
 
@@ -80,8 +80,8 @@ fn list(as_json: bool) -> Result<(), Failure> {
         let all = all.map(|one| json!({"name": one.name, "summary": one.summary}));
         json!({"scenarios": all.collect::<Vec<_>>()}).to_string()
     } else {
-        let all = all.map(|one| format!("{:18}{}", one.name, one.summary));
-        all.collect::<Vec<_>>().join("\n")
+        let all = all.map(|one| format!("{}\t{}", one.name, one.summary));
+        output::columns(all).join("\n")
     };
     output::line(text).map(drop)
 }

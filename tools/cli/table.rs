@@ -1,7 +1,7 @@
 //! The table that `ulnet selftest` prints, and tables that fit their contents.
 
-pub use ulnet_selftest::text::figure;
 use ulnet_selftest::{Report, Test, size};
+pub use ulnet_types::text::figure;
 
 const TITLES: [&str; 10] = [
     "test", "size", "conc", "ops/s", "MiB/s", "p50 us", "p99 us", "p99.9 us", "max us", "errors",

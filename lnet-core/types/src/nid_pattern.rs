@@ -5,7 +5,8 @@ use std::net::Ipv4Addr;
 use std::str::FromStr;
 
 use crate::error::invalid;
-use crate::nid::{decimal, number};
+use crate::nid::decimal;
+use crate::range::{Range, Syntax};
 use crate::{Error, Net, Nid};
 
 /// A set of NIDs on one network, in Lustre's syntax.
@@ -27,14 +28,7 @@ pub(crate) enum Addresses {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Field(Vec<Stride>);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Stride {
-    low: u32,
-    high: u32,
-    step: u32,
-}
+pub(crate) struct Field(Vec<Range>);
 
 impl NidPattern {
     /// Whether `nid` is in the set.
@@ -88,38 +82,18 @@ impl Addresses {
 
 impl Field {
     pub(crate) fn parse(text: &str, max: u32) -> Result<Self, String> {
-        let list = text.strip_prefix('[').and_then(|t| t.strip_suffix(']'));
-        let strides = match list {
-            _ if text == "*" => Some(vec![Stride::new(0, max, 1)]),
-            Some(list) => list.split(',').map(Stride::parse).collect(),
-            None => number(text).map(|value| vec![Stride::new(value, value, 1)]),
-        };
-        let valid = |s: &Stride| s.low <= s.high && s.high <= max && s.step > 0;
-        let strides = strides.filter(|strides| strides.iter().all(valid));
-        strides.map(Self).ok_or_else(|| {
-            format!("{text:?} is not *, a number up to {max} or a list like [1,4-8/2]")
-        })
+        if text == "*" {
+            return Ok(Self(vec![Range::up_to(max)]));
+        }
+        Range::parse_list(text, Syntax::Pattern, max)
+            .map(Self)
+            .ok_or_else(|| {
+                format!("{text:?} is not *, a number up to {max} or a list like [1,4-8/2]")
+            })
     }
 
     pub(crate) fn contains(&self, value: u32) -> bool {
-        let hit = |s: &Stride| {
-            (s.low..=s.high).contains(&value) && (value - s.low).is_multiple_of(s.step)
-        };
-        self.0.iter().any(hit)
-    }
-}
-
-impl Stride {
-    fn new(low: u32, high: u32, step: u32) -> Self {
-        Self { low, high, step }
-    }
-
-    fn parse(text: &str) -> Option<Self> {
-        let Some((low, rest)) = text.split_once('-') else {
-            return number(text).map(|value| Self::new(value, value, 1));
-        };
-        let (high, step) = rest.split_once('/').unwrap_or((rest, "1"));
-        Some(Self::new(number(low)?, number(high)?, number(step)?))
+        self.0.iter().any(|range| range.contains(value.into()))
     }
 }
 

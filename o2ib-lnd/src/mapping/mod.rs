@@ -5,7 +5,6 @@ mod lists;
 mod policy;
 mod quota;
 mod supply;
-pub(crate) mod tunables;
 
 pub(crate) use lists::{List, Spares, list_memory};
 pub(crate) use policy::{Placement, Policy};

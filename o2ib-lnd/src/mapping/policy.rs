@@ -5,11 +5,11 @@ use ulnet_fabric::{Costs, KeyKind, Limits};
 use ulnet_memory::Span;
 
 use super::lists::{self, PAGE};
-use super::tunables::{
-    BOUNCE_POOL_SIZE, EXPOSE_GAPS, FMR_POOL_SIZE, FRAGMENT_RULE, LIVE, MAP_ON_DEMAND, RELEASES,
+use crate::fragments::{Release, Rule, ULNET_GATHER};
+use crate::tunables::{
+    ALL, BOUNCE_POOL_SIZE, EXPOSE_GAPS, FMR_POOL_SIZE, FRAGMENT_RULE, MAP_ON_DEMAND, RELEASES,
     SINK_MAPPING, WRQ_SGE,
 };
-use crate::fragments::{Release, Rule, ULNET_GATHER};
 
 /// What one more write costs the peer: an estimate, since only the peer could measure it.
 const WRITE_NS: u64 = 100;
@@ -55,7 +55,9 @@ pub(crate) struct Policy {
 impl Policy {
     /// Applies the rule's and the device's limits, noting each change in `settings`.
     pub(crate) fn resolve(settings: &mut Settings, device: Limits) -> Self {
-        (LIVE.iter().chain([&&WRQ_SGE])).for_each(|tunable| settings.reset(tunable));
+        let live = ALL.into_iter().filter(|tunable| tunable.is_live);
+        live.chain([&WRQ_SGE])
+            .for_each(|tunable| settings.reset(tunable));
         let release = RELEASES[settings.get(&FRAGMENT_RULE) as usize];
         let map_on_demand = map_on_demand(settings, release);
         let gather = gather(settings, release, device);
@@ -160,7 +162,7 @@ fn method(settings: &mut Settings, device: Limits) -> Method {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tunables::{ALL, ANY_DEVICE};
+    use crate::tunables::ANY_DEVICE;
 
     fn resolved(asked: &[(&str, i64)], device: Limits) -> (Policy, Settings) {
         let asked: Vec<_> = asked.iter().map(|&(n, v)| (n.to_string(), v)).collect();

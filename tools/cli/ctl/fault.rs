@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, Subcommand};
 use ulnet::{NetPattern, PORTALS};
-use ulnet_config::{Error, Place};
+use ulnet_config::{Error, Place, values};
 use ulnet_daemon::Text;
 use ulnet_daemon::ctl::{Command, FaultCommand, FaultKind, FaultRule, MESSAGE_TYPES, Problem};
 
-use super::{Job, unsupported, values};
+use super::{Job, unsupported};
 use crate::options;
 
 #[derive(Debug, Subcommand)]

@@ -6,9 +6,7 @@ mod import;
 mod net;
 mod peer;
 mod route;
-mod set;
 mod udsp;
-mod values;
 
 use std::fs;
 use std::io::{self, Write};
@@ -18,7 +16,7 @@ use std::process::ExitCode;
 use ulnet_config::Config;
 use ulnet_daemon::ctl::{Command, Outcome, Problem, View};
 use ulnet_daemon::{Request, Setup};
-use ulnet_selftest::Failure;
+use ulnet_types::Failure;
 
 use crate::output;
 pub use arguments::Arguments;
@@ -105,7 +103,7 @@ fn job(command: &Top) -> Job {
         }
         Top::Peer(Peer::List) => Job::show("peer", [View::PeerList]),
         Top::Peer(Peer::Set(asked)) => Job::new("set", "peer", peer::set(asked)),
-        Top::Set { key, value } => Job::new("set", "global", set::command(key, value)),
+        Top::Set { key, value } => Job::new("set", "global", set(key, value)),
         Top::Global(_) => Job::show("global", [View::Global]),
         Top::Stats(Stats::Show) => Job::show("statistics", [View::Stats]),
         Top::Stats(Stats::Fragments) => Job::show("fragments", [View::Fragments]),
@@ -130,6 +128,10 @@ fn job(command: &Top) -> Job {
         Top::SetupMrrouting(_) => Job::refuse("manage", "setup-mrrouting", "setup-mrrouting is"),
         Top::SetupSysctl(_) => Job::refuse("manage", "setup-sysctl", "setup-sysctl is"),
     }
+}
+
+fn set(key: &str, value: &str) -> Result<Command, Problem> {
+    addition(&Config::of_setting(key, value)?, false)
 }
 
 /// `what` ends in its verb.

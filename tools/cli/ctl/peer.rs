@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use ulnet::{Nid, ProcessId};
 use ulnet_config::limits::EXPANSION;
-use ulnet_config::{Config, Peer, Place};
+use ulnet_config::{Config, Peer, Place, values};
 use ulnet_daemon::Text;
 use ulnet_daemon::ctl::{Command, Probe, Problem, Removal, View};
 
 use super::arguments::{PeerNids, PeerSet, Ping};
-use super::{addition, unsupported, values};
+use super::{addition, unsupported};
 
 /// For a probe with no `--timeout`. It is the default `transaction_timeout`.
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(50);

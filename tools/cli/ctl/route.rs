@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use ulnet::ProcessId;
-use ulnet_config::{Config, Error, Place};
+use ulnet_config::{Config, Error, Place, values};
 use ulnet_daemon::Text;
 use ulnet_daemon::ctl::{Command, Problem, Removal, RouteFilter, View};
 
 use super::arguments::Verbosity;
-use super::{Job, addition, values};
+use super::{Job, addition};
 use crate::options;
 
 #[derive(Debug, Subcommand)]

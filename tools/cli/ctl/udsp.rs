@@ -1,10 +1,10 @@
 //! `ctl udsp`.
 
 use clap::{ArgGroup, Args, Subcommand};
-use ulnet_config::{Config, Error, Place};
+use ulnet_config::{Config, Error, Place, values};
 use ulnet_daemon::ctl::{Command, Problem, View};
 
-use super::{Job, addition, values};
+use super::{Job, addition};
 
 #[derive(Debug, Subcommand)]
 pub enum Udsp {

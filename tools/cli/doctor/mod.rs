@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ulnet::{Nid, ProcessId};
-use ulnet_doctor::{Doctor, Probe, printable};
-use ulnet_selftest::Failure;
+use ulnet_doctor::{Doctor, Probe, printable, utc_offset};
+use ulnet_types::Failure;
 
 use crate::options::{self, Tuning};
 use crate::output;
@@ -19,7 +19,7 @@ use crate::output;
 #[command(after_help = "With no --log, --sysfs or --to, it checks this host. \
 Exit status: 0 if it could look, whatever it found.")]
 pub struct Arguments {
-    /// Test the way to a NID or process id, stage by stage
+    /// Test the path to a NID or process id, stage by stage
     #[arg(long, value_name = "NID")]
     to: Option<ProcessId>,
     /// Read kernel, OpenSM or ulnet logs, or the output of ibstat or ibv_devinfo; - or no FILE is
@@ -102,31 +102,5 @@ fn unreadable(path: &Path) -> impl Fn(io::Error) -> Failure {
             "cannot read {}: {cause}",
             path.display()
         )))
-    }
-}
-
-fn utc_offset(text: &str) -> Result<i32, &'static str> {
-    let read = || {
-        let (sign, time) = text.split_at_checked(1)?;
-        let sign = ["-", "", "+"].iter().position(|&one| one == sign)? as i32 - 1;
-        // `date +%z` has no colon.
-        let packed = time.split_at_checked(2).filter(|_| time.len() == 4);
-        let (hours, minutes) = time.split_once(':').or(packed).unwrap_or((time, "0"));
-        let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
-        (hours <= 14 && minutes < 60).then(|| sign * 60 * (60 * hours as i32 + minutes as i32))
-    };
-    read().ok_or("write it like +02:00 or -05:00")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::utc_offset;
-
-    #[test]
-    fn an_offset_is_read_with_and_without_its_colon() {
-        let read = ["+05:30", "+0530", "-0800", "-8", "+2:00"].map(utc_offset);
-        assert_eq!(read, [19_800, 19_800, -28_800, -28_800, 7200].map(Ok));
-        let wrong = ["0530", "+530", "+0560", "+15:00", "+", ""];
-        assert!(wrong.into_iter().all(|text| utc_offset(text).is_err()));
     }
 }

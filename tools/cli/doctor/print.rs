@@ -2,6 +2,8 @@
 
 use ulnet_doctor::{Event, Finding, Peer, Port, Report, Step};
 
+use crate::output;
+
 /// The JSON has more.
 const MAX_ROWS: usize = 40;
 
@@ -12,7 +14,7 @@ pub fn report(report: &Report) -> String {
         sections.push("No findings.".into());
     }
     if let Some(probe) = &report.probe {
-        let (title, steps) = (format!("The way to {}", probe.peer), probe.stages.iter());
+        let (title, steps) = (format!("The path to {}", probe.peer), probe.stages.iter());
         sections.extend(table(&title, steps.map(step).collect(), 0, Cut::End));
     }
     let ports = report.ports.iter().map(port);
@@ -100,20 +102,14 @@ enum Cut {
 }
 
 fn table(title: &str, mut rows: Vec<Vec<String>>, omitted: usize, cut: Cut) -> Option<String> {
+    rows.first()?;
     let excess = rows.len().saturating_sub(MAX_ROWS);
     let gap = match cut {
         Cut::Middle => (rows.len() - excess) / 2,
         Cut::End => rows.len() - excess,
     };
     rows.drain(gap..gap + excess);
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths = Vec::from_iter((0..rows.first()?.len()).filter_map(width));
-    let align = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).filter(|&(_, &width)| width > 0);
-        let cells = cells.map(|(cell, &width)| format!("  {cell:<width$}"));
-        String::from_iter(cells).trim_end().to_string()
-    };
-    let mut lines = Vec::from_iter(rows.iter().map(align));
+    let mut lines = output::columns(rows.iter().map(|row| format!("\t{}", row.join("\t"))));
     if excess + omitted > 0 {
         lines.insert(gap, format!("  ... {} more", excess + omitted));
     }

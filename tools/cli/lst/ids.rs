@@ -1,6 +1,7 @@
 //! Lists of nodes as `lst` writes them: `192.0.2.[1-9/2,20]@o2ib`.
 
 use ulnet_selftest::console::{Id, MAX_NODES};
+use ulnet_types::range::{self, ExpandError, Syntax};
 
 use super::link::Exit;
 
@@ -10,51 +11,13 @@ pub fn require(text: &str) -> Result<Vec<Id>, Exit> {
 
 /// Expands every bracket, the first one slowest.
 pub fn parse(text: &str) -> Result<Vec<Id>, String> {
-    let (mut names, mut rest) = (vec![String::new()], text);
-    while let Some((before, after)) = rest.split_once('[') {
-        let (list, after) = after.split_once(']').ok_or("a [ has no ]")?;
-        let numbers = numbers(list)?;
-        if names.len() * numbers.len() > MAX_NODES {
-            return Err(too_many());
-        }
-        let longer = |name| {
-            numbers
-                .iter()
-                .map(move |number| format!("{name}{before}{number}"))
-        };
-        names = names.iter().flat_map(longer).collect();
-        rest = after;
-    }
-    let id = |name| format!("{name}{rest}").parse().map(Id);
-    (names.iter().map(id).collect::<Result<_, _>>()).map_err(|cause| cause.to_string())
-}
-
-fn numbers(list: &str) -> Result<Vec<u32>, String> {
-    let mut numbers = Vec::new();
-    for item in list.split(',') {
-        let (low, high, step) = range(item).ok_or_else(|| {
-            format!("{item:?} is not a number, LOW-HIGH or LOW-HIGH/STEP, with LOW below HIGH")
-        })?;
-        numbers.extend((low..=high).step_by(step as usize).take(MAX_NODES + 1));
-        if numbers.len() > MAX_NODES {
-            return Err(too_many());
-        }
-    }
-    Ok(numbers)
-}
-
-fn range(item: &str) -> Option<(u32, u32, u32)> {
-    let number = |text: &str| text.parse().ok().filter(|_| !text.starts_with('+'));
-    let Some((low, rest)) = item.split_once('-') else {
-        return number(item).map(|only| (only, only, 1));
-    };
-    let (high, step) = rest.split_once('/').unwrap_or((rest, "1"));
-    Some((number(low)?, number(high)?, number(step)?))
-        .filter(|&(low, high, step)| low < high && step > 0)
-}
-
-fn too_many() -> String {
-    format!("it names more than {MAX_NODES} nodes")
+    let names = range::expand(text, Syntax::Lst, MAX_NODES, 256).map_err(|error| match error {
+        ExpandError::TooMany => format!("it names more than {MAX_NODES} nodes"),
+        ExpandError::TooLong => "it is too long for an id".into(),
+        ExpandError::Malformed(why) => why,
+    })?;
+    let ids = names.iter().map(|name| name.parse().map(Id));
+    (ids.collect::<Result<_, _>>()).map_err(|cause| cause.to_string())
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use ulnet_selftest::Check;
 use ulnet_selftest::console::Brw;
+use ulnet_types::size;
 
 /// `None` is ping.
 pub fn parse(words: &[String]) -> Result<Option<Brw>, String> {
@@ -45,27 +46,8 @@ pub fn parse(words: &[String]) -> Result<Option<Brw>, String> {
     Ok(Some(brw))
 }
 
-/// A number as C writes it, in any of its three bases, with an optional unit.
 fn bytes(text: &str) -> Option<u32> {
-    let units = [
-        ("kib", 10),
-        ("kb", 10),
-        ("k", 10),
-        ("mib", 20),
-        ("mb", 20),
-        ("m", 20),
-        ("", 0),
-    ];
-    let strip = |(unit, shift)| Some((text.strip_suffix(unit)?, shift));
-    let (number, shift) = units.into_iter().find_map(strip)?;
-    let (digits, radix) = match number.strip_prefix("0x") {
-        Some(digits) => (digits, 16),
-        None if number.starts_with('0') => (number, 8),
-        None => (number, 10),
-    };
-    u32::from_str_radix(digits, radix)
-        .ok()?
-        .checked_mul(1 << shift)
+    size::parse_c_style(text).ok()?.try_into().ok()
 }
 
 #[cfg(test)]

@@ -116,7 +116,8 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
     if !arguments.config.is_empty() {
         let net = (arguments.fabric == Fabric::Tcp).then_some(Net::TCP);
         let (files, to) = (&arguments.config, &arguments.to);
-        let nid = (arguments.tuning).take_on(files, arguments.nids.first().copied(), to, net)?;
+        let nid =
+            (arguments.tuning).load_config(files, arguments.nids.first().copied(), to, net)?;
         if arguments.nids.is_empty() && arguments.fabric != Fabric::Sim {
             arguments.nids.extend(nid);
         }

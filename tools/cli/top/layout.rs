@@ -1,6 +1,7 @@
 //! A frame as lines of text, with the columns that fit.
 
-use super::frame::{Frame, Load, PeerRow};
+use ulnet_daemon::rates::{Frame, Load, PeerRow};
+
 use crate::table::figure;
 
 const COLUMNS: usize = 11;
@@ -20,7 +21,7 @@ const TITLES: [&str; COLUMNS] = [
 const VIA: usize = 1;
 const LAST: usize = COLUMNS - 1;
 /// The columns that a narrow screen does without, in this order.
-const SPARE: [usize; 6] = [VIA, 6, 5, 9, 3, 2];
+const OPTIONAL: [usize; 6] = [VIA, 6, 5, 9, 3, 2];
 /// The last column has this much before any other is given up.
 const ROOM_FOR_WAITS: usize = 18;
 
@@ -44,11 +45,13 @@ pub fn lines(frame: &Frame, width: usize, most_peers: usize) -> Vec<String> {
             .map(|row| cells([&row.nid, "", row.state], &row.load, waits(&row.load))),
     );
     rows.extend([Cells::default(), titles("PEER", TITLES[VIA])]);
-    rows.extend(
-        shown
-            .iter()
-            .map(|row| cells([&row.peer, &row.via, row.state], &row.load, trouble(row))),
-    );
+    rows.extend(shown.iter().map(|row| {
+        cells(
+            [&row.peer, &row.via, row.state],
+            &row.load,
+            failure_or_waits(row),
+        )
+    }));
 
     let mut heading = format!("{}   peers: {}", frame.node, frame.peer_count);
     if shown.len() < frame.peer_count {
@@ -64,7 +67,7 @@ fn widths(rows: &[Cells], screen: usize, has_several_interfaces: bool) -> [usize
     let widest = |column: usize| rows.iter().map(|cells| cells[column].len()).max();
     let mut widths = std::array::from_fn(|column| widest(column).unwrap_or(0));
     widths[VIA] *= usize::from(has_several_interfaces);
-    for column in SPARE {
+    for column in OPTIONAL {
         let taken = widths
             .iter()
             .filter(|&&width| width > 0)
@@ -112,7 +115,7 @@ fn rate(value: f64) -> String {
     }
 }
 
-fn trouble(row: &PeerRow) -> String {
+fn failure_or_waits(row: &PeerRow) -> String {
     match &row.failure {
         Some(fault) => format!(
             "{}: {}",
@@ -136,7 +139,7 @@ fn waits(load: &Load) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::top::frame::tests::sample;
+    use crate::top::sort::tests::sample;
 
     #[test]
     fn a_narrow_screen_keeps_the_credits_and_the_reason() {

@@ -1,7 +1,7 @@
 //! `ulnet top`: asks a daemon for its counters again and again, and shows the differences.
 
-mod frame;
 mod layout;
+mod sort;
 mod terminal;
 
 use std::io::{self, IsTerminal};
@@ -9,16 +9,17 @@ use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use ulnet_daemon::rates::Frame;
 use ulnet_daemon::sample::Sample;
 use ulnet_daemon::{Request, Selector, call};
-use ulnet_selftest::Failure;
+use ulnet_types::Failure;
 
-use self::frame::{Frame, Sort};
+use self::sort::Sort;
 use self::terminal::{Input, Terminal};
 use crate::options::{self, Target};
 use crate::output;
 
-/// Each look stops the daemon's traffic for a moment.
+/// Each sample stops the daemon's traffic for a moment.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
@@ -98,7 +99,7 @@ fn print(arguments: &Arguments, mut watch: Watch) -> Result<(), Failure> {
     for _ in 0..arguments.count.map_or(u64::MAX, NonZeroU64::get) {
         thread::sleep(watch.time_left());
         let mut frame = watch.next_frame()?;
-        frame.sort(arguments.sort);
+        arguments.sort.apply(&mut frame);
         frame.peers.truncate(arguments.peers.unwrap_or(usize::MAX));
         let text = if arguments.json {
             serde_json::to_string(&frame).expect("a frame is plain data")
@@ -117,7 +118,7 @@ fn show(arguments: &Arguments, mut watch: Watch) -> Result<(), Failure> {
     let mut terminal = Terminal::open().map_err(broken)?;
     let (mut frame, mut sort) = (Frame::between(&watch.latest, &watch.latest), arguments.sort);
     loop {
-        frame.sort(sort);
+        sort.apply(&mut frame);
         let (width, height) = terminal.size();
         let room = height.saturating_sub(layout::heading_lines(&frame) + 1);
         let lines = layout::lines(&frame, width, room.min(arguments.peers.unwrap_or(room)));

@@ -1,22 +1,21 @@
-//! The whole screen and single keys, given back however the program ends.
+//! The whole screen and single keys, restored however the program ends.
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use crossterm::style::{Print, Stylize};
+use crossterm::terminal::{self, Clear, ClearType};
+use crossterm::{cursor, execute};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
 use crate::signals;
 
-/// The other screen, no cursor, and long lines cut off.
-const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
-const LEAVE: &str = "\x1b[?7h\x1b[?25h\x1b[?1049l";
 const CONTROL_C: u8 = 3;
 /// How soon a new size is noticed, or a signal that came just before the wait.
-const GLANCE: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub enum Input {
     Key(u8),
@@ -25,7 +24,6 @@ pub enum Input {
 }
 
 pub struct Terminal {
-    original: Termios,
     is_told_to_end: Arc<AtomicBool>,
     /// What it shows. Drawing it again would spoil a selection.
     screen: String,
@@ -34,26 +32,26 @@ pub struct Terminal {
 impl Terminal {
     pub fn open() -> io::Result<Self> {
         let terminal = Self {
-            original: tcgetattr(io::stdin())?,
             is_told_to_end: Arc::default(),
             screen: String::new(),
         };
         for signal in signals::ending() {
             signal_hook::flag::register(signal, terminal.is_told_to_end.clone())?;
         }
-        let mut raw = terminal.original.clone();
-        raw.make_raw();
-        tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
-        send(ENTER)?;
+        terminal::enable_raw_mode()?;
+        execute!(
+            io::stdout(),
+            terminal::EnterAlternateScreen,
+            cursor::Hide,
+            terminal::DisableLineWrap
+        )?;
         Ok(terminal)
     }
 
     /// Columns and rows.
     pub fn size(&self) -> (usize, usize) {
-        match tcgetwinsize(io::stdout()) {
-            Ok(size) if size.ws_col > 0 && size.ws_row > 0 => {
-                (size.ws_col.into(), size.ws_row.into())
-            }
+        match terminal::size() {
+            Ok((columns @ 1.., rows @ 1..)) => (columns.into(), rows.into()),
             _ => (80, 24),
         }
     }
@@ -61,25 +59,24 @@ impl Terminal {
     pub fn draw(&mut self, lines: &[String], footer: &str) -> io::Result<()> {
         let (width, height) = self.size();
         let cut = |line: &str| line.chars().take(width).collect::<String>();
-        let mut screen = String::from("\x1b[H");
+        let mut screen = cursor::MoveTo(0, 0).to_string();
         for row in 0..height - 1 {
-            screen += &format!(
-                "\x1b[2K{}\r\n",
-                cut(lines.get(row).map_or("", String::as_str))
-            );
+            let line = cut(lines.get(row).map_or("", String::as_str));
+            screen += &format!("{}{line}\r\n", Clear(ClearType::CurrentLine));
         }
-        screen += &format!("\x1b[7m{:width$}\x1b[0m", cut(footer));
+        screen += &format!("{:width$}", cut(footer)).reverse().to_string();
         if screen != self.screen {
-            send(&screen)?;
+            execute!(io::stdout(), Print(&screen))?;
             self.screen = screen;
         }
         Ok(())
     }
 
-    /// Waits for a key, but may return sooner.
+    /// Waits for a key, but may return sooner. crossterm's reader of events would bring an event loop
+    /// and a second signal library with it.
     pub fn wait(&self, time: Duration) -> io::Result<Input> {
         let (stdin, mut key) = (io::stdin(), [0]);
-        let time = Timespec::try_from(time.min(GLANCE)).expect("it is short");
+        let time = Timespec::try_from(time.min(POLL_INTERVAL)).expect("it is short");
         let ready = poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&time));
         Ok(match ready {
             _ if self.is_told_to_end.load(Ordering::Relaxed) => Input::Quit,
@@ -96,13 +93,12 @@ impl Terminal {
 impl Drop for Terminal {
     fn drop(&mut self) {
         // It may have gone.
-        let _ = send(LEAVE);
-        let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.original);
+        let _ = execute!(
+            io::stdout(),
+            terminal::EnableLineWrap,
+            cursor::Show,
+            terminal::LeaveAlternateScreen
+        );
+        let _ = terminal::disable_raw_mode();
     }
-}
-
-fn send(text: &str) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    stdout.write_all(text.as_bytes())?;
-    stdout.flush()
 }

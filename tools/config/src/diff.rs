@@ -29,7 +29,7 @@ pub struct Report {
     pub warnings: Vec<String>,
 }
 
-/// One way to the other node.
+/// One path to the other node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Path {
     /// The other node's net.

@@ -1,9 +1,9 @@
 //! What comes of the values that were asked for.
 
+use std::net::Ipv4Addr;
+
 use serde::Serialize;
-use ulnet_core::parameters::{PEER_BUFFER_CREDITS, Parameters};
-use ulnet_core::tunable::Settings;
-use ulnet_o2ib::tunables::ANY_DEVICE;
+use ulnet::{Net, Nid, Setting};
 
 use crate::{Module, Parameter, Place, Tunables};
 
@@ -36,7 +36,7 @@ impl Tunables {
     pub(crate) fn effective_on(&self, module: Module, host_local: bool) -> Vec<Effective> {
         let settings = self.settings(module, host_local);
         let one = |parameter: &Parameter| {
-            let own = settings.all().iter().find(|s| s.name == parameter.name);
+            let own = settings.iter().find(|s| s.name == parameter.name);
             let (effective, reason) = match own.filter(|_| parameter.tunable.is_some()) {
                 Some(setting) => (setting.effective, setting.reason.clone()),
                 None => self.in_a_kernel(parameter),
@@ -54,28 +54,25 @@ impl Tunables {
         module.parameters().iter().map(one).collect()
     }
 
-    fn settings(&self, module: Module, host_local: bool) -> Settings {
+    fn settings(&self, module: Module, host_local: bool) -> Vec<Setting> {
         // Only values that were set for another module can be out of range.
         let in_range = |&(name, value): &(&str, i64)| {
             (module.parameter(name)).is_some_and(|parameter| parameter.check(value).is_ok())
         };
         let asked = self.acted_on(module).into_iter().filter(in_range);
         let asked: Vec<_> = asked.map(|(name, value)| (name.into(), value)).collect();
-        let table: Vec<_> = match module {
-            Module::Tcp => [&ulnet_sock::tunables::ALL[..], &[&PEER_BUFFER_CREDITS]].concat(),
-            _ => ulnet::tunables().collect(),
+        let net = if module == Module::Tcp {
+            Net::TCP
+        } else {
+            Net::O2IB
         };
-        let mut settings = Settings::new(&table, &asked).expect("names and ranges are checked");
-        if module == Module::Tcp {
-            ulnet_sock::tunables::Tunables::resolve(&mut settings);
-            return settings;
-        }
-        Parameters::resolve(&mut settings);
-        if host_local {
-            ulnet_o2ib::tunables::deepen_for_shared_memory(&mut settings);
-        }
-        ulnet_o2ib::tunables::Tunables::resolve(&mut settings, ANY_DEVICE);
-        settings
+        let address = if host_local {
+            Ipv4Addr::LOCALHOST
+        } else {
+            Ipv4Addr::UNSPECIFIED
+        };
+        ulnet::effective_settings(Nid::new(address, net), &asked)
+            .expect("names and ranges are checked")
     }
 
     fn in_a_kernel(&self, parameter: &Parameter) -> (i64, Option<String>) {

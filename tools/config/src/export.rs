@@ -2,7 +2,7 @@
 
 use ulnet::Net;
 
-use crate::parameters::{BUFFER_KEYS, COMMON_KEYS, LND_KEYS};
+use crate::parameters::{BUFFER_KEYS, COMMON_KEYS, LND_KEYS, has_lnetctl_key};
 use crate::{
     Config, GLOBAL_KEYS, Ip2Nets, Module, Network, Ni, Peer, Route, Tunables, Udsp, Yaml, short_id,
 };
@@ -131,14 +131,9 @@ fn global(asked: &Tunables) -> Yaml {
         };
         map = map.with_some(key, asked.value(name).map(flip));
     }
-    let has_key = |name| {
-        GLOBAL_KEYS
-            .iter()
-            .chain(&BUFFER_KEYS)
-            .any(|row| row.1 == name)
-    };
     let own = Module::Lnet.parameters().iter();
-    let own = own.filter(|parameter| parameter.tunable.is_some() && !has_key(parameter.name));
+    let own =
+        own.filter(|parameter| parameter.tunable.is_some() && !has_lnetctl_key(parameter.name));
     own.fold(map, |map, own| {
         map.with_some(own.name, asked.value(own.name))
     })

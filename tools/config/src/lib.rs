@@ -41,7 +41,9 @@ mod parameters;
 mod policy;
 mod ranges;
 mod reader;
+mod set;
 mod tunables;
+pub mod values;
 mod yaml;
 
 pub use diagnostic::{Diagnostic, Error, Place, nearest};
@@ -54,7 +56,7 @@ pub use model::{
 pub use names::{parse_interfaces, parse_net, short_id};
 pub use number::parse_integer;
 pub use parameters::{
-    BUFFER_KEYS, COMMON_KEYS, GLOBAL_KEYS, LND_KEYS, Module, OWN_GLOBAL_KEYS, Parameter,
+    BUFFER_KEYS, COMMON_KEYS, GLOBAL_KEYS, LND_KEYS, Module, Parameter, own_global_keys,
 };
 pub use ranges::{AddressPattern, expand_nids, parse_cpts};
 pub use reader::Reader;

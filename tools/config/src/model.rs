@@ -79,7 +79,7 @@ pub enum Matching {
     Interface,
 }
 
-/// A way to a remote net.
+/// A route to a remote net.
 #[derive(Clone, Debug)]
 pub struct Route {
     /// The remote net.

@@ -27,33 +27,24 @@ pub struct Parameter {
     pub tunable: Option<&'static Tunable>,
 }
 
-/// The kernel's parameters and their defaults. One that [`ulnet::tunables`] has is acted on and
-/// follows that table; the rest are accepted and reported.
+/// The kernel's parameters that ulnet accepts and reports but does not act on, with their defaults.
 #[rustfmt::skip]
-const KERNEL: [(Module, &[(&str, i64)]); 3] = [
+const KERNEL_ONLY: [(Module, &[(&str, i64)]); 3] = [
     (Module::Lnet, &[
-        ("accept_port", 988), ("accept_port_bulk", 988), ("accept_backlog", 127),
-        ("accept_timeout", 5), ("lnet_retry_count", 2), ("lnet_health_sensitivity", 100),
-        ("lnet_recovery_interval", 1), ("lnet_recovery_limit", 0),
-        ("lnet_max_recovery_ping_interval", 900), ("lnet_response_tracking", 3),
-        ("lnet_peer_discovery_disabled", 0), ("lnet_drop_asym_route", 0), ("lnet_numa_range", 0),
+        ("accept_port_bulk", 988), ("lnet_recovery_limit", 0), ("lnet_response_tracking", 3),
         ("lnet_interfaces_max", 200), ("lock_prim_nid", 1), ("config_on_load", 0),
         ("use_tcp_bonding", 0), ("local_nid_dist_zero", 1), ("portal_rotor", 3),
-        ("rnet_htable_size", 128), ("enable_sysctl_setup", 0), ("tiny_router_buffers", 0),
-        ("small_router_buffers", 0), ("large_router_buffers", 0), ("peer_buffer_credits", 0),
-        ("auto_down", 1), ("check_routers_before_use", 0), ("avoid_asym_router_failure", 1),
-        ("router_ping_timeout", 50), ("live_router_check_interval", 60),
-        ("dead_router_check_interval", 60), ("alive_router_check_interval", 60),
+        ("rnet_htable_size", 128), ("enable_sysctl_setup", 0), ("auto_down", 1),
+        ("live_router_check_interval", 60), ("dead_router_check_interval", 60),
         ("router_sensitivity_percentage", 100), ("cpu_npartitions", 0),
     ]),
     (Module::O2ib, &[
-        ("peer_timeout", 180), ("peer_buffer_credits", 0),
-        ("fmr_flush_trigger", 384), ("fmr_cache", 1),
+        ("peer_timeout", 180), ("fmr_flush_trigger", 384), ("fmr_cache", 1),
         ("pmr_pool_size", 512), ("ntx", 512), ("nscheds", 0), ("ib_mtu", 0), ("cksum", 0),
         ("use_fastreg_gaps", 0), ("dev_failover", 0), ("tos", -1),
     ]),
     (Module::Tcp, &[
-        ("peer_buffer_credits", 0), ("peer_timeout", 180), ("tos", -1), ("nscheds", 0),
+        ("peer_timeout", 180), ("tos", -1), ("nscheds", 0),
         ("nconnds", 4), ("nconnds_max", 64), ("min_reconnectms", 1000),
         ("max_reconnectms", 60_000), ("eager_ack", 0), ("typed_conns", 1), ("round_robin", 1),
         ("keepalive_count", 5), ("enable_csum", 0), ("inject_csum_error", 0),
@@ -83,16 +74,24 @@ pub const GLOBAL_KEYS: [(&str, &str); 12] = [
     ),
 ];
 
-/// Parameters that `lnetctl` has no key for, and that ulnet sets and shows as `global` all the same.
-pub const OWN_GLOBAL_KEYS: [&str; 7] = [
-    "alive_router_check_interval",
-    "router_ping_timeout",
-    "check_routers_before_use",
-    "avoid_asym_router_failure",
-    "peer_buffer_credits",
-    "max_conns_per_host",
-    "spin_us",
-];
+/// Whether `lnetctl` has a key for this parameter of the `lnet` module.
+pub(crate) fn has_lnetctl_key(name: &str) -> bool {
+    GLOBAL_KEYS
+        .iter()
+        .chain(&BUFFER_KEYS)
+        .any(|row| row.1 == name)
+}
+
+/// The node's tunables that can change while it runs, and that `lnetctl` has no key for. `ulnet ctl`
+/// sets and shows them as `global` all the same.
+pub fn own_global_keys() -> impl Iterator<Item = &'static str> {
+    let all = Module::Lnet
+        .parameters()
+        .iter()
+        .filter_map(|one| one.tunable);
+    let own = all.filter(|one| !one.is_fixed && !is_acceptors(one) && !has_lnetctl_key(one.name));
+    own.map(|tunable| tunable.name)
+}
 
 /// YAML's `buffers` keys, each with its module parameter.
 pub const BUFFER_KEYS: [(&str, &str); 3] = [
@@ -124,7 +123,7 @@ pub const LND_KEYS: [&str; 10] = [
 ];
 
 static PARAMETERS: LazyLock<[Vec<Parameter>; 3]> = LazyLock::new(|| {
-    KERNEL.map(|(module, kernel)| {
+    KERNEL_ONLY.map(|(module, kernel)| {
         let own = tunables_of(module).into_iter();
         let acted_on = |tunable: &'static Tunable| Parameter {
             name: tunable.name,
@@ -147,29 +146,24 @@ static PARAMETERS: LazyLock<[Vec<Parameter>; 3]> = LazyLock::new(|| {
 
 /// The tunables that are set through a module. The LNDs have some names in common.
 fn tunables_of(module: Module) -> Vec<&'static Tunable> {
-    let is_lnets = |name| {
-        KERNEL[Module::Lnet as usize]
-            .1
-            .iter()
-            .any(|row| row.0 == name)
-    };
-    let tcp = ulnet_sock::tunables::ALL.into_iter();
-    let tcp: Vec<_> = tcp.filter(|tunable| !is_lnets(tunable.name)).collect();
-    let all = ulnet::tunables().filter(|&one| *one != PEER_BUFFER_CREDITS);
-    let mut own: Vec<_> = match module {
+    let o2ib = ulnet_o2ib::tunables::ALL.to_vec();
+    let mut tcp = ulnet_sock::tunables::ALL.to_vec();
+    tcp.retain(|tunable| !is_acceptors(tunable));
+    let mut own = match module {
         Module::Tcp => tcp,
-        Module::O2ib => all.filter(|tunable| is_o2ibs(tunable.name)).collect(),
-        Module::Lnet => (all.filter(|one| !is_o2ibs(one.name) && !tcp.contains(one))).collect(),
+        Module::O2ib => o2ib,
+        Module::Lnet => ulnet::tunables()
+            .filter(|one| !o2ib.contains(one) && !tcp.contains(one) && **one != PEER_BUFFER_CREDITS)
+            .collect(),
     };
     // Every module has it.
     own.push(&PEER_BUFFER_CREDITS);
     own
 }
 
-fn is_o2ibs(name: &str) -> bool {
-    let own = ulnet_o2ib::tunables::ALL.iter().map(|tunable| tunable.name);
-    let kernel = KERNEL[Module::O2ib as usize].1.iter().map(|row| row.0);
-    own.chain(kernel).any(|known| known == name)
+/// The kernel's TCP acceptor is part of the `lnet` module, and not of `ksocklnd`.
+fn is_acceptors(tunable: &Tunable) -> bool {
+    tunable.name.starts_with("accept_")
 }
 
 impl Module {

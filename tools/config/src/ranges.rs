@@ -5,61 +5,22 @@ use std::net::Ipv4Addr;
 use std::str::FromStr;
 
 use ulnet::{Net, Nid, NidPattern};
+use ulnet_types::range::{Range, Syntax};
 
 use crate::limits::{CPTS, EXPANSION};
 use crate::names::{parse_net, split_outside_brackets};
 
 const RANGE_LIST_BYTES: usize = 1024;
 
-/// `n`, `low-high` or `low-high/step`.
-#[derive(Clone, Copy)]
-pub(crate) struct Stride {
-    low: u32,
-    high: u32,
-    step: u32,
-}
-
-impl Stride {
-    pub(crate) fn parse(text: &str) -> Option<Self> {
-        let (low, rest) = text.split_once('-').unwrap_or((text, text));
-        let (high, step) = rest.split_once('/').unwrap_or((rest, "1"));
-        let (low, high, step) = (number(low)?, number(high)?, number(step)?);
-        (low <= high && step > 0).then_some(Self { low, high, step })
-    }
-
-    pub(crate) fn lands_on_its_end(self) -> bool {
-        (self.high - self.low).is_multiple_of(self.step)
-    }
-
-    pub(crate) fn count(self) -> u64 {
-        u64::from((self.high - self.low) / self.step) + 1
-    }
-
-    pub(crate) fn values(self) -> impl Iterator<Item = u32> {
-        (self.low..=self.high).step_by(self.step as usize)
-    }
-}
-
-fn number(text: &str) -> Option<u32> {
-    let text = text.trim();
-    let (digits, radix) = text.strip_prefix("0x").map_or((text, 10), |hex| (hex, 16));
-    let value = u32::from_str_radix(digits, radix).ok();
-    value.filter(|_| !digits.starts_with('+'))
-}
-
 /// The values of a number or a bracketed list, in the order written.
 fn range_list(text: &str, max: u32) -> Result<Vec<u32>, String> {
-    let strides = match text.strip_prefix('[').and_then(|t| t.strip_suffix(']')) {
-        Some(list) => list.split(',').map(Stride::parse).collect(),
-        None => number(text).and(Stride::parse(text)).map(|one| vec![one]),
-    };
-    let strides = strides.filter(|strides| strides.iter().all(|stride| stride.high <= max));
-    let strides =
-        strides.ok_or_else(|| format!("expected a number up to {max} or a list like [1,4-8/2]"))?;
-    if strides.iter().map(|stride| stride.count()).sum::<u64>() > EXPANSION as u64 {
+    let ranges = Range::parse_list(text, Syntax::Config, max)
+        .ok_or_else(|| format!("expected a number up to {max} or a list like [1,4-8/2]"))?;
+    if ranges.iter().map(|range| range.count()).sum::<u64>() > EXPANSION as u64 {
         return Err(too_many());
     }
-    Ok(strides.into_iter().flat_map(Stride::values).collect())
+    let values = ranges.into_iter().flat_map(Range::values);
+    Ok(values.map(|value| value as u32).collect())
 }
 
 pub(crate) fn too_many() -> String {

@@ -99,6 +99,8 @@ fn unreadable(path: &Path, cause: &io::Error) -> Error {
     Place::named(&path.to_string_lossy()).says("", format_args!("cannot read it: {cause}"))
 }
 
+/// Reads UTF-8, or UTF-16 after a byte order mark.
+///
 /// Gives text with plain newlines and no byte order marks, which joined files have in the middle.
 /// Bytes that are not UTF-8 are harmless in a comment, and no name or number admits their stand-in.
 fn decode(bytes: &[u8], file: &Place) -> Result<String, Error> {
@@ -106,15 +108,7 @@ fn decode(bytes: &[u8], file: &Place) -> Result<String, Error> {
         let why = format_args!("it is larger than the limit of {} MiB", FILE_BYTES >> 20);
         return Err(file.says("", why));
     }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] if bytes.len().is_multiple_of(2) => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] if bytes.len().is_multiple_of(2) => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     if let Some(line) = text.lines().position(|line| line.contains('\0')) {
         let why = "this is not a text file; give a modprobe file or lnetctl's YAML";

@@ -2,15 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use ulnet::{Builder, Error, Event, Node, Route, Routing};
-use ulnet_selftest::{Failure, Server, Waiter, host};
+use ulnet::{Builder, Error, Event, Node, Route, Routing, WorkerSet};
+use ulnet_selftest::{Server, Waiter, host};
+use ulnet_types::Failure;
 
-use crate::ctl::{Controller, Drain, Workers};
-use crate::inbox::Responder;
+use crate::ctl::{Controller, Drain};
 use crate::lst::Lst;
-use crate::sample::Taken;
+use crate::request_queue::{Queued, Responder};
+use crate::sample::TimedSnapshot;
 use crate::threads::{self, Thread};
-use crate::{Inbox, Request, Setup};
+use crate::{Request, RequestQueue, Setup};
 
 /// How long a daemon that is told to stop gives what is in progress.
 const GRACE: Duration = Duration::from_secs(2);
@@ -18,7 +19,7 @@ const GRACE: Duration = Duration::from_secs(2);
 const ROUTER_GRACE: Duration = Duration::from_millis(1500);
 const ROUTER_QUIET: Duration = Duration::from_millis(250);
 /// How long nodes get to acknowledge the end of the `lst` session.
-const FAREWELL: Duration = Duration::from_secs(1);
+const LST_CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A node's workers and the services that share them. None of them blocks.
 ///
@@ -27,7 +28,7 @@ const FAREWELL: Duration = Duration::from_secs(1);
 /// `serve`, which has the only wait. Outside it, the daemon has all the workers.
 #[derive(Debug)]
 pub struct Daemon {
-    node: Workers,
+    workers: Vec<Node>,
     /// One for each worker.
     servers: Vec<Server>,
     /// One for each worker but the first.
@@ -35,7 +36,7 @@ pub struct Daemon {
     controller: Controller,
     lst: Lst,
     waiter: Waiter,
-    inbox: Inbox,
+    queue: RequestQueue,
 }
 
 impl Daemon {
@@ -49,57 +50,64 @@ impl Daemon {
                 .map_or(Ok(()), host::pin)
         };
         pin(0)?;
-        let mut node = Workers(setup.apply_to(builder).build_workers(cpus.len())?);
-        let inbox = Inbox::new(node.first().waker());
-        let threads = node.0[1..].iter().map(|worker| {
+        let mut workers = setup.apply_to(builder).build_workers(cpus.len())?;
+        let queue = RequestQueue::new(workers[0].waker());
+        let threads = workers[1..].iter().map(|worker| {
             pin(worker.worker())?;
-            Thread::spawn(worker, inbox.clone())
+            Thread::spawn(worker, queue.clone())
         });
         let threads = threads.collect::<Result<_, _>>()?;
         pin(0)?;
         Ok(Self {
-            servers: (node.0.iter_mut().map(Server::open)).collect::<Result<_, _>>()?,
+            servers: (workers.iter_mut().map(Server::open)).collect::<Result<_, _>>()?,
             threads,
-            controller: Controller::new(&mut node, setup)?,
-            lst: Lst::open(&mut node.0)?,
+            controller: Controller::new(&mut WorkerSet::new(&mut workers), setup)?,
+            lst: Lst::open(&mut workers)?,
             waiter: Waiter::default(),
-            inbox,
-            node,
+            queue,
+            workers,
         })
     }
 
     /// The first worker.
     pub fn node(&self) -> &Node {
-        self.node.first()
+        &self.workers[0]
+    }
+
+    fn worker_set(&mut self) -> WorkerSet<'_> {
+        WorkerSet::new(&mut self.workers)
     }
 
     /// Adds a route before it runs.
     pub fn add_route(&mut self, route: Route) -> Result<(), Error> {
-        self.node.add_route(route)
+        self.worker_set().add_route(route)
     }
 
-    /// The way in for other threads.
-    pub fn inbox(&self) -> Inbox {
-        self.inbox.clone()
+    /// The queue through which other threads reach it.
+    pub fn queue(&self) -> RequestQueue {
+        self.queue.clone()
     }
 
-    /// Serves until [`Inbox::stop`], then drains and shuts the node down.
+    /// Serves until [`RequestQueue::stop`], then drains and shuts the node down.
     pub fn run(mut self) {
-        while let Some(requests) = self.inbox.take() {
-            for (request, responder) in requests {
-                self.handle_request(request, responder);
+        while let Some(requests) = self.queue.take() {
+            for request in requests {
+                match request {
+                    Queued::Client(request, responder) => self.handle_request(request, responder),
+                    Queued::Snapshot(to) => _ = to.send(self.worker_set().snapshot()),
+                }
             }
             self.serve(None);
         }
         let left = GRACE.saturating_sub(self.stop_routing());
         self.end_lst_session();
         let deadline = Instant::now() + left;
-        let others = self.node.0.drain(1..).zip(self.servers.drain(1..));
+        let others = self.workers.drain(1..).zip(self.servers.drain(1..));
         let threads = self.threads.into_iter().zip(others);
         let finishing =
             threads.map(|(thread, (node, server))| thread.finish(node, server, deadline));
         let finishing: Vec<_> = finishing.collect();
-        threads::finish(self.node.first_mut(), &mut self.servers[0], deadline);
+        threads::finish(&mut self.workers[0], &mut self.servers[0], deadline);
         for thread in finishing {
             thread.join().expect("a worker has panicked");
         }
@@ -107,36 +115,37 @@ impl Daemon {
 
     /// Blocks to drain a router, and returns the time that took.
     fn stop_routing(&mut self) -> Duration {
-        if self.node.router().routing == Routing::Off || self.node.connections().is_empty() {
+        let node = self.worker_set();
+        if node.router().routing == Routing::Off || node.connections().is_empty() {
             return Duration::ZERO;
         }
         let started = Instant::now();
-        let mut drain = Drain::start(&mut self.node, ROUTER_QUIET, ROUTER_GRACE);
+        let mut drain = Drain::start(&mut self.worker_set(), ROUTER_QUIET, ROUTER_GRACE);
         let ended = loop {
-            match drain.look(&mut self.node, Instant::now()) {
+            match drain.poll(&mut self.worker_set(), Instant::now()) {
                 Some(ended) => break ended,
-                None => self.linger(drain.due),
+                None => self.serve_until(drain.due),
             }
         };
         if ended.is_err() {
             tracing::warn!("stopping while peers still route through this node");
-            self.node.set_routing(Routing::Off);
+            self.worker_set().set_routing(Routing::Off);
         }
         started.elapsed().min(ROUTER_GRACE)
     }
 
     /// The servers go on meanwhile, since this node may be in the session.
     fn end_lst_session(&mut self) {
-        self.lst.close(&mut self.node.0);
-        let deadline = Instant::now() + FAREWELL;
+        self.lst.close(&mut self.workers);
+        let deadline = Instant::now() + LST_CLOSE_TIMEOUT;
         while !self.lst.is_idle() && Instant::now() < deadline {
-            self.linger(deadline);
+            self.serve_until(deadline);
         }
     }
 
-    /// Serves once it has been told to stop, when the inbox has a flag to lower but no request.
-    fn linger(&mut self, until: Instant) {
-        self.inbox.take();
+    /// Serves while stopping. The queue has no requests then, but its flag must still be cleared.
+    fn serve_until(&mut self, until: Instant) {
+        self.queue.take();
         self.serve(Some(until));
     }
 
@@ -149,54 +158,60 @@ impl Daemon {
             until,
         ];
         let due = timers.into_iter().flatten().min();
-        let others = self.node.0.drain(1..).zip(self.servers.drain(1..));
+        let others = self.workers.drain(1..).zip(self.servers.drain(1..));
         (self.threads.iter().zip(others))
             .for_each(|(thread, (node, server))| thread.serve(node, server));
         let mut events = Vec::from_iter(self.serve_first(due).map(|event| (0, event)));
-        self.threads.iter().for_each(Thread::summon);
-        for (node, server, event) in self.threads.iter().map(Thread::await_return) {
+        self.threads.iter().for_each(Thread::request_pause);
+        for (node, server, event) in self.threads.iter().map(Thread::await_pause) {
             events.extend(event.map(|event| (node.worker(), event)));
-            self.node.0.push(node);
+            self.workers.push(node);
             self.servers.push(server);
         }
         (events.into_iter()).for_each(|(worker, event)| self.handle_event(worker, event));
         let now = Instant::now();
         if due.is_some_and(|due| due <= now) {
-            Server::tick_together(&mut self.servers, &mut self.node.0, now);
-            self.lst.tick(&mut self.node.0, now);
-            self.controller.tick(&mut self.node, now);
+            Server::tick_together(&mut self.servers, &mut self.workers, now);
+            self.lst.tick(&mut self.workers, now);
+            self.controller
+                .tick(&mut WorkerSet::new(&mut self.workers), now);
         }
     }
 
     /// It waits at least once, so that no stream of requests starves the network.
     fn serve_first(&mut self, due: Option<Instant>) -> Option<Event> {
-        let (node, server, mut is_due) = (self.node.first_mut(), &mut self.servers[0], false);
+        let (node, server, mut is_due) = (&mut self.workers[0], &mut self.servers[0], false);
         loop {
             let event = self.waiter.wait(node, due, |_, _| is_due = true);
             let left = event.and_then(|event| server.handle_alone(node, event));
-            if left.is_some() || is_due || self.inbox.is_flagged() {
+            if left.is_some() || is_due || self.queue.is_flagged() {
                 return left;
             }
         }
     }
 
     fn handle_event(&mut self, worker: usize, event: Event) {
-        let nodes = &mut self.node.0;
+        let nodes = &mut self.workers;
         if let Some(event) = Server::handle_together(&mut self.servers, nodes, worker, event)
             && let Some(event) = self.lst.handle(nodes, worker, event)
         {
-            self.controller.handle_event(&mut self.node, event);
+            self.controller
+                .handle_event(&mut WorkerSet::new(&mut self.workers), event);
         }
     }
 
     fn handle_request(&mut self, request: Request, responder: Responder) {
         match request {
-            Request::Identify => responder.send(self.node.id().to_string()),
-            Request::Sample => responder.send(Taken::now(self.node.snapshot())),
+            Request::Identify => responder.send(self.node().id().to_string()),
+            Request::Sample => responder.send(TimedSnapshot::now(self.worker_set().snapshot())),
             Request::Ctl(command) => {
-                (self.controller).handle_command(&mut self.node, command, responder);
+                (self.controller).handle_command(
+                    &mut WorkerSet::new(&mut self.workers),
+                    command,
+                    responder,
+                );
             }
-            Request::Lst(command) => self.lst.submit(&mut self.node.0, command, responder),
+            Request::Lst(command) => self.lst.submit(&mut self.workers, command, responder),
         }
     }
 }

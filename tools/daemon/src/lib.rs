@@ -1,18 +1,19 @@
 //! What `ulnet serve` runs. This crate is internal, and has no stable API.
 //!
-//! One thread, in [`Daemon::run`], runs the first worker, and all that concerns every worker. Other threads read
-//! [`Request`]s from the [`ControlSocket`] and post them to its [`Inbox`]; another process sends
-//! them with [`call`].
+//! One thread, in [`Daemon::run`], runs the first worker and handles whatever concerns all workers.
+//! Other threads read [`Request`]s from the [`ControlSocket`] and post them to its
+//! [`RequestQueue`]. Another process sends them with [`call`].
 
 #![forbid(unsafe_code)]
 
 mod control;
 pub mod ctl;
 mod daemon;
-mod inbox;
 mod lst;
 mod metrics;
+pub mod rates;
 mod request;
+mod request_queue;
 mod routing_setup;
 pub mod sample;
 mod setup;
@@ -22,8 +23,8 @@ mod threads;
 
 pub use control::{ControlSocket, Name, Selector, call};
 pub use daemon::Daemon;
-pub use inbox::Inbox;
 pub use metrics::serve_metrics;
 pub use request::Request;
+pub use request_queue::RequestQueue;
 pub use setup::{Setup, Values};
 pub use text::Text;

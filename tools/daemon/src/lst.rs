@@ -6,7 +6,7 @@ use std::time::Instant;
 use ulnet::{Error, Event, Node};
 use ulnet_selftest::console::{Command, Console, Ticket};
 
-use crate::inbox::Responder;
+use crate::request_queue::Responder;
 
 /// A console, and the clients that wait for it.
 #[derive(Debug)]

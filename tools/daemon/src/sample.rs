@@ -1,10 +1,10 @@
-//! A [`Snapshot`] as it crosses the control socket, for `top` and for metrics.
+//! The interfaces and peers of a [`Snapshot`], as `top` and the metrics page show them.
 
 use std::collections::BTreeMap;
 
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
-use ulnet::{BufferPool, InterfaceStats, PeerStats, Snapshot, Stalls, Traffic};
+use ulnet::{InterfaceStats, PeerStats, Snapshot, Stalls, Stats, Traffic};
 
 /// A daemon's counters and gauges at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -13,10 +13,6 @@ pub struct Sample {
     pub node: String,
     /// When it was taken, on the host's monotonic clock.
     pub seconds: f64,
-    /// Of the node's own messages, with every reason to wait.
-    pub traffic: Counters,
-    pub(crate) totals: Totals,
-    pub(crate) pools: Vec<Pool>,
     /// Oldest first.
     pub interfaces: Vec<Interface>,
     /// One for each neighbour's NID and local interface.
@@ -40,30 +36,6 @@ pub struct Counters {
     pub failed: u64,
     /// By the name of the reason.
     pub stalls: BTreeMap<String, u64>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Totals {
-    pub(crate) resent: u64,
-    pub(crate) timeouts: u64,
-    pub(crate) connections_opened: u64,
-    pub(crate) connections_closed: u64,
-    pub(crate) connections_rejected: u64,
-    pub(crate) connect_failures: u64,
-    pub(crate) malformed: u64,
-    pub(crate) handles: u64,
-    pub(crate) messages: u64,
-    pub(crate) buffer_bytes: u64,
-    pub(crate) forwarded: u64,
-    pub(crate) forwarded_bytes: u64,
-    pub(crate) forward_drops: u64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Pool {
-    pub(crate) name: String,
-    pub(crate) in_use: u32,
-    pub(crate) limit: u32,
 }
 
 /// As [`InterfaceStats`].
@@ -107,57 +79,47 @@ pub struct Fault {
 /// Is serialized as a [`Sample`], which leaves the formatting to the client's thread.
 #[derive(Clone, Serialize)]
 #[serde(into = "Sample")]
-pub(crate) struct Taken(Snapshot, f64);
+pub(crate) struct TimedSnapshot(Snapshot, f64);
 
-impl Taken {
+impl TimedSnapshot {
     pub(crate) fn now(snapshot: Snapshot) -> Self {
         let now = clock_gettime(ClockId::Monotonic);
         Self(snapshot, now.tv_sec as f64 + now.tv_nsec as f64 / 1e9)
     }
 }
 
-impl From<Taken> for Sample {
-    fn from(Taken(snapshot, seconds): Taken) -> Self {
-        let (stats, router) = (&snapshot.totals, &snapshot.router);
+impl From<TimedSnapshot> for Sample {
+    fn from(TimedSnapshot(snapshot, seconds): TimedSnapshot) -> Self {
+        Self {
+            seconds,
+            ..Self::from(&snapshot)
+        }
+    }
+}
+
+impl From<&Snapshot> for Sample {
+    fn from(snapshot: &Snapshot) -> Self {
         Self {
             node: snapshot.id.to_string(),
-            seconds,
-            traffic: Counters {
-                sent: stats.messages_sent,
-                sent_bytes: stats.bytes_sent,
-                received: stats.messages_received,
-                received_bytes: stats.bytes_received,
-                dropped: stats.messages_dropped,
-                failed: stats.messages_failed,
-                stalls: by_name(&stats.stalls, 0),
-            },
-            totals: Totals {
-                resent: stats.messages_resent,
-                timeouts: stats.timeouts,
-                connections_opened: stats.connections_opened,
-                connections_closed: stats.connections_closed,
-                connections_rejected: stats.connections_rejected,
-                connect_failures: stats.connect_failures,
-                malformed: stats.malformed,
-                handles: stats.handles,
-                messages: stats.messages,
-                buffer_bytes: stats.buffer_bytes,
-                forwarded: router.messages_forwarded,
-                forwarded_bytes: router.bytes_forwarded,
-                forward_drops: router.messages_dropped,
-            },
-            pools: router.pools.iter().map(pool).collect(),
+            seconds: 0.0,
             interfaces: snapshot.interfaces.iter().map(interface).collect(),
             peers: snapshot.peers.iter().map(peer).collect(),
         }
     }
 }
 
-fn pool(pool: &BufferPool) -> Pool {
-    Pool {
-        name: pool.name.into(),
-        in_use: pool.in_use,
-        limit: pool.limit,
+impl From<&Stats> for Counters {
+    /// With every reason to wait, even one that is at 0.
+    fn from(stats: &Stats) -> Self {
+        Self {
+            sent: stats.messages_sent,
+            sent_bytes: stats.bytes_sent,
+            received: stats.messages_received,
+            received_bytes: stats.bytes_received,
+            dropped: stats.messages_dropped,
+            failed: stats.messages_failed,
+            stalls: by_name(&stats.stalls, 0),
+        }
     }
 }
 

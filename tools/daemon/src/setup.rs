@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
-use ulnet::{Builder, Interface, Net, Nid, Policy, Route};
+use ulnet::{Builder, Interface, Net, Nid, Policy, ProcessId, Route};
 use ulnet_config::{Config, Diagnostic, GLOBAL_KEYS, LocalInterface, Module, Place, Tunables};
 
 use crate::Text;
@@ -56,7 +56,7 @@ impl Setup {
     pub fn new(config: &Config, nids: &[Nid]) -> Result<(Self, Vec<Diagnostic>), Diagnostic> {
         refuse_unsupported(config)?;
         let mut warnings = config.warnings.clone();
-        warn_of_idle_parts(config, &mut warnings);
+        warn_of_ignored_parts(config, &mut warnings);
         let lnet = values(&config.node_tunables()).into_iter();
         let is_shown = |name: &str| GLOBAL_KEYS.iter().any(|(_, known)| *known == name);
         let lnet = lnet.filter(|(name, _)| is_acted_on(name) || is_shown(name));
@@ -108,6 +108,40 @@ impl Setup {
     /// Its routes, whether or not they suit its interfaces.
     pub fn routes(&self) -> impl Iterator<Item = Route> {
         self.routing.routes.iter().map(RouteSetup::route)
+    }
+
+    /// For a client with one interface: chooses the first that reaches the first of `peers`, or else
+    /// that is on `net`. Returns its net, and its NID if the setup has any interface.
+    ///
+    /// `routes` come before the setup's own, of which those that lead to `peers` are appended.
+    pub fn choose_interface(
+        &self,
+        peers: &[ProcessId],
+        net: Option<Net>,
+        routes: &mut Vec<Route>,
+    ) -> (Net, Option<Nid>) {
+        let mut own: Vec<_> = self.routes().collect();
+        own.retain(|route| peers.iter().any(|peer| peer.nid().net() == route.net));
+        own.sort_by_key(|route| route.priority);
+        let far = peers.first().map(|peer| peer.nid().net());
+        let gateway_nets = |routes: &[Route]| {
+            let to_first = routes.iter().filter(|route| Some(route.net) == far);
+            Vec::from_iter(to_first.map(|route| route.gateway.nid().net()))
+        };
+        let (given, configured) = (gateway_nets(routes), gateway_nets(&own));
+        let direct = far.or(net);
+        let mut nets = given.iter().chain(&direct).chain(&configured);
+        let nid = nets.find_map(|&net| self.nids().find(|own| own.net() == net));
+        let nid = nid.or_else(|| self.nids().next());
+        // Files that name no interface leave it to the routes.
+        let near = given.first().or(configured.first()).copied();
+        let net = nid.map(Nid::net).or(near).or(direct).unwrap_or(Net::O2IB);
+        own.retain(|route| {
+            let is_same = |given: &Route| (given.net, given.gateway) == (route.net, route.gateway);
+            route.net != net && route.gateway.nid().net() == net && !routes.iter().any(is_same)
+        });
+        routes.extend(own);
+        (net, nid)
     }
 
     /// Its selection policies, for a node that has no others.
@@ -192,7 +226,7 @@ fn acted_on(module: Module, values: &Values) -> impl Iterator<Item = (String, i6
 
 /// Whether the node has this tunable. The kernel's others are only kept, to be shown.
 pub(crate) fn is_acted_on(name: &str) -> bool {
-    ulnet::tunables().any(|tunable| tunable.name == name)
+    ulnet::tunable(name).is_some()
 }
 
 pub(crate) fn refuse_unsupported(config: &Config) -> Result<(), Diagnostic> {
@@ -273,7 +307,7 @@ fn replace(config: &Config, nids: &[Nid], warnings: &mut Vec<Diagnostic>) -> Vec
 }
 
 /// Names what is accepted and has no effect, unless it only repeats a default.
-fn warn_of_idle_parts(config: &Config, warnings: &mut Vec<Diagnostic>) {
+fn warn_of_ignored_parts(config: &Config, warnings: &mut Vec<Diagnostic>) {
     if let Some(action) = config.actions.first() {
         let why = "ping and discover sections are run only by `ctl import --exec`";
         warnings.push(action.place.says(action.nid, why));

@@ -7,7 +7,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 use std::{env, io};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Sends `state`, such as `READY=1`, if `NOTIFY_SOCKET` is set.
 pub fn notify(state: &str) {
@@ -25,6 +25,6 @@ fn send(name: &OsStr, state: &str) -> io::Result<usize> {
         None => SocketAddr::from_pathname(name)?,
     };
     let socket = UnixDatagram::unbound()?;
-    socket.set_write_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(TIMEOUT))?;
     socket.send_to_addr(state.as_bytes(), &address)
 }

@@ -1,7 +1,8 @@
-//! The threads of the workers after the first, which hand their nodes to the daemon's for a meeting.
+//! The threads of the workers after the first.
 //!
-//! Between meetings each serves its own peers, and shares nothing with the others. Whatever concerns
-//! them all is done by one thread that has every node, so it needs no lock and sees one moment.
+//! Each serves its own peers, and shares nothing with the others. For anything that concerns them
+//! all, they pause and hand their nodes to the daemon's thread, which then needs no lock and sees
+//! one consistent state.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,12 +11,13 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use ulnet::{Event, Node, Waker};
-use ulnet_selftest::{Failure, Server};
+use ulnet_selftest::Server;
+use ulnet_types::Failure;
 
-use crate::Inbox;
+use crate::RequestQueue;
 
 /// What a thread is to do with a worker.
-enum Order {
+enum Task {
     Serve,
     Finish(Instant),
 }
@@ -23,37 +25,37 @@ enum Order {
 /// One worker's thread.
 #[derive(Debug)]
 pub(crate) struct Thread {
-    is_summoned: Arc<AtomicBool>,
+    must_pause: Arc<AtomicBool>,
     waker: Waker,
-    orders: SyncSender<(Node, Server, Order)>,
-    /// With the event that it could not handle alone, if that is why it came.
+    tasks: SyncSender<(Node, Server, Task)>,
+    /// With the event that it could not handle alone, if that is why it paused.
     returns: Receiver<(Node, Server, Option<Event>)>,
     handle: JoinHandle<()>,
 }
 
 impl Thread {
-    /// It may run on the CPUs that the caller may. It calls a meeting through `inbox`.
-    pub(crate) fn spawn(node: &Node, inbox: Inbox) -> Result<Self, Failure> {
-        let is_summoned = Arc::new(AtomicBool::new(false));
-        let ((orders, ordered), (returning, returns)) = (sync_channel(1), sync_channel(1));
-        let summons = is_summoned.clone();
+    /// It may run on the CPUs that the caller may. It asks for a pause through `queue`.
+    pub(crate) fn spawn(node: &Node, queue: RequestQueue) -> Result<Self, Failure> {
+        let must_pause = Arc::new(AtomicBool::new(false));
+        let ((tasks, task_receiver), (returning, returns)) = (sync_channel(1), sync_channel(1));
+        let pause_flag = must_pause.clone();
         let work = move || {
-            let caller = Caller(inbox);
-            for (mut node, mut server, order) in ordered {
-                if let Order::Finish(deadline) = order {
+            let guard = WakeOnDrop(queue);
+            for (mut node, mut server, task) in task_receiver {
+                if let Task::Finish(deadline) = task {
                     return finish(&mut node, &mut server, deadline);
                 }
-                let event = serve(&mut node, &mut server, &summons);
-                event.iter().for_each(|_| caller.0.flag());
+                let event = serve(&mut node, &mut server, &pause_flag);
+                event.iter().for_each(|_| guard.0.flag());
                 let _ = returning.send((node, server, event));
             }
         };
         let name = format!("worker-{}", node.worker());
         let handle = thread::Builder::new().name(name).spawn(work);
         Ok(Self {
-            is_summoned,
+            must_pause,
             waker: node.waker(),
-            orders,
+            tasks,
             returns,
             handle: handle
                 .map_err(|cause| Failure::Run(format!("cannot start a worker: {cause}")))?,
@@ -61,43 +63,43 @@ impl Thread {
     }
 
     pub(crate) fn serve(&self, node: Node, server: Server) {
-        self.is_summoned.store(false, Ordering::Relaxed);
-        let _ = self.orders.send((node, server, Order::Serve));
+        self.must_pause.store(false, Ordering::Relaxed);
+        let _ = self.tasks.send((node, server, Task::Serve));
     }
 
-    pub(crate) fn summon(&self) {
-        self.is_summoned.store(true, Ordering::Relaxed);
+    pub(crate) fn request_pause(&self) {
+        self.must_pause.store(true, Ordering::Relaxed);
         self.waker.wake();
     }
 
-    /// Blocks for a worker that has been summoned.
-    pub(crate) fn await_return(&self) -> (Node, Server, Option<Event>) {
+    /// Blocks until the worker has paused, and takes its node.
+    pub(crate) fn await_pause(&self) -> (Node, Server, Option<Event>) {
         self.returns.recv().expect("a worker has panicked")
     }
 
     /// Has it drain and shut down.
     pub(crate) fn finish(self, node: Node, server: Server, deadline: Instant) -> JoinHandle<()> {
-        let _ = self.orders.send((node, server, Order::Finish(deadline)));
+        let _ = self.tasks.send((node, server, Task::Finish(deadline)));
         self.handle
     }
 }
 
-/// Calls a meeting if its thread panics, so that the daemon does not go on without it.
-struct Caller(Inbox);
+/// Wakes the daemon if its thread panics, so that the daemon does not go on without it.
+struct WakeOnDrop(RequestQueue);
 
-impl Drop for Caller {
+impl Drop for WakeOnDrop {
     fn drop(&mut self) {
         self.0.flag();
     }
 }
 
-/// It waits at least once, so that no stream of meetings starves the network. It takes no event after
+/// It waits at least once, so that no stream of pauses starves the network. It takes no event after
 /// one that must wait, which may be that of an entry whose bytes are yet to be read.
-fn serve(node: &mut Node, server: &mut Server, is_summoned: &AtomicBool) -> Option<Event> {
+fn serve(node: &mut Node, server: &mut Server, must_pause: &AtomicBool) -> Option<Event> {
     loop {
         let event = node.wait(Duration::MAX);
         let left = event.and_then(|event| server.handle_alone(node, event));
-        if left.is_some() || is_summoned.load(Ordering::Relaxed) {
+        if left.is_some() || must_pause.load(Ordering::Relaxed) {
             return left;
         }
     }

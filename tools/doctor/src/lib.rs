@@ -22,10 +22,11 @@ use std::io::{self, Read};
 use std::path::Path;
 
 pub use host::{Link, Port, State};
+pub use log::utc_offset;
 pub use probe::{Probe, Step};
 pub use report::{Event, Finding, Peer, Report, Severity, Source};
-use ulnet_selftest::text;
-pub use ulnet_selftest::text::printable;
+use ulnet_types::text;
+pub use ulnet_types::text::printable;
 
 /// The evidence so far.
 #[derive(Debug, Default)]

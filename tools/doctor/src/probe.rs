@@ -1,11 +1,12 @@
-//! Tests the way to one peer, stage by stage.
+//! Tests the path to one peer, stage by stage.
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use ulnet::{Error, ErrorKind, Node, ProcessId, Stage};
-use ulnet_selftest::{Check, Failure, Plan, Servers, Spec, Test, run};
+use ulnet_selftest::{Check, Plan, Servers, Spec, Test, run};
+use ulnet_types::Failure;
 
 use crate::log::Symptom;
 use crate::rules::about_peer;
@@ -23,7 +24,7 @@ const STAGES: [&str; 7] = [
 const SMALL_BYTES: u64 = 160;
 const BULK_BYTES: u64 = 1 << 20;
 
-/// How far the way to a peer works.
+/// How far the path to a peer works.
 #[derive(Debug, Serialize)]
 pub struct Probe {
     /// Whom it went to.
@@ -54,7 +55,7 @@ enum Stop {
 }
 
 impl Probe {
-    /// Blocks to test the way from `node`, or reports why there is none. Each request has `timeout`.
+    /// Blocks to test the path from `node`, or reports why there is none. Each request has `timeout`.
     pub fn new(node: Result<Node, Failure>, peer: ProcessId, timeout: Duration) -> Self {
         let mut probe = Self {
             peer: peer.to_string(),
@@ -96,8 +97,8 @@ impl Probe {
         // The first ping connects, and its error says how far that came.
         let first = node.ping(peer, timeout);
         first.map_err(|cause| ping_failure(node, peer, &cause))?;
-        let mut ways = node.ways(peer).into_iter().flatten();
-        let gateway = ways.next().and_then(|way| way.gateway);
+        let mut paths = node.ways(peer).into_iter().flatten();
+        let gateway = paths.next().and_then(|path| path.gateway);
         self.pass(gateway.map_or(String::new(), |id| format!("through the gateway {id}")));
         self.pass("");
         let connections = node.connections();
@@ -215,7 +216,7 @@ fn ping_failure(node: &Node, peer: ProcessId, cause: &Error) -> Stop {
     };
     let finding = about_peer(symptom, &hop.to_string()).unwrap_or_else(|| {
         let advice = "Read its log, and see whether it is stopped or overloaded. Behind a router, \
-                      `ulnet ping --trace` follows the way, and the peer needs a route back.";
+                      `ulnet ping --trace` follows the path, and the peer needs a route back.";
         let text = format!("The connection was taken, but {hop} is silent, or went away.");
         Finding::new(Severity::Error, text, advice).undecided("whether it or the path is at fault")
     });

@@ -19,7 +19,7 @@ pub struct Report {
     pub timeline_omitted: usize,
     /// From sysfs and from pasted output.
     pub ports: Vec<Port>,
-    /// The test of the way to a peer, if one was asked for.
+    /// The test of the path to a peer, if one was asked for.
     pub probe: Option<Probe>,
     /// The logs that were read.
     pub sources: Vec<Source>,

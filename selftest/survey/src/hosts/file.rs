@@ -22,7 +22,7 @@ pub fn read(path: &Path, members: &mut Vec<Member>) -> Result<(), String> {
         return Err(format!("{name} is binary or UTF-16; save it as UTF-8"));
     }
     // Only comments can be other than ASCII, so their encoding does not matter.
-    let text = String::from_utf8_lossy(&bytes);
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     let lines = text.lines().flat_map(|line| line.split('\r'));
     let before = members.len();
     for (index, line) in lines.enumerate() {

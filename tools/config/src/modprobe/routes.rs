@@ -1,13 +1,14 @@
 //! The `routes` parameter, whose brackets expand as text (Lustre: `lnet_parse_route`).
 
 use ulnet::Nid;
+use ulnet_types::range::{self, ExpandError, Syntax};
 
 use super::line::Line;
 use super::networks::{misplaced, rules};
 use crate::draft::Draft;
 use crate::limits::EXPANSION;
 use crate::names::is_loopback;
-use crate::ranges::{Stride, too_many};
+use crate::ranges::too_many;
 use crate::{Error, Route, parse_net};
 
 /// Bounds the bytes that an expansion makes, as [`EXPANSION`] bounds its items.
@@ -91,46 +92,9 @@ fn gateways(line: &Line, word: &str, draft: &mut Draft) -> Result<Vec<(Nid, u32)
 
 /// Every text that results from choosing one item of each bracketed list. Never none.
 fn expand(word: &str) -> Result<Vec<String>, String> {
-    let (mut texts, mut rest) = (vec![String::new()], word);
-    while !rest.is_empty() {
-        let choices;
-        (choices, rest) = match rest.strip_prefix('[') {
-            Some(opened) => {
-                let (list, after) = opened.split_once(']').ok_or("a ] is missing")?;
-                (items(list)?, after)
-            }
-            None => {
-                let (plain, after) = rest.split_at(rest.find('[').unwrap_or(rest.len()));
-                (vec![plain.into()], after)
-            }
-        };
-        if texts.len().saturating_mul(choices.len()) > EXPANSION {
-            return Err(too_many());
-        }
-        let longest = |texts: &[String]| texts.iter().map(String::len).max().unwrap_or(0);
-        if longest(&texts) + longest(&choices) > ITEM_BYTES {
-            return Err("too long for a net or a gateway".into());
-        }
-        let longer = |text: String| choices.iter().map(move |choice| text.clone() + choice);
-        texts = texts.into_iter().flat_map(longer).collect();
-    }
-    Ok(texts)
-}
-
-fn items(list: &str) -> Result<Vec<String>, String> {
-    let mut items = Vec::new();
-    for item in list.split(',').map(str::trim) {
-        match Stride::parse(item) {
-            Some(stride) if !stride.lands_on_its_end() => {
-                return Err("in routes, a range's step must land on its end".into());
-            }
-            Some(stride) if items.len() as u64 + stride.count() > EXPANSION as u64 => {
-                return Err(too_many());
-            }
-            Some(stride) => items.extend(stride.values().map(|value| value.to_string())),
-            None if item.is_empty() => return Err("a list has an empty item".into()),
-            None => items.push(item.into()),
-        }
-    }
-    Ok(items)
+    range::expand(word, Syntax::Routes, EXPANSION, ITEM_BYTES).map_err(|error| match error {
+        ExpandError::TooMany => too_many(),
+        ExpandError::TooLong => "too long for a net or a gateway".into(),
+        ExpandError::Malformed(why) => why,
+    })
 }

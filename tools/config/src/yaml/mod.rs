@@ -1,8 +1,8 @@
 //! YAML as `lnetctl` writes it, which repeats keys and is not always valid.
 
-mod mend;
 mod node;
 mod parse;
+mod repair;
 mod write;
 
 pub(crate) use node::{Field, Node, Value};

@@ -2,7 +2,7 @@
 
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError};
 
-use super::mend::{Tab, expand_tabs, mend};
+use super::repair::{Tab, expand_tabs, repair};
 use super::{Field, Node, Value};
 use crate::draft::Draft;
 use crate::limits::{LINE_BYTES, NESTING, NODES};
@@ -12,7 +12,7 @@ const TABS: [Tab; 4] = [Tab::Stop(8), Tab::Stop(4), Tab::Stop(2), Tab::Blanks(4)
 
 /// The documents of a file. Tabs have the first usual width at which it parses.
 pub(crate) fn parse(text: &str, file: &Place, draft: &mut Draft) -> Result<Vec<Node>, Error> {
-    let text = mend(text, file, draft);
+    let text = repair(text, file, draft);
     let read = |tab| documents(&text, tab, file);
     let indents = |line: &str| {
         line.split(|c| !" \t-".contains(c))

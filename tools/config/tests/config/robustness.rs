@@ -37,6 +37,21 @@ fn layout_changes_nothing() {
 }
 
 #[test]
+fn utf16_and_a_latin1_comment_change_nothing() {
+    for text in [ROUTER, SERVER] {
+        let units = || [0xfeff].into_iter().chain(text.encode_utf16());
+        for bytes in [
+            units().flat_map(u16::to_le_bytes).collect(),
+            units().flat_map(u16::to_be_bytes).collect(),
+            [b"# caf\xe9\n", text.as_bytes()].concat(),
+        ] {
+            let config = Config::parse("file", bytes).unwrap();
+            assert_eq!(config.export(), read(text).export());
+        }
+    }
+}
+
+#[test]
 fn no_mutation_panics() {
     const MARKS: &[u8] = b"\n\t\\ \"'#,-./09:;=@*&!?|>%[](){}\xc3\xff";
     let mut random = fastrand::Rng::with_seed(3);

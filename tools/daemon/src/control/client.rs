@@ -10,11 +10,11 @@ use std::{env, fs};
 
 use rustix::process::geteuid;
 use serde::de::DeserializeOwned;
-use ulnet_selftest::Failure;
+use ulnet_types::Failure;
 
 use super::Name;
 use super::directory::Directory;
-use super::wire::{self, Envelope, PATIENCE, Reply, VERSION, Versioned};
+use super::wire::{self, Envelope, Reply, TIMEOUT, VERSION, Versioned};
 use crate::Request;
 
 /// Which daemon to talk to.
@@ -99,8 +99,8 @@ pub fn call<T: DeserializeOwned>(
 }
 
 fn open(path: &Path) -> io::Result<UnixStream> {
-    let deadline = Instant::now() + PATIENCE;
-    let stream = wire::connect(path, PATIENCE)?;
+    let deadline = Instant::now() + TIMEOUT;
+    let stream = wire::connect(path, TIMEOUT)?;
     check_user(wire::peer_user(&stream)?, path)?;
     match receive(&stream, deadline)? {
         Versioned { version: VERSION } => Ok(stream),
@@ -132,9 +132,9 @@ fn exchange<T: DeserializeOwned>(
     if line.len() > wire::MAX_REQUEST_BYTES {
         return Err(wire::too_long(wire::MAX_REQUEST_BYTES));
     }
-    wire::send(stream, &line, Instant::now() + PATIENCE)?;
+    wire::send(stream, &line, Instant::now() + TIMEOUT)?;
     let needs = needs.min(Duration::from_secs(u32::MAX.into()));
-    receive(stream, Instant::now() + PATIENCE + needs)
+    receive(stream, Instant::now() + TIMEOUT + needs)
 }
 
 fn receive<T: DeserializeOwned>(stream: &UnixStream, deadline: Instant) -> io::Result<T> {

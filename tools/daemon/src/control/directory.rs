@@ -15,7 +15,7 @@ use super::{Name, wire};
 
 const SYSTEM: &str = "/run/ulnet";
 const EXTENSION: &str = ".sock";
-const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub(super) struct Directory(PathBuf);
@@ -69,7 +69,7 @@ impl Directory {
         loop {
             match flock(&file, FlockOperation::NonBlockingLockExclusive) {
                 Ok(()) => return Ok(file),
-                Err(Errno::AGAIN) if started.elapsed() < LOCK_PATIENCE => {
+                Err(Errno::AGAIN) if started.elapsed() < LOCK_TIMEOUT => {
                     thread::sleep(Duration::from_millis(2));
                 }
                 Err(Errno::AGAIN) => return Err(io::Error::other("another process has it locked")),
@@ -107,7 +107,7 @@ impl Directory {
     }
 
     /// Removes the sockets of daemons that were killed. The caller holds the lock.
-    pub(super) fn sweep(&self) -> io::Result<()> {
+    pub(super) fn remove_stale(&self) -> io::Result<()> {
         for name in self.names()?.iter().filter(|name| self.is_stale(name)) {
             // One that stays matters only to a daemon of its name, whose `bind` then fails.
             let _ = fs::remove_file(self.socket(name));

@@ -10,15 +10,15 @@ use std::{fs, thread};
 
 use rustix::fs::{Mode, fchmod};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with};
-use ulnet_selftest::Failure;
+use ulnet_types::Failure;
 
 use super::directory::Directory;
-use super::{Name, conversation, wire};
-use crate::Inbox;
+use super::{Name, connection, wire};
+use crate::RequestQueue;
 
 const MAX_CLIENTS: usize = 128;
 /// After a failure to accept, such as a lack of descriptors, which would recur at once.
-const PAUSE: Duration = Duration::from_millis(100);
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
 /// A socket on which requests are taken. Dropping it removes the file; its thread lasts as long as
 /// the process.
@@ -30,7 +30,7 @@ pub struct ControlSocket {
 
 impl ControlSocket {
     /// Listens under `name` in this user's directory, unless a live daemon does.
-    pub fn open(name: &Name, inbox: Inbox) -> Result<Self, Failure> {
+    pub fn open(name: &Name, queue: RequestQueue) -> Result<Self, Failure> {
         let directory = Directory::of_this_user();
         let unusable = |cause: io::Error| {
             Failure::Run(format!(
@@ -41,7 +41,7 @@ impl ControlSocket {
         };
         directory.prepare().map_err(unusable)?;
         let _lock = directory.lock().map_err(unusable)?;
-        directory.sweep().map_err(unusable)?;
+        directory.remove_stale().map_err(unusable)?;
         let path = directory.socket(name);
         let listener = listen(&path).map_err(|cause| match cause.kind() {
             ErrorKind::AddrInUse => Failure::Run(format!(
@@ -52,7 +52,7 @@ impl ControlSocket {
         let inode = fs::symlink_metadata(&path).map_err(unusable)?.ino();
         let socket = Self { path, inode };
         let accepting = thread::Builder::new().name("control".into());
-        (accepting.spawn(move || accept(&listener, inbox)))
+        (accepting.spawn(move || accept(&listener, queue)))
             .map_err(|cause| Failure::Run(format!("cannot start a thread: {cause}")))?;
         Ok(socket)
     }
@@ -77,22 +77,26 @@ fn listen(path: &Path) -> io::Result<UnixListener> {
     Ok(socket.into())
 }
 
-fn accept(listener: &UnixListener, inbox: Inbox) {
+fn accept(listener: &UnixListener, queue: RequestQueue) {
     // Each client's thread holds one reference.
-    let inbox = Arc::new(inbox);
+    let queue = Arc::new(queue);
     for stream in listener.incoming() {
         let Ok(stream) = stream else {
-            thread::sleep(PAUSE);
+            thread::sleep(ACCEPT_BACKOFF);
             continue;
         };
-        if Arc::strong_count(&inbox) > MAX_CLIENTS {
+        if Arc::strong_count(&queue) > MAX_CLIENTS {
             let why = format!("the daemon has {MAX_CLIENTS} clients already; try again");
             // An empty socket has room for it.
-            let _ = wire::send(&stream, &wire::refusal(why), Instant::now() + PAUSE);
+            let _ = wire::send(
+                &stream,
+                &wire::refusal(why),
+                Instant::now() + ACCEPT_BACKOFF,
+            );
             continue;
         }
-        let inbox = inbox.clone();
-        let started = thread::Builder::new().spawn(move || conversation::hold(&stream, &inbox));
+        let queue = queue.clone();
+        let started = thread::Builder::new().spawn(move || connection::serve(&stream, &queue));
         if let Err(cause) = started {
             tracing::warn!("cannot start a thread for a control client: {cause}");
         }

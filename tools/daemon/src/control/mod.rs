@@ -1,7 +1,7 @@
 //! The control socket: where it is, both of its ends, and what passes between them.
 
 mod client;
-mod conversation;
+mod connection;
 mod directory;
 mod listener;
 mod name;

@@ -14,11 +14,7 @@ pub struct Name(String);
 impl From<ProcessId> for Name {
     /// The id as users write it: a bare NID for PID 12345.
     fn from(id: ProcessId) -> Self {
-        Self(if id == id.nid().into() {
-            id.nid().to_string()
-        } else {
-            id.to_string()
-        })
+        Self(ulnet_config::short_id(id))
     }
 }
 

@@ -16,7 +16,7 @@ pub(super) const VERSION: u32 = 1;
 pub(super) const MAX_REQUEST_BYTES: usize = 48 << 20;
 pub(super) const MAX_REPLY_BYTES: usize = 1 << 30;
 /// For connecting and greeting, and for each line to pass once it is due.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The greeting, and the part of a request that every version shares.
 #[derive(Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub(super) struct Envelope<R> {
 /// The greeting and the reply are each one of these.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Reply<T> {
+pub(super) enum Reply<T> {
     Answer(T),
     Error(String),
 }

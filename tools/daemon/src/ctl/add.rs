@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use rustix::io::Errno;
-use ulnet::{Error, Interface, Nid, PeerInfo, Policy, ProcessId, Route};
+use ulnet::{Error, Interface, Nid, PeerInfo, Policy, ProcessId, Route, WorkerSet};
 use ulnet_config::Module;
 
-use super::{Controller, Problem, Workers, adjustments, policies, routes};
+use super::{Controller, Problem, adjustments, policies, routes};
 use crate::setup::{InterfaceSetup, PeerSetup, is_acted_on, refuse_shared_addresses};
 use crate::{Setup, Values};
 
@@ -26,7 +26,7 @@ impl Controller {
     /// Returns the new adjustments.
     pub(super) fn add(
         &mut self,
-        node: &mut Workers,
+        node: &mut WorkerSet,
         setup: &Setup,
         must_be_new: bool,
     ) -> Result<Vec<String>, Problem> {
@@ -44,7 +44,7 @@ impl Controller {
             check_peer(peer, &owners, must_be_new).map_err(|why| why.within(&peer.place))?;
         }
 
-        let (noted, mut journal) = (adjustments(node.first()), Vec::new());
+        let (noted, mut journal) = (adjustments(&node.workers()[0]), Vec::new());
         let opening = interfaces.iter();
         let opening: Vec<_> =
             (opening.map(|&one| (one, one.interface(&self.tcp_defaults)))).collect();
@@ -60,11 +60,11 @@ impl Controller {
         self.keep(&setup.settings);
         self.tcp_defaults.extend(setup.tcp_defaults.clone());
         self.interfaces.extend(interfaces.into_iter().cloned());
-        let notes = adjustments(node.first()).into_iter();
+        let notes = adjustments(&node.workers()[0]).into_iter();
         Ok(notes.filter(|note| !noted.contains(note)).collect())
     }
 
-    pub(super) fn restore(&mut self, node: &mut Workers) -> Result<Vec<String>, Problem> {
+    pub(super) fn restore(&mut self, node: &mut WorkerSet) -> Result<Vec<String>, Problem> {
         let initial = self.initial_interfaces.iter();
         let missing = initial.filter(|one| self.interface(one.nid.0).is_none());
         let setup = Setup {
@@ -76,13 +76,13 @@ impl Controller {
     }
 
     pub(super) fn keep(&mut self, settings: &Values) {
-        let idle = settings.iter().filter(|(name, _)| !is_acted_on(name));
-        (self.kept).extend(idle.map(|(name, value)| (name.clone(), *value)));
+        let ignored = settings.iter().filter(|(name, _)| !is_acted_on(name));
+        (self.kept).extend(ignored.map(|(name, value)| (name.clone(), *value)));
     }
 
     fn is_new(
         &self,
-        node: &Workers,
+        node: &WorkerSet,
         asked: &InterfaceSetup,
         must_be_new: bool,
     ) -> Result<bool, Problem> {
@@ -142,7 +142,7 @@ fn check_peer(asked: &PeerSetup, owners: &Owners<'_>, must_be_new: bool) -> Resu
 /// default for interfaces stays asked for, which shared memory tells from unset. The setup's own
 /// interfaces have those defaults among their tunables.
 fn apply(
-    node: &mut Workers,
+    node: &mut WorkerSet,
     setup: &Setup,
     interfaces: Vec<(&InterfaceSetup, Interface)>,
     owners: &Owners<'_>,
@@ -177,7 +177,7 @@ fn is_interface_default(name: &str) -> bool {
 }
 
 fn set(
-    node: &mut Workers,
+    node: &mut WorkerSet,
     setup: &Setup,
     is_due: fn(&str) -> bool,
     journal: &mut Vec<Undo>,
@@ -193,12 +193,12 @@ fn set(
     Ok(())
 }
 
-pub(super) fn peer(node: &mut Workers, peer: &PeerSetup) -> Result<(), Error> {
+pub(super) fn peer(node: &mut WorkerSet, peer: &PeerSetup) -> Result<(), Error> {
     let nids: Vec<_> = peer.nids.iter().map(|nid| nid.0).collect();
     node.add_peer(peer.primary.0, &nids, peer.multi_rail)
 }
 
-fn undo(node: &mut Workers, step: Undo) -> Result<(), Error> {
+fn undo(node: &mut WorkerSet, step: Undo) -> Result<(), Error> {
     match step {
         Undo::Set(name, value) => node.set(name, value),
         Undo::RemoveInterface(nid) => node.remove_interface(nid),

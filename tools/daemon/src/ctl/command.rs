@@ -26,7 +26,7 @@ pub enum Command {
     /// Removes all that is listed, or nothing.
     Remove(Removal),
     /// Changes tunables of running interfaces.
-    Retune(Choice, Values),
+    Retune(InterfaceFilter, Values),
     /// Brings back the interfaces, routes and routing that the daemon started with.
     Restore,
     /// Removes every interface, peer, route and rule, and stops routing.
@@ -47,7 +47,7 @@ pub enum Command {
     /// Removes the selection policy at an index, or all.
     RemovePolicy(Option<u32>),
     /// Sets the health of the paths through some interfaces.
-    NetHealth(Choice, u32),
+    NetHealth(InterfaceFilter, u32),
     /// Sets the health of the paths to one NID of a peer, or to all.
     PeerHealth(Option<Text<Nid>>, u32),
     /// Works on the rules that drop or delay messages.
@@ -56,7 +56,7 @@ pub enum Command {
 
 /// Some of the node's interfaces: those that agree with each part that is given.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Choice {
+pub struct InterfaceFilter {
     /// Their net.
     pub net: Option<Text<Net>>,
     /// The host's name for them.

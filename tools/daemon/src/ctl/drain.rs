@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use ulnet::{RouterInfo, Routing};
+use ulnet::{RouterInfo, Routing, WorkerSet};
 
-use super::{Problem, Workers};
+use super::Problem;
 
-const LOOK_EVERY: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const LONGEST: Duration = Duration::from_secs(86_400);
 
 /// A wait for a router's peers to move to other gateways.
@@ -16,7 +16,7 @@ pub(crate) struct Drain {
     quiet: Duration,
     started: Instant,
     deadline: Instant,
-    /// The messages handled when it started, and at the last look.
+    /// The messages handled when it started, and at the last poll.
     handled: (u64, u64),
     busy_at: Instant,
     pub(crate) due: Instant,
@@ -28,7 +28,7 @@ fn handled(router: &RouterInfo) -> u64 {
 
 impl Drain {
     /// Tells the node's peers that it no longer routes.
-    pub(crate) fn start(node: &mut Workers, quiet: Duration, timeout: Duration) -> Self {
+    pub(crate) fn start(node: &mut WorkerSet, quiet: Duration, timeout: Duration) -> Self {
         let (router, now) = (node.router(), Instant::now());
         if router.routing == Routing::On {
             node.set_routing(Routing::Draining);
@@ -44,9 +44,13 @@ impl Drain {
     }
 
     /// Its outcome, once it has one. Success turns routing off; a timeout leaves the node draining.
-    pub(crate) fn look(&mut self, node: &mut Workers, now: Instant) -> Option<Result<(), Problem>> {
+    pub(crate) fn poll(
+        &mut self,
+        node: &mut WorkerSet,
+        now: Instant,
+    ) -> Option<Result<(), Problem>> {
         let router = node.router();
-        self.due = now + LOOK_EVERY;
+        self.due = now + POLL_INTERVAL;
         if router.in_transit > 0 || handled(&router) != self.handled.1 {
             (self.handled.1, self.busy_at) = (handled(&router), now);
         }
@@ -63,7 +67,7 @@ impl Drain {
         (now >= self.deadline).then(|| Err(self.timed_out(node, &router, now)))
     }
 
-    fn timed_out(&self, node: &Workers, router: &RouterInfo, now: Instant) -> Problem {
+    fn timed_out(&self, node: &WorkerSet, router: &RouterInfo, now: Instant) -> Problem {
         let interfaces = node.peers().into_iter().flat_map(|peer| peer.interfaces);
         let senders = interfaces.filter(|one| one.router_buffers > 0).take(4);
         let senders: Vec<_> = senders.map(|one| one.nid.to_string()).collect();

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
-use ulnet::{Fault, FaultInfo, MessageType, NetPattern};
+use ulnet::{Fault, FaultInfo, MessageType, NetPattern, WorkerSet};
 use ulnet_config::Yaml;
 
-use super::{Problem, Workers};
+use super::Problem;
 use crate::Text;
 
 /// In the order of their bits in `fa_msg_mask` (Lustre: `LNET_ACK_BIT` and the rest).
@@ -71,7 +71,7 @@ impl Faults {
     /// Returns what to print.
     pub(super) fn run(
         &mut self,
-        node: &mut Workers,
+        node: &mut WorkerSet,
         kind: FaultKind,
         command: FaultCommand,
     ) -> Result<String, Problem> {
@@ -82,13 +82,14 @@ impl Faults {
                 let agrees = |asked: &Option<Text<NetPattern>>, own: &NetPattern| {
                     asked.as_ref().is_none_or(|asked| asked.0 == *own)
                 };
-                let is_doomed = |fault: &Fault| {
+                let is_removed = |fault: &Fault| {
                     kind.has(fault)
                         && agrees(&source, &fault.source)
                         && agrees(&destination, &fault.destination)
                 };
-                self.at_reset.retain(|one| !is_doomed(&one.fault));
-                if node.remove_faults(is_doomed) == 0 && (source.is_some() || destination.is_some())
+                self.at_reset.retain(|one| !is_removed(&one.fault));
+                if node.remove_faults(is_removed) == 0
+                    && (source.is_some() || destination.is_some())
                 {
                     return Err(Problem::new(
                         Errno::NOENT,
@@ -108,7 +109,7 @@ impl Faults {
         Ok(String::new())
     }
 
-    pub(super) fn clear(&mut self, node: &mut Workers) {
+    pub(super) fn clear(&mut self, node: &mut WorkerSet) {
         node.remove_faults(|_| true);
         self.at_reset.clear();
     }
@@ -141,7 +142,7 @@ impl Faults {
     }
 }
 
-fn add(node: &mut Workers, rule: FaultRule) -> Result<(), Problem> {
+fn add(node: &mut WorkerSet, rule: FaultRule) -> Result<(), Problem> {
     let mut fault = Fault::new(rule.source.0, rule.destination.0);
     (fault.delay, fault.rate, fault.interval) = (rule.delay, rule.rate, rule.interval);
     fault.portals = rule.portals;

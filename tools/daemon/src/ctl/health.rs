@@ -1,19 +1,19 @@
 //! Sets health by hand.
 
 use rustix::io::Errno;
-use ulnet::Nid;
+use ulnet::{Nid, WorkerSet};
 
-use super::{Choice, Controller, Problem, Workers};
+use super::{Controller, InterfaceFilter, Problem};
 
 impl Controller {
     /// Returns a note for each interface that has no path to take the value.
     pub(super) fn set_net_health(
         &self,
-        node: &mut Workers,
-        choice: &Choice,
+        node: &mut WorkerSet,
+        filter: &InterfaceFilter,
         health: u32,
     ) -> Result<Vec<String>, Problem> {
-        let nids = self.chosen(choice)?;
+        let nids = self.matching(filter)?;
         for &nid in &nids {
             node.set_health(nid, health)?;
         }
@@ -25,15 +25,15 @@ impl Controller {
 
 /// For one NID of a peer, or with none for all.
 pub(super) fn set_peer_health(
-    node: &mut Workers,
+    node: &mut WorkerSet,
     nid: Option<Nid>,
     health: u32,
 ) -> Result<Vec<String>, Problem> {
-    let chosen = |node: &Workers| {
+    let matching = |node: &WorkerSet| {
         let interfaces = node.peers().into_iter().flat_map(|peer| peer.interfaces);
         Vec::from_iter(interfaces.filter(|one| nid.is_none_or(|nid| nid == one.nid)))
     };
-    let interfaces = chosen(node);
+    let interfaces = matching(node);
     if let (Some(nid), []) = (nid, &interfaces[..]) {
         let text = format_args!("no peer has the NID {nid}; see `peer list`");
         return Err(Problem::new(Errno::NOENT, text));
@@ -41,7 +41,7 @@ pub(super) fn set_peer_health(
     for one in interfaces {
         node.set_health(one.nid, health)?;
     }
-    let unmoved = chosen(node).into_iter().filter(|one| one.health > health);
+    let unmoved = matching(node).into_iter().filter(|one| one.health > health);
     Ok(Vec::from_iter(
         nid.filter(|_| unmoved.count() > 0).map(no_path),
     ))

@@ -1,10 +1,10 @@
 //! Finds running interfaces and their tunables, and changes those.
 
 use rustix::io::Errno;
-use ulnet::{InterfaceInfo, Nid};
+use ulnet::{InterfaceInfo, Nid, WorkerSet};
 use ulnet_config::Module;
 
-use super::{Choice, Controller, Problem, Workers, adjustments};
+use super::{Controller, InterfaceFilter, Problem, adjustments};
 use crate::setup::{InterfaceSetup, lnd_of};
 use crate::{Text, Values};
 
@@ -35,15 +35,15 @@ impl Controller {
     }
 
     /// At least one, oldest first.
-    pub(super) fn chosen(&self, choice: &Choice) -> Result<Vec<Nid>, Problem> {
-        if choice.net == Some(Text(Nid::LOOPBACK.net())) || choice.nid == Some(Text(Nid::LOOPBACK))
+    pub(super) fn matching(&self, filter: &InterfaceFilter) -> Result<Vec<Nid>, Problem> {
+        if filter.net == Some(Text(Nid::LOOPBACK.net())) || filter.nid == Some(Text(Nid::LOOPBACK))
         {
             return Err(Problem::invalid("0@lo is always there, and cannot change"));
         }
         let agrees = |one: &&InterfaceSetup| {
-            choice.net.is_none_or(|net| net.0 == one.nid.0.net())
-                && choice.nid.is_none_or(|nid| nid == one.nid)
-                && (choice.name.is_none() || choice.name == one.name)
+            filter.net.is_none_or(|net| net.0 == one.nid.0.net())
+                && filter.nid.is_none_or(|nid| nid == one.nid)
+                && (filter.name.is_none() || filter.name == one.name)
         };
         let found = self.interfaces.iter().filter(agrees);
         let nids: Vec<_> = found.map(|one| one.nid.0).collect();
@@ -51,16 +51,20 @@ impl Controller {
             return Ok(nids);
         }
         let parts = [
-            choice.name.as_ref().map(|name| format!(" {name}")),
-            choice.nid.map(|nid| format!(" {}", nid.0)),
-            choice.net.map(|net| format!(" on {}", net.0)),
+            filter.name.as_ref().map(|name| format!(" {name}")),
+            filter.nid.map(|nid| format!(" {}", nid.0)),
+            filter.net.map(|net| format!(" on {}", net.0)),
         ];
         let what: String = parts.into_iter().flatten().collect();
         let text = format_args!("the node has no interface{what} to change; see `net show`");
         Err(Problem::new(Errno::NOENT, text))
     }
 
-    pub(super) fn remove_interface(&mut self, node: &mut Workers, nid: Nid) -> Result<(), Problem> {
+    pub(super) fn remove_interface(
+        &mut self,
+        node: &mut WorkerSet,
+        nid: Nid,
+    ) -> Result<(), Problem> {
         node.remove_interface(nid)?;
         self.interfaces.retain(|one| one.nid.0 != nid);
         Ok(())
@@ -69,14 +73,14 @@ impl Controller {
     /// An interface's tunables are fixed when it starts, so this restarts it.
     pub(super) fn retune(
         &mut self,
-        node: &mut Workers,
-        choice: &Choice,
+        node: &mut WorkerSet,
+        filter: &InterfaceFilter,
         values: &Values,
     ) -> Result<Vec<String>, Problem> {
-        let chosen = self.chosen(choice)?;
+        let matching = self.matching(filter)?;
         let changes = |one: &InterfaceInfo| {
             let differs = |(name, value): (&String, &i64)| self.tunable(one, name) != *value;
-            chosen.contains(&one.nid) && values.iter().any(differs)
+            matching.contains(&one.nid) && values.iter().any(differs)
         };
         let changing = node.interfaces().into_iter().filter(changes);
         let changing: Vec<_> = changing.map(|one| one.nid).collect();
@@ -84,7 +88,7 @@ impl Controller {
         let all = changing.contains(&node.id().nid());
         let mut restarting = self.interfaces.clone();
         restarting.retain(|one| all || changing.contains(&one.nid.0));
-        let (noted, mut notes) = (adjustments(node.first()), Vec::new());
+        let (noted, mut notes) = (adjustments(&node.workers()[0]), Vec::new());
         for old in restarting {
             let (nid, mut new) = (old.nid.0, old.clone());
             if changing.contains(&nid) {
@@ -101,7 +105,7 @@ impl Controller {
             self.interfaces.push(new);
             notes.push(format!("restarted {nid}, which closed its connections"));
         }
-        let adjusted = adjustments(node.first()).into_iter();
+        let adjusted = adjustments(&node.workers()[0]).into_iter();
         notes.extend(adjusted.filter(|note| !noted.contains(note)));
         Ok(notes)
     }

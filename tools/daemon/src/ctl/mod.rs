@@ -12,21 +12,19 @@ mod problem;
 mod remove;
 mod routes;
 mod show;
-mod workers;
 
 use std::time::Instant;
 
-use ulnet::{Event, Node, Routing, Stats};
+use ulnet::{Event, Node, Routing, Stats, WorkerSet};
 
-pub use command::{Choice, Command, Outcome, Probe, RouteFilter, View};
+pub use command::{Command, InterfaceFilter, Outcome, Probe, RouteFilter, View};
 pub(crate) use drain::Drain;
 pub use faults::{FaultCommand, FaultKind, FaultRule, MESSAGE_TYPES};
 pub(crate) use policies::merged as merged_policies;
 pub use problem::Problem;
 pub use remove::Removal;
-pub(crate) use workers::Workers;
 
-use crate::inbox::Responder;
+use crate::request_queue::Responder;
 use crate::routing_setup::{RouteSetup, RoutingSetup};
 use crate::setup::InterfaceSetup;
 use crate::{Setup, Values};
@@ -56,7 +54,7 @@ pub(crate) struct Controller {
 
 impl Controller {
     /// `node` was built with the setup's settings and interfaces.
-    pub(crate) fn new(node: &mut Workers, setup: Setup) -> Result<Self, Problem> {
+    pub(crate) fn new(node: &mut WorkerSet, setup: Setup) -> Result<Self, Problem> {
         for peer in &setup.peers {
             add::peer(node, peer)?;
         }
@@ -78,7 +76,7 @@ impl Controller {
             initial_interfaces: setup.interfaces,
             initial_routing,
             stats_at_reset: Stats::default(),
-            arrivals_at_reset: vec![0; node.0.len()],
+            arrivals_at_reset: vec![0; node.workers().len()],
             forwarded_at_reset: (0, 0),
             probes: Probes::default(),
             faults: Faults::default(),
@@ -88,12 +86,12 @@ impl Controller {
         Ok(controller)
     }
 
-    pub(crate) fn handle_command(&mut self, node: &mut Workers, command: Command, to: Responder) {
-        let remarking = |notes| Outcome {
+    pub(crate) fn handle_command(&mut self, node: &mut WorkerSet, command: Command, to: Responder) {
+        let with_notes = |notes| Outcome {
             notes,
             ..Outcome::default()
         };
-        let printing = |output| Outcome {
+        let with_output = |output| Outcome {
             output,
             ..Outcome::default()
         };
@@ -103,31 +101,31 @@ impl Controller {
             }
             Command::Probe(probe) => return self.probes.start(node, probe, to),
             Command::Add { setup, must_be_new } => {
-                self.add(node, &setup, must_be_new).map(remarking)
+                self.add(node, &setup, must_be_new).map(with_notes)
             }
-            Command::Restore => self.restore(node).map(remarking),
-            Command::Retune(choice, values) => self.retune(node, &choice, &values).map(remarking),
-            Command::Remove(removal) => self.remove(node, &removal).map(remarking),
+            Command::Restore => self.restore(node).map(with_notes),
+            Command::Retune(filter, values) => self.retune(node, &filter, &values).map(with_notes),
+            Command::Remove(removal) => self.remove(node, &removal).map(with_notes),
             Command::RemovePolicy(index) => {
                 policies::remove(node, index).map(|()| Outcome::default())
             }
-            Command::NetHealth(choice, value) => {
-                self.set_net_health(node, &choice, value).map(remarking)
+            Command::NetHealth(filter, value) => {
+                self.set_net_health(node, &filter, value).map(with_notes)
             }
             Command::PeerHealth(nid, value) => {
-                health::set_peer_health(node, nid.map(|nid| nid.0), value).map(remarking)
+                health::set_peer_health(node, nid.map(|nid| nid.0), value).map(with_notes)
             }
-            Command::Fault(kind, command) => self.faults.run(node, kind, command).map(printing),
+            Command::Fault(kind, command) => self.faults.run(node, kind, command).map(with_output),
             Command::Clear => self.clear(node).map(|()| Outcome::default()),
             Command::ResetStats => {
                 let router = node.router();
                 self.forwarded_at_reset = (router.messages_forwarded, router.bytes_forwarded);
                 self.stats_at_reset = node.stats();
-                self.arrivals_at_reset = node.arrivals().collect();
+                self.arrivals_at_reset = node.workers().iter().map(arrivals).collect();
                 node.clear_fragmentation();
                 Ok(Outcome::default())
             }
-            Command::Show(views) => self.show(node, &views).map(printing),
+            Command::Show(views) => self.show(node, &views).map(with_output),
         };
         to.send(outcome.unwrap_or_else(Outcome::from));
     }
@@ -138,9 +136,9 @@ impl Controller {
         self.drains.first().map(|(drain, _)| drain.due)
     }
 
-    pub(crate) fn tick(&mut self, node: &mut Workers, now: Instant) {
+    pub(crate) fn tick(&mut self, node: &mut WorkerSet, now: Instant) {
         for (mut drain, to) in std::mem::take(&mut self.drains) {
-            match drain.look(node, now) {
+            match drain.poll(node, now) {
                 Some(ended) => to.send(ended.map_or_else(Outcome::from, |()| Outcome::default())),
                 None => self.drains.push((drain, to)),
             }
@@ -148,9 +146,14 @@ impl Controller {
     }
 
     /// Takes an event of the first worker, or hands it back if it is not the end of one of its pings.
-    pub(crate) fn handle_event(&mut self, node: &mut Workers, event: Event) -> Option<Event> {
+    pub(crate) fn handle_event(&mut self, node: &mut WorkerSet, event: Event) -> Option<Event> {
         self.probes.handle(node, event)
     }
+}
+
+/// The messages that a worker has received or forwarded.
+fn arrivals(worker: &Node) -> u64 {
+    worker.stats().messages_received + worker.router().messages_forwarded
 }
 
 /// A tunable's value as people write it.

@@ -1,10 +1,10 @@
 //! Edits the list of selection policies.
 
 use rustix::io::Errno;
-use ulnet::Policy;
+use ulnet::{Policy, WorkerSet};
 use ulnet_config::Udsp;
 
-use super::{Problem, Workers};
+use super::Problem;
 use crate::routing_setup::PolicySetup;
 
 /// Beyond this a node refuses them, so there is no need to look further.
@@ -44,10 +44,10 @@ pub(crate) fn merged(
     Ok(list)
 }
 
-/// `present`, without those that have the ends of one of `doomed`.
-pub(super) fn without(present: &[Policy], doomed: &[PolicySetup]) -> Result<Vec<Policy>, Problem> {
+/// `present`, without those that have the ends of one of `removed`.
+pub(super) fn without(present: &[Policy], removed: &[PolicySetup]) -> Result<Vec<Policy>, Problem> {
     let mut list = present.to_vec();
-    for one in doomed {
+    for one in removed {
         let missing = || Problem::new(Errno::NOENT, "the node has no such policy; see `udsp show`");
         let at = position(&list, &one.policy()?).ok_or_else(|| missing().within(&one.place))?;
         list.remove(at);
@@ -56,7 +56,7 @@ pub(super) fn without(present: &[Policy], doomed: &[PolicySetup]) -> Result<Vec<
 }
 
 /// Removes one, or with no index all.
-pub(super) fn remove(node: &mut Workers, index: Option<u32>) -> Result<(), Problem> {
+pub(super) fn remove(node: &mut WorkerSet, index: Option<u32>) -> Result<(), Problem> {
     let mut list = node.policies().to_vec();
     match index {
         Some(index) => drop(list.remove(checked(node, index)?)),
@@ -65,7 +65,7 @@ pub(super) fn remove(node: &mut Workers, index: Option<u32>) -> Result<(), Probl
     Ok(node.set_policies(list)?)
 }
 
-pub(super) fn checked(node: &Workers, index: u32) -> Result<usize, Problem> {
+pub(super) fn checked(node: &WorkerSet, index: u32) -> Result<usize, Problem> {
     match node.policies().get(index as usize) {
         Some(_) => Ok(index as usize),
         None => Err(Problem::new(

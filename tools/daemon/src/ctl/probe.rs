@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use ulnet::{Error, Event, Handle, Ping, PingInfo};
+use ulnet::{Error, Event, Handle, Ping, PingInfo, WorkerSet};
 use ulnet_config::Yaml;
 
-use super::{Outcome, Probe, Problem, Workers};
-use crate::inbox::Responder;
+use super::{Outcome, Probe, Problem};
+use crate::request_queue::Responder;
 
 /// The pings of one command that are in flight at once. Each may open a connection.
 pub(super) const WINDOW: usize = 64;
@@ -27,7 +27,7 @@ struct Run {
 }
 
 impl Probes {
-    pub(super) fn start(&mut self, node: &mut Workers, probe: Probe, responder: Responder) {
+    pub(super) fn start(&mut self, node: &mut WorkerSet, probe: Probe, responder: Responder) {
         self.runs.push(Run {
             probe,
             responder,
@@ -37,7 +37,7 @@ impl Probes {
         self.advance(node, self.runs.len() - 1);
     }
 
-    pub(super) fn handle(&mut self, node: &mut Workers, event: Event) -> Option<Event> {
+    pub(super) fn handle(&mut self, node: &mut WorkerSet, event: Event) -> Option<Event> {
         let mut runs = self.runs.iter_mut().enumerate();
         let found = runs.find_map(|(at, run)| Some((at, run.in_flight.remove(&event.handle)?)));
         let Some((at, index)) = found else {
@@ -54,7 +54,7 @@ impl Probes {
         None
     }
 
-    fn advance(&mut self, node: &mut Workers, at: usize) {
+    fn advance(&mut self, node: &mut WorkerSet, at: usize) {
         self.runs[at].fill_window(node);
         if self.runs[at].in_flight.is_empty() {
             self.runs.swap_remove(at).answer();
@@ -63,13 +63,13 @@ impl Probes {
 }
 
 impl Run {
-    fn fill_window(&mut self, node: &mut Workers) {
+    fn fill_window(&mut self, node: &mut WorkerSet) {
         while self.in_flight.len() < WINDOW
             && let Some(target) = self.probe.targets.get(self.answers.len())
         {
             let ping = Ping::new(target.0, self.probe.timeout);
             let ping = self.probe.source.map_or(ping, |source| ping.via(source.0));
-            match node.first_mut().start_ping(ping) {
+            match node.workers_mut()[0].start_ping(ping) {
                 Ok(handle) => {
                     self.in_flight.insert(handle, self.answers.len());
                     self.answers.push(None);

@@ -6,7 +6,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use ulnet::{Error, ErrorKind};
 use ulnet_config::{Diagnostic, Yaml};
-use ulnet_selftest::Failure;
+use ulnet_types::Failure;
 
 /// One item of an error block.
 #[derive(Debug, Serialize, Deserialize)]

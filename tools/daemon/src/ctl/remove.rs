@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
-use ulnet::{Nid, PeerInfo, ProcessId, Routing};
+use ulnet::{Nid, PeerInfo, ProcessId, Routing, WorkerSet};
 use ulnet_config::{Config, Diagnostic};
 
-use super::{Choice, Controller, Problem, Workers, policies, routes};
+use super::{Controller, InterfaceFilter, Problem, policies, routes};
 use crate::routing_setup::RoutingSetup;
 use crate::setup::refuse_unsupported;
 use crate::{Setup, Text};
@@ -16,7 +16,7 @@ use crate::{Setup, Text};
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Removal {
     /// Each must match at least one interface.
-    interfaces: Vec<Choice>,
+    interfaces: Vec<InterfaceFilter>,
     /// A primary NID, and some of that peer's NIDs. With none, or with the primary, the whole peer.
     peers: Vec<(Text<Nid>, Vec<Text<Nid>>)>,
     /// Whether a peer also goes when all its other NIDs do, as when an export is deleted.
@@ -28,7 +28,7 @@ pub struct Removal {
 
 impl Removal {
     /// Only these interfaces.
-    pub fn of_interfaces(interfaces: Vec<Choice>) -> Self {
+    pub fn of_interfaces(interfaces: Vec<InterfaceFilter>) -> Self {
         Self {
             interfaces,
             ..Self::default()
@@ -49,7 +49,7 @@ impl Removal {
         refuse_unsupported(config)?;
         let mut interfaces = Vec::new();
         for network in &config.nets {
-            interfaces.extend(network.nis.iter().map(|ni| Choice {
+            interfaces.extend(network.nis.iter().map(|ni| InterfaceFilter {
                 net: Some(Text(network.net)),
                 name: ni.interface.clone(),
                 nid: ni.nid.map(Text),
@@ -60,10 +60,15 @@ impl Removal {
             parameters: config.parameters.clone(),
             ..Config::default()
         };
-        interfaces.extend(Setup::new(&rules, &[])?.0.nids().map(|nid| Choice {
-            nid: Some(Text(nid)),
-            ..Choice::default()
-        }));
+        interfaces.extend(
+            Setup::new(&rules, &[])?
+                .0
+                .nids()
+                .map(|nid| InterfaceFilter {
+                    nid: Some(Text(nid)),
+                    ..InterfaceFilter::default()
+                }),
+        );
         let peers = config.peers.iter().map(|peer| {
             let others = peer.nids.iter().copied().filter(|&nid| nid != peer.primary);
             (Text(peer.primary), others.map(Text).collect())
@@ -81,12 +86,12 @@ impl Controller {
     /// Returns a note if routes had to go with their interfaces.
     pub(super) fn remove(
         &mut self,
-        node: &mut Workers,
+        node: &mut WorkerSet,
         removal: &Removal,
     ) -> Result<Vec<String>, Problem> {
         let mut interfaces = BTreeSet::new();
-        for choice in &removal.interfaces {
-            interfaces.extend(self.chosen(choice)?);
+        for filter in &removal.interfaces {
+            interfaces.extend(self.matching(filter)?);
         }
         let known = node.peers().into_iter().map(|peer| (peer.primary, peer));
         let known: HashMap<_, _> = known.collect();
@@ -96,7 +101,10 @@ impl Controller {
                 let text = format_args!("no peer has the primary NID {primary}; see `peer show`");
                 Problem::new(Errno::NOENT, text)
             })?;
-            peers.push((primary, doomed(peer, nids, removal.takes_emptied_peers)?));
+            peers.push((
+                primary,
+                nids_to_remove(peer, nids, removal.takes_emptied_peers)?,
+            ));
         }
         let routes = routes::find(node, &removal.routing.routes)?;
         node.set_policies(policies::without(
@@ -116,7 +124,7 @@ impl Controller {
         for (primary, nids) in peers {
             node.remove_peer(primary, &nids)?;
         }
-        Ok(match routes::remove_stranded(node)? {
+        Ok(match routes::remove_unreachable(node)? {
             0 => Vec::new(),
             count => vec![format!(
                 "removed {count} route(s) whose gateways were on that net"
@@ -124,14 +132,14 @@ impl Controller {
         })
     }
 
-    pub(super) fn clear(&mut self, node: &mut Workers) -> Result<(), Problem> {
+    pub(super) fn clear(&mut self, node: &mut WorkerSet) -> Result<(), Problem> {
         node.set_routing(Routing::Off);
         node.set_policies(Vec::new())?;
         self.faults.clear(node);
         while let Some(newest) = self.interfaces.last() {
             self.remove_interface(node, newest.nid.0)?;
         }
-        routes::remove_stranded(node)?;
+        routes::remove_unreachable(node)?;
         for peer in node.peers() {
             node.remove_peer(peer.primary, &[])?;
         }
@@ -140,12 +148,16 @@ impl Controller {
 }
 
 /// The NIDs to take from `peer`; none for the whole peer.
-fn doomed(peer: &PeerInfo, asked: &[Text<Nid>], takes_emptied: bool) -> Result<Vec<Nid>, Problem> {
+fn nids_to_remove(
+    peer: &PeerInfo,
+    asked: &[Text<Nid>],
+    takes_emptied: bool,
+) -> Result<Vec<Nid>, Problem> {
     let primary = peer.primary.nid();
     let asked: BTreeSet<_> = asked.iter().map(|nid| nid.0).collect();
     let has = |nid: Nid| peer.interfaces.iter().any(|one| one.nid == nid);
-    if let Some(stranger) = asked.iter().find(|&&nid| !has(nid)) {
-        let text = format_args!("the peer {primary} does not have {stranger}");
+    if let Some(unknown) = asked.iter().find(|&&nid| !has(nid)) {
+        let text = format_args!("the peer {primary} does not have {unknown}");
         return Err(Problem::new(Errno::NOENT, text));
     }
     let emptied = takes_emptied && asked.len() + 1 == peer.interfaces.len();

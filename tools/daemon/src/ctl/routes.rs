@@ -3,27 +3,27 @@
 use std::collections::{HashMap, HashSet};
 
 use rustix::io::Errno;
-use ulnet::{Net, ProcessId, Route, Routing};
+use ulnet::{Net, ProcessId, Route, Routing, WorkerSet};
 use ulnet_config::short_id;
 
-use super::{Problem, Workers};
+use super::Problem;
 use crate::routing_setup::{RouteSetup, RoutingSetup};
 
 /// What tells one route from another.
 type Key = (Net, ProcessId);
 
-fn present(node: &Workers) -> HashMap<Key, Route> {
+fn present(node: &WorkerSet) -> HashMap<Key, Route> {
     let routes = node.routes().into_iter().map(|known| known.route);
     routes
         .map(|route| ((route.net, route.gateway), route))
         .collect()
 }
 
-fn local_nets(node: &Workers) -> HashSet<Net> {
+fn local_nets(node: &WorkerSet) -> HashSet<Net> {
     node.interfaces().iter().map(|one| one.nid.net()).collect()
 }
 
-fn own_ids(node: &Workers) -> HashSet<ProcessId> {
+fn own_ids(node: &WorkerSet) -> HashSet<ProcessId> {
     let (interfaces, pid) = (node.interfaces().into_iter(), node.id().pid());
     interfaces.map(|one| ProcessId::new(one.nid, pid)).collect()
 }
@@ -31,7 +31,7 @@ fn own_ids(node: &Workers) -> HashSet<ProcessId> {
 /// Tells `added` of each new route. Of a shared list it skips what a kernel skips (Lustre:
 /// `lnet_parse_route`).
 pub(super) fn add(
-    node: &mut Workers,
+    node: &mut WorkerSet,
     routes: &[RouteSetup],
     must_be_new: bool,
     mut added: impl FnMut(Route),
@@ -40,8 +40,9 @@ pub(super) fn add(
     for asked in routes {
         let route @ Route { net, gateway, .. } = asked.route();
         let (is_near, is_reachable) = (local.contains(&net), local.contains(&gateway.nid().net()));
-        let twin = present.get(&(net, gateway));
-        if asked.is_shared && (is_near || !is_reachable || own.contains(&gateway) || twin.is_some())
+        let existing = present.get(&(net, gateway));
+        if asked.is_shared
+            && (is_near || !is_reachable || own.contains(&gateway) || existing.is_some())
         {
             continue;
         }
@@ -50,8 +51,8 @@ pub(super) fn add(
             let text = format_args!("the node already has a route to {net} through {gateway}{how}");
             Err(Problem::new(Errno::EXIST, text))
         };
-        let outcome = match twin {
-            Some(twin) if *twin != route => {
+        let outcome = match existing {
+            Some(existing) if *existing != route => {
                 exists(", with another hop count or priority; delete it first")
             }
             Some(_) if must_be_new => exists(""),
@@ -71,7 +72,7 @@ pub(super) fn add(
 }
 
 /// Unless told otherwise, a node that a shared list names as a gateway is a router.
-pub(super) fn set_forwarding(node: &mut Workers, setup: &RoutingSetup) {
+pub(super) fn set_forwarding(node: &mut WorkerSet, setup: &RoutingSetup) {
     let own = own_ids(node);
     let names_node = |one: &RouteSetup| one.is_shared && own.contains(&one.route().gateway);
     let is_named = setup.routes.iter().any(names_node);
@@ -83,7 +84,7 @@ pub(super) fn set_forwarding(node: &mut Workers, setup: &RoutingSetup) {
 }
 
 /// The node's routes among `routes`. Only those of a shared list may be missing.
-pub(super) fn find(node: &Workers, routes: &[RouteSetup]) -> Result<HashSet<Key>, Problem> {
+pub(super) fn find(node: &WorkerSet, routes: &[RouteSetup]) -> Result<HashSet<Key>, Problem> {
     let (present, mut found) = (present(node), HashSet::new());
     for asked in routes {
         let Route { net, gateway, .. } = asked.route();
@@ -100,7 +101,7 @@ pub(super) fn find(node: &Workers, routes: &[RouteSetup]) -> Result<HashSet<Key>
 }
 
 /// Removes the routes whose gateways are on no local net any more, and returns how many.
-pub(super) fn remove_stranded(node: &mut Workers) -> Result<usize, Problem> {
+pub(super) fn remove_unreachable(node: &mut WorkerSet) -> Result<usize, Problem> {
     let (local, mut routes) = (local_nets(node), present(node));
     routes.retain(|(_, gateway), _| !local.contains(&gateway.nid().net()));
     for &(net, gateway) in routes.keys() {

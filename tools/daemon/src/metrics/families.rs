@@ -1,4 +1,4 @@
-//! Names a [`Sample`]'s numbers for Prometheus.
+//! Names a node's counters for Prometheus.
 
 use std::cmp::Reverse;
 use std::fmt;
@@ -9,8 +9,9 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
+use ulnet::{BufferPool, RouterInfo, Stats};
 
-use crate::sample::{Counters, Interface, Peer, Pool, Sample, Totals};
+use crate::sample::{Counters, Interface, Peer, Sample};
 
 /// The most peers that have series of their own.
 const MAX_PEERS: usize = 256;
@@ -30,8 +31,8 @@ const TRAFFIC: &[Family<Counters>] = &[
 ];
 
 #[rustfmt::skip]
-const NODE: &[Family<Totals>] = &[
-    ("resent_messages", Counter, "Messages sent again another way", |all| all.resent),
+const NODE: &[Family<Stats>] = &[
+    ("resent_messages", Counter, "Messages sent again on another path", |all| all.messages_resent),
     ("timeouts", Counter, "Operations, entries and transfers past their deadline", |all| all.timeouts),
     ("connections_opened", Counter, "Connections established", |all| all.connections_opened),
     ("connections_closed", Counter, "Established connections that closed", |all| all.connections_closed),
@@ -41,13 +42,17 @@ const NODE: &[Family<Totals>] = &[
     ("handles", Gauge, "Operations and entries in progress", |all| all.handles),
     ("messages_in_progress", Gauge, "Messages queued, in transfer or parked", |all| all.messages),
     ("buffer_bytes", Gauge, "Bytes in live buffers", |all| all.buffer_bytes),
-    ("router_forwarded_messages", Counter, "Messages forwarded", |all| all.forwarded),
-    ("router_forwarded_bytes", Counter, "Payload bytes forwarded", |all| all.forwarded_bytes),
-    ("router_dropped_messages", Counter, "Messages that could not be forwarded", |all| all.forward_drops),
 ];
 
 #[rustfmt::skip]
-const POOL: &[Family<Pool>] = &[
+const ROUTER: &[Family<RouterInfo>] = &[
+    ("router_forwarded_messages", Counter, "Messages forwarded", |all| all.messages_forwarded),
+    ("router_forwarded_bytes", Counter, "Payload bytes forwarded", |all| all.bytes_forwarded),
+    ("router_dropped_messages", Counter, "Messages that could not be forwarded", |all| all.messages_dropped),
+];
+
+#[rustfmt::skip]
+const POOL: &[Family<BufferPool>] = &[
     ("buffers_in_use", Gauge, "Router buffers that hold a message", |pool| pool.in_use.into()),
     ("buffers_limit", Gauge, "The most router buffers", |pool| pool.limit.into()),
 ];
@@ -70,7 +75,7 @@ const PEER: &[Family<Peer>] = &[
 ];
 
 #[rustfmt::skip]
-const CENSUS: &[Family<Metrics>] = &[
+const PEER_COUNTS: &[Family<Metrics>] = &[
     ("peers", Gauge, "Paths to neighbours that are connected or being tried", |all| all.peers as u64),
     ("peers_failing", Gauge, "Those that cannot be connected", |all| all.failing as u64),
     ("peers_omitted", Gauge, "Those without series of their own", |all| (all.peers - all.sample.peers.len()) as u64),
@@ -78,12 +83,14 @@ const CENSUS: &[Family<Metrics>] = &[
 
 #[derive(Debug)]
 struct Metrics {
+    totals: Stats,
+    router: RouterInfo,
     sample: Sample,
     peers: usize,
     failing: usize,
 }
 
-pub(super) fn encode(mut sample: Sample) -> String {
+pub(super) fn encode(totals: Stats, router: RouterInfo, mut sample: Sample) -> String {
     let peers = sample.peers.len();
     let failing = sample
         .peers
@@ -100,6 +107,8 @@ pub(super) fn encode(mut sample: Sample) -> String {
     sample.peers.truncate(MAX_PEERS);
     let (mut registry, mut page) = (Registry::with_prefix("ulnet"), String::new());
     registry.register_collector(Box::new(Metrics {
+        totals,
+        router,
         sample,
         peers,
         failing,
@@ -113,11 +122,12 @@ impl Collector for Metrics {
         let (sample, mut page) = (&self.sample, Page(encoder));
         let name = vec![("node", &*sample.node)];
         page.family("node", Gauge, "1, with the node's name", [(name, 1)])?;
-        page.traffic("", &[(vec![], &sample.traffic)])?;
-        page.families("", NODE, &[(vec![], &sample.totals)])?;
-        page.families("", CENSUS, &[(vec![], self)])?;
+        page.traffic("", &[(vec![], &Counters::from(&self.totals))])?;
+        page.families("", NODE, &[(vec![], &self.totals)])?;
+        page.families("", ROUTER, &[(vec![], &self.router)])?;
+        page.families("", PEER_COUNTS, &[(vec![], self)])?;
 
-        let pools = labelled(&sample.pools, |pool| vec![("pool", &pool.name)]);
+        let pools = labelled(&self.router.pools, |pool| vec![("pool", pool.name)]);
         page.families("router_", POOL, &pools)?;
 
         let interfaces = labelled(&sample.interfaces, |one| vec![("nid", &one.nid)]);
@@ -203,6 +213,15 @@ impl Page<'_> {
 mod tests {
     use super::*;
     use crate::sample::Fault;
+
+    fn encode(sample: Sample) -> String {
+        let node = ulnet::Node::builder()
+            .interfaces([])
+            .service_port()
+            .build()
+            .unwrap();
+        super::encode(node.stats(), node.router(), sample)
+    }
 
     #[test]
     fn failing_and_busy_peers_are_kept_within_the_bound_and_labels_stay_text() {

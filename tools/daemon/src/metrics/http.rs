@@ -17,12 +17,17 @@ type Refusal = (&'static str, &'static str);
 
 pub(super) fn answer(stream: &TcpStream, page: impl FnOnce() -> Page) -> io::Result<()> {
     let deadline = Instant::now() + REQUEST_TIME;
-    let request = read_head(stream, deadline);
-    let is_head = request
-        .as_ref()
-        .is_ok_and(|head| head.starts_with(b"HEAD "));
-    let page = (request.and_then(|head| judge(&head)))
-        .and_then(|()| page().map_err(|why| ("503 Service Unavailable", why)));
+    let request = read_request(stream, deadline);
+    let is_head = request.as_ref().is_ok_and(|(method, _)| method == "HEAD");
+    let page = request.and_then(
+        |(method, target)| match (&*method, target.split('?').next()) {
+            ("GET" | "HEAD", Some("/metrics")) => {
+                page().map_err(|why| ("503 Service Unavailable", why))
+            }
+            ("GET" | "HEAD", _) => Err(("404 Not Found", "the only page is /metrics")),
+            _ => Err(("405 Method Not Allowed", "use GET")),
+        },
+    );
     let (status, kind, body) = match page {
         Ok(page) => ("200 OK", OPEN_METRICS, page),
         Err((status, why)) => (status, "text/plain", format!("{why}\n").into()),
@@ -40,7 +45,8 @@ pub(super) fn answer(stream: &TcpStream, page: impl FnOnce() -> Page) -> io::Res
     Ok(())
 }
 
-fn read_head(stream: &TcpStream, deadline: Instant) -> Result<Vec<u8>, Refusal> {
+/// Returns the method and the target.
+fn read_request(stream: &TcpStream, deadline: Instant) -> Result<(String, String), Refusal> {
     let (mut head, mut len) = (vec![0; MAX_REQUEST_BYTES], 0);
     while len < MAX_REQUEST_BYTES {
         len += match read(stream, &mut head[len..], deadline) {
@@ -50,29 +56,22 @@ fn read_head(stream: &TcpStream, deadline: Instant) -> Result<Vec<u8>, Refusal> 
             Ok(0) | Err(_) => return Err(("400 Bad Request", "the request broke off")),
             Ok(count) => count,
         };
-        let has = |end: &[u8]| head[..len].windows(end.len()).any(|bytes| bytes == end);
-        if has(b"\n\r\n") || has(b"\n\n") {
-            head.truncate(len);
-            return Ok(head);
+        // The shortest header takes three bytes, so only the limit on bytes applies.
+        let mut headers = vec![httparse::EMPTY_HEADER; len / 3];
+        let mut request = httparse::Request::new(&mut headers);
+        match (
+            request.parse(&head[..len]),
+            request.method.zip(request.path),
+        ) {
+            (Ok(httparse::Status::Partial), _) => {}
+            (Ok(_), Some((method, target))) => return Ok((method.into(), target.into())),
+            _ => return Err(("400 Bad Request", "only HTTP/1 is spoken, without TLS")),
         }
     }
     Err((
         "431 Request Header Fields Too Large",
         "a request may have 8 KiB",
     ))
-}
-
-fn judge(head: &[u8]) -> Result<(), Refusal> {
-    let head = String::from_utf8_lossy(head);
-    let words: Vec<_> = head.lines().next().unwrap_or_default().split(' ').collect();
-    let [method, target, "HTTP/1.0" | "HTTP/1.1"] = words[..] else {
-        return Err(("400 Bad Request", "only HTTP/1 is spoken, without TLS"));
-    };
-    match (method, target.split('?').next()) {
-        ("GET" | "HEAD", Some("/metrics")) => Ok(()),
-        ("GET" | "HEAD", _) => Err(("404 Not Found", "the only page is /metrics")),
-        _ => Err(("405 Method Not Allowed", "use GET")),
-    }
 }
 
 fn read(mut stream: &TcpStream, space: &mut [u8], deadline: Instant) -> io::Result<usize> {

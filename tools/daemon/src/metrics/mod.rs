@@ -9,38 +9,38 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use parking_lot::Mutex;
-use ulnet_selftest::Failure;
+use ulnet_types::Failure;
 
-use crate::control::wire::Reply;
-use crate::{Inbox, Request};
+use crate::RequestQueue;
+use crate::sample::Sample;
 
 /// Further clients wait in the listener's queue.
 const THREADS: usize = 8;
 /// However many ask, the node takes no more snapshots than one in this time.
 const FRESH_FOR: Duration = Duration::from_millis(250);
 /// For the node's answer.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// After a failure to accept, such as a lack of descriptors, which would recur at once.
-const PAUSE: Duration = Duration::from_millis(100);
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
 type Page = Result<Arc<str>, &'static str>;
 
 struct Exporter {
     listener: TcpListener,
-    inbox: Inbox,
+    queue: RequestQueue,
     latest: Mutex<Option<(Instant, Page)>>,
 }
 
 /// Serves `/metrics` for as long as the process lasts, and returns the address with its port.
-pub fn serve_metrics(address: SocketAddr, inbox: Inbox) -> Result<SocketAddr, Failure> {
-    start(address, inbox)
+pub fn serve_metrics(address: SocketAddr, queue: RequestQueue) -> Result<SocketAddr, Failure> {
+    start(address, queue)
         .map_err(|cause| Failure::Run(format!("cannot serve metrics on {address}: {cause}")))
 }
 
-fn start(address: SocketAddr, inbox: Inbox) -> io::Result<SocketAddr> {
+fn start(address: SocketAddr, queue: RequestQueue) -> io::Result<SocketAddr> {
     let exporter = Arc::new(Exporter {
         listener: TcpListener::bind(address)?,
-        inbox,
+        queue,
         latest: Mutex::default(),
     });
     for _ in 0..THREADS {
@@ -56,7 +56,7 @@ impl Exporter {
             match stream {
                 // The client is the only one to tell.
                 Ok(stream) => _ = http::answer(&stream, || self.page()),
-                Err(_) => thread::sleep(PAUSE),
+                Err(_) => thread::sleep(ACCEPT_BACKOFF),
             }
         }
     }
@@ -72,11 +72,9 @@ impl Exporter {
     }
 
     fn ask_node(&self) -> Page {
-        let answer = self.inbox.post(Request::Sample).recv_timeout(PATIENCE);
-        let encode = answer.map_err(|_| "the node is stopping, or does not answer")?;
-        match serde_json::from_slice(&encode()) {
-            Ok(Reply::Answer(sample)) => Ok(families::encode(sample).into()),
-            _ => Err("the node gave no statistics"),
-        }
+        let answer = self.queue.request_snapshot().recv_timeout(TIMEOUT);
+        let snapshot = answer.map_err(|_| "the node is stopping, or does not answer")?;
+        let sample = Sample::from(&snapshot);
+        Ok(families::encode(snapshot.totals, snapshot.router, sample).into())
     }
 }

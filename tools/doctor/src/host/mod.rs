@@ -1,13 +1,13 @@
 //! What is known of hosts and their ports.
 
+mod listing;
 mod live;
 mod opensm;
-mod paste;
 mod port;
 mod sysfs;
 
+pub(crate) use listing::ListingParser;
 pub(crate) use opensm::WantedGuid;
-pub(crate) use paste::Paste;
 pub use port::{Link, Port, State};
 
 /// A subnet has no more LIDs.

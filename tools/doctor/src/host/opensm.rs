@@ -43,7 +43,8 @@ impl Hosts {
         if bytes.len() as u64 > MAX_BYTES {
             return Err(io::Error::other("it is over the limit of 1 MiB"));
         }
-        let text = String::from_utf8_lossy(&bytes).replace(['\0', '\u{feff}', '\u{fffd}'], "");
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let text = text.replace(['\0', '\u{feff}', '\u{fffd}'], "");
         let lines = text.split_terminator(['\n']).zip(1..);
         let wanted = lines.flat_map(|(line, number)| {
             guids(line).map(move |guid| WantedGuid {

@@ -1,6 +1,6 @@
 //! Reads logs of any size in one pass.
 //!
-//! A [window] slides over the log. Its text is [squeezed], so that wrapping does not matter, and
+//! A [window] slides over the log. Its text is [normalized], so that wrapping does not matter, and
 //! searched for the first words of all [messages] at once. Only around a hit are the [header] and
 //! the [template] read. What matches goes into a [tally].
 
@@ -8,8 +8,8 @@ mod extent;
 mod header;
 mod messages;
 mod nid;
+mod normalized;
 mod scan;
-mod squeezed;
 mod summary;
 mod symptom;
 mod tally;
@@ -23,9 +23,10 @@ use foldhash::HashMap;
 
 pub(crate) use self::symptom::Symptom;
 pub(crate) use self::tally::{Episode, OTHERS, Tally};
+pub use self::time::utc_offset;
 use self::time::{Calendar, Clock, Stamp};
 use crate::Source;
-use crate::host::{Hosts, Paste};
+use crate::host::{Hosts, ListingParser};
 
 /// What all logs said.
 #[derive(Debug, Default)]
@@ -75,9 +76,9 @@ impl Logs {
             lines: 0,
             messages: 0,
         });
-        let mut paste = Paste::new(name);
-        self.sources[index].lines = scan::Scan::new(self, input).run(&mut paste)?;
-        paste.finish(hosts);
+        let mut listing = ListingParser::new(name);
+        self.sources[index].lines = scan::Scan::new(self, input).run(&mut listing)?;
+        listing.finish(hosts);
         Ok(())
     }
 

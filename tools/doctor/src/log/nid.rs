@@ -12,7 +12,7 @@ use super::template::Message;
 const NETS: [&[u8]; 8] = [
     b"o2ib", b"tcp", b"gni", b"kfi", b"efa", b"gip", b"ptlf", b"bxi3f",
 ];
-/// The most of the squeezed text that one takes.
+/// The most of the normalized text that one takes.
 const LONGEST: usize = 56;
 
 /// Appends the first NID from `at` to `name`, and returns its end.
@@ -24,7 +24,7 @@ pub(super) fn next(message: &Message, at: usize, name: &mut Vec<u8>) -> Option<u
 /// Appends the NID that ends at `end` to `name`.
 pub(super) fn ending_at(message: &Message, end: usize, name: &mut Vec<u8>) -> Option<()> {
     let floor = end.saturating_sub(LONGEST).max(message.range.start);
-    let mut signs = memchr2_iter(b'@', b'a', &message.squeezed.text[floor..end]).rev();
+    let mut signs = memchr2_iter(b'@', b'a', &message.normalized.text[floor..end]).rev();
     let found = signs.find_map(|sign| around(message, floor, floor + sign, name))?;
     (found == end).then_some(())
 }
@@ -51,7 +51,7 @@ fn around(message: &Message, floor: usize, sign: usize, name: &mut Vec<u8>) -> O
 
 /// The address at the end of `within`.
 fn address<'a>(message: &'a Message, within: Range<usize>, net: &[u8]) -> Option<&'a [u8]> {
-    let text = &message.squeezed.text;
+    let text = &message.normalized.text;
     let tail = |may_wrap: bool, is_in: fn(u8) -> bool| {
         let is_joined = |gap: &[u8]| gap.is_empty() || may_wrap && gap.contains(&b'\n');
         let is_last = |at| at + 1 == within.end;

@@ -8,13 +8,13 @@ use std::sync::LazyLock;
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 
 use super::header::Header;
-use super::squeezed::Squeezed;
-use super::tally::{Counted, Sighting};
+use super::normalized::Normalized;
+use super::tally::{Counted, Occurrence};
 use super::template::{Captures, Message, Template};
 use super::time::{Clock, Stamp, nearest_year};
 use super::window::Window;
 use super::{Logs, Symptom, extent, messages};
-use crate::host::Paste;
+use crate::host::ListingParser;
 use crate::text::printable_bytes;
 
 /// How many lines of other hosts may be between a message and its "Skipped".
@@ -71,14 +71,14 @@ impl<'a, R: Read> Scan<'a, R> {
     }
 
     /// Returns the number of lines.
-    pub(super) fn run(mut self, paste: &mut Paste) -> io::Result<u64> {
-        let mut squeezed = Squeezed::default();
+    pub(super) fn run(mut self, listing: &mut ListingParser) -> io::Result<u64> {
+        let mut normalized = Normalized::default();
         while self.window.slide()? {
-            squeezed.fill(&self.window.text);
-            self.search(&squeezed);
+            normalized.fill(&self.window.text);
+            self.search(&normalized);
             let fresh = self.window.fresh.clone();
             let line = self.window.line_of(fresh.start);
-            paste.read(&self.window.text, fresh, line);
+            listing.read(&self.window.text, fresh, line);
         }
         Ok(self.window.line_of(self.window.text.len()) - 1)
     }
@@ -88,33 +88,33 @@ impl<'a, R: Read> Scan<'a, R> {
         self.matched.saturating_sub(self.window.offset) as usize
     }
 
-    fn search(&mut self, squeezed: &Squeezed) {
+    fn search(&mut self, normalized: &Normalized) {
         let fresh = self.window.fresh.clone();
         let first = fresh.start.max(self.floor());
-        let mut at = (squeezed.origins).partition_point(|&origin| (origin as usize) < first);
-        while let Some(hit) = (CATALOGUE.anchors).find(Input::new(&squeezed.text).range(at..)) {
-            if squeezed.origin(hit.start()) >= fresh.end {
+        let mut at = (normalized.origins).partition_point(|&origin| (origin as usize) < first);
+        while let Some(hit) = (CATALOGUE.anchors).find(Input::new(&normalized.text).range(at..)) {
+            if normalized.origin(hit.start()) >= fresh.end {
                 return;
             }
             let templates = &CATALOGUE.templates[hit.pattern()];
-            at = (self.try_at(squeezed, hit.range(), templates)).unwrap_or(hit.start() + 1);
+            at = (self.try_at(normalized, hit.range(), templates)).unwrap_or(hit.start() + 1);
         }
     }
 
     /// Counts the message that has `anchor`, if it is one, and returns the end of the match.
     fn try_at(
         &mut self,
-        squeezed: &Squeezed,
+        normalized: &Normalized,
         anchor: Range<usize>,
         templates: &[Template],
     ) -> Option<usize> {
         let (text, floor) = (&self.window.text[..], self.floor());
-        let found = squeezed.origin(anchor.start);
+        let found = normalized.origin(anchor.start);
         let (start, header) = extent::start(text, found, floor);
         let message = Message {
             original: text,
-            squeezed,
-            range: squeezed.part(start..extent::end(text, found), anchor.start),
+            normalized,
+            range: normalized.part(start..extent::end(text, found), anchor.start),
         };
         if anchor.end > message.range.end {
             return None;
@@ -123,7 +123,7 @@ impl<'a, R: Read> Scan<'a, R> {
             let end = template.matches(&message, anchor.start, &mut self.captures)?;
             Some((template.symptom, end))
         })?;
-        let last = squeezed.origin(end - 1);
+        let last = normalized.origin(end - 1);
         self.matched = self.window.offset + last as u64 + 1;
         let place = self.window.offset + start as u64;
         let earlier = self.recent.front().filter(|&&(start, _)| start == place);
@@ -150,7 +150,7 @@ impl<'a, R: Read> Scan<'a, R> {
         };
         let stamp = (header.stamp).map(|stamp| follow_years(stamp, &mut self.yearless));
         self.logs.zones.notice(stamp, header.offset);
-        let counted = self.logs.count(&Sighting {
+        let counted = self.logs.count(&Occurrence {
             symptom,
             captures: &self.captures,
             host: header.host,

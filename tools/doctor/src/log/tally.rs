@@ -47,7 +47,7 @@ pub(crate) struct Episode {
 }
 
 /// One message.
-pub(super) struct Sighting<'a> {
+pub(super) struct Occurrence<'a> {
     pub(super) symptom: Symptom,
     pub(super) captures: &'a Captures,
     pub(super) host: &'a [u8],
@@ -62,7 +62,7 @@ pub(super) struct Counted {
 }
 
 impl Logs {
-    pub(super) fn count(&mut self, seen: &Sighting) -> Counted {
+    pub(super) fn count(&mut self, seen: &Occurrence) -> Counted {
         let source = self.sources.len() - 1;
         self.sources[source].messages += 1;
         self.messages += 1;
@@ -102,7 +102,7 @@ impl Logs {
         self.episodes[counted.episode].count += count;
     }
 
-    fn tally_for(&mut self, seen: &Sighting, source: usize) -> usize {
+    fn tally_for(&mut self, seen: &Occurrence, source: usize) -> usize {
         // No errno, status or reason is larger, and so the tallies of `OTHERS` are bounded too.
         let code = seen.captures.code.filter(|code| code.abs() < 256);
         let code = code.map(|code| code as i16);

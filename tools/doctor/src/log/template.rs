@@ -1,4 +1,4 @@
-//! Matches one wording against squeezed text.
+//! Matches one wording against normalized text.
 //!
 //! A wording is words and holes. The words before the first hole are what the log is searched for.
 //!
@@ -17,7 +17,7 @@ use std::ops::Range;
 
 use super::Symptom;
 use super::nid;
-use super::squeezed::{Squeezed, squeeze};
+use super::normalized::{Normalized, normalize};
 
 /// How often one match may try another length for a `{*}`.
 const MAX_TRIES: u32 = 8;
@@ -65,19 +65,19 @@ pub(super) struct Captures {
 /// One message, with its header.
 pub(super) struct Message<'a> {
     pub(super) original: &'a [u8],
-    pub(super) squeezed: &'a Squeezed,
-    /// In the squeezed text.
+    pub(super) normalized: &'a Normalized,
+    /// In the normalized text.
     pub(super) range: Range<usize>,
 }
 
 impl Message<'_> {
     pub(super) fn rest(&self, at: usize) -> &[u8] {
-        (self.squeezed.text.get(at..self.range.end)).unwrap_or_default()
+        (self.normalized.text.get(at..self.range.end)).unwrap_or_default()
     }
 
     /// What was dropped before the byte at `at`.
     pub(super) fn gap(&self, at: usize) -> &[u8] {
-        &self.original[self.squeezed.origin(at - 1) + 1..self.squeezed.origin(at)]
+        &self.original[self.normalized.origin(at - 1) + 1..self.normalized.origin(at)]
     }
 
     /// The length of a run. A line break may be inside it only if `may_wrap`, and a space never.
@@ -112,7 +112,7 @@ impl Template {
     pub(super) fn new(symptom: Symptom, wording: &'static str) -> Self {
         let mut pieces = Vec::new();
         for (index, part) in wording.split(['{', '}']).enumerate() {
-            match (index % 2, squeeze(part)) {
+            match (index % 2, normalize(part)) {
                 (0, words) if words.is_empty() => {}
                 (0, words) => pieces.push(Piece::Words(words)),
                 _ => pieces.push(hole(part)),
@@ -209,7 +209,7 @@ fn name(
         Alphabet::Address => message.run(at, false, |byte| matches!(byte, b'0'..=b'9' | b'.')),
         Alphabet::Word => message.run(at, false, |_| true),
     };
-    let letter = |i| message.original[message.squeezed.origin(at + i)];
+    let letter = |i| message.original[message.normalized.origin(at + i)];
     let is_mark = |&i: &usize| b":;,\"".contains(&letter(i));
     let first = (0..len).find(|i| !is_mark(i))?;
     let last = (0..len).rfind(|i| !is_mark(i))?;

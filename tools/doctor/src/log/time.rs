@@ -81,3 +81,30 @@ impl Calendar {
         format!("{date} {hour:02}:{minute:02}:{second:02}")
     }
 }
+
+/// Reads a zone like `+02:00`, as seconds east of UTC.
+pub fn utc_offset(text: &str) -> Result<i32, &'static str> {
+    let read = || {
+        let (sign, time) = text.split_at_checked(1)?;
+        let sign = ["-", "", "+"].iter().position(|&one| one == sign)? as i32 - 1;
+        // `date +%z` has no colon.
+        let packed = time.split_at_checked(2).filter(|_| time.len() == 4);
+        let (hours, minutes) = time.split_once(':').or(packed).unwrap_or((time, "0"));
+        let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
+        (hours <= 14 && minutes < 60).then(|| sign * 60 * (60 * hours as i32 + minutes as i32))
+    };
+    read().ok_or("write it like +02:00 or -05:00")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::utc_offset;
+
+    #[test]
+    fn an_offset_is_read_with_and_without_its_colon() {
+        let read = ["+05:30", "+0530", "-0800", "-8", "+2:00"].map(utc_offset);
+        assert_eq!(read, [19_800, 19_800, -28_800, -28_800, 7200].map(Ok));
+        let wrong = ["0530", "+530", "+0560", "+15:00", "+", ""];
+        assert!(wrong.into_iter().all(|text| utc_offset(text).is_err()));
+    }
+}

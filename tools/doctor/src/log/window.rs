@@ -56,10 +56,10 @@ impl<R: Read> Window<R> {
         let mut input = self.input.by_ref().take(STEP as u64);
         self.is_at_end = input.read_to_end(&mut self.text)? < STEP;
         if self.offset == 0 && kept == 1 {
-            refuse_packed(&self.text[1..])?;
+            refuse_compressed(&self.text[1..])?;
         }
         drop_nuls(&mut self.text, kept);
-        mend_spaces(&mut self.text, kept);
+        replace_no_break_spaces(&mut self.text, kept);
         if self.is_at_end && !self.text.ends_with(b"\n") {
             self.text.push(b'\n');
         }
@@ -86,7 +86,7 @@ impl<R: Read> Window<R> {
     }
 }
 
-fn refuse_packed(start: &[u8]) -> io::Result<()> {
+fn refuse_compressed(start: &[u8]) -> io::Result<()> {
     let packer = COMPRESSED
         .iter()
         .find(|(magic, _)| start.starts_with(magic));
@@ -113,7 +113,7 @@ fn drop_nuls(text: &mut Vec<u8>, from: usize) {
 }
 
 /// Mail makes no-break spaces of plain ones, as in `Mar  5`. They are in UTF-8 or in Latin-1.
-fn mend_spaces(text: &mut Vec<u8>, from: usize) {
+fn replace_no_break_spaces(text: &mut Vec<u8>, from: usize) {
     let (mut kept, mut at) = (from, from);
     while let Some(found) = memchr(0xa0, &text[at..]) {
         text.copy_within(at..=at + found, kept);

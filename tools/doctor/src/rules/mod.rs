@@ -1,15 +1,15 @@
 //! From evidence to findings. Within one severity they keep the order in which they are made here,
 //! which is causes before effects.
 
+mod by_symptom;
 mod fragments;
 mod manager;
 mod ports;
 mod quotes;
 mod subnet;
 mod timeouts;
-mod topics;
 
-pub(crate) use self::topics::about_peer;
+pub(crate) use self::by_symptom::about_peer;
 use crate::Finding;
 use crate::host::Hosts;
 use crate::log::Logs;
@@ -20,7 +20,7 @@ pub(crate) fn findings(logs: &Logs, hosts: &Hosts, probed: Option<Finding>) -> V
     all.extend(probed);
     all.extend(fragments::finding(logs));
     all.extend(manager::findings(logs));
-    all.extend(topics::findings(logs, hosts));
+    all.extend(by_symptom::findings(logs, hosts));
     let effects = timeouts::findings(logs, &all);
     all.extend(effects);
     all

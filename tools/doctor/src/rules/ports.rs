@@ -140,10 +140,10 @@ fn unmanaged(ports: &[Port]) -> Option<Finding> {
 fn down(hosts: &[Vec<&Port>]) -> Option<Finding> {
     let needed = hosts.iter().flat_map(|ports| {
         let up = || ports.iter().filter(|port| !port.is(State::Down));
-        let is_spared = move |address| up().any(|port| port.addresses.contains(address));
+        let is_served = move |address| up().any(|port| port.addresses.contains(address));
         let has_none_up = up().next().is_none();
         let down = ports.iter().copied().filter(|port| port.is(State::Down));
-        down.filter(move |port| has_none_up || !port.addresses.iter().all(is_spared))
+        down.filter(move |port| has_none_up || !port.addresses.iter().all(is_served))
     });
     let advice = "Polling means that nothing answers on the cable: check it and the switch's port. \
                   Disabled means that the port or its interface is switched off.";

@@ -1,11 +1,9 @@
 //! The `fragments` section, which `lnetctl` does not have.
 
-use ulnet::{FragmentCounts, Histogram, PoolUse};
+use ulnet::{FragmentCounts, Histogram, PoolUse, WorkerSet};
 use ulnet_config::Yaml;
 
-use crate::ctl::Workers;
-
-pub(super) fn fragments(node: &Workers) -> Yaml {
+pub(super) fn fragments(node: &WorkerSet) -> Yaml {
     let report = node.fragmentation();
     let peers = (report.peers.iter())
         .map(|(peer, counts)| with_counts(Yaml::map().with("peer", peer.to_string()), counts));

@@ -9,11 +9,10 @@ mod stalls;
 
 use std::collections::BTreeSet;
 
-use ulnet::{MessageCounts, Nid, Traffic};
+use ulnet::{MessageCounts, Nid, Traffic, WorkerSet};
 use ulnet_config::Yaml;
 
 use super::{Controller, Problem, RouteFilter, View};
-use crate::ctl::Workers;
 
 const FULL_HEALTH: u32 = 1000;
 
@@ -43,12 +42,12 @@ impl Detail {
 }
 
 impl Controller {
-    pub(super) fn show(&self, node: &Workers, views: &[View]) -> Result<String, Problem> {
+    pub(super) fn show(&self, node: &WorkerSet, views: &[View]) -> Result<String, Problem> {
         let texts = views.iter().map(|view| self.view(node, view));
         texts.map(|yaml| Ok(yaml?.to_string())).collect()
     }
 
-    fn view(&self, node: &Workers, view: &View) -> Result<Yaml, Problem> {
+    fn view(&self, node: &WorkerSet, view: &View) -> Result<Yaml, Problem> {
         let section = |key, value: Yaml| Yaml::map().with_some(key, Some(value));
         Ok(match *view {
             View::Nets(ref nets, level) => {
@@ -89,7 +88,7 @@ impl Controller {
         })
     }
 
-    fn export(&self, node: &Workers, detail: Detail) -> Result<Yaml, Problem> {
+    fn export(&self, node: &WorkerSet, detail: Detail) -> Result<Yaml, Problem> {
         let routes = routing::routes(node, &RouteFilter::default(), detail);
         let map = Yaml::map()
             .with_some("net", Some(self.nets(node, &[], detail)?))
@@ -102,8 +101,8 @@ impl Controller {
 }
 
 fn recovering(healths: impl Iterator<Item = (Nid, u32)>) -> Yaml {
-    let ailing = healths.filter(|&(_, health)| health < FULL_HEALTH);
-    let nids: BTreeSet<_> = ailing.map(|(nid, _)| nid).collect();
+    let unhealthy = healths.filter(|&(_, health)| health < FULL_HEALTH);
+    let nids: BTreeSet<_> = unhealthy.map(|(nid, _)| nid).collect();
     let numbered = nids.into_iter().enumerate();
     numbered.fold(Yaml::map(), |map, (at, nid)| {
         map.with(format_args!("nid-{at}"), nid)

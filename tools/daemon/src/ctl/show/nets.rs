@@ -1,19 +1,19 @@
 //! The `net` section.
 
 use rustix::io::Errno;
-use ulnet::{InterfaceInfo, Net, Nid, Policy};
+use ulnet::{InterfaceInfo, Net, Nid, Policy, WorkerSet};
 use ulnet_config::{COMMON_KEYS, LND_KEYS, Yaml};
 
 use super::routing::udsp_info;
 use super::{Detail, totals, with_counts_by_type, with_zeros};
 use crate::Text;
-use crate::ctl::{Controller, Problem, Workers};
+use crate::ctl::{Controller, Problem};
 use crate::setup::lnd_of;
 
 impl Controller {
     pub(super) fn nets(
         &self,
-        node: &Workers,
+        node: &WorkerSet,
         asked: &[Text<Net>],
         detail: Detail,
     ) -> Result<Yaml, Problem> {

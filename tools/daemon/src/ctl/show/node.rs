@@ -1,10 +1,10 @@
 //! The `global` and `statistics` sections.
 
-use ulnet::Stats;
-use ulnet_config::{GLOBAL_KEYS, Module, OWN_GLOBAL_KEYS, Yaml};
+use ulnet::{Node, Stats, WorkerSet};
+use ulnet_config::{GLOBAL_KEYS, Module, Yaml, own_global_keys};
 
 use super::{Detail, with_zeros};
-use crate::ctl::{Controller, Workers};
+use crate::ctl::{Controller, arrivals};
 
 /// A kernel counts failures and resends by cause and outcome, and ulnet only in total.
 const RESEND_COUNTERS: [&str; 12] = [
@@ -23,7 +23,7 @@ const RESEND_COUNTERS: [&str; 12] = [
 ];
 
 impl Controller {
-    pub(super) fn global(&self, node: &Workers, detail: Detail) -> Yaml {
+    pub(super) fn global(&self, node: &WorkerSet, detail: Detail) -> Yaml {
         let value = |name: &str| match node.settings().iter().find(|one| one.name == name) {
             Some(setting) => setting.effective,
             None => self.kept(Module::Lnet, name),
@@ -39,7 +39,7 @@ impl Controller {
             }
         }
         // A kernel refuses to import a key that it does not know.
-        OWN_GLOBAL_KEYS.into_iter().fold(map, |map, name| {
+        own_global_keys().fold(map, |map, name| {
             let usual = Module::Lnet.parameter(name).map(|known| known.default);
             map.with_some(
                 name,
@@ -48,7 +48,7 @@ impl Controller {
         })
     }
 
-    pub(super) fn statistics(&self, node: &Workers) -> Yaml {
+    pub(super) fn statistics(&self, node: &WorkerSet) -> Yaml {
         let (router, at_reset) = (node.router(), &self.stats_at_reset);
         let now = node.stats();
         let since = |counter: fn(&Stats) -> u64| counter(&now).saturating_sub(counter(at_reset));
@@ -74,21 +74,20 @@ impl Controller {
                 router.bytes_forwarded - self.forwarded_at_reset.1,
             )
             .with("drop_length", since(|stats| stats.bytes_dropped))
-            .with_some("workers", (node.0.len() > 1).then(|| self.shares(node)))
+            .with_some(
+                "workers",
+                (node.workers().len() > 1).then(|| self.worker_loads(node)),
+            )
     }
 
     /// How evenly the workers are loaded.
-    fn shares(&self, node: &Workers) -> Vec<Yaml> {
-        let workers = node
-            .0
-            .iter()
-            .zip(node.arrivals())
-            .zip(&self.arrivals_at_reset);
-        let share = workers.map(|((worker, now), before)| {
+    fn worker_loads(&self, node: &WorkerSet) -> Vec<Yaml> {
+        let load = |(worker, before): (&Node, &u64)| {
             Yaml::map()
                 .with("connections", worker.connections().len())
-                .with("messages", now - before)
-        });
-        share.collect()
+                .with("messages", arrivals(worker) - before)
+        };
+        let workers = node.workers().iter();
+        workers.zip(&self.arrivals_at_reset).map(load).collect()
     }
 }

@@ -3,13 +3,15 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use rustix::io::Errno;
-use ulnet::{Connection, InterfaceInfo, Nid, PeerInfo, PeerInterface, ProcessId, Routing, Setting};
+use ulnet::{
+    Connection, InterfaceInfo, Nid, PeerInfo, PeerInterface, ProcessId, Routing, Setting, WorkerSet,
+};
 use ulnet_config::Yaml;
 
 use super::routing::udsp_info;
 use super::{Detail, totals, with_counts_by_type, with_zeros};
 use crate::Text;
-use crate::ctl::{Problem, Workers};
+use crate::ctl::Problem;
 
 /// Bits of `peer state` (Lustre: `LNET_PEER_*` in `lib-types.h`).
 const MULTI_RAIL: u32 = 1 << 0;
@@ -20,7 +22,7 @@ type Connections = HashMap<ProcessId, Vec<Yaml>>;
 
 /// What is looked up once for all peers.
 struct Context<'a> {
-    node: &'a Workers,
+    node: &'a WorkerSet<'a>,
     interfaces: Vec<InterfaceInfo>,
     gateways: HashSet<ProcessId>,
     is_router: bool,
@@ -32,9 +34,9 @@ impl Context<'_> {
         if !self.is_router && !is_gateway {
             return "NA";
         }
-        let ways = self.node.ways(id).unwrap_or_default().into_iter();
-        let direct = ways.filter(|way| way.gateway.is_none() && way.target == id);
-        match direct.map(|way| way.status.is_ok()).max() {
+        let paths = self.node.ways(id).unwrap_or_default().into_iter();
+        let direct = paths.filter(|path| path.gateway.is_none() && path.target == id);
+        match direct.map(|path| path.status.is_ok()).max() {
             Some(true) => "up",
             Some(false) => "down",
             None => "NA",
@@ -57,14 +59,18 @@ impl Context<'_> {
     }
 }
 
-pub(super) fn list(node: &Workers) -> Yaml {
+pub(super) fn list(node: &WorkerSet) -> Yaml {
     let interfaces = node.peers().into_iter().flat_map(|peer| peer.interfaces);
     let nids: BTreeSet<_> = interfaces.map(|one| one.nid).collect();
     let items = nids.into_iter().map(|nid| Yaml::map().with("nid", nid));
     Yaml::List(items.collect())
 }
 
-pub(super) fn peers(node: &Workers, asked: &[Text<Nid>], detail: Detail) -> Result<Yaml, Problem> {
+pub(super) fn peers(
+    node: &WorkerSet,
+    asked: &[Text<Nid>],
+    detail: Detail,
+) -> Result<Yaml, Problem> {
     let mut all = node.peers();
     let known = all.iter().flat_map(|peer| &peer.interfaces);
     let known: HashSet<_> = known.map(|one| one.nid).collect();

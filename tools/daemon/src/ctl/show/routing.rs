@@ -2,16 +2,16 @@
 
 use std::collections::HashSet;
 
-use ulnet::{BufferPool, Nid, Policy, RouteInfo, RouterInfo, Routing};
+use ulnet::{BufferPool, Nid, Policy, RouteInfo, RouterInfo, Routing, WorkerSet};
 use ulnet_config::{BUFFER_KEYS, Udsp, Yaml, short_id};
 
 use super::Detail;
 use crate::Text;
-use crate::ctl::{Problem, RouteFilter, Workers, policies};
+use crate::ctl::{Problem, RouteFilter, policies};
 
 const PAGE_BYTES: usize = 4096;
 
-pub(super) fn routes(node: &Workers, filter: &RouteFilter, detail: Detail) -> Yaml {
+pub(super) fn routes(node: &WorkerSet, filter: &RouteFilter, detail: Detail) -> Yaml {
     let gateways: HashSet<_> = filter.gateways.iter().map(|gateway| gateway.0).collect();
     let nets: HashSet<_> = filter.nets.iter().map(|&Text(net)| net).collect();
     let passes = |RouteInfo { route, .. }: &RouteInfo| {
@@ -49,7 +49,7 @@ fn route(known: &RouteInfo, detail: Detail) -> Yaml {
 }
 
 /// Appends `routing` and `buffers`. An export has each only if it is not the default.
-pub(super) fn with_routing(map: Yaml, node: &Workers, detail: Detail) -> Yaml {
+pub(super) fn with_routing(map: Yaml, node: &WorkerSet, detail: Detail) -> Yaml {
     let router = node.router();
     let is_on = router.routing != Routing::Off;
     let enable = Yaml::map().with("enable", u8::from(is_on));
@@ -126,7 +126,7 @@ fn forwarding(router: &RouterInfo) -> Yaml {
         .with("destination_waits", router.destination_waits)
 }
 
-pub(super) fn udsp(node: &Workers, index: Option<u32>, detail: Detail) -> Result<Yaml, Problem> {
+pub(super) fn udsp(node: &WorkerSet, index: Option<u32>, detail: Detail) -> Result<Yaml, Problem> {
     let only = index
         .map(|index| policies::checked(node, index))
         .transpose()?;

@@ -3,8 +3,8 @@
 use crate::Place;
 use crate::draft::Draft;
 
-pub(super) fn mend(text: &str, file: &Place, draft: &mut Draft) -> String {
-    let mut mended = String::with_capacity(text.len());
+pub(super) fn repair(text: &str, file: &Place, draft: &mut Draft) -> String {
+    let mut repaired = String::with_capacity(text.len());
     for (number, line) in (1..).zip(text.lines().map(str::trim_end)) {
         let (key, value) = line.split_once(':').unwrap_or((line, ""));
         let value = value.trim_start();
@@ -13,17 +13,17 @@ pub(super) fn mend(text: &str, file: &Place, draft: &mut Draft) -> String {
         } else if is_prompt(line) {
             draft.warn(file.at(number).says(line, "a shell prompt, ignored"));
         } else if key.trim_start_matches([' ', '\t', '-']) == "descr" && is_whole(value) {
-            mended += &quoted(key, value);
+            repaired += &quoted(key, value);
         } else if let Some(pattern) = bare_pattern(value) {
             let why = "accepted, but lnetctl needs quotes around a value that starts with * or [";
             draft.warn(file.at(number).says(pattern, why));
-            mended += &quoted(key, pattern);
+            repaired += &quoted(key, pattern);
         } else {
-            mended += line;
+            repaired += line;
         }
-        mended.push('\n');
+        repaired.push('\n');
     }
-    mended
+    repaired
 }
 
 /// `$ lnetctl net show`, or `[root@oss1 ~]# cat /etc/lnet.conf`.

@@ -1,4 +1,4 @@
-use ulnet::{Error, ErrorKind};
+use crate::{Error, ErrorKind};
 
 /// Why a command or a test did not succeed, in one line.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -7,7 +7,7 @@ use crate::Severity::{self, Error, Notice, Warning};
 use crate::host::Hosts;
 use crate::log::{Logs, Symptom, Symptom::*};
 
-struct Topic {
+struct Rule {
     symptom: Symptom,
     /// Quoted too, if they are about the same peers.
     along: &'static [Symptom],
@@ -19,7 +19,7 @@ struct Topic {
     advice: &'static str,
 }
 
-impl Topic {
+impl Rule {
     fn finding(&self, peers: &str) -> Finding {
         let finding = Finding::new(self.severity, self.cause.replace("{}", peers), self.advice);
         match self.question {
@@ -30,9 +30,9 @@ impl Topic {
 }
 
 pub(super) fn findings(logs: &Logs, hosts: &Hosts) -> Vec<Finding> {
-    let finding = |topic: &Topic| {
-        let mut tallies = logs.of(&[topic.symptom]);
-        match topic.symptom {
+    let finding = |rule: &Rule| {
+        let mut tallies = logs.of(&[rule.symptom]);
+        match rule.symptom {
             // Each of these has a finding that says more.
             RdmaSetup => tallies.retain(|tally| tally.code != Some(-90)),
             Rtr | Completion if has_wrong_card(hosts) => {
@@ -45,12 +45,12 @@ pub(super) fn findings(logs: &Logs, hosts: &Hosts) -> Vec<Finding> {
             _ => {}
         }
         tallies.first()?;
-        let finding = topic.finding(&peers(&tallies));
-        tallies.extend(related(logs, &tallies, topic.along));
+        let finding = rule.finding(&peers(&tallies));
+        tallies.extend(related(logs, &tallies, rule.along));
         let holders = hosts
             .kernel_lnet
             .iter()
-            .filter(|_| topic.symptom == PortInUse);
+            .filter(|_| rule.symptom == PortInUse);
         Some(finding.citing(logs, &tallies).quoting(holders.cloned()))
     };
     all().filter_map(finding).collect()
@@ -58,18 +58,18 @@ pub(super) fn findings(logs: &Logs, hosts: &Hosts) -> Vec<Finding> {
 
 /// The finding for a symptom that was seen at first hand.
 pub(crate) fn about_peer(symptom: Symptom, peer: &str) -> Option<Finding> {
-    Some(all().find(|topic| topic.symptom == symptom)?.finding(peer))
+    Some(all().find(|rule| rule.symptom == symptom)?.finding(peer))
 }
 
-fn all() -> impl Iterator<Item = &'static Topic> {
+fn all() -> impl Iterator<Item = &'static Rule> {
     [MANAGER, LOCAL, CONNECTING, CONNECTED]
         .into_iter()
         .flatten()
 }
 
-macro_rules! topics {
+macro_rules! rules {
     ($($symptom:ident [$($along:ident),*] $severity:ident $cause:literal $question:literal $advice:literal;)*) => {
-        &[$(Topic {
+        &[$(Rule {
             symptom: $symptom,
             along: &[$($along),*],
             severity: $severity,
@@ -80,7 +80,7 @@ macro_rules! topics {
     };
 }
 
-const MANAGER: &[Topic] = topics! {
+const MANAGER: &[Rule] = rules! {
     UnknownGuid [CannotBind] Error
     "OpenSM is told to use {}, which its host does not have, so it did not start."
     ""
@@ -123,7 +123,7 @@ const MANAGER: &[Topic] = topics! {
     "The line after it names the attribute and the path. Compare that device's firmware with others'.";
 };
 
-const LOCAL: &[Topic] = topics! {
+const LOCAL: &[Rule] = rules! {
     InterfaceDown [InterfaceUp] Error
     "A local port or card went down: {}."
     "whether the cable, the switch or the card is the cause"
@@ -167,7 +167,7 @@ const LOCAL: &[Topic] = topics! {
     "Give `ibv_devinfo` of both hosts to `ulnet doctor --log`, and name the card in the program.";
 };
 
-const CONNECTING: &[Topic] = topics! {
+const CONNECTING: &[Rule] = rules! {
     Address [NotConnected] Error
     "Connecting to {} failed at the address stage: ARP over the RDMA interface found nobody."
     "whether the peer is down, the address is wrong, or IPoIB has no subnet manager"
@@ -228,7 +228,7 @@ const CONNECTING: &[Topic] = topics! {
     "Ping it. To end the messages, set the same peer_credits and map_on_demand on both sides.";
 };
 
-const CONNECTED: &[Topic] = topics! {
+const CONNECTED: &[Rule] = rules! {
     NoRoute [RouterDown] Error
     "LNet has no usable route to {}."
     "whether none is configured, or all its routers are down"

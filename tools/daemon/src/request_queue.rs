@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use parking_lot::Mutex;
 use serde::Serialize;
-use ulnet::Waker;
+use ulnet::{Snapshot, Waker};
 
 use crate::Request;
 use crate::control::wire;
@@ -14,7 +14,7 @@ use crate::control::wire;
 /// An answer that is yet to be encoded, which is left to its client's thread.
 pub(crate) type Answer = Box<dyn FnOnce() -> Vec<u8> + Send>;
 
-/// The way back to one client. It may be kept until the answer is known.
+/// Sends one client its answer. It may be kept until the answer is known.
 ///
 /// Dropping it tells the client that the daemon is stopping.
 #[derive(Debug)]
@@ -27,9 +27,19 @@ impl Responder {
     }
 }
 
+/// What waits in the queue.
+#[derive(Debug)]
+#[allow(clippy::large_enum_variant)]
+pub(crate) enum Queued {
+    /// From the control socket.
+    Client(Request, Responder),
+    /// From the metrics exporter.
+    Snapshot(Sender<Snapshot>),
+}
+
 /// A daemon's queue of requests. Clones share it.
 #[derive(Clone, Debug)]
-pub struct Inbox(Arc<Shared>);
+pub struct RequestQueue(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
@@ -38,10 +48,10 @@ struct Shared {
     flagged: AtomicBool,
     waker: Waker,
     /// `None` once the daemon is told to stop. Each client has one request at most.
-    queue: Mutex<Option<Vec<(Request, Responder)>>>,
+    queue: Mutex<Option<Vec<Queued>>>,
 }
 
-impl Inbox {
+impl RequestQueue {
     pub(crate) fn new(waker: Waker) -> Self {
         Self(Arc::new(Shared {
             flagged: AtomicBool::new(false),
@@ -58,14 +68,24 @@ impl Inbox {
 
     pub(crate) fn post(&self, request: Request) -> Receiver<Answer> {
         let (sender, receiver) = mpsc::channel();
-        if let Some(queue) = &mut *self.0.queue.lock() {
-            queue.push((request, Responder(sender)));
-        }
-        self.flag();
+        self.push(Queued::Client(request, Responder(sender)));
         receiver
     }
 
-    /// Makes the daemon look up from its own worker.
+    pub(crate) fn request_snapshot(&self) -> Receiver<Snapshot> {
+        let (sender, receiver) = mpsc::channel();
+        self.push(Queued::Snapshot(sender));
+        receiver
+    }
+
+    fn push(&self, request: Queued) {
+        if let Some(queue) = &mut *self.0.queue.lock() {
+            queue.push(request);
+        }
+        self.flag();
+    }
+
+    /// Makes the daemon stop polling its own worker, and pause the others.
     pub(crate) fn flag(&self) {
         self.0.flagged.store(true, Ordering::SeqCst);
         self.0.waker.wake();
@@ -77,7 +97,7 @@ impl Inbox {
     }
 
     /// The requests that wait, or `None` if it is time to stop.
-    pub(crate) fn take(&self) -> Option<Vec<(Request, Responder)>> {
+    pub(crate) fn take(&self) -> Option<Vec<Queued>> {
         self.0.flagged.store(false, Ordering::SeqCst);
         self.0.queue.lock().as_mut().map(std::mem::take)
     }

@@ -4,7 +4,20 @@ const UNITS: [(&str, u32); 4] = [("T", 40), ("G", 30), ("M", 20), ("K", 10)];
 
 /// Reads one size. Every suffix is a power of 1024, in either case.
 pub fn parse(text: &str) -> Result<u64, String> {
-    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
+    parse_in_radix(text, 10)
+}
+
+/// The same as `lst` reads it, where `0x` starts a hexadecimal number and `0` an octal one.
+pub fn parse_c_style(text: &str) -> Result<u64, String> {
+    let text = text.strip_prefix('+').unwrap_or(text);
+    match text.strip_prefix("0x") {
+        Some(hex) => parse_in_radix(hex, 16),
+        None => parse_in_radix(text, if text.starts_with('0') { 8 } else { 10 }),
+    }
+}
+
+fn parse_in_radix(text: &str, radix: u32) -> Result<u64, String> {
+    let digits = text.chars().take_while(|c| c.is_digit(radix)).count();
     let (number, suffix) = text.split_at(digits);
     let suffix = suffix.to_ascii_uppercase();
     let names = |unit| matches!(suffix.strip_prefix(unit), Some("" | "B" | "IB"));
@@ -15,7 +28,7 @@ pub fn parse(text: &str) -> Result<u64, String> {
     let Some(shift) = shift.filter(|_| digits > 0) else {
         return Err(format!("{text:?} is not a size like 4096, 4K or 1MiB"));
     };
-    let bytes = number.parse::<u64>().ok();
+    let bytes = u64::from_str_radix(number, radix).ok();
     (bytes.and_then(|bytes| bytes.checked_mul(1 << shift))).ok_or(format!("{text} is too large"))
 }
 

@@ -1,12 +1,12 @@
-//! One report: what happened between two samples. `--json` prints it as it is.
+//! What happened between two [`Sample`]s. The field names are those of `ulnet top --json`.
 
-use std::cmp::Ordering;
+#![allow(missing_docs)]
+
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
 
-use clap::ValueEnum;
 use serde::Serialize;
-use ulnet_daemon::sample::{Counters, Fault, Peer, Sample};
+
+use crate::sample::{Counters, Fault, Peer, Sample};
 
 #[derive(Debug, Serialize)]
 pub struct Frame {
@@ -36,7 +36,7 @@ pub struct PeerRow {
     pub load: Load,
     /// The daemon orders peers by their numbers, which their text would not.
     #[serde(skip)]
-    place: usize,
+    pub place: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -51,49 +51,6 @@ pub struct Load {
     pub errors_per_s: f64,
     /// Only the reasons for which something waited.
     pub stalls_per_s: BTreeMap<String, f64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Sort {
-    Bytes,
-    Messages,
-    Stalls,
-    Errors,
-    Credits,
-    Health,
-    Peer,
-}
-
-impl Sort {
-    pub fn next(self) -> Self {
-        let all = Self::value_variants();
-        all[(self as usize + 1) % all.len()]
-    }
-
-    /// The greatest comes first.
-    fn weight(self, row: &PeerRow) -> f64 {
-        let load = &row.load;
-        match self {
-            Self::Bytes => load.sent_mib_per_s + load.received_mib_per_s,
-            Self::Messages => load.sent_per_s + load.received_per_s,
-            Self::Stalls => load.stalls_per_s.values().fold(0.0, |sum, rate| sum + rate),
-            Self::Errors => load.errors_per_s,
-            Self::Credits => load.demand.into(),
-            Self::Health if row.failure.is_some() => 1.0,
-            Self::Health => -f64::from(load.health),
-            Self::Peer => 0.0,
-        }
-    }
-}
-
-impl fmt::Display for Sort {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            self.to_possible_value()
-                .expect("none is skipped")
-                .get_name(),
-        )
-    }
 }
 
 impl Frame {
@@ -131,13 +88,6 @@ impl Frame {
             interfaces: interfaces.collect(),
             peers: peers.collect(),
         }
-    }
-
-    pub fn sort(&mut self, by: Sort) {
-        let order = |a: &PeerRow, b: &PeerRow| -> Ordering {
-            (by.weight(b).total_cmp(&by.weight(a))).then(a.place.cmp(&b.place))
-        };
-        self.peers.sort_unstable_by(order);
     }
 }
 
@@ -179,56 +129,5 @@ impl Load {
             errors_per_s: rate(&|counters| counters.failed + counters.dropped),
             stalls_per_s: stalls.filter(|&(_, rate)| rate > 0.0).collect(),
         }
-    }
-}
-
-#[cfg(test)]
-pub mod tests {
-    use super::*;
-
-    pub fn sample(seconds: f64, peers: &[(&str, u64, u64)]) -> Sample {
-        let peer = |&(id, sent, stalls): &(&str, u64, u64)| Peer {
-            id: id.into(),
-            connected: true,
-            traffic: Counters {
-                sent,
-                sent_bytes: sent << 19,
-                stalls: [("peer_credit".into(), stalls)].into(),
-                ..Counters::default()
-            },
-            ..Peer::default()
-        };
-        let mut sample = Sample::default();
-        (sample.seconds, sample.peers) = (seconds, peers.iter().map(peer).collect());
-        sample
-    }
-
-    #[test]
-    fn rates_survive_peers_that_come_go_and_reconnect() {
-        let before = sample(
-            10.0,
-            &[("gone", 5, 0), ("steady", 100, 4), ("back", 900, 9)],
-        );
-        let after = sample(12.0, &[("new", 2, 0), ("steady", 140, 4), ("back", 8, 6)]);
-        let mut frame = Frame::between(&before, &after);
-        frame.sort(Sort::Bytes);
-        let rates = frame
-            .peers
-            .iter()
-            .map(|row| (&*row.peer, row.load.sent_per_s, row.load.sent_mib_per_s));
-        assert!(rates.eq([
-            ("steady", 20.0, 10.0),
-            ("back", 4.0, 2.0),
-            ("new", 1.0, 0.5)
-        ]));
-        frame.sort(Sort::Stalls);
-        assert!(
-            frame
-                .peers
-                .iter()
-                .map(|row| &row.peer)
-                .eq(["back", "new", "steady"])
-        );
-        assert_eq!(frame.peers[0].load.stalls_per_s["peer_credit"], 3.0);
     }
 }

@@ -15,19 +15,19 @@ static FOLDED: [u8; 256] = {
     table
 };
 
-pub(super) fn squeeze(text: &str) -> Vec<u8> {
+pub(super) fn normalize(text: &str) -> Vec<u8> {
     let folded = text.bytes().map(|byte| FOLDED[usize::from(byte)]);
     folded.filter(|&byte| byte != 0).collect()
 }
 
 #[derive(Default)]
-pub(super) struct Squeezed {
+pub(super) struct Normalized {
     pub(super) text: Vec<u8>,
     /// Where each byte is in the original.
     pub(super) origins: Vec<u32>,
 }
 
-impl Squeezed {
+impl Normalized {
     pub(super) fn fill(&mut self, original: &[u8]) {
         self.text.resize(original.len(), 0);
         self.origins.resize(original.len(), 0);

@@ -27,7 +27,7 @@ const MAX_NAME: usize = 64;
 const MAX_GAP: u64 = 400;
 
 #[derive(Debug, Default)]
-pub(crate) struct Paste {
+pub(crate) struct ListingParser {
     source: String,
     ports: Vec<Port>,
     /// By the prefix of their lines, since hosts' lines may be interleaved.
@@ -49,7 +49,7 @@ struct Listing {
     last_line: u64,
 }
 
-impl Paste {
+impl ListingParser {
     pub(crate) fn new(source: &str) -> Self {
         Self {
             source: source.into(),
