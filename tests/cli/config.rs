@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use crate::harness::ulnet;
 
-const ROUTER: &str = "config/tests/files/router.conf";
-const SERVER: &str = "config/tests/files/server.yaml";
+const ROUTER: &str = "tools/config/tests/files/router.conf";
+const SERVER: &str = "tools/config/tests/files/server.yaml";
 
 fn report(arguments: &str) -> Value {
     let outcome = ulnet(&format!("config {arguments} --json")).success();
@@ -84,7 +84,7 @@ fn bad_files_and_usage_get_one_line() {
             "no-such.conf: cannot read it",
         ),
         ("check Cargo.toml", 1, "Cargo.toml:"),
-        ("check src", 1, "no *.conf file"),
+        ("check docs", 1, "no *.conf file"),
         ("check /dev/zero", 1, "32 MiB"),
         ("check", 2, "FILE"),
         ("diff a b --a-runs 2.5", 2, "2.12, 2.15, 2.17 or ulnet"),

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use crate::harness::{Process, command, scratch, signal, ulnet};
 
-const FRAGMENTS: &str = "doctor/tests/files/fragments.log";
-const FAILOVER: &str = "doctor/tests/files/failover.txt";
+const FRAGMENTS: &str = "tools/doctor/tests/files/fragments.log";
+const FAILOVER: &str = "tools/doctor/tests/files/failover.txt";
 
 fn report(arguments: &str) -> Value {
     serde_json::from_str(
@@ -65,9 +65,9 @@ fn what_cannot_be_read_is_named() {
     fs::write(&packed, b"\x1f\x8b\x08\0").unwrap();
     ulnet(&format!("doctor --log {}", packed.display())).assert_one_line(1, "zcat");
     ulnet("doctor --log absent").assert_one_line(1, "cannot read absent");
-    ulnet("doctor --log src").assert_one_line(1, "directory");
+    ulnet("doctor --log docs").assert_one_line(1, "directory");
     ulnet("doctor --sysfs absent").assert_one_line(1, "cannot read absent");
-    ulnet("doctor --sysfs src").assert_one_line(1, "not a copy of /sys");
+    ulnet("doctor --sysfs docs").assert_one_line(1, "not a copy of /sys");
     ulnet("doctor --utc-offset 2").assert_one_line(2, "+02:00");
 }
 
