@@ -45,7 +45,7 @@ impl Hosts {
         }
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         let text = text.replace(['\0', '\u{feff}', '\u{fffd}'], "");
-        let lines = text.split_terminator(['\n']).zip(1..);
+        let lines = text.lines().flat_map(|line| line.split('\r')).zip(1..);
         let wanted = lines.flat_map(|(line, number)| {
             guids(line).map(move |guid| WantedGuid {
                 guid,
