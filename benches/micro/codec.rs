@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use criterion::Criterion;
-use ulnet_o2ib::wire::{self, Body, Descriptor, Envelope, Fragment, Frame};
+use ulnet_o2ib::wire::{self, Body, Envelope, Fragment, Frame, RdmaDescriptor};
 
 use crate::fixture::{PAYLOAD_BYTES, local, put_header, remote};
 
@@ -48,7 +48,7 @@ pub fn put_ack(criterion: &mut Criterion) {
         let body = Body::PutAck {
             source_cookie: 3,
             sink_cookie: 4,
-            sink: Descriptor {
+            sink: RdmaDescriptor {
                 key: 5,
                 fragments: fragments.collect(),
             },

@@ -7,6 +7,7 @@
 
 mod backoff;
 pub mod bounce;
+mod connector;
 mod deadlines;
 mod directory;
 mod engine;
@@ -41,6 +42,7 @@ mod timer;
 mod traffic;
 pub mod tunable;
 
+pub use connector::Connector;
 pub use directory::{PeerInfo, PeerInterface};
 pub use engine::{Core, CoreSettings, Delegation};
 pub use entry::Entry;

@@ -98,7 +98,7 @@ pub use ulnet_core::{
     Stage, Stall, Stalls, Stats, Time, Timer, TimerId, Traffic, Way,
 };
 pub use ulnet_memory::{Buffer, Memory};
-pub use ulnet_o2ib::fragments::report::{
+pub use ulnet_o2ib::fragments::{
     Approach, FragmentCounts, Fragmentation, Histogram, MappingCounts, PoolUse,
 };
 pub use worker_set::WorkerSet;

@@ -5,7 +5,6 @@ use std::time::Duration;
 use ulnet_core::parameters::Parameters;
 use ulnet_core::tunable::Setting;
 use ulnet_core::{Connection, Error, ErrorKind, FULL_HEALTH, NiId, Nid, Snapshot, Stats, error};
-use ulnet_o2ib::fragments::report::merge_peers;
 
 use crate::interface::{Port, Site};
 use crate::tunables::{self, DISCOVERY_DISABLED, SPIN, TRANSACTION_TIMEOUT};
@@ -92,7 +91,6 @@ impl Node {
         for driver in &self.worker.drivers {
             (driver.lnd).report_fragmentation(&self.worker.core, &mut report);
         }
-        merge_peers(&mut report);
         report
     }
 

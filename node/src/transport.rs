@@ -2,7 +2,7 @@
 
 use ulnet_core::{Lnd, LndContext};
 use ulnet_fabric::Fabric;
-use ulnet_o2ib::fragments::report::Fragmentation;
+use ulnet_o2ib::fragments::Fragmentation;
 use ulnet_o2ib::{Account, O2ib};
 use ulnet_sock::Sock;
 

@@ -48,7 +48,7 @@ impl Fault {
         }
     }
 
-    /// A peer that says goodbye is no news.
+    /// An orderly disconnect or a cancel, which deserves no warning.
     pub(crate) fn is_routine(&self) -> bool {
         match self {
             Self::Malformed(_) => false,

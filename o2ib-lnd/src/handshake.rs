@@ -36,7 +36,7 @@ pub(crate) fn limits(depth: u16) -> Params {
 
 /// A CONNREQ that may be accepted, unless what we know of its sender says otherwise.
 #[derive(Debug)]
-pub(crate) struct Applicant {
+pub(crate) struct Requester {
     pub(crate) id: ProcessId,
     /// For messages to it.
     pub(crate) envelope: Envelope,
@@ -69,12 +69,12 @@ impl From<Malformed> for Refusal {
     }
 }
 
-pub(crate) fn judge_request(
+pub(crate) fn check_request(
     own: &Identity,
     own_limits: Params,
     from: Ipv4Addr,
     private_data: &[u8],
-) -> Result<Applicant, Refusal> {
+) -> Result<Requester, Refusal> {
     let frame = Frame::decode(private_data.into())?;
     let asked = frame.envelope;
     if asked.version != VERSION {
@@ -87,7 +87,10 @@ pub(crate) fn judge_request(
     let id = incarnation::owner(asked.source, asked.source_incarnation);
     check_names(own, id, asked.target, from).map_err(|why| Refusal::new(Reason::FATAL, why))?;
     if ![0, own.incarnation].contains(&asked.target_incarnation) {
-        return Err(Refusal::new(Reason::STALE, "it knew our earlier life"));
+        return Err(Refusal::new(
+            Reason::STALE,
+            "it knew our earlier incarnation",
+        ));
     }
     let reason = if params.message_bytes > MESSAGE_BYTES || params.depth < MIN_DEPTH {
         Reason::FATAL
@@ -96,7 +99,7 @@ pub(crate) fn judge_request(
     } else if params.max_frags == 0 {
         Reason::FRAGS
     } else {
-        return Ok(Applicant {
+        return Ok(Requester {
             id,
             envelope: Envelope {
                 source_incarnation: own.incarnation,
@@ -122,7 +125,7 @@ fn check_names(own: &Identity, id: ProcessId, target: Nid, from: Ipv4Addr) -> Re
     {
         return Err(format!("{id} cannot be a neighbour of {}", own.id));
     }
-    // The claim is the peer's word, so the address it really came from must pass too.
+    // The peer chooses the NID that it sends, so the address it really came from must pass too.
     if !own.allows(claimed) || !own.allows(Nid::new(from, nid.net())) {
         return Err(format!("{id} is not on the allow list"));
     }
@@ -130,7 +133,7 @@ fn check_names(own: &Identity, id: ProcessId, target: Nid, from: Ipv4Addr) -> Re
 }
 
 /// Checks the CONNACK that answers `offer`, and returns the connection's envelope and values.
-pub(crate) fn judge_acceptance(
+pub(crate) fn check_acceptance(
     sent: &Envelope,
     offer: &Offer,
     private_data: &[u8],
@@ -166,7 +169,7 @@ pub(crate) fn offers_compact(private_data: &[u8]) -> bool {
 
 /// The next offer and the pause before it, or why there is none. The kind is `Rejected` only if a
 /// later attempt would get the same answer.
-pub(crate) fn judge_rejection(
+pub(crate) fn check_rejection(
     offer: &Offer,
     private_data: &[u8],
 ) -> Result<(Offer, Duration), (ErrorKind, String)> {
@@ -273,23 +276,23 @@ mod tests {
         bytes
     }
 
-    fn judged(change: impl Fn(&mut Envelope, &mut Params)) -> Result<Applicant, Reason> {
+    fn checked(change: impl Fn(&mut Envelope, &mut Params)) -> Result<Requester, Reason> {
         let (mut envelope, mut params) = (kernel_envelope(), limits(8));
         change(&mut envelope, &mut params);
         let request = encoded(envelope, Body::ConnReq(params));
-        judge_request(&own(), limits(16), PEER, &request).map_err(|refusal| refusal.reason)
+        check_request(&own(), limits(16), PEER, &request).map_err(|refusal| refusal.reason)
     }
 
     #[test]
     fn a_lower_offer_is_taken_as_it_is() {
-        let applicant = judged(|_, params| params.max_frags = 256).unwrap();
-        assert_eq!(applicant.id.to_string(), "12345-192.0.2.1@o2ib");
-        let Applicant {
+        let requester = checked(|_, params| params.max_frags = 256).unwrap();
+        assert_eq!(requester.id.to_string(), "12345-192.0.2.1@o2ib");
+        let Requester {
             envelope, params, ..
-        } = applicant;
+        } = requester;
         assert_eq!((params.depth, params.max_frags), (8, 256));
-        let lives = (envelope.source_incarnation, envelope.target_incarnation);
-        assert_eq!(lives, (22, 11));
+        let incarnations = (envelope.source_incarnation, envelope.target_incarnation);
+        assert_eq!(incarnations, (22, 11));
     }
 
     #[test]
@@ -313,7 +316,7 @@ mod tests {
             (|_, p| (p.depth, p.max_frags) = (17, 0), Reason::DEPTH),
         ];
         for (number, (change, reason)) in cases.into_iter().enumerate() {
-            assert_eq!(judged(change).unwrap_err(), reason, "case {number}");
+            assert_eq!(checked(change).unwrap_err(), reason, "case {number}");
         }
     }
 
@@ -321,7 +324,7 @@ mod tests {
     fn an_allowed_name_from_another_address_is_refused() {
         let request = encoded(kernel_envelope(), Body::ConnReq(limits(8)));
         let from = Ipv4Addr::new(192, 0, 2, 99);
-        let refusal = judge_request(&own(), limits(8), from, &request).unwrap_err();
+        let refusal = check_request(&own(), limits(8), from, &request).unwrap_err();
         assert!(refusal.why.contains("allow list") && !refusal.malformed);
     }
 
@@ -348,7 +351,7 @@ mod tests {
                 ..limits(depth)
             },
         };
-        judge_rejection(offer, &reject.encode()).map(|(next, _)| next)
+        check_rejection(offer, &reject.encode()).map(|(next, _)| next)
     }
 
     #[test]
@@ -383,14 +386,14 @@ mod tests {
             let may_pass = [Reason::NO_RESOURCES, Reason::EARLY].contains(&reason);
             assert_eq!(kind == ErrorKind::Unreachable, may_pass, "{said}");
         }
-        let (kind, said) = judge_rejection(&first_offer(), &[7; 148]).unwrap_err();
+        let (kind, said) = check_rejection(&first_offer(), &[7; 148]).unwrap_err();
         assert!(kind == ErrorKind::Rejected && said.contains("not an LNet node"));
     }
 
     #[test]
     fn a_rejection_with_no_reason_is_a_hang_up() {
         for silence in [&[][..], &[0; 148]] {
-            let (kind, _) = judge_rejection(&first_offer(), silence).unwrap_err();
+            let (kind, _) = check_rejection(&first_offer(), silence).unwrap_err();
             assert_eq!(kind, ErrorKind::Unreachable);
         }
     }
@@ -411,7 +414,7 @@ mod tests {
         };
         let judge = |envelope, params| {
             let bytes = encoded(envelope, Body::ConnAck(params));
-            judge_acceptance(&sent, &first_offer(), &bytes)
+            check_acceptance(&sent, &first_offer(), &bytes)
         };
         assert_eq!(
             judge(answer, limits(8)).unwrap(),

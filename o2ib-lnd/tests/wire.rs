@@ -139,7 +139,7 @@ fn a_message_cut_anywhere_is_malformed_even_if_its_length_agrees() {
 }
 
 #[test]
-fn a_descriptor_has_1_to_257_fragments() {
+fn an_rdma_descriptor_has_1_to_257_fragments() {
     let mut messages = captured_messages().into_iter();
     let put_ack = messages.find(|bytes| bytes[6] == 0xd4).unwrap();
     for (count, valid) in [

@@ -1,6 +1,8 @@
 //! Why a peer's connections end, and what its operations are told.
 
+use std::fmt::Display;
 use std::io;
+use std::net::SocketAddrV4;
 
 use rustix::io::Errno;
 use ulnet_core::{Error, ErrorKind, Malformed, ProcessId, Stage, error};
@@ -8,7 +10,7 @@ use ulnet_core::{Error, ErrorKind, Malformed, ProcessId, Stage, error};
 #[derive(Debug)]
 pub(crate) enum Fault {
     Malformed(Malformed),
-    /// The peer closed or reset it. Its other connections may still hold its last words.
+    /// The peer closed or reset it. Its other connections may still have unread messages.
     Closed,
     System(Errno),
 }
@@ -45,8 +47,36 @@ impl Fault {
     }
 }
 
-pub(crate) fn lost(kind: ErrorKind, peer: ProcessId, why: impl std::fmt::Display) -> Error {
+pub(crate) fn lost(kind: ErrorKind, peer: ProcessId, why: impl Display) -> Error {
     error(kind, format_args!("lost the connection to {peer}: {why}")).at(Stage::Transfer, peer)
+}
+
+pub(crate) fn cannot_connect(
+    kind: ErrorKind,
+    stage: Stage,
+    id: ProcessId,
+    why: impl Display,
+) -> Error {
+    error(kind, format_args!("cannot connect to {id}: {why}")).at(stage, id)
+}
+
+pub(crate) fn not_connected(id: ProcessId, address: SocketAddrV4, errno: Errno) -> Error {
+    let kind = if is_shortage(errno) {
+        ErrorKind::Exhausted
+    } else {
+        ErrorKind::Unreachable
+    };
+    let (stage, why) = match errno {
+        Errno::CONNREFUSED => (
+            Stage::NoListener,
+            format!("nothing listens on TCP {address}; check that it is running"),
+        ),
+        // ARP got no answer, here or at the last router.
+        Errno::HOSTUNREACH => (Stage::Address, explain(errno)),
+        Errno::NETUNREACH => (Stage::Route, explain(errno)),
+        _ => (Stage::Connect, explain(errno)),
+    };
+    cannot_connect(kind, stage, id, why)
 }
 
 /// The same cause, for a message of which no byte has left.

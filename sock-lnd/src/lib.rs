@@ -4,19 +4,20 @@
 
 #![deny(unsafe_code)]
 
+mod acceptor;
 mod connection;
 mod fault;
 mod link;
 mod lnd;
+mod parked_payloads;
 mod port;
-mod receipts;
 mod socket;
-mod spool;
 #[allow(unsafe_code)]
 mod sys;
 mod timers;
 pub mod tunables;
 pub mod wire;
+mod zc_acks;
 
 pub use lnd::Sock;
 pub use port::Port;

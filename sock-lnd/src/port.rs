@@ -15,7 +15,7 @@ use crate::tunables::Tunables;
 /// A TCP port that is being listened on.
 #[derive(Debug)]
 pub struct Port {
-    /// A worker has none: another LND listens, and hands it its callers.
+    /// A worker has none: another LND listens, and hands off its connections to it.
     pub(crate) listener: Option<Socket>,
     pub(crate) link: Link,
     /// Has every socket of the interface.

@@ -129,19 +129,19 @@ impl Socket {
         net::recv(&self.0, buffer, RecvFlags::empty()).map(|(len, _)| len)
     }
 
-    /// Adds up to `len` bytes to `heard`, and returns how many: 0 at the end of the stream.
-    pub(crate) fn receive_more(&self, heard: &mut Vec<u8>, len: usize) -> Result<usize> {
-        let start = heard.len();
-        heard.resize(start + len, 0);
-        let received = self.receive(&mut heard[start..]);
-        heard.truncate(start + received.unwrap_or(0));
+    /// Adds up to `len` bytes to `bytes`, and returns how many: 0 at the end of the stream.
+    pub(crate) fn receive_more(&self, bytes: &mut Vec<u8>, len: usize) -> Result<usize> {
+        let start = bytes.len();
+        bytes.resize(start + len, 0);
+        let received = self.receive(&mut bytes[start..]);
+        bytes.truncate(start + received.unwrap_or(0));
         received
     }
 
     /// Sends a last word and closes. Unread bytes would make that a reset, which may overtake it.
-    pub(crate) fn dismiss(self, last_word: &[u8]) {
+    pub(crate) fn close_after(self, answer: &[u8]) {
         let _ = self.receive(&mut [0; 256]);
-        let _ = self.send(last_word);
+        let _ = self.send(answer);
     }
 
     pub(crate) fn stop_sending(&self) {
@@ -155,7 +155,7 @@ impl Socket {
 }
 
 impl Drop for Socket {
-    /// Closing is not enough while a forked child holds a copy of the descriptor.
+    /// Closing is not enough while a forked child holds a copy of the fd.
     fn drop(&mut self) {
         let _ = net::shutdown(&self.0, Shutdown::Both);
     }

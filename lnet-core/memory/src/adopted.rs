@@ -45,7 +45,7 @@ impl Drop for Owner {
 }
 
 #[derive(Debug)]
-pub(crate) struct Adoptee {
+pub(crate) struct AdoptedRegion {
     pub(crate) region: Region,
     pub(crate) kind: std::any::TypeId,
     /// Bytes that buffers still own.
@@ -58,7 +58,7 @@ pub(crate) struct Adoptee {
 pub(crate) struct Adopted {
     /// Of the pool's first region. The indices that the methods take do not include it.
     first_index: u32,
-    slots: Vec<Option<Adoptee>>,
+    slots: Vec<Option<AdoptedRegion>>,
     vacant: Vec<usize>,
     count: u64,
 }
@@ -94,7 +94,7 @@ impl Adopted {
             len: bytes.len(),
             serial: self.count,
         };
-        self.slots[slot] = Some(Adoptee {
+        self.slots[slot] = Some(AdoptedRegion {
             region,
             kind: std::any::TypeId::of::<T>(),
             held: region.len,
@@ -103,26 +103,29 @@ impl Adopted {
         Ok(region)
     }
 
-    pub(crate) fn get(&self, index: u32) -> Option<&Adoptee> {
+    pub(crate) fn get(&self, index: u32) -> Option<&AdoptedRegion> {
         (self.slots.get(index.checked_sub(FIRST_INDEX)? as usize)?).as_ref()
     }
 
     pub(crate) fn regions(&self) -> impl Iterator<Item = Region> {
-        self.slots.iter().flatten().map(|adoptee| adoptee.region)
+        self.slots
+            .iter()
+            .flatten()
+            .map(|adopted_region| adopted_region.region)
     }
 
     /// Counts `len` more bytes that must be given back.
     pub(crate) fn hold(&mut self, index: u32, len: usize) {
-        let adoptee = self.slots[(index - FIRST_INDEX) as usize].as_mut();
-        adoptee.expect("a buffer keeps its region").held += len;
+        let adopted_region = self.slots[(index - FIRST_INDEX) as usize].as_mut();
+        adopted_region.expect("a buffer keeps its region").held += len;
     }
 
     /// Takes back `len` bytes, and returns the owner if they were the last.
     pub(crate) fn give(&mut self, index: u32, len: usize) -> Option<Owner> {
         let slot = (index - FIRST_INDEX) as usize;
-        let ended = self.slots[slot].take_if(|adoptee| {
-            adoptee.held -= len;
-            adoptee.held == 0
+        let ended = self.slots[slot].take_if(|adopted_region| {
+            adopted_region.held -= len;
+            adopted_region.held == 0
         })?;
         self.vacant.push(slot);
         Some(ended.owner)

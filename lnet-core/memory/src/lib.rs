@@ -8,13 +8,13 @@
 //! the node may be changing its bytes, so the engine only ever copies through [`RawBytes`].
 
 mod adopted;
+mod allocator;
 mod arena;
 mod buffer;
 mod error;
 mod fork;
 mod gaps;
 mod idle;
-mod ledger;
 mod list;
 mod memory;
 mod pool;

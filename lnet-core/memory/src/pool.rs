@@ -10,10 +10,10 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 
 use crate::adopted::{self, Adopted, FIRST_INDEX, Owner};
+use crate::allocator::{Allocator, RegionState};
 use crate::arena::Arena;
 use crate::gaps::CACHE_LINE;
 use crate::idle::SWEEPS_KEPT;
-use crate::ledger::{Carved, Ledger};
 use crate::regions::{INDICES_PER_POOL, MAX_SIBLINGS};
 use crate::{Birth, Buffer, Memory, MemoryError, Region, Span};
 
@@ -27,12 +27,12 @@ pub struct Pool(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     siblings: Arc<Siblings>,
-    /// Its part of the memory file. The ledger counts from the start of that.
+    /// Its part of the memory file. The allocator counts from the start of that.
     part: Range<usize>,
     /// The [`Region::index`] of its first region. A buffer has only what is added to that.
     first_index: u32,
     birth: Birth,
-    ledger: Mutex<Ledger>,
+    allocator: Mutex<Allocator>,
     adopted: Mutex<Adopted>,
     needs_sweeps: AtomicBool,
 }
@@ -81,7 +81,7 @@ impl Pool {
                 part: number * len..(number + 1) * len,
                 first_index,
                 birth: siblings.arena.birth,
-                ledger: Mutex::default(),
+                allocator: Mutex::default(),
                 adopted: Mutex::new(Adopted::new(first_index)),
                 needs_sweeps: AtomicBool::new(false),
             }))
@@ -106,15 +106,15 @@ impl Pool {
         }
         let limit = self.limit();
         let short_len = u32::try_from(len).map_err(|_| MemoryError::TooLong(len))?;
-        let (region, offset) = self.edit(|ledger| {
-            let found = (len <= limit).then(|| ledger.take(footprint(len), limit));
+        let (region, offset) = self.edit(|allocator| {
+            let found = (len <= limit).then(|| allocator.take(footprint(len), limit));
             found.flatten().ok_or(MemoryError::Exhausted {
                 need: len,
-                in_use: ledger.in_use,
+                in_use: allocator.in_use,
                 limit,
             })
         })?;
-        // SAFETY: the ledger gave this range of the arena to nobody else.
+        // SAFETY: the allocator gave this range of the arena to nobody else.
         Ok(unsafe {
             let start = self.base().add(offset);
             let padding = (footprint(len) - len) as u8;
@@ -130,9 +130,9 @@ impl Pool {
     pub unsafe fn alias(&self, bytes: &[u8]) -> Option<Buffer> {
         let offset = bytes.as_ptr().addr().checked_sub(self.address() as usize)?;
         let len = u32::try_from(bytes.len()).ok()?;
-        let ledger = (!self.is_inherited()).then(|| self.0.ledger.lock())?;
-        let index = ledger.region_at(offset);
-        (ledger.regions.get(index)).filter(|region| offset + bytes.len() <= region.range.end)?;
+        let allocator = (!self.is_inherited()).then(|| self.0.allocator.lock())?;
+        let index = allocator.region_at(offset);
+        (allocator.regions.get(index)).filter(|region| offset + bytes.len() <= region.range.end)?;
         // SAFETY: the range is inside that region, and the caller keeps it reserved.
         let buffer = unsafe {
             let start = self.base().add(offset);
@@ -185,7 +185,7 @@ impl Pool {
         if u32::from(region) < FIRST_INDEX {
             let offset = |address| (address - self.address()) as usize;
             let range = offset(addresses.start)..offset(addresses.end);
-            return self.edit(|ledger| ledger.give(region, range));
+            return self.edit(|allocator| allocator.give(region, range));
         }
         let len = (addresses.end - addresses.start) as usize;
         // Its destructor is the caller's code, so it runs after the lock is released.
@@ -195,15 +195,15 @@ impl Pool {
         }
     }
 
-    /// Changes the ledger, and updates what can be read without its lock.
-    fn edit<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
-        let mut ledger = self.0.ledger.lock();
-        let result = change(&mut ledger);
-        if ledger.endings > 0 {
+    /// Changes the allocator, and updates what can be read without its lock.
+    fn edit<T>(&self, change: impl FnOnce(&mut Allocator) -> T) -> T {
+        let mut allocator = self.0.allocator.lock();
+        let result = change(&mut allocator);
+        if allocator.endings > 0 {
             (self.0.siblings.endings)
-                .fetch_add(std::mem::take(&mut ledger.endings), Ordering::Release);
+                .fetch_add(std::mem::take(&mut allocator.endings), Ordering::Release);
         }
-        let needs_sweeps = ledger.idle.is_waiting() || ledger.in_use > UNWATCHED_BYTES;
+        let needs_sweeps = allocator.idle.is_waiting() || allocator.in_use > UNWATCHED_BYTES;
         self.0.needs_sweeps.store(needs_sweeps, Ordering::Relaxed);
         result
     }
@@ -219,19 +219,19 @@ impl Pool {
     /// the third sweep.
     pub fn sweep(&self) {
         if !self.is_inherited() {
-            self.edit(|ledger| ledger.idle.sweep());
+            self.edit(|allocator| allocator.idle.sweep());
         }
     }
 
     /// Gives about `most` bytes of the pages that are due back to the kernel, and returns whether
     /// more may be due. A [pinned](Self::pin) region goes only as a whole, and ends.
     pub fn release(&self, most: usize) -> bool {
-        // SAFETY: the ledger names only free pages, and is locked until they are gone.
+        // SAFETY: the allocator names only free pages, and is locked until they are gone.
         let release = |pages: Range<usize>| unsafe {
             let start = self.0.part.start;
             (self.arena()).release(start + pages.start..start + pages.end);
         };
-        !self.is_inherited() && self.edit(|ledger| ledger.release_due(most, release))
+        !self.is_inherited() && self.edit(|allocator| allocator.release_due(most, release))
     }
 
     /// Releases the free pages without their wait, for an owner that will sweep no more.
@@ -248,10 +248,11 @@ impl Pool {
         let Some(pool) = self.sibling_with(region).filter(|_| index < FIRST_INDEX) else {
             return self.has(region);
         };
-        let mut ledger = pool.0.ledger.lock();
-        let has = (index as usize) < ledger.regions.len() && pool.region(&ledger, index) == region;
+        let mut allocator = pool.0.allocator.lock();
+        let has =
+            (index as usize) < allocator.regions.len() && pool.region(&allocator, index) == region;
         if has {
-            ledger.regions[index as usize].is_pinned = true;
+            allocator.regions[index as usize].is_pinned = true;
         }
         has
     }
@@ -286,8 +287,8 @@ impl Pool {
         if index >= FIRST_INDEX {
             return self.0.adopted.lock().get(index).map(|found| found.region);
         }
-        let ledger = self.0.ledger.lock();
-        ((index as usize) < ledger.regions.len()).then(|| self.region(&ledger, index))
+        let allocator = self.0.allocator.lock();
+        ((index as usize) < allocator.regions.len()).then(|| self.region(&allocator, index))
     }
 
     /// Frees a buffer whose region a card would not register, and ends the region if it can.
@@ -296,15 +297,17 @@ impl Pool {
         assert!(self.owns(&buffer), "buffer of another pool");
         let region = buffer.region() as usize;
         drop(buffer);
-        self.edit(|ledger| region + 1 == ledger.regions.len() && ledger.uncarve());
+        self.edit(|allocator| {
+            region + 1 == allocator.regions.len() && allocator.remove_last_region()
+        });
     }
 
     /// Ends the newest regions that are empty. A pool with no buffer is then as new, except that
     /// its pages are mapped already.
     pub fn trim(&self) {
-        self.edit(|ledger| {
-            while ledger.uncarve() {}
-            ledger.idle.truncate(ledger.carved());
+        self.edit(|allocator| {
+            while allocator.remove_last_region() {}
+            allocator.idle.truncate(allocator.regions_end());
         });
     }
 
@@ -316,15 +319,15 @@ impl Pool {
 
     /// The regions that hold a buffer, or did lately. Registering the others would fill them again.
     pub fn regions(&self) -> impl Iterator<Item = Region> {
-        let ledger = self.0.ledger.lock();
-        let used = (0..ledger.regions.len()).filter(|&index| !ledger.is_unused(index));
-        let all = used.map(|index| self.region(&ledger, index as u32));
+        let allocator = self.0.allocator.lock();
+        let used = (0..allocator.regions.len()).filter(|&index| !allocator.is_unused(index));
+        let all = used.map(|index| self.region(&allocator, index as u32));
         let adopted = self.0.adopted.lock();
         all.chain(adopted.regions()).collect::<Vec<_>>().into_iter()
     }
 
-    fn region(&self, ledger: &Ledger, index: u32) -> Region {
-        let Carved { range, serial, .. } = &ledger.regions[index as usize];
+    fn region(&self, allocator: &Allocator, index: u32) -> Region {
+        let RegionState { range, serial, .. } = &allocator.regions[index as usize];
         Region {
             index: self.0.first_index + index,
             address: self.address() + range.start as u64,
@@ -363,7 +366,7 @@ impl Pool {
         if self.is_inherited() {
             0
         } else {
-            self.0.ledger.lock().in_use
+            self.0.allocator.lock().in_use
         }
     }
 
@@ -507,18 +510,18 @@ mod tests {
         assert!(offsets.eq([Some(0), Some(4096), None]));
         assert!(spans.iter().map(Span::is_adopted).eq([false, false, true]));
 
-        let (mut table, stranger) = (crate::RegionTable::default(), Pool::new(4096).unwrap());
+        let (mut table, other_pool) = (crate::RegionTable::default(), Pool::new(4096).unwrap());
         let regions: Vec<_> = first
             .regions()
             .chain(first.siblings_regions(&memory))
             .collect();
         for (number, &region) in regions.iter().enumerate() {
-            assert!(first.pin(region) && !stranger.has(region));
+            assert!(first.pin(region) && !other_pool.has(region));
             table.insert(region, number);
         }
         let found = spans.iter().map(|&span| table.holding(span).copied());
         assert!(found.eq([0, 1, 2].map(Some)));
-        assert!(!stranger.shares_file_with(&memory.buffers()[1]));
+        assert!(!other_pool.shares_file_with(&memory.buffers()[1]));
 
         drop((memory, last));
         assert!(first.endings() == 2 && !first.has(regions[1]) && first.has(regions[0]));
@@ -562,7 +565,7 @@ mod tests {
                 prop_assert!(buffer.iter().all(|&byte| byte == mark));
             }
             prop_assert_eq!(pool.in_use(), 0);
-            let whole = pool.0.ledger.lock().take(pool.limit(), pool.limit());
+            let whole = pool.0.allocator.lock().take(pool.limit(), pool.limit());
             prop_assert_eq!(whole, Some((0, 0)));
         }
     }

@@ -1,6 +1,6 @@
 use std::net::Ipv4Addr;
 
-use crate::{FabricError, Qp, RequestId, Ticket};
+use crate::{FabricError, Qp, RequestId, SendSeq};
 
 /// What [`Fabric::poll`](crate::Fabric::poll) reports. The events of one queue pair are in order.
 #[derive(Debug)]
@@ -8,15 +8,15 @@ pub enum Event {
     /// A message arrived. Read it with [`message`](crate::Fabric::message), and call
     /// [`repost`](crate::Fabric::repost) before polling again.
     Received(Qp),
-    /// All work posted on the queue pair up to and including the ticket has completed.
-    Retired(Qp, Ticket),
+    /// All work posted on the queue pair up to and including this request has completed.
+    Retired(Qp, SendSeq),
     /// [`room`](crate::Fabric::room) has grown after it refused a request.
     Room(Qp),
     /// A connection changed. Boxed because it is rare and the others are not.
     Link(Box<Link>),
 }
 
-/// A step in a connection's life. Private data may be longer than was sent, padded with zeros.
+/// A change in a connection's state. Private data may be longer than was sent, padded with zeros.
 #[derive(Debug)]
 pub enum Link {
     /// Someone wants to connect: answer with `accept` or `reject`.

@@ -24,11 +24,12 @@ pub struct RequestId(pub u64);
 
 /// A connection request on its way from one fabric to another. Dropping it hangs up.
 #[derive(Debug)]
-pub struct Referral(pub(crate) Box<dyn Any + Send>);
+pub struct HandOff(pub(crate) Box<dyn Any + Send>);
 
-/// A position in a send queue. Later work has a greater ticket, and work completes in order.
+/// A work request's sequence number in its send queue. Later work has a greater one,
+/// and work completes in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(pub u64);
+pub struct SendSeq(pub u64);
 
 /// Where a peer may write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,9 +60,10 @@ pub struct Exposure {
     pub(crate) slot: u32,
 }
 
-/// Keeps the other processes of an address from [claiming](Fabric::claim) a peer, until it is dropped.
+/// Keeps the other processes of an address from [locking](Fabric::lock_peer) a peer, until it is
+/// dropped.
 #[derive(Debug, Default)]
-pub struct Claim {
+pub struct PeerLock {
     pub(crate) _name: Option<OwnedFd>,
 }
 
@@ -80,7 +82,7 @@ pub struct Limits {
     pub costs: Costs,
 }
 
-/// The size and patience of a queue pair.
+/// The sizes, retries and timeout of a queue pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueSpec {
     /// Receives kept posted. All are posted before the peer can send.
@@ -135,12 +137,12 @@ pub trait Fabric: Send + 'static {
     /// port. Called once.
     fn listen(&mut self, port: u16) -> Result<u16, FabricError>;
 
-    /// Becomes the one process of this address that talks to `peer`. `None` if another has claimed
+    /// Becomes the one process of this address that talks to `peer`. `None` if another has locked
     /// it, or if anything at this address has `peer`'s port number.
     ///
-    /// Only a kernel needs this, so a fabric that reaches none grants every claim.
-    fn claim(&mut self, _peer: SocketAddrV4) -> Option<Claim> {
-        Some(Claim::default())
+    /// Only a kernel needs this, so a fabric that reaches none grants every lock.
+    fn lock_peer(&mut self, _peer: SocketAddrV4) -> Option<PeerLock> {
+        Some(PeerLock::default())
     }
 
     /// Starts connecting, without blocking. `Established`, `Rejected` or `Failed` follows, unless
@@ -176,15 +178,15 @@ pub trait Fabric: Send + 'static {
 
     /// Gives up a request, so that a fabric of the same kind and address can answer it, on any
     /// thread. After an error, `reject` it.
-    fn refer(&mut self, _request: RequestId) -> Result<Referral, FabricError> {
+    fn hand_off(&mut self, _request: RequestId) -> Result<HandOff, FabricError> {
         Err(FabricError::Unsupported(
             "this fabric has one worker for each address".into(),
         ))
     }
 
-    /// Takes a request that another fabric [referred](Self::refer), to `accept` or `reject`. This
+    /// Takes a request that another fabric [handed off](Self::hand_off), to `accept` or `reject`. This
     /// fabric need not listen. `None` if it could not, and has hung up.
-    fn take_referral(&mut self, _referral: Referral) -> Option<RequestId> {
+    fn take_hand_off(&mut self, _referral: HandOff) -> Option<RequestId> {
         None
     }
 
@@ -203,14 +205,14 @@ pub trait Fabric: Send + 'static {
     /// Sends `head` followed by `payload` as one message. Both are copied before this returns.
     ///
     /// Returns `None` if it and all earlier work have completed already. Otherwise, if `awaited`,
-    /// an [`Event::Retired`] that covers the ticket follows without further traffic.
+    /// an [`Event::Retired`] that covers it follows without further traffic.
     fn send(
         &mut self,
         qp: Qp,
         head: &[u8],
         payload: RawBytes<'_>,
         awaited: bool,
-    ) -> Result<Option<Ticket>, FabricError>;
+    ) -> Result<Option<SendSeq>, FabricError>;
 
     /// Writes the concatenation of `source`, which has no empty span, to the peer's memory. The
     /// bytes are in place before a later message is received. A wrong key or range breaks the
@@ -231,9 +233,9 @@ pub trait Fabric: Send + 'static {
     /// After an error the queue pair is still usable, or else a `Failed` event follows.
     fn expose(&mut self, qp: Qp, sink: Span, kind: KeyKind) -> Result<Exposure, FabricError>;
 
-    /// Ends an exposure: at once if this returns `None`, else when the ticket is retired, which
-    /// happens without further traffic.
-    fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<Ticket>, FabricError>;
+    /// Ends an exposure: at once if this returns `None`, else when that work request is retired,
+    /// which happens without further traffic.
+    fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<SendSeq>, FabricError>;
 
     /// Gives an exposed span back at once, and drops the writes that still come for it. The exposure
     /// must be revoked as usual. Returns `false` if the fabric cannot, as no card can.
@@ -282,7 +284,7 @@ pub trait Fabric: Send + 'static {
 
     /// A cheaper `flush` for the middle of a turn. It may miss a peer that is just falling asleep,
     /// which the `flush` at the end then wakes.
-    fn nudge(&mut self) {
+    fn flush_lightly(&mut self) {
         self.flush();
     }
 
@@ -294,6 +296,6 @@ pub trait Fabric: Send + 'static {
     /// already: do not sleep. Either way, call `check` before polling again.
     fn arm(&mut self) -> bool;
 
-    /// The descriptor to sleep on. Level-triggered, and the same for the fabric's life.
+    /// The fd to sleep on. Level-triggered, and the same while the fabric exists.
     fn fd(&self) -> BorrowedFd<'_>;
 }

@@ -1,11 +1,13 @@
 //! The reliable-connection verbs that o2ib needs, as one trait with three implementations:
-//! [`verbs`] for a card, [`shm`] for processes on one host, and [`sim`] for virtual time.
+//! [`verbs`] for a card, [`shm`] for processes on one host, and `sim` for virtual time,
+//! behind the Cargo feature of that name.
 
 mod costs;
 mod error;
 mod event;
 mod fabric;
 pub mod shm;
+#[cfg(feature = "sim")]
 pub mod sim;
 pub mod verbs;
 
@@ -13,6 +15,6 @@ pub use costs::Costs;
 pub use error::{ConnectStep, FabricError};
 pub use event::{Event, Link};
 pub use fabric::{
-    ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, Claim, Exposure, Fabric, KeyKind, Limits, Qp, QueueSpec,
-    REJECT_DATA_BYTES, Referral, Remote, RequestId, Ticket,
+    ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, Exposure, Fabric, HandOff, KeyKind, Limits, PeerLock,
+    Qp, QueueSpec, REJECT_DATA_BYTES, Remote, RequestId, SendSeq,
 };

@@ -66,7 +66,7 @@ fn every_size_offset_and_constant_matches_the_headers() {
             env::var("ULNET_REQUIRE_ALL").as_deref() != Ok("1"),
             "{reason}"
         );
-        // Straight to the descriptor, because the harness hides what a passing test prints.
+        // Straight to the fd, because the harness hides what a passing test prints.
         writeln!(io::stderr(), "SKIPPED: {reason}").unwrap();
         return;
     }

@@ -216,34 +216,31 @@ fn requests_beyond_the_limits_are_refused() {
 
 #[test]
 #[ignore = "needs a verbs device: run tests/guest/run"]
-fn a_dropped_fabric_leaves_no_descriptor_or_pinned_page() {
-    unprivileged(
-        "a_dropped_fabric_leaves_no_descriptor_or_pinned_page",
-        || {
-            let pinned = || {
-                let status = fs::read_to_string("/proc/self/status").unwrap();
-                status
-                    .lines()
-                    .find(|line| line.starts_with("VmPin:"))
-                    .unwrap()
-                    .to_owned()
-            };
-            // SAFETY: the call only asks about a descriptor.
-            let is_open = |fd: &i32| unsafe { libc::fcntl(*fd, libc::F_GETFD) } >= 0;
-            let held = || ((0..256).filter(is_open).count(), pinned());
-            // librdmacm keeps what it opens the first time.
-            drop(open());
-            let before = held();
+fn a_dropped_fabric_leaves_no_fd_or_pinned_page() {
+    unprivileged("a_dropped_fabric_leaves_no_fd_or_pinned_page", || {
+        let pinned = || {
+            let status = fs::read_to_string("/proc/self/status").unwrap();
+            status
+                .lines()
+                .find(|line| line.starts_with("VmPin:"))
+                .unwrap()
+                .to_owned()
+        };
+        // SAFETY: the call only asks about an fd.
+        let is_open = |fd: &i32| unsafe { libc::fcntl(*fd, libc::F_GETFD) } >= 0;
+        let held = || ((0..256).filter(is_open).count(), pinned());
+        // librdmacm keeps what it opens the first time.
+        drop(open());
+        let before = held();
 
-            let (mut fabric, pool) = open();
-            fabric
-                .register(pool.region_of(&pool.alloc(4096).unwrap()))
-                .unwrap();
-            let myself = SocketAddrV4::new(address(), fabric.listen(0).unwrap());
-            fabric.connect(myself, &SPEC, b"").unwrap();
-            assert!(held().0 > before.0 && held().1 != before.1);
-            drop((fabric, pool));
-            assert_eq!(held(), before);
-        },
-    );
+        let (mut fabric, pool) = open();
+        fabric
+            .register(pool.region_of(&pool.alloc(4096).unwrap()))
+            .unwrap();
+        let myself = SocketAddrV4::new(address(), fabric.listen(0).unwrap());
+        fabric.connect(myself, &SPEC, b"").unwrap();
+        assert!(held().0 > before.0 && held().1 != before.1);
+        drop((fabric, pool));
+        assert_eq!(held(), before);
+    });
 }

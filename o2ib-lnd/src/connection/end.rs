@@ -1,7 +1,7 @@
 //! How a connection's messages end: by completion, timeout or closing.
 
 use ulnet_core::{Error, ErrorKind, Level, LndContext, MessageId, Stage, Time, Topic, error};
-use ulnet_fabric::{Fabric, Ticket};
+use ulnet_fabric::{Fabric, SendSeq};
 use ulnet_memory::Key;
 
 use super::transfer::{Done, Origin, State};
@@ -11,9 +11,9 @@ use crate::mapping::Lease;
 
 impl Connection {
     #[inline]
-    pub(crate) fn retire<F>(&mut self, io: &mut Io<F>, core: &mut LndContext, up_to: Ticket) {
-        while let Some(&(ticket, awaited)) = self.posted.front()
-            && ticket <= up_to
+    pub(crate) fn retire<F>(&mut self, io: &mut Io<F>, core: &mut LndContext, up_to: SendSeq) {
+        while let Some(&(seq, awaited)) = self.posted.front()
+            && seq <= up_to
         {
             self.posted.pop_front();
             match awaited {
@@ -75,14 +75,14 @@ impl Connection {
                 core.finish(message, Err(cause));
             }
         }
-        io.supply.give_back(&mut self.shares, sink.lease);
+        io.pools.give_back(&mut self.shares, sink.lease);
     }
 
     /// Gives back what an ended transfer held.
     pub(super) fn release<F>(&mut self, io: &mut Io<F>, state: State) {
         match state {
             State::Exposed { sink, .. } | State::Revoking { sink, .. } => {
-                io.supply.give_back(&mut self.shares, sink.lease);
+                io.pools.give_back(&mut self.shares, sink.lease);
             }
             State::Writing(writes) => self.recycle(io, writes),
             State::Offered
@@ -240,7 +240,7 @@ impl Connection {
             }
             self.release(io, transfer.state);
         }
-        io.supply.leave(&mut self.shares);
+        io.pools.leave(&mut self.shares);
         let posted = self.posted.iter().filter_map(|(_, awaited)| match awaited {
             Awaited::Immediate(message) => Some(message),
             Awaited::Transfer(_) => None,

@@ -2,7 +2,7 @@
 
 use ulnet_core::header::Header;
 use ulnet_core::seldom;
-use ulnet_fabric::{Fabric, FabricError, Qp, Ticket};
+use ulnet_fabric::{Fabric, FabricError, Qp, SendSeq};
 use ulnet_memory::RawBytes;
 
 use crate::wire::compact::{self, Ends};
@@ -46,7 +46,7 @@ impl Framing {
         credits: u8,
         header: &Header,
         payload: RawBytes<'_>,
-    ) -> Result<Option<Ticket>, FabricError> {
+    ) -> Result<Option<SendSeq>, FabricError> {
         if self.is_compact()
             && let Some(head) = self.ends.encode_short_put(credits, header)
         {
@@ -63,7 +63,7 @@ impl Framing {
         credits: u8,
         header: &Header,
         payload: RawBytes<'_>,
-    ) -> Result<Option<Ticket>, FabricError> {
+    ) -> Result<Option<SendSeq>, FabricError> {
         if self.is_compact() {
             let head = compact::encode_immediate(credits, header);
             return fabric.send(qp, &head, payload, true);

@@ -18,16 +18,16 @@ mod write;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::fragments::report::FragmentCounts;
 use ulnet_core::{Error, LndContext, MessageId, PeerId, Time};
-use ulnet_fabric::{Fabric, Qp, Ticket};
+use ulnet_fabric::{Fabric, Qp, SendSeq};
 use ulnet_memory::{Key, Slab, Span};
 
 pub(crate) use self::cancel::Cancelled;
 pub(crate) use self::framing::{Compactness, Framing};
 use self::transfer::Transfer;
 use crate::credits::Credits;
-use crate::mapping::{Lease, Need, Otherwise, Shares, Spares, Supply};
+use crate::fragments::FragmentCounts;
+use crate::mapping::{Lease, MappingPools, Need, Otherwise, Shares, Spares};
 use crate::tunables::Tunables;
 use crate::wire::{Completion, Fragment, Params};
 use crate::{fabric_error, incarnation};
@@ -44,7 +44,7 @@ pub(crate) struct Io<F> {
     pub(crate) scratch: Vec<u8>,
     /// No timer of the LND is due before this.
     pub(crate) next_deadline: Time,
-    pub(crate) supply: Supply,
+    pub(crate) pools: MappingPools,
     next_sweep: Time,
     spare_spans: Spares<Span>,
     spare_fragments: Spares<Fragment>,
@@ -52,14 +52,14 @@ pub(crate) struct Io<F> {
 
 impl<F> Io<F> {
     pub(crate) fn new(fabric: F, tunables: Tunables) -> Self {
-        let mut supply = Supply::default();
-        supply.set_bounds(&tunables.policy);
+        let mut pools = MappingPools::default();
+        pools.set_bounds(&tunables.policy);
         Self {
             fabric,
             tunables,
             scratch: Vec::with_capacity(crate::wire::MESSAGE_BYTES as usize),
             next_deadline: Time::NEVER,
-            supply,
+            pools,
             next_sweep: Time::NEVER,
             spare_spans: Spares::new(),
             spare_fragments: Spares::new(),
@@ -82,14 +82,14 @@ impl<F> Io<F> {
             self.next_sweep = self.wake_at(core.now() + BOUNCE_LINGER);
         }
         (self
-            .supply
+            .pools
             .lease(&mut self.fabric, core.pool(), shares, need, otherwise))
         .map_err(fabric_error)
     }
 
     pub(crate) fn sweep_bounce_buffers(&mut self, now: Time) {
         if self.next_sweep <= now {
-            self.next_sweep = if self.supply.sweep() {
+            self.next_sweep = if self.pools.sweep() {
                 now + BOUNCE_LINGER
             } else {
                 Time::NEVER
@@ -129,7 +129,7 @@ pub(crate) struct Connection {
     /// LNet messages that wait for a credit.
     requests: VecDeque<MessageId>,
     /// What to do as the send queue completes.
-    posted: VecDeque<(Ticket, Awaited)>,
+    posted: VecDeque<(SendSeq, Awaited)>,
     /// Keyed by our cookies.
     transfers: Slab<Transfer>,
     last_send: Time,

@@ -11,7 +11,7 @@ use ulnet_memory::{Key, RawBytes};
 use super::transfer::{Done, Origin, State, Transfer};
 use super::{Answer, Compactness, Connection, Io, Step};
 use crate::fault::{errno, remote_error};
-use crate::wire::{Body, Completion, Descriptor, Envelope, Frame};
+use crate::wire::{Body, Completion, Envelope, Frame, RdmaDescriptor};
 
 /// Our own credits do not limit answers, so a peer that never reads them is limited here. An honest
 /// one has at most 255 of each of three kinds outstanding.
@@ -199,7 +199,7 @@ impl Connection {
         core: &mut LndContext,
         key: Key,
         sink_cookie: u64,
-        sink: Descriptor,
+        sink: RdmaDescriptor,
     ) -> Result<(), Malformed> {
         if self.must_ask_again(io)
             && let Some(offer) = self.transfers.get_mut(key)
@@ -249,7 +249,7 @@ impl Connection {
         core: &mut LndContext,
         header: &Header,
         cookie: u64,
-        sink: Descriptor,
+        sink: RdmaDescriptor,
     ) -> Result<(), Malformed> {
         self.credits.request_arrived()?;
         self.credits.request_done();

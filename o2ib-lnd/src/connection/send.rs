@@ -3,7 +3,7 @@
 
 use ulnet_core::header::{Header, Kind};
 use ulnet_core::{ErrorKind, LndContext, MessageId, Sent, Shortcut, Stall, Time, error};
-use ulnet_fabric::{Fabric, Ticket};
+use ulnet_fabric::{Fabric, SendSeq};
 use ulnet_memory::RawBytes;
 
 use super::transfer::{Origin, State, Transfer};
@@ -57,13 +57,13 @@ impl Connection {
         }
         self.credits.spend(false);
         self.last_request = core.now();
-        let credits = self.depart(core);
+        let credits = self.take_credits_to_return(core);
         let (to, header) = ((&mut io.fabric, self.qp), &shortcut.header);
-        let Some(ticket) = (self.framing).send_immediate(to, credits, header, shortcut.payload)?
+        let Some(seq) = (self.framing).send_immediate(to, credits, header, shortcut.payload)?
         else {
             return Ok(Sent::Completed);
         };
-        (self.posted).push_back((ticket, Awaited::Immediate(shortcut.message)));
+        (self.posted).push_back((seq, Awaited::Immediate(shortcut.message)));
         Ok(Sent::Posted)
     }
 
@@ -149,14 +149,14 @@ impl Connection {
         message: MessageId,
     ) -> Result<(), Fault> {
         self.credits.spend(false);
-        let credits = self.depart(core);
+        let credits = self.take_credits_to_return(core);
         let (to, header) = ((&mut io.fabric, self.qp), core.header(message));
         let payload = core.payload(message, &mut io.scratch);
-        let ticket = self.framing.send_immediate(to, credits, header, payload)?;
+        let seq = self.framing.send_immediate(to, credits, header, payload)?;
         self.requests.pop_front();
-        match ticket {
+        match seq {
             None => core.finish(message, Ok(())),
-            Some(ticket) => self.posted.push_back((ticket, Awaited::Immediate(message))),
+            Some(seq) => self.posted.push_back((seq, Awaited::Immediate(message))),
         }
         Ok(())
     }
@@ -211,7 +211,7 @@ impl Connection {
         self.transfers.insert(transfer).0
     }
 
-    /// Asks for a sign of life. Returns whether an event or a failure is to come.
+    /// Tests whether the peer is there. Returns whether an event or a failure is to come.
     pub(crate) fn probe<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
@@ -240,15 +240,15 @@ impl Connection {
         core: &LndContext,
         body: &Body,
         awaited: bool,
-    ) -> Result<Option<Ticket>, Fault> {
-        let credits = self.depart(core);
+    ) -> Result<Option<SendSeq>, Fault> {
+        let credits = self.take_credits_to_return(core);
         self.framing.encode(credits, body, &mut io.scratch);
         Ok((io.fabric).send(self.qp, &io.scratch, RawBytes::EMPTY, awaited)?)
     }
 
     /// Notes that a message is leaving, and returns the credits that it carries.
     #[inline]
-    fn depart(&mut self, core: &LndContext) -> u8 {
+    fn take_credits_to_return(&mut self, core: &LndContext) -> u8 {
         self.last_send = core.now();
         self.keepalive_due = false;
         self.credits.give_back()

@@ -8,7 +8,7 @@ use super::{Connection, Io};
 use crate::fabric_error;
 use crate::fault::list_too_long;
 use crate::mapping::{Lease, List, Need, Otherwise, Placement, list_memory};
-use crate::wire::{Descriptor, Fragment};
+use crate::wire::{Fragment, RdmaDescriptor};
 
 #[derive(Debug)]
 pub(super) struct Sink {
@@ -34,7 +34,7 @@ impl Connection {
         core: &LndContext,
         message: MessageId,
         otherwise: Otherwise,
-    ) -> Result<Option<(Sink, Descriptor)>, Error> {
+    ) -> Result<Option<(Sink, RdmaDescriptor)>, Error> {
         let mut list = io.spare_spans.take();
         let exposed = self.expose_listed(io, core, message, otherwise, &mut list);
         io.spare_spans.give_back(list);
@@ -48,7 +48,7 @@ impl Connection {
         message: MessageId,
         otherwise: Otherwise,
         list: &mut List<Span>,
-    ) -> Result<Option<(Sink, Descriptor)>, Error> {
+    ) -> Result<Option<(Sink, RdmaDescriptor)>, Error> {
         let (policy, len) = (io.tunables.policy, core.len(message));
         let listing = list_memory(&policy, core.spans(message, 0, len), list);
         if policy
@@ -74,11 +74,11 @@ impl Connection {
         let exposure = match io.fabric.expose(self.qp, covered, policy.key_kind) {
             Ok(exposure) => exposure,
             Err(cause) => {
-                let waits = io.supply.refused(&mut self.shares, lease, otherwise, cause);
+                let waits = io.pools.refused(&mut self.shares, lease, otherwise, cause);
                 return waits.map(|()| None).map_err(fabric_error);
             }
         };
-        io.supply.end_turn();
+        io.pools.end_turn();
 
         self.counts.own_sink_fragments.record(listing.fragments);
         let mappings = &mut self.counts.mappings;
@@ -110,7 +110,7 @@ impl Connection {
             _ => add(len, 0),
         }
         let exposure = Some(exposure);
-        let descriptor = Descriptor { key, fragments };
+        let descriptor = RdmaDescriptor { key, fragments };
         Ok(Some((Sink { exposure, lease }, descriptor)))
     }
 }

@@ -1,8 +1,7 @@
 //! The work of a rendezvous that needs no credit: advertising, writing, answering and revoking.
 
-use crate::fragments::report::note_approach;
 use ulnet_core::{ErrorKind, LndContext, Stall};
-use ulnet_fabric::{Fabric, Ticket};
+use ulnet_fabric::{Fabric, SendSeq};
 use ulnet_memory::Key;
 
 use super::transfer::{Origin, State};
@@ -42,7 +41,7 @@ impl Connection {
                 return Ok(false);
             }
             if !self.advertise(io, core, key)? {
-                self.stall(core, io.supply.shortage(), key.0);
+                self.stall(core, io.pools.shortage(), key.0);
                 return Ok(true);
             }
             self.accepted.pop_front();
@@ -139,7 +138,7 @@ impl Connection {
                 return false;
             }
             Ok(Some(lease)) => {
-                io.supply.end_turn();
+                io.pools.end_turn();
                 writes.bounce(core, message, lease);
                 self.steps.push_back(Step::Write(key));
             }
@@ -167,10 +166,10 @@ impl Connection {
         }
         let (posted, limit) = writes.tally();
         self.counts.work_requests.record(posted);
-        note_approach(&mut self.counts, posted, limit);
+        self.counts.note_approach(posted, limit);
         let (answer, completion) = writes.done();
-        let ticket = self.send_answer(io, core, answer, completion, true)?;
-        self.finish_at(io, core, ticket, key);
+        let seq = self.send_answer(io, core, answer, completion, true)?;
+        self.finish_at(io, core, seq, key);
         Ok(true)
     }
 
@@ -184,8 +183,8 @@ impl Connection {
             unreachable!("only a sink is revoked");
         };
         let exposure = sink.exposure.take().expect("a sink is revoked once");
-        let ticket = io.fabric.revoke(self.qp, exposure)?;
-        self.finish_at(io, core, ticket, key);
+        let seq = io.fabric.revoke(self.qp, exposure)?;
+        self.finish_at(io, core, seq, key);
         Ok(())
     }
 
@@ -193,12 +192,12 @@ impl Connection {
         &mut self,
         io: &mut Io<F>,
         core: &mut LndContext,
-        ticket: Option<Ticket>,
+        seq: Option<SendSeq>,
         key: Key,
     ) {
-        match ticket {
+        match seq {
             None => self.finish_transfer(io, core, key),
-            Some(ticket) => self.posted.push_back((ticket, Awaited::Transfer(key))),
+            Some(seq) => self.posted.push_back((seq, Awaited::Transfer(key))),
         }
     }
 
@@ -209,7 +208,7 @@ impl Connection {
         answer: Answer,
         completion: Completion,
         awaited: bool,
-    ) -> Result<Option<Ticket>, Fault> {
+    ) -> Result<Option<SendSeq>, Fault> {
         let body = match answer {
             Answer::PutNak => Body::PutNak(completion),
             Answer::PutDone => Body::PutDone(completion),

@@ -1,6 +1,5 @@
 //! Cuts a message into RDMA writes that fit the peer's sink.
 
-use crate::fragments::report::note_approach;
 use smallvec::SmallVec;
 use ulnet_core::{Error, LndContext, MessageId};
 use ulnet_fabric::{Fabric, FabricError, Qp, Remote};
@@ -10,14 +9,14 @@ use super::{Answer, Connection, Io};
 use crate::fault::{list_too_long, too_fragmented};
 use crate::fragments::{self, Complaint, Progress, Rule};
 use crate::mapping::{Lease, List, Policy, list_memory};
-use crate::wire::{Completion, Descriptor, Fragment};
+use crate::wire::{Completion, Fragment, RdmaDescriptor};
 
 /// A transfer's writes, posted as the send queue has room. So no layout is too fragmented.
 #[derive(Debug)]
 pub(super) struct Writes {
     /// The two lists have the same bytes, and no empty entry. Entries shrink as they are written.
     source: List<Span>,
-    sink: Descriptor,
+    sink: RdmaDescriptor,
     done: Progress,
     /// The source is a kernel's page list.
     is_paged: bool,
@@ -40,7 +39,7 @@ impl Connection {
         io: &mut Io<F>,
         core: &LndContext,
         (message, len): (MessageId, u32),
-        mut sink: Descriptor,
+        mut sink: RdmaDescriptor,
         (answer, sink_cookie): (Answer, u64),
     ) -> Result<Writes, Error> {
         let policy = &io.tunables.policy;
@@ -76,7 +75,7 @@ impl Connection {
             }
             None => return Ok(writes),
             Some((needed, complaint)) => {
-                note_approach(&mut self.counts, needed, writes.limit);
+                self.counts.note_approach(needed, writes.limit);
                 let peer = core.peer_id(self.peer).nid();
                 too_fragmented(&complaint, peer, policy.release, needed)
             }
@@ -90,7 +89,7 @@ impl Connection {
         io.spare_spans.give_back(writes.source);
         io.spare_fragments.give_back(writes.sink.fragments);
         if let Some(lease) = writes.lease {
-            io.supply.give_back(&mut self.shares, lease);
+            io.pools.give_back(&mut self.shares, lease);
         }
     }
 }

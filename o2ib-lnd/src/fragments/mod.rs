@@ -6,12 +6,13 @@
 
 mod complaint;
 mod layout;
-pub mod report;
+mod report;
 mod rule;
 mod transfer;
 
 pub use complaint::Complaint;
 pub use layout::Layout;
+pub use report::{Approach, FragmentCounts, Fragmentation, Histogram, MappingCounts, PoolUse};
 pub(crate) use rule::ULNET_GATHER;
 pub use rule::{Release, Rule};
 pub(crate) use transfer::pieces;

@@ -94,16 +94,18 @@ pub struct FragmentCounts {
     pub mappings: MappingCounts,
 }
 
-/// Notes a transfer's need. Not a method, so that it stays out of the API that `ulnet` re-exports.
-#[inline]
-pub fn note_approach(counts: &mut FragmentCounts, work_requests: u32, limit: u32) {
-    let spare = |at: Approach| i64::from(at.limit) - i64::from(at.work_requests);
-    let new = Approach {
-        work_requests,
-        limit,
-    };
-    if counts.closest.is_none_or(|old| spare(new) < spare(old)) {
-        counts.closest = Some(new);
+impl FragmentCounts {
+    /// Notes a transfer's need.
+    #[inline]
+    pub(crate) fn note_approach(&mut self, work_requests: u32, limit: u32) {
+        let spare = |at: Approach| i64::from(at.limit) - i64::from(at.work_requests);
+        let new = Approach {
+            work_requests,
+            limit,
+        };
+        if self.closest.is_none_or(|old| spare(new) < spare(old)) {
+            self.closest = Some(new);
+        }
     }
 }
 
@@ -119,7 +121,7 @@ impl AddAssign<&Self> for FragmentCounts {
         self.mappings.fragments += other.mappings.fragments;
         self.mappings.bounce += other.mappings.bounce;
         if let Some(closest) = other.closest {
-            note_approach(self, closest.work_requests, closest.limit);
+            self.note_approach(closest.work_requests, closest.limit);
         }
     }
 }
@@ -170,28 +172,30 @@ impl AddAssign<&Self> for Fragmentation {
         self.bounce += &other.bounce;
         self.source_bounce += &other.source_bounce;
         self.peers.extend_from_slice(&other.peers);
-        merge_peers(self);
+        self.merge_peers();
     }
 }
 
-/// Adds to the total, and lists the peer, perhaps again.
-pub fn add_peer(report: &mut Fragmentation, peer: ProcessId, counts: &FragmentCounts) {
-    if *counts != FragmentCounts::default() {
-        report.total += counts;
-        report.peers.push((peer, *counts));
-    }
-}
-
-/// Puts the peers in order, each once.
-pub fn merge_peers(report: &mut Fragmentation) {
-    report.peers.sort_unstable_by_key(|(peer, _)| *peer);
-    report.peers.dedup_by(|(peer, counts), (kept, sum)| {
-        let is_same = peer == kept;
-        if is_same {
-            *sum += counts;
+impl Fragmentation {
+    /// Adds to the total, and lists the peer, perhaps again.
+    pub(crate) fn add_peer(&mut self, peer: ProcessId, counts: &FragmentCounts) {
+        if *counts != FragmentCounts::default() {
+            self.total += counts;
+            self.peers.push((peer, *counts));
         }
-        is_same
-    });
+    }
+
+    /// Puts the peers in order, each once.
+    pub(crate) fn merge_peers(&mut self) {
+        self.peers.sort_unstable_by_key(|(peer, _)| *peer);
+        self.peers.dedup_by(|(peer, counts), (kept, sum)| {
+            let is_same = peer == kept;
+            if is_same {
+                *sum += counts;
+            }
+            is_same
+        });
+    }
 }
 
 #[cfg(test)]
@@ -212,7 +216,7 @@ mod tests {
     fn the_closest_approach_has_the_least_to_spare() {
         let mut counts = FragmentCounts::default();
         for (work_requests, limit) in [(200, 256), (30, 32), (250, 257)] {
-            note_approach(&mut counts, work_requests, limit);
+            counts.note_approach(work_requests, limit);
         }
         assert_eq!(counts.closest.unwrap().work_requests, 30);
     }

@@ -1,4 +1,4 @@
-//! Recounts the driver's books, for tests and the simulator.
+//! Checks the LND's invariants, for tests and the simulator.
 
 use ulnet_core::{LndContext, Nid, PeerId};
 use ulnet_fabric::Fabric;
@@ -23,20 +23,20 @@ pub struct Account {
 impl<F: Fabric> O2ib<F> {
     pub(super) fn recount(&self, core: &LndContext) {
         let mut connections = 0;
-        for (peer, neighbour) in self.neighbours.iter() {
+        for (peer, peer_ni) in self.peers.iter() {
             let id = core.peer_id(PeerId(peer));
-            let all = || (neighbour.connections.iter()).map(|qp| &self.connections[qp.0]);
+            let all = || (peer_ni.connections.iter()).map(|qp| &self.connections[qp.0]);
             all().for_each(|connection| connection.audit(id));
-            let life = all().next().map(|first| first.peer_incarnation());
+            let incarnation = all().next().map(|first| first.peer_incarnation());
             assert!(
-                all().all(|other| Some(other.peer_incarnation()) == life),
-                "a connection to an earlier life of {id} is still in use"
+                all().all(|other| Some(other.peer_incarnation()) == incarnation),
+                "a connection to an earlier incarnation of {id} is still in use"
             );
             assert!(
-                neighbour.waiting.is_empty() || life.is_none(),
+                !self.connector.has_waiting(PeerId(peer)) || incarnation.is_none(),
                 "messages wait for a connection to {id}, which has one"
             );
-            connections += neighbour.connections.len();
+            connections += peer_ni.connections.len();
         }
         assert_eq!(connections, self.connections.iter().count());
     }

@@ -11,9 +11,7 @@ impl<F: Fabric> O2ib<F> {
     #[cold]
     pub(super) fn close_qp(&mut self, core: &mut LndContext, qp: Qp, fault: Fault) {
         let closed = self.io.fabric.close(qp);
-        if let Some(host) = self.callers.remove(qp.0) {
-            core.leave_host(host);
-        }
+        self.connector.connection_closed(core, qp.0);
         if let Err(cause) = &closed {
             let text =
                 format_args!("leaking the buffers of a queue pair that will not close: {cause}");
@@ -25,7 +23,7 @@ impl<F: Fabric> O2ib<F> {
             }
             let peer = self.handshakes.remove(qp.0).expect("a known qp").peer;
             let cause = fault.into_error(core.peer_id(peer), false);
-            return self.attempt_ended(core, peer, &cause);
+            return self.attempt_failed(core, peer, &cause);
         };
         let (peer, fault) = (connection.peer, connection.explain_late_write(core, fault));
         if fault.is_malformed() {
@@ -42,52 +40,52 @@ impl<F: Fabric> O2ib<F> {
         core.count(Counted::Close);
         self.history.add(core.peer_id(peer), &connection.counts);
         connection.fail(&mut self.io, core, &cause, closed.is_ok());
-        self.end_doubt(peer, qp);
-        let connections = &mut self.neighbours[peer.0].connections;
+        self.clear_suspect(peer, qp);
+        let connections = &mut self.peers[peer.0].connections;
         connections.retain(|other| *other != qp);
         if connections.is_empty() {
-            self.lose(core, peer, &cause);
+            self.lose_peer(core, peer, &cause);
         }
     }
 
-    /// Ends the attempts and connections of the peers that `doomed` picks.
+    /// Ends the attempts and connections of the peers that `pick` picks.
     pub(super) fn close_where(
         &mut self,
         core: &mut LndContext,
-        doomed: impl Fn(PeerId) -> bool,
+        pick: impl Fn(PeerId) -> bool,
         cause: &Error,
     ) {
-        let redials = self.redials.extract_if(.., |redial| doomed(redial.peer));
-        for redial in redials.collect::<Vec<_>>() {
-            self.attempt_ended(core, redial.peer, cause);
+        for (peer, _) in self.connector.take_delayed(|_, peer| pick(peer)) {
+            self.attempt_failed(core, peer, cause);
         }
         let handshakes = self.handshakes.iter().map(|(qp, one)| (qp, one.peer));
         let all = handshakes.chain(self.connections.iter().map(|(qp, one)| (qp, one.peer)));
-        for (qp, _) in all.filter(|&(_, peer)| doomed(peer)).collect::<Vec<_>>() {
+        for (qp, _) in all.filter(|&(_, peer)| pick(peer)).collect::<Vec<_>>() {
             self.close_qp(core, Qp(qp), Fault::Decided(cause.clone()));
         }
     }
 
-    pub(super) fn lose(&mut self, core: &mut LndContext, peer: PeerId, cause: &Error) {
-        for message in std::mem::take(&mut self.neighbours[peer.0].waiting) {
+    pub(super) fn lose_peer(&mut self, core: &mut LndContext, peer: PeerId, cause: &Error) {
+        for message in self.connector.dequeue(peer, |_| true) {
             core.finish(message, Err(cause.clone()));
         }
         core.peer_lost(peer, cause);
-        if self.neighbours[peer.0].attempts == 0 {
-            self.neighbours.remove(peer.0);
+        if self.connector.attempts(peer) == 0 {
+            self.connector.forget(peer);
+            self.peers.remove(peer.0);
             core.release_peer(peer);
         }
     }
 
     /// Closes the connections to a peer that has restarted, and returns whether it had.
-    pub(super) fn close_earlier_lives(
+    pub(super) fn close_stale(
         &mut self,
         core: &mut LndContext,
         peer: PeerId,
-        life: u64,
+        incarnation: u64,
     ) -> bool {
-        let mut stale = self.neighbours[peer.0].connections.clone();
-        stale.retain(|qp| self.connections[qp.0].peer_incarnation() != life);
+        let mut stale = self.peers[peer.0].connections.clone();
+        stale.retain(|qp| self.connections[qp.0].peer_incarnation() != incarnation);
         let id = core.peer_id(peer);
         for &qp in &stale {
             let text = format_args!("lost the connection to {id}: it has restarted");
@@ -109,15 +107,13 @@ impl<F: Fabric> O2ib<F> {
             return;
         }
         let (peer, overdue) = (core.next_hop(message), cause.kind() == ErrorKind::TimedOut);
-        let neighbour = &mut self.neighbours[peer.0];
-        if let Some(index) = neighbour.waiting.iter().position(|&other| other == message) {
-            neighbour.waiting.remove(index);
+        if let [_] = self.connector.dequeue(peer, |&other| other == message)[..] {
             if overdue {
-                self.explain_dial(core, message);
+                self.explain_connect(core, message);
             }
             return core.finish(message, Err(cause));
         }
-        for qp in neighbour.connections.clone() {
+        for qp in self.peers[peer.0].connections.clone() {
             if overdue && let Some((stage, why)) = self.connections[qp.0].delay_of(message) {
                 core.explain_delay(message, stage, why);
             }

@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use crate::fragments::report::{FragmentCounts, Fragmentation, add_peer};
 use ulnet_core::ProcessId;
+
+use crate::fragments::{FragmentCounts, Fragmentation};
 
 /// Every run of a client is a new process id, so a server must forget some.
 const PEERS: usize = 4096;
@@ -34,7 +35,7 @@ impl History {
 
     pub(super) fn report(&self, report: &mut Fragmentation) {
         report.total += &self.forgotten;
-        (self.peers.iter()).for_each(|(&peer, counts)| add_peer(report, peer, counts));
+        (self.peers.iter()).for_each(|(&peer, counts)| report.add_peer(peer, counts));
     }
 }
 
@@ -50,7 +51,7 @@ mod tests {
         (1..=5000).for_each(|port| history.add(id(port), &counts));
         let mut report = Fragmentation::default();
         history.report(&mut report);
-        crate::fragments::report::merge_peers(&mut report);
+        report.merge_peers();
         assert_eq!(report.total.work_requests.sum, 15_000);
         assert_eq!((report.peers.len(), report.peers[0].0), (PEERS, id(905)));
     }

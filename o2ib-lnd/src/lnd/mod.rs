@@ -1,39 +1,38 @@
 //! The driver of one interface: routes the core's work and the fabric's events to connections.
 
-mod accept;
-mod attempts;
+mod active;
 mod audit;
-mod claim;
 mod close;
-mod dial;
-mod doubt;
+mod establish;
 mod history;
+mod kernel_guard;
+mod passive;
+mod peer;
 mod port;
-mod refer;
-mod table;
 
-use std::net::Ipv4Addr;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use crate::fragments::report::{Fragmentation, add_peer};
 use ulnet_core::tunable::Settings;
 use ulnet_core::{
-    ConnectionRequest, Counted, Error, Identity, Lnd, LndContext, MessageId, NiId, PeerId, Sent,
-    Shortcut, Table, Time, Work, seldom,
+    ConnectionRequest, Connector, Counted, Error, Identity, Lnd, LndContext, MessageId, NiId,
+    PeerId, ProcessId, Sent, Shortcut, Table, Time, Work, seldom,
 };
 use ulnet_fabric::{Event, Fabric, Link, Qp};
 use ulnet_memory::Region;
 
-use self::attempts::Redial;
 pub use self::audit::Account;
-use self::dial::Handshake;
+use self::establish::Handshake;
 use self::history::History;
-use self::table::Neighbour;
+use self::passive::Incoming;
+use self::peer::PeerNi;
+use self::port::PortWatch;
 use crate::connection::{Connection, Io};
 use crate::credits::Credits;
 use crate::fabric_error;
 use crate::fault::Fault;
+use crate::fragments::Fragmentation;
+use crate::handshake::Offer;
 use crate::mapping::{POOLS, Policy};
 use crate::tunables::Tunables;
 
@@ -51,21 +50,18 @@ pub struct O2ib<F> {
     identity: Identity,
     ni: NiId,
     /// By peer id. Each has a hold on the core's peer.
-    neighbours: Table<Neighbour>,
+    peers: Table<PeerNi>,
     /// By queue pair. Each moves to `connections` when it is established.
     handshakes: Table<Handshake>,
     connections: Table<Connection>,
-    /// By queue pair: where each one that we accepted came from.
-    callers: Table<Ipv4Addr>,
-    redials: Vec<Redial>,
-    /// How many connections are in doubt.
-    doubted: usize,
-    next_port_look: Time,
+    connector: Connector<Offer>,
+    /// How many connections are suspect.
+    suspects: usize,
+    port: PortWatch,
     /// The connections' timers wait until then.
     next_scan: Time,
     history: History,
     next_serial: u32,
-    closed: Option<Error>,
 }
 
 impl<F: Fabric> O2ib<F> {
@@ -74,19 +70,17 @@ impl<F: Fabric> O2ib<F> {
         let (nid, peer_credits) = (identity.id.nid(), tunables.peer_credits.into());
         Self {
             ni: core.add_ni(nid, tunables.credits, peer_credits),
+            connector: Connector::new(tunables.service),
             io: Io::new(fabric, tunables),
             history: History::default(),
             identity,
-            neighbours: Table::default(),
+            peers: Table::default(),
             handshakes: Table::default(),
             connections: Table::default(),
-            callers: Table::default(),
-            redials: Vec::new(),
-            doubted: 0,
-            next_port_look: Time::NEVER,
+            suspects: 0,
+            port: PortWatch::UP,
             next_scan: Time::default(),
             next_serial: 0,
-            closed: None,
         }
     }
 
@@ -104,9 +98,10 @@ impl<F: Fabric> O2ib<F> {
     pub fn report_fragmentation(&self, core: &LndContext, report: &mut Fragmentation) {
         self.history.report(report);
         for (_, connection) in self.connections.iter() {
-            add_peer(report, core.peer_id(connection.peer), &connection.counts);
+            report.add_peer(core.peer_id(connection.peer), &connection.counts);
         }
-        self.io.supply.report(report);
+        report.merge_peers();
+        self.io.pools.report(report);
     }
 
     /// Starts those counts afresh.
@@ -115,18 +110,28 @@ impl<F: Fabric> O2ib<F> {
         for qp in self.connections.keys() {
             *self.connections[qp].counts = Default::default();
         }
-        self.io.supply.clear_counts();
+        self.io.pools.clear_counts();
+    }
+
+    /// The peer with this id. A new one must be given an attempt.
+    fn hold_peer(&mut self, core: &mut LndContext, id: ProcessId) -> PeerId {
+        let peer = core.hold_peer(self.ni, id);
+        match self.peers.get(peer.0) {
+            Some(_) => core.release_peer(peer),
+            None => self.peers.insert(peer.0, PeerNi::default()),
+        }
+        peer
     }
 
     #[inline]
     fn send(&mut self, core: &mut LndContext, message: MessageId) {
         let peer = core.next_hop(message);
-        match self.neighbours.get_mut(peer.0).and_then(Neighbour::next_qp) {
+        match self.peers.get_mut(peer.0).and_then(PeerNi::next_qp) {
             Some(qp) => {
                 self.connections[qp.0].enqueue(message);
                 self.pump(core, qp);
             }
-            None => self.send_unconnected(core, peer, message),
+            None => self.send_unconnected(core, message),
         }
     }
 
@@ -142,18 +147,18 @@ impl<F: Fabric> O2ib<F> {
 
     /// Lets the connections that wait for a pool try again, if something has come back to it.
     #[inline]
-    fn serve_lines(&mut self, core: &mut LndContext) {
-        while self.io.supply.has_turn_to_give() {
+    fn serve_waiters(&mut self, core: &mut LndContext) {
+        while self.io.pools.has_turn_to_give() {
             (0..POOLS).for_each(|pool| self.give_turn(core, pool));
         }
     }
 
     #[cold]
     fn give_turn(&mut self, core: &mut LndContext, pool: usize) {
-        if let Some(qp) = self.io.supply.first_in_line(pool) {
-            (self.io.supply).start_turn(pool, &mut self.connections[qp.0].shares);
+        if let Some(qp) = self.io.pools.first_waiter(pool) {
+            (self.io.pools).start_turn(pool, &mut self.connections[qp.0].shares);
             self.pump(core, qp);
-            self.io.supply.end_turn();
+            self.io.pools.end_turn();
         }
     }
 
@@ -185,22 +190,28 @@ impl<F: Fabric> O2ib<F> {
                 }
                 qp
             }
-            Event::Retired(qp, ticket) => {
+            Event::Retired(qp, seq) => {
                 seldom();
-                self.connections[qp.0].retire(&mut self.io, core, ticket);
+                self.connections[qp.0].retire(&mut self.io, core, seq);
                 qp
             }
             Event::Room(qp) => qp,
             Event::Link(link) => return self.handle_link(core, *link),
         };
-        if self.doubted > 0 {
-            self.end_doubt(self.connections[qp.0].peer, qp);
+        if self.suspects > 0 {
+            self.clear_suspect(self.connections[qp.0].peer, qp);
         }
         // A response can carry the credits that would otherwise take a NOOP.
         if core.has_work() {
             self.transmit(core);
         }
         self.pump(core, qp);
+    }
+
+    /// Any event shows that a connection works, and one that is closing is no longer suspect either.
+    #[cold]
+    fn clear_suspect(&mut self, peer: PeerId, qp: Qp) {
+        self.suspects -= usize::from(self.peers[peer.0].trust(qp));
     }
 
     #[cold]
@@ -211,12 +222,27 @@ impl<F: Fabric> O2ib<F> {
                 from,
                 privileged,
                 private_data,
-            } => self.requested(core, request, from, privileged, &private_data),
+            } => {
+                let incoming = Incoming {
+                    from,
+                    privileged,
+                    private_data,
+                };
+                self.requested(core, request, incoming);
+            }
             Link::Established { qp, private_data } => self.established(core, qp, &private_data),
             Link::Rejected { qp, private_data } => self.rejected(core, qp, &private_data),
             Link::Failed { qp, error } => self.close_qp(core, qp, error.into()),
-            Link::Port { up } => self.port_changed(core, up),
+            Link::Port { up } => {
+                self.port.changed(core, self.ni, up);
+                self.watch_port(core);
+            }
         }
+    }
+
+    fn watch_port(&mut self, core: &mut LndContext) {
+        let due = self.port.poll(core, self.ni, &mut self.io.fabric);
+        self.io.wake_at(due);
     }
 }
 
@@ -246,20 +272,20 @@ impl<F: Fabric> Lnd for O2ib<F> {
                 } => self.resume(core, token, offer, accept),
             }
         }
-        self.serve_lines(core);
+        self.serve_waiters(core);
     }
 
     fn send_now(&mut self, core: &mut LndContext, shortcut: &Shortcut<'_>) -> Sent {
-        let Some(neighbour) = self.neighbours.get_mut(shortcut.peer.0) else {
+        let Some(peer_ni) = self.peers.get_mut(shortcut.peer.0) else {
             return Sent::No;
         };
-        let Some(qp) = neighbour.current_qp() else {
+        let Some(qp) = peer_ni.current_qp() else {
             return Sent::No;
         };
         match self.connections[qp.0].send_now(&mut self.io, core, shortcut) {
             Ok(Sent::No) => Sent::No,
             Ok(sent) => {
-                neighbour.end_turn();
+                peer_ni.end_turn();
                 sent
             }
             Err(fault) => {
@@ -282,8 +308,8 @@ impl<F: Fabric> Lnd for O2ib<F> {
                 break;
             }
         }
-        let was_waited_for = self.io.supply.has_turn_to_give();
-        self.serve_lines(core);
+        let was_waited_for = self.io.pools.has_turn_to_give();
+        self.serve_waiters(core);
         handled > 0 || was_waited_for
     }
 
@@ -292,7 +318,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
     }
 
     fn flush_lightly(&mut self) {
-        self.io.fabric.nudge();
+        self.io.fabric.flush_lightly();
     }
 
     fn check(&mut self) {
@@ -305,6 +331,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
         }
         self.io.next_deadline = Time::NEVER;
         self.io.sweep_bounce_buffers(core.now());
+        self.start_due_attempts(core);
         self.expire_handshakes(core);
         self.watch_port(core);
         if core.now() < self.next_scan {
@@ -335,7 +362,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
     }
 
     fn arm(&mut self) -> bool {
-        !self.io.supply.has_turn_to_give() && self.io.fabric.arm()
+        !self.io.pools.has_turn_to_give() && self.io.fabric.arm()
     }
 
     fn fd(&self) -> Option<BorrowedFd<'_>> {
@@ -349,19 +376,19 @@ impl<F: Fabric> Lnd for O2ib<F> {
 
     fn retune(&mut self, settings: &mut Settings) {
         self.io.tunables.policy = Policy::resolve(settings, self.io.fabric.limits());
-        self.io.supply.set_bounds(&self.io.tunables.policy);
+        self.io.pools.set_bounds(&self.io.tunables.policy);
     }
 
     fn own_buffer_bytes(&self) -> u64 {
-        self.io.supply.bounce_bytes()
+        self.io.pools.bounce_bytes()
     }
 
     fn audit(&self, core: &LndContext) {
         self.recount(core);
     }
 
-    fn take_connection(&mut self, core: &mut LndContext, caller: ConnectionRequest) {
-        self.take_referral(core, caller);
+    fn take_connection(&mut self, core: &mut LndContext, request: ConnectionRequest) {
+        self.take_hand_off(core, request);
     }
 
     fn disconnect(&mut self, core: &mut LndContext, peer: PeerId, cause: &Error) {
@@ -373,7 +400,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
     }
 
     fn close(&mut self, core: &mut LndContext, cause: &Error) {
-        self.closed = Some(cause.clone());
+        self.connector.close(cause);
         self.close_where(core, |_| true, cause);
         self.transmit(core);
     }

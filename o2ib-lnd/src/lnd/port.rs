@@ -2,28 +2,37 @@
 
 use std::time::Duration;
 
-use ulnet_core::{LndContext, Time};
+use ulnet_core::{LndContext, NiId, Time};
 use ulnet_fabric::Fabric;
 
-use super::O2ib;
-
 /// No event says that a port has gone from DOWN to INIT.
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const QUERY_INTERVAL: Duration = Duration::from_secs(1);
 
-impl<F: Fabric> O2ib<F> {
-    pub(super) fn port_changed(&mut self, core: &mut LndContext, up: bool) {
-        core.link_changed(self.ni, up);
-        self.next_port_look = if up { Time::NEVER } else { core.now() };
-        self.watch_port(core);
+/// When to query the port again, while it is down.
+#[derive(Debug)]
+pub(super) struct PortWatch(Time);
+
+impl PortWatch {
+    pub(super) const UP: Self = Self(Time::NEVER);
+
+    pub(super) fn changed(&mut self, core: &mut LndContext, ni: NiId, up: bool) {
+        core.link_changed(ni, up);
+        self.0 = if up { Time::NEVER } else { core.now() };
     }
 
-    pub(super) fn watch_port(&mut self, core: &mut LndContext) {
-        if self.next_port_look <= core.now() {
-            self.next_port_look = core.now() + LOOK_INTERVAL;
-            if let Some(trouble) = self.io.fabric.port_trouble() {
-                core.explain_link(self.ni, &trouble);
+    /// Returns when to call it again.
+    pub(super) fn poll(
+        &mut self,
+        core: &mut LndContext,
+        ni: NiId,
+        fabric: &mut impl Fabric,
+    ) -> Time {
+        if self.0 <= core.now() {
+            self.0 = core.now() + QUERY_INTERVAL;
+            if let Some(trouble) = fabric.port_trouble() {
+                core.explain_link(ni, &trouble);
             }
         }
-        self.io.wake_at(self.next_port_look);
+        self.0
     }
 }

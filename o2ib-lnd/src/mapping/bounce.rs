@@ -22,12 +22,12 @@ pub(super) fn size_for(len: u32) -> u32 {
 
 /// Idle buffers by size.
 #[derive(Debug, Default)]
-pub(super) struct Shelf {
+pub(super) struct IdleBuffers {
     idle: [Spares<Bounce>; SIZES],
     pub(super) idle_bytes: u64,
 }
 
-impl Shelf {
+impl IdleBuffers {
     /// A buffer with no bytes of another connection's, which a peer could otherwise obtain by
     /// reporting a write that it never made.
     #[inline]

@@ -3,9 +3,9 @@
 mod bounce;
 mod lists;
 mod policy;
+mod pools;
 mod quota;
-mod supply;
 
 pub(crate) use lists::{List, Spares, list_memory};
 pub(crate) use policy::{Placement, Policy};
-pub(crate) use supply::{Lease, Need, Otherwise, POOLS, Shares, Supply};
+pub(crate) use pools::{Lease, MappingPools, Need, Otherwise, POOLS, Shares};

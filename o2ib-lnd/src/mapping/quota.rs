@@ -1,9 +1,10 @@
-//! A bound that an interface's connections share, and the line in which they wait for it.
+//! A bound that an interface's connections share, and the queue in which they wait for it.
 
 use std::collections::VecDeque;
 
-use crate::fragments::report::PoolUse;
 use ulnet_fabric::Qp;
+
+use crate::fragments::PoolUse;
 
 /// One connection's part of a [`Quota`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -11,14 +12,14 @@ pub(super) struct Share {
     held: u64,
     /// So that a transfer which asks many times counts as one wait.
     is_waiting: bool,
-    in_line: bool,
+    is_queued: bool,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Quota {
     pub(super) usage: PoolUse,
-    pub(super) line: VecDeque<Qp>,
-    /// The first in line has had its turn, and nothing has come back since.
+    pub(super) waiters: VecDeque<Qp>,
+    /// The first waiter has had its turn, and nothing has come back since.
     pub(super) is_stuck: bool,
 }
 
@@ -31,9 +32,9 @@ impl Quota {
             self.count_wait(share);
             return false;
         }
-        let admitted = self.fits(need) && (has_turn || self.line.is_empty());
+        let admitted = self.fits(need) && (has_turn || self.waiters.is_empty());
         if !admitted {
-            self.join_line(qp, share, has_turn);
+            self.join_waiters(qp, share, has_turn);
         }
         admitted
     }
@@ -41,7 +42,10 @@ impl Quota {
     /// Whether a connection can take `need` and pass nothing that waits, of its own or another's.
     #[inline]
     pub(super) fn can_spare(&self, share: &Share, need: u64) -> bool {
-        self.fits(need) && !self.would_hog(share, need) && self.line.is_empty() && !share.is_waiting
+        self.fits(need)
+            && !self.would_hog(share, need)
+            && self.waiters.is_empty()
+            && !share.is_waiting
     }
 
     /// None takes more than it leaves, so a stopped peer cannot hold up the others.
@@ -61,13 +65,13 @@ impl Quota {
     }
 
     #[cold]
-    pub(super) fn join_line(&mut self, qp: Qp, share: &mut Share, has_turn: bool) {
+    pub(super) fn join_waiters(&mut self, qp: Qp, share: &mut Share, has_turn: bool) {
         self.count_wait(share);
         self.is_stuck |= has_turn;
-        match (std::mem::replace(&mut share.in_line, true), has_turn) {
+        match (std::mem::replace(&mut share.is_queued, true), has_turn) {
             (true, _) => {}
-            (false, true) => self.line.push_front(qp),
-            (false, false) => self.line.push_back(qp),
+            (false, true) => self.waiters.push_front(qp),
+            (false, false) => self.waiters.push_back(qp),
         }
     }
 
@@ -83,7 +87,7 @@ impl Quota {
         self.usage.peak = self.usage.peak.max(self.usage.in_use);
     }
 
-    /// Leaves the pool as the line last saw it, so nobody gets another turn for this.
+    /// Leaves the pool as the waiters last saw it, so nobody gets another turn for this.
     #[inline]
     pub(super) fn undo_take(&mut self, share: &mut Share, amount: u64) {
         share.held -= amount;
@@ -98,13 +102,13 @@ impl Quota {
 
     #[inline]
     pub(super) fn has_turn_to_give(&self) -> bool {
-        !self.line.is_empty() && !self.is_stuck
+        !self.waiters.is_empty() && !self.is_stuck
     }
 
-    pub(super) fn leave_line(&mut self, qp: Qp, share: &mut Share) {
-        if std::mem::take(&mut share.in_line) {
-            let place = self.line.iter().position(|&other| other == qp);
-            self.line.remove(place.expect("it is in line"));
+    pub(super) fn leave_waiters(&mut self, qp: Qp, share: &mut Share) {
+        if std::mem::take(&mut share.is_queued) {
+            let place = self.waiters.iter().position(|&other| other == qp);
+            self.waiters.remove(place.expect("it is queued"));
             self.is_stuck = false;
         }
     }

@@ -43,7 +43,7 @@ pub enum Body {
         /// Names the sink in the PUT_DONE.
         sink_cookie: u64,
         /// Where to write.
-        sink: Descriptor,
+        sink: RdmaDescriptor,
     },
     /// Follows the writes of a PUT, under the sink's cookie.
     PutDone(Completion),
@@ -54,7 +54,7 @@ pub enum Body {
         /// Names the sink in the GET_DONE.
         cookie: u64,
         /// Where to write.
-        sink: Descriptor,
+        sink: RdmaDescriptor,
     },
     /// Follows the writes of a GET.
     GetDone(Completion),
@@ -82,7 +82,7 @@ pub struct Completion {
 
 /// Memory that the receiver of this may write to.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Descriptor {
+pub struct RdmaDescriptor {
     /// One rkey for all the fragments.
     pub key: u32,
     /// 1 to 257 of them.
@@ -98,7 +98,7 @@ pub struct Fragment {
     pub address: u64,
 }
 
-impl Descriptor {
+impl RdmaDescriptor {
     /// The sum of the fragments' lengths.
     pub fn bytes(&self) -> u64 {
         self.fragments.iter().map(|part| u64::from(part.len)).sum()
@@ -220,7 +220,7 @@ impl Reader<'_> {
     fn descriptor(
         &mut self,
         mut fragments: SmallVec<[Fragment; 1]>,
-    ) -> Result<Descriptor, Malformed> {
+    ) -> Result<RdmaDescriptor, Malformed> {
         let (key, count) = (self.u32()?, self.u32()?);
         if !(1..=MAX_FRAGS.into()).contains(&count) {
             return Err(Malformed::new(format_args!("a sink of {count} fragments")));
@@ -234,7 +234,7 @@ impl Reader<'_> {
             }
             fragments.push(Fragment { len, address });
         }
-        Ok(Descriptor { key, fragments })
+        Ok(RdmaDescriptor { key, fragments })
     }
 }
 
@@ -261,7 +261,7 @@ impl Writer<'_> {
             .put(completion.status.to_ne_bytes())
     }
 
-    fn descriptor(&mut self, sink: &Descriptor) -> &mut Self {
+    fn descriptor(&mut self, sink: &RdmaDescriptor) -> &mut Self {
         self.put(sink.key.to_ne_bytes())
             .put((sink.fragments.len() as u32).to_ne_bytes());
         for Fragment { len, address } in &sink.fragments {

@@ -26,14 +26,14 @@ struct Prefix {
     target_incarnation: u64,
 }
 
-/// Who is speaking to whom on this hop. It is the same for a connection's whole life.
+/// Who is speaking to whom on this hop. It never changes on one connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Envelope {
     /// The protocol version.
     pub version: u16,
     /// The sender's NID.
     pub source: Nid,
-    /// Tells this life of the sender from the others.
+    /// Tells this incarnation of the sender from the others.
     pub source_incarnation: u64,
     /// The receiver's NID.
     pub target: Nid,

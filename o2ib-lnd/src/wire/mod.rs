@@ -10,7 +10,7 @@ pub mod compact;
 mod frame;
 mod reject;
 
-pub use body::{Body, Completion, Descriptor, Fragment, Params};
+pub use body::{Body, Completion, Fragment, Params, RdmaDescriptor};
 pub use frame::{Envelope, Frame, encode, encode_immediate};
 pub use reject::{Reason, Reject};
 
@@ -24,7 +24,7 @@ pub const MESSAGE_BYTES: u32 = 4096;
 pub const IMMEDIATE_HEAD_BYTES: usize = frame::PREFIX_BYTES + ulnet_core::header::HEADER_BYTES;
 /// The longest payload that travels with its header: 3976 bytes.
 pub const EAGER_BYTES: u32 = MESSAGE_BYTES - IMMEDIATE_HEAD_BYTES as u32;
-/// The most fragments in a descriptor: 1 MiB that starts inside a page touches this many.
+/// The most fragments in an RDMA descriptor: 1 MiB that starts inside a page touches this many.
 pub const MAX_FRAGS: u16 = 257;
 
 /// Whether a peer's numbers need their bytes reversed.

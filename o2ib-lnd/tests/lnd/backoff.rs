@@ -123,10 +123,10 @@ fn a_peer_that_returns_is_reached_within_the_cap_or_at_once_if_it_calls() {
 #[test]
 fn a_peer_that_drops_every_connection_is_not_called_in_a_loop() {
     let (mut client, nid) = (Host::new(&[]), fresh_nid());
-    for life in 0..9 {
-        deliver(&mut client, &mut Host::at(nid, life, &[]));
+    for incarnation in 0..9 {
+        deliver(&mut client, &mut Host::at(nid, incarnation, &[]));
         client.until(|host| host.connections() == 0);
-        client.advance(Duration::from_millis(if life < 8 { 32 } else { 0 }));
+        client.advance(Duration::from_millis(if incarnation < 8 { 32 } else { 0 }));
     }
     let wait = be_refused(&mut client, nid.into(), 1, put)[0];
     assert!((16..=32).contains(&wait.as_millis()), "{wait:?}");

@@ -59,7 +59,7 @@ fn short_put(peer: &Scripted, payload: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn only_a_ulnet_caller_is_offered_them_and_any_other_is_cut_off_for_one() {
+fn only_a_ulnet_requester_is_offered_them_and_any_other_is_cut_off_for_one() {
     for (is_ulnet, tunable) in [(false, 1), (true, 0)] {
         let mut host = Host::new(&[("compact_headers", tunable)]);
         let mut peer = peer_of(&host, is_ulnet);
@@ -71,7 +71,7 @@ fn only_a_ulnet_caller_is_offered_them_and_any_other_is_cut_off_for_one() {
 }
 
 #[test]
-fn an_acceptor_sends_them_once_its_caller_has() {
+fn the_passive_side_sends_them_once_the_active_side_has() {
     let mut host = Host::new(&[]);
     let mut peer = peer_of(&host, true);
     assert_eq!(connect(&mut peer, &mut host), compact::OFFER);
@@ -97,7 +97,7 @@ fn an_acceptor_sends_them_once_its_caller_has() {
 }
 
 #[test]
-fn a_caller_takes_only_a_ulnet_nodes_offer_in_its_own_byte_order() {
+fn the_active_side_takes_only_a_ulnet_nodes_offer_in_its_own_byte_order() {
     let other_order = 7 - compact::OFFER;
     for (is_ulnet, offer, tunable, len) in [
         (true, compact::OFFER, 1, 24),

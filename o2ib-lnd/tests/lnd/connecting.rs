@@ -195,7 +195,7 @@ fn requests_are_rejected_with_our_limits_and_incarnation() {
 }
 
 #[test]
-fn a_restarted_peer_is_told_stale_and_what_awaited_its_last_life_fails() {
+fn a_restarted_peer_is_told_stale_and_what_awaited_its_last_incarnation_fails() {
     let (mut host, mut kernel) = Host::with_kernel();
     let source = host.source(&[5000], 1);
     (host.core.put(Put::new(kernel.id(), PORTAL, 1), source)).unwrap();
@@ -213,8 +213,8 @@ fn a_restarted_peer_is_told_stale_and_what_awaited_its_last_life_fails() {
 #[test]
 fn a_peer_that_comes_back_on_the_same_port_is_reached_again() {
     let (mut client, nid) = (Host::new(&[]), fresh_nid());
-    for life in 0..3 {
-        let mut server = Host::at(nid, life, &[]);
+    for incarnation in 0..3 {
+        let mut server = Host::at(nid, incarnation, &[]);
         deliver(&mut client, &mut server);
         drop(server);
         client.until(|host| host.connections() == 0);

@@ -160,7 +160,7 @@ fn run(seed: u64, asked: &[(&str, i64)], cancel: bool) {
             }
         }
         (0..rng.usize(1..3)).for_each(|_| from.step(cancel));
-        // Lets the loser of a connection race dial again.
+        // Lets the loser of a connection race connect again.
         if from.host.connections() == 0 {
             from.host.advance(Duration::from_micros(100));
         }

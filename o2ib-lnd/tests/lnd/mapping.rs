@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ulnet_core::header::Kind;
 use ulnet_core::{Entry, ErrorKind, Get, Handle, Put};
-use ulnet_o2ib::wire::{Body, Descriptor};
+use ulnet_o2ib::wire::{Body, RdmaDescriptor};
 use ulnet_testkit::pattern;
 use ulnet_testkit::scripted::Scripted;
 
@@ -22,7 +22,7 @@ fn offer(host: &mut Host, kernel: &mut Scripted, cookie: u64) -> Handle {
 }
 
 #[track_caller]
-fn acknowledged(host: &mut Host, kernel: &mut Scripted) -> (u64, Descriptor) {
+fn acknowledged(host: &mut Host, kernel: &mut Scripted) -> (u64, RdmaDescriptor) {
     match kernel.hear_control(&mut || host.turn()) {
         Body::PutAck {
             sink_cookie, sink, ..
@@ -37,7 +37,7 @@ fn assert_waits(host: &mut Host, kernel: &mut Scripted) {
     assert!(kernel.poll().is_none());
 }
 
-fn complete(host: &mut Host, kernel: &mut Scripted, (cookie, sink): (u64, Descriptor)) {
+fn complete(host: &mut Host, kernel: &mut Scripted, (cookie, sink): (u64, RdmaDescriptor)) {
     kernel.write(&sink, &pattern::data(1, BULK));
     kernel.send(0, &Body::PutDone(ended(cookie, BULK as i32)));
     pattern::check(&host.event().memory.unwrap(), 1, BULK);

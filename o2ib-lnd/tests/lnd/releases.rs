@@ -164,7 +164,10 @@ fn race(release: Release, own: Nid, peer: Nid) -> (bool, bool) {
     host.advance(Duration::from_secs(1));
     let both_accepted = answer.is_ok() && !kernel_rejects;
     assert_eq!(host.connections(), 1 + usize::from(both_accepted));
-    assert!(kernel.poll().is_none(), "nothing is sent or dialled twice");
+    assert!(
+        kernel.poll().is_none(),
+        "nothing is sent or connected twice"
+    );
     (answer.is_err(), kernel_rejects)
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ulnet_core::header::Kind;
 use ulnet_core::{Entry, ErrorKind, EventKind, Get, Handle, Put};
-use ulnet_o2ib::wire::{Body, Completion, Descriptor};
+use ulnet_o2ib::wire::{Body, Completion, RdmaDescriptor};
 use ulnet_testkit::pattern;
 use ulnet_testkit::scripted::Scripted;
 
@@ -28,7 +28,7 @@ pub fn host_accepts(
     host: &mut Host,
     kernel: &mut Scripted,
     entry: Entry,
-) -> (Handle, u64, Descriptor) {
+) -> (Handle, u64, RdmaDescriptor) {
     let sink = host.sink(&[BULK]);
     let handle = host.core.attach(entry, sink).unwrap();
     let header = put_header(kernel, 1, BULK);
@@ -43,7 +43,7 @@ pub fn host_accepts(
     }
 }
 
-fn put_ack(source_cookie: u64, sink: Descriptor) -> Body {
+fn put_ack(source_cookie: u64, sink: RdmaDescriptor) -> Body {
     Body::PutAck {
         source_cookie,
         sink_cookie: 88,

@@ -7,14 +7,14 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use ulnet_fabric::shm::Shm;
 use ulnet_fabric::{
-    Claim, ConnectStep, Event, Exposure, Fabric, FabricError, KeyKind, Limits, Link, Qp, QueueSpec,
-    Remote, RequestId, Ticket,
+    ConnectStep, Event, Exposure, Fabric, FabricError, KeyKind, Limits, Link, PeerLock, Qp,
+    QueueSpec, Remote, RequestId, SendSeq,
 };
 use ulnet_memory::{RawBytes, Region, Span};
 
 #[derive(Default)]
 pub struct Switches {
-    /// A revocation takes effect only when its ticket is retired, and none is while this is set.
+    /// A revocation takes effect only when its request is retired, and none is while this is set.
     pub stall_revocations: bool,
     /// As on a card, no sink can be discarded and no source withdrawn.
     pub keeps_memory: bool,
@@ -25,7 +25,7 @@ pub struct Switches {
     /// No more can be exposed, for want of locked memory.
     pub memlocked: bool,
     pub fail_accept: bool,
-    /// Another process of this address has every claim.
+    /// Another process of this address has every peer lock.
     pub rival: bool,
     /// Requests come from ports above 1023.
     pub unprivileged_peers: bool,
@@ -60,7 +60,7 @@ pub struct Wrapped {
     had_room: bool,
 }
 
-const REVOKED: Ticket = Ticket(u64::MAX);
+const REVOKED: SendSeq = SendSeq(u64::MAX);
 
 impl Wrapped {
     pub fn new(shm: Shm, faults: Faults) -> Self {
@@ -107,8 +107,8 @@ impl Fabric for Wrapped {
         self.shm.listen(port)
     }
 
-    fn claim(&mut self, _: SocketAddrV4) -> Option<Claim> {
-        (!self.faults.get().rival).then(Claim::default)
+    fn lock_peer(&mut self, _: SocketAddrV4) -> Option<PeerLock> {
+        (!self.faults.get().rival).then(PeerLock::default)
     }
 
     fn connect(
@@ -163,7 +163,7 @@ impl Fabric for Wrapped {
         head: &[u8],
         payload: RawBytes<'_>,
         awaited: bool,
-    ) -> Result<Option<Ticket>, FabricError> {
+    ) -> Result<Option<SendSeq>, FabricError> {
         self.shm.send(qp, head, payload, awaited)
     }
 
@@ -180,7 +180,7 @@ impl Fabric for Wrapped {
         self.shm.expose(qp, sink, kind)
     }
 
-    fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<Ticket>, FabricError> {
+    fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<SendSeq>, FabricError> {
         if !self.faults.get().stall_revocations {
             return self.shm.revoke(qp, exposure);
         }

@@ -140,7 +140,7 @@ impl Kernel {
         }
     }
 
-    fn sink(&mut self, cookie: u64, len: u32) -> ulnet_o2ib::wire::Descriptor {
+    fn sink(&mut self, cookie: u64, len: u32) -> ulnet_o2ib::wire::RdmaDescriptor {
         let memory = self.peer.memory(len as usize);
         let sink = self.peer.expose(&memory, &[(0, len)]);
         self.sinks.insert(cookie, memory);

@@ -4,18 +4,16 @@ mod park;
 mod receive;
 mod send;
 
-use std::net::Ipv4Addr;
-
 use ulnet_core::{Error, LndContext, MessageId, PeerId, ProcessId, incarnation};
 
 pub(crate) use self::park::Token;
 use self::receive::Inbound;
 use self::send::Outbound;
+use crate::parked_payloads::ParkedPayloads;
 use crate::socket::Socket;
-use crate::spool::Spool;
 use crate::timers::Timers;
 use crate::tunables::Tunables;
-use crate::wire::{Duty, Hello};
+use crate::wire::{ConnectionType, Hello, Order};
 
 /// The longest payload that is copied on its way in or out, to save system calls.
 const SMALL_PAYLOAD: usize = 4096;
@@ -24,10 +22,29 @@ const SMALL_PAYLOAD: usize = 4096;
 #[derive(Debug)]
 pub(crate) struct Io {
     pub(crate) own: ProcessId,
+    pub(crate) incarnation: u64,
     pub(crate) tunables: Tunables,
     pub(crate) timers: Timers,
-    pub(crate) spool: Spool,
+    pub(crate) parked_payloads: ParkedPayloads,
     pub(crate) scratch: Vec<u8>,
+}
+
+impl Io {
+    pub(crate) fn hello(
+        &self,
+        target: ProcessId,
+        target_incarnation: u64,
+        conn_type: Option<ConnectionType>,
+    ) -> Hello {
+        Hello {
+            order: Order::Little,
+            source: self.own,
+            target,
+            incarnation: self.incarnation,
+            target_incarnation,
+            conn_type,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -36,25 +53,28 @@ pub(crate) struct Connection {
     pub(crate) peer: PeerId,
     /// The peer's.
     pub(crate) hello: Hello,
-    pub(crate) duty: Duty,
-    /// Where it came from, if we accepted it.
-    pub(crate) caller: Option<Ipv4Addr>,
-    /// Tells it from earlier connections that had its descriptor.
+    pub(crate) conn_type: ConnectionType,
+    /// Tells it from earlier connections that had its fd.
     serial: u32,
     pub(crate) inbound: Inbound,
     pub(crate) outbound: Outbound,
-    /// Whether it is in the interface's list of sockets to attend to.
+    /// Whether it is in the interface's list of sockets to serve.
     pub(crate) is_listed: bool,
 }
 
 impl Connection {
-    pub(crate) fn new(socket: Socket, peer: PeerId, hello: Hello, duty: Duty, serial: u32) -> Self {
+    pub(crate) fn new(
+        socket: Socket,
+        peer: PeerId,
+        hello: Hello,
+        conn_type: ConnectionType,
+        serial: u32,
+    ) -> Self {
         Self {
             socket,
             peer,
             hello,
-            duty,
-            caller: None,
+            conn_type,
             serial,
             inbound: Inbound::new(),
             outbound: Outbound::new(),
@@ -86,9 +106,6 @@ impl Connection {
     /// Closes it, and ends its messages.
     pub(crate) fn fail(self, io: &mut Io, core: &mut LndContext, cause: &Error) {
         drop(self.socket);
-        self.caller
-            .into_iter()
-            .for_each(|host| core.leave_host(host));
         self.inbound.fail(io, core, cause);
         self.outbound.fail(core, cause);
     }

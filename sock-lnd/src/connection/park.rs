@@ -13,7 +13,7 @@ use super::{Connection, Io};
 const MAX_MESSAGES: u32 = 1024;
 /// ...and the most bytes in the large ones.
 const MAX_BYTES: usize = 16 << 20;
-/// For all of a peer's connections, past ones too: a quarter of the interface's spool.
+/// For all of a peer's connections, past ones too: a quarter of what the interface holds.
 const MAX_BYTES_PER_PEER: u64 = 64 << 20;
 
 #[derive(Debug, Default)]
@@ -40,9 +40,9 @@ impl Parked {
         }
     }
 
-    fn release(&mut self, spooled: usize) {
+    fn release(&mut self, parked_len: usize) {
         self.messages -= 1;
-        self.bytes -= spooled;
+        self.bytes -= parked_len;
         self.is_dropping = false;
     }
 }
@@ -96,18 +96,18 @@ impl Connection {
         len: usize,
     ) -> Target {
         if let Some(payload) = self.set_aside(io, core, len) {
-            return Target::Spool(message, payload);
+            return Target::Parked(message, payload);
         }
         if self.inbound.parked.is_dropping {
             return drop_parked(core, message);
         }
-        // Less than the sender's own patience with a connection that takes nothing.
-        let patience = if self.peer_is_ulnet() {
+        // Less than the sender's own timeout for a connection that takes nothing.
+        let wait = if self.peer_is_ulnet() {
             io.tunables.timeout / 2
         } else {
             io.tunables.park_timeout
         };
-        self.inbound.deadline = io.timers.after(core, patience);
+        self.inbound.deadline = io.timers.after(core, wait);
         Target::AwaitingEntry(message)
     }
 
@@ -118,7 +118,7 @@ impl Connection {
         if is_over_share || parked.is_full() || parked.bytes + len > MAX_BYTES {
             return None;
         }
-        let payload = io.spool.reserve(len)?;
+        let payload = io.parked_payloads.reserve(len)?;
         parked.messages += 1;
         parked.bytes += len;
         Some(payload)
@@ -149,24 +149,24 @@ impl Connection {
         io: &mut Io,
         core: &LndContext,
         token: Token,
-        spooled: usize,
+        parked_len: usize,
     ) {
         if token.is_passing {
             self.inbound.parked.awaits_buffer = false;
             return;
         }
-        self.inbound.parked.release(spooled);
+        self.inbound.parked.release(parked_len);
         self.try_set_aside(io, core);
     }
 
-    /// Moves the PUT that holds the connection up to the spool, if that now has room.
+    /// Moves the PUT that holds up the connection to `ParkedPayloads`, if that now has room.
     pub(crate) fn try_set_aside(&mut self, io: &mut Io, core: &LndContext) -> bool {
         let mut has_moved = false;
         if let Some(mut body) = self.inbound.body.take() {
             if let Target::AwaitingEntry(message) = body.target
                 && let Some(payload) = self.set_aside(io, core, body.len as usize)
             {
-                body.target = Target::Spool(message, payload);
+                body.target = Target::Parked(message, payload);
                 self.inbound.deadline = Time::NEVER;
                 has_moved = true;
             }
@@ -189,12 +189,12 @@ impl Connection {
         };
         let wanted = accept.then(|| core.len(offer));
         let target = wanted.map_or(Target::Nowhere, |wanted| Target::Sink(offer, wanted));
-        if let Target::Spool(_, payload) = std::mem::replace(&mut body.target, target) {
+        if let Target::Parked(_, payload) = std::mem::replace(&mut body.target, target) {
             if let Some(wanted) = wanted {
                 core.store(offer, 0, payload[..wanted.min(body.done) as usize].into());
             }
             inbound.parked.release(payload.len());
-            io.spool.release(payload);
+            io.parked_payloads.release(payload);
         } else {
             inbound.deadline = Time::NEVER;
         }
@@ -218,7 +218,7 @@ impl Connection {
 
 impl Target {
     fn parks(&self, message: MessageId) -> bool {
-        matches!(*self, Self::Spool(own, _) | Self::AwaitingBuffer(own) | Self::AwaitingEntry(own)
+        matches!(*self, Self::Parked(own, _) | Self::AwaitingBuffer(own) | Self::AwaitingEntry(own)
             if own == message)
     }
 }

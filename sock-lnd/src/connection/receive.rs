@@ -10,9 +10,9 @@ use ulnet_core::{Arrival, Eager, Error, LndContext, Malformed, MessageId, Time, 
 use super::park::Parked;
 use super::{Connection, Io, SMALL_PAYLOAD};
 use crate::fault::Fault;
-use crate::receipts::Receipts;
 use crate::sys;
 use crate::wire::{FRAME_BYTES, Frame, HEAD_BYTES};
+use crate::zc_acks::ZcAcks;
 
 const BUFFER_BYTES: usize = 32 << 10;
 /// What is read past a large payload: the next head, and little that would have to be copied.
@@ -49,7 +49,7 @@ pub(super) struct Body {
 pub(super) enum Target {
     /// Its first bytes, this many, go to the message's memory.
     Sink(MessageId, u32),
-    Spool(MessageId, Vec<u8>),
+    Parked(MessageId, Vec<u8>),
     Nowhere,
     /// It stays in the socket until the core has a router buffer for it.
     AwaitingBuffer(MessageId),
@@ -106,8 +106,8 @@ impl Inbound {
     pub(super) fn fail(self, io: &mut Io, core: &mut LndContext, cause: &Error) {
         let message = match self.body.map(|body| body.target) {
             None | Some(Target::Nowhere) => return,
-            Some(Target::Spool(message, payload)) => {
-                io.spool.release(payload);
+            Some(Target::Parked(message, payload)) => {
+                io.parked_payloads.release(payload);
                 message
             }
             Some(
@@ -127,7 +127,7 @@ impl Connection {
         &mut self,
         io: &mut Io,
         core: &mut LndContext,
-        receipts: &mut Receipts,
+        zc_acks: &mut ZcAcks,
     ) -> Result<bool, Fault> {
         match self.read(core) {
             Err(Errno::AGAIN) => {
@@ -135,7 +135,7 @@ impl Connection {
                 Ok(false)
             }
             Ok(1..) => {
-                self.digest(io, core, receipts)?;
+                self.process(io, core, zc_acks)?;
                 Ok(true)
             }
             ended => {
@@ -179,16 +179,16 @@ impl Connection {
 
     /// Uses what has been read, until it runs out or the core parks a message.
     #[inline]
-    pub(crate) fn digest(
+    pub(crate) fn process(
         &mut self,
         io: &mut Io,
         core: &mut LndContext,
-        receipts: &mut Receipts,
+        zc_acks: &mut ZcAcks,
     ) -> Result<(), Malformed> {
         while !self.inbound.is_paused() {
             let went_on = match self.inbound.body {
-                None => self.take_head(io, core, receipts)?,
-                Some(_) => self.take_body(io, core, receipts),
+                None => self.take_head(io, core, zc_acks)?,
+                Some(_) => self.take_body(io, core, zc_acks),
             };
             if !went_on {
                 let inbound = &mut self.inbound;
@@ -208,7 +208,7 @@ impl Connection {
         &mut self,
         io: &mut Io,
         core: &mut LndContext,
-        receipts: &mut Receipts,
+        zc_acks: &mut ZcAcks,
     ) -> Result<bool, Malformed> {
         let bytes = &self.inbound.buffer[self.inbound.start..self.inbound.end];
         let Some((frame, rest)) = bytes.split_first_chunk() else {
@@ -216,7 +216,7 @@ impl Connection {
         };
         let frame = Frame::decode(frame, self.hello.order)?;
         if !frame.has_message {
-            receipts.settle(core, frame.acknowledged)?;
+            zc_acks.settle(core, frame.acknowledged)?;
             self.inbound.start += FRAME_BYTES;
             self.inbound.deadline = Time::NEVER;
             return Ok(true);
@@ -239,7 +239,7 @@ impl Connection {
         if is_eager && rest.len() < len {
             return Ok(false);
         }
-        receipts.settle(core, frame.acknowledged)?;
+        zc_acks.settle(core, frame.acknowledged)?;
         let arrival = Arrival {
             peer: self.peer,
             token: self.token(is_passing).into(),
@@ -248,7 +248,7 @@ impl Connection {
             if core.receive_eager(arrival, &header, rest[..len].into())? == Eager::Parked {
                 self.inbound.parked.note_copy(is_passing);
             }
-            receipts.owe(frame.request);
+            zc_acks.owe(frame.request);
             self.inbound.start += HEAD_BYTES + len;
             self.inbound.deadline = Time::NEVER;
             return Ok(true);
@@ -273,7 +273,7 @@ impl Connection {
     }
 
     /// Returns whether the payload is complete.
-    fn take_body(&mut self, io: &mut Io, core: &mut LndContext, receipts: &mut Receipts) -> bool {
+    fn take_body(&mut self, io: &mut Io, core: &mut LndContext, zc_acks: &mut ZcAcks) -> bool {
         let inbound = &mut self.inbound;
         let body = inbound.body.as_mut().expect("a payload is next");
         let (done, bytes) = (
@@ -286,7 +286,7 @@ impl Connection {
                 let len = bytes.len().min(*wanted as usize - done);
                 core.store(*message, done, bytes[..len].into());
             }
-            Target::Spool(_, payload) => payload[done..][..bytes.len()].copy_from_slice(bytes),
+            Target::Parked(_, payload) => payload[done..][..bytes.len()].copy_from_slice(bytes),
             _ => {}
         }
         body.done += bytes.len() as u32;
@@ -296,10 +296,10 @@ impl Connection {
         };
         match body.target {
             Target::Sink(message, _) => core.finish(message, Ok(())),
-            Target::Spool(message, payload) => io.spool.keep(message, payload),
+            Target::Parked(message, payload) => io.parked_payloads.keep(message, payload),
             _ => {}
         }
-        receipts.owe(body.cookie);
+        zc_acks.owe(body.cookie);
         inbound.deadline = Time::NEVER;
         true
     }

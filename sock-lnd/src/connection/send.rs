@@ -10,9 +10,9 @@ use ulnet_memory::RawBytes;
 
 use super::{Connection, Io, SMALL_PAYLOAD};
 use crate::fault;
-use crate::receipts::Receipts;
 use crate::sys::{self, Gather};
 use crate::wire::{Frame, HEAD_BYTES};
+use crate::zc_acks::ZcAcks;
 
 /// Copies are written once there are this many bytes of them.
 const BATCH_BYTES: usize = 32 << 10;
@@ -144,14 +144,14 @@ impl Connection {
         &mut self,
         io: &mut Io,
         core: &mut LndContext,
-        receipts: &mut Receipts,
+        zc_acks: &mut ZcAcks,
         (message, cookie): (MessageId, u64),
     ) {
         let (header, out) = (core.header(message), &mut self.outbound);
         let (head, payload_len) = (Frame::head(header, cookie), header.payload_len);
         if out.can_stage(payload_len as usize) {
             out.stage(&head, core.payload(message, &mut io.scratch));
-            return copied(io, core, receipts, Some(message), cookie);
+            return copied(io, core, zc_acks, Some(message), cookie);
         }
         out.queued_bytes += HEAD_BYTES + payload_len as usize;
         out.queue.push_back(Queued {
@@ -184,10 +184,10 @@ impl Connection {
         &mut self,
         io: &mut Io,
         core: &mut LndContext,
-        receipts: &mut Receipts,
+        zc_acks: &mut ZcAcks,
     ) -> Result<(), Errno> {
         while !self.outbound.queue.is_empty() && !self.outbound.is_blocked {
-            self.write_queue(io, core, receipts)?;
+            self.write_queue(io, core, zc_acks)?;
         }
         self.write_staged()?;
         let out = &mut self.outbound;
@@ -205,7 +205,7 @@ impl Connection {
         &mut self,
         io: &mut Io,
         core: &mut LndContext,
-        receipts: &mut Receipts,
+        zc_acks: &mut ZcAcks,
     ) -> Result<(), Errno> {
         let out = &mut self.outbound;
         let (staged, frames) = match out.written {
@@ -238,7 +238,7 @@ impl Connection {
             out.written -= first.len();
             out.queued_bytes -= first.len();
             out.deadline = Time::NEVER;
-            copied(io, core, receipts, first.message, first.cookie);
+            copied(io, core, zc_acks, first.message, first.cookie);
             out.queue.pop_front();
             out.set_aside = Vec::new();
         }
@@ -256,14 +256,14 @@ impl Connection {
 fn copied(
     io: &mut Io,
     core: &mut LndContext,
-    receipts: &mut Receipts,
+    zc_acks: &mut ZcAcks,
     message: Option<MessageId>,
     cookie: u64,
 ) {
     match (cookie, message) {
         (0, Some(message)) => core.finish(message, Ok(())),
         (0, None) => {}
-        _ => receipts.expect(cookie, message, io.timers.after(core, io.tunables.timeout)),
+        _ => zc_acks.expect(cookie, message, io.timers.after(core, io.tunables.timeout)),
     }
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use ulnet_core::{Error, ErrorKind, Level, LndContext, MessageId, PeerId, Stage, Time, Topic};
 
 use super::Sock;
-use super::dial::cannot_connect;
-use crate::wire::Duty;
+use crate::fault::cannot_connect;
+use crate::wire::ConnectionType;
 
 /// The wait after a first "try again". It doubles, up to 64 times this.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -16,45 +16,31 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Attempt {
     pub(super) peer: PeerId,
-    pub(super) duty: Duty,
+    pub(super) conn_type: ConnectionType,
     refusals: u32,
     pub(super) deadline: Time,
 }
 
 impl Sock {
     #[cold]
-    pub(super) fn send_unconnected(
-        &mut self,
-        core: &mut LndContext,
-        peer: PeerId,
-        message: MessageId,
-    ) {
-        let due = match &self.closed {
-            Some(cause) => Err(cause.clone()),
-            None => core.await_connection(message),
+    pub(super) fn send_unconnected(&mut self, core: &mut LndContext, message: MessageId) {
+        let peer = core.next_hop(message);
+        let Some(due) = self.connector.enqueue(core, message) else {
+            return;
         };
-        let rest = match due {
-            Ok(due) => due.since(core.now()),
-            Err(cause) => return core.finish(message, Err(cause)),
-        };
-        let is_new = self.neighbours.get(peer.0).is_none();
-        self.meet(core, core.peer_id(peer));
-        self.neighbours[peer.0].waiting.push_back(message);
-        if is_new {
-            self.begin_attempts(core, peer, &[Duty::Control], rest)
-        } else {
-            self.shorten_rest(core, peer, rest)
+        let backoff = due.since(core.now());
+        if self.peers.get(peer.0).is_some() {
+            return self.shorten_backoff(core, peer, backoff);
         }
+        self.hold_peer(core, core.peer_id(peer));
+        self.begin_attempts(core, peer, &[ConnectionType::Control], backoff);
     }
 
-    /// Ends a peer's back-off within `rest`.
-    pub(super) fn shorten_rest(&mut self, core: &LndContext, peer: PeerId, rest: Duration) {
-        let rests_until = &mut self.neighbours[peer.0].rests_until;
-        if self.io.timers.now(core) + rest < *rests_until {
-            let due = self.io.timers.after(core, rest).min(*rests_until);
-            *rests_until = due;
-            let own = self.redials.iter_mut().filter(|(_, one)| one.peer == peer);
-            own.for_each(|redial| redial.0 = due);
+    /// Ends a peer's back-off within `wait`.
+    pub(super) fn shorten_backoff(&mut self, core: &LndContext, peer: PeerId, wait: Duration) {
+        if self.connector.is_backing_off(peer) {
+            let due = self.io.timers.after(core, wait);
+            self.connector.shorten_backoff(peer, due);
         }
     }
 
@@ -63,38 +49,37 @@ impl Sock {
         &mut self,
         core: &mut LndContext,
         peer: PeerId,
-        duties: &[Duty],
-        rest: Duration,
+        conn_types: &[ConnectionType],
+        backoff: Duration,
     ) {
-        self.neighbours[peer.0].attempts += duties.len() as u32;
-        let deadline = (self.io.timers).after(core, rest + self.io.tunables.connect_timeout());
-        for &duty in duties {
+        self.connector.begin_attempts(peer, conn_types.len() as u32);
+        let deadline = (self.io.timers).after(core, backoff + self.io.tunables.connect_timeout());
+        for &conn_type in conn_types {
             let attempt = Attempt {
                 peer,
-                duty,
+                conn_type,
                 refusals: 0,
                 deadline,
             };
-            if !rest.is_zero() {
-                let due = self.io.timers.after(core, rest);
-                self.neighbours[peer.0].rests_until = due;
-                self.redials.push((due, attempt));
-            } else if self.neighbours.get(peer.0).is_some() {
-                self.dial(core, attempt);
+            if !backoff.is_zero() {
+                let due = self.io.timers.after(core, backoff);
+                self.connector.back_off(peer, attempt, due);
+            } else if self.peers.get(peer.0).is_some() {
+                self.connect(core, attempt);
             }
         }
     }
 
-    pub(super) fn complete_the_set(&mut self, core: &mut LndContext, peer: PeerId) {
+    pub(super) fn connect_missing_types(&mut self, core: &mut LndContext, peer: PeerId) {
         let bulk = self.io.tunables.conns_per_peer;
         let wanted = [
-            (Duty::Control, 1),
-            (Duty::BulkOut, bulk),
-            (Duty::BulkIn, bulk),
+            (ConnectionType::Control, 1),
+            (ConnectionType::BulkOut, bulk),
+            (ConnectionType::BulkIn, bulk),
         ];
-        let missing = wanted.into_iter().flat_map(|(duty, wanted)| {
-            let present = self.neighbours[peer.0].count(&self.connections, duty);
-            std::iter::repeat_n(duty, wanted.saturating_sub(present))
+        let missing = wanted.into_iter().flat_map(|(conn_type, wanted)| {
+            let present = self.peers[peer.0].count(&self.connections, conn_type);
+            std::iter::repeat_n(conn_type, wanted.saturating_sub(present))
         });
         self.begin_attempts(core, peer, &missing.collect::<Vec<_>>(), Duration::ZERO);
     }
@@ -104,14 +89,14 @@ impl Sock {
         let pause = core.jitter(FIRST_PAUSE * (1 << attempt.refusals.min(6)));
         attempt.refusals += 1;
         if !self.is_needless(core, attempt) {
-            let due = self.io.timers.after(core, pause);
-            self.redials.push((due, attempt));
+            let due = self.io.timers.after(core, pause).min(attempt.deadline);
+            self.connector.delay(attempt.peer, attempt, due);
         }
     }
 
     /// Ends a refused attempt if there is a connection of its type by now.
     fn is_needless(&mut self, core: &mut LndContext, attempt: Attempt) -> bool {
-        let present = self.neighbours[attempt.peer.0].count(&self.connections, attempt.duty);
+        let present = self.peers[attempt.peer.0].count(&self.connections, attempt.conn_type);
         if present > 0 {
             self.attempt_ended(core, attempt.peer, None);
         }
@@ -125,12 +110,11 @@ impl Sock {
         peer: PeerId,
         failure: Option<Error>,
     ) {
-        let neighbour = &mut self.neighbours[peer.0];
-        neighbour.attempts -= 1;
+        self.connector.end_attempt(peer);
         if let Some(cause) = failure {
-            if neighbour.connections.is_empty() {
+            if self.peers[peer.0].connections.is_empty() {
                 core.connect_failed(peer, &cause);
-                return self.lose(core, peer, &cause);
+                return self.lose_peer(core, peer, &cause);
             }
             core.log_failure(Level::Debug, Topic::Connect, &cause);
         }
@@ -139,39 +123,29 @@ impl Sock {
 
     /// Messages wait for a connection of each type, so that each goes on the right one.
     pub(super) fn open_if_complete(&mut self, core: &mut LndContext, peer: PeerId) {
-        let Some(neighbour) = self.neighbours.get(peer.0) else {
+        let Some(peer_ni) = self.peers.get(peer.0) else {
             return;
         };
-        let has = |duty| neighbour.count(&self.connections, duty) > 0;
-        if neighbour.attempts == 0 || (has(Duty::BulkOut) && has(Duty::BulkIn)) {
+        let has = |conn_type| peer_ni.count(&self.connections, conn_type) > 0;
+        if self.connector.attempts(peer) == 0
+            || (has(ConnectionType::BulkOut) && has(ConnectionType::BulkIn))
+        {
             self.open(core, peer);
         }
     }
 
-    pub(super) fn give_up_attempts(&mut self, peer: PeerId) {
-        self.redials.retain(|(_, attempt)| attempt.peer != peer);
-        for index in self.dials.keys() {
-            if self.dials[index].peer() == peer {
-                self.dials.remove(index);
-            }
-        }
-    }
-
-    pub(super) fn expire_redials(&mut self, core: &mut LndContext) {
-        // Each step can lose a peer, and so remove others from the list.
-        while let Some(place) = (self.redials.iter())
-            .position(|(due, attempt)| self.io.timers.has_passed(core, attempt.deadline.min(*due)))
-        {
-            let (_, attempt) = self.redials.swap_remove(place);
-            if self.io.timers.has_passed(core, attempt.deadline) {
-                self.time_out(
-                    core,
-                    attempt,
-                    Stage::Rejected,
-                    "it kept saying \"try again\"",
-                );
+    pub(super) fn start_due_attempts(&mut self, core: &mut LndContext) {
+        let now = self.io.timers.now(core);
+        let due = self.connector.take_delayed(|due, _| due <= now);
+        self.io.timers.has_passed(core, self.connector.next_due());
+        for (peer, attempt) in due {
+            if self.peers.get(peer.0).is_none() {
+                // It was lost with an earlier attempt.
+            } else if self.io.timers.has_passed(core, attempt.deadline) {
+                let what = "it kept saying \"try again\"";
+                self.time_out(core, attempt, Stage::Rejected, what);
             } else if !self.is_needless(core, attempt) {
-                self.dial(core, attempt);
+                self.connect(core, attempt);
             }
         }
     }
@@ -183,10 +157,8 @@ impl Sock {
         stage: Stage,
         what: &str,
     ) {
-        let (id, timeout) = (
-            core.peer_id(attempt.peer),
-            self.io.tunables.connect_timeout(),
-        );
+        let id = core.peer_id(attempt.peer);
+        let timeout = self.io.tunables.connect_timeout();
         let why = format_args!("for {timeout:?} {what}");
         let cause = cannot_connect(ErrorKind::Unreachable, stage, id, why);
         self.attempt_ended(core, attempt.peer, Some(cause));

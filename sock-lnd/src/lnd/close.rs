@@ -10,7 +10,7 @@ use super::Sock;
 use crate::fault::{Fault, lost, unsent};
 
 /// How long a peer's other connections are read after it has closed one.
-pub(super) const LAST_WORDS: Duration = Duration::from_secs(1);
+pub(super) const LINGER: Duration = Duration::from_secs(1);
 const LINK_RETRY: Duration = Duration::from_millis(200);
 
 impl Sock {
@@ -25,16 +25,16 @@ impl Sock {
         if !is_closed {
             return self.abandon(core, peer, &cause);
         }
-        let neighbour = &mut self.neighbours[peer.0];
+        let peer_ni = &mut self.peers[peer.0];
         let has_ended = |&index: &u32| self.connections[index].inbound.has_ended;
-        if neighbour.connections.iter().all(has_ended) {
+        if peer_ni.connections.iter().all(has_ended) {
             core.log_failure(Level::Debug, Topic::Connection, &cause);
-            return self.lose(core, peer, &cause);
+            return self.lose_peer(core, peer, &cause);
         }
-        if neighbour.ending.is_none() {
-            neighbour.is_open = false;
-            neighbour.ending = Some((cause, self.io.timers.after(core, LAST_WORDS)));
-            for &index in &neighbour.connections {
+        if peer_ni.ending.is_none() {
+            peer_ni.is_open = false;
+            peer_ni.ending = Some((cause, self.io.timers.after(core, LINGER)));
+            for &index in &peer_ni.connections {
                 self.connections[index].socket.stop_sending();
             }
         }
@@ -43,26 +43,33 @@ impl Sock {
     /// Loses a peer for a fault, and takes back what has not left.
     pub(super) fn abandon(&mut self, core: &mut LndContext, peer: PeerId, cause: &Error) {
         core.log_failure(Level::Warn, Topic::Connection, cause);
-        for &index in &self.neighbours[peer.0].connections {
+        for &index in &self.peers[peer.0].connections {
             self.connections[index].socket.abandon();
         }
-        self.lose(core, peer, cause);
+        self.lose_peer(core, peer, cause);
     }
 
     /// Closes a peer's connections and attempts, and fails all that depends on them.
-    pub(super) fn lose(&mut self, core: &mut LndContext, peer: PeerId, cause: &Error) {
-        let neighbour = self.neighbours.remove(peer.0).expect("a known peer");
-        if neighbour.attempts > 0 {
-            self.give_up_attempts(peer);
+    pub(super) fn lose_peer(&mut self, core: &mut LndContext, peer: PeerId, cause: &Error) {
+        let peer_ni = self.peers.remove(peer.0).expect("a known peer");
+        let waiting = self.connector.dequeue(peer, |_| true);
+        if self.connector.attempts(peer) > 0 {
+            for index in self.active_connects.keys() {
+                if self.active_connects[index].peer() == peer {
+                    self.active_connects.remove(index);
+                }
+            }
         }
-        neighbour.receipts.fail(core, cause);
-        for index in neighbour.connections {
+        self.connector.forget(peer);
+        peer_ni.zc_acks.fail(core, cause);
+        for index in peer_ni.connections {
             let connection = self.connections.remove(index).expect("a known connection");
+            self.connector.connection_closed(core, index);
             connection.fail(&mut self.io, core, cause);
             core.count(Counted::Close);
         }
         let never_sent = unsent(cause);
-        for message in neighbour.waiting {
+        for message in waiting {
             core.finish(message, Err(never_sent.clone()));
         }
         core.peer_lost(peer, cause);
@@ -81,15 +88,14 @@ impl Sock {
             return;
         }
         let peer = core.next_hop(message);
-        let Some(neighbour) = self.neighbours.get_mut(peer.0) else {
+        let Some(peer_ni) = self.peers.get_mut(peer.0) else {
             return;
         };
-        let waiting = neighbour.waiting.iter().position(|&other| other == message);
-        let waiting = waiting.and_then(|index| neighbour.waiting.remove(index));
-        if waiting.is_some() || neighbour.receipts.withdraw(message) {
+        let waiting = self.connector.dequeue(peer, |&other| other == message);
+        if !waiting.is_empty() || peer_ni.zc_acks.withdraw(message) {
             return core.finish(message, Err(cause));
         }
-        for index in neighbour.connections.clone() {
+        for index in peer_ni.connections.clone() {
             let connection = &mut self.connections[index];
             let has_begun = connection.has_begun(message);
             if has_begun && may_close {
@@ -105,7 +111,7 @@ impl Sock {
                     core.explain_delay(message, Stage::Waiting, why);
                 }
                 core.finish(message, Err(cause));
-                return self.digest(core, index);
+                return self.process(core, index);
             }
         }
     }
@@ -134,13 +140,9 @@ impl Sock {
             }
             return core.log(Level::Info, Topic::Link, None, format_args!("{nid} is up"));
         };
-        core.log(
-            Level::Warn,
-            Topic::Link,
-            None,
-            format_args!("{nid} is down: {why}"),
-        );
-        for peer in self.neighbours.keys().into_iter().map(PeerId) {
+        let text = format_args!("{nid} is down: {why}");
+        core.log(Level::Warn, Topic::Link, None, text);
+        for peer in self.peers.keys().into_iter().map(PeerId) {
             let cause = lost(ErrorKind::Disconnected, core.peer_id(peer), &why);
             self.abandon(core, peer, &cause);
         }

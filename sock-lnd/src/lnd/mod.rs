@@ -1,11 +1,11 @@
-//! The driver of one interface: routes the core's work and the sockets' news to connections.
+//! The driver of one interface: routes the core's work and the sockets' events to connections.
 
-mod accept;
+mod active;
 mod attempts;
 mod close;
-mod dial;
 mod expire;
-mod neighbour;
+mod passive;
+mod peer;
 mod poll;
 mod transmit;
 
@@ -14,24 +14,24 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use ulnet_core::{
-    ConnectionRequest, Counted, Error, ErrorKind, Identity, Lnd, LndContext, NiId, PeerId,
-    ProcessId, Sent, Shortcut, Table, Time, incarnation,
+    ConnectionRequest, Connector, Counted, Error, ErrorKind, Identity, Lnd, LndContext, NiId,
+    PeerId, ProcessId, Sent, Shortcut, Table, Time, incarnation,
 };
 use ulnet_memory::Region;
 
-use self::accept::Lobby;
+use self::active::ActiveConnect;
 use self::attempts::Attempt;
-use self::dial::Dial;
-use self::neighbour::Neighbour;
+use self::peer::PeerNi;
 use self::poll::Poller;
 use crate::Port;
+use crate::acceptor::Acceptor;
 use crate::connection::{Connection, Io};
 use crate::fault::lost;
+use crate::parked_payloads::ParkedPayloads;
 use crate::socket::Socket;
-use crate::spool::Spool;
 use crate::timers::Timers;
 use crate::tunables::Tunables;
-use crate::wire::{Duty, Hello, Order};
+use crate::wire::{ConnectionType, Hello};
 
 /// The tcp LND.
 #[derive(Debug)]
@@ -42,12 +42,14 @@ pub struct Sock {
     ni: NiId,
     poller: Poller,
     /// By peer id. Each has a hold on the core's peer.
-    neighbours: Table<Neighbour>,
-    /// By descriptor, as `dials` is.
+    peers: Table<PeerNi>,
+    /// By fd, as `active_connects` is.
     connections: Table<Connection>,
-    dials: Table<Dial>,
-    redials: Vec<(Time, Attempt)>,
-    lobby: Lobby,
+    active_connects: Table<ActiveConnect>,
+    connector: Connector<Attempt>,
+    acceptor: Acceptor,
+    /// When to accept again, after a shortage of fds or memory.
+    accept_retry: Time,
     /// Connections that `transmit` has given something to.
     touched: Vec<u32>,
     /// Connections that may hold something back until `flush`.
@@ -59,7 +61,6 @@ pub struct Sock {
     link_retry: Time,
     /// Somebody waits for the sockets to empty, of which no event tells.
     is_draining: Cell<bool>,
-    closed: Option<Error>,
 }
 
 impl Sock {
@@ -69,26 +70,27 @@ impl Sock {
             ni: core.add_ni(identity.id.nid(), tunables.credits, tunables.peer_credits),
             io: Io {
                 own: identity.id,
+                incarnation: identity.incarnation,
                 tunables,
                 timers: Timers::new(tunables.timeout, core),
-                spool: Spool::default(),
+                parked_payloads: ParkedPayloads::default(),
                 scratch: Vec::new(),
             },
             port,
             identity,
             poller: Poller::new(),
-            neighbours: Table::default(),
+            peers: Table::default(),
             connections: Table::default(),
-            dials: Table::default(),
-            redials: Vec::new(),
-            lobby: Lobby::new(),
+            active_connects: Table::default(),
+            connector: Connector::new(tunables.accept_port),
+            acceptor: Acceptor::new(),
+            accept_retry: Time::NEVER,
             touched: Vec::new(),
             batching: Vec::new(),
             last_serial: 0,
             link_is_up: true,
             link_retry: Time::NEVER,
             is_draining: Cell::new(false),
-            closed: None,
         };
         lnd.check_link(core);
         lnd
@@ -104,71 +106,66 @@ impl Sock {
         self.last_serial
     }
 
-    fn hello(&self, target: ProcessId, target_incarnation: u64, duty: Option<Duty>) -> Hello {
-        Hello {
-            order: Order::Little,
-            source: self.identity.id,
-            target,
-            incarnation: self.identity.incarnation,
-            target_incarnation,
-            duty,
-        }
-    }
-
-    fn find_neighbour(&self, core: &LndContext, id: ProcessId) -> Option<PeerId> {
-        (core.find_peer(self.ni, id)).filter(|peer| self.neighbours.get(peer.0).is_some())
+    fn find_peer(&self, core: &LndContext, id: ProcessId) -> Option<PeerId> {
+        (core.find_peer(self.ni, id)).filter(|peer| self.peers.get(peer.0).is_some())
     }
 
     /// The peer with this id. A new one must be given a connection or an attempt.
-    fn meet(&mut self, core: &mut LndContext, id: ProcessId) -> PeerId {
-        self.find_neighbour(core, id).unwrap_or_else(|| {
+    fn hold_peer(&mut self, core: &mut LndContext, id: ProcessId) -> PeerId {
+        self.find_peer(core, id).unwrap_or_else(|| {
             let (peer, serial) = (core.hold_peer(self.ni, id), self.next_serial());
-            self.neighbours.insert(peer.0, Neighbour::new(serial));
+            self.peers.insert(peer.0, PeerNi::new(serial));
             peer
         })
     }
 
     /// Closes what is left of a peer's connections, if its hello shows that they are dead.
-    fn forget_earlier_life(&mut self, core: &mut LndContext, hello: &Hello) {
-        let Some(peer) = self.find_neighbour(core, hello.source) else {
+    fn close_stale(&mut self, core: &mut LndContext, hello: &Hello) {
+        let Some(peer) = self.find_peer(core, hello.source) else {
             return;
         };
-        let neighbour = &self.neighbours[peer.0];
+        let peer_ni = &self.peers[peer.0];
         let is_stale =
             |&index: &u32| self.connections[index].hello.incarnation != hello.incarnation;
-        // A ulnet node dials one control connection, and another only once it has lost them all.
+        // A ulnet node opens one control connection, and another only once it has lost them all.
         let is_first = |hello: &Hello| {
-            hello.duty == Some(Duty::Control)
+            hello.conn_type == Some(ConnectionType::Control)
                 && hello.target_incarnation == 0
                 && incarnation::is_ulnet(hello.incarnation)
         };
         let was_first = |&index: &u32| is_first(&self.connections[index].hello);
-        if let Some((cause, _)) = neighbour.ending.clone() {
-            self.lose(core, peer, &cause);
-        } else if neighbour.connections.iter().any(is_stale) {
+        if let Some((cause, _)) = peer_ni.ending.clone() {
+            self.lose_peer(core, peer, &cause);
+        } else if peer_ni.connections.iter().any(is_stale) {
             let cause = lost(ErrorKind::Disconnected, hello.source, "it has restarted");
             self.abandon(core, peer, &cause);
-        } else if is_first(hello) && neighbour.connections.iter().any(was_first) {
+        } else if is_first(hello) && peer_ni.connections.iter().any(was_first) {
             let cause = lost(ErrorKind::Disconnected, hello.source, "it has given it up");
             self.abandon(core, peer, &cause);
         }
     }
 
     /// Takes a socket whose handshake is complete.
-    fn adopt(&mut self, core: &mut LndContext, socket: Socket, hello: Hello, duty: Duty) -> PeerId {
-        let (peer, index) = (self.meet(core, hello.source), socket.index());
-        let mut connection = Connection::new(socket, peer, hello, duty, self.next_serial());
+    fn add_connection(
+        &mut self,
+        core: &mut LndContext,
+        socket: Socket,
+        hello: Hello,
+        conn_type: ConnectionType,
+    ) -> PeerId {
+        let (peer, index) = (self.hold_peer(core, hello.source), socket.index());
+        let mut connection = Connection::new(socket, peer, hello, conn_type, self.next_serial());
         // Epoll may have told of the end of the stream during the handshake, and will not again.
         connection.inbound.has_hung_up = true;
         self.poller.list(index, &mut connection);
         self.connections.insert(index, connection);
-        let neighbour = &mut self.neighbours[peer.0];
-        neighbour.connections.push(index);
+        let peer_ni = &mut self.peers[peer.0];
+        peer_ni.connections.push(index);
         if let Some(interval) = self.io.tunables.keepalive {
-            neighbour.keepalive_due = self.io.timers.after(core, interval);
+            peer_ni.keepalive_due = self.io.timers.after(core, interval);
         }
         core.count(Counted::Open);
-        self.shorten_rest(core, peer, Duration::ZERO);
+        self.shorten_backoff(core, peer, Duration::ZERO);
         peer
     }
 }
@@ -192,7 +189,7 @@ impl Lnd for Sock {
 
     fn progress(&mut self, core: &mut LndContext) -> bool {
         self.is_draining.set(false);
-        self.attend(core)
+        self.poll_sockets(core)
     }
 
     fn flush(&mut self) {
@@ -241,13 +238,13 @@ impl Lnd for Sock {
         self.connections.iter().map(describe).collect()
     }
 
-    fn take_connection(&mut self, core: &mut LndContext, caller: ConnectionRequest) {
-        self.take_caller(core, caller);
+    fn take_connection(&mut self, core: &mut LndContext, request: ConnectionRequest) {
+        self.take_hand_off(core, request);
     }
 
     fn disconnect(&mut self, core: &mut LndContext, peer: PeerId, cause: &Error) {
-        if self.neighbours.get(peer.0).is_some() {
-            self.lose(core, peer, cause);
+        if self.peers.get(peer.0).is_some() {
+            self.lose_peer(core, peer, cause);
         }
     }
 
@@ -258,12 +255,12 @@ impl Lnd for Sock {
     }
 
     fn close(&mut self, core: &mut LndContext, cause: &Error) {
-        self.closed = Some(cause.clone());
+        self.connector.close(cause);
         self.write_batches();
-        for peer in self.neighbours.keys() {
-            self.lose(core, PeerId(peer), cause);
+        for peer in self.peers.keys() {
+            self.lose_peer(core, PeerId(peer), cause);
         }
-        self.io.spool.fail(core, cause);
+        self.io.parked_payloads.fail(core, cause);
         self.take_work(core);
     }
 }

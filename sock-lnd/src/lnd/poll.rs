@@ -1,8 +1,8 @@
-//! Finds the sockets that have news, with as few system calls as the traffic allows.
+//! Finds the sockets that are ready, with as few system calls as the traffic allows.
 //!
 //! An idle interface makes none between the node's checks, so it costs other interfaces nothing.
 //! An active one asks epoll every turn. One whose traffic comes on one connection reads that
-//! without asking, which halves the calls on a message's way.
+//! without asking, which halves the calls on a message's path.
 
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
@@ -16,7 +16,7 @@ use super::Sock;
 use crate::connection::Connection;
 use crate::socket::Socket;
 
-/// Sockets attended to before the user gets to see what they brought.
+/// Sockets served before the user gets to see what they brought.
 const BATCH: usize = 16;
 const EVENTS_PER_CALL: usize = 64;
 /// How long an interface stays active after its last traffic.
@@ -28,7 +28,7 @@ const TURNS_PER_ASK: u32 = 16;
 
 #[derive(Debug)]
 pub(super) struct Poller {
-    /// The sockets to attend to. An index may have gone to another socket, which does no harm.
+    /// The sockets to serve. An index may have gone to another socket, which does no harm.
     listed: VecDeque<u32>,
     active_until: Time,
     /// The connection that was read last, and how many times in a row.
@@ -81,14 +81,14 @@ impl Poller {
 impl Sock {
     /// Returns whether anything happened.
     #[inline]
-    pub(super) fn attend(&mut self, core: &mut LndContext) -> bool {
+    pub(super) fn poll_sockets(&mut self, core: &mut LndContext) -> bool {
         self.io.timers.now(core);
         let is_active = core.now() < self.poller.active_until;
-        (is_active || !self.poller.is_idle()) && self.attend_listed(core)
+        (is_active || !self.poller.is_idle()) && self.serve_listed(core)
     }
 
     #[inline(never)]
-    fn attend_listed(&mut self, core: &mut LndContext) -> bool {
+    fn serve_listed(&mut self, core: &mut LndContext) -> bool {
         let poller = &mut self.poller;
         poller.turns_unasked += 1;
         let (hot, reads) = poller.streak;
@@ -108,7 +108,7 @@ impl Sock {
             let index = self.poller.listed.pop_front().expect("it was counted");
             happened |= match self.connections.get(index) {
                 Some(_) => self.serve(core, index),
-                None => self.attend_other(core, index),
+                None => self.serve_other(core, index),
             };
         }
         if happened {
@@ -147,9 +147,9 @@ impl Sock {
     fn serve(&mut self, core: &mut LndContext, index: u32) -> bool {
         let connection = &mut self.connections[index];
         connection.is_listed = false;
-        let neighbour = &mut self.neighbours[connection.peer.0];
+        let peer_ni = &mut self.peers[connection.peer.0];
         let has_read = if connection.inbound.wants_read() {
-            connection.receive(&mut self.io, core, &mut neighbour.receipts)
+            connection.receive(&mut self.io, core, &mut peer_ni.zc_acks)
         } else {
             Ok(false)
         };
@@ -162,7 +162,7 @@ impl Sock {
         };
         let backlog = connection.outbound.backlog();
         if has_read {
-            neighbour.was_heard = true;
+            peer_ni.has_received = true;
             self.poller
                 .note_read(index, connection.inbound.is_mid_frame());
             self.follow_reading(core, index);
@@ -176,10 +176,10 @@ impl Sock {
     }
 
     /// Goes on with a connection that may have been paused.
-    pub(super) fn digest(&mut self, core: &mut LndContext, index: u32) {
+    pub(super) fn process(&mut self, core: &mut LndContext, index: u32) {
         let connection = &mut self.connections[index];
-        let receipts = &mut self.neighbours[connection.peer.0].receipts;
-        match connection.digest(&mut self.io, core, receipts) {
+        let zc_acks = &mut self.peers[connection.peer.0].zc_acks;
+        match connection.process(&mut self.io, core, zc_acks) {
             Ok(()) => self.follow_reading(core, index),
             Err(what) => self.broken(core, index, what.into()),
         }
@@ -192,21 +192,21 @@ impl Sock {
             self.poller.list(index, connection);
         }
         let peer = connection.peer;
-        if !self.neighbours[peer.0].receipts.owed.is_empty() {
+        if !self.peers[peer.0].zc_acks.owed.is_empty() {
             self.acknowledge(core, peer);
         }
     }
 
     #[cold]
-    fn attend_other(&mut self, core: &mut LndContext, index: u32) -> bool {
-        if self.dials.get(index).is_some() {
-            self.advance_dial(core, index);
+    fn serve_other(&mut self, core: &mut LndContext, index: u32) -> bool {
+        if self.active_connects.get(index).is_some() {
+            self.advance_active(core, index);
         } else if Some(index) == self.port.listener.as_ref().map(Socket::index) {
             self.accept(core);
         } else if self.port.link.is_told_by(index) {
             self.check_link(core);
         } else {
-            self.hear_stranger(core, index);
+            self.advance_passive(core, index);
         }
         true
     }

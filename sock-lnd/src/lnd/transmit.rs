@@ -10,7 +10,7 @@ use ulnet_memory::RawBytes;
 use super::Sock;
 use crate::connection::Token;
 use crate::fault::lost;
-use crate::wire::{Duty, Frame, HEAD_BYTES};
+use crate::wire::{ConnectionType, Frame, HEAD_BYTES};
 
 /// A peer that leaves this many bytes of its zero-copy ACKs unread is disconnected.
 const MAX_NOOP_BYTES: usize = 1 << 20;
@@ -73,30 +73,29 @@ impl Sock {
         let Some(connection) = self.connections.get_mut(index) else {
             return;
         };
-        let neighbour = &mut self.neighbours[connection.peer.0];
-        if neighbour.ending.is_none()
-            && let Err(errno) = connection.write(&mut self.io, core, &mut neighbour.receipts)
+        let peer_ni = &mut self.peers[connection.peer.0];
+        if peer_ni.ending.is_none()
+            && let Err(errno) = connection.write(&mut self.io, core, &mut peer_ni.zc_acks)
         {
             self.broken(core, index, errno.into());
         }
     }
 
     #[inline]
-    fn duty_for(&self, header: &Header) -> Duty {
+    fn duty_for(&self, header: &Header) -> ConnectionType {
         if HEAD_BYTES + (header.payload_len as usize) < self.io.tunables.min_bulk {
-            Duty::Control
+            ConnectionType::Control
         } else {
-            Duty::BulkOut
+            ConnectionType::BulkOut
         }
     }
 
     #[inline]
     pub(super) fn send_shortcut(&mut self, core: &mut LndContext, shortcut: &Shortcut<'_>) -> Sent {
-        let Some(neighbour) = (self.neighbours.get(shortcut.peer.0)).filter(|one| one.is_open)
-        else {
+        let Some(peer_ni) = (self.peers.get(shortcut.peer.0)).filter(|one| one.is_open) else {
             return Sent::No;
         };
-        let index = neighbour.choose(&self.connections, self.duty_for(&shortcut.header));
+        let index = peer_ni.choose(&self.connections, self.duty_for(&shortcut.header));
         let connection = &mut self.connections[index];
         if !connection.outbound.can_stage(shortcut.payload.len())
             || (has_offset(&shortcut.header) && !connection.peer_is_ulnet())
@@ -118,11 +117,11 @@ impl Sock {
     #[inline]
     fn send(&mut self, core: &mut LndContext, message: MessageId) {
         let peer = core.next_hop(message);
-        let duty = self.duty_for(core.header(message));
-        let Some(neighbour) = self.neighbours.get(peer.0).filter(|one| one.is_open) else {
-            return self.send_unconnected(core, peer, message);
+        let conn_type = self.duty_for(core.header(message));
+        let Some(peer_ni) = self.peers.get(peer.0).filter(|one| one.is_open) else {
+            return self.send_unconnected(core, message);
         };
-        let index = neighbour.choose(&self.connections, duty);
+        let index = peer_ni.choose(&self.connections, conn_type);
         let mut wants_receipt = core.wants_receipt(message);
         if !self.connections[index].peer_is_ulnet() {
             if let Some(cause) = self.unfit_for_kernel(core, peer, message) {
@@ -130,15 +129,15 @@ impl Sock {
             }
             // A kernel answers on the other end of one of these, or closes them all (Lustre:
             // `ksocknal_handle_zcreq`).
-            wants_receipt &= neighbour.count(&self.connections, Duty::BulkOut) > 0;
+            wants_receipt &= peer_ni.count(&self.connections, ConnectionType::BulkOut) > 0;
         }
-        let receipts = &mut self.neighbours[peer.0].receipts;
+        let zc_acks = &mut self.peers[peer.0].zc_acks;
         let cookie = if wants_receipt {
-            receipts.next_cookie()
+            zc_acks.next_cookie()
         } else {
             0
         };
-        self.connections[index].enqueue(&mut self.io, core, receipts, (message, cookie));
+        self.connections[index].enqueue(&mut self.io, core, zc_acks, (message, cookie));
         if self.touched.last() != Some(&index) {
             self.touched.push(index);
         }
@@ -151,7 +150,7 @@ impl Sock {
         message: MessageId,
     ) -> Option<Error> {
         let (header, id) = (core.header(message), core.peer_id(peer));
-        let is_user = self.io.own.user_port().is_some() || self.neighbours[peer.0].is_renamed;
+        let is_user = self.io.own.user_port().is_some() || self.peers[peer.0].is_renamed;
         // It does not check an offset against its buffer (Lustre: `lnet_try_match_md`).
         let text = if has_offset(header) && core.is_unrouted(message) {
             format!(
@@ -171,13 +170,13 @@ impl Sock {
 
     /// Sends what has waited for a peer's connections.
     pub(super) fn open(&mut self, core: &mut LndContext, peer: PeerId) {
-        let neighbour = &mut self.neighbours[peer.0];
-        if neighbour.connections.is_empty() || neighbour.ending.is_some() {
+        let peer_ni = &mut self.peers[peer.0];
+        if peer_ni.connections.is_empty() || peer_ni.ending.is_some() {
             return;
         }
-        neighbour.is_open = true;
+        peer_ni.is_open = true;
         core.connected(peer);
-        for message in std::mem::take(&mut neighbour.waiting) {
+        for message in self.connector.dequeue(peer, |_| true) {
             self.send(core, message);
         }
         self.write_touched(core);
@@ -185,13 +184,13 @@ impl Sock {
 
     /// Zero-copy ACKs never ride on a message, behind which a parked one could hold them up.
     pub(super) fn acknowledge(&mut self, core: &mut LndContext, peer: PeerId) {
-        let neighbour = &mut self.neighbours[peer.0];
-        if neighbour.ending.is_some() {
-            return neighbour.receipts.owed.clear();
+        let peer_ni = &mut self.peers[peer.0];
+        if peer_ni.ending.is_some() {
+            return peer_ni.zc_acks.owed.clear();
         }
-        let index = neighbour.choose(&self.connections, Duty::BulkIn);
+        let index = peer_ni.choose(&self.connections, ConnectionType::BulkIn);
         let outbound = &mut self.connections[index].outbound;
-        for (first, last) in neighbour.receipts.owed.drain(..) {
+        for (first, last) in peer_ni.zc_acks.owed.drain(..) {
             outbound.stage(&Frame::acknowledgement(first, last), RawBytes::EMPTY);
         }
         if outbound.staged_bytes() > MAX_NOOP_BYTES {
@@ -203,7 +202,7 @@ impl Sock {
     }
 
     pub(super) fn send_keepalive(&mut self, peer: PeerId) {
-        let index = self.neighbours[peer.0].choose(&self.connections, Duty::BulkIn);
+        let index = self.peers[peer.0].choose(&self.connections, ConnectionType::BulkIn);
         (self.connections[index].outbound).stage(&Frame::keepalive(), RawBytes::EMPTY);
         self.batch(index);
     }
@@ -216,16 +215,17 @@ impl Sock {
         offer: Option<MessageId>,
         accept: bool,
     ) {
-        let spooled = offer.and_then(|offer| self.io.spool.resume(core, offer, accept));
+        let parked_len =
+            offer.and_then(|offer| self.io.parked_payloads.resume(core, offer, accept));
         let connection = self.connections.get_mut(token.index);
         let Some(connection) = connection.filter(|connection| connection.issued(token)) else {
             return;
         };
-        match (offer, spooled) {
+        match (offer, parked_len) {
             (Some(offer), None) => connection.resume_offer(&mut self.io, core, offer, accept),
-            _ => connection.resume_whole(&mut self.io, core, token, spooled.unwrap_or(0)),
+            _ => connection.resume_whole(&mut self.io, core, token, parked_len.unwrap_or(0)),
         }
-        self.digest(core, token.index);
+        self.process(core, token.index);
     }
 }
 

@@ -13,10 +13,10 @@ const REQUEST_MAGIC: u32 = 0xacce_7100;
 const REQUEST_VERSION: u32 = 1;
 const HELLO_MAGIC: u32 = 0x4572_6963;
 const HELLO_MAGIC_V1: u32 = 0xeebc_0ded;
-/// What every release from 2.12 on dials over IPv4, and falls back to when it is told.
+/// What every release from 2.12 on sends first over IPv4, and falls back to when it is told.
 const HELLO_VERSION: u32 = 3;
 const MAX_ADDRESSES: u32 = 16;
-const NO_DUTY: u32 = u32::MAX;
+const NO_CONN_TYPE: u32 = u32::MAX;
 
 /// What the first bytes of a stream hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub enum Parsed<T> {
     OtherVersion(u32),
 }
 
-/// Names the interface that a dialer wants.
+/// Names the interface that the active side wants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request(pub Nid);
 
@@ -65,9 +65,9 @@ impl Request {
     }
 }
 
-/// What one end sends on a connection. Either end receives anything on any.
+/// A connection's type, which says what one end sends on it. Either end receives anything on any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Duty {
+pub enum ConnectionType {
     /// Anything. A kernel sends nothing on it.
     Any = 0,
     /// Small messages.
@@ -78,7 +78,7 @@ pub enum Duty {
     BulkOut = 3,
 }
 
-impl Duty {
+impl ConnectionType {
     /// The other end's.
     pub fn mirror(self) -> Self {
         match self {
@@ -96,14 +96,14 @@ pub struct Hello {
     pub order: Order,
     /// The sender.
     pub source: ProcessId,
-    /// The receiver, whose PID a kernel dialer leaves 0.
+    /// The receiver, whose PID a kernel leaves 0 when it connects.
     pub target: ProcessId,
     /// New at each of the sender's starts.
     pub incarnation: u64,
-    /// The dialer's, in an answer.
+    /// The active side's, in an answer.
     pub target_incarnation: u64,
     /// The sender's. `None` in an answer means "try again".
-    pub duty: Option<Duty>,
+    pub conn_type: Option<ConnectionType>,
 }
 
 impl Hello {
@@ -118,7 +118,10 @@ impl Hello {
             &self.target.pid().to_le_bytes(),
             &self.incarnation.to_le_bytes(),
             &self.target_incarnation.to_le_bytes(),
-            &self.duty.map_or(NO_DUTY, |duty| duty as u32).to_le_bytes(),
+            &self
+                .conn_type
+                .map_or(NO_CONN_TYPE, |conn_type| conn_type as u32)
+                .to_le_bytes(),
             &0u32.to_le_bytes(),
         ])
     }
@@ -149,12 +152,12 @@ impl Hello {
         if bytes.len() < len {
             return needs(len);
         }
-        let duty = match order.u32(bytes, 48) {
-            0 => Some(Duty::Any),
-            1 => Some(Duty::Control),
-            2 => Some(Duty::BulkIn),
-            3 => Some(Duty::BulkOut),
-            NO_DUTY => None,
+        let conn_type = match order.u32(bytes, 48) {
+            0 => Some(ConnectionType::Any),
+            1 => Some(ConnectionType::Control),
+            2 => Some(ConnectionType::BulkIn),
+            3 => Some(ConnectionType::BulkOut),
+            NO_CONN_TYPE => None,
             other => return Err(Malformed::new(format_args!("connection type {other}"))),
         };
         let process =
@@ -165,7 +168,7 @@ impl Hello {
             target: process(16, 28),
             incarnation: order.u64(bytes, 32),
             target_incarnation: order.u64(bytes, 40),
-            duty,
+            conn_type,
         }))
     }
 }

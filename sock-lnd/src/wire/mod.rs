@@ -1,4 +1,4 @@
-//! What is sent on a connection: the dialer's acceptor request, a hello each way, and then frames.
+//! What is sent on a connection: the active side's acceptor request, a hello each way, and frames.
 //!
 //! All but the LNet header is in the sender's byte order. We always send little-endian.
 
@@ -6,7 +6,7 @@ mod frame;
 mod hello;
 
 pub use frame::{Cookies, FRAME_BYTES, Frame, HEAD_BYTES};
-pub use hello::{Duty, HELLO_BYTES, Hello, Parsed, REQUEST_BYTES, Request};
+pub use hello::{ConnectionType, HELLO_BYTES, Hello, Parsed, REQUEST_BYTES, Request};
 
 /// A sender's byte order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

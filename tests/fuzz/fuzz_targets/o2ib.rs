@@ -15,7 +15,7 @@ use ulnet_fabric::{
 use ulnet_fuzz::{BULK, Input, NEAR_SIDE, Neighbour, PEER, Subject};
 use ulnet_memory::{InFlight, Memory, Pool, RawBytes};
 use ulnet_o2ib::wire::{
-    self, Body, Completion, Descriptor, EAGER_BYTES, Envelope, Fragment, Frame, MESSAGE_BYTES,
+    self, Body, Completion, RdmaDescriptor, EAGER_BYTES, Envelope, Fragment, Frame, MESSAGE_BYTES,
     Params, Reason, Reject, VERSION,
 };
 use ulnet_testkit::scripted::KERNEL_PARAMS;
@@ -39,7 +39,7 @@ struct Peer {
     requests: Vec<RequestId>,
     owed: u8,
     cookies: Vec<u64>,
-    sinks: Vec<Descriptor>,
+    sinks: Vec<RdmaDescriptor>,
 }
 
 impl Peer {
@@ -102,7 +102,7 @@ impl Peer {
         }
     }
 
-    fn sink(&mut self, input: &mut Input<'_>, qp: Qp) -> Descriptor {
+    fn sink(&mut self, input: &mut Input<'_>, qp: Qp) -> RdmaDescriptor {
         let whole = self.memory.spans(0, 2 * BULK).next().unwrap();
         let exposed = self.fabric.expose(qp, whole, KeyKind::Window);
         let Remote { address, key } = exposed.unwrap().remote;
@@ -112,7 +112,7 @@ impl Peer {
             _ => vec![input.number() as u32, 0, BULK / 2],
         };
         let fragments = lens.iter().map(|&len| Fragment { len, address }).collect();
-        Descriptor { key, fragments }
+        RdmaDescriptor { key, fragments }
     }
 
     fn body(&mut self, input: &mut Input<'_>, subject: &Subject, qp: Qp) -> Body {
@@ -168,7 +168,7 @@ impl Peer {
     }
 
     fn write(&mut self, input: &mut Input<'_>, qp: Qp) {
-        let Some(Descriptor { key, fragments }) = input.recent(&self.sinks) else {
+        let Some(RdmaDescriptor { key, fragments }) = input.recent(&self.sinks) else {
             return;
         };
         let Fragment { address, len } = fragments[0];

@@ -11,11 +11,11 @@ use rustix::net::sockopt::set_socket_linger;
 use ulnet_core::header::Header;
 use ulnet_fuzz::{Input, NEAR_SIDE, Neighbour, PEER, Subject};
 use ulnet_sock::wire::{
-    Duty, FRAME_BYTES, Frame, HEAD_BYTES, HELLO_BYTES, Hello, Order, Parsed, REQUEST_BYTES, Request,
+    ConnectionType, FRAME_BYTES, Frame, HEAD_BYTES, HELLO_BYTES, Hello, Order, Parsed, REQUEST_BYTES, Request,
 };
 
 const PORT: u16 = 988;
-const DUTIES: [Duty; 4] = [Duty::Control, Duty::BulkIn, Duty::BulkOut, Duty::Any];
+const CONN_TYPES: [ConnectionType; 4] = [ConnectionType::Control, ConnectionType::BulkIn, ConnectionType::BulkOut, ConnectionType::Any];
 
 struct Connection {
     socket: TcpStream,
@@ -23,7 +23,7 @@ struct Connection {
     /// The bytes of the node's handshake that are still to come.
     handshake_bytes: usize,
     /// The duty in the node's hello, while that awaits an answer.
-    asked: Option<Duty>,
+    asked: Option<ConnectionType>,
     unsent: Vec<u8>,
 }
 
@@ -65,7 +65,7 @@ impl Connection {
             let Ok(Parsed::Whole(hello)) = Hello::parse(&self.heard[REQUEST_BYTES..]) else {
                 panic!("no hello in {:?}", self.heard);
             };
-            self.asked = hello.duty;
+            self.asked = hello.conn_type;
         }
         self.heard
             .drain(..std::mem::take(&mut self.handshake_bytes));
@@ -97,7 +97,7 @@ struct Peer {
 }
 
 impl Peer {
-    fn hello(&mut self, input: &mut Input<'_>, subject: &Subject, duty: Option<Duty>) -> Vec<u8> {
+    fn hello(&mut self, input: &mut Input<'_>, subject: &Subject, conn_type: Option<ConnectionType>) -> Vec<u8> {
         if input.one_in(12) {
             self.incarnation = input.pick(&[1, 2, 0xa7 << 56]);
         }
@@ -107,15 +107,15 @@ impl Peer {
             target: subject.nid.into(),
             incarnation: self.incarnation,
             target_incarnation: 0,
-            duty: duty.filter(|_| !input.one_in(12)),
+            conn_type: conn_type.filter(|_| !input.one_in(12)),
         };
         hello.encode().into()
     }
 
-    fn dial(&mut self, input: &mut Input<'_>, subject: &Subject, duty: Duty) {
+    fn dial(&mut self, input: &mut Input<'_>, subject: &Subject, conn_type: ConnectionType) {
         let socket = TcpStream::connect((NEAR_SIDE, PORT)).unwrap();
         let mut connection = Connection::new(socket, HELLO_BYTES);
-        let hello = self.hello(input, subject, Some(duty));
+        let hello = self.hello(input, subject, Some(conn_type));
         connection.send(input, [&Request(subject.nid).encode(), &hello[..]].concat());
         self.connections.push(connection);
     }
@@ -140,15 +140,15 @@ impl Neighbour for Peer {
         let count = self.connections.len();
         let place = count.saturating_sub(1 + input.below(3));
         match input.below(24) {
-            _ if count == 0 => (DUTIES[..3].iter()).for_each(|&d| self.dial(input, subject, d)),
+            _ if count == 0 => (CONN_TYPES[..3].iter()).for_each(|&d| self.dial(input, subject, d)),
             0 => {
-                let duty = input.pick(&DUTIES);
-                self.dial(input, subject, duty);
+                let conn_type = input.pick(&CONN_TYPES);
+                self.dial(input, subject, conn_type);
             }
             1 => drop(self.connections.remove(place)),
             _ => {
                 let bytes = match self.connections[place].asked.take() {
-                    Some(duty) => self.hello(input, subject, Some(duty.mirror())),
+                    Some(conn_type) => self.hello(input, subject, Some(conn_type.mirror())),
                     None => (self.frame(input, subject)).repeat(input.pick(&[1, 1, 1, 1, 2, 12])),
                 };
                 self.connections[place].send(input, bytes);

@@ -6,10 +6,10 @@ use libfuzzer_sys::fuzz_target;
 use ulnet_core::header::{Address, Header, Kind, WireHandle};
 use ulnet_core::{MAX_PAYLOAD, Nid};
 use ulnet_o2ib::wire::{
-    self as o2ib, Body, Completion, Descriptor, Envelope, Fragment, MAX_FRAGS, Reason, Reject,
+    self as o2ib, Body, Completion, RdmaDescriptor, Envelope, Fragment, MAX_FRAGS, Reason, Reject,
     compact,
 };
-use ulnet_sock::wire::{self as tcp, Cookies, Duty, Hello, Order, Parsed, Request};
+use ulnet_sock::wire::{self as tcp, Cookies, ConnectionType, Hello, Order, Parsed, Request};
 use ulnet_testkit::scripted::KERNEL_PARAMS;
 
 fn header(bytes: &[u8]) -> Option<Header> {
@@ -141,7 +141,7 @@ fn seeds() -> Vec<Vec<u8>> {
         target_incarnation: 2,
     };
     let (cookie, status, len, address) = (3, 0, 4096, 8192);
-    let sink = Descriptor {
+    let sink = RdmaDescriptor {
         key: 4,
         fragments: [Fragment { len, address }; 3].into_iter().collect(),
     };
@@ -166,7 +166,7 @@ fn seeds() -> Vec<Vec<u8>> {
         target: nid.into(),
         incarnation: 1,
         target_incarnation: 0,
-        duty: Some(Duty::Control),
+        conn_type: Some(ConnectionType::Control),
     };
     let mut seeds = vec![
         header.encode().into(),

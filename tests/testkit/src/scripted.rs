@@ -9,7 +9,7 @@ use ulnet_fabric::shm::Shm;
 use ulnet_fabric::{Event, Fabric, KeyKind, Link, Qp, QueueSpec, Remote, RequestId};
 use ulnet_memory::{InFlight, Memory, Pool, RawBytes};
 use ulnet_o2ib::wire::{
-    self, Body, Descriptor, Envelope, Fragment, Frame, MESSAGE_BYTES, Params, Reject, VERSION,
+    self, Body, Envelope, Fragment, Frame, MESSAGE_BYTES, Params, RdmaDescriptor, Reject, VERSION,
 };
 
 use crate::dialect::Dialect;
@@ -269,7 +269,7 @@ impl<F: Fabric> Scripted<F> {
     }
 
     /// Exposes all of `memory` for good, and describes these ranges of it.
-    pub fn expose(&mut self, memory: &Memory, ranges: &[(u64, u32)]) -> Descriptor {
+    pub fn expose(&mut self, memory: &Memory, ranges: &[(u64, u32)]) -> RdmaDescriptor {
         let whole = memory.spans(0, memory.len() as u32).next().unwrap();
         let Remote { address, key } = self
             .fabric
@@ -281,11 +281,11 @@ impl<F: Fabric> Scripted<F> {
             address: address + offset,
         };
         let fragments = ranges.iter().map(fragment).collect();
-        Descriptor { key, fragments }
+        RdmaDescriptor { key, fragments }
     }
 
     /// Writes `bytes` to the start of a sink.
-    pub fn write(&mut self, sink: &Descriptor, bytes: &[u8]) {
+    pub fn write(&mut self, sink: &RdmaDescriptor, bytes: &[u8]) {
         let mut source = self.memory(bytes.len());
         source.write_at(0, bytes.into());
         let spans: Vec<_> = source.spans(0, bytes.len() as u32).collect();

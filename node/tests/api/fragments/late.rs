@@ -8,7 +8,7 @@ use ulnet_fabric::Fabric;
 use ulnet_fabric::shm::Shm;
 use ulnet_fabric::verbs::Verbs;
 use ulnet_memory::Pool;
-use ulnet_o2ib::wire::{Body, Completion, Descriptor};
+use ulnet_o2ib::wire::{Body, Completion, RdmaDescriptor};
 use ulnet_testkit::pattern::{check, data, poison};
 use ulnet_testkit::scripted::{KERNEL_PARAMS, Scripted};
 
@@ -146,7 +146,7 @@ fn invite<F: Fabric>(
     node.attach(Entry::for_put(PORTAL, 1), sink).unwrap()
 }
 
-fn write<F: Fabric>(peer: &mut Scripted<F>, sink: &Descriptor, transfer: u64) {
+fn write<F: Fabric>(peer: &mut Scripted<F>, sink: &RdmaDescriptor, transfer: u64) {
     let (mut rest, mut bytes) = (sink.clone(), data(transfer, LEN));
     while !bytes.is_empty() {
         let after = bytes.split_off(rest.fragments[0].len as usize);

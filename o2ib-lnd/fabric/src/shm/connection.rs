@@ -11,7 +11,7 @@ use super::pacing::Pacing;
 use super::ring::{Barrier, CONSUMED, Corrupt, Kind, PUSHED, Rings, Storage};
 use super::segment::Segment;
 use super::socket::Socket;
-use crate::{FabricError, Ticket};
+use crate::{FabricError, SendSeq};
 
 /// Once a visit has copied this much, other queue pairs get their turn.
 const VISIT_BYTES: usize = 1 << 20;
@@ -19,9 +19,9 @@ const VISIT_BYTES: usize = 1 << 20;
 const WRITE_COST_BYTES: usize = 16 << 10;
 
 /// What a connection has to report.
-pub enum News<'a> {
+pub enum ConnectionEvent<'a> {
     Message(RawBytes<'a>),
-    Retired(Ticket),
+    Retired(SendSeq),
     Room,
     Failed(FabricError),
 }
@@ -40,18 +40,18 @@ enum State {
 pub struct Connection {
     rings: Rings<Segment>,
     /// Whether more than the inbound ring needs looking at. May be set needlessly.
-    watchful: bool,
+    needs_full_poll: bool,
     pacing: Pacing,
     message_bytes: u32,
-    /// The ticket of the last write. A message is complete once the writes before it are, as it
+    /// The last write. A message is complete once the writes before it are, as it
     /// is then certain to be delivered.
     last_write: u64,
     /// By outbound slot, the key of the last write that was there.
     write_keys: Box<[u32]>,
-    /// The last ticket that was returned, and the last that needs no more reporting.
+    /// The last sequence number that was returned, and the last that needs no more reporting.
     issued: u64,
     retired: u64,
-    /// The smallest request for room that was refused since the last [`News::Room`].
+    /// The smallest request for room that was refused since the last [`ConnectionEvent::Room`].
     refused: Option<u32>,
     state: State,
     pub sinks: Sinks,
@@ -65,7 +65,7 @@ impl Connection {
             pacing: Pacing::for_ring_of(ring.slots()),
             write_keys: vec![0; peer.ring.slots() as usize].into(),
             rings: Rings::new(ring, peer.ring),
-            watchful: false,
+            needs_full_poll: false,
             message_bytes: peer.message_bytes,
             last_write: 0,
             issued: 0,
@@ -87,13 +87,13 @@ impl Connection {
         self.rings.free() >= requests
     }
 
-    /// Asks the peer for room, and has [`News::Room`] follow if there is none.
+    /// Asks the peer for room, and has [`ConnectionEvent::Room`] follow if there is none.
     pub fn seek_room(&mut self, requests: u32) -> bool {
         if self.rings.refresh().is_ok() && self.has_room(requests) {
             return true;
         }
         self.refused = Some(self.refused.map_or(requests, |other| other.min(requests)));
-        self.watchful = true;
+        self.needs_full_poll = true;
         false
     }
 
@@ -102,7 +102,7 @@ impl Connection {
         &mut self,
         head: &[u8],
         payload: RawBytes<'_>,
-    ) -> Result<Option<Ticket>, FabricError> {
+    ) -> Result<Option<SendSeq>, FabricError> {
         let len = head.len() + payload.len();
         if len > self.message_bytes as usize || !self.rings.push(Kind::Message, head, payload) {
             return Err(self.refusal(len));
@@ -111,13 +111,13 @@ impl Connection {
         if self.rings.acknowledged() >= self.last_write {
             return Ok(None);
         }
-        let ticket = self.rings.pushed();
+        let seq = self.rings.pushed();
         if self.retired >= self.issued {
-            self.retired = ticket - 1;
+            self.retired = seq - 1;
         }
-        self.issued = ticket;
-        self.watchful = true;
-        Ok(Some(Ticket(ticket)))
+        self.issued = seq;
+        self.needs_full_poll = true;
+        Ok(Some(SendSeq(seq)))
     }
 
     /// The most bytes in a write, if they must be copied into its record.
@@ -162,17 +162,17 @@ impl Connection {
     }
 
     /// Makes the next look a real one.
-    pub fn end_rest(&mut self) {
-        self.pacing.end_rest();
+    pub fn end_pause(&mut self) {
+        self.pacing.end_pause();
     }
 
-    /// The common cases: a message, or nothing. `Err` means that `visit` must look.
+    /// The common cases: a message, or nothing. `Err` means that `poll` must look.
     #[inline(always)]
-    pub fn glance(&mut self) -> Result<Option<RawBytes<'_>>, ()> {
-        if self.watchful {
+    pub fn peek_message(&mut self) -> Result<Option<RawBytes<'_>>, ()> {
+        if self.needs_full_poll {
             return Err(());
         }
-        if self.pacing.is_resting() {
+        if self.pacing.is_paused() {
             return Ok(None);
         }
         match self.rings.peek() {
@@ -189,21 +189,21 @@ impl Connection {
     }
 
     /// Handles every case, and carries out a bounded run of the peer's writes.
-    pub fn visit(&mut self) -> Option<News<'_>> {
-        if self.watchful {
+    pub fn poll(&mut self) -> Option<ConnectionEvent<'_>> {
+        if self.needs_full_poll {
             // A record brings the peer's position with it, and spares us that line.
             if !matches!(self.rings.peek(), Ok(Some(_))) || !matches!(self.state, State::Open) {
                 self.refresh();
             }
-            if let Some(news) = self.progress() {
-                return Some(news);
+            if let Some(polled) = self.progress() {
+                return Some(polled);
             }
         }
         match self.apply_writes() {
             Ok(false) => None,
             // Only a peer that changes a published record makes this second look differ.
             Ok(true) => match self.rings.peek() {
-                Ok(Some((Kind::Message, message))) => Some(News::Message(message)),
+                Ok(Some((Kind::Message, message))) => Some(ConnectionEvent::Message(message)),
                 _ => None,
             },
             Err(error) => {
@@ -220,23 +220,23 @@ impl Connection {
         }
     }
 
-    /// News that is not in the inbound ring.
-    fn progress(&mut self) -> Option<News<'static>> {
+    /// An event that is not in the inbound ring.
+    fn progress(&mut self) -> Option<ConnectionEvent<'static>> {
         if self.retired < self.issued.min(self.completed()) {
             self.retired = self.completed();
-            return Some(News::Retired(Ticket(self.retired)));
+            return Some(ConnectionEvent::Retired(SendSeq(self.retired)));
         }
         match std::mem::replace(&mut self.state, State::Failed) {
             State::Broken(error) => {
                 self.last_write = u64::MAX;
-                return Some(News::Failed(error));
+                return Some(ConnectionEvent::Failed(error));
             }
             state => self.state = state,
         }
         let free = self.rings.free();
         let room = self.refused.take_if(|requests| free >= *requests);
-        self.watchful = self.awaits_peer() || !matches!(self.state, State::Open);
-        room.map(|_| News::Room)
+        self.needs_full_poll = self.awaits_peer() || !matches!(self.state, State::Open);
+        room.map(|_| ConnectionEvent::Room)
     }
 
     fn completed(&self) -> u64 {
@@ -321,7 +321,7 @@ impl Connection {
         }
     }
 
-    /// Asks for the doorbell, and returns whether there is certainly no news until it rings.
+    /// Asks for the doorbell, and returns whether there is certainly no event until it rings.
     pub fn arm(&mut self) -> bool {
         let awaits_peer = self.awaits_peer();
         self.rings.arm(if awaits_peer {
@@ -351,7 +351,7 @@ impl Connection {
     pub fn peer_left(&mut self) {
         if matches!(self.state, State::Open) {
             self.state = State::Draining;
-            self.watchful = true;
+            self.needs_full_poll = true;
         }
     }
 
@@ -359,7 +359,7 @@ impl Connection {
     fn break_off(&mut self, error: FabricError) {
         if matches!(self.state, State::Open | State::Draining) {
             self.state = State::Broken(error);
-            self.watchful = true;
+            self.needs_full_poll = true;
             self.socket.hang_up();
         }
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use ulnet_memory::RawBytes;
 
-use super::connection::{Connection, News};
+use super::connection::{Connection, ConnectionEvent};
 use super::reactor::Reactor;
 use super::ring::{Barrier, CONSUMED, PUSHED};
 use crate::{Event, FabricError, Link, Qp};
@@ -14,7 +14,7 @@ use crate::{Event, FabricError, Link, Qp};
 const PARK_AFTER: Duration = Duration::from_millis(20);
 
 /// With more peers in a turn than this, a fence costs less than looking at them all again.
-const NUDGED_PEERS: usize = 4;
+const LIGHT_FLUSH_PEERS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Place {
@@ -31,7 +31,7 @@ struct Entry {
     /// What was done in this turn that the peer may want waking for.
     reasons: u32,
     /// The connection's traffic, and when it was first seen at that value.
-    lull: Option<(u64, Instant)>,
+    idle_since: Option<(u64, Instant)>,
 }
 
 /// The message that has been reported and not reposted.
@@ -85,7 +85,7 @@ impl Entry {
     fn unpark(&mut self, qp: Qp, polled: &mut Vec<Qp>) {
         if self.place == Place::Parked {
             self.connection.disarm();
-            (self.place, self.lull) = (Place::Polled, None);
+            (self.place, self.idle_since) = (Place::Polled, None);
             polled.push(qp);
         }
     }
@@ -93,7 +93,7 @@ impl Entry {
     /// Parks the connection if it has been idle for long enough.
     fn try_park(&mut self, now: Instant) -> bool {
         let traffic = self.connection.traffic();
-        match self.lull {
+        match self.idle_since {
             Some((seen, since)) if seen == traffic && now - since < PARK_AFTER => {}
             Some((seen, _)) if seen == traffic => {
                 if self.connection.arm() {
@@ -102,7 +102,7 @@ impl Entry {
                     self.connection.disarm()
                 }
             }
-            _ => self.lull = Some((traffic, now)),
+            _ => self.idle_since = Some((traffic, now)),
         }
         self.place == Place::Parked
     }
@@ -122,7 +122,7 @@ impl Connections {
             connection,
             place: Place::Polled,
             reasons: 0,
-            lull: None,
+            idle_since: None,
         });
         // So that no turn allocates.
         self.touched.reserve(count - self.touched.len());
@@ -169,7 +169,7 @@ impl Connections {
         })
     }
 
-    /// Looks at each polled connection at most once, starting after the last that had news.
+    /// Looks at each polled connection at most once, starting after the last that had an event.
     #[inline(always)]
     pub fn poll(&mut self, reactor: &Reactor) -> Option<Event> {
         debug_assert!(self.held.is_none(), "poll before repost");
@@ -181,14 +181,14 @@ impl Connections {
             };
             self.turn = position + 1;
             let qp = self.polled[position];
-            match entry(&mut self.entries, qp)?.connection.glance() {
+            match entry(&mut self.entries, qp)?.connection.peek_message() {
                 Ok(None) => {}
                 Ok(Some(message)) => {
                     self.held = Some(Held::new(qp, message));
                     return Some(Event::Received(qp));
                 }
                 Err(()) => {
-                    if let Some(event) = self.visit(qp, reactor) {
+                    if let Some(event) = self.poll_one(qp, reactor) {
                         return Some(event);
                     }
                 }
@@ -198,18 +198,18 @@ impl Connections {
     }
 
     #[inline(never)]
-    fn visit(&mut self, qp: Qp, reactor: &Reactor) -> Option<Event> {
+    fn poll_one(&mut self, qp: Qp, reactor: &Reactor) -> Option<Event> {
         let entry = entry(&mut self.entries, qp)?;
         let consumed = entry.connection.consumed();
-        let event = match entry.connection.visit() {
+        let event = match entry.connection.poll() {
             None => None,
-            Some(News::Message(message)) => {
+            Some(ConnectionEvent::Message(message)) => {
                 self.held = Some(Held::new(qp, message));
                 Some(Event::Received(qp))
             }
-            Some(News::Retired(ticket)) => Some(Event::Retired(qp, ticket)),
-            Some(News::Room) => Some(Event::Room(qp)),
-            Some(News::Failed(error)) => {
+            Some(ConnectionEvent::Retired(seq)) => Some(Event::Retired(qp, seq)),
+            Some(ConnectionEvent::Room) => Some(Event::Room(qp)),
+            Some(ConnectionEvent::Failed(error)) => {
                 reactor.forget(&entry.connection.socket);
                 entry.place = Place::Dropped;
                 self.polled.retain(|&other| other != qp);
@@ -268,12 +268,12 @@ impl Connections {
     /// Wakes the peers that are already seen to sleep. A fence would wait for every line of the
     /// last message to change hands, and a stream cannot afford that for each.
     #[inline]
-    pub fn nudge(&mut self) {
+    pub fn flush_lightly(&mut self) {
         let entries = &mut self.entries;
         let asleep = |&qp: &Qp| {
             entry(entries, qp).is_some_and(|one| one.connection.peer_seems_armed(one.reasons))
         };
-        if self.touched.len() > NUDGED_PEERS || self.touched.iter().any(asleep) {
+        if self.touched.len() > LIGHT_FLUSH_PEERS || self.touched.iter().any(asleep) {
             self.flush();
         }
     }
@@ -298,15 +298,15 @@ impl Connections {
     }
 
     /// Undoes `arm`, and parks idle connections.
-    pub fn review(&mut self, now: Instant) {
+    pub fn park_idle(&mut self, now: Instant) {
         let armed = mem::take(&mut self.armed);
         self.polled.retain(|&qp| {
             entry(&mut self.entries, qp).is_some_and(|entry| {
                 if armed {
                     entry.connection.disarm();
                 }
-                // Whoever drains an interface after a check takes no news for an empty ring.
-                entry.connection.end_rest();
+                // After a check, `poll` returning `None` must mean that the rings are empty.
+                entry.connection.end_pause();
                 !entry.try_park(now)
             })
         });

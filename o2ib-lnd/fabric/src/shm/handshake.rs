@@ -8,10 +8,10 @@
 //! | 8 | The sender's address |
 //! | 12, 16 | Receives and message bytes of the sender's ring, 32 bits each |
 //! | 20 | The id of the sender's pool, 64 bits |
-//! | 28 | The sender's descriptor of its pool, 32 bits |
+//! | 28 | The sender's fd of its pool, 32 bits |
 //! | 32 | Private data |
 //!
-//! A request and an acceptance carry one descriptor, which is the sender's ring.
+//! A request and an acceptance carry one fd, which is the sender's ring.
 
 use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -132,7 +132,7 @@ pub struct Peer {
 }
 
 /// A well-formed packet from a peer.
-pub struct Greeting {
+pub struct HandshakePacket {
     pub step: Step,
     pub from: Ipv4Addr,
     pub data: Vec<u8>,
@@ -141,7 +141,7 @@ pub struct Greeting {
     files: Vec<OwnedFd>,
 }
 
-impl Greeting {
+impl HandshakePacket {
     pub fn receive(socket: &Socket) -> Result<Option<Self>, FabricError> {
         // One byte more than is valid, so that an overlong packet is seen to be.
         let mut buffer = [0; FIXED_BYTES + ACCEPT_DATA_BYTES + 1];
@@ -174,7 +174,7 @@ impl Greeting {
         let pool = PoolLocation {
             pid,
             id: u64::from_le_bytes(take(&mut bytes)?),
-            descriptor: u32::from_le_bytes(take(&mut bytes)?),
+            fd: u32::from_le_bytes(take(&mut bytes)?),
         };
         let step = [Step::Request, Step::Accept, Step::Reject, Step::Refuse]
             .into_iter()

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
-use super::handshake::{Greeting, Identity, Peer, Step};
+use super::handshake::{HandshakePacket, Identity, Peer, Step};
 use super::peer_pools::PeerPools;
 use super::reactor::{Reactor, Source};
 use super::socket::Socket;
@@ -19,7 +19,7 @@ const SILENCE: Duration = Duration::from_secs(2);
 const FIRST_FREE_PORT: u16 = 32768;
 
 #[derive(Debug)]
-struct Caller {
+struct PassiveConnect {
     socket: Socket,
     since: Instant,
     /// Set once its request has been reported.
@@ -28,9 +28,9 @@ struct Caller {
 
 #[derive(Debug, Default)]
 pub struct Listener {
-    /// Without one, its only callers are those that another fabric refers.
+    /// Without one, its only requests are those that another fabric hands off.
     socket: Option<Socket>,
-    callers: HashMap<u64, Caller>,
+    passive_connects: HashMap<u64, PassiveConnect>,
     requests: u64,
     paused: bool,
 }
@@ -71,12 +71,12 @@ impl Listener {
     /// Takes sockets from the backlog.
     pub fn admit(&mut self, reactor: &mut Reactor) {
         for _ in 0..HALF_OPEN {
-            if self.callers.len() >= HALF_OPEN {
+            if self.passive_connects.len() >= HALF_OPEN {
                 return self.pause(reactor);
             }
             match self.socket.as_ref().map(Socket::accept) {
                 Some(Ok(socket)) if socket.peer_is_same_user() => {
-                    self.seat(socket, None, reactor);
+                    self.insert(socket, None, reactor);
                     reactor.request_tick();
                 }
                 Some(Ok(_)) => {}
@@ -89,7 +89,7 @@ impl Listener {
         }
     }
 
-    pub fn seat(
+    pub fn insert(
         &mut self,
         socket: Socket,
         peer: Option<Peer>,
@@ -98,12 +98,12 @@ impl Listener {
         self.requests += 1;
         let id = RequestId(self.requests);
         reactor.watch(&socket, Source::Request(id)).ok()?;
-        let caller = Caller {
+        let passive = PassiveConnect {
             socket,
             since: Instant::now(),
             peer,
         };
-        self.callers.insert(id.0, caller);
+        self.passive_connects.insert(id.0, passive);
         Some(id)
     }
 
@@ -119,34 +119,34 @@ impl Listener {
         self.paused = self.paused && self.socket.as_ref().is_some_and(cannot_watch);
     }
 
-    /// Reads from a caller's socket.
-    pub fn hear(
+    /// Reads from the socket of a passive connect.
+    pub fn receive(
         &mut self,
         request: RequestId,
         me: &Identity,
         pools: &mut PeerPools,
         reactor: &Reactor,
     ) -> Option<Link> {
-        let caller = self.callers.get_mut(&request.0)?;
-        if caller.peer.is_some() {
+        let passive = self.passive_connects.get_mut(&request.0)?;
+        if passive.peer.is_some() {
             // It has hung up, or is talking out of turn.
             self.remove(request, reactor);
             return None;
         }
-        let heard = Greeting::receive(&caller.socket).transpose()?;
-        match heard.and_then(|greeting| Ok((greeting.map(Step::Request, pools)?, greeting))) {
-            Ok((peer, greeting)) => {
-                caller.peer = Some(peer);
+        let heard = HandshakePacket::receive(&passive.socket).transpose()?;
+        match heard.and_then(|received| Ok((received.map(Step::Request, pools)?, received))) {
+            Ok((peer, received)) => {
+                passive.peer = Some(peer);
                 Some(Link::Request {
                     request,
-                    from: greeting.from,
+                    from: received.from,
                     privileged: true,
-                    private_data: greeting.data,
+                    private_data: received.data,
                 })
             }
             Err(error) => {
                 tracing::debug!(%error, "refused a connection");
-                me.decline(&caller.socket, Step::Refuse, error.to_string().as_bytes());
+                me.decline(&passive.socket, Step::Refuse, error.to_string().as_bytes());
                 self.remove(request, reactor);
                 None
             }
@@ -155,28 +155,33 @@ impl Listener {
 
     /// The socket of a request that has been reported and not withdrawn.
     pub fn socket_of(&self, request: RequestId) -> Option<&Socket> {
-        let caller = self.callers.get(&request.0)?;
-        caller.peer.as_ref().map(|_| &caller.socket)
+        let passive = self.passive_connects.get(&request.0)?;
+        passive.peer.as_ref().map(|_| &passive.socket)
     }
 
     pub fn remove(&mut self, request: RequestId, reactor: &Reactor) -> Option<(Socket, Peer)> {
-        let caller = self.callers.remove(&request.0)?;
-        reactor.forget(&caller.socket);
+        let passive = self.passive_connects.remove(&request.0)?;
+        reactor.forget(&passive.socket);
         self.resume(reactor);
-        Some((caller.socket, caller.peer?))
+        Some((passive.socket, passive.peer?))
     }
 
-    /// Drops callers that stayed silent, and tries the backlog again.
+    /// Drops passive connects that stayed silent, and tries the backlog again.
     pub fn tick(&mut self, now: Instant, reactor: &mut Reactor) {
-        self.callers.retain(|_, caller| {
-            let expired = caller.peer.is_none() && now.duration_since(caller.since) > SILENCE;
+        self.passive_connects.retain(|_, passive| {
+            let expired = passive.peer.is_none() && now.duration_since(passive.since) > SILENCE;
             if expired {
-                reactor.forget(&caller.socket);
+                reactor.forget(&passive.socket);
             }
             !expired
         });
         self.resume(reactor);
-        if self.paused || self.callers.values().any(|caller| caller.peer.is_none()) {
+        if self.paused
+            || self
+                .passive_connects
+                .values()
+                .any(|passive| passive.peer.is_none())
+        {
             reactor.request_tick();
         }
     }

@@ -12,10 +12,11 @@
 //! Whatever is read from shared memory is copied, then checked. A peer that breaks the rules loses
 //! its own connection and harms no other.
 
+mod active;
 mod bulk;
+mod cm;
 mod connection;
 mod connections;
-mod dial;
 mod handshake;
 mod listener;
 mod mapping;
@@ -26,7 +27,6 @@ mod reactor;
 mod ring;
 mod segment;
 mod socket;
-mod switchboard;
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::BorrowedFd;
@@ -35,18 +35,18 @@ use std::time::{Duration, Instant};
 use ulnet_memory::{Pool, RawBytes, Region, RegionTable, Span};
 
 use self::bulk::WriteRecord;
+use self::cm::ConnectionManager;
 use self::connections::Connections;
-use self::switchboard::Switchboard;
 use crate::{
-    Costs, Event, Exposure, Fabric, FabricError, KeyKind, Limits, Qp, QueueSpec, Referral, Remote,
-    RequestId, Ticket,
+    Costs, Event, Exposure, Fabric, FabricError, HandOff, KeyKind, Limits, Qp, QueueSpec, Remote,
+    RequestId, SendSeq,
 };
 
 /// The shared-memory [`Fabric`].
 #[derive(Debug)]
 pub struct Shm {
     connections: Connections,
-    switchboard: Switchboard,
+    cm: ConnectionManager,
     /// Counted across queue pairs, so that one's key is no use on another.
     last_key: u32,
     regions: RegionTable<()>,
@@ -58,7 +58,7 @@ impl Shm {
     pub fn open(address: Ipv4Addr, pool: &Pool) -> Result<Self, FabricError> {
         Ok(Self {
             connections: Connections::default(),
-            switchboard: Switchboard::new(address, pool)?,
+            cm: ConnectionManager::new(address, pool)?,
             last_key: 0,
             regions: RegionTable::default(),
             costs: Costs::measure(Duration::ZERO),
@@ -72,7 +72,7 @@ impl Shm {
 
     #[cold]
     fn next_link(&mut self) -> Option<Event> {
-        self.switchboard.news.pop_front().map(Event::from)
+        self.cm.events.pop_front().map(Event::from)
     }
 }
 
@@ -94,14 +94,14 @@ impl Fabric for Shm {
     /// The pool needs no registering, so this only makes adopted memory known.
     #[inline]
     fn register(&mut self, region: Region) -> Result<(), FabricError> {
-        if !self.regions.contains(region) && self.switchboard.me.pool.has(region) {
+        if !self.regions.contains(region) && self.cm.me.pool.has(region) {
             self.regions.insert(region, ());
         }
         Ok(())
     }
 
     fn listen(&mut self, port: u16) -> Result<u16, FabricError> {
-        self.switchboard.listen(port)
+        self.cm.listen(port)
     }
 
     fn connect(
@@ -110,7 +110,7 @@ impl Fabric for Shm {
         spec: &QueueSpec,
         private_data: &[u8],
     ) -> Result<Qp, FabricError> {
-        self.switchboard.connect(to, spec, private_data)
+        self.cm.connect(to, spec, private_data)
     }
 
     fn accept(
@@ -119,28 +119,28 @@ impl Fabric for Shm {
         spec: &QueueSpec,
         private_data: &[u8],
     ) -> Result<Qp, FabricError> {
-        let (qp, connection) = self.switchboard.accept(request, spec, private_data)?;
+        let (qp, connection) = self.cm.accept(request, spec, private_data)?;
         self.connections.insert(qp, connection);
         Ok(qp)
     }
 
     fn reject(&mut self, request: RequestId, private_data: &[u8]) {
-        self.switchboard.reject(request, private_data);
+        self.cm.reject(request, private_data);
     }
 
-    fn refer(&mut self, request: RequestId) -> Result<Referral, FabricError> {
-        self.switchboard.refer(request)
+    fn hand_off(&mut self, request: RequestId) -> Result<HandOff, FabricError> {
+        self.cm.hand_off(request)
     }
 
-    fn take_referral(&mut self, referral: Referral) -> Option<RequestId> {
-        self.switchboard.take_referral(referral)
+    fn take_hand_off(&mut self, hand_off: HandOff) -> Option<RequestId> {
+        self.cm.take_hand_off(hand_off)
     }
 
     fn close(&mut self, qp: Qp) -> Result<(), FabricError> {
         if let Some(connection) = self.connections.remove(qp) {
-            self.switchboard.reactor.forget(&connection.socket);
+            self.cm.reactor.forget(&connection.socket);
         }
-        self.switchboard.release(qp);
+        self.cm.release(qp);
         Ok(())
     }
 
@@ -149,7 +149,7 @@ impl Fabric for Shm {
         self.connections.room(qp, requests)
     }
 
-    /// Every ticket is reported, awaited or not.
+    /// Every sequence number is reported, awaited or not.
     #[inline(always)]
     fn send(
         &mut self,
@@ -157,12 +157,12 @@ impl Fabric for Shm {
         head: &[u8],
         payload: RawBytes<'_>,
         _awaited: bool,
-    ) -> Result<Option<Ticket>, FabricError> {
+    ) -> Result<Option<SendSeq>, FabricError> {
         self.connections.for_posting(qp)?.send(head, payload)
     }
 
     fn write(&mut self, qp: Qp, source: &[Span], sink: Remote) -> Result<(), FabricError> {
-        let (pool, connection) = (&self.switchboard.me.pool, self.connections.for_posting(qp)?);
+        let (pool, connection) = (&self.cm.me.pool, self.connections.for_posting(qp)?);
         let (record, copied) = match connection.write_limit() {
             None => (WriteRecord::new(pool, source, sink)?, RawBytes::EMPTY),
             Some(most) => (
@@ -181,14 +181,14 @@ impl Fabric for Shm {
     /// Either kind is an entry in the connection's table.
     fn expose(&mut self, qp: Qp, sink: Span, kind: KeyKind) -> Result<Exposure, FabricError> {
         if !(sink.is_adopted() && self.regions.holding(sink).is_some()) {
-            bulk::offset_in(&self.switchboard.me.pool, sink)?;
+            bulk::offset_in(&self.cm.me.pool, sink)?;
         }
         self.last_key = self.last_key.wrapping_add(1);
         let sinks = &mut self.connections.get(qp)?.sinks;
         sinks.expose(sink, self.last_key, kind)
     }
 
-    fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<Ticket>, FabricError> {
+    fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<SendSeq>, FabricError> {
         self.connections.get(qp)?.sinks.revoke(&exposure)?;
         Ok(None)
     }
@@ -208,10 +208,10 @@ impl Fabric for Shm {
 
     #[inline]
     fn poll(&mut self) -> Option<Event> {
-        if !self.switchboard.news.is_empty() {
+        if !self.cm.events.is_empty() {
             return self.next_link();
         }
-        self.connections.poll(&self.switchboard.reactor)
+        self.connections.poll(&self.cm.reactor)
     }
 
     #[inline]
@@ -230,21 +230,21 @@ impl Fabric for Shm {
     }
 
     #[inline]
-    fn nudge(&mut self) {
-        self.connections.nudge();
+    fn flush_lightly(&mut self) {
+        self.connections.flush_lightly();
     }
 
     fn check(&mut self) {
         let now = Instant::now();
-        self.connections.review(now);
-        self.switchboard.check(now, &mut self.connections);
+        self.connections.park_idle(now);
+        self.cm.check(now, &mut self.connections);
     }
 
     fn arm(&mut self) -> bool {
-        self.switchboard.news.is_empty() && self.connections.arm()
+        self.cm.events.is_empty() && self.connections.arm()
     }
 
     fn fd(&self) -> BorrowedFd<'_> {
-        self.switchboard.reactor.fd()
+        self.cm.reactor.fd()
     }
 }

@@ -1,6 +1,6 @@
 //! Maps the pools of peers, as far as the kernel allows.
 //!
-//! No process sends its pool. It says which of its descriptors that is, and the peer opens
+//! No process sends its pool. It says which of its fds that is, and the peer opens
 //! `/proc/PID/fd/N`. The kernel allows that only after the check in ptrace(2), "Ptrace access mode
 //! checking": the same user and group ids, a dumpable owner, and no capability that the peer lacks;
 //! or else `CAP_SYS_PTRACE`. So a peer gets nothing that it could not take by itself.
@@ -22,7 +22,7 @@ use crate::FabricError;
 pub struct PoolLocation {
     /// The sender of the handshake, on the kernel's word. It is 0 if this process cannot see it.
     pub pid: i32,
-    pub descriptor: u32,
+    pub fd: u32,
     /// Its [`Pool::id`].
     pub id: u64,
 }
@@ -30,7 +30,7 @@ pub struct PoolLocation {
 impl PoolLocation {
     fn open(self) -> Result<OwnedFd, Errno> {
         // Not opened yet: the peer may have named a device.
-        let path = format!("/proc/{}/fd/{}", self.pid, self.descriptor);
+        let path = format!("/proc/{}/fd/{}", self.pid, self.fd);
         let found = fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let path = format!("/proc/self/fd/{}", found.as_raw_fd());
         // The pid may have passed to another program since, whose pool the sender must not have us

@@ -1,4 +1,4 @@
-//! The one descriptor to sleep on: every socket, and a timer for handshakes.
+//! The one fd to sleep on: every socket, and a timer for handshakes.
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -59,7 +59,7 @@ impl Reactor {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         let reactor = Self {
             epoll: epoll::create(CreateFlags::CLOEXEC)
-                .map_err(FabricError::system("create an epoll descriptor"))?,
+                .map_err(FabricError::system("create an epoll file descriptor"))?,
             timer: timerfd_create(TimerfdClockId::Monotonic, flags)
                 .map_err(FabricError::system("create a timer"))?,
             tick_due: false,
@@ -75,7 +75,7 @@ impl Reactor {
             Err(Errno::EXIST) => epoll::modify(&self.epoll, file, data, EventFlags::IN),
             added => added,
         }
-        .map_err(FabricError::system("watch a descriptor"))
+        .map_err(FabricError::system("watch a file descriptor"))
     }
 
     /// Needed before closing too, as a forked child's copy would keep the watch alive.

@@ -1,8 +1,8 @@
-//! How one ring lies in its memory file: control lines, slots, then an annex for each slot.
+//! How one ring lies in its memory file: control lines, slots, then an overflow area for each.
 //!
 //! Slots are small and adjacent, so that short messages use few pages and a stream of them is one
-//! run of lines. A record too long for its slot lies whole in the slot's annex. Both strides are
-//! an odd number of lines, which spreads them over all cache sets.
+//! run of lines. A record too long for its slot lies whole in the slot's overflow area. Both strides
+//! are an odd number of lines, which spreads them over all cache sets.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -61,16 +61,16 @@ impl Shape {
         self.receives + SPARE_SLOTS
     }
 
-    fn annex_stride(self) -> usize {
+    fn overflow_stride(self) -> usize {
         ((self.message_bytes as usize).div_ceil(LINE) | 1) * LINE
     }
 
-    fn annex_offset(self) -> usize {
+    fn overflow_offset(self) -> usize {
         size_of::<Control>() + self.slots() as usize * SLOT_BYTES
     }
 
     fn file_bytes(self) -> u64 {
-        self.annex_offset() as u64 + u64::from(self.slots()) * self.annex_stride() as u64
+        self.overflow_offset() as u64 + u64::from(self.slots()) * self.overflow_stride() as u64
     }
 }
 
@@ -80,8 +80,8 @@ pub struct Segment {
     mapping: Mapping,
     slots: u32,
     record_bytes: u32,
-    annex_offset: usize,
-    annex_stride: usize,
+    overflow_offset: usize,
+    overflow_stride: usize,
 }
 
 impl Segment {
@@ -117,8 +117,8 @@ impl Segment {
             mapping,
             slots: shape.slots(),
             record_bytes: shape.message_bytes.max(INLINE_BYTES as u32),
-            annex_offset: shape.annex_offset(),
-            annex_stride: shape.annex_stride(),
+            overflow_offset: shape.overflow_offset(),
+            overflow_stride: shape.overflow_stride(),
         })
     }
 
@@ -133,7 +133,7 @@ impl Segment {
         if len <= INLINE_BYTES {
             return self.slot(slot).wrapping_add(size_of::<Header>());
         }
-        let offset = self.annex_offset + slot as usize * self.annex_stride;
+        let offset = self.overflow_offset + slot as usize * self.overflow_stride;
         self.mapping.base().wrapping_add(offset)
     }
 }

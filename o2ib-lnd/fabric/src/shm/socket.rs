@@ -24,7 +24,7 @@ pub struct Socket(OwnedFd);
 pub struct Packet {
     pub len: usize,
     pub files: Vec<OwnedFd>,
-    /// It came with more descriptors than were expected, or than this process may open.
+    /// It came with more fds than were expected, or than this process may open.
     pub lost_files: bool,
     /// The process that sent it, or 0 if that is outside this one's pid namespace.
     pub pid: i32,
@@ -32,7 +32,7 @@ pub struct Packet {
 
 impl Packet {
     /// # Safety
-    /// `recvmsg` has filled `header`, and nothing owns the descriptors in it yet.
+    /// `recvmsg` has filled `header`, and nothing owns the fds in it yet.
     unsafe fn new(len: usize, header: &libc::msghdr) -> Self {
         let (mut files, mut pid) = (Vec::new(), 0);
         // SAFETY: the kernel wrote whole control messages, of the types that they state.
@@ -178,7 +178,7 @@ impl AsFd for Socket {
 }
 
 impl Drop for Socket {
-    /// Closing is not enough while a forked child holds a copy of the descriptor.
+    /// Closing is not enough while a forked child holds a copy of the fd.
     fn drop(&mut self) {
         self.hang_up();
     }

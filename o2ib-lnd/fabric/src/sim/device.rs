@@ -12,7 +12,7 @@ use super::transport::Operation;
 use super::world::{Phase, World};
 use crate::{
     ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, ConnectStep, Event, Exposure, Fabric, FabricError,
-    KeyKind, Limits, Qp, QueueSpec, REJECT_DATA_BYTES, Remote, RequestId, Ticket,
+    KeyKind, Limits, Qp, QueueSpec, REJECT_DATA_BYTES, Remote, RequestId, SendSeq,
 };
 
 const FIRST_FREE_PORT: u16 = 32768;
@@ -92,7 +92,7 @@ impl Fabric for Sim {
     fn connect_progress(&mut self, qp: Qp) -> Option<FabricError> {
         let (world, key) = self.find(qp);
         let pair = &world.queue_pairs[key.slot()];
-        let is_resolving = pair.phase == Phase::Dialing && pair.step != ConnectStep::Connect;
+        let is_resolving = pair.phase == Phase::Connecting && pair.step != ConnectStep::Connect;
         is_resolving.then(|| world.unreachable(key, "no answer yet"))
     }
 
@@ -131,7 +131,7 @@ impl Fabric for Sim {
         head: &[u8],
         payload: RawBytes<'_>,
         awaited: bool,
-    ) -> Result<Option<Ticket>, FabricError> {
+    ) -> Result<Option<SendSeq>, FabricError> {
         let (mut world, key) = self.find(qp);
         let mut message = vec![0; head.len() + payload.len()];
         let most = world.queue_pairs[key.slot()].spec.message_bytes;
@@ -156,7 +156,7 @@ impl Fabric for Sim {
         world.expose(key, sink, kind)
     }
 
-    fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<Ticket>, FabricError> {
+    fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<SendSeq>, FabricError> {
         let (mut world, key) = self.find(qp);
         Ok(world.revoke(key, exposure))
     }

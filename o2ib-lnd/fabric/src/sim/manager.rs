@@ -16,7 +16,7 @@ const PACKET_TRIES: u8 = 8;
 /// A connect that has yet to find its path.
 #[derive(Debug)]
 pub(super) struct Resolution {
-    dialer: Key,
+    active: Key,
     /// The far port, once the address has resolved.
     far: Option<usize>,
     give_up: u64,
@@ -34,7 +34,7 @@ pub(super) struct Packet {
 #[derive(Debug)]
 enum Content {
     Request(Key, Vec<u8>),
-    /// To the dialer, from the acceptor.
+    /// To the active side, from the passive one.
     Reply(Key, Key, Vec<u8>),
     Reject(Key, Vec<u8>),
     NoListener(Key),
@@ -48,7 +48,7 @@ impl World {
         self.now + self.random.u64(20_000..400_000)
     }
 
-    fn mail(&mut self, from: usize, to: usize, content: Content) {
+    fn send_mad(&mut self, from: usize, to: usize, content: Content) {
         let tries = 0;
         let packet = Packet {
             from,
@@ -67,10 +67,10 @@ impl World {
         spec: &QueueSpec,
         private_data: &[u8],
     ) -> Qp {
-        let (dialer, qp) = self.create(context, spec, Phase::Dialing, to);
+        let (active, qp) = self.create(context, spec, Phase::Connecting, to);
         self.tally.connects += 1;
         let resolution = Resolution {
-            dialer,
+            active,
             far: None,
             give_up: self.now + nanos(spec.resolve_timeout),
             private_data: private_data.into(),
@@ -81,34 +81,34 @@ impl World {
     }
 
     pub(super) fn resolve(&mut self, mut task: Box<Resolution>) {
-        if self.phase(task.dialer) != Some(Phase::Dialing) {
+        if self.phase(task.active) != Some(Phase::Connecting) {
             return;
         }
-        let pair = &self.queue_pairs[task.dialer.slot()];
+        let pair = &self.queue_pairs[task.active.slot()];
         let (near, address, timeout) = (pair.port, pair.far, pair.spec.resolve_timeout);
         let found = self.addresses.get(address.ip()).copied();
         let due = match (task.far, found.filter(|&far| self.carries(near, far))) {
             (None, Some(far)) => {
                 (task.far, task.give_up) = (Some(far), self.now + nanos(timeout));
-                self.queue_pairs[task.dialer.slot()].step = ConnectStep::Route;
+                self.queue_pairs[task.active.slot()].step = ConnectStep::Route;
                 self.soon()
             }
             (Some(far), _) if self.manager_is_up => {
-                self.queue_pairs[task.dialer.slot()].step = ConnectStep::Connect;
-                return self.mail(near, far, Content::Request(task.dialer, task.private_data));
+                self.queue_pairs[task.active.slot()].step = ConnectStep::Connect;
+                return self.send_mad(near, far, Content::Request(task.active, task.private_data));
             }
             _ if self.now < task.give_up => task.give_up.min(self.now + RETRY_NS),
             _ => {
                 self.tally.unresolved += 1;
-                return self.time_out(task.dialer);
+                return self.time_out(task.active);
             }
         };
         self.schedule(due, Action::Resolve(task));
     }
 
-    fn time_out(&mut self, dialer: Key) {
-        if self.queue_pairs.get(dialer).is_some() {
-            self.fail(dialer, self.unreachable(dialer, "timed out"));
+    fn time_out(&mut self, active: Key) {
+        if self.queue_pairs.get(active).is_some() {
+            self.fail(active, self.unreachable(active, "timed out"));
         }
     }
 
@@ -120,8 +120,8 @@ impl World {
         }
     }
 
-    pub(super) fn unreachable(&self, dialer: Key, how: &str) -> FabricError {
-        let pair = &self.queue_pairs[dialer.slot()];
+    pub(super) fn unreachable(&self, active: Key, how: &str) -> FabricError {
+        let pair = &self.queue_pairs[active.slot()];
         let doing = match pair.step {
             ConnectStep::Address => "resolving the address",
             ConnectStep::Route => "resolving the route",
@@ -144,48 +144,48 @@ impl World {
                 return self.schedule(self.now + RETRY_NS, Action::Arrive(packet));
             }
             return match packet.content {
-                Content::Request(dialer, _) => self.time_out(dialer),
+                Content::Request(active, _) => self.time_out(active),
                 Content::Reply(_, acceptor, _) => self.fail(acceptor, FabricError::Disconnected),
                 _ => {}
             };
         }
         let (far, near) = (packet.from, packet.to);
         match packet.content {
-            Content::Request(dialer, data) => self.requested(dialer, far, near, data),
-            Content::Reply(dialer, acceptor, private_data) => {
-                if self.phase(dialer) != Some(Phase::Dialing) {
+            Content::Request(active, data) => self.requested(active, far, near, data),
+            Content::Reply(active, acceptor, private_data) => {
+                if self.phase(active) != Some(Phase::Connecting) {
                     return self.disconnect(near, far, acceptor);
                 }
-                self.establish(dialer, private_data);
-                self.mail(near, far, Content::Ready(acceptor));
+                self.establish(active, private_data);
+                self.send_mad(near, far, Content::Ready(acceptor));
             }
-            Content::Reject(dialer, private_data) => {
-                self.end(dialer, |qp| Link::Rejected { qp, private_data });
+            Content::Reject(active, private_data) => {
+                self.end(active, |qp| Link::Rejected { qp, private_data });
             }
-            Content::NoListener(dialer) => {
-                if let Some(pair) = self.queue_pairs.get(dialer) {
-                    self.fail(dialer, FabricError::NoListener(pair.far));
+            Content::NoListener(active) => {
+                if let Some(pair) = self.queue_pairs.get(active) {
+                    self.fail(active, FabricError::NoListener(pair.far));
                 }
             }
-            Content::Ready(acceptor) => self.hear_from_dialer(acceptor),
+            Content::Ready(acceptor) => self.ready_to_use(acceptor),
             Content::Disconnect(key) => self.fail(key, FabricError::Disconnected),
         }
     }
 
-    fn requested(&mut self, dialer: Key, far: usize, near: usize, private_data: Vec<u8>) {
-        let Some(pair) = self.queue_pairs.get(dialer) else {
+    fn requested(&mut self, active: Key, far: usize, near: usize, private_data: Vec<u8>) {
+        let Some(pair) = self.queue_pairs.get(active) else {
             return;
         };
         self.ports[near].requests += 1;
         let Some(&listener) = self.listeners.get(&pair.far) else {
-            return self.mail(near, far, Content::NoListener(dialer));
+            return self.send_mad(near, far, Content::NoListener(active));
         };
         if let Some(answer) = (self.ports[near].screen.as_ref()).and_then(|s| s.0(&private_data)) {
             self.tally.screened += 1;
-            return self.mail(near, far, Content::Reject(dialer, answer));
+            return self.send_mad(near, far, Content::Reject(active, answer));
         }
         let link = Link::Request {
-            request: RequestId(self.requests.insert((dialer, far, listener)).0),
+            request: RequestId(self.requests.insert((active, far, listener)).0),
             from: self.ports[far].address,
             privileged: true,
             private_data,
@@ -199,8 +199,8 @@ impl World {
         self.report(key, event, Vec::new());
     }
 
-    /// The dialer's first message does as well as its last management packet.
-    pub(super) fn hear_from_dialer(&mut self, acceptor: Key) {
+    /// The active side's first message does as well as its last management packet.
+    pub(super) fn ready_to_use(&mut self, acceptor: Key) {
         if self.phase(acceptor) == Some(Phase::Accepting) {
             self.establish(acceptor, Vec::new());
         }
@@ -213,31 +213,31 @@ impl World {
         private_data: &[u8],
     ) -> Result<Qp, FabricError> {
         let request = self.requests.remove(Key(request.0));
-        let (dialer, far, listener) = request.ok_or(FabricError::Disconnected)?;
+        let (active, far, listener) = request.ok_or(FabricError::Disconnected)?;
         let address = SocketAddrV4::new(self.ports[far].address, 0);
         let (acceptor, qp) = self.create(listener, spec, Phase::Accepting, address);
         let near = self.contexts[listener.slot()].port;
-        self.queue_pairs[acceptor.slot()].twin = Some((dialer, far));
-        if let Some(pair) = self.queue_pairs.get_mut(dialer) {
-            pair.twin = Some((acceptor, near));
+        self.queue_pairs[acceptor.slot()].peer_qp = Some((active, far));
+        if let Some(pair) = self.queue_pairs.get_mut(active) {
+            pair.peer_qp = Some((acceptor, near));
         }
-        let reply = Content::Reply(dialer, acceptor, private_data.into());
-        self.mail(near, far, reply);
+        let reply = Content::Reply(active, acceptor, private_data.into());
+        self.send_mad(near, far, reply);
         Ok(qp)
     }
 
     pub(super) fn reject(&mut self, request: RequestId, private_data: &[u8]) {
-        if let Some((dialer, far, listener)) = self.requests.remove(Key(request.0)) {
+        if let Some((active, far, listener)) = self.requests.remove(Key(request.0)) {
             self.tally.rejections += 1;
             let near = self.contexts[listener.slot()].port;
-            self.mail(near, far, Content::Reject(dialer, private_data.into()));
+            self.send_mad(near, far, Content::Reject(active, private_data.into()));
         }
     }
 
-    /// It is sent once: a host that is cut off or has lost power cannot say goodbye later.
+    /// It is sent once: a host that is cut off or has lost power cannot disconnect later.
     pub(super) fn disconnect(&mut self, from: usize, to: usize, target: Key) {
         if self.carries(from, to) {
-            self.mail(from, to, Content::Disconnect(target));
+            self.send_mad(from, to, Content::Disconnect(target));
         }
     }
 
@@ -252,8 +252,8 @@ impl World {
         }
         let unanswered = self.requests.iter().filter(|(_, one)| one.2 == context);
         for key in unanswered.map(|(key, _)| key).collect::<Vec<_>>() {
-            let (dialer, far, _) = self.requests.remove(key).expect("just listed");
-            self.mail(closed.port, far, Content::NoListener(dialer));
+            let (active, far, _) = self.requests.remove(key).expect("just listed");
+            self.send_mad(closed.port, far, Content::NoListener(active));
         }
     }
 

@@ -6,7 +6,7 @@ use ulnet_memory::{Key, RawBytes, Span};
 
 use super::transport::Operation;
 use super::world::World;
-use crate::{Exposure, FabricError, KeyKind, Remote, Ticket};
+use crate::{Exposure, FabricError, KeyKind, Remote, SendSeq};
 
 /// What a key allows.
 #[derive(Clone, Copy, Debug)]
@@ -72,7 +72,7 @@ impl World {
         })
     }
 
-    pub(super) fn revoke(&mut self, key: Key, exposure: Exposure) -> Option<Ticket> {
+    pub(super) fn revoke(&mut self, key: Key, exposure: Exposure) -> Option<SendSeq> {
         match exposure.kind {
             KeyKind::Window => {
                 return Some(self.post(key, Operation::Invalidate(exposure.slot), true));

@@ -12,7 +12,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use ulnet_memory::{Pool, Slab, Span};
 
 use super::Sim;
-use super::transport::Setback;
+use super::transport::TransportError;
 use super::world::{Context, Phase, World, nanos};
 use crate::{Costs, FabricError, Limits, Qp};
 
@@ -282,7 +282,7 @@ impl Network {
 
     /// Gives every port a new LID, as a new subnet manager may. That breaks every connection.
     pub fn renumber(&self) {
-        (self.world()).break_connections(None, || Setback::Unanswered.error());
+        (self.world()).break_connections(None, || TransportError::Unanswered.error());
     }
 
     /// Puts a port's queue pairs in the error state, which flushes their work.
@@ -307,7 +307,7 @@ impl Network {
             (pair.phase == Phase::Established).then(|| (world.ports[pair.port].address, pair.index))
         };
         let pairs = world.queue_pairs.iter();
-        (pairs.filter_map(|(key, pair)| Some([end(key)?, end(pair.twin?.0)?]))).collect()
+        (pairs.filter_map(|(key, pair)| Some([end(key)?, end(pair.peer_qp?.0)?]))).collect()
     }
 
     /// The queue pairs in any state, and the keys that work.

@@ -3,7 +3,7 @@
 use ulnet_memory::{Key, Span};
 
 use super::world::{Action, Phase, World, nanos};
-use crate::{Event, FabricError, Remote, Ticket};
+use crate::{Event, FabricError, Remote, SendSeq};
 
 /// 4.096 us x 2^16.
 const ACK_TIMEOUT_NS: u64 = 268_435_456;
@@ -24,7 +24,7 @@ pub(super) enum Operation {
 #[derive(Debug)]
 pub(super) struct Work {
     pub(super) operation: Operation,
-    ticket: u64,
+    seq: u64,
     awaited: bool,
     due: u64,
     is_complete: bool,
@@ -32,13 +32,13 @@ pub(super) struct Work {
 
 /// Why the work at the head of a queue was not carried out.
 #[derive(Clone, Copy)]
-pub(super) enum Setback {
+pub(super) enum TransportError {
     Unanswered,
     NoReceive,
     Refused,
 }
 
-impl Setback {
+impl TransportError {
     /// The failed completion that it ends in.
     pub(super) fn error(self) -> FabricError {
         let text = match self {
@@ -61,7 +61,7 @@ impl Operation {
 }
 
 impl World {
-    pub(super) fn post(&mut self, key: Key, operation: Operation, awaited: bool) -> Ticket {
+    pub(super) fn post(&mut self, key: Key, operation: Operation, awaited: bool) -> SendSeq {
         let pair = &mut self.queue_pairs[key.slot()];
         assert!(
             matches!(pair.phase, Phase::Established | Phase::Broken),
@@ -71,18 +71,18 @@ impl World {
             pair.queue.len() < pair.spec.sends as usize,
             "work was posted on a full send queue"
         );
-        if pair.launched == pair.queue.len() {
+        if pair.started == pair.queue.len() {
             self.contexts[pair.context.slot()].unflushed.push(key);
         }
         pair.last_ticket += 1;
         pair.queue.push_back(Work {
             operation,
-            ticket: pair.last_ticket,
+            seq: pair.last_ticket,
             awaited,
             due: u64::MAX,
             is_complete: false,
         });
-        Ticket(pair.last_ticket)
+        SendSeq(pair.last_ticket)
     }
 
     /// Rings the doorbells. Each request takes its turn on the sender's link and on the receiver's.
@@ -90,7 +90,8 @@ impl World {
         let mut unflushed = std::mem::take(&mut self.contexts[context.slot()].unflushed);
         for key in unflushed.drain(..) {
             while let Some(pair) = self.queue_pairs.get_mut(key)
-                && let (Some((_, far)), Some(work)) = (pair.twin, pair.queue.get_mut(pair.launched))
+                && let (Some((_, far)), Some(work)) =
+                    (pair.peer_qp, pair.queue.get_mut(pair.started))
             {
                 let (card, len) = (self.ports[pair.port].card, work.operation.len());
                 // Ports interleave their queue pairs, so a slow one holds up no other port.
@@ -103,7 +104,7 @@ impl World {
                 *receiving = start.max(*receiving) + received_in;
                 let due = (start + sent_in).max(*receiving) + nanos(card.latency);
                 work.due = due;
-                pair.launched += 1;
+                pair.started += 1;
                 self.schedule(due, Action::Deliver(key));
             }
         }
@@ -117,15 +118,15 @@ impl World {
             && let Some(work) = pair.queue.get(pair.delivered)
             && work.due <= self.now
         {
-            let (ticket, near) = (work.ticket, pair.port);
-            let (_, far) = pair.twin.expect("it is established");
+            let (seq, near) = (work.seq, pair.port);
+            let (_, far) = pair.peer_qp.expect("it is established");
             let frozen_until = (self.ports[near].frozen_until).max(self.ports[far].frozen_until);
             if nanos(frozen_until) > self.now {
                 return self.pause(key, nanos(frozen_until));
             }
             let is_remote = match self.carry_out(key) {
                 Ok(is_remote) => is_remote,
-                Err(setback) => return self.suffer(key, setback),
+                Err(failure) => return self.retry_or_fail(key, failure),
             };
             let pair = &mut self.queue_pairs[key.slot()];
             pair.queue[pair.delivered].is_complete = !is_remote;
@@ -133,7 +134,7 @@ impl World {
             (pair.retries, pair.rnr_retries) = (0, 0);
             if is_remote {
                 let due = self.now + nanos(self.ports[far].card.latency);
-                self.schedule(due, Action::Acknowledge(key, ticket, 0));
+                self.schedule(due, Action::Acknowledge(key, seq, 0));
             } else {
                 self.retire(key);
             }
@@ -143,16 +144,18 @@ impl World {
     /// The other end, if it would answer a packet now.
     fn responder(&self, key: Key) -> Option<Key> {
         let pair = &self.queue_pairs[key.slot()];
-        let (twin, far) = pair.twin?;
-        let is_sound = self.phase(twin).is_some_and(|phase| phase != Phase::Broken);
-        (is_sound && self.carries(pair.port, far)).then_some(twin)
+        let (peer_qp, far) = pair.peer_qp?;
+        let is_sound = self
+            .phase(peer_qp)
+            .is_some_and(|phase| phase != Phase::Broken);
+        (is_sound && self.carries(pair.port, far)).then_some(peer_qp)
     }
 
     /// Does the next work, and returns whether it went to the peer.
-    fn carry_out(&mut self, key: Key) -> Result<bool, Setback> {
+    fn carry_out(&mut self, key: Key) -> Result<bool, TransportError> {
         let pair = &self.queue_pairs[key.slot()];
         let (place, near) = (pair.delivered, pair.port);
-        let responder = self.responder(key).ok_or(Setback::Unanswered);
+        let responder = self.responder(key).ok_or(TransportError::Unanswered);
         match pair.queue[place].operation {
             Operation::Bind => return Ok(false),
             Operation::Invalidate(rkey) => {
@@ -160,54 +163,54 @@ impl World {
                 return Ok(false);
             }
             Operation::Write(ref source, remote) => {
-                let (twin, source) = (responder?, source.clone());
-                if !self.write(key, &source, twin, remote) {
-                    return Err(Setback::Refused);
+                let (peer_qp, source) = (responder?, source.clone());
+                if !self.write(key, &source, peer_qp, remote) {
+                    return Err(TransportError::Refused);
                 }
                 if self.ports[near].repeats_writes {
                     let bytes = self.sample(key, source[0], STRAGGLER_BYTES);
                     let delay = 1 << self.random.u32(8..28);
-                    self.schedule(self.now + delay, Action::Straggle(key, remote, bytes));
+                    self.schedule(self.now + delay, Action::LateWrite(key, remote, bytes));
                 }
             }
             Operation::Send(_) => {
-                let twin = responder?;
-                self.take_receive(twin)?;
+                let peer_qp = responder?;
+                self.take_receive(peer_qp)?;
                 let work = &mut self.queue_pairs[key.slot()].queue[place];
                 let sent = std::mem::replace(&mut work.operation, Operation::Send(Vec::new()));
                 if let Operation::Send(message) = sent {
-                    self.hear_from_dialer(twin);
-                    self.report(twin, Event::Received, message);
+                    self.ready_to_use(peer_qp);
+                    self.report(peer_qp, Event::Received, message);
                 }
             }
         }
         Ok(true)
     }
 
-    fn take_receive(&mut self, key: Key) -> Result<(), Setback> {
+    fn take_receive(&mut self, key: Key) -> Result<(), TransportError> {
         let pair = &mut self.queue_pairs[key.slot()];
         self.tally.overruns += u64::from(pair.free_receives == 0);
         if pair.free_receives == 0 || self.ports[pair.port].is_not_ready {
-            return Err(Setback::NoReceive);
+            return Err(TransportError::NoReceive);
         }
         pair.free_receives -= 1;
         Ok(())
     }
 
-    fn suffer(&mut self, key: Key, setback: Setback) {
+    fn retry_or_fail(&mut self, key: Key, failure: TransportError) {
         let pair = &mut self.queue_pairs[key.slot()];
-        match setback {
-            Setback::Unanswered if pair.retries < pair.spec.retry_count => {
+        match failure {
+            TransportError::Unanswered if pair.retries < pair.spec.retry_count => {
                 pair.retries += 1;
                 self.tally.retransmissions += 1;
                 self.pause(key, self.now + ACK_TIMEOUT_NS);
             }
-            Setback::NoReceive if pair.rnr_retries < pair.spec.rnr_retry_count => {
+            TransportError::NoReceive if pair.rnr_retries < pair.spec.rnr_retry_count => {
                 pair.rnr_retries += u8::from(pair.spec.rnr_retry_count != RNR_FOR_EVER);
                 self.tally.not_ready += 1;
                 self.pause(key, self.now + RNR_TIMEOUT_NS);
             }
-            _ => self.fail(key, setback.error()),
+            _ => self.fail(key, failure.error()),
         }
     }
 
@@ -217,15 +220,15 @@ impl World {
     }
 
     /// If it is lost, the work has been done and its sender may never know.
-    pub(super) fn acknowledge(&mut self, key: Key, ticket: u64, tries: u8) {
+    pub(super) fn acknowledge(&mut self, key: Key, seq: u64, tries: u8) {
         let pair = self.queue_pairs.get(key);
         let Some(pair) = pair.filter(|pair| pair.phase == Phase::Established) else {
             return;
         };
-        if pair.queue.front().is_none_or(|work| work.ticket > ticket) {
+        if pair.queue.front().is_none_or(|work| work.seq > seq) {
             return;
         }
-        let (_, far) = pair.twin.expect("it is established");
+        let (_, far) = pair.peer_qp.expect("it is established");
         let arrives = match tries {
             0 => self.carries(far, pair.port) && !self.ports[far].loses_acknowledgements,
             _ => self.responder(key).is_some() && !self.ports[far].loses_acknowledgements,
@@ -233,14 +236,14 @@ impl World {
         if !arrives {
             self.tally.lost_acknowledgements += 1;
             return if tries < pair.spec.retry_count {
-                let again = Action::Acknowledge(key, ticket, tries + 1);
+                let again = Action::Acknowledge(key, seq, tries + 1);
                 self.schedule(self.now + ACK_TIMEOUT_NS, again);
             } else {
-                self.fail(key, Setback::Unanswered.error())
+                self.fail(key, TransportError::Unanswered.error())
             };
         }
         let queue = self.queue_pairs[key.slot()].queue.iter_mut();
-        (queue.take_while(|work| work.ticket <= ticket)).for_each(|work| work.is_complete = true);
+        (queue.take_while(|work| work.seq <= seq)).for_each(|work| work.is_complete = true);
         self.retire(key);
     }
 
@@ -248,28 +251,28 @@ impl World {
         let pair = &mut self.queue_pairs[key.slot()];
         let (before, mut awaited) = (pair.queue.len(), None);
         while let Some(work) = pair.queue.front().filter(|work| work.is_complete) {
-            awaited = work.awaited.then_some(Ticket(work.ticket)).or(awaited);
+            awaited = work.awaited.then_some(SendSeq(work.seq)).or(awaited);
             pair.queue.pop_front();
         }
         let retired = before - pair.queue.len();
-        pair.launched -= retired;
+        pair.started -= retired;
         pair.delivered -= retired;
-        let has_news_of_room = retired > 0 && std::mem::take(&mut pair.wants_room);
-        if let Some(ticket) = awaited {
-            self.report(key, |qp| Event::Retired(qp, ticket), Vec::new());
+        let reports_room = retired > 0 && std::mem::take(&mut pair.wants_room);
+        if let Some(seq) = awaited {
+            self.report(key, |qp| Event::Retired(qp, seq), Vec::new());
         }
-        if has_news_of_room {
+        if reports_room {
             self.report(key, Event::Room, Vec::new());
         }
     }
 
-    pub(super) fn straggle(&mut self, key: Key, remote: Remote, bytes: &[u8]) {
+    pub(super) fn late_write(&mut self, key: Key, remote: Remote, bytes: &[u8]) {
         if self.phase(key) == Some(Phase::Established)
-            && let Some(twin) = self.responder(key)
+            && let Some(peer_qp) = self.responder(key)
         {
             self.tally.late_writes += 1;
-            if !self.store(twin, remote, bytes) {
-                self.fail(key, Setback::Refused.error());
+            if !self.store(peer_qp, remote, bytes) {
+                self.fail(key, TransportError::Refused.error());
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The state of everything in the subnet, and the agenda that moves it.
+//! The state of everything in the subnet, and the timeline that moves it.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -45,7 +45,7 @@ pub(super) struct Notice {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
-    Dialing,
+    Connecting,
     Accepting,
     Established,
     Broken,
@@ -58,14 +58,14 @@ pub(super) struct QueuePair {
     pub(super) index: Qp,
     pub(super) spec: QueueSpec,
     pub(super) phase: Phase,
-    /// How far it has come, while it is dialing.
+    /// How far it has come, while it is connecting.
     pub(super) step: ConnectStep,
     pub(super) far: SocketAddrV4,
     /// The other end and its port, once a request has been accepted.
-    pub(super) twin: Option<(Key, usize)>,
+    pub(super) peer_qp: Option<(Key, usize)>,
     pub(super) queue: VecDeque<Work>,
     /// How many of `queue` have been flushed, and how many of those carried out.
-    pub(super) launched: usize,
+    pub(super) started: usize,
     pub(super) delivered: usize,
     pub(super) last_ticket: u64,
     pub(super) free_receives: u32,
@@ -81,10 +81,10 @@ pub(super) enum Action {
     Resolve(Box<Resolution>),
     Arrive(Box<Packet>),
     Deliver(Key),
-    /// The acknowledgement of all work up to a ticket, and how often it has been asked for again.
+    /// The acknowledgement of all work up to a sequence number, and how often it has been asked for again.
     Acknowledge(Key, u64, u8),
     /// A write that the source repeats, having said that it was done.
-    Straggle(Key, Remote, Box<[u8]>),
+    LateWrite(Key, Remote, Box<[u8]>),
 }
 
 #[derive(Debug)]
@@ -93,14 +93,14 @@ pub(super) struct World {
     pub(super) clock: Arc<AtomicU64>,
     pub(super) random: fastrand::Rng,
     /// By time, and then in the order of scheduling.
-    agenda: BTreeMap<(u64, u64), Action>,
+    timeline: BTreeMap<(u64, u64), Action>,
     scheduled: u64,
     pub(super) ports: Vec<Port>,
     pub(super) addresses: HashMap<Ipv4Addr, usize>,
     pub(super) listeners: HashMap<SocketAddrV4, Key>,
     pub(super) contexts: Slab<Context>,
     pub(super) queue_pairs: Slab<QueuePair>,
-    /// Unanswered connection requests: the dialer, its port, and the listener.
+    /// Unanswered connection requests: the active side, its port, and the listener.
     pub(super) requests: Slab<(Key, usize, Key)>,
     pub(super) manager_is_up: bool,
     pub(super) last_key: u32,
@@ -115,7 +115,7 @@ impl World {
             now: 0,
             clock: Arc::default(),
             random: fastrand::Rng::with_seed(seed),
-            agenda: BTreeMap::new(),
+            timeline: BTreeMap::new(),
             scheduled: 0,
             ports: Vec::new(),
             addresses: HashMap::new(),
@@ -132,7 +132,7 @@ impl World {
 
     pub(super) fn schedule(&mut self, due: u64, action: Action) {
         self.scheduled += 1;
-        self.agenda.insert((due, self.scheduled), action);
+        self.timeline.insert((due, self.scheduled), action);
     }
 
     fn set_time(&mut self, now: u64) {
@@ -143,7 +143,7 @@ impl World {
     /// Runs until `limit`, or until a context has a notice.
     pub(super) fn run_until(&mut self, limit: u64) {
         while self.woken.is_empty() {
-            let next = self.agenda.first_entry();
+            let next = self.timeline.first_entry();
             let Some(entry) = next.filter(|entry| entry.key().0 <= limit) else {
                 return self.set_time(limit);
             };
@@ -153,8 +153,8 @@ impl World {
                 Action::Resolve(resolution) => self.resolve(resolution),
                 Action::Arrive(packet) => self.arrive(packet),
                 Action::Deliver(key) => self.deliver(key),
-                Action::Acknowledge(key, ticket, tries) => self.acknowledge(key, ticket, tries),
-                Action::Straggle(key, remote, bytes) => self.straggle(key, remote, &bytes),
+                Action::Acknowledge(key, seq, tries) => self.acknowledge(key, seq, tries),
+                Action::LateWrite(key, remote, bytes) => self.late_write(key, remote, &bytes),
             }
         }
     }
@@ -234,9 +234,9 @@ impl World {
             phase,
             step: ConnectStep::Address,
             far,
-            twin: None,
+            peer_qp: None,
             queue: VecDeque::new(),
-            launched: 0,
+            started: 0,
             delivered: 0,
             last_ticket: 0,
             free_receives: spec.receives,
@@ -256,8 +256,8 @@ impl World {
         for key in &pair.keys {
             context.grants.remove(key);
         }
-        if let Some((twin, port)) = pair.twin {
-            self.disconnect(pair.port, port, twin);
+        if let Some((peer_qp, port)) = pair.peer_qp {
+            self.disconnect(pair.port, port, peer_qp);
         }
     }
 

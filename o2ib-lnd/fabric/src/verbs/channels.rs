@@ -1,4 +1,4 @@
-//! The three descriptors that report events, behind one that a caller can sleep on.
+//! The three fds that report events, behind one that a caller can sleep on.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -11,7 +11,7 @@ use super::device::Notice;
 use super::resources::Resources;
 use super::{Verbs, explain, sys};
 
-/// Events read from one descriptor in one check, so that a flood cannot hold up the messages.
+/// Events read from one fd in one check, so that a flood cannot hold up the messages.
 const EVENTS_PER_CHECK: usize = 256;
 
 #[derive(Clone, Copy)]
@@ -80,7 +80,7 @@ impl Verbs {
         let Err(error) = result else { return };
         match error.raw_os_error() {
             Some(libc::EAGAIN | libc::EINTR) => {}
-            // A descriptor of a vanished device stays readable, and would never let us sleep.
+            // An fd of a vanished device stays readable, and would never let us sleep.
             Some(libc::EIO) => {
                 let _ = epoll::delete(&self.epoll, source.fd(&self.channel, &self.shared));
                 self.lose_device("the device was removed");

@@ -75,7 +75,7 @@ impl Channel {
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the descriptor is open for as long as the channel.
+        // SAFETY: the fd is open for as long as the channel.
         unsafe { BorrowedFd::borrow_raw(self.channel.as_ref().fd) }
     }
 

@@ -65,7 +65,7 @@ impl Completions {
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the descriptor is open for as long as the channel.
+        // SAFETY: the fd is open for as long as the channel.
         unsafe { BorrowedFd::borrow_raw((*self.channel.as_ptr()).fd) }
     }
 
@@ -80,9 +80,9 @@ impl Completions {
                     .iter()
                     .map(|queue| u64::from(queue.capacity))
                     .sum();
-                let roomy = (4 * total.max(entries.into())).min(device.max_completions().into());
+                let ample = (4 * total.max(entries.into())).min(device.max_completions().into());
                 let queue = self
-                    .create(device, roomy as u32)
+                    .create(device, ample as u32)
                     .or_else(|_| self.create(device, entries))?;
                 self.queues.push(queue);
                 self.queues.len() - 1
@@ -168,7 +168,7 @@ impl Completions {
         Ok(count)
     }
 
-    /// Asks for the descriptor to become readable at the next completion.
+    /// Asks for the fd to become readable at the next completion.
     pub fn arm(&self) -> io::Result<()> {
         for queue in self.queues.iter().filter(|queue| queue.reserved > 0) {
             // SAFETY: the queue is alive.

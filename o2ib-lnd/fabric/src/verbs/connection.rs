@@ -13,7 +13,7 @@ pub struct Connection {
     pub queues: Queues,
     pub id: Id,
     /// Present on the side that connected.
-    pub dial: Option<Dial>,
+    pub active: Option<ActiveConnect>,
     pub health: Health,
     /// Whether `Established` has been reported.
     pub announced: bool,
@@ -29,7 +29,7 @@ pub struct Connection {
 
 /// What it takes to connect, or to try again.
 #[derive(Clone, Debug)]
-pub struct Dial {
+pub struct ActiveConnect {
     pub to: SocketAddrV4,
     pub private_data: Vec<u8>,
     pub stale_retries: u32,
@@ -46,11 +46,11 @@ pub enum Health {
 }
 
 impl Connection {
-    pub fn new(queues: Queues, id: Id, dial: Option<Dial>) -> Self {
+    pub fn new(queues: Queues, id: Id, active: Option<ActiveConnect>) -> Self {
         Self {
             queues,
             id,
-            dial,
+            active,
             health: Health::Sound,
             announced: false,
             early: Vec::new(),
@@ -75,7 +75,7 @@ pub struct Table {
 
 impl Table {
     /// The handle that the next connection must have.
-    pub fn vacancy(&mut self) -> Result<Handle, FabricError> {
+    pub fn next_handle(&mut self) -> Result<Handle, FabricError> {
         if let Some(&handle) = self.vacant.last() {
             return Ok(handle);
         }
@@ -88,8 +88,8 @@ impl Table {
         Ok(Handle::first(slot))
     }
 
-    /// Skips the vacancy's generation, which a failed attempt may have left in completions.
-    pub fn spoil_vacancy(&mut self) {
+    /// Skips the next handle's generation, which a failed attempt may have left in completions.
+    pub fn skip_handle(&mut self) {
         if let Some(handle) = self.vacant.last_mut() {
             *handle = handle.successor();
         }

@@ -158,7 +158,7 @@ impl Device {
     }
 
     pub fn notice_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the descriptor is open for as long as the context.
+        // SAFETY: the fd is open for as long as the context.
         unsafe { BorrowedFd::borrow_raw((*self.context.as_ptr()).async_fd) }
     }
 

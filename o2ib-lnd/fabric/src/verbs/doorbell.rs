@@ -37,15 +37,21 @@ impl Verbs {
     }
 
     #[inline]
-    pub(super) fn end_loan(&mut self) {
-        let Some(loan) = self.loan.take() else { return };
-        let Some(connection) = self.table.get(loan.handle).filter(|found| found.is_sound()) else {
+    pub(super) fn repost_held(&mut self) {
+        let Some(held_receive) = self.held_receive.take() else {
+            return;
+        };
+        let Some(connection) = self
+            .table
+            .get(held_receive.handle)
+            .filter(|found| found.is_sound())
+        else {
             return;
         };
         list(connection, &mut self.unflushed);
         let queues = &mut connection.queues;
-        if let Err(error) = queues.receives.give_back(&queues.qp, loan.buffer) {
-            self.fail_post(loan.handle.slot, error);
+        if let Err(error) = queues.receives.give_back(&queues.qp, held_receive.buffer) {
+            self.fail_post(held_receive.handle.slot, error);
         }
     }
 

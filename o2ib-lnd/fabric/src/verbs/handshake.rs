@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::{io, mem};
 
 use super::cm::{CmEvent, Id, Owner, Subject};
-use super::connection::{Connection, Dial, Health};
+use super::connection::{ActiveConnect, Connection, Health};
 use super::explain::{self, Rejection};
 use super::port_state::{RESOLVING_ADDRESS, RESOLVING_ROUTE};
 use super::progress::Item;
@@ -43,14 +43,14 @@ impl Verbs {
         private_data: &[u8],
     ) -> Result<Qp, FabricError> {
         check_length(private_data, CONNECT_DATA_BYTES)?;
-        let dial = Dial {
+        let active = ActiveConnect {
             to,
             private_data: private_data.to_vec(),
             stale_retries: 0,
             step: Address,
         };
-        let handle = self.table.vacancy()?;
-        let connection = self.prepare(handle, spec, dial)?;
+        let handle = self.table.next_handle()?;
+        let connection = self.prepare(handle, spec, active)?;
         self.table.insert(connection);
         self.resolve(handle.slot);
         Ok(Qp(handle.slot))
@@ -60,7 +60,7 @@ impl Verbs {
         &mut self,
         handle: Handle,
         spec: &QueueSpec,
-        dial: Dial,
+        active: ActiveConnect,
     ) -> Result<Connection, FabricError> {
         let id = self.channel.create_id(Owner::Connection(handle.slot));
         let id = id.map_err(FabricError::system("create an rdma_cm id"))?;
@@ -70,14 +70,14 @@ impl Verbs {
         Ok(Connection::new(
             self.create_queues(handle, spec)?,
             id,
-            Some(dial),
+            Some(active),
         ))
     }
 
     /// An id that this leaves unbound gets any port when its peer's address is resolved.
     fn bind_privileged(&self, id: &Id, except: u16) {
         // Sharing keeps the ports from running out, but iWARP tells connections apart by them.
-        if !self.anchor.is_iwarp() {
+        if !self.bound_id.is_iwarp() {
             let _ = id.share_port();
         }
         for port in PRIVILEGED_PORTS.rev().filter(|&port| port != except) {
@@ -99,14 +99,15 @@ impl Verbs {
         let Some(Connection {
             id,
             queues,
-            dial: Some(dial),
+            active: Some(active),
             ..
         }) = self.table.at(slot)
         else {
             return;
         };
-        if let Err(error) = id.resolve_address(self.address, dial.to, queues.spec.resolve_timeout) {
-            let to = dial.to;
+        if let Err(error) = id.resolve_address(self.address, active.to, queues.spec.resolve_timeout)
+        {
+            let to = active.to;
             let error = self.unreachable(to, Address, format_args!("{RESOLVING_ADDRESS}: {error}"));
             self.fail(slot, Some(error));
         }
@@ -142,14 +143,14 @@ impl Verbs {
         spec: &QueueSpec,
         private_data: &[u8],
     ) -> Result<Queues, FabricError> {
-        let handle = self.table.vacancy()?;
+        let handle = self.table.next_handle()?;
         let mut queues = self.create_queues(handle, spec)?;
         let accepted = (queues.qp.initialise(id))
             .and_then(|()| queues.receives.post_all(&queues.qp))
             .and_then(|()| queues.qp.activate(id))
             .and_then(|()| id.accept(queues.qp.number(), spec, private_data));
         if let Err(error) = accepted {
-            self.table.spoil_vacancy();
+            self.table.skip_handle();
             queues.qp.stop();
             self.destroy(queues)?;
             return Err(FabricError::system("accept a connection")(error));
@@ -161,7 +162,7 @@ impl Verbs {
         self.requests.remove(&u32::try_from(request.0).ok()?)
     }
 
-    pub(super) fn dismantle(&mut self, connection: Connection) -> Result<(), FabricError> {
+    pub(super) fn destroy_connection(&mut self, connection: Connection) -> Result<(), FabricError> {
         connection.queues.qp.stop();
         connection.id.disconnect();
         self.destroy(connection.queues)
@@ -171,8 +172,12 @@ impl Verbs {
         let handle = queues.handle;
         let keep = |completion| self.items.push_back(Item::Completion(completion));
         let (buffers, result) = queues.destroy(&mut self.shared, keep);
-        if let Some(loan) = self.loan.as_mut().filter(|loan| loan.handle == handle) {
-            loan.orphan = Some(buffers);
+        if let Some(held_receive) = self
+            .held_receive
+            .as_mut()
+            .filter(|held_receive| held_receive.handle == handle)
+        {
+            held_receive.closed_buffers = Some(buffers);
         }
         result
     }
@@ -189,7 +194,7 @@ impl Verbs {
             _ if kind == sys::RDMA_CM_EVENT_DEVICE_REMOVAL => {
                 self.lose_device("the device was removed")
             }
-            // Every id hears of it, and each id of the fabric's own is enough.
+            // Every id is told of it, and each id of the fabric's own is enough.
             Subject::Known(Owner::Fabric) if kind == sys::RDMA_CM_EVENT_ADDR_CHANGE => {
                 self.address_changed()
             }
@@ -222,7 +227,7 @@ impl Verbs {
     }
 
     pub(super) fn enter_request(&mut self, mut id: Id) -> Option<RequestId> {
-        if self.requests.len() >= MOST_REQUESTS || id.device() != self.anchor.device() {
+        if self.requests.len() >= MOST_REQUESTS || id.device() != self.bound_id.device() {
             id.reject(&[]);
             return None;
         }
@@ -256,12 +261,12 @@ impl Verbs {
         let Connection {
             id,
             queues,
-            dial,
+            active,
             announced,
             ..
         } = connection;
         let handle = queues.handle;
-        let Some(dial) = dial.as_mut().filter(|_| !*announced) else {
+        let Some(active) = active.as_mut().filter(|_| !*announced) else {
             if kind == sys::RDMA_CM_EVENT_ESTABLISHED {
                 self.items
                     .push_back(Item::Established(handle, Box::default()));
@@ -272,14 +277,14 @@ impl Verbs {
                 Ok(())
             };
         };
-        let to = dial.to;
+        let to = active.to;
         let reported = || Err(io::Error::from_raw_os_error(status.saturating_abs()));
-        dial.step = match kind {
+        active.step = match kind {
             sys::RDMA_CM_EVENT_ADDR_RESOLVED => Route,
             sys::RDMA_CM_EVENT_ROUTE_RESOLVED => Connect,
-            _ => dial.step,
+            _ => active.step,
         };
-        let step = dial.step;
+        let step = active.step;
         let (doing, result) = match kind {
             sys::RDMA_CM_EVENT_ADDR_ERROR => (RESOLVING_ADDRESS, reported()),
             sys::RDMA_CM_EVENT_ADDR_RESOLVED => (
@@ -287,7 +292,9 @@ impl Verbs {
                 id.resolve_route(queues.spec.resolve_timeout),
             ),
             sys::RDMA_CM_EVENT_ROUTE_ERROR => (RESOLVING_ROUTE, reported()),
-            sys::RDMA_CM_EVENT_ROUTE_RESOLVED => ("sending the request", request(id, queues, dial)),
+            sys::RDMA_CM_EVENT_ROUTE_RESOLVED => {
+                ("sending the request", request(id, queues, active))
+            }
             sys::RDMA_CM_EVENT_UNREACHABLE | sys::RDMA_CM_EVENT_CONNECT_ERROR => {
                 ("waiting for an answer", reported())
             }
@@ -322,7 +329,7 @@ impl Verbs {
         let Some(Connection {
             queues,
             health,
-            dial: Some(dial),
+            active: Some(active),
             ..
         }) = self.table.at(slot)
         else {
@@ -335,14 +342,15 @@ impl Verbs {
                     .push_back(Item::Rejected(queues.handle, private_data.into()));
                 Ok(())
             }
-            Rejection::NoListener => Err(FabricError::NoListener(dial.to)),
-            Rejection::Stale if dial.stale_retries < MOST_STALE_RETRIES => {
-                (dial.stale_retries, dial.step) = (dial.stale_retries + 1, Address);
-                let (handle, spec, dial) = (queues.handle.successor(), queues.spec, dial.clone());
-                self.redial(handle, &spec, dial)
+            Rejection::NoListener => Err(FabricError::NoListener(active.to)),
+            Rejection::Stale if active.stale_retries < MOST_STALE_RETRIES => {
+                (active.stale_retries, active.step) = (active.stale_retries + 1, Address);
+                let (handle, spec, active) =
+                    (queues.handle.successor(), queues.spec, active.clone());
+                self.reconnect(handle, &spec, active)
             }
             Rejection::Stale | Rejection::Other => Err(FabricError::Unreachable {
-                address: dial.to,
+                address: active.to,
                 step: Connect,
                 reason: format!("its connection manager refused with reason {status}"),
             }),
@@ -350,23 +358,28 @@ impl Verbs {
     }
 
     /// The new queue pair is made while the old one lives, so that its number differs.
-    fn redial(&mut self, handle: Handle, spec: &QueueSpec, dial: Dial) -> Result<(), FabricError> {
-        let fresh = self.prepare(handle, spec, dial)?;
+    fn reconnect(
+        &mut self,
+        handle: Handle,
+        spec: &QueueSpec,
+        active: ActiveConnect,
+    ) -> Result<(), FabricError> {
+        let fresh = self.prepare(handle, spec, active)?;
         let place = self
             .table
             .at(handle.slot)
             .expect("the connection was just seen");
         let stale = mem::replace(place, fresh);
-        self.dismantle(stale)?;
+        self.destroy_connection(stale)?;
         self.resolve(handle.slot);
         Ok(())
     }
 }
 
-fn request(id: &Id, queues: &mut Queues, dial: &Dial) -> io::Result<()> {
+fn request(id: &Id, queues: &mut Queues, active: &ActiveConnect) -> io::Result<()> {
     queues.qp.initialise(id)?;
     queues.receives.post_all(&queues.qp)?;
-    id.connect(queues.qp.number(), &queues.spec, &dial.private_data)
+    id.connect(queues.qp.number(), &queues.spec, &active.private_data)
 }
 
 fn ends_connection(kind: u32) -> bool {

@@ -33,7 +33,7 @@ impl Verbs {
             return;
         };
         let bound = probe.bind(SocketAddrV4::new(self.address, 0));
-        if bound.is_ok() && probe.device() != self.anchor.device() {
+        if bound.is_ok() && probe.device() != self.bound_id.device() {
             return self.lose_device("its address moved to another device");
         }
         self.fail_all(&format!("{} moved to another link", self.address));

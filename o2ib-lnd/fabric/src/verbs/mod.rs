@@ -1,31 +1,36 @@
 //! RC queue pairs on a real device, through libibverbs and librdmacm.
 //!
 //! Both libraries are loaded when the first fabric is opened, so a program runs without them.
+//!
+//! The binding, in `sys` and `library`, is our own. `rdma-core-sys` dates from 2017, does not build
+//! on stable Rust, and lacks `rdma_establish`. `rdma-sys` links at build time, so the program would
+//! not start without rdma-core. `rdma-mummy-sys` lacks `rdma_notify`, ignores symbol versions, and
+//! needs cmake and clang. Ours asks for symbol versions, and is checked against the C headers.
 
-mod census;
+mod bound_ports;
 mod chain;
 mod channels;
-mod claim;
 mod cm;
 mod completions;
 mod connection;
 mod device;
 mod doorbell;
 mod explain;
+mod hand_off;
 mod handshake;
-mod ledger;
 mod library;
 mod link;
 mod options;
+mod peer_lock;
 mod pinned;
 mod port_state;
 mod progress;
 mod queue_pair;
 mod queues;
 mod receives;
-mod referral;
 mod regions;
 mod resources;
+mod send_counter;
 mod staging;
 mod sys;
 mod windows;
@@ -39,18 +44,18 @@ use std::{fmt, ptr};
 
 use ulnet_memory::{Pool, RawBytes, Region, Span};
 
-pub use self::census::is_bound;
+pub use self::bound_ports::is_bound;
 use self::cm::{Channel, Id, Owner};
 use self::connection::Table;
 use self::device::Device;
 pub use self::explain::{Rejection, completion_hint, completion_name, rejection};
 use self::library::Api;
 pub use self::options::{Options, SourcePort, WindowUse};
-use self::progress::{Item, Loan};
+use self::progress::{HeldReceive, Item};
 use self::resources::Resources;
 use crate::{
-    Claim, Event, Exposure, Fabric, FabricError, KeyKind, Limits, Qp, QueueSpec, REJECT_DATA_BYTES,
-    Referral, Remote, RequestId, Ticket,
+    Event, Exposure, Fabric, FabricError, HandOff, KeyKind, Limits, PeerLock, Qp, QueueSpec,
+    REJECT_DATA_BYTES, Remote, RequestId, SendSeq,
 };
 
 /// The [`Fabric`] of one address on an InfiniBand, RoCE or iWARP device.
@@ -72,13 +77,13 @@ pub struct Verbs {
     drained_at: Duration,
     epoll: OwnedFd,
     // From here on, each is destroyed before those it was made from.
-    loan: Option<Loan>,
+    held_receive: Option<HeldReceive>,
     table: Table,
     shared: Resources,
     requests: HashMap<u32, Id>,
     listener: Option<Id>,
-    /// Bound to the address: it names the device, and hears of its removal.
-    anchor: Id,
+    /// Bound to the address: it names the device, and is told of its removal.
+    bound_id: Id,
     channel: Channel,
 }
 
@@ -96,22 +101,22 @@ impl Verbs {
     ) -> Result<Self, FabricError> {
         let api = Api::get()?;
         let channel = Channel::open(api).map_err(|error| explain::no_channel(address, error))?;
-        let anchor = channel
+        let bound_id = channel
             .create_id(Owner::Fabric)
             .map_err(|error| explain::no_channel(address, error))?;
         let any_port = SocketAddrV4::new(address, 0);
-        anchor
+        bound_id
             .bind(any_port)
             .map_err(|error| explain::bind_failure(any_port, error))?;
         // Wildcard and loopback addresses bind, but to no device.
-        let device = Device::open(api, &anchor)
+        let device = Device::open(api, &bound_id)
             .ok_or_else(|| explain::no_device(address, explain::NOT_RDMA))??;
         let shared = Resources::new(device, pool, options)?;
         let epoll = channels::watch(&channel, &shared)
             .map_err(FabricError::system("watch the device's events"))?;
         Ok(Self {
             address,
-            port: anchor.device_port(),
+            port: bound_id.device_port(),
             port_state: None,
             source_port: options.source_port,
             lost: None,
@@ -122,12 +127,12 @@ impl Verbs {
             checked_at: (options.clock)(),
             drained_at: (options.clock)(),
             epoll,
-            loan: None,
+            held_receive: None,
             table: Table::default(),
             shared,
             requests: HashMap::new(),
             listener: None,
-            anchor,
+            bound_id,
             channel,
         })
     }
@@ -161,8 +166,8 @@ impl Fabric for Verbs {
         self.start_listening(port)
     }
 
-    fn claim(&mut self, peer: SocketAddrV4) -> Option<Claim> {
-        claim::take(self.address, peer)
+    fn lock_peer(&mut self, peer: SocketAddrV4) -> Option<PeerLock> {
+        peer_lock::take(self.address, peer)
     }
 
     fn connect(
@@ -197,18 +202,18 @@ impl Fabric for Verbs {
         }
     }
 
-    fn refer(&mut self, request: RequestId) -> Result<Referral, FabricError> {
-        self.refer_request(request)
+    fn hand_off(&mut self, request: RequestId) -> Result<HandOff, FabricError> {
+        self.hand_off_request(request)
     }
 
-    fn take_referral(&mut self, referral: Referral) -> Option<RequestId> {
-        self.admit_referred(referral)
+    fn take_hand_off(&mut self, hand_off: HandOff) -> Option<RequestId> {
+        self.take_handed_off(hand_off)
     }
 
     fn close(&mut self, qp: Qp) -> Result<(), FabricError> {
         self.table
             .remove(qp.0)
-            .map_or(Ok(()), |connection| self.dismantle(*connection))
+            .map_or(Ok(()), |connection| self.destroy_connection(*connection))
     }
 
     #[inline]
@@ -228,7 +233,7 @@ impl Fabric for Verbs {
         head: &[u8],
         payload: RawBytes<'_>,
         awaited: bool,
-    ) -> Result<Option<Ticket>, FabricError> {
+    ) -> Result<Option<SendSeq>, FabricError> {
         self.enqueue(qp, true, |queues, shared| {
             queues.send(shared, head, payload, awaited).map(Some)
         })
@@ -249,7 +254,7 @@ impl Fabric for Verbs {
     }
 
     #[inline]
-    fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<Ticket>, FabricError> {
+    fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<SendSeq>, FabricError> {
         self.enqueue(qp, false, |queues, _| queues.revoke(exposure))
     }
 
@@ -266,7 +271,7 @@ impl Fabric for Verbs {
 
     #[inline]
     fn poll(&mut self) -> Option<Event> {
-        self.end_loan();
+        self.repost_held();
         let event = self.next_event();
         if event.is_none() {
             self.drained_at = self.checked_at;
@@ -276,11 +281,13 @@ impl Fabric for Verbs {
 
     #[inline]
     fn message(&self) -> RawBytes<'_> {
-        self.loan.as_ref().map_or(RawBytes::EMPTY, |loan| {
-            let start = ptr::with_exposed_provenance(loan.address as usize);
-            // SAFETY: the buffer belongs to its queue pair or to the loan, and is not posted.
-            unsafe { RawBytes::new(start, loan.len as usize) }
-        })
+        self.held_receive
+            .as_ref()
+            .map_or(RawBytes::EMPTY, |held_receive| {
+                let start = ptr::with_exposed_provenance(held_receive.address as usize);
+                // SAFETY: the buffer belongs to its queue pair or to `held_receive`, and is not posted.
+                unsafe { RawBytes::new(start, held_receive.len as usize) }
+            })
     }
 
     fn message_age(&self) -> Duration {
@@ -289,7 +296,7 @@ impl Fabric for Verbs {
 
     #[inline]
     fn repost(&mut self) {
-        self.end_loan();
+        self.repost_held();
     }
 
     #[inline]

@@ -40,8 +40,8 @@ impl Verbs {
     }
 
     pub(super) fn unresolved(&mut self, qp: Qp) -> Option<FabricError> {
-        let dial = self.table.at(qp.0)?.dial.as_ref()?;
-        let (to, step) = (dial.to, dial.step);
+        let active = self.table.at(qp.0)?.active.as_ref()?;
+        let (to, step) = (active.to, active.step);
         let doing = match step {
             ConnectStep::Address => RESOLVING_ADDRESS,
             ConnectStep::Route => RESOLVING_ROUTE,

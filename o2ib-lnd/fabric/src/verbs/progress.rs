@@ -17,7 +17,7 @@ use crate::{Event, FabricError, Link, Qp};
 pub enum Item {
     Completion(Completion),
     Room(Handle),
-    /// News that is no one connection's.
+    /// An event that belongs to no connection.
     Link(Box<Link>),
     Established(Handle, Box<[u8]>),
     Rejected(Handle, Box<[u8]>),
@@ -26,13 +26,13 @@ pub enum Item {
 
 /// The message that the caller is reading.
 #[derive(Debug)]
-pub struct Loan {
+pub struct HeldReceive {
     pub handle: Handle,
     pub buffer: u32,
     pub address: u64,
     pub len: u32,
     /// Keeps the bytes in place after their queue pair is closed.
-    pub orphan: Option<Pinned>,
+    pub closed_buffers: Option<Pinned>,
 }
 
 impl Verbs {
@@ -92,21 +92,21 @@ impl Verbs {
                 let buffer = id.sequence_from(0) as u32;
                 let address = connection.queues.receives.address(buffer);
                 let len = completion.detail.min(connection.queues.spec.message_bytes);
-                self.loan = Some(Loan {
+                self.held_receive = Some(HeldReceive {
                     handle,
                     buffer,
                     address,
                     len,
-                    orphan: None,
+                    closed_buffers: None,
                 });
                 Some(Event::Received(qp))
             }
             Kind::Send => {
-                let ticket = connection.queues.retire(&mut self.shared, id);
+                let seq = connection.queues.retire(&mut self.shared, id);
                 if mem::take(&mut connection.wants_room) {
                     self.items.push_front(Item::Room(handle));
                 }
-                Some(Event::Retired(qp, ticket))
+                Some(Event::Retired(qp, seq))
             }
         }
     }
@@ -116,7 +116,7 @@ impl Verbs {
         let handle = completion.id.handle();
         let connection = self.table.get(handle)?;
         connection.early.push(completion);
-        if connection.dial.is_some() {
+        if connection.active.is_some() {
             return None;
         }
         connection.id.notify_established();

@@ -7,16 +7,16 @@ use ulnet_memory::{RawBytes, Span};
 
 use super::chain::Chain;
 use super::completions::{Completion, Reservation};
-use super::ledger::{LARGEST_CLAIM, Ledger};
 use super::pinned::Pinned;
 use super::queue_pair::QueuePair;
 use super::receives::Receives;
 use super::resources::Resources;
+use super::send_counter::{LARGEST_POST, SendCounter};
 use super::staging::{Stage, Staging};
 use super::sys;
 use super::windows::{Grant, Grants};
 use super::work_id::{Handle, Kind, WorkId};
-use crate::{Exposure, FabricError, KeyKind, Limits, QueueSpec, Remote, Ticket};
+use crate::{Exposure, FabricError, KeyKind, Limits, QueueSpec, Remote, SendSeq};
 
 /// InfiniBand's longest message.
 const LONGEST_WRITE: u64 = 1 << 31;
@@ -31,9 +31,9 @@ pub struct Queues {
     pub receives: Receives,
     pub reservation: Reservation,
     pub chain: Chain,
-    ledger: Ledger,
+    send_counter: SendCounter,
     grants: Grants,
-    /// The index of our staging pool, and the buffers we hold from it with their tickets.
+    /// The index of our staging pool, and the buffers we hold from it with their `SendSeq`s.
     staging: usize,
     staged: VecDeque<(u64, Stage)>,
 }
@@ -60,7 +60,7 @@ impl Queues {
                 spec: *spec,
                 receives,
                 reservation,
-                ledger: Ledger::new(spec.sends),
+                send_counter: SendCounter::new(spec.sends),
                 grants: Grants::default(),
                 staging,
                 staged: VecDeque::new(),
@@ -74,7 +74,7 @@ impl Queues {
 
     #[inline]
     pub fn fits(&self, requests: u32) -> bool {
-        self.ledger.fits(requests)
+        self.send_counter.fits(requests)
     }
 
     #[inline]
@@ -84,7 +84,7 @@ impl Queues {
             && (shared.staging[self.staging]
                 .ensure(&shared.device, requests)
                 .is_ok()
-                || !self.ledger.expects_completion())
+                || !self.send_counter.expects_completion())
     }
 
     /// Comes before any request.
@@ -106,11 +106,11 @@ impl Queues {
     }
 
     #[inline]
-    fn push(&mut self, request: sys::SendWr, spans: impl IntoIterator<Item = sys::Sge>) -> Ticket {
-        let ticket = self.ledger.issue();
-        let wr_id = WorkId::new(Kind::Send, self.handle, ticket.0).0;
+    fn push(&mut self, request: sys::SendWr, spans: impl IntoIterator<Item = sys::Sge>) -> SendSeq {
+        let seq = self.send_counter.issue();
+        let wr_id = WorkId::new(Kind::Send, self.handle, seq.0).0;
         self.chain.push(sys::SendWr { wr_id, ..request }, spans);
-        ticket
+        seq
     }
 
     #[inline]
@@ -120,7 +120,7 @@ impl Queues {
         head: &[u8],
         payload: RawBytes<'_>,
         awaited: bool,
-    ) -> Result<Ticket, FabricError> {
+    ) -> Result<SendSeq, FabricError> {
         let len = head.len() + payload.len();
         if len > self.spec.message_bytes as usize {
             return Err(too_much(
@@ -160,14 +160,14 @@ impl Queues {
             length: len as u32,
             lkey: stage.lkey,
         });
-        let ticket = self.push(request, span);
+        let seq = self.push(request, span);
         if !inline {
-            self.staged.push_back((ticket.0, stage));
+            self.staged.push_back((seq.0, stage));
         }
         if awaited || !inline && staging.is_low() {
-            self.ledger.want_signal();
+            self.send_counter.want_signal();
         }
-        Ok(ticket)
+        Ok(seq)
     }
 
     #[inline]
@@ -260,7 +260,7 @@ impl Queues {
     }
 
     #[inline]
-    pub fn revoke(&mut self, exposure: Exposure) -> Result<Option<Ticket>, FabricError> {
+    pub fn revoke(&mut self, exposure: Exposure) -> Result<Option<SendSeq>, FabricError> {
         match self.grants.remove(exposure.slot, exposure.remote.key) {
             Some(Grant::Window(window)) => {
                 // The fence keeps it from overtaking its own bind.
@@ -270,10 +270,10 @@ impl Queues {
                     invalidate_rkey: window.key,
                     ..Default::default()
                 };
-                let ticket = self.push(invalidate, None);
-                self.ledger.want_signal();
-                self.grants.hold_until(ticket.0, window);
-                Ok(Some(ticket))
+                let seq = self.push(invalidate, None);
+                self.send_counter.want_signal();
+                self.grants.hold_until(seq.0, window);
+                Ok(Some(seq))
             }
             Some(region) => {
                 self.grants
@@ -294,26 +294,26 @@ impl Queues {
         if self.chain.is_empty() {
             return Ok(());
         }
-        // SAFETY: staging buffers and windows are held until their tickets retire, and regions
-        // for the fabric's life.
-        unsafe { self.chain.post(&self.qp, self.ledger.post()) }
+        // SAFETY: staging buffers and windows are held until their requests retire, and regions
+        // while the fabric exists.
+        unsafe { self.chain.post(&self.qp, self.send_counter.post()) }
     }
 
     /// Frees what a completed request, and all before it, held.
     #[inline]
-    pub fn retire(&mut self, shared: &mut Resources, id: WorkId) -> Ticket {
-        let ticket = id.sequence_from(self.ledger.retired());
-        self.ledger.retire(ticket);
-        while let Some(&(_, stage)) = self.staged.front().filter(|(held, _)| *held <= ticket) {
+    pub fn retire(&mut self, shared: &mut Resources, id: WorkId) -> SendSeq {
+        let seq = id.sequence_from(self.send_counter.retired());
+        self.send_counter.retire(seq);
+        while let Some(&(_, stage)) = self.staged.front().filter(|(held, _)| *held <= seq) {
             shared.staging[self.staging].give_back(stage);
             self.staged.pop_front();
         }
-        self.grants.retire(ticket, &mut shared.windows);
-        Ticket(ticket)
+        self.grants.retire(seq, &mut shared.windows);
+        SendSeq(seq)
     }
 
     /// Destroys a stopped queue pair, and hands `sink` what was in its completion queue. Returns
-    /// the receive buffers too, because a message in them may still be on loan.
+    /// the receive buffers too, because a message in them may still be being read.
     pub fn destroy(
         self,
         shared: &mut Resources,
@@ -342,7 +342,7 @@ impl Queues {
 fn validate(spec: &QueueSpec, limits: Limits) -> Result<(), FabricError> {
     let ranges = [
         ("receives", spec.receives, 1, limits.queue_entries),
-        ("sends", spec.sends, LARGEST_CLAIM, limits.queue_entries),
+        ("sends", spec.sends, LARGEST_POST, limits.queue_entries),
         ("message_bytes", spec.message_bytes, 1, LONGEST_MESSAGE),
         ("gather", spec.gather, 0, limits.gather),
         ("retry_count", spec.retry_count.into(), 0, 7),

@@ -91,7 +91,7 @@ pub enum Grant {
 pub struct Grants {
     slots: Vec<Option<Grant>>,
     vacant: Vec<u32>,
-    /// Windows with the tickets of their invalidations, in order.
+    /// Windows with the sequence numbers of their invalidations, in order.
     revoking: VecDeque<(u64, Window)>,
     /// Why a grant could not be destroyed. Its memory is exposed for good.
     stuck: Option<io::Error>,
@@ -122,17 +122,13 @@ impl Grants {
     }
 
     #[inline]
-    pub fn hold_until(&mut self, ticket: u64, window: Window) {
-        self.revoking.push_back((ticket, window));
+    pub fn hold_until(&mut self, seq: u64, window: Window) {
+        self.revoking.push_back((seq, window));
     }
 
     #[inline]
-    pub fn retire(&mut self, ticket: u64, windows: &mut Windows) {
-        while self
-            .revoking
-            .front()
-            .is_some_and(|(held, _)| *held <= ticket)
-        {
+    pub fn retire(&mut self, seq: u64, windows: &mut Windows) {
+        while self.revoking.front().is_some_and(|(held, _)| *held <= seq) {
             windows
                 .idle
                 .extend(self.revoking.pop_front().map(|(_, window)| window));

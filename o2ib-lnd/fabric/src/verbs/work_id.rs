@@ -12,7 +12,7 @@ const fn low(value: u64, bits: u32) -> u64 {
     value & ((1 << bits) - 1)
 }
 
-/// One life of a slot in the connection table.
+/// One generation of a slot in the connection table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Handle {
     pub slot: u32,
@@ -35,7 +35,7 @@ impl Handle {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// The sequence is the low bits of a ticket.
+    /// The sequence is the low bits of a `SendSeq`.
     Send,
     /// The sequence is the index of a buffer.
     Receive,
@@ -49,8 +49,8 @@ impl WorkId {
     #[inline]
     pub fn new(kind: Kind, handle: Handle, sequence: u64) -> Self {
         let owner = (kind as u64) << SLOT_BITS | u64::from(handle.slot);
-        let life = owner << GENERATION_BITS | u64::from(handle.generation);
-        Self(life << SEQUENCE_BITS | low(sequence, SEQUENCE_BITS))
+        let slot_id = owner << GENERATION_BITS | u64::from(handle.generation);
+        Self(slot_id << SEQUENCE_BITS | low(sequence, SEQUENCE_BITS))
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-use ulnet_fabric::{Event, Fabric, KeyKind, Qp, Ticket};
+use ulnet_fabric::{Event, Fabric, KeyKind, Qp, SendSeq};
 use ulnet_memory::Span;
 use ulnet_testkit::allocations::{self, Counting};
 
@@ -12,7 +12,7 @@ struct Counter<'a, F> {
     fabric: &'a mut F,
     qp: Qp,
     received: usize,
-    retired: Option<Ticket>,
+    retired: Option<SendSeq>,
 }
 
 impl<'a, F: Fabric> Counter<'a, F> {
@@ -34,7 +34,7 @@ impl<'a, F: Fabric> Counter<'a, F> {
                     self.fabric.repost();
                     self.received += 1;
                 }
-                Event::Retired(_, ticket) => self.retired = Some(ticket),
+                Event::Retired(_, seq) => self.retired = Some(seq),
                 Event::Room(_) => {}
                 Event::Link(link) => panic!("{link:?}"),
             }
@@ -42,7 +42,7 @@ impl<'a, F: Fabric> Counter<'a, F> {
         self.fabric.flush();
     }
 
-    fn send(&mut self) -> Option<Ticket> {
+    fn send(&mut self) -> Option<SendSeq> {
         self.fabric
             .send(self.qp, &[1; 120], [2; 160][..].into(), true)
             .unwrap()
@@ -78,11 +78,11 @@ fn round<'a, F: Fabric>(
         .fabric
         .write(client.qp, &[source], exposure.remote)
         .unwrap();
-    let ticket = client.send();
-    client.until(server, |client| client.retired >= ticket);
+    let seq = client.send();
+    client.until(server, |client| client.retired >= seq);
     server.until(client, |server| server.received == next);
-    let ticket = server.fabric.revoke(server.qp, exposure).unwrap();
-    server.until(client, |server| server.retired >= ticket);
+    let seq = server.fabric.revoke(server.qp, exposure).unwrap();
+    server.until(client, |server| server.retired >= seq);
 }
 
 pub fn steady_traffic_does_not_allocate(mut rig: Rig<impl Fabric>) {

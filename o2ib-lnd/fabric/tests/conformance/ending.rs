@@ -10,10 +10,10 @@ pub fn retired_messages_arrive_before_the_failure(mut rig: Rig<impl Fabric>) {
         .map(|number| pattern(number, 1 + number * 1000))
         .collect();
     for message in &messages {
-        let ticket = rig.client.send(pair.client, message);
+        let seq = rig.client.send(pair.client, message);
         eventually(|| {
             rig.client.turn();
-            rig.client.log(pair.client).has_retired(ticket)
+            rig.client.log(pair.client).has_retired(seq)
         });
     }
     rig.client.close(pair.client);

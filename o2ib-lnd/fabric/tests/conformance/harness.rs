@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::{Duration, Instant};
 
 use ulnet_fabric::{
-    Event, Exposure, Fabric, FabricError, KeyKind, Link, Qp, QueueSpec, Remote, RequestId, Ticket,
+    Event, Exposure, Fabric, FabricError, KeyKind, Link, Qp, QueueSpec, Remote, RequestId, SendSeq,
 };
 use ulnet_memory::{InFlight, Memory, Pool, RawBytes, Span};
 
@@ -62,13 +62,13 @@ pub struct Log {
     pub rejected: Option<Vec<u8>>,
     pub failed: Option<FabricError>,
     pub messages: VecDeque<Vec<u8>>,
-    pub retired: Option<Ticket>,
+    pub retired: Option<SendSeq>,
     pub rooms: usize,
 }
 
 impl Log {
-    pub fn has_retired(&self, ticket: Option<Ticket>) -> bool {
-        self.retired >= ticket
+    pub fn has_retired(&self, seq: Option<SendSeq>) -> bool {
+        self.retired >= seq
     }
 }
 
@@ -108,9 +108,9 @@ impl<F: Fabric> End<F> {
                 self.fabric.repost();
                 self.live(qp, true).messages.push_back(message);
             }
-            Event::Retired(qp, ticket) => {
-                let earlier = self.live(qp, true).retired.replace(ticket);
-                assert!(earlier <= Some(ticket), "{ticket:?} after {earlier:?}");
+            Event::Retired(qp, seq) => {
+                let earlier = self.live(qp, true).retired.replace(seq);
+                assert!(earlier <= Some(seq), "{seq:?} after {earlier:?}");
             }
             Event::Room(qp) => self.live(qp, true).rooms += 1,
             Event::Link(link) => match *link {
@@ -199,18 +199,18 @@ impl<F: Fabric> End<F> {
     }
 
     /// Sends an awaited message, for which there must be room.
-    pub fn send(&mut self, qp: Qp, message: &[u8]) -> Option<Ticket> {
+    pub fn send(&mut self, qp: Qp, message: &[u8]) -> Option<SendSeq> {
         assert!(self.fabric.room(qp, 1));
-        let ticket = self
+        let seq = self
             .fabric
             .send(qp, message, RawBytes::EMPTY, true)
             .unwrap();
         self.fabric.flush();
-        ticket
+        seq
     }
 
     /// Writes, and sends an awaited `done` behind it. There must be room.
-    pub fn write(&mut self, qp: Qp, source: &[Span], sink: Remote) -> Option<Ticket> {
+    pub fn write(&mut self, qp: Qp, source: &[Span], sink: Remote) -> Option<SendSeq> {
         assert!(self.fabric.room(qp, 2));
         self.fabric.write(qp, source, sink).unwrap();
         self.send(qp, b"done")
@@ -317,9 +317,9 @@ impl<F: Fabric> Rig<F> {
         self.until(|rig| !rig.client.log(pair.client).messages.is_empty());
         assert_eq!(self.client.take_message(pair.client).unwrap(), b"ping");
         self.until(|rig| rig.client.fabric.room(pair.client, 1));
-        let ticket = self.client.send(pair.client, b"pong");
+        let seq = self.client.send(pair.client, b"pong");
         assert_eq!(self.receive(pair), b"pong");
-        self.until(|rig| rig.client.log(pair.client).has_retired(ticket));
+        self.until(|rig| rig.client.log(pair.client).has_retired(seq));
     }
 
     /// Exposes the server's memory, and sends the message after which the key works.
@@ -336,16 +336,16 @@ impl<F: Fabric> Rig<F> {
 
     pub fn revoke(&mut self, pair: Pair, exposure: Exposure) {
         self.until(|rig| rig.server.fabric.room(pair.server, 1));
-        let ticket = self.server.fabric.revoke(pair.server, exposure).unwrap();
-        self.until(|rig| rig.server.log(pair.server).has_retired(ticket));
+        let seq = self.server.fabric.revoke(pair.server, exposure).unwrap();
+        self.until(|rig| rig.server.log(pair.server).has_retired(seq));
     }
 
     /// Writes from the client, and waits until both ends know that it is done.
     #[track_caller]
     pub fn transfer(&mut self, pair: Pair, source: &[Span], sink: Remote) {
         self.until(|rig| rig.client.fabric.room(pair.client, 2));
-        let ticket = self.client.write(pair.client, source, sink);
+        let seq = self.client.write(pair.client, source, sink);
         assert_eq!(self.receive(pair), b"done");
-        self.until(|rig| rig.client.log(pair.client).has_retired(ticket));
+        self.until(|rig| rig.client.log(pair.client).has_retired(seq));
     }
 }

@@ -103,15 +103,15 @@ pub fn an_awaited_ticket_is_retired_without_more_traffic(mut rig: Rig<impl Fabri
         fabric
             .write(pair.client, &[source.whole()], exposure.remote)
             .unwrap();
-        let tickets = [false, true].map(|awaited| {
+        let seqs = [false, true].map(|awaited| {
             fabric
                 .send(pair.client, b"x", RawBytes::EMPTY, awaited)
                 .unwrap()
         });
-        for ticket in tickets.into_iter().flatten() {
-            assert!(last.replace(ticket) < Some(ticket), "tickets must grow");
+        for seq in seqs.into_iter().flatten() {
+            assert!(last.replace(seq) < Some(seq), "sequence numbers must grow");
         }
-        rig.until(|rig| rig.client.log(pair.client).has_retired(tickets[1]));
+        rig.until(|rig| rig.client.log(pair.client).has_retired(seqs[1]));
         assert_eq!([rig.receive(pair), rig.receive(pair)], [b"x"; 2]);
     }
     rig.revoke(pair, exposure);

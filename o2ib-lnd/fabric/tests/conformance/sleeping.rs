@@ -11,7 +11,7 @@ fn readable(fabric: &impl Fabric, wait: Duration) -> bool {
     poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&wait)) == Ok(1)
 }
 
-/// Returns with the fabric armed and its descriptor quiet.
+/// Returns with the fabric armed and its fd quiet.
 fn fall_asleep(end: &mut End<impl Fabric>) {
     eventually(|| {
         end.turn();
@@ -19,7 +19,7 @@ fn fall_asleep(end: &mut End<impl Fabric>) {
     });
 }
 
-/// Turns `other` freely, but `sleeper` only when its descriptor or `arm` says so.
+/// Turns `other` freely, but `sleeper` only when its fd or `arm` says so.
 #[track_caller]
 fn sleep_until<F: Fabric>(
     sleeper: &mut End<F>,
@@ -89,10 +89,10 @@ pub fn a_message_wakes_a_sleeper(mut rig: Rig<impl Fabric>) {
 pub fn a_message_that_came_before_arming_is_not_slept_through(mut rig: Rig<impl Fabric>) {
     let pair = rig.pair();
     for round in 0..5 {
-        let ticket = rig.client.send(pair.client, &pattern(round, 48));
+        let seq = rig.client.send(pair.client, &pattern(round, 48));
         eventually(|| {
             rig.client.turn();
-            rig.client.log(pair.client).has_retired(ticket)
+            rig.client.log(pair.client).has_retired(seq)
         });
         arm_and_sleep_until(&mut rig.server, &mut rig.client, |end| {
             !end.log(pair.server).messages.is_empty()
@@ -109,11 +109,11 @@ pub fn a_completion_wakes_a_sleeper(mut rig: Rig<impl Fabric>) {
     );
     let exposure = rig.expose(pair, sink.whole());
     rig.linger();
-    let ticket = rig
+    let seq = rig
         .client
         .write(pair.client, &[source.whole()], exposure.remote);
     arm_and_sleep_until(&mut rig.client, &mut rig.server, |end| {
-        end.log(pair.client).has_retired(ticket)
+        end.log(pair.client).has_retired(seq)
     });
     rig.revoke(pair, exposure);
     assert!(sink.bytes() == source.bytes());

@@ -24,7 +24,7 @@ pub fn a_write_is_in_place_before_the_next_message(mut rig: Rig<impl Fabric>) {
         let (data, total) = (pattern(len, len), len + 2 * GUARD);
         let (source, sink) = (rig.client.block(&data), rig.server.poisoned(total));
         let exposure = rig.expose(pair, sink.span(GUARD, len));
-        let ticket = rig
+        let seq = rig
             .client
             .write(pair.client, &[source.whole()], exposure.remote);
         eventually(|| {
@@ -42,7 +42,7 @@ pub fn a_write_is_in_place_before_the_next_message(mut rig: Rig<impl Fabric>) {
             received
         });
         assert_eq!(rig.receive(pair), b"done");
-        rig.until(|rig| rig.client.log(pair.client).has_retired(ticket));
+        rig.until(|rig| rig.client.log(pair.client).has_retired(seq));
         rig.revoke(pair, exposure);
     }
 }
@@ -90,13 +90,13 @@ pub fn exposures_can_be_made_and_revoked_many_times(mut rig: Rig<impl Fabric>) {
 /// Makes a write that must fail. Either end may notice first; the other does once that closes.
 fn assert_refused(rig: &mut Rig<impl Fabric>, pair: Pair, len: usize, remote: Remote) {
     let source = rig.client.block(&pattern(9, len));
-    let ticket = rig.client.write(pair.client, &[source.whole()], remote);
+    let seq = rig.client.write(pair.client, &[source.whole()], remote);
     let failed = |rig: &Rig<_>| {
         [rig.client.log(pair.client), rig.server.log(pair.server)].map(|log| log.failed.is_some())
     };
     rig.until(|rig| failed(rig).contains(&true));
     assert!(
-        !rig.client.log(pair.client).has_retired(ticket),
+        !rig.client.log(pair.client).has_retired(seq),
         "a bad write completed"
     );
     assert!(

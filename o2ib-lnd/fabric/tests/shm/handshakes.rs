@@ -1,4 +1,4 @@
-//! Handshakes that are malformed, silent or too many, and callers that ask for too much.
+//! Handshakes that are malformed, silent or too many, and requests that ask for too much.
 
 use std::fs::File;
 use std::time::Duration;
@@ -92,7 +92,7 @@ fn a_faulty_answer_fails_the_connection_with_its_cause() {
 }
 
 #[test]
-fn silent_callers_expire_while_the_listener_sleeps() {
+fn silent_passive_connects_expire_while_the_listener_sleeps() {
     let mut rig = rig();
     let silent: Vec<_> = (0..70).map(|_| Socket::connect(rig.listening)).collect();
     rig.client.connect(rig.listening, b"");

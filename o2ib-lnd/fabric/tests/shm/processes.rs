@@ -117,7 +117,7 @@ fn messages_outlive_the_process_that_sent_them() {
     );
 }
 
-fn descriptors() -> usize {
+fn fds() -> usize {
     fs::read_dir("/proc/self/fd").unwrap().count()
 }
 
@@ -129,15 +129,15 @@ fn mappings(name: &str) -> usize {
 }
 
 #[test]
-fn no_descriptor_or_mapping_is_left_behind() {
+fn no_fd_or_mapping_is_left_behind() {
     alone(|| {
-        let census = || (descriptors(), mappings("memfd:"));
-        let at_start = census();
+        let counts = || (fds(), mappings("memfd:"));
+        let at_start = counts();
         let mut rig = rig();
-        let when_idle = census();
+        let when_idle = counts();
 
         let pairs = [(); 5].map(|()| rig.pair());
-        assert_eq!(descriptors(), when_idle.0 + 10);
+        assert_eq!(fds(), when_idle.0 + 10);
         assert_eq!((mappings("ulnet-ring"), mappings("ulnet-pool")), (20, 4));
         for pair in pairs {
             rig.exchange(pair);
@@ -151,18 +151,18 @@ fn no_descriptor_or_mapping_is_left_behind() {
         rig.client.close(abandoned.0);
         Socket::connect(rig.listening).send(b"garbage", &[sealed(1), sealed(1), sealed(1)]);
         rig.linger();
-        rig.until(|_| census() == when_idle);
+        rig.until(|_| counts() == when_idle);
 
         rig.pair();
         rig.client.connect(rig.listening, b"");
         rig.request();
         drop(rig);
-        assert_eq!(census(), at_start);
+        assert_eq!(counts(), at_start);
     });
 }
 
 #[test]
-fn running_out_of_descriptors_is_survived_without_spinning() {
+fn running_out_of_fds_is_survived_without_spinning() {
     alone(|| {
         let mut rig = rig();
         let pair = rig.pair();
@@ -217,9 +217,9 @@ fn another_user_is_turned_away_at_both_ends() {
     }
     alone(|| {
         let mut rig = rig();
-        let caller = as_nobody(|| Socket::connect(rig.listening));
-        caller.send(&packet(REQUEST), &[sealed(RING_BYTES)]);
-        rig.until(|_| caller.is_hung_up());
+        let active = as_nobody(|| Socket::connect(rig.listening));
+        active.send(&packet(REQUEST), &[sealed(RING_BYTES)]);
+        rig.until(|_| active.is_hung_up());
         assert!(rig.server.requests.is_empty());
 
         let (listener, address) = as_nobody(|| Socket::listen(3));

@@ -30,10 +30,10 @@ fn a_parked_writer_learns_of_completion_and_of_room() {
     let pair = rig.pair();
     let (source, sink) = (rig.client.block(&pattern(1, 999)), rig.server.poisoned(999));
     let exposure = rig.expose(pair, sink.whole());
-    let ticket = rig
+    let seq = rig
         .client
         .write(pair.client, &[source.whole()], exposure.remote);
-    assert!(ticket.is_some());
+    assert!(seq.is_some());
     rig.client.fill(pair.client);
     eventually(|| {
         rig.client.turn();
@@ -42,7 +42,7 @@ fn a_parked_writer_learns_of_completion_and_of_room() {
     assert_eq!(rig.client.log(pair.client).retired, None);
     rig.until(|rig| {
         let log = rig.client.log(pair.client);
-        log.has_retired(ticket) && log.rooms == 1
+        log.has_retired(seq) && log.rooms == 1
     });
 }
 

@@ -58,7 +58,7 @@ fn records_tell_of_more_consumption_than_one_marker_holds() {
     }
     for acknowledged in [511, 1022, 1533, 2044, 2500, 2500] {
         assert!(reader.push(Kind::Message, &[], RawBytes::EMPTY));
-        // A second look at a record must not count its news again.
+        // A second look at a record must not count what it reports again.
         (0..2).for_each(|_| assert!(writer.peek().unwrap().is_some()));
         writer.consume();
         assert_eq!(writer.acknowledged(), acknowledged);

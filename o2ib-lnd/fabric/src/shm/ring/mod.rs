@@ -31,8 +31,8 @@ pub struct Header {
 }
 
 const LEN_BITS: u32 = 21;
-/// What does not fit is told by the records that follow.
-const MOST_TOLD: u64 = (1 << 9) - 1;
+/// What does not fit is reported by the records that follow.
+const MOST_REPORTED: u64 = (1 << 9) - 1;
 /// Set in the marker of a write before its writer reuses the sources.
 const WITHDRAWN: u64 = 1 << 30;
 /// The longest record that a marker can describe.
@@ -116,11 +116,11 @@ pub struct Rings<S> {
     written: Cursor,
     /// How many of our records the peer is known to have consumed.
     acknowledged: u64,
-    /// The sums of what our markers have told, and of what the consumed ones of the peer have.
-    told: u64,
-    heard: u64,
-    /// What `heard` becomes when the record that `peek` returned is consumed.
-    hearing: u64,
+    /// The sums of what our markers have reported, and of what the consumed ones of the peer have.
+    reported: u64,
+    peer_reported: u64,
+    /// What `peer_reported` becomes when the record that `peek` returned is consumed.
+    next_peer_reported: u64,
     published: u64,
 }
 
@@ -132,9 +132,9 @@ impl<S: Storage> Rings<S> {
             read: Cursor::default(),
             written: Cursor::default(),
             acknowledged: 0,
-            told: 0,
-            heard: 0,
-            hearing: 0,
+            reported: 0,
+            peer_reported: 0,
+            next_peer_reported: 0,
             published: 0,
         }
     }
@@ -173,10 +173,10 @@ impl<S: Storage> Rings<S> {
             self.outbound.fill(self.written.slot, head, payload);
             self.outbound.header(self.written.slot)
         };
-        let news = (self.read.count - self.told).min(MOST_TOLD);
-        let low = u64::from(kind as u32) | news << LEN_BITS | len as u64;
+        let unreported = (self.read.count - self.reported).min(MOST_REPORTED);
+        let low = u64::from(kind as u32) | unreported << LEN_BITS | len as u64;
         (header.marker).store(u64::from(self.written.number()) << 32 | low, Release);
-        self.told += news;
+        self.reported += unreported;
         self.written.advance(self.outbound.slots());
         self.look_ahead(len);
         true
@@ -210,8 +210,8 @@ impl<S: Storage> Rings<S> {
         if len > self.inbound.record_bytes() {
             return Err(Corrupt);
         }
-        self.hearing = self.heard + (marker >> LEN_BITS & MOST_TOLD);
-        self.acknowledge(self.hearing)?;
+        self.next_peer_reported = self.peer_reported + (marker >> LEN_BITS & MOST_REPORTED);
+        self.acknowledge(self.next_peer_reported)?;
         // SAFETY: a cursor stays below the slot count, and the length was checked.
         Ok(Some((kind, unsafe {
             self.inbound.body(self.read.slot, len)
@@ -245,14 +245,14 @@ impl<S: Storage> Rings<S> {
     #[inline]
     pub fn consume(&mut self) {
         self.read.advance(self.inbound.slots());
-        self.heard = self.hearing;
+        self.peer_reported = self.next_peer_reported;
     }
 
     /// Whether the peer may lack room for want of a [`publish`](Self::publish). Until then, one that
     /// lacks room has records here that are still to be consumed.
     #[inline]
     pub fn owes_room(&self) -> bool {
-        self.read.count - self.told.max(self.published) > u64::from(self.inbound.slots() / 4)
+        self.read.count - self.reported.max(self.published) > u64::from(self.inbound.slots() / 4)
     }
 
     /// Lets the peer's `refresh` see what has been consumed.

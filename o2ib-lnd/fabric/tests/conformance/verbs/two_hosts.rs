@@ -44,8 +44,8 @@ fn serve(mut end: End<Verbs>) {
             &[&address.to_le_bytes()[..], &key.to_le_bytes()].concat(),
         );
         assert_eq!(receive(&mut end, qp), b"done");
-        let ticket = end.fabric.revoke(qp, exposure).unwrap();
-        until(&mut end, |end| end.log(qp).has_retired(ticket));
+        let seq = end.fabric.revoke(qp, exposure).unwrap();
+        until(&mut end, |end| end.log(qp).has_retired(seq));
         assert!(sink.bytes() == pattern(len, len), "{len} bytes");
     }
     end.close(qp);

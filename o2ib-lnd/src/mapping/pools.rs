@@ -3,14 +3,14 @@
 //! Whatever holds a lease ends without needing another. A sink waits only for the peer's writes,
 //! and a source has a pool of its own, so two nodes cannot wait for each other.
 
-use crate::fragments::report::Fragmentation;
 use ulnet_core::Stall;
 use ulnet_fabric::{Fabric, FabricError, Qp};
 use ulnet_memory::{Memory, Pool};
 
 use super::Policy;
-use super::bounce::{self, Bounce, Shelf};
+use super::bounce::{self, Bounce, IdleBuffers};
 use super::quota::{Quota, Share};
+use crate::fragments::Fragmentation;
 
 const KEYS: usize = 0;
 const SINKS: usize = 1;
@@ -46,7 +46,7 @@ pub(crate) enum Otherwise {
     GoWithout,
 }
 
-/// What one transfer holds, until it is given back to the [`Supply`].
+/// What one transfer holds, until it is given back to the [`MappingPools`].
 #[derive(Debug)]
 pub(crate) struct Lease {
     need: Need,
@@ -81,25 +81,25 @@ impl Shares {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Supply {
+pub(crate) struct MappingPools {
     quotas: [Quota; POOLS],
-    shelf: Shelf,
-    /// The connection that may pass the lines, once.
+    idle_buffers: IdleBuffers,
+    /// The connection that may pass the waiters, once.
     turn: Option<Qp>,
-    /// Whether any line may have a connection in it. This is all that most turns look at.
+    /// Whether any pool may have a waiter. This is all that most turns look at.
     is_contended: bool,
     /// The pool that last made a transfer wait.
     short: usize,
 }
 
-impl Supply {
+impl MappingPools {
     pub(crate) fn set_bounds(&mut self, policy: &Policy) {
         let bounds = [policy.keys, policy.bounce_bytes, policy.bounce_bytes];
         for (quota, bound) in self.quotas.iter_mut().zip(bounds) {
             quota.usage.bound = bound;
             quota.is_stuck = false;
         }
-        self.shelf.trim(0);
+        self.idle_buffers.trim(0);
     }
 
     /// `None` if there is none now, but will be.
@@ -149,13 +149,13 @@ impl Supply {
         size: u32,
         user: u32,
     ) -> Result<Bounce, FabricError> {
-        if let Some(bounce) = self.shelf.reuse(size, user) {
+        if let Some(bounce) = self.idle_buffers.reuse(size, user) {
             return Ok(bounce);
         }
         let usage = self.quotas[index].usage;
-        (self.shelf).trim(usage.bound.saturating_sub(usage.in_use + u64::from(size)));
+        (self.idle_buffers).trim(usage.bound.saturating_sub(usage.in_use + u64::from(size)));
         bounce::make(fabric, pool, size, user).or_else(|_| {
-            self.shelf.trim(0);
+            self.idle_buffers.trim(0);
             bounce::make(fabric, pool, size, user)
         })
     }
@@ -172,7 +172,7 @@ impl Supply {
     #[inline]
     pub(crate) fn end_turn(&mut self) {
         self.turn = None;
-        self.is_contended = self.quotas.iter().any(|quota| !quota.line.is_empty());
+        self.is_contended = self.quotas.iter().any(|quota| !quota.waiters.is_empty());
     }
 
     /// Takes back a lease whose key the fabric refused. `Ok` if the transfer can wait.
@@ -188,7 +188,7 @@ impl Supply {
             self.quotas[index].undo_take(&mut shares.of[index], amount);
         }
         if let Some(bounce) = lease.bounce {
-            self.shelf.put(bounce);
+            self.idle_buffers.put(bounce);
         }
         self.short = KEYS;
         self.wait_or_fail(shares, lease.need, otherwise, cause)
@@ -215,7 +215,7 @@ impl Supply {
         if otherwise == Otherwise::Wait {
             self.is_contended = true;
             let has_turn = self.turn == Some(shares.qp);
-            self.quotas[index].join_line(shares.qp, &mut shares.of[index], has_turn);
+            self.quotas[index].join_waiters(shares.qp, &mut shares.of[index], has_turn);
         }
         Ok(())
     }
@@ -226,7 +226,7 @@ impl Supply {
             self.quotas[index].give_back(&mut shares.of[index], amount);
         }
         if let Some(bounce) = lease.bounce {
-            self.shelf.put(bounce);
+            self.idle_buffers.put(bounce);
         }
     }
 
@@ -236,33 +236,33 @@ impl Supply {
     }
 
     /// The connection that is to be given a turn at one of the [`POOLS`], if any is.
-    pub(crate) fn first_in_line(&self, pool: usize) -> Option<Qp> {
+    pub(crate) fn first_waiter(&self, pool: usize) -> Option<Qp> {
         let quota = &self.quotas[pool];
-        quota.line.front().copied().filter(|_| !quota.is_stuck)
+        quota.waiters.front().copied().filter(|_| !quota.is_stuck)
     }
 
     pub(crate) fn start_turn(&mut self, pool: usize, shares: &mut Shares) {
-        self.quotas[pool].leave_line(shares.qp, &mut shares.of[pool]);
+        self.quotas[pool].leave_waiters(shares.qp, &mut shares.of[pool]);
         self.turn = Some(shares.qp);
     }
 
     /// Forgets a connection that has closed.
     pub(crate) fn leave(&mut self, shares: &mut Shares) {
         for (quota, share) in self.quotas.iter_mut().zip(&mut shares.of) {
-            quota.leave_line(shares.qp, share);
+            quota.leave_waiters(shares.qp, share);
         }
     }
 
     /// Frees the buffers that have been idle since the last call. Returns whether any are left.
     pub(crate) fn sweep(&mut self) -> bool {
-        self.shelf.sweep();
+        self.idle_buffers.sweep();
         self.bounce_bytes() > 0
     }
 
     /// What its buffers take of the node's pool, in use or idle.
     pub(crate) fn bounce_bytes(&self) -> u64 {
         let in_use = |index: usize| self.quotas[index].usage.in_use;
-        self.shelf.idle_bytes + in_use(SINKS) + in_use(SOURCES)
+        self.idle_buffers.idle_bytes + in_use(SINKS) + in_use(SOURCES)
     }
 
     pub(crate) fn report(&self, report: &mut Fragmentation) {
@@ -283,22 +283,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_refused_key_gives_no_line_another_turn() {
-        let (mut supply, need) = (Supply::default(), Need::SinkBounce(1));
+    fn a_refused_key_gives_no_waiter_another_turn() {
+        let (mut pools, need) = (MappingPools::default(), Need::SinkBounce(1));
         let (mut holder, mut waiter) = (Shares::new(Qp(0), 0), Shares::new(Qp(1), 1));
         for shares in [&mut holder, &mut waiter] {
             for (index, amount) in need.amounts() {
-                supply.quotas[index].take(&mut shares.of[index], amount);
+                pools.quotas[index].take(&mut shares.of[index], amount);
             }
         }
-        supply.start_turn(SINKS, &mut waiter);
-        supply.quotas[SINKS].join_line(waiter.qp, &mut waiter.of[SINKS], true);
+        pools.start_turn(SINKS, &mut waiter);
+        pools.quotas[SINKS].join_waiters(waiter.qp, &mut waiter.of[SINKS], true);
         let lease = || Lease { need, bounce: None };
         let cause = FabricError::Memlock { limit: 0, need: 1 };
-        (supply.refused(&mut waiter, lease(), Otherwise::Wait, cause)).unwrap();
-        supply.end_turn();
-        assert!(!supply.has_turn_to_give());
-        supply.give_back(&mut holder, lease());
-        assert!(supply.has_turn_to_give());
+        (pools.refused(&mut waiter, lease(), Otherwise::Wait, cause)).unwrap();
+        pools.end_turn();
+        assert!(!pools.has_turn_to_give());
+        pools.give_back(&mut holder, lease());
+        assert!(pools.has_turn_to_give());
     }
 }

@@ -1,17 +1,17 @@
 //! Counts a send queue's requests, and decides which ask for a completion.
 
-use crate::Ticket;
+use crate::SendSeq;
 
 /// The most requests that `room` is asked for.
-pub const LARGEST_CLAIM: u32 = 4;
+pub const LARGEST_POST: u32 = 4;
 const SIGNAL_INTERVAL: u32 = 64;
 
-/// Tickets count from 1.
+/// Sequence numbers count from 1.
 #[derive(Debug)]
-pub struct Ledger {
+pub struct SendCounter {
     depth: u64,
     /// Fewer than this many posted requests follow the last signalled one. So a queue that refuses
-    /// a claim always has a completion coming.
+    /// a post always has a completion coming.
     interval: u64,
     issued: u64,
     signalled: u64,
@@ -19,11 +19,9 @@ pub struct Ledger {
     signal_wanted: bool,
 }
 
-impl Ledger {
+impl SendCounter {
     pub fn new(depth: u32) -> Self {
-        let interval = SIGNAL_INTERVAL
-            .min(depth / 2)
-            .min(depth - LARGEST_CLAIM + 1);
+        let interval = SIGNAL_INTERVAL.min(depth / 2).min(depth - LARGEST_POST + 1);
         Self {
             depth: depth.into(),
             interval: interval.into(),
@@ -40,9 +38,9 @@ impl Ledger {
     }
 
     #[inline]
-    pub fn issue(&mut self) -> Ticket {
+    pub fn issue(&mut self) -> SendSeq {
         self.issued += 1;
-        Ticket(self.issued)
+        SendSeq(self.issued)
     }
 
     /// Asks for a completion that covers everything issued. Some of it must be unposted.
@@ -73,9 +71,9 @@ impl Ledger {
     }
 
     #[inline]
-    pub fn retire(&mut self, ticket: u64) {
-        debug_assert!(self.retired < ticket && ticket <= self.signalled);
-        self.retired = ticket;
+    pub fn retire(&mut self, seq: u64) {
+        debug_assert!(self.retired < seq && seq <= self.signalled);
+        self.retired = seq;
     }
 }
 
@@ -88,9 +86,9 @@ mod tests {
 
     #[test]
     fn a_deep_queue_signals_one_request_in_64() {
-        let mut ledger = Ledger::new(1024);
+        let mut send_counter = SendCounter::new(1024);
         let signalled: Vec<_> = (0..200)
-            .filter_map(|_| Some(ledger.issue().0).filter(|_| ledger.post()))
+            .filter_map(|_| Some(send_counter.issue().0).filter(|_| send_counter.post()))
             .collect();
         assert_eq!(signalled, [64, 128, 192]);
     }
@@ -101,22 +99,22 @@ mod tests {
         })]
 
         #[test]
-        fn any_claim_fits_once_the_signalled_requests_complete(
+        fn any_post_fits_once_the_signalled_requests_complete(
             depth in prop_oneof![4..12u32, 4..200u32],
             chains in prop::collection::vec(1..=16u32, 1..100),
         ) {
-            let mut ledger = Ledger::new(depth);
+            let mut send_counter = SendCounter::new(depth);
             for length in chains {
                 let mut last = None;
                 for _ in 0..length {
-                    if ledger.fits(1) {
-                        last = Some(ledger.issue());
+                    if send_counter.fits(1) {
+                        last = Some(send_counter.issue());
                     }
                 }
-                if ledger.post() {
-                    ledger.retire(last.unwrap().0);
+                if send_counter.post() {
+                    send_counter.retire(last.unwrap().0);
                 }
-                prop_assert!(ledger.fits(LARGEST_CLAIM));
+                prop_assert!(send_counter.fits(LARGEST_POST));
             }
         }
     }

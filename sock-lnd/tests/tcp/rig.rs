@@ -16,7 +16,7 @@ pub const BULK_IN: u32 = 2;
 pub const BULK_OUT: u32 = 3;
 pub const NONE: u32 = u32::MAX;
 /// A kernel's is its clock.
-pub const LIFE: u64 = 1_800_000_000_000_000_000;
+pub const INCARNATION: u64 = 1_800_000_000_000_000_000;
 
 pub fn local() -> Builder {
     Node::builder().nid("127.0.0.1@tcp".parse().unwrap())
@@ -102,19 +102,24 @@ impl Rig {
     }
 
     /// Returns the node's hello too.
-    pub fn dial_as(&mut self, id: ProcessId, life: u64, duty: u32) -> (TcpStream, Vec<u8>) {
+    pub fn connect_as(
+        &mut self,
+        id: ProcessId,
+        incarnation: u64,
+        conn_type: u32,
+    ) -> (TcpStream, Vec<u8>) {
         let (mut socket, own) = (self.connect(), self.node.id().nid());
         self.write(
             &mut socket,
-            &[request(own), hello(id, own, life, duty)].concat(),
+            &[request(own), hello(id, own, incarnation, conn_type)].concat(),
         );
         let answer = self.read(&mut socket, 56);
         (socket, answer)
     }
 
-    pub fn dial(&mut self) -> Trio {
-        let [control, bulk_in, bulk_out] =
-            [CONTROL, BULK_IN, BULK_OUT].map(|duty| self.dial_as(self.kernel, LIFE, duty).0);
+    pub fn connect_all(&mut self) -> Trio {
+        let [control, bulk_in, bulk_out] = [CONTROL, BULK_IN, BULK_OUT]
+            .map(|conn_type| self.connect_as(self.kernel, INCARNATION, conn_type).0);
         Trio {
             control,
             bulk_in,
@@ -123,16 +128,16 @@ impl Rig {
     }
 
     /// Takes the node's next connection, and returns its type too.
-    pub fn pick_up(&mut self) -> (TcpStream, u32) {
+    pub fn accept_one(&mut self) -> (TcpStream, u32) {
         let mut socket = prepared(self.until(|rig| rig.listener.accept().ok()).0);
         assert_eq!(self.read(&mut socket, 16), request(self.kernel.nid()));
-        let duty = u32_at(&self.read(&mut socket, 56), 48);
-        (socket, duty)
+        let conn_type = u32_at(&self.read(&mut socket, 56), 48);
+        (socket, conn_type)
     }
 
-    /// As a kernel does, it names the dialer's PID.
-    pub fn answer(&mut self, socket: &mut TcpStream, duty: u32, pid: u32) {
-        let mut answer = hello(self.kernel, self.node.id().nid(), LIFE, duty);
+    /// As a kernel does, it names the active side's PID.
+    pub fn answer(&mut self, socket: &mut TcpStream, conn_type: u32, pid: u32) {
+        let mut answer = hello(self.kernel, self.node.id().nid(), INCARNATION, conn_type);
         answer[28..32].copy_from_slice(&pid.to_le_bytes());
         self.write(socket, &answer);
     }
@@ -225,10 +230,18 @@ pub fn request(nid: Nid) -> Vec<u8> {
     words(&[0xacce_7100 | 1 << 32, nid.to_wire()])
 }
 
-pub fn hello(source: ProcessId, target: Nid, life: u64, duty: u32) -> Vec<u8> {
+pub fn hello(source: ProcessId, target: Nid, incarnation: u64, conn_type: u32) -> Vec<u8> {
     let (nid, pid) = (source.nid().to_wire(), source.pid().into());
     let magic = 0x4572_6963 | 3 << 32;
-    words(&[magic, nid, target.to_wire(), pid, life, 0, duty.into()])
+    words(&[
+        magic,
+        nid,
+        target.to_wire(),
+        pid,
+        incarnation,
+        0,
+        conn_type.into(),
+    ])
 }
 
 pub fn frame(kind: u64, a: u64, b: u64) -> Vec<u8> {

@@ -1,34 +1,26 @@
 //! What the LND keeps for each peer.
 
-use std::collections::VecDeque;
-
 use smallvec::SmallVec;
-use ulnet_core::{MessageId, Time};
-use ulnet_fabric::{Claim, Qp};
+use ulnet_fabric::Qp;
+
+use super::kernel_guard::KernelGuard;
 
 /// A peer that has a connection or an attempt at one. It is forgotten with the last.
 #[derive(Debug, Default)]
-pub(super) struct Neighbour {
+pub(super) struct PeerNi {
     /// Established, and all to the same incarnation.
     pub(super) connections: SmallVec<[Qp; 2]>,
-    /// The first this many are in doubt, and get no turn while there is another.
-    doubted: usize,
+    /// The first this many are suspect, and get no turn while there is another.
+    suspects: usize,
     turn: usize,
-    /// Handshakes in either direction, and redials.
-    pub(super) attempts: u32,
-    /// Messages that wait for the first connection.
-    pub(super) waiting: VecDeque<MessageId>,
-    /// Until when its attempts are held back, after a failure.
-    pub(super) rests_until: Option<Time>,
-    /// Whether those messages have seen an attempt fail.
+    /// Whether the messages that wait for a connection have seen an attempt fail.
     pub(super) has_failed: bool,
     /// Simultaneous connects that we have rejected in a row.
     pub(super) races: u32,
-    /// A `U` process holds one while the peer may be a kernel.
-    pub(super) claim: Option<Claim>,
+    pub(super) kernel_guard: KernelGuard,
 }
 
-impl Neighbour {
+impl PeerNi {
     /// The connection whose turn it is.
     #[inline]
     pub(super) fn current_qp(&mut self) -> Option<Qp> {
@@ -36,7 +28,7 @@ impl Neighbour {
             self.turn = if self.trusted().is_empty() {
                 0
             } else {
-                self.doubted
+                self.suspects
             };
         }
         self.connections.get(self.turn).copied()
@@ -55,23 +47,23 @@ impl Neighbour {
 
     #[inline]
     pub(super) fn trusted(&self) -> &[Qp] {
-        &self.connections[self.doubted..]
+        &self.connections[self.suspects..]
     }
 
-    pub(super) fn doubt(&mut self, qp: Qp) {
+    pub(super) fn suspect(&mut self, qp: Qp) {
         self.connections.retain(|other| *other != qp);
         self.connections.insert(0, qp);
-        self.doubted += 1;
-        self.turn = self.doubted;
+        self.suspects += 1;
+        self.turn = self.suspects;
     }
 
-    /// Returns whether it was in doubt.
+    /// Returns whether it was suspect.
     pub(super) fn trust(&mut self, qp: Qp) -> bool {
-        let doubted = &self.connections[..self.doubted];
-        let place = doubted.iter().position(|&other| other == qp);
+        let suspects = &self.connections[..self.suspects];
+        let place = suspects.iter().position(|&other| other == qp);
         if let Some(place) = place {
-            self.doubted -= 1;
-            self.connections.swap(place, self.doubted);
+            self.suspects -= 1;
+            self.connections.swap(place, self.suspects);
         }
         place.is_some()
     }

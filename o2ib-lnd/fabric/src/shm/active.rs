@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
-use super::handshake::{Greeting, Identity, Offer, Peer, Step};
+use super::handshake::{HandshakePacket, Identity, Offer, Peer, Step};
 use super::peer_pools::PeerPools;
 use super::reactor::{Reactor, Source};
 use super::segment::Segment;
@@ -19,17 +19,17 @@ pub enum Answer {
 }
 
 #[derive(Debug)]
-pub struct Dial {
+pub struct ActiveConnect {
     pub socket: Socket,
     pub ring: Segment,
     to: SocketAddrV4,
     unsent: Option<Offer>,
     connected: bool,
     started: Instant,
-    patience: Duration,
+    timeout: Duration,
 }
 
-impl Dial {
+impl ActiveConnect {
     pub fn new(
         me: &Identity,
         to: SocketAddrV4,
@@ -44,12 +44,12 @@ impl Dial {
             unsent: Some(offer),
             connected: false,
             started: Instant::now(),
-            patience: spec.resolve_timeout,
+            timeout: spec.resolve_timeout,
         })
     }
 
     /// Sends the request if that is still to do, or asks for a tick at which to try again.
-    pub fn call(&mut self, qp: Qp, reactor: &mut Reactor) -> Result<(), FabricError> {
+    pub fn try_connect(&mut self, qp: Qp, reactor: &mut Reactor) -> Result<(), FabricError> {
         let Some(offer) = &self.unsent else {
             return Ok(());
         };
@@ -67,32 +67,34 @@ impl Dial {
                 self.unsent = None;
                 reactor.watch(&self.socket, Source::Pair(qp))
             }
-            Err(Errno::TOOMANYREFS) => self.retry("too many descriptors are in flight", reactor),
+            Err(Errno::TOOMANYREFS) => {
+                self.retry("too many file descriptors are in flight", reactor)
+            }
             Err(errno) => Err(send_error(errno)),
         }
     }
 
     fn retry(&self, reason: &str, reactor: &mut Reactor) -> Result<(), FabricError> {
-        if self.started.elapsed() >= self.patience {
+        if self.started.elapsed() >= self.timeout {
             return Err(self.unreachable(reason));
         }
         reactor.request_tick();
         Ok(())
     }
 
-    pub fn hear(&self, pools: &mut PeerPools) -> Result<Option<Answer>, FabricError> {
-        let Some(greeting) = Greeting::receive(&self.socket)? else {
+    pub fn receive(&self, pools: &mut PeerPools) -> Result<Option<Answer>, FabricError> {
+        let Some(received) = HandshakePacket::receive(&self.socket)? else {
             return Ok(None);
         };
-        match greeting.step {
-            Step::Reject => Ok(Some(Answer::Rejected(greeting.data))),
+        match received.step {
+            Step::Reject => Ok(Some(Answer::Rejected(received.data))),
             Step::Refuse => {
-                let reason = String::from_utf8_lossy(&greeting.data).replace(char::is_control, " ");
+                let reason = String::from_utf8_lossy(&received.data).replace(char::is_control, " ");
                 Err(self.unreachable(&format!("the listener says \"{reason}\"")))
             }
             Step::Accept | Step::Request => {
-                let peer = greeting.map(Step::Accept, pools)?;
-                Ok(Some(Answer::Accepted(peer, greeting.data)))
+                let peer = received.map(Step::Accept, pools)?;
+                Ok(Some(Answer::Accepted(peer, received.data)))
             }
         }
     }

@@ -8,32 +8,27 @@
 //! incarnation before it looks at the source's (Lustre: `kiblnd_passive_connect`), so a wrong one
 //! is rejected with no harm done, and the rejection has the listener's own.
 
-use std::net::SocketAddrV4;
+use ulnet_core::{Error, ErrorKind, ProcessId, error, incarnation};
+use ulnet_fabric::PeerLock;
 
-use ulnet_core::{Error, ErrorKind, PeerId, ProcessId, error};
-use ulnet_fabric::Fabric;
+/// A `U` process holds the lock on a peer while that peer may be a kernel.
+#[derive(Debug, Default)]
+pub(super) struct KernelGuard(Option<PeerLock>);
 
-use super::O2ib;
-use crate::incarnation;
-
-impl<F: Fabric> O2ib<F> {
+impl KernelGuard {
     /// The destination incarnation for a CONNREQ to `id`, given the one that is `known`, or 0.
-    pub(super) fn harmless_incarnation(
+    pub(super) fn incarnation(
         &mut self,
+        own: ProcessId,
         id: ProcessId,
-        peer: PeerId,
-        address: SocketAddrV4,
         known: u64,
+        lock: impl FnOnce() -> Option<PeerLock>,
     ) -> Result<u64, Error> {
-        let own = self.identity.id;
         if own.user_port().is_none() || id.user_port().is_some() || incarnation::is_ulnet(known) {
             return Ok(known);
         }
-        let claim = &mut self.neighbours[peer.0].claim;
-        if claim.is_none() {
-            *claim = self.io.fabric.claim(address);
-        }
-        match (claim, known) {
+        self.0 = self.0.take().or_else(lock);
+        match (&self.0, known) {
             (Some(_), _) => Ok(known),
             (None, 0) => Ok(incarnation::NOBODY),
             (None, _) => Err(error(
@@ -46,5 +41,9 @@ impl<F: Fabric> O2ib<F> {
                 ),
             )),
         }
+    }
+
+    pub(super) fn connected(&mut self, peer_incarnation: u64) {
+        self.0.take_if(|_| incarnation::is_ulnet(peer_incarnation));
     }
 }

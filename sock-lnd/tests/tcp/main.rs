@@ -5,6 +5,6 @@ mod bad_peers;
 mod handshakes;
 mod parking;
 mod ports;
-mod receipts;
 mod recorded;
 mod rig;
+mod zc_acks;

@@ -1,4 +1,5 @@
-//! Takes queue pairs from their first call to established, and numbers them.
+//! The connection manager: takes queue pairs from `connect` or `accept` to established, and numbers
+//! them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -6,38 +7,38 @@ use std::time::Instant;
 
 use ulnet_memory::Pool;
 
+use super::active::{ActiveConnect, Answer, send_error};
 use super::connection::Connection;
 use super::connections::Connections;
-use super::dial::{Answer, Dial, send_error};
 use super::handshake::{Identity, Peer, Step};
 use super::listener::Listener;
 use super::peer_pools::PeerPools;
 use super::reactor::{Reactor, Source};
 use super::socket::Socket;
-use crate::{FabricError, Link, Qp, QueueSpec, Referral, RequestId};
+use crate::{FabricError, HandOff, Link, Qp, QueueSpec, RequestId};
 
 #[derive(Debug)]
-pub struct Switchboard {
+pub struct ConnectionManager {
     /// Reported ahead of everything else, so that `Established` precedes the first message.
-    pub news: VecDeque<Link>,
+    pub events: VecDeque<Link>,
     pub me: Identity,
     pub reactor: Reactor,
     listener: Listener,
-    dials: BTreeMap<u32, Dial>,
+    active_connects: BTreeMap<u32, ActiveConnect>,
     pools: PeerPools,
     /// How many numbers have been given out, and which of them are closed.
     numbers: u32,
     vacant: BTreeSet<u32>,
 }
 
-impl Switchboard {
+impl ConnectionManager {
     pub fn new(address: Ipv4Addr, pool: &Pool) -> Result<Self, FabricError> {
         Ok(Self {
-            news: VecDeque::new(),
+            events: VecDeque::new(),
             me: Identity::new(address, pool)?,
             reactor: Reactor::new()?,
             listener: Listener::default(),
-            dials: BTreeMap::new(),
+            active_connects: BTreeMap::new(),
             pools: PeerPools::default(),
             numbers: 0,
             vacant: BTreeSet::new(),
@@ -54,16 +55,16 @@ impl Switchboard {
         spec: &QueueSpec,
         data: &[u8],
     ) -> Result<Qp, FabricError> {
-        let dial = Dial::new(&self.me, to, spec, data)?;
+        let active = ActiveConnect::new(&self.me, to, spec, data)?;
         let qp = self.number();
-        self.call(qp, dial);
+        self.try_connect(qp, active);
         Ok(qp)
     }
 
-    fn call(&mut self, qp: Qp, mut dial: Dial) {
-        match dial.call(qp, &mut self.reactor) {
-            Ok(()) => drop(self.dials.insert(qp.0, dial)),
-            Err(error) => self.news.push_back(Link::Failed { qp, error }),
+    fn try_connect(&mut self, qp: Qp, mut active: ActiveConnect) {
+        match active.try_connect(qp, &mut self.reactor) {
+            Ok(()) => drop(self.active_connects.insert(qp.0, active)),
+            Err(error) => self.events.push_back(Link::Failed { qp, error }),
         }
     }
 
@@ -87,7 +88,7 @@ impl Switchboard {
             self.release(qp);
             return Err(error);
         }
-        self.news.push_back(Link::Established {
+        self.events.push_back(Link::Established {
             qp,
             private_data: Vec::new(),
         });
@@ -100,14 +101,14 @@ impl Switchboard {
         }
     }
 
-    pub fn refer(&mut self, request: RequestId) -> Result<Referral, FabricError> {
-        let caller = self.listener.remove(request, &self.reactor);
-        Ok(Referral(Box::new(caller.ok_or(FabricError::Disconnected)?)))
+    pub fn hand_off(&mut self, request: RequestId) -> Result<HandOff, FabricError> {
+        let passive = self.listener.remove(request, &self.reactor);
+        Ok(HandOff(Box::new(passive.ok_or(FabricError::Disconnected)?)))
     }
 
-    pub fn take_referral(&mut self, referral: Referral) -> Option<RequestId> {
-        let (socket, peer) = *referral.0.downcast::<(Socket, Peer)>().ok()?;
-        self.listener.seat(socket, Some(peer), &self.reactor)
+    pub fn take_hand_off(&mut self, hand_off: HandOff) -> Option<RequestId> {
+        let (socket, peer) = *hand_off.0.downcast::<(Socket, Peer)>().ok()?;
+        self.listener.insert(socket, Some(peer), &self.reactor)
     }
 
     fn number(&mut self) -> Qp {
@@ -119,10 +120,10 @@ impl Switchboard {
 
     /// Forgets a queue pair, and frees its number.
     pub fn release(&mut self, closed: Qp) {
-        if let Some(dial) = self.dials.remove(&closed.0) {
-            self.reactor.forget(&dial.socket);
+        if let Some(active) = self.active_connects.remove(&closed.0) {
+            self.reactor.forget(&active.socket);
         }
-        self.news.retain(|link| match link {
+        self.events.retain(|link| match link {
             Link::Request { .. } | Link::Port { .. } => true,
             Link::Established { qp, .. } | Link::Rejected { qp, .. } | Link::Failed { qp, .. } => {
                 *qp != closed
@@ -133,18 +134,18 @@ impl Switchboard {
         }
     }
 
-    /// Attends to the descriptors that are readable.
+    /// Handles the fds that are readable.
     pub fn check(&mut self, now: Instant, connections: &mut Connections) {
         for source in self.reactor.ready() {
             match source {
                 Source::Timer => self.tick(now),
-                Source::Pair(qp) => match self.dials.remove(&qp.0) {
-                    Some(dial) => self.hear(qp, dial, connections),
+                Source::Pair(qp) => match self.active_connects.remove(&qp.0) {
+                    Some(active) => self.receive(qp, active, connections),
                     None => connections.answer(qp),
                 },
                 Source::Listener => self.listener.admit(&mut self.reactor),
                 Source::Request(id) => {
-                    self.news.extend(self.listener.hear(
+                    self.events.extend(self.listener.receive(
                         id,
                         &self.me,
                         &mut self.pools,
@@ -155,25 +156,27 @@ impl Switchboard {
         }
     }
 
-    fn hear(&mut self, qp: Qp, dial: Dial, connections: &mut Connections) {
-        let link = match dial.hear(&mut self.pools) {
-            Ok(None) => return drop(self.dials.insert(qp.0, dial)),
+    fn receive(&mut self, qp: Qp, active: ActiveConnect, connections: &mut Connections) {
+        let link = match active.receive(&mut self.pools) {
+            Ok(None) => return drop(self.active_connects.insert(qp.0, active)),
             Ok(Some(Answer::Accepted(peer, private_data))) => {
-                connections.insert(qp, Connection::new(dial.socket, dial.ring, peer));
-                return self.news.push_back(Link::Established { qp, private_data });
+                connections.insert(qp, Connection::new(active.socket, active.ring, peer));
+                return self
+                    .events
+                    .push_back(Link::Established { qp, private_data });
             }
             Ok(Some(Answer::Rejected(private_data))) => Link::Rejected { qp, private_data },
             Err(error) => Link::Failed { qp, error },
         };
-        self.reactor.forget(&dial.socket);
-        self.news.push_back(link);
+        self.reactor.forget(&active.socket);
+        self.events.push_back(link);
     }
 
     fn tick(&mut self, now: Instant) {
         self.reactor.acknowledge_tick();
         self.listener.tick(now, &mut self.reactor);
-        for (number, dial) in std::mem::take(&mut self.dials) {
-            self.call(Qp(number), dial);
+        for (number, active) in std::mem::take(&mut self.active_connects) {
+            self.try_connect(Qp(number), active);
         }
     }
 }

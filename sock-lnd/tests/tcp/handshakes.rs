@@ -8,23 +8,23 @@ use crate::rig::*;
 /// Answers the node's connections, and returns them in the order of their types.
 fn answer_all(rig: &mut Rig, count: usize) -> Vec<(u32, TcpStream)> {
     let answer = |_| {
-        let (mut socket, duty) = rig.pick_up();
-        let mirror = [0, CONTROL, BULK_OUT, BULK_IN][duty as usize];
+        let (mut socket, conn_type) = rig.accept_one();
+        let mirror = [0, CONTROL, BULK_OUT, BULK_IN][conn_type as usize];
         rig.answer(&mut socket, mirror, rig.node.id().pid());
-        (duty, socket)
+        (conn_type, socket)
     };
     let mut all: Vec<_> = (0..count).map(answer).collect();
-    all.sort_by_key(|(duty, _)| *duty);
+    all.sort_by_key(|(conn_type, _)| *conn_type);
     all
 }
 
 #[test]
-fn a_dialer_opens_each_type_and_sends_by_size() {
+fn the_active_side_opens_each_type_and_sends_by_size() {
     let mut rig = Rig::new(&[("conns_per_peer", 2)]);
     let puts = [rig.put(1, 927), rig.put(2, 928)];
     let mut all = answer_all(&mut rig, 5);
-    let duties: Vec<_> = all.iter().map(|(duty, _)| *duty).collect();
-    assert_eq!(duties, [CONTROL, BULK_IN, BULK_IN, BULK_OUT, BULK_OUT]);
+    let conn_types: Vec<_> = all.iter().map(|(conn_type, _)| *conn_type).collect();
+    assert_eq!(conn_types, [CONTROL, BULK_IN, BULK_IN, BULK_OUT, BULK_OUT]);
     assert_eq!(rig.expect_put(&mut all[0].1, 1, 927), 0);
     let has_bytes = |&index: &usize| all[index].1.peek(&mut [0]).is_ok();
     let bulk = rig.until(|_| [3, 4].into_iter().find(has_bytes));
@@ -38,18 +38,21 @@ fn try_again_is_tried_again_and_a_kernels_lower_limit_is_enough() {
     let mut rig = Rig::new(&[("conns_per_peer", 2)]);
     let (put, pid) = (rig.put(1, 5000), rig.node.id().pid());
     for _ in 0..3 {
-        let (mut socket, _) = rig.pick_up();
+        let (mut socket, _) = rig.accept_one();
         rig.answer(&mut socket, NONE, pid);
     }
     let mut kept = answer_all(&mut rig, 1);
     while kept.len() < 3 {
-        let (mut socket, duty) = rig.pick_up();
-        let is_new = kept.iter().all(|(known, _)| *known != duty);
-        let mirror = BULK_IN + BULK_OUT - duty;
+        let (mut socket, conn_type) = rig.accept_one();
+        let is_new = kept.iter().all(|(known, _)| *known != conn_type);
+        let mirror = BULK_IN + BULK_OUT - conn_type;
         rig.answer(&mut socket, if is_new { mirror } else { NONE }, pid);
-        kept.extend(is_new.then_some((duty, socket)));
+        kept.extend(is_new.then_some((conn_type, socket)));
     }
-    let (_, bulk) = kept.iter_mut().find(|(duty, _)| *duty == BULK_OUT).unwrap();
+    let (_, bulk) = kept
+        .iter_mut()
+        .find(|(conn_type, _)| *conn_type == BULK_OUT)
+        .unwrap();
     rig.expect_put(bulk, 1, 5000);
     rig.event(put).status.unwrap();
 }
@@ -58,7 +61,7 @@ fn try_again_is_tried_again_and_a_kernels_lower_limit_is_enough() {
 fn a_kernel_that_renames_us_gets_one_connection() {
     let mut rig = Rig::new(&[]);
     rig.put(1, 50_000);
-    let (mut socket, _) = rig.pick_up();
+    let (mut socket, _) = rig.accept_one();
     let port = socket.peer_addr().unwrap().port();
     rig.answer(&mut socket, CONTROL, 0x8000_0000 | u32::from(port));
     assert_eq!(rig.expect_put(&mut socket, 1, 50_000), 0);
@@ -69,7 +72,7 @@ fn a_kernel_that_renames_us_gets_one_connection() {
 fn each_way_of_not_connecting_says_that_nothing_was_sent() {
     let mut rig = Rig::new(&[("sock_timeout", 1)]);
     let put = rig.put(1, 8);
-    drop(rig.pick_up());
+    drop(rig.accept_one());
     assert_fails(
         rig.event(put),
         ErrorKind::Unreachable,
@@ -77,14 +80,17 @@ fn each_way_of_not_connecting_says_that_nothing_was_sent() {
     );
 
     let put = rig.put(1, 8);
-    let (mut socket, _) = rig.pick_up();
+    let (mut socket, _) = rig.accept_one();
     rig.write(&mut socket, b"SSH-2.0-other\r\n");
     assert_fails(rig.event(put), ErrorKind::Rejected, "\"SSH-\"");
 
     let put = rig.put(1, 8);
-    let (mut socket, _) = rig.pick_up();
+    let (mut socket, _) = rig.accept_one();
     let other = "U7-127.0.0.1@tcp".parse().unwrap();
-    rig.write(&mut socket, &hello(other, other.nid(), LIFE, CONTROL));
+    rig.write(
+        &mut socket,
+        &hello(other, other.nid(), INCARNATION, CONTROL),
+    );
     assert_fails(rig.event(put), ErrorKind::Unreachable, "there is U7-");
 
     let put = rig.put(1, 8);
@@ -100,21 +106,25 @@ fn each_way_of_not_connecting_says_that_nothing_was_sent() {
 fn a_listener_mirrors_the_type_and_answers_other_versions_with_its_own() {
     let mut rig = Rig::new(&[]);
     let (own, mut open) = (rig.node.id(), Vec::new());
-    for (duty, mirror) in [
+    for (conn_type, mirror) in [
         (0, 0),
         (CONTROL, CONTROL),
         (BULK_IN, BULK_OUT),
         (BULK_OUT, BULK_IN),
     ] {
-        let (socket, answer) = rig.dial_as(rig.kernel, LIFE, duty);
+        let (socket, answer) = rig.connect_as(rig.kernel, INCARNATION, conn_type);
         let mut expected = hello(own, own.nid(), u64_at(&answer, 32), mirror);
         expected[28..32].copy_from_slice(&12345u32.to_le_bytes());
-        expected[40..48].copy_from_slice(&LIFE.to_le_bytes());
+        expected[40..48].copy_from_slice(&INCARNATION.to_le_bytes());
         assert_eq!(answer, expected);
         open.push(socket);
     }
     for version in [2, 4] {
-        let mut words = [request(own.nid()), hello(rig.kernel, own.nid(), LIFE, 0)].concat();
+        let mut words = [
+            request(own.nid()),
+            hello(rig.kernel, own.nid(), INCARNATION, 0),
+        ]
+        .concat();
         words[20] = version;
         let mut socket = rig.connect();
         rig.write(&mut socket, &words);
@@ -133,7 +143,7 @@ fn a_listener_mirrors_the_type_and_answers_other_versions_with_its_own() {
 fn a_big_endian_kernel_with_bonded_addresses_is_understood() {
     let mut rig = Rig::new(&[]);
     let own = rig.node.id().nid();
-    let mut words = [request(own), hello(rig.kernel, own, LIFE, CONTROL)].concat();
+    let mut words = [request(own), hello(rig.kernel, own, INCARNATION, CONTROL)].concat();
     words[16 + 52] = 2;
     words.extend([1; 8]);
     words.extend(rig.put_frame(1, 100, 7));
@@ -155,10 +165,10 @@ fn a_big_endian_kernel_with_bonded_addresses_is_understood() {
 #[test]
 fn a_new_incarnation_closes_the_old_ones_connections() {
     let mut rig = Rig::new(&[]);
-    let mut old = rig.dial();
+    let mut old = rig.connect_all();
     let entry = Entry::for_put(PORTAL, 5).source(rig.kernel);
     let entry = rig.attach(entry.fail_with_source(), 8);
-    let (mut new, _) = rig.dial_as(rig.kernel, LIFE + 1, CONTROL);
+    let (mut new, _) = rig.connect_as(rig.kernel, INCARNATION + 1, CONTROL);
     assert_fails(rig.event(entry), ErrorKind::Disconnected, "has restarted");
     rig.expect_closed(&mut old.bulk_in);
     rig.deliver(&mut new, 1, 100);
@@ -166,9 +176,9 @@ fn a_new_incarnation_closes_the_old_ones_connections() {
 
 #[test]
 fn a_ulnet_peer_that_starts_over_has_lost_its_connections() {
-    let (mut rig, life) = (Rig::new(&[]), 0xa7 << 56);
-    let (mut old, _) = rig.dial_as(rig.kernel, life, CONTROL);
-    let (mut new, _) = rig.dial_as(rig.kernel, life, CONTROL);
+    let (mut rig, incarnation) = (Rig::new(&[]), 0xa7 << 56);
+    let (mut old, _) = rig.connect_as(rig.kernel, incarnation, CONTROL);
+    let (mut new, _) = rig.connect_as(rig.kernel, incarnation, CONTROL);
     rig.expect_closed(&mut old);
     rig.put(1, 8);
     rig.expect_put(&mut new, 1, 8);
@@ -178,8 +188,11 @@ fn a_ulnet_peer_that_starts_over_has_lost_its_connections() {
 fn the_higher_id_wins_a_race() {
     let mut rig = Rig::new(&[]);
     rig.put(1, 8);
-    let _ours = rig.pick_up();
-    assert_eq!(u32_at(&rig.dial_as(rig.kernel, LIFE, CONTROL).1, 48), NONE);
+    let _ours = rig.accept_one();
+    assert_eq!(
+        u32_at(&rig.connect_as(rig.kernel, INCARNATION, CONTROL).1, 48),
+        NONE
+    );
 
     let mut rig = Rig::new(&[]);
     let port = rig.listener.local_addr().unwrap().port();
@@ -187,14 +200,14 @@ fn the_higher_id_wins_a_race() {
     rig.listener.set_nonblocking(true).unwrap();
     rig.kernel = "127.0.0.4@tcp".parse().unwrap();
     rig.put(1, 8);
-    let _ours = rig.pick_up();
-    let (mut theirs, answer) = rig.dial_as(rig.kernel, LIFE, CONTROL);
+    let _ours = rig.accept_one();
+    let (mut theirs, answer) = rig.connect_as(rig.kernel, INCARNATION, CONTROL);
     assert_eq!(u32_at(&answer, 48), CONTROL);
     rig.expect_put(&mut theirs, 1, 8);
 }
 
 #[test]
-fn nodes_that_dial_each_other_at_once_lose_nothing() {
+fn nodes_that_connect_to_each_other_at_once_lose_nothing() {
     for _ in 0..20 {
         let mut nodes = [local().build().unwrap(), local().build().unwrap()];
         let ids = [nodes[1].id(), nodes[0].id()];
@@ -220,7 +233,10 @@ fn the_allow_list_binds_the_address_and_the_claim() {
         let pattern = format!("127.0.0.{allowed}@tcp").parse().unwrap();
         let mut rig = Rig::with(local().allow(pattern), &[]);
         let (id, own) = (format!("127.0.0.{claimed}@tcp"), rig.node.id().nid());
-        let words = [request(own), hello(id.parse().unwrap(), own, LIFE, CONTROL)];
+        let words = [
+            request(own),
+            hello(id.parse().unwrap(), own, INCARNATION, CONTROL),
+        ];
         let mut socket = rig.connect();
         rig.write(&mut socket, &words.concat());
         if is_welcome {
@@ -235,7 +251,7 @@ fn the_allow_list_binds_the_address_and_the_claim() {
 #[test]
 fn what_a_peer_sent_before_it_left_is_delivered() {
     let mut rig = Rig::new(&[]);
-    let mut trio = rig.dial();
+    let mut trio = rig.connect_all();
     let entry = rig.attach(Entry::for_put(PORTAL, 1), 100_000);
     drop(trio.control);
     rig.expect_closed(&mut trio.bulk_in);
@@ -247,7 +263,7 @@ fn what_a_peer_sent_before_it_left_is_delivered() {
 #[test]
 fn a_kernel_gets_no_offset() {
     let mut rig = Rig::new(&[]);
-    let _trio = rig.dial();
+    let _trio = rig.connect_all();
     let source = rig.node.buffer(8).unwrap();
     let put = rig
         .node

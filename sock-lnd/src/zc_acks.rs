@@ -8,7 +8,7 @@ use crate::wire::Cookies;
 
 /// One peer's, since a request may be answered on any of its connections.
 #[derive(Debug)]
-pub(crate) struct Receipts {
+pub(crate) struct ZcAcks {
     last_cookie: u64,
     /// Oldest first.
     awaited: VecDeque<Awaited>,
@@ -24,7 +24,7 @@ struct Awaited {
     deadline: Time,
 }
 
-impl Receipts {
+impl ZcAcks {
     /// With another `serial` each time, an ACK from earlier connections names no new message.
     pub(crate) fn new(serial: u32) -> Self {
         Self {

@@ -16,7 +16,7 @@ const OVERSIZE: usize = 8;
 const MAX_REGIONS: usize = crate::adopted::FIRST_INDEX as usize;
 
 #[derive(Debug)]
-pub(crate) struct Carved {
+pub(crate) struct RegionState {
     pub(crate) range: Range<usize>,
     /// Changes when the region's pages are released while it is pinned.
     pub(crate) serial: u64,
@@ -25,9 +25,9 @@ pub(crate) struct Carved {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Ledger {
+pub(crate) struct Allocator {
     /// Each starts where the last ends.
-    pub(crate) regions: Vec<Carved>,
+    pub(crate) regions: Vec<RegionState>,
     pub(crate) in_use: usize,
     /// Pinned regions that have ended, until the pool takes the count.
     pub(crate) endings: u64,
@@ -42,7 +42,7 @@ fn region_size(base: usize, need: usize) -> usize {
     spare.next_multiple_of(need)
 }
 
-impl Ledger {
+impl Allocator {
     /// Reserves `size` bytes, and returns their region and their start.
     pub(crate) fn take(&mut self, size: usize, limit: usize) -> Option<(u16, usize)> {
         let need = size.next_multiple_of(page_size());
@@ -107,7 +107,7 @@ impl Ledger {
     }
 
     /// Undoes the newest region, if it is empty.
-    pub(crate) fn uncarve(&mut self) -> bool {
+    pub(crate) fn remove_last_region(&mut self) -> bool {
         let newest = (self.regions).pop_if(|region| self.gaps.covers(&region.range));
         let Some(region) = newest else {
             return false;
@@ -121,7 +121,7 @@ impl Ledger {
         true
     }
 
-    pub(crate) fn carved(&self) -> usize {
+    pub(crate) fn regions_end(&self) -> usize {
         self.regions.last().map_or(0, |region| region.range.end)
     }
 
@@ -133,31 +133,31 @@ impl Ledger {
             && self.regions[self.region_at(gap.start)].range == gap
             && self.has_room(size, limit)
         {
-            self.carve(size);
+            self.add_region(size);
         }
     }
 
     fn grow(&mut self, need: usize, limit: usize) -> Option<()> {
         while !self.has_room(need, limit) {
-            self.uncarve().then_some(())?;
+            self.remove_last_region().then_some(())?;
         }
-        self.carve(region_size(self.carved(), need).min(limit - self.carved()));
+        self.add_region(region_size(self.regions_end(), need).min(limit - self.regions_end()));
         Some(())
     }
 
     fn has_room(&self, size: usize, limit: usize) -> bool {
-        size <= limit - self.carved() && self.regions.len() < MAX_REGIONS
+        size <= limit - self.regions_end() && self.regions.len() < MAX_REGIONS
     }
 
-    fn carve(&mut self, size: usize) {
-        let region = self.new_region(self.carved()..self.carved() + size);
+    fn add_region(&mut self, size: usize) {
+        let region = self.new_region(self.regions_end()..self.regions_end() + size);
         self.gaps.give(region.range.clone(), &region.range);
         self.regions.push(region);
     }
 
-    fn new_region(&mut self, range: Range<usize>) -> Carved {
+    fn new_region(&mut self, range: Range<usize>) -> RegionState {
         self.last_serial += 1;
-        Carved {
+        RegionState {
             range,
             serial: self.last_serial,
             is_pinned: false,

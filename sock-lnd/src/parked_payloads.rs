@@ -12,13 +12,13 @@ const MAX_BYTES: usize = 256 << 20;
 
 /// It outlives connections, because the senders have been told that these were sent.
 #[derive(Debug, Default)]
-pub(crate) struct Spool {
+pub(crate) struct ParkedPayloads {
     payloads: HashMap<u64, Vec<u8>>,
     /// Of those, and of the ones that are still arriving.
     bytes: usize,
 }
 
-impl Spool {
+impl ParkedPayloads {
     /// Room for a payload, which must come back to `keep` or `release`.
     pub(crate) fn reserve(&mut self, len: usize) -> Option<Vec<u8>> {
         (self.bytes + len <= MAX_BYTES).then(|| {

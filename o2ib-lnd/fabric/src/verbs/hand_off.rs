@@ -3,16 +3,16 @@
 use super::Verbs;
 use super::cm::{Channel, Id};
 use super::library::Api;
-use crate::{FabricError, Referral, RequestId};
+use crate::{FabricError, HandOff, RequestId};
 
 /// A request between two fabrics. Its channel keeps its events, and lets the listener close first.
-struct Parcel {
+struct MovedRequest {
     id: Id,
     _channel: Channel,
 }
 
 impl Verbs {
-    pub(super) fn refer_request(&mut self, request: RequestId) -> Result<Referral, FabricError> {
+    pub(super) fn hand_off_request(&mut self, request: RequestId) -> Result<HandOff, FabricError> {
         let number = request.0 as u32;
         let id = self
             .requests
@@ -21,18 +21,18 @@ impl Verbs {
         let channel = Channel::open(Api::get()?)
             .and_then(|channel| id.migrate(&channel).map(|()| channel))
             .map_err(FabricError::system("pass a request to its worker"))?;
-        Ok(Referral(Box::new(Parcel {
+        Ok(HandOff(Box::new(MovedRequest {
             id: self.requests.remove(&number).expect("it was just seen"),
             _channel: channel,
         })))
     }
 
-    pub(super) fn admit_referred(&mut self, referral: Referral) -> Option<RequestId> {
-        let parcel = referral.0.downcast::<Parcel>().ok()?;
-        if let Err(error) = parcel.id.migrate(&self.channel) {
+    pub(super) fn take_handed_off(&mut self, hand_off: HandOff) -> Option<RequestId> {
+        let moved = hand_off.0.downcast::<MovedRequest>().ok()?;
+        if let Err(error) = moved.id.migrate(&self.channel) {
             tracing::warn!(%error, "cannot take a request from the listener");
             return None;
         }
-        self.enter_request(parcel.id)
+        self.enter_request(moved.id)
     }
 }

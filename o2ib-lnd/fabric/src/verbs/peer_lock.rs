@@ -5,12 +5,12 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-use super::census;
-use crate::Claim;
+use super::bound_ports;
+use crate::PeerLock;
 
-/// A host that forbids looking is taken to have no rival: refusing would cut it off for good.
-pub fn take(own: Ipv4Addr, peer: SocketAddrV4) -> Option<Claim> {
-    match census::is_bound(SocketAddrV4::new(own, peer.port())) {
+/// Where netlink is forbidden the port is taken to be free: refusing would cut the host off for good.
+pub fn take(own: Ipv4Addr, peer: SocketAddrV4) -> Option<PeerLock> {
+    match bound_ports::is_bound(SocketAddrV4::new(own, peer.port())) {
         Ok(true) => return None,
         Ok(false) => {}
         Err(error) => tracing::debug!(%error, "cannot list this host's rdma_cm ports"),
@@ -19,7 +19,7 @@ pub fn take(own: Ipv4Addr, peer: SocketAddrV4) -> Option<Claim> {
     let name = SocketAddr::from_abstract_name(format!("ulnet/claim/{own}/{peer}"));
     match name.and_then(|name| UnixDatagram::bind_addr(&name)) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => None,
-        bound => Some(Claim {
+        bound => Some(PeerLock {
             _name: bound.ok().map(Into::into),
         }),
     }
@@ -30,7 +30,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_claim_on_each_peer_lasts_until_it_is_dropped() {
+    fn one_lock_on_each_peer_lasts_until_it_is_dropped() {
         let own = Ipv4Addr::from_bits(127 << 24 | std::process::id());
         let peer = |last| SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, last), 987);
         let first = take(own, peer(1)).unwrap();

@@ -8,7 +8,7 @@ use crate::rig::*;
 #[test]
 fn every_request_is_acknowledged_once_even_for_a_dropped_message() {
     let mut rig = Rig::new(&[]);
-    let mut trio = rig.dial();
+    let mut trio = rig.connect_all();
     let whole = rig.attach(Entry::for_put(PORTAL, 1), 20_000);
     let cut = rig.attach(Entry::for_put(PORTAL, 2).truncate(), 50_001);
     let messages = [
@@ -41,7 +41,7 @@ fn with_two_ways(settings: &[(&str, i64)]) -> (Rig, Trio) {
     rig.node
         .add_peer(primary, &[primary, second], true)
         .unwrap();
-    let trio = rig.dial();
+    let trio = rig.connect_all();
     (rig, trio)
 }
 
@@ -83,7 +83,7 @@ fn a_missing_ack_closes_the_connections() {
 #[test]
 fn a_silent_peer_gets_a_keepalive_where_no_payload_can_delay_it() {
     let mut rig = Rig::new(&[("keepalive", 1)]);
-    let mut trio = rig.dial();
+    let mut trio = rig.connect_all();
     assert_eq!(rig.read(&mut trio.bulk_out, 24), frame(0xc0, 0, 1));
     rig.write(
         &mut trio.bulk_in,
@@ -96,7 +96,7 @@ fn a_silent_peer_gets_a_keepalive_where_no_payload_can_delay_it() {
 fn the_rest_of_a_payload_whose_entry_has_ended_is_discarded_and_acknowledged() {
     const LEN: usize = 200_000;
     let mut rig = Rig::new(&[]);
-    let mut trio = rig.dial();
+    let mut trio = rig.connect_all();
     let entry = rig.attach(Entry::for_put(PORTAL, 1), LEN);
     let frame = rig.put_frame(1, LEN, 2);
     let (begun, rest) = frame.split_at(96 + LEN / 2);

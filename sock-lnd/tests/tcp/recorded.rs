@@ -1,7 +1,7 @@
 //! The codecs against a recording of two Lustre 2.17.0 kernels.
 
 use ulnet_core::header::Header;
-use ulnet_sock::wire::{Duty, Frame, HEAD_BYTES, Hello, Order, Parsed, Request};
+use ulnet_sock::wire::{ConnectionType, Frame, HEAD_BYTES, Hello, Order, Parsed, Request};
 use ulnet_testkit::capture::tcp_streams;
 
 fn hello(bytes: &[u8]) -> Hello {
@@ -34,17 +34,20 @@ fn frames(mut bytes: &[u8], source: &Hello) -> Vec<u32> {
 #[test]
 fn what_two_kernels_said_is_read_and_written_alike() {
     let mut large = Vec::new();
-    for [dialer, listener] in tcp_streams() {
-        let (asked, answer) = (hello(&dialer[16..]), hello(&listener));
+    for [active, listener] in tcp_streams() {
+        let (asked, answer) = (hello(&active[16..]), hello(&listener));
         let request = Request(answer.source.nid());
-        assert_eq!(Request::parse(&dialer).unwrap(), Parsed::Whole(request));
-        assert_eq!(request.encode(), dialer[..16]);
-        assert_eq!(answer.duty, asked.duty.map(Duty::mirror));
-        for (bytes, hello) in [(&dialer[16 + 56..], asked), (&listener[56..], answer)] {
+        assert_eq!(Request::parse(&active).unwrap(), Parsed::Whole(request));
+        assert_eq!(request.encode(), active[..16]);
+        assert_eq!(
+            answer.conn_type,
+            asked.conn_type.map(ConnectionType::mirror)
+        );
+        for (bytes, hello) in [(&active[16 + 56..], asked), (&listener[56..], answer)] {
             let lens = frames(bytes, &hello);
-            match hello.duty.unwrap() {
-                Duty::Control => assert!(lens.contains(&160)),
-                Duty::BulkOut => large.extend(lens),
+            match hello.conn_type.unwrap() {
+                ConnectionType::Control => assert!(lens.contains(&160)),
+                ConnectionType::BulkOut => large.extend(lens),
                 _ => assert_eq!(lens, []),
             }
         }

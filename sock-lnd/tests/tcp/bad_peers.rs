@@ -13,7 +13,7 @@ use crate::rig::*;
 fn a_bad_handshake_is_closed() {
     let mut rig = Rig::new(&[("accept_timeout", 1000)]);
     let own = rig.node.id().nid();
-    let good = [request(own), hello(rig.kernel, own, LIFE, CONTROL)].concat();
+    let good = [request(own), hello(rig.kernel, own, INCARNATION, CONTROL)].concat();
     // A magic, the NID wanted, a magic, the source's net, the type and the address count.
     for offset in [0, 8, 16, 28, 64, 68] {
         let (mut socket, mut words) = (rig.connect(), good.clone());
@@ -42,7 +42,7 @@ fn a_bad_frame_closes_all_of_its_peers_connections() {
         (frame(0xc0, 0, 2), "unknown cookie"),
         (frame(0xc0, 2, u64::MAX), "unknown cookie"),
     ] {
-        let mut trio = rig.dial();
+        let mut trio = rig.connect_all();
         let entry = Entry::for_put(PORTAL, 5).source(rig.kernel);
         let entry = rig.attach(entry.fail_with_source(), 8);
         rig.write(&mut trio.control, &bytes);
@@ -65,7 +65,7 @@ fn random_damage_never_stops_the_node() {
     ]
     .concat();
     for round in 0..300 {
-        let (mut socket, _) = rig.dial_as(rig.kernel, LIFE + round, CONTROL);
+        let (mut socket, _) = rig.connect_as(rig.kernel, INCARNATION + round, CONTROL);
         let mut bytes = good.clone();
         for dice in pattern::data(round, 6).chunks(3) {
             bytes[usize::from(dice[0]) * 2 + usize::from(dice[1] & 1)] ^= dice[2] << (round % 2);
@@ -74,7 +74,7 @@ fn random_damage_never_stops_the_node() {
         socket.shutdown(std::net::Shutdown::Write).unwrap();
         rig.expect_closed(&mut socket);
     }
-    let mut trio = rig.dial();
+    let mut trio = rig.connect_all();
     rig.deliver(&mut trio.control, u64::MAX, 100);
 }
 
@@ -82,8 +82,8 @@ fn random_damage_never_stops_the_node() {
 fn trickling_does_not_extend_a_deadline() {
     let mut rig = Rig::new(&[("accept_timeout", 1), ("sock_timeout", 1)]);
     let (own, started) = (rig.node.id().nid(), Instant::now());
-    let slow_hello = [request(own), hello(rig.kernel, own, LIFE, CONTROL)].concat();
-    let (mut socket, _) = rig.dial_as(rig.kernel, LIFE, CONTROL);
+    let slow_hello = [request(own), hello(rig.kernel, own, INCARNATION, CONTROL)].concat();
+    let (mut socket, _) = rig.connect_as(rig.kernel, INCARNATION, CONTROL);
     let entry = rig.attach(Entry::for_put(PORTAL, 1), 50_000);
     let slow_frame = rig.put_frame(1, 50_000, 0);
     rig.write(&mut socket, &slow_frame[..200]);
@@ -123,7 +123,7 @@ fn a_thousand_bad_peers_do_not_starve_a_good_one() {
         rig.events.extend(rig.node.poll());
         crowd.push(socket);
     }
-    let mut trio = rig.dial();
+    let mut trio = rig.connect_all();
     rig.deliver(&mut trio.bulk_out, 1, MAX_PAYLOAD);
     rig.until(|_| {
         crowd.retain_mut(|socket| !is_closed(socket));
@@ -146,7 +146,7 @@ fn a_flood_of_silent_connections_pushes_out_only_its_own() {
     rig.until(|rig| (rig.node.stats().connections_rejected >= 45).then_some(()));
 
     rig.kernel = "127.0.0.2@tcp".parse().unwrap();
-    let words = [request(own), hello(rig.kernel, own, LIFE, CONTROL)];
+    let words = [request(own), hello(rig.kernel, own, INCARNATION, CONTROL)];
     rig.write(&mut slow, &words.concat());
     rig.read(&mut slow, 56);
     rig.deliver(&mut slow, 1, 8);
@@ -155,7 +155,7 @@ fn a_flood_of_silent_connections_pushes_out_only_its_own() {
 #[test]
 fn a_peer_that_reads_nothing_times_out_and_what_never_left_says_so() {
     let mut rig = Rig::new(&[("sock_timeout", 1), ("tx_buffer_size", 8192)]);
-    let _trio = rig.dial();
+    let _trio = rig.connect_all();
     let [begun, queued] = [1, 2].map(|transfer| rig.put(transfer, MAX_PAYLOAD));
     assert_fails(rig.event(begun), ErrorKind::TimedOut, "127.0.0.1@tcp");
     assert_fails(
@@ -168,7 +168,7 @@ fn a_peer_that_reads_nothing_times_out_and_what_never_left_says_so() {
 #[test]
 fn a_cancel_spares_a_frame_that_has_begun_and_its_deadline_does_not() {
     let mut rig = Rig::new(&[("tx_buffer_size", 8192)]);
-    let mut trio = rig.dial();
+    let mut trio = rig.connect_all();
     let [begun, queued, last] = [1, 2, 3].map(|transfer| rig.put(transfer, MAX_PAYLOAD));
     assert!(rig.node.unlink(begun) && rig.node.unlink(queued));
     assert_fails(rig.event(queued), ErrorKind::Cancelled, "cancelled");
@@ -186,7 +186,7 @@ fn a_cancel_spares_a_frame_that_has_begun_and_its_deadline_does_not() {
 #[test]
 fn time_without_polling_is_not_held_against_a_peer() {
     let mut rig = Rig::new(&[("sock_timeout", 2)]);
-    let mut trio = rig.dial();
+    let mut trio = rig.connect_all();
     let entry = rig.attach(Entry::for_put(PORTAL, 1), MAX_PAYLOAD);
     let bytes = rig.put_frame(1, MAX_PAYLOAD, 0);
     rig.write(&mut trio.bulk_out, &bytes[..1000]);

@@ -7,7 +7,7 @@ use crate::rig::*;
 fn lazy(settings: &[(&str, i64)]) -> (Rig, Trio) {
     let mut rig = Rig::new(settings);
     rig.node.set_lazy(PORTAL, true).unwrap();
-    let trio = rig.dial();
+    let trio = rig.connect_all();
     (rig, trio)
 }
 
@@ -75,7 +75,7 @@ fn one_peer_parks_only_its_share_over_all_its_connections() {
         let bytes = rig.put_frame(1, len, 0).repeat(each);
         let mut sockets = Vec::new();
         for _ in 0..17 {
-            let (mut socket, _) = rig.dial_as(rig.kernel, LIFE, BULK_OUT);
+            let (mut socket, _) = rig.connect_as(rig.kernel, INCARNATION, BULK_OUT);
             rig.write(&mut socket, &bytes);
             rig.deliver(&mut socket, 2, 8);
             sockets.push(socket);
@@ -85,7 +85,7 @@ fn one_peer_parks_only_its_share_over_all_its_connections() {
         assert_eq!((stats.parked, stats.messages_dropped), (share, dropped));
 
         rig.kernel = "127.0.0.2@tcp".parse().unwrap();
-        let mut other = rig.dial();
+        let mut other = rig.connect_all();
         rig.write(&mut other.bulk_out, &rig.put_frame(3, len, 0));
         until_parked(&mut rig, share + 1);
         let entry = rig.attach(Entry::for_put(PORTAL, 3), len);
@@ -98,12 +98,12 @@ fn a_share_that_another_connection_frees_saves_a_waiting_put() {
     let (mut rig, _trio) = lazy(&[("park_timeout", 1)]);
     let mut sockets = Vec::new();
     for _ in 0..16 {
-        let (mut socket, _) = rig.dial_as(rig.kernel, LIFE, BULK_OUT);
+        let (mut socket, _) = rig.connect_as(rig.kernel, INCARNATION, BULK_OUT);
         rig.write(&mut socket, &rig.put_frame(1, MAX_PAYLOAD, 0).repeat(4));
         rig.deliver(&mut socket, 2, 8);
         sockets.push(socket);
     }
-    let (mut last, _) = rig.dial_as(rig.kernel, LIFE, BULK_OUT);
+    let (mut last, _) = rig.connect_as(rig.kernel, INCARNATION, BULK_OUT);
     rig.write(&mut last, &rig.put_frame(3, 8, 0));
     until_parked(&mut rig, 65);
     let early = rig.attach(Entry::for_put(PORTAL, 1), MAX_PAYLOAD);

@@ -1,0 +1,148 @@
+//! Answers connection requests (Lustre: `kiblnd_passive_connect`).
+
+use std::net::Ipv4Addr;
+
+use ulnet_core::{ConnectionRequest, Counted, Level, LndContext, PeerId, Topic, incarnation};
+use ulnet_fabric::{Fabric, HandOff, Qp, RequestId};
+
+use super::O2ib;
+use super::establish::Side;
+use crate::handshake::{self, Refusal, Requester};
+use crate::wire::{self, Body, Frame, Reason, Reject, VERSION, compact};
+
+/// Releases rank NIDs differently, so both sides may think they win. After this many, we yield.
+const MAX_RACES: u32 = 20;
+/// Twice the most that `conns_per_peer` makes when both sides connect at once.
+const MAX_CONNECTIONS_PER_PEER: usize = 256;
+
+/// Where a connection request came from, and what it says.
+pub(super) struct Incoming {
+    pub(super) from: Ipv4Addr,
+    pub(super) privileged: bool,
+    pub(super) private_data: Vec<u8>,
+}
+
+impl<F: Fabric> O2ib<F> {
+    pub(super) fn requested(
+        &mut self,
+        core: &mut LndContext,
+        request: RequestId,
+        incoming: Incoming,
+    ) {
+        let (from, private_data) = (incoming.from, &incoming.private_data[..]);
+        // Only the worker that owns the sender can check it. A request that names none is ours.
+        let envelope = Frame::decode(private_data.into()).map(|frame| frame.envelope);
+        let sender = envelope.map(|sent| incarnation::owner(sent.source, sent.source_incarnation));
+        if let Some(worker) = sender.ok().and_then(|id| core.other_owner(id)) {
+            match self.io.fabric.hand_off(request) {
+                Ok(moved) => core.hand_off_connection(self.ni, worker, Box::new((moved, incoming))),
+                Err(cause) => {
+                    tracing::debug!("rejected a connection from {from}: {cause}");
+                    core.count(Counted::Rejection);
+                    self.io.fabric.reject(request, &[]);
+                }
+            }
+            return;
+        }
+        let limits = handshake::limits(self.io.tunables.peer_credits);
+        let checked = if incoming.privileged || !self.io.tunables.requires_privileged_port {
+            handshake::check_request(&self.identity, limits, from, private_data)
+        } else {
+            Err(Refusal::new(
+                Reason::FATAL,
+                "its port is above 1023, and require_privileged_port is 1",
+            ))
+        };
+        let Err(refusal) =
+            checked.and_then(|requester| self.accept(core, request, from, &requester))
+        else {
+            return;
+        };
+        let reject = Reject {
+            version: VERSION,
+            reason: refusal.reason,
+            incarnation: self.identity.incarnation,
+            limits,
+        };
+        self.io.fabric.reject(request, &reject.encode());
+        core.count(Counted::Rejection);
+        if refusal.malformed {
+            core.count(Counted::Malformed);
+        }
+        let why = refusal.why;
+        match refusal.reason {
+            Reason::RACE | Reason::STALE | Reason::DEPTH | Reason::FRAGS => {
+                let text = format_args!("asked {from} to connect again: {why}");
+                core.log(Level::Debug, Topic::Rejection, None, text);
+            }
+            _ => {
+                let text = format_args!("rejected a connection from {from}: {why}");
+                core.log(Level::Warn, Topic::Rejection, None, text);
+            }
+        }
+    }
+
+    pub(super) fn take_hand_off(&mut self, core: &mut LndContext, request: ConnectionRequest) {
+        if let Ok(parts) = request.downcast::<(HandOff, Incoming)>()
+            && let Some(request) = self.io.fabric.take_hand_off(parts.0)
+        {
+            self.requested(core, request, parts.1);
+        }
+    }
+
+    fn accept(
+        &mut self,
+        core: &mut LndContext,
+        request: RequestId,
+        from: Ipv4Addr,
+        requester: &Requester,
+    ) -> Result<(), Refusal> {
+        let known = core.find_peer(self.ni, requester.id);
+        if let Some(peer) = known.filter(|peer| self.peers.get(peer.0).is_some()) {
+            self.check_history(core, peer, requester)?;
+        }
+        let &Requester {
+            id,
+            envelope,
+            params,
+        } = requester;
+        let io = &mut self.io;
+        let offer = compact::OFFER * u8::from(io.tunables.allows_compact(&envelope));
+        wire::encode(&envelope, offer, &Body::ConnAck(params), &mut io.scratch);
+        let queues = io.tunables.queues(params.depth);
+        let refusal = |why| Refusal::new(Reason::NO_RESOURCES, why);
+        let qp = self.connector.accept(core, from, refusal, || {
+            let qp = io.fabric.accept(request, &queues, &io.scratch);
+            Ok(qp.map_err(|cause| refusal(cause.to_string()))?.0)
+        })?;
+        let peer = self.hold_peer(core, id);
+        self.connector.begin_attempts(peer, 1);
+        self.await_handshake(core, Qp(qp), peer, envelope, Side::Passive(params));
+        Ok(())
+    }
+
+    fn check_history(
+        &mut self,
+        core: &mut LndContext,
+        peer: PeerId,
+        requester: &Requester,
+    ) -> Result<(), Refusal> {
+        if self.close_stale(core, peer, requester.envelope.target_incarnation) {
+            return Err(Refusal::new(Reason::STALE, "it has restarted"));
+        }
+        let peer_ni = &mut self.peers[peer.0];
+        let attempts = self.connector.attempts(peer) as usize;
+        if peer_ni.connections.len() + attempts >= MAX_CONNECTIONS_PER_PEER {
+            let why = format_args!("it has {MAX_CONNECTIONS_PER_PEER} connections already");
+            return Err(Refusal::new(Reason::NO_RESOURCES, why));
+        }
+        let mut handshakes = self.handshakes.iter();
+        let connecting =
+            handshakes.any(|(_, h)| h.peer == peer && matches!(h.side, Side::Active(_)));
+        if connecting && requester.id < self.identity.id && peer_ni.races < MAX_RACES {
+            peer_ni.races += 1;
+            return Err(Refusal::new(Reason::RACE, "we are connecting to it"));
+        }
+        Ok(())
+    }
+}
