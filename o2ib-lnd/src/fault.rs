@@ -2,7 +2,7 @@
 
 use std::io;
 
-use ulnet_core::{Error, ErrorKind, Malformed, Nid, ProcessId, Stage, error};
+use ulnet_core::{Error, ErrorKind, Level, Malformed, Nid, ProcessId, Stage, error};
 use ulnet_fabric::{ConnectStep, FabricError};
 
 use crate::fragments::{Complaint, Release};
@@ -48,12 +48,12 @@ impl Fault {
         }
     }
 
-    /// An orderly disconnect or a cancel, which deserves no warning.
-    pub(crate) fn is_routine(&self) -> bool {
+    /// An orderly disconnect or a cancel deserves no warning.
+    pub(crate) fn level(&self) -> Level {
         match self {
-            Self::Malformed(_) => false,
-            Self::Fabric(cause) => matches!(**cause, FabricError::Disconnected),
-            Self::Decided(cause) => cause.kind() == ErrorKind::Cancelled,
+            Self::Fabric(cause) if matches!(**cause, FabricError::Disconnected) => Level::Debug,
+            Self::Decided(cause) if cause.kind() == ErrorKind::Cancelled => Level::Debug,
+            _ => Level::Warn,
         }
     }
 

@@ -87,10 +87,8 @@ pub(crate) fn check_request(
     let id = incarnation::owner(asked.source, asked.source_incarnation);
     check_names(own, id, asked.target, from).map_err(|why| Refusal::new(Reason::FATAL, why))?;
     if ![0, own.incarnation].contains(&asked.target_incarnation) {
-        return Err(Refusal::new(
-            Reason::STALE,
-            "it knew our earlier incarnation",
-        ));
+        let why = "it knew our earlier incarnation";
+        return Err(Refusal::new(Reason::STALE, why));
     }
     let reason = if params.message_bytes > MESSAGE_BYTES || params.depth < MIN_DEPTH {
         Reason::FATAL

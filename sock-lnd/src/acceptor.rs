@@ -118,7 +118,7 @@ impl Acceptor {
 impl PassiveConnect {
     /// Reads no byte past the hello. `None` means that more is to come.
     fn read_hello(&mut self, io: &Io) -> Result<Option<Hello>, Refusal> {
-        let own = io.own.nid();
+        let own = io.identity.id.nid();
         loop {
             let missing = match Request::parse(&self.received)? {
                 Parsed::Needs(missing) => missing,

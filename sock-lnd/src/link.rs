@@ -96,14 +96,10 @@ impl Link {
     /// Where to listen. The routing table sends all of a subnet's traffic through one device, so
     /// an interface that shares its subnet with another device names its own.
     pub(crate) fn origin(&self) -> Origin<'_> {
-        let shares_subnet_with = |own: &Assignment, other: &Assignment| {
+        let overlaps = |own: &Assignment, other: &Assignment| {
             other.device != own.device && own.is_beside(other.address)
         };
-        let shares = |own: &&Assignment| {
-            self.assignments
-                .iter()
-                .any(|other| shares_subnet_with(own, other))
-        };
+        let shares = |own: &&Assignment| self.assignments.iter().any(|other| overlaps(own, other));
         let own = self.find(self.address).filter(|_| self.may_pin);
         Origin {
             address: self.address,

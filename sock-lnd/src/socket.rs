@@ -129,7 +129,7 @@ impl Socket {
         net::recv(&self.0, buffer, RecvFlags::empty()).map(|(len, _)| len)
     }
 
-    /// Adds up to `len` bytes to `bytes`, and returns how many: 0 at the end of the stream.
+    /// Adds up to `len` bytes to the vector, and returns how many: 0 at the end of the stream.
     pub(crate) fn receive_more(&self, bytes: &mut Vec<u8>, len: usize) -> Result<usize> {
         let start = bytes.len();
         bytes.resize(start + len, 0);
@@ -138,7 +138,7 @@ impl Socket {
         received
     }
 
-    /// Sends a last word and closes. Unread bytes would make that a reset, which may overtake it.
+    /// Sends `answer` and closes. Unread bytes would make that a reset, which may overtake it.
     pub(crate) fn close_after(self, answer: &[u8]) {
         let _ = self.receive(&mut [0; 256]);
         let _ = self.send(answer);

@@ -108,24 +108,21 @@ impl Adopted {
     }
 
     pub(crate) fn regions(&self) -> impl Iterator<Item = Region> {
-        self.slots
-            .iter()
-            .flatten()
-            .map(|adopted_region| adopted_region.region)
+        self.slots.iter().flatten().map(|one| one.region)
     }
 
     /// Counts `len` more bytes that must be given back.
     pub(crate) fn hold(&mut self, index: u32, len: usize) {
-        let adopted_region = self.slots[(index - FIRST_INDEX) as usize].as_mut();
-        adopted_region.expect("a buffer keeps its region").held += len;
+        let one = self.slots[(index - FIRST_INDEX) as usize].as_mut();
+        one.expect("a buffer keeps its region").held += len;
     }
 
     /// Takes back `len` bytes, and returns the owner if they were the last.
     pub(crate) fn give(&mut self, index: u32, len: usize) -> Option<Owner> {
         let slot = (index - FIRST_INDEX) as usize;
-        let ended = self.slots[slot].take_if(|adopted_region| {
-            adopted_region.held -= len;
-            adopted_region.held == 0
+        let ended = self.slots[slot].take_if(|one| {
+            one.held -= len;
+            one.held == 0
         })?;
         self.vacant.push(slot);
         Some(ended.owner)

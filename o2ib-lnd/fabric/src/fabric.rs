@@ -26,8 +26,7 @@ pub struct RequestId(pub u64);
 #[derive(Debug)]
 pub struct HandOff(pub(crate) Box<dyn Any + Send>);
 
-/// A work request's sequence number in its send queue. Later work has a greater one,
-/// and work completes in order.
+/// A work request's sequence number in its send queue. Work completes in that order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SendSeq(pub u64);
 
@@ -60,8 +59,7 @@ pub struct Exposure {
     pub(crate) slot: u32,
 }
 
-/// Keeps the other processes of an address from [locking](Fabric::lock_peer) a peer, until it is
-/// dropped.
+/// Keeps the other processes of an address from [locking](Fabric::lock_peer) a peer until dropped.
 #[derive(Debug, Default)]
 pub struct PeerLock {
     pub(crate) _name: Option<OwnedFd>,

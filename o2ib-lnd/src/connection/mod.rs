@@ -3,7 +3,6 @@
 //! Every LNet message given to a connection is in exactly one of `requests`, `posted` and
 //! `transfers` until it is finished, also when a method fails midway. So closing loses none.
 
-mod audit;
 mod cancel;
 mod end;
 mod framing;
@@ -18,16 +17,17 @@ mod write;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use ulnet_core::{Error, LndContext, MessageId, PeerId, Time};
+use ulnet_core::{Error, LndContext, MessageId, PeerId, ProcessId, Time};
 use ulnet_fabric::{Fabric, Qp, SendSeq};
 use ulnet_memory::{Key, Slab, Span};
 
 pub(crate) use self::cancel::Cancelled;
 pub(crate) use self::framing::{Compactness, Framing};
-use self::transfer::Transfer;
+use self::stalls::Stalls;
+use self::transfer::{State, Transfer};
 use crate::credits::Credits;
 use crate::fragments::FragmentCounts;
-use crate::mapping::{Lease, MappingPools, Need, Otherwise, Shares, Spares};
+use crate::mapping::{Lease, MappingPools, Need, Otherwise, Shares, SpareLists};
 use crate::tunables::Tunables;
 use crate::wire::{Completion, Fragment, Params};
 use crate::{fabric_error, incarnation};
@@ -46,8 +46,8 @@ pub(crate) struct Io<F> {
     pub(crate) next_deadline: Time,
     pub(crate) pools: MappingPools,
     next_sweep: Time,
-    spare_spans: Spares<Span>,
-    spare_fragments: Spares<Fragment>,
+    spare_spans: SpareLists<Span>,
+    spare_fragments: SpareLists<Fragment>,
 }
 
 impl<F> Io<F> {
@@ -61,8 +61,8 @@ impl<F> Io<F> {
             next_deadline: Time::NEVER,
             pools,
             next_sweep: Time::NEVER,
-            spare_spans: Spares::new(),
-            spare_fragments: Spares::new(),
+            spare_spans: SpareLists::new(),
+            spare_fragments: SpareLists::new(),
         }
     }
 
@@ -136,7 +136,7 @@ pub(crate) struct Connection {
     /// When a message that needs a credit last had one.
     last_request: Time,
     keepalive_due: bool,
-    counted: stalls::Counted,
+    stalls: Stalls,
     pub(crate) shares: Shares,
     pub(crate) counts: Box<FragmentCounts>,
 }
@@ -191,7 +191,7 @@ impl Connection {
             last_send: now,
             last_request: now,
             keepalive_due: false,
-            counted: Default::default(),
+            stalls: Stalls::default(),
             shares: Shares::new(qp, serial),
             counts: Box::default(),
         }
@@ -227,5 +227,28 @@ impl Connection {
 
     pub(crate) fn is_drained(&self) -> bool {
         !self.has_queued_work() && self.posted.is_empty()
+    }
+
+    /// Recounts the credits from the transfers.
+    pub(crate) fn audit(&self, peer: ProcessId) {
+        let count = |test: fn(&State) -> bool| {
+            let transfers = self.transfers.iter();
+            transfers.filter(|(_, one)| test(&one.state)).count() as u16
+        };
+        let asking = count(|state| matches!(state, State::Offered) || state.awaits_done(true));
+        assert_eq!(
+            self.credits.reserved + asking,
+            self.params.depth,
+            "receives reserved for the answers of {peer}"
+        );
+        let answering = count(|state| {
+            matches!(state, State::Parked { .. } | State::Accepted { .. })
+                || state.awaits_done(false)
+        });
+        // The rest are eager messages that the core has parked.
+        assert!(
+            self.credits.owed + answering <= self.credits.taken,
+            "{peer} is owed a credit that it has not spent"
+        );
     }
 }

@@ -294,7 +294,7 @@ impl Connection {
         let transfer = self.transfers.get(key);
         let transfer = transfer.filter(|transfer| transfer.state.awaits_done(is_get));
         let transfer = transfer.ok_or_else(|| unknown_cookie(key))?;
-        let done = self.judge_done(io, core, transfer, completion.status, is_get)?;
+        let done = self.check_done(io, core, transfer, completion.status, is_get)?;
         let asks_again = matches!(done, Done::Again);
         if is_get {
             self.credits.answer_arrived();
@@ -325,7 +325,7 @@ impl Connection {
         Ok(())
     }
 
-    fn judge_done<F: Fabric>(
+    fn check_done<F: Fabric>(
         &self,
         io: &mut Io<F>,
         core: &LndContext,

@@ -80,11 +80,11 @@ impl Connection {
             let form = self.form(core, message);
             let requests = if form == Form::GetReq { 2 } else { 1 };
             if !self.credits.can_request(form != Form::Immediate) {
-                self.stall(core, Stall::FlowCredit, message.0.0);
+                (self.stalls).note(core, self.peer, Stall::FlowCredit, message.0.0);
                 break;
             }
             if !io.fabric.room(self.qp, requests) {
-                self.stall(core, Stall::SendQueue, message.0.0);
+                (self.stalls).note(core, self.peer, Stall::SendQueue, message.0.0);
                 break;
             }
             self.last_request = core.now();

@@ -22,7 +22,11 @@ impl Connection {
         loop {
             while let Some(&step) = self.steps.front() {
                 if !self.take_step(io, core, step)? {
-                    self.stall_step(core, step);
+                    let waiter = match step {
+                        Step::Answer(_, completion) => completion.cookie,
+                        Step::Write(key) | Step::Revoke(key) => key.0,
+                    };
+                    (self.stalls).note(core, self.peer, Stall::SendQueue, waiter);
                     return Ok(false);
                 }
                 self.steps.pop_front();
@@ -37,11 +41,11 @@ impl Connection {
                 return Ok(true);
             };
             if !io.fabric.room(self.qp, 2) {
-                self.stall(core, Stall::SendQueue, key.0);
+                (self.stalls).note(core, self.peer, Stall::SendQueue, key.0);
                 return Ok(false);
             }
             if !self.advertise(io, core, key)? {
-                self.stall(core, io.pools.shortage(), key.0);
+                (self.stalls).note(core, self.peer, io.pools.shortage(), key.0);
                 return Ok(true);
             }
             self.accepted.pop_front();
@@ -134,7 +138,7 @@ impl Connection {
         let need = Need::SourceBounce(writes.len);
         match io.lease(core, &mut self.shares, need, Otherwise::Wait) {
             Ok(None) => {
-                self.stall(core, Stall::Bounce, key.0);
+                (self.stalls).note(core, self.peer, Stall::Bounce, key.0);
                 return false;
             }
             Ok(Some(lease)) => {

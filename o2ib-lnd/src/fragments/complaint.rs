@@ -1,9 +1,9 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use ulnet_core::{Error, Nid};
+use ulnet_core::{Error, Nid, invalid};
 
-use super::{Progress, Release, Rule, invalid};
+use super::{Progress, Release, Rule};
 use crate::wire::MAX_FRAGS;
 
 /// A kernel's log line about a transfer with too many fragments, in either wording:

@@ -1,8 +1,7 @@
 use std::str::FromStr;
 
-use ulnet_core::{Error, MAX_PAYLOAD};
+use ulnet_core::{Error, MAX_PAYLOAD, invalid};
 
-use super::invalid;
 use crate::wire::MAX_FRAGS;
 
 /// The lengths of one side's fragments, written like `3584,4096x255`. None is empty.

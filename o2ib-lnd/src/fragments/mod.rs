@@ -17,9 +17,3 @@ pub(crate) use rule::ULNET_GATHER;
 pub use rule::{Release, Rule};
 pub(crate) use transfer::pieces;
 pub use transfer::{Outcome, Progress, Transfer};
-
-use ulnet_core::{Error, ErrorKind, error};
-
-fn invalid(text: impl std::fmt::Display) -> Error {
-    error(ErrorKind::InvalidInput, text)
-}

@@ -1,9 +1,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use ulnet_core::{Error, MAX_FRAGMENTS};
+use ulnet_core::{Error, MAX_FRAGMENTS, invalid};
 
-use super::{Progress, invalid};
+use super::Progress;
 
 /// What ulnet gathers unless it is told otherwise. A send queue entry that holds an inline message
 /// has room for this many spans anyway; more would double every connection's queue.

@@ -1,6 +1,6 @@
-use ulnet_core::Error;
+use ulnet_core::{Error, invalid};
 
-use super::{Layout, Rule, invalid};
+use super::{Layout, Rule};
 
 /// A source and a sink of the same length.
 #[derive(Clone, Debug)]

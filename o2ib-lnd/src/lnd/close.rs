@@ -29,13 +29,8 @@ impl<F: Fabric> O2ib<F> {
         if fault.is_malformed() {
             core.count(Counted::Malformed);
         }
-        let is_routine = fault.is_routine();
+        let level = fault.level();
         let cause = fault.into_error(core.peer_id(peer), true);
-        let level = if is_routine {
-            Level::Debug
-        } else {
-            Level::Warn
-        };
         core.log_failure(level, Topic::Connection, &cause);
         core.count(Counted::Close);
         self.history.add(core.peer_id(peer), &connection.counts);
@@ -48,7 +43,7 @@ impl<F: Fabric> O2ib<F> {
         }
     }
 
-    /// Ends the attempts and connections of the peers that `pick` picks.
+    /// Ends the attempts and connections of the peers that `pick` accepts.
     pub(super) fn close_where(
         &mut self,
         core: &mut LndContext,

@@ -61,15 +61,9 @@ impl<F: Fabric> O2ib<F> {
         };
         let credits = self.io.tunables.credits(params.depth);
         self.next_serial = self.next_serial.wrapping_add(1);
-        let mut connection = Connection::new(
-            qp,
-            peer,
-            self.next_serial,
-            Framing::new(envelope, compactness),
-            params,
-            credits,
-            core.now(),
-        );
+        let (serial, now) = (self.next_serial, core.now());
+        let framing = Framing::new(envelope, compactness);
+        let mut connection = Connection::new(qp, peer, serial, framing, params, credits, now);
         let peer_ni = &mut self.peers[peer.0];
         (peer_ni.races, peer_ni.has_failed) = (0, false);
         peer_ni.kernel_guard.connected(envelope.target_incarnation);
@@ -81,7 +75,7 @@ impl<F: Fabric> O2ib<F> {
         }
         self.connections.insert(qp.0, connection);
         if let Some(interval) = self.io.tunables.keepalive {
-            self.io.wake_at(core.now() + interval);
+            self.io.wake_at(now + interval);
         }
         core.connected(peer);
         core.count(Counted::Open);

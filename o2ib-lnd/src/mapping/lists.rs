@@ -13,9 +13,9 @@ pub(crate) type List<T> = SmallVec<[T; 1]>;
 
 /// The storage of long lists, kept so that a steady flow of transfers allocates nothing.
 #[derive(Debug)]
-pub(crate) struct Spares<T>(Vec<List<T>>);
+pub(crate) struct SpareLists<T>(Vec<List<T>>);
 
-impl<T> Spares<T> {
+impl<T> SpareLists<T> {
     pub(crate) fn new() -> Self {
         Self(Vec::new())
     }

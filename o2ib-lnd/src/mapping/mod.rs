@@ -6,6 +6,6 @@ mod policy;
 mod pools;
 mod quota;
 
-pub(crate) use lists::{List, Spares, list_memory};
+pub(crate) use lists::{List, SpareLists, list_memory};
 pub(crate) use policy::{Placement, Policy};
 pub(crate) use pools::{Lease, MappingPools, Need, Otherwise, POOLS, Shares};

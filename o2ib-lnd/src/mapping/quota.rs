@@ -42,10 +42,8 @@ impl Quota {
     /// Whether a connection can take `need` and pass nothing that waits, of its own or another's.
     #[inline]
     pub(super) fn can_spare(&self, share: &Share, need: u64) -> bool {
-        self.fits(need)
-            && !self.would_hog(share, need)
-            && self.waiters.is_empty()
-            && !share.is_waiting
+        let passes_none = self.waiters.is_empty() && !share.is_waiting;
+        self.fits(need) && !self.would_hog(share, need) && passes_none
     }
 
     /// None takes more than it leaves, so a stopped peer cannot hold up the others.

@@ -4,7 +4,7 @@ mod park;
 mod receive;
 mod send;
 
-use ulnet_core::{Error, LndContext, MessageId, PeerId, ProcessId, incarnation};
+use ulnet_core::{Error, Identity, LndContext, MessageId, PeerId, ProcessId, incarnation};
 
 pub(crate) use self::park::Token;
 use self::receive::Inbound;
@@ -13,7 +13,7 @@ use crate::parked_payloads::ParkedPayloads;
 use crate::socket::Socket;
 use crate::timers::Timers;
 use crate::tunables::Tunables;
-use crate::wire::{ConnectionType, Hello, Order};
+use crate::wire::{ConnType, Hello, Order};
 
 /// The longest payload that is copied on its way in or out, to save system calls.
 const SMALL_PAYLOAD: usize = 4096;
@@ -21,8 +21,7 @@ const SMALL_PAYLOAD: usize = 4096;
 /// What an interface's connections share.
 #[derive(Debug)]
 pub(crate) struct Io {
-    pub(crate) own: ProcessId,
-    pub(crate) incarnation: u64,
+    pub(crate) identity: Identity,
     pub(crate) tunables: Tunables,
     pub(crate) timers: Timers,
     pub(crate) parked_payloads: ParkedPayloads,
@@ -34,13 +33,13 @@ impl Io {
         &self,
         target: ProcessId,
         target_incarnation: u64,
-        conn_type: Option<ConnectionType>,
+        conn_type: Option<ConnType>,
     ) -> Hello {
         Hello {
             order: Order::Little,
-            source: self.own,
+            source: self.identity.id,
             target,
-            incarnation: self.incarnation,
+            incarnation: self.identity.incarnation,
             target_incarnation,
             conn_type,
         }
@@ -53,7 +52,7 @@ pub(crate) struct Connection {
     pub(crate) peer: PeerId,
     /// The peer's.
     pub(crate) hello: Hello,
-    pub(crate) conn_type: ConnectionType,
+    pub(crate) conn_type: ConnType,
     /// Tells it from earlier connections that had its fd.
     serial: u32,
     pub(crate) inbound: Inbound,
@@ -67,7 +66,7 @@ impl Connection {
         socket: Socket,
         peer: PeerId,
         hello: Hello,
-        conn_type: ConnectionType,
+        conn_type: ConnType,
         serial: u32,
     ) -> Self {
         Self {

@@ -18,7 +18,7 @@ const BUFFER_BYTES: usize = 32 << 10;
 /// What is read past a large payload: the next head, and little that would have to be copied.
 const LOOKAHEAD_BYTES: usize = 1024;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Inbound {
     buffer: Box<[u8]>,
     /// The part of `buffer` that is read and not yet used.
@@ -61,14 +61,9 @@ impl Inbound {
     pub(super) fn new() -> Self {
         Self {
             buffer: vec![0; BUFFER_BYTES].into(),
-            start: 0,
-            end: 0,
-            body: None,
-            parked: Parked::default(),
             is_readable: true,
-            has_hung_up: false,
-            has_ended: false,
             deadline: Time::NEVER,
+            ..Self::default()
         }
     }
 
@@ -230,7 +225,7 @@ impl Connection {
             header.source = self.hello.source;
         }
         let len = header.payload_len as usize;
-        let is_passing = header.target.nid() != io.own.nid() && !core.is_own(header.target);
+        let is_passing = header.target.nid() != io.identity.id.nid() && !core.is_own(header.target);
         let is_eager = len <= SMALL_PAYLOAD
             && (is_passing
                 || !self.inbound.parked.is_full()

@@ -19,7 +19,7 @@ const BATCH_BYTES: usize = 32 << 10;
 /// One system call takes no further message once it has this many bytes.
 const GATHER_BYTES: usize = 1 << 20;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Outbound {
     /// Whole frames, less what has been written. They leave before any of `queue` that has not
     /// begun.
@@ -57,14 +57,8 @@ impl Queued {
 impl Outbound {
     pub(super) fn new() -> Self {
         Self {
-            staged: Vec::new(),
-            queue: VecDeque::new(),
-            written: 0,
-            set_aside: Vec::new(),
-            queued_bytes: 0,
-            is_blocked: false,
-            is_batching: false,
             deadline: Time::NEVER,
+            ..Self::default()
         }
     }
 

@@ -4,15 +4,13 @@ use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use rustix::io::Errno;
-use ulnet_core::{
-    Counted, Error, ErrorKind, LndContext, PeerId, ProcessId, Stage, Time, incarnation,
-};
+use ulnet_core::{Counted, Error, ErrorKind, LndContext, ProcessId, Stage, Time, incarnation};
 
 use super::Sock;
 use super::attempts::Attempt;
 use crate::fault::{Fault, cannot_connect, is_shortage, not_connected};
 use crate::socket::Socket;
-use crate::wire::{ConnectionType, Hello, Parsed, Request};
+use crate::wire::{ConnType, Hello, Parsed, Request};
 
 /// TCP waits ever longer between its own tries, so a peer that returns would wait long too.
 const RECONNECT_AFTER: Duration = Duration::from_millis(2500);
@@ -20,7 +18,7 @@ const RECONNECT_AFTER: Duration = Duration::from_millis(2500);
 #[derive(Debug)]
 pub(super) struct ActiveConnect {
     socket: Socket,
-    attempt: Attempt,
+    pub(super) attempt: Attempt,
     is_privileged: bool,
     /// When to start again. `None` once it has connected and sent its hello.
     restart_at: Option<Time>,
@@ -28,10 +26,6 @@ pub(super) struct ActiveConnect {
 }
 
 impl ActiveConnect {
-    pub(super) fn peer(&self) -> PeerId {
-        self.attempt.peer
-    }
-
     /// Reads no byte past the hello. `None` means that more is to come.
     fn read_answer(&mut self) -> Result<Option<Hello>, Fault> {
         loop {
@@ -68,7 +62,7 @@ impl Sock {
                 };
                 // To this host it has connected already, and the peer need not wait for our turn.
                 let index = active.socket.index();
-                self.active_connects.insert(index, active);
+                self.handshakes.insert(index, active);
                 if let Err(fault) = self.send_hello(core, index) {
                     self.active_failed(core, index, fault);
                 }
@@ -100,11 +94,10 @@ impl Sock {
     fn open_socket(&self, id: ProcessId, to: SocketAddrV4) -> Result<(Socket, bool), Errno> {
         let (from, tunables) = (self.port.link.origin_towards(*to.ip()), &self.io.tunables);
         let may_be_kernel = id.user_port().is_none() && !id.nid().is_host_local();
-        let privileged = if may_be_kernel && tunables.uses_privileged_port {
-            Socket::connect_privileged(from, to, tunables)?
-        } else {
-            None
-        };
+        let mut privileged = None;
+        if may_be_kernel && tunables.uses_privileged_port {
+            privileged = Socket::connect_privileged(from, to, tunables)?;
+        }
         let is_privileged = privileged.is_some();
         let socket = privileged.map_or_else(|| Socket::connect(from, to, tunables), Ok)?;
         self.port.watch(&socket)?;
@@ -113,7 +106,7 @@ impl Sock {
 
     /// Does nothing until the socket has connected, or once the hello has been sent.
     fn send_hello(&mut self, core: &mut LndContext, index: u32) -> Result<(), Fault> {
-        let active = &self.active_connects[index];
+        let active = &self.handshakes[index];
         if active.restart_at.is_none() {
             return Ok(());
         }
@@ -122,8 +115,8 @@ impl Sock {
         let bytes = [&Request(id.nid()).encode()[..], &hello.encode()].concat();
         match active.socket.send(&bytes) {
             Ok(len) if len == bytes.len() => {
-                let peer = active.peer();
-                self.active_connects[index].restart_at = None;
+                let peer = active.attempt.peer;
+                self.handshakes[index].restart_at = None;
                 if self.peers[peer.0].connections.is_empty() {
                     let (stage, why) = unanswered(true);
                     let cause = cannot_connect(ErrorKind::Unreachable, stage, id, why);
@@ -139,10 +132,10 @@ impl Sock {
 
     pub(super) fn advance_active(&mut self, core: &mut LndContext, index: u32) {
         let sent = self.send_hello(core, index);
-        match sent.and_then(|()| self.active_connects[index].read_answer()) {
+        match sent.and_then(|()| self.handshakes[index].read_answer()) {
             Ok(None) => {}
             Ok(Some(hello)) => {
-                let active = self.active_connects.remove(index).expect("a known socket");
+                let active = self.handshakes.remove(index).expect("a known socket");
                 self.answered(core, active, hello);
             }
             Err(fault) => self.active_failed(core, index, fault),
@@ -150,8 +143,8 @@ impl Sock {
     }
 
     fn active_failed(&mut self, core: &mut LndContext, index: u32, fault: Fault) {
-        let active = self.active_connects.remove(index).expect("a known socket");
-        let id = core.peer_id(active.peer());
+        let active = self.handshakes.remove(index).expect("a known socket");
+        let id = core.peer_id(active.attempt.peer);
         let cause = match fault {
             Fault::Malformed(what) => {
                 core.count(Counted::Malformed);
@@ -172,19 +165,16 @@ impl Sock {
                 );
                 cannot_connect(ErrorKind::Unreachable, Stage::Rejected, id, why)
             }
-            Fault::System(errno) => not_connected(
-                id,
-                self.connector.address_of(id).expect("it had one"),
-                errno,
-            ),
+            Fault::System(errno) => {
+                let address = self.connector.address_of(id).expect("it had one");
+                not_connected(id, address, errno)
+            }
         };
-        self.attempt_ended(core, active.peer(), Some(cause));
+        self.attempt_ended(core, active.attempt.peer, Some(cause));
     }
 
     fn answered(&mut self, core: &mut LndContext, active: ActiveConnect, hello: Hello) {
-        let Attempt {
-            peer, conn_type, ..
-        } = active.attempt;
+        let (peer, conn_type) = (active.attempt.peer, active.attempt.conn_type);
         let (id, found) = (core.peer_id(peer), hello.source);
         if found != id {
             let why = format_args!("the node there is {found}; use that name");
@@ -207,27 +197,26 @@ impl Sock {
         let peer_ni = &mut self.peers[peer.0];
         peer_ni.is_renamed = !active.is_privileged
             && !incarnation::is_ulnet(hello.incarnation)
-            && hello.target.pid() != self.identity.id.pid();
-        if (conn_type == ConnectionType::Control || peer_ni.connections.len() == 1)
-            && !peer_ni.is_renamed
+            && hello.target.pid() != self.io.identity.id.pid();
+        if (conn_type == ConnType::Control || peer_ni.connections.len() == 1) && !peer_ni.is_renamed
         {
             self.connect_missing_types(core, peer);
         }
         self.open_if_complete(core, peer);
     }
 
-    pub(super) fn expire_active(&mut self, core: &mut LndContext) {
-        for index in self.active_connects.keys() {
-            let Some(active) = self.active_connects.get(index) else {
+    pub(super) fn expire_handshakes(&mut self, core: &mut LndContext) {
+        for index in self.handshakes.keys() {
+            let Some(active) = self.handshakes.get(index) else {
                 continue;
             };
             let (attempt, restart_at) = (active.attempt, active.restart_at);
             if self.io.timers.has_passed(core, attempt.deadline) {
-                self.active_connects.remove(index);
+                self.handshakes.remove(index);
                 let (stage, what) = unanswered(restart_at.is_none());
                 self.time_out(core, attempt, stage, what);
             } else if restart_at.is_some_and(|due| self.io.timers.has_passed(core, due)) {
-                self.active_connects.remove(index);
+                self.handshakes.remove(index);
                 self.connect(core, attempt);
             }
         }

@@ -7,7 +7,7 @@ use ulnet_core::{Error, ErrorKind, Level, LndContext, MessageId, PeerId, Stage, 
 
 use super::Sock;
 use crate::fault::cannot_connect;
-use crate::wire::ConnectionType;
+use crate::wire::ConnType;
 
 /// The wait after a first "try again". It doubles, up to 64 times this.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -16,7 +16,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Attempt {
     pub(super) peer: PeerId,
-    pub(super) conn_type: ConnectionType,
+    pub(super) conn_type: ConnType,
     refusals: u32,
     pub(super) deadline: Time,
 }
@@ -33,7 +33,7 @@ impl Sock {
             return self.shorten_backoff(core, peer, backoff);
         }
         self.hold_peer(core, core.peer_id(peer));
-        self.begin_attempts(core, peer, &[ConnectionType::Control], backoff);
+        self.begin_attempts(core, peer, &[ConnType::Control], backoff);
     }
 
     /// Ends a peer's back-off within `wait`.
@@ -49,7 +49,7 @@ impl Sock {
         &mut self,
         core: &mut LndContext,
         peer: PeerId,
-        conn_types: &[ConnectionType],
+        conn_types: &[ConnType],
         backoff: Duration,
     ) {
         self.connector.begin_attempts(peer, conn_types.len() as u32);
@@ -73,9 +73,9 @@ impl Sock {
     pub(super) fn connect_missing_types(&mut self, core: &mut LndContext, peer: PeerId) {
         let bulk = self.io.tunables.conns_per_peer;
         let wanted = [
-            (ConnectionType::Control, 1),
-            (ConnectionType::BulkOut, bulk),
-            (ConnectionType::BulkIn, bulk),
+            (ConnType::Control, 1),
+            (ConnType::BulkOut, bulk),
+            (ConnType::BulkIn, bulk),
         ];
         let missing = wanted.into_iter().flat_map(|(conn_type, wanted)| {
             let present = self.peers[peer.0].count(&self.connections, conn_type);
@@ -127,9 +127,7 @@ impl Sock {
             return;
         };
         let has = |conn_type| peer_ni.count(&self.connections, conn_type) > 0;
-        if self.connector.attempts(peer) == 0
-            || (has(ConnectionType::BulkOut) && has(ConnectionType::BulkIn))
-        {
+        if self.connector.attempts(peer) == 0 || (has(ConnType::BulkOut) && has(ConnType::BulkIn)) {
             self.open(core, peer);
         }
     }

@@ -54,9 +54,9 @@ impl Sock {
         let peer_ni = self.peers.remove(peer.0).expect("a known peer");
         let waiting = self.connector.dequeue(peer, |_| true);
         if self.connector.attempts(peer) > 0 {
-            for index in self.active_connects.keys() {
-                if self.active_connects[index].peer() == peer {
-                    self.active_connects.remove(index);
+            for index in self.handshakes.keys() {
+                if self.handshakes[index].attempt.peer == peer {
+                    self.handshakes.remove(index);
                 }
             }
         }
@@ -125,7 +125,7 @@ impl Sock {
             self.link_retry = self.io.timers.after(core, LINK_RETRY);
             return;
         }
-        let (outage, nid) = (self.port.link.outage(), self.identity.id.nid());
+        let (outage, nid) = (self.port.link.outage(), self.io.identity.id.nid());
         if outage.is_none() == self.link_is_up {
             return;
         }

@@ -20,7 +20,7 @@ impl Sock {
             self.list_listener();
         }
         self.start_due_attempts(core);
-        self.expire_active(core);
+        self.expire_handshakes(core);
         for peer in self.peers.keys().into_iter().map(PeerId) {
             self.expire_peer(core, peer);
         }

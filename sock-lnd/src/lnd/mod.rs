@@ -31,21 +31,20 @@ use crate::parked_payloads::ParkedPayloads;
 use crate::socket::Socket;
 use crate::timers::Timers;
 use crate::tunables::Tunables;
-use crate::wire::{ConnectionType, Hello};
+use crate::wire::{ConnType, Hello};
 
 /// The tcp LND.
 #[derive(Debug)]
 pub struct Sock {
     io: Io,
     port: Port,
-    identity: Identity,
     ni: NiId,
     poller: Poller,
     /// By peer id. Each has a hold on the core's peer.
     peers: Table<PeerNi>,
-    /// By fd, as `active_connects` is.
+    /// By fd, as `handshakes` is.
     connections: Table<Connection>,
-    active_connects: Table<ActiveConnect>,
+    handshakes: Table<ActiveConnect>,
     connector: Connector<Attempt>,
     acceptor: Acceptor,
     /// When to accept again, after a shortage of fds or memory.
@@ -69,19 +68,17 @@ impl Sock {
         let mut lnd = Self {
             ni: core.add_ni(identity.id.nid(), tunables.credits, tunables.peer_credits),
             io: Io {
-                own: identity.id,
-                incarnation: identity.incarnation,
+                identity,
                 tunables,
                 timers: Timers::new(tunables.timeout, core),
                 parked_payloads: ParkedPayloads::default(),
                 scratch: Vec::new(),
             },
             port,
-            identity,
             poller: Poller::new(),
             peers: Table::default(),
             connections: Table::default(),
-            active_connects: Table::default(),
+            handshakes: Table::default(),
             connector: Connector::new(tunables.accept_port),
             acceptor: Acceptor::new(),
             accept_retry: Time::NEVER,
@@ -129,7 +126,7 @@ impl Sock {
             |&index: &u32| self.connections[index].hello.incarnation != hello.incarnation;
         // A ulnet node opens one control connection, and another only once it has lost them all.
         let is_first = |hello: &Hello| {
-            hello.conn_type == Some(ConnectionType::Control)
+            hello.conn_type == Some(ConnType::Control)
                 && hello.target_incarnation == 0
                 && incarnation::is_ulnet(hello.incarnation)
         };
@@ -151,7 +148,7 @@ impl Sock {
         core: &mut LndContext,
         socket: Socket,
         hello: Hello,
-        conn_type: ConnectionType,
+        conn_type: ConnType,
     ) -> PeerId {
         let (peer, index) = (self.hold_peer(core, hello.source), socket.index());
         let mut connection = Connection::new(socket, peer, hello, conn_type, self.next_serial());
@@ -231,7 +228,7 @@ impl Lnd for Sock {
     }
 
     fn connections(&self, _core: &LndContext) -> Vec<ulnet_core::Connection> {
-        let (via, depth) = (self.identity.id.nid(), self.io.tunables.peer_credits);
+        let (via, depth) = (self.io.identity.id.nid(), self.io.tunables.peer_credits);
         let describe = |(_, one): (u32, &Connection)| {
             ulnet_core::connection(one.hello.source, via, one.peer_is_ulnet(), depth, 0)
         };

@@ -10,7 +10,7 @@ use super::Sock;
 use crate::acceptor::{PassiveConnect, Refusal};
 use crate::fault::{explain, is_shortage};
 use crate::socket::Socket;
-use crate::wire::{ConnectionType, HELLO_BYTES, Hello};
+use crate::wire::{ConnType, HELLO_BYTES, Hello};
 
 const ACCEPTS_PER_TURN: usize = 16;
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(100);
@@ -54,8 +54,8 @@ impl Sock {
             received: Vec::new(),
             deadline: self.io.timers.after(core, self.io.tunables.accept_timeout),
         };
-        let nid = Nid::new(*from.ip(), self.identity.id.nid().net());
-        if !self.identity.allows(nid) {
+        let nid = Nid::new(*from.ip(), self.io.identity.id.nid().net());
+        if !self.io.identity.allows(nid) {
             let why = format!("{nid} is not on the allow list");
             return passive.refuse(core, Refusal::Final(why));
         }
@@ -96,9 +96,7 @@ impl Sock {
             Ok(theirs) => theirs.mirror(),
             Err(refusal) => return passive.refuse(core, refusal),
         };
-        let answer = self
-            .io
-            .hello(hello.source, hello.incarnation, Some(conn_type));
+        let answer = (self.io).hello(hello.source, hello.incarnation, Some(conn_type));
         let send = || match passive.socket.send(&answer.encode()) {
             Ok(HELLO_BYTES) => Ok(passive.socket.index()),
             _ => Err(Refusal::Left),
@@ -112,12 +110,8 @@ impl Sock {
     }
 
     /// Returns the active side's connection type.
-    fn check_hello(
-        &mut self,
-        core: &mut LndContext,
-        hello: &Hello,
-    ) -> Result<ConnectionType, Refusal> {
-        let (id, own) = (hello.source, self.identity.id);
+    fn check_hello(&mut self, core: &mut LndContext, hello: &Hello) -> Result<ConnType, Refusal> {
+        let (id, own) = (hello.source, self.io.identity.id);
         let Some(conn_type) = hello.conn_type else {
             return Err(Malformed::new("a first hello with no connection type").into());
         };
@@ -129,7 +123,7 @@ impl Sock {
             let why = format!("{id} cannot be a neighbour of {own}");
             return Err(Refusal::Final(why));
         }
-        if !self.identity.allows(id.nid()) {
+        if !self.io.identity.allows(id.nid()) {
             return Err(Refusal::Final(format!("{id} is not on the allow list")));
         }
         // A peer that wants another process will hang up, and must not disturb anything.
@@ -145,13 +139,9 @@ impl Sock {
             let why = "it has too many connections";
             return Err(Refusal::try_again(&self.io, id, why));
         }
-        let is_connecting = || {
-            self.active_connects
-                .iter()
-                .any(|(_, active)| active.peer() == peer)
-        };
+        let mut active = self.handshakes.iter();
         let may_win = peer_ni.connections.is_empty() && peer_ni.races < MAX_RACES && id < own;
-        if may_win && is_connecting() {
+        if may_win && active.any(|(_, one)| one.attempt.peer == peer) {
             peer_ni.races += 1;
             return Err(Refusal::try_again(&self.io, id, "we are connecting to it"));
         }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 use ulnet_core::{Error, Table, Time};
 
 use crate::connection::Connection;
-use crate::wire::ConnectionType;
+use crate::wire::ConnType;
 use crate::zc_acks::ZcAcks;
 
 #[derive(Debug)]
@@ -40,7 +40,7 @@ impl PeerNi {
         }
     }
 
-    pub(super) fn count(&self, all: &Table<Connection>, conn_type: ConnectionType) -> usize {
+    pub(super) fn count(&self, all: &Table<Connection>, conn_type: ConnType) -> usize {
         let own = self.connections.iter();
         own.filter(|&&index| all[index].conn_type == conn_type)
             .count()
@@ -48,11 +48,11 @@ impl PeerNi {
 
     /// The least busy connection of this type, or else the best of the others.
     #[inline]
-    pub(super) fn choose(&self, all: &Table<Connection>, conn_type: ConnectionType) -> u32 {
+    pub(super) fn choose(&self, all: &Table<Connection>, conn_type: ConnType) -> u32 {
         let unfitness = |&index: &u32| {
             let connection = &all[index];
             let is_other = connection.conn_type != conn_type;
-            let carries_acks = connection.conn_type == ConnectionType::BulkIn;
+            let carries_acks = connection.conn_type == ConnType::BulkIn;
             (is_other, carries_acks, connection.outbound.backlog())
         };
         let best = self.connections.iter().copied().min_by_key(unfitness);

@@ -26,7 +26,7 @@ const HOT_STREAK: u32 = 4;
 /// ...and the others are asked about once in this many turns.
 const TURNS_PER_ASK: u32 = 16;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Poller {
     /// The sockets to serve. An index may have gone to another socket, which does no harm.
     listed: VecDeque<u32>,
@@ -40,9 +40,7 @@ impl Poller {
     pub(super) fn new() -> Self {
         Self {
             listed: VecDeque::with_capacity(EVENTS_PER_CALL),
-            active_until: Time::default(),
-            streak: (0, 0),
-            turns_unasked: 0,
+            ..Self::default()
         }
     }
 
@@ -199,7 +197,7 @@ impl Sock {
 
     #[cold]
     fn serve_other(&mut self, core: &mut LndContext, index: u32) -> bool {
-        if self.active_connects.get(index).is_some() {
+        if self.handshakes.get(index).is_some() {
             self.advance_active(core, index);
         } else if Some(index) == self.port.listener.as_ref().map(Socket::index) {
             self.accept(core);

@@ -10,7 +10,7 @@ use ulnet_memory::RawBytes;
 use super::Sock;
 use crate::connection::Token;
 use crate::fault::lost;
-use crate::wire::{ConnectionType, Frame, HEAD_BYTES};
+use crate::wire::{ConnType, Frame, HEAD_BYTES};
 
 /// A peer that leaves this many bytes of its zero-copy ACKs unread is disconnected.
 const MAX_NOOP_BYTES: usize = 1 << 20;
@@ -82,11 +82,11 @@ impl Sock {
     }
 
     #[inline]
-    fn duty_for(&self, header: &Header) -> ConnectionType {
+    fn duty_for(&self, header: &Header) -> ConnType {
         if HEAD_BYTES + (header.payload_len as usize) < self.io.tunables.min_bulk {
-            ConnectionType::Control
+            ConnType::Control
         } else {
-            ConnectionType::BulkOut
+            ConnType::BulkOut
         }
     }
 
@@ -129,7 +129,7 @@ impl Sock {
             }
             // A kernel answers on the other end of one of these, or closes them all (Lustre:
             // `ksocknal_handle_zcreq`).
-            wants_receipt &= peer_ni.count(&self.connections, ConnectionType::BulkOut) > 0;
+            wants_receipt &= peer_ni.count(&self.connections, ConnType::BulkOut) > 0;
         }
         let zc_acks = &mut self.peers[peer.0].zc_acks;
         let cookie = if wants_receipt {
@@ -150,7 +150,7 @@ impl Sock {
         message: MessageId,
     ) -> Option<Error> {
         let (header, id) = (core.header(message), core.peer_id(peer));
-        let is_user = self.io.own.user_port().is_some() || self.peers[peer.0].is_renamed;
+        let is_user = self.io.identity.id.user_port().is_some() || self.peers[peer.0].is_renamed;
         // It does not check an offset against its buffer (Lustre: `lnet_try_match_md`).
         let text = if has_offset(header) && core.is_unrouted(message) {
             format!(
@@ -188,7 +188,7 @@ impl Sock {
         if peer_ni.ending.is_some() {
             return peer_ni.zc_acks.owed.clear();
         }
-        let index = peer_ni.choose(&self.connections, ConnectionType::BulkIn);
+        let index = peer_ni.choose(&self.connections, ConnType::BulkIn);
         let outbound = &mut self.connections[index].outbound;
         for (first, last) in peer_ni.zc_acks.owed.drain(..) {
             outbound.stage(&Frame::acknowledgement(first, last), RawBytes::EMPTY);
@@ -202,7 +202,7 @@ impl Sock {
     }
 
     pub(super) fn send_keepalive(&mut self, peer: PeerId) {
-        let index = self.peers[peer.0].choose(&self.connections, ConnectionType::BulkIn);
+        let index = self.peers[peer.0].choose(&self.connections, ConnType::BulkIn);
         (self.connections[index].outbound).stage(&Frame::keepalive(), RawBytes::EMPTY);
         self.batch(index);
     }

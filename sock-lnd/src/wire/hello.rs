@@ -67,7 +67,7 @@ impl Request {
 
 /// A connection's type, which says what one end sends on it. Either end receives anything on any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ConnectionType {
+pub enum ConnType {
     /// Anything. A kernel sends nothing on it.
     Any = 0,
     /// Small messages.
@@ -78,7 +78,7 @@ pub enum ConnectionType {
     BulkOut = 3,
 }
 
-impl ConnectionType {
+impl ConnType {
     /// The other end's.
     pub fn mirror(self) -> Self {
         match self {
@@ -103,12 +103,13 @@ pub struct Hello {
     /// The active side's, in an answer.
     pub target_incarnation: u64,
     /// The sender's. `None` in an answer means "try again".
-    pub conn_type: Option<ConnectionType>,
+    pub conn_type: Option<ConnType>,
 }
 
 impl Hello {
     /// The bytes on the wire.
     pub fn encode(&self) -> [u8; HELLO_BYTES] {
+        let conn_type = self.conn_type.map_or(NO_CONN_TYPE, |own| own as u32);
         join(&[
             &HELLO_MAGIC.to_le_bytes(),
             &HELLO_VERSION.to_le_bytes(),
@@ -118,10 +119,7 @@ impl Hello {
             &self.target.pid().to_le_bytes(),
             &self.incarnation.to_le_bytes(),
             &self.target_incarnation.to_le_bytes(),
-            &self
-                .conn_type
-                .map_or(NO_CONN_TYPE, |conn_type| conn_type as u32)
-                .to_le_bytes(),
+            &conn_type.to_le_bytes(),
             &0u32.to_le_bytes(),
         ])
     }
@@ -153,10 +151,10 @@ impl Hello {
             return needs(len);
         }
         let conn_type = match order.u32(bytes, 48) {
-            0 => Some(ConnectionType::Any),
-            1 => Some(ConnectionType::Control),
-            2 => Some(ConnectionType::BulkIn),
-            3 => Some(ConnectionType::BulkOut),
+            0 => Some(ConnType::Any),
+            1 => Some(ConnType::Control),
+            2 => Some(ConnType::BulkIn),
+            3 => Some(ConnType::BulkOut),
             NO_CONN_TYPE => None,
             other => return Err(Malformed::new(format_args!("connection type {other}"))),
         };

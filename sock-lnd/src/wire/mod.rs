@@ -6,7 +6,7 @@ mod frame;
 mod hello;
 
 pub use frame::{Cookies, FRAME_BYTES, Frame, HEAD_BYTES};
-pub use hello::{ConnectionType, HELLO_BYTES, Hello, Parsed, REQUEST_BYTES, Request};
+pub use hello::{ConnType, HELLO_BYTES, Hello, Parsed, REQUEST_BYTES, Request};
 
 /// A sender's byte order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! The codecs against a recording of two Lustre 2.17.0 kernels.
 
 use ulnet_core::header::Header;
-use ulnet_sock::wire::{ConnectionType, Frame, HEAD_BYTES, Hello, Order, Parsed, Request};
+use ulnet_sock::wire::{ConnType, Frame, HEAD_BYTES, Hello, Order, Parsed, Request};
 use ulnet_testkit::capture::tcp_streams;
 
 fn hello(bytes: &[u8]) -> Hello {
@@ -39,15 +39,12 @@ fn what_two_kernels_said_is_read_and_written_alike() {
         let request = Request(answer.source.nid());
         assert_eq!(Request::parse(&active).unwrap(), Parsed::Whole(request));
         assert_eq!(request.encode(), active[..16]);
-        assert_eq!(
-            answer.conn_type,
-            asked.conn_type.map(ConnectionType::mirror)
-        );
+        assert_eq!(answer.conn_type, asked.conn_type.map(ConnType::mirror));
         for (bytes, hello) in [(&active[16 + 56..], asked), (&listener[56..], answer)] {
             let lens = frames(bytes, &hello);
             match hello.conn_type.unwrap() {
-                ConnectionType::Control => assert!(lens.contains(&160)),
-                ConnectionType::BulkOut => large.extend(lens),
+                ConnType::Control => assert!(lens.contains(&160)),
+                ConnType::BulkOut => large.extend(lens),
                 _ => assert_eq!(lens, []),
             }
         }

@@ -11,11 +11,11 @@ use rustix::net::sockopt::set_socket_linger;
 use ulnet_core::header::Header;
 use ulnet_fuzz::{Input, NEAR_SIDE, Neighbour, PEER, Subject};
 use ulnet_sock::wire::{
-    ConnectionType, FRAME_BYTES, Frame, HEAD_BYTES, HELLO_BYTES, Hello, Order, Parsed, REQUEST_BYTES, Request,
+    ConnType, FRAME_BYTES, Frame, HEAD_BYTES, HELLO_BYTES, Hello, Order, Parsed, REQUEST_BYTES, Request,
 };
 
 const PORT: u16 = 988;
-const CONN_TYPES: [ConnectionType; 4] = [ConnectionType::Control, ConnectionType::BulkIn, ConnectionType::BulkOut, ConnectionType::Any];
+const CONN_TYPES: [ConnType; 4] = [ConnType::Control, ConnType::BulkIn, ConnType::BulkOut, ConnType::Any];
 
 struct Connection {
     socket: TcpStream,
@@ -23,7 +23,7 @@ struct Connection {
     /// The bytes of the node's handshake that are still to come.
     handshake_bytes: usize,
     /// The duty in the node's hello, while that awaits an answer.
-    asked: Option<ConnectionType>,
+    asked: Option<ConnType>,
     unsent: Vec<u8>,
 }
 
@@ -97,7 +97,7 @@ struct Peer {
 }
 
 impl Peer {
-    fn hello(&mut self, input: &mut Input<'_>, subject: &Subject, conn_type: Option<ConnectionType>) -> Vec<u8> {
+    fn hello(&mut self, input: &mut Input<'_>, subject: &Subject, conn_type: Option<ConnType>) -> Vec<u8> {
         if input.one_in(12) {
             self.incarnation = input.pick(&[1, 2, 0xa7 << 56]);
         }
@@ -112,7 +112,7 @@ impl Peer {
         hello.encode().into()
     }
 
-    fn dial(&mut self, input: &mut Input<'_>, subject: &Subject, conn_type: ConnectionType) {
+    fn dial(&mut self, input: &mut Input<'_>, subject: &Subject, conn_type: ConnType) {
         let socket = TcpStream::connect((NEAR_SIDE, PORT)).unwrap();
         let mut connection = Connection::new(socket, HELLO_BYTES);
         let hello = self.hello(input, subject, Some(conn_type));

@@ -9,7 +9,7 @@ use ulnet_o2ib::wire::{
     self as o2ib, Body, Completion, RdmaDescriptor, Envelope, Fragment, MAX_FRAGS, Reason, Reject,
     compact,
 };
-use ulnet_sock::wire::{self as tcp, Cookies, ConnectionType, Hello, Order, Parsed, Request};
+use ulnet_sock::wire::{self as tcp, Cookies, ConnType, Hello, Order, Parsed, Request};
 use ulnet_testkit::scripted::KERNEL_PARAMS;
 
 fn header(bytes: &[u8]) -> Option<Header> {
@@ -166,7 +166,7 @@ fn seeds() -> Vec<Vec<u8>> {
         target: nid.into(),
         incarnation: 1,
         target_incarnation: 0,
-        conn_type: Some(ConnectionType::Control),
+        conn_type: Some(ConnType::Control),
     };
     let mut seeds = vec![
         header.encode().into(),

@@ -67,9 +67,7 @@ impl ActiveConnect {
                 self.unsent = None;
                 reactor.watch(&self.socket, Source::Pair(qp))
             }
-            Err(Errno::TOOMANYREFS) => {
-                self.retry("too many file descriptors are in flight", reactor)
-            }
+            Err(Errno::TOOMANYREFS) => self.retry("too many fds are in flight", reactor),
             Err(errno) => Err(send_error(errno)),
         }
     }

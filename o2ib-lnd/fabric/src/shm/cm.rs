@@ -1,5 +1,4 @@
-//! The connection manager: takes queue pairs from `connect` or `accept` to established, and numbers
-//! them.
+//! The connection manager: numbers queue pairs, and takes them through their handshakes.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -24,7 +23,7 @@ pub struct ConnectionManager {
     pub me: Identity,
     pub reactor: Reactor,
     listener: Listener,
-    active_connects: BTreeMap<u32, ActiveConnect>,
+    connecting: BTreeMap<u32, ActiveConnect>,
     pools: PeerPools,
     /// How many numbers have been given out, and which of them are closed.
     numbers: u32,
@@ -38,7 +37,7 @@ impl ConnectionManager {
             me: Identity::new(address, pool)?,
             reactor: Reactor::new()?,
             listener: Listener::default(),
-            active_connects: BTreeMap::new(),
+            connecting: BTreeMap::new(),
             pools: PeerPools::default(),
             numbers: 0,
             vacant: BTreeSet::new(),
@@ -63,7 +62,7 @@ impl ConnectionManager {
 
     fn try_connect(&mut self, qp: Qp, mut active: ActiveConnect) {
         match active.try_connect(qp, &mut self.reactor) {
-            Ok(()) => drop(self.active_connects.insert(qp.0, active)),
+            Ok(()) => drop(self.connecting.insert(qp.0, active)),
             Err(error) => self.events.push_back(Link::Failed { qp, error }),
         }
     }
@@ -120,7 +119,7 @@ impl ConnectionManager {
 
     /// Forgets a queue pair, and frees its number.
     pub fn release(&mut self, closed: Qp) {
-        if let Some(active) = self.active_connects.remove(&closed.0) {
+        if let Some(active) = self.connecting.remove(&closed.0) {
             self.reactor.forget(&active.socket);
         }
         self.events.retain(|link| match link {
@@ -139,18 +138,15 @@ impl ConnectionManager {
         for source in self.reactor.ready() {
             match source {
                 Source::Timer => self.tick(now),
-                Source::Pair(qp) => match self.active_connects.remove(&qp.0) {
+                Source::Pair(qp) => match self.connecting.remove(&qp.0) {
                     Some(active) => self.receive(qp, active, connections),
                     None => connections.answer(qp),
                 },
                 Source::Listener => self.listener.admit(&mut self.reactor),
                 Source::Request(id) => {
-                    self.events.extend(self.listener.receive(
-                        id,
-                        &self.me,
-                        &mut self.pools,
-                        &self.reactor,
-                    ));
+                    let (me, reactor) = (&self.me, &self.reactor);
+                    let request = self.listener.receive(id, me, &mut self.pools, reactor);
+                    self.events.extend(request);
                 }
             }
         }
@@ -158,12 +154,11 @@ impl ConnectionManager {
 
     fn receive(&mut self, qp: Qp, active: ActiveConnect, connections: &mut Connections) {
         let link = match active.receive(&mut self.pools) {
-            Ok(None) => return drop(self.active_connects.insert(qp.0, active)),
+            Ok(None) => return drop(self.connecting.insert(qp.0, active)),
             Ok(Some(Answer::Accepted(peer, private_data))) => {
                 connections.insert(qp, Connection::new(active.socket, active.ring, peer));
-                return self
-                    .events
-                    .push_back(Link::Established { qp, private_data });
+                let link = Link::Established { qp, private_data };
+                return self.events.push_back(link);
             }
             Ok(Some(Answer::Rejected(private_data))) => Link::Rejected { qp, private_data },
             Err(error) => Link::Failed { qp, error },
@@ -175,7 +170,7 @@ impl ConnectionManager {
     fn tick(&mut self, now: Instant) {
         self.reactor.acknowledge_tick();
         self.listener.tick(now, &mut self.reactor);
-        for (number, active) in std::mem::take(&mut self.active_connects) {
+        for (number, active) in std::mem::take(&mut self.connecting) {
             self.try_connect(Qp(number), active);
         }
     }

@@ -30,8 +30,8 @@ struct PassiveConnect {
 pub struct Listener {
     /// Without one, its only requests are those that another fabric hands off.
     socket: Option<Socket>,
-    passive_connects: HashMap<u64, PassiveConnect>,
-    requests: u64,
+    requests: HashMap<u64, PassiveConnect>,
+    last_id: u64,
     paused: bool,
 }
 
@@ -71,7 +71,7 @@ impl Listener {
     /// Takes sockets from the backlog.
     pub fn admit(&mut self, reactor: &mut Reactor) {
         for _ in 0..HALF_OPEN {
-            if self.passive_connects.len() >= HALF_OPEN {
+            if self.requests.len() >= HALF_OPEN {
                 return self.pause(reactor);
             }
             match self.socket.as_ref().map(Socket::accept) {
@@ -95,15 +95,15 @@ impl Listener {
         peer: Option<Peer>,
         reactor: &Reactor,
     ) -> Option<RequestId> {
-        self.requests += 1;
-        let id = RequestId(self.requests);
+        self.last_id += 1;
+        let id = RequestId(self.last_id);
         reactor.watch(&socket, Source::Request(id)).ok()?;
         let passive = PassiveConnect {
             socket,
             since: Instant::now(),
             peer,
         };
-        self.passive_connects.insert(id.0, passive);
+        self.requests.insert(id.0, passive);
         Some(id)
     }
 
@@ -127,7 +127,7 @@ impl Listener {
         pools: &mut PeerPools,
         reactor: &Reactor,
     ) -> Option<Link> {
-        let passive = self.passive_connects.get_mut(&request.0)?;
+        let passive = self.requests.get_mut(&request.0)?;
         if passive.peer.is_some() {
             // It has hung up, or is talking out of turn.
             self.remove(request, reactor);
@@ -155,12 +155,12 @@ impl Listener {
 
     /// The socket of a request that has been reported and not withdrawn.
     pub fn socket_of(&self, request: RequestId) -> Option<&Socket> {
-        let passive = self.passive_connects.get(&request.0)?;
+        let passive = self.requests.get(&request.0)?;
         passive.peer.as_ref().map(|_| &passive.socket)
     }
 
     pub fn remove(&mut self, request: RequestId, reactor: &Reactor) -> Option<(Socket, Peer)> {
-        let passive = self.passive_connects.remove(&request.0)?;
+        let passive = self.requests.remove(&request.0)?;
         reactor.forget(&passive.socket);
         self.resume(reactor);
         Some((passive.socket, passive.peer?))
@@ -168,7 +168,7 @@ impl Listener {
 
     /// Drops passive connects that stayed silent, and tries the backlog again.
     pub fn tick(&mut self, now: Instant, reactor: &mut Reactor) {
-        self.passive_connects.retain(|_, passive| {
+        self.requests.retain(|_, passive| {
             let expired = passive.peer.is_none() && now.duration_since(passive.since) > SILENCE;
             if expired {
                 reactor.forget(&passive.socket);
@@ -176,12 +176,7 @@ impl Listener {
             !expired
         });
         self.resume(reactor);
-        if self.paused
-            || self
-                .passive_connects
-                .values()
-                .any(|passive| passive.peer.is_none())
-        {
+        if self.paused || self.requests.values().any(|passive| passive.peer.is_none()) {
             reactor.request_tick();
         }
     }

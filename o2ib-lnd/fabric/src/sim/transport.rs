@@ -145,9 +145,7 @@ impl World {
     fn responder(&self, key: Key) -> Option<Key> {
         let pair = &self.queue_pairs[key.slot()];
         let (peer_qp, far) = pair.peer_qp?;
-        let is_sound = self
-            .phase(peer_qp)
-            .is_some_and(|phase| phase != Phase::Broken);
+        let is_sound = !matches!(self.phase(peer_qp), None | Some(Phase::Broken));
         (is_sound && self.carries(pair.port, far)).then_some(peer_qp)
     }
 

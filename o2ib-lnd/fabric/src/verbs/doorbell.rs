@@ -38,20 +38,16 @@ impl Verbs {
 
     #[inline]
     pub(super) fn repost_held(&mut self) {
-        let Some(held_receive) = self.held_receive.take() else {
+        let Some(held) = self.held.take() else {
             return;
         };
-        let Some(connection) = self
-            .table
-            .get(held_receive.handle)
-            .filter(|found| found.is_sound())
-        else {
+        let Some(connection) = self.table.get(held.handle).filter(|found| found.is_sound()) else {
             return;
         };
         list(connection, &mut self.unflushed);
         let queues = &mut connection.queues;
-        if let Err(error) = queues.receives.give_back(&queues.qp, held_receive.buffer) {
-            self.fail_post(held_receive.handle.slot, error);
+        if let Err(error) = queues.receives.give_back(&queues.qp, held.buffer) {
+            self.fail_post(held.handle.slot, error);
         }
     }
 

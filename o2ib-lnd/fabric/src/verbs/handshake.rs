@@ -1,24 +1,33 @@
-//! Listening, connecting, accepting and closing.
+//! Listening, connecting, accepting, handing off and closing.
 
 use std::net::SocketAddrV4;
 use std::ops::Range;
 use std::{io, mem};
 
-use super::cm::{CmEvent, Id, Owner, Subject};
+use super::cm::{Channel, CmEvent, Id, Owner, Subject};
 use super::connection::{ActiveConnect, Connection, Health};
 use super::explain::{self, Rejection};
+use super::library::Api;
 use super::port_state::{RESOLVING_ADDRESS, RESOLVING_ROUTE};
 use super::progress::Item;
 use super::queues::{Queues, too_much};
 use super::work_id::Handle;
 use super::{SourcePort, Verbs, sys};
 use crate::ConnectStep::{Address, Connect, Route};
-use crate::{ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, FabricError, Link, Qp, QueueSpec, RequestId};
+use crate::{
+    ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, FabricError, HandOff, Link, Qp, QueueSpec, RequestId,
+};
 
 /// Requests beyond this many unanswered ones are refused.
 const MOST_REQUESTS: usize = 1024;
 const MOST_STALE_RETRIES: u32 = 5;
 const PRIVILEGED_PORTS: Range<u16> = 1..1024;
+
+/// A request between two fabrics. Its channel keeps its events, and lets the listener close first.
+struct MovedRequest {
+    id: Id,
+    _channel: Channel,
+}
 
 impl Verbs {
     pub(super) fn start_listening(&mut self, port: u16) -> Result<u16, FabricError> {
@@ -67,11 +76,8 @@ impl Verbs {
         if let SourcePort::Privileged { except } = self.source_port {
             self.bind_privileged(&id, except);
         }
-        Ok(Connection::new(
-            self.create_queues(handle, spec)?,
-            id,
-            Some(active),
-        ))
+        let queues = self.create_queues(handle, spec)?;
+        Ok(Connection::new(queues, id, Some(active)))
     }
 
     /// An id that this leaves unbound gets any port when its peer's address is resolved.
@@ -158,6 +164,30 @@ impl Verbs {
         Ok(queues)
     }
 
+    pub(super) fn hand_off_request(&mut self, request: RequestId) -> Result<HandOff, FabricError> {
+        let number = request.0 as u32;
+        let id = self
+            .requests
+            .get(&number)
+            .ok_or(FabricError::Disconnected)?;
+        let channel = Channel::open(Api::get()?)
+            .and_then(|channel| id.migrate(&channel).map(|()| channel))
+            .map_err(FabricError::system("pass a request to its worker"))?;
+        Ok(HandOff(Box::new(MovedRequest {
+            id: self.requests.remove(&number).expect("it was just seen"),
+            _channel: channel,
+        })))
+    }
+
+    pub(super) fn take_handed_off(&mut self, hand_off: HandOff) -> Option<RequestId> {
+        let moved = hand_off.0.downcast::<MovedRequest>().ok()?;
+        if let Err(error) = moved.id.migrate(&self.channel) {
+            tracing::warn!(%error, "cannot take a request from the listener");
+            return None;
+        }
+        self.enter_request(moved.id)
+    }
+
     pub(super) fn take_request(&mut self, request: RequestId) -> Option<Id> {
         self.requests.remove(&u32::try_from(request.0).ok()?)
     }
@@ -172,12 +202,8 @@ impl Verbs {
         let handle = queues.handle;
         let keep = |completion| self.items.push_back(Item::Completion(completion));
         let (buffers, result) = queues.destroy(&mut self.shared, keep);
-        if let Some(held_receive) = self
-            .held_receive
-            .as_mut()
-            .filter(|held_receive| held_receive.handle == handle)
-        {
-            held_receive.closed_buffers = Some(buffers);
+        if let Some(held) = self.held.as_mut().filter(|held| held.handle == handle) {
+            held.closed_buffers = Some(buffers);
         }
         result
     }
@@ -226,7 +252,7 @@ impl Verbs {
         }
     }
 
-    pub(super) fn enter_request(&mut self, mut id: Id) -> Option<RequestId> {
+    fn enter_request(&mut self, mut id: Id) -> Option<RequestId> {
         if self.requests.len() >= MOST_REQUESTS || id.device() != self.bound_id.device() {
             id.reject(&[]);
             return None;
@@ -393,12 +419,9 @@ fn ends_connection(kind: u32) -> bool {
 }
 
 fn check_length(private_data: &[u8], limit: usize) -> Result<(), FabricError> {
-    if private_data.len() > limit {
-        return Err(too_much(
-            "bytes of private data",
-            private_data.len() as u64,
-            limit as u64,
-        ));
+    let len = private_data.len();
+    if len > limit {
+        return Err(too_much("bytes of private data", len as u64, limit as u64));
     }
     Ok(())
 }

@@ -16,10 +16,8 @@ mod connection;
 mod device;
 mod doorbell;
 mod explain;
-mod hand_off;
 mod handshake;
 mod library;
-mod link;
 mod options;
 mod peer_lock;
 mod pinned;
@@ -77,7 +75,7 @@ pub struct Verbs {
     drained_at: Duration,
     epoll: OwnedFd,
     // From here on, each is destroyed before those it was made from.
-    held_receive: Option<HeldReceive>,
+    held: Option<HeldReceive>,
     table: Table,
     shared: Resources,
     requests: HashMap<u32, Id>,
@@ -127,7 +125,7 @@ impl Verbs {
             checked_at: (options.clock)(),
             drained_at: (options.clock)(),
             epoll,
-            held_receive: None,
+            held: None,
             table: Table::default(),
             shared,
             requests: HashMap::new(),
@@ -281,13 +279,11 @@ impl Fabric for Verbs {
 
     #[inline]
     fn message(&self) -> RawBytes<'_> {
-        self.held_receive
-            .as_ref()
-            .map_or(RawBytes::EMPTY, |held_receive| {
-                let start = ptr::with_exposed_provenance(held_receive.address as usize);
-                // SAFETY: the buffer belongs to its queue pair or to `held_receive`, and is not posted.
-                unsafe { RawBytes::new(start, held_receive.len as usize) }
-            })
+        self.held.as_ref().map_or(RawBytes::EMPTY, |held| {
+            let start = ptr::with_exposed_provenance(held.address as usize);
+            // SAFETY: the buffer belongs to its queue pair or to `held`, and is not posted.
+            unsafe { RawBytes::new(start, held.len as usize) }
+        })
     }
 
     fn message_age(&self) -> Duration {

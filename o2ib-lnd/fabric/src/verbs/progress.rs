@@ -92,7 +92,7 @@ impl Verbs {
                 let buffer = id.sequence_from(0) as u32;
                 let address = connection.queues.receives.address(buffer);
                 let len = completion.detail.min(connection.queues.spec.message_bytes);
-                self.held_receive = Some(HeldReceive {
+                self.held = Some(HeldReceive {
                     handle,
                     buffer,
                     address,
