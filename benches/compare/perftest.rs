@@ -36,7 +36,7 @@ impl Peer for Perftest {
             format!("ib_write_bw --noPeak -t {}", load.window)
         };
         let (size, iterations) = (load.size, load.iterations);
-        // Not -R: its client can dial before the server listens again, and is then refused.
+        // Not -R: its client can connect before the server listens again, and is then refused.
         let on = |end: &End| {
             let port = end.rdma.as_ref();
             let port = port.map(|port| format!("-d {} -i {}", port.device, port.number));

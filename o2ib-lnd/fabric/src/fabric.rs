@@ -184,7 +184,7 @@ pub trait Fabric: Send + 'static {
 
     /// Takes a request that another fabric [handed off](Self::hand_off), to `accept` or `reject`. This
     /// fabric need not listen. `None` if it could not, and has hung up.
-    fn take_hand_off(&mut self, _referral: HandOff) -> Option<RequestId> {
+    fn take_hand_off(&mut self, _hand_off: HandOff) -> Option<RequestId> {
         None
     }
 

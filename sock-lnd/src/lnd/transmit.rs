@@ -82,7 +82,7 @@ impl Sock {
     }
 
     #[inline]
-    fn duty_for(&self, header: &Header) -> ConnType {
+    fn conn_type_for(&self, header: &Header) -> ConnType {
         if HEAD_BYTES + (header.payload_len as usize) < self.io.tunables.min_bulk {
             ConnType::Control
         } else {
@@ -95,7 +95,7 @@ impl Sock {
         let Some(peer_ni) = (self.peers.get(shortcut.peer.0)).filter(|one| one.is_open) else {
             return Sent::No;
         };
-        let index = peer_ni.choose(&self.connections, self.duty_for(&shortcut.header));
+        let index = peer_ni.choose(&self.connections, self.conn_type_for(&shortcut.header));
         let connection = &mut self.connections[index];
         if !connection.outbound.can_stage(shortcut.payload.len())
             || (has_offset(&shortcut.header) && !connection.peer_is_ulnet())
@@ -117,7 +117,7 @@ impl Sock {
     #[inline]
     fn send(&mut self, core: &mut LndContext, message: MessageId) {
         let peer = core.next_hop(message);
-        let conn_type = self.duty_for(core.header(message));
+        let conn_type = self.conn_type_for(core.header(message));
         let Some(peer_ni) = self.peers.get(peer.0).filter(|one| one.is_open) else {
             return self.send_unconnected(core, message);
         };

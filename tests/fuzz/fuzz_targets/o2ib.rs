@@ -15,8 +15,8 @@ use ulnet_fabric::{
 use ulnet_fuzz::{BULK, Input, NEAR_SIDE, Neighbour, PEER, Subject};
 use ulnet_memory::{InFlight, Memory, Pool, RawBytes};
 use ulnet_o2ib::wire::{
-    self, Body, Completion, RdmaDescriptor, EAGER_BYTES, Envelope, Fragment, Frame, MESSAGE_BYTES,
-    Params, Reason, Reject, VERSION,
+    self, Body, Completion, EAGER_BYTES, Envelope, Fragment, Frame, MESSAGE_BYTES, Params,
+    RdmaDescriptor, Reason, Reject, VERSION,
 };
 use ulnet_testkit::scripted::KERNEL_PARAMS;
 

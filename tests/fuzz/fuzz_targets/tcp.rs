@@ -11,11 +11,17 @@ use rustix::net::sockopt::set_socket_linger;
 use ulnet_core::header::Header;
 use ulnet_fuzz::{Input, NEAR_SIDE, Neighbour, PEER, Subject};
 use ulnet_sock::wire::{
-    ConnType, FRAME_BYTES, Frame, HEAD_BYTES, HELLO_BYTES, Hello, Order, Parsed, REQUEST_BYTES, Request,
+    ConnType, FRAME_BYTES, Frame, HEAD_BYTES, HELLO_BYTES, Hello, Order, Parsed, REQUEST_BYTES,
+    Request,
 };
 
 const PORT: u16 = 988;
-const CONN_TYPES: [ConnType; 4] = [ConnType::Control, ConnType::BulkIn, ConnType::BulkOut, ConnType::Any];
+const CONN_TYPES: [ConnType; 4] = [
+    ConnType::Control,
+    ConnType::BulkIn,
+    ConnType::BulkOut,
+    ConnType::Any,
+];
 
 struct Connection {
     socket: TcpStream,
@@ -97,7 +103,12 @@ struct Peer {
 }
 
 impl Peer {
-    fn hello(&mut self, input: &mut Input<'_>, subject: &Subject, conn_type: Option<ConnType>) -> Vec<u8> {
+    fn hello(
+        &mut self,
+        input: &mut Input<'_>,
+        subject: &Subject,
+        conn_type: Option<ConnType>,
+    ) -> Vec<u8> {
         if input.one_in(12) {
             self.incarnation = input.pick(&[1, 2, 0xa7 << 56]);
         }
@@ -112,7 +123,7 @@ impl Peer {
         hello.encode().into()
     }
 
-    fn dial(&mut self, input: &mut Input<'_>, subject: &Subject, conn_type: ConnType) {
+    fn open_active(&mut self, input: &mut Input<'_>, subject: &Subject, conn_type: ConnType) {
         let socket = TcpStream::connect((NEAR_SIDE, PORT)).unwrap();
         let mut connection = Connection::new(socket, HELLO_BYTES);
         let hello = self.hello(input, subject, Some(conn_type));
@@ -140,10 +151,12 @@ impl Neighbour for Peer {
         let count = self.connections.len();
         let place = count.saturating_sub(1 + input.below(3));
         match input.below(24) {
-            _ if count == 0 => (CONN_TYPES[..3].iter()).for_each(|&d| self.dial(input, subject, d)),
+            _ if count == 0 => {
+                (CONN_TYPES[..3].iter()).for_each(|&d| self.open_active(input, subject, d))
+            }
             0 => {
                 let conn_type = input.pick(&CONN_TYPES);
-                self.dial(input, subject, conn_type);
+                self.open_active(input, subject, conn_type);
             }
             1 => drop(self.connections.remove(place)),
             _ => {

@@ -6,10 +6,10 @@ use libfuzzer_sys::fuzz_target;
 use ulnet_core::header::{Address, Header, Kind, WireHandle};
 use ulnet_core::{MAX_PAYLOAD, Nid};
 use ulnet_o2ib::wire::{
-    self as o2ib, Body, Completion, RdmaDescriptor, Envelope, Fragment, MAX_FRAGS, Reason, Reject,
+    self as o2ib, Body, Completion, Envelope, Fragment, MAX_FRAGS, RdmaDescriptor, Reason, Reject,
     compact,
 };
-use ulnet_sock::wire::{self as tcp, Cookies, ConnType, Hello, Order, Parsed, Request};
+use ulnet_sock::wire::{self as tcp, ConnType, Cookies, Hello, Order, Parsed, Request};
 use ulnet_testkit::scripted::KERNEL_PARAMS;
 
 fn header(bytes: &[u8]) -> Option<Header> {

@@ -80,11 +80,11 @@ pub fn conversation() -> Vec<(Ipv4Addr, Action)> {
     actions
 }
 
-/// What the dialer and the listener sent on each TCP connection.
+/// What the active side and the listener sent on each TCP connection.
 pub fn tcp_streams() -> Vec<[Vec<u8>; 2]> {
     const ACCEPTOR: [u8; 2] = 988u16.to_be_bytes();
     const SYN: u8 = 2;
-    // By the dialer's port: each side's first sequence number, and its bytes.
+    // By the active side's port: each side's first sequence number, and its bytes.
     let mut streams = BTreeMap::<_, [(u32, Vec<u8>); 2]>::new();
     for packet in packets(TCP_PCAP) {
         let len = usize::from(u16::from_be_bytes([packet[IP + 2], packet[IP + 3]]));

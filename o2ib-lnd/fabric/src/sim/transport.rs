@@ -74,15 +74,15 @@ impl World {
         if pair.started == pair.queue.len() {
             self.contexts[pair.context.slot()].unflushed.push(key);
         }
-        pair.last_ticket += 1;
+        pair.last_seq += 1;
         pair.queue.push_back(Work {
             operation,
-            seq: pair.last_ticket,
+            seq: pair.last_seq,
             awaited,
             due: u64::MAX,
             is_complete: false,
         });
-        SendSeq(pair.last_ticket)
+        SendSeq(pair.last_seq)
     }
 
     /// Rings the doorbells. Each request takes its turn on the sender's link and on the receiver's.

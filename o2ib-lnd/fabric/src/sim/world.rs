@@ -67,7 +67,7 @@ pub(super) struct QueuePair {
     /// How many of `queue` have been flushed, and how many of those carried out.
     pub(super) started: usize,
     pub(super) delivered: usize,
-    pub(super) last_ticket: u64,
+    pub(super) last_seq: u64,
     pub(super) free_receives: u32,
     pub(super) retries: u8,
     pub(super) rnr_retries: u8,
@@ -238,7 +238,7 @@ impl World {
             queue: VecDeque::new(),
             started: 0,
             delivered: 0,
-            last_ticket: 0,
+            last_seq: 0,
             free_receives: spec.receives,
             retries: 0,
             rnr_retries: 0,

@@ -52,7 +52,7 @@ macro_rules! conformance {
             messages::every_size_arrives_whole_and_in_order,
             messages::both_directions_run_for_many_laps,
             messages::a_full_queue_reports_room_and_loses_nothing,
-            messages::an_awaited_ticket_is_retired_without_more_traffic,
+            messages::an_awaited_send_is_retired_without_more_traffic,
             messages::queue_pairs_keep_their_messages_apart,
             writes::a_write_is_in_place_before_the_next_message,
             writes::gathered_spans_land_in_order_at_an_offset,

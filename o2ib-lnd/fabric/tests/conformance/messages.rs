@@ -89,7 +89,7 @@ pub fn a_full_queue_reports_room_and_loses_nothing(mut rig: Rig<impl Fabric>) {
     rig.exchange(pair);
 }
 
-pub fn an_awaited_ticket_is_retired_without_more_traffic(mut rig: Rig<impl Fabric>) {
+pub fn an_awaited_send_is_retired_without_more_traffic(mut rig: Rig<impl Fabric>) {
     let pair = rig.pair();
     let (source, sink) = (
         rig.client.block(&pattern(1, 8192)),
