@@ -1,5 +1,8 @@
 //! The table that `ulnet selftest` prints, and tables that fit their contents.
 
+use std::io::Write;
+
+use tabwriter::{Alignment, TabWriter};
 use ulnet_selftest::{Report, Test, size};
 pub use ulnet_types::text::figure;
 
@@ -48,15 +51,13 @@ fn align(cells: [String; 10]) -> String {
 
 /// Rows in columns as wide as they need to be: the first to the left, the others to the right.
 pub fn fitted(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths = Vec::from_iter((0..rows.first().map_or(0, Vec::len)).filter_map(width));
-    let lines = rows.iter().map(|row| {
-        let cells =
-            (row.iter().zip(&widths).enumerate()).map(|(column, (cell, width))| match column {
-                0 => format!("{cell:<width$}"),
-                _ => format!("  {cell:>width$}"),
-            });
-        String::from_iter(cells)
-    });
-    Vec::from_iter(lines).join("\n")
+    let width = rows.iter().map(|row| row[0].chars().count()).max();
+    let width = width.unwrap_or_default();
+    let mut table = TabWriter::new(Vec::new()).alignment(Alignment::Right);
+    for row in rows {
+        writeln!(table, "{:<width$}\t{}\t", row[0], row[1..].join("\t"))
+            .expect("a vector takes any bytes");
+    }
+    let bytes = table.into_inner().expect("a vector takes any bytes");
+    Vec::from_iter(String::from_utf8_lossy(&bytes).lines().map(str::trim_end)).join("\n")
 }

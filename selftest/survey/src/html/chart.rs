@@ -3,12 +3,13 @@
 use std::error::Error;
 use std::ops::Range;
 
+use maud::{Markup, PreEscaped, html};
 use plotters::coord::ranged1d::{DefaultFormatting, KeyPointHint};
 use plotters::prelude::*;
 use ulnet_selftest::text::figure;
 use ulnet_selftest::tune::COLOURS;
 
-use super::markup::{shorten, tag};
+use super::markup::shorten;
 
 const WIDTH: u32 = 560;
 const PLOT_HEIGHT: u32 = 320;
@@ -145,11 +146,11 @@ impl Ranged for Axis {
 }
 
 impl Chart {
-    pub fn svg(&self) -> String {
+    pub fn svg(&self) -> Markup {
         let mut svg = String::new();
         match self.draw(&mut svg) {
-            Ok(()) => format!("<figure>\n{svg}</figure>\n"),
-            Err(cause) => tag("p", format!("{} cannot be drawn: {cause}", self.title)),
+            Ok(()) => html! { figure { (PreEscaped(svg)) } },
+            Err(cause) => html! { p { (self.title) " cannot be drawn: " (cause) } },
         }
     }
 

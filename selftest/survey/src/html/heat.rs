@@ -6,9 +6,10 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
+use maud::{Markup, html};
 use ulnet_selftest::text::figure;
 
-use super::markup::{escape, shorten, tag};
+use super::markup::{Text, shorten};
 use crate::analysis::{Finding, count, median, percent};
 use crate::results::{Load, Pair, Step, Survey};
 
@@ -60,17 +61,14 @@ impl Bands {
         lengths.max().unwrap_or(0) * CHARACTER_WIDTH + 12
     }
 
-    /// `place` gives the attributes that put a label where it belongs.
-    fn draw(&self, place: impl Fn(usize) -> String) -> String {
-        let label = |(band, (label, is_named)): (usize, &(String, bool))| {
-            let style = if *is_named {
-                r##" font-weight="bold" fill="#b41414""##
-            } else {
-                ""
-            };
-            format!("<text {}{style}>{}</text>\n", place(band), escape(label))
-        };
-        self.labels.iter().enumerate().map(label).collect()
+    /// `place` gives the transform that puts a label where it belongs.
+    fn draw(&self, anchor: &str, place: impl Fn(usize) -> String) -> Markup {
+        html! {
+            @for (band, (label, is_named)) in self.labels.iter().enumerate() {
+                text transform=(place(band)) text-anchor=(anchor)
+                    font-weight=[is_named.then_some("bold")] fill=[is_named.then_some("#b41414")] { (Text(label)) }
+            }
+        }
     }
 }
 
@@ -115,7 +113,7 @@ impl Map<'_> {
         (shade.map_or(FAILED, |&(_, colour)| colour), words)
     }
 
-    fn svg(&self, named: &[u32], origin: &str) -> String {
+    fn svg(&self, named: &[u32], origin: &str) -> Markup {
         let pairs = &self.step.pairs;
         let bands =
             |end: fn(&Pair) -> u32| Bands::new(self.survey, pairs.iter().map(end).collect(), named);
@@ -139,77 +137,48 @@ impl Map<'_> {
             top + side * rows.labels.len(),
         );
         let (width, height) = ((right + 16).max(600), bottom + 68);
-        let shared = if cells.len() < pairs.len() {
-            " A cell shows its worst pair."
-        } else {
-            ""
-        };
-        let (load, origin) = (
-            shorten(&self.step.load.to_string(), 64),
-            shorten(origin, 90),
-        );
-        let (load, origin) = (escape(load), escape(origin));
-        let (all, median) = (count(pairs.len(), "pair"), self.words(usual));
         let (across, down) = ((left + right) / 2, (top + bottom) / 2);
-        let mut svg = format!(
-            r##"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12">
-<rect width="{width}" height="{height}" fill="#fff"/>
-<text x="8" y="20" font-size="16">{load}</text>
-<text x="8" y="38">{origin}</text>
-<text x="8" y="54">The median of {all} is {median}.{shared}</text>
-<text x="{across}" y="80" text-anchor="middle" fill="#555">server</text>
-<text transform="translate(18 {down}) rotate(-90)" text-anchor="middle" fill="#555">client</text>
-"##
-        );
         let middle = |band: usize| band * side + side / 2 + 4;
-        svg += &rows.draw(|row| {
-            format!(
-                r#"x="{}" y="{}" text-anchor="end""#,
-                left - 6,
-                top + middle(row)
-            )
-        });
-        svg += &columns.draw(|column| {
-            format!(
-                r#"transform="translate({} {}) rotate(-90)""#,
-                left + middle(column),
-                top - 6
-            )
-        });
-        for ((row, column), (worst, number)) in cells {
-            let (colour, words) = self.cell(worst, number, usual);
-            let (x, y, side) = (left + column * side, top + row * side, side - 1);
-            svg += &format!(
-                "<rect x=\"{x}\" y=\"{y}\" width=\"{side}\" height=\"{side}\" fill=\"{colour}\">\
-                 <title>{}</title></rect>\n",
-                escape(words)
-            );
+        html! {
+            svg xmlns="http://www.w3.org/2000/svg" width=(width) height=(height)
+                viewBox={ "0 0 " (width) " " (height) } font-family="sans-serif" font-size="12" {
+                rect width=(width) height=(height) fill="#fff" {}
+                text x="8" y="20" font-size="16" { (Text(shorten(&self.step.load.to_string(), 64))) }
+                text x="8" y="38" { (Text(shorten(origin, 90))) }
+                text x="8" y="54" {
+                    "The median of " (count(pairs.len(), "pair")) " is " (self.words(usual)) "."
+                    @if cells.len() < pairs.len() { " A cell shows its worst pair." }
+                }
+                text x=(across) y="80" text-anchor="middle" fill="#555" { "server" }
+                text transform={ "translate(18 " (down) ") rotate(-90)" } text-anchor="middle" fill="#555" { "client" }
+                (rows.draw("end", |row| format!("translate({} {})", left - 6, top + middle(row))))
+                (columns.draw("start", |at| format!("translate({} {}) rotate(-90)", left + middle(at), top - 6)))
+                "\n"
+                @for ((row, column), (worst, number)) in cells {
+                    @let (colour, words) = self.cell(worst, number, usual);
+                    rect x=(left + column * side) y=(top + row * side) width=(side - 1) height=(side - 1)
+                        fill=(colour) { title { (Text(words)) } } "\n"
+                }
+                (legend(bottom + 26))
+            }
         }
-        svg + &legend(bottom + 26) + "</svg>\n"
     }
 }
 
-fn legend(y: usize) -> String {
+fn legend(y: usize) -> Markup {
     let mut above = None;
     let shades = SHADES.map(|(least, colour)| match above.replace(least) {
         None => (format!("{}+", percent(least)), colour),
         Some(above) => (format!("{:.0}–{}", least * 100.0, percent(above)), colour),
     });
-    let keys = (0..).zip(shades.into_iter().chain([("errors".into(), FAILED)]));
-    let keys = keys.map(|(index, (words, colour))| {
-        let x = 8 + index * 82;
-        format!(
-            r#"<rect x="{x}" y="{}" width="14" height="14" fill="{colour}"/><text x="{}" y="{}">{words}</text>"#,
-            y + 10,
-            x + 19,
-            y + 22
-        ) + "\n"
-    });
-    let title = "Speed, as a share of the median";
-    format!(
-        "<text x=\"8\" y=\"{y}\">{title}</text>\n{}",
-        String::from_iter(keys)
-    )
+    let keys = shades.into_iter().chain([("errors".into(), FAILED)]);
+    html! {
+        text x="8" y=(y) { "Speed, as a share of the median" }
+        @for (x, (words, colour)) in (8..).step_by(82).zip(keys) {
+            rect x=(x) y=(y + 10) width="14" height="14" fill=(colour) {}
+            text x=(x + 19) y=(y + 22) { (words) }
+        }
+    }
 }
 
 /// A map for the heaviest load of each pattern and test.
@@ -218,7 +187,7 @@ pub(super) fn section(
     loads: &[Cow<Step>],
     findings: &[Finding],
     origin: &str,
-) -> String {
+) -> Markup {
     let weight = |load: &Load| {
         (
             load.nodes,
@@ -246,17 +215,15 @@ pub(super) fn section(
             step,
             is_latency,
         };
-        format!("<figure>\n{}</figure>\n", map.svg(&named, origin))
+        map.svg(&named, origin)
     });
-    let maps = String::from_iter(maps);
     let note = match heaviest.len() {
-        0 => return String::new(),
+        0 => return html! {},
         1..=MOST_MAPS => "The heaviest load of each pattern and test.".into(),
         all => format!("The heaviest load of {MOST_MAPS} of the {all} patterns and tests."),
     };
-    let note = tag(
-        "p",
-        note + " Point at a cell for its figure. The CSV has every pair.",
-    );
-    format!("{note}<div class=maps>\n{maps}</div>\n")
+    html! {
+        p { (note) " Point at a cell for its figure. The CSV has every pair." }
+        div.maps { @for map in maps { figure { (map) } } }
+    }
 }

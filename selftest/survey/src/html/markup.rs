@@ -1,24 +1,20 @@
 //! Keeps text from becoming markup.
 
-use std::fmt::Write;
-
+use maud::{Markup, Render, html};
 use ulnet_selftest::text::printable;
 
-/// Safe between tags, and in a quoted attribute.
-pub(super) fn escape(text: impl AsRef<str>) -> String {
-    let mut escaped = String::new();
-    for character in printable(text.as_ref()).chars() {
-        match character {
-            '&' | '<' | '>' | '"' | '\'' => _ = write!(escaped, "&#{};", u32::from(character)),
-            _ => escaped.push(character),
+/// Text from a result file. Besides being escaped, it loses its control and bidirectional characters.
+pub(super) struct Text<T>(pub T);
+
+impl<T: AsRef<str>> Render for Text<T> {
+    fn render_to(&self, out: &mut String) {
+        for character in printable(self.0.as_ref()).chars() {
+            match character {
+                '&' | '<' | '>' | '"' | '\'' => *out += &format!("&#{};", u32::from(character)),
+                _ => out.push(character),
+            }
         }
     }
-    escaped
-}
-
-/// An element that holds only text.
-pub(super) fn tag(name: &str, text: impl AsRef<str>) -> String {
-    format!("<{name}>{}</{name}>\n", escape(text))
 }
 
 /// At most `most` characters. The middle goes, since names differ at their ends.
@@ -36,16 +32,14 @@ pub(super) fn table(
     titles: &[&str],
     words: usize,
     rows: impl IntoIterator<Item = Vec<String>>,
-) -> String {
-    let row = |name: &str, cells: &mut dyn Iterator<Item = &str>| {
-        let cells = cells.enumerate().map(|(column, cell)| {
-            let class = if column < words { "" } else { " class=n" };
-            format!("<{name}{class}>{}</{name}>", escape(cell))
-        });
-        format!("<tr>{}</tr>\n", String::from_iter(cells))
-    };
-    let head = row("th", &mut titles.iter().copied());
-    let body = (rows.into_iter()).map(|cells| row("td", &mut cells.iter().map(String::as_str)));
-    let body = String::from_iter(body);
-    format!("<div class=rows><table><thead>{head}</thead><tbody>\n{body}</tbody></table></div>\n")
+) -> Markup {
+    let class = |column| (column >= words).then_some("n");
+    html! {
+        div.rows { table {
+            thead { tr { @for (at, title) in titles.iter().enumerate() { th class=[class(at)] { (title) } } } }
+            tbody { @for row in rows {
+                tr { @for (at, cell) in row.iter().enumerate() { td class=[class(at)] { (Text(cell)) } } } "\n"
+            } }
+        } }
+    }
 }

@@ -7,9 +7,11 @@ mod sweeps;
 mod tables;
 mod timeline;
 
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use self::markup::Text;
 use crate::analysis::{Finding, all_clear, by_load, findings};
 use crate::results::Survey;
-use markup::{escape, tag};
 
 const STYLE: &str = include_str!("page.css");
 /// A second guard, behind escaping.
@@ -32,28 +34,28 @@ pub fn render_with(survey: &Survey, findings: &[Finding]) -> String {
         ("Hosts", tables::hosts(survey, &loads)),
         ("Settings", tables::settings(survey)),
     ];
-    let sections = sections.into_iter().filter(|(_, html)| !html.is_empty());
-    let sections = String::from_iter(sections.map(|(title, html)| tag("h2", title) + &html));
-    let title = escape(survey.run.label.as_deref().unwrap_or("ulnet survey"));
-    let facts = tag("p", survey.to_string());
-    format!(
-        r#"<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="{POLICY}">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<link rel="icon" href="data:,">
-<title>{title}</title>
-<style>
-{STYLE}</style>
-</head>
-<body>
-<h1>{title}</h1>
-{facts}{sections}</body>
-</html>
-"#
-    )
+    let title = Text(survey.run.label.as_deref().unwrap_or("ulnet survey"));
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                link rel="icon" href="data:,";
+                title { (title) }
+                style { (PreEscaped(STYLE)) }
+            }
+            body {
+                h1 { (title) }
+                p { (Text(survey.to_string())) }
+                @for (title, section) in sections {
+                    @if !section.0.is_empty() { h2 { (title) } (section) "\n" }
+                }
+            }
+        }
+    };
+    page.into_string()
 }
 
 fn origin(survey: &Survey) -> String {
@@ -66,22 +68,17 @@ fn origin(survey: &Survey) -> String {
     (run.label.iter()).fold(how, |how, label| format!("{how}: {label}"))
 }
 
-fn verdict(survey: &Survey, findings: &[Finding]) -> String {
-    let frame =
-        |class: &str, html: String| format!("<div class=\"finding {class}\">\n{html}</div>\n");
-    let finding = |own: &Finding| {
-        let grade = own.cause.grade();
-        let evidence = String::from_iter(own.evidence.iter().map(|line| tag("li", line)));
-        let advice = own.advice.map_or(String::new(), |advice| tag("p", advice));
-        let summary = tag("strong", format!("{grade}: {}", own.summary));
-        frame(grade, format!("{summary}<ul>{evidence}</ul>\n{advice}"))
-    };
-    let class = if survey.steps.is_empty() {
-        "warning"
-    } else {
-        "clear"
-    };
-    let first = all_clear(survey, findings)
-        .map_or(String::new(), |words| frame(class, tag("strong", words)));
-    first + &String::from_iter(findings.iter().map(finding))
+fn verdict(survey: &Survey, findings: &[Finding]) -> Markup {
+    html! {
+        @if let Some(words) = all_clear(survey, findings) {
+            div.finding.warning[survey.steps.is_empty()].clear[!survey.steps.is_empty()] { strong { (words) } }
+        }
+        @for finding in findings {
+            div.finding.(finding.cause.grade()) {
+                strong { (finding.cause.grade()) ": " (Text(&finding.summary)) }
+                ul { @for line in &finding.evidence { li { (Text(line)) } } }
+                @if let Some(advice) = finding.advice { p { (advice) } }
+            }
+        }
+    }
 }

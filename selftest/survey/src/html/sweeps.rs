@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
+use maud::{Markup, html};
 use ulnet_selftest::text::figure;
 use ulnet_selftest::tune::COLOURS;
 use ulnet_selftest::{Latency, size};
 
 use super::chart::{Axis, Chart, Line};
-use super::markup::tag;
 use crate::analysis::count;
 use crate::results::{Load, Step};
 
@@ -78,7 +78,7 @@ impl Swept {
         all
     }
 
-    fn charts(self, series: &[Series], origin: &str) -> String {
+    fn charts(self, series: &[Series], origin: &str) -> Markup {
         let steps = || series.iter().flat_map(|(_, steps)| steps);
         let values = BTreeSet::from_iter(steps().filter_map(|step| self.value(&step.load)));
         let values = Vec::from_iter(values);
@@ -121,7 +121,7 @@ impl Swept {
             Some(step.load.speed(&step.traffic, step.seconds))
         });
         let most = heights(&speeds).fold(0.0, f64::max);
-        let mut svg = chart(what, Axis::linear(unit, most), speeds).svg();
+        let speed = chart(what, Axis::linear(unit, most), speeds).svg();
 
         let latency = |part: fn(Latency) -> f64| {
             move |step: &Step| {
@@ -133,11 +133,12 @@ impl Swept {
         };
         let mut latencies = lines(": p50", false, &latency(|us| us.p50));
         latencies.extend(lines(": p99", true, &latency(|us| us.p99)));
-        if heights(&latencies).next().is_some() {
+        let is_timed = heights(&latencies).next().is_some();
+        let latency = is_timed.then(|| {
             let y = Axis::logarithmic("microseconds", heights(&latencies));
-            svg += &chart("Latency", y, latencies).svg();
-        }
-        svg
+            chart("Latency", y, latencies).svg()
+        });
+        html! { div.plots { (speed) @if let Some(latency) = latency { (latency) } } }
     }
 }
 
@@ -145,23 +146,19 @@ fn heights(lines: &[Line]) -> impl Iterator<Item = f64> + Clone {
     (lines.iter().flat_map(|line| &line.stretches).flatten()).map(|&(_, y)| y)
 }
 
-pub(super) fn section(loads: &[Cow<Step>], origin: &str) -> String {
-    let mut html = String::new();
-    for swept in Swept::ALL {
+pub(super) fn section(loads: &[Cow<Step>], origin: &str) -> Markup {
+    let part = |swept: Swept| {
         let series = swept.series(loads).into_iter();
         let (bulk, pings): (Vec<_>, Vec<_>) =
             series.partition(|(_, own)| own[0].load.has_payload());
         let mut groups = (bulk.chunks(COLOURS.len())).chain(pings.chunks(COLOURS.len()));
-        for group in groups.by_ref().take(MOST_CHARTS) {
-            html += &format!("<div class=plots>\n{}</div>\n", swept.charts(group, origin));
+        html! {
+            @for group in groups.by_ref().take(MOST_CHARTS) { (swept.charts(group, origin)) }
+            @let more = groups.flatten().count();
+            @if more > 0 {
+                p { "Not drawn: " (count(more, "more line")) " against " (swept.title()) ". See the steps below." }
+            }
         }
-        if let more @ 1.. = groups.flatten().count() {
-            let (more, title) = (count(more, "more line"), swept.title());
-            html += &tag(
-                "p",
-                format!("Not drawn: {more} against {title}. See the steps below."),
-            );
-        }
-    }
-    html
+    };
+    html! { @for swept in Swept::ALL { (part(swept)) } }
 }

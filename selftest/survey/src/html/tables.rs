@@ -2,15 +2,16 @@
 
 use std::borrow::Cow;
 
+use maud::{Markup, html};
 use ulnet_selftest::text::{figure, list};
 
-use super::markup::{table, tag};
+use super::markup::table;
 use crate::analysis::{Summary, count, percent};
 use crate::results::{Kind, Role, Step, Survey};
 
-pub(super) fn steps(survey: &Survey) -> String {
+pub(super) fn steps(survey: &Survey) -> Markup {
     if survey.steps.is_empty() {
-        return String::new();
+        return html! {};
     }
     let titles = [&["load", "from (s)", "for (s)"][..], &Summary::TITLES].concat();
     let rows = survey.steps.iter().map(|step| {
@@ -21,9 +22,9 @@ pub(super) fn steps(survey: &Survey) -> String {
     table(&titles, 1, rows)
 }
 
-pub(super) fn hosts(survey: &Survey, loads: &[Cow<Step>]) -> String {
+pub(super) fn hosts(survey: &Survey, loads: &[Cow<Step>]) -> Markup {
     if survey.hosts.is_empty() {
-        return String::new();
+        return html! {};
     }
     let mut best = vec![[None::<f64>; 4]; survey.hosts.len()];
     for (own, mib_per_s) in loads.iter().flat_map(|step| step.link_mib_per_s()) {
@@ -71,10 +72,10 @@ pub(super) fn hosts(survey: &Survey, loads: &[Cow<Step>]) -> String {
         "CPU",
         "worker busy",
     ];
-    tag("p", "Each figure is the host's highest under any load.") + &table(&titles, 5, rows)
+    html! { p { "Each figure is the host's highest under any load." } (table(&titles, 5, rows)) }
 }
 
-pub(super) fn settings(survey: &Survey) -> String {
+pub(super) fn settings(survey: &Survey) -> Markup {
     let options =
         (survey.run.settings.iter()).map(|(name, value)| vec![name.clone(), value.clone()]);
     let mut tunables = Vec::from_iter(survey.tunables());
@@ -89,11 +90,11 @@ pub(super) fn settings(survey: &Survey) -> String {
             vec![name.to_string(), value.into(), hosts]
         })
     });
-    let tunables = if tunables.is_empty() {
-        tag("p", "The hosts' tunables are not known.")
-    } else {
-        table(&["tunable", "value", "on"], 3, rows)
-    };
-    let options = table(&["option", "value"], 2, options);
-    format!("<div class=plots>\n{options}{tunables}</div>\n")
+    html! {
+        div.plots {
+            (table(&["option", "value"], 2, options))
+            @if tunables.is_empty() { p { "The hosts' tunables are not known." } }
+            @else { (table(&["tunable", "value", "on"], 3, rows)) }
+        }
+    }
 }

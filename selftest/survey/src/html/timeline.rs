@@ -1,5 +1,7 @@
 //! Speed through the whole run.
 
+use maud::{Markup, html};
+
 use super::chart::{Axis, Chart, Line};
 use crate::results::{Survey, Tick};
 
@@ -20,7 +22,7 @@ fn stretch(ticks: &[Tick], in_column: usize, rate: impl Fn(&Tick) -> f64) -> Vec
     ticks.chunks(in_column).flat_map(column).collect()
 }
 
-pub(super) fn section(survey: &Survey, origin: &str) -> String {
+pub(super) fn section(survey: &Survey, origin: &str) -> Markup {
     let ticks = || survey.steps.iter().flat_map(|step| &step.timeline);
     let end = ticks()
         .map(|tick| tick.at + tick.seconds)
@@ -78,8 +80,6 @@ pub(super) fn section(survey: &Survey, origin: &str) -> String {
         chart("Bandwidth over time", "MiB/s, all clients", payload),
         chart("RPCs over time", "RPC/s, all clients", rpcs),
     ];
-    match String::from_iter(charts.into_iter().flatten()) {
-        none if none.is_empty() => none,
-        charts => format!("<div class=plots>\n{charts}</div>\n"),
-    }
+    let charts = Vec::from_iter(charts.into_iter().flatten());
+    html! { @if !charts.is_empty() { div.plots { @for chart in charts { (chart) } } } }
 }

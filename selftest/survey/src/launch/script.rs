@@ -2,6 +2,7 @@
 //!
 //! A shell reads ahead, so nothing follows the script until the shell has printed a mark.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 
 use super::{Launch, Program};
@@ -87,9 +88,6 @@ exec 3>&-
     )
 }
 
-fn quote(word: &str) -> Result<String, String> {
-    if word.contains('\0') {
-        return Err(format!("{word:?} cannot be an argument"));
-    }
-    Ok(format!("'{}'", word.replace('\'', r"'\''")))
+fn quote(word: &str) -> Result<Cow<'_, str>, String> {
+    shlex::try_quote(word).map_err(|_| format!("{word:?} cannot be an argument"))
 }

@@ -22,73 +22,98 @@ fn text(value: &str) -> String {
     }
 }
 
-fn optional(value: Option<f64>) -> String {
-    value.map_or(String::new(), |value| format!("{value:.3}"))
+/// A row's cells, each with the title of its column. The other columns stay empty.
+type Cells = Vec<(&'static str, String)>;
+
+fn row(out: &mut impl Write, parts: &[&[(&str, String)]]) -> io::Result<()> {
+    let cell = |title| {
+        let found = parts.iter().copied().flatten().find(|cell| cell.0 == title);
+        found.map_or("", |cell| &cell.1)
+    };
+    writeln!(
+        out,
+        "{}",
+        Vec::from_iter(TITLES.trim_end().split(',').map(cell)).join(",")
+    )
 }
 
-fn figures(traffic: &Traffic, seconds: f64) -> String {
-    format!(
-        "{seconds:.3},{},{},{:.3},{:.3},{:.3}",
-        traffic.rpcs,
-        traffic.errors,
-        traffic.rpcs_per_s(seconds),
-        traffic.write_mib_per_s(seconds),
-        traffic.read_mib_per_s(seconds)
-    )
+fn number(value: impl Into<Option<f64>>) -> String {
+    (value.into()).map_or(String::new(), |value| format!("{value:.3}"))
+}
+
+fn figures(scope: &str, traffic: &Traffic, seconds: f64) -> Cells {
+    vec![
+        ("scope", scope.into()),
+        ("seconds", number(seconds)),
+        ("rpcs", traffic.rpcs.to_string()),
+        ("errors", traffic.errors.to_string()),
+        ("rpcs_per_s", number(traffic.rpcs_per_s(seconds))),
+        ("write_mib_per_s", number(traffic.write_mib_per_s(seconds))),
+        ("read_mib_per_s", number(traffic.read_mib_per_s(seconds))),
+    ]
 }
 
 /// The rows of a step or of a part of one. Steps are numbered from 1.
 pub(super) fn step(
     out: &mut impl Write,
     survey: &Survey,
-    number: usize,
+    nth: usize,
     step: &Step,
 ) -> io::Result<()> {
-    let load = &step.load;
-    let label = survey.run.label.as_deref().unwrap_or_default();
-    let words = [label, &survey.run.fabric, &load.pattern, &load.test].map(text);
-    let (size, concurrency, nodes) = (load.size, load.concurrency, load.nodes);
-    let (words, rate) = (words.join(","), optional(load.rate));
-    let load = format!("{words},{size},{concurrency},{nodes},{rate}");
-    let name = |host| text(survey.name(host));
-
-    let latency = (step.latency_ns.percentiles()).map_or(",,,".into(), |us| {
-        format!("{},{},{},{}", us.p50, us.p99, us.p999, us.max)
-    });
-    let all = figures(&step.traffic, step.seconds);
-    let note = text(step.failure.as_deref().unwrap_or_default());
-    writeln!(out, "{number},step,{load},,,,{all},,{latency},,,,{note}")?;
+    let (load, name) = (&step.load, |host| text(survey.name(host)));
+    let common = [
+        ("step", nth.to_string()),
+        ("label", text(survey.run.label.as_deref().unwrap_or(""))),
+        ("fabric", text(&survey.run.fabric)),
+        ("pattern", text(&load.pattern)),
+        ("test", text(&load.test)),
+        ("size", load.size.to_string()),
+        ("concurrency", load.concurrency.to_string()),
+        ("nodes", load.nodes.to_string()),
+        ("rate", number(load.rate)),
+    ];
+    let mut all = figures("step", &step.traffic, step.seconds);
+    all.extend(step.failure.iter().map(|why| ("note", text(why))));
+    if let Some(us) = step.latency_ns.percentiles() {
+        let values = [us.p50, us.p99, us.p999, us.max].map(|us| us.to_string());
+        all.extend(
+            ["p50_us", "p99_us", "p999_us", "max_us"]
+                .into_iter()
+                .zip(values),
+        );
+    }
+    row(out, &[&common, &all])?;
     for host in &step.hosts {
-        let (name, cpu) = (name(host.host), optional(host.cpu));
-        let own = figures(&host.traffic, host.seconds);
-        writeln!(out, "{number},host,{load},{name},,,{own},,,,,,{cpu},,,")?;
+        let all = figures("host", &host.traffic, host.seconds);
+        let own = [("host", name(host.host)), ("cpu", number(host.cpu))];
+        row(out, &[&common, &all, &own])?;
     }
     let times: HashMap<_, _> = (step.hosts.iter().map(|own| (own.host, own.seconds))).collect();
     for rail in &step.rails {
-        let seconds = times.get(&rail.host).unwrap_or(&step.seconds);
-        let (name, nid) = (name(rail.host), text(&rail.nid));
-        let own = format!("{:.3},,{},,,", seconds, rail.errors);
-        let bytes = format!("{},{}", rail.bytes_sent, rail.bytes_received);
-        writeln!(
-            out,
-            "{number},rail,{load},{name},,{nid},{own},,,,,,,{bytes},"
-        )?;
+        let seconds = *times.get(&rail.host).unwrap_or(&step.seconds);
+        let own = [
+            ("scope", "rail".into()),
+            ("host", name(rail.host)),
+            ("nid", text(&rail.nid)),
+            ("seconds", number(seconds)),
+            ("errors", rail.errors.to_string()),
+            ("bytes_sent", rail.bytes_sent.to_string()),
+            ("bytes_received", rail.bytes_received.to_string()),
+        ];
+        row(out, &[&common, &own])?;
     }
     for pair in &step.pairs {
-        let (client, server) = (name(pair.client), name(pair.server));
-        let own = figures(&pair.traffic, pair.seconds.into());
-        let mean = optional(Some(pair.latency_us.into()).filter(|&us| us > 0.0));
-        writeln!(
-            out,
-            "{number},pair,{load},{client},{server},,{own},{mean},,,,,,,,"
-        )?;
+        let all = figures("pair", &pair.traffic, pair.seconds.into());
+        let mean = number(Some(f64::from(pair.latency_us)).filter(|&us| us > 0.0));
+        let hosts = [("host", name(pair.client)), ("peer", name(pair.server))];
+        row(out, &[&common, &all, &hosts, &[("mean_us", mean)]])?;
     }
     Ok(())
 }
 
 pub(super) fn lost(out: &mut impl Write, name: &str, why: &str) -> io::Result<()> {
-    let (before, between) = (",".repeat(9), ",".repeat(17));
-    writeln!(out, ",lost{before}{}{between}{}", text(name), text(why))
+    let own = [("host", text(name)), ("note", text(why))];
+    row(out, &[&[("scope", "lost".into())], &own])
 }
 
 impl Survey {
