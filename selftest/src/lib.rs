@@ -21,6 +21,7 @@ pub mod console;
 mod flow;
 mod framework;
 pub mod generator;
+mod histogram;
 pub mod host;
 mod inlet;
 mod lane;
@@ -39,13 +40,14 @@ pub mod tune;
 mod waiter;
 
 pub use chain::{Chain, MAX_ROUTERS};
-pub use framework::{Counters, Latencies, MAX_NAME};
+pub use framework::{Counters, Latencies, MAX_NAME, UlnetPeers, ulnet_peers};
+pub use histogram::{Histogram, Latency};
 pub use own_server::OwnServer;
 pub use pattern::Check;
 pub use plan::{
     MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_SECONDS, MAX_SIZE, Plan, Spec, Test, Wishes,
 };
-pub use report::{Latency, Report};
+pub use report::Report;
 pub use run::{run, time_ping};
 pub use server::{Server, serve};
 pub(crate) use servers::Destination;

@@ -122,33 +122,40 @@ impl Pattern {
         }
     }
 
-    /// [`fill`](Self::fill), for a transfer in one buffer or in two that meet on a word.
+    /// [`fill`](Self::fill), for buffers of any lengths that start at `offset` of a transfer of `len`
+    /// bytes. Which bytes are checked does not depend on how either end cuts the transfer.
     #[inline]
-    pub(crate) fn fill_parts(&self, parts: &mut [Buffer]) {
-        let [head, tail] = parts else {
-            return self.fill(&mut parts[0]);
-        };
-        let seam = head.len();
-        let _: Result<(), ()> = self.each_span(seam + tail.len(), |span| {
-            let (before, after) = cut(span, seam);
-            self.fill_span(before.start, &mut head[before]);
-            self.fill_span(seam + after.start, &mut tail[after]);
-            Ok(())
-        });
+    pub(crate) fn fill_parts(&self, parts: &mut [Buffer], mut offset: usize, len: usize) {
+        for part in parts {
+            if (offset, part.len()) == (0, len) {
+                return self.fill(part);
+            }
+            let _: Result<(), ()> = self.each_span_of_part(offset, part.len(), len, |span| {
+                self.fill_span(offset + span.start, &mut part[span]);
+                Ok(())
+            });
+            offset += part.len();
+        }
     }
 
     /// [`verify`](Self::verify), for the same.
     #[inline]
-    pub(crate) fn verify_parts(&self, parts: &[Buffer]) -> Result<(), Mismatch> {
-        let [head, tail] = parts else {
-            return self.verify(&parts[0]);
-        };
-        let seam = head.len();
-        self.each_span(seam + tail.len(), |span| {
-            let (before, after) = cut(span, seam);
-            self.verify_span(before.start, &head[before])?;
-            self.verify_span(seam + after.start, &tail[after])
-        })
+    pub(crate) fn verify_parts(
+        &self,
+        parts: &[Buffer],
+        mut offset: usize,
+        len: usize,
+    ) -> Result<(), Mismatch> {
+        for part in parts {
+            if (offset, part.len()) == (0, len) {
+                return self.verify(part);
+            }
+            self.each_span_of_part(offset, part.len(), len, |span| {
+                self.verify_span(offset + span.start, &part[span])
+            })?;
+            offset += part.len();
+        }
+        Ok(())
     }
 
     #[inline]
@@ -161,15 +168,48 @@ impl Pattern {
     pub(crate) fn each_span<E>(
         &self,
         len: usize,
+        visit: impl FnMut(Range<usize>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.each_span_near(0..len, len, visit)
+    }
+
+    /// Visits the checked ranges of one part of a transfer, counted from the part's start. A range
+    /// starts on a word of the transfer, or lies within one.
+    fn each_span_of_part<E>(
+        &self,
+        offset: usize,
+        part_len: usize,
+        len: usize,
         mut visit: impl FnMut(Range<usize>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let piece = match self.coverage {
+        self.each_span_near(offset..len.min(offset + part_len), len, |span| {
+            let [start, end] = [span.start, span.end].map(|at| at.clamp(offset, offset + part_len));
+            let aligned = start.next_multiple_of(WORD).min(end);
+            let ranges = [
+                start - offset..aligned - offset,
+                aligned - offset..end - offset,
+            ];
+            ranges
+                .into_iter()
+                .filter(|range| !range.is_empty())
+                .try_for_each(&mut visit)
+        })
+    }
+
+    /// Visits the checked ranges of the pages that `near` touches.
+    #[inline(always)]
+    fn each_span_near<E>(
+        &self,
+        near: Range<usize>,
+        len: usize,
+        mut visit: impl FnMut(Range<usize>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (piece, mut start) = match self.coverage {
             Coverage::Nothing => return Ok(()),
-            Coverage::Ends => len,
-            Coverage::PageEnds | Coverage::Everything => PAGE,
+            Coverage::Ends => (len, 0),
+            Coverage::PageEnds | Coverage::Everything => (PAGE, near.start / PAGE * PAGE),
         };
-        let mut start = 0;
-        while start < len {
+        while start < near.end {
             let end = len.min(start + piece);
             if matches!(self.coverage, Coverage::Everything) || end - start < 2 * WORD {
                 visit(start..end)?;
@@ -182,10 +222,11 @@ impl Pattern {
         Ok(())
     }
 
+    /// The bytes from `offset` to the end of its word.
     #[inline]
     fn word_at(&self, offset: usize) -> u64 {
         let steps = (offset / WORD) as u64;
-        self.first.wrapping_add(steps.wrapping_mul(self.stride))
+        self.first.wrapping_add(steps.wrapping_mul(self.stride)) >> (offset % WORD * 8)
     }
 
     #[inline]
@@ -220,16 +261,10 @@ impl Pattern {
         let compared = (start..).zip(span).map(|(offset, &found)| Mismatch {
             offset,
             found,
-            expected: self.word_at(offset).to_le_bytes()[offset % WORD],
+            expected: self.word_at(offset) as u8,
         });
         { compared }.find(|byte| byte.found != byte.expected)
     }
-}
-
-/// The part of `span` before `seam`, and the part after it, counted from there.
-fn cut(span: Range<usize>, seam: usize) -> (Range<usize>, Range<usize>) {
-    let after = span.start.saturating_sub(seam)..span.end.saturating_sub(seam);
-    (span.start.min(seam)..span.end.min(seam), after)
 }
 
 #[cfg(test)]
@@ -298,6 +333,34 @@ mod tests {
             pattern.fill(&mut data);
             pattern.poison(&mut data);
             assert_eq!(pattern.verify(&data).unwrap_err().found, 0xef);
+        }
+    }
+
+    #[test]
+    fn wrong_stale_and_misplaced_bytes_are_found_in_another_layout() {
+        let mut node = ulnet::Node::builder().build().unwrap();
+        let mut cut = |lengths: [usize; 3]| lengths.map(|len| node.buffer(len).unwrap());
+        for check in [Check::Simple, Check::Full] {
+            let pattern = Pattern::seeded(check, 5);
+            let (mut source, mut sink) = (cut([4093, 4096, 811]), cut([4096, 4096, 808]));
+            pattern.fill_parts(&mut source, 0, 9000);
+            let bytes: Vec<u8> = source.iter().flat_map(|page| page.to_vec()).collect();
+            assert_eq!(pattern.verify(&bytes), Ok(()));
+            assert_eq!(pattern.verify_parts(&source[1..], 4093, 9000), Ok(()));
+            (sink.iter_mut().zip(bytes.chunks(PAGE)))
+                .for_each(|(page, part)| page.copy_from_slice(part));
+            assert_eq!(pattern.verify_parts(&sink, 0, 9000), Ok(()));
+            assert!(
+                Pattern::seeded(check, 6)
+                    .verify_parts(&sink, 0, 9000)
+                    .is_err()
+            );
+            assert!(pattern.verify_parts(&sink[1..], 0, 9000).is_err());
+            sink[2][807] ^= 1;
+            assert_eq!(
+                pattern.verify_parts(&sink, 0, 9000).unwrap_err().offset,
+                8999
+            );
         }
     }
 }

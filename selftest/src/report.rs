@@ -3,12 +3,11 @@
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-use hdrhistogram::Histogram;
 use serde::Serialize;
 use ulnet::{Error, ErrorKind, Node, ProcessId};
 
 use crate::message::status;
-use crate::{Failure, MAX_SECONDS, Spec, Test};
+use crate::{Failure, Histogram, Latency, MAX_SECONDS, Spec, Test};
 
 /// The result of one test. Serialised, it is the line that `--json` prints.
 #[derive(Clone, Debug, Serialize)]
@@ -39,31 +38,6 @@ pub struct Report {
     pub failure: Option<Failure>,
 }
 
-/// Percentiles in microseconds, to three significant digits.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Latency {
-    /// The median.
-    pub p50: f64,
-    /// The 99th percentile.
-    pub p99: f64,
-    /// The 99.9th percentile.
-    pub p999: f64,
-    /// The longest.
-    pub max: f64,
-}
-
-impl Latency {
-    pub(crate) fn of(nanoseconds: &Histogram<u64>) -> Self {
-        let micros = |quantile| nanoseconds.value_at_quantile(quantile) as f64 / 1e3;
-        Self {
-            p50: micros(0.5),
-            p99: micros(0.99),
-            p999: micros(0.999),
-            max: micros(1.0),
-        }
-    }
-}
-
 /// A client's counters.
 #[derive(Debug)]
 pub(crate) struct Tally {
@@ -71,7 +45,7 @@ pub(crate) struct Tally {
     pub(crate) completed: u64,
     errors: u64,
     failure: Option<Failure>,
-    latency_ns: Histogram<u64>,
+    latency_ns: Histogram,
     /// The latest reading of the clock, shared so that nobody needs a second one.
     pub(crate) now: Instant,
     until: Instant,
@@ -79,14 +53,13 @@ pub(crate) struct Tally {
 
 impl Tally {
     pub(crate) fn new(node: &Node, test: Test) -> Self {
-        let latency_ns = Histogram::new_with_max((MAX_SECONDS * 1e9) as u64, 3);
         let now = node.now();
         Self {
             test,
             completed: 0,
             errors: 0,
             failure: None,
-            latency_ns: latency_ns.expect("the bounds are valid"),
+            latency_ns: Histogram::precise(Duration::from_secs_f64(MAX_SECONDS)),
             now,
             until: now,
         }
@@ -95,7 +68,7 @@ impl Tally {
     /// Forgets all but the errors, and allows new work for `duration`.
     pub(crate) fn restart(&mut self, node: &Node, duration: Duration) {
         self.completed = 0;
-        self.latency_ns.reset();
+        self.latency_ns.clear();
         self.until = self.read_clock(node) + duration;
     }
 
@@ -122,7 +95,7 @@ impl Tally {
 
     #[inline]
     pub(crate) fn record(&mut self, latency: Duration) {
-        self.latency_ns.saturating_record(latency.as_nanos() as u64);
+        self.latency_ns.record(latency);
     }
 
     /// Counts `errors`, at least one, in the test with `server`.
@@ -149,14 +122,14 @@ impl Tally {
             errors: self.errors,
             rpcs_per_s: rate,
             mib_per_s: rate * spec.size as f64 / f64::from(1 << 20),
-            latency_us: Latency::of(&self.latency_ns),
+            latency_us: self.latency_ns.percentiles().unwrap_or_default(),
             failure: self.failure.clone(),
         }
     }
 }
 
 /// Why an RPC or a flow failed.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Cause {
     pub(crate) text: String,
     /// Set if LNet failed, rather than the server or the data.

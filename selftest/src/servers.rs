@@ -50,12 +50,8 @@ impl Servers {
             node.ping(id, timeout)?;
         }
         let ours = ulnet_peers(std::slice::from_ref(node));
-        let destination = |&id: &ProcessId| Destination {
-            id,
-            is_ulnet: ours.contains(&id),
-        };
         Ok(Self {
-            all: ids.iter().map(destination).collect(),
+            all: ids.iter().map(|&id| ours.destination(id)).collect(),
             members: Vec::new(),
             is_enlisted: false,
             calls: Calls::new(Space::CLIENT_CALLS),

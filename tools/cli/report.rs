@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use ulnet_selftest::Failure;
 use ulnet_selftest::text::printable;
-use ulnet_survey::analysis::{self, Cause, Finding, Summary};
+use ulnet_survey::analysis::{self, Finding, Summary};
 use ulnet_survey::html;
 use ulnet_survey::results::{self, Survey};
 
@@ -60,15 +60,11 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     results::check_free(&outputs, arguments.force)?;
     let survey = Survey::read(&arguments.result)?;
     let stored = || bandwidth(survey.run.settings.get("min-bandwidth")?).ok();
-    let mut findings = (arguments.min_bandwidth.or_else(stored))
-        .map_or(Vec::new(), |min| analysis::below(&survey, min));
-    findings.extend(analysis::findings(&survey));
+    let findings =
+        analysis::findings_with_minimum(&survey, arguments.min_bandwidth.or_else(stored));
 
     if let Some(path) = &arguments.html {
-        let page = html::render_with(&survey, &findings);
-        write(path, arguments.force, |mut out| {
-            out.write_all(page.as_bytes()).and(out.flush())
-        })?;
+        write_page(path, arguments.force, &survey, &findings)?;
     }
     if let Some(path) = &arguments.csv {
         write(path, arguments.force, |mut out| survey.write_csv(&mut out))?;
@@ -79,11 +75,19 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     } else {
         output::line(text(&survey, &steps, &findings))?
     };
-    let fails = |own: &&Finding| own.cause.is_failure() || own.cause == Cause::Incomplete;
-    match arguments.min_bandwidth.and(findings.iter().find(fails)) {
-        Some(finding) => Err(Failure::Run(finding.summary.clone())),
-        None => Ok(()),
-    }
+    (arguments.min_bandwidth).map_or(Ok(()), |_| analysis::check(&findings))
+}
+
+pub fn write_page(
+    path: &Path,
+    force: bool,
+    survey: &Survey,
+    findings: &[Finding],
+) -> Result<(), Failure> {
+    let page = html::render_with(survey, findings);
+    write(path, force, |mut out| {
+        out.write_all(page.as_bytes()).and(out.flush())
+    })
 }
 
 fn write(

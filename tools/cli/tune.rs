@@ -2,24 +2,21 @@
 
 use std::fmt::Write as _;
 use std::fs::{self, OpenOptions};
-use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use clap::builder::TypedValueParser;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ulnet::{Nid, ProcessId};
 use ulnet_selftest::tune::{
-    self, Direction, MAX_MEMORY, MAX_PAGES, MAX_RPCS_IN_FLIGHT, MAX_RUNS, Results, Run, Sweep,
-    Workload, ZFS_INCIDENT_OFFSET,
+    self, Direction, MAX_MEMORY, MAX_PAGES, MAX_RPCS_IN_FLIGHT, MAX_RUNS, Results, Sweep, Workload,
+    ZFS_INCIDENT_OFFSET,
 };
-use ulnet_selftest::{Check, Failure, OwnServer, size};
+use ulnet_selftest::{Check, Failure, OwnServer, host, size};
 
 use crate::options::{self, Tuning};
 use crate::output;
-use crate::selftest::{Fabric, one_of, server_command, watch_for_signals};
-use crate::table::figure;
+use crate::selftest::{Fabric, one_of, progress, server_command, watch_for_signals};
+use crate::table::{figure, fitted};
 
 const DEFAULT_OFFSET: usize = 512;
 const DEFAULT_SMALL_SIZE: usize = 4096;
@@ -194,37 +191,13 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
             OwnServer::start(command).map(|(process, id)| (Some(process), id))?
         }
     };
-    arguments
-        .cpus
-        .first()
-        .copied()
-        .map(ulnet_selftest::host::pin)
-        .transpose()?;
+    arguments.cpus.first().copied().map(host::pin).transpose()?;
 
-    let interrupted = watch_for_signals()?;
-    // It draws only if standard error is a terminal.
-    let style = ProgressStyle::with_template("sweeping [{bar:40}] {percent:>3}%");
-    let bar = ProgressBar::new(1000)
-        .with_style(style.expect("the template is valid").progress_chars("=> "))
-        .with_finish(ProgressFinish::AndClear);
-    let mut shown = -1.0;
-    let results = sweep.run(
-        node,
-        &arguments.tuning.apply(builder),
-        server,
-        &mut |done| {
-            if std::mem::replace(&mut shown, done) != done {
-                bar.set_position((done * 1000.0) as u64);
-            }
-            if interrupted.load(Ordering::Relaxed) {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            }
-        },
-    )?;
-    drop(bar);
-
+    let (interrupted, builder) = (watch_for_signals()?, arguments.tuning.apply(builder));
+    let results = {
+        let mut watch = progress("sweeping".into(), &interrupted);
+        sweep.run(node, &builder, server, &mut watch)?
+    };
     let _ = output::line(if arguments.json {
         serde_json::to_string(&results).expect("the results are plain data")
     } else {
@@ -298,53 +271,36 @@ fn describe(results: &Results, sweep: &Sweep, server: ProcessId) -> String {
 }
 
 fn table(results: &Results) -> String {
-    type Cell = fn(&Run) -> Option<String>;
-    fn measured(run: &Run, value: f64) -> Option<String> {
-        (run.errors == 0).then(|| figure(value))
-    }
-    let columns: [(&str, bool, Cell); 11] = [
-        ("test", true, |run| Some(run.test.into())),
-        ("pages", true, |run| Some(run.setting.pages.to_string())),
-        ("in flight", true, |run| {
-            Some(run.setting.rpcs_in_flight.to_string())
-        }),
-        ("credits", false, |run| {
-            Some(run.setting.peer_credits?.to_string())
-        }),
-        ("mapping", false, |run| Some(run.setting.mapping?.into())),
-        ("MiB/s", true, |run| measured(run, run.mib_per_s)),
-        ("p50 us", true, |run| measured(run, run.latency_us.p50)),
-        ("p99 us", true, |run| measured(run, run.latency_us.p99)),
-        ("work requests", true, |run| {
-            Some(run.work_requests?.to_string())
-        }),
-        ("memory MiB", true, |run| {
-            measured(run, run.memory_bytes as f64 / f64::from(1 << 20))
-        }),
-        ("failures", true, |run| Some(run.errors.to_string())),
-    ];
-    let marks = results
-        .runs
-        .iter()
-        .map(|run| Some(run.setting) == results.recommended);
-    let mut lines: Vec<String> = ([false].into_iter().chain(marks))
-        .map(|marked| if marked { ">" } else { " " }.into())
-        .collect();
-    for (title, is_always_shown, cell) in columns {
-        if is_always_shown || results.runs.iter().any(|run| cell(run).is_some()) {
-            let cells = results
-                .runs
-                .iter()
-                .map(|run| cell(run).unwrap_or("-".into()));
-            let cells: Vec<_> = [title.to_string()].into_iter().chain(cells).collect();
-            let width = cells.iter().map(String::len).max().unwrap_or(0);
-            for (line, cell) in lines.iter_mut().zip(cells) {
-                let _ = write!(line, " {cell:>width$} ");
+    let swept = results.runs[0].setting;
+    let mut titles = vec!["  test", "pages", "in flight"];
+    titles.extend(swept.peer_credits.map(|_| "credits"));
+    titles.extend(swept.mapping.map(|_| "mapping"));
+    titles.extend(["MiB/s", "p50 us", "p99 us", "work requests"]);
+    titles.extend(["memory MiB", "failures"]);
+    let mut rows = vec![titles.into_iter().map(String::from).collect()];
+    for run in &results.runs {
+        let (setting, latency) = (run.setting, run.latency_us);
+        let mark = if Some(setting) == results.recommended {
+            '>'
+        } else {
+            ' '
+        };
+        let measured = |value| {
+            if run.errors == 0 {
+                figure(value)
+            } else {
+                "-".into()
             }
-        }
+        };
+        let mut row = vec![format!("{mark} {}", run.test)];
+        let numbers = [setting.pages, setting.rpcs_in_flight].into_iter();
+        row.extend(numbers.chain(setting.peer_credits).map(|n| n.to_string()));
+        row.extend(setting.mapping.map(String::from));
+        row.extend([run.mib_per_s, latency.p50, latency.p99].map(measured));
+        row.push(run.work_requests.map_or("-".into(), |n| n.to_string()));
+        row.push(measured(run.memory_bytes as f64 / f64::from(1 << 20)));
+        row.push(run.errors.to_string());
+        rows.push(row);
     }
-    lines
-        .iter()
-        .map(|line| format!("{}\n", line.trim_end()))
-        .collect()
+    fitted(&rows) + "\n"
 }

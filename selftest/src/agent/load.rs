@@ -1,17 +1,16 @@
-//! One run of one client test: `concurrency` streams of RPCs to each server.
+//! One run of one `lst` client test: a load, and how the framework counts its RPCs.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ulnet::{Error, ErrorKind, Event, Node, ProcessId};
 
 use super::RPC_TIMEOUT;
 use super::session::{MAX_STREAMS, Test};
-use crate::framework::{Latencies, Order, RpcCounters};
-use crate::pattern::PAGE;
+use crate::framework::{Order, RpcCounters};
 use crate::report::Cause;
-use crate::rpc::{Caller, Errand};
+use crate::rpc::{self, Direction, Offer, Recorder};
 use crate::token::Space;
-use crate::{Check, Destination};
+use crate::{Check, Destination, Histogram};
 
 /// What the client tests have counted. All but `rpcs` starts again with each session.
 #[derive(Debug, Default)]
@@ -19,7 +18,7 @@ pub(super) struct Score {
     pub(super) rpcs: RpcCounters,
     pub(super) brw_errors: u32,
     pub(super) ping_errors: u32,
-    pub(super) latencies: Latencies,
+    pub(super) latencies: Histogram,
 }
 
 #[derive(Debug)]
@@ -27,22 +26,19 @@ pub(super) struct Load {
     pub(super) order: Order,
     /// The test's place in its batch, from 0.
     pub(super) position: usize,
-    /// Its session has ended.
-    pub(super) is_orphan: bool,
-    /// Streams that have not ended, whether they have begun or not.
-    pub(super) live: usize,
-    /// Those of one server are together.
-    streams: Vec<Stream>,
-    errand: Errand,
-    is_stopping: bool,
-    has_complained: bool,
+    pub(super) state: State,
+    load: rpc::Load,
+    /// Streams that wait for the answer to whether their server is a ulnet node.
+    waiting: usize,
 }
 
-#[derive(Debug)]
-struct Stream {
-    caller: Caller,
-    /// RPCs still to start.
-    left: u64,
+#[derive(Debug, Default)]
+pub(super) struct State {
+    /// Its session has ended.
+    pub(super) is_orphan: bool,
+    pub(super) is_stopping: bool,
+    is_brw: bool,
+    has_logged: bool,
 }
 
 impl Load {
@@ -54,125 +50,98 @@ impl Load {
         test: &Test,
     ) -> Result<Self, Error> {
         let order = test.order;
-        let errand = match order.brw {
-            None => Errand::new(None, 0, Check::None, RPC_TIMEOUT),
-            Some(brw) => {
-                let mut errand = Errand::new(Some(brw.direction), brw.len, brw.check, RPC_TIMEOUT);
-                errand.offset = brw.offset % PAGE as u32;
-                errand
-            }
-        };
-        let streams = (0..test.streams()).map(|at| {
-            let id = test.servers[at / order.concurrency as usize];
-            let slot = Space::LOAD.slot(index * MAX_STREAMS + at);
-            let server = Destination {
-                id,
-                is_ulnet: false,
+        let mut offer = Offer::new(0, order.concurrency, Check::None, RPC_TIMEOUT);
+        offer.loops = order.loops.try_into().ok();
+        if let Some(brw) = order.brw {
+            (offer.size, offer.offset, offer.check) = (brw.len, brw.offset, brw.check);
+            offer.reads = if brw.direction == Direction::Read {
+                100
+            } else {
+                0
             };
-            Ok(Stream {
-                caller: Caller::new(node, slot, server, &errand)?,
-                left: u64::try_from(order.loops).unwrap_or(u64::MAX),
-            })
-        });
+        }
+        let is_ulnet = false;
+        let servers = test.servers.iter().map(|&id| Destination { id, is_ulnet });
         Ok(Self {
             order,
             position,
-            is_orphan: false,
-            live: test.streams(),
-            streams: streams.collect::<Result<_, Error>>()?,
-            errand,
-            is_stopping: false,
-            has_complained: false,
+            state: State {
+                is_brw: order.brw.is_some(),
+                ..State::default()
+            },
+            load: rpc::Load::new(node, (Space::LOAD, index * MAX_STREAMS), offer, servers)?,
+            waiting: test.streams(),
         })
     }
 
     /// Its streams, and the bytes of their bulk buffers.
     pub(super) fn footprint(&self) -> (usize, u64) {
+        let streams = self.load.servers().count() * self.order.concurrency as usize;
         let len = self.order.brw.map_or(0, |brw| u64::from(brw.len));
-        (self.streams.len(), self.streams.len() as u64 * len)
+        (streams, streams as u64 * len)
     }
 
-    pub(super) fn is_stopping(&self) -> bool {
-        self.is_stopping
+    /// Streams that have not ended, whether they have begun or not.
+    pub(super) fn live(&self) -> usize {
+        self.waiting + self.load.in_flight()
     }
 
-    /// The server with this number.
-    pub(super) fn server(&self, server: usize) -> ProcessId {
-        self.streams[server * self.order.concurrency as usize]
-            .caller
-            .server()
+    pub(super) fn server(&self, index: usize) -> ProcessId {
+        self.load.server(index).id
     }
 
     /// Begins the streams to one server, given whether it is a ulnet node; or fails them all.
     pub(super) fn begin(
         &mut self,
         node: &mut Node,
-        server: usize,
+        index: usize,
         is_ulnet: Result<bool, Cause>,
         score: &mut Score,
     ) {
-        let concurrency = self.order.concurrency as usize;
-        for at in server * concurrency..(server + 1) * concurrency {
-            match &is_ulnet {
-                Err(cause) => self.count_failure(at, cause, score),
-                Ok(is_ulnet) => {
-                    if *is_ulnet {
-                        self.streams[at].caller.use_extensions();
-                    }
-                    self.call(node, at, Instant::now(), score);
+        let (server, streams) = (self.server(index), self.order.concurrency as usize);
+        self.waiting -= streams;
+        let recorder = &mut (&mut self.state, score);
+        match is_ulnet {
+            Ok(is_ulnet) => {
+                if is_ulnet {
+                    self.load.use_extensions(index);
                 }
+                self.load.start_one(node, index, recorder);
             }
-            self.live -= usize::from(!self.streams[at].caller.is_busy());
+            Err(cause) => (0..streams).for_each(|_| recorder.failed(index, server, cause.clone())),
         }
     }
 
     #[inline]
-    pub(super) fn handle(
-        &mut self,
-        node: &mut Node,
-        (at, step): (usize, u8),
-        event: Event,
-        score: &mut Score,
-    ) {
-        match self.streams[at]
-            .caller
-            .handle(node, step, event, &self.errand)
-        {
-            Ok(None) => {}
-            Ok(Some(started)) => {
-                let now = Instant::now();
-                score.latencies.record(now - started);
-                self.call(node, at, now, score);
-            }
-            Err(cause) => self.count_failure(at, &cause, score),
-        }
-        self.live -= usize::from(!self.streams[at].caller.is_busy());
+    pub(super) fn handle(&mut self, node: &mut Node, event: Event, score: &mut Score) {
+        self.load.handle(node, event, &mut (&mut self.state, score));
     }
 
-    /// Starts no more RPCs. With `force`, recalls those in flight too.
+    /// Starts no more RPCs. With `force`, aborts those in flight too.
     pub(super) fn stop(&mut self, node: &mut Node, force: bool) {
-        self.is_stopping = true;
+        self.state.is_stopping = true;
+        self.load.stop();
         if force {
-            (self.streams.iter_mut()).for_each(|stream| stream.caller.abort(node));
+            self.load.abort(node);
         }
+    }
+}
+
+impl Recorder for (&mut State, &mut Score) {
+    #[inline]
+    fn started(&mut self) {
+        self.1.rpcs.sent += 1;
     }
 
     #[inline]
-    fn call(&mut self, node: &mut Node, at: usize, now: Instant, score: &mut Score) {
-        let stream = &mut self.streams[at];
-        if stream.left == 0 || self.is_stopping {
-            return;
-        }
-        stream.left -= 1;
-        score.rpcs.sent += 1;
-        if let Err(cause) = stream.caller.call(node, &mut self.errand, now) {
-            self.count_failure(at, &cause, score);
-        }
+    fn succeeded(&mut self, _: usize, _: bool, took: Duration, _: Instant) -> bool {
+        self.1.latencies.record(took);
+        true
     }
 
-    #[cold]
-    fn count_failure(&mut self, at: usize, cause: &Cause, score: &mut Score) {
-        if self.is_orphan || (self.is_stopping && cause.transport.is_some()) {
+    fn failed(&mut self, _: usize, server: ProcessId, cause: Cause) {
+        let (state, score) = self;
+        if state.is_orphan || (state.is_stopping && cause.transport.is_some()) {
             return;
         }
         match cause.transport {
@@ -180,13 +149,13 @@ impl Load {
             Some(_) => score.rpcs.errors += 1,
             None => {}
         }
-        let (name, errors) = match self.order.brw {
-            Some(_) => ("brw", &mut score.brw_errors),
-            None => ("ping", &mut score.ping_errors),
+        let (name, errors) = if state.is_brw {
+            ("brw", &mut score.brw_errors)
+        } else {
+            ("ping", &mut score.ping_errors)
         };
         *errors = errors.saturating_add(1);
-        if !std::mem::replace(&mut self.has_complained, true) {
-            let server = self.streams[at].caller.server();
+        if !std::mem::replace(&mut state.has_logged, true) {
             tracing::warn!("{name} with {server} failed: {}", cause.text);
         }
     }

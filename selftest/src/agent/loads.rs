@@ -46,12 +46,12 @@ impl Loads {
     }
 
     pub(super) fn has_orphans(&self) -> bool {
-        self.loads.iter().flatten().any(|load| load.is_orphan)
+        self.loads.iter().flatten().any(|load| load.state.is_orphan)
     }
 
     fn of_batch(&self, batch: u64) -> impl Iterator<Item = &Load> {
         (self.loads.iter().flatten())
-            .filter(move |load| load.order.batch == batch && !load.is_orphan)
+            .filter(move |load| load.order.batch == batch && !load.state.is_orphan)
     }
 
     /// Their places in the batch.
@@ -61,7 +61,7 @@ impl Loads {
 
     pub(super) fn live_streams(&self, batch: u64, position: usize) -> usize {
         let load = self.of_batch(batch).find(|load| load.position == position);
-        load.map_or(0, |load| load.live)
+        load.map_or(0, |load| load.live())
     }
 
     /// Starts what [`prepare`](Self::prepare) made of these tests.
@@ -128,7 +128,7 @@ impl Loads {
     /// makes the server count an error, or wait for its own timeout.
     pub(super) fn disown(&mut self, node: &mut Node) {
         for load in self.loads.iter_mut().flatten() {
-            load.is_orphan = true;
+            load.state.is_orphan = true;
             load.stop(node, false);
         }
         self.score = Score {
@@ -147,8 +147,8 @@ impl Loads {
         let load = self.loads[index]
             .as_mut()
             .expect("a load outlasts its events");
-        load.handle(node, (at, step), event, &mut self.score);
-        if load.live == 0 {
+        load.handle(node, event, &mut self.score);
+        if load.live() == 0 {
             self.loads[index] = None;
         }
     }
@@ -162,7 +162,7 @@ impl Loads {
         let is_ulnet = event
             .status
             .map(|()| ulnet_peers(std::slice::from_ref(node)).contains(&id));
-        if !matches!(is_ulnet, Ok(false)) || load.is_stopping() {
+        if !matches!(is_ulnet, Ok(false)) || load.state.is_stopping {
             return self.begin(node, target, is_ulnet.map_err(Cause::from));
         }
         let ((sid, features), operation) = (self.session, Operation::Query { test: 0 });
@@ -200,7 +200,7 @@ impl Loads {
             .as_mut()
             .expect("a load outlasts its events");
         load.begin(node, server, is_ulnet, &mut self.score);
-        if load.live == 0 {
+        if load.live() == 0 {
             self.loads[index] = None;
         }
     }

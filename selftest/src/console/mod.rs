@@ -5,8 +5,10 @@ mod api;
 mod batches;
 mod distribute;
 mod groups;
+pub mod rates;
 mod rounds;
 mod session;
+pub mod test_words;
 mod vetting;
 
 use std::collections::VecDeque;

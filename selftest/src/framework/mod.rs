@@ -23,6 +23,7 @@ pub(crate) use order::{Order, Parameters, TestService};
 pub(crate) use reply::{Detail, Reply};
 pub(crate) use request::{Body, Incoming, Operation, Request, Service};
 
+use crate::Destination;
 use crate::message::{Reader, Writer};
 
 pub(crate) const PORTAL: u32 = 51;
@@ -89,16 +90,23 @@ fn read_name(reader: &Reader<'_>, at: usize) -> String {
 }
 
 /// The processes that are known, at one moment, to be ulnet nodes. All others count as kernels.
-pub(crate) struct UlnetPeers(std::collections::HashSet<ProcessId>);
+#[derive(Debug)]
+pub struct UlnetPeers(std::collections::HashSet<ProcessId>);
 
 impl UlnetPeers {
     /// Only a connection tells what a PID 12345 is, so one behind a router counts as a kernel.
-    pub(crate) fn contains(&self, id: &ProcessId) -> bool {
+    pub fn contains(&self, id: &ProcessId) -> bool {
         id.user_port().is_some() || self.0.contains(id)
+    }
+
+    pub(crate) fn destination(&self, id: ProcessId) -> Destination {
+        let is_ulnet = self.contains(&id);
+        Destination { id, is_ulnet }
     }
 }
 
-pub(crate) fn ulnet_peers(workers: &[Node]) -> UlnetPeers {
+/// The ulnet peers of all of a node's workers.
+pub fn ulnet_peers(workers: &[Node]) -> UlnetPeers {
     let (connections, node) = (workers.iter().flat_map(Node::connections), &workers[0]);
     let others = connections.filter_map(|known| known.peer_is_ulnet.then_some(known.peer));
     let (interfaces, pid) = (node.interfaces().into_iter(), node.id().pid());

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use ulnet::{Entry, Error, Event, Handle, Memory, Node, ProcessId, Put};
+use ulnet::{Entry, Error, Event, Handle, Memory, Node, Put};
 
+use super::Offer;
 use super::wire::{Brw, Direction, REQUEST_PORTAL, Reply, Service, encode_ping};
 use crate::client::first_id;
 use crate::message::{MESSAGE_BYTES, REPLY_PORTAL, status};
@@ -18,12 +19,12 @@ const BULK: u8 = 2;
 
 /// What the callers of one test have in common.
 #[derive(Debug)]
-pub(crate) struct Errand {
+pub(super) struct Errand {
     /// `None` for ping.
     direction: Option<Direction>,
     len: u32,
     /// How far into a page a kernel client's buffer would start: a multiple of 8 below a page.
-    pub(crate) offset: u32,
+    offset: usize,
     check: Check,
     timeout: Duration,
     next_id: u64,
@@ -32,19 +33,15 @@ pub(crate) struct Errand {
 }
 
 impl Errand {
-    pub(crate) fn new(
-        direction: Option<Direction>,
-        len: u32,
-        check: Check,
-        timeout: Duration,
-    ) -> Self {
+    /// The direction has no effect on pings.
+    pub(super) fn new(direction: Direction, offer: &Offer) -> Self {
         let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
-            direction,
-            len,
-            offset: 0,
-            check,
-            timeout,
+            direction: (offer.size > 0).then_some(direction),
+            len: offer.size,
+            offset: offer.offset as usize % PAGE,
+            check: offer.check,
+            timeout: offer.timeout,
             next_id: first_id(),
             origin: (Instant::now(), unix_time),
         }
@@ -57,7 +54,7 @@ impl Errand {
 
     /// With an offset, the memory has a seam where a kernel client's first page would end.
     fn bulk_memory(&self, node: &mut Node) -> Result<Memory, Error> {
-        let (len, head) = (self.len as usize, PAGE - self.offset as usize);
+        let (len, head) = (self.len as usize, PAGE - self.offset);
         Ok(if self.offset > 0 && len > head {
             vec![node.buffer(head)?, node.buffer(len - head)?].into()
         } else {
@@ -68,7 +65,7 @@ impl Errand {
 
 /// Has one RPC in flight at a time, always with the same buffers. None may follow a failed one.
 #[derive(Debug)]
-pub(crate) struct Caller {
+pub(super) struct Caller {
     slot: Slot,
     server: Destination,
     /// By step. Each is either here or, under a handle, with the node.
@@ -82,7 +79,7 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    pub(crate) fn new(
+    pub(super) fn new(
         node: &mut Node,
         slot: Slot,
         server: Destination,
@@ -92,7 +89,11 @@ impl Caller {
         let mut bulk = bulk.transpose()?;
         if let Some(bulk) = bulk.as_mut().filter(|_| !server.is_ulnet) {
             // Written once, the full pattern satisfies every kernel's checker.
-            Pattern::kernel(Check::Full, false).fill_parts(bulk.buffers_mut());
+            Pattern::kernel(Check::Full, false).fill_parts(
+                bulk.buffers_mut(),
+                0,
+                errand.len as usize,
+            );
         }
         let (request, reply) = (node.buffer(MESSAGE_BYTES)?, node.buffer(MESSAGE_BYTES)?);
         Ok(Self {
@@ -107,23 +108,19 @@ impl Caller {
         })
     }
 
-    pub(crate) fn server(&self) -> ProcessId {
-        self.server.id
-    }
-
     /// The server has turned out to be a ulnet node.
-    pub(crate) fn use_extensions(&mut self) {
+    pub(super) fn use_extensions(&mut self) {
         self.server.is_ulnet = true;
     }
 
     /// Whether events are still to come. That can be so after a failure.
     #[inline]
-    pub(crate) fn is_busy(&self) -> bool {
+    pub(super) fn is_busy(&self) -> bool {
         self.handles.iter().any(Option::is_some)
     }
 
     #[inline]
-    pub(crate) fn call(
+    pub(super) fn call(
         &mut self,
         node: &mut Node,
         errand: &mut Errand,
@@ -137,7 +134,7 @@ impl Caller {
     /// Takes a step's event. An RPC that has just succeeded gives the time at which it started,
     /// and one that fails gives its first error only.
     #[inline]
-    pub(crate) fn handle(
+    pub(super) fn handle(
         &mut self,
         node: &mut Node,
         step: u8,
@@ -154,7 +151,7 @@ impl Caller {
 
     /// Recalls the steps in progress, whose events then mean nothing.
     #[cold]
-    pub(crate) fn abort(&mut self, node: &mut Node) {
+    pub(super) fn abort(&mut self, node: &mut Node) {
         self.failed = true;
         for &handle in self.handles.iter().flatten() {
             node.unlink(handle);
@@ -178,13 +175,15 @@ impl Caller {
         let bytes = &mut request.buffers_mut()[0];
         if let Some(brw) = self.brw(errand) {
             brw.encode(self.id, bytes);
-            let mut bulk = self.take(BULK);
+            let (mut bulk, len) = (self.take(BULK), brw.len as usize);
             let entry = if brw.direction == Direction::Read {
-                brw.pattern(false).spoiled().fill_parts(bulk.buffers_mut());
+                brw.pattern(false)
+                    .spoiled()
+                    .fill_parts(bulk.buffers_mut(), 0, len);
                 Entry::for_put(REPLY_PORTAL, brw.bulk_id)
             } else {
                 if brw.seed.is_some() {
-                    brw.pattern(false).fill_parts(bulk.buffers_mut());
+                    brw.pattern(false).fill_parts(bulk.buffers_mut(), 0, len);
                 }
                 Entry::for_get(REPLY_PORTAL, brw.bulk_id)
             };
@@ -246,7 +245,9 @@ impl Caller {
         }
         if let (Some(brw), Some(bulk)) = (self.brw(errand), &self.memory[usize::from(BULK)])
             && brw.direction == Direction::Read
-            && let Err(mismatch) = brw.pattern(self.reply_swapped).verify_parts(bulk.buffers())
+            && let Err(mismatch) =
+                brw.pattern(self.reply_swapped)
+                    .verify_parts(bulk.buffers(), 0, brw.len as usize)
         {
             return Err(Cause::new(format_args!("received wrong data: {mismatch}")));
         }

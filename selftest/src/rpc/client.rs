@@ -1,20 +1,17 @@
-//! Keeps ping or brw RPCs in flight for as long as a tally runs.
+//! A load as the client of a `selftest` test: it goes on for as long as the tally runs.
 
-use ulnet::{Error, Event, Node};
+use std::time::{Duration, Instant};
 
-use super::wire::Direction;
-use super::{Caller, Errand};
+use ulnet::{Error, Event, Node, ProcessId};
+
+use super::{Load, Offer, Recorder};
 use crate::client::Client;
-use crate::report::Tally;
-use crate::token::{Space, split};
+use crate::report::{Cause, Tally};
+use crate::token::Space;
 use crate::{Destination, Spec, Test};
 
 #[derive(Debug)]
-pub(crate) struct RpcClient {
-    callers: Vec<Caller>,
-    errand: Errand,
-    busy: usize,
-}
+pub(crate) struct RpcClient(Load);
 
 impl RpcClient {
     pub(crate) fn new(
@@ -23,55 +20,45 @@ impl RpcClient {
         spec: &Spec,
         servers: &[Destination],
     ) -> Result<Self, Error> {
-        let direction = match spec.test {
-            Test::Write => Some(Direction::Write),
-            Test::Read => Some(Direction::Read),
-            _ => None,
+        let size = if spec.test == Test::Ping {
+            0
+        } else {
+            spec.size as u32
         };
-        let errand = Errand::new(direction, spec.size as u32, spec.check, spec.timeout);
-        let each = (0..spec.concurrency).flat_map(|_| servers).enumerate();
-        let callers = each.map(|(at, &server)| Caller::new(node, space.slot(at), server, &errand));
-        Ok(Self {
-            callers: callers.collect::<Result<_, _>>()?,
-            errand,
-            busy: 0,
-        })
+        let offer = Offer {
+            reads: if spec.test == Test::Read { 100 } else { 0 },
+            ..Offer::new(size, spec.concurrency, spec.check, spec.timeout)
+        };
+        Load::new(node, (space, 0), offer, servers.iter().copied()).map(Self)
     }
 }
 
 impl Client for RpcClient {
     fn start(&mut self, node: &mut Node, tally: &mut Tally) {
-        for caller in &mut self.callers {
-            if let Err(cause) = caller.call(node, &mut self.errand, tally.read_clock(node)) {
-                tally.fail(caller.server(), 1, cause);
-            }
-            self.busy += usize::from(caller.is_busy());
-        }
+        self.0.start(node, 0.0, tally);
     }
 
     #[inline]
     fn handle(&mut self, node: &mut Node, event: Event, tally: &mut Tally) {
-        let (index, step) = split(event.token);
-        let caller = &mut self.callers[index];
-        match caller.handle(node, step, event, &self.errand) {
-            Ok(None) => {}
-            Ok(Some(started)) => {
-                let now = tally.read_clock(node);
-                tally.record(now - started);
-                tally.completed += 1;
-                if tally.is_running()
-                    && let Err(cause) = caller.call(node, &mut self.errand, now)
-                {
-                    tally.fail(caller.server(), 1, cause);
-                }
-            }
-            Err(cause) => tally.fail(caller.server(), 1, cause),
-        }
-        self.busy -= usize::from(!caller.is_busy());
+        self.0.handle(node, event, tally);
     }
 
     #[inline]
     fn is_idle(&self) -> bool {
-        self.busy == 0
+        self.0.in_flight() == 0
+    }
+}
+
+impl Recorder for Tally {
+    #[inline]
+    fn succeeded(&mut self, _: usize, _: bool, took: Duration, now: Instant) -> bool {
+        self.now = now;
+        self.record(took);
+        self.completed += 1;
+        self.is_running()
+    }
+
+    fn failed(&mut self, _: usize, server: ProcessId, cause: Cause) {
+        self.fail(server, 1, cause);
     }
 }

@@ -5,11 +5,13 @@
 
 mod caller;
 mod client;
+mod load;
 mod server;
 mod shelf;
 mod wire;
 
-pub(crate) use caller::{Caller, Errand};
 pub(crate) use client::RpcClient;
+pub use load::Offer;
+pub(crate) use load::{Load, Recorder};
 pub(crate) use server::RpcServer;
 pub(crate) use wire::Direction;

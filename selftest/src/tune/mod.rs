@@ -1,7 +1,6 @@
 //! Sweeps `max_pages_per_rpc` and its neighbours with real bulk RPCs, and recommends a setting.
 
 mod annex;
-mod data;
 mod order;
 mod plot;
 mod results;

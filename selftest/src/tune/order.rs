@@ -5,7 +5,7 @@ use ulnet::{FragmentCounts, Fragmentation};
 use super::workload::ZFS_BLOCK;
 use crate::Check;
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 
 /// The tunables that both ends of a trial must share.
 pub(super) const SHARED: [&str; 6] = [

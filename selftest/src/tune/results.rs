@@ -58,7 +58,7 @@ impl Run {
             errors: found.errors,
             failure: found.failure,
             rpcs: found.rpcs,
-            latency_us: Latency::of(&found.latency_ns),
+            latency_us: found.latency_ns.percentiles().unwrap_or_default(),
             work_requests: Some(found.work_requests).filter(|&count| count > 0),
             memory_bytes: found.memory_bytes,
             depth: found.depth,

@@ -7,10 +7,10 @@ use ulnet::{Buffer, Error, Event, Node};
 use ulnet_rpc::{Direction, Moved, Request, RequestId, Server, ServerOptions, Step};
 
 use super::annex::Annexes;
-use super::data::{Data, Stream};
 use super::order::{self, Costs, Io, Order, code};
 use super::workload::{lay_out, scattered_pages, server_fragments};
 use super::{MAX_MEMORY, PORTAL};
+use crate::pattern::Pattern;
 use crate::token::Space;
 
 #[derive(Debug)]
@@ -18,11 +18,10 @@ pub(crate) struct Service {
     server: Server,
     /// `None` in an annex.
     annexes: Option<Annexes>,
-    /// Of a write, what it must hold and from where.
-    moving: HashMap<RequestId, Option<(Stream, usize)>>,
+    /// Of a write, its data, and its offset in a call of what length.
+    moving: HashMap<RequestId, Option<(Pattern, usize, usize)>>,
     /// Never more pages than have been in use at once.
     spare: Vec<Vec<Buffer>>,
-    data: Data,
 }
 
 impl Service {
@@ -38,7 +37,6 @@ impl Service {
             annexes,
             moving: HashMap::new(),
             spare: Vec::new(),
-            data: Data::new(),
         })
     }
 
@@ -116,16 +114,16 @@ impl Service {
             }
         };
         lay_out(&mut pages, fragments());
-        let stream = Stream {
-            check: io.check,
-            seed: io.seed,
-            len: request.total,
-        };
+        let (pattern, offset, len) = (
+            Pattern::seeded(io.check, io.seed),
+            request.offset,
+            request.total,
+        );
         if direction == Direction::Read {
-            self.data.fill(stream, request.offset, &mut pages);
+            pattern.fill_parts(&mut pages, offset, len);
         }
         self.server.transfer(node, request.id, pages)?;
-        let expected = (direction == Direction::Write).then_some((stream, request.offset));
+        let expected = (direction == Direction::Write).then_some((pattern, offset, len));
         self.moving.insert(request.id, expected);
         Ok(())
     }
@@ -137,7 +135,7 @@ impl Service {
             return self.spare.clear();
         }
         let pages = moved.memory.into_buffers();
-        match expected.map(|(stream, offset)| self.data.verify(stream, offset, &pages)) {
+        match expected.map(|(pattern, offset, len)| pattern.verify_parts(&pages, offset, len)) {
             Some(Err(mismatch)) => self.refuse(node, moved.id, code::WRONG_DATA, mismatch),
             _ => self.reply(node, moved.id, 0, &[]),
         }

@@ -6,17 +6,16 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use hdrhistogram::Histogram;
 use ulnet::{Builder, Error, ErrorKind, Memory, Node, ProcessId};
 use ulnet_rpc::{Call, CallId, Client, ClientOptions, Completion, Direction};
 
-use super::data::{Data, Stream};
 use super::order::{self, ALWAYS_SHARED, Costs, Io, Order, SHARED, code};
 use super::workload::{lay_out, scattered_pages};
 use super::{PORTAL, Setting, Sweep, Workload};
-use crate::Failure;
 use crate::client::first_id;
+use crate::pattern::Pattern;
 use crate::token::Space;
+use crate::{Failure, Histogram};
 
 /// How often a quiet trial asks whether to go on.
 const GLANCE: Duration = Duration::from_millis(50);
@@ -29,7 +28,7 @@ pub(super) type Watcher<'a> = &'a mut dyn FnMut() -> ControlFlow<()>;
 pub(super) struct Findings {
     /// One for each trial that had no failure.
     pub(super) mib_per_s: Vec<f64>,
-    pub(super) latency_ns: Histogram<u64>,
+    pub(super) latency_ns: Histogram,
     pub(super) rpcs: u64,
     pub(super) errors: u64,
     pub(super) failure: Option<String>,
@@ -42,7 +41,7 @@ impl Findings {
     pub(super) fn new() -> Self {
         Self {
             mib_per_s: Vec::new(),
-            latency_ns: Histogram::new(3).expect("three digits are allowed"),
+            latency_ns: Histogram::precise(Duration::from_micros(1)),
             rpcs: 0,
             errors: 0,
             failure: None,
@@ -62,7 +61,8 @@ impl Findings {
 struct Slot {
     /// Empty while the client has it.
     memory: Memory,
-    call: Option<(CallId, Stream, Instant)>,
+    /// With its data and length, and when it started.
+    call: Option<(CallId, (Pattern, usize), Instant)>,
 }
 
 pub(super) struct Trial<'a> {
@@ -71,7 +71,6 @@ pub(super) struct Trial<'a> {
     node: Node,
     client: Client,
     server: ProcessId,
-    data: Data,
     seed: u64,
     watcher: Watcher<'a>,
 }
@@ -96,7 +95,6 @@ impl<'a> Trial<'a> {
             node: setting.apply(builder.clone())?.build()?,
             client: Client::new(options)?,
             server,
-            data: Data::new(),
             seed: first_id(),
             watcher,
         };
@@ -180,9 +178,9 @@ impl<'a> Trial<'a> {
         while open > 0 {
             let done = self.next_completion()?;
             let (now, index) = (Instant::now(), done.token as usize);
-            let (_, stream, started) = slots[index].call.take().expect("a call ends once");
+            let (_, data, started) = slots[index].call.take().expect("a call ends once");
             open -= 1;
-            if let Some(why) = self.failure_of(&done, direction, stream)? {
+            if let Some(why) = self.failure_of(&done, direction, data)? {
                 let is_first = findings.errors == 0;
                 if is_first
                     || !done
@@ -203,10 +201,7 @@ impl<'a> Trial<'a> {
             }
             bytes += done.moved as u64;
             if is_measured {
-                let recorded = findings
-                    .latency_ns
-                    .record((now - started).as_nanos() as u64);
-                recorded.expect("the histogram grows");
+                findings.latency_ns.record(now - started);
             }
             slots[index].memory = done.memory;
             if findings.errors == 0 && now - began < time {
@@ -231,13 +226,9 @@ impl<'a> Trial<'a> {
             self.seed,
             std::mem::take(&mut slot.memory),
         );
-        let stream = Stream {
-            check,
-            seed,
-            len: memory.len(),
-        };
+        let (pattern, len) = (Pattern::seeded(check, seed), memory.len());
         if direction == Direction::Write {
-            self.data.fill(stream, 0, memory.buffers_mut());
+            pattern.fill_parts(memory.buffers_mut(), 0, len);
         }
         let zfs_offset = match self.sweep.workload {
             Workload::Zfs(offset) => Some(offset),
@@ -257,7 +248,7 @@ impl<'a> Trial<'a> {
             Direction::Write => self.client.write(&mut self.node, call, memory)?,
             Direction::Read => self.client.read(&mut self.node, call, memory)?,
         };
-        slot.call = Some((id, stream, started));
+        slot.call = Some((id, (pattern, len), started));
         Ok(())
     }
 
@@ -266,7 +257,7 @@ impl<'a> Trial<'a> {
         &self,
         done: &Completion,
         direction: Direction,
-        stream: Stream,
+        (pattern, len): (Pattern, usize),
     ) -> Result<Option<String>, Failure> {
         let wrong = match (&done.status, done.code) {
             (Err(cause), _) => return Ok(Some(cause.to_string())),
@@ -274,11 +265,11 @@ impl<'a> Trial<'a> {
                 format!("the server received wrong data: {}", text(&done.reply))
             }
             (_, 1..) => return Ok(Some(self.refusal(done))),
-            _ if done.moved != stream.len => {
-                format!("{} of {} bytes were moved", done.moved, stream.len)
+            _ if done.moved != len => {
+                format!("{} of {len} bytes were moved", done.moved)
             }
             _ if direction == Direction::Write => return Ok(None),
-            _ => match self.data.verify(stream, 0, done.memory.buffers()) {
+            _ => match pattern.verify_parts(done.memory.buffers(), 0, len) {
                 Ok(()) => return Ok(None),
                 Err(mismatch) => format!("the client received wrong data: {mismatch}"),
             },

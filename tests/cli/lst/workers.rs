@@ -48,7 +48,10 @@ fn counters() -> (Counters, bool) {
         panic!("the console has refused");
     };
     match replies.remove(0).result {
-        Ok(Finding::Counters(counters, Some(times))) => (*counters, times.percentiles().is_some()),
+        Ok(Finding::Counters(counters, Some(times))) => (
+            *counters,
+            times.since(&Default::default()).percentiles().is_some(),
+        ),
         other => panic!("{other:?}"),
     }
 }

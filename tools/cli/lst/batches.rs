@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use ulnet_selftest::console::{
     Answer, Fault, Finding, LONGEST_WAIT, NodeReply, Refusal, Request, Sides, State, TestPlan,
+    test_words,
 };
 
 use super::groups::{TITLES, census, roll_call};
 use super::link::{Exit, Link, require, say, status};
-use super::test_words;
 use crate::options::seconds;
 
 const DEFAULT: &str = "batch";

@@ -4,10 +4,8 @@ mod batches;
 mod groups;
 mod ids;
 mod link;
-mod rates;
 mod session;
 mod stat;
-mod test_words;
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, IsTerminal, Write};

@@ -4,12 +4,12 @@ use std::fmt::Write;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ulnet_selftest::console::rates::{Flow, NodeRates, Report, counters};
 use ulnet_selftest::console::{Fault, LONGEST_WAIT, NodeReply, Refusal, Request, Target};
 use ulnet_selftest::{Counters, Latency};
 
 use super::ids;
 use super::link::{Exit, Link, complain, say, status};
-use super::rates::{Flow, NodeRates, Report, counters};
 use crate::options::seconds;
 
 /// Reads the counters of a group or, if there is none of that name, of a list of nodes.

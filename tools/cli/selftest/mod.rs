@@ -322,24 +322,32 @@ fn run_one(
     servers: &mut Servers,
     interrupted: &AtomicBool,
 ) -> Result<Report, Failure> {
-    // It draws only if standard error is a terminal.
-    let style = ProgressStyle::with_template("{msg} [{bar:40}] {percent:>3}%");
-    let bar = ProgressBar::new(spec.duration.as_millis() as u64)
-        .with_style(style.expect("the template is valid").progress_chars("=> "))
-        .with_message(format!(
-            "{:<8} {:>9}",
-            spec.test.name(),
-            size::format(spec.size)
-        ))
-        .with_finish(ProgressFinish::AndClear);
+    let title = format!("{:<8} {:>9}", spec.test.name(), size::format(spec.size));
+    let mut watch = progress(title, interrupted);
     ulnet_selftest::run(node, spec, servers, &mut |measured| {
-        bar.set_position(measured.as_millis() as u64);
+        watch(measured.div_duration_f64(spec.duration))
+    })
+}
+
+/// Takes the share that is done, and breaks after a signal. It draws a bar if standard error is a
+/// terminal, until it is dropped.
+pub fn progress(title: String, interrupted: &AtomicBool) -> impl FnMut(f64) -> ControlFlow<()> {
+    let style = ProgressStyle::with_template("{msg} [{bar:40}] {percent:>3}%");
+    let bar = ProgressBar::new(1000)
+        .with_style(style.expect("the template is valid").progress_chars("=> "))
+        .with_message(title)
+        .with_finish(ProgressFinish::AndClear);
+    let mut shown = -1.0;
+    move |done| {
+        if std::mem::replace(&mut shown, done) != done {
+            bar.set_position((done * 1000.0) as u64);
+        }
         if interrupted.load(Ordering::Relaxed) {
             ControlFlow::Break(())
         } else {
             ControlFlow::Continue(())
         }
-    })
+    }
 }
 
 pub fn watch_for_signals() -> Result<Arc<AtomicBool>, Failure> {

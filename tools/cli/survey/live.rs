@@ -115,18 +115,9 @@ impl<'a> Live<'a> {
     }
 }
 
-fn latest(
-    load: &Load,
-    &Tick {
-        seconds, traffic, ..
-    }: &Tick,
-) -> String {
-    let speed = if load.has_payload() {
-        format!("{} MiB/s", figure(traffic.mib_per_s(seconds)))
-    } else {
-        format!("{} RPC/s", figure(traffic.rpcs_per_s(seconds)))
-    };
-    match traffic.errors {
+fn latest(load: &Load, tick: &Tick) -> String {
+    let speed = figure(load.speed(&tick.traffic, tick.seconds)) + " " + load.unit();
+    match tick.traffic.errors {
         0 => format!("{load}: {speed}"),
         errors => format!("{load}: {speed}, {errors} failed"),
     }

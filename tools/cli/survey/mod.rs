@@ -6,8 +6,6 @@ mod launch_options;
 mod live;
 mod setting;
 
-use std::io::Write;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::SystemTime;
@@ -16,10 +14,10 @@ pub use arguments::Arguments;
 use serde_json::json;
 use signal_hook::consts::SIGINT;
 use ulnet_selftest::Failure;
-use ulnet_survey::analysis::{self, Cause, Finding};
+use ulnet_survey::analysis::{self, Finding};
+use ulnet_survey::console;
 use ulnet_survey::plan::Plan;
-use ulnet_survey::results::{self, Run, Survey, Writer};
-use ulnet_survey::{console, html};
+use ulnet_survey::results::{self, Run, Writer};
 
 use self::live::Live;
 use crate::{output, signals};
@@ -42,9 +40,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     })?;
     live.finish();
 
-    let mut findings =
-        (wanted.min_bandwidth).map_or(Vec::new(), |min| analysis::below(&survey, min));
-    findings.extend(analysis::findings(&survey));
+    let findings = analysis::findings_with_minimum(&survey, wanted.min_bandwidth);
     if wanted.json {
         live.print(json!({"findings": findings}));
     } else {
@@ -55,13 +51,9 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         verdicts.for_each(|text| live.print(format_args!("\n{text}")));
     }
     if let Some(path) = &wanted.report {
-        draw(path, wanted.force, &survey, &findings)?;
+        crate::report::write_page(path, wanted.force, &survey, &findings)?;
     }
-    let fails = |own: &&Finding| own.cause.is_failure() || own.cause == Cause::Incomplete;
-    match findings.iter().find(fails) {
-        Some(finding) => Err(Failure::Run(finding.summary.clone())),
-        None => live.outcome,
-    }
+    analysis::check(&findings).and(live.outcome)
 }
 
 /// All but the fabric, which the hosts decide.
@@ -74,12 +66,6 @@ fn describe(arguments: &Arguments, plan: &Plan) -> Run {
         simulated: plan.wishes.is_simulated,
         settings: arguments.settings(plan),
     }
-}
-
-fn draw(path: &Path, force: bool, survey: &Survey, findings: &[Finding]) -> Result<(), Failure> {
-    let page = html::render_with(survey, findings);
-    (results::create(path, force)?.write_all(page.as_bytes()))
-        .map_err(|cause| Failure::Run(format!("cannot write {}: {cause}", path.display())))
 }
 
 /// The first signal leaves time to collect the figures. A Ctrl-C after it does not.

@@ -11,7 +11,7 @@ pub use process::run;
 use ulnet::{Event, Node, Ping, PingInfo, ProcessId};
 use ulnet_selftest::console::Id;
 use ulnet_selftest::generator::{Count, Generator, Offer};
-use ulnet_selftest::{Failure, Server};
+use ulnet_selftest::{Failure, Latencies, Server};
 
 use crate::protocol::{Detail, Order, Reading, Reply, traffic};
 use crate::results::{Host, Rail, Traffic};
@@ -205,7 +205,7 @@ impl Agent {
     }
 
     fn detail(&mut self, now: Instant, traffic: Traffic) -> Detail {
-        let harvest = (self.generator.as_mut().map(Generator::take)).unwrap_or_default();
+        let interval = (self.generator.as_mut().map(Generator::take)).unwrap_or_default();
         let totals = rails(&self.node);
         let (then, before) = std::mem::replace(&mut self.last_detail, (now, totals.clone()));
         let since = |(total, before): (Rail, Rail)| Rail {
@@ -217,9 +217,9 @@ impl Agent {
         Detail {
             seconds: (now - then).as_secs_f64(),
             traffic,
-            latency_ns: harvest.latencies.counts().collect(),
-            pairs: harvest.counts,
-            failure: harvest.failure,
+            latency_ns: Latencies::round(&interval.latencies),
+            pairs: interval.counts,
+            failure: interval.failure,
             rails: totals.into_iter().zip(before).map(since).collect(),
             ..Detail::default()
         }

@@ -19,6 +19,7 @@ pub use compare::{Change, Comparison, Difference, Verdict, compare};
 pub use finding::{Cause, Finding};
 pub(crate) use statistics::median;
 pub use summary::Summary;
+use ulnet_selftest::Failure;
 use ulnet_selftest::text::{figure, list};
 
 use crate::results::{Load, Step, Survey};
@@ -30,6 +31,18 @@ pub fn findings(survey: &Survey) -> Vec<Finding> {
     findings.extend(slow::findings(survey, &loads));
     findings.extend(health::warnings(survey, &loads));
     findings
+}
+
+/// The [`findings`], after those of any minimum bandwidth in MiB/s.
+pub fn findings_with_minimum(survey: &Survey, minimum: Option<f64>) -> Vec<Finding> {
+    let short = minimum.map_or(Vec::new(), |minimum| below(survey, minimum));
+    [short, findings(survey)].concat()
+}
+
+/// An error if the run failed or is not whole.
+pub fn check(findings: &[Finding]) -> Result<(), Failure> {
+    let fails = |own: &&Finding| own.cause.is_failure() || own.cause == Cause::Incomplete;
+    (findings.iter().find(fails)).map_or(Ok(()), |own| Err(Failure::Run(own.summary.clone())))
 }
 
 /// What to say if no finding tells of a failure or a slow part.

@@ -337,17 +337,16 @@ impl Plan {
     }
 
     fn offer(&self, test: Test, load: &Load) -> Offer {
+        let Wishes { check, timeout, .. } = self.wishes;
         Offer {
-            size: load.size as u32,
             reads: match test {
                 Test::Write | Test::Ping => 0,
                 Test::Read => 100,
                 Test::Mixed => self.wishes.reads,
             },
-            concurrency: load.concurrency,
-            check: self.wishes.check,
-            timeout: self.wishes.timeout,
             rate: load.rate,
+            retries: true,
+            ..Offer::new(load.size as u32, load.concurrency, check, timeout)
         }
     }
 

@@ -3,7 +3,6 @@
 //! Fields may be added, with defaults. Any other change needs a new [`VERSION`].
 
 mod csv;
-mod histogram;
 mod pairs;
 mod read;
 mod step;
@@ -13,9 +12,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use histogram::Histogram;
 pub use pairs::Pair;
 pub use step::{HostFigures, Load, Rail, Step, Tick, Traffic};
+pub use ulnet_selftest::Histogram;
 pub use write::{Writer, check_free, create};
 
 /// Of the stored format.

@@ -1,7 +1,7 @@
 //! Makes readings from the counters that `lst stat` shows.
 
 use ulnet_selftest::generator::{Count, Offer};
-use ulnet_selftest::{Counters, Latencies};
+use ulnet_selftest::{Counters, Histogram, Latencies};
 
 use crate::protocol::{Detail, Reading, traffic};
 use crate::results::Traffic;
@@ -56,9 +56,9 @@ impl Meter {
 
     fn detail(&mut self, offer: &Offer, now: &Counters, latencies: Option<Latencies>) -> Detail {
         let then = std::mem::replace(&mut self.at_detail, *now);
-        let (mut count, mut interval) = (self.sent(offer, &then, now), Latencies::default());
+        let (mut count, mut interval) = (self.sent(offer, &then, now), Histogram::default());
         if let Some(latencies) = latencies {
-            interval.add_interval(&self.latencies, &latencies);
+            interval = latencies.since(&self.latencies);
             self.latencies = latencies;
         }
         let times = interval
@@ -79,7 +79,7 @@ impl Meter {
                 bytes_written,
                 bytes_read,
             }),
-            latency_ns: interval.counts().collect(),
+            latency_ns: interval,
             failure: (count.errors > 0).then(|| "counted failed RPCs; its log says why".into()),
             ..Detail::default()
         }

@@ -7,8 +7,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use ulnet::{Node, Ping, PingInfo, Waker};
-use ulnet_selftest::Failure;
 use ulnet_selftest::console::{Answer, Command, Console, NodeReply, Outcome, Request};
+use ulnet_selftest::{Failure, ulnet_peers};
 
 use crate::console::roster::Roster;
 use crate::results::{Host, Kind};
@@ -107,15 +107,8 @@ fn identify(
             Err(cause) => roster.lose(host, cause.to_string()),
         }
     }
-    let connections = node.connections().into_iter();
-    let ours: HashSet<_> = (connections
-        .filter(|own| own.peer_is_ulnet)
-        .map(|own| own.peer))
-    .collect();
-    let is_kernel = |&host: &u32| {
-        let id = roster.id(host);
-        roster.is_left(host) && id.user_port().is_none() && !ours.contains(&id)
-    };
+    let ours = ulnet_peers(std::slice::from_ref(node));
+    let is_kernel = |&host: &u32| roster.is_left(host) && !ours.contains(&roster.id(host));
     let kernels = HashSet::from_iter(running.into_iter().filter(is_kernel));
     (kernels.iter()).for_each(|&host| hosts[host as usize].kind = Kind::Kernel);
     kernels

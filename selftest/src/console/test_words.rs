@@ -1,8 +1,7 @@
 //! The words that name a test: `ping`, or `brw write size=1M check=full`.
 
-use ulnet_selftest::Check;
-use ulnet_selftest::console::Brw;
-use ulnet_types::size;
+use super::Brw;
+use crate::{Check, size};
 
 /// `None` is ping.
 pub fn parse(words: &[String]) -> Result<Option<Brw>, String> {

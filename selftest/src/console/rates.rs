@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 
 use serde::Serialize;
-use ulnet_selftest::console::{Finding, Id, NodeReply};
-use ulnet_selftest::{Counters, Latencies, Latency};
+
+use super::{Finding, Id, NodeReply};
+use crate::{Counters, Histogram, Latencies, Latency};
 
 /// One group over one interval. Serialised, it is the line that `--json` prints.
 #[derive(Debug, Serialize)]
 pub struct Report<'a> {
+    /// Its name.
     pub group: &'a str,
     /// Nodes that gave no counters this time.
     pub failed: usize,
@@ -18,11 +20,14 @@ pub struct Report<'a> {
     pub nodes: Vec<NodeRates>,
 }
 
+/// One node over one interval.
 #[derive(Debug, Serialize)]
 pub struct NodeRates {
     id: String,
     seconds: f64,
+    /// Into it.
     pub received: Flow,
+    /// Out of it.
     pub sent: Flow,
     brw_errors: u32,
     ping_errors: u32,
@@ -32,10 +37,13 @@ pub struct NodeRates {
 /// All of a node's LNet traffic in one direction.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Flow {
+    /// LNet messages.
     pub messages_per_s: f64,
+    /// Their payload.
     pub mib_per_s: f64,
 }
 
+/// What a node said to a request for its counters.
 pub fn counters(reply: &NodeReply) -> Option<(&Counters, Option<&Latencies>)> {
     match &reply.result {
         Ok(Finding::Counters(counters, latencies)) => Some((counters, latencies.as_ref())),
@@ -44,20 +52,20 @@ pub fn counters(reply: &NodeReply) -> Option<(&Counters, Option<&Latencies>)> {
 }
 
 impl<'a> Report<'a> {
+    /// Compares two samples.
     pub fn new(group: &'a str, earlier: &[NodeReply], later: &[NodeReply]) -> Self {
         let earlier: HashMap<Id, _> = earlier
             .iter()
             .map(|reply| (reply.id, counters(reply)))
             .collect();
-        let mut pooled = Latencies::default();
+        let mut pooled = Histogram::default();
         let rates = |reply: &NodeReply| {
             let ((old, old_times), (new, new_times)) =
                 ((*earlier.get(&reply.id)?)?, counters(reply)?);
             let mut rates = NodeRates::new(reply.id, old, new)?;
             if let Some((old, new)) = old_times.zip(new_times) {
-                let mut own = Latencies::default();
-                own.add_interval(old, new);
-                pooled.add_interval(old, new);
+                let own = new.since(old);
+                pooled.merge(&own);
                 rates.latency_us = own.percentiles();
             }
             Some(rates)
