@@ -70,12 +70,12 @@ impl Chain {
         self.members.iter().rev().skip(1).rev().map(name)
     }
 
-    /// Ends the processes, and returns the first thing that the server complained of.
+    /// Ends the processes, and returns the first line of the server's standard error.
     pub fn stop(&mut self) -> Option<String> {
-        // A router that outlasted its neighbour would have something to complain of.
+        // A router that outlasted its neighbour would log errors.
         self.members
             .iter_mut()
-            .for_each(|member| member.0.dismiss());
+            .for_each(|member| member.0.close_input());
         self.members.drain(..).next_back()?.0.stop()
     }
 }

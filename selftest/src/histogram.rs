@@ -39,8 +39,9 @@ impl Histogram {
         Self(histogram)
     }
 
+    /// Counts one operation.
     #[inline]
-    pub(crate) fn record(&mut self, time: Duration) {
+    pub fn record(&mut self, time: Duration) {
         (self.0.record(time.as_nanos() as u64)).expect("the histogram grows");
     }
 

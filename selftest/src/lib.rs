@@ -6,30 +6,30 @@
 //!
 //! Each has a client and a server. All four are state machines that never block: they are fed the
 //! events whose tokens are in their space, so any number can share a node. [`run`] and [`serve`]
-//! are the loops that feed them.
+//! are the loops that feed them. Every client of RPCs, whether for `selftest`, `lst` or `survey`, is
+//! a [`Load`].
 //!
 //! Over the RPCs lies the kernel's *framework* of sessions and batches. A [`Server`] includes the
-//! node's part in it, the agent, and so takes orders from any `lst`; the
+//! node's part in it, the agent, and so takes requests from any `lst`; the
 //! [`console`] gives them.
 
 #![forbid(unsafe_code)]
 
 mod agent;
+mod bucket;
 mod chain;
 mod client;
 pub mod console;
 mod flow;
 mod framework;
-pub mod generator;
 mod histogram;
 pub mod host;
-mod inlet;
-mod lane;
 mod message;
 mod own_server;
 mod pattern;
 mod plan;
 mod report;
+mod request_buffers;
 mod rpc;
 mod run;
 mod server;
@@ -45,9 +45,11 @@ pub use histogram::{Histogram, Latency};
 pub use own_server::OwnServer;
 pub use pattern::Check;
 pub use plan::{
-    MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_SECONDS, MAX_SIZE, Plan, Spec, Test, Wishes,
+    MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_SECONDS, MAX_SIZE, Plan, PlanOptions, Spec,
+    Test,
 };
-pub use report::Report;
+pub use report::{Cause, Report};
+pub use rpc::{Load, LoadParams, Recorder};
 pub use run::{run, time_ping};
 pub use server::{Server, serve};
 pub(crate) use servers::Destination;

@@ -11,7 +11,7 @@ pub(crate) const FEATURES: u32 = 1;
 
 const MAGIC: u32 = 0xeeb0_f00d;
 /// Between ulnet nodes, the rest of a reply may say in words what was wrong.
-const COMPLAINT_AT: usize = 64;
+const ERROR_TEXT_AT: usize = 64;
 
 /// Statuses are Linux error numbers, whatever the host's are.
 pub(crate) mod status {
@@ -63,8 +63,8 @@ impl<'a> Writer<'a> {
     }
 
     #[inline]
-    pub(crate) fn complaint(&mut self, text: Option<&str>) {
-        let room = self.0[COMPLAINT_AT..].iter_mut();
+    pub(crate) fn error_text(&mut self, text: Option<&str>) {
+        let room = self.0[ERROR_TEXT_AT..].iter_mut();
         (room.zip(text.unwrap_or_default().bytes())).for_each(|(target, byte)| *target = byte);
     }
 }
@@ -128,8 +128,8 @@ impl<'a> Reader<'a> {
     }
 
     /// A peer wrote this and a terminal will show it, so only printable ASCII is kept.
-    pub(crate) fn complaint(&self) -> Option<String> {
-        let text = self.message[COMPLAINT_AT..].iter();
+    pub(crate) fn error_text(&self) -> Option<String> {
+        let text = self.message[ERROR_TEXT_AT..].iter();
         let text = text.take_while(|byte| (b' '..=b'~').contains(byte));
         Some(text.map(|&byte| char::from(byte)).collect::<String>()).filter(|text| !text.is_empty())
     }

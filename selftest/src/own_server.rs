@@ -61,13 +61,13 @@ impl OwnServer {
     }
 
     /// Tells it to end, without waiting for that.
-    pub(crate) fn dismiss(&mut self) {
+    pub(crate) fn close_input(&mut self) {
         drop(self.child.stdin.take());
     }
 
-    /// Ends the process, and returns the first thing that it complained of.
+    /// Ends the process, and returns the first line of its standard error.
     pub fn stop(&mut self) -> Option<String> {
-        self.dismiss();
+        self.close_input();
         let deadline = Instant::now() + GRACE;
         while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(2));

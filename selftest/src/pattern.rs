@@ -109,12 +109,12 @@ impl Pattern {
     /// Spoils the bytes that [`verify`](Self::verify) reads, so that a missing transfer shows.
     #[inline]
     pub(crate) fn poison(&self, sink: &mut [u8]) {
-        self.spoiled().fill(sink);
+        self.poisoned().fill(sink);
     }
 
     /// The pattern that [`poison`](Self::poison) writes.
     #[inline]
-    pub(crate) fn spoiled(&self) -> Self {
+    pub(crate) fn poisoned(&self) -> Self {
         Self {
             first: POISON,
             stride: 0,

@@ -118,7 +118,7 @@ impl Spec {
 
 /// What the user asked for. Whatever is `None` gets a default that suits each test.
 #[derive(Clone, Debug)]
-pub struct Wishes {
+pub struct PlanOptions {
     /// One test, or the suite.
     pub test: Option<Test>,
     /// A row for each of these.
@@ -140,30 +140,30 @@ pub struct Wishes {
 pub struct Plan {
     /// In order.
     pub specs: Vec<Spec>,
-    /// Where they differ from the wishes, a line each.
+    /// Where they differ from the options, a line each.
     pub notes: Vec<String>,
 }
 
 impl Plan {
     /// Checks everything before anything runs.
-    pub fn new(wishes: &Wishes) -> Result<Self, Failure> {
+    pub fn new(options: &PlanOptions) -> Result<Self, Failure> {
         let mut plan = Self::default();
-        let wanted = |test: &Test| wishes.test.is_none_or(|wished| wished == *test);
+        let wanted = |test: &Test| options.test.is_none_or(|asked| asked == *test);
         for test in Test::ALL.into_iter().filter(wanted) {
-            for size in plan.sizes(wishes, test) {
+            for size in plan.sizes(options, test) {
                 let spec = Spec {
                     test,
                     size,
-                    concurrency: concurrency(wishes, test, size),
-                    check: wishes.check,
-                    duration: wishes.duration,
-                    timeout: wishes.timeout,
+                    concurrency: concurrency(options, test, size),
+                    check: options.check,
+                    duration: options.duration,
+                    timeout: options.timeout,
                 };
-                spec.validate(wishes.destinations)?;
+                spec.validate(options.destinations)?;
                 plan.specs.push(spec);
             }
         }
-        if wishes.test == Some(Test::Pingpong) && wishes.concurrency.is_some_and(|n| n != 1) {
+        if options.test == Some(Test::Pingpong) && options.concurrency.is_some_and(|n| n != 1) {
             let note = "pingpong has one message in flight, whatever the concurrency";
             plan.notes.push(note.into());
         }
@@ -190,9 +190,9 @@ impl Plan {
         Ok(())
     }
 
-    fn sizes(&mut self, wishes: &Wishes, test: Test) -> Vec<u64> {
+    fn sizes(&mut self, options: &PlanOptions, test: Test) -> Vec<u64> {
         let small = vec![MESSAGE_BYTES as u64];
-        match (test, &wishes.sizes) {
+        match (test, &options.sizes) {
             (Test::Ping, Some(sizes)) if *sizes != small => {
                 let note = format!("a ping is {MESSAGE_BYTES} B, whatever the size");
                 self.notes.push(note);
@@ -201,7 +201,7 @@ impl Plan {
             (Test::Write | Test::Read, Some(sizes)) => {
                 let (taken, skipped): (Vec<_>, Vec<_>) =
                     sizes.iter().partition(|&&size| test.takes(size));
-                if taken.is_empty() && wishes.test.is_some() {
+                if taken.is_empty() && options.test.is_some() {
                     // With nothing left to run, `validate` refuses the first.
                     return skipped;
                 }
@@ -213,15 +213,15 @@ impl Plan {
                 taken
             }
             (_, Some(sizes)) => sizes.clone(),
-            (Test::Write | Test::Read, None) if wishes.test.is_some() => vec![1 << 20],
+            (Test::Write | Test::Read, None) if options.test.is_some() => vec![1 << 20],
             (Test::Write | Test::Read, None) => vec![4 << 10, 64 << 10, 1 << 20],
             (_, None) => small,
         }
     }
 }
 
-fn concurrency(wishes: &Wishes, test: Test, size: u64) -> u32 {
-    match (test, wishes.concurrency) {
+fn concurrency(options: &PlanOptions, test: Test, size: u64) -> u32 {
+    match (test, options.concurrency) {
         (Test::Pingpong, _) => 1,
         (_, Some(asked)) => asked,
         // More than 8 MiB in flight only spills out of the caches.

@@ -130,8 +130,9 @@ impl Tally {
 
 /// Why an RPC or a flow failed.
 #[derive(Clone, Debug)]
-pub(crate) struct Cause {
-    pub(crate) text: String,
+pub struct Cause {
+    /// In one line.
+    pub text: String,
     /// Set if LNet failed, rather than the server or the data.
     pub(crate) transport: Option<ErrorKind>,
     server_full: bool,
@@ -156,7 +157,7 @@ impl Cause {
 
     /// A reply's status was not zero.
     #[cold]
-    pub(crate) fn refusal(status: u32, complaint: Option<String>) -> Self {
+    pub(crate) fn refusal(status: u32, error_text: Option<String>) -> Self {
         let meaning = match status {
             status::ENOENT => "does not know the test (ENOENT)",
             status::ENOMEM => "has no room for it (ENOMEM); lower the size or the concurrency",
@@ -165,7 +166,7 @@ impl Cause {
             status::EBADMSG => "received wrong data",
             _ => return Self::new(format_args!("the server answered with status {status}")),
         };
-        let detail = complaint.map(|text| format!(": {text}"));
+        let detail = error_text.map(|text| format!(": {text}"));
         Self {
             text: format!("the server {meaning}{}", detail.unwrap_or_default()),
             transport: None,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ulnet::{Error, Event, Node};
 
 use crate::Waiter;
-use crate::agent::{Agent, Meeting};
+use crate::agent::{Agent, Dispatcher};
 use crate::flow::FlowServer;
 use crate::rpc::RpcServer;
 use crate::token::Space;
@@ -16,7 +16,7 @@ use crate::tune;
 /// How long the RPCs in progress get to finish when the server stops.
 const DRAIN: Duration = Duration::from_secs(2);
 
-/// Answers every test, for any number of clients, and runs the tests that a console orders.
+/// Answers every test, for any number of clients, and runs the tests that a console adds.
 ///
 /// To embed it in a loop, give every event to [`handle`](Self::handle), call [`tick`](Self::tick)
 /// at or after [`next_timer`](Self::next_timer), and end with [`drain`](Self::drain). Only that
@@ -76,7 +76,9 @@ impl Server {
         if Space::of(event.token) != Space::AGENT {
             return Some(event);
         }
-        Meeting::hold(servers, nodes, worker, |meeting| meeting.handle(event));
+        Dispatcher::with(servers, nodes, worker, |dispatcher| {
+            dispatcher.handle(event)
+        });
         None
     }
 
@@ -93,7 +95,7 @@ impl Server {
 
     /// The same for several workers.
     pub fn tick_together(servers: &mut [Self], nodes: &mut [Node], now: Instant) {
-        Meeting::hold(servers, nodes, 0, |meeting| meeting.tick(now));
+        Dispatcher::with(servers, nodes, 0, |dispatcher| dispatcher.tick(now));
     }
 
     /// The RPCs, flows and client tests that hold buffers.

@@ -5,17 +5,16 @@ use std::time::{Duration, Instant};
 use ulnet::{Error, ErrorKind, Event, Node, ProcessId};
 
 use crate::framework::{
-    Answer, Body, Calls, Detail, Order, Parameters, Reply, Request, Sid, TestService, status_text,
+    Answer, Body, Brw, Calls, Detail, Reply, Request, Sid, TestParams, TestService, status_text,
     ulnet_peers,
 };
 use crate::message::{FEATURES, status};
-use crate::rpc::Direction;
 use crate::token::Space;
 use crate::{Failure, Plan, Spec, Test};
 
 const SESSION_NAME: &str = "ulnet-selftest";
 const BATCH: u64 = 1;
-const LONGEST_SILENCE: Duration = Duration::from_secs(20);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(20);
 
 /// A server, and what it can be sent.
 #[derive(Clone, Copy, Debug)]
@@ -27,19 +26,19 @@ pub(crate) struct Destination {
 
 /// Servers that have answered a ping.
 ///
-/// A kernel serves tests only inside a session, so [`enlist`](Self::enlist) comes before the first
+/// A kernel serves tests only inside a session, so [`open_session`](Self::open_session) comes before the first
 /// test, and [`release`](Self::release) after the last, however that ends.
 #[derive(Debug)]
 pub struct Servers {
     pub(crate) all: Vec<Destination>,
     /// The kernels that are in the session.
     members: Vec<ProcessId>,
-    is_enlisted: bool,
+    has_session: bool,
     /// Tagged with whether anybody waits for the answer.
     calls: Calls<bool>,
     sid: Sid,
     timeout: Duration,
-    silence: Duration,
+    keepalive_interval: Duration,
     last_keepalive: Instant,
 }
 
@@ -53,11 +52,11 @@ impl Servers {
         Ok(Self {
             all: ids.iter().map(|&id| ours.destination(id)).collect(),
             members: Vec::new(),
-            is_enlisted: false,
+            has_session: false,
             calls: Calls::new(Space::CLIENT_CALLS),
             sid: Sid::new(node),
             timeout,
-            silence: LONGEST_SILENCE,
+            keepalive_interval: KEEPALIVE_INTERVAL,
             last_keepalive: Instant::now(),
         })
     }
@@ -73,7 +72,7 @@ impl Servers {
 
     /// Refuses a test that a kernel among these would leave unanswered.
     pub(crate) fn admit(&self, spec: &Spec) -> Result<(), Failure> {
-        let is_served = self.is_enlisted && server_order(spec).is_some();
+        let is_served = self.has_session && server_params(spec).is_some();
         match self.kernel().filter(|_| !is_served) {
             Some(kernel) => Err(Failure::Run(format!(
                 "{kernel} is a kernel node, which serves only ping, write and read, in a session"
@@ -83,29 +82,29 @@ impl Servers {
     }
 
     /// Blocks to make a session on each kernel, and to make it a server of the plan's tests.
-    pub fn enlist(&mut self, node: &mut Node, plan: &Plan) -> Result<(), Failure> {
+    pub fn open_session(&mut self, node: &mut Node, plan: &Plan) -> Result<(), Failure> {
         let kernels: Vec<_> = self.kernels().collect();
         let name = SESSION_NAME.into();
         let mut outcome = Ok(());
         for (id, reply) in self.ask(node, &kernels, Body::MakeSession { force: false, name }) {
-            outcome = outcome.and(self.invited(id, reply));
+            outcome = outcome.and(self.session_made(id, reply));
         }
         outcome?;
         // One test for each service is enough: a server takes any request of that service.
-        let mut orders: Vec<_> = plan.specs.iter().filter_map(server_order).collect();
-        orders.dedup_by_key(|order| order.service);
-        for order in orders {
-            for (id, reply) in self.ask(node, &kernels, Body::AddTest(order)) {
+        let mut tests: Vec<_> = plan.specs.iter().filter_map(server_params).collect();
+        tests.dedup_by_key(|params| params.service);
+        for params in tests {
+            for (id, reply) in self.ask(node, &kernels, Body::AddTest(params)) {
                 succeeded(reply).map_err(|why| {
                     Failure::Run(format!("cannot make {id} a server of the test: {why}"))
                 })?;
             }
         }
-        self.is_enlisted = true;
+        self.has_session = true;
         Ok(())
     }
 
-    fn invited(&mut self, id: ProcessId, reply: Result<Reply, Error>) -> Result<(), Failure> {
+    fn session_made(&mut self, id: ProcessId, reply: Result<Reply, Error>) -> Result<(), Failure> {
         if reply.as_ref().is_ok_and(|reply| reply.sid == self.sid) {
             self.members.push(id);
         }
@@ -116,7 +115,9 @@ impl Servers {
                 ..
             }) => {
                 if timeout > 0 {
-                    self.silence = self.silence.min(Duration::from_secs(timeout.into()) / 3);
+                    self.keepalive_interval = self
+                        .keepalive_interval
+                        .min(Duration::from_secs(timeout.into()) / 3);
                 }
                 return Ok(());
             }
@@ -141,7 +142,7 @@ impl Servers {
 
     /// Blocks to remove the session from the kernels that have it.
     pub fn release(&mut self, node: &mut Node) -> Result<(), Failure> {
-        self.is_enlisted = false;
+        self.has_session = false;
         let members = std::mem::take(&mut self.members);
         for (id, reply) in self.ask(node, &members, Body::RemoveSession) {
             // Any status means that the node is no longer in this session.
@@ -154,7 +155,7 @@ impl Servers {
 
     /// Test traffic does not restart a kernel's session timer, so something else must.
     pub(crate) fn keep_alive(&mut self, node: &mut Node, now: Instant) {
-        if now < self.last_keepalive + self.silence {
+        if now < self.last_keepalive + self.keepalive_interval {
             return;
         }
         self.last_keepalive = now;
@@ -217,20 +218,19 @@ fn succeeded(reply: Result<Reply, Error>) -> Result<(), String> {
     }
 }
 
-fn server_order(spec: &Spec) -> Option<Order> {
-    let brw = |direction| Parameters {
-        direction,
-        check: spec.check,
-        len: spec.size as u32,
+fn server_params(spec: &Spec) -> Option<TestParams> {
+    let brw = Brw {
+        writes: spec.test == Test::Write,
+        size: spec.size as u32,
         offset: 0,
+        check: spec.check,
     };
     let (service, brw) = match spec.test {
         Test::Ping => (TestService::Ping, None),
-        Test::Write => (TestService::Brw, Some(brw(Direction::Write))),
-        Test::Read => (TestService::Brw, Some(brw(Direction::Read))),
+        Test::Write | Test::Read => (TestService::Brw, Some(brw)),
         Test::Pingpong | Test::Stream => return None,
     };
-    Some(Order {
+    Some(TestParams {
         batch: BATCH,
         service,
         loops: spec.concurrency as i32,

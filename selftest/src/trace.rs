@@ -1,4 +1,4 @@
-//! Follows the way to a peer stage by stage, to find where it fails.
+//! Follows the path to a peer stage by stage, to find where it fails.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -9,8 +9,8 @@ use ulnet::{Error, Net, Nid, Node, Ping, PingInfo, ProcessId};
 /// What was found. The field names are those of the JSON.
 #[derive(Debug, Default, Serialize)]
 pub struct Trace {
-    /// Every way to the peer, starting with the one that is chosen.
-    pub ways: Vec<Way>,
+    /// Every path to the peer, starting with the one that is chosen.
+    pub ways: Vec<Path>,
     /// The chosen gateway, if there is one.
     pub gateway: Option<String>,
     /// In order, up to the first that failed.
@@ -22,7 +22,7 @@ pub struct Trace {
 /// A [`ulnet::Way`].
 #[derive(Debug, Serialize)]
 #[allow(missing_docs)]
-pub struct Way {
+pub struct Path {
     pub via: String,
     pub gateway: Option<String>,
     pub target: String,
@@ -58,7 +58,7 @@ impl Trace {
         let (ways, net) = (node.ways(peer), peer.nid().net());
         let chosen = ways.as_ref().map(|ways| &ways[0]);
         self.ways = ways.iter().flatten().map(describe).collect();
-        let route = chosen.map(|way| match way.gateway {
+        let route = chosen.map(|path| match path.gateway {
             Some(gateway) => format!("{net} is reached through {gateway}"),
             None => format!("{net} is a local network"),
         });
@@ -89,14 +89,14 @@ impl Trace {
     }
 }
 
-/// The node takes in the answers, so that it then chooses as one that has been up for long.
+/// The node learns from the answers, so it chooses a gateway as a long-running node would.
 fn ask_gateways(node: &mut Node, peer: ProcessId, timeout: Duration) -> Answers {
     let mut pings = BTreeMap::new();
     for gateway in node
         .ways(peer)
         .into_iter()
         .flatten()
-        .filter_map(|way| way.gateway)
+        .filter_map(|path| path.gateway)
     {
         (pings.entry(gateway)).or_insert_with(|| node.start_ping(Ping::new(gateway, timeout)));
     }
@@ -111,14 +111,14 @@ fn ask_gateways(node: &mut Node, peer: ProcessId, timeout: Duration) -> Answers 
     pings.into_iter().map(answer).collect()
 }
 
-fn describe(way: &ulnet::Way) -> Way {
-    Way {
-        via: way.via.to_string(),
-        gateway: way.gateway.map(|gateway| gateway.to_string()),
-        target: way.target.to_string(),
-        health: way.health,
-        up: way.status.is_ok(),
-        reason: way.status.as_ref().err().map(ToString::to_string),
+fn describe(path: &ulnet::Way) -> Path {
+    Path {
+        via: path.via.to_string(),
+        gateway: path.gateway.map(|gateway| gateway.to_string()),
+        target: path.target.to_string(),
+        health: path.health,
+        up: path.status.is_ok(),
+        reason: path.status.as_ref().err().map(ToString::to_string),
     }
 }
 
@@ -133,8 +133,8 @@ fn link(node: &Node, via: Nid) -> Verdict {
     }
 }
 
-fn far_side(gateway: &PingInfo, net: Net, way: &ulnet::Way) -> Verdict {
-    way.status.as_ref().map_err(ToString::to_string)?;
+fn far_side(gateway: &PingInfo, net: Net, path: &ulnet::Way) -> Verdict {
+    path.status.as_ref().map_err(ToString::to_string)?;
     let on_net = gateway.interfaces.iter().filter(|one| one.nid.net() == net);
     Ok(match on_net.max_by_key(|one| one.up) {
         Some(one) if one.up => format!("the gateway has {} up", one.nid),
@@ -146,14 +146,14 @@ fn far_side(gateway: &PingInfo, net: Net, way: &ulnet::Way) -> Verdict {
     })
 }
 
-fn target(node: &mut Node, peer: ProcessId, way: &ulnet::Way, timeout: Duration) -> Verdict {
+fn target(node: &mut Node, peer: ProcessId, path: &ulnet::Way, timeout: Duration) -> Verdict {
     let started = Instant::now();
     match node.ping(peer, timeout) {
         Ok(_) => Ok(format!("{peer} answered in {:.1?}", started.elapsed())),
-        Err(cause) if way.gateway.is_none() => Err(cause.to_string()),
+        Err(cause) if path.gateway.is_none() => Err(cause.to_string()),
         Err(cause) => Err(format!(
             "{cause}; the gateway cannot reach it, or it has no route back to {}: ping it from the gateway",
-            way.via.net()
+            path.via.net()
         )),
     }
 }

@@ -24,7 +24,7 @@ pub struct Arguments {
     /// lnetctl's YAML
     #[arg(long, num_args = 1.., value_name = "FILE")]
     config: Vec<PathBuf>,
-    /// Show the ways to the peer, the gateway chosen, and the stage at which the way fails
+    /// Show the paths to the peer, the gateway chosen, and the stage at which the path fails
     #[arg(long)]
     trace: bool,
     /// Seconds to wait for an answer
@@ -75,7 +75,7 @@ fn trace(node: &mut Node, arguments: &Arguments) -> Result<(), Failure> {
     })?;
     match trace.stages.iter().find(|stage| !stage.ok) {
         Some(failed) => Err(Failure::Run(format!(
-            "the way to {peer} fails at the {} stage",
+            "the path to {peer} fails at the {} stage",
             failed.stage
         ))),
         None => Ok(()),
@@ -84,17 +84,17 @@ fn trace(node: &mut Node, arguments: &Arguments) -> Result<(), Failure> {
 
 fn describe(trace: &Trace) -> String {
     let mut text = String::new();
-    for (at, way) in trace.ways.iter().enumerate() {
+    for (at, path) in trace.ways.iter().enumerate() {
         let label = if at == 0 { "chosen" } else { "other" };
-        let gateway = way.gateway.iter().map(|id| format!(" -> {id}"));
+        let gateway = path.gateway.iter().map(|id| format!(" -> {id}"));
         let (gateway, state) = (
             String::from_iter(gateway),
-            way.reason.as_deref().unwrap_or("up"),
+            path.reason.as_deref().unwrap_or("up"),
         );
         let _ = writeln!(
             text,
             "{label:<9} {}{gateway} -> {} (health {}): {state}",
-            way.via, way.target, way.health
+            path.via, path.target, path.health
         );
     }
     for stage in &trace.stages {

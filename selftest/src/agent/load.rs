@@ -6,15 +6,15 @@ use ulnet::{Error, ErrorKind, Event, Node, ProcessId};
 
 use super::RPC_TIMEOUT;
 use super::session::{MAX_STREAMS, Test};
-use crate::framework::{Order, RpcCounters};
+use crate::framework::{RpcCounters, TestParams};
 use crate::report::Cause;
-use crate::rpc::{self, Direction, Offer, Recorder};
+use crate::rpc::{self, LoadParams, Recorder};
 use crate::token::Space;
 use crate::{Check, Destination, Histogram};
 
 /// What the client tests have counted. All but `rpcs` starts again with each session.
 #[derive(Debug, Default)]
-pub(super) struct Score {
+pub(super) struct ClientStats {
     pub(super) rpcs: RpcCounters,
     pub(super) brw_errors: u32,
     pub(super) ping_errors: u32,
@@ -23,7 +23,7 @@ pub(super) struct Score {
 
 #[derive(Debug)]
 pub(super) struct Load {
-    pub(super) order: Order,
+    pub(super) params: TestParams,
     /// The test's place in its batch, from 0.
     pub(super) position: usize,
     pub(super) state: State,
@@ -49,35 +49,31 @@ impl Load {
         position: usize,
         test: &Test,
     ) -> Result<Self, Error> {
-        let order = test.order;
-        let mut offer = Offer::new(0, order.concurrency, Check::None, RPC_TIMEOUT);
-        offer.loops = order.loops.try_into().ok();
-        if let Some(brw) = order.brw {
-            (offer.size, offer.offset, offer.check) = (brw.len, brw.offset, brw.check);
-            offer.reads = if brw.direction == Direction::Read {
-                100
-            } else {
-                0
-            };
+        let (params, is_brw) = (test.params, test.params.brw.is_some());
+        let mut load = LoadParams::new(0, params.concurrency, Check::None, RPC_TIMEOUT);
+        load.loops = params.loops.try_into().ok();
+        if let Some(brw) = params.brw {
+            (load.size, load.offset, load.check) = (brw.size, brw.offset, brw.check);
+            load.reads = if brw.writes { 0 } else { 100 };
         }
         let is_ulnet = false;
         let servers = test.servers.iter().map(|&id| Destination { id, is_ulnet });
         Ok(Self {
-            order,
+            params,
             position,
             state: State {
-                is_brw: order.brw.is_some(),
+                is_brw,
                 ..State::default()
             },
-            load: rpc::Load::new(node, (Space::LOAD, index * MAX_STREAMS), offer, servers)?,
+            load: rpc::Load::with_tokens(node, (Space::LOAD, index * MAX_STREAMS), load, servers)?,
             waiting: test.streams(),
         })
     }
 
     /// Its streams, and the bytes of their bulk buffers.
     pub(super) fn footprint(&self) -> (usize, u64) {
-        let streams = self.load.servers().count() * self.order.concurrency as usize;
-        let len = self.order.brw.map_or(0, |brw| u64::from(brw.len));
+        let streams = self.load.streams();
+        let len = self.params.brw.map_or(0, |brw| u64::from(brw.size));
         (streams, streams as u64 * len)
     }
 
@@ -96,11 +92,11 @@ impl Load {
         node: &mut Node,
         index: usize,
         is_ulnet: Result<bool, Cause>,
-        score: &mut Score,
+        stats: &mut ClientStats,
     ) {
-        let (server, streams) = (self.server(index), self.order.concurrency as usize);
+        let (server, streams) = (self.server(index), self.params.concurrency as usize);
         self.waiting -= streams;
-        let recorder = &mut (&mut self.state, score);
+        let recorder = &mut (&mut self.state, stats);
         match is_ulnet {
             Ok(is_ulnet) => {
                 if is_ulnet {
@@ -113,8 +109,8 @@ impl Load {
     }
 
     #[inline]
-    pub(super) fn handle(&mut self, node: &mut Node, event: Event, score: &mut Score) {
-        self.load.handle(node, event, &mut (&mut self.state, score));
+    pub(super) fn handle(&mut self, node: &mut Node, event: Event, stats: &mut ClientStats) {
+        self.load.handle(node, event, &mut (&mut self.state, stats));
     }
 
     /// Starts no more RPCs. With `force`, aborts those in flight too.
@@ -127,7 +123,7 @@ impl Load {
     }
 }
 
-impl Recorder for (&mut State, &mut Score) {
+impl Recorder for (&mut State, &mut ClientStats) {
     #[inline]
     fn started(&mut self) {
         self.1.rpcs.sent += 1;
@@ -140,19 +136,19 @@ impl Recorder for (&mut State, &mut Score) {
     }
 
     fn failed(&mut self, _: usize, server: ProcessId, cause: Cause) {
-        let (state, score) = self;
+        let (state, stats) = self;
         if state.is_orphan || (state.is_stopping && cause.transport.is_some()) {
             return;
         }
         match cause.transport {
-            Some(ErrorKind::TimedOut) => score.rpcs.expired += 1,
-            Some(_) => score.rpcs.errors += 1,
+            Some(ErrorKind::TimedOut) => stats.rpcs.expired += 1,
+            Some(_) => stats.rpcs.errors += 1,
             None => {}
         }
         let (name, errors) = if state.is_brw {
-            ("brw", &mut score.brw_errors)
+            ("brw", &mut stats.brw_errors)
         } else {
-            ("ping", &mut score.ping_errors)
+            ("ping", &mut stats.ping_errors)
         };
         *errors = errors.saturating_add(1);
         if !std::mem::replace(&mut state.has_logged, true) {

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use ulnet::{Event, Node, Ping};
 
-use super::load::{Load, Score};
+use super::load::{ClientStats, Load};
 use super::session::{MAX_BULK_BYTES, MAX_STREAMS, MAX_TESTS, Session, Test};
 use crate::framework::{Answer, Body, Calls, Operation, Request, Sid, ulnet_peers};
 use crate::message::{FEATURES, status};
 use crate::report::Cause;
 use crate::token::{Space, split};
 
-const VETTING_TIMEOUT: Duration = Duration::from_secs(30);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A step that no caller uses. The token's slot numbers a server, not a stream.
 const PING: u8 = u8::MAX;
 
@@ -28,7 +28,7 @@ pub(crate) struct Loads {
     calls: Calls<Target>,
     /// Of the session whose loads are not orphans.
     session: (Sid, u32),
-    pub(super) score: Score,
+    pub(super) stats: ClientStats,
 }
 
 impl Loads {
@@ -37,7 +37,7 @@ impl Loads {
             loads: Vec::new(),
             calls: Calls::new(Space::LOAD_CALLS),
             session: (Sid::NONE, FEATURES),
-            score: Score::default(),
+            stats: ClientStats::default(),
         }
     }
 
@@ -51,7 +51,7 @@ impl Loads {
 
     fn of_batch(&self, batch: u64) -> impl Iterator<Item = &Load> {
         (self.loads.iter().flatten())
-            .filter(move |load| load.order.batch == batch && !load.state.is_orphan)
+            .filter(move |load| load.params.batch == batch && !load.state.is_orphan)
     }
 
     /// Their places in the batch.
@@ -85,7 +85,7 @@ impl Loads {
                     continue;
                 }
                 let token = Space::LOAD.slot(index * MAX_STREAMS + server).token(PING);
-                if let Err(cause) = node.start_ping(Ping::new(*id, VETTING_TIMEOUT).token(token)) {
+                if let Err(cause) = node.start_ping(Ping::new(*id, PROBE_TIMEOUT).token(token)) {
                     self.begin(node, (index, server), Err(cause.into()));
                 }
             }
@@ -121,19 +121,19 @@ impl Loads {
 
     pub(super) fn stop(&mut self, node: &mut Node, batch: u64, force: bool) {
         let loads = self.loads.iter_mut().flatten();
-        (loads.filter(|load| load.order.batch == batch)).for_each(|load| load.stop(node, force));
+        (loads.filter(|load| load.params.batch == batch)).for_each(|load| load.stop(node, force));
     }
 
-    /// The session has ended. Its RPCs in flight are left to finish, since recalling a bulk buffer
+    /// The session has ended. Its RPCs in flight are left to finish, since unlinking a bulk buffer
     /// makes the server count an error, or wait for its own timeout.
-    pub(super) fn disown(&mut self, node: &mut Node) {
+    pub(super) fn end_session(&mut self, node: &mut Node) {
         for load in self.loads.iter_mut().flatten() {
             load.state.is_orphan = true;
             load.stop(node, false);
         }
-        self.score = Score {
-            rpcs: self.score.rpcs,
-            ..Score::default()
+        self.stats = ClientStats {
+            rpcs: self.stats.rpcs,
+            ..ClientStats::default()
         };
     }
 
@@ -147,7 +147,7 @@ impl Loads {
         let load = self.loads[index]
             .as_mut()
             .expect("a load outlasts its events");
-        load.handle(node, event, &mut self.score);
+        load.handle(node, event, &mut self.stats);
         if load.live() == 0 {
             self.loads[index] = None;
         }
@@ -158,7 +158,7 @@ impl Loads {
         let load = self.loads[target.0]
             .as_ref()
             .expect("a load outlasts its events");
-        let (id, batch) = (load.server(target.1), load.order.batch);
+        let (id, batch) = (load.server(target.1), load.params.batch);
         let is_ulnet = event
             .status
             .map(|()| ulnet_peers(std::slice::from_ref(node)).contains(&id));
@@ -174,7 +174,7 @@ impl Loads {
         };
         if let Err(cause) = self
             .calls
-            .start(node, id, (&request, &[]), VETTING_TIMEOUT, target)
+            .start(node, id, (&request, &[]), PROBE_TIMEOUT, target)
         {
             self.begin(node, target, Err(cause.into()));
         }
@@ -199,7 +199,7 @@ impl Loads {
         let load = self.loads[index]
             .as_mut()
             .expect("a load outlasts its events");
-        load.begin(node, server, is_ulnet, &mut self.score);
+        load.begin(node, server, is_ulnet, &mut self.stats);
         if load.live() == 0 {
             self.loads[index] = None;
         }

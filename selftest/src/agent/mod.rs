@@ -1,9 +1,9 @@
 //! A node's part in the framework: it keeps one session, and does what that console says
 //! (Lustre: `framework.c`).
 
+mod dispatch;
 mod load;
 mod loads;
-mod meeting;
 mod session;
 
 use std::collections::HashMap;
@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 
 use ulnet::{Error, Node};
 
+pub(crate) use self::dispatch::Dispatcher;
 use self::loads::Loads;
-pub(crate) use self::meeting::Meeting;
 use self::session::Session;
-use crate::framework::{Desk, Order, Service, Visit};
+use crate::framework::{FrameworkServer, Received, Service, TestParams};
 use crate::token::Space;
 
 /// These two are the kernel's defaults.
@@ -24,11 +24,11 @@ const RPC_TIMEOUT: Duration = Duration::from_secs(64);
 /// One worker's part.
 #[derive(Debug)]
 pub(crate) struct Agent {
-    desk: Desk,
+    framework: FrameworkServer,
     /// The first worker's holds it for all.
     session: Option<Session>,
     /// The add-test requests that wait for their lists.
-    fetches: HashMap<usize, (Visit, Order)>,
+    fetches: HashMap<usize, (Received, TestParams)>,
     pub(crate) loads: Loads,
     is_closed: bool,
 }
@@ -36,7 +36,7 @@ pub(crate) struct Agent {
 impl Agent {
     pub(crate) fn open(node: &mut Node) -> Result<Self, Error> {
         Ok(Self {
-            desk: Desk::open(node, Space::AGENT, &Service::OF_A_NODE)?,
+            framework: FrameworkServer::open(node, Space::AGENT, &Service::OF_A_NODE)?,
             session: None,
             fetches: HashMap::new(),
             loads: Loads::new(),
@@ -46,13 +46,13 @@ impl Agent {
 
     pub(crate) fn close(&mut self, node: &mut Node) {
         self.is_closed = true;
-        self.desk.close(node);
+        self.framework.close(node);
         self.session = None;
-        self.loads.disown(node);
+        self.loads.end_session(node);
     }
 
     pub(crate) fn in_progress(&self) -> usize {
-        self.desk.replies.total() + self.fetches.len() + self.loads.in_progress()
+        self.framework.replies.total() + self.fetches.len() + self.loads.in_progress()
     }
 
     #[inline]

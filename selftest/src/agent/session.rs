@@ -6,7 +6,7 @@ use std::time::Instant;
 use ulnet::{Node, ProcessId};
 
 use super::SESSION_TIMEOUT;
-use crate::framework::{Detail, Order, Request, Sid, TestService};
+use crate::framework::{Detail, Request, Sid, TestParams, TestService};
 use crate::message::status;
 
 /// The most tests in a session, and the most streams that its client tests may add up to.
@@ -29,27 +29,27 @@ pub(super) struct Session {
 
 #[derive(Debug)]
 pub(super) struct Test {
-    pub(super) order: Order,
+    pub(super) params: TestParams,
     /// Empty where this node is the server.
     pub(super) servers: Vec<ProcessId>,
 }
 
 impl Test {
     pub(super) fn streams(&self) -> usize {
-        self.servers.len() * self.order.concurrency as usize
+        self.servers.len() * self.params.concurrency as usize
     }
 
     /// The part that one worker runs: that of the servers which are its own.
     pub(super) fn share_of(&self, node: &Node) -> Self {
         let is_own = |&server: &ProcessId| node.worker_of(server) == node.worker();
         Self {
-            order: self.order,
+            params: self.params,
             servers: self.servers.iter().copied().filter(is_own).collect(),
         }
     }
 
     pub(super) fn bulk_bytes(&self) -> u64 {
-        self.streams() as u64 * self.order.brw.map_or(0, |brw| u64::from(brw.len))
+        self.streams() as u64 * self.params.brw.map_or(0, |brw| u64::from(brw.size))
     }
 }
 
@@ -76,11 +76,11 @@ impl Session {
 
     /// Returns the status. A server refuses bad parameters too, so that a kernel console stops
     /// before it gives them to a kernel client.
-    pub(super) fn add_test(&mut self, order: Order, servers: Vec<ProcessId>) -> u32 {
-        let test = Test { order, servers };
-        let fault = match order.brw {
+    pub(super) fn add_test(&mut self, params: TestParams, servers: Vec<ProcessId>) -> u32 {
+        let test = Test { params, servers };
+        let fault = match params.brw {
             Some(brw) => brw.fault(),
-            None => (order.service == TestService::Brw)
+            None => (params.service == TestService::Brw)
                 .then(|| "its operation or check is unknown".into()),
         };
         let refusal = fault.map(|why| (status::EINVAL, why));
@@ -89,13 +89,13 @@ impl Session {
             tracing::warn!("refusing a test from {}: {why}", self.sid.console);
             return status;
         }
-        self.batches.entry(order.batch).or_default().push(test);
+        self.batches.entry(params.batch).or_default().push(test);
         status::OK
     }
 
     fn excess(&self, test: &Test) -> Option<String> {
         let all = || self.batches.values().flatten().chain([test]);
-        let batch = all().filter(|other| other.order.batch == test.order.batch);
+        let batch = all().filter(|other| other.params.batch == test.params.batch);
         let fits = all().count() <= MAX_TESTS
             && all().map(Test::streams).sum::<usize>() <= MAX_STREAMS
             && batch.map(Test::bulk_bytes).sum::<u64>() <= MAX_BULK_BYTES;

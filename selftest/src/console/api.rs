@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use ulnet::{Nid, ProcessId};
 
-use crate::{Check, Counters, Latencies};
+pub use crate::framework::Brw;
+use crate::{Counters, Latencies};
 
 /// A node. It is serialised as its numbers, since not every NID has a text form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -138,19 +139,6 @@ pub struct TestPlan {
     pub brw: Option<Brw>,
 }
 
-/// The parameters of a bulk test.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Brw {
-    /// Whether the data goes from client to server.
-    pub writes: bool,
-    /// Bytes in each RPC.
-    pub size: u32,
-    /// How far into a page the client's buffer starts.
-    pub offset: u32,
-    /// How much of the data is checked.
-    pub check: Check,
-}
-
 /// What became of a request that was carried out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Answer {
@@ -230,12 +218,12 @@ pub struct NodeReply {
     /// The console of the session that it is in, and that session's name if it said.
     pub session: Option<(String, Option<String>)>,
     /// What it said.
-    pub result: Result<Finding, Fault>,
+    pub result: Result<NodeReport, Fault>,
 }
 
 /// What a node reported.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Finding {
+pub enum NodeReport {
     /// It did as it was told.
     Done,
     /// The tests of a batch, or the streams of a test, that are running.

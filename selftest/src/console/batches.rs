@@ -7,10 +7,10 @@ use ulnet::{Node, ProcessId};
 
 use super::session::{Session, check_name, wait};
 use super::{
-    Answer, Ask, BatchInfo, Finding, NodeReply, Refusal, Round, Sequel, Sides, State, Step,
-    TestPlan,
+    Answer, BatchInfo, Continuation, NodeReply, NodeReport, NodeRequest, Refusal, Round, Sides,
+    State, Step, TestPlan,
 };
-use crate::framework::{Body, Operation, Order, TestService, ulnet_peers};
+use crate::framework::{Body, Operation, TestParams, TestService, ulnet_peers};
 
 const MAX_BATCHES: usize = 1024;
 const MAX_TESTS: usize = 1024;
@@ -35,7 +35,7 @@ pub(super) struct Test {
 
 /// What a round was for, with the batch's index.
 #[derive(Debug)]
-pub(super) enum BatchSequel {
+pub(super) enum BatchContinuation {
     AddedServers(usize, Box<Test>),
     AddedClients(usize, Box<Test>),
     Queried(usize),
@@ -86,15 +86,15 @@ fn wire_id(index: usize) -> u64 {
 }
 
 impl Test {
-    fn order(&self, index: usize, is_client: bool) -> Order {
+    fn params(&self, index: usize, is_client: bool) -> TestParams {
         let (plan, distribution) = (&self.plan, self.plan.distribution());
         let hint =
             distribution.buffer_hint(self.clients.len(), self.servers.len(), plan.concurrency);
-        let mut brw = plan.parameters();
+        let mut brw = plan.brw;
         if let Some(brw) = brw.as_mut().filter(|_| !is_client) {
             brw.offset = 0;
         }
-        Order {
+        TestParams {
             batch: wire_id(index),
             service: brw.map_or(TestService::Ping, |_| TestService::Brw),
             loops: if is_client { plan.loops } else { hint },
@@ -182,30 +182,37 @@ impl Session {
             numbers: HashMap::new(),
         });
         test.check_kernels(nodes)?;
-        let body = Body::AddTest(test.order(index, false));
-        let round = self.round(test.servers.iter().map(|&id| Ask::new(id, body.clone())));
-        Ok(self.then(round, BatchSequel::AddedServers(index, test)))
+        let body = Body::AddTest(test.params(index, false));
+        let round = self.round(
+            test.servers
+                .iter()
+                .map(|&id| NodeRequest::new(id, body.clone())),
+        );
+        Ok(self.then(round, BatchContinuation::AddedServers(index, test)))
     }
 
-    fn then(&self, round: Round, sequel: BatchSequel) -> Step {
-        let sequel = Sequel::Batch(self.sid, sequel);
-        Step::Ask(Round { sequel, ..round })
+    fn then(&self, round: Round, continuation: BatchContinuation) -> Step {
+        let continuation = Continuation::Batch(self.sid, continuation);
+        Step::Send(Round {
+            continuation,
+            ..round
+        })
     }
 
     pub(super) fn resume(
         &mut self,
         nodes: &[Node],
-        sequel: BatchSequel,
+        continuation: BatchContinuation,
         replies: Vec<NodeReply>,
     ) -> Result<Step, Refusal> {
-        match sequel {
-            BatchSequel::AddedServers(index, test) => {
+        match continuation {
+            BatchContinuation::AddedServers(index, test) => {
                 self.batches[index].count(&replies);
                 if replies.iter().all(|reply| reply.result.is_ok()) {
                     return self.add_clients(nodes, index, test);
                 }
             }
-            BatchSequel::AddedClients(index, mut test) => {
+            BatchContinuation::AddedClients(index, mut test) => {
                 let batch = &mut self.batches[index];
                 test.numbers = batch.count(&replies);
                 // Those that took it will run it, whatever the others did.
@@ -213,8 +220,8 @@ impl Session {
                     batch.tests.push(*test);
                 }
             }
-            BatchSequel::Queried(index) => {
-                let is_idle = |reply: &NodeReply| matches!(reply.result, Ok(Finding::Active(0)));
+            BatchContinuation::Queried(index) => {
+                let is_idle = |reply: &NodeReply| matches!(reply.result, Ok(NodeReport::Active(0)));
                 self.batches[index].is_running &= !replies.iter().all(is_idle);
             }
         }
@@ -223,12 +230,17 @@ impl Session {
 
     fn add_clients(&self, nodes: &[Node], index: usize, test: Box<Test>) -> Result<Step, Refusal> {
         test.check_kernels(nodes)?;
-        let (order, distribution) = (test.order(index, true), test.plan.distribution());
-        let round = self.round(test.clients.iter().enumerate().map(|(number, &id)| Ask {
-            list: distribution.servers_of(number, &test.servers),
-            ..Ask::new(id, Body::AddTest(order))
-        }));
-        Ok(self.then(round, BatchSequel::AddedClients(index, test)))
+        let (params, distribution) = (test.params(index, true), test.plan.distribution());
+        let round = self.round(
+            test.clients
+                .iter()
+                .enumerate()
+                .map(|(number, &id)| NodeRequest {
+                    list: distribution.servers_of(number, &test.servers),
+                    ..NodeRequest::new(id, Body::AddTest(params))
+                }),
+        );
+        Ok(self.then(round, BatchContinuation::AddedClients(index, test)))
     }
 
     fn tell_clients(&self, index: usize, operation: Operation) -> Round {
@@ -237,7 +249,11 @@ impl Session {
             operation,
         };
         let clients = self.batches[index].clients();
-        self.round(clients.into_iter().map(|id| Ask::new(id, body.clone())))
+        self.round(
+            clients
+                .into_iter()
+                .map(|id| NodeRequest::new(id, body.clone())),
+        )
     }
 
     pub(super) fn run(&mut self, name: &str) -> Result<Step, Refusal> {
@@ -249,13 +265,13 @@ impl Session {
             &[State::Active, State::Down],
         )?;
         self.batches[index].is_running = true;
-        Ok(Step::Ask(self.tell_clients(index, Operation::Run)))
+        Ok(Step::Send(self.tell_clients(index, Operation::Run)))
     }
 
     pub(super) fn stop(&mut self, name: &str, force: bool) -> Result<Step, Refusal> {
         let index = self.batch_index(name)?;
         self.batches[index].is_running = false;
-        Ok(Step::Ask(
+        Ok(Step::Send(
             self.tell_clients(index, Operation::Stop { force }),
         ))
     }
@@ -272,16 +288,16 @@ impl Session {
                 timeout,
                 ..self.tell_clients(index, Operation::Query { test: 0 })
             };
-            return Ok(self.then(round, BatchSequel::Queried(index)));
+            return Ok(self.then(round, BatchContinuation::Queried(index)));
         };
         let found = self.batches[index].tests.get(position);
         let found =
             found.ok_or_else(|| Refusal::NotFound(format!("test {test} of batch {name}")))?;
-        let asks = found.clients.iter().filter_map(|id| {
+        let requests = found.clients.iter().filter_map(|id| {
             let operation = Operation::Query {
                 test: *found.numbers.get(id)?,
             };
-            Some(Ask::new(
+            Some(NodeRequest::new(
                 *id,
                 Body::Batch {
                     batch: wire_id(index),
@@ -289,9 +305,9 @@ impl Session {
                 },
             ))
         });
-        Ok(Step::Ask(Round {
+        Ok(Step::Send(Round {
             timeout,
-            ..self.round(asks)
+            ..self.round(requests)
         }))
     }
 }

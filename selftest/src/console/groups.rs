@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use ulnet::{Nid, ProcessId};
 
 use super::session::{Session, check_name, too_many_nodes};
-use super::{Ask, Id, MAX_NODES, Refusal, Selection, State, Step};
+use super::{Id, MAX_NODES, NodeRequest, Refusal, Selection, State, Step};
 use crate::framework::{Body, Request};
 use crate::message::status;
 
@@ -35,7 +35,7 @@ impl Session {
     }
 
     /// Puts nodes in a group, and returns those that were not in it.
-    fn enrol(&mut self, name: &str, ids: &[Id]) -> Result<Vec<ProcessId>, Refusal> {
+    fn add_members(&mut self, name: &str, ids: &[Id]) -> Result<Vec<ProcessId>, Refusal> {
         check_name(name)?;
         self.check_unused(name)?;
         let members = self.group(name).map_or(&[][..], |group| &group.ids);
@@ -77,29 +77,29 @@ impl Session {
         Ok(new)
     }
 
-    fn invite(&self, ids: &[ProcessId]) -> Step {
+    fn make_sessions(&self, ids: &[ProcessId]) -> Step {
         let body = Body::MakeSession {
             force: self.force,
             name: self.name.clone(),
         };
         let outsiders = ids.iter().filter(|&&id| self.state(id) != State::Active);
-        Step::Ask(self.round(outsiders.map(|&id| Ask::new(id, body.clone()))))
+        Step::Send(self.round(outsiders.map(|&id| NodeRequest::new(id, body.clone()))))
     }
 
     pub(super) fn add_nodes(&mut self, name: &str, ids: &[Id]) -> Result<Step, Refusal> {
-        self.enrol(name, ids)?;
+        self.add_members(name, ids)?;
         let mut seen = HashSet::new();
         let ids: Vec<_> = ids
             .iter()
             .map(|id| id.0)
             .filter(|&id| seen.insert(id))
             .collect();
-        Ok(self.invite(&ids))
+        Ok(self.make_sessions(&ids))
     }
 
     pub(super) fn refresh(&self, name: &str) -> Result<Step, Refusal> {
         self.check_unused(name)?;
-        Ok(self.invite(&self.group(name)?.ids))
+        Ok(self.make_sessions(&self.group(name)?.ids))
     }
 
     pub(super) fn remove_nodes(&mut self, name: &str, which: &Selection) -> Result<Step, Refusal> {
@@ -116,16 +116,16 @@ impl Session {
         }
         self.groups.retain(|group| !group.ids.is_empty());
         let kept: HashSet<_> = self.groups.iter().flat_map(|group| &group.ids).collect();
-        let mut asks = Vec::new();
+        let mut requests = Vec::new();
         for id in leaving.into_iter().filter(|id| !kept.contains(id)) {
-            asks.extend(
+            requests.extend(
                 self.nodes
                     .remove(&id)
                     .iter()
-                    .flat_map(|record| record.farewells(id)),
+                    .flat_map(|record| record.removals(id)),
             );
         }
-        Ok(Step::Ask(self.round(asks)))
+        Ok(Step::Send(self.round(requests)))
     }
 
     /// A node asks to be in a group. Returns the status.
@@ -137,7 +137,7 @@ impl Session {
         {
             return status::EBUSY;
         }
-        match self.enrol(group, &[Id(id)]) {
+        match self.add_members(group, &[Id(id)]) {
             Err(_) => status::EINVAL,
             Ok(new) if new.is_empty() => status::EEXIST,
             Ok(_) => {

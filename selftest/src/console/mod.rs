@@ -9,7 +9,7 @@ pub mod rates;
 mod rounds;
 mod session;
 pub mod test_words;
-mod vetting;
+mod validate;
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -17,9 +17,9 @@ use std::time::{Duration, Instant};
 use ulnet::{Error, Event, Node};
 
 pub use self::api::*;
-use self::rounds::{Ask, Round, Rounds, Sequel};
+use self::rounds::{Continuation, NodeRequest, Round, Rounds};
 use self::session::Session;
-use crate::framework::{Body, Desk, Detail, Reply, Service, Sid, Visit};
+use crate::framework::{Body, Detail, FrameworkServer, Received, Reply, Service, Sid};
 use crate::message::{FEATURES, status};
 use crate::token::Space;
 
@@ -33,13 +33,13 @@ const TICK: Duration = Duration::from_secs(1);
 
 /// Pairs an outcome with its command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Ticket(u64);
+pub struct CommandId(u64);
 
 /// What a request needs next.
 #[derive(Debug)]
 enum Step {
     Answer(Answer),
-    Ask(Round),
+    Send(Round),
 }
 
 /// A console. No method blocks, and each is given all of a node's workers, in order.
@@ -50,55 +50,55 @@ enum Step {
 #[derive(Debug)]
 pub struct Console {
     /// One for each worker.
-    desks: Vec<Desk>,
+    join_servers: Vec<FrameworkServer>,
     session: Option<Session>,
     rounds: Rounds,
     /// The request whose turn it is, and those that wait for theirs.
-    turn: Option<(Ticket, Command)>,
-    queue: VecDeque<(Ticket, Command)>,
-    outcomes: VecDeque<(Ticket, Outcome)>,
+    turn: Option<(CommandId, Command)>,
+    queue: VecDeque<(CommandId, Command)>,
+    outcomes: VecDeque<(CommandId, Outcome)>,
     outstanding: usize,
-    tickets: u64,
+    last_id: u64,
     next_tick: Instant,
 }
 
 impl Console {
     /// Attaches the buffers for join requests.
     pub fn open(nodes: &mut [Node]) -> Result<Self, Error> {
-        let open = |node| Desk::open(node, Space::CONSOLE, &[Service::Join]);
+        let open = |node| FrameworkServer::open(node, Space::CONSOLE, &[Service::Join]);
         Ok(Self {
-            desks: nodes.iter_mut().map(open).collect::<Result<_, _>>()?,
+            join_servers: nodes.iter_mut().map(open).collect::<Result<_, _>>()?,
             session: None,
             rounds: Rounds::new(),
             turn: None,
             queue: VecDeque::new(),
             outcomes: VecDeque::new(),
             outstanding: 0,
-            tickets: 0,
+            last_id: 0,
             next_tick: Instant::now(),
         })
     }
 
     /// Starts a command. It has exactly one outcome, which may be ready at once.
-    pub fn submit(&mut self, nodes: &mut [Node], command: Command) -> Ticket {
-        self.tickets += 1;
+    pub fn submit(&mut self, nodes: &mut [Node], command: Command) -> CommandId {
+        self.last_id += 1;
         self.outstanding += 1;
-        let ticket = Ticket(self.tickets);
+        let command_id = CommandId(self.last_id);
         if self.outstanding > MAX_OUTSTANDING {
             let text = format!("the console has {MAX_OUTSTANDING} commands in progress; try later");
-            self.conclude(ticket, Err(Refusal::Other(text)));
+            self.finish(command_id, Err(Refusal::Other(text)));
         } else if self.takes_a_turn(&command.request) {
-            self.queue.push_back((ticket, command));
+            self.queue.push_back((command_id, command));
         } else {
             let step = self.begin(nodes, command);
-            self.proceed(nodes, Some(ticket), step);
+            self.proceed(nodes, Some(command_id), step);
         }
         self.advance(nodes);
-        ticket
+        command_id
     }
 
     /// The next command that has ended.
-    pub fn take(&mut self) -> Option<(Ticket, Outcome)> {
+    pub fn take(&mut self) -> Option<(CommandId, Outcome)> {
         self.outcomes.pop_front()
     }
 
@@ -108,8 +108,8 @@ impl Console {
         match Space::of(event.token) {
             Space::CONSOLE_CALLS => self.rounds.handle(node, event, self.session.as_mut()),
             Space::CONSOLE => {
-                let visit = self.desks[worker].handle(node, event)?;
-                self.answer_join(node, &visit);
+                let received = self.join_servers[worker].handle(node, event)?;
+                self.answer_join(node, &received);
             }
             _ => return Some(event),
         }
@@ -137,9 +137,9 @@ impl Console {
             tracing::warn!(
                 "the lst session {name} has expired after {seconds} s without a command"
             );
-            self.end_session(Sequel::Answer)
+            self.end_session(Continuation::Answer)
         } else {
-            Step::Ask(session.keepalives(now))
+            Step::Send(session.keepalives(now))
         };
         self.proceed(nodes, None, Ok(round));
         self.advance(nodes);
@@ -148,20 +148,25 @@ impl Console {
     /// Ends the session, and refuses the commands that wait. Feed it events until it
     /// [`is_idle`](Self::is_idle).
     pub fn close(&mut self, nodes: &mut [Node]) {
-        (self.desks.iter_mut().zip(&mut *nodes)).for_each(|(desk, node)| desk.close(node));
-        for (ticket, _) in std::mem::take(&mut self.queue) {
-            self.conclude(
-                ticket,
+        (self.join_servers.iter_mut().zip(&mut *nodes))
+            .for_each(|(server, node)| server.close(node));
+        for (command_id, _) in std::mem::take(&mut self.queue) {
+            self.finish(
+                command_id,
                 Err(Refusal::Other("the console is stopping".into())),
             );
         }
-        let step = self.end_session(Sequel::Answer);
+        let step = self.end_session(Continuation::Answer);
         self.proceed(nodes, None, Ok(step));
     }
 
     /// Whether no RPC is in progress.
     pub fn is_idle(&self) -> bool {
-        self.rounds.is_idle() && self.desks.iter().all(|desk| desk.replies.total() == 0)
+        self.rounds.is_idle()
+            && self
+                .join_servers
+                .iter()
+                .all(|server| server.replies.total() == 0)
     }
 
     fn takes_a_turn(&self, request: &Request) -> bool {
@@ -179,41 +184,46 @@ impl Console {
     /// Follows up the rounds that have ended, and gives out the turn.
     fn advance(&mut self, nodes: &mut [Node]) {
         loop {
-            if let Some((ticket, sequel, replies)) = self.rounds.take_ended() {
-                let step = self.resume(nodes, sequel, replies);
-                self.proceed(nodes, ticket, step);
+            if let Some((command_id, continuation, replies)) = self.rounds.take_ended() {
+                let step = self.resume(nodes, continuation, replies);
+                self.proceed(nodes, command_id, step);
             } else if self.turn.is_none()
-                && let Some((ticket, command)) = self.queue.pop_front()
+                && let Some((command_id, command)) = self.queue.pop_front()
             {
-                self.turn = Some((ticket, command.clone()));
+                self.turn = Some((command_id, command.clone()));
                 let step = self.begin(nodes, command);
-                self.proceed(nodes, Some(ticket), step);
+                self.proceed(nodes, Some(command_id), step);
             } else {
                 return;
             }
         }
     }
 
-    /// Without a ticket, nobody waits for the outcome.
-    fn proceed(&mut self, nodes: &mut [Node], ticket: Option<Ticket>, step: Result<Step, Refusal>) {
+    /// Without a command id, nobody waits for the outcome.
+    fn proceed(
+        &mut self,
+        nodes: &mut [Node],
+        command_id: Option<CommandId>,
+        step: Result<Step, Refusal>,
+    ) {
         let outcome = match step {
-            Ok(Step::Ask(round)) => {
+            Ok(Step::Send(round)) => {
                 return self
                     .rounds
-                    .start(nodes, ticket, round, self.session.as_mut());
+                    .start(nodes, command_id, round, self.session.as_mut());
             }
             Ok(Step::Answer(answer)) => Ok(answer),
             Err(refusal) => Err(refusal),
         };
-        if let Some(ticket) = ticket {
-            self.conclude(ticket, outcome);
+        if let Some(command_id) = command_id {
+            self.finish(command_id, outcome);
         }
     }
 
-    fn conclude(&mut self, ticket: Ticket, outcome: Outcome) {
-        self.turn.take_if(|(holder, _)| *holder == ticket);
+    fn finish(&mut self, command_id: CommandId, outcome: Outcome) {
+        self.turn.take_if(|(holder, _)| *holder == command_id);
         self.outstanding -= 1;
-        self.outcomes.push_back((ticket, outcome));
+        self.outcomes.push_back((command_id, outcome));
     }
 
     fn begin(
@@ -234,7 +244,7 @@ impl Console {
                     "session {} already exists; end it, or use --force",
                     old.name
                 ))),
-                _ => Ok(self.end_session(Sequel::Open(session.into()))),
+                _ => Ok(self.end_session(Continuation::Open(session.into()))),
             };
         }
         let session = self.session.as_mut().ok_or(Refusal::NoSession)?;
@@ -243,45 +253,48 @@ impl Console {
         }
         session.last_command = Instant::now();
         match request {
-            Request::EndSession => Ok(self.end_session(Sequel::Answer)),
+            Request::EndSession => Ok(self.end_session(Continuation::Answer)),
             request => session.begin(nodes, request),
         }
     }
 
-    fn end_session(&mut self, sequel: Sequel) -> Step {
+    fn end_session(&mut self, continuation: Continuation) -> Step {
         let round = self.session.take().map(Session::end).unwrap_or_default();
-        Step::Ask(Round { sequel, ..round })
+        Step::Send(Round {
+            continuation,
+            ..round
+        })
     }
 
     fn resume(
         &mut self,
         nodes: &[Node],
-        sequel: Sequel,
+        continuation: Continuation,
         replies: Vec<NodeReply>,
     ) -> Result<Step, Refusal> {
-        match (sequel, &mut self.session) {
-            (Sequel::Answer, _) => Ok(Step::Answer(Answer::Nodes(replies))),
-            (Sequel::Open(mut session), _) => {
+        match (continuation, &mut self.session) {
+            (Continuation::Answer, _) => Ok(Step::Answer(Answer::Nodes(replies))),
+            (Continuation::Open(mut session), _) => {
                 session.last_command = Instant::now();
                 self.session = Some(*session);
                 Ok(Step::Answer(Answer::Nodes(Vec::new())))
             }
-            (Sequel::Batch(sid, sequel), Some(session)) if sid == session.sid => {
-                session.resume(nodes, sequel, replies)
+            (Continuation::Batch(sid, continuation), Some(session)) if sid == session.sid => {
+                session.resume(nodes, continuation, replies)
             }
-            (Sequel::Batch(..), _) => Err(Refusal::NoSession),
+            (Continuation::Batch(..), _) => Err(Refusal::NoSession),
         }
     }
 
-    fn answer_join(&mut self, node: &mut Node, visit: &Visit) {
-        let request = &visit.incoming.request;
+    fn answer_join(&mut self, node: &mut Node, received: &Received) {
+        let request = &received.incoming.request;
         let Body::Join { group } = &request.body else {
-            unreachable!("a console has no other inlet");
+            unreachable!("a console serves nothing else");
         };
         let status = match &mut self.session {
-            _ if !visit.incoming.has_our_version => status::EPROTO,
+            _ if !received.incoming.has_our_version => status::EPROTO,
             None => status::ESRCH,
-            Some(session) => session.join(visit.peer, request, group),
+            Some(session) => session.join(received.peer, request, group),
         };
         let session = self.session.as_ref();
         let reply = Reply {
@@ -295,6 +308,6 @@ impl Console {
                 }
             }),
         };
-        self.desks[node.worker()].reply(node, visit, &reply);
+        self.join_servers[node.worker()].reply(node, received, &reply);
     }
 }

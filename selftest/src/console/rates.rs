@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::{Finding, Id, NodeReply};
+use super::{Id, NodeReply, NodeReport};
 use crate::{Counters, Histogram, Latencies, Latency};
 
 /// One group over one interval. Serialised, it is the line that `--json` prints.
@@ -46,7 +46,7 @@ pub struct Flow {
 /// What a node said to a request for its counters.
 pub fn counters(reply: &NodeReply) -> Option<(&Counters, Option<&Latencies>)> {
     match &reply.result {
-        Ok(Finding::Counters(counters, latencies)) => Some((counters, latencies.as_ref())),
+        Ok(NodeReport::Counters(counters, latencies)) => Some((counters, latencies.as_ref())),
         _ => None,
     }
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use ulnet::{Error, ErrorKind, Event, Node, ProcessId};
 
-use super::batches::BatchSequel;
+use super::batches::BatchContinuation;
 use super::session::Session;
-use super::{Fault, Finding, Id, NodeReply, State, Ticket};
+use super::{CommandId, Fault, Id, NodeReply, NodeReport, State};
 use crate::framework::{Answer, Body, Calls, Detail, Reply, Request, Service, Sid, status_text};
 use crate::message::status;
 use crate::token::Space;
@@ -17,7 +17,7 @@ const DOWN_AFTER: Duration = Duration::from_secs(6);
 
 /// One RPC of a round.
 #[derive(Debug)]
-pub(super) struct Ask {
+pub(super) struct NodeRequest {
     pub(super) id: ProcessId,
     pub(super) body: Body,
     /// A client's servers.
@@ -26,7 +26,7 @@ pub(super) struct Ask {
     pub(super) is_awaited: bool,
 }
 
-impl Ask {
+impl NodeRequest {
     pub(super) fn new(id: ProcessId, body: Body) -> Self {
         Self {
             id,
@@ -41,21 +41,21 @@ impl Ask {
 pub(super) struct Round {
     pub(super) sid: Sid,
     pub(super) features: u32,
-    pub(super) asks: Vec<Ask>,
+    pub(super) requests: Vec<NodeRequest>,
     pub(super) timeout: Duration,
-    pub(super) sequel: Sequel,
+    pub(super) continuation: Continuation,
 }
 
 /// What follows a round.
 #[derive(Debug, Default)]
-pub(super) enum Sequel {
+pub(super) enum Continuation {
     /// The replies are the answer.
     #[default]
     Answer,
     /// The old session is gone, and this one takes its place.
     Open(Box<Session>),
     /// That session goes on, if it still exists.
-    Batch(Sid, BatchSequel),
+    Batch(Sid, BatchContinuation),
 }
 
 /// What is needed to judge one reply.
@@ -69,9 +69,9 @@ struct Tag {
 }
 
 #[derive(Debug)]
-struct Gathering {
-    ticket: Option<Ticket>,
-    sequel: Sequel,
+struct PendingRound {
+    command_id: Option<CommandId>,
+    continuation: Continuation,
     replies: Vec<Option<NodeReply>>,
     missing: usize,
 }
@@ -79,8 +79,8 @@ struct Gathering {
 #[derive(Debug)]
 pub(super) struct Rounds {
     calls: Calls<Tag>,
-    open: HashMap<u64, Gathering>,
-    ended: VecDeque<Gathering>,
+    open: HashMap<u64, PendingRound>,
+    ended: VecDeque<PendingRound>,
     count: u64,
 }
 
@@ -101,60 +101,43 @@ impl Rounds {
     pub(super) fn start(
         &mut self,
         nodes: &mut [Node],
-        ticket: Option<Ticket>,
+        command_id: Option<CommandId>,
         round: Round,
         mut session: Option<&mut Session>,
     ) {
-        let Round {
-            sid,
-            features,
-            asks,
-            timeout,
-            sequel,
-        } = round;
-        let missing = asks.iter().filter(|ask| ask.is_awaited).count();
-        let gathering = Gathering {
-            ticket,
-            sequel,
+        let (sid, timeout) = (round.sid, round.timeout);
+        let missing = round.requests.iter().filter(|one| one.is_awaited).count();
+        let pending = PendingRound {
+            command_id,
+            continuation: round.continuation,
             replies: vec![None; missing],
             missing,
         };
         self.count += 1;
         match missing {
-            0 => self.ended.push_back(gathering),
-            _ => _ = self.open.insert(self.count, gathering),
+            0 => self.ended.push_back(pending),
+            _ => _ = self.open.insert(self.count, pending),
         }
-        let (number, mut places) = (self.count, 0..);
-        for Ask {
-            id,
-            body,
-            list,
-            is_awaited,
-        } in asks
-        {
+        let mut next_place = 0;
+        for one in round.requests {
             let request = Request {
-                features,
+                features: round.features,
                 sid,
-                body,
+                body: one.body,
             };
-            let place = is_awaited
-                .then(|| places.next())
-                .flatten()
-                .map(|at| (number, at));
+            let place = one.is_awaited.then_some((self.count, next_place));
+            next_place += usize::from(one.is_awaited);
             let tag = Tag {
                 sid,
                 service: request.service(),
                 timeout,
                 place,
             };
-            let node = &mut nodes[nodes[0].worker_of(id)];
-            if let Err(cause) = self.calls.start(node, id, (&request, &list), timeout, tag) {
-                let answer = Answer {
-                    peer: id,
-                    tag,
-                    reply: Err(cause),
-                };
-                self.record(answer, session.as_deref_mut());
+            let (peer, message) = (one.id, (&request, &one.list[..]));
+            let node = &mut nodes[nodes[0].worker_of(peer)];
+            if let Err(cause) = self.calls.start(node, peer, message, timeout, tag) {
+                let reply = Err(cause);
+                self.record(Answer { peer, tag, reply }, session.as_deref_mut());
             }
         }
     }
@@ -165,43 +148,37 @@ impl Rounds {
         }
     }
 
-    pub(super) fn take_ended(&mut self) -> Option<(Option<Ticket>, Sequel, Vec<NodeReply>)> {
-        let Gathering {
-            ticket,
-            sequel,
-            replies,
-            ..
-        } = self.ended.pop_front()?;
-        Some((ticket, sequel, replies.into_iter().flatten().collect()))
+    pub(super) fn take_ended(
+        &mut self,
+    ) -> Option<(Option<CommandId>, Continuation, Vec<NodeReply>)> {
+        let round = self.ended.pop_front()?;
+        let replies = round.replies.into_iter().flatten().collect();
+        Some((round.command_id, round.continuation, replies))
     }
 
     fn record(&mut self, answer: Answer<Tag>, session: Option<&mut Session>) {
-        let Answer {
-            peer,
-            tag,
-            mut reply,
-        } = answer;
-        let mut state = rate(&tag, &reply);
+        let (peer, tag, mut reply) = (answer.peer, answer.tag, answer.reply);
+        let mut state = state_of(&tag, &reply);
         if let Some(session) = session.filter(|session| session.sid == tag.sid) {
-            state = session.heard(peer, tag.service, state, reply.as_mut().ok());
+            state = session.note_reply(peer, tag.service, state, reply.as_mut().ok());
         }
         let Some((number, at)) = tag.place else {
             return;
         };
-        let gathering = self
+        let pending = self
             .open
             .get_mut(&number)
             .expect("a round outlasts its replies");
-        gathering.replies[at] = Some(describe(peer, &tag, state.unwrap_or_default(), reply));
-        gathering.missing -= 1;
-        if gathering.missing == 0 {
+        pending.replies[at] = Some(describe(peer, &tag, state.unwrap_or_default(), reply));
+        pending.missing -= 1;
+        if pending.missing == 0 {
             self.ended.extend(self.open.remove(&number));
         }
     }
 }
 
 /// The state that a reply, or its absence, shows a node to be in.
-fn rate(tag: &Tag, reply: &Result<Reply, Error>) -> Option<State> {
+fn state_of(tag: &Tag, reply: &Result<Reply, Error>) -> Option<State> {
     match reply {
         Ok(reply) if reply.sid.is_none() => Some(State::Unknown),
         Ok(reply) if reply.sid == tag.sid => Some(State::Active),
@@ -236,15 +213,15 @@ fn describe(id: ProcessId, tag: &Tag, state: State, reply: Result<Reply, Error>)
     }
 }
 
-fn find(service: Service, reply: Reply) -> Result<Finding, Fault> {
+fn find(service: Service, reply: Reply) -> Result<NodeReport, Fault> {
     let hint = match (service, reply.status, reply.detail) {
-        (_, status::OK, Detail::Active(count)) => return Ok(Finding::Active(count)),
+        (_, status::OK, Detail::Active(count)) => return Ok(NodeReport::Active(count)),
         (_, status::OK, Detail::Counters(counters, latencies)) => {
-            return Ok(Finding::Counters(counters, latencies));
+            return Ok(NodeReport::Counters(counters, latencies));
         }
         (_, status::OK, _)
         | (Service::RemoveSession | Service::Debug, status::ESRCH, _)
-        | (Service::Batch, status::EPERM, _) => return Ok(Finding::Done),
+        | (Service::Batch, status::EPERM, _) => return Ok(NodeReport::Done),
         (_, _, Detail::Session { name, .. }) => format!(
             "; it is in session {name} of {}, and `new_session --force` would take it",
             reply.sid.console

@@ -8,8 +8,8 @@ use ulnet::{Node, ProcessId};
 use super::batches::Batch;
 use super::groups::Group;
 use super::{
-    Answer, Ask, Id, LONGEST_WAIT, MAX_NODES, Member, Refusal, Request, Round, Sequel, SessionInfo,
-    State, Step, Target,
+    Answer, Continuation, Id, LONGEST_WAIT, MAX_NODES, Member, NodeRequest, Refusal, Request,
+    Round, SessionInfo, State, Step, Target,
 };
 use crate::framework::{Body, Detail, MAX_NAME, Reply, Service, Sid, ulnet_peers};
 use crate::message::{FEATURES, status};
@@ -58,11 +58,11 @@ impl Default for Record {
 
 impl Record {
     /// What takes the node out of the session. One that is down is told, but not waited for.
-    pub(super) fn farewells(&self, id: ProcessId) -> impl Iterator<Item = Ask> + use<> {
+    pub(super) fn removals(&self, id: ProcessId) -> impl Iterator<Item = NodeRequest> + use<> {
         let is_active = self.state == State::Active;
-        (0..self.uses.max(is_active.into())).map(move |nth| Ask {
+        (0..self.uses.max(is_active.into())).map(move |nth| NodeRequest {
             is_awaited: is_active && nth == 0,
-            ..Ask::new(id, Body::RemoveSession)
+            ..NodeRequest::new(id, Body::RemoveSession)
         })
     }
 }
@@ -181,13 +181,13 @@ impl Session {
     }
 
     /// A round whose replies are the answer.
-    pub(super) fn round(&self, asks: impl IntoIterator<Item = Ask>) -> Round {
+    pub(super) fn round(&self, requests: impl IntoIterator<Item = NodeRequest>) -> Round {
         Round {
             sid: self.sid,
             features: self.features,
-            asks: asks.into_iter().collect(),
+            requests: requests.into_iter().collect(),
             timeout: LONGEST_WAIT,
-            sequel: Sequel::Answer,
+            continuation: Continuation::Answer,
         }
     }
 
@@ -205,8 +205,8 @@ impl Session {
             Target::Ids(ids) if ids.len() > MAX_NODES => return Err(too_many_nodes()),
             Target::Ids(ids) => ids.into_iter().map(|id| id.0).collect(),
         };
-        let round = self.round(ids.into_iter().map(|id| Ask::new(id, body(id))));
-        Ok(Step::Ask(Round {
+        let round = self.round(ids.into_iter().map(|id| NodeRequest::new(id, body(id))));
+        Ok(Step::Send(Round {
             timeout: wait(timeout),
             ..round
         }))
@@ -216,30 +216,30 @@ impl Session {
         self.round(
             self.nodes
                 .iter()
-                .flat_map(|(&id, record)| record.farewells(id)),
+                .flat_map(|(&id, record)| record.removals(id)),
         )
     }
 
     /// A node that is down is asked too, so that its session outlasts a short outage.
     pub(super) fn keepalives(&mut self, now: Instant) -> Round {
-        let mut asks = Vec::new();
+        let mut requests = Vec::new();
         for (&id, record) in &mut self.nodes {
             let is_member = record.state == State::Active || record.uses > 0;
             let silence = now.saturating_duration_since(record.last_contact);
             if is_member && !record.timeout.is_zero() && silence >= record.timeout / 2 {
                 record.last_contact = now;
-                asks.push(Ask {
+                requests.push(NodeRequest {
                     is_awaited: false,
-                    ..Ask::new(id, Body::Debug)
+                    ..NodeRequest::new(id, Body::Debug)
                 });
             }
         }
-        self.round(asks)
+        self.round(requests)
     }
 
     /// Notes a reply or its absence, and returns the node's state. An acceptance with the wrong
     /// features is turned into a refusal.
-    pub(super) fn heard(
+    pub(super) fn note_reply(
         &mut self,
         id: ProcessId,
         service: Service,

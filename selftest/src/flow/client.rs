@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use ulnet::{Entry, Error, Event, Handle, Node, ProcessId, Put};
 
 use super::control::{self, Command};
-use super::inbox::{self, Inbox, Receipt};
-use super::outbox::Outbox;
-use super::shape::Shape;
-use super::{ALARM, PORTAL, step};
+use super::params::Params;
+use super::receiver::{self, Received, Receiver};
+use super::sender::Sender;
+use super::{ERROR_FLAG, PORTAL, step};
 use crate::client::{Client, first_id};
 use crate::message::{MESSAGE_BYTES, REPLY_PORTAL, status};
 use crate::report::{Cause, Tally};
@@ -27,7 +27,7 @@ pub(crate) struct FlowClient {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     Opening,
-    Resting,
+    Idle,
     Sending,
     /// The burst's last message has begun.
     Draining,
@@ -42,14 +42,14 @@ struct Flow {
     server: ProcessId,
     id: u64,
     slot: Slot,
-    shape: Shape,
+    params: Params,
     timeout: Duration,
     phase: Phase,
     entry: Option<Handle>,
     reply: Option<Handle>,
     requests: usize,
-    outbox: Outbox,
-    inbox: Inbox,
+    sender: Sender,
+    receiver: Receiver,
     /// Parts that the server has confirmed, in earlier bursts.
     counted: u64,
     round_started: Instant,
@@ -112,7 +112,7 @@ impl Client for FlowClient {
 
 impl Flow {
     fn new(node: &mut Node, slot: Slot, spec: &Spec, server: ProcessId) -> Result<Self, Error> {
-        let shape = Shape {
+        let params = Params {
             echoes: spec.test == Test::Pingpong,
             size: spec.size as usize,
             window: spec.concurrency as usize,
@@ -124,14 +124,14 @@ impl Flow {
             server,
             id,
             slot,
-            shape,
+            params,
             timeout: spec.timeout,
             phase: Phase::Opening,
             entry: None,
             reply: None,
             requests: 0,
-            outbox: Outbox::new(node, put, slot, shape, id)?,
-            inbox: Inbox::new(shape, !id),
+            sender: Sender::new(node, put, slot, params, id)?,
+            receiver: Receiver::new(params, !id),
             counted: 0,
             round_started: now,
             watched: (0, now),
@@ -141,9 +141,9 @@ impl Flow {
     #[inline]
     fn is_busy(&self) -> bool {
         match self.phase {
-            Phase::Resting => false,
+            Phase::Idle => false,
             Phase::Ended => {
-                self.entry.or(self.reply).is_some() || self.requests > 0 || !self.outbox.is_idle()
+                self.entry.or(self.reply).is_some() || self.requests > 0 || !self.sender.is_idle()
             }
             _ => true,
         }
@@ -161,26 +161,26 @@ impl Flow {
     }
 
     fn open(&mut self, node: &mut Node) -> Result<(), Cause> {
-        let ring = node.buffer(usize::from(self.shape.echoes) * self.shape.ring_bytes())?;
-        let entry = inbox::entry(self.server, self.id, self.slot);
+        let ring = node.buffer(usize::from(self.params.echoes) * self.params.ring_bytes())?;
+        let entry = receiver::entry(self.server, self.id, self.slot);
         self.entry = Some(node.attach(entry, ring)?);
-        self.ask(node, Command::Open(self.shape))
+        self.ask(node, Command::Open(self.params))
     }
 
     fn start(&mut self, node: &mut Node, tally: &mut Tally) -> Result<(), Cause> {
         self.phase = Phase::Sending;
         self.round_started = tally.read_clock(node);
         self.watched.1 = tally.now;
-        if !self.shape.echoes {
-            self.outbox.start_sampling();
+        if !self.params.echoes {
+            self.sender.start_sampling();
         }
         // The server has checked all that was sent before.
-        self.outbox.allowed = if self.shape.echoes || self.shape.is_checked() {
-            self.outbox.sent + self.shape.ring_parts() as u64
+        self.sender.allowed = if self.params.echoes || self.params.is_checked() {
+            self.sender.sent + self.params.ring_parts() as u64
         } else {
             u64::MAX
         };
-        Ok(self.outbox.pump(node)?)
+        Ok(self.sender.pump(node)?)
     }
 
     #[inline(always)]
@@ -192,10 +192,10 @@ impl Flow {
         tally: &mut Tally,
     ) -> Result<(), Cause> {
         match step {
-            step::PART => self.outbox.reclaim(event)?,
+            step::PART => self.sender.reclaim(event)?,
             step::TIMED_PART => {
-                self.outbox.reclaim(event)?;
-                if let Some(started) = self.outbox.take_sample() {
+                self.sender.reclaim(event)?;
+                if let Some(started) = self.sender.take_sample() {
                     let latency = tally.read_clock(node) - started;
                     tally.record(latency);
                 }
@@ -205,23 +205,23 @@ impl Flow {
                 self.entry.take_if(|_| event.memory.is_some());
                 return Ok(event.status?);
             }
-            step::ARRIVAL if self.shape.echoes => self.echoed(node, &event, tally)?,
+            step::ARRIVAL if self.params.echoes => self.echoed(node, &event, tally)?,
             step::ARRIVAL => self.progressed(event.header_data),
             step::REQUEST => {
                 self.requests -= 1;
                 return Ok(event.status?);
             }
-            _ => return self.answered(node, event, tally),
+            _ => return self.reply_arrived(node, event, tally),
         }
         self.proceed(node)
     }
 
     #[inline(always)]
     fn proceed(&mut self, node: &mut Node) -> Result<(), Cause> {
-        self.outbox.pump(node)?;
+        self.sender.pump(node)?;
         if self.phase == Phase::Draining
-            && self.outbox.is_idle()
-            && !(self.shape.echoes && self.inbox.receipt.parts < self.outbox.sent)
+            && self.sender.is_idle()
+            && !(self.params.echoes && self.receiver.received.parts < self.sender.sent)
         {
             self.phase = Phase::Counting;
             self.ask(node, Command::Count)?;
@@ -231,17 +231,17 @@ impl Flow {
 
     #[inline]
     fn echoed(&mut self, node: &mut Node, event: &Event, tally: &mut Tally) -> Result<(), Cause> {
-        if !self.inbox.accept(node, event) || self.phase != Phase::Sending {
+        if !self.receiver.accept(node, event) || self.phase != Phase::Sending {
             return Ok(());
         }
-        if self.inbox.receipt.errors > 0 || event.header_data & ALARM != 0 {
+        if self.receiver.received.errors > 0 || event.header_data & ERROR_FLAG != 0 {
             self.phase = Phase::Draining;
             return Ok(());
         }
         // The next round leaves first, so that the bookkeeping overlaps its flight.
         if tally.is_running() {
-            self.outbox.allowed += self.shape.parts() as u64;
-            self.outbox.pump(node)?;
+            self.sender.allowed += self.params.parts() as u64;
+            self.sender.pump(node)?;
         } else {
             self.phase = Phase::Draining;
         }
@@ -254,26 +254,26 @@ impl Flow {
     #[inline]
     fn progressed(&mut self, checked: u64) {
         match self.phase {
-            Phase::Sending if checked & ALARM != 0 => self.stop(),
+            Phase::Sending if checked & ERROR_FLAG != 0 => self.stop(),
             Phase::Sending => {
-                let allowed = checked + self.shape.ring_parts() as u64;
+                let allowed = checked + self.params.ring_parts() as u64;
                 // Rounded down, so that a stream can always stop at the end of a message.
-                let allowed = allowed - allowed % self.shape.parts() as u64;
-                self.outbox.allowed = self.outbox.allowed.max(allowed);
+                let allowed = allowed - allowed % self.params.parts() as u64;
+                self.sender.allowed = self.sender.allowed.max(allowed);
             }
             _ => {}
         }
     }
 
     fn stop_if_due(&mut self, tally: &Tally) {
-        if self.phase == Phase::Sending && !self.shape.echoes && !tally.is_running() {
+        if self.phase == Phase::Sending && !self.params.echoes && !tally.is_running() {
             self.stop();
         }
     }
 
     fn stop(&mut self) {
         self.phase = Phase::Draining;
-        self.outbox.allowed = (self.outbox.sent).next_multiple_of(self.shape.parts() as u64);
+        self.sender.allowed = (self.sender.sent).next_multiple_of(self.params.parts() as u64);
     }
 
     /// An entry that outlives its messages has no deadline for each, so silence is noticed here.
@@ -281,7 +281,7 @@ impl Flow {
         if !matches!(self.phase, Phase::Sending | Phase::Draining) {
             return Ok(());
         }
-        if self.is_stalled(self.outbox.sent + self.inbox.receipt.parts, tally) {
+        if self.is_stalled(self.sender.sent + self.receiver.received.parts, tally) {
             let timeout = self.timeout;
             return Err(Cause::timeout(format_args!(
                 "timed out after {timeout:?}: a message was lost, or the server is stopped"
@@ -316,31 +316,36 @@ impl Flow {
     }
 
     #[cold]
-    fn answered(&mut self, node: &mut Node, event: Event, tally: &mut Tally) -> Result<(), Cause> {
+    fn reply_arrived(
+        &mut self,
+        node: &mut Node,
+        event: Event,
+        tally: &mut Tally,
+    ) -> Result<(), Cause> {
         self.reply = None;
         event.status?;
         let buffer = event.memory.and_then(|memory| memory.into_buffer().ok());
         let reply = buffer.and_then(|buffer| control::decode_reply(&buffer[..event.length]));
         let reply = reply.ok_or_else(|| Cause::new("the reply has the wrong magic or type"))?;
-        let receipt = reply.map_err(|status| Cause::refusal(status, None))?;
+        let received = reply.map_err(|status| Cause::refusal(status, None))?;
         tally.read_clock(node);
         match self.phase {
-            Phase::Opening => self.phase = Phase::Resting,
-            Phase::Counting => self.count(node, &receipt, tally)?,
+            Phase::Opening => self.phase = Phase::Idle,
+            Phase::Counting => self.count(node, &received, tally)?,
             _ => {}
         }
         Ok(())
     }
 
-    fn count(&mut self, node: &mut Node, got: &Receipt, tally: &mut Tally) -> Result<(), Cause> {
-        let sent = self.outbox.sent;
+    fn count(&mut self, node: &mut Node, got: &Received, tally: &mut Tally) -> Result<(), Cause> {
+        let sent = self.sender.sent;
         if got.parts < sent && got.errors == 0 && !self.is_stalled(!got.parts, tally) {
             return self.ask(node, Command::Count);
         }
-        self.phase = Phase::Resting;
-        if !self.shape.echoes {
+        self.phase = Phase::Idle;
+        if !self.params.echoes {
             let good = got.parts.min(sent).saturating_sub(got.errors);
-            tally.completed += good.saturating_sub(self.counted) / self.shape.parts() as u64;
+            tally.completed += good.saturating_sub(self.counted) / self.params.parts() as u64;
             self.counted = good;
         }
         if let Err((errors, text)) = got.audit(sent) {
@@ -350,8 +355,8 @@ impl Flow {
                 errors,
                 Cause::refusal(status::EBADMSG, Some(text)),
             );
-        } else if self.shape.echoes
-            && let Err((errors, text)) = self.inbox.receipt.audit(sent)
+        } else if self.params.echoes
+            && let Err((errors, text)) = self.receiver.received.audit(sent)
         {
             let cause = Cause::new(format_args!("received wrong data: {text}"));
             self.fail(node, tally, errors, cause);
@@ -371,7 +376,7 @@ impl Flow {
         if std::mem::replace(&mut self.phase, Phase::Ended) == Phase::Ended {
             return;
         }
-        self.outbox.allowed = 0;
+        self.sender.allowed = 0;
         for handle in [self.entry, self.reply].into_iter().flatten() {
             node.unlink(handle);
         }

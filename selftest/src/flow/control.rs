@@ -1,7 +1,7 @@
 //! The RPC that opens a flow, asks what it has received, and closes it.
 
-use super::inbox::Receipt;
-use super::shape::Shape;
+use super::params::Params;
+use super::receiver::Received;
 use crate::Check;
 use crate::message::{FEATURES, Reader, VERSION, Writer, status};
 
@@ -15,7 +15,7 @@ const REPLY: u32 = 0x103;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Command {
-    Open(Shape),
+    Open(Params),
     Count,
     /// Has no reply.
     Close,
@@ -30,11 +30,11 @@ pub(super) fn encode_request(flow: u64, command: Command, bytes: &mut [u8]) {
     };
     let mut writer = Writer::new(bytes, kind, FEATURES);
     writer.u64(24, flow);
-    if let Command::Open(shape) = command {
-        writer.u32(32, shape.echoes.into());
-        writer.u32(36, shape.size as u32);
-        writer.u32(40, shape.window as u32);
-        writer.u32(44, shape.check as u32);
+    if let Command::Open(params) = command {
+        writer.u32(32, params.echoes.into());
+        writer.u32(36, params.size as u32);
+        writer.u32(40, params.window as u32);
+        writer.u32(44, params.check as u32);
     }
 }
 
@@ -45,7 +45,7 @@ pub(super) fn decode_request(bytes: &[u8]) -> Option<(u64, Result<Command, u32>)
     let command = match reader.kind() {
         _ if reader.version() != VERSION => Err(status::EPROTO),
         _ if flow == MATCH_BITS => Err(status::EINVAL),
-        OPEN => (decode_shape(&reader).map(Command::Open)).ok_or(status::EINVAL),
+        OPEN => (decode_params(&reader).map(Command::Open)).ok_or(status::EINVAL),
         COUNT => Ok(Command::Count),
         CLOSE => Ok(Command::Close),
         _ => Err(status::EPROTO),
@@ -53,34 +53,34 @@ pub(super) fn decode_request(bytes: &[u8]) -> Option<(u64, Result<Command, u32>)
     Some((flow, command))
 }
 
-fn decode_shape(reader: &Reader<'_>) -> Option<Shape> {
-    let shape = Shape {
+fn decode_params(reader: &Reader<'_>) -> Option<Params> {
+    let params = Params {
         echoes: reader.u32(32) != 0,
         size: reader.u32(36) as usize,
         window: reader.u32(40) as usize,
         check: Check::from_wire(reader.u32(44))?,
     };
-    shape.is_within_limits().then_some(shape)
+    params.is_within_limits().then_some(params)
 }
 
-pub(super) fn encode_reply(reply: Result<&Receipt, u32>, bytes: &mut [u8]) {
+pub(super) fn encode_reply(reply: Result<&Received, u32>, bytes: &mut [u8]) {
     let mut writer = Writer::new(bytes, REPLY, FEATURES);
     writer.u32(24, reply.err().unwrap_or(status::OK));
-    if let Ok(receipt) = reply {
-        writer.u64(32, receipt.parts).u64(40, receipt.number_sum);
-        writer.u64(48, receipt.errors);
-        writer.complaint(receipt.complaint.as_deref());
+    if let Ok(received) = reply {
+        writer.u64(32, received.parts).u64(40, received.number_sum);
+        writer.u64(48, received.errors);
+        writer.error_text(received.error_text.as_deref());
     }
 }
 
-pub(super) fn decode_reply(bytes: &[u8]) -> Option<Result<Receipt, u32>> {
+pub(super) fn decode_reply(bytes: &[u8]) -> Option<Result<Received, u32>> {
     let reader = Reader::new(bytes).filter(|found| found.kind() == REPLY)?;
     Some(match reader.u32(24) {
-        status::OK => Ok(Receipt {
+        status::OK => Ok(Received {
             parts: reader.u64(32),
             number_sum: reader.u64(40),
             errors: reader.u64(48),
-            complaint: reader.complaint(),
+            error_text: reader.error_text(),
         }),
         refusal => Err(refusal),
     })
@@ -93,16 +93,16 @@ mod tests {
     #[test]
     fn a_flow_past_the_limits_is_refused() {
         let open = |size, window| {
-            let shape = Shape {
+            let params = Params {
                 echoes: false,
                 size,
                 window,
                 check: Check::Full,
             };
             let mut bytes = [0; 160];
-            encode_request(9, Command::Open(shape), &mut bytes);
+            encode_request(9, Command::Open(params), &mut bytes);
             let (_, command) = decode_request(&bytes).unwrap();
-            command.map(|command| command == Command::Open(shape))
+            command.map(|command| command == Command::Open(params))
         };
         assert_eq!(open(1 << 20, 1024), Ok(true));
         for (size, window) in [(8, 0), (8, 1025), (257 << 20, 1), (2 << 20, 1024)] {

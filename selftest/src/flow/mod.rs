@@ -10,10 +10,10 @@
 
 mod client;
 mod control;
-mod inbox;
-mod outbox;
+mod params;
+mod receiver;
+mod sender;
 mod server;
-mod shape;
 
 pub(crate) use client::FlowClient;
 pub(crate) use server::FlowServer;
@@ -21,7 +21,7 @@ pub(crate) use server::FlowServer;
 /// The first after the kernel selftest's.
 const PORTAL: u32 = 53;
 /// In header data from the server: something arrived wrong, so stop and ask what.
-const ALARM: u64 = 1 << 63;
+const ERROR_FLAG: u64 = 1 << 63;
 
 /// The steps of a flow's tokens.
 mod step {

@@ -1,15 +1,16 @@
 //! Opens flows for clients, receives their parts, and echoes or reports progress.
 
+use slab::Slab;
 use ulnet::{Buffer, Error, Event, Handle, Nid, Node, ProcessId, Put};
 
 use super::control::{self, Command};
-use super::inbox::{self, Inbox, Receipt};
-use super::outbox::Outbox;
-use super::shape::Shape;
-use super::{ALARM, PORTAL, step};
-use crate::inlet::{self, Inlet};
-use crate::lane::{self, Replies};
+use super::params::Params;
+use super::receiver::{self, Received, Receiver};
+use super::sender::Sender;
+use super::{ERROR_FLAG, PORTAL, step};
+use crate::bucket::{self, Replies};
 use crate::message::{MESSAGE_BYTES, REPLY_PORTAL, status};
+use crate::request_buffers::{self, RequestBuffers};
 use crate::token::{Slot, Space, split};
 
 const MAX_FLOWS: usize = 1024;
@@ -19,8 +20,8 @@ const SPACE: Space = Space::FLOW_SERVER;
 
 #[derive(Debug)]
 pub(crate) struct FlowServer {
-    requests: Inlet,
-    flows: Vec<Option<Flow>>,
+    requests: RequestBuffers,
+    flows: Slab<Flow>,
     replies: Replies,
 }
 
@@ -30,16 +31,16 @@ pub(crate) struct FlowServer {
 struct Flow {
     client: ProcessId,
     id: u64,
-    shape: Shape,
+    params: Params,
     entry: Option<Handle>,
-    inbox: Inbox,
+    receiver: Receiver,
     answer: Answer,
 }
 
 #[derive(Debug)]
 enum Answer {
     Nothing,
-    Echo(Outbox),
+    Echo(Sender),
     Progress(Progress),
 }
 
@@ -49,28 +50,29 @@ struct Progress {
     put: Put,
     buffer: Option<Buffer>,
     is_sending: bool,
-    told: u64,
+    reported: u64,
     interval: u64,
 }
 
 impl FlowServer {
     pub(crate) fn open(node: &mut Node) -> Result<Self, Error> {
         let address = (PORTAL, control::MATCH_BITS);
-        let requests = Inlet::open(node, address, (SPACE, step::REQUEST), inlet::BUSY)?;
+        let requests =
+            RequestBuffers::open(node, address, (SPACE, step::REQUEST), request_buffers::BUSY)?;
         Ok(Self {
             requests,
-            flows: Vec::new(),
+            flows: Slab::new(),
             replies: Replies::default(),
         })
     }
 
     pub(crate) fn close(&mut self, node: &mut Node) {
         self.requests.close(node);
-        self.flows.iter_mut().flatten().for_each(|f| f.end(node));
+        self.flows.iter_mut().for_each(|(_, flow)| flow.end(node));
     }
 
     pub(crate) fn in_progress(&self) -> usize {
-        self.flows.iter().flatten().count()
+        self.flows.len()
     }
 
     #[inline(always)]
@@ -81,14 +83,13 @@ impl FlowServer {
             step::REPLY => return self.replies.remove(index),
             _ => {}
         }
-        let flow = self.flows[index].as_mut();
-        let flow = flow.expect("a flow outlasts its events");
+        let flow = &mut self.flows[index];
         if let Err(cause) = flow.handle(node, step, event) {
             tracing::debug!("a flow from {} failed: {cause}", flow.client);
             flow.end(node);
         }
         if flow.has_ended() {
-            self.flows[index] = None;
+            self.flows.remove(index);
         }
     }
 
@@ -99,25 +100,25 @@ impl FlowServer {
         let Some((id, command)) = message.and_then(|bytes| control::decode_request(&bytes)) else {
             return;
         };
-        let mut flows = self.flows.iter_mut().flatten();
+        let mut flows = self.flows.iter_mut().map(|(_, flow)| flow);
         let flow = flows.find(|flow| (flow.client, flow.id) == (client, id));
         let reply = match (command, flow) {
             (Ok(Command::Close), flow) => return flow.into_iter().for_each(|flow| flow.end(node)),
             _ if !self.replies.has_room(client) => return,
-            (Ok(Command::Open(shape)), None) => self.open_flow(node, (client, via), id, shape),
+            (Ok(Command::Open(params)), None) => self.open_flow(node, (client, via), id, params),
             (Ok(Command::Open(_)), Some(_)) => Err(status::EINVAL),
-            (Ok(Command::Count), Some(flow)) => Ok(flow.inbox.receipt.clone()),
+            (Ok(Command::Count), Some(flow)) => Ok(flow.receiver.received.clone()),
             (Ok(Command::Count), None) => Err(status::ENOENT),
             (Err(status), _) => Err(status),
         };
-        let lane = lane::of(client);
+        let bucket = bucket::of(client);
         let sent = node.buffer(MESSAGE_BYTES).and_then(|mut buffer| {
             control::encode_reply(reply.as_ref().map_err(|status| *status), &mut buffer);
             let put = Put::new(client, REPLY_PORTAL, id).via(via);
-            Ok(node.put(put.token(SPACE.slot(lane).token(step::REPLY)), buffer)?)
+            Ok(node.put(put.token(SPACE.slot(bucket).token(step::REPLY)), buffer)?)
         });
         match sent {
-            Ok(_) => self.replies.add(lane),
+            Ok(_) => self.replies.add(bucket),
             Err(cause) => tracing::warn!("cannot answer {client}: {cause}"),
         }
     }
@@ -127,40 +128,36 @@ impl FlowServer {
         node: &mut Node,
         (client, via): (ProcessId, Nid),
         id: u64,
-        shape: Shape,
-    ) -> Result<Receipt, u32> {
+        params: Params,
+    ) -> Result<Received, u32> {
         let refuse = |cause: &dyn std::fmt::Display| {
             tracing::warn!("refusing a test from {client}: {cause}");
             status::ENOMEM
         };
-        let clients = self.flows.iter().flatten().map(|flow| flow.client.nid());
+        let clients = self.flows.iter().map(|(_, flow)| flow.client.nid());
         if clients.filter(|&nid| nid == client.nid()).count() >= MAX_FLOWS_PER_NID {
             return Err(refuse(&format_args!(
                 "one NID may run {MAX_FLOWS_PER_NID} pingpongs and streams at once"
             )));
         }
-        let shapes = self.flows.iter().flatten().map(|flow| flow.shape);
-        let bytes: usize = shapes.chain([shape]).map(footprint).sum();
-        let index = self.flows.iter().position(Option::is_none);
-        let index = index.unwrap_or(self.flows.len());
-        if index == MAX_FLOWS || bytes > MAX_FLOW_BYTES {
+        let all = self.flows.iter().map(|(_, flow)| flow.params);
+        let bytes: usize = all.chain([params]).map(footprint).sum();
+        let index = self.flows.vacant_key();
+        if self.flows.len() == MAX_FLOWS || bytes > MAX_FLOW_BYTES {
             return Err(refuse(&format_args!(
                 "the limits are {MAX_FLOWS} pingpongs and streams, in {MAX_FLOW_BYTES} bytes"
             )));
         }
-        let flow = Flow::new(node, SPACE.slot(index), (client, via), id, shape);
+        let flow = Flow::new(node, SPACE.slot(index), (client, via), id, params);
         let flow = flow.map_err(|cause| refuse(&cause))?;
-        if index == self.flows.len() {
-            self.flows.push(None);
-        }
-        self.flows[index] = Some(flow);
-        Ok(Receipt::default())
+        self.flows.insert(flow);
+        Ok(Received::default())
     }
 }
 
-fn footprint(shape: Shape) -> usize {
-    let echo_buffers = usize::from(shape.echoes) * (shape.window * shape.parts() + 1);
-    shape.ring_bytes() + echo_buffers * shape.part_len(0)
+fn footprint(params: Params) -> usize {
+    let echo_buffers = usize::from(params.echoes) * (params.window * params.parts() + 1);
+    params.ring_bytes() + echo_buffers * params.part_len(0)
 }
 
 impl Flow {
@@ -169,29 +166,29 @@ impl Flow {
         slot: Slot,
         (client, via): (ProcessId, Nid),
         id: u64,
-        shape: Shape,
+        params: Params,
     ) -> Result<Self, Error> {
         let put = Put::new(client, PORTAL, id).via(via);
-        let answer = if shape.echoes {
-            Answer::Echo(Outbox::new(node, put, slot, shape, !id)?)
-        } else if shape.reports_progress() {
+        let answer = if params.echoes {
+            Answer::Echo(Sender::new(node, put, slot, params, !id)?)
+        } else if params.reports_progress() {
             Answer::Progress(Progress {
                 put: put.token(slot.token(step::PROGRESS)),
                 buffer: Some(node.buffer(0)?),
                 is_sending: false,
-                told: 0,
-                interval: shape.parts_per_report(),
+                reported: 0,
+                interval: params.parts_per_report(),
             })
         } else {
             Answer::Nothing
         };
-        let ring = node.buffer(shape.ring_bytes())?;
+        let ring = node.buffer(params.ring_bytes())?;
         Ok(Self {
             client,
             id,
-            shape,
-            entry: Some(node.attach(inbox::entry(client, id, slot), ring)?),
-            inbox: Inbox::new(shape, id),
+            params,
+            entry: Some(node.attach(receiver::entry(client, id, slot), ring)?),
+            receiver: Receiver::new(params, id),
             answer,
         })
     }
@@ -206,29 +203,31 @@ impl Flow {
             (step::ARRIVAL, _) if event.status.is_err() => {
                 return event.status;
             }
-            (step::ARRIVAL, Answer::Echo(outbox)) => {
-                if self.inbox.accept(node, &event) {
-                    outbox.allowed += self.shape.parts() as u64;
+            (step::ARRIVAL, Answer::Echo(sender)) => {
+                if self.receiver.accept(node, &event) {
+                    sender.allowed += self.params.parts() as u64;
                 }
-                if self.inbox.receipt.errors > 0 {
-                    outbox.raise_alarm();
+                if self.receiver.received.errors > 0 {
+                    sender.flag_error();
                 }
             }
-            (step::ARRIVAL, _) => _ = self.inbox.accept(node, &event),
-            (_, Answer::Echo(outbox)) => outbox.reclaim(event)?,
+            (step::ARRIVAL, _) => _ = self.receiver.accept(node, &event),
+            (_, Answer::Echo(sender)) => sender.reclaim(event)?,
             (_, Answer::Progress(progress)) => progress.reclaim(event)?,
             (_, Answer::Nothing) => unreachable!("it has sent nothing"),
         }
         match &mut self.answer {
-            Answer::Echo(outbox) if self.entry.is_some() => outbox.pump(node),
-            Answer::Progress(progress) if self.entry.is_some() => progress.tell(node, &self.inbox),
+            Answer::Echo(sender) if self.entry.is_some() => sender.pump(node),
+            Answer::Progress(progress) if self.entry.is_some() => {
+                progress.tell(node, &self.receiver)
+            }
             _ => Ok(()),
         }
     }
 
     fn end(&mut self, node: &mut Node) {
-        if let Answer::Echo(outbox) = &mut self.answer {
-            outbox.allowed = 0;
+        if let Answer::Echo(sender) = &mut self.answer {
+            sender.allowed = 0;
         }
         if let Some(entry) = self.entry {
             node.unlink(entry);
@@ -240,7 +239,7 @@ impl Flow {
         self.entry.is_none()
             && match &self.answer {
                 Answer::Nothing => true,
-                Answer::Echo(outbox) => outbox.is_idle(),
+                Answer::Echo(sender) => sender.is_idle(),
                 Answer::Progress(progress) => !progress.is_sending,
             }
     }
@@ -248,16 +247,16 @@ impl Flow {
 
 impl Progress {
     #[inline]
-    fn tell(&mut self, node: &mut Node, inbox: &Inbox) -> Result<(), Error> {
-        let news = match inbox.receipt.errors {
-            0 => inbox.checked,
-            _ => ALARM,
+    fn tell(&mut self, node: &mut Node, receiver: &Receiver) -> Result<(), Error> {
+        let report = match receiver.received.errors {
+            0 => receiver.checked,
+            _ => ERROR_FLAG,
         };
-        if news >= self.told + self.interval
+        if report >= self.reported + self.interval
             && let Some(buffer) = self.buffer.take()
         {
-            node.put(self.put.header_data(news), buffer)?;
-            (self.told, self.is_sending) = (news, true);
+            node.put(self.put.header_data(report), buffer)?;
+            (self.reported, self.is_sending) = (report, true);
         }
         Ok(())
     }
@@ -279,7 +278,7 @@ mod tests {
     fn one_nid_gets_a_share_of_the_flows_whatever_its_pids() {
         let mut node = Node::builder().build().unwrap();
         let (mut server, via) = (FlowServer::open(&mut node).unwrap(), node.id().nid());
-        let shape = Shape {
+        let params = Params {
             echoes: false,
             size: 8,
             window: 1,
@@ -287,7 +286,7 @@ mod tests {
         };
         let mut open = |nid: &str, port| {
             let client = ProcessId::user(nid.parse().unwrap(), port);
-            server.open_flow(&mut node, (client, via), 1, shape).err()
+            server.open_flow(&mut node, (client, via), 1, params).err()
         };
         for port in 1..=256 {
             assert_eq!(open("127.0.0.2@o2ib", port), None);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use slab::Slab;
 use ulnet::{Buffer, Entry, Error, ErrorKind, Event, Handle, Node, ProcessId, Put};
 
 use super::destinations::encode_list;
@@ -26,8 +27,7 @@ pub(crate) struct Answer<T> {
 #[derive(Debug)]
 pub(crate) struct Calls<T> {
     space: Space,
-    calls: Vec<Call<T>>,
-    free: Vec<usize>,
+    calls: Slab<Call<T>>,
     next_id: u64,
 }
 
@@ -44,14 +44,13 @@ impl<T> Calls<T> {
     pub(crate) fn new(space: Space) -> Self {
         Self {
             space,
-            calls: Vec::new(),
-            free: Vec::new(),
+            calls: Slab::new(),
             next_id: first_id(),
         }
     }
 
     pub(crate) fn in_progress(&self) -> usize {
-        self.calls.len() - self.free.len()
+        self.calls.len()
     }
 
     /// Unless this fails, the call has exactly one answer, within `timeout`. `list` is the servers
@@ -64,7 +63,7 @@ impl<T> Calls<T> {
         timeout: Duration,
         tag: T,
     ) -> Result<(), Error> {
-        let index = self.free.pop().unwrap_or(self.calls.len());
+        let index = self.calls.vacant_key();
         let mut call = Call {
             peer,
             service: request.service(),
@@ -99,12 +98,8 @@ impl<T> Calls<T> {
         if outcome.is_err() {
             call.end(node);
         }
-        if call.is_over() {
-            self.free.push(index);
-        }
-        match self.calls.get_mut(index) {
-            Some(place) => *place = call,
-            None => self.calls.push(call),
+        if !call.is_over() {
+            self.calls.insert(call);
         }
         outcome
     }
@@ -114,26 +109,32 @@ impl<T> Calls<T> {
         let (index, step) = split(event.token);
         let call = &mut self.calls[index];
         call.handles[usize::from(step)] = None;
-        if call.is_over() {
-            self.free.push(index);
+        let is_over = call.is_over();
+        let answer = call.step_ended(node, step, event);
+        if is_over {
+            self.calls.remove(index);
         }
-        call.tag.as_ref()?;
+        answer
+    }
+}
+
+impl<T> Call<T> {
+    fn step_ended(&mut self, node: &mut Node, step: u8, event: Event) -> Option<Answer<T>> {
+        self.tag.as_ref()?;
         let reply = match event.status {
             Err(cause) => Err(cause),
             Ok(()) if step != REPLY => return None,
             Ok(()) => {
                 let memory = event.memory.unwrap_or_default();
                 let bytes = memory.buffers().first().map(|sink| &sink[..event.length]);
-                let reply = bytes.and_then(|bytes| Reply::decode(call.service, bytes));
+                let reply = bytes.and_then(|bytes| Reply::decode(self.service, bytes));
                 reply.ok_or_else(|| Error::new(ErrorKind::Protocol, "the reply is malformed"))
             }
         };
-        let peer = call.peer;
-        call.end(node).map(|tag| Answer { peer, tag, reply })
+        let peer = self.peer;
+        self.end(node).map(|tag| Answer { peer, tag, reply })
     }
-}
 
-impl<T> Call<T> {
     fn end(&mut self, node: &mut Node) -> Option<T> {
         for &handle in self.handles.iter().flatten() {
             node.unlink(handle);

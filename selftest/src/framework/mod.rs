@@ -2,12 +2,12 @@
 
 mod calls;
 mod counters;
-mod desk;
 mod destinations;
 mod latency;
-mod order;
 mod reply;
 mod request;
+mod server;
+mod test_params;
 
 use std::time::SystemTime;
 
@@ -16,12 +16,13 @@ use ulnet::{Nid, Node, ProcessId};
 pub(crate) use calls::{Answer, Calls};
 pub use counters::Counters;
 pub(crate) use counters::RpcCounters;
-pub(crate) use desk::{Desk, OWN_STEP, Visit};
 pub(crate) use destinations::{IDS_PER_PAGE, decode_list, list_bytes};
 pub use latency::Latencies;
-pub(crate) use order::{Order, Parameters, TestService};
 pub(crate) use reply::{Detail, Reply};
 pub(crate) use request::{Body, Incoming, Operation, Request, Service};
+pub(crate) use server::{FrameworkServer, OWN_STEP, Received};
+pub use test_params::Brw;
+pub(crate) use test_params::{TestParams, TestService};
 
 use crate::Destination;
 use crate::message::{Reader, Writer};

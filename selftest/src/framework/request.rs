@@ -1,6 +1,6 @@
 //! Framework requests.
 
-use super::{Order, Sid, read_name, write_name};
+use super::{Sid, TestParams, read_name, write_name};
 use crate::message::{Reader, VERSION, Writer};
 
 /// In bytes of a stat request that a kernel leaves unused: the reply is to carry latencies.
@@ -79,7 +79,7 @@ pub(crate) enum Body {
         batch: u64,
         operation: Operation,
     },
-    AddTest(Order),
+    AddTest(TestParams),
     /// Latencies are never asked of a kernel.
     Stat {
         with_latencies: bool,
@@ -127,7 +127,7 @@ impl Request {
                 writer.u64(48, *batch).u32(56, number);
                 writer.u32(60, test).u32(64, argument);
             }
-            Body::AddTest(order) => order.write(writer.u64(32, bulk_id), self.features),
+            Body::AddTest(params) => params.write(writer.u64(32, bulk_id), self.features),
             Body::Stat {
                 with_latencies: true,
             } => _ = writer.u64(56, LATENCY_MARKER),
@@ -187,7 +187,7 @@ fn read_body(service: Service, reader: &Reader<'_>) -> Body {
                 _ => Operation::Unknown,
             },
         },
-        Service::AddTest => Body::AddTest(Order::read(reader)),
+        Service::AddTest => Body::AddTest(TestParams::read(reader)),
         Service::Stat => Body::Stat {
             with_latencies: reader.u64(56) == LATENCY_MARKER,
         },

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use ulnet::{Entry, Error, Event, Handle, Memory, Node, Put};
 
-use super::Offer;
+use super::LoadParams;
 use super::wire::{Brw, Direction, REQUEST_PORTAL, Reply, Service, encode_ping};
 use crate::client::first_id;
 use crate::message::{MESSAGE_BYTES, REPLY_PORTAL, status};
@@ -19,7 +19,7 @@ const BULK: u8 = 2;
 
 /// What the callers of one test have in common.
 #[derive(Debug)]
-pub(super) struct Errand {
+pub(super) struct CallParams {
     /// `None` for ping.
     direction: Option<Direction>,
     len: u32,
@@ -32,16 +32,16 @@ pub(super) struct Errand {
     origin: (Instant, Duration),
 }
 
-impl Errand {
+impl CallParams {
     /// The direction has no effect on pings.
-    pub(super) fn new(direction: Direction, offer: &Offer) -> Self {
+    pub(super) fn new(direction: Direction, params: &LoadParams) -> Self {
         let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
-            direction: (offer.size > 0).then_some(direction),
-            len: offer.size,
-            offset: offer.offset as usize % PAGE,
-            check: offer.check,
-            timeout: offer.timeout,
+            direction: (params.size > 0).then_some(direction),
+            len: params.size,
+            offset: params.offset as usize % PAGE,
+            check: params.check,
+            timeout: params.timeout,
             next_id: first_id(),
             origin: (Instant::now(), unix_time),
         }
@@ -83,16 +83,16 @@ impl Caller {
         node: &mut Node,
         slot: Slot,
         server: Destination,
-        errand: &Errand,
+        params: &CallParams,
     ) -> Result<Self, Error> {
-        let bulk = errand.direction.map(|_| errand.bulk_memory(node));
+        let bulk = params.direction.map(|_| params.bulk_memory(node));
         let mut bulk = bulk.transpose()?;
         if let Some(bulk) = bulk.as_mut().filter(|_| !server.is_ulnet) {
             // Written once, the full pattern satisfies every kernel's checker.
             Pattern::kernel(Check::Full, false).fill_parts(
                 bulk.buffers_mut(),
                 0,
-                errand.len as usize,
+                params.len as usize,
             );
         }
         let (request, reply) = (node.buffer(MESSAGE_BYTES)?, node.buffer(MESSAGE_BYTES)?);
@@ -102,7 +102,7 @@ impl Caller {
             memory: [Some(request.into()), Some(reply.into()), bulk],
             handles: [None; 3],
             id: 0,
-            started: errand.origin.0,
+            started: params.origin.0,
             reply_swapped: false,
             failed: false,
         })
@@ -123,12 +123,12 @@ impl Caller {
     pub(super) fn call(
         &mut self,
         node: &mut Node,
-        errand: &mut Errand,
+        params: &mut CallParams,
         now: Instant,
     ) -> Result<(), Cause> {
-        (self.id, self.started) = (errand.next_id, now);
-        errand.next_id += 2;
-        self.send(node, errand).inspect_err(|_| self.abort(node))
+        (self.id, self.started) = (params.next_id, now);
+        params.next_id += 2;
+        self.send(node, params).inspect_err(|_| self.abort(node))
     }
 
     /// Takes a step's event. An RPC that has just succeeded gives the time at which it started,
@@ -139,17 +139,17 @@ impl Caller {
         node: &mut Node,
         step: u8,
         event: Event,
-        errand: &Errand,
+        params: &CallParams,
     ) -> Result<Option<Instant>, Cause> {
         self.handles[usize::from(step)] = None;
         if self.failed {
             return Ok(None);
         }
-        let outcome = self.step_ended(step, event, errand);
+        let outcome = self.step_ended(step, event, params);
         outcome.inspect_err(|_| self.abort(node))
     }
 
-    /// Recalls the steps in progress, whose events then mean nothing.
+    /// Unlinks the steps in progress, whose events are then ignored.
     #[cold]
     pub(super) fn abort(&mut self, node: &mut Node) {
         self.failed = true;
@@ -159,26 +159,26 @@ impl Caller {
     }
 
     #[inline]
-    fn brw(&self, errand: &Errand) -> Option<Brw> {
+    fn brw(&self, params: &CallParams) -> Option<Brw> {
         Some(Brw {
             bulk_id: self.id + 1,
-            direction: errand.direction?,
-            len: errand.len,
-            check: errand.check,
+            direction: params.direction?,
+            len: params.len,
+            check: params.check,
             seed: self.server.is_ulnet.then_some(self.id),
         })
     }
 
     #[inline]
-    fn send(&mut self, node: &mut Node, errand: &Errand) -> Result<(), Cause> {
+    fn send(&mut self, node: &mut Node, params: &CallParams) -> Result<(), Cause> {
         let mut request = self.take(REQUEST);
         let bytes = &mut request.buffers_mut()[0];
-        if let Some(brw) = self.brw(errand) {
+        if let Some(brw) = self.brw(params) {
             brw.encode(self.id, bytes);
             let (mut bulk, len) = (self.take(BULK), brw.len as usize);
             let entry = if brw.direction == Direction::Read {
                 brw.pattern(false)
-                    .spoiled()
+                    .poisoned()
                     .fill_parts(bulk.buffers_mut(), 0, len);
                 Entry::for_put(REPLY_PORTAL, brw.bulk_id)
             } else {
@@ -187,16 +187,16 @@ impl Caller {
                 }
                 Entry::for_get(REPLY_PORTAL, brw.bulk_id)
             };
-            self.expose(node, BULK, entry.timeout(errand.timeout), bulk)?;
+            self.expose(node, BULK, entry.timeout(params.timeout), bulk)?;
         } else {
-            let unix_time = errand.origin.1 + (self.started - errand.origin.0);
+            let unix_time = params.origin.1 + (self.started - params.origin.0);
             encode_ping(self.id, self.id as u32, unix_time, bytes);
         }
         let (entry, reply) = (Entry::for_put(REPLY_PORTAL, self.id), self.take(REPLY));
-        self.expose(node, REPLY, entry.timeout(errand.timeout), reply)?;
+        self.expose(node, REPLY, entry.timeout(params.timeout), reply)?;
 
-        let put = Put::new(self.server.id, REQUEST_PORTAL, errand.service() as u64);
-        let put = put.token(self.slot.token(REQUEST)).timeout(errand.timeout);
+        let put = Put::new(self.server.id, REQUEST_PORTAL, params.service() as u64);
+        let put = put.token(self.slot.token(REQUEST)).timeout(params.timeout);
         self.handles[usize::from(REQUEST)] = Some(node.put(put, request)?);
         Ok(())
     }
@@ -227,7 +227,7 @@ impl Caller {
         &mut self,
         step: u8,
         event: Event,
-        errand: &Errand,
+        params: &CallParams,
     ) -> Result<Option<Instant>, Cause> {
         event.status?;
         let memory = event.memory.filter(|memory| !memory.is_empty());
@@ -237,13 +237,13 @@ impl Caller {
             return Err(Cause::new(format_args!("{moved} of {len} bytes moved")));
         }
         if step == REPLY {
-            self.read_reply(&memory.buffers()[0], errand.service())?;
+            self.read_reply(&memory.buffers()[0], params.service())?;
         }
         self.memory[usize::from(step)] = Some(memory);
         if self.is_busy() {
             return Ok(None);
         }
-        if let (Some(brw), Some(bulk)) = (self.brw(errand), &self.memory[usize::from(BULK)])
+        if let (Some(brw), Some(bulk)) = (self.brw(params), &self.memory[usize::from(BULK)])
             && brw.direction == Direction::Read
             && let Err(mismatch) =
                 brw.pattern(self.reply_swapped)
@@ -260,8 +260,8 @@ impl Caller {
         let reply = reply.ok_or_else(|| Cause::new("the reply has the wrong magic or type"))?;
         self.reply_swapped = reply.0.swapped;
         if reply.status() != status::OK {
-            let complaint = reply.0.complaint().filter(|_| self.server.is_ulnet);
-            return Err(Cause::refusal(reply.status(), complaint));
+            let error_text = reply.0.error_text().filter(|_| self.server.is_ulnet);
+            return Err(Cause::refusal(reply.status(), error_text));
         }
         if service == Service::Brw || reply.answers_ping(self.id as u32) {
             Ok(())

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use ulnet::{Error, Event, Node, ProcessId};
 
-use super::{Load, Offer, Recorder};
+use super::{Load, LoadParams, Recorder};
 use crate::client::Client;
 use crate::report::{Cause, Tally};
 use crate::token::Space;
@@ -25,11 +25,11 @@ impl RpcClient {
         } else {
             spec.size as u32
         };
-        let offer = Offer {
+        let params = LoadParams {
             reads: if spec.test == Test::Read { 100 } else { 0 },
-            ..Offer::new(size, spec.concurrency, spec.check, spec.timeout)
+            ..LoadParams::new(size, spec.concurrency, spec.check, spec.timeout)
         };
-        Load::new(node, (space, 0), offer, servers.iter().copied()).map(Self)
+        Load::with_tokens(node, (space, 0), params, servers.iter().copied()).map(Self)
     }
 }
 

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use ulnet::{Error, Event, Node, ProcessId};
 
 use super::Direction;
-use super::caller::{Caller, Errand};
+use super::caller::{CallParams, Caller};
+use crate::framework::ulnet_peers;
 use crate::report::Cause;
 use crate::token::{Space, split};
 use crate::{Check, Destination};
@@ -17,7 +18,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// The load of one client.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Offer {
+pub struct LoadParams {
     /// Bytes in each RPC: a length that a [`Plan`](crate::Plan) allows, or 0 for pings.
     pub size: u32,
     /// How far into a page a kernel client's buffer would start: a multiple of 8.
@@ -38,7 +39,7 @@ pub struct Offer {
     pub retries: bool,
 }
 
-impl Offer {
+impl LoadParams {
     /// Endless writes, or pings, as fast as they go. A stream ends at its first failure.
     pub fn new(size: u32, concurrency: u32, check: Check, timeout: Duration) -> Self {
         Self {
@@ -56,12 +57,14 @@ impl Offer {
 }
 
 /// Counts what a load does.
-pub(crate) trait Recorder {
+pub trait Recorder {
+    /// An RPC is about to be sent.
     fn started(&mut self) {}
 
     /// An RPC with the server at `index` ended at `now`. Returns whether its stream may go on.
     fn succeeded(&mut self, index: usize, is_read: bool, took: Duration, now: Instant) -> bool;
 
+    /// An RPC with the server at `index` failed.
     fn failed(&mut self, index: usize, server: ProcessId, cause: Cause);
 }
 
@@ -100,10 +103,10 @@ impl Pacing {
 
 /// No method blocks. Drop it only when no RPC is [in flight](Self::in_flight).
 #[derive(Debug)]
-pub(crate) struct Load {
-    offer: Offer,
+pub struct Load {
+    params: LoadParams,
     /// For writes, and for reads.
-    errands: [Errand; 2],
+    call_params: [CallParams; 2],
     /// The tokens of stream `n` are those of slot `first_slot + n` in `space`.
     space: Space,
     first_slot: usize,
@@ -117,24 +120,36 @@ pub(crate) struct Load {
 }
 
 impl Load {
-    /// Makes the buffers.
-    pub(crate) fn new(
+    /// Makes the buffers, for a node's only load. A server that has not been pinged is taken for a
+    /// kernel.
+    pub fn new(node: &mut Node, params: LoadParams, servers: &[ProcessId]) -> Result<Self, Error> {
+        let ours = ulnet_peers(std::slice::from_ref(node));
+        let servers = servers.iter().map(|&id| ours.destination(id));
+        Self::with_tokens(node, (Space::FIRST_CLIENT, 0), params, servers)
+    }
+
+    pub(crate) fn with_tokens(
         node: &mut Node,
         (space, first_slot): (Space, usize),
-        offer: Offer,
+        params: LoadParams,
         servers: impl IntoIterator<Item = Destination>,
     ) -> Result<Self, Error> {
-        let errands =
-            [Direction::Write, Direction::Read].map(|direction| Errand::new(direction, &offer));
+        let call_params = [Direction::Write, Direction::Read]
+            .map(|direction| CallParams::new(direction, &params));
         let (mut streams, mut targets) = (Vec::new(), Vec::new());
         for server in servers {
-            let idle = Vec::from_iter((streams.len()..).take(offer.concurrency as usize));
+            let idle = Vec::from_iter((streams.len()..).take(params.concurrency as usize));
             for &at in &idle {
                 streams.push(Stream {
-                    caller: Caller::new(node, space.slot(first_slot + at), server, &errands[0])?,
+                    caller: Caller::new(
+                        node,
+                        space.slot(first_slot + at),
+                        server,
+                        &call_params[0],
+                    )?,
                     target: targets.len(),
                     is_read: false,
-                    left: offer.loops.unwrap_or(u64::MAX),
+                    left: params.loops.unwrap_or(u64::MAX),
                 });
             }
             targets.push(Target {
@@ -144,8 +159,8 @@ impl Load {
             });
         }
         Ok(Self {
-            offer,
-            errands,
+            params,
+            call_params,
             space,
             first_slot,
             streams,
@@ -157,8 +172,20 @@ impl Load {
         })
     }
 
-    pub(crate) fn servers(&self) -> impl Iterator<Item = Destination> {
-        self.targets.iter().map(|target| target.server)
+    /// Those of its servers that are ulnet nodes.
+    pub fn ulnet_servers(&self) -> impl Iterator<Item = ProcessId> {
+        (self.targets.iter())
+            .filter_map(|target| target.server.is_ulnet.then_some(target.server.id))
+    }
+
+    pub(crate) fn streams(&self) -> usize {
+        self.streams.len()
+    }
+
+    /// Whether `event` is in the token space of this load.
+    #[inline]
+    pub fn owns(&self, event: &Event) -> bool {
+        Space::of(event.token) == self.space
     }
 
     pub(crate) fn server(&self, index: usize) -> Destination {
@@ -167,7 +194,7 @@ impl Load {
 
     /// Includes failed RPCs whose events are still to come.
     #[inline]
-    pub(crate) fn in_flight(&self) -> usize {
+    pub fn in_flight(&self) -> usize {
         self.in_flight
     }
 
@@ -180,8 +207,8 @@ impl Load {
 
     /// Starts the streams to every server. With a rate, `phase`, from 0 to 1, delays them by that share
     /// of the time between two RPCs, so that clients which start together do not send in bursts.
-    pub(crate) fn start(&mut self, node: &mut Node, phase: f64, recorder: &mut impl Recorder) {
-        let rate = self.offer.rate.filter(|_| !self.targets.is_empty());
+    pub fn start(&mut self, node: &mut Node, phase: f64, recorder: &mut impl Recorder) {
+        let rate = self.params.rate.filter(|_| !self.targets.is_empty());
         self.pacing = rate.map(|rate| Pacing {
             origin: node.now() + Duration::from_secs_f64(phase / rate),
             rate,
@@ -202,7 +229,7 @@ impl Load {
     }
 
     /// Starts no more RPCs.
-    pub(crate) fn stop(&mut self) {
+    pub fn stop(&mut self) {
         self.is_stopped = true;
     }
 
@@ -213,12 +240,12 @@ impl Load {
 
     /// Takes an event that has the token of one of its streams.
     #[inline]
-    pub(crate) fn handle(&mut self, node: &mut Node, event: Event, recorder: &mut impl Recorder) {
+    pub fn handle(&mut self, node: &mut Node, event: Event, recorder: &mut impl Recorder) {
         let (slot, step) = split(event.token);
         let at = slot - self.first_slot;
         let stream = &mut self.streams[at];
-        let errand = &self.errands[usize::from(stream.is_read)];
-        let outcome = stream.caller.handle(node, step, event, errand);
+        let params = &self.call_params[usize::from(stream.is_read)];
+        let outcome = stream.caller.handle(node, step, event, params);
         let (index, has_ended) = (stream.target, !stream.caller.is_busy());
         self.in_flight -= usize::from(has_ended);
         match outcome {
@@ -243,14 +270,14 @@ impl Load {
     /// When [`tick`](Self::tick) is next due, which is never without a rate or retries. The node's
     /// timers are too coarse for a rate.
     #[inline]
-    pub(crate) fn next_timer(&self) -> Option<Instant> {
+    pub fn next_timer(&self) -> Option<Instant> {
         let rpc = self.pacing.map(|pacing| pacing.time_of(pacing.next));
         let retry = self.retries.front().map(|&(due, _)| due);
         (rpc.into_iter().chain(retry).min()).filter(|_| !self.is_stopped)
     }
 
     /// Starts what is due at `now`.
-    pub(crate) fn tick(&mut self, node: &mut Node, now: Instant, recorder: &mut impl Recorder) {
+    pub fn tick(&mut self, node: &mut Node, now: Instant, recorder: &mut impl Recorder) {
         while !self.is_stopped
             && let Some(&(due, at)) = self.retries.front()
             && due <= now
@@ -266,7 +293,7 @@ impl Load {
         last -= u64::from(last > pacing.next && pacing.time_of(last) > now);
         let (first, targets) = (pacing.next, self.targets.len());
         pacing.next = last.max(first) + 1;
-        // A target knows how far it is behind, so one visit to each is enough.
+        // A target knows how far it is behind, so each needs one call.
         for number in (first..pacing.next).take(targets) {
             while self.call(node, (number % targets as u64) as usize, now, recorder) {}
         }
@@ -287,14 +314,14 @@ impl Load {
         let Some(at) = target.idle.pop_if(|_| due <= now && !self.is_stopped) else {
             return false;
         };
-        let (stream, reads) = (&mut self.streams[at], u64::from(self.offer.reads));
+        let (stream, reads) = (&mut self.streams[at], u64::from(self.params.reads));
         // This spreads the reads evenly among each server's RPCs.
         stream.is_read = target.started * reads % 100 + reads >= 100;
         stream.left -= 1;
         target.started += 1;
         recorder.started();
-        let errand = &mut self.errands[usize::from(stream.is_read)];
-        if let Err(cause) = stream.caller.call(node, errand, due) {
+        let params = &mut self.call_params[usize::from(stream.is_read)];
+        if let Err(cause) = stream.caller.call(node, params, due) {
             recorder.failed(index, target.server.id, cause);
         }
         if stream.caller.is_busy() {
@@ -307,7 +334,7 @@ impl Load {
 
     #[cold]
     fn retry_later(&mut self, node: &Node, at: usize) {
-        if self.offer.retries && self.streams[at].left > 0 {
+        if self.params.retries && self.streams[at].left > 0 {
             self.retries.push_back((node.now() + RETRY_DELAY, at));
         }
     }
@@ -320,7 +347,7 @@ impl Load {
             self.space.slot(self.first_slot + at),
         );
         let server = self.targets[index].server;
-        match Caller::new(node, slot, server, &self.errands[0]) {
+        match Caller::new(node, slot, server, &self.call_params[0]) {
             Ok(caller) => {
                 self.streams[at].caller = caller;
                 self.targets[index].idle.push(at);

@@ -3,15 +3,14 @@
 //! The client exposes its reply and bulk buffers, then PUTs a request. The server moves the bulk
 //! with a GET (write) or a PUT (read), and then PUTs the reply.
 
+mod buffer_cache;
 mod caller;
 mod client;
 mod load;
 mod server;
-mod shelf;
 mod wire;
 
 pub(crate) use client::RpcClient;
-pub use load::Offer;
-pub(crate) use load::{Load, Recorder};
+pub use load::{Load, LoadParams, Recorder};
 pub(crate) use server::RpcServer;
 pub(crate) use wire::Direction;

@@ -4,19 +4,19 @@ use std::collections::VecDeque;
 
 use ulnet::{Buffer, Error, ErrorKind, Event, Get, Memory, Nid, Node, ProcessId, Put};
 
-use super::shelf::Shelf;
+use super::buffer_cache::BufferCache;
 use super::wire::{Brw, Direction, REQUEST_PORTAL, Request, Service};
+use crate::bucket::{self, BUCKETS};
 use crate::framework::RpcCounters;
-use crate::inlet::{self, Inlet};
-use crate::lane::{self, LANES};
 use crate::message::{MESSAGE_BYTES, REPLY_PORTAL, status};
+use crate::request_buffers::{self, RequestBuffers};
 use crate::token::{Space, split};
 
-const JOBS_PER_LANE: usize = 256;
-const BULK_BYTES_PER_LANE: usize = 16 << 20;
+const JOBS_PER_BUCKET: usize = 256;
+const BULK_BYTES_PER_BUCKET: usize = 16 << 20;
 /// Further requests are dropped. Leaving them parked instead would hold the credits that the
 /// client needs to finish the jobs ahead of them.
-const WAITING_PER_LANE: usize = 16 << 10;
+const WAITING_PER_BUCKET: usize = 16 << 10;
 
 const PING_REQUEST: u8 = 0;
 const BRW_REQUEST: u8 = 1;
@@ -34,8 +34,8 @@ struct Job {
 
 impl Job {
     #[inline]
-    fn lane(&self) -> usize {
-        lane::of(self.client)
+    fn bucket(&self) -> usize {
+        bucket::of(self.client)
     }
 
     #[inline]
@@ -45,31 +45,31 @@ impl Job {
 }
 
 #[derive(Debug, Default)]
-struct Lane {
+struct Bucket {
     jobs: usize,
     bulk_bytes: usize,
     waiting: VecDeque<Job>,
 }
 
-impl Lane {
+impl Bucket {
     #[inline]
     fn has_room(&self) -> bool {
-        self.jobs < JOBS_PER_LANE && self.bulk_bytes < BULK_BYTES_PER_LANE
+        self.jobs < JOBS_PER_BUCKET && self.bulk_bytes < BULK_BYTES_PER_BUCKET
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct RpcServer {
-    pings: Inlet,
-    brws: Inlet,
-    lanes: [Lane; LANES],
+    pings: RequestBuffers,
+    brws: RequestBuffers,
+    buckets: [Bucket; BUCKETS],
     jobs: Vec<Job>,
     free_jobs: Vec<usize>,
-    replies: Shelf,
+    replies: BufferCache,
     /// Apart from the sources, so that no client reads what another wrote.
-    sinks: Shelf,
-    seeded_sources: Shelf,
-    kernel_sources: Shelf,
+    sinks: BufferCache,
+    seeded_sources: BufferCache,
+    kernel_sources: BufferCache,
     /// Refusals come in floods, and only the first of each is logged.
     is_refusing: bool,
     pub(crate) counters: RpcCounters,
@@ -78,20 +78,25 @@ pub(crate) struct RpcServer {
 impl RpcServer {
     pub(crate) fn open(node: &mut Node) -> Result<Self, Error> {
         node.set_lazy(REQUEST_PORTAL, true)?;
-        let mut inlet = |service: Service, step| {
+        let mut buffers = |service: Service, step| {
             let address = (REQUEST_PORTAL, service as u64);
-            Inlet::open(node, address, (Space::RPC_SERVER, step), inlet::BUSY)
+            RequestBuffers::open(
+                node,
+                address,
+                (Space::RPC_SERVER, step),
+                request_buffers::BUSY,
+            )
         };
         Ok(Self {
-            pings: inlet(Service::Ping, PING_REQUEST)?,
-            brws: inlet(Service::Brw, BRW_REQUEST)?,
-            lanes: Default::default(),
+            pings: buffers(Service::Ping, PING_REQUEST)?,
+            brws: buffers(Service::Brw, BRW_REQUEST)?,
+            buckets: Default::default(),
             jobs: Vec::new(),
             free_jobs: Vec::new(),
-            replies: Shelf::default(),
-            sinks: Shelf::default(),
-            seeded_sources: Shelf::default(),
-            kernel_sources: Shelf::of_kernel_pattern(),
+            replies: BufferCache::default(),
+            sinks: BufferCache::default(),
+            seeded_sources: BufferCache::default(),
+            kernel_sources: BufferCache::of_kernel_pattern(),
             is_refusing: false,
             counters: RpcCounters::default(),
         })
@@ -121,9 +126,9 @@ impl RpcServer {
                 event.status
             }
         };
-        let lane = self.end(index, outcome);
-        while self.lanes[lane].has_room()
-            && let Some(job) = self.lanes[lane].waiting.pop_front()
+        let bucket = self.end(index, outcome);
+        while self.buckets[bucket].has_room()
+            && let Some(job) = self.buckets[bucket].waiting.pop_front()
         {
             self.begin(node, job);
         }
@@ -147,22 +152,22 @@ impl RpcServer {
             via,
             request,
         };
-        let lane = &mut self.lanes[job.lane()];
-        if lane.has_room() {
+        let bucket = &mut self.buckets[job.bucket()];
+        if bucket.has_room() {
             self.begin(node, job);
-        } else if lane.waiting.len() < WAITING_PER_LANE {
-            lane.waiting.push_back(job);
+        } else if bucket.waiting.len() < WAITING_PER_BUCKET {
+            bucket.waiting.push_back(job);
         } else {
             self.counters.dropped += 1;
-            self.log_refusal(client, &format_args!("{WAITING_PER_LANE} are waiting"));
+            self.log_refusal(client, &format_args!("{WAITING_PER_BUCKET} are waiting"));
         }
     }
 
     #[inline]
     fn begin(&mut self, node: &mut Node, job: Job) {
-        let lane = &mut self.lanes[job.lane()];
-        lane.jobs += 1;
-        lane.bulk_bytes += job.bulk_bytes();
+        let bucket = &mut self.buckets[job.bucket()];
+        bucket.jobs += 1;
+        bucket.bulk_bytes += job.bulk_bytes();
         let index = self.free_jobs.pop().unwrap_or_else(|| {
             self.jobs.push(job);
             self.jobs.len() - 1
@@ -180,7 +185,7 @@ impl RpcServer {
     #[inline]
     fn start_bulk(&mut self, node: &mut Node, index: usize, brw: &Brw) -> Result<(), Error> {
         let Job { client, via, .. } = self.jobs[index];
-        let taken = self.shelf(brw).take(node, brw.len as usize);
+        let taken = self.cache(brw).take(node, brw.len as usize);
         let mut buffer = match taken.or_else(|_| self.take_after_clearing(node, brw)) {
             Ok(buffer) => buffer,
             Err(cause) => {
@@ -204,7 +209,7 @@ impl RpcServer {
     }
 
     #[inline]
-    fn shelf(&mut self, brw: &Brw) -> &mut Shelf {
+    fn cache(&mut self, brw: &Brw) -> &mut BufferCache {
         match (brw.direction, brw.seed) {
             (Direction::Write, _) => &mut self.sinks,
             (Direction::Read, Some(_)) => &mut self.seeded_sources,
@@ -218,7 +223,7 @@ impl RpcServer {
         self.sinks.clear();
         self.seeded_sources.clear();
         self.kernel_sources.clear();
-        self.shelf(brw).take(node, brw.len as usize)
+        self.cache(brw).take(node, brw.len as usize)
     }
 
     #[inline]
@@ -226,21 +231,21 @@ impl RpcServer {
         let request = self.jobs[index].request;
         let brw = request.bulk.expect("only a brw has bulk");
         let memory = event.memory.unwrap_or_default();
-        let complaint = match (&event.status, brw.direction) {
+        let error_text = match (&event.status, brw.direction) {
             (Ok(()), Direction::Write) => inspect(&brw, request.swapped, &memory, event.length),
             _ => None,
         };
-        self.shelf(&brw).put_back(memory);
+        self.cache(&brw).put_back(memory);
         event.status?;
         match brw.direction {
             Direction::Write => self.counters.bytes_fetched += event.length as u64,
             Direction::Read => self.counters.bytes_put += event.length as u64,
         }
-        let Some(complaint) = complaint else {
+        let Some(error_text) = error_text else {
             return self.reply(node, index, status::OK, None);
         };
-        tracing::warn!("wrong data in a write from {}: {complaint}", event.peer);
-        self.reply(node, index, status::EBADMSG, Some(&complaint))
+        tracing::warn!("wrong data in a write from {}: {error_text}", event.peer);
+        self.reply(node, index, status::EBADMSG, Some(&error_text))
     }
 
     #[inline]
@@ -249,7 +254,7 @@ impl RpcServer {
         node: &mut Node,
         index: usize,
         status: u32,
-        complaint: Option<&str>,
+        error_text: Option<&str>,
     ) -> Result<(), Error> {
         let Job {
             client,
@@ -257,26 +262,26 @@ impl RpcServer {
             request,
         } = &self.jobs[index];
         let mut buffer = self.replies.take(node, MESSAGE_BYTES)?;
-        request.encode_reply(status, complaint, &mut buffer);
+        request.encode_reply(status, error_text, &mut buffer);
         let token = Space::RPC_SERVER.slot(index).token(REPLY);
         let put = Put::new(*client, REPLY_PORTAL, request.reply_id).via(*via);
         node.put(put.token(token), buffer)?;
         Ok(())
     }
 
-    /// Frees a job, and returns its lane.
+    /// Frees a job, and returns its bucket.
     #[inline]
     fn end(&mut self, index: usize, outcome: Result<(), Error>) -> usize {
         let job = self.jobs[index];
         self.free_jobs.push(index);
-        let lane = &mut self.lanes[job.lane()];
-        lane.jobs -= 1;
-        lane.bulk_bytes -= job.bulk_bytes();
+        let bucket = &mut self.buckets[job.bucket()];
+        bucket.jobs -= 1;
+        bucket.bulk_bytes -= job.bulk_bytes();
         if let Err(cause) = outcome {
             self.failed(&job, &cause);
         }
         self.is_refusing &= self.in_progress() > 0;
-        job.lane()
+        job.bucket()
     }
 
     #[cold]
@@ -288,7 +293,7 @@ impl RpcServer {
             ErrorKind::Exhausted => self.log_refusal(job.client, cause),
             // Each of its waiting requests would only find that out again, slowly.
             ErrorKind::Disconnected | ErrorKind::Unreachable | ErrorKind::TimedOut => {
-                (self.lanes[job.lane()].waiting).retain(|other| other.client != job.client);
+                (self.buckets[job.bucket()].waiting).retain(|other| other.client != job.client);
             }
             _ => {}
         }

@@ -1,8 +1,8 @@
 //! Sweeps `max_pages_per_rpc` and its neighbours with real bulk RPCs, and recommends a setting.
 
-mod annex;
-mod order;
 mod plot;
+mod private_node;
+mod protocol;
 mod results;
 mod service;
 mod sweep;

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use ulnet_rpc::Direction;
 
-use super::trial::Findings;
+use super::trial::Measurements;
 use super::{Setting, Sweep};
 use crate::Latency;
 
@@ -42,7 +42,7 @@ pub struct Run {
 }
 
 impl Run {
-    pub(super) fn new(direction: Direction, setting: Setting, found: Findings) -> Self {
+    pub(super) fn new(direction: Direction, setting: Setting, found: Measurements) -> Self {
         let mut sorted = found.mib_per_s.clone();
         sorted.sort_by(f64::total_cmp);
         Self {
@@ -131,12 +131,12 @@ fn noise(runs: &[Run]) -> f64 {
 
 fn recommend(runs: &[Run], noise: f64) -> Option<Setting> {
     let rows_of = |setting| runs.iter().filter(move |run| run.setting == setting);
-    let sound: Vec<_> = (runs
+    let healthy: Vec<_> = (runs
         .iter()
         .filter(|run| rows_of(run.setting).all(|row| row.errors == 0)))
     .collect();
     let best = |test| {
-        (sound
+        (healthy
             .iter()
             .filter(|run| run.test == test)
             .map(|run| run.mib_per_s))
@@ -148,7 +148,7 @@ fn recommend(runs: &[Run], noise: f64) -> Option<Setting> {
             .map(|row| row.mib_per_s / best(row.test))
             .fold(1.0, f64::min)
     };
-    let scored: Vec<_> = sound
+    let scored: Vec<_> = healthy
         .iter()
         .map(|run| (run.setting, score(run.setting)))
         .collect();
@@ -171,10 +171,10 @@ mod tests {
             peer_credits: None,
             mapping: None,
         };
-        let found = Findings {
+        let found = Measurements {
             mib_per_s: samples.into(),
             errors: samples.is_empty().into(),
-            ..Findings::new()
+            ..Measurements::new()
         };
         Run::new(direction, setting, found)
     }

@@ -6,8 +6,8 @@ use std::fmt::Display;
 use ulnet::{Buffer, Error, Event, Node};
 use ulnet_rpc::{Direction, Moved, Request, RequestId, Server, ServerOptions, Step};
 
-use super::annex::Annexes;
-use super::order::{self, Costs, Io, Order, code};
+use super::private_node::PrivateNodes;
+use super::protocol::{self, Command, Costs, Io, code};
 use super::workload::{lay_out, scattered_pages, server_fragments};
 use super::{MAX_MEMORY, PORTAL};
 use crate::pattern::Pattern;
@@ -16,8 +16,8 @@ use crate::token::Space;
 #[derive(Debug)]
 pub(crate) struct Service {
     server: Server,
-    /// `None` in an annex.
-    annexes: Option<Annexes>,
+    /// `None` in a private node.
+    private_nodes: Option<PrivateNodes>,
     /// Of a write, its data, and its offset in a call of what length.
     moving: HashMap<RequestId, Option<(Pattern, usize, usize)>>,
     /// Never more pages than have been in use at once.
@@ -26,15 +26,18 @@ pub(crate) struct Service {
 
 impl Service {
     pub(crate) fn open(node: &mut Node) -> Result<Self, Error> {
-        Self::with(node, Some(Annexes::default()))
+        Self::with(node, Some(PrivateNodes::default()))
     }
 
-    pub(super) fn with(node: &mut Node, annexes: Option<Annexes>) -> Result<Self, Error> {
+    pub(super) fn with(
+        node: &mut Node,
+        private_nodes: Option<PrivateNodes>,
+    ) -> Result<Self, Error> {
         let mut options = ServerOptions::new(Space::TUNE.number(), PORTAL);
         options.max_bulk_bytes = MAX_MEMORY;
         Ok(Self {
             server: Server::open(node, options)?,
-            annexes,
+            private_nodes,
             moving: HashMap::new(),
             spare: Vec::new(),
         })
@@ -57,34 +60,34 @@ impl Service {
 
     pub(crate) fn close(&mut self, node: &mut Node) {
         self.server.close(node);
-        self.annexes = None;
+        self.private_nodes = None;
     }
 
     fn serve(&mut self, node: &mut Node, request: &Request) {
         let id = request.id;
         match (
-            Order::read(&request.body),
+            Command::read(&request.body),
             request.direction,
-            &mut self.annexes,
+            &mut self.private_nodes,
         ) {
-            (Some(Order::Io(io)), Some(direction), _) => {
+            (Some(Command::Io(io)), Some(direction), _) => {
                 if let Err(cause) = self.start(node, request, direction, io) {
                     self.spare.clear();
                     self.refuse(node, id, code::REFUSED, cause);
                 }
             }
-            (Some(Order::Open(values)), None, Some(annexes)) => {
-                match annexes.port_for(node, request, values) {
+            (Some(Command::Open(values)), None, Some(private_nodes)) => {
+                match private_nodes.port_for(node, request, values) {
                     Ok(port) => self.reply(node, id, 0, &u64::from(port).to_le_bytes()),
                     Err((code, why)) => self.refuse(node, id, code, why),
                 }
             }
-            (Some(Order::Close), None, _) => {
+            (Some(Command::Close), None, _) => {
                 self.spare.clear();
                 let all = node.fragmentation();
                 let own = all.peers.iter().find(|(peer, _)| *peer == request.client);
                 let costs = own.map_or_else(Costs::default, |(_, counts)| Costs::new(counts, &all));
-                let words = order::to_bytes([costs.work_requests, costs.bounce_bytes]);
+                let words = protocol::to_bytes([costs.work_requests, costs.bounce_bytes]);
                 self.reply(node, id, 0, words.as_flattened());
             }
             _ => self.refuse(

@@ -8,7 +8,7 @@ use serde::Serialize;
 use ulnet::{Builder, Error, Node, ProcessId};
 use ulnet_rpc::{Direction, MAX_BULK, PAGE};
 
-use super::trial::{Findings, Trial};
+use super::trial::{Measurements, Trial};
 use super::workload::ZFS_BLOCK;
 use super::{Results, Run, Workload};
 use crate::{Check, Failure, size};
@@ -224,7 +224,7 @@ impl Sweep {
         );
         drop(node);
 
-        let mut findings: Vec<_> = rows.iter().map(|_| Findings::new()).collect();
+        let mut measured: Vec<_> = rows.iter().map(|_| Measurements::new()).collect();
         let (count, trials) = (rows.len(), rows.len() * self.repeats as usize);
         for trial in 0..trials {
             // Every row once in each round, and every other round backwards, so drift favours none.
@@ -232,13 +232,13 @@ impl Sweep {
                 0 => trial % count,
                 _ => count - 1 - trial % count,
             };
-            let ((direction, setting), findings) = (rows[index], &mut findings[index]);
-            if findings.errors == 0 {
+            let ((direction, setting), measured) = (rows[index], &mut measured[index]);
+            if measured.errors == 0 {
                 let watcher = &mut || watch(trial as f64 / trials as f64);
-                Trial::open(self, setting, builder, server, watcher)?.run(direction, findings)?;
+                Trial::open(self, setting, builder, server, watcher)?.run(direction, measured)?;
             }
         }
-        let runs = (rows.into_iter().zip(findings))
+        let runs = (rows.into_iter().zip(measured))
             .map(|((direction, setting), found)| Run::new(direction, setting, found));
         Ok(Results::new(self, fabric, rule, runs.collect()))
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use ulnet::{Builder, Error, ErrorKind, Memory, Node, ProcessId};
 use ulnet_rpc::{Call, CallId, Client, ClientOptions, Completion, Direction};
 
-use super::order::{self, ALWAYS_SHARED, Costs, Io, Order, SHARED, code};
+use super::protocol::{self, ALWAYS_SHARED, Command, Costs, Io, SHARED, code};
 use super::workload::{lay_out, scattered_pages};
 use super::{PORTAL, Setting, Sweep, Workload};
 use crate::client::first_id;
@@ -18,14 +18,14 @@ use crate::token::Space;
 use crate::{Failure, Histogram};
 
 /// How often a quiet trial asks whether to go on.
-const GLANCE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const WARM_UP_SHARE: u32 = 5;
 
 pub(super) type Watcher<'a> = &'a mut dyn FnMut() -> ControlFlow<()>;
 
 /// What the trials of one setting and direction have found.
 #[derive(Debug)]
-pub(super) struct Findings {
+pub(super) struct Measurements {
     /// One for each trial that had no failure.
     pub(super) mib_per_s: Vec<f64>,
     pub(super) latency_ns: Histogram,
@@ -37,7 +37,7 @@ pub(super) struct Findings {
     pub(super) depth: Option<u32>,
 }
 
-impl Findings {
+impl Measurements {
     pub(super) fn new() -> Self {
         Self {
             mib_per_s: Vec::new(),
@@ -103,18 +103,18 @@ impl<'a> Trial<'a> {
             let setting = settings.iter().find(|setting| setting.name == name)?;
             (setting.asked).or(ALWAYS_SHARED.contains(&name).then_some(setting.effective))
         };
-        let [port] = trial.ask(Order::Open(SHARED.map(asked)))?;
+        let [port] = trial.ask(Command::Open(SHARED.map(asked)))?;
         if port != 0 {
             trial.server = ProcessId::user(server.nid(), port as u16);
         }
         Ok(trial)
     }
 
-    /// Adds to `findings`. The error is for what makes the whole sweep worthless.
+    /// Adds to `measured`. The error is for what makes the whole sweep worthless.
     pub(super) fn run(
         mut self,
         direction: Direction,
-        findings: &mut Findings,
+        measured: &mut Measurements,
     ) -> Result<(), Failure> {
         let fragments = self.sweep.workload.client_fragments(self.setting.pages);
         let slots = (0..self.setting.rpcs_in_flight).map(|_| {
@@ -128,26 +128,26 @@ impl<'a> Trial<'a> {
         let mut slots = match slots.collect::<Result<Vec<_>, Error>>() {
             Ok(slots) => slots,
             Err(cause) => {
-                findings.fail(cause);
+                measured.fail(cause);
                 return Ok(());
             }
         };
         let time = self.sweep.duration / self.sweep.repeats;
-        self.load(direction, &mut slots, time / WARM_UP_SHARE, false, findings)?;
-        if findings.errors == 0 {
-            self.load(direction, &mut slots, time, true, findings)?;
+        self.load(direction, &mut slots, time / WARM_UP_SHARE, false, measured)?;
+        if measured.errors == 0 {
+            self.load(direction, &mut slots, time, true, measured)?;
         }
 
         let connections = self.node.connections();
         let connection = connections.iter().find(|one| one.peer == self.server);
-        findings.depth = connection.map(|one| one.depth).or(findings.depth);
+        measured.depth = connection.map(|one| one.depth).or(measured.depth);
         let all = self.node.fragmentation();
         let ours = Costs::new(&all.total, &all);
-        let [work_requests, bounce_bytes] = match findings.errors {
-            0 => self.ask(Order::Close)?,
+        let [work_requests, bounce_bytes] = match measured.errors {
+            0 => self.ask(Command::Close)?,
             _ => [0, 0],
         };
-        findings.work_requests = (findings.work_requests)
+        measured.work_requests = (measured.work_requests)
             .max(work_requests)
             .max(ours.work_requests);
         let held = |pages| (self.setting.rpcs_in_flight * pages * ulnet_rpc::PAGE) as u64;
@@ -157,7 +157,7 @@ impl<'a> Trial<'a> {
         );
         // A shared server's peak may be another client's.
         let bounced = bounce_bytes.max(ours.bounce_bytes).min(in_flight);
-        findings.memory_bytes = findings.memory_bytes.max(offered + in_flight + bounced);
+        measured.memory_bytes = measured.memory_bytes.max(offered + in_flight + bounced);
         Ok(())
     }
 
@@ -168,7 +168,7 @@ impl<'a> Trial<'a> {
         slots: &mut [Slot],
         time: Duration,
         is_measured: bool,
-        findings: &mut Findings,
+        measured: &mut Measurements,
     ) -> Result<(), Failure> {
         let (began, rpcs_before) = (Instant::now(), self.client.stats().rpcs);
         let (mut open, mut bytes) = (slots.len(), 0);
@@ -181,13 +181,13 @@ impl<'a> Trial<'a> {
             let (_, data, started) = slots[index].call.take().expect("a call ends once");
             open -= 1;
             if let Some(why) = self.failure_of(&done, direction, data)? {
-                let is_first = findings.errors == 0;
+                let is_first = measured.errors == 0;
                 if is_first
                     || !done
                         .status
                         .is_err_and(|cause| cause.kind() == ErrorKind::Cancelled)
                 {
-                    findings.fail(why);
+                    measured.fail(why);
                 }
                 // The others may wait behind transfers that a kernel would never answer.
                 for (id, ..) in slots
@@ -201,18 +201,18 @@ impl<'a> Trial<'a> {
             }
             bytes += done.moved as u64;
             if is_measured {
-                findings.latency_ns.record(now - started);
+                measured.latency_ns.record(now - started);
             }
             slots[index].memory = done.memory;
-            if findings.errors == 0 && now - began < time {
+            if measured.errors == 0 && now - began < time {
                 self.start(direction, index, &mut slots[index])?;
                 open += 1;
             }
         }
-        if is_measured && findings.errors == 0 {
-            findings.rpcs += self.client.stats().rpcs - rpcs_before;
+        if is_measured && measured.errors == 0 {
+            measured.rpcs += self.client.stats().rpcs - rpcs_before;
             let mebibytes = bytes as f64 / f64::from(1 << 20);
-            findings
+            measured
                 .mib_per_s
                 .push(mebibytes / began.elapsed().as_secs_f64());
         }
@@ -234,7 +234,7 @@ impl<'a> Trial<'a> {
             Workload::Zfs(offset) => Some(offset),
             _ => None,
         };
-        let body = Order::Io(Io {
+        let body = Command::Io(Io {
             zfs_offset,
             check,
             seed,
@@ -281,8 +281,8 @@ impl<'a> Trial<'a> {
         format!("{} refused: {}", self.server, text(&done.reply))
     }
 
-    fn ask<const N: usize>(&mut self, order: Order) -> Result<[u64; N], Failure> {
-        let (body, began) = (order.write(), Instant::now());
+    fn ask<const N: usize>(&mut self, command: Command) -> Result<[u64; N], Failure> {
+        let (body, began) = (command.write(), Instant::now());
         loop {
             let call = Call::new(self.server, PORTAL).body(body.as_flattened());
             self.client.call(&mut self.node, call)?;
@@ -292,10 +292,10 @@ impl<'a> Trial<'a> {
                 0 => {
                     let malformed =
                         || Failure::Run(format!("{} sent a malformed reply", self.server));
-                    return order::from_bytes(&done.reply).ok_or_else(malformed);
+                    return protocol::from_bytes(&done.reply).ok_or_else(malformed);
                 }
                 code::TRY_LATER if began.elapsed() < self.sweep.timeout => {
-                    std::thread::sleep(GLANCE)
+                    std::thread::sleep(POLL_INTERVAL)
                 }
                 _ => return Err(Failure::Run(self.refusal(&done))),
             }
@@ -310,7 +310,7 @@ impl<'a> Trial<'a> {
             if let Some(done) = self.client.next_completion() {
                 return Ok(done);
             }
-            if let Some(event) = self.node.wait(GLANCE) {
+            if let Some(event) = self.node.wait(POLL_INTERVAL) {
                 self.client.handle(&mut self.node, event);
             }
         }

@@ -7,26 +7,27 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use ulnet_selftest::LoadParams;
 use ulnet_selftest::console::Id;
-use ulnet_selftest::generator::{Count, Offer};
 
+use crate::agent::Count;
 use crate::results::{Histogram, Host, Rail, Traffic};
 
 /// Both ends must have the same.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// How often a console shows that it lives, and how long an agent waits for that.
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
-pub const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum Command {
     /// Starts the node, on these NIDs or else its configuration's. Gives [`Reply::Opened`].
     Open { nids: Vec<Id>, cpu: Option<usize> },
     /// Pings the servers, and makes the buffers of any load. Gives [`Reply::Ready`].
     Prepare {
         servers: Vec<Id>,
         timeout: Duration,
-        offer: Option<Offer>,
+        params: Option<LoadParams>,
     },
     /// Starts the load, with no reply.
     Start { phase: f64 },
@@ -35,7 +36,7 @@ pub enum Order {
     /// Ends the load, and gives a last reading in detail when no RPC is in flight.
     Stop,
     /// The heartbeat, with no reply.
-    Stay,
+    Heartbeat,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,7 +51,7 @@ pub enum Reply {
         fabric: String,
         host: Host,
     },
-    /// With the servers that did not answer, by their places in the order.
+    /// With the servers that did not answer, by their places in the command.
     Ready {
         unreached: Vec<(usize, String)>,
     },

@@ -9,9 +9,9 @@ use ulnet_selftest::Failure;
 use ulnet_sim::Rack;
 
 use crate::agent::Agent;
-use crate::console::Fleet;
+use crate::console::AgentTransport;
 use crate::launch::Event;
-use crate::protocol::{Address, Order, Reply, VERSION, line};
+use crate::protocol::{Address, Command, Reply, VERSION, line};
 
 /// As when a link of four lanes has come up with one.
 const SLOWDOWN: u64 = 4;
@@ -59,11 +59,12 @@ impl Simulation {
         })
     }
 
-    fn obey(&mut self, index: usize, text: &str) -> Result<(), Failure> {
-        let order = serde_json::from_str(text).map_err(|cause| Failure::Run(cause.to_string()))?;
-        match (&mut self.agents[index], order) {
-            (Some(agent), order) => agent.obey(order)?,
-            (vacant, Order::Open { nids, .. }) => {
+    fn execute(&mut self, index: usize, text: &str) -> Result<(), Failure> {
+        let command =
+            serde_json::from_str(text).map_err(|cause| Failure::Run(cause.to_string()))?;
+        match (&mut self.agents[index], command) {
+            (Some(agent), command) => agent.execute(command)?,
+            (vacant, Command::Open { nids, .. }) => {
                 let nids = nids.iter().map(|id| id.0.nid());
                 let builder = nids.fold(self.builder.clone(), Builder::nid);
                 let node: Node = self.rack.node(index as u32, builder)?;
@@ -97,9 +98,9 @@ impl Simulation {
     }
 }
 
-impl Fleet for Simulation {
+impl AgentTransport for Simulation {
     fn send(&mut self, index: usize, line: &str) {
-        let outcome = self.obey(index, line);
+        let outcome = self.execute(index, line);
         self.end_if_failed(index, outcome);
     }
 

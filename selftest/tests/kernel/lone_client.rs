@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use ulnet_selftest::{Check, Failure, Plan, Servers, Test, Wishes, run};
+use ulnet_selftest::{Check, Failure, Plan, PlanOptions, Servers, Test, run};
 use ulnet_testkit::{PATIENCE, eventually};
 
 use crate::message::*;
@@ -14,8 +14,8 @@ use crate::peer::pair;
 /// How the kernel answers the invitation: `None` for not at all.
 type Welcome = Option<&'static [Field]>;
 
-fn wishes(test: Option<Test>, duration: Duration, timeout: Duration) -> Wishes {
-    Wishes {
+fn options(test: Option<Test>, duration: Duration, timeout: Duration) -> PlanOptions {
+    PlanOptions {
         test,
         sizes: None,
         concurrency: Some(1),
@@ -44,13 +44,13 @@ fn converse(
     };
     let outcome = thread::scope(|scope| {
         let client = scope.spawn(|| {
-            let plan = Plan::new(&wishes(Some(Test::Ping), duration, timeout))?;
+            let plan = Plan::new(&options(Some(Test::Ping), duration, timeout))?;
             let mut servers = Servers::connect(&mut node, &[id], timeout)?;
             assert!(
                 run(&mut node, &plan.specs[0], &mut servers, &mut { watch }).is_err(),
                 "no session yet"
             );
-            let report = (servers.enlist(&mut node, &plan))
+            let report = (servers.open_session(&mut node, &plan))
                 .and_then(|()| run(&mut node, &plan.specs[0], &mut servers, &mut { watch }));
             servers.release(&mut node)?;
             report?.failure.map_or(Ok(()), Err)
@@ -117,7 +117,7 @@ fn a_busy_or_silent_kernel_is_explained_and_sent_nothing_more() {
 #[test]
 fn the_suite_leaves_out_what_a_kernel_lacks() {
     let kernel = "192.0.2.1@o2ib".parse().unwrap();
-    let plan = |test| Plan::new(&wishes(test, PATIENCE, PATIENCE)).unwrap();
+    let plan = |test| Plan::new(&options(test, PATIENCE, PATIENCE)).unwrap();
     let mut suite = plan(None);
     suite.suit_kernel(kernel, false).unwrap();
     let mut tests: Vec<_> = suite.specs.iter().map(|spec| spec.test).collect();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use ulnet_daemon::{Request, Selector, call};
 use ulnet_selftest::Counters;
-use ulnet_selftest::console::{self, Answer, Command, Finding, Outcome, Target};
+use ulnet_selftest::console::{self, Answer, Command, NodeReport, Outcome, Target};
 
 use super::cluster::Cluster;
 use crate::harness::{eventually, scratch, signal, ulnet};
@@ -48,7 +48,7 @@ fn counters() -> (Counters, bool) {
         panic!("the console has refused");
     };
     match replies.remove(0).result {
-        Ok(Finding::Counters(counters, Some(times))) => (
+        Ok(NodeReport::Counters(counters, Some(times))) => (
             *counters,
             times.since(&Default::default()).percentiles().is_some(),
         ),

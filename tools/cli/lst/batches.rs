@@ -4,12 +4,12 @@ use std::thread;
 use std::time::Duration;
 
 use ulnet_selftest::console::{
-    Answer, Fault, Finding, LONGEST_WAIT, NodeReply, Refusal, Request, Sides, State, TestPlan,
+    Answer, Fault, LONGEST_WAIT, NodeReply, NodeReport, Refusal, Request, Sides, State, TestPlan,
     test_words,
 };
 
-use super::groups::{TITLES, census, roll_call};
-use super::link::{Exit, Link, require, say, status};
+use super::client::{Client, Exit, require, say, status};
+use super::groups::{TITLES, print_members, state_counts};
 use crate::options::seconds;
 
 const DEFAULT: &str = "batch";
@@ -17,8 +17,8 @@ const DEFAULT: &str = "batch";
 const IDLE: u8 = 176;
 const RUNNING: u8 = 177;
 
-pub fn add(link: &Link, batch: String) -> Result<(), Exit> {
-    link.ask(Request::AddBatch { batch }).map(drop)
+pub fn add(client: &Client, batch: String) -> Result<(), Exit> {
+    client.ask(Request::AddBatch { batch }).map(drop)
 }
 
 #[derive(Debug, clap::Args)]
@@ -55,27 +55,17 @@ fn ratio(text: &str) -> Result<(u32, u32), &'static str> {
 }
 
 impl AddTest {
-    pub fn run(self, link: &Link) -> Result<(), Exit> {
-        let Self {
-            from,
-            to,
-            batch,
-            loops,
-            concurrency,
-            distribute,
-            test,
-        } = self;
-        let brw = test_words::parse(&test).map_err(Exit::Local)?;
+    pub fn run(self, client: &Client) -> Result<(), Exit> {
         let plan = TestPlan {
-            batch,
-            from,
-            to,
-            loops,
-            concurrency,
-            distribute,
-            brw,
+            batch: self.batch,
+            from: self.from,
+            to: self.to,
+            loops: self.loops,
+            concurrency: self.concurrency,
+            distribute: self.distribute,
+            brw: test_words::parse(&self.test).map_err(Exit::Local)?,
         };
-        link.order("add test", Request::AddTest(plan))?;
+        client.command("add test", Request::AddTest(plan))?;
         say("Test was added successfully")
     }
 }
@@ -90,13 +80,9 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn run(self, link: &Link) -> Result<(), Exit> {
-        link.order(
-            "Run batch",
-            Request::Run {
-                batch: self.batch.clone(),
-            },
-        )?;
+    pub fn run(self, client: &Client) -> Result<(), Exit> {
+        let batch = self.batch.clone();
+        client.command("Run batch", Request::Run { batch })?;
         say(format_args!("{} is running now", self.batch))
     }
 }
@@ -111,9 +97,9 @@ pub struct Stop {
 }
 
 impl Stop {
-    pub fn run(self, link: &Link) -> Result<(), Exit> {
+    pub fn run(self, client: &Client) -> Result<(), Exit> {
         let Self { force, batch } = self;
-        link.order(
+        client.command(
             "stop batch",
             Request::Stop {
                 batch: batch.clone(),
@@ -124,7 +110,7 @@ impl Stop {
         thread::sleep(Duration::from_millis(50));
         loop {
             let (batch, timeout) = (batch.clone(), LONGEST_WAIT);
-            let replies = link.ask_nodes(Request::Query {
+            let replies = client.ask_nodes(Request::Query {
                 batch,
                 test: 0,
                 timeout,
@@ -140,7 +126,7 @@ impl Stop {
 }
 
 fn is_running(reply: &NodeReply) -> bool {
-    matches!(reply.result, Ok(Finding::Active(1..)))
+    matches!(reply.result, Ok(NodeReport::Active(1..)))
 }
 
 #[derive(Debug, clap::Args)]
@@ -166,11 +152,11 @@ pub struct List {
 }
 
 impl List {
-    pub fn run(self, link: &Link) -> Result<(), Exit> {
+    pub fn run(self, client: &Client) -> Result<(), Exit> {
         let Some(batch) = &self.batch else {
-            return link.list(Request::ListBatches, "batches");
+            return client.list(Request::ListBatches, "batches");
         };
-        let Answer::Batch(info) = link.ask(Request::ShowBatch {
+        let Answer::Batch(info) = client.ask(Request::ShowBatch {
             batch: batch.clone(),
         })?
         else {
@@ -198,20 +184,9 @@ impl List {
             ))?;
             summarise(sides)?;
         }
-        for (
-            number,
-            (
-                TestPlan {
-                    loops,
-                    concurrency,
-                    brw,
-                    ..
-                },
-                sides,
-            ),
-        ) in tests
-        {
-            let name = brw.map_or("ping", |_| "brw");
+        for (number, (plan, sides)) in tests {
+            let (loops, concurrency) = (plan.loops, plan.concurrency);
+            let name = plan.brw.map_or("ping", |_| "brw");
             say(format_args!(
                 "\tTest {number}({name}) (loop: {loops}, concurrency: {concurrency})"
             ))?;
@@ -226,7 +201,7 @@ impl List {
         } else {
             &sides.clients
         };
-        let count = roll_call(members, |state| match state {
+        let count = print_members(members, |state| match state {
             State::Active => self.all || self.active,
             _ => self.all || self.invalid,
         })?;
@@ -235,7 +210,7 @@ impl List {
 }
 
 fn summarise(sides: &Sides) -> Result<(), Exit> {
-    let (clients, servers) = (census(&sides.clients), census(&sides.servers));
+    let (clients, servers) = (state_counts(&sides.clients), state_counts(&sides.servers));
     say(format_args!("{TITLES}\nclient{clients}\nserver{servers}"))
 }
 
@@ -280,14 +255,14 @@ pub struct Query {
 }
 
 impl Query {
-    pub fn run(self, link: &Link) -> Result<(), Exit> {
+    pub fn run(self, client: &Client) -> Result<(), Exit> {
         let mut replies = Vec::new();
         for round in 0..self.loops {
             if round > 0 {
                 thread::sleep(self.delay);
             }
             let (batch, test, timeout) = (self.batch.clone(), self.test, self.timeout);
-            replies = link.ask_nodes(Request::Query {
+            replies = client.ask_nodes(Request::Query {
                 batch,
                 test,
                 timeout,

@@ -2,13 +2,13 @@
 
 use ulnet_selftest::console::{Answer, Member, Refusal, Request, Selection, State};
 
+use super::client::{Client, Exit, print_error, say};
 use super::ids;
-use super::link::{Exit, Link, complain, say};
 
 pub const TITLES: &str = "\tACTIVE\tBUSY\tDOWN\tUNKNOWN\tTOTAL";
 
 /// The numbers under [`TITLES`].
-pub fn census(members: &[Member]) -> String {
+pub fn state_counts(members: &[Member]) -> String {
     let count = |state| {
         members
             .iter()
@@ -20,7 +20,7 @@ pub fn census(members: &[Member]) -> String {
 }
 
 /// Prints the members whose state is wanted, and returns how many those are.
-pub fn roll_call(members: &[Member], is_wanted: impl Fn(State) -> bool) -> Result<usize, Exit> {
+pub fn print_members(members: &[Member], is_wanted: impl Fn(State) -> bool) -> Result<usize, Exit> {
     let mut count = 0;
     for Member { id, state } in members.iter().filter(|member| is_wanted(member.state)) {
         say(format_args!("\t{id}: {state}"))?;
@@ -29,8 +29,8 @@ pub fn roll_call(members: &[Member], is_wanted: impl Fn(State) -> bool) -> Resul
     Ok(count)
 }
 
-fn members(link: &Link, group: &str) -> Result<Vec<Member>, Exit> {
-    match link.ask(Request::ShowGroup {
+fn members(client: &Client, group: &str) -> Result<Vec<Member>, Exit> {
+    match client.ask(Request::ShowGroup {
         group: group.into(),
     })? {
         Answer::Members(members) => Ok(members),
@@ -48,25 +48,21 @@ pub struct Add {
 }
 
 impl Add {
-    pub fn run(self, link: &Link) -> Result<(), Exit> {
+    pub fn run(self, client: &Client) -> Result<(), Exit> {
         // A group that was there before keeps its nodes, whatever happens to the new ones.
-        let mut is_kept = match members(link, &self.name) {
+        let mut is_kept = match members(client, &self.name) {
             Err(Exit::Console(Refusal::NotFound(_))) => false,
             found => found.map(|_| true)?,
         };
         let mut outcome = Err(Exit::Local("No nodes added successfully".into()));
         for text in &self.ids {
             let ids = ids::parse(text);
-            let ids = ids
-                .inspect_err(|why| complain(format_args!("Ignore invalid id list {text}: {why}")));
+            let ids = ids.inspect_err(|why| {
+                print_error(format_args!("Ignore invalid id list {text}: {why}"))
+            });
             let Ok(ids) = ids else { continue };
-            outcome = link.order(
-                "create session",
-                Request::AddNodes {
-                    group: self.name.clone(),
-                    ids,
-                },
-            );
+            let group = self.name.clone();
+            outcome = client.command("create session", Request::AddNodes { group, ids });
             if outcome.is_err() {
                 break;
             }
@@ -75,10 +71,10 @@ impl Add {
         }
         if !is_kept && matches!(outcome, Err(Exit::Status(_))) {
             let group = self.name;
-            complain(format_args!(
+            print_error(format_args!(
                 "No nodes added successfully, deleting group {group}"
             ));
-            link.ask(Request::RemoveNodes {
+            client.ask(Request::RemoveNodes {
                 group,
                 which: Selection::All,
             })?;
@@ -87,14 +83,9 @@ impl Add {
     }
 }
 
-pub fn delete(link: &Link, group: String) -> Result<(), Exit> {
-    link.order(
-        "end session",
-        Request::RemoveNodes {
-            group,
-            which: Selection::All,
-        },
-    )?;
+pub fn delete(client: &Client, group: String) -> Result<(), Exit> {
+    let which = Selection::All;
+    client.command("end session", Request::RemoveNodes { group, which })?;
     say("Group is deleted")
 }
 
@@ -131,7 +122,7 @@ enum Clean {
 }
 
 impl Update {
-    pub fn run(self, link: &Link) -> Result<(), Exit> {
+    pub fn run(self, client: &Client) -> Result<(), Exit> {
         let group = self.name;
         let which = match (self.remove, self.clean) {
             (Some(text), _) => Selection::Ids(ids::require(&text)?),
@@ -142,9 +133,9 @@ impl Update {
                 Clean::Unknown => vec![State::Unknown],
                 Clean::Invalid => vec![State::Busy, State::Down, State::Unknown],
             }),
-            _ => return link.order("create session", Request::Refresh { group }),
+            _ => return client.command("create session", Request::Refresh { group }),
         };
-        link.order("end session", Request::RemoveNodes { group, which })
+        client.command("end session", Request::RemoveNodes { group, which })
     }
 }
 
@@ -180,28 +171,28 @@ impl List {
             }
     }
 
-    pub fn run(self, link: &Link) -> Result<(), Exit> {
+    pub fn run(self, client: &Client) -> Result<(), Exit> {
         if self.names.is_empty() {
-            return link.list(Request::ListGroups, "groups");
+            return client.list(Request::ListGroups, "groups");
         }
         let lists_nodes = State::ALL.into_iter().any(|state| self.is_wanted(state));
         let mut titles = Some(TITLES);
         for name in &self.names {
-            let members = match members(link, name) {
+            let members = match members(client, name) {
                 // Lustre's own tests ask for a group that is not there, and expect success.
                 Err(Exit::Console(refusal @ Refusal::NotFound(_))) => {
-                    complain(refusal);
+                    print_error(refusal);
                     continue;
                 }
                 members => members?,
             };
             if lists_nodes {
                 say(format_args!("Group [ {name} ]"))?;
-                let count = roll_call(&members, |state| self.is_wanted(state))?;
+                let count = print_members(&members, |state| self.is_wanted(state))?;
                 say(format_args!("Total {count} nodes [ {name} ]"))?;
             } else {
                 titles.take().map(say).transpose()?;
-                say(format_args!("{}\t{name}", census(&members)))?;
+                say(format_args!("{}\t{name}", state_counts(&members)))?;
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use ulnet_selftest::console::{Id, MAX_NODES};
 use ulnet_types::range::{self, ExpandError, Syntax};
 
-use super::link::Exit;
+use super::client::Exit;
 
 pub fn require(text: &str) -> Result<Vec<Id>, Exit> {
     parse(text).map_err(|why| Exit::Local(format!("Invalid id list {text}: {why}")))

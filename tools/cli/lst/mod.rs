@@ -1,9 +1,9 @@
 //! `ulnet lst`: the commands of Lustre's `lst`, with its output and exit statuses.
 
 mod batches;
+mod client;
 mod groups;
 mod ids;
-mod link;
 mod session;
 mod stat;
 
@@ -15,7 +15,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use ulnet_daemon::{Name, Selector};
 
-use self::link::{Exit, Link};
+use self::client::{Client, Exit};
 
 /// Drive selftests between kernel and ulnet nodes, from the console in `ulnet serve`
 ///
@@ -97,10 +97,10 @@ pub fn definition() -> clap::Command {
 
 pub fn run(words: Vec<OsString>) -> ExitCode {
     let outcome = parse(words).and_then(|arguments| {
-        let link = Link::new(arguments.selector().unwrap_or(Selector::Default));
+        let client = Client::new(arguments.selector().unwrap_or(Selector::Default));
         match arguments.command {
-            Some(command) => command.run(&link),
-            None => interact(&link),
+            Some(command) => command.run(&client),
+            None => interact(&client),
         }
     });
     ExitCode::from(outcome.map_or_else(Exit::report, |()| 0))
@@ -123,7 +123,7 @@ fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Arguments, Exit> {
 }
 
 /// The status is that of the last command, as in a shell.
-fn interact(link: &Link) -> Result<(), Exit> {
+fn interact(client: &Client) -> Result<(), Exit> {
     let (mut lines, mut status) = (io::stdin().lock().lines(), 0);
     loop {
         if io::stdin().is_terminal() {
@@ -139,15 +139,11 @@ fn interact(link: &Link) -> Result<(), Exit> {
             Ok(arguments) if arguments.selector().is_some() => {
                 Err(Exit::Local("choose the daemon when starting lst".into()))
             }
-            Ok(Arguments { command: None, .. }) => continue,
-            Ok(Arguments {
-                command: Some(Command::Quit),
-                ..
-            }) => break,
-            Ok(Arguments {
-                command: Some(command),
-                ..
-            }) => command.run(link),
+            Ok(arguments) => match arguments.command {
+                None => continue,
+                Some(Command::Quit) => break,
+                Some(command) => command.run(client),
+            },
             Err(exit) => Err(exit),
         };
         status = outcome.map_or_else(Exit::report, |()| 0);
@@ -156,24 +152,24 @@ fn interact(link: &Link) -> Result<(), Exit> {
 }
 
 impl Command {
-    fn run(self, link: &Link) -> Result<(), Exit> {
+    fn run(self, client: &Client) -> Result<(), Exit> {
         match self {
-            Self::NewSession(arguments) => arguments.run(link),
-            Self::ShowSession => session::show(link),
-            Self::EndSession => session::end(link),
-            Self::AddGroup(arguments) => arguments.run(link),
-            Self::DelGroup { name } => groups::delete(link, name),
-            Self::UpdateGroup(arguments) => arguments.run(link),
-            Self::ListGroup(arguments) => arguments.run(link),
-            Self::Ping(arguments) => arguments.run(link),
-            Self::AddBatch { name } => batches::add(link, name),
-            Self::AddTest(arguments) => arguments.run(link),
-            Self::Run(arguments) => arguments.run(link),
-            Self::Stop(arguments) => arguments.run(link),
-            Self::ListBatch(arguments) => arguments.run(link),
-            Self::Query(arguments) => arguments.run(link),
-            Self::Stat(arguments) => arguments.run(link),
-            Self::ShowError(arguments) => arguments.run(link),
+            Self::NewSession(arguments) => arguments.run(client),
+            Self::ShowSession => session::show(client),
+            Self::EndSession => session::end(client),
+            Self::AddGroup(arguments) => arguments.run(client),
+            Self::DelGroup { name } => groups::delete(client, name),
+            Self::UpdateGroup(arguments) => arguments.run(client),
+            Self::ListGroup(arguments) => arguments.run(client),
+            Self::Ping(arguments) => arguments.run(client),
+            Self::AddBatch { name } => batches::add(client, name),
+            Self::AddTest(arguments) => arguments.run(client),
+            Self::Run(arguments) => arguments.run(client),
+            Self::Stop(arguments) => arguments.run(client),
+            Self::ListBatch(arguments) => arguments.run(client),
+            Self::Query(arguments) => arguments.run(client),
+            Self::Stat(arguments) => arguments.run(client),
+            Self::ShowError(arguments) => arguments.run(client),
             Self::Quit => Ok(()),
         }
     }

@@ -6,8 +6,8 @@ use std::{env, fs};
 use ulnet_selftest::MAX_NAME;
 use ulnet_selftest::console::{Answer, NodeReply, Request, SessionInfo, Target};
 
+use super::client::{Client, Exit, say, status};
 use super::ids;
-use super::link::{Exit, Link, say, status};
 use crate::options::seconds;
 
 #[derive(Debug, clap::Args)]
@@ -24,14 +24,14 @@ pub struct New {
 }
 
 impl New {
-    pub fn run(self, link: &Link) -> Result<(), Exit> {
+    pub fn run(self, client: &Client) -> Result<(), Exit> {
         let Self {
             timeout,
             force,
             name,
         } = self;
         let (name, features) = (name.unwrap_or_else(default_name), features()?);
-        link.ask(Request::NewSession {
+        client.ask(Request::NewSession {
             name: name.clone(),
             timeout: Duration::from_secs(timeout.into()),
             force,
@@ -64,8 +64,8 @@ fn features() -> Result<u32, Exit> {
         .ok_or_else(|| Exit::Local(format!("LST_FEATURES is {text:?}, and must be 0 or 1")))
 }
 
-pub fn show(link: &Link) -> Result<(), Exit> {
-    let Answer::Session(session) = link.ask(Request::ShowSession)? else {
+pub fn show(client: &Client) -> Result<(), Exit> {
+    let Answer::Session(session) = client.ask(Request::ShowSession)? else {
         return Err(Exit::mismatch());
     };
     let SessionInfo {
@@ -80,8 +80,8 @@ pub fn show(link: &Link) -> Result<(), Exit> {
     ))
 }
 
-pub fn end(link: &Link) -> Result<(), Exit> {
-    link.order("end session", Request::EndSession)?;
+pub fn end(client: &Client) -> Result<(), Exit> {
+    client.command("end session", Request::EndSession)?;
     say("session is ended")
 }
 
@@ -109,7 +109,7 @@ pub struct Ping {
 }
 
 impl Ping {
-    pub fn run(self, link: &Link) -> Result<(), Exit> {
+    pub fn run(self, client: &Client) -> Result<(), Exit> {
         let target = match (self.group, self.nodes, self.batch) {
             (Some(group), ..) => Target::Group(group),
             (_, Some(text), _) => Target::Ids(ids::require(&text)?),
@@ -117,7 +117,7 @@ impl Ping {
             (.., Some(batch)) => Target::Clients(batch),
             _ => Target::Session,
         };
-        let replies = link.ask_nodes(Request::Ping {
+        let replies = client.ask_nodes(Request::Ping {
             target,
             timeout: self.timeout,
         })?;

@@ -8,19 +8,19 @@ use ulnet_selftest::console::rates::{Flow, NodeRates, Report, counters};
 use ulnet_selftest::console::{Fault, LONGEST_WAIT, NodeReply, Refusal, Request, Target};
 use ulnet_selftest::{Counters, Latency};
 
+use super::client::{Client, Exit, print_error, say, status};
 use super::ids;
-use super::link::{Exit, Link, complain, say, status};
 use crate::options::seconds;
 
 /// Reads the counters of a group or, if there is none of that name, of a list of nodes.
 fn sample(
-    link: &Link,
+    client: &Client,
     name: &str,
     timeout: Duration,
     latencies: bool,
 ) -> Result<Vec<NodeReply>, Exit> {
     let ask = |target| {
-        link.ask_nodes(Request::Stat {
+        client.ask_nodes(Request::Stat {
             target,
             timeout,
             latencies,
@@ -96,7 +96,7 @@ fn selected<const N: usize>(flags: [bool; N]) -> [bool; N] {
 }
 
 impl Stat {
-    pub fn run(mut self, link: &Link) -> Result<(), Exit> {
+    pub fn run(mut self, client: &Client) -> Result<(), Exit> {
         // `lst.sh -M` passes an empty argument.
         self.names.retain(|name| !name.is_empty());
         if self.names.is_empty() {
@@ -107,7 +107,7 @@ impl Stat {
         for round in 0.. {
             let due = Instant::now() + self.delay;
             for (name, earlier) in self.names.iter().zip(&mut samples) {
-                let later = sample(link, name, self.timeout, latencies)?;
+                let later = sample(client, name, self.timeout, latencies)?;
                 let report = Report::new(name, earlier, &later);
                 if !self.json {
                     self.print(&report)?;
@@ -213,20 +213,20 @@ pub struct ShowError {
 }
 
 impl ShowError {
-    pub fn run(self, link: &Link) -> Result<(), Exit> {
+    pub fn run(self, client: &Client) -> Result<(), Exit> {
         let mut worst = 0;
         for name in &self.names {
-            let replies = sample(link, name, LONGEST_WAIT, false)?;
+            let replies = sample(client, name, LONGEST_WAIT, false)?;
             say(format_args!("{name}:"))?;
-            let complaints = replies.iter().filter_map(|reply| self.complaint(reply));
-            let count = complaints.map(complain).count();
+            let lines = replies.iter().filter_map(|reply| self.error_line(reply));
+            let count = lines.map(print_error).count();
             say(format_args!("Total {count} error nodes in {name}"))?;
             worst = worst.max(status(&replies));
         }
         Exit::with(worst)
     }
 
-    fn complaint(&self, reply: &NodeReply) -> Option<String> {
+    fn error_line(&self, reply: &NodeReply) -> Option<String> {
         let id = reply.id;
         let Counters {
             brw_errors,

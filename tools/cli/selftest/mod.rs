@@ -15,7 +15,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ulnet::{Builder, Net, Nid, Node, ProcessId};
 use ulnet_selftest::{
     Chain, Check, Failure, MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_ROUTERS, MAX_SECONDS,
-    MAX_SIZE, Plan, Report, Servers, Spec, Test, Wishes, host, size,
+    MAX_SIZE, Plan, PlanOptions, Report, Servers, Spec, Test, host, size,
 };
 
 use crate::options::{self, Tuning};
@@ -123,7 +123,7 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
         }
     }
     let arguments = &arguments;
-    let plan = Plan::new(&Wishes {
+    let plan = Plan::new(&PlanOptions {
         test: arguments.test,
         sizes: arguments.size.clone().map(|sizes| sizes.0),
         concurrency: arguments.concurrency,
@@ -268,7 +268,7 @@ fn run_plan(
         plan.suit_kernel(kernel, is_routed)?;
     }
     let interrupted = watch_for_signals()?;
-    let outcome = servers.enlist(node, &plan).and_then(|()| {
+    let outcome = servers.open_session(node, &plan).and_then(|()| {
         let run =
             &mut |node: &mut Node, spec: &Spec| run_one(node, spec, &mut servers, &interrupted);
         print_rows(arguments, &plan, node, others, run)

@@ -9,7 +9,7 @@ use ulnet::Nid;
 use ulnet_selftest::{Check, Failure, MAX_CONCURRENCY, size};
 use ulnet_survey::console::Selector;
 use ulnet_survey::hosts::{Group, Member};
-use ulnet_survey::plan::{Cast, Pattern, Plan, Test, Wishes};
+use ulnet_survey::plan::{Participants, Pattern, Plan, PlanOptions, Test};
 
 use super::launch_options::LaunchOptions;
 use crate::options::{self, Tuning};
@@ -181,7 +181,7 @@ impl Arguments {
     /// Refuses all that can be refused without starting anything.
     pub fn plan(&self) -> Result<Plan, Failure> {
         let load = &self.load;
-        let wishes = Wishes {
+        let options = PlanOptions {
             patterns: load.pattern.clone(),
             tests: load.test.clone(),
             sizes: load.size.clone().map_or(Vec::new(), |sizes| sizes.0),
@@ -197,7 +197,7 @@ impl Arguments {
             timeout: load.timeout,
             is_simulated: self.network.fabric == Fabric::Sim,
         };
-        let plan = Plan::new(self.cast()?, wishes)?;
+        let plan = Plan::new(self.participants()?, options)?;
         let has_payload = plan.stages.iter().any(|stage| stage.load.has_payload());
         if self.output.min_bandwidth.is_some() && !has_payload {
             return Err(Failure::Usage(
@@ -208,7 +208,7 @@ impl Arguments {
         Ok(plan)
     }
 
-    fn cast(&self) -> Result<Cast, Failure> {
+    fn participants(&self) -> Result<Participants, Failure> {
         let allocation = || {
             let hint = "give --clients and --servers, or --hosts, or run inside a Slurm allocation; \
                 to try it on this host alone, give --hosts 'n[1-4]' --launcher local";
@@ -216,43 +216,47 @@ impl Arguments {
         };
         let rest = |named: &Group| allocation().map(|all| all.without(named));
         match (&self.hosts, &self.clients, &self.servers) {
-            (Some(hosts), ..) => Cast::of_peers(hosts),
+            (Some(hosts), ..) => Participants::of_peers(hosts),
             (None, Some(clients), Some(servers)) => {
-                Cast::of_groups(clients.members(), servers.members())
+                Participants::of_groups(clients.members(), servers.members())
             }
-            (None, Some(clients), None) => Cast::of_groups(clients.members(), &rest(clients)?),
-            (None, None, Some(servers)) => Cast::of_groups(&rest(servers)?, servers.members()),
-            (None, None, None) => Cast::of_peers(&allocation()?),
+            (None, Some(clients), None) => {
+                Participants::of_groups(clients.members(), &rest(clients)?)
+            }
+            (None, None, Some(servers)) => {
+                Participants::of_groups(&rest(servers)?, servers.members())
+            }
+            (None, None, None) => Participants::of_peers(&allocation()?),
         }
     }
 
     /// What bears on the figures, and is in neither a step's load nor a host's tunables.
     pub fn settings(&self, plan: &Plan) -> BTreeMap<String, String> {
-        let (wishes, network) = (&plan.wishes, &self.network);
+        let (options, network) = (&plan.options, &self.network);
         let seconds = |time: Duration| time.as_secs_f64().to_string();
         let has = |test: &str| {
             plan.stages
                 .iter()
                 .any(|own| [&own.load.test, &own.load.pattern].contains(&&test.into()))
         };
-        let partners = match wishes.partners {
+        let partners = match options.partners {
             usize::MAX => "all".into(),
             number => number.to_string(),
         };
         let all = [
-            ("seconds", seconds(wishes.duration)),
-            ("warm-up", seconds(wishes.warm_up)),
-            ("timeout", seconds(wishes.timeout)),
-            ("check", wishes.check.name().into()),
+            ("seconds", seconds(options.duration)),
+            ("warm-up", seconds(options.warm_up)),
+            ("timeout", seconds(options.timeout)),
+            ("check", options.check.name().into()),
             (
                 "reads",
-                joined(has(Test::Mixed.name()).then_some(wishes.reads)),
+                joined(has(Test::Mixed.name()).then_some(options.reads)),
             ),
             (
                 "partners",
                 joined(has(Pattern::Pairs.name()).then_some(partners)),
             ),
-            ("reference", joined(&wishes.reference)),
+            ("reference", joined(&options.reference)),
             ("interface", joined(&network.interface)),
             ("config", joined(&network.config)),
             ("route", joined(self.tuning.routes_as_text())),

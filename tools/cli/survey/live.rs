@@ -32,7 +32,10 @@ impl<'a> Live<'a> {
         let bar = ProgressBar::new(BAR_STEPS as u64)
             .with_style(style.expect("the template is valid").progress_chars("=> "))
             .with_finish(ProgressFinish::AndClear);
-        bar.set_message(format!("starting on {} hosts", plan.cast.members().len()));
+        bar.set_message(format!(
+            "starting on {} hosts",
+            plan.participants.members().len()
+        ));
         let widths = plan.stages.iter().map(|stage| stage.load.to_string().len());
         Self {
             plan,
@@ -45,8 +48,8 @@ impl<'a> Live<'a> {
 
     pub fn show(&mut self, progress: Progress) {
         match progress {
-            Progress::Mustered(_) if self.is_json => {}
-            Progress::Mustered(survey) => {
+            Progress::Ready(_) if self.is_json => {}
+            Progress::Ready(survey) => {
                 let titles = self.row("load", Summary::TITLES);
                 self.print(format_args!("{}\n\n{titles}", self.heading(survey)));
             }
@@ -95,7 +98,7 @@ impl<'a> Live<'a> {
             lines.extend((all > 0).then(|| format!("{title:<7} {left} of {all}{first}")));
         }
         let (steps, seconds) = (self.plan.stages.len(), self.plan.duration().as_secs_f64());
-        lines.push(format!("check   {}", self.plan.wishes.check.name()));
+        lines.push(format!("check   {}", self.plan.options.check.name()));
         lines.push(format!(
             "steps   {steps}, with {} s of load",
             figure(seconds)

@@ -2,9 +2,9 @@
 
 pub mod agent;
 mod arguments;
+mod deployment;
 mod launch_options;
 mod live;
-mod setting;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -24,7 +24,7 @@ use crate::{output, signals};
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let (plan, wanted) = (arguments.plan()?, &arguments.output);
-    let setting = setting::of(arguments, &plan)?;
+    let deployment = deployment::of(arguments, &plan)?;
     let files = [&wanted.output, &wanted.csv, &wanted.report].map(Option::as_deref);
     results::check_free(&Vec::from_iter(files.into_iter().flatten()), wanted.force)?;
     plan.notes.iter().for_each(output::note);
@@ -35,8 +35,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         Writer::create(Run { fabric, ..run }, files[0], files[1], wanted.force)
     };
     let mut live = Live::new(&plan, wanted.json);
-    let survey = console::run(&plan, setting, store, &interrupted, &mut |news| {
-        live.show(news)
+    let survey = console::run(&plan, deployment, store, &interrupted, &mut |progress| {
+        live.show(progress)
     })?;
     live.finish();
 
@@ -63,7 +63,7 @@ fn describe(arguments: &Arguments, plan: &Plan) -> Run {
         started: (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).as_secs(),
         label: arguments.output.label.clone(),
         fabric: String::new(),
-        simulated: plan.wishes.is_simulated,
+        simulated: plan.options.is_simulated,
         settings: arguments.settings(plan),
     }
 }

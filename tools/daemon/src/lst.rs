@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use ulnet::{Error, Event, Node};
-use ulnet_selftest::console::{Command, Console, Ticket};
+use ulnet_selftest::console::{Command, CommandId, Console};
 
 use crate::request_queue::Responder;
 
@@ -12,7 +12,7 @@ use crate::request_queue::Responder;
 #[derive(Debug)]
 pub(crate) struct Lst {
     console: Console,
-    waiting: HashMap<Ticket, Responder>,
+    waiting: HashMap<CommandId, Responder>,
 }
 
 impl Lst {
@@ -24,8 +24,8 @@ impl Lst {
     }
 
     pub(crate) fn submit(&mut self, nodes: &mut [Node], command: Command, responder: Responder) {
-        let ticket = self.console.submit(nodes, command);
-        self.waiting.insert(ticket, responder);
+        let id = self.console.submit(nodes, command);
+        self.waiting.insert(id, responder);
         self.respond();
     }
 
@@ -62,8 +62,8 @@ impl Lst {
     }
 
     fn respond(&mut self) {
-        while let Some((ticket, outcome)) = self.console.take() {
-            if let Some(responder) = self.waiting.remove(&ticket) {
+        while let Some((id, outcome)) = self.console.take() {
+            if let Some(responder) = self.waiting.remove(&id) {
                 responder.send(outcome);
             }
         }

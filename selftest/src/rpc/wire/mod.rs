@@ -10,7 +10,7 @@ use crate::plan::is_bulk_length;
 pub(super) const REQUEST_PORTAL: u32 = 50;
 
 const PING_MAGIC: u32 = 0xbabe_face;
-/// In bytes that a kernel leaves unused: a seed follows, and the reply may carry a complaint.
+/// In bytes that a kernel leaves unused: a seed follows, and the reply may carry an error text.
 const SEED_MARKER: u64 = u64::from_le_bytes(*b"ulnetpat");
 
 /// The numbers are the match bits of requests.
@@ -134,13 +134,13 @@ impl Request {
     }
 
     #[inline]
-    pub(super) fn encode_reply(&self, status: u32, complaint: Option<&str>, bytes: &mut [u8]) {
+    pub(super) fn encode_reply(&self, status: u32, error_text: Option<&str>, bytes: &mut [u8]) {
         let mut writer = Writer::new(bytes, self.service.reply_kind(), self.features);
         writer.u32(24, status);
         if self.service == Service::Ping {
             writer.u32(28, PING_MAGIC).u32(32, self.sequence);
         } else if self.bulk.is_ok_and(|brw| brw.seed.is_some()) {
-            writer.complaint(complaint);
+            writer.error_text(error_text);
         }
     }
 }

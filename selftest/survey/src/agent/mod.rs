@@ -2,6 +2,7 @@
 
 mod addresses;
 mod process;
+mod totals;
 mod usage;
 
 use std::collections::BTreeMap;
@@ -10,20 +11,21 @@ use std::time::{Duration, Instant};
 pub use process::run;
 use ulnet::{Event, Node, Ping, PingInfo, ProcessId};
 use ulnet_selftest::console::Id;
-use ulnet_selftest::generator::{Count, Generator, Offer};
-use ulnet_selftest::{Failure, Latencies, Server};
+use ulnet_selftest::{Failure, Latencies, Load, LoadParams, Server};
 
-use crate::protocol::{Detail, Order, Reading, Reply, traffic};
+pub(crate) use self::totals::Count;
+use self::totals::Totals;
+use crate::protocol::{Command, Detail, Reading, Reply, traffic};
 use crate::results::{Host, Rail, Traffic};
 
 /// A ping's token is this and its server's place. No test has tokens as high.
 const PINGS: u64 = 0xffff << 48;
 
-/// The pings of an [`Order::Prepare`].
+/// The pings of a [`Command::Prepare`].
 #[derive(Debug)]
 struct Probe {
     servers: Vec<ProcessId>,
-    offer: Option<Offer>,
+    params: Option<LoadParams>,
     unanswered: usize,
     unreached: Vec<(usize, String)>,
     with_rails: BTreeMap<ProcessId, PingInfo>,
@@ -37,10 +39,11 @@ pub(crate) struct Agent {
     pub replies: Vec<Reply>,
     server: Server,
     probe: Option<Probe>,
-    generator: Option<Generator>,
+    load: Option<Load>,
+    totals: Totals,
     size: u32,
     is_stopping: bool,
-    /// When it was last read, and what the generator had counted by then.
+    /// When it was last read, and what the load had counted by then.
     last_reading: (Instant, Count),
     /// When it was last read in detail, and what its interfaces had carried by then.
     last_detail: (Instant, Vec<Rail>),
@@ -57,7 +60,8 @@ impl Agent {
             replies: vec![opened],
             server: Server::open(&mut node)?,
             probe: None,
-            generator: None,
+            load: None,
+            totals: Totals::default(),
             size: 0,
             is_stopping: false,
             last_reading: (node.now(), Count::default()),
@@ -67,42 +71,41 @@ impl Agent {
     }
 
     /// After an error, the agent must end.
-    pub fn obey(&mut self, order: Order) -> Result<(), Failure> {
-        match order {
-            Order::Prepare {
+    pub fn execute(&mut self, command: Command) -> Result<(), Failure> {
+        match command {
+            Command::Prepare {
                 servers,
                 timeout,
-                offer,
-            } if self.probe.is_none() && self.generator.is_none() => {
-                self.ping(servers.iter().map(|id| id.0).collect(), timeout, offer);
+                params,
+            } if self.probe.is_none() && self.load.is_none() => {
+                self.ping(servers.iter().map(|id| id.0).collect(), timeout, params);
             }
-            Order::Open { .. } | Order::Prepare { .. } => {
-                return Err(Failure::Run("an order came out of turn".into()));
+            Command::Open { .. } | Command::Prepare { .. } => {
+                return Err(Failure::Run("a command came out of sequence".into()));
             }
-            Order::Start { phase } => {
-                (self.generator.iter_mut()).for_each(|own| own.start(&mut self.node, phase));
+            Command::Start { phase } => {
+                (self.load.iter_mut())
+                    .for_each(|own| own.start(&mut self.node, phase, &mut self.totals));
             }
-            Order::Read { in_detail } => self.read(in_detail),
-            Order::Stop => {
-                self.generator.iter_mut().for_each(Generator::stop);
+            Command::Read { in_detail } => self.read(in_detail),
+            Command::Stop => {
+                self.load.iter_mut().for_each(Load::stop);
                 self.is_stopping = true;
             }
-            Order::Stay => {}
+            Command::Heartbeat => {}
         }
-        self.conclude()
+        self.reply_if_done()
     }
 
     #[inline]
     pub fn handle(&mut self, event: Event) -> Result<(), Failure> {
-        let event = match &mut self.generator {
-            Some(generator) => generator.handle(&mut self.node, event),
-            None => Some(event),
-        };
-        if let Some(event) = event.and_then(|event| self.server.handle(&mut self.node, event)) {
+        if let Some(load) = self.load.as_mut().filter(|load| load.owns(&event)) {
+            load.handle(&mut self.node, event, &mut self.totals);
+        } else if let Some(event) = self.server.handle(&mut self.node, event) {
             self.pinged(event);
         }
         if self.is_stopping || self.probe.is_some() {
-            self.conclude()
+            self.reply_if_done()
         } else {
             Ok(())
         }
@@ -117,18 +120,18 @@ impl Agent {
         let now = self.node.now();
         if due <= now {
             self.server.tick(&mut self.node, now);
-            (self.generator.iter_mut()).for_each(|own| own.tick(&mut self.node, now));
+            (self.load.iter_mut()).for_each(|own| own.tick(&mut self.node, now, &mut self.totals));
         }
         (self.next_timer()).map_or(Duration::MAX, |due| due.saturating_duration_since(now))
     }
 
     #[inline]
     fn next_timer(&self) -> Option<Instant> {
-        let load = self.generator.as_ref().and_then(Generator::next_timer);
+        let load = self.load.as_ref().and_then(Load::next_timer);
         load.into_iter().chain(self.server.next_timer()).min()
     }
 
-    fn ping(&mut self, servers: Vec<ProcessId>, timeout: Duration, offer: Option<Offer>) {
+    fn ping(&mut self, servers: Vec<ProcessId>, timeout: Duration, params: Option<LoadParams>) {
         let mut unreached = Vec::new();
         for (place, &server) in servers.iter().enumerate() {
             let ping = Ping::new(server, timeout).token(PINGS | place as u64);
@@ -138,7 +141,7 @@ impl Agent {
         self.probe = Some(Probe {
             unanswered: servers.len() - unreached.len(),
             servers,
-            offer,
+            params,
             unreached,
             with_rails: BTreeMap::new(),
         });
@@ -159,31 +162,32 @@ impl Agent {
         }
     }
 
-    /// Answers an order that had to wait, if it need wait no more.
-    fn conclude(&mut self) -> Result<(), Failure> {
+    /// Replies to a `Prepare` or a `Stop`, once its pings or RPCs have ended.
+    fn reply_if_done(&mut self) -> Result<(), Failure> {
         if let Some(probe) = self.probe.take_if(|probe| probe.unanswered == 0) {
-            if let Some(offer) = probe.offer {
-                let generator = Generator::new(&mut self.node, offer, &probe.servers)?;
-                for server in generator.ulnet_servers() {
+            if let Some(params) = probe.params {
+                let load = Load::new(&mut self.node, params, &probe.servers)?;
+                for server in load.ulnet_servers() {
                     if let Some(info) = probe.with_rails.get(&server) {
                         self.node.learn(server, info)?;
                     }
                 }
-                (self.generator, self.size) = (Some(generator), offer.size);
+                self.totals = Totals::new(probe.servers.len());
+                (self.load, self.size) = (Some(load), params.size);
             }
             let unreached = probe.unreached;
             self.replies.push(Reply::Ready { unreached });
         }
-        if self.is_stopping && self.generator.as_ref().is_none_or(Generator::is_idle) {
+        if self.is_stopping && self.load.as_ref().is_none_or(|load| load.in_flight() == 0) {
             self.read(true);
-            (self.generator, self.is_stopping) = (None, false);
+            (self.load, self.totals, self.is_stopping) = (None, Totals::default(), false);
         }
         Ok(())
     }
 
     fn read(&mut self, in_detail: bool) {
         let (now, mut total) = (self.node.now(), Count::default());
-        for count in self.generator.iter().flat_map(Generator::counts) {
+        for count in &self.totals.counts {
             total.rpcs += count.rpcs;
             total.reads += count.reads;
             total.errors += count.errors;
@@ -205,7 +209,8 @@ impl Agent {
     }
 
     fn detail(&mut self, now: Instant, traffic: Traffic) -> Detail {
-        let interval = (self.generator.as_mut().map(Generator::take)).unwrap_or_default();
+        let fresh = Totals::new(self.totals.counts.len());
+        let interval = std::mem::replace(&mut self.totals, fresh);
         let totals = rails(&self.node);
         let (then, before) = std::mem::replace(&mut self.last_detail, (now, totals.clone()));
         let since = |(total, before): (Rail, Rail)| Rail {

@@ -1,4 +1,4 @@
-//! An agent as a process: orders on its input, and replies on its output.
+//! An agent as a process: commands on its input, and replies on its output.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::sync::mpsc::{self, Sender, TryRecvError};
@@ -13,14 +13,14 @@ use ulnet_selftest::{Failure, host};
 
 use super::usage::Clocks;
 use super::{Agent, addresses};
-use crate::protocol::{LONGEST_SILENCE, Order, Reply, VERSION, line};
+use crate::protocol::{Command, HEARTBEAT_TIMEOUT, Reply, VERSION, line};
 
 /// For the node to close, once the console has gone.
-const LAST_MOMENTS: Duration = Duration::from_secs(3);
+const EXIT_GRACE: Duration = Duration::from_secs(3);
 /// A sleep may overrun by this much, which would count as latency. So it ends early, in a spin.
 const OVERSLEEP: Duration = Duration::from_micros(150);
 
-/// Obeys a console until its input ends or falls silent. `open` builds the node on the NIDs that
+/// Runs a console's commands until its input ends or falls silent. `open` builds the node on the NIDs that
 /// the console chooses, which are none if the agent has a configuration.
 ///
 /// This must be all that the process does: if the node hangs then, the process exits.
@@ -28,7 +28,7 @@ pub fn run(
     seeks_rdma: bool,
     open: impl FnOnce(&[Nid]) -> Result<Node, Failure>,
 ) -> Result<(), Failure> {
-    let (sender, orders) = mpsc::channel();
+    let (sender, commands) = mpsc::channel();
     let waker = Arc::new(OnceLock::new());
     let shared = waker.clone();
     (thread::Builder::new().spawn(move || listen(sender, &shared)))
@@ -38,8 +38,8 @@ pub fn run(
         addresses: addresses::list(seeks_rdma)?,
     })?;
     let (nids, cpu) = loop {
-        match orders.recv() {
-            Ok(Ok(Order::Open { nids, cpu })) => break (nids, cpu),
+        match commands.recv() {
+            Ok(Ok(Command::Open { nids, cpu })) => break (nids, cpu),
             Ok(other) => _ = other?,
             Err(_) => return Ok(()),
         }
@@ -60,8 +60,8 @@ pub fn run(
             }
             say(&reply)?;
         }
-        match orders.try_recv() {
-            Ok(order) => agent.obey(order?)?,
+        match commands.try_recv() {
+            Ok(command) => agent.execute(command?)?,
             Err(TryRecvError::Disconnected) => return Ok(()),
             Err(TryRecvError::Empty) => {
                 let left = agent.tick();
@@ -79,31 +79,32 @@ fn say(reply: &Reply) -> Result<(), Failure> {
         .map_err(|cause| Failure::Run(format!("the console has gone: {cause}")))
 }
 
-/// Passes the orders on, and sees to it that the process ends after the last.
-fn listen(orders: Sender<Result<Order, Failure>>, waker: &OnceLock<Waker>) {
+/// Passes the commands on, and sees to it that the process ends after the last.
+fn listen(commands: Sender<Result<Command, Failure>>, waker: &OnceLock<Waker>) {
     let wake = || waker.get().into_iter().for_each(Waker::wake);
-    for text in BufReader::new(ImpatientInput(LONGEST_SILENCE)).lines() {
-        let order = text.and_then(|text| Ok(serde_json::from_str(&text)?));
-        let order = order.map_err(|cause| Failure::Run(format!("cannot take orders: {cause}")));
-        let is_last = order.is_err();
-        if orders.send(order).is_err() || is_last {
+    for text in BufReader::new(TimedInput(HEARTBEAT_TIMEOUT)).lines() {
+        let command = text.and_then(|text| Ok(serde_json::from_str(&text)?));
+        let command =
+            command.map_err(|cause| Failure::Run(format!("cannot read commands: {cause}")));
+        let is_last = command.is_err();
+        if commands.send(command).is_err() || is_last {
             break;
         }
         wake();
     }
-    drop(orders);
+    drop(commands);
     wake();
-    thread::sleep(LAST_MOMENTS);
+    thread::sleep(EXIT_GRACE);
     process::exit(1);
 }
 
 /// Standard input, which fails after so long a silence. Over a cut network it would never end.
-struct ImpatientInput(Duration);
+struct TimedInput(Duration);
 
-impl Read for ImpatientInput {
+impl Read for TimedInput {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let (input, patience) = (io::stdin(), Timespec::try_from(self.0).ok());
-        match poll(&mut [PollFd::new(&input, PollFlags::IN)], patience.as_ref())? {
+        let (input, wait) = (io::stdin(), Timespec::try_from(self.0).ok());
+        match poll(&mut [PollFd::new(&input, PollFlags::IN)], wait.as_ref())? {
             0 => Err(io::Error::other(format!(
                 "the console has been silent for {:?}",
                 self.0

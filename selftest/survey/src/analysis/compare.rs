@@ -143,16 +143,16 @@ fn only_in(these: &[Finding], those: &[Finding]) -> Vec<Finding> {
         hosts.map(|host| (finding.cause, host))
     }
     let known = BTreeSet::from_iter(those.iter().flat_map(subjects));
-    let grave = (these.iter()).filter(|own| own.cause.is_failure() || own.cause.is_slow());
-    let fresh = grave.filter(|own| subjects(own).any(|subject| !known.contains(&subject)));
+    let serious = (these.iter()).filter(|own| own.cause.is_failure() || own.cause.is_slow());
+    let fresh = serious.filter(|own| subjects(own).any(|subject| !known.contains(&subject)));
     fresh.cloned().collect()
 }
 
 /// The standard error of a step's rate, as a share of it.
 fn error(step: &Step) -> f64 {
     let seen = jitter(step).map_or(UNKNOWN_NOISE, |(noise, ticks)| {
-        let doubt = 1.0 + 3.0 / (ticks - 1) as f64;
-        noise * doubt / (ticks.min(MOST_INDEPENDENT_TICKS) as f64).sqrt()
+        let caveat = 1.0 + 3.0 / (ticks - 1) as f64;
+        noise * caveat / (ticks.min(MOST_INDEPENDENT_TICKS) as f64).sqrt()
     });
     seen.max(1.0 / (step.traffic.rpcs.max(1) as f64)).min(1.0)
 }

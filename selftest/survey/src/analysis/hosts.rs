@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::blame::{Blame, Partners};
 use super::samples::{Measure, Sample, Samples};
-use super::slow::{Sighting, Suspect};
+use super::slow::{Observation, Suspect};
 use super::statistics::{jitter, median, sigmas, spread};
 use super::{count, percent};
 use crate::results::{Role, Survey};
@@ -17,7 +17,7 @@ const QUIET_SHARE: f64 = 0.75;
 /// The same on full machines, for latency, and where it is not known who had how many partners.
 const ROUGH_SHARE: f64 = 0.3;
 /// A host with less is slow, however noisy the run.
-const HOPELESS_SHARE: f64 = 0.1;
+const ALWAYS_SLOW_SHARE: f64 = 0.1;
 /// What is assumed of noise until there are peers enough to show it.
 const USUAL_NOISE: f64 = 0.1;
 
@@ -28,9 +28,9 @@ pub(super) type End = (Role, u32);
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Level {
     pub pace: f64,
-    /// The most that can be said for it.
-    excused: f64,
-    /// What it shows that others could do.
+    /// Its pace after allowing for RPCs in flight, and for having more partners than its peers.
+    best_case: f64,
+    /// Its pace after allowing for having fewer partners: what its peers are held to.
     standard: f64,
     seconds: f64,
 }
@@ -43,8 +43,8 @@ impl Level {
         let seconds = sum(|pair| pair.seconds);
         Self {
             pace: sum(|pair| pair.rpcs) / seconds,
-            excused: (sum(|pair| pair.rpcs * pair.burden) + slack) / seconds,
-            standard: sum(|pair| pair.rpcs * pair.ease) / seconds,
+            best_case: (sum(|pair| pair.rpcs * pair.overload) + slack) / seconds,
+            standard: sum(|pair| pair.rpcs * pair.underload) / seconds,
             seconds,
         }
     }
@@ -96,7 +96,7 @@ fn outliers(
         deviations.extend(ties.map(|_| 0.0));
     }
     let usual = jitter(samples.step).map_or(USUAL_NOISE, |(seen, _)| seen.max(USUAL_NOISE));
-    // The worst is the one on trial. With few others, what they show is itself uncertain.
+    // The slowest is being judged, so it is left out. The noise of a few others is itself uncertain.
     deviations.sort_by(f64::total_cmp);
     let others = deviations.get(1..).unwrap_or_default();
     let (seen, known) = (spread(others.iter().copied()), others.len() as f64);
@@ -108,7 +108,7 @@ fn outliers(
         let &(norm, peers) = norms.get(&end.0)?;
         let counting = 1.0 / (norm * own.seconds);
         let noise = sigmas(levels.len()) * (variance + counting).sqrt();
-        let margin = (norm / own.excused).ln() / noise.clamp(least, -HOPELESS_SHARE.ln());
+        let margin = (norm / own.best_case).ln() / noise.clamp(least, -ALWAYS_SLOW_SHARE.ln());
         let outlier = Outlier {
             pace: own.pace,
             norm,
@@ -121,11 +121,17 @@ fn outliers(
 }
 
 impl Outlier {
-    fn sighting(&self, samples: &Samples, suspect: Suspect, what: &str, peer: &str) -> Sighting {
+    fn observation(
+        &self,
+        samples: &Samples,
+        suspect: Suspect,
+        what: &str,
+        peer: &str,
+    ) -> Observation {
         let (load, measure) = (&samples.step.load, samples.measure);
         let [own, norm] = [self.pace, self.norm].map(|pace| measure.words(load, pace));
         let peers = count(self.peers, peer);
-        Sighting {
+        Observation {
             suspect,
             share: self.pace / self.norm,
             margin: self.margin,
@@ -143,13 +149,13 @@ fn peer(role: Role) -> &'static str {
 }
 
 /// From the figures of pairs.
-pub(super) fn by_pairs(samples: &Samples, levels: &BTreeMap<End, Level>) -> Vec<Sighting> {
+pub(super) fn by_pairs(samples: &Samples, levels: &BTreeMap<End, Level>) -> Vec<Observation> {
     let outliers = outliers(samples, levels, samples.is_rough());
     if outliers.is_empty() {
         return Vec::new();
     }
     let partners = Partners::new(samples.pairs.iter().map(ends));
-    let sighting = |(&end, outlier): (&End, &Outlier)| {
+    let observation = |(&end, outlier): (&End, &Outlier)| {
         let (role, host) = end;
         Some(
             match partners.blame(end, |other| outliers.contains_key(&other)) {
@@ -159,7 +165,7 @@ pub(super) fn by_pairs(samples: &Samples, levels: &BTreeMap<End, Level>) -> Vec<
                 }
                 Blame::Either((_, other)) => {
                     let suspect = Suspect::either(host, other);
-                    outlier.sighting(samples, suspect, "between them", "other pair")
+                    outlier.observation(samples, suspect, "between them", "other pair")
                 }
                 Blame::Own => {
                     let partner = if role == Role::Client {
@@ -171,16 +177,16 @@ pub(super) fn by_pairs(samples: &Samples, levels: &BTreeMap<End, Level>) -> Vec<
                         1 => format!("with its one {partner}"),
                         many => format!("a pair with the better half of its {many} {partner}s"),
                     };
-                    outlier.sighting(samples, Suspect::Host(host), &what, peer(role))
+                    outlier.observation(samples, Suspect::Host(host), &what, peer(role))
                 }
             },
         )
     };
-    outliers.iter().filter_map(sighting).collect()
+    outliers.iter().filter_map(observation).collect()
 }
 
 /// From hosts' totals, for those whose pairs are not known.
-pub(super) fn by_totals(survey: &Survey, samples: &Samples) -> Vec<Sighting> {
+pub(super) fn by_totals(survey: &Survey, samples: &Samples) -> Vec<Observation> {
     let step = samples.step;
     let paired = BTreeSet::from_iter(
         step.pairs
@@ -192,7 +198,7 @@ pub(super) fn by_totals(survey: &Survey, samples: &Samples) -> Vec<Sighting> {
         let pace = own.traffic.rpcs_per_s(own.seconds);
         let level = Level {
             pace,
-            excused: pace + samples.slack() / own.seconds,
+            best_case: pace + samples.slack() / own.seconds,
             standard: pace,
             seconds: own.seconds,
         };
@@ -208,18 +214,18 @@ pub(super) fn by_totals(survey: &Survey, samples: &Samples) -> Vec<Sighting> {
         Vec::from_iter(&outliers)[..]
     {
         let suspect = Suspect::either(*client, *server);
-        return vec![own.sighting(samples, suspect, "in all", peer(Role::Client))];
+        return vec![own.observation(samples, suspect, "in all", peer(Role::Client))];
     }
-    let sighting = |(&(role, host), own): (&End, &Outlier)| {
-        own.sighting(samples, Suspect::Host(host), "in all", peer(role))
+    let observation = |(&(role, host), own): (&End, &Outlier)| {
+        own.observation(samples, Suspect::Host(host), "in all", peer(role))
     };
-    outliers.iter().map(sighting).collect()
+    outliers.iter().map(observation).collect()
 }
 
 /// How busy a host's machine was, if that may be why it was slow.
-pub(super) fn distraction(samples: &Samples, host: u32) -> Option<String> {
+pub(super) fn cpu_note(samples: &Samples, host: u32) -> Option<String> {
     let own = samples.step.hosts.iter().find(|own| own.host == host)?;
     let share = own.machine_cpu?;
-    (share >= super::health::SATURATED && !samples.is_crowded)
+    (share >= super::health::SATURATED && !samples.is_cpu_bound)
         .then(|| format!("; its processors were {} busy", percent(share)))
 }

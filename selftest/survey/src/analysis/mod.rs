@@ -24,7 +24,7 @@ use ulnet_selftest::text::{figure, list};
 
 use crate::results::{Load, Step, Survey};
 
-/// All that a reader should know, gravest first. It is empty if nothing stands out.
+/// All that a reader should know, most serious first. It is empty if nothing stands out.
 pub fn findings(survey: &Survey) -> Vec<Finding> {
     let loads = by_load(survey);
     let mut findings = health::failures(survey);
@@ -47,11 +47,11 @@ pub fn check(findings: &[Finding]) -> Result<(), Failure> {
 
 /// What to say if no finding tells of a failure or a slow part.
 pub fn all_clear(survey: &Survey, findings: &[Finding]) -> Option<&'static str> {
-    let is_grave = (findings.iter()).any(|own| own.cause.is_failure() || own.cause.is_slow());
+    let is_serious = (findings.iter()).any(|own| own.cause.is_failure() || own.cause.is_slow());
     if survey.steps.is_empty() {
         Some("Nothing was measured.")
     } else {
-        (!is_grave).then_some("No RPC failed, and no host, rail or pair stands out.")
+        (!is_serious).then_some("No RPC failed, and no host, rail or pair stands out.")
     }
 }
 

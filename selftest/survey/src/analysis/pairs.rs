@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::hosts::{End, Level};
 use super::samples::{Sample, Samples};
-use super::slow::{Sighting, Suspect};
+use super::slow::{Observation, Suspect};
 use super::statistics::{median, sigmas, spread};
 use crate::results::{Role, Survey};
 
@@ -16,7 +16,7 @@ pub(super) fn slow(
     survey: &Survey,
     samples: &Samples,
     levels: &BTreeMap<End, Level>,
-) -> Vec<Sighting> {
+) -> Vec<Observation> {
     let slower_end = |pair: &Sample| {
         let ends = [(Role::Client, pair.client), (Role::Server, pair.server)];
         let [client, server] = ends.map(|end| levels[&end].pace);
@@ -41,14 +41,14 @@ pub(super) fn slow(
 
     let judge = |pair: &Sample| {
         let norm = slower_end(pair) * usual.min(0.0).exp();
-        let excused = (pair.rpcs * pair.burden + samples.slack()) / pair.seconds;
+        let best_case = (pair.rpcs * pair.overload + samples.slack()) / pair.seconds;
         let noise = (noise.powi(2) + 1.0 / (norm * pair.seconds)).sqrt();
-        let margin = (norm / excused).ln() / (sigmas * noise).max(least);
+        let margin = (norm / best_case).ln() / (sigmas * noise).max(least);
         (margin > 1.0).then(|| {
             let load = &samples.step.load;
             let [own, others] = [pair.pace(), norm].map(|pace| samples.measure.words(load, pace));
             let [client, server] = [pair.client, pair.server].map(|host| survey.name(host));
-            Sighting {
+            Observation {
                 suspect: Suspect::Pair(pair.client, pair.server),
                 share: pair.pace() / norm,
                 margin,

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::blame::{Blame, Partners};
 use super::percent;
-use super::slow::{Sighting, Suspect};
+use super::slow::{Observation, Suspect};
 use super::statistics::{median, sigmas, spread};
 use crate::results::{Rail, Role, Step, Survey};
 
@@ -66,7 +66,7 @@ fn loaded<'a>(survey: &Survey, step: &'a Step) -> Vec<Loaded<'a>> {
     all
 }
 
-pub(super) fn slow(survey: &Survey, step: &Step) -> Vec<Sighting> {
+pub(super) fn slow(survey: &Survey, step: &Step) -> Vec<Observation> {
     let rails = loaded(survey, step);
     let mut shares: BTreeMap<Position, Vec<f64>> = BTreeMap::new();
     (rails.iter()).for_each(|own| shares.entry(own.position).or_default().push(own.share));
@@ -96,10 +96,13 @@ pub(super) fn slow(survey: &Survey, step: &Step) -> Vec<Sighting> {
         return Vec::new();
     }
     let partners = Partners::new(step.pairs.iter().map(|pair| (pair.client, pair.server)));
-    let sighting = |(&(host, net, _), &(own, margin)): (&(u32, &str, usize), &(&Loaded, f64))| {
+    let observation = |(&(host, net, _), &(own, margin)): (
+        &(u32, &str, usize),
+        &(&Loaded, f64),
+    )| {
         let is_suspect =
             |host| (suspects.range((host, net, 0)..(host, net, usize::MAX))).count() > 0;
-        let doubt = match partners.blame(host, is_suspect) {
+        let caveat = match partners.blame(host, is_suspect) {
             Blame::Partner => return None,
             Blame::Either(other) if is_suspect(other) => format!(
                 "; so did that of its one partner, {}, and this pattern cannot tell which is slow",
@@ -108,14 +111,14 @@ pub(super) fn slow(survey: &Survey, step: &Step) -> Vec<Sighting> {
             _ => String::new(),
         };
         let (load, share) = (&step.load, percent(own.share));
-        Some(Sighting {
+        Some(Observation {
             suspect: Suspect::Rail(host, own.rail.nid.clone()),
             share: own.share,
             margin,
             evidence: format!(
-                "{load}: it carried {share} of what the host's busiest rail did{doubt}"
+                "{load}: it carried {share} of what the host's busiest rail did{caveat}"
             ),
         })
     };
-    suspects.iter().filter_map(sighting).collect()
+    suspects.iter().filter_map(observation).collect()
 }

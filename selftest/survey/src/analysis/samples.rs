@@ -24,10 +24,10 @@ pub(super) struct Sample {
     /// For latency, the time of all its RPCs together.
     pub seconds: f64,
     /// How many times the usual number of partners its busier end had to serve: at least 1.
-    /// That may or may not have slowed it, so it is excused that much.
-    pub burden: f64,
+    /// That may or may not have slowed it, so its best case is that much faster.
+    pub overload: f64,
     /// At most 1: how few partners its ends had. It sets no standard beyond that share.
-    pub ease: f64,
+    pub underload: f64,
 }
 
 /// What is needed to judge one step.
@@ -37,7 +37,7 @@ pub(super) struct Samples<'a> {
     pub measure: Measure,
     pub pairs: Vec<Sample>,
     /// The scheduler of a full machine shares it out unevenly, whatever the network does.
-    pub is_crowded: bool,
+    pub is_cpu_bound: bool,
 }
 
 impl Sample {
@@ -85,8 +85,8 @@ impl<'a> Samples<'a> {
                     server: pair.server,
                     rpcs: pair.traffic.rpcs as f64,
                     seconds: seconds(pair),
-                    burden: client.max(server).max(1.0),
-                    ease: client.min(server).min(1.0),
+                    overload: client.max(server).max(1.0),
+                    underload: client.min(server).min(1.0),
                 }
             });
         let machines = median(step.hosts.iter().filter_map(|own| own.machine_cpu));
@@ -94,7 +94,7 @@ impl<'a> Samples<'a> {
             step,
             measure,
             pairs: pairs.collect(),
-            is_crowded: machines.is_some_and(|share| share >= SATURATED - 0.15),
+            is_cpu_bound: machines.is_some_and(|share| share >= SATURATED - 0.15),
         }
     }
 
@@ -108,6 +108,6 @@ impl<'a> Samples<'a> {
 
     /// Whether much wider differences are usual than on a quiet network.
     pub fn is_rough(&self) -> bool {
-        self.is_crowded || self.measure == Measure::Latency
+        self.is_cpu_bound || self.measure == Measure::Latency
     }
 }

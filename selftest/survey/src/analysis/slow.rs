@@ -7,7 +7,7 @@ use super::samples::{Measure, Samples};
 use super::{Cause, Finding, count, hosts, pairs, percent, rails};
 use crate::results::{Step, Survey};
 
-/// Many steps give chance many tries. From this many on, one sighting alone must be a clear one.
+/// With this many steps, one may look slow by chance, so a single observation must be a clear one.
 const MANY_STEPS: usize = 3;
 const CLEAR_MARGIN: f64 = 1.5;
 
@@ -21,7 +21,7 @@ pub(super) enum Suspect {
 
 /// A suspect that was slow in one step.
 #[derive(Debug)]
-pub(super) struct Sighting {
+pub(super) struct Observation {
     pub suspect: Suspect,
     /// Of the usual pace.
     pub share: f64,
@@ -36,10 +36,10 @@ impl Suspect {
     }
 }
 
-/// Each suspect's sightings, with the number of the load.
-type Cases = BTreeMap<Suspect, Vec<(usize, Sighting)>>;
+/// Each suspect's observations, with the number of the load.
+type Cases = BTreeMap<Suspect, Vec<(usize, Observation)>>;
 
-fn sightings(survey: &Survey, step: &Step) -> Vec<Sighting> {
+fn observations(survey: &Survey, step: &Step) -> Vec<Observation> {
     let mut all = rails::slow(survey, step);
     let latency = step.load.rate.map(|_| Measure::Latency);
     for measure in [Measure::Rate].into_iter().chain(latency) {
@@ -47,9 +47,9 @@ fn sightings(survey: &Survey, step: &Step) -> Vec<Sighting> {
         let levels = hosts::levels(&samples);
         let mut found = hosts::by_pairs(&samples, &levels);
         found.extend(hosts::by_totals(survey, &samples));
-        for sighting in &mut found {
-            if let Suspect::Host(host) = sighting.suspect {
-                sighting.evidence.extend(hosts::distraction(&samples, host));
+        for observation in &mut found {
+            if let Suspect::Host(host) = observation.suspect {
+                observation.evidence.extend(hosts::cpu_note(&samples, host));
             }
         }
         all.extend(found);
@@ -58,17 +58,17 @@ fn sightings(survey: &Survey, step: &Step) -> Vec<Sighting> {
     all
 }
 
-fn loads_seen(case: &[(usize, Sighting)]) -> usize {
+fn loads_seen(case: &[(usize, Observation)]) -> usize {
     BTreeSet::from_iter(case.iter().map(|(load, _)| load)).len()
 }
 
-/// A host that is in two slow couples is what they have in common.
-fn settle_couples(cases: &mut Cases) {
-    let mut couples: BTreeMap<u32, usize> = BTreeMap::new();
+/// Where either end of a pair could be slow, blames the end that is also in other slow pairs.
+fn resolve_ambiguous(cases: &mut Cases) {
+    let mut pair_counts: BTreeMap<u32, usize> = BTreeMap::new();
     for suspect in cases.keys() {
         if let Suspect::Either(one, other) = *suspect {
-            *couples.entry(one).or_default() += 1;
-            *couples.entry(other).or_default() += 1;
+            *pair_counts.entry(one).or_default() += 1;
+            *pair_counts.entry(other).or_default() += 1;
         }
     }
     for (suspect, case) in std::mem::take(cases) {
@@ -77,7 +77,7 @@ fn settle_couples(cases: &mut Cases) {
             if cases.contains_key(&Suspect::Host(host)) {
                 usize::MAX
             } else {
-                couples[&host]
+                pair_counts[&host]
             }
         };
         let suspect = match suspect {
@@ -93,15 +93,15 @@ fn settle_couples(cases: &mut Cases) {
 pub(super) fn findings(survey: &Survey, loads: &[Cow<Step>]) -> Vec<Finding> {
     let mut cases = Cases::new();
     for (number, step) in loads.iter().enumerate() {
-        for sighting in sightings(survey, step) {
-            (cases.entry(sighting.suspect.clone()).or_default()).push((number, sighting));
+        for observation in observations(survey, step) {
+            (cases.entry(observation.suspect.clone()).or_default()).push((number, observation));
         }
     }
     cases.retain(|_, case| {
         let is_clear = case.iter().any(|(_, seen)| seen.margin >= CLEAR_MARGIN);
         is_clear || loads.len() < MANY_STEPS || loads_seen(case) > 1
     });
-    settle_couples(&mut cases);
+    resolve_ambiguous(&mut cases);
     let named = BTreeSet::from_iter(cases.keys().flat_map(|suspect| match *suspect {
         Suspect::Host(host) | Suspect::Rail(host, _) => vec![host],
         Suspect::Either(one, other) => vec![one, other],

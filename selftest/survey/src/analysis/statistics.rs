@@ -28,7 +28,7 @@ pub(super) fn sigmas(count: usize) -> f64 {
 
 /// How much a step's rate varied from tick to tick, and over how many. It takes three.
 pub(super) fn jitter(step: &Step) -> Option<(f64, usize)> {
-    // A scrap of a tick at the end says little.
+    // A short tick at the end says little.
     let usual = median(step.timeline.iter().map(|tick| tick.seconds))?;
     let whole = (step.timeline.iter()).filter(|tick| tick.seconds >= usual / 2.0);
     let rates = Vec::from_iter(whole.map(|tick| tick.traffic.rpcs_per_s(tick.seconds)));

@@ -1,24 +1,24 @@
 //! Runs a plan on agents and on nodes that are running already, and stores what they measure.
 
-mod ledger;
-mod muster;
+mod aggregate;
+mod cluster;
 mod networks;
 mod reach;
-mod roster;
 mod running;
+mod startup;
 mod step;
 
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+pub use cluster::AgentTransport;
 pub use networks::{Networks, Selector};
-pub use roster::Fleet;
 use ulnet::Node;
 use ulnet_selftest::Failure;
 
-use self::roster::Roster;
-use self::running::Link;
+use self::cluster::Cluster;
+use self::running::LstConsole;
 use self::step::Stepper;
 use crate::plan::Plan;
 use crate::results::{End, Load, Step, Survey, Tick, Writer};
@@ -27,9 +27,9 @@ use crate::results::{End, Load, Step, Survey, Tick, Writer};
 pub const INTERRUPTED: &str = "interrupted";
 
 /// Where the nodes of a survey run.
-pub struct Setting {
+pub struct Deployment {
     /// An agent for each host of the plan that needs one.
-    pub fleet: Box<dyn Fleet>,
+    pub transport: Box<dyn AgentTransport>,
     /// How their NIDs are chosen.
     pub networks: Networks,
     /// The CPU for clients' agents, and that for servers'.
@@ -38,11 +38,11 @@ pub struct Setting {
     pub node: Option<Node>,
 }
 
-/// News for the user.
+/// What to show the user.
 #[derive(Clone, Copy, Debug)]
 pub enum Progress<'a> {
     /// Every host has a node, or is lost.
-    Mustered(&'a Survey),
+    Ready(&'a Survey),
     /// A host, and why it is lost.
     Lost(&'a str, &'a str),
     /// A load, the share of its step that is done, and the latest figures.
@@ -51,16 +51,16 @@ pub enum Progress<'a> {
     Step(&'a Step),
 }
 
-/// How long a host may take over an order whose RPCs have `timeout`.
-fn patience(timeout: Duration) -> Duration {
+/// How long a host may take over a command whose RPCs have `timeout`.
+fn reply_timeout(timeout: Duration) -> Duration {
     timeout + timeout.max(Duration::from_secs(5))
 }
 
 struct Console<'a> {
     plan: &'a Plan,
     /// It goes before the agents, some of which may be in its session.
-    link: Option<Link>,
-    roster: Roster<'a>,
+    lst: Option<LstConsole>,
+    cluster: Cluster<'a>,
     writer: Writer,
     watch: &'a mut dyn FnMut(Progress),
 }
@@ -71,33 +71,38 @@ struct Console<'a> {
 /// if the survey is interrupted or fails: its [`End`] says why it stopped.
 pub fn run(
     plan: &Plan,
-    setting: Setting,
+    deployment: Deployment,
     store: impl FnOnce(&str) -> Result<Writer, Failure>,
     interrupted: &AtomicBool,
     watch: &mut dyn FnMut(Progress),
 ) -> Result<Survey, Failure> {
-    let mut roster = Roster::new(&plan.cast, setting.fleet, interrupted);
-    let mut hosts = muster::blank_hosts(&plan.cast);
-    let own_fabric = setting.node.as_ref().map(|node| node.fabric().into());
-    let link =
-        (setting.node).map(|node| Link::open(node, &mut roster, &mut hosts, plan.wishes.timeout));
-    let link = link.transpose()?;
-    let fabric = muster::open_agents(&mut roster, &setting.networks, &setting.cpus, &mut hosts);
-    if roster.is_interrupted() {
+    let mut cluster = Cluster::new(&plan.participants, deployment.transport, interrupted);
+    let mut hosts = startup::blank_hosts(&plan.participants);
+    let own_fabric = deployment.node.as_ref().map(|node| node.fabric().into());
+    let lst = (deployment.node)
+        .map(|node| LstConsole::open(node, &mut cluster, &mut hosts, plan.options.timeout));
+    let lst = lst.transpose()?;
+    let fabric = startup::open_agents(
+        &mut cluster,
+        &deployment.networks,
+        &deployment.cpus,
+        &mut hosts,
+    );
+    if cluster.is_interrupted() {
         return Err(Failure::Run(INTERRUPTED.into()));
     }
     let mut writer = store(fabric.or(own_fabric).as_deref().unwrap_or("none"))?;
     hosts.into_iter().try_for_each(|host| writer.host(host))?;
     let mut console = Console {
         plan,
-        link,
-        roster,
+        lst,
+        cluster,
         writer,
         watch,
     };
     let stopped = console.follow_plan().err().map(|cause| cause.to_string());
     let end = End {
-        seconds: console.roster.now().as_secs_f64(),
+        seconds: console.cluster.now().as_secs_f64(),
         stopped,
     };
     console.record_losses()?;
@@ -108,13 +113,13 @@ pub fn run(
 impl Console<'_> {
     fn follow_plan(&mut self) -> Result<(), Failure> {
         self.check_reach()?;
-        (self.watch)(Progress::Mustered(self.writer.survey()));
+        (self.watch)(Progress::Ready(self.writer.survey()));
         for stage in &self.plan.stages {
             let has_run = Stepper::run(self, stage)?;
             let step = self.writer.survey().steps.last().filter(|_| has_run);
             step.into_iter()
                 .for_each(|step| (self.watch)(Progress::Step(step)));
-            if self.roster.is_interrupted() {
+            if self.cluster.is_interrupted() {
                 return Err(Failure::Run(INTERRUPTED.into()));
             }
             // A host whose link has died would otherwise cost every later round a timeout.
@@ -131,9 +136,9 @@ impl Console<'_> {
 
     fn check_reach(&mut self) -> Result<(), Failure> {
         let hosts = &self.writer.survey().hosts;
-        reach::check(&mut self.roster, hosts, self.plan.wishes.timeout);
+        reach::check(&mut self.cluster, hosts, self.plan.options.timeout);
         self.record_losses()?;
-        if self.roster.is_interrupted() {
+        if self.cluster.is_interrupted() {
             Err(Failure::Run(INTERRUPTED.into()))
         } else {
             Ok(())
@@ -141,7 +146,7 @@ impl Console<'_> {
     }
 
     fn record_losses(&mut self) -> Result<(), Failure> {
-        for (host, why) in std::mem::take(&mut self.roster.losses) {
+        for (host, why) in std::mem::take(&mut self.cluster.losses) {
             (self.watch)(Progress::Lost(self.writer.survey().name(host), &why));
             self.writer.lost(host, why)?;
         }
@@ -149,8 +154,8 @@ impl Console<'_> {
     }
 }
 
-impl fmt::Debug for Setting {
+impl fmt::Debug for Deployment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Setting").finish_non_exhaustive()
+        f.debug_struct("Deployment").finish_non_exhaustive()
     }
 }

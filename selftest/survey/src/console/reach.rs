@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use ulnet_selftest::console::Id;
 
-use super::patience;
-use super::roster::{Roster, Wait};
-use crate::protocol::{Order, Reply};
+use super::cluster::{Cluster, Wait};
+use super::reply_timeout;
+use crate::protocol::{Command, Reply};
 use crate::results::{Host, Role};
 
 /// Enough to tell a dead host from a dead partner.
@@ -18,29 +18,29 @@ const PARTNERS: usize = 3;
 type Attempt = (u32, u32, Option<String>);
 
 /// Loses each host for which every ping failed. Other failures will show as errors of their pairs.
-pub(super) fn check(roster: &mut Roster, hosts: &[Host], timeout: Duration) {
+pub(super) fn check(cluster: &mut Cluster, hosts: &[Host], timeout: Duration) {
     let side = |other: Role| {
         let places = (0..).zip(hosts).filter(move |(_, host)| host.role != other);
         places
             .map(|(place, _)| place)
-            .filter(|&place| roster.is_left(place))
+            .filter(|&place| cluster.is_alive(place))
     };
-    let clients = Vec::from_iter(side(Role::Server).filter(|&host| roster.has_agent(host)));
+    let clients = Vec::from_iter(side(Role::Server).filter(|&host| cluster.has_agent(host)));
     let targets = targets(&clients, &Vec::from_iter(side(Role::Client)));
     for (&client, servers) in &targets {
-        let servers = servers.iter().map(|&host| Id(roster.id(host))).collect();
-        roster.send(
+        let servers = servers.iter().map(|&host| Id(cluster.id(host))).collect();
+        cluster.send(
             &[client],
-            &Order::Prepare {
+            &Command::Prepare {
                 servers,
                 timeout,
-                offer: None,
+                params: None,
             },
         );
     }
-    let wait = (patience(timeout), Wait::UntilInterrupted);
+    let wait = (reply_timeout(timeout), Wait::UntilInterrupted);
     let asked = Vec::from_iter(targets.keys().copied());
-    let answers = roster.gather(&asked, wait, |reply| match reply {
+    let answers = cluster.gather(&asked, wait, |reply| match reply {
         Reply::Ready { unreached } => Some(BTreeMap::from_iter(unreached)),
         _ => None,
     });
@@ -49,20 +49,22 @@ pub(super) fn check(roster: &mut Roster, hosts: &[Host], timeout: Duration) {
         let servers = targets[&client].iter().enumerate();
         attempts.extend(servers.map(|(at, &server)| (client, server, unreached.remove(&at))));
     }
-    attempts.retain(|&(client, server, _)| roster.is_left(client) && roster.is_left(server));
+    attempts.retain(|&(client, server, _)| cluster.is_alive(client) && cluster.is_alive(server));
     // A running node has answered the console.
-    for (host, &(client, server, ref why)) in culprits(&attempts, |host| !roster.has_agent(host)) {
+    for (host, &(client, server, ref why)) in
+        unreachable_hosts(&attempts, |host| !cluster.has_agent(host))
+    {
         let (name, why) = (
             |host: u32| &hosts[host as usize].name,
             why.as_deref().unwrap_or_default(),
         );
         if host == server {
-            roster.lose(
+            cluster.lose(
                 host,
                 format!("no client reached it; from {}: {why}", name(client)),
             )
         } else {
-            roster.lose(
+            cluster.lose(
                 host,
                 format!("it reached no server; to {}: {why}", name(server)),
             )
@@ -87,7 +89,7 @@ fn targets(clients: &[u32], servers: &[u32]) -> BTreeMap<u32, BTreeSet<u32>> {
 
 /// The fewest hosts that explain the failures, each with one of them: a server rather than all of
 /// its clients. Between equals it is the server, unless that is `trusted`.
-fn culprits(attempts: &[Attempt], trusted: impl Fn(u32) -> bool) -> Vec<(u32, &Attempt)> {
+fn unreachable_hosts(attempts: &[Attempt], trusted: impl Fn(u32) -> bool) -> Vec<(u32, &Attempt)> {
     let mut own: BTreeMap<u32, Vec<&Attempt>> = BTreeMap::new();
     for attempt in attempts {
         own.entry(attempt.0).or_default().push(attempt);
@@ -118,15 +120,18 @@ mod tests {
             attempts.extend(servers.into_iter().map(attempt));
         }
         assert!(attempts.len() <= PARTNERS * clients.len().max(servers.len()));
-        (culprits(&attempts, |_| false).iter().map(|own| own.0)).collect()
+        (unreachable_hosts(&attempts, |_| false)
+            .iter()
+            .map(|own| own.0))
+        .collect()
     }
 
     #[test]
     fn one_dead_host_is_named_and_no_other() {
         let all = Vec::from_iter(0..12);
-        let mut casts = Vec::from_iter((1..12).map(|clients| all.split_at(clients)));
-        casts.extend((3..12).map(|hosts| (&all[..hosts], &all[..hosts])));
-        for (clients, servers) in casts {
+        let mut splits = Vec::from_iter((1..12).map(|clients| all.split_at(clients)));
+        splits.extend((3..12).map(|hosts| (&all[..hosts], &all[..hosts])));
+        for (clients, servers) in splits {
             for &dead in clients.iter().chain(servers) {
                 let named = blamed(clients, servers, |a, b| a == dead || b == dead);
                 assert_eq!(named, [dead], "{clients:?} {servers:?}");

@@ -6,12 +6,12 @@ use std::time::Duration;
 use ulnet_selftest::Failure;
 use ulnet_selftest::console::Id;
 
-use super::ledger::{self, Readings};
-use super::roster::Wait;
+use super::aggregate::{self, Readings};
+use super::cluster::Wait;
 use super::running::Batch;
-use super::{Console, Progress, patience};
+use super::{Console, Progress, reply_timeout};
 use crate::plan::{Round, Stage};
-use crate::protocol::{Order, Reply};
+use crate::protocol::{Command, Reply};
 use crate::results::{Step, Tick};
 
 const LONGEST_TICK: Duration = Duration::from_secs(1);
@@ -32,7 +32,7 @@ pub(super) struct Stepper<'a, 'b> {
 }
 
 /// A round under way.
-struct Bout {
+struct ActiveRound {
     round: Round,
     hosts: Vec<u32>,
     batch: Option<Batch>,
@@ -41,7 +41,7 @@ struct Bout {
 impl<'a, 'b> Stepper<'a, 'b> {
     /// Whether anything was stored. That is done even after a failure.
     pub fn run(console: &'a mut Console<'b>, stage: &'a Stage) -> Result<bool, Failure> {
-        let schedule = (console.plan).schedule(stage, |host| console.roster.is_left(host));
+        let schedule = (console.plan).schedule(stage, |host| console.cluster.is_alive(host));
         let mut stepper = Self {
             console,
             stage,
@@ -53,7 +53,7 @@ impl<'a, 'b> Stepper<'a, 'b> {
         let rounds = schedule.rounds();
         let mut outcome = Ok(());
         for number in 0..rounds {
-            if outcome.is_err() || stepper.console.roster.is_interrupted() {
+            if outcome.is_err() || stepper.console.cluster.is_interrupted() {
                 break;
             }
             outcome = stepper.round(schedule.round(number), (number, rounds));
@@ -63,58 +63,58 @@ impl<'a, 'b> Stepper<'a, 'b> {
     }
 
     fn round(&mut self, round: Round, place: (usize, usize)) -> Result<(), Failure> {
-        let Some(mut bout) = self.prepare(round)? else {
+        let Some(mut active) = self.prepare(round)? else {
             return Ok(());
         };
         let Console {
-            roster, link, plan, ..
+            cluster, lst, plan, ..
         } = &mut *self.console;
-        if let Some((batch, link)) = bout.batch.as_ref().zip(link.as_ref()) {
-            batch.start(link, roster)?;
+        if let Some((batch, lst)) = active.batch.as_ref().zip(lst.as_ref()) {
+            batch.start(lst, cluster)?;
         }
-        for (at, (client, _)) in bout.round.iter().enumerate() {
-            let phase = at as f64 / bout.round.len() as f64;
-            roster.send(&[*client], &Order::Start { phase });
+        for (at, (client, _)) in active.round.iter().enumerate() {
+            let phase = at as f64 / active.round.len() as f64;
+            cluster.send(&[*client], &Command::Start { phase });
         }
-        roster.pause_until(roster.now() + plan.wishes.warm_up);
-        let began = roster.now();
-        let readings = self.read(&mut bout, &Order::Read { in_detail: true })?;
-        self.keep_failures(&bout, &readings);
-        self.measure(&mut bout, began, place)?;
+        cluster.pause_until(cluster.now() + plan.options.warm_up);
+        let began = cluster.now();
+        let readings = self.read(&mut active, &Command::Read { in_detail: true })?;
+        self.keep_failures(&active, &readings);
+        self.measure(&mut active, began, place)?;
 
         // Agents can be cut off, but a kernel would keep a request that outlived its session.
-        if bout.batch.is_some() || !self.console.roster.is_interrupted() {
-            let readings = self.read(&mut bout, &Order::Stop)?;
-            self.keep_failures(&bout, &readings);
+        if active.batch.is_some() || !self.console.cluster.is_interrupted() {
+            let readings = self.read(&mut active, &Command::Stop)?;
+            self.keep_failures(&active, &readings);
         }
         self.console.record_losses()
     }
 
     /// `None` if there is nothing to do, since hosts were lost or the survey was interrupted.
-    fn prepare(&mut self, mut round: Round) -> Result<Option<Bout>, Failure> {
-        let Console { roster, link, .. } = &mut *self.console;
-        let offer = self.stage.offer;
-        let batch = (link.as_ref()).map(|link| Batch::prepare(link, roster, &mut round, offer));
+    fn prepare(&mut self, mut round: Round) -> Result<Option<ActiveRound>, Failure> {
+        let Console { cluster, lst, .. } = &mut *self.console;
+        let params = self.stage.params;
+        let batch = (lst.as_ref()).map(|lst| Batch::prepare(lst, cluster, &mut round, params));
         let batch = batch.transpose()?.flatten();
-        roster.drop_lost(&mut round);
+        cluster.drop_lost(&mut round);
         for (client, servers) in &round {
-            let order = Order::Prepare {
-                servers: servers.iter().map(|&host| Id(roster.id(host))).collect(),
-                timeout: offer.timeout,
-                offer: Some(offer),
+            let command = Command::Prepare {
+                servers: servers.iter().map(|&host| Id(cluster.id(host))).collect(),
+                timeout: params.timeout,
+                params: Some(params),
             };
-            roster.send(&[*client], &order);
+            cluster.send(&[*client], &command);
         }
         // A server that did not answer its ping will fail its RPCs, with the same cause.
         let clients = Vec::from_iter(round.iter().map(|&(client, _)| client));
-        let wait = (patience(offer.timeout), Wait::UntilInterrupted);
-        roster.gather(&clients, wait, |reply| {
+        let wait = (reply_timeout(params.timeout), Wait::UntilInterrupted);
+        cluster.gather(&clients, wait, |reply| {
             matches!(reply, Reply::Ready { .. }).then_some(())
         });
         let servers = round.iter().flat_map(|(_, servers)| servers);
         let hosts = Vec::from_iter(BTreeSet::from_iter(servers.chain(&clients).copied()));
-        let is_on = !round.is_empty() && !roster.is_interrupted();
-        Ok(is_on.then_some(Bout {
+        let is_on = !round.is_empty() && !cluster.is_interrupted();
+        Ok(is_on.then_some(ActiveRound {
             round,
             hosts,
             batch,
@@ -123,34 +123,35 @@ impl<'a, 'b> Stepper<'a, 'b> {
 
     fn measure(
         &mut self,
-        bout: &mut Bout,
+        active: &mut ActiveRound,
         began: Duration,
         (number, rounds): (usize, usize),
     ) -> Result<(), Failure> {
-        let duration = self.console.plan.wishes.duration;
+        let duration = self.console.plan.options.duration;
         let ticks = (duration.div_duration_f64(LONGEST_TICK).ceil() as u32).max(LEAST_TICKS);
         let (mut timeline, mut last, mut tick) = (Vec::<Tick>::new(), began, 0);
-        let mut is_over = self.console.roster.is_interrupted();
+        let mut is_over = self.console.cluster.is_interrupted();
         while !is_over {
-            let roster = &mut self.console.roster;
+            let cluster = &mut self.console.cluster;
             // After a long wait for some host, the ticks that were missed are not made up.
-            let passed = (roster.now() - began).div_duration_f64(duration) * f64::from(ticks);
+            let passed = (cluster.now() - began).div_duration_f64(duration) * f64::from(ticks);
             tick = (tick + 1).max(passed.round() as u32 + 1).min(ticks);
-            roster.pause_until(began + duration * tick / ticks);
+            cluster.pause_until(began + duration * tick / ticks);
             let has_work = |(client, servers): &(u32, Vec<u32>)| {
-                roster.is_left(*client) && servers.iter().any(|&host| roster.is_left(host))
+                cluster.is_alive(*client) && servers.iter().any(|&host| cluster.is_alive(host))
             };
-            is_over = tick == ticks || roster.is_interrupted() || !bout.round.iter().any(has_work);
-            let at = std::mem::replace(&mut last, roster.now());
+            is_over =
+                tick == ticks || cluster.is_interrupted() || !active.round.iter().any(has_work);
+            let at = std::mem::replace(&mut last, cluster.now());
             let is_due = last >= self.next_part;
             let in_detail = is_over || is_due;
-            let readings = self.read(bout, &Order::Read { in_detail })?;
-            let latest = ledger::tick(&bout.round, &readings, at.as_secs_f64());
+            let readings = self.read(active, &Command::Read { in_detail })?;
+            let latest = aggregate::tick(&active.round, &readings, at.as_secs_f64());
             timeline.extend(Some(latest).filter(|own| own.seconds > 0.0));
             let done = (number as f64 + f64::from(tick) / f64::from(ticks)) / rounds as f64;
             (self.console.watch)(Progress::Tick(&self.stage.load, done, latest));
             if in_detail {
-                let mut part = self.part(bout, &readings);
+                let mut part = self.part(active, &readings);
                 part.timeline = std::mem::take(&mut timeline);
                 self.keep(part);
             }
@@ -162,17 +163,17 @@ impl<'a, 'b> Stepper<'a, 'b> {
         Ok(())
     }
 
-    /// The agents work on `order` while the running nodes are asked.
-    fn read(&mut self, bout: &mut Bout, order: &Order) -> Result<Readings, Failure> {
-        let Console { roster, link, .. } = &mut *self.console;
-        roster.send(&bout.hosts, order);
-        let running = bout.batch.as_mut().zip(link.as_ref());
-        let counted = running.map(|(batch, link)| match order {
-            Order::Read { in_detail } => batch.read(link, roster, *in_detail),
-            _ => batch.stop(link, roster),
+    /// The agents work on `command` while the running nodes are asked.
+    fn read(&mut self, active: &mut ActiveRound, command: &Command) -> Result<Readings, Failure> {
+        let Console { cluster, lst, .. } = &mut *self.console;
+        cluster.send(&active.hosts, command);
+        let running = active.batch.as_mut().zip(lst.as_ref());
+        let counted = running.map(|(batch, lst)| match command {
+            Command::Read { in_detail } => batch.read(lst, cluster, *in_detail),
+            _ => batch.stop(lst, cluster),
         });
-        let wait = (patience(self.stage.offer.timeout), Wait::Regardless);
-        let replies = roster.gather(&bout.hosts, wait, |reply| match reply {
+        let wait = (reply_timeout(self.stage.params.timeout), Wait::Regardless);
+        let replies = cluster.gather(&active.hosts, wait, |reply| match reply {
             Reply::Reading(reading) => Some(reading),
             _ => None,
         });
@@ -188,13 +189,13 @@ impl<'a, 'b> Stepper<'a, 'b> {
         Ok(readings)
     }
 
-    fn part(&self, bout: &Bout, readings: &Readings) -> Step {
+    fn part(&self, active: &ActiveRound, readings: &Readings) -> Step {
         let hosts = &self.console.writer.survey().hosts;
-        ledger::part(self.stage, &bout.round, readings, hosts)
+        aggregate::part(self.stage, &active.round, readings, hosts)
     }
 
-    fn keep_failures(&mut self, bout: &Bout, readings: &Readings) {
-        if let Some(part) = ledger::only_failures(self.part(bout, readings)) {
+    fn keep_failures(&mut self, active: &ActiveRound, readings: &Readings) {
+        if let Some(part) = aggregate::only_failures(self.part(active, readings)) {
             self.keep(part);
         }
     }
@@ -207,8 +208,8 @@ impl<'a, 'b> Stepper<'a, 'b> {
     }
 
     fn store(&mut self) -> Result<(), Failure> {
-        let length = SHORTEST_PART.max(self.console.plan.wishes.duration / MOST_PARTS);
-        self.next_part = self.console.roster.now() + length;
+        let length = SHORTEST_PART.max(self.console.plan.options.duration / MOST_PARTS);
+        self.next_part = self.console.cluster.now() + length;
         let Some(mut part) = self.pending.take() else {
             return Ok(());
         };

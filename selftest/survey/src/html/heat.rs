@@ -203,9 +203,9 @@ pub(super) fn section(
             *kept = step;
         }
     }
-    let grave = (findings.iter()).filter(|own| own.cause.is_slow() || own.cause.is_failure());
+    let serious = (findings.iter()).filter(|own| own.cause.is_slow() || own.cause.is_failure());
     let mut seen = BTreeSet::new();
-    let named = grave.flat_map(|own| own.places.iter().copied());
+    let named = serious.flat_map(|own| own.places.iter().copied());
     let named = Vec::from_iter(named.filter(|&host| seen.insert(host)));
     let maps = heaviest.values().take(MOST_MAPS).map(|&step| {
         let is_timed = step.pairs.iter().any(|pair| pair.latency_us > 0.0);

@@ -20,9 +20,9 @@ use crate::hosts::Host;
 const PIPES_PER_AGENT: u64 = 3;
 const OTHER_DESCRIPTORS: u64 = 64;
 const MAX_BACKLOG_BYTES: usize = 2 * MAX_LINE_BYTES;
-/// Between looks at every deadline and exit status: as a rule, and while some exit is expected.
-const SLOW_LOOK: Duration = Duration::from_millis(250);
-const QUICK_LOOK: Duration = Duration::from_millis(10);
+/// Between checks of every deadline and exit status: as a rule, and while some exit is expected.
+const SLOW_CHECK: Duration = Duration::from_millis(250);
+const QUICK_CHECK: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 enum State {
@@ -51,7 +51,7 @@ pub struct Agents {
     /// Those before it have had their turn.
     next_to_launch: usize,
     launching: Vec<usize>,
-    next_look: Instant,
+    next_check: Instant,
     events: VecDeque<(usize, Event)>,
     remaining: usize,
 }
@@ -77,7 +77,7 @@ impl Agents {
             poller,
             next_to_launch: 0,
             launching: Vec::new(),
-            next_look: Instant::now() + SLOW_LOOK,
+            next_check: Instant::now() + SLOW_CHECK,
             events: VecDeque::new(),
             remaining: hosts.len(),
         })
@@ -108,12 +108,12 @@ impl Agents {
         while self.events.is_empty() && self.remaining > 0 {
             self.launch_more();
             let left = timeout.saturating_sub(began.elapsed());
-            let patience = if self.events.is_empty() {
+            let wait = if self.events.is_empty() {
                 left
             } else {
                 Duration::ZERO
             };
-            if !self.turn(patience) || left.is_zero() {
+            if !self.turn(wait) || left.is_zero() {
                 break;
             }
         }
@@ -164,10 +164,10 @@ impl Agents {
         }
     }
 
-    /// Serves the pipes that become ready within `patience`. False if a signal came.
-    fn turn(&mut self, patience: Duration) -> bool {
-        let until_look = self.next_look.saturating_duration_since(Instant::now());
-        let timeout = Timespec::try_from(patience.min(until_look)).unwrap_or_default();
+    /// Serves the pipes that become ready within `wait`. False if a signal came.
+    fn turn(&mut self, wait: Duration) -> bool {
+        let until_check = self.next_check.saturating_duration_since(Instant::now());
+        let timeout = Timespec::try_from(wait.min(until_check)).unwrap_or_default();
         // All of them, so that no deadline passes for an agent whose line is only unread.
         let mut ready = Vec::with_capacity(self.agents.len() * PIPES_PER_AGENT as usize);
         if epoll::wait(&self.poller, spare_capacity(&mut ready), Some(&timeout)).is_err() {
@@ -177,9 +177,9 @@ impl Agents {
         for event in ready {
             self.serve(event.data.u64() as usize);
         }
-        if now >= self.next_look {
-            self.next_look = now + SLOW_LOOK;
-            (0..self.next_to_launch).for_each(|index| self.look(index, now));
+        if now >= self.next_check {
+            self.next_check = now + SLOW_CHECK;
+            (0..self.next_to_launch).for_each(|index| self.check(index, now));
         }
         true
     }
@@ -193,11 +193,11 @@ impl Agents {
         (self.events).extend(heard.map(|line| (index, Event::Line(line))));
         session.write(lines);
         if session.is_ending() {
-            self.next_look = self.next_look.min(Instant::now() + QUICK_LOOK);
+            self.next_check = self.next_check.min(Instant::now() + QUICK_CHECK);
         }
     }
 
-    fn look(&mut self, index: usize, now: Instant) {
+    fn check(&mut self, index: usize, now: Instant) {
         let State::Running(session) = &mut self.agents[index].state else {
             return;
         };
@@ -229,7 +229,7 @@ impl Drop for Agents {
         // Longer than a session's graces. Only a process that SIGKILL cannot end outlasts it.
         let deadline = Instant::now() + Duration::from_secs(10);
         while self.remaining > 0 && Instant::now() < deadline {
-            self.turn(SLOW_LOOK);
+            self.turn(SLOW_CHECK);
             self.events.clear();
         }
     }

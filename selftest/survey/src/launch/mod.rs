@@ -91,7 +91,7 @@ impl Default for Launch {
     }
 }
 
-/// News of one agent.
+/// What one agent did.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     /// It wrote this line, which starts with `{`.

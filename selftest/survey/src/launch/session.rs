@@ -160,11 +160,11 @@ impl Session {
         let line = String::from_utf8_lossy(line).replace(char::is_control, " ");
         let line = line.trim();
         // These follow the line that has the cause.
-        let is_afterword = line.starts_with("note: run with")
+        let is_trailer = line.starts_with("note: run with")
             || (line.starts_with("srun: ") && line.contains("Exited with exit code"));
         if line.ends_with(STARTED) {
             self.last_error.clear();
-        } else if !line.is_empty() && !is_afterword {
+        } else if !line.is_empty() && !is_trailer {
             self.last_error = line.into();
         }
     }

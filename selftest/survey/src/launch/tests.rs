@@ -250,7 +250,7 @@ fn slurm_is_for_the_hosts_of_the_allocation() {
 }
 
 #[test]
-fn sruns_afterword_does_not_hide_the_cause() {
+fn sruns_last_line_does_not_hide_the_cause() {
     let launch = through_mock_ssh(
         r#""$@"; echo "srun: error: $HOST: task 0: Exited with exit code 1" >&2; exit 1"#,
     );

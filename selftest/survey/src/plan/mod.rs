@@ -7,8 +7,7 @@ mod tests;
 use std::time::Duration;
 
 pub use pattern::{Pattern, Round, Schedule};
-use ulnet_selftest::generator::Offer;
-use ulnet_selftest::{self as selftest, Check, Failure, MAX_MEMORY, size};
+use ulnet_selftest::{self as selftest, Check, Failure, LoadParams, MAX_MEMORY, size};
 
 use crate::hosts::{Group, Member, distinct};
 use crate::results::{Load, Role};
@@ -50,9 +49,9 @@ impl Test {
 
 /// Everyone in a survey, clients first. A host's place here is its place in the result.
 #[derive(Clone, Debug)]
-pub struct Cast(Vec<(Member, Role)>);
+pub struct Participants(Vec<(Member, Role)>);
 
-impl Cast {
+impl Participants {
     /// Hosts that are each a client and a server.
     pub fn of_peers(hosts: &Group) -> Result<Self, Failure> {
         if hosts.members().len() < 2 {
@@ -97,7 +96,7 @@ impl Cast {
 
 /// What the user asked for. There is a step for each combination, and an empty list has a default.
 #[derive(Clone, Debug)]
-pub struct Wishes {
+pub struct PlanOptions {
     /// With none, and no test: all to all, and then pairs at the largest size.
     pub patterns: Vec<Pattern>,
     /// By default write and read.
@@ -133,7 +132,7 @@ pub struct Wishes {
 pub struct Stage {
     /// As the result has it.
     pub load: Load,
-    pub(crate) offer: Offer,
+    pub(crate) params: LoadParams,
     pattern: Pattern,
     scale: usize,
 }
@@ -142,12 +141,12 @@ pub struct Stage {
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// Who takes part.
-    pub cast: Cast,
+    pub participants: Participants,
     /// What it was made from.
-    pub wishes: Wishes,
+    pub options: PlanOptions,
     /// In order.
     pub stages: Vec<Stage>,
-    /// Where they differ from the wishes, a line each.
+    /// Where they differ from the options, a line each.
     pub notes: Vec<String>,
     reference: Option<u32>,
 }
@@ -163,34 +162,38 @@ fn each<T: Copy>(asked: &[T]) -> Vec<Option<T>> {
 
 impl Plan {
     /// Checks everything that can be known without the hosts.
-    pub fn new(cast: Cast, wishes: Wishes) -> Result<Self, Failure> {
-        let reference = wishes.reference.as_ref().map(|own| cast.place(own));
+    pub fn new(participants: Participants, options: PlanOptions) -> Result<Self, Failure> {
+        let reference = options
+            .reference
+            .as_ref()
+            .map(|own| participants.place(own));
         let mut plan = Self {
             reference: reference.transpose()?,
-            cast,
-            wishes: wishes.clone(),
+            participants,
+            options: options.clone(),
             stages: Vec::new(),
             notes: Vec::new(),
         };
         plan.check_running_clients()?;
         let usual_sizes = [4 << 10, 64 << 10, 1 << 20];
         let sizes = or(
-            &wishes.sizes,
-            &usual_sizes[..3 - usize::from(wishes.is_simulated)],
+            &options.sizes,
+            &usual_sizes[..3 - usize::from(options.is_simulated)],
         );
         let mut loads = Vec::new();
-        for test in or(&wishes.tests, &[Test::Write, Test::Read]) {
+        for test in or(&options.tests, &[Test::Write, Test::Read]) {
             loads.extend(
                 plan.sizes_of(test, &sizes)?
                     .into_iter()
                     .map(|size| (test, size)),
             );
         }
-        for pattern in or(&wishes.patterns, &[Pattern::AllToAll]) {
+        for pattern in or(&options.patterns, &[Pattern::AllToAll]) {
             (loads.iter()).try_for_each(|&(test, size)| plan.add_sweep(pattern, test, size))?;
         }
         // All to all, a few servers set the pace, and hide a client that has half its speed.
-        if wishes.patterns.is_empty() && wishes.tests.is_empty() && plan.cast.0.len() > 2 {
+        if options.patterns.is_empty() && options.tests.is_empty() && plan.participants.0.len() > 2
+        {
             let largest = loads.iter().map(|&(_, size)| size).max();
             loads.retain(|&(_, size)| Some(size) == largest);
             (loads.iter())
@@ -200,53 +203,54 @@ impl Plan {
     }
 
     /// Who loads whom in a step, of the hosts that are left.
-    pub fn schedule(&self, stage: &Stage, is_left: impl Fn(u32) -> bool) -> Schedule {
-        self.schedule_of(stage.pattern, stage.scale, is_left)
+    pub fn schedule(&self, stage: &Stage, is_alive: impl Fn(u32) -> bool) -> Schedule {
+        self.schedule_of(stage.pattern, stage.scale, is_alive)
     }
 
     /// How long the load will last, if no host is lost.
     pub fn duration(&self) -> Duration {
         let rounds = |stage| self.schedule(stage, |_| true).rounds() as f64;
-        (self.wishes.warm_up + self.wishes.duration).mul_f64(self.stages.iter().map(rounds).sum())
+        (self.options.warm_up + self.options.duration).mul_f64(self.stages.iter().map(rounds).sum())
     }
 
     fn schedule_of(
         &self,
         pattern: Pattern,
         scale: usize,
-        is_left: impl Fn(u32) -> bool,
+        is_alive: impl Fn(u32) -> bool,
     ) -> Schedule {
         let side = |other: Role, most: usize| {
-            let mut hosts = Vec::from_iter(self.cast.all_but(other));
+            let mut hosts = Vec::from_iter(self.participants.all_but(other));
             hosts.sort_by_key(|&host| Some(host) != self.reference);
-            Vec::from_iter(hosts.into_iter().take(most).filter(|&host| is_left(host)))
+            Vec::from_iter(hosts.into_iter().take(most).filter(|&host| is_alive(host)))
         };
         let clients = side(Role::Server, scale);
         Schedule {
             pattern,
-            servers: match self.cast.0[0].1 {
+            servers: match self.participants.0[0].1 {
                 Role::Both => clients.clone(),
                 _ => side(Role::Client, usize::MAX),
             },
             clients,
-            partners: self.wishes.partners,
+            partners: self.options.partners,
         }
     }
 
     fn check_running_clients(&self) -> Result<(), Failure> {
-        let is_running = |&host: &u32| matches!(self.cast.0[host as usize].0, Member::Running(_));
-        let Some(client) = self.cast.all_but(Role::Server).find(is_running) else {
+        let is_running =
+            |&host: &u32| matches!(self.participants.0[host as usize].0, Member::Running(_));
+        let Some(client) = self.participants.all_but(Role::Server).find(is_running) else {
             return Ok(());
         };
-        let lack = match &self.wishes {
-            wishes if !wishes.rates.is_empty() => "--rate",
-            wishes if wishes.tests.contains(&Test::Mixed) => "--test mixed",
+        let lack = match &self.options {
+            options if !options.rates.is_empty() => "--rate",
+            options if options.tests.contains(&Test::Mixed) => "--test mixed",
             _ => return Ok(()),
         };
         Err(Failure::Usage(format!(
-            "{} is running already, so as a client it takes lst's orders, which have no {lack}; \
+            "{} is running already, so as a client it takes lst's requests, which have no {lack}; \
              name its host, and it is given an agent",
-            self.cast.0[client as usize].0
+            self.participants.0[client as usize].0
         )))
     }
 
@@ -258,7 +262,7 @@ impl Plan {
         destinations: usize,
     ) -> Result<selftest::Plan, Failure> {
         let is_ping = sizes.is_empty();
-        selftest::Plan::new(&selftest::Wishes {
+        selftest::Plan::new(&selftest::PlanOptions {
             test: Some(if is_ping {
                 selftest::Test::Ping
             } else {
@@ -266,9 +270,9 @@ impl Plan {
             }),
             sizes: (!is_ping).then(|| sizes.into()),
             concurrency: Some(concurrency),
-            check: self.wishes.check,
-            duration: self.wishes.duration,
-            timeout: self.wishes.timeout,
+            check: self.options.check,
+            duration: self.options.duration,
+            timeout: self.options.timeout,
             destinations,
         })
     }
@@ -286,11 +290,11 @@ impl Plan {
 
     fn add_sweep(&mut self, pattern: Pattern, test: Test, size: u64) -> Result<(), Failure> {
         let (all, is_one_group) = (
-            self.cast.all_but(Role::Server).count(),
-            self.cast.0[0].1 == Role::Both,
+            self.participants.all_but(Role::Server).count(),
+            self.participants.0[0].1 == Role::Both,
         );
         let least = 1 + usize::from(is_one_group);
-        for scale in each(&self.wishes.scales) {
+        for scale in each(&self.options.scales) {
             let scale = scale.map_or(all, |scale| scale as usize);
             if !(least..=all).contains(&scale) {
                 let text =
@@ -304,13 +308,13 @@ impl Plan {
                 } else {
                     schedule.servers.len()
                 };
-            for asked in each(&self.wishes.concurrencies) {
+            for asked in each(&self.options.concurrencies) {
                 let concurrency =
                     self.concurrency(asked, size, schedule.widths())
                         .map_err(|why| {
                             Failure::Usage(format!("{} {}: {why}", pattern.name(), test.name()))
                         })?;
-                for rate in each(&self.wishes.rates) {
+                for rate in each(&self.options.rates) {
                     let load = Load {
                         pattern: pattern.name().into(),
                         test: test.name().into(),
@@ -319,10 +323,10 @@ impl Plan {
                         nodes: nodes as u32,
                         rate,
                     };
-                    let offer = self.offer(test, &load);
+                    let params = self.params(test, &load);
                     self.stages.push(Stage {
                         load,
-                        offer,
+                        params,
                         pattern,
                         scale,
                     });
@@ -336,17 +340,17 @@ impl Plan {
         Ok(())
     }
 
-    fn offer(&self, test: Test, load: &Load) -> Offer {
-        let Wishes { check, timeout, .. } = self.wishes;
-        Offer {
+    fn params(&self, test: Test, load: &Load) -> LoadParams {
+        let PlanOptions { check, timeout, .. } = self.options;
+        LoadParams {
             reads: match test {
                 Test::Write | Test::Ping => 0,
                 Test::Read => 100,
-                Test::Mixed => self.wishes.reads,
+                Test::Mixed => self.options.reads,
             },
             rate: load.rate,
             retries: true,
-            ..Offer::new(load.size as u32, load.concurrency, check, timeout)
+            ..LoadParams::new(load.size as u32, load.concurrency, check, timeout)
         }
     }
 
@@ -357,14 +361,14 @@ impl Plan {
         size: u64,
         (servers, pairs): (usize, usize),
     ) -> Result<u32, Failure> {
-        let (memory, holders) = if self.wishes.is_simulated {
+        let (memory, holders) = if self.options.is_simulated {
             (MAX_SIMULATED_BYTES, pairs)
         } else {
             (MAX_MEMORY, servers)
         };
         let fits = memory / (size.max(1 << 10) * holders as u64);
         let concurrency = asked.unwrap_or(fits.clamp(1, USUAL_CONCURRENCY) as u32);
-        if self.wishes.is_simulated
+        if self.options.is_simulated
             && (u64::from(concurrency) > fits || pairs > MAX_SIMULATED_PAIRS)
         {
             return Err(Failure::Usage(format!(

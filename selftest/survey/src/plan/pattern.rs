@@ -143,13 +143,13 @@ impl Schedule {
                 clients.iter().enumerate().map(own).collect()
             }
             Pattern::Pairs if clients.len() >= servers.len() => {
-                let pairs = meetings(clients, servers, number);
+                let pairs = pairings(clients, servers, number);
                 pairs
                     .map(|(client, server)| (client, vec![server]))
                     .collect()
             }
             Pattern::Pairs => {
-                let pairs = meetings(servers, clients, number);
+                let pairs = pairings(servers, clients, number);
                 pairs
                     .map(|(server, client)| (client, vec![server]))
                     .collect()
@@ -159,7 +159,7 @@ impl Schedule {
 }
 
 /// The `many` take turns in blocks. Once all have had one, the `few` move up a place.
-fn meetings(many: &[u32], few: &[u32], round: usize) -> impl Iterator<Item = (u32, u32)> {
+fn pairings(many: &[u32], few: &[u32], round: usize) -> impl Iterator<Item = (u32, u32)> {
     let blocks = many.len().div_ceil(few.len());
     let block = many.iter().skip(round % blocks * few.len()).take(few.len());
     (block.copied()).zip(few.iter().copied().cycle().skip(round / blocks))

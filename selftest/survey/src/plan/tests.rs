@@ -2,8 +2,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
 
-fn wishes() -> Wishes {
-    Wishes {
+fn options() -> PlanOptions {
+    PlanOptions {
         patterns: Vec::new(),
         tests: Vec::new(),
         sizes: Vec::new(),
@@ -22,13 +22,13 @@ fn wishes() -> Wishes {
 }
 
 /// With no servers, the clients are both.
-fn plan(clients: usize, servers: usize, wishes: Wishes) -> Result<Plan, Failure> {
+fn plan(clients: usize, servers: usize, options: PlanOptions) -> Result<Plan, Failure> {
     let group = |name, count| format!("{name}[1-{count}]").parse::<Group>().unwrap();
-    let cast = match servers {
-        0 => Cast::of_peers(&group("c", clients)),
-        _ => Cast::of_groups(group("c", clients).members(), group("s", servers).members()),
+    let participants = match servers {
+        0 => Participants::of_peers(&group("c", clients)),
+        _ => Participants::of_groups(group("c", clients).members(), group("s", servers).members()),
     };
-    Plan::new(cast?, wishes)
+    Plan::new(participants?, options)
 }
 
 fn rounds(plan: &Plan, pattern: Pattern) -> Vec<Round> {
@@ -52,7 +52,7 @@ fn text(plan: &Plan, pattern: Pattern) -> String {
 
 #[test]
 fn each_pattern_matches_clients_with_servers() {
-    let plan = plan(3, 2, wishes()).unwrap();
+    let plan = plan(3, 2, options()).unwrap();
     assert_eq!(
         Pattern::ALL.map(|pattern| text(&plan, pattern)),
         [
@@ -72,9 +72,9 @@ fn each_pattern_works_within_one_group_and_its_reference_comes_first() {
     let plan = plan(
         4,
         0,
-        Wishes {
+        PlanOptions {
             reference,
-            ..wishes()
+            ..options()
         },
     )
     .unwrap();
@@ -98,9 +98,9 @@ fn every_host_takes_part_and_the_widths_hold() {
         let plan = plan(
             clients,
             servers,
-            Wishes {
+            PlanOptions {
                 partners,
-                ..wishes()
+                ..options()
             },
         )
         .unwrap();
@@ -133,7 +133,7 @@ fn every_host_takes_part_and_the_widths_hold() {
 
 #[test]
 fn a_schedule_leaves_out_the_lost_and_may_be_empty() {
-    let plan = plan(2, 1, wishes()).unwrap();
+    let plan = plan(2, 1, options()).unwrap();
     let stage = &plan.stages[0];
     assert_eq!(
         plan.schedule(stage, |host| host != 0).round(0),
@@ -145,7 +145,7 @@ fn a_schedule_leaves_out_the_lost_and_may_be_empty() {
 
 #[test]
 fn the_suite_ends_with_pairs_and_concurrency_fits_the_memory() {
-    let plan = plan(2, 200, wishes()).unwrap();
+    let plan = plan(2, 200, options()).unwrap();
     let loads = Vec::from_iter(plan.stages.iter().map(|stage| stage.load.to_string()));
     assert_eq!(loads.len(), 8);
     assert_eq!(loads[1], "all-to-all write 64 KiB x8, 202 nodes");
@@ -157,16 +157,16 @@ fn the_suite_ends_with_pairs_and_concurrency_fits_the_memory() {
 #[test]
 fn what_is_past_a_limit_is_refused() {
     let refusal =
-        |clients, servers, wishes| plan(clients, servers, wishes).unwrap_err().to_string();
-    assert!(refusal(2000, 0, wishes()).contains("1 to 1024 servers, not 1999"));
+        |clients, servers, options| plan(clients, servers, options).unwrap_err().to_string();
+    assert!(refusal(2000, 0, options()).contains("1 to 1024 servers, not 1999"));
     let (concurrencies, is_simulated) = (vec![1024], true);
     assert!(
         refusal(
             2,
             2,
-            Wishes {
+            PlanOptions {
                 concurrencies,
-                ..wishes()
+                ..options()
             }
         )
         .contains("limit of 1 GiB")
@@ -175,13 +175,13 @@ fn what_is_past_a_limit_is_refused() {
         refusal(
             300,
             0,
-            Wishes {
+            PlanOptions {
                 is_simulated,
-                ..wishes()
+                ..options()
             }
         )
         .contains("room for 65536 pairs")
     );
     let rates = Vec::from_iter((1..5000).map(f64::from));
-    assert!(refusal(2, 2, Wishes { rates, ..wishes() }).contains("more than 10000 steps"));
+    assert!(refusal(2, 2, PlanOptions { rates, ..options() }).contains("more than 10000 steps"));
 }

@@ -5,15 +5,14 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
-use ulnet_selftest::Failure;
-use ulnet_selftest::console::{Brw, Finding, Id, NodeReply, Request, Target, TestPlan};
-use ulnet_selftest::generator::Offer;
+use ulnet_selftest::console::{Brw, Id, NodeReply, NodeReport, Request, Target, TestPlan};
+use ulnet_selftest::{Failure, LoadParams};
 
-use super::Link;
+use super::LstConsole;
 use super::counters::Meter;
-use crate::console::ledger::Readings;
-use crate::console::patience;
-use crate::console::roster::Roster;
+use crate::console::aggregate::Readings;
+use crate::console::cluster::Cluster;
+use crate::console::reply_timeout;
 use crate::plan::Round;
 
 const SESSION: &str = "ulnet-survey";
@@ -28,7 +27,7 @@ const BETWEEN_QUERIES: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 pub(in crate::console) struct Batch {
-    offer: Offer,
+    params: LoadParams,
     /// For each host in the session.
     meters: BTreeMap<u32, Meter>,
     hosts: HashMap<Id, u32>,
@@ -39,99 +38,101 @@ impl Batch {
     /// Gives the running nodes their tests, and takes the lost out of the round. `None` if it
     /// has no running node.
     pub fn prepare(
-        link: &Link,
-        roster: &mut Roster,
+        lst: &LstConsole,
+        cluster: &mut Cluster,
         round: &mut Round,
-        offer: Offer,
+        params: LoadParams,
     ) -> Result<Option<Self>, Failure> {
-        roster.drop_lost(round);
+        cluster.drop_lost(round);
         let mut meters = BTreeMap::new();
         for (client, servers) in &*round {
             let hosts = servers.iter().chain([client]);
             let needed =
-                hosts.filter(|&&host| !roster.has_agent(*client) || !roster.has_agent(host));
+                hosts.filter(|&&host| !cluster.has_agent(*client) || !cluster.has_agent(host));
             meters.extend(needed.map(|&host| (host, Meter::default())));
         }
         if meters.is_empty() {
             return Ok(None);
         }
         let mut batch = Self {
-            offer,
+            params,
             hosts: meters
                 .keys()
-                .map(|&host| (Id(roster.id(host)), host))
+                .map(|&host| (Id(cluster.id(host)), host))
                 .collect(),
             meters,
             groups: 0,
         };
         // A session that was left by a failure is ended first. Other consoles' nodes are not taken.
-        let _ = link.ask(roster, Request::EndSession);
+        let _ = lst.ask(cluster, Request::EndSession);
         let session = Request::NewSession {
             name: SESSION.into(),
             timeout: SESSION_TIMEOUT,
             force: false,
             features: FEATURES,
         };
-        link.ask(roster, session)?;
-        batch.group(link, roster, &batch.members(roster))?;
-        batch.make_kernels_serve(link, roster, round)?;
-        let members = batch.members(roster).len();
-        batch.add_clients(link, roster, round)?;
+        lst.ask(cluster, session)?;
+        batch.group(lst, cluster, &batch.members(cluster))?;
+        batch.make_kernels_serve(lst, cluster, round)?;
+        let members = batch.members(cluster).len();
+        batch.add_clients(lst, cluster, round)?;
         // A test that one server refuses is given to no client. Each new try has fewer hosts.
-        if batch.members(roster).len() < members {
-            return Self::prepare(link, roster, round, offer);
+        if batch.members(cluster).len() < members {
+            return Self::prepare(lst, cluster, round, params);
         }
         Ok(Some(batch))
     }
 
-    fn members(&self, roster: &Roster) -> Vec<u32> {
+    fn members(&self, cluster: &Cluster) -> Vec<u32> {
         let hosts = self.meters.keys().copied();
-        hosts.filter(|&host| roster.is_left(host)).collect()
+        hosts.filter(|&host| cluster.is_alive(host)).collect()
     }
 
     /// A kernel has buffers for requests only while it is the server of some test. Agents are in no
     /// test, so the kernels that they load get one among themselves.
     fn make_kernels_serve(
         &mut self,
-        link: &Link,
-        roster: &mut Roster,
+        lst: &LstConsole,
+        cluster: &mut Cluster,
         round: &Round,
     ) -> Result<(), Failure> {
-        let mut kernels = self.members(roster);
-        let of_agents = round.iter().filter(|(client, _)| roster.has_agent(*client));
+        let mut kernels = self.members(cluster);
+        let of_agents = round
+            .iter()
+            .filter(|(client, _)| cluster.has_agent(*client));
         let loaded = HashSet::<&u32>::from_iter(of_agents.flat_map(|(_, servers)| servers));
-        kernels.retain(|host| link.kernels.contains(host) && loaded.contains(host));
+        kernels.retain(|host| lst.kernels.contains(host) && loaded.contains(host));
         if kernels.is_empty() {
             return Ok(());
         }
-        let group = self.group(link, roster, &kernels)?;
+        let group = self.group(lst, cluster, &kernels)?;
         let batch = STANDBY.into();
-        link.ask(roster, Request::AddBatch { batch })?;
+        lst.ask(cluster, Request::AddBatch { batch })?;
         let test = self.test(STANDBY, [group.clone(), group], 1);
-        self.ask(link, roster, test).map(drop)
+        self.ask(lst, cluster, test).map(drop)
     }
 
     /// Clients that have the same servers share a test.
     fn add_clients(
         &mut self,
-        link: &Link,
-        roster: &mut Roster,
+        lst: &LstConsole,
+        cluster: &mut Cluster,
         round: &mut Round,
     ) -> Result<(), Failure> {
-        roster.drop_lost(round);
+        cluster.drop_lost(round);
         let mut tests: BTreeMap<&[u32], Vec<u32>> = BTreeMap::new();
         for (client, servers) in round
             .iter()
-            .filter(|(client, _)| !roster.has_agent(*client))
+            .filter(|(client, _)| !cluster.has_agent(*client))
         {
             tests.entry(servers).or_default().push(*client);
         }
         for (servers, clients) in tests {
             let groups = [
-                self.group(link, roster, &clients)?,
-                self.group(link, roster, servers)?,
+                self.group(lst, cluster, &clients)?,
+                self.group(lst, cluster, servers)?,
             ];
-            self.ask(link, roster, self.test(LOAD, groups, servers.len()))?;
+            self.ask(lst, cluster, self.test(LOAD, groups, servers.len()))?;
             for client in clients {
                 self.meters.entry(client).or_default().servers = servers.len();
             }
@@ -144,30 +145,30 @@ impl Batch {
 
     fn group(
         &mut self,
-        link: &Link,
-        roster: &mut Roster,
+        lst: &LstConsole,
+        cluster: &mut Cluster,
         hosts: &[u32],
     ) -> Result<String, Failure> {
         self.groups += 1;
         let request = Request::AddNodes {
             group: self.groups.to_string(),
-            ids: hosts.iter().map(|&host| Id(roster.id(host))).collect(),
+            ids: hosts.iter().map(|&host| Id(cluster.id(host))).collect(),
         };
-        self.ask(link, roster, request)?;
+        self.ask(lst, cluster, request)?;
         Ok(self.groups.to_string())
     }
 
     fn test(&self, batch: &str, [from, to]: [String; 2], servers: usize) -> Request {
-        let Offer { size, check, .. } = self.offer;
+        let LoadParams { size, check, .. } = self.params;
         Request::AddTest(TestPlan {
             batch: batch.into(),
             from,
             to,
             loops: -1,
-            concurrency: self.offer.concurrency,
+            concurrency: self.params.concurrency,
             distribute: (1, servers as u32),
             brw: (size > 0).then_some(Brw {
-                writes: self.offer.reads == 0,
+                writes: self.params.reads == 0,
                 size,
                 offset: 0,
                 check,
@@ -178,28 +179,28 @@ impl Batch {
     /// A node that refuses, or does not answer, is lost.
     fn ask(
         &self,
-        link: &Link,
-        roster: &mut Roster,
+        lst: &LstConsole,
+        cluster: &mut Cluster,
         request: Request,
-    ) -> Result<Vec<(u32, Finding)>, Failure> {
-        let mut findings = Vec::new();
-        for NodeReply { id, result, .. } in link.ask(roster, request)? {
+    ) -> Result<Vec<(u32, NodeReport)>, Failure> {
+        let mut reports = Vec::new();
+        for NodeReply { id, result, .. } in lst.ask(cluster, request)? {
             match (self.hosts.get(&id), result) {
-                (Some(&host), Ok(finding)) => findings.push((host, finding)),
-                (Some(&host), Err(fault)) => roster.lose(host, fault.to_string()),
+                (Some(&host), Ok(report)) => reports.push((host, report)),
+                (Some(&host), Err(fault)) => cluster.lose(host, fault.to_string()),
                 (None, _) => {}
             }
         }
-        Ok(findings)
+        Ok(reports)
     }
 
     fn has_clients(&self) -> bool {
         self.meters.values().any(|meter| meter.servers > 0)
     }
 
-    pub fn start(&self, link: &Link, roster: &mut Roster) -> Result<(), Failure> {
+    pub fn start(&self, lst: &LstConsole, cluster: &mut Cluster) -> Result<(), Failure> {
         if self.has_clients() {
-            (self.ask(link, roster, Request::Run { batch: LOAD.into() })).map(drop)
+            (self.ask(lst, cluster, Request::Run { batch: LOAD.into() })).map(drop)
         } else {
             Ok(())
         }
@@ -207,23 +208,23 @@ impl Batch {
 
     pub fn read(
         &mut self,
-        link: &Link,
-        roster: &mut Roster,
+        lst: &LstConsole,
+        cluster: &mut Cluster,
         in_detail: bool,
     ) -> Result<Readings, Failure> {
-        let members = self.members(roster).into_iter();
+        let members = self.members(cluster).into_iter();
         let request = Request::Stat {
-            target: Target::Ids(members.map(|host| Id(roster.id(host))).collect()),
-            timeout: patience(self.offer.timeout),
+            target: Target::Ids(members.map(|host| Id(cluster.id(host))).collect()),
+            timeout: reply_timeout(self.params.timeout),
             latencies: in_detail,
         };
         let mut readings = Readings::new();
-        for (host, finding) in self.ask(link, roster, request)? {
-            if let Finding::Counters(counters, latencies) = finding {
+        for (host, report) in self.ask(lst, cluster, request)? {
+            if let NodeReport::Counters(counters, latencies) = report {
                 let meter = self.meters.entry(host).or_default();
                 readings.insert(
                     host,
-                    meter.read(&self.offer, &counters, latencies, in_detail),
+                    meter.read(&self.params, &counters, latencies, in_detail),
                 );
             }
         }
@@ -232,8 +233,8 @@ impl Batch {
 
     /// Blocks until the clients' RPCs have ended, and gives a last reading. The session lasts until
     /// the next one, since agents may still have RPCs with its kernels.
-    pub fn stop(&mut self, link: &Link, roster: &mut Roster) -> Result<Readings, Failure> {
-        let timeout = patience(self.offer.timeout);
+    pub fn stop(&mut self, lst: &LstConsole, cluster: &mut Cluster) -> Result<Readings, Failure> {
+        let timeout = reply_timeout(self.params.timeout);
         let stop = |force| Request::Stop {
             batch: LOAD.into(),
             force,
@@ -243,26 +244,26 @@ impl Batch {
             test: 0,
             timeout,
         };
-        let deadline = roster.now() + timeout;
+        let deadline = cluster.now() + timeout;
         let mut is_active = self.has_clients();
         if is_active {
-            self.ask(link, roster, stop(false))?;
+            self.ask(lst, cluster, stop(false))?;
         }
-        while is_active && roster.now() < deadline {
-            roster.listen(BETWEEN_QUERIES);
-            let findings = self.ask(link, roster, query.clone())?;
-            is_active = (findings.iter()).any(|(_, own)| matches!(own, Finding::Active(1..)));
+        while is_active && cluster.now() < deadline {
+            cluster.listen(BETWEEN_QUERIES);
+            let reports = self.ask(lst, cluster, query.clone())?;
+            is_active = (reports.iter()).any(|(_, own)| matches!(own, NodeReport::Active(1..)));
         }
-        let mut readings = self.read(link, roster, true)?;
+        let mut readings = self.read(lst, cluster, true)?;
         if is_active {
-            for (host, finding) in self.ask(link, roster, query)? {
+            for (host, report) in self.ask(lst, cluster, query)? {
                 let detail = readings.get_mut(&host).and_then(|own| own.detail.as_mut());
-                if let (Finding::Active(1..), Some(detail)) = (finding, detail) {
+                if let (NodeReport::Active(1..), Some(detail)) = (report, detail) {
                     detail.traffic.errors += 1;
                     detail.failure = Some(format!("had RPCs in flight {timeout:?} after the end"));
                 }
             }
-            self.ask(link, roster, stop(true))?;
+            self.ask(lst, cluster, stop(true))?;
         }
         Ok(readings)
     }

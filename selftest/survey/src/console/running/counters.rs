@@ -1,8 +1,8 @@
 //! Makes readings from the counters that `lst stat` shows.
 
-use ulnet_selftest::generator::{Count, Offer};
-use ulnet_selftest::{Counters, Histogram, Latencies};
+use ulnet_selftest::{Counters, Histogram, Latencies, LoadParams};
 
+use crate::agent::Count;
 use crate::protocol::{Detail, Reading, traffic};
 use crate::results::Traffic;
 
@@ -26,7 +26,7 @@ impl Meter {
     /// Of the first reading, only the errors mean anything, since only they start with the session.
     pub fn read(
         &mut self,
-        offer: &Offer,
+        params: &LoadParams,
         now: &Counters,
         latencies: Option<Latencies>,
         in_detail: bool,
@@ -34,13 +34,13 @@ impl Meter {
         let then = std::mem::replace(&mut self.at_reading, *now);
         Reading {
             seconds: seconds(&then, now),
-            traffic: traffic(&self.sent(offer, &then, now), offer.size),
-            detail: in_detail.then(|| self.detail(offer, now, latencies).into()),
+            traffic: traffic(&self.sent(params, &then, now), params.size),
+            detail: in_detail.then(|| self.detail(params, now, latencies).into()),
         }
     }
 
     /// A stream sends a request whenever an RPC succeeds, and ends when one fails.
-    fn sent(&self, offer: &Offer, then: &Counters, now: &Counters) -> Count {
+    fn sent(&self, params: &LoadParams, then: &Counters, now: &Counters) -> Count {
         let errors = |own: &Counters| own.brw_errors.wrapping_add(own.ping_errors);
         let rpcs = match self.servers {
             0 => 0,
@@ -48,15 +48,20 @@ impl Meter {
         };
         Count {
             rpcs,
-            reads: if offer.reads > 0 { rpcs } else { 0 },
+            reads: if params.reads > 0 { rpcs } else { 0 },
             errors: errors(now).wrapping_sub(errors(then)).into(),
             nanos: 0,
         }
     }
 
-    fn detail(&mut self, offer: &Offer, now: &Counters, latencies: Option<Latencies>) -> Detail {
+    fn detail(
+        &mut self,
+        params: &LoadParams,
+        now: &Counters,
+        latencies: Option<Latencies>,
+    ) -> Detail {
         let then = std::mem::replace(&mut self.at_detail, *now);
-        let (mut count, mut interval) = (self.sent(offer, &then, now), Histogram::default());
+        let (mut count, mut interval) = (self.sent(params, &then, now), Histogram::default());
         if let Some(latencies) = latencies {
             interval = latencies.since(&self.latencies);
             self.latencies = latencies;
@@ -68,10 +73,10 @@ impl Meter {
         let bytes_written = now.bulk_fetched.wrapping_sub(then.bulk_fetched);
         let bytes_read = now.bulk_put.wrapping_sub(then.bulk_put);
         let requests = now.rpcs_received.wrapping_sub(then.rpcs_received);
-        let bulks = (bytes_written.saturating_add(bytes_read)).checked_div(offer.size.into());
+        let bulks = (bytes_written.saturating_add(bytes_read)).checked_div(params.size.into());
         Detail {
             seconds: seconds(&then, now),
-            traffic: traffic(&count, offer.size),
+            traffic: traffic(&count, params.size),
             pairs: Vec::from_iter((self.servers == 1).then_some(count)),
             served: self.counts_service.then(|| Traffic {
                 rpcs: bulks.unwrap_or(requests.into()),

@@ -1,8 +1,8 @@
-//! Nodes that were running already, ours or a kernel's. They take orders only in `lst`'s protocol.
+//! Nodes that were running already, ours or a kernel's. They take requests only in `lst`'s protocol.
 
 mod batch;
 mod counters;
-mod link;
+mod lst;
 
 pub(super) use batch::Batch;
-pub(super) use link::Link;
+pub(super) use lst::LstConsole;

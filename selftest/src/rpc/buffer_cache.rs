@@ -12,13 +12,13 @@ const MAX_IDLE_BYTES: usize = 64 << 20;
 /// Idle buffers, by the power of two that is their capacity. The last one in is the first out,
 /// since it is the likeliest to be in a cache.
 #[derive(Debug, Default)]
-pub(super) struct Shelf {
+pub(super) struct BufferCache {
     classes: [Vec<Buffer>; CLASSES],
     idle_bytes: usize,
     holds_kernel_pattern: bool,
 }
 
-impl Shelf {
+impl BufferCache {
     /// Its buffers are filled once with the kernel's full pattern, which satisfies every checker.
     pub(super) fn of_kernel_pattern() -> Self {
         Self {

@@ -2,8 +2,8 @@
 
 use ulnet::{Entry, Event, MAX_PAYLOAD, Node, ProcessId};
 
-use super::shape::Shape;
-use super::{ALARM, PORTAL, step};
+use super::params::Params;
+use super::{ERROR_FLAG, PORTAL, step};
 use crate::pattern::PAGE;
 use crate::token::Slot;
 
@@ -15,22 +15,22 @@ pub(super) fn entry(peer: ProcessId, id: u64, slot: Slot) -> Entry {
 
 /// What has arrived.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Receipt {
+pub(super) struct Received {
     pub(super) parts: u64,
     /// Shows, at the cost of an addition, a duplicate that hides a loss.
     pub(super) number_sum: u64,
     pub(super) errors: u64,
     /// About the first error.
-    pub(super) complaint: Option<String>,
+    pub(super) error_text: Option<String>,
 }
 
-impl Receipt {
+impl Received {
     /// The number of errors and the first cause, unless the `sent` parts arrived well, once each.
     pub(super) fn audit(&self, sent: u64) -> Result<(), (u64, String)> {
         let sum = (u128::from(sent) * u128::from(sent.saturating_sub(1)) / 2) as u64;
         let missing = self.parts.abs_diff(sent);
         if self.errors > 0 {
-            Err((self.errors, self.complaint.clone().unwrap_or_default()))
+            Err((self.errors, self.error_text.clone().unwrap_or_default()))
         } else if self.parts < sent {
             Err((missing, format!("{missing} of {sent} PUTs were lost")))
         } else if self.parts > sent {
@@ -47,11 +47,11 @@ impl Receipt {
 }
 
 #[derive(Debug)]
-pub(super) struct Inbox {
-    pub(super) receipt: Receipt,
+pub(super) struct Receiver {
+    pub(super) received: Received,
     /// Every part below this number has been checked.
     pub(super) checked: u64,
-    shape: Shape,
+    params: Params,
     seed: u64,
     parts_left: usize,
     /// For each place in the ring, the number of the part that is due there.
@@ -59,15 +59,15 @@ pub(super) struct Inbox {
     page: Vec<u8>,
 }
 
-impl Inbox {
-    pub(super) fn new(shape: Shape, seed: u64) -> Self {
+impl Receiver {
+    pub(super) fn new(params: Params, seed: u64) -> Self {
         Self {
-            receipt: Receipt::default(),
+            received: Received::default(),
             checked: 0,
-            shape,
+            params,
             seed,
-            parts_left: shape.parts(),
-            due: (0..shape.ring_parts() as u64).collect(),
+            parts_left: params.parts(),
+            due: (0..params.ring_parts() as u64).collect(),
             page: vec![0; PAGE],
         }
     }
@@ -75,19 +75,19 @@ impl Inbox {
     /// Takes a successful `Put` event, and returns whether it completes a message.
     #[inline(always)]
     pub(super) fn accept(&mut self, node: &Node, event: &Event) -> bool {
-        let number = event.header_data & !ALARM;
-        self.receipt.parts += 1;
-        self.receipt.number_sum = self.receipt.number_sum.wrapping_add(number);
-        if self.shape.is_checked()
-            && let Err(complaint) = self.check(node, event, number)
+        let number = event.header_data & !ERROR_FLAG;
+        self.received.parts += 1;
+        self.received.number_sum = self.received.number_sum.wrapping_add(number);
+        if self.params.is_checked()
+            && let Err(error_text) = self.check(node, event, number)
         {
-            self.receipt.errors += 1;
-            self.receipt.complaint.get_or_insert(complaint);
+            self.received.errors += 1;
+            self.received.error_text.get_or_insert(error_text);
         }
         self.parts_left -= 1;
         let is_complete = self.parts_left == 0;
         if is_complete {
-            self.parts_left = self.shape.parts();
+            self.parts_left = self.params.parts();
         }
         is_complete
     }
@@ -104,13 +104,13 @@ impl Inbox {
             self.checked += 1;
         }
 
-        let parts = self.shape.parts() as u64;
+        let parts = self.params.parts() as u64;
         let (message, index) = (number / parts, (number % parts) as usize);
-        let (len, arrived) = (self.shape.part_len(index), event.length);
+        let (len, arrived) = (self.params.part_len(index), event.length);
         if arrived != len {
             return Err(format!("PUT {number} has {arrived} bytes, not {len}"));
         }
-        let pattern = self.shape.pattern(self.seed, number);
+        let pattern = self.params.pattern(self.seed, number);
         pattern.each_span(len, |span| {
             let copy = &mut self.page[..span.len()];
             let peeked = node.peek(event.handle, event.offset + span.start, copy);

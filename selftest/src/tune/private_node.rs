@@ -1,7 +1,8 @@
 //! A node of its own for a client that wants other tunables than the server has.
 //!
 //! A `fragment_rule` makes transfers fail on purpose, so no client may set one on a node that
-//! others use. An annex has its own port, thread and memory, and ends with its client's connection.
+//! others use. A private node has its own port, thread and memory, and ends with its client's
+//! connection.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,21 +13,21 @@ use ulnet::{Error, Node};
 use ulnet_rpc::Request;
 
 use super::Service;
-use super::order::{SHARED, code};
+use super::protocol::{SHARED, code};
 
-const MAX_ANNEXES: usize = 4;
-const GLANCE: Duration = Duration::from_millis(10);
-/// An annex whose client never comes, or falls silent, ends after this.
-const PATIENCE: Duration = Duration::from_secs(60);
+const MAX_PRIVATE_NODES: usize = 4;
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// A private node whose client never comes, or falls silent, ends after this.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
-pub(super) struct Annexes {
+pub(super) struct PrivateNodes {
     threads: Vec<JoinHandle<()>>,
     stop: Arc<AtomicBool>,
 }
 
-impl Annexes {
-    /// The port of a new annex, or 0 if `node` has the values. The error has a reply's code.
+impl PrivateNodes {
+    /// The port of a new private node, or 0 if `node` has the values. The error has a reply's code.
     pub(super) fn port_for(
         &mut self,
         node: &Node,
@@ -40,28 +41,31 @@ impl Annexes {
         let wanted: Vec<_> = (SHARED.into_iter().zip(values))
             .filter_map(|(name, value)| Some((name, value?)))
             .collect();
-        let Some((lacking, _)) = wanted.iter().find(|&&(name, value)| !has(name, value)) else {
+        let Some((differing, _)) = wanted.iter().find(|&&(name, value)| !has(name, value)) else {
             return Ok(0);
         };
         if request.client.nid().net() != request.via.net() {
-            let why =
-                format!("it has another {lacking}; behind a router, start it with the same value");
+            let why = format!(
+                "it has another {differing}; behind a router, start it with the same value"
+            );
             return Err((code::REFUSED, why));
         }
         self.threads.retain(|thread| !thread.is_finished());
-        if self.threads.len() >= MAX_ANNEXES {
-            let why = format!("it already runs {MAX_ANNEXES} sweeps with tunables of their own");
+        if self.threads.len() >= MAX_PRIVATE_NODES {
+            let why =
+                format!("it already runs {MAX_PRIVATE_NODES} sweeps with tunables of their own");
             return Err((code::TRY_LATER, why));
         }
         let refused = |cause: &dyn std::fmt::Display| {
             (
                 code::REFUSED,
-                format!("it cannot start a node with another {lacking}: {cause}"),
+                format!("it cannot start a node with another {differing}: {cause}"),
             )
         };
-        let (annex, service) = build(node, request, &wanted).map_err(|cause| refused(&cause))?;
-        let (port, stop) = (annex.id().user_port(), self.stop.clone());
-        let thread = thread::Builder::new().spawn(move || serve(annex, service, &stop));
+        let (private_node, service) =
+            build(node, request, &wanted).map_err(|cause| refused(&cause))?;
+        let (port, stop) = (private_node.id().user_port(), self.stop.clone());
+        let thread = thread::Builder::new().spawn(move || serve(private_node, service, &stop));
         self.threads.push(thread.map_err(|cause| refused(&cause))?);
         Ok(port.expect("a node on a free port is named by it"))
     }
@@ -87,19 +91,19 @@ fn build(
 
 fn serve(mut node: Node, mut service: Service, stop: &AtomicBool) {
     let mut quiet = Duration::ZERO;
-    while !stop.load(Ordering::Relaxed) && quiet < PATIENCE {
-        match node.wait(GLANCE) {
+    while !stop.load(Ordering::Relaxed) && quiet < IDLE_TIMEOUT {
+        match node.wait(POLL_INTERVAL) {
             Some(event) => {
                 quiet = Duration::ZERO;
                 service.handle(&mut node, event);
             }
             None if node.stats().connections_closed > 0 && node.connections().is_empty() => return,
-            None => quiet += GLANCE,
+            None => quiet += POLL_INTERVAL,
         }
     }
 }
 
-impl Drop for Annexes {
+impl Drop for PrivateNodes {
     fn drop(&mut self) {
         self.stop.store(true, Ordering::Relaxed);
         self.threads.drain(..).for_each(|thread| _ = thread.join());

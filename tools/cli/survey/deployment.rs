@@ -2,7 +2,7 @@
 
 use ulnet::{Net, Node, ProcessId};
 use ulnet_selftest::Failure;
-use ulnet_survey::console::{Networks, Setting};
+use ulnet_survey::console::{Deployment, Networks};
 use ulnet_survey::hosts::{Host, Member};
 use ulnet_survey::launch::{Agents, Launcher};
 use ulnet_survey::plan::Plan;
@@ -12,10 +12,10 @@ use super::Arguments;
 use crate::selftest::Fabric;
 
 /// No agent starts until the console first listens to them.
-pub fn of(arguments: &Arguments, plan: &Plan) -> Result<Setting, Failure> {
+pub fn of(arguments: &Arguments, plan: &Plan) -> Result<Deployment, Failure> {
     let (network, tuning) = (&arguments.network, &arguments.tuning);
     let (mut hosts, mut running) = (Vec::<Host>::new(), Vec::<ProcessId>::new());
-    for (member, _) in plan.cast.members() {
+    for (member, _) in plan.participants.members() {
         match member {
             Member::Host(host) => hosts.push(host.clone()),
             Member::Running(id) => running.push(*id),
@@ -61,8 +61,8 @@ pub fn of(arguments: &Arguments, plan: &Plan) -> Result<Setting, Failure> {
     );
     words.extend(tuning.to_arguments());
     let own_node = || tuning.connect(network.fabric.builder(&first_hops, network.nid)?, timeout);
-    Ok(Setting {
-        fleet: Box::new(Agents::start(&launch, &hosts, &words)?),
+    Ok(Deployment {
+        transport: Box::new(Agents::start(&launch, &hosts, &words)?),
         networks,
         cpus: network.cpus.clone(),
         node: (!running.is_empty()).then(own_node).transpose()?,
@@ -71,7 +71,7 @@ pub fn of(arguments: &Arguments, plan: &Plan) -> Result<Setting, Failure> {
 
 fn refuse_contradictions(arguments: &Arguments, running: &[ProcessId]) -> Result<(), Failure> {
     let network = &arguments.network;
-    let is_astray = |net: Net| {
+    let is_off_fabric = |net: Net| {
         network.fabric != Fabric::Auto && net.is_tcp() != (network.fabric == Fabric::Tcp)
     };
     let rails = &network.interface;
@@ -83,10 +83,10 @@ fn refuse_contradictions(arguments: &Arguments, running: &[ProcessId]) -> Result
             "--slow goes with --fabric sim"
         }
         _ if network.nid.is_some() && running.is_empty() => {
-            "--nid is for the way to running nodes; choose the hosts' NIDs with --interface"
+            "--nid is for reaching running nodes; choose the hosts' NIDs with --interface"
         }
         _ if network.cpus.len() > 2 => "--cpus takes two CPUs: the clients', then the servers'",
-        _ if rails.iter().filter_map(|own| own.net).any(is_astray) => {
+        _ if rails.iter().filter_map(|own| own.net).any(is_off_fabric) => {
             "an --interface is on a network that is not of that --fabric"
         }
         _ if (0..rails.len()).any(is_repeated) => "an --interface is named twice",
@@ -95,17 +95,17 @@ fn refuse_contradictions(arguments: &Arguments, running: &[ProcessId]) -> Result
     Err(Failure::Usage(text.into()))
 }
 
-fn simulated(arguments: &Arguments, plan: &Plan) -> Result<Setting, Failure> {
+fn simulated(arguments: &Arguments, plan: &Plan) -> Result<Deployment, Failure> {
     let network = &arguments.network;
-    let mut slow = vec![false; plan.cast.members().len()];
+    let mut slow = vec![false; plan.participants.members().len()];
     for member in network.slow.iter().flat_map(|group| group.members()) {
-        slow[plan.cast.place(member)? as usize] = true;
+        slow[plan.participants.place(member)? as usize] = true;
     }
     let mut cards = Vec::from_iter(network.interface.iter().map(|own| own.name.clone()));
     cards.extend(cards.is_empty().then(|| "ib0".into()));
     let builder = arguments.tuning.apply(Node::builder());
-    Ok(Setting {
-        fleet: Box::new(Simulation::new(&slow, &cards, builder)?),
+    Ok(Deployment {
+        transport: Box::new(Simulation::new(&slow, &cards, builder)?),
         networks: Networks {
             interfaces: network.interface.clone(),
             ..Networks::default()

@@ -2,12 +2,10 @@
 
 use ulnet::ProcessId;
 
+use super::TestPlan;
 use super::distribute::Distribution;
-use super::{Brw, TestPlan};
 use crate::MAX_CONCURRENCY;
-use crate::framework::UlnetPeers;
-use crate::framework::{IDS_PER_PAGE, Parameters};
-use crate::rpc::Direction;
+use crate::framework::{IDS_PER_PAGE, UlnetPeers};
 
 impl TestPlan {
     pub(super) fn distribution(&self) -> Distribution {
@@ -16,26 +14,6 @@ impl TestPlan {
             clients: clients as usize,
             servers: servers as usize,
         }
-    }
-
-    pub(super) fn parameters(&self) -> Option<Parameters> {
-        self.brw.map(
-            |Brw {
-                 writes,
-                 size,
-                 offset,
-                 check,
-             }| Parameters {
-                direction: if writes {
-                    Direction::Write
-                } else {
-                    Direction::Read
-                },
-                check,
-                len: size,
-                offset,
-            },
-        )
     }
 
     /// Why no nodes can be given this test, if the group of servers is of that size.
@@ -57,7 +35,7 @@ impl TestPlan {
         } else if features == 0 && self.brw.is_some_and(|brw| brw.offset > 0) {
             "a session with features 0 has no off=".into()
         } else {
-            self.parameters()?.fault()?
+            self.brw?.fault()?
         })
     }
 
@@ -75,7 +53,7 @@ impl TestPlan {
             let mut own = self.distribution().servers_of(number, servers).into_iter();
             let why = match own.find(|server| server.user_port().is_some()) {
                 Some(server) => format!("it cannot reach {server}; serve on the service port"),
-                None => self.parameters()?.kernel_client_fault()?,
+                None => self.brw?.kernel_client_fault()?,
             };
             Some(format!("{client} is a kernel node, and {why}"))
         })

@@ -5,17 +5,17 @@ use std::time::Duration;
 use ulnet_selftest::console::Id;
 
 use super::Networks;
-use super::roster::{Roster, Wait};
-use crate::plan::Cast;
-use crate::protocol::{Address, Order, Reply, VERSION};
+use super::cluster::{Cluster, Wait};
+use crate::plan::Participants;
+use crate::protocol::{Address, Command, Reply, VERSION};
 use crate::results::{Host, Role};
 
 /// For an agent to open its devices.
 const OPENING: Duration = Duration::from_secs(60);
 
 /// The hosts as far as they are known without agents.
-pub(super) fn blank_hosts(cast: &Cast) -> Vec<Host> {
-    let hosts = cast.members().iter().map(|(member, role)| Host {
+pub(super) fn blank_hosts(participants: &Participants) -> Vec<Host> {
+    let hosts = participants.members().iter().map(|(member, role)| Host {
         name: member.to_string(),
         role: *role,
         ..Host::default()
@@ -25,12 +25,12 @@ pub(super) fn blank_hosts(cast: &Cast) -> Vec<Host> {
 
 /// Fills in the hosts that have agents. Returns the fabric of the first.
 pub(super) fn open_agents(
-    roster: &mut Roster,
+    cluster: &mut Cluster,
     networks: &Networks,
     cpus: &[usize],
     hosts: &mut [Host],
 ) -> Option<String> {
-    let greeted = greet(roster);
+    let greeted = receive_hellos(cluster);
     let addresses = Vec::from_iter(greeted.iter().map(|(_, own)| own.as_slice()));
     for (&(host, _), choice) in greeted.iter().zip(networks.choose(&addresses)) {
         let side = usize::from(hosts[host as usize].role == Role::Server);
@@ -38,19 +38,19 @@ pub(super) fn open_agents(
             Ok(nids) => {
                 let nids = nids.into_iter().map(|nid| Id(nid.into())).collect();
                 let cpu = cpus.get(side).copied();
-                roster.send(&[host], &Order::Open { nids, cpu });
+                cluster.send(&[host], &Command::Open { nids, cpu });
             }
-            Err(why) => roster.lose(host, why),
+            Err(why) => cluster.lose(host, why),
         }
     }
     let wait = (OPENING, Wait::UntilInterrupted);
-    let opened = roster.gather(&roster.agents(), wait, |reply| match reply {
+    let opened = cluster.gather(&cluster.agents(), wait, |reply| match reply {
         Reply::Opened { id, fabric, host } => Some((id, fabric, host)),
         _ => None,
     });
     let mut first = None;
     for (place, (Id(id), fabric, described)) in opened {
-        roster.set_id(place, id);
+        cluster.set_id(place, id);
         let host = &mut hosts[place as usize];
         (host.nids, host.tunables) = (described.nids, described.tunables);
         first.get_or_insert(fabric);
@@ -59,17 +59,18 @@ pub(super) fn open_agents(
 }
 
 /// The launcher has deadlines of its own, which start at each host's turn.
-fn greet(roster: &mut Roster) -> Vec<(u32, Vec<Address>)> {
+fn receive_hellos(cluster: &mut Cluster) -> Vec<(u32, Vec<Address>)> {
     let wait = (Duration::MAX, Wait::UntilInterrupted);
     let mut greeted = Vec::new();
-    for (host, (version, addresses)) in roster.gather(&roster.agents(), wait, |reply| match reply {
+    for (host, (version, addresses)) in cluster.gather(&cluster.agents(), wait, |reply| match reply
+    {
         Reply::Hello { version, addresses } => Some((version, addresses)),
         _ => None,
     }) {
         if version == VERSION {
             greeted.push((host, addresses))
         } else {
-            roster.lose(
+            cluster.lose(
                 host,
                 format!("it has ulnet {version}, and this is {VERSION}; give --copy"),
             )

@@ -4,87 +4,88 @@ use ulnet::{Error, Event, Nid, Node, ProcessId, Put};
 
 use super::calls::filled;
 use super::{Incoming, PORTAL, Reply, RpcCounters, Service};
-use crate::inlet::{self, Inlet};
-use crate::lane::{self, Replies};
+use crate::bucket::{self, Replies};
 use crate::message::REPLY_PORTAL;
+use crate::request_buffers::{self, RequestBuffers};
 use crate::token::{Space, split};
 
-/// The steps below it are those of the inlets.
+/// The steps below it are those of the services' request buffers.
 const REPLY: u8 = 8;
-/// This step and those above it are left to the desk's owner.
+/// This step and those above it are left to the server's owner.
 pub(crate) const OWN_STEP: u8 = 9;
 
 /// A request, and where it came from.
 #[derive(Clone, Debug)]
-pub(crate) struct Visit {
+pub(crate) struct Received {
     pub(crate) peer: ProcessId,
     pub(crate) via: Nid,
     pub(crate) incoming: Incoming,
 }
 
 #[derive(Debug)]
-pub(crate) struct Desk {
+pub(crate) struct FrameworkServer {
     space: Space,
-    inlets: Vec<(Service, Inlet)>,
+    services: Vec<(Service, RequestBuffers)>,
     pub(crate) replies: Replies,
     pub(crate) counters: RpcCounters,
 }
 
-impl Desk {
+impl FrameworkServer {
     pub(crate) fn open(node: &mut Node, space: Space, services: &[Service]) -> Result<Self, Error> {
         node.set_lazy(PORTAL, true)?;
-        let inlets = (0..).zip(services).map(|(step, &service)| {
+        let services = (0..).zip(services).map(|(step, &service)| {
             let address = (PORTAL, service as u64);
             Ok((
                 service,
-                Inlet::open(node, address, (space, step), inlet::QUIET)?,
+                RequestBuffers::open(node, address, (space, step), request_buffers::QUIET)?,
             ))
         });
         Ok(Self {
             space,
-            inlets: inlets.collect::<Result<_, Error>>()?,
+            services: services.collect::<Result<_, Error>>()?,
             replies: Replies::default(),
             counters: RpcCounters::default(),
         })
     }
 
     pub(crate) fn close(&mut self, node: &mut Node) {
-        for (_, inlet) in &mut self.inlets {
-            inlet.close(node);
+        for (_, buffers) in &mut self.services {
+            buffers.close(node);
         }
     }
 
     /// Takes an event of a step below [`OWN_STEP`].
-    pub(crate) fn handle(&mut self, node: &mut Node, event: Event) -> Option<Visit> {
-        let (lane, step) = split(event.token);
+    pub(crate) fn handle(&mut self, node: &mut Node, event: Event) -> Option<Received> {
+        let (bucket, step) = split(event.token);
         if step == REPLY {
-            self.replies.remove(lane);
+            self.replies.remove(bucket);
             self.counters.errors += u64::from(event.status.is_err());
             return None;
         }
         let (peer, via) = (event.peer, event.via);
-        let (service, inlet) = &mut self.inlets[usize::from(step)];
-        let message = inlet.take(node, event)?;
+        let (service, buffers) = &mut self.services[usize::from(step)];
+        let message = buffers.take(node, event)?;
         self.counters.received += 1;
         let incoming = Incoming::decode(*service, &message).filter(|_| self.replies.has_room(peer));
         self.counters.dropped += u64::from(incoming.is_none());
-        incoming.map(|incoming| Visit {
+        incoming.map(|incoming| Received {
             peer,
             via,
             incoming,
         })
     }
 
-    pub(crate) fn reply(&mut self, node: &mut Node, visit: &Visit, reply: &Reply) {
-        let put = Put::new(visit.peer, REPLY_PORTAL, visit.incoming.reply_id).via(visit.via);
-        let lane = lane::of(visit.peer);
-        let put = put.token(self.space.slot(lane).token(REPLY));
-        let buffer = filled(node, &reply.encode(visit.incoming.request.service()));
+    pub(crate) fn reply(&mut self, node: &mut Node, received: &Received, reply: &Reply) {
+        let put =
+            Put::new(received.peer, REPLY_PORTAL, received.incoming.reply_id).via(received.via);
+        let bucket = bucket::of(received.peer);
+        let put = put.token(self.space.slot(bucket).token(REPLY));
+        let buffer = filled(node, &reply.encode(received.incoming.request.service()));
         match buffer.and_then(|buffer| Ok(node.put(put, buffer)?)) {
-            Ok(_) => self.replies.add(lane),
+            Ok(_) => self.replies.add(bucket),
             Err(cause) => {
                 self.counters.dropped += 1;
-                tracing::warn!("cannot answer {}: {cause}", visit.peer);
+                tracing::warn!("cannot answer {}: {cause}", received.peer);
             }
         }
     }

@@ -8,14 +8,14 @@ use ulnet_selftest::text::printable;
 
 use crate::hosts::Member;
 use crate::launch::{Agents, Event};
-use crate::plan::{Cast, Round};
-use crate::protocol::{HEARTBEAT, Order, Reply, line};
+use crate::plan::{Participants, Round};
+use crate::protocol::{Command, HEARTBEAT, Reply, line};
 
 /// The longest that an interruption goes unnoticed.
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
 /// The agents, numbered in the order of the hosts that need one.
-pub trait Fleet {
+pub trait AgentTransport {
     /// As [`Agents::send`].
     fn send(&mut self, index: usize, line: &str);
     /// As [`Agents::receive`]. It may give up early.
@@ -28,7 +28,7 @@ pub trait Fleet {
     }
 }
 
-impl Fleet for Agents {
+impl AgentTransport for Agents {
     fn send(&mut self, index: usize, line: &str) {
         self.send(index, line);
     }
@@ -46,8 +46,8 @@ impl Fleet for Agents {
 }
 
 #[derive(Debug, Default)]
-struct Seat {
-    /// Its number in the fleet.
+struct HostState {
+    /// Its number in the transport.
     agent: Option<usize>,
     id: Option<ProcessId>,
     is_lost: bool,
@@ -61,9 +61,9 @@ pub(super) enum Wait {
     Regardless,
 }
 
-pub(super) struct Roster<'a> {
-    fleet: Box<dyn Fleet>,
-    seats: Vec<Seat>,
+pub(super) struct Cluster<'a> {
+    transport: Box<dyn AgentTransport>,
+    states: Vec<HostState>,
     /// The host of each agent.
     hosts: Vec<u32>,
     /// Those that have not been recorded yet.
@@ -73,21 +73,25 @@ pub(super) struct Roster<'a> {
     last_heartbeat: Duration,
 }
 
-impl<'a> Roster<'a> {
-    pub fn new(cast: &Cast, fleet: Box<dyn Fleet>, interrupted: &'a AtomicBool) -> Self {
-        let (mut seats, mut hosts) = (Vec::new(), Vec::new());
-        for (host, (member, _)) in (0..).zip(cast.members()) {
-            let mut seat = Seat::default();
+impl<'a> Cluster<'a> {
+    pub fn new(
+        participants: &Participants,
+        transport: Box<dyn AgentTransport>,
+        interrupted: &'a AtomicBool,
+    ) -> Self {
+        let (mut states, mut hosts) = (Vec::new(), Vec::new());
+        for (host, (member, _)) in (0..).zip(participants.members()) {
+            let mut state = HostState::default();
             match member {
-                Member::Host(_) => seat.agent = Some(hosts.len()),
-                Member::Running(id) => seat.id = Some(*id),
+                Member::Host(_) => state.agent = Some(hosts.len()),
+                Member::Running(id) => state.id = Some(*id),
             }
-            hosts.extend(seat.agent.map(|_| host));
-            seats.push(seat);
+            hosts.extend(state.agent.map(|_| host));
+            states.push(state);
         }
         Self {
-            fleet,
-            seats,
+            transport,
+            states,
             hosts,
             losses: Vec::new(),
             interrupted,
@@ -98,40 +102,43 @@ impl<'a> Roster<'a> {
 
     /// Since the survey began.
     pub fn now(&self) -> Duration {
-        (self.fleet.virtual_time()).unwrap_or_else(|| self.origin.elapsed())
+        (self.transport.virtual_time()).unwrap_or_else(|| self.origin.elapsed())
     }
 
     pub fn is_interrupted(&self) -> bool {
         self.interrupted.load(Ordering::Relaxed)
     }
 
-    pub fn is_left(&self, host: u32) -> bool {
-        !self.seats[host as usize].is_lost
+    pub fn is_alive(&self, host: u32) -> bool {
+        !self.states[host as usize].is_lost
     }
 
     pub fn has_agent(&self, host: u32) -> bool {
-        self.seats[host as usize].agent.is_some()
+        self.states[host as usize].agent.is_some()
     }
 
     /// The hosts that have agents and are left.
     pub fn agents(&self) -> Vec<u32> {
         let hosts = self.hosts.iter().copied();
-        hosts.filter(|&host| self.is_left(host)).collect()
+        hosts.filter(|&host| self.is_alive(host)).collect()
     }
 
     pub fn id(&self, host: u32) -> ProcessId {
-        (self.seats[host as usize].id).expect("a host that has no node is lost before any test")
+        (self.states[host as usize].id).expect("a host that has no node is lost before any test")
     }
 
     pub fn set_id(&mut self, host: u32, id: ProcessId) {
-        self.seats[host as usize].id = Some(id);
+        self.states[host as usize].id = Some(id);
     }
 
     /// The survey goes on without it. Only its first cause counts.
     pub fn lose(&mut self, host: u32, why: impl AsRef<str>) {
-        let seat = &mut self.seats[host as usize];
-        if !std::mem::replace(&mut seat.is_lost, true) {
-            seat.agent.into_iter().for_each(|own| self.fleet.stop(own));
+        let state = &mut self.states[host as usize];
+        if !std::mem::replace(&mut state.is_lost, true) {
+            state
+                .agent
+                .into_iter()
+                .for_each(|own| self.transport.stop(own));
             self.losses.push((host, printable(why.as_ref())));
         }
     }
@@ -139,33 +146,33 @@ impl<'a> Roster<'a> {
     /// Takes the hosts that are lost out of a round, and any client that then has no server.
     pub fn drop_lost(&self, round: &mut Round) {
         round.retain_mut(|(client, servers)| {
-            servers.retain(|&server| self.is_left(server));
-            self.is_left(*client) && !servers.is_empty()
+            servers.retain(|&server| self.is_alive(server));
+            self.is_alive(*client) && !servers.is_empty()
         });
     }
 
     /// Does nothing for a host that is lost, or has no agent.
-    pub fn send(&mut self, hosts: &[u32], order: &Order) {
-        let text = line(order);
-        let seats = hosts.iter().map(|&host| &self.seats[host as usize]);
-        for agent in seats.filter_map(|seat| seat.agent.filter(|_| !seat.is_lost)) {
-            self.fleet.send(agent, &text);
+    pub fn send(&mut self, hosts: &[u32], command: &Command) {
+        let text = line(command);
+        let states = hosts.iter().map(|&host| &self.states[host as usize]);
+        for agent in states.filter_map(|state| state.agent.filter(|_| !state.is_lost)) {
+            self.transport.send(agent, &text);
         }
     }
 
-    /// Keeps the agents alive, and takes one piece of news if any comes within `timeout`.
+    /// Keeps the agents alive, and takes one event if any comes within `timeout`.
     pub fn listen(&mut self, timeout: Duration) -> bool {
         if self.now() >= self.last_heartbeat + HEARTBEAT {
             self.last_heartbeat = self.now();
-            self.send(&self.agents(), &Order::Stay);
+            self.send(&self.agents(), &Command::Heartbeat);
         }
-        let Some((agent, event)) = self.fleet.receive(timeout.min(LONGEST_WAIT)) else {
+        let Some((agent, event)) = self.transport.receive(timeout.min(LONGEST_WAIT)) else {
             return false;
         };
         let host = self.hosts[agent];
         match event {
             Event::Line(text) => match serde_json::from_str(&text) {
-                Ok(reply) => self.seats[host as usize].reply = Some(reply),
+                Ok(reply) => self.states[host as usize].reply = Some(reply),
                 Err(cause) => self.lose(host, format!("its agent is not this ulnet: {cause}")),
             },
             Event::Ended(why) => self.lose(host, why),
@@ -185,23 +192,26 @@ impl<'a> Roster<'a> {
     pub fn gather<T>(
         &mut self,
         hosts: &[u32],
-        (patience, wait): (Duration, Wait),
+        (reply_timeout, wait): (Duration, Wait),
         pick: impl Fn(Reply) -> Option<T>,
     ) -> Vec<(u32, T)> {
-        let (deadline, mut replies) = (self.now().saturating_add(patience), Vec::new());
+        let (deadline, mut replies) = (self.now().saturating_add(reply_timeout), Vec::new());
         for &host in hosts {
-            while self.has_agent(host) && self.is_left(host) {
+            while self.has_agent(host) && self.is_alive(host) {
                 let left = deadline.saturating_sub(self.now());
-                if let Some(reply) = self.seats[host as usize].reply.take() {
+                if let Some(reply) = self.states[host as usize].reply.take() {
                     match pick(reply) {
                         Some(reply) => replies.push((host, reply)),
-                        None => self.lose(host, "its agent answered out of turn"),
+                        None => self.lose(host, "its agent answered out of sequence"),
                     }
                     break;
                 } else if wait == Wait::UntilInterrupted && self.is_interrupted() {
                     return replies;
                 } else if !self.listen(left) && left.is_zero() {
-                    self.lose(host, format!("its agent did not answer in {patience:?}"));
+                    self.lose(
+                        host,
+                        format!("its agent did not answer in {reply_timeout:?}"),
+                    );
                 }
             }
         }

@@ -12,7 +12,7 @@ pub(crate) const BUSY: usize = 128;
 pub(crate) const QUIET: usize = 16;
 
 #[derive(Debug)]
-pub(crate) struct Inlet {
+pub(crate) struct RequestBuffers {
     entry: Entry,
     space: Space,
     step: u8,
@@ -20,7 +20,7 @@ pub(crate) struct Inlet {
     handles: Vec<Handle>,
 }
 
-impl Inlet {
+impl RequestBuffers {
     /// Its events will have tokens of `step` in `space`.
     pub(crate) fn open(
         node: &mut Node,

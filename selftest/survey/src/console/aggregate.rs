@@ -44,7 +44,7 @@ pub(super) fn part(stage: &Stage, round: &Round, readings: &Readings, hosts: &[H
         let named = |why| format!("{} {why}", hosts[*client as usize].name);
         step.failure = step.failure.or_else(|| own.failure.as_ref().map(named));
         for (&server, count) in servers.iter().zip(&own.pairs) {
-            let traffic = traffic(count, stage.offer.size);
+            let traffic = traffic(count, stage.params.size);
             *served.entry(server).or_default() += traffic;
             step.pairs.push(Pair {
                 client: *client,

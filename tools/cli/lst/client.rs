@@ -1,4 +1,4 @@
-//! The way to the console, and the ways in which a command ends.
+//! Calls to the daemon's console, and the exit statuses of commands.
 
 use std::env;
 use std::fmt::Display;
@@ -19,7 +19,7 @@ const NO_REPLY: u8 = 254;
 const REFUSED: u8 = 253;
 const NO_KEY: &str = "Can't find env LST_SESSION or value is not valid";
 /// A command's own waits, and those of a few whose turn comes before it.
-const PATIENCE: Duration = LONGEST_WAIT.saturating_mul(10);
+const TIMEOUT: Duration = LONGEST_WAIT.saturating_mul(10);
 
 /// Why a command did not run to its end.
 #[derive(Debug)]
@@ -38,8 +38,8 @@ impl Exit {
         match self {
             Self::Early => return 0,
             Self::Status(status) => return status,
-            Self::Local(text) => complain(text),
-            Self::Console(refusal) => complain(refusal),
+            Self::Local(text) => print_error(text),
+            Self::Console(refusal) => print_error(refusal),
         }
         LOCAL_ERROR
     }
@@ -64,9 +64,9 @@ impl From<Failure> for Exit {
 }
 
 #[derive(Debug)]
-pub struct Link(Selector);
+pub struct Client(Selector);
 
-impl Link {
+impl Client {
     pub fn new(selector: Selector) -> Self {
         Self(selector)
     }
@@ -81,7 +81,7 @@ impl Link {
             _ => 0,
         };
         let request = ulnet_daemon::Request::Lst(Command { key, request });
-        call::<Outcome>(&self.0, &request, PATIENCE)?.map_err(|refusal| match refusal {
+        call::<Outcome>(&self.0, &request, TIMEOUT)?.map_err(|refusal| match refusal {
             Refusal::WrongKey if key == 0 => Exit::Local(NO_KEY.into()),
             refusal => Exit::Console(refusal),
         })
@@ -95,7 +95,7 @@ impl Link {
     }
 
     /// Fails, with a line for each, unless every node did as it was told.
-    pub fn order(&self, operation: &str, request: Request) -> Result<(), Exit> {
+    pub fn command(&self, operation: &str, request: Request) -> Result<(), Exit> {
         require(operation, &self.ask_nodes(request)?)
     }
 
@@ -115,8 +115,10 @@ pub fn require(operation: &str, replies: &[NodeReply]) -> Result<(), Exit> {
     for NodeReply { id, result, .. } in replies {
         match result {
             Ok(_) => {}
-            Err(Fault::Rpc(why)) => complain(format_args!("{operation} RPC failed on {id}: {why}")),
-            Err(why) => complain(format_args!("operation {operation} failed on {id}: {why}")),
+            Err(Fault::Rpc(why)) => {
+                print_error(format_args!("{operation} RPC failed on {id}: {why}"))
+            }
+            Err(why) => print_error(format_args!("operation {operation} failed on {id}: {why}")),
         }
     }
     Exit::with(status(replies))
@@ -140,7 +142,7 @@ pub fn say(text: impl Display) -> Result<(), Exit> {
 }
 
 /// Scripts parse these lines too, so they have no prefix.
-pub fn complain(text: impl Display) {
+pub fn print_error(text: impl Display) {
     // There is nowhere left to report a failure.
     let _ = writeln!(io::stderr(), "{text}");
 }

@@ -1,4 +1,4 @@
-//! Does what a console asks, with all of a node's workers at hand.
+//! Carries out a console's requests. They need all of a node's workers, which share one session.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -9,8 +9,8 @@ use super::loads::Loads;
 use super::session::{Session, Test};
 use super::{Agent, RPC_TIMEOUT, SESSION_TIMEOUT};
 use crate::framework::{
-    Body, Counters, Detail, IDS_PER_PAGE, Latencies, OWN_STEP, Operation, Order, Reply, Request,
-    Service, Sid, TestService, Visit, decode_list, list_bytes,
+    Body, Counters, Detail, IDS_PER_PAGE, Latencies, OWN_STEP, Operation, Received, Reply, Request,
+    Service, Sid, TestParams, TestService, decode_list, list_bytes,
 };
 use crate::message::{FEATURES, REPLY_PORTAL, status};
 use crate::token::{Space, split};
@@ -21,37 +21,37 @@ const MAX_LIST: usize = 256 * IDS_PER_PAGE;
 const MAX_FETCHES: usize = 16;
 
 /// A status, and what goes with it.
-type Verdict = (u32, Detail);
+type Response = (u32, Detail);
 
-pub(crate) struct Meeting<'a> {
+pub(crate) struct Dispatcher<'a> {
     servers: &'a mut [Server],
     nodes: &'a mut [Node],
-    /// The worker that has the console.
-    asked: usize,
+    /// The worker that received the request.
+    worker: usize,
     session: Option<Session>,
 }
 
-impl<'a> Meeting<'a> {
-    pub(crate) fn hold(
+impl<'a> Dispatcher<'a> {
+    pub(crate) fn with(
         servers: &'a mut [Server],
         nodes: &'a mut [Node],
-        asked: usize,
-        business: impl FnOnce(&mut Self),
+        worker: usize,
+        act: impl FnOnce(&mut Self),
     ) {
-        let mut meeting = Self {
+        let mut dispatcher = Self {
             session: servers[0].agent.session.take(),
             servers,
             nodes,
-            asked,
+            worker,
         };
-        business(&mut meeting);
-        meeting.servers[0].agent.session = meeting.session;
+        act(&mut dispatcher);
+        dispatcher.servers[0].agent.session = dispatcher.session;
     }
 
-    fn asked(&mut self) -> (&mut Agent, &mut Node) {
+    fn worker(&mut self) -> (&mut Agent, &mut Node) {
         (
-            &mut self.servers[self.asked].agent,
-            &mut self.nodes[self.asked],
+            &mut self.servers[self.worker].agent,
+            &mut self.nodes[self.worker],
         )
     }
 
@@ -83,8 +83,12 @@ impl<'a> Meeting<'a> {
         if let (index, OWN_STEP) = split(event.token) {
             return self.list_arrived(index, event);
         }
-        let (agent, node) = self.asked();
-        let Some(visit) = agent.desk.handle(node, event).filter(|_| !agent.is_closed) else {
+        let (agent, node) = self.worker();
+        let Some(received) = agent
+            .framework
+            .handle(node, event)
+            .filter(|_| !agent.is_closed)
+        else {
             return;
         };
         let now = Instant::now();
@@ -92,12 +96,12 @@ impl<'a> Meeting<'a> {
         if let Some(session) = &mut self.session {
             session.expiry = now + SESSION_TIMEOUT;
         }
-        if let Some(verdict) = self.decide(&visit) {
-            self.reply(&visit, verdict);
+        if let Some(response) = self.decide(&received) {
+            self.reply(&received, response);
         }
     }
 
-    fn reply(&mut self, visit: &Visit, (status, detail): Verdict) {
+    fn reply(&mut self, received: &Received, (status, detail): Response) {
         let session = self.session.as_ref();
         let reply = Reply {
             status,
@@ -105,33 +109,33 @@ impl<'a> Meeting<'a> {
             features: session.map_or(FEATURES, |session| session.features),
             detail,
         };
-        let (agent, node) = self.asked();
-        agent.desk.reply(node, visit, &reply);
+        let (agent, node) = self.worker();
+        agent.framework.reply(node, received, &reply);
     }
 
     /// `None` if there is no reply, or none yet.
-    fn decide(&mut self, visit: &Visit) -> Option<Verdict> {
-        let request = &visit.incoming.request;
-        if !visit.incoming.has_our_version || !self.takes_features(request) {
-            return Some(bare(status::EPROTO));
+    fn decide(&mut self, received: &Received) -> Option<Response> {
+        let request = &received.incoming.request;
+        if !received.incoming.has_our_version || !self.takes_features(request) {
+            return Some(status_only(status::EPROTO));
         }
         Some(match request.body {
             Body::Debug => match &self.session {
                 Some(session) => (status::OK, session.description()),
-                None => bare(status::ESRCH),
+                None => status_only(status::ESRCH),
             },
             Body::MakeSession { force, ref name } => self.make_session(request, force, name),
-            Body::RemoveSession => bare(self.remove_session(request.sid)),
+            Body::RemoveSession => status_only(self.remove_session(request.sid)),
             Body::Batch { batch, operation } => {
                 return self.control(request.sid, batch, operation);
             }
-            Body::AddTest(order) => match self.admit(request.sid, &order) {
-                Ok(_) if order.is_client => return self.fetch_list(visit, order),
-                Ok(session) => bare(session.add_test(order, Vec::new())),
-                Err(status) => bare(status),
+            Body::AddTest(params) => match self.admit(request.sid, &params) {
+                Ok(_) if params.is_client => return self.fetch_list(received, params),
+                Ok(session) => status_only(session.add_test(params, Vec::new())),
+                Err(status) => status_only(status),
             },
             Body::Stat { with_latencies } => self.stat(request.sid, with_latencies),
-            Body::Join { .. } => unreachable!("a node has no inlet for it"),
+            Body::Join { .. } => unreachable!("a node has no request buffers for it"),
         })
     }
 
@@ -143,9 +147,9 @@ impl<'a> Meeting<'a> {
         }
     }
 
-    fn make_session(&mut self, request: &Request, force: bool, name: &str) -> Verdict {
+    fn make_session(&mut self, request: &Request, force: bool, name: &str) -> Response {
         match &mut self.session {
-            _ if request.sid.is_none() => return bare(status::EINVAL),
+            _ if request.sid.is_none() => return status_only(status::EINVAL),
             Some(session) if session.sid == request.sid => session.uses += 1,
             Some(session) if !force => return (status::EBUSY, session.description()),
             _ => {
@@ -171,21 +175,22 @@ impl<'a> Meeting<'a> {
 
     fn end_session(&mut self) {
         if self.session.take().is_some() {
-            self.each().for_each(|(loads, node)| loads.disown(node));
+            self.each()
+                .for_each(|(loads, node)| loads.end_session(node));
         }
     }
 
-    fn control(&mut self, sid: Sid, batch: u64, operation: Operation) -> Option<Verdict> {
+    fn control(&mut self, sid: Sid, batch: u64, operation: Operation) -> Option<Response> {
         let Some(session) = self.session.as_ref().filter(|found| found.sid == sid) else {
-            return Some(bare(status::ESRCH));
+            return Some(status_only(status::ESRCH));
         };
         let Some(tests) = session.batches.get(&batch) else {
-            return Some(bare(status::ENOENT));
+            return Some(status_only(status::ENOENT));
         };
         let active = |count: usize| (status::OK, Detail::Active(count as u32));
         Some(match operation {
             Operation::Run if self.running_tests(batch) > 0 => active(0),
-            Operation::Run => bare(run(self.servers, self.nodes, session, tests)),
+            Operation::Run => status_only(run(self.servers, self.nodes, session, tests)),
             Operation::Stop { force } => {
                 self.each()
                     .for_each(|(loads, node)| loads.stop(node, batch, force));
@@ -193,8 +198,8 @@ impl<'a> Meeting<'a> {
             }
             Operation::Query { test: 0 } => active(self.running_tests(batch)),
             Operation::Query { test } => match usize::try_from(test) {
-                Err(_) => bare(status::EINVAL),
-                Ok(test) if test > tests.len() => bare(status::ENOENT),
+                Err(_) => status_only(status::EINVAL),
+                Ok(test) if test > tests.len() => status_only(status::ENOENT),
                 Ok(test) => active(
                     self.loads()
                         .map(|one| one.live_streams(batch, test - 1))
@@ -202,18 +207,18 @@ impl<'a> Meeting<'a> {
                 ),
             },
             Operation::Unknown => {
-                self.asked().0.desk.counters.dropped += 1;
+                self.worker().0.framework.counters.dropped += 1;
                 return None;
             }
         })
     }
 
-    fn admit(&mut self, sid: Sid, order: &Order) -> Result<&mut Session, u32> {
-        let is_valid = order.loops != 0
-            && (1..=MAX_CONCURRENCY).contains(&order.concurrency)
-            && order.service != TestService::Unknown
-            && (usize::from(order.is_client)..=MAX_LIST).contains(&(order.destinations as usize));
-        let running = self.running_tests(order.batch);
+    fn admit(&mut self, sid: Sid, params: &TestParams) -> Result<&mut Session, u32> {
+        let is_valid = params.loops != 0
+            && (1..=MAX_CONCURRENCY).contains(&params.concurrency)
+            && params.service != TestService::Unknown
+            && (usize::from(params.is_client)..=MAX_LIST).contains(&(params.destinations as usize));
+        let running = self.running_tests(params.batch);
         match &mut self.session {
             _ if !is_valid || sid.is_none() => Err(status::EINVAL),
             Some(session) if session.sid == sid => match running {
@@ -224,59 +229,66 @@ impl<'a> Meeting<'a> {
         }
     }
 
-    fn fetch_list(&mut self, visit: &Visit, order: Order) -> Option<Verdict> {
-        let (agent, node) = self.asked();
+    fn fetch_list(&mut self, received: &Received, params: TestParams) -> Option<Response> {
+        let (agent, node) = self.worker();
         let Some(index) = (0..MAX_FETCHES).find(|index| !agent.fetches.contains_key(index)) else {
-            return Some(bare(status::ENOMEM));
+            return Some(status_only(status::ENOMEM));
         };
-        let get = Get::new(visit.peer, REPLY_PORTAL, visit.incoming.bulk_id).via(visit.via);
+        let get =
+            Get::new(received.peer, REPLY_PORTAL, received.incoming.bulk_id).via(received.via);
         let get = get.token(Space::AGENT.slot(index).token(OWN_STEP));
-        let len = list_bytes(order.destinations as usize, visit.incoming.request.features);
+        let len = list_bytes(
+            params.destinations as usize,
+            received.incoming.request.features,
+        );
         let sink = node.buffer(len);
         if let Err(cause) = sink.and_then(|sink| Ok(node.get(get.timeout(RPC_TIMEOUT), sink)?)) {
-            tracing::warn!("refusing a test from {}: {cause}", visit.peer);
-            return Some(bare(status::ENOMEM));
+            tracing::warn!("refusing a test from {}: {cause}", received.peer);
+            return Some(status_only(status::ENOMEM));
         }
-        agent.fetches.insert(index, (visit.clone(), order));
+        agent.fetches.insert(index, (received.clone(), params));
         None
     }
 
     fn list_arrived(&mut self, index: usize, event: Event) {
-        let (agent, _) = self.asked();
-        let (visit, order) = agent
+        let (agent, _) = self.worker();
+        let (received, params) = agent
             .fetches
             .remove(&index)
             .expect("a fetch outlasts its event");
         let memory = event.memory.unwrap_or_default();
         let (Ok(()), [sink]) = (event.status, memory.buffers()) else {
-            agent.desk.counters.errors += 1;
-            agent.desk.counters.dropped += 1;
+            agent.framework.counters.errors += 1;
+            agent.framework.counters.dropped += 1;
             return;
         };
-        agent.desk.counters.bytes_fetched += event.length as u64;
-        let (count, swapped) = (order.destinations as usize, visit.incoming.swapped);
+        agent.framework.counters.bytes_fetched += event.length as u64;
+        let (count, swapped) = (params.destinations as usize, received.incoming.swapped);
         let list = decode_list(&sink[..event.length], count, swapped);
         // The session may have changed meanwhile.
-        let status = match (self.admit(visit.incoming.request.sid, &order), list) {
+        let status = match (self.admit(received.incoming.request.sid, &params), list) {
             (Err(status), _) => status,
-            (Ok(session), Some(list)) => session.add_test(order, list),
-            (Ok(_), None) => refuse_cut_list(visit.peer),
+            (Ok(session), Some(list)) => session.add_test(params, list),
+            (Ok(_), None) => refuse_cut_list(received.peer),
         };
-        self.reply(&visit, bare(status));
+        self.reply(&received, status_only(status));
     }
 
-    fn stat(&self, sid: Sid, with_latencies: bool) -> Verdict {
+    fn stat(&self, sid: Sid, with_latencies: bool) -> Response {
         let session = match &self.session {
-            _ if sid.is_none() => return bare(status::EINVAL),
+            _ if sid.is_none() => return status_only(status::EINVAL),
             Some(session) if session.sid == sid => session,
-            _ => return bare(status::ESRCH),
+            _ => return status_only(status::ESRCH),
         };
         let of_worker = |(server, node): (&Server, &Node)| {
-            let (desk, score) = (&server.agent.desk, &server.agent.loads.score);
+            let (framework, stats) = (&server.agent.framework, &server.agent.loads.stats);
             Counters {
-                brw_errors: score.brw_errors,
-                ping_errors: score.ping_errors,
-                ..Counters::of_node(node, [&server.rpcs.counters, &desk.counters, &score.rpcs])
+                brw_errors: stats.brw_errors,
+                ping_errors: stats.ping_errors,
+                ..Counters::of_node(
+                    node,
+                    [&server.rpcs.counters, &framework.counters, &stats.rpcs],
+                )
             }
         };
         let is_running = |batch: &&u64| self.running_tests(**batch) > 0;
@@ -290,7 +302,7 @@ impl<'a> Meeting<'a> {
         let counters = workers.map(of_worker).fold(of_session, Counters::plus);
         let latencies = with_latencies.then(|| {
             let mut sum = Latencies::default();
-            self.loads().for_each(|one| sum.add(&one.score.latencies));
+            self.loads().for_each(|one| sum.add(&one.stats.latencies));
             sum
         });
         (status::OK, Detail::Counters(counters.into(), latencies))
@@ -316,7 +328,7 @@ fn run(servers: &mut [Server], nodes: &mut [Node], session: &Session, tests: &[T
     status::OK
 }
 
-fn bare(status: u32) -> Verdict {
+fn status_only(status: u32) -> Response {
     (status, Detail::Nothing)
 }
 

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use ulnet::{Buffer, Error, Event, MAX_PAYLOAD, Memory, Node, Put};
 
-use super::shape::Shape;
-use super::{ALARM, step};
+use super::params::Params;
+use super::{ERROR_FLAG, step};
 use crate::token::Slot;
 
 /// Prime, so that the samples do not keep step with a window or a batch.
@@ -15,16 +15,16 @@ const SMALL_MESSAGE: usize = 1024;
 const LARGE_MESSAGE: usize = 64 << 10;
 
 #[derive(Debug)]
-pub(super) struct Outbox {
+pub(super) struct Sender {
     /// Parts below this number may be sent.
     pub(super) allowed: u64,
     /// Parts sent, and so the next one's number.
     pub(super) sent: u64,
     put: Put,
     slot: Slot,
-    shape: Shape,
+    params: Params,
     seed: u64,
-    alarm: u64,
+    error_flag: u64,
     idle: Vec<Buffer>,
     /// How many idle buffers are worth sending. Small messages cost less in a run.
     burst: usize,
@@ -39,28 +39,28 @@ pub(super) struct Outbox {
     is_sampling: bool,
 }
 
-impl Outbox {
+impl Sender {
     /// `put` names the peer's entry.
     pub(super) fn new(
         node: &mut Node,
         put: Put,
         slot: Slot,
-        shape: Shape,
+        params: Params,
         seed: u64,
     ) -> Result<Self, Error> {
         // An echo can overtake the event that returns the buffer it answers.
-        let count = shape.window * shape.parts() + usize::from(shape.echoes);
-        let idle = (0..count).map(|_| node.buffer(shape.part_len(0)));
+        let count = params.window * params.parts() + usize::from(params.echoes);
+        let idle = (0..count).map(|_| node.buffer(params.part_len(0)));
         Ok(Self {
             allowed: 0,
             sent: 0,
             put,
             slot,
-            shape,
+            params,
             seed,
-            alarm: 0,
+            error_flag: 0,
             idle: idle.collect::<Result<_, _>>()?,
-            burst: if shape.echoes || shape.size > SMALL_MESSAGE {
+            burst: if params.echoes || params.size > SMALL_MESSAGE {
                 1
             } else {
                 count.div_ceil(2)
@@ -68,7 +68,7 @@ impl Outbox {
             in_flight: 0,
             index: 0,
             message_offset: 0,
-            ring_bytes: shape.ring_bytes(),
+            ring_bytes: params.ring_bytes(),
             next_sample: u64::MAX,
             sample_started: None,
             is_sampling: false,
@@ -81,8 +81,8 @@ impl Outbox {
     }
 
     #[inline]
-    pub(super) fn raise_alarm(&mut self) {
-        self.alarm = ALARM;
+    pub(super) fn flag_error(&mut self) {
+        self.error_flag = ERROR_FLAG;
     }
 
     /// Times the next message, and a sample of those after it.
@@ -92,7 +92,7 @@ impl Outbox {
 
     /// When the message whose [`TIMED_PART`](step::TIMED_PART) has just ended began.
     pub(super) fn take_sample(&mut self) -> Option<Instant> {
-        self.next_sample = if self.shape.size < LARGE_MESSAGE {
+        self.next_sample = if self.params.size < LARGE_MESSAGE {
             self.sent + SMALL_MESSAGES_PER_SAMPLE - 1
         } else {
             self.sent
@@ -115,14 +115,14 @@ impl Outbox {
         while self.sent < self.allowed
             && let Some(mut buffer) = self.idle.pop()
         {
-            if self.shape.size > MAX_PAYLOAD {
-                buffer.set_len(self.shape.part_len(self.index));
+            if self.params.size > MAX_PAYLOAD {
+                buffer.set_len(self.params.part_len(self.index));
             }
-            if self.shape.is_checked() {
-                self.shape.pattern(self.seed, self.sent).fill(&mut buffer);
+            if self.params.is_checked() {
+                self.params.pattern(self.seed, self.sent).fill(&mut buffer);
             }
             let offset = self.message_offset + self.index * MAX_PAYLOAD;
-            let put = (self.put.offset(offset as u32)).header_data(self.sent | self.alarm);
+            let put = (self.put.offset(offset as u32)).header_data(self.sent | self.error_flag);
             let step = self.advance(node);
             node.put(put.token(self.slot.token(step)), buffer)?;
             self.sent += 1;
@@ -139,11 +139,11 @@ impl Outbox {
             (self.sample_started, self.is_sampling) = (Some(node.now()), true);
         }
         self.index += 1;
-        if self.index < self.shape.parts() {
+        if self.index < self.params.parts() {
             return step::PART;
         }
         self.index = 0;
-        self.message_offset += self.shape.stride();
+        self.message_offset += self.params.stride();
         if self.message_offset == self.ring_bytes {
             self.message_offset = 0;
         }

@@ -10,17 +10,17 @@ use ulnet::{Node, Ping, PingInfo, Waker};
 use ulnet_selftest::console::{Answer, Command, Console, NodeReply, Outcome, Request};
 use ulnet_selftest::{Failure, ulnet_peers};
 
-use crate::console::roster::Roster;
+use crate::console::cluster::Cluster;
 use crate::results::{Host, Kind};
 
 const KEY: i32 = 1;
-const GLANCE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// For the nodes to leave the session. One that does not is left to expire.
-const FAREWELL: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Dropping it ends any session.
 #[derive(Debug)]
-pub(in crate::console) struct Link {
+pub(in crate::console) struct LstConsole {
     /// `None` tells the thread to end.
     requests: Sender<Option<Request>>,
     outcomes: Receiver<Outcome>,
@@ -30,19 +30,21 @@ pub(in crate::console) struct Link {
     pub kernels: HashSet<u32>,
 }
 
-impl Link {
+impl LstConsole {
     /// Blocks to ping the running nodes. Each is filled in, or lost.
     pub fn open(
         mut node: Node,
-        roster: &mut Roster,
+        cluster: &mut Cluster,
         hosts: &mut [Host],
         timeout: Duration,
     ) -> Result<Self, Failure> {
-        let kernels = identify(&mut node, roster, hosts, timeout);
+        let kernels = identify(&mut node, cluster, hosts, timeout);
         let (console, waker) = (Console::open(from_mut(&mut node))?, node.waker());
-        let ((requests, inbox), (outbox, outcomes)) = (mpsc::channel(), mpsc::channel());
-        let thread = (thread::Builder::new().spawn(move || serve(node, console, &inbox, &outbox)))
-            .map_err(|cause| Failure::Run(format!("cannot start a thread: {cause}")))?;
+        let ((requests, request_source), (outcome_sink, outcomes)) =
+            (mpsc::channel(), mpsc::channel());
+        let thread = (thread::Builder::new()
+            .spawn(move || serve(node, console, &request_source, &outcome_sink)))
+        .map_err(|cause| Failure::Run(format!("cannot start a thread: {cause}")))?;
         Ok(Self {
             requests,
             outcomes,
@@ -53,15 +55,15 @@ impl Link {
     }
 
     /// Blocks for what the nodes say, and keeps the agents alive meanwhile.
-    pub fn ask(&self, roster: &mut Roster, request: Request) -> Result<Vec<NodeReply>, Failure> {
+    pub fn ask(&self, cluster: &mut Cluster, request: Request) -> Result<Vec<NodeReply>, Failure> {
         let _ = self.requests.send(Some(request));
         self.waker.wake();
         loop {
-            match self.outcomes.recv_timeout(GLANCE) {
+            match self.outcomes.recv_timeout(POLL_INTERVAL) {
                 Ok(Ok(Answer::Nodes(replies))) => return Ok(replies),
                 Ok(Ok(_)) => return Ok(Vec::new()),
                 Ok(Err(refusal)) => return Err(Failure::Run(refusal.to_string())),
-                Err(RecvTimeoutError::Timeout) => while roster.listen(Duration::ZERO) {},
+                Err(RecvTimeoutError::Timeout) => while cluster.listen(Duration::ZERO) {},
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(Failure::Run("the lst console has ended".into()));
                 }
@@ -70,7 +72,7 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for LstConsole {
     fn drop(&mut self) {
         let _ = self.requests.send(None);
         self.waker.wake();
@@ -81,20 +83,20 @@ impl Drop for Link {
 /// Returns the kernels.
 fn identify(
     node: &mut Node,
-    roster: &mut Roster,
+    cluster: &mut Cluster,
     hosts: &mut [Host],
     timeout: Duration,
 ) -> HashSet<u32> {
-    let running = Vec::from_iter((0..hosts.len() as u32).filter(|&host| !roster.has_agent(host)));
+    let running = Vec::from_iter((0..hosts.len() as u32).filter(|&host| !cluster.has_agent(host)));
     let mut unanswered = 0;
     for &host in &running {
-        match node.start_ping(Ping::new(roster.id(host), timeout).token(host.into())) {
+        match node.start_ping(Ping::new(cluster.id(host), timeout).token(host.into())) {
             Ok(_) => unanswered += 1,
-            Err(cause) => roster.lose(host, cause.to_string()),
+            Err(cause) => cluster.lose(host, cause.to_string()),
         }
     }
-    while unanswered > 0 && !roster.is_interrupted() {
-        let Some(event) = node.wait(GLANCE) else {
+    while unanswered > 0 && !cluster.is_interrupted() {
+        let Some(event) = node.wait(POLL_INTERVAL) else {
             continue;
         };
         unanswered -= 1;
@@ -104,11 +106,11 @@ fn identify(
                 let nids = info.interfaces.iter().map(|own| own.nid.to_string());
                 hosts[host as usize].nids = nids.collect();
             }
-            Err(cause) => roster.lose(host, cause.to_string()),
+            Err(cause) => cluster.lose(host, cause.to_string()),
         }
     }
     let ours = ulnet_peers(std::slice::from_ref(node));
-    let is_kernel = |&host: &u32| roster.is_left(host) && !ours.contains(&roster.id(host));
+    let is_kernel = |&host: &u32| cluster.is_alive(host) && !ours.contains(&cluster.id(host));
     let kernels = HashSet::from_iter(running.into_iter().filter(is_kernel));
     (kernels.iter()).for_each(|&host| hosts[host as usize].kind = Kind::Kernel);
     kernels
@@ -122,7 +124,7 @@ fn serve(
 ) {
     let nodes = from_mut(&mut node);
     let turn = |console: &mut Console, nodes: &mut [Node]| {
-        if let Some(event) = nodes[0].wait(GLANCE) {
+        if let Some(event) = nodes[0].wait(POLL_INTERVAL) {
             console.handle(nodes, 0, event);
         }
     };
@@ -141,7 +143,7 @@ fn serve(
         }
     }
     console.close(nodes);
-    let deadline = Instant::now() + FAREWELL;
+    let deadline = Instant::now() + CLOSE_TIMEOUT;
     while !console.is_idle() && Instant::now() < deadline {
         turn(&mut console, nodes);
     }

@@ -35,7 +35,7 @@ pub(super) struct Io {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Order {
+pub(super) enum Command {
     /// Asks where to find a server with these values of [`SHARED`]. The reply is a port, or 0 for
     /// the same node.
     Open([Option<i64>; SHARED.len()]),
@@ -61,7 +61,7 @@ pub(super) fn from_bytes<const N: usize>(body: &[u8]) -> Option<[u64; N]> {
     )
 }
 
-impl Order {
+impl Command {
     pub(super) fn write(self) -> [[u8; 8]; 8] {
         to_bytes(match self {
             Self::Open(values) => {

@@ -11,7 +11,7 @@ const SMALL_RING_BYTES: usize = 256 << 10;
 const SMALL_RING_MESSAGES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Shape {
+pub(super) struct Params {
     /// Pingpong, rather than stream.
     pub(super) echoes: bool,
     pub(super) size: usize,
@@ -19,7 +19,7 @@ pub(super) struct Shape {
     pub(super) check: Check,
 }
 
-impl Shape {
+impl Params {
     pub(super) fn is_within_limits(&self) -> bool {
         self.size as u64 <= MAX_SIZE
             && (1..=MAX_CONCURRENCY as usize).contains(&self.window)

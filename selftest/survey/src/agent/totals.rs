@@ -1,0 +1,57 @@
+//! What an agent counts of its load, for each server apart.
+
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use ulnet::ProcessId;
+use ulnet_selftest::{Cause, Histogram, Recorder};
+
+/// What was done with one server.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Count {
+    /// RPCs that succeeded.
+    pub rpcs: u64,
+    /// How many of those were reads.
+    pub reads: u64,
+    /// The time of them all.
+    pub nanos: u64,
+    /// RPCs that failed.
+    pub errors: u64,
+}
+
+/// What was done since the last reading in detail.
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    /// For each server.
+    pub counts: Vec<Count>,
+    /// With a rate, from when each RPC should have been sent.
+    pub latencies: Histogram,
+    /// The first error.
+    pub failure: Option<String>,
+}
+
+impl Totals {
+    pub fn new(servers: usize) -> Self {
+        Self {
+            counts: vec![Count::default(); servers],
+            ..Self::default()
+        }
+    }
+}
+
+impl Recorder for Totals {
+    #[inline]
+    fn succeeded(&mut self, index: usize, is_read: bool, took: Duration, _: Instant) -> bool {
+        self.latencies.record(took);
+        let count = &mut self.counts[index];
+        count.rpcs += 1;
+        count.reads += u64::from(is_read);
+        count.nanos = count.nanos.saturating_add(took.as_nanos() as u64);
+        true
+    }
+
+    fn failed(&mut self, index: usize, server: ProcessId, cause: Cause) {
+        self.counts[index].errors += 1;
+        (self.failure).get_or_insert_with(|| format!("with {server}: {}", cause.text));
+    }
+}
