@@ -55,7 +55,7 @@ pub fn render_with(survey: &Survey, findings: &[Finding]) -> String {
             }
         }
     };
-    page.into_string()
+    page.into_string() + "\n"
 }
 
 fn origin(survey: &Survey) -> String {
