@@ -151,8 +151,8 @@ impl Probe {
             notes: Vec::new(),
         };
         let mut servers = Servers::connect(node, &[peer], timeout).map_err(untested)?;
-        let enlisted = servers.open_session(node, &plan).map_err(untested);
-        let outcome = enlisted.and_then(|()| self.exchange_all(node, peer, &plan, &mut servers));
+        let opened = servers.open_session(node, &plan).map_err(untested);
+        let outcome = opened.and_then(|()| self.exchange_all(node, peer, &plan, &mut servers));
         if let (Err(cause), Some(last)) = (servers.release(node), self.stages.last_mut()) {
             last.detail += &format!("; {}", printable(&cause.to_string()));
         }
