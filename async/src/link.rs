@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use ulnet::{Error, ErrorKind, Node, ProcessId, Time};
-use ulnet_memory::{MemoryError, Pool};
+use ulnet::{Error, ErrorKind, Node, Pool, ProcessId, Time};
+use ulnet_memory::MemoryError;
 
 use crate::Failed;
 use crate::driver::{Answer, Granted, Job, Lane, Line, Notice, Queue, Ticket, Turn};
@@ -37,7 +37,7 @@ impl Shared {
     pub(crate) fn new(node: &Node, wake: impl Fn() + Send + Sync + 'static) -> Self {
         let shared = Self {
             queue: Queue::new(wake),
-            pool: ulnet::internal::pool(node).clone(),
+            pool: node.pool().clone(),
             id: Mutex::new(node.id()),
             timeout_seconds: AtomicU64::new(0),
             spin_us: AtomicU64::new(0),
@@ -232,7 +232,7 @@ impl Shared {
     }
 
     /// Waits for a buffer, and leaves the filling to the caller's thread.
-    pub(crate) async fn stale_buffer(
+    pub(crate) async fn unzeroed_buffer(
         &self,
         line: Line,
         len: usize,

@@ -76,7 +76,7 @@ impl<F: Form> AsyncNode<F> {
     /// **If dropped**, it leaves the line.
     pub async fn buffer(&self, len: usize) -> Result<Buffer, Error> {
         let (line, time) = (Line::of(len, false), self.shared().timeout());
-        let (mut buffer, _) = self.shared().stale_buffer(line, len, time).await?;
+        let (mut buffer, _) = self.shared().unzeroed_buffer(line, len, time).await?;
         buffer.fill(0);
         Ok(buffer)
     }

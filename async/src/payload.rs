@@ -117,7 +117,7 @@ async fn adopt_or_copy(
         }
     }
     let line = Line::of(bytes.len(), purpose == Purpose::FirstHand);
-    let (mut copy, charge) = node.stale_buffer(line, bytes.len(), timeout).await?;
+    let (mut copy, charge) = node.unzeroed_buffer(line, bytes.len(), timeout).await?;
     copy.copy_from_slice(&bytes);
     Ok(stand_in(copy, charge))
 }

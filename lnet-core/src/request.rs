@@ -75,7 +75,7 @@ impl Put {
         self
     }
 
-    #[doc(hidden)]
+    /// The [`queue`](Self::queue) that its events go to.
     #[inline]
     pub fn queue_id(&self) -> QueueId {
         self.request.queue
@@ -162,13 +162,13 @@ macro_rules! request_options {
                 self
             }
 
-            #[doc(hidden)]
+            /// The peer that it goes to.
             #[inline]
             pub fn target(&self) -> ProcessId {
                 self.request.target
             }
 
-            #[doc(hidden)]
+            /// Its [`timeout`](Self::timeout), if it has one.
             #[inline]
             pub fn time_allowed(&self) -> Option<Duration> {
                 self.request.timeout

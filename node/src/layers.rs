@@ -1,11 +1,13 @@
-//! What a protocol on top of a node needs: short messages, timers, and a place for shared state.
+//! What a protocol on top of a node needs: short messages, timers, memory and shared state.
 
 use std::any::Any;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use ulnet_core::{Error, Handle, Put, Time, Timer, TimerId};
+use ulnet_core::{Error, Event, Handle, Put, Time, Timer, TimerId};
+use ulnet_memory::{Buffer, Pool};
 
 use crate::Node;
+use crate::worker::reserve;
 
 /// For layers such as RPC, with [`EventQueue`](crate::EventQueue).
 impl Node {
@@ -95,6 +97,38 @@ impl Node {
 
     /// The most bytes that its buffers may have together.
     pub fn memory_limit(&self) -> usize {
-        self.worker.core.pool().limit()
+        self.pool().limit()
+    }
+
+    /// The pool that its buffers come from. With a clone, any thread can see [how much is in
+    /// use](Pool::in_use), [send bytes of a buffer in place](Pool::alias), and [notice a
+    /// fork](Pool::is_inherited). Make buffers with [`buffer`](Self::buffer), which registers them.
+    pub fn pool(&self) -> &Pool {
+        self.worker.core.pool()
+    }
+
+    /// As [`buffer`](Self::buffer), for a caller that will overwrite all of it. It holds whatever
+    /// this node's earlier buffers left there.
+    pub fn unzeroed_buffer(&mut self, len: usize) -> Result<Buffer, Error> {
+        reserve(self.worker.core.pool(), &mut self.worker.drivers, len)
+    }
+
+    /// As [`wait`](Self::wait), and adds to `spun` the CPU time of the polls that found nothing, so
+    /// that a caller can tell how busy the node is.
+    pub fn wait_timing_spin(&mut self, timeout: Duration, spun: &mut Duration) -> Option<Event> {
+        /// A longer poll that found nothing was asleep or preempted.
+        const LONGEST_POLL: Duration = Duration::from_micros(20);
+        if !self.worker.core.has_event() {
+            let mut last = Instant::now();
+            self.worker.run_until(timeout, true, |worker| {
+                let now = Instant::now();
+                let took = now - std::mem::replace(&mut last, now);
+                if !worker.found_work && took < LONGEST_POLL {
+                    *spun += took;
+                }
+                worker.core.has_event().then_some(())
+            })?;
+        }
+        self.poll()
     }
 }

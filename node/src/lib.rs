@@ -58,8 +58,6 @@ mod descriptor;
 mod discovery;
 mod fork;
 mod interface;
-#[doc(hidden)]
-pub mod internal;
 mod layers;
 mod listener;
 mod manage;
@@ -97,7 +95,7 @@ pub use ulnet_core::{
     Policy, ProcessId, Put, QueueId, Refused, Route, RouteInfo, RouterInfo, Routing, Snapshot,
     Stage, Stall, Stalls, Stats, Time, Timer, TimerId, Traffic, Way,
 };
-pub use ulnet_memory::{Buffer, Memory};
+pub use ulnet_memory::{Buffer, Memory, Pool};
 pub use ulnet_o2ib::fragments::{
     Approach, FragmentCounts, Fragmentation, Histogram, MappingCounts, PoolUse,
 };

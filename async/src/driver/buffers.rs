@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, getrlimit};
-use ulnet::internal::{pool, stale_buffer};
 use ulnet::{Buffer, Error, ErrorKind, Node};
 
 use super::{Answer, Lane, Ticket, Turn};
@@ -137,14 +136,14 @@ impl Buffers {
             if line == Line::Copies && copied > 0 && copied + len > node.memory_limit() / 4 {
                 break Obstacle::Copies;
             }
-            if pool(node).in_use() + len > line.allowance(node) {
+            if node.pool().in_use() + len > line.allowance(node) {
                 break Obstacle::Limit;
             }
             let charge = || {
                 self.copied.fetch_add(len, Relaxed);
                 Charge(self.copied.clone(), len)
             };
-            match stale_buffer(node, len) {
+            match node.unzeroed_buffer(len) {
                 Err(cause)
                     if cause.kind() == ErrorKind::Exhausted && could_be_pinned(node, len) =>
                 {
@@ -193,7 +192,7 @@ enum Obstacle {
 impl Obstacle {
     #[cold]
     fn overdue(&self, node: &Node, line: Line, len: usize) -> Error {
-        let (in_use, most) = (pool(node).in_use(), line.allowance(node));
+        let (in_use, most) = (node.pool().in_use(), line.allowance(node));
         let why = match self {
             Self::Limit => format!(
                 "{in_use} of {most} bytes are in use; drop some buffers or raise memory_limit"

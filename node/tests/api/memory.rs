@@ -41,7 +41,7 @@ impl Clock {
 }
 
 fn resident_mib(node: &Node) -> usize {
-    let file = ulnet::internal::pool(node).file();
+    let file = node.pool().file();
     rustix::fs::fstat(file).unwrap().st_blocks as usize * 512 / MIB
 }
 
@@ -141,7 +141,7 @@ fn a_router_that_goes_on_forwarding_gives_back_a_bursts_buffers() {
 #[test]
 fn a_buffer_that_outlives_its_node_keeps_only_its_own_pages() {
     let mut node = Node::builder().build().unwrap();
-    let pool = ulnet::internal::pool(&node).clone();
+    let pool = node.pool().clone();
     let _kept = buffers(&mut node, 16).pop();
     drop(node);
     let bytes = rustix::fs::fstat(pool.file()).unwrap().st_blocks as usize * 512;

@@ -7,7 +7,6 @@ use std::time::Duration;
 use std::{process, thread};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use ulnet::internal::wait_timing_spin;
 use ulnet::{Nid, Node, Waker};
 use ulnet_selftest::{Failure, host};
 
@@ -66,7 +65,7 @@ pub fn run(
             Err(TryRecvError::Empty) => {
                 let left = agent.tick();
                 let left = left.checked_sub(OVERSLEEP).unwrap_or(left);
-                if let Some(event) = wait_timing_spin(&mut agent.node, left, &mut spun) {
+                if let Some(event) = agent.node.wait_timing_spin(left, &mut spun) {
                     agent.handle(event)?;
                 }
             }
