@@ -45,7 +45,7 @@ fn counts_table(record: &Record) -> Vec<String> {
 
 fn estimates_table(record: &Record) -> Result<Vec<String>> {
     let mut table = heading(
-        "Workload | Busier core, ns | Million a second | Gb/s that it could feed \
+        "Workload | ns a message on the busier core | Million messages a second | Gb/s at that rate \
          | Depth for 200 Gb/s | Depth for 400 Gb/s",
     );
     for workload in &WORKLOADS {
@@ -77,8 +77,8 @@ fn estimate(workload: &Workload, initiator: Counts, target: Counts) -> String {
         let wire = bits / gbit;
         let depth = ((wire + off_the_wire) / wire.max(busier)).ceil();
         match workload.pattern {
-            Pattern::Pingpong => "One at a time".into(),
-            _ if busier > wire => format!("Never; {depth} fills the core"),
+            Pattern::Pingpong => "Always 1 in flight".into(),
+            _ if busier > wire => format!("Not reached: the core is saturated at depth {depth}"),
             _ => depth.to_string(),
         }
     });
