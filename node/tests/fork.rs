@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use ulnet::{Buffer, Builder, Entry, Error, ErrorKind, Event, Get, Interface, Node, Put};
-use ulnet_testkit::eventually;
+use ulnet_testkit::{eventually, nodes};
 
 const PORTAL: u32 = 9;
 const LEN: usize = 70_000;
@@ -199,12 +199,11 @@ fn what_one_worker_does_for_another_ends_in_the_child_and_goes_on_in_the_parent(
 
 #[test]
 fn tcp() {
-    follows_the_rule(Node::builder().nid("127.0.0.1@tcp".parse().unwrap()));
+    follows_the_rule(nodes::tcp());
 }
 
 #[test]
 #[ignore = "needs a verbs device: run tests/guest/run"]
 fn verbs() {
-    let address = std::env::var("ULNET_VERBS_ADDRESS").expect("ULNET_VERBS_ADDRESS");
-    follows_the_rule(Node::builder().nid(format!("{address}@o2ib").parse().unwrap()));
+    follows_the_rule(nodes::verbs());
 }

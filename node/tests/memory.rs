@@ -7,7 +7,7 @@ use std::{fs, thread};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use ulnet::{Builder, Entry, Memory, Node, Put};
-use ulnet_testkit::{eventually, pattern};
+use ulnet_testkit::{eventually, nodes, pattern};
 
 const MIB: usize = 1 << 20;
 const PORTAL: u32 = 9;
@@ -117,15 +117,12 @@ fn a_burst_is_released(builders: &[Builder], mebibytes: u64) {
 
 #[test]
 fn a_burst_leaves_sleeping_nodes_and_their_peers_on_shm_and_tcp() {
-    let tcp = Node::builder().nid("127.0.0.1@tcp".parse().unwrap());
-    a_burst_is_released(&[Node::builder(), tcp], 768);
+    a_burst_is_released(&[nodes::shm(), nodes::tcp()], 768);
 }
 
 #[test]
 #[ignore = "needs a verbs device: run tests/guest/run"]
 fn a_burst_is_deregistered_on_verbs() {
-    let address = std::env::var("ULNET_VERBS_ADDRESS").expect("ULNET_VERBS_ADDRESS");
-    let nid = format!("{address}@o2ib").parse().unwrap();
     // An emulated guest has little memory.
-    a_burst_is_released(&[Node::builder().nid(nid)], 48);
+    a_burst_is_released(&[nodes::verbs()], 48);
 }

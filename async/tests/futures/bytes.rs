@@ -2,9 +2,9 @@
 
 use ulnet::{Builder, Entry, ErrorKind, Get, MAX_PAYLOAD, Put};
 use ulnet_async::{AsyncNode, Bytes, Call, Client, Form, Server};
-use ulnet_testkit::pattern;
+use ulnet_testkit::{pattern, wait_until};
 
-use crate::rig::{PORTAL, Rig, SERVICE, hold_up, holdings, shm, started, wait_until};
+use crate::rig::{PORTAL, Rig, SERVICE, hold_up, holdings, shm, started};
 
 async fn pooled<F: Form>(node: &AsyncNode<F>, data: &[u8]) -> Bytes {
     let mut buffer = node.buffer(data.len()).await.unwrap();

@@ -8,8 +8,9 @@ use ulnet_async::{
     AsyncNode, Bytes, Call, Client, ClientOptions, MAX_BODY, MAX_REPLY, Request, Server,
     ServerOptions,
 };
+use ulnet_testkit::wait_until;
 
-use crate::rig::{SERVICE, SOON, holdings, shm, started, wait_until};
+use crate::rig::{SERVICE, SOON, holdings, shm, started};
 
 async fn moody(request: Request) -> Result<(), Error> {
     match &request.body[..] {

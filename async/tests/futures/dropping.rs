@@ -15,8 +15,9 @@ use ulnet_async::{
     AsyncNode, Bytes, Call, Client, ClientOptions, Direction, Form, Request, Server,
 };
 use ulnet_testkit::pattern::{self, POISON};
+use ulnet_testkit::tasks;
 
-use crate::rig::{PORTAL, Rig, SERVICE, holdings_of, until};
+use crate::rig::{PORTAL, Rig, SERVICE, holdings_of};
 
 const TASKS: u64 = 6;
 const LONGEST: usize = 40_000;
@@ -195,7 +196,7 @@ pub async fn dropped_futures_harm_nothing<F: Rig>(builder: Builder) {
 
     far.set_lazy(PORTAL, false).await.unwrap();
     for (node, (handles, bytes)) in nodes.iter().zip(at_first) {
-        until(async || {
+        tasks::until(async || {
             let now = holdings_of(node).await;
             now.0 == handles && now.1 <= bytes + SEND_BUFFERS
         })

@@ -8,8 +8,9 @@ use ulnet::{Entry, ErrorKind, Memory, Node, Put};
 use ulnet_async::{
     AsyncNode, Attached, Bytes, Call, Client, OPERATIONS_PER_PEER, Request, Server, ServerHandle,
 };
+use ulnet_testkit::wait_until;
 
-use crate::rig::{PORTAL, SERVICE, SOON, hold_up, shm, started, wait_until};
+use crate::rig::{PORTAL, SERVICE, SOON, hold_up, shm, started};
 
 #[test]
 fn handles_cross_threads() {

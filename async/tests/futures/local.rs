@@ -14,9 +14,9 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use ulnet::{Entry, ErrorKind, Memory, Node, Put};
 use ulnet_async::{AsyncNode, Call, Client, Local, LocalNode, Request, Server};
-use ulnet_testkit::allocations;
+use ulnet_testkit::{allocations, nodes, tasks};
 
-use crate::rig::{PORTAL, Rig, SERVICE, SOON, hold_up, in_local_set, shm, started, until};
+use crate::rig::{PORTAL, Rig, SERVICE, SOON, hold_up, in_local_set, shm, started};
 
 fn node() -> Node {
     Node::builder().build().unwrap()
@@ -129,11 +129,11 @@ async fn another_task_ends_the_sleep_with_a_call_or_a_job() {
             pending::<()>().await;
         }));
         let client = receiver.await.unwrap();
-        until(async || is_asleep.take()).await;
+        tasks::until(async || is_asleep.take()).await;
         client.node().buffer(1).await.unwrap();
-        until(async || is_asleep.take()).await;
+        tasks::until(async || is_asleep.take()).await;
         let _calling = started(client.call(call));
-        until(async || is_asleep.take()).await;
+        tasks::until(async || is_asleep.take()).await;
     };
     in_local_set(test).await;
 }
@@ -192,7 +192,7 @@ fn small_calls_and_their_replies_allocate_nothing() {
 
 #[test]
 fn the_end_of_main_lets_the_last_reply_leave_and_frees_the_port() {
-    let builder = Node::builder().nid("127.0.0.1@tcp".parse().unwrap());
+    let builder = nodes::tcp();
     let far = builder.clone().build().unwrap();
     let id = far.id();
     let serving = LocalNode::run(far, async |node| {

@@ -1,10 +1,9 @@
 use std::pin::Pin;
 use std::task::{Context, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ulnet::{Builder, Node};
 use ulnet_async::{AsyncNode, Form, Local, LocalNode, Threaded};
-use ulnet_testkit::{PATIENCE, eventually};
 
 pub const PORTAL: u32 = 9;
 pub const SERVICE: u32 = 28;
@@ -41,15 +40,6 @@ pub async fn in_local_set<T>(test: impl Future<Output = T>) -> T {
     tokio::task::LocalSet::new().run_until(test).await
 }
 
-/// As [`wait_until`], but lets the thread's other tasks run.
-pub async fn until(mut is_so: impl AsyncFnMut() -> bool) {
-    let started = Instant::now();
-    while !is_so().await {
-        assert!(started.elapsed() < PATIENCE, "it never happened");
-        tokio::time::sleep(Duration::from_millis(1)).await;
-    }
-}
-
 pub fn shm() -> AsyncNode {
     spawn(Node::builder())
 }
@@ -73,14 +63,6 @@ pub async fn holdings_of<F: Form>(node: &AsyncNode<F>) -> (u64, u64) {
 
 pub fn holdings(node: &AsyncNode) -> (u64, u64) {
     pollster::block_on(holdings_of(node))
-}
-
-#[track_caller]
-pub fn wait_until(mut is_so: impl FnMut() -> bool) {
-    eventually(|| {
-        std::thread::sleep(Duration::from_millis(1));
-        is_so().then_some(())
-    });
 }
 
 /// Keeps the node's thread from doing anything, until the result is dropped.

@@ -3,8 +3,9 @@
 use futures_util::StreamExt;
 use ulnet::{Entry, ErrorKind, Memory, Nid, Put};
 use ulnet_async::{Bytes, MAX_UNREAD_EVENTS};
+use ulnet_testkit::wait_until;
 
-use crate::rig::{PORTAL, SOON, holdings, shm, started, wait_until};
+use crate::rig::{PORTAL, SOON, holdings, shm, started};
 
 #[tokio::test]
 async fn every_message_can_be_read_before_and_after_the_entry_ends() {

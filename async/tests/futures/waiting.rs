@@ -3,8 +3,9 @@
 use pollster::block_on;
 use ulnet::{Entry, ErrorKind, Memory, Node, Put};
 use ulnet_async::OPERATIONS_PER_PEER;
+use ulnet_testkit::wait_until;
 
-use crate::rig::{PORTAL, SOON, hold_up, holdings, shm, spawn, started, wait_until};
+use crate::rig::{PORTAL, SOON, hold_up, holdings, shm, spawn, started};
 
 #[test]
 fn a_stopped_peer_holds_up_only_its_own_and_they_go_on_in_order() {

@@ -1,8 +1,7 @@
 use ulnet::{Entry, Get, Memory, Put};
 use ulnet_testkit::allocations::{self, Counting};
+use ulnet_testkit::pair::{PORTAL, Pair, moved};
 use ulnet_testkit::pattern::{check, poison};
-
-use crate::pair::{PORTAL, Pair, moved};
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;

@@ -4,9 +4,8 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use ulnet::{Entry, ErrorKind, EventKind, Get, Handle, Node, Put};
-use ulnet_testkit::{eventually, pattern};
-
-use crate::pair::{End, PORTAL, Pair, moved};
+use ulnet_testkit::pair::{End, PORTAL, Pair, moved};
+use ulnet_testkit::{Polled, eventually, pattern};
 
 /// Leaves the client with operations at every stage, none of which the server will finish.
 fn get_stuck(pair: &mut Pair) -> HashSet<Handle> {

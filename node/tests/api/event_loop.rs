@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use ulnet::{Entry, ErrorKind, Event, Interface, Memory, Nid, Node, ProcessId, Put};
+use ulnet_testkit::pair::PORTAL;
 use ulnet_testkit::{PATIENCE, eventually};
-
-use crate::pair::PORTAL;
 
 struct Loop {
     node: Node,

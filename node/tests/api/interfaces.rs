@@ -1,9 +1,8 @@
 //! Nodes with several NIDs, which come and go, and what peers make of them.
 
 use ulnet::{Entry, ErrorKind, Interface, Nid, Node, Ping, PingInfo, ProcessId, Put};
-use ulnet_testkit::{PATIENCE, pattern};
-
-use crate::pair::{End, PORTAL, Pair, moved};
+use ulnet_testkit::pair::{End, PORTAL, Pair, moved};
+use ulnet_testkit::{PATIENCE, Polled, pattern};
 
 fn nid(text: &str) -> Nid {
     text.parse().unwrap()

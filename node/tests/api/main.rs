@@ -8,7 +8,6 @@ mod interfaces;
 mod manual;
 mod matching;
 mod memory;
-mod pair;
 mod queues;
 mod random;
 mod refusals;
@@ -18,45 +17,27 @@ mod threads;
 mod transfers;
 mod unresolved;
 
-macro_rules! on_every_fabric {
-    ($($module:ident::$test:ident),* $(,)?) => {
-        mod shm {$(
-            #[test]
-            fn $test() {
-                crate::$module::$test(crate::pair::Pair::shm());
-            }
-        )*}
+use ulnet_testkit::pair::Pair;
 
-        mod tcp {$(
-            #[test]
-            fn $test() {
-                crate::$module::$test(crate::pair::Pair::tcp());
-            }
-        )*}
-
-        mod verbs {$(
-            #[test]
-            #[ignore = "needs a verbs device: run tests/guest/run"]
-            fn $test() {
-                // A registration for each sink, and then the windows that cards use.
-                crate::$module::$test(crate::pair::Pair::verbs(0));
-                crate::$module::$test(crate::pair::Pair::verbs(2));
-            }
-        )*}
-    };
+ulnet_testkit::tests_by_fabric! {
+    |test| {
+        shm => test(Pair::shm()),
+        tcp => test(Pair::tcp()),
+        // A registration for each sink, and then the windows that cards use.
+        verbs => for windows in [0, 2] { test(Pair::verbs(windows)) },
+    }
+    [
+        allocation::steady_traffic_does_not_allocate,
+        endings::a_get_that_matches_nothing_fails_or_times_out,
+        endings::a_lost_peer_fails_everything_and_returns_every_buffer,
+        endings::a_put_that_leaves_at_once_has_an_ordinary_handle,
+        endings::shutdown_ends_every_handle_once,
+        transfers::a_lazy_portal_keeps_puts_of_any_size_in_order,
+        transfers::a_short_entry_truncates_both_ways,
+        transfers::gets_arrive_whole_at_every_boundary,
+        transfers::many_in_flight_both_ways_arrive_whole,
+        transfers::ping_names_the_peer,
+        transfers::puts_arrive_whole_at_every_boundary,
+        transfers::scatter_lists_of_different_shapes_meet,
+    ]
 }
-
-on_every_fabric!(
-    allocation::steady_traffic_does_not_allocate,
-    endings::a_get_that_matches_nothing_fails_or_times_out,
-    endings::a_lost_peer_fails_everything_and_returns_every_buffer,
-    endings::a_put_that_leaves_at_once_has_an_ordinary_handle,
-    endings::shutdown_ends_every_handle_once,
-    transfers::a_lazy_portal_keeps_puts_of_any_size_in_order,
-    transfers::a_short_entry_truncates_both_ways,
-    transfers::gets_arrive_whole_at_every_boundary,
-    transfers::many_in_flight_both_ways_arrive_whole,
-    transfers::ping_names_the_peer,
-    transfers::puts_arrive_whole_at_every_boundary,
-    transfers::scatter_lists_of_different_shapes_meet,
-);

@@ -1,9 +1,8 @@
 //! Which entry takes a message, and where. A node sends to itself, so each result is there at once.
 
 use ulnet::{Entry, Event, EventKind, Get, Handle, Nid, Node, ProcessId, Put};
+use ulnet_testkit::pair::{End, PORTAL};
 use ulnet_testkit::pattern;
-
-use crate::pair::{End, PORTAL};
 
 struct Bench(End);
 

@@ -9,8 +9,7 @@ use ulnet::{Buffer, Entry, Node, Put, Route, Routing};
 use ulnet_fabric::shm::Shm;
 use ulnet_memory::Pool;
 use ulnet_testkit::eventually;
-
-use crate::pair::PORTAL;
+use ulnet_testkit::pair::PORTAL;
 
 const MIB: usize = 1 << 20;
 const STEP: Duration = Duration::from_millis(100);

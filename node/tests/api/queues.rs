@@ -6,13 +6,12 @@ use ulnet::bounce::{self, Bounce};
 use ulnet::{
     Builder, Entry, ErrorKind, EventKind, EventQueue, MAX_SHORT, Memory, Messages, Node, Put, Timer,
 };
-use ulnet_testkit::eventually;
+use ulnet_testkit::{eventually, nodes};
 
 const PORTAL: u32 = 9;
 
 fn builders() -> [Builder; 2] {
-    let tcp = Node::builder().nid("127.0.0.1@tcp".parse().unwrap());
-    [Node::builder(), tcp]
+    [nodes::shm(), nodes::tcp()]
 }
 
 fn inbox(node: &mut Node, portal: u32, bits: u64) -> EventQueue {

@@ -1,8 +1,7 @@
 //! Bad arguments are refused at once, with the cause, and the memory comes back.
 
 use ulnet::{Builder, Entry, ErrorKind, Get, MAX_PAYLOAD, Nid, Node, ProcessId, Put, Refused};
-
-use crate::pair::{End, PORTAL, Pair};
+use ulnet_testkit::pair::{End, PORTAL, Pair};
 
 fn nid(text: &str) -> Nid {
     text.parse().unwrap()

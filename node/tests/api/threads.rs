@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use ulnet::{Entry, Node, Put};
+use ulnet_testkit::pair::{End, PORTAL, moved};
 use ulnet_testkit::{PATIENCE, pattern};
-
-use crate::pair::{End, PORTAL, moved};
 
 const CLIENTS: u64 = 4;
 const ROUNDS: u64 = 300;

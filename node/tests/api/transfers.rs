@@ -1,9 +1,9 @@
 //! Checked transfers: data depends on offset and transfer, and sinks are poisoned first.
 
 use ulnet::{Entry, EventKind, Get, MAX_PAYLOAD, Put};
+use ulnet_testkit::Polled;
+use ulnet_testkit::pair::{PORTAL, Pair, moved};
 use ulnet_testkit::pattern::check;
-
-use crate::pair::{PORTAL, Pair, moved};
 
 const BOUNDARIES: [usize; 7] = [0, 1, 3976, 3977, 4096, MAX_PAYLOAD - 1, MAX_PAYLOAD];
 

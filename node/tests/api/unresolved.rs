@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use ulnet::{ErrorKind, Nid, ProcessId, Put, Stage};
-
-use crate::pair::Pair;
+use ulnet_testkit::pair::Pair;
 
 #[test]
 #[ignore = "needs a verbs device: run tests/guest/run"]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use ulnet::{Error, ErrorKind};
 use ulnet_rpc::{Call, Client, ClientOptions, Server};
+use ulnet_testkit::Polled;
 
 use crate::rig::PORTAL;
 use crate::site::{Network, Site};

@@ -5,6 +5,7 @@ use ulnet_rpc::{
     Call, Client, ClientOptions, Direction, MAX_BODY, MAX_BULK, MAX_REPLY, REPLY_PORTAL, Server,
     ServerOptions,
 };
+use ulnet_testkit::Polled;
 
 use crate::rig::{PORTAL, Rig, scattered};
 use crate::wire;

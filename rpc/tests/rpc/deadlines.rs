@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ulnet::{ErrorKind, Memory};
+use ulnet_testkit::Polled;
 
 use crate::site::{Network, Site};
 

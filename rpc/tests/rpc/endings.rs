@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ulnet::{Builder, ErrorKind, Node};
 use ulnet_rpc::{Call, Client, ClientOptions, Direction, Server, ServerOptions, Step};
-use ulnet_testkit::{eventually, pattern};
+use ulnet_testkit::{Polled, eventually, pattern};
 
 use crate::rig::{PORTAL, Rig, pages, scattered, unguarded};
 use crate::site::{Network, Site};

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ulnet::Memory;
 use ulnet_rpc::{MAX_BULK, Request, Server, ServerOptions};
+use ulnet_testkit::Polled;
 
 use crate::rig::PORTAL;
 use crate::site::{Network, Site};

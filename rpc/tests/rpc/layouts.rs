@@ -5,7 +5,7 @@ use ulnet::{Builder, Node};
 use ulnet_rpc::{Direction, MAX_BULK, PAGE};
 use ulnet_testkit::pattern;
 
-use crate::rig::{Rig, pages, scattered, store, under_rule, unguarded};
+use crate::rig::{Rig, pages, scattered, under_rule, unguarded};
 
 const MIB: usize = 1 << 20;
 
@@ -38,7 +38,7 @@ pub fn check(
     let data = pattern::data(seed, memory.len());
     let mut file = data.clone();
     if direction == Direction::Write {
-        store(&mut memory, &data);
+        pattern::store(&mut memory, &data);
         file.fill(0xff);
     }
     rig.start(rig.call().token(seed), direction, memory);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ulnet::{ErrorKind, Memory};
 use ulnet_rpc::{Client, ClientOptions, Direction, Step, is_permanent};
-use ulnet_testkit::allocations;
+use ulnet_testkit::{Polled, allocations};
 
 use crate::rig::{Rig, scattered};
 

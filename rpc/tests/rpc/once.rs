@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ulnet::{ErrorKind, MessageType};
 use ulnet_rpc::{REPLY_PORTAL, Server};
-use ulnet_testkit::pattern;
+use ulnet_testkit::{Polled, pattern};
 
 use crate::rig::PORTAL;
 use crate::site::{Network, Site};

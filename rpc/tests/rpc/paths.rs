@@ -10,7 +10,7 @@ use ulnet_rpc::{
     is_permanent,
 };
 use ulnet_testkit::scripted::{Heard, KERNEL_PARAMS, Scripted};
-use ulnet_testkit::{eventually, pattern};
+use ulnet_testkit::{Polled, eventually, nodes, pattern};
 
 use crate::layouts::check;
 use crate::rig::{PORTAL, Rig, pages, scattered, under_rule};
@@ -34,8 +34,8 @@ fn routed(release: &str) -> Rig {
     let mut router = under_rule(on(&[1, 2]), release).build().unwrap();
     router.set_routing(Routing::On);
     for (node, near, far) in [(&mut rig.near, 1, 2), (&mut rig.far, 2, 1)] {
-        let gateway = ProcessId::new(nid(near), router.id().pid());
-        node.add_route(Route::new(nid(far).net(), gateway)).unwrap();
+        node.add_route(nodes::route(nid(far).net(), &router, nid(near)))
+            .unwrap();
     }
     rig.router = Some(router);
     rig

@@ -7,7 +7,7 @@ use ulnet_rpc::{
     Call, CallId, Client, ClientOptions, Completion, Direction, Moved, Request, Server,
     ServerOptions, Step,
 };
-use ulnet_testkit::{eventually, pattern};
+use ulnet_testkit::{Polled, pattern};
 
 pub const PORTAL: u32 = 28;
 const GUARD: u8 = 0xa5;
@@ -74,26 +74,6 @@ impl Rig {
     }
 
     #[track_caller]
-    pub fn until<T>(&mut self, mut done: impl FnMut(&mut Self) -> Option<T>) -> T {
-        eventually(|| {
-            match &mut self.doomed {
-                Some((nid, 0)) => {
-                    self.far.remove_interface(*nid).unwrap();
-                    self.doomed = None;
-                }
-                Some((_, turns)) => *turns -= 1,
-                None => {}
-            }
-            assert!(self.router.as_mut().and_then(Node::poll).is_none());
-            self.turn_client();
-            if let Some(event) = self.far.poll() {
-                assert!(self.server.handle(&mut self.far, event).is_none());
-            }
-            done(self)
-        })
-    }
-
-    #[track_caller]
     pub fn request(&mut self) -> Request {
         match self.until(|rig| rig.server.next_step()) {
             Step::Request(request) => request,
@@ -138,7 +118,7 @@ impl Rig {
                     let fragments = layout(len);
                     let mut memory = scattered(&mut rig.far, &fragments);
                     if request.direction == Some(Direction::Read) && len > 0 {
-                        store(&mut memory, &file[request.offset..][..len]);
+                        pattern::store(&mut memory, &file[request.offset..][..len]);
                     }
                     rig.server
                         .transfer(&mut rig.far, request.id, memory)
@@ -179,6 +159,24 @@ impl Rig {
     }
 }
 
+impl Polled for Rig {
+    fn turn(&mut self) {
+        match &mut self.doomed {
+            Some((nid, 0)) => {
+                self.far.remove_interface(*nid).unwrap();
+                self.doomed = None;
+            }
+            Some((_, turns)) => *turns -= 1,
+            None => {}
+        }
+        assert!(self.router.as_mut().and_then(Node::poll).is_none());
+        self.turn_client();
+        if let Some(event) = self.far.poll() {
+            assert!(self.server.handle(&mut self.far, event).is_none());
+        }
+    }
+}
+
 pub fn under_rule(builder: Builder, release: &str) -> Builder {
     let rule = ulnet::tunable("fragment_rule").unwrap();
     builder.set(rule.name, rule.parse(release).unwrap())
@@ -205,14 +203,6 @@ pub fn scattered(node: &mut Node, fragments: &[(usize, usize)]) -> Memory {
         buffer
     };
     fragments.iter().map(make).collect::<Vec<Buffer>>().into()
-}
-
-pub fn store(memory: &mut Memory, mut bytes: &[u8]) {
-    for buffer in memory.buffers_mut() {
-        let (share, rest) = bytes.split_at(buffer.len());
-        buffer.copy_from_slice(share);
-        bytes = rest;
-    }
 }
 
 /// The bytes of memory that has come back in the layout it was made with, its guards untouched.

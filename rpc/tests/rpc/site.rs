@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use ulnet::{Builder, Fault, Memory, MessageType, Nid, Node, ProcessId, Route, Routing};
+use ulnet::{Builder, Fault, Memory, MessageType, Nid, Node};
 use ulnet_rpc::{Call, Client, ClientOptions, Completion, Moved, Request, Server, Step};
-use ulnet_testkit::eventually;
+use ulnet_testkit::{Polled, nodes};
 
 use crate::rig::PORTAL;
 
@@ -126,12 +126,8 @@ pub struct Site {
 
 impl Site {
     pub fn new(network: Network, count: usize) -> Self {
-        let router = network.is_routed.then(|| {
-            let nids = (0..count).map(|member| network.nid(member));
-            let mut router = nids.fold(Node::builder(), Builder::nid).build().unwrap();
-            router.set_routing(Routing::On);
-            router
-        });
+        let nids = (0..count).map(|member| network.nid(member));
+        let router = network.is_routed.then(|| nodes::router(nids));
         let members = Vec::new();
         let mut site = Self {
             network,
@@ -150,10 +146,10 @@ impl Site {
         let Some(router) = &self.router else {
             return builder;
         };
-        let gateway = ProcessId::new(self.network.nid(index), router.id().pid());
         let others = (0..self.nodes).filter(|&other| other != index);
         others.fold(builder, |builder, other| {
-            builder.route(Route::new(self.network.nid(other).net(), gateway))
+            let [far, near] = [other, index].map(|member| self.network.nid(member));
+            builder.route(nodes::route(far.net(), router, near))
         })
     }
 
@@ -182,16 +178,6 @@ impl Site {
 
     pub fn call_to(&self, index: usize) -> Call<'static> {
         Call::new(self[index].node.id(), PORTAL)
-    }
-
-    #[track_caller]
-    pub fn until<T>(&mut self, mut done: impl FnMut(&mut Self) -> Option<T>) -> T {
-        eventually(|| {
-            assert!(self.router.as_mut().and_then(Node::poll).is_none());
-            let running = self.members.iter_mut().filter(|member| !member.is_stopped);
-            running.for_each(Member::turn);
-            done(self)
-        })
     }
 
     #[track_caller]
@@ -227,6 +213,14 @@ impl Site {
             .map(|member| &member.node)
             .chain(&self.router);
         nodes.map(|node| node.stats().connections_closed).sum()
+    }
+}
+
+impl Polled for Site {
+    fn turn(&mut self) {
+        assert!(self.router.as_mut().and_then(Node::poll).is_none());
+        let running = self.members.iter_mut().filter(|member| !member.is_stopped);
+        running.for_each(Member::turn);
     }
 }
 

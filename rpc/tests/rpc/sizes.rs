@@ -2,7 +2,7 @@
 
 use ulnet::{Buffer, Memory};
 use ulnet_rpc::{MAX_BODY, MAX_BULK, MAX_REPLY};
-use ulnet_testkit::pattern;
+use ulnet_testkit::{Polled, pattern};
 
 use crate::site::{Network, Site};
 

@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use ulnet::{Builder, Error, ErrorKind, Node, Stage};
+use ulnet::{Error, ErrorKind, Node, Stage};
 use ulnet_testkit::eventually;
+use ulnet_testkit::nodes::tcp;
 
 use crate::rig::Rig;
-
-fn tcp() -> Builder {
-    Node::builder().nid("127.0.0.1@tcp".parse().unwrap())
-}
 
 /// Calls a server that is not polled.
 fn failure(rig: &mut Rig, timeout: Duration) -> Error {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ulnet::{ErrorKind, Memory};
 use ulnet_rpc::Call;
-use ulnet_testkit::pattern;
+use ulnet_testkit::{Polled, pattern};
 
 use crate::rig::PORTAL;
 use crate::site::{Network, Site};

@@ -3,9 +3,14 @@
 pub mod allocations;
 pub mod capture;
 pub mod dialect;
+mod macros;
+pub mod nodes;
+pub mod pair;
 pub mod pattern;
 pub mod scatter;
 pub mod scripted;
+#[cfg(feature = "tokio")]
+pub mod tasks;
 
 use std::time::{Duration, Instant};
 
@@ -21,5 +26,35 @@ pub fn eventually<T>(mut step: impl FnMut() -> Option<T>) -> T {
             return value;
         }
         assert!(started.elapsed() < PATIENCE, "it never happened");
+    }
+}
+
+/// Sleeps until `is_so`, which another thread or process brings about.
+#[track_caller]
+pub fn wait_until(mut is_so: impl FnMut() -> bool) {
+    eventually(|| {
+        std::thread::sleep(Duration::from_millis(1));
+        is_so().then_some(())
+    });
+}
+
+/// Nodes that the test's own thread polls.
+pub trait Polled: Sized {
+    /// Polls each of them once.
+    fn turn(&mut self);
+
+    /// Polls them until `done` has a value.
+    #[track_caller]
+    fn until<T>(&mut self, mut done: impl FnMut(&mut Self) -> Option<T>) -> T {
+        eventually(|| {
+            self.turn();
+            done(self)
+        })
+    }
+
+    /// Polls them until `is_so`.
+    #[track_caller]
+    fn until_true(&mut self, mut is_so: impl FnMut(&mut Self) -> bool) {
+        self.until(|nodes| is_so(nodes).then_some(()));
     }
 }

@@ -3,27 +3,39 @@
 use std::collections::VecDeque;
 
 use ulnet::{Builder, Event, Handle, Memory, Node};
-use ulnet_testkit::{eventually, pattern};
 
+use crate::{Polled, nodes, pattern};
+
+/// The portal that the tests use.
 pub const PORTAL: u32 = 9;
 
+/// Two nodes on one fabric, with 8 peer credits.
+#[derive(Debug)]
 pub struct Pair {
+    /// It starts most operations.
     pub client: End,
+    /// It has most entries.
     pub server: End,
 }
 
+/// A node, and the events that it has had.
+#[derive(Debug)]
 pub struct End {
+    /// The node.
     pub node: Node,
+    /// Those that the test has not taken.
     pub events: VecDeque<Event>,
     /// What the node holds for itself.
     own_bytes: u64,
 }
 
 impl End {
+    /// Builds its node.
     pub fn new(builder: Builder) -> Self {
         Self::of(builder.build().unwrap())
     }
 
+    /// Of a node that has no buffer of the test's yet.
     pub fn of(node: Node) -> Self {
         Self {
             own_bytes: node.stats().buffer_bytes,
@@ -32,6 +44,7 @@ impl End {
         }
     }
 
+    /// Poisoned buffers of these lengths.
     pub fn sink(&mut self, lens: &[usize]) -> Memory {
         let buffers = lens.iter().map(|&len| self.node.buffer(len).unwrap());
         let mut memory = Memory::from(buffers.collect::<Vec<_>>());
@@ -39,21 +52,25 @@ impl End {
         memory
     }
 
+    /// Buffers of these lengths, with the data of a transfer.
     pub fn source(&mut self, lens: &[usize], transfer: u64) -> Memory {
         let mut memory = self.sink(lens);
         pattern::fill(&mut memory, transfer);
         memory
     }
 
+    /// Polls once, and keeps the event.
     pub fn turn(&mut self) {
         self.events.extend(self.node.poll());
     }
 
+    /// The oldest event of `handle`.
     pub fn take(&mut self, handle: Handle) -> Option<Event> {
         let index = self.events.iter().position(|e| e.handle == handle)?;
         self.events.remove(index)
     }
 
+    /// Asserts that no event, handle or buffer is left.
     #[track_caller]
     pub fn assert_all_returned(&mut self) {
         self.turn();
@@ -64,23 +81,27 @@ impl End {
 }
 
 impl Pair {
+    /// On shared memory.
     pub fn shm() -> Self {
-        Self::on(Node::builder(), "shm")
+        Self::on(nodes::shm(), "shm")
     }
 
+    /// On TCP.
     pub fn tcp() -> Self {
-        Self::on(Node::builder().nid("127.0.0.1@tcp".parse().unwrap()), "tcp")
+        Self::on(nodes::tcp(), "tcp")
     }
 
+    /// Whether it is on TCP.
     pub fn is_tcp(&self) -> bool {
         self.client.node.fabric() == "tcp"
     }
 
+    /// On verbs, with this value of the tunable.
     pub fn verbs(memory_windows: i64) -> Self {
-        let address = std::env::var("ULNET_VERBS_ADDRESS").expect("ULNET_VERBS_ADDRESS");
-        let nid = format!("{address}@o2ib").parse().unwrap();
-        let builder = Node::builder().set("memory_windows", memory_windows);
-        Self::on(builder.nid(nid), "verbs")
+        Self::on(
+            nodes::verbs().set("memory_windows", memory_windows),
+            "verbs",
+        )
     }
 
     fn on(builder: Builder, fabric: &str) -> Self {
@@ -90,29 +111,30 @@ impl Pair {
         Self { client, server }
     }
 
-    #[track_caller]
-    pub fn until<T>(&mut self, mut done: impl FnMut(&mut Self) -> Option<T>) -> T {
-        eventually(|| {
-            self.client.turn();
-            self.server.turn();
-            done(self)
-        })
-    }
-
+    /// Polls both until the client has an event of `handle`.
     #[track_caller]
     pub fn client_event(&mut self, handle: Handle) -> Event {
         self.until(|pair| pair.client.take(handle))
     }
 
+    /// The same for the server.
     #[track_caller]
     pub fn server_event(&mut self, handle: Handle) -> Event {
         self.until(|pair| pair.server.take(handle))
     }
 
+    /// Asserts that no event, handle or buffer is left.
     #[track_caller]
     pub fn assert_all_returned(&mut self) {
         self.client.assert_all_returned();
         self.server.assert_all_returned();
+    }
+}
+
+impl Polled for Pair {
+    fn turn(&mut self) {
+        self.client.turn();
+        self.server.turn();
     }
 }
 

@@ -22,12 +22,15 @@ pub fn data(transfer: u64, len: usize) -> Vec<u8> {
 
 /// Fills memory with a transfer's data.
 pub fn fill(memory: &mut Memory, transfer: u64) {
-    let data = data(transfer, memory.len());
-    let mut rest = &data[..];
+    store(memory, &data(transfer, memory.len()));
+}
+
+/// Fills memory from the start of `bytes`.
+pub fn store(memory: &mut Memory, mut bytes: &[u8]) {
     for buffer in memory.buffers_mut() {
-        let (part, after) = rest.split_at(buffer.len());
+        let (part, rest) = bytes.split_at(buffer.len());
         buffer.copy_from_slice(part);
-        rest = after;
+        bytes = rest;
     }
 }
 

@@ -6,9 +6,9 @@ use std::io::ErrorKind;
 use futures_util::future::join_all;
 use objstore::Bucket;
 use rustix::process::Signal;
-use ulnet_testkit::pattern;
+use ulnet_testkit::{pattern, tasks};
 
-use crate::rig::{Rig, get, wait_until};
+use crate::rig::{Rig, get};
 
 /// Each writer has one of these. The last two share theirs.
 const NAMES: [&str; 5] = ["a", "b", "c", "shared", "shared"];
@@ -49,7 +49,7 @@ async fn origin(bucket: &Bucket, name: &str) -> (usize, usize) {
 async fn no_acknowledged_write_is_lost(mut rig: Rig, place: usize, signal: Signal) {
     let (bucket, victim) = (rig.bucket.clone(), rig.only(place).await);
     // Until the victim has it too, since a put leaves out a server that is slow to connect.
-    wait_until(async || {
+    tasks::until(async || {
         bucket.put("doomed", &b"doomed"[..]).await.unwrap();
         get(&victim, "doomed").await.is_ok()
     })
@@ -68,7 +68,7 @@ async fn no_acknowledged_write_is_lost(mut rig: Rig, place: usize, signal: Signa
         }
     };
     let read = async {
-        wait_until(async || slowest() > 0).await;
+        tasks::until(async || slowest() > 0).await;
         while !is_over.get() {
             for name in ["a", "shared"] {
                 let before = acknowledged.each_ref().map(Cell::get);
@@ -78,12 +78,12 @@ async fn no_acknowledged_write_is_lost(mut rig: Rig, place: usize, signal: Signa
         }
     };
     let fault = async {
-        wait_until(async || slowest() >= 5).await;
+        tasks::until(async || slowest() >= 5).await;
         rig.servers[place].signal(signal);
         bucket.delete("doomed").await.unwrap();
         let before = acknowledged.each_ref().map(Cell::get);
         let has_gone_on = |writer: usize| acknowledged[writer].get() >= before[writer] + 3;
-        wait_until(async || (0..NAMES.len()).all(has_gone_on)).await;
+        tasks::until(async || (0..NAMES.len()).all(has_gone_on)).await;
         is_over.set(true);
     };
     tokio::join!(join_all((0..NAMES.len()).map(write)), read, fault);

@@ -4,9 +4,9 @@ use std::cell::Cell;
 
 use tokio::io::AsyncWriteExt;
 use ulnet_async::MAX_BULK;
-use ulnet_testkit::pattern;
+use ulnet_testkit::{pattern, tasks};
 
-use crate::rig::{Rig, get, wait_until};
+use crate::rig::{Rig, get};
 
 pub async fn a_lone_server_that_is_killed_keeps_what_it_acknowledged(mut rig: Rig) {
     let all = pattern::data(2, 400_000);
@@ -21,7 +21,7 @@ pub async fn a_lone_server_that_is_killed_keeps_what_it_acknowledged(mut rig: Ri
         }
     };
     let killer = async {
-        wait_until(async || acknowledged.get() >= 5).await;
+        tasks::until(async || acknowledged.get() >= 5).await;
         server.kill();
         server.restart();
     };
@@ -41,7 +41,7 @@ async fn a_server_that_restarts_between_two_parts_commits_neither() {
         pipe.write_all(&data).await.unwrap();
         // The last bytes have filled only the pipe, and one server may have been left out already.
         let has_part = |server: &crate::rig::Server| server.drafts() == [MAX_BULK as u64];
-        wait_until(async || rig.servers.iter().filter(|one| has_part(one)).count() >= 2).await;
+        tasks::until(async || rig.servers.iter().filter(|one| has_part(one)).count() >= 2).await;
         let place = rig
             .servers
             .iter()

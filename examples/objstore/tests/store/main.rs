@@ -8,43 +8,38 @@ mod objects;
 mod rig;
 mod shell;
 
-macro_rules! on_every_path {
-    ($($module:ident::$test:ident($servers:literal)),* $(,)?) => {$(
-        mod $test {
-            use crate::rig::Rig;
+use ulnet_testkit::nodes::verbs_nid;
+use ulnet_testkit::tasks::block_on;
 
-            #[tokio::test]
-            async fn shm() {
-                crate::$module::$test(Rig::on("127.0.0.1@o2ib", $servers).await).await;
-            }
+use crate::rig::Rig;
 
-            #[tokio::test]
-            async fn tcp() {
-                crate::$module::$test(Rig::on("127.0.0.1@tcp", $servers).await).await;
+macro_rules! tests_with_servers {
+    ($servers:literal, $list:tt) => {
+        ulnet_testkit::tests_by_name! {
+            |test| {
+                shm => block_on(async { test(Rig::on("127.0.0.1@o2ib", $servers).await).await }),
+                tcp => block_on(async { test(Rig::on("127.0.0.1@tcp", $servers).await).await }),
+                routed => block_on(async { test(Rig::routed($servers).await).await }),
+                verbs => block_on(async { test(Rig::on(&verbs_nid(), $servers).await).await }),
             }
-
-            #[tokio::test]
-            async fn routed() {
-                crate::$module::$test(Rig::routed($servers).await).await;
-            }
-
-            #[tokio::test]
-            #[ignore = "needs a verbs device: run tests/guest/run"]
-            async fn verbs() {
-                let address = std::env::var("ULNET_VERBS_ADDRESS").expect("ULNET_VERBS_ADDRESS");
-                crate::$module::$test(Rig::on(&format!("{address}@o2ib"), $servers).await).await;
-            }
+            $list
         }
-    )*};
+    };
 }
 
-on_every_path!(
-    chain::the_head_is_killed(3),
-    chain::the_middle_is_killed(3),
-    chain::the_tail_is_killed(3),
-    chain::the_head_is_stopped(3),
-    chain::the_middle_is_stopped(3),
-    chain::the_tail_is_stopped(3),
-    crash::a_lone_server_that_is_killed_keeps_what_it_acknowledged(1),
-    objects::objects_of_every_size_come_back_whole(3),
+tests_with_servers!(
+    1,
+    [crash::a_lone_server_that_is_killed_keeps_what_it_acknowledged]
+);
+tests_with_servers!(
+    3,
+    [
+        chain::the_head_is_killed,
+        chain::the_middle_is_killed,
+        chain::the_tail_is_killed,
+        chain::the_head_is_stopped,
+        chain::the_middle_is_stopped,
+        chain::the_tail_is_stopped,
+        objects::objects_of_every_size_come_back_whole,
+    ]
 );

@@ -8,9 +8,9 @@ use std::time::Duration;
 use objstore::Bucket;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
-use ulnet::{Builder, Nid, Node, ProcessId, Route, Routing};
+use ulnet::{Builder, Nid, Node, ProcessId};
 use ulnet_async::{AsyncNode, Client};
-use ulnet_testkit::PATIENCE;
+use ulnet_testkit::nodes;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_objstore");
 
@@ -39,12 +39,10 @@ impl Rig {
     pub async fn routed(servers: usize) -> Self {
         let [near, far] = ["127.0.0.1@o2ib1", "127.0.0.1@tcp2"].map(|nid| nid.parse::<Nid>());
         let (near, far) = (near.unwrap(), far.unwrap());
-        let mut router = Node::builder().nid(near).nid(far).build().unwrap();
-        router.set_routing(Routing::On);
-        let gateway = |nid| ProcessId::new(nid, router.id().pid());
+        let router = nodes::router([near, far]);
         let client = Node::builder().nid(near);
-        let client = client.route(Route::new(far.net(), gateway(near)));
-        let route = format!("{}={}", near.net(), gateway(far));
+        let client = client.route(nodes::route(far.net(), &router, near));
+        let route = format!("{}={}", near.net(), ProcessId::new(far, router.id().pid()));
         let router = AsyncNode::spawn(router).unwrap();
         Self::new(client, (servers, &["--route", &route]), Some(router)).await
     }
@@ -147,13 +145,4 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.kill();
     }
-}
-
-pub async fn wait_until(mut is_so: impl AsyncFnMut() -> bool) {
-    let waiting = async {
-        while !is_so().await {
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
-    };
-    (tokio::time::timeout(PATIENCE, waiting).await).expect("it never happened");
 }

@@ -1,8 +1,8 @@
 use ulnet::{ErrorKind, Memory};
+use ulnet_testkit::pair::moved;
 use ulnet_testkit::pattern::{POISON, data};
 
 use super::{NewPair, Verb, transfer};
-use crate::pair::moved;
 
 pub fn adopted_memory_is_source_and_sink_and_comes_back(new_pair: NewPair<'_>) {
     let mut pair = new_pair();

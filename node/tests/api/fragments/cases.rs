@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use ulnet::{Entry, ErrorKind, Get};
+use ulnet_testkit::pair::{PORTAL, Pair, moved};
 use ulnet_testkit::pattern::{check, fill};
 
 use super::{MAPPINGS, NewPair, Verb, scattered, set, transfer};
-use crate::pair::{PORTAL, Pair, moved};
 
 const ALIGNED: &str = "4096x256";
 const SHIFTED: &str = "3584,4096x255";

@@ -9,11 +9,11 @@ use ulnet_fabric::shm::Shm;
 use ulnet_fabric::verbs::Verbs;
 use ulnet_memory::Pool;
 use ulnet_o2ib::wire::{Body, Completion, RdmaDescriptor};
+use ulnet_testkit::pair::{End, PORTAL};
 use ulnet_testkit::pattern::{check, data, poison};
 use ulnet_testkit::scripted::{KERNEL_PARAMS, Scripted};
 
 use super::{NewPair, Verb, scattered, set};
-use crate::pair::{End, PORTAL};
 
 const LEN: usize = 16_384;
 const TIMEOUT: Duration = Duration::from_millis(300);

@@ -9,43 +9,29 @@ mod random;
 use std::time::Duration;
 
 use ulnet::{Entry, Event, Get, Handle, Memory, Node, Put};
+use ulnet_testkit::pair::{End, PORTAL, Pair};
 use ulnet_testkit::scatter::{self, Guards};
 
-use crate::pair::{End, PORTAL, Pair};
-
-macro_rules! on_o2ib_fabrics {
-    ($($module:ident::$test:ident),* $(,)?) => {
-        mod shm {$(
-            #[test]
-            fn $test() {
-                super::$module::$test(&crate::pair::Pair::shm);
-            }
-        )*}
-
-        /// With windows, so that `sink_mapping` can choose either kind of key.
-        mod verbs {$(
-            #[test]
-            #[ignore = "needs a verbs device: run tests/guest/run"]
-            fn $test() {
-                super::$module::$test(&|| crate::pair::Pair::verbs(2));
-            }
-        )*}
-    };
+ulnet_testkit::tests_by_fabric! {
+    |test| {
+        shm => test(&Pair::shm),
+        // With windows, so that `sink_mapping` can choose either kind of key.
+        verbs => test(&|| Pair::verbs(2)),
+    }
+    [
+        adopted::adopted_memory_is_source_and_sink_and_comes_back,
+        cases::a_get_that_is_too_fragmented_is_never_answered,
+        cases::a_list_that_a_release_cannot_describe_is_refused,
+        cases::a_whole_buffer_counts_as_its_pages_under_a_rule,
+        cases::the_twelve_cases_arrive_with_every_mapping,
+        cases::the_twelve_cases_end_as_in_their_releases,
+        late::a_late_write_cannot_reach_a_sink_that_came_back,
+        pools::counts_survive_the_connection,
+        pools::scattered_traffic_does_not_allocate,
+        pools::transfers_both_ways_queue_for_the_smallest_pools,
+        random::random_layouts_arrive_intact_between_their_guards,
+    ]
 }
-
-on_o2ib_fabrics!(
-    adopted::adopted_memory_is_source_and_sink_and_comes_back,
-    cases::a_get_that_is_too_fragmented_is_never_answered,
-    cases::a_list_that_a_release_cannot_describe_is_refused,
-    cases::a_whole_buffer_counts_as_its_pages_under_a_rule,
-    cases::the_twelve_cases_arrive_with_every_mapping,
-    cases::the_twelve_cases_end_as_in_their_releases,
-    late::a_late_write_cannot_reach_a_sink_that_came_back,
-    pools::counts_survive_the_connection,
-    pools::scattered_traffic_does_not_allocate,
-    pools::transfers_both_ways_queue_for_the_smallest_pools,
-    random::random_layouts_arrive_intact_between_their_guards,
-);
 
 type NewPair<'a> = &'a dyn Fn() -> Pair;
 

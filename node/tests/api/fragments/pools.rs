@@ -1,9 +1,9 @@
 use ulnet::{Memory, Stall};
-use ulnet_testkit::allocations;
+use ulnet_testkit::pair::{Pair, moved};
 use ulnet_testkit::pattern::{check, data, fill};
+use ulnet_testkit::{Polled, allocations};
 
 use super::{NewPair, Verb, scattered, set, start, transfer};
-use crate::pair::{Pair, moved};
 
 /// Every source needs a bounce buffer on shared memory, and every sink on either fabric.
 pub fn transfers_both_ways_queue_for_the_smallest_pools(new_pair: NewPair<'_>) {

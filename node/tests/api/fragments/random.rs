@@ -1,10 +1,10 @@
 use fastrand::Rng;
 use ulnet::Memory;
+use ulnet_testkit::pair::{End, moved};
 use ulnet_testkit::pattern::{check, fill};
 use ulnet_testkit::scatter::{self, Guards};
 
 use super::{MAPPINGS, NewPair, Verb, set, transfer};
-use crate::pair::{End, moved};
 
 /// Any lengths at any alignment. Some fragments touch, and some memory is the caller's.
 fn layout(rng: &mut Rng, end: &mut End, len: usize) -> (Memory, Guards) {

@@ -11,7 +11,7 @@ fn flood(cluster: &mut Cluster, count: u64) -> Vec<Started> {
     cluster.stopped.push(SERVER);
     let started = (0..count).map(|_| cluster.start_put(CLIENT, SERVER, 9000));
     let started = started.collect();
-    cluster.until(|cluster| cluster[ROUTER].node.router().in_transit == count);
+    cluster.until_true(|cluster| cluster[ROUTER].node.router().in_transit == count);
     started
 }
 
@@ -87,7 +87,7 @@ fn a_sender_with_one_receiver_loses_nothing_while_that_is_stopped() {
     let mut cluster = with_large_buffers(4);
     let started = flood(&mut cluster, 20);
     let end = std::time::Instant::now() + std::time::Duration::from_secs(3);
-    cluster.until(|_| std::time::Instant::now() > end);
+    cluster.until_true(|_| std::time::Instant::now() > end);
     release(&mut cluster, started);
 }
 
@@ -99,7 +99,7 @@ fn a_pool_grows_and_shrinks_while_it_is_in_use() {
         .node
         .set("large_router_buffers", 12)
         .unwrap();
-    cluster.until(|cluster| cluster[ROUTER].node.router().pools[2].in_use == 6);
+    cluster.until_true(|cluster| cluster[ROUTER].node.router().pools[2].in_use == 6);
     cluster[ROUTER].node.set("large_router_buffers", 2).unwrap();
     release(&mut cluster, started);
     assert_eq!(cluster[ROUTER].node.router().pools[2].allocated, 2);
@@ -109,7 +109,7 @@ fn a_pool_grows_and_shrinks_while_it_is_in_use() {
 fn a_router_short_of_memory_makes_do() {
     let mut cluster = Cluster::routed([on(&[1, 2]).set("memory_limit", 4 << 20)]);
     let started = flood(&mut cluster, 10);
-    cluster.until(|cluster| cluster[ROUTER].node.router().pools[2].out_of_memory);
+    cluster.until_true(|cluster| cluster[ROUTER].node.router().pools[2].out_of_memory);
     release(&mut cluster, started);
 }
 
@@ -118,7 +118,7 @@ fn a_sender_that_dies_while_it_waits_leaves_nothing_behind() {
     let mut cluster = with_large_buffers(2);
     flood(&mut cluster, 10);
     cluster.kill(CLIENT);
-    cluster.until(|cluster| cluster[ROUTER].node.router().in_transit <= 1);
+    cluster.until_true(|cluster| cluster[ROUTER].node.router().in_transit <= 1);
     cluster.stopped.clear();
     cluster.settle();
     assert_eq!(cluster[ROUTER].node.router().in_transit, 0);

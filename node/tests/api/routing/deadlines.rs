@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use ulnet::simulated::{Simulated, Timeline};
-use ulnet::{Builder, Entry, ErrorKind, Event, EventKind, Get, Handle, Node, Put};
+use ulnet::{Builder, Entry, ErrorKind, Event, EventKind, Get, Handle, Put};
 use ulnet_fabric::sim::{Card, Network};
 use ulnet_memory::Pool;
-use ulnet_testkit::pattern;
+use ulnet_testkit::pair::PORTAL;
+use ulnet_testkit::{Polled, pattern};
 
 use super::{Cluster, TCP, nid, on};
-use crate::pair::PORTAL;
 
 const OWN: usize = 0;
 const PEER: usize = 1;
@@ -46,9 +46,7 @@ fn cluster(fabric: Fabric, is_routed: bool) -> Cluster {
     let network = cluster.simulated.clone();
     let builder = |nets: &[u8], node: usize| -> Builder {
         if let Fabric::Verbs(windows) = fabric {
-            let address = std::env::var("ULNET_VERBS_ADDRESS").expect("ULNET_VERBS_ADDRESS");
-            let nid = format!("{address}@o2ib").parse().unwrap();
-            return Node::builder().nid(nid).set("memory_windows", windows);
+            return ulnet_testkit::nodes::verbs().set("memory_windows", windows);
         }
         let Some(network) = network.clone() else {
             return on(nets);
@@ -198,7 +196,7 @@ fn interrupt_every_role_at_every_step(fabric: Fabric, is_routed: bool) {
     // Nothing is left behind that a transport timeout would find.
     if let Some(network) = cluster.simulated.clone() {
         let end = network.now() + Duration::from_secs(60);
-        cluster.until(|_| network.now() > end);
+        cluster.until_true(|_| network.now() > end);
         assert_eq!(network.resources().1, 0, "keys that still work");
     }
     cluster.settle();
@@ -293,7 +291,7 @@ fn an_offer_that_timed_out_on_a_lazy_portal_closes_no_working_connection() {
 
     let network = cluster.simulated.clone().unwrap();
     let end = network.now() + Duration::from_secs(110);
-    cluster.until(|_| network.now() > end);
+    cluster.until_true(|_| network.now() > end);
     cluster.put(OWN, PEER, BYSTANDER_BYTES);
     assert_eq!(connections(&cluster), before);
 }

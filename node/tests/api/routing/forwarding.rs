@@ -160,7 +160,7 @@ fn a_stopped_node_behind_two_routers_holds_up_nobody_else() {
     let held: Vec<_> = (0..200)
         .map(|_| cluster.start_put(CLIENT, SERVER, 9000))
         .collect();
-    cluster.until(|cluster| cluster[ROUTER + 1].node.router().in_transit >= 200);
+    cluster.until_true(|cluster| cluster[ROUTER + 1].node.router().in_transit >= 200);
     cluster.put(sender, receiver, MIB);
     cluster.stopped.clear();
     held.into_iter().for_each(|one| cluster.check(one));
@@ -179,10 +179,10 @@ fn what_a_tcp_sender_left_behind_is_still_forwarded() {
     let started: Vec<_> = (0..8)
         .map(|_| cluster.start_put(CLIENT, SERVER, 5000))
         .collect();
-    cluster.until(|cluster| cluster[CLIENT].events.len() == 8);
+    cluster.until_true(|cluster| cluster[CLIENT].events.len() == 8);
     cluster.kill(CLIENT);
     let left = std::time::Instant::now();
-    cluster.until(|_| left.elapsed() > Duration::from_millis(1500));
+    cluster.until_true(|_| left.elapsed() > Duration::from_millis(1500));
     cluster.stopped.clear();
     for one in started {
         pattern::check(
@@ -198,7 +198,7 @@ fn both_rails_of_a_server_behind_a_router_are_used() {
     let mut cluster = Cluster::routed([on(&[1, 2])]);
     let second = ulnet::Interface::new(nid(2, 2));
     cluster[SERVER].node.add_interface(second).unwrap();
-    cluster.until(|cluster| {
+    cluster.until_true(|cluster| {
         cluster.put(CLIENT, SERVER, 8);
         let rails = cluster[SERVER].node.interfaces();
         rails[1..].iter().all(|rail| rail.traffic.received.put > 20)
@@ -277,7 +277,7 @@ fn an_asymmetric_route_is_dropped_only_on_request() {
 
     cluster[SERVER].node.set("lnet_drop_asym_route", 1).unwrap();
     cluster.start_put(CLIENT, SERVER, 8);
-    cluster.until(|cluster| cluster[SERVER].node.stats().messages_dropped == 1);
+    cluster.until_true(|cluster| cluster[SERVER].node.stats().messages_dropped == 1);
     cluster.route(SERVER, 1, ROUTER, 2);
     cluster.put(CLIENT, SERVER, 8);
 }
@@ -294,7 +294,7 @@ fn a_message_for_a_dead_node_is_dropped_and_times_out() {
     let put = cluster[CLIENT].node.put(put, source).unwrap();
     let error = cluster.final_event((CLIENT, put)).status.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TimedOut);
-    cluster.until(|cluster| cluster[ROUTER].node.router().in_transit == 0);
+    cluster.until_true(|cluster| cluster[ROUTER].node.router().in_transit == 0);
     assert!(cluster[CLIENT].node.routes()[0].status.is_ok());
 }
 
@@ -323,7 +323,7 @@ fn the_allow_list_binds_the_source_of_a_routed_request() {
     cluster.start_put(CLIENT, SERVER, MIB);
     cluster.start_get(SERVER, CLIENT, 8);
     let dropped = before.bytes_dropped + 8 + MIB as u64;
-    cluster.until(|cluster| {
+    cluster.until_true(|cluster| {
         let stats = cluster[SERVER].node.stats();
         stats.bytes_dropped >= dropped && stats.messages_dropped >= before.messages_dropped + 3
     });
@@ -341,7 +341,7 @@ fn a_router_forwards_no_request_from_off_its_allow_list() {
     cluster.route(CLIENT, 3, ROUTER, 1);
     cluster.route(ROUTER, 3, strict, 2);
     cluster.start_put(CLIENT, SERVER, 8);
-    cluster.until(|cluster| cluster[strict].node.stats().bytes_dropped >= 8);
+    cluster.until_true(|cluster| cluster[strict].node.stats().bytes_dropped >= 8);
     cluster.settle();
     assert_eq!(cluster.forwarded(strict), 0);
 }

@@ -65,7 +65,7 @@ fn traffic_leaves_a_dead_gateway_and_returns_to_it() {
     let started: Vec<_> = (0..16)
         .map(|_| cluster.start_put(CLIENT, SERVER, MIB))
         .collect();
-    cluster.until(|cluster| cluster.forwarded(ROUTER) > 0);
+    cluster.until_true(|cluster| cluster.forwarded(ROUTER) > 0);
     cluster.kill(ROUTER);
     for one in started {
         match cluster.final_event(one.operation).status {
@@ -77,12 +77,12 @@ fn traffic_leaves_a_dead_gateway_and_returns_to_it() {
         }
     }
     (0..10).for_each(|_| cluster.put(CLIENT, SERVER, MIB));
-    cluster.until(|cluster| reason(cluster, CLIENT).is_some());
+    cluster.until_true(|cluster| reason(cluster, CLIENT).is_some());
 
     cluster.nodes[ROUTER] = Some(End::new(on(&[1, 2]).port(port)));
     cluster[ROUTER].node.set_routing(Routing::On);
     let server = cluster[SERVER].node.id();
-    cluster.until(|cluster| {
+    cluster.until_true(|cluster| {
         let ways = cluster[CLIENT].node.ways(server).unwrap();
         ways.iter()
             .all(|way| way.status.is_ok() && way.health == 1000)
@@ -119,7 +119,7 @@ fn a_route_that_is_down_refuses_at_once_and_says_why() {
     let mut cluster = Cluster::routed([on(&[1, 2])]);
     let (server, gateway) = (cluster[SERVER].node.id(), cluster.id_on(ROUTER, 1));
     let refusal = |cluster: &mut Cluster, text: &str| {
-        cluster.until(|cluster| reason(cluster, CLIENT).is_some_and(|why| why.contains(text)));
+        cluster.until_true(|cluster| reason(cluster, CLIENT).is_some_and(|why| why.contains(text)));
         let error = cluster[CLIENT].node.ping(server, PATIENCE).unwrap_err();
         assert!(error.to_string().contains(text), "{error}");
     };
@@ -145,13 +145,13 @@ fn a_router_reports_a_silent_network_down_until_it_hears_from_it() {
     cluster.add_router(quick.set("router_ping_timeout", 1));
     cluster.route(CLIENT, 2, ROUTER, 1);
     let is_reported = |why: String| why.contains("reports o2ib2 down");
-    cluster.until(|cluster| reason(cluster, CLIENT).is_some_and(is_reported));
+    cluster.until_true(|cluster| reason(cluster, CLIENT).is_some_and(is_reported));
     cluster[SERVER]
         .node
         .set("alive_router_check_interval", 1)
         .unwrap();
     cluster.route(SERVER, 1, ROUTER, 2);
-    cluster.until(|cluster| reason(cluster, CLIENT).is_none());
+    cluster.until_true(|cluster| reason(cluster, CLIENT).is_none());
     cluster.put(CLIENT, SERVER, 8);
 }
 
@@ -162,7 +162,7 @@ fn a_route_can_be_made_to_wait_for_its_first_check() {
     let router = cluster.add_router(on(&[1, 2]));
     cluster.route(CLIENT, 2, router, 1);
     assert!(reason(&cluster, CLIENT).unwrap().contains("not answered"));
-    cluster.until(|cluster| reason(cluster, CLIENT).is_none());
+    cluster.until_true(|cluster| reason(cluster, CLIENT).is_none());
 }
 
 #[test]

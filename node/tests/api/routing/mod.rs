@@ -14,9 +14,8 @@ use ulnet::{
     Builder, Entry, Event, EventKind, Get, Handle, Net, Nid, Node, ProcessId, Put, Route, Routing,
 };
 use ulnet_fabric::sim::Network;
-use ulnet_testkit::{eventually, pattern};
-
-use crate::pair::{End, PORTAL, moved};
+use ulnet_testkit::pair::{End, PORTAL, moved};
+use ulnet_testkit::{Polled, eventually, pattern};
 
 /// Networks from this number on are tcp, and those below it o2ib.
 const TCP: u8 = 100;
@@ -93,31 +92,11 @@ impl Cluster {
         self.nodes[node] = None;
     }
 
-    fn turn(&mut self) {
-        if let Some(network) = &self.simulated {
-            let end = network.now() + std::time::Duration::from_millis(1);
-            while network.run_until(end, &mut Vec::new()) < end {}
-        }
-        for (index, end) in self.nodes.iter_mut().enumerate() {
-            if let Some(end) = end.as_mut().filter(|_| !self.stopped.contains(&index)) {
-                end.turn();
-            }
-        }
-    }
-
-    #[track_caller]
-    fn until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
-        eventually(|| {
-            self.turn();
-            done(self).then_some(())
-        });
-    }
-
     /// Until every router knows its neighbours, and nothing is on its way.
     #[track_caller]
     fn settle(&mut self) {
         let (mut last, mut since) = (0, std::time::Instant::now());
-        self.until(|cluster| {
+        self.until_true(|cluster| {
             let stats = cluster.nodes.iter().flatten().map(|end| end.node.stats());
             let (busy, total) = stats.fold((0, 0), |(busy, total), stats| {
                 (busy + stats.messages, total + stats.messages_received)
@@ -131,9 +110,8 @@ impl Cluster {
 
     #[track_caller]
     fn final_event(&mut self, (node, handle): (usize, Handle)) -> Event {
-        eventually(|| {
-            self.turn();
-            self[node]
+        self.until(|cluster| {
+            cluster[node]
                 .take(handle)
                 .filter(|event| event.memory.is_some())
         })
@@ -193,6 +171,20 @@ impl Cluster {
 
     fn forwarded(&self, router: usize) -> u64 {
         self[router].node.router().messages_forwarded
+    }
+}
+
+impl Polled for Cluster {
+    fn turn(&mut self) {
+        if let Some(network) = &self.simulated {
+            let end = network.now() + std::time::Duration::from_millis(1);
+            while network.run_until(end, &mut Vec::new()) < end {}
+        }
+        for (index, end) in self.nodes.iter_mut().enumerate() {
+            if let Some(end) = end.as_mut().filter(|_| !self.stopped.contains(&index)) {
+                end.turn();
+            }
+        }
     }
 }
 

@@ -81,7 +81,7 @@ fn a_policy_decides_among_healthy_rails_only() {
     let server = cluster[SERVER].node.id();
     cluster[CLIENT].node.set_health(nid(1, 1), 500).unwrap();
     assert_eq!(cluster[CLIENT].node.ways(server).unwrap()[0].via, nid(2, 1));
-    cluster.until(|cluster| cluster[CLIENT].node.interfaces()[1].health == 1000);
+    cluster.until_true(|cluster| cluster[CLIENT].node.interfaces()[1].health == 1000);
     assert_eq!(shares(&mut cluster), [10, 0]);
 }
 
@@ -124,7 +124,7 @@ fn a_rail_that_returns_is_used_again() {
     assert_eq!(shares(&mut cluster), [10, 0]);
     let rail = Interface::new(nid(2, 1));
     cluster[SERVER].node.add_interface(rail).unwrap();
-    cluster.until(|cluster| shares(cluster) == [5, 5]);
+    cluster.until_true(|cluster| shares(cluster) == [5, 5]);
 }
 
 #[test]
@@ -160,5 +160,5 @@ fn a_peer_that_dies_fails_what_waits_on_both_rails() {
             ErrorKind::Disconnected | ErrorKind::Unreachable
         ));
     }
-    cluster.until(|cluster| cluster[CLIENT].node.peers().is_empty());
+    cluster.until_true(|cluster| cluster[CLIENT].node.peers().is_empty());
 }

@@ -66,7 +66,7 @@ impl Cluster {
     }
 
     fn until_owner_has(&mut self, handles: u64) {
-        self.until(|cluster| cluster[OWNER].node.stats().handles == handles);
+        self.until_true(|cluster| cluster[OWNER].node.stats().handles == handles);
     }
 
     /// The status of a final event that has all of its 8 bytes back.
@@ -161,7 +161,7 @@ fn a_worker_puts_to_and_gets_from_anothers_peer(builder: Builder) {
         (cluster[ASKER].node.id(), 6)
     );
     pattern::check(&moved(arrived, MIB), 7, MIB);
-    cluster.until(|cluster| cluster[ASKER].events.len() == 2);
+    cluster.until_true(|cluster| cluster[ASKER].events.len() == 2);
     let events = [(); 2].map(|()| cluster[ASKER].take(put).unwrap());
     let seen = events.map(|one| {
         (
@@ -198,7 +198,7 @@ fn two_workers_attach_entries_for_one_peer_on_one_portal(builder: Builder) {
     for (worker, entry) in entries {
         let (put, transfer) = (Put::new(own_id, PORTAL, worker as u64), 10 + worker as u64);
         cluster.put_from(PEER, put, LEN, transfer);
-        cluster.until(|cluster| !cluster[worker].events.is_empty());
+        cluster.until_true(|cluster| !cluster[worker].events.is_empty());
         let first = cluster[worker].take(entry).unwrap();
         assert_eq!(
             (first.kind, first.length, first.memory.is_none()),
@@ -334,7 +334,7 @@ fn an_owner_that_ends_gives_all_memory_back(builder: Builder) {
         for handle in all {
             cluster.assert_failed(handle, ErrorKind::Disconnected, "has shut down");
         }
-        cluster.until(|cluster| cluster.neighbours(PEER).is_empty());
+        cluster.until_true(|cluster| cluster.neighbours(PEER).is_empty());
         cluster.put(ASKER, PEER, MIB);
         cluster.assert_workers_are_clean();
     }
@@ -391,7 +391,7 @@ fn an_inbox_and_short_sends_work_for_anothers_peer(builder: Builder) {
                 .header_data(4)
                 .queue(queues[sender].id());
             let mut handle = cluster[from].node.send(put, &bytes).unwrap();
-            cluster.until(|cluster| {
+            cluster.until_true(|cluster| {
                 queues[receiver].take_messages(&mut cluster[to].node, &mut messages);
                 !messages.is_empty()
             });
@@ -401,7 +401,7 @@ fn an_inbox_and_short_sends_work_for_anothers_peer(builder: Builder) {
                 (envelope.peer, envelope.token, envelope.header_data, arrived),
                 expected
             );
-            cluster.until(|cluster| {
+            cluster.until_true(|cluster| {
                 if let Some(sent) = queues[sender].next_event(&mut cluster[from].node) {
                     assert_eq!(Some(sent.handle), handle.take());
                     assert!(moved(sent, len).is_empty());
@@ -413,7 +413,7 @@ fn an_inbox_and_short_sends_work_for_anothers_peer(builder: Builder) {
     assert_eq!(cluster[OWNER].node.stats().handles, 1);
     drop(queues);
     cluster.until_owner_has(0);
-    cluster.until(|cluster| cluster[ASKER].node.stats().handles == 0);
+    cluster.until_true(|cluster| cluster[ASKER].node.stats().handles == 0);
 }
 
 #[test]
@@ -437,10 +437,12 @@ fn a_peer_that_moves_ends_what_was_waiting_for_it_on_any_worker() {
             "has moved to another worker",
         );
     }
-    cluster.until(|cluster| cluster.neighbours(OWNER).is_empty());
+    cluster.until_true(|cluster| cluster.neighbours(OWNER).is_empty());
     cluster.settle();
     cluster.put(OWNER, PEER, MIB);
-    cluster.until(|cluster| [ASKER, OWNER].map(|one| cluster[one].node.stats().handles) == [0, 0]);
+    cluster.until_true(|cluster| {
+        [ASKER, OWNER].map(|one| cluster[one].node.stats().handles) == [0, 0]
+    });
 }
 
 #[test]
@@ -497,7 +499,7 @@ fn a_worker_that_shuts_down_lets_a_transfer_on_its_entry_finish() {
     let put = Put::new(cluster[OWNER].node.id(), PORTAL, 7);
     cluster.put_from(PEER, put, MIB, 7);
     cluster[PEER].turn();
-    cluster.until(|cluster| cluster[OWNER].node.stats().messages > 0);
+    cluster.until_true(|cluster| cluster[OWNER].node.stats().messages > 0);
 
     let mut asker = cluster.nodes[ASKER].take().unwrap();
     let ending = thread::spawn(move || {
@@ -506,8 +508,8 @@ fn a_worker_that_shuts_down_lets_a_transfer_on_its_entry_finish() {
     });
     // Time for the owner to hear of the shutdown.
     let began = std::time::Instant::now();
-    cluster.until(|_| began.elapsed() > 4 * SOON);
+    cluster.until_true(|_| began.elapsed() > 4 * SOON);
     cluster.stopped.clear();
-    cluster.until(|_| ending.is_finished());
+    cluster.until_true(|_| ending.is_finished());
     pattern::check(&moved(ending.join().unwrap(), MIB), 7, MIB);
 }

@@ -39,7 +39,7 @@ fn messages_cross_between_workers_and_are_counted_once() {
         }
         let messages = 2 * started.len() as u64;
         started.into_iter().for_each(|one| cluster.check(one));
-        cluster.until(|cluster| in_transit(cluster, 0) + in_transit(cluster, 1) == 0);
+        cluster.until_true(|cluster| in_transit(cluster, 0) + in_transit(cluster, 1) == 0);
         assert_eq!(
             [0, 1].map(|worker| cluster.forwarded(worker)),
             [messages / 2; 2]
@@ -66,7 +66,7 @@ fn a_network_is_alive_while_any_worker_hears_it() {
             Vec::from_iter(cluster[worker].node.interfaces().iter().map(|one| one.up))
         })
     };
-    cluster.until(|cluster| {
+    cluster.until_true(|cluster| {
         for (end, net) in ends.into_iter().zip([1, 2]) {
             cluster.ping(end, cluster.id_on(0, net));
         }
@@ -81,7 +81,7 @@ fn what_a_stopped_worker_holds_is_given_up_at_its_deadline() {
     let (mut cluster, [clients, servers]) = routed(router, [1, 2]);
     cluster.stopped = vec![1];
     cluster.start_put(clients[0], servers[1], MIB);
-    cluster.until(|cluster| cluster[0].node.router().messages_dropped == 1);
+    cluster.until_true(|cluster| cluster[0].node.router().messages_dropped == 1);
     assert_eq!(in_transit(&cluster, 0), 0);
     cluster[0].node.set("lnet_transaction_timeout", 50).unwrap();
     cluster.put(clients[0], servers[0], MIB);
@@ -95,7 +95,7 @@ fn an_interface_can_be_removed_while_another_worker_has_its_messages() {
     let (mut cluster, [clients, servers]) = routed(on(&[1, 2]), [1, 2]);
     cluster.stopped = vec![1];
     (0..4).for_each(|_| _ = cluster.start_put(clients[0], servers[1], 160));
-    cluster.until(|cluster| in_transit(cluster, 0) == 4);
+    cluster.until_true(|cluster| in_transit(cluster, 0) == 4);
     for worker in [0, 1] {
         cluster[worker].node.remove_interface(nid(2, 1)).unwrap();
     }

@@ -42,31 +42,17 @@ impl Cluster {
     }
 }
 
-fn verbs() -> Builder {
-    let address = std::env::var("ULNET_VERBS_ADDRESS").expect("ULNET_VERBS_ADDRESS");
-    Node::builder().nid(format!("{address}@o2ib").parse().unwrap())
-}
-
 macro_rules! on_each_fabric {
-    ($($test:ident),* $(,)?) => {$(
-        mod $test {
-            #[test]
-            fn shm() {
-                super::$test(crate::routing::on(&[1]));
+    ($($name:ident),* $(,)?) => {
+        ulnet_testkit::tests_by_name! {
+            |test| {
+                shm => test(on(&[1])),
+                tcp => test(on(&[TCP])),
+                verbs => test(ulnet_testkit::nodes::verbs()),
             }
-
-            #[test]
-            fn tcp() {
-                super::$test(crate::routing::on(&[crate::routing::TCP]));
-            }
-
-            #[test]
-            #[ignore = "needs a verbs device: run tests/guest/run"]
-            fn verbs() {
-                super::$test(crate::routing::workers::verbs());
-            }
+            [$(self::$name),*]
         }
-    )*};
+    };
 }
 use on_each_fabric;
 
@@ -153,7 +139,7 @@ fn the_peers_of_a_worker_that_shuts_down_go_to_another(builder: Builder) {
     cluster.put(first, client, 160);
     let id = cluster[first].node.id();
     cluster.kill(first);
-    cluster.until(|cluster| cluster.neighbours(client).is_empty());
+    cluster.until_true(|cluster| cluster.neighbours(client).is_empty());
     cluster.put(client, second, 160);
 
     cluster.kill(second);
@@ -173,7 +159,7 @@ fn the_peers_of_a_worker_that_panics_go_to_another() {
         panic!("on purpose");
     };
     assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(fail)).is_err());
-    cluster.until(|cluster| cluster.neighbours(client).is_empty());
+    cluster.until_true(|cluster| cluster.neighbours(client).is_empty());
     cluster.put(client, second, 160);
 }
 
@@ -222,6 +208,6 @@ fn the_first_worker_counts_callers_that_never_say_who_they_are() {
     let address = (id.nid().ipv4().unwrap(), id.user_port().unwrap());
     let mut caller = std::net::TcpStream::connect(address).unwrap();
     caller.write_all(&[0xee; 16]).unwrap();
-    cluster.until(|cluster| cluster[0].node.stats().malformed == 1);
+    cluster.until_true(|cluster| cluster[0].node.stats().malformed == 1);
     assert_eq!(cluster[1].node.stats().malformed, 0);
 }

@@ -14,10 +14,10 @@ fn rails_meet_in_one_worker(nets: [u8; 2]) {
     (cluster[peer].node.set("lnet_peer_discovery_disabled", 0)).unwrap();
     let id = cluster.id_on(first, nets[1]);
     cluster[peer].node.learn(id, &info).unwrap();
-    cluster.until(|cluster| cluster.neighbours(second).is_empty());
+    cluster.until_true(|cluster| cluster.neighbours(second).is_empty());
     cluster.settle();
     assert_eq!(names.map(|id| cluster[second].node.worker_of(id)), [0, 0]);
-    cluster.until(|cluster| {
+    cluster.until_true(|cluster| {
         cluster.put(peer, first, 70_000);
         cluster.put(first, peer, 160);
         cluster.neighbours(first) == names
@@ -44,8 +44,8 @@ fn a_push_that_comes_to_the_wrong_worker_is_answered_by_the_right_one() {
         [0, 1]
     );
     cluster.ping(peer, id);
-    cluster.until(|cluster| cluster[first].node.interfaces()[1].traffic.sent.ack == 1);
-    cluster.until(|cluster| {
+    cluster.until_true(|cluster| cluster[first].node.interfaces()[1].traffic.sent.ack == 1);
+    cluster.until_true(|cluster| {
         let interfaces = cluster[peer].node.interfaces();
         interfaces.iter().any(|one| one.traffic.received.ack > 0)
     });
@@ -83,7 +83,7 @@ fn the_first_worker_has_the_gateways_and_all_behind_them() {
     for worker in [first, second] {
         cluster.route(worker, 2, router, 1);
     }
-    cluster.until(|cluster| cluster.neighbours(second).is_empty());
+    cluster.until_true(|cluster| cluster.neighbours(second).is_empty());
     cluster.settle();
     assert_eq!(cluster.owner(first, far), first);
     cluster.put(far, first, MIB);
@@ -98,7 +98,7 @@ fn the_first_worker_has_the_gateways_and_all_behind_them() {
             [first, second].map(status) == [is_up; 2]
         }
     };
-    cluster.until(all_say(true));
+    cluster.until_true(all_say(true));
     cluster[router].node.set_routing(Routing::Draining);
-    cluster.until(all_say(false));
+    cluster.until_true(all_say(false));
 }

@@ -42,7 +42,7 @@ fn passing_a_message_to_another_worker_does_not_allocate() {
         let started = [160, MIB].map(|len| cluster.start_put(clients[0], servers[1], len));
         let goal = cluster.forwarded(1) + 2;
         cluster.stopped = vec![0, 1];
-        cluster.until(|cluster| {
+        cluster.until_true(|cluster| {
             count += allocations::during(|| (0..2).for_each(|worker| cluster[worker].turn()));
             cluster.forwarded(1) == goal
         });
