@@ -10,9 +10,9 @@ use futures_util::Stream;
 use ulnet::{Entry, Error, ErrorKind, Event, Handle, Memory};
 use ulnet_memory::InFlight;
 
-use crate::driver::{Lane, Notice};
-use crate::handover::mailbox::{Receiver, mailbox};
-use crate::link::Lease;
+use crate::channel::mailbox::{Receiver, mailbox};
+use crate::driver::{Command, JobClass};
+use crate::link::DropGuard;
 use crate::memory::lost;
 use crate::payload::Payload;
 use crate::{AsyncNode, Failed, Form, Sink};
@@ -31,7 +31,7 @@ use crate::{AsyncNode, Failed, Form, Sink};
 /// If forgotten, it stays attached, and keeps the node alive.
 #[must_use = "dropping it unlinks the entry"]
 pub struct Attached<M> {
-    lease: Lease,
+    guard: DropGuard,
     handle: Handle,
     len: usize,
     /// `None` is the entry's end.
@@ -53,17 +53,17 @@ impl<F: Form> AsyncNode<F> {
             Payload::new(memory),
         );
         let attaching = self.shared().run(
-            Lane::Control,
+            JobClass::Control,
             time,
             payload,
-            move |turn, payload, answer| {
-                let (memory, _) = payload.lend();
+            move |cx, payload, answer| {
+                let (memory, _) = payload.into_parts();
                 let len = memory.len();
-                let attached = turn.node.attach(entry, memory).map(|handle| {
-                    let ((sender, events), (giver, returning)) = (mailbox(), mailbox());
-                    turn.driver.entries.add(handle, sender, giver);
+                let attached = cx.node.attach(entry, memory).map(|handle| {
+                    let ((sender, events), (returner, returning)) = (mailbox(), mailbox());
+                    cx.driver.entries.add(handle, sender, returner);
                     Attached {
-                        lease: Lease::new(link, Notice::Unlink(handle)),
+                        guard: DropGuard::new(link, Command::Unlink(handle)),
                         handle,
                         len,
                         events: Some(events),
@@ -113,8 +113,8 @@ impl<M: Sink> Attached<M> {
         }
         if self.returned().is_none() {
             let (handle, mut copy) = (self.handle, vec![0; len]);
-            let peeking = (self.lease.shared())
-                .ask(move |turn| turn.node.peek(handle, offset, &mut copy).map(|()| copy));
+            let peeking = (self.guard.shared())
+                .ask(move |cx| cx.node.peek(handle, offset, &mut copy).map(|()| copy));
             let peeked = peeking.await;
             if peeked.is_ok() || self.returned().is_none() {
                 return peeked.map(Bytes::from);
@@ -140,12 +140,12 @@ impl<M: Sink> Attached<M> {
     ///
     /// **If dropped**, it is as if the entry were.
     pub async fn detach(mut self) -> Result<M, Error> {
-        self.lease.end();
+        self.guard.end();
         let memory = match self.returned.take() {
             None => self.returning.receive().await,
             returned => returned,
         };
-        let memory = memory.ok_or_else(|| self.lease.shared().cause())?;
+        let memory = memory.ok_or_else(|| self.guard.shared().cause())?;
         Ok(M::spent(memory)?)
     }
 }
@@ -160,7 +160,7 @@ impl<M> Stream for Attached<M> {
         let last = match ready!(events.poll(context)) {
             Some(Some(item)) => return Poll::Ready(Some(item)),
             Some(None) => None,
-            None => Some(Err(self.lease.shared().cause())),
+            None => Some(Err(self.guard.shared().cause())),
         };
         self.events = None;
         Poll::Ready(last)

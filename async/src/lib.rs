@@ -38,10 +38,10 @@
 //! ```
 //!
 //! # Waiting and bounds
-//! A PUT, GET or ping needs a *place*, and keeps it until the node has finished with it, even if its
+//! A PUT, GET or ping needs a *permit*, and keeps it until the node has finished with it, even if its
 //! future has gone. There are [`OPERATIONS_PER_PEER`] for each peer, so a stopped peer holds up only
 //! its own. Calls wait as [`ulnet_rpc::Client`] has them wait. A wait is in order of arrival and part
-//! of the future's time, and a future that is dropped leaves the line at once. Beyond `memory_limit`,
+//! of the future's time, and a future that is dropped leaves the queue at once. Beyond `memory_limit`,
 //! the heap thus holds under 4 KiB, a copy of the body and a list of buffers for each operation in
 //! progress and each live future, and 128 bytes for each [unread event](Attached).
 //!
@@ -52,9 +52,9 @@
 #![deny(unsafe_code)]
 
 mod attached;
+mod channel;
 mod driver;
 mod form;
-mod handover;
 mod link;
 mod local;
 mod manage;

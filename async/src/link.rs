@@ -8,9 +8,11 @@ use ulnet::{Error, ErrorKind, Node, Pool, ProcessId, Time};
 use ulnet_memory::MemoryError;
 
 use crate::Failed;
-use crate::driver::{Answer, Granted, Job, Lane, Line, Notice, Queue, Ticket, Turn};
-use crate::handover::mailbox::{Receiver, Sender, mailbox};
-use crate::handover::queue::Message;
+use crate::channel::mailbox::{Receiver, Sender, mailbox};
+use crate::channel::queue::Message;
+use crate::driver::{
+    Answer, BufferClass, Command, Granted, Job, JobClass, JobContext, JobId, Queue,
+};
 use crate::payload::Payload;
 
 /// Long enough for the last replies to leave.
@@ -141,7 +143,7 @@ impl Shared {
         receiver
     }
 
-    pub(crate) fn announce_end(&self) {
+    pub(crate) fn notify_end(&self) {
         let _watchers = self.watchers.lock().expect(UNPOISONED).take();
     }
 }
@@ -155,39 +157,39 @@ impl Drop for Link {
     }
 }
 
-/// Something beside the node, which is told when this is dropped.
-pub(crate) struct Lease {
+/// Sends the driver a command when it is dropped, to end an entry, a client or a server.
+pub(crate) struct DropGuard {
     link: Arc<Link>,
-    farewell: Option<Notice>,
+    on_drop: Option<Command>,
 }
 
-impl Lease {
-    pub(crate) fn new(link: Arc<Link>, farewell: Notice) -> Self {
-        let farewell = Some(farewell);
-        Self { link, farewell }
+impl DropGuard {
+    pub(crate) fn new(link: Arc<Link>, on_drop: Command) -> Self {
+        let on_drop = Some(on_drop);
+        Self { link, on_drop }
     }
 
     pub(crate) fn shared(&self) -> &Shared {
         &self.link.0
     }
 
-    /// Says farewell now.
+    /// Sends its command now.
     pub(crate) fn end(&mut self) {
-        if let Some(notice) = self.farewell.take() {
+        if let Some(command) = self.on_drop.take() {
             // A node that is stopping ends everything anyway.
-            let _ = self.shared().post(notice);
+            let _ = self.shared().post(command);
         }
     }
 }
 
-impl Drop for Lease {
+impl Drop for DropGuard {
     fn drop(&mut self) {
         self.end();
     }
 }
 
 /// Withdraws a job whose future is dropped.
-struct Pending<'a>(&'a Shared, Ticket);
+struct Pending<'a>(&'a Shared, JobId);
 
 impl Drop for Pending<'_> {
     fn drop(&mut self) {
@@ -199,33 +201,33 @@ impl Drop for Pending<'_> {
 
 /// What handles do.
 impl Shared {
-    pub(crate) fn post(&self, notice: Notice) -> Result<(), Error> {
-        if self.is_inherited() || self.queue.post(notice).is_err() {
+    pub(crate) fn post(&self, command: Command) -> Result<(), Error> {
+        if self.is_inherited() || self.queue.post(command).is_err() {
             return Err(self.cause());
         }
         Ok(())
     }
 
-    /// Runs `start` beside the node once `lane` has a place, and waits for its answer.
+    /// Runs `start` beside the node once `class` has a permit, and waits for its answer.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
-        lane: Lane,
+        class: JobClass,
         timeout: Duration,
         payload: Payload,
-        start: impl FnOnce(Turn<'_>, Payload, Answer<T>) + Send + 'static,
+        start: impl FnOnce(JobContext<'_>, Payload, Answer<T>) + Send + 'static,
     ) -> Result<T, Failed> {
         let (answer, mut result) = mailbox();
-        let job: Job = Box::new(move |turn| match turn {
-            Ok(turn) => start(turn, payload, answer),
+        let job: Job = Box::new(move |cx| match cx {
+            Ok(cx) => start(cx, payload, answer),
             Err(cause) => answer.finish(Err(payload.fail(cause.before_running()))),
         });
         let submitted = if self.is_inherited() {
             Err(job)
         } else {
-            self.queue.submit(lane, job, timeout)
+            self.queue.submit(class, job, timeout)
         };
-        let ticket = submitted.map_err(|job| job(Err(self.cause()))).ok();
-        let pending = ticket.map(|ticket| Pending(self, ticket));
+        let id = submitted.map_err(|job| job(Err(self.cause()))).ok();
+        let pending = id.map(|id| Pending(self, id));
         let result = result.receive().await;
         std::mem::forget(pending);
         result.unwrap_or_else(|| Err(Failed::bare(self.cause())))
@@ -234,13 +236,13 @@ impl Shared {
     /// Waits for a buffer, and leaves the filling to the caller's thread.
     pub(crate) async fn unzeroed_buffer(
         &self,
-        line: Line,
+        class: BufferClass,
         len: usize,
         time: Duration,
     ) -> Result<Granted, Error> {
-        let nothing = Payload::default();
-        let waiting = self.run(Lane::Memory(line), time, nothing, move |turn, _, answer| {
-            turn.want_buffer((line, len), time, answer);
+        let job_class = JobClass::Memory(class);
+        let waiting = self.run(job_class, time, Payload::default(), move |cx, _, answer| {
+            cx.request_buffer((class, len), time, answer);
         });
         Ok(waiting.await?)
     }
@@ -248,11 +250,11 @@ impl Shared {
     /// Runs a job that ends at once.
     pub(crate) async fn ask<T: Send + 'static>(
         &self,
-        act: impl FnOnce(Turn<'_>) -> Result<T, Error> + Send + 'static,
+        act: impl FnOnce(JobContext<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let (timeout, nothing) = (self.timeout(), Payload::default());
-        let asking = self.run(Lane::Control, timeout, nothing, |turn, _, answer| {
-            answer.finish(act(turn).map_err(Failed::bare));
+        let asking = self.run(JobClass::Control, timeout, nothing, |cx, _, answer| {
+            answer.finish(act(cx).map_err(Failed::bare));
         });
         Ok(asking.await?)
     }

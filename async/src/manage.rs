@@ -29,8 +29,8 @@ impl<F: Form> AsyncNode<F> {
         &self,
         look: impl FnOnce(&Node) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let asking = self.shared().ask(|turn| {
-            catch_unwind(AssertUnwindSafe(|| look(turn.node)))
+        let asking = self.shared().ask(|cx| {
+            catch_unwind(AssertUnwindSafe(|| look(cx.node)))
                 .map_err(|_| Error::new(ErrorKind::InvalidInput, "inspect's closure panicked"))
         });
         asking.await
@@ -74,7 +74,7 @@ impl<F: Form> AsyncNode<F> {
     ) -> Result<(), Error> {
         let asking = self
             .shared()
-            .ask(|turn| act(turn.node).map(|()| turn.shared.refresh(turn.node)));
+            .ask(|cx| act(cx.node).map(|()| cx.shared.refresh(cx.node)));
         asking.await
     }
 }

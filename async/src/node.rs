@@ -9,7 +9,7 @@ use ulnet::{
     ProcessId, Put, Refused,
 };
 
-use crate::driver::{self, Lane, Line};
+use crate::driver::{self, BufferClass, JobClass};
 use crate::link::{Link, Shared};
 use crate::payload::{Payload, Purpose};
 use crate::{Failed, Form, Moved, Sink, Source, Threaded};
@@ -73,10 +73,10 @@ impl<F: Form> AsyncNode<F> {
     /// longer one, and may use half of what is left. It fails after `lnet_transaction_timeout`, or at
     /// once if it could never fit.
     ///
-    /// **If dropped**, it leaves the line.
+    /// **If dropped**, it leaves the queue.
     pub async fn buffer(&self, len: usize) -> Result<Buffer, Error> {
-        let (line, time) = (Line::of(len, false), self.shared().timeout());
-        let (mut buffer, _) = self.shared().unzeroed_buffer(line, len, time).await?;
+        let (class, time) = (BufferClass::of(len, false), self.shared().timeout());
+        let (mut buffer, _) = self.shared().unzeroed_buffer(class, len, time).await?;
         buffer.fill(0);
         Ok(buffer)
     }
@@ -88,7 +88,7 @@ impl<F: Form> AsyncNode<F> {
     where
         T: AsMut<[u8]> + Send + 'static,
     {
-        self.shared().ask(|turn| Ok(turn.node.adopt(memory)?)).await
+        self.shared().ask(|cx| Ok(cx.node.adopt(memory)?)).await
     }
 
     /// Sends all of `source`, at most [`MAX_PAYLOAD`] bytes, and waits for the ACK if it asks for one.
@@ -121,7 +121,7 @@ impl<F: Form> AsyncNode<F> {
         let payload = Payload::of(
             source,
             self.shared(),
-            (MAX_PAYLOAD, Purpose::FirstHand),
+            (MAX_PAYLOAD, Purpose::TopLevel),
             &mut time,
         )
         .await?;
@@ -165,19 +165,19 @@ impl<F: Form> AsyncNode<F> {
         payload: Payload,
         start: impl FnOnce(&mut Node, Operation) -> Result<Handle, Refused> + Send + 'static,
     ) -> Result<Event, Failed> {
-        let lane = Lane::Peer(peer);
+        let class = JobClass::Peer(peer);
         let running = self
             .shared()
-            .run(lane, timeout, payload, move |turn, payload, answer| {
-                let (memory, loan) = payload.lend();
+            .run(class, timeout, payload, move |cx, payload, answer| {
+                let (memory, backing) = payload.into_parts();
                 let operation = Operation {
-                    token: turn.token(),
-                    timeout: turn.time_left(timeout),
+                    token: cx.token(),
+                    timeout: cx.time_left(timeout),
                     memory,
                 };
-                match start(turn.node, operation) {
-                    Ok(handle) => turn.await_operation(handle, loan, answer),
-                    Err(refused) => answer.finish(Err(loan.fail(refused))),
+                match start(cx.node, operation) {
+                    Ok(handle) => cx.await_event(handle, backing, answer),
+                    Err(refused) => answer.finish(Err(backing.fail(refused))),
                 }
             });
         running.await

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use ulnet::{Buffer, Error, ErrorKind, Memory};
 
-use crate::driver::{Charge, Lane, Line};
+use crate::driver::{BufferClass, Charge, JobClass};
 use crate::link::Shared;
 use crate::memory::sealed::Given;
 use crate::{Failed, Source};
@@ -16,12 +16,12 @@ const ADOPT_FROM: usize = 256 << 10;
 #[derive(Default)]
 pub(crate) struct Payload {
     memory: Memory,
-    loan: Loan,
+    backing: Backing,
 }
 
-/// Must outlast the node's use of a payload's memory, and [see it come back](Self::end).
+/// What a payload's memory depends on. It must be kept until the node [gives that back](Self::end).
 #[derive(Default)]
-pub(crate) enum Loan {
+pub(crate) enum Backing {
     /// The memory is the user's.
     #[default]
     None,
@@ -34,15 +34,15 @@ pub(crate) enum Loan {
 /// Whom an operation is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
-    FirstHand,
+    TopLevel,
     /// A request's handler waits for it.
     Request,
 }
 
 impl Payload {
     pub(crate) fn new(memory: impl Into<Memory>) -> Self {
-        let (memory, loan) = (memory.into(), Loan::None);
-        Self { memory, loan }
+        let (memory, backing) = (memory.into(), Backing::None);
+        Self { memory, backing }
     }
 
     /// Takes the time that it needs out of `timeout`. `most` is the operation's limit.
@@ -63,12 +63,12 @@ impl Payload {
             return Err(Failed::bare(cause.before_running()));
         }
         #[allow(unsafe_code)]
-        // SAFETY: a `Bytes` keeps its bytes allocated and unchanged, and the loan keeps it until the
-        // alias has been dropped, or the node has. The node only reads a source, and `Loan::end`
+        // SAFETY: a `Bytes` keeps its bytes allocated and unchanged, and the backing keeps it until the
+        // alias has been dropped, or the node has. The node only reads a source, and `Backing::end`
         // keeps the alias from the user.
         if let Some(alias) = unsafe { node.pool.alias(&bytes) } {
-            let (memory, loan) = (alias.into(), Loan::Of(bytes));
-            return Ok(Self { memory, loan });
+            let (memory, backing) = (alias.into(), Backing::Of(bytes));
+            return Ok(Self { memory, backing });
         }
         let started = Instant::now();
         let payload = Box::pin(adopt_or_copy(bytes, node, purpose, *timeout)).await;
@@ -80,12 +80,12 @@ impl Payload {
         self.memory.is_empty()
     }
 
-    pub(crate) fn lend(self) -> (Memory, Loan) {
-        (self.memory, self.loan)
+    pub(crate) fn into_parts(self) -> (Memory, Backing) {
+        (self.memory, self.backing)
     }
 
     pub(crate) fn fail(self, cause: Error) -> Failed {
-        Failed::new(cause, self.loan.end(self.memory))
+        Failed::new(cause, self.backing.end(self.memory))
     }
 }
 
@@ -97,16 +97,16 @@ async fn adopt_or_copy(
 ) -> Result<Payload, Error> {
     let stand_in = |buffer: Buffer, charge| Payload {
         memory: buffer.into(),
-        loan: Loan::Copy(charge),
+        backing: Backing::Copy(charge),
     };
     if bytes.len() >= ADOPT_FROM && bytes.is_unique() {
         let adopting = node.run(
-            Lane::Control,
+            JobClass::Control,
             timeout,
             Payload::default(),
-            |turn, _, answer| {
+            |cx, _, answer| {
                 answer.finish(Ok(match bytes.try_into_mut() {
-                    Ok(own) => (turn.node.adopt(own)).map_err(|refused| refused.memory.freeze()),
+                    Ok(own) => (cx.node.adopt(own)).map_err(|refused| refused.memory.freeze()),
                     Err(shared) => Err(shared),
                 }));
             },
@@ -116,13 +116,13 @@ async fn adopt_or_copy(
             Err(refused) => bytes = refused,
         }
     }
-    let line = Line::of(bytes.len(), purpose == Purpose::FirstHand);
-    let (mut copy, charge) = node.unzeroed_buffer(line, bytes.len(), timeout).await?;
+    let class = BufferClass::of(bytes.len(), purpose == Purpose::TopLevel);
+    let (mut copy, charge) = node.unzeroed_buffer(class, bytes.len(), timeout).await?;
     copy.copy_from_slice(&bytes);
     Ok(stand_in(copy, charge))
 }
 
-impl Loan {
+impl Backing {
     /// What the user may have of the memory that the node gave back.
     pub(crate) fn end(self, memory: Memory) -> Memory {
         match self {

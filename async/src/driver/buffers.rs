@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, getrlimit};
 use ulnet::{Buffer, Error, ErrorKind, Node};
 
-use super::{Answer, Lane, Ticket, Turn};
+use super::{Answer, JobClass, JobContext, JobId};
 use crate::Failed;
-use crate::handover::queue::deadline_after;
+use crate::channel::queue::deadline_after;
 
 /// Requests, replies and bounce buffers come from the same pool, and cannot wait.
 const MOST_SPARE: usize = 16 << 20;
@@ -19,9 +19,9 @@ const MAX_SMALL: usize = 64 << 10;
 /// A buffer can be dropped on any thread, which tells nobody. A longer wait looks less often.
 const RETRY: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(20)];
 
-/// A request for a buffer waits only behind those of its own line.
+/// A request for a buffer waits only behind those of its own class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Line {
+pub(crate) enum BufferClass {
     Small,
     Large,
     /// Large copies of `Bytes` that are made for no request. They wait for handlers, so they must
@@ -29,32 +29,32 @@ pub(crate) enum Line {
     Copies,
 }
 
-/// Counts a buffer among the [`Line::Copies`] until it is dropped.
+/// Counts a buffer among the [`BufferClass::Copies`] until it is dropped.
 pub(crate) struct Charge(Arc<AtomicUsize>, usize);
 
 pub(crate) type Granted = (Buffer, Option<Charge>);
 
 #[derive(Default)]
 pub(super) struct Buffers {
-    lines: [VecDeque<Want>; Line::ALL.len()],
+    waiting: [VecDeque<Waiter>; BufferClass::ALL.len()],
     copied: Arc<AtomicUsize>,
 }
 
-struct Want {
-    ticket: Ticket,
+struct Waiter {
+    id: JobId,
     len: usize,
     since: Instant,
     deadline: Instant,
     answer: Answer<Granted>,
 }
 
-impl Line {
+impl BufferClass {
     const ALL: [Self; 3] = [Self::Small, Self::Large, Self::Copies];
 
-    pub(crate) fn of(len: usize, is_first_hand_copy: bool) -> Self {
+    pub(crate) fn of(len: usize, is_top_level_copy: bool) -> Self {
         match len {
             ..=MAX_SMALL => Self::Small,
-            _ if is_first_hand_copy => Self::Copies,
+            _ if is_top_level_copy => Self::Copies,
             _ => Self::Large,
         }
     }
@@ -63,12 +63,7 @@ impl Line {
     fn allowance(self, node: &Node) -> usize {
         let limit = node.memory_limit();
         let spare = (limit / 8).min(MOST_SPARE);
-        limit
-            - if self == Self::Small {
-                spare / 2
-            } else {
-                spare
-            }
+        limit - spare / if self == Self::Small { 2 } else { 1 }
     }
 }
 
@@ -78,24 +73,24 @@ impl Drop for Charge {
     }
 }
 
-impl Turn<'_> {
-    pub(crate) fn want_buffer(
+impl JobContext<'_> {
+    pub(crate) fn request_buffer(
         mut self,
-        (line, len): (Line, usize),
+        (class, len): (BufferClass, usize),
         timeout: Duration,
         answer: Answer<Granted>,
     ) {
-        let most = line.allowance(self.node);
+        let most = class.allowance(self.node);
         if len > most {
             let text = format_args!(
                 "a buffer of {len} bytes can never fit: memory_limit leaves {most} for buffers"
             );
             return answer.finish(Err(Failed::bare(Error::new(ErrorKind::Exhausted, text))));
         }
-        self.keep_place();
+        self.keep_permit();
         let deadline = deadline_after(self.time_left(timeout));
-        self.driver.buffers.lines[line as usize].push_back(Want {
-            ticket: self.ticket,
+        self.driver.buffers.waiting[class as usize].push_back(Waiter {
+            id: self.id,
             len,
             since: Instant::now(),
             deadline,
@@ -113,31 +108,32 @@ fn could_be_pinned(node: &Node, len: usize) -> bool {
 
 impl Buffers {
     /// Answers whom it can, and returns when to try again.
-    pub(super) fn supply(&mut self, node: &mut Node, ended: &mut Vec<Lane>) -> Option<Instant> {
-        (Line::ALL.into_iter())
-            .filter_map(|line| self.supply_line(node, line, ended))
+    pub(super) fn supply(&mut self, node: &mut Node, ended: &mut Vec<JobClass>) -> Option<Instant> {
+        (BufferClass::ALL.into_iter())
+            .filter_map(|class| self.supply_class(node, class, ended))
             .min()
     }
 
-    fn supply_line(
+    fn supply_class(
         &mut self,
         node: &mut Node,
-        line: Line,
-        ended: &mut Vec<Lane>,
+        class: BufferClass,
+        ended: &mut Vec<JobClass>,
     ) -> Option<Instant> {
-        let wants = &mut self.lines[line as usize];
-        let mut answer = |want: Option<Want>, result: Result<Granted, Error>| {
-            let want = want.expect("it was found");
-            ended.push(want.ticket.lane);
-            want.answer.finish(result.map_err(Failed::bare));
+        let is_copy = class == BufferClass::Copies;
+        let waiters = &mut self.waiting[class as usize];
+        let mut answer = |waiter: Option<Waiter>, result: Result<Granted, Error>| {
+            let waiter = waiter.expect("it was found");
+            ended.push(waiter.id.class);
+            waiter.answer.finish(result.map_err(Failed::bare));
         };
-        let obstacle = loop {
-            let (len, copied) = (wants.front()?.len, self.copied.load(Relaxed));
-            if line == Line::Copies && copied > 0 && copied + len > node.memory_limit() / 4 {
-                break Obstacle::Copies;
+        let reason = loop {
+            let (len, copied) = (waiters.front()?.len, self.copied.load(Relaxed));
+            if is_copy && copied > 0 && copied + len > node.memory_limit() / 4 {
+                break WaitReason::Copies;
             }
-            if node.pool().in_use() + len > line.allowance(node) {
-                break Obstacle::Limit;
+            if node.pool().in_use() + len > class.allowance(node) {
+                break WaitReason::Limit;
             }
             let charge = || {
                 self.copied.fetch_add(len, Relaxed);
@@ -147,52 +143,52 @@ impl Buffers {
                 Err(cause)
                     if cause.kind() == ErrorKind::Exhausted && could_be_pinned(node, len) =>
                 {
-                    break Obstacle::Refusal(cause);
+                    break WaitReason::Refusal(cause);
                 }
                 result => {
-                    let granted = result.map(|one| (one, (line == Line::Copies).then(charge)));
-                    answer(wants.pop_front(), granted);
+                    let granted = result.map(|one| (one, is_copy.then(charge)));
+                    answer(waiters.pop_front(), granted);
                 }
             }
         };
         let now = Instant::now();
-        while let Some(index) = wants.iter().position(|want| want.deadline <= now) {
-            let cause = obstacle.overdue(node, line, wants[index].len);
-            answer(wants.remove(index), Err(cause));
+        while let Some(index) = waiters.iter().position(|waiter| waiter.deadline <= now) {
+            let cause = reason.overdue(node, class, waiters[index].len);
+            answer(waiters.remove(index), Err(cause));
         }
-        let waited = now - wants.front()?.since;
+        let waited = now - waiters.front()?.since;
         Some(now + (waited / 8).clamp(RETRY[0], RETRY[1]))
     }
 
-    pub(super) fn cancel(&mut self, ticket: Ticket, ended: &mut Vec<Lane>) {
-        let Lane::Memory(line) = ticket.lane else {
+    pub(super) fn cancel(&mut self, id: JobId, ended: &mut Vec<JobClass>) {
+        let JobClass::Memory(class) = id.class else {
             return;
         };
-        let wants = &mut self.lines[line as usize];
-        if let Some(index) = wants.iter().position(|want| want.ticket == ticket) {
-            wants.remove(index);
-            ended.push(ticket.lane);
+        let waiters = &mut self.waiting[class as usize];
+        if let Some(index) = waiters.iter().position(|waiter| waiter.id == id) {
+            waiters.remove(index);
+            ended.push(id.class);
         }
     }
 
     pub(super) fn fail_all(&mut self, cause: &Error) {
-        for want in self.lines.iter_mut().flat_map(|wants| wants.drain(..)) {
-            want.answer.finish(Err(Failed::bare(cause.clone())));
+        for waiter in self.waiting.iter_mut().flat_map(std::mem::take) {
+            waiter.answer.finish(Err(Failed::bare(cause.clone())));
         }
     }
 }
 
-/// What the first of a line waits for.
-enum Obstacle {
+/// What the first of a class waits for.
+enum WaitReason {
     Limit,
     Copies,
     Refusal(Error),
 }
 
-impl Obstacle {
+impl WaitReason {
     #[cold]
-    fn overdue(&self, node: &Node, line: Line, len: usize) -> Error {
-        let (in_use, most) = (node.pool().in_use(), line.allowance(node));
+    fn overdue(&self, node: &Node, class: BufferClass, len: usize) -> Error {
+        let (in_use, most) = (node.pool().in_use(), class.allowance(node));
         let why = match self {
             Self::Limit => format!(
                 "{in_use} of {most} bytes are in use; drop some buffers or raise memory_limit"

@@ -10,7 +10,7 @@ use ulnet_rpc::{Call, CallId, Client, Completion, Direction};
 
 use super::Driver;
 use crate::Failed;
-use crate::payload::{Loan, Payload};
+use crate::payload::{Backing, Payload};
 
 /// In the token of such a call, whose other bits are its index.
 const DIRECT: u64 = 1 << 63;
@@ -29,7 +29,7 @@ pub(crate) struct DirectCalls {
 struct Record {
     /// Its client's slot, and its name there, until its completion is taken from the client.
     call: Option<(usize, CallId)>,
-    loan: Loan,
+    backing: Backing,
     completion: Option<Completion>,
     has_future: bool,
     waker: Option<Waker>,
@@ -72,7 +72,7 @@ impl DirectCalls {
 
     /// Wakes the futures of a client's completions, and returns whether it has any.
     #[inline]
-    pub(super) fn announce(&self, client: &Client) -> bool {
+    pub(super) fn wake_futures(&self, client: &Client) -> bool {
         let completions = (0..).map_while(|index| client.peek_completion(index));
         for completion in completions.filter(|one| Self::is_theirs(one)) {
             self.records[(completion.token & !DIRECT) as usize].wake();
@@ -84,7 +84,7 @@ impl DirectCalls {
     pub(super) fn complete(&mut self, mut completion: Completion) {
         let index = (completion.token & !DIRECT) as usize;
         let record = &mut self.records[index];
-        completion.memory = std::mem::take(&mut record.loan).end(completion.memory);
+        completion.memory = std::mem::take(&mut record.backing).end(completion.memory);
         (record.call, record.completion) = (None, Some(completion));
         self.running -= 1;
         record.wake();
@@ -100,7 +100,7 @@ impl DirectCalls {
     }
 
     /// Notes that a call's future has gone, and returns the call if it is still running.
-    pub(crate) fn forsake(&mut self, index: usize) -> Option<(usize, CallId)> {
+    pub(crate) fn abandon(&mut self, index: usize) -> Option<(usize, CallId)> {
         let record = &mut self.records[index];
         (record.has_future, record.waker) = (false, None);
         let call = record.call;
@@ -121,7 +121,7 @@ impl DirectCalls {
     pub(super) fn lose_all(&mut self) {
         self.running = 0;
         for record in &mut self.records {
-            record.loan = Loan::None;
+            record.backing = Backing::None;
             if let (Some(_), Some(waker)) = (record.call.take(), record.waker.take()) {
                 waker.wake();
             }
@@ -141,7 +141,7 @@ impl Driver {
         let call = call.token(self.direct.next_token());
         let id = self.client(slot).call(node, call)?;
         let index = self.direct.add(slot, id);
-        self.attend_later(node, slot);
+        self.defer_delivery(node, slot);
         Ok(index)
     }
 
@@ -152,10 +152,10 @@ impl Driver {
         bulk: (Direction, Payload),
     ) -> Result<usize, Failed> {
         let call = call.token(self.direct.next_token());
-        let (id, loan) = self.start_call(node, (slot, call), bulk)?;
+        let (id, backing) = self.start_call(node, (slot, call), bulk)?;
         let index = self.direct.add(slot, id);
-        self.direct.records[index].loan = loan;
-        self.attend_later(node, slot);
+        self.direct.records[index].backing = backing;
+        self.defer_delivery(node, slot);
         Ok(index)
     }
 
@@ -182,7 +182,7 @@ impl Driver {
         self.direct.free.push(index);
         let record = &mut self.direct.records[index];
         match record.call {
-            Some((slot, _)) if matches!(record.loan, Loan::None) => {
+            Some((slot, _)) if matches!(record.backing, Backing::None) => {
                 record.call = None;
                 self.direct.running -= 1;
                 self.client(slot).next_completion()
@@ -200,8 +200,8 @@ impl Driver {
     }
 
     /// Cancels a call whose future has gone.
-    pub(crate) fn forsake(&mut self, node: &mut Node, index: usize) {
-        if let Some((slot, id)) = self.direct.forsake(index) {
+    pub(crate) fn abandon(&mut self, node: &mut Node, index: usize) {
+        if let Some((slot, id)) = self.direct.abandon(index) {
             self.cancel_call(node, slot, id);
         }
     }

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use ulnet::{Error, ErrorKind, Event, EventKind, Handle, Memory, Node};
 
 use crate::MAX_UNREAD_EVENTS;
-use crate::handover::mailbox::Sender;
+use crate::channel::mailbox::Sender;
 
 /// `None` is the entry's end.
 type Events = Sender<Option<Result<Event, Error>>>;

@@ -5,23 +5,24 @@ use std::time::Duration;
 use ulnet::{Error, ErrorKind, Handle, Node, ProcessId, Stage};
 use ulnet_rpc::RequestId;
 
-use super::{Driver, Line, Verdict};
-use crate::handover::{mailbox, queue};
+use super::{BufferClass, Driver, Response};
+use crate::channel::{mailbox, queue};
 use crate::link::Shared;
 use crate::{Failed, OPERATIONS_PER_PEER};
 
-pub(crate) type Queue = queue::Queue<Lane, Job, Notice>;
-pub(crate) type Ticket = queue::Ticket<Lane>;
+pub(crate) type Queue = queue::Queue<JobClass, Job, Command>;
+pub(super) type Message = queue::Message<JobClass, Job, Command>;
+pub(crate) type JobId = queue::JobId<JobClass>;
 pub(crate) type Answer<T> = mailbox::Sender<Result<T, Failed>>;
-/// Called with an error, on any thread, if it gets no turn.
-pub(crate) type Job = Box<dyn FnOnce(Result<Turn<'_>, Error>) + Send>;
+/// Called with an error, on any thread, if it never starts.
+pub(crate) type Job = Box<dyn FnOnce(Result<JobContext<'_>, Error>) + Send>;
 
-/// A job's time on the node's thread. Its place is freed afterwards, unless it keeps it.
-pub(crate) struct Turn<'a> {
+/// What a job may use on the node's thread. Its permit is freed afterwards, unless it keeps it.
+pub(crate) struct JobContext<'a> {
     pub(crate) driver: &'a mut Driver,
     pub(crate) node: &'a mut Node,
     pub(crate) shared: &'a Shared,
-    pub(super) ticket: Ticket,
+    pub(super) id: JobId,
     pub(super) left: Option<Duration>,
 }
 
@@ -30,29 +31,29 @@ pub(crate) struct Turn<'a> {
     clippy::large_enum_variant,
     reason = "a box would be an allocation for each reply"
 )]
-pub(crate) enum Notice {
+pub(crate) enum Command {
     Unlink(Handle),
     /// The future of a [direct call](super::DirectCalls) has gone.
-    Forsake(usize),
+    Abandon(usize),
     /// A server is to take no more requests.
     Close(usize),
     /// Nothing will name this client or server again.
     Release(usize),
-    Verdict(usize, RequestId, Verdict),
+    Response(usize, RequestId, Response),
 }
 
-/// Work that could wait for other work has a lane apart from it.
+/// Work that could wait for other work has a class apart from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Lane {
-    /// Jobs that keep no place, and so wait only for the node's thread. Calls are among them, since
+pub(crate) enum JobClass {
+    /// Jobs that keep no permit, and so wait only for the node's thread. Calls are among them, since
     /// the RPC layer knows which of those may wait for which.
     Control,
-    Memory(Line),
+    Memory(BufferClass),
     Peer(ProcessId),
 }
 
-impl queue::Lane for Lane {
-    fn places(self) -> usize {
+impl queue::Class for JobClass {
+    fn permits(self) -> usize {
         match self {
             Self::Control => 1024,
             Self::Memory(_) => 64,
@@ -61,10 +62,10 @@ impl queue::Lane for Lane {
     }
 }
 
-impl Lane {
+impl JobClass {
     #[cold]
     pub(super) fn overdue(self, timeout: Duration) -> Error {
-        let places = queue::Lane::places(self);
+        let permits = queue::Class::permits(self);
         let what = match self {
             Self::Control => "jobs for the node, whose thread is held up".into(),
             Self::Memory(_) => {
@@ -72,7 +73,7 @@ impl Lane {
             }
             Self::Peer(peer) => format!("operations to {peer}, which is slow or stopped"),
         };
-        let text = format_args!("timed out after {timeout:?}, unsent, behind {places} {what}");
+        let text = format_args!("timed out after {timeout:?}, unsent, behind {permits} {what}");
         let error = Error::new(ErrorKind::TimedOut, text);
         match self {
             Self::Peer(peer) => error.at(Stage::Waiting, peer),

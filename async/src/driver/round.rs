@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use ulnet::{EventKind, Node};
 
 use super::Driver;
-use crate::handover::queue::deadline_after;
+use crate::channel::queue::deadline_after;
 use crate::link::Shared;
 
 /// Events between looks at the queue.
@@ -36,7 +36,7 @@ impl Driver {
     /// Takes the jobs, and some events. With no job, it [waits](Node::wait) up to `time` for those.
     #[inline]
     pub(crate) fn advance(&mut self, node: &mut Node, shared: &Shared, time: Duration) -> Progress {
-        let mut progress = self.attend_overdue(node);
+        let mut progress = self.deliver_deferred(node);
         if !self.is_up_to_date(shared) || self.due.is_some() {
             progress = progress.max(self.take_jobs(node, shared));
         }
@@ -47,7 +47,7 @@ impl Driver {
         };
         for taken in 1.. {
             let Some(event) = next else { break };
-            // It brings a whole batch, whose tasks should not wait for another look.
+            // It brings a whole batch, whose tasks should not wait for another poll.
             let is_batch = event.kind == EventKind::Ready;
             let done = self.dispatch(node, event);
             progress = progress.max(done);
@@ -65,7 +65,7 @@ impl Driver {
     /// Whether it takes new work, and has started all that it was given.
     #[inline]
     pub(crate) fn is_up_to_date(&self, shared: &Shared) -> bool {
-        !shared.queue.has_news() && self.ended.is_empty() && matches!(self.phase, Phase::Running)
+        !shared.queue.has_work() && self.ended.is_empty() && matches!(self.phase, Phase::Running)
     }
 
     fn take_jobs(&mut self, node: &mut Node, shared: &Shared) -> Progress {
@@ -77,11 +77,11 @@ impl Driver {
             return Progress::None;
         }
         let mut messages = std::mem::take(&mut self.messages);
-        let outlook = shared.queue.exchange(&mut self.ended, &mut messages);
+        let status = shared.queue.exchange(&mut self.ended, &mut messages);
         let has_jobs = !messages.is_empty();
-        (messages.drain(..)).for_each(|message| self.obey(node, shared, message));
+        (messages.drain(..)).for_each(|message| self.handle_message(node, shared, message));
         self.messages = messages;
-        if outlook.is_closed {
+        if status.is_closed {
             self.buffers.fail_all(&shared.cause());
             self.close_all(node);
             let deadline = deadline_after(shared.grace());
@@ -89,7 +89,7 @@ impl Driver {
             return Progress::Reported;
         }
         let retry = self.buffers.supply(node, &mut self.ended);
-        self.due = outlook.due.into_iter().chain(retry).min();
+        self.due = status.due.into_iter().chain(retry).min();
         if has_jobs || !self.ended.is_empty() {
             Progress::Reported
         } else {
@@ -100,7 +100,7 @@ impl Driver {
     /// Asks to be woken by the next job. Returns `false` if there is work already.
     pub(crate) fn may_sleep(&mut self, shared: &Shared) -> bool {
         self.direct.shrink();
-        self.ended.is_empty() && self.unattended.is_none() && shared.queue.may_sleep()
+        self.ended.is_empty() && self.deferred.is_none() && shared.queue.may_sleep()
     }
 
     /// How long it can do without a round, if nothing happens.
@@ -141,7 +141,7 @@ impl Driver {
 
     /// Fails all that is in progress. The queue has been closed.
     pub(crate) fn end_now(&mut self, node: &mut Node, shared: &Shared) {
-        self.attend_overdue(node);
+        self.deliver_deferred(node);
         self.take_jobs(node, shared);
         self.shut_down(node);
     }
@@ -151,7 +151,7 @@ impl Driver {
         while let Some(event) = node.poll() {
             self.dispatch(node, event);
         }
-        self.attend_overdue(node);
+        self.deliver_deferred(node);
         self.phase = Phase::Ended;
     }
 

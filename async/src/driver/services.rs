@@ -9,9 +9,9 @@ use ulnet_rpc::{
 };
 
 use super::serving::Serving;
-use super::{Answer, DirectCalls, Driver, Progress, Turn, Unread, Work};
+use super::{Answer, DirectCalls, Driver, JobContext, Progress, Unread, Work};
 use crate::Failed;
-use crate::payload::{Loan, Payload};
+use crate::payload::{Backing, Payload};
 
 pub(super) struct Service {
     role: Role,
@@ -25,7 +25,7 @@ enum Role {
 
 impl Service {
     #[inline]
-    fn is_spent(&self) -> bool {
+    fn is_finished(&self) -> bool {
         self.is_released
             && match &self.role {
                 Role::Client(client) => client.is_idle(),
@@ -90,58 +90,58 @@ impl Driver {
 
     pub(super) fn service_event(&mut self, node: &mut Node, event: Event) -> Progress {
         let slot = ((event.token >> 48) as usize).wrapping_sub(1);
-        let is_announced = match self.services.get_mut(slot).map(|one| &mut one.role) {
+        let has_woken = match self.services.get_mut(slot).map(|one| &mut one.role) {
             Some(Role::Client(client)) => {
                 client.handle(node, event);
-                !self.direct.is_idle() && self.direct.announce(client)
+                !self.direct.is_idle() && self.direct.wake_futures(client)
             }
             Some(Role::Server(serving)) => {
                 serving.server.handle(node, event);
-                serving.announce()
+                serving.wake_futures()
             }
             None => return Progress::Unreported,
         };
-        if !is_announced {
-            return self.attend(node, slot);
+        if !has_woken {
+            return self.deliver(node, slot);
         }
-        self.attend_later(node, slot);
+        self.defer_delivery(node, slot);
         Progress::Reported
     }
 
     /// Leaves a service's results with it until the next round, for their futures to take.
     #[inline]
-    pub(super) fn attend_later(&mut self, node: &mut Node, slot: usize) {
-        if self.unattended != Some(slot) {
-            self.attend_overdue(node);
-            self.unattended = Some(slot);
+    pub(super) fn defer_delivery(&mut self, node: &mut Node, slot: usize) {
+        if self.deferred != Some(slot) {
+            self.deliver_deferred(node);
+            self.deferred = Some(slot);
         }
     }
 
     /// Passes on the results that no future has taken.
     #[inline]
-    pub(super) fn attend_overdue(&mut self, node: &mut Node) -> Progress {
+    pub(super) fn deliver_deferred(&mut self, node: &mut Node) -> Progress {
         let slot = self
-            .unattended
+            .deferred
             .take()
             .filter(|&slot| self.services.contains(slot));
-        match slot.map(|slot| self.attend(node, slot)) {
+        match slot.map(|slot| self.deliver(node, slot)) {
             Some(Progress::Reported) => Progress::Reported,
             _ => Progress::None,
         }
     }
 
     /// Passes on what a service has to report, and drops it once nothing needs it.
-    pub(crate) fn attend(&mut self, node: &mut Node, slot: usize) -> Progress {
+    pub(crate) fn deliver(&mut self, node: &mut Node, slot: usize) -> Progress {
         let mut progress = Progress::Unreported;
         if let Role::Server(serving) = &mut self.services[slot].role {
-            progress = serving.attend(node);
+            progress = serving.deliver(node);
         } else {
             while let Some(completion) = self.client(slot).next_completion() {
                 self.complete(completion);
                 progress = Progress::Reported;
             }
         }
-        if self.services[slot].is_spent() {
+        if self.services[slot].is_finished() {
             self.services.remove(slot);
         }
         progress
@@ -150,33 +150,33 @@ impl Driver {
     fn complete(&mut self, mut completion: Completion) {
         if DirectCalls::is_theirs(&completion) {
             self.direct.complete(completion);
-        } else if let (loan, Work::Call(_, _, answer)) = self.finish(completion.token) {
-            completion.memory = loan.end(completion.memory);
+        } else if let (backing, Work::Call(_, _, answer)) = self.finish(completion.token) {
+            completion.memory = backing.end(completion.memory);
             answer.finish(Ok(completion));
         }
     }
 
-    /// Memory of no bytes makes a call without bulk data. The client must then be attended.
+    /// Memory of no bytes makes a call without bulk data. A [`deliver`](Self::deliver) must follow.
     pub(super) fn start_call(
         &mut self,
         node: &mut Node,
         (slot, call): (usize, Call<'_>),
         (direction, payload): (Direction, Payload),
-    ) -> Result<(CallId, Loan), Failed> {
-        let (client, (memory, loan)) = (self.client(slot), payload.lend());
+    ) -> Result<(CallId, Backing), Failed> {
+        let (client, (memory, backing)) = (self.client(slot), payload.into_parts());
         let started = match direction {
             Direction::Write => client.write(node, call, memory),
             Direction::Read => client.read(node, call, memory),
         };
         match started {
-            Ok(id) => Ok((id, loan)),
-            Err(refused) => Err(loan.fail(refused)),
+            Ok(id) => Ok((id, backing)),
+            Err(refused) => Err(backing.fail(refused)),
         }
     }
 
     pub(super) fn cancel_call(&mut self, node: &mut Node, slot: usize, id: CallId) {
         self.client(slot).cancel(node, id);
-        self.attend(node, slot);
+        self.deliver(node, slot);
     }
 
     /// The next [unread](Unread::Direct) request of a server. `None` once it is closed.
@@ -208,7 +208,7 @@ impl Driver {
     pub(super) fn release(&mut self, node: &mut Node, slot: usize) {
         self.close(node, slot);
         self.services[slot].is_released = true;
-        self.attend(node, slot);
+        self.deliver(node, slot);
     }
 
     pub(super) fn close_all(&mut self, node: &mut Node) {
@@ -220,7 +220,7 @@ impl Driver {
     }
 }
 
-impl Turn<'_> {
+impl JobContext<'_> {
     pub(crate) fn call(
         mut self,
         slot: usize,
@@ -230,9 +230,9 @@ impl Turn<'_> {
     ) {
         let call = call.token(self.token()).timeout(self.time_left(timeout));
         match self.driver.start_call(self.node, (slot, call), bulk) {
-            Ok((id, loan)) => self.hold(None, loan, Work::Call(slot, id, answer)),
+            Ok((id, backing)) => self.hold(backing, Work::Call(slot, id, answer)),
             Err(failed) => answer.finish(Err(failed)),
         }
-        self.driver.attend(self.node, slot);
+        self.driver.deliver(self.node, slot);
     }
 }

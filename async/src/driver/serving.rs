@@ -6,17 +6,17 @@ use foldhash::HashMap;
 use ulnet::{Error, Memory, Node};
 use ulnet_rpc::{Body, MAX_BODY, Moved, Request, RequestId, Server, ServerOptions, Step};
 
-use super::{Answer, Progress, Turn, Unread};
+use super::{Answer, JobContext, Progress, Unread};
 use crate::Failed;
-use crate::handover::mailbox::Sender;
-use crate::payload::{Loan, Payload};
+use crate::channel::mailbox::Sender;
+use crate::payload::{Backing, Payload};
 
-/// A handler's last word on a request.
+/// How a handler ends a request.
 #[allow(
     clippy::large_enum_variant,
     reason = "a box would be an allocation for each reply"
 )]
-pub(crate) enum Verdict {
+pub(crate) enum Response {
     Reply(u32, Body),
     Busy,
     Fail(&'static str),
@@ -36,14 +36,14 @@ pub(super) struct Serving {
 struct Moving {
     transfers: Vec<Transfer>,
     /// From a handler that did not wait for them.
-    verdict: Option<Verdict>,
+    response: Option<Response>,
 }
 
 struct Transfer {
     offset: usize,
     /// Tells apart two pulls from one offset.
     address: Option<usize>,
-    loan: Loan,
+    backing: Backing,
     answer: Answer<Memory>,
 }
 
@@ -69,12 +69,12 @@ impl Serving {
         !self.moving.is_empty() || self.server.is_replying()
     }
 
-    pub(super) fn attend(&mut self, node: &mut Node) -> Progress {
+    pub(super) fn deliver(&mut self, node: &mut Node) -> Progress {
         let mut progress = Progress::Unreported;
         while let Some(step) = self.server.next_step() {
             match (step, &mut self.requests) {
                 (Step::Request(request), Some(requests)) => requests.push(request),
-                (Step::Request(late), None) => self.conclude(node, late.id, Verdict::Busy),
+                (Step::Request(late), None) => self.conclude(node, late.id, Response::Busy),
                 (Step::Moved(moved), _) => self.moved(node, moved),
                 (Step::Abandoned(id), _) => self.end_watch(id),
                 _ => {}
@@ -93,7 +93,7 @@ impl Serving {
     /// Wakes a reader that can take the requests straight from the server, which spares two copies.
     /// Returns whether it has.
     #[inline]
-    pub(super) fn announce(&mut self) -> bool {
+    pub(super) fn wake_futures(&mut self) -> bool {
         self.server.has_step()
             && self.has_only_requests()
             && self.requests.as_mut().is_some_and(Unread::wake_reader)
@@ -122,7 +122,7 @@ impl Serving {
             .position(|one| is_there(one) && one.address == address)
             .or_else(|| transfers.iter().position(is_there));
         let transfer = transfers.swap_remove(index.expect("each transfer ends once"));
-        let memory = transfer.loan.end(moved.memory);
+        let memory = transfer.backing.end(moved.memory);
         if moved.status.is_err() {
             self.watchers.remove(&moved.id);
         }
@@ -131,9 +131,9 @@ impl Serving {
             Err(cause) => Err(Failed::new(cause, memory)),
         });
         if transfers.is_empty()
-            && let Some(verdict) = self.moving.remove(&moved.id).and_then(|one| one.verdict)
+            && let Some(response) = self.moving.remove(&moved.id).and_then(|one| one.response)
         {
-            self.conclude(node, moved.id, verdict);
+            self.conclude(node, moved.id, response);
         }
     }
 
@@ -164,22 +164,22 @@ impl Serving {
         }
     }
 
-    pub(super) fn conclude(&mut self, node: &mut Node, id: RequestId, verdict: Verdict) {
+    pub(super) fn conclude(&mut self, node: &mut Node, id: RequestId, response: Response) {
         if let Some(moving) = self.moving.get_mut(&id) {
-            moving.verdict = Some(verdict);
+            moving.response = Some(response);
             return;
         }
         self.end_watch(id);
         let server = &mut self.server;
         // It fails only if a failed transfer has ended the request, and told the client.
-        let _ = match verdict {
-            Verdict::Reply(code, body) if body.len() <= MAX_BODY => {
+        let _ = match response {
+            Response::Reply(code, body) if body.len() <= MAX_BODY => {
                 server.reply(node, id, code, &body)
             }
-            Verdict::Reply(code, body) => (server.reply_with_vec(node, id, code, body.into_vec()))
+            Response::Reply(code, body) => (server.reply_with_vec(node, id, code, body.into_vec()))
                 .or_else(|cause| server.fail(node, id, &format!("its reply failed: {cause}"))),
-            Verdict::Busy => server.busy(node, id),
-            Verdict::Fail(why) => server.fail(node, id, why),
+            Response::Busy => server.busy(node, id),
+            Response::Fail(why) => server.fail(node, id, why),
         };
     }
 
@@ -190,35 +190,35 @@ impl Serving {
         // First, so that those which are turned away say that it is draining.
         self.server.close(node);
         for unread in requests.recall() {
-            self.conclude(node, unread.id, Verdict::Busy);
+            self.conclude(node, unread.id, Response::Busy);
         }
     }
 }
 
-impl Turn<'_> {
-    /// Moves a range if it has an `offset`. It keeps no place, since each has a buffer of its own.
+impl JobContext<'_> {
+    /// Moves a range if it has an `offset`. It keeps no permit, since each has a buffer of its own.
     pub(crate) fn transfer(
         self,
         (slot, id, offset): (usize, RequestId, Option<usize>),
         payload: Payload,
         answer: Answer<Memory>,
     ) {
-        let (serving, (memory, loan)) = (self.driver.serving(slot), payload.lend());
+        let (serving, (memory, backing)) = (self.driver.serving(slot), payload.into_parts());
         let address = address_of(&memory);
         let started = match offset {
             Some(offset) => serving.server.transfer_range(self.node, id, offset, memory),
             None => serving.server.transfer(self.node, id, memory),
         };
         if let Err(refused) = started {
-            return answer.finish(Err(loan.fail(refused)));
+            return answer.finish(Err(backing.fail(refused)));
         }
         (serving.moving.entry(id).or_default().transfers).push(Transfer {
             offset: offset.unwrap_or(0),
             address,
-            loan,
+            backing,
             answer,
         });
-        serving.attend(self.node);
+        serving.deliver(self.node);
     }
 
     /// Drops `answer` when the request is no longer awaited, or has ended.
@@ -228,7 +228,7 @@ impl Turn<'_> {
             let watchers = serving.watchers.entry(id).or_default();
             watchers.retain(Sender::has_receiver);
             watchers.push(answer);
-            serving.attend(self.node);
+            serving.deliver(self.node);
         }
     }
 

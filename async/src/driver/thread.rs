@@ -1,4 +1,4 @@
-//! The life of the node's thread: its loop, its shutdown, and its death.
+//! The node's thread: its loop, its shutdown, and what follows a panic.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,14 +10,14 @@ use super::{Driver, Progress};
 use crate::link::Shared;
 
 /// Quiet rounds between readings of the clock.
-const ROUNDS_PER_GLANCE: u32 = 16;
+const ROUNDS_PER_CLOCK_READ: u32 = 16;
 /// For this long after any activity, a job needs no system call to be noticed. The node's own wait
 /// follows, which spins for `spin_us` and then sleeps.
-const ATTENTIVE: Duration = Duration::from_micros(50);
+const QUEUE_SPIN: Duration = Duration::from_micros(50);
 
 pub(crate) fn run(node: Node, shared: &Shared) {
     let mut driver = Driver::default();
-    // A panic drops the node, and with it the devices, before the memory that the driver has on loan.
+    // A panic drops the node, and with it the devices, before the `Bytes` that its operations send from.
     let ended = catch_unwind(AssertUnwindSafe(|| serve(&mut driver, node, shared)));
     if let Err(panic) = ended {
         let cause = shared.died(&format!("a panic: {}", message(&*panic)));
@@ -26,7 +26,7 @@ pub(crate) fn run(node: Node, shared: &Shared) {
         shared.fail_unstarted();
     }
     drop(driver);
-    shared.announce_end();
+    shared.notify_end();
 }
 
 fn message(panic: &(dyn Any + Send)) -> &str {
@@ -45,12 +45,12 @@ fn serve(driver: &mut Driver, mut node: Node, shared: &Shared) {
             continue;
         }
         quiet_rounds += 1;
-        if quiet_rounds < ROUNDS_PER_GLANCE && !is_crowded {
+        if quiet_rounds < ROUNDS_PER_CLOCK_READ && !is_crowded {
             continue;
         }
         quiet_rounds = 0;
         let now = Instant::now();
-        if now - *quiet_since.get_or_insert(now) < ATTENTIVE {
+        if now - *quiet_since.get_or_insert(now) < QUEUE_SPIN {
             std::thread::yield_now();
         } else if driver.may_sleep(shared) {
             wait = driver.time_to_spare();

@@ -5,7 +5,7 @@ use std::task::{Poll, Waker};
 
 use ulnet_rpc::Request;
 
-use crate::handover::mailbox::Sender;
+use crate::channel::mailbox::Sender;
 
 /// Dropping it ends the server's stream.
 pub(crate) enum Unread {

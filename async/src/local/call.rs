@@ -7,7 +7,7 @@ use ulnet_rpc::Completion;
 
 use super::Engine;
 use crate::Form;
-use crate::driver::{Driver, Notice};
+use crate::driver::{Command, Driver};
 
 /// Dropping it cancels the call. It holds the form, and not the engine, so that the futures of a
 /// threaded node, which never make one, are `Send`.
@@ -63,21 +63,21 @@ impl<F: Form> Drop for DirectCall<'_, F> {
     #[inline]
     fn drop(&mut self) {
         if let Some(index) = self.index {
-            self.engine().forsake(index);
+            self.engine().abandon(index);
         }
     }
 }
 
 impl Engine {
     #[cold]
-    fn forsake(&self, index: usize) {
-        let done = self.with_node(|driver, node| driver.forsake(node, index));
+    fn abandon(&self, index: usize) {
+        let done = self.with_node(|driver, node| driver.abandon(node, index));
         if done.is_none()
-            && self.shared().post(Notice::Forsake(index)).is_err()
+            && self.shared().post(Command::Abandon(index)).is_err()
             && let Some(mut driver) = self.driver()
         {
             // A node that is stopping ends the call anyway.
-            driver.direct.forsake(index);
+            driver.direct.abandon(index);
         }
     }
 }

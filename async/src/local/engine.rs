@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use ulnet::{Error, Node};
 
-use super::bell::Bell;
+use super::wake::WakeFlag;
 use crate::driver::{Driver, Progress};
 use crate::link::Shared;
 
 /// Public only because a sealed trait names it.
 pub struct Engine {
     pub(super) shared: Arc<Shared>,
-    pub(super) bell: Arc<Bell>,
+    pub(super) flag: Arc<WakeFlag>,
     /// A waker or a drop that runs under its borrow may use a handle. That then takes the queue.
     state: RefCell<State>,
     /// A handle has used the node since this was last cleared.
@@ -22,7 +22,7 @@ pub struct Engine {
     is_asleep: Cell<bool>,
 }
 
-/// The node comes first, so that it is dropped before the memory that the driver has on loan.
+/// The node comes first, so that it is dropped before the `Bytes` that its operations send from.
 struct State {
     /// `None` once it has ended.
     node: Option<Node>,
@@ -42,7 +42,7 @@ impl Engine {
         self.was_used.set(true);
         if self.is_asleep.get() {
             self.is_asleep.set(false);
-            self.bell.wake_executor();
+            self.flag.wake_executor();
         }
         Some(act(driver, node))
     }
@@ -62,11 +62,11 @@ impl Engine {
 /// What the node's task does.
 impl Engine {
     pub(super) fn new(node: Node) -> Self {
-        let bell = Arc::new(Bell::default());
-        let own = bell.clone();
+        let flag = Arc::new(WakeFlag::default());
+        let own = flag.clone();
         Self {
             shared: Arc::new(Shared::new(&node, move || own.wake_executor())),
-            bell,
+            flag,
             state: RefCell::new(State {
                 node: Some(node),
                 driver: Driver::default(),
@@ -79,7 +79,7 @@ impl Engine {
     /// Whether a handle has given the node work since the last time.
     #[inline]
     pub(super) fn take_use(&self) -> bool {
-        self.was_used.replace(false) || self.shared.queue.has_news()
+        self.was_used.replace(false) || self.shared.queue.has_work()
     }
 
     /// Takes jobs and events, for which it spins for up to `spin`. `None` once the node has ended.
@@ -112,7 +112,7 @@ impl Engine {
 
     /// Whether the sleep that was armed may go on.
     pub(super) fn may_sleep_on(&self) -> bool {
-        self.is_asleep.get() && !self.bell.is_rung() && !self.shared.queue.has_news()
+        self.is_asleep.get() && !self.flag.is_set() && !self.shared.queue.has_work()
     }
 
     pub(super) fn end_sleep(&self) {
@@ -144,7 +144,7 @@ impl Engine {
             self.shared.fail_unstarted();
             state.driver.clear();
             drop(state);
-            self.shared.announce_end();
+            self.shared.notify_end();
         }
     }
 }

@@ -1,9 +1,9 @@
 //! A node that is polled on the caller's executor.
 
-mod bell;
 mod call;
 mod engine;
 mod task;
+mod wake;
 mod watcher;
 
 use std::io;

@@ -17,11 +17,11 @@ use crate::link::DRAIN_ON_DROP;
 /// A busy node yields to the executor after this long.
 const SLICE: Duration = Duration::from_micros(100);
 /// Rounds between readings of the clock. Each can be a whole batch of calls, or a copy of bulk data.
-const ROUNDS_PER_GLANCE: u32 = 4;
+const ROUNDS_PER_CLOCK_READ: u32 = 4;
 /// A node that finds nothing yields after this long...
-const LOOK: Duration = Duration::from_micros(2);
+const IDLE_POLL: Duration = Duration::from_micros(2);
 /// ...or after this long if it has just been active, which is enough for a neighbour's answer.
-const FIRST_LOOK: Duration = Duration::from_micros(10);
+const ACTIVE_POLL: Duration = Duration::from_micros(10);
 /// A longer spin gives way to other threads: a router or a software device may need the same CPU.
 const YIELD_THREAD_AFTER: Duration = Duration::from_micros(30);
 
@@ -41,7 +41,7 @@ enum Pause {
 
 impl Task {
     pub(super) fn new(engine: Rc<Engine>) -> Self {
-        let waker = Waker::from(engine.bell.clone());
+        let waker = Waker::from(engine.flag.clone());
         // For the first poll of the future.
         waker.wake_by_ref();
         Self {
@@ -59,7 +59,7 @@ impl Task {
     ) -> Result<F::Output, Error> {
         let mut main = pin!(maybe_done(main));
         while let Pause::Sleep(time) = poll_fn(|context| self.work(context, main.as_mut())).await {
-            if let Err(cause) = self.rest(sleep(time)).await {
+            if let Err(cause) = self.park(sleep(time)).await {
                 let text = format_args!("{} cannot sleep: {cause}", self.engine.shared.id());
                 let cause = Error::new(ErrorKind::Unavailable, text);
                 self.engine.abort(cause.clone());
@@ -70,17 +70,17 @@ impl Task {
         Ok(main.take_output().expect("it has ended"))
     }
 
-    async fn rest(&self, sleep: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+    async fn park(&self, sleep: impl Future<Output = io::Result<()>>) -> io::Result<()> {
         let mut sleep = pin!(sleep);
-        let rested = poll_fn(|context| {
-            self.engine.bell.register(context.waker());
+        let slept = poll_fn(|context| {
+            self.engine.flag.register(context.waker());
             if self.engine.may_sleep_on() {
                 sleep.as_mut().poll(context)
             } else {
                 Poll::Ready(Ok(()))
             }
         });
-        let result = rested.await;
+        let result = slept.await;
         self.engine.end_sleep();
         result
     }
@@ -91,10 +91,10 @@ impl Task {
         mut main: Pin<&mut MaybeDone<F>>,
     ) -> Poll<Pause> {
         let (engine, own) = (&*self.engine, &mut Context::from_waker(&self.waker));
-        let (_listening, spin) = (engine.bell.listen(), engine.shared.spin());
+        let (_polling, spin) = (engine.flag.begin_poll(), engine.shared.spin());
         let (mut progress, began) = (Progress::None, Instant::now());
         for round in 1.. {
-            if engine.bell.take() && main.as_mut().poll(own).is_ready() {
+            if engine.flag.take() && main.as_mut().poll(own).is_ready() {
                 engine.shared.shut_down(DRAIN_ON_DROP);
             }
             if engine.take_use() {
@@ -103,16 +103,16 @@ impl Task {
                 // What was reported has led to nothing here, so it may be for another task.
                 break;
             }
-            if round % ROUNDS_PER_GLANCE == 0 && began.elapsed() >= SLICE {
+            if round % ROUNDS_PER_CLOCK_READ == 0 && began.elapsed() >= SLICE {
                 break;
             }
-            let is_ready = engine.bell.is_rung();
-            let look = match self.quiet_since {
+            let is_ready = engine.flag.is_set();
+            let poll_time = match self.quiet_since {
                 _ if is_ready => Duration::ZERO,
-                None => FIRST_LOOK.min(spin),
-                Some(_) => LOOK.min(spin),
+                None => ACTIVE_POLL.min(spin),
+                Some(_) => IDLE_POLL.min(spin),
             };
-            progress = match engine.advance(look) {
+            progress = match engine.advance(poll_time) {
                 Some(progress) => progress,
                 None => return Poll::Ready(Pause::Ended),
             };
@@ -125,7 +125,7 @@ impl Task {
         yield_to_executor(context)
     }
 
-    /// Follows a look that has found nothing.
+    /// Follows a poll that has found nothing.
     fn idle(&mut self, context: &Context<'_>, spin: Duration) -> Poll<Pause> {
         let now = Instant::now();
         let quiet = now - *self.quiet_since.get_or_insert(now);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use crate::handover::mailbox::{Sender, mailbox};
+use crate::channel::mailbox::{Sender, mailbox};
 
 /// When a sleep ends at the latest, and whom to tell.
 type Sleep = (Instant, Sender<io::Result<()>>);

@@ -8,7 +8,7 @@ use ulnet_rpc::{
 };
 
 use super::{Service, check_len};
-use crate::driver::{Lane, Turn};
+use crate::driver::{JobClass, JobContext};
 use crate::local::DirectCall;
 use crate::payload::{Payload, Purpose};
 use crate::{AsyncNode, Bytes, Failed, Form, Reply, Sink, Source, Threaded};
@@ -35,7 +35,7 @@ impl<F: Form> Client<F> {
 
     /// The same with `options`, whose `token_space` is not used.
     pub async fn with_options(node: &AsyncNode<F>, options: ClientOptions) -> Result<Self, Error> {
-        let adding = Service::start(node, move |turn| turn.driver.add_client(options));
+        let adding = Service::start(node, move |cx| cx.driver.add_client(options));
         Ok(Self {
             service: adding.await?,
             timeout: options.timeout,
@@ -55,7 +55,7 @@ impl<F: Form> Client<F> {
         });
         let Some(started) = direct else {
             let (time, nothing) = (self.time_for(&call), (Direction::Write, Payload::default()));
-            return Ok(self.hand_over::<Bytes>(call, time, nothing).await?);
+            return Ok(self.enqueue::<Bytes>(call, time, nothing).await?);
         };
         let mut started = started?;
         poll_fn(
@@ -79,7 +79,7 @@ impl<F: Form> Client<F> {
         source: S,
     ) -> Result<Reply<S::Spent>, Failed> {
         let mut time = self.time_for(&call);
-        let purpose = (call.inherited_deadline()).map_or(Purpose::FirstHand, |_| Purpose::Request);
+        let purpose = (call.inherited_deadline()).map_or(Purpose::TopLevel, |_| Purpose::Request);
         let payload = Payload::of(
             source,
             self.service.shared(),
@@ -102,23 +102,24 @@ impl<F: Form> Client<F> {
     pub async fn stats(&self) -> Result<ClientStats, Error> {
         (self
             .service
-            .ask(|turn, slot| Ok(turn.driver.client(slot).stats())))
+            .ask(|cx, slot| Ok(cx.driver.client(slot).stats())))
         .await
     }
 
     /// Changes [`ClientOptions::max_pages_per_rpc`] for the calls that start from now on, in every
     /// clone. **If dropped** after its first poll, it may still take effect.
     pub async fn set_max_pages_per_rpc(&self, pages: usize) -> Result<(), Error> {
-        let set = move |turn: Turn<'_>, slot| turn.driver.client(slot).set_max_pages_per_rpc(pages);
+        let set =
+            move |cx: JobContext<'_>, slot| cx.driver.client(slot).set_max_pages_per_rpc(pages);
         self.service.ask(set).await
     }
 
     /// Changes [`ClientOptions::max_rpcs_in_flight`] in every clone. **If dropped** after its first
     /// poll, it may still take effect.
     pub async fn set_max_rpcs_in_flight(&self, rpcs: usize) -> Result<(), Error> {
-        let setting = self.service.ask(move |turn, slot| {
-            (turn.driver.client(slot)).set_max_rpcs_in_flight(turn.node, rpcs)?;
-            turn.driver.attend(turn.node, slot);
+        let setting = self.service.ask(move |cx, slot| {
+            (cx.driver.client(slot)).set_max_rpcs_in_flight(cx.node, rpcs)?;
+            cx.driver.deliver(cx.node, slot);
             Ok(())
         });
         setting.await
@@ -144,7 +145,7 @@ impl<F: Form> Client<F> {
         });
         let Some(started) = direct else {
             return self
-                .hand_over::<S>(call, time, bulk.expect("it was not started"))
+                .enqueue::<S>(call, time, bulk.expect("it was not started"))
                 .await;
         };
         let mut started = started?;
@@ -158,7 +159,7 @@ impl<F: Form> Client<F> {
     }
 
     /// Makes a call through the node's queue.
-    async fn hand_over<S: Source>(
+    async fn enqueue<S: Source>(
         &self,
         call: Call<'_>,
         time: Duration,
@@ -169,8 +170,8 @@ impl<F: Form> Client<F> {
             return Err(payload.fail(cause.before_running()));
         }
         let (body, slot) = (Body::from(body), self.service.slot.clone());
-        let start = move |turn: Turn<'_>, payload, answer| {
-            turn.call(
+        let start = move |cx: JobContext<'_>, payload, answer| {
+            cx.call(
                 slot.index(),
                 (call.body(&body), time),
                 (direction, payload),
@@ -180,7 +181,7 @@ impl<F: Form> Client<F> {
         let done = (self
             .service
             .shared()
-            .run(Lane::Control, time, payload, start))
+            .run(JobClass::Control, time, payload, start))
         .await?;
         reply_of::<S>(done)
     }

@@ -14,8 +14,8 @@ use ulnet::{Error, ErrorKind};
 pub use self::client::Client;
 pub use self::request::Request;
 pub use self::server::{Server, ServerHandle};
-use crate::driver::{Notice, Turn};
-use crate::link::{Lease, Shared};
+use crate::driver::{Command, JobContext};
+use crate::link::{DropGuard, Shared};
 use crate::{AsyncNode, Form};
 
 /// A client or server beside the node.
@@ -29,20 +29,20 @@ struct Service<F: Form> {
 #[derive(Clone)]
 struct Slot {
     index: usize,
-    _lease: Arc<Lease>,
+    _guard: Arc<DropGuard>,
 }
 
 impl<F: Form> Service<F> {
     /// `add` returns the index of the slot.
     async fn start(
         node: &AsyncNode<F>,
-        add: impl FnOnce(Turn<'_>) -> Result<usize, Error> + Send + 'static,
+        add: impl FnOnce(JobContext<'_>) -> Result<usize, Error> + Send + 'static,
     ) -> Result<F::Counted<Self>, Error> {
         let link = node.link.clone();
-        let adding = node.shared().ask(move |turn| {
-            let index = add(turn)?;
-            let _lease = Arc::new(Lease::new(link, Notice::Release(index)));
-            Ok(Slot { index, _lease })
+        let adding = node.shared().ask(move |cx| {
+            let index = add(cx)?;
+            let _guard = Arc::new(DropGuard::new(link, Command::Release(index)));
+            Ok(Slot { index, _guard })
         });
         let (slot, node) = (adding.await?, node.clone());
         Ok(Self { node, slot }.into())
@@ -56,15 +56,15 @@ impl<F: Form> Service<F> {
     /// Runs a job that is given the slot, and ends at once.
     async fn ask<T: Send + 'static>(
         &self,
-        act: impl FnOnce(Turn<'_>, usize) -> Result<T, Error> + Send + 'static,
+        act: impl FnOnce(JobContext<'_>, usize) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let slot = self.slot.clone();
-        self.shared().ask(move |turn| act(turn, slot.index())).await
+        self.shared().ask(move |cx| act(cx, slot.index())).await
     }
 }
 
 impl Slot {
-    /// Unlike the field, this makes a closure keep the lease.
+    /// Unlike the field, this makes a closure keep the guard.
     #[inline]
     fn index(&self) -> usize {
         self.index

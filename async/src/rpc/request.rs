@@ -6,7 +6,7 @@ use ulnet::{Error, ErrorKind, Memory};
 use ulnet_rpc::{Body, Direction, MAX_REPLY};
 
 use super::{Service, check_len};
-use crate::driver::{Lane, Notice, Turn, Verdict};
+use crate::driver::{Command, JobClass, JobContext, Response};
 use crate::payload::{Payload, Purpose};
 use crate::{AsyncNode, Failed, Form, Sink, Source, Threaded};
 
@@ -109,17 +109,17 @@ impl<F: Form> Request<F> {
             return Err(payload.fail(Error::new(ErrorKind::InvalidInput, text)));
         }
         if direction == Direction::Read && payload.is_empty() {
-            let (memory, loan) = payload.lend();
-            return Ok(loan.end(memory));
+            let (memory, backing) = payload.into_parts();
+            return Ok(backing.end(memory));
         }
         let (slot, id) = (self.service.slot.clone(), self.id);
-        let start = move |turn: Turn<'_>, payload, answer| {
-            turn.transfer((slot.index(), id, offset), payload, answer);
+        let start = move |cx: JobContext<'_>, payload, answer| {
+            cx.transfer((slot.index(), id, offset), payload, answer);
         };
         (self
             .service
             .shared()
-            .run(Lane::Control, time, payload, start))
+            .run(JobClass::Control, time, payload, start))
         .await
     }
 
@@ -129,7 +129,7 @@ impl<F: Form> Request<F> {
     /// **If dropped**, nothing changes.
     pub async fn is_awaited(&self) -> bool {
         let id = self.id;
-        let asking = (self.service).ask(move |mut turn, slot| Ok(turn.server(slot).is_awaited(id)));
+        let asking = (self.service).ask(move |mut cx, slot| Ok(cx.server(slot).is_awaited(id)));
         asking.await.unwrap_or(false)
     }
 
@@ -139,11 +139,11 @@ impl<F: Form> Request<F> {
     /// **If dropped**, nothing changes.
     pub fn abandoned(&self) -> impl Future<Output = ()> + use<F> {
         let (link, slot, id) = (self.node().link.clone(), self.service.slot.clone(), self.id);
-        let watch = move |turn: Turn<'_>, _, answer| turn.watch(slot.index(), id, answer);
+        let watch = move |cx: JobContext<'_>, _, answer| cx.watch(slot.index(), id, answer);
         async move {
             let _ = (link
                 .0
-                .run(Lane::Control, Duration::MAX, Payload::default(), watch))
+                .run(JobClass::Control, Duration::MAX, Payload::default(), watch))
             .await;
         }
     }
@@ -177,31 +177,32 @@ impl<F: Form> Request<F> {
 
     fn reply_with_copy(&mut self, code: u32, body: &[u8]) -> Result<(), Error> {
         self.check_reply(body)?;
-        self.conclude(Verdict::Reply(code, body.into()))
+        self.conclude(Response::Reply(code, body.into()))
     }
 
     fn check_reply(&mut self, body: &[u8]) -> Result<(), Error> {
         check_len(body, MAX_REPLY).inspect_err(|_| {
-            let _ = self.conclude(Verdict::Fail("its handler's reply was longer than 64 MiB"));
+            let _ = self.conclude(Response::Fail("its handler's reply was longer than 64 MiB"));
         })
     }
 
     /// The same as [`reply`](Self::reply), but a long body is sent from where it is.
     pub fn reply_with_vec(mut self, code: u32, body: Vec<u8>) -> Result<(), Error> {
         self.check_reply(&body)?;
-        self.conclude(Verdict::Reply(code, Body::from_vec(body)))
+        self.conclude(Response::Reply(code, Body::from_vec(body)))
     }
 
     /// Turns away a request that its handler has not acted on. The call fails at once with
     /// [`ErrorKind::Busy`], or [`ErrorKind::Draining`] if the server is closed, and says that it
     /// [did not run](Error::did_not_run).
     pub fn busy(mut self) -> Result<(), Error> {
-        self.conclude(Verdict::Busy)
+        self.conclude(Response::Busy)
     }
 
-    fn conclude(&mut self, verdict: Verdict) -> Result<(), Error> {
+    fn conclude(&mut self, response: Response) -> Result<(), Error> {
         self.is_answered = true;
-        (self.service.shared()).post(Notice::Verdict(self.service.slot.index(), self.id, verdict))
+        let command = Command::Response(self.service.slot.index(), self.id, response);
+        self.service.shared().post(command)
     }
 }
 
@@ -217,7 +218,7 @@ impl<F: Form> Drop for Request<F> {
     #[inline]
     fn drop(&mut self) {
         if !self.is_answered {
-            let _ = self.conclude(Verdict::Fail(if std::thread::panicking() {
+            let _ = self.conclude(Response::Fail(if std::thread::panicking() {
                 "its handler panicked"
             } else {
                 "its handler gave no reply"

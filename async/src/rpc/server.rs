@@ -8,8 +8,8 @@ use ulnet_rpc::{ServerOptions, ServerStats};
 
 use super::handlers::Handlers;
 use super::{Request, Service};
-use crate::driver::{Notice, Unread};
-use crate::handover::mailbox::{Receiver, mailbox};
+use crate::channel::mailbox::{Receiver, mailbox};
+use crate::driver::{Command, Unread};
 use crate::{AsyncNode, Form, Threaded};
 
 /// [`Server::serve`] lets other futures run after so many requests.
@@ -47,9 +47,9 @@ impl<F: Form> Server<F> {
     pub async fn with_options(node: &AsyncNode<F>, options: ServerOptions) -> Result<Self, Error> {
         let (sender, requests) = mailbox();
         let sender = node.form.engine().is_none().then_some(sender);
-        let opening = Service::start(node, move |turn| {
+        let opening = Service::start(node, move |cx| {
             let unread = sender.map_or_else(|| Unread::Direct(Default::default()), Unread::Mailbox);
-            turn.driver.add_server(turn.node, options, unread)
+            cx.driver.add_server(cx.node, options, unread)
         });
         let handle = ServerHandle(opening.await?);
         Ok(Self { handle, requests })
@@ -139,12 +139,12 @@ impl<F: Form> ServerHandle<F> {
     /// As [`Server::close`].
     pub fn close(&self) {
         // A node that is stopping closes its servers anyway.
-        let _ = self.0.shared().post(Notice::Close(self.0.slot.index()));
+        let _ = self.0.shared().post(Command::Close(self.0.slot.index()));
     }
 
     /// As [`Server::stats`], also after the server has been dropped.
     pub async fn stats(&self) -> Result<ServerStats, Error> {
-        (self.0.ask(|mut turn, slot| Ok(turn.server(slot).stats()))).await
+        (self.0.ask(|mut cx, slot| Ok(cx.server(slot).stats()))).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! Every interleaving of the hand-over. A lost wake-up or place shows as a deadlock.
+//! Every interleaving of the queue and the mailboxes. A lost wake-up or permit shows as a deadlock.
 
 use std::time::Duration;
 
@@ -7,19 +7,19 @@ use loom::sync::{Arc, Notify};
 use loom::thread::{self, JoinHandle};
 
 use super::mailbox::{Receiver, Sender, mailbox};
-use super::queue::{Lane, Message, Queue, Ticket};
+use super::queue::{Class, JobId, Message, Queue};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct OnePlace;
+struct OnePermit;
 
-impl Lane for OnePlace {
-    fn places(self) -> usize {
+impl Class for OnePermit {
+    fn permits(self) -> usize {
         1
     }
 }
 
 /// A job is answered with the number of those that started before it.
-type Jobs = Queue<OnePlace, Sender<usize>, ()>;
+type Jobs = Queue<OnePermit, Sender<usize>, ()>;
 
 fn model(test: fn()) {
     let mut builder = loom::model::Builder::new();
@@ -29,26 +29,26 @@ fn model(test: fn()) {
 
 /// Stands in for the node's thread, and returns the number of jobs that it started.
 fn start_node() -> (Arc<Jobs>, JoinHandle<usize>) {
-    let bell = std::sync::Arc::new(Notify::new());
-    let rope = bell.clone();
-    let queue = Arc::new(Jobs::new(move || rope.notify()));
+    let notify = std::sync::Arc::new(Notify::new());
+    let waker = notify.clone();
+    let queue = Arc::new(Jobs::new(move || waker.notify()));
     let jobs = queue.clone();
     let node = thread::spawn(move || {
         let (mut ended, mut messages, mut started) = (Vec::new(), Vec::new(), 0);
         loop {
-            if ended.is_empty() && !jobs.has_news() && jobs.may_sleep() {
-                bell.wait();
+            if ended.is_empty() && !jobs.has_work() && jobs.may_sleep() {
+                notify.wait();
             }
-            let outlook = jobs.exchange(&mut ended, &mut messages);
+            let status = jobs.exchange(&mut ended, &mut messages);
             for message in messages.drain(..) {
-                if let Message::Start(ticket, job, _) = message {
-                    assert!(ended.is_empty(), "two jobs had the one place");
+                if let Message::Start(id, job, _) = message {
+                    assert!(ended.is_empty(), "two jobs had the one permit");
                     job.finish(started);
                     started += 1;
-                    ended.push(ticket.lane);
+                    ended.push(id.class);
                 }
             }
-            if outlook.is_closed {
+            if status.is_closed {
                 return started;
             }
         }
@@ -56,13 +56,16 @@ fn start_node() -> (Arc<Jobs>, JoinHandle<usize>) {
     (queue, node)
 }
 
-fn submit(queue: &Jobs) -> (Option<Ticket<OnePlace>>, Receiver<usize>) {
+fn submit(queue: &Jobs) -> (Option<JobId<OnePermit>>, Receiver<usize>) {
     let (sender, receiver) = mailbox();
-    (queue.submit(OnePlace, sender, Duration::MAX).ok(), receiver)
+    (
+        queue.submit(OnePermit, sender, Duration::MAX).ok(),
+        receiver,
+    )
 }
 
 #[test]
-fn two_threads_share_one_place() {
+fn two_threads_share_one_permit() {
     model(|| {
         let (queue, node) = start_node();
         let other = queue.clone();
@@ -78,8 +81,8 @@ fn two_threads_share_one_place() {
 fn a_dropped_future_and_an_idle_one_hold_up_no_later_one() {
     model(|| {
         let (queue, node) = start_node();
-        let [_idle, (ticket, dropped), (_, mut last)] = [(); 3].map(|()| submit(&queue));
-        queue.withdraw(ticket.unwrap());
+        let [_idle, (id, dropped), (_, mut last)] = [(); 3].map(|()| submit(&queue));
+        queue.withdraw(id.unwrap());
         drop(dropped);
         let before = block_on(last.receive()).unwrap();
         assert!(queue.close().is_empty());

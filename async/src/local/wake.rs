@@ -8,34 +8,34 @@ use std::task::{Wake, Waker};
 use futures_util::task::AtomicWaker;
 
 thread_local! {
-    /// The address of the bell whose node this thread is polling.
-    static HEARD: Cell<usize> = const { Cell::new(0) };
+    /// The address of the flag whose node this thread is polling.
+    static POLLED: Cell<usize> = const { Cell::new(0) };
 }
 
 /// A wake from within the node's own poll only sets a flag. Any other goes on to the executor.
 #[derive(Default)]
-pub(super) struct Bell {
+pub(super) struct WakeFlag {
     /// Only the node's thread touches it.
-    rung_here: AtomicBool,
-    rung_elsewhere: AtomicBool,
+    woken_here: AtomicBool,
+    woken_elsewhere: AtomicBool,
     executor: AtomicWaker,
 }
 
 /// Lasts for one poll of the node.
-pub(super) struct Listening(usize);
+pub(super) struct Polling(usize);
 
-impl Bell {
+impl WakeFlag {
     fn address(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
 
-    /// Names the node's task. It comes before a look at the bell.
+    /// Names the node's task. It comes before a look at the flag.
     pub(super) fn register(&self, executor: &Waker) {
         self.executor.register(executor);
     }
 
-    pub(super) fn listen(&self) -> Listening {
-        Listening(HEARD.replace(self.address()))
+    pub(super) fn begin_poll(&self) -> Polling {
+        Polling(POLLED.replace(self.address()))
     }
 
     /// Has the node polled, but not its future.
@@ -44,38 +44,38 @@ impl Bell {
     }
 
     #[inline]
-    pub(super) fn is_rung(&self) -> bool {
-        self.rung_here.load(Ordering::Relaxed) || self.rung_elsewhere.load(Ordering::Relaxed)
+    pub(super) fn is_set(&self) -> bool {
+        self.woken_here.load(Ordering::Relaxed) || self.woken_elsewhere.load(Ordering::Relaxed)
     }
 
-    /// Whether it has been rung since the last time.
+    /// Whether it has been set since the last time.
     #[inline]
     pub(super) fn take(&self) -> bool {
-        let here = self.rung_here.load(Ordering::Relaxed);
-        self.rung_here.store(false, Ordering::Relaxed);
-        let elsewhere = self.rung_elsewhere.load(Ordering::Relaxed)
-            && self.rung_elsewhere.swap(false, Ordering::Acquire);
+        let here = self.woken_here.load(Ordering::Relaxed);
+        self.woken_here.store(false, Ordering::Relaxed);
+        let elsewhere = self.woken_elsewhere.load(Ordering::Relaxed)
+            && self.woken_elsewhere.swap(false, Ordering::Acquire);
         here || elsewhere
     }
 }
 
-impl Wake for Bell {
+impl Wake for WakeFlag {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        if HEARD.get() == self.address() {
-            return self.rung_here.store(true, Ordering::Relaxed);
+        if POLLED.get() == self.address() {
+            return self.woken_here.store(true, Ordering::Relaxed);
         }
         // A swap, so that `take` also sees what came before the earlier of two wakes.
-        self.rung_elsewhere.swap(true, Ordering::AcqRel);
+        self.woken_elsewhere.swap(true, Ordering::AcqRel);
         self.executor.wake();
     }
 }
 
-impl Drop for Listening {
+impl Drop for Polling {
     fn drop(&mut self) {
-        HEARD.set(self.0);
+        POLLED.set(self.0);
     }
 }
