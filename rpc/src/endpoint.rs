@@ -18,7 +18,7 @@ pub(crate) enum Purpose {
     /// A request or a reply.
     Message,
     /// A hello or a probe.
-    Greeting,
+    Hello,
     /// A message whose loss costs nothing.
     Notice,
     Offer,
@@ -52,9 +52,9 @@ impl Token {
 
     #[inline]
     pub(crate) fn read(token: u64) -> Self {
-        use Purpose::{Greeting, Inbox, Message, Notice, Offer, Transfer, Watch};
+        use Purpose::{Hello, Inbox, Message, Notice, Offer, Transfer, Watch};
         let purposes = [
-            Inbox, Watch, Message, Greeting, Notice, Offer, Transfer, Notice,
+            Inbox, Watch, Message, Hello, Notice, Offer, Transfer, Notice,
         ];
         Self {
             purpose: purposes[(token >> 45) as usize % purposes.len()],
@@ -191,7 +191,7 @@ impl Endpoint {
         self.queue.set_muted(node, is_idle && !self.is_reminded);
     }
 
-    /// Comes before handing over one of `waiting` results, and returns whether there is news. The user
+    /// Comes before handing over one of `waiting` results, and returns whether there are events. The user
     /// may stop polling after the last.
     #[inline]
     pub(crate) fn poll(&mut self, node: &mut Node, waiting: usize) -> bool {
@@ -209,7 +209,7 @@ impl Endpoint {
     }
 }
 
-/// One blocking wait, which news that gives the user nothing does not lengthen.
+/// One blocking wait, which events that give the user nothing do not lengthen.
 pub(crate) struct Wait {
     left: Duration,
     end: Time,
@@ -226,14 +226,14 @@ impl Wait {
         }
     }
 
-    /// Blocks, and returns whether there is news.
+    /// Blocks, and returns whether there are events.
     #[inline]
-    pub(crate) fn for_news(&mut self, node: &mut Node, endpoint: &mut Endpoint) -> bool {
+    pub(crate) fn for_events(&mut self, node: &mut Node, endpoint: &mut Endpoint) -> bool {
         endpoint.results_since_turn = 0;
         !self.is_over && endpoint.queue.wait(node, self.left)
     }
 
-    /// The news gave the user nothing.
+    /// The events gave the user nothing.
     pub(crate) fn go_on(&mut self, node: &Node) {
         self.is_over = self.left.is_zero();
         self.left = self.end.since(node.time());

@@ -47,7 +47,7 @@ mod bulk;
 mod client;
 mod endpoint;
 mod error;
-mod presence;
+mod portals;
 mod server;
 mod table;
 #[cfg(feature = "serde")]

@@ -182,7 +182,7 @@ impl Head {
 
     /// What to tell the sender of a message that [`read`](Self::read) refused, if it is an RPC's.
     #[cold]
-    pub(crate) fn complaint(message: &[u8]) -> Option<String> {
+    pub(crate) fn rejection(message: &[u8]) -> Option<String> {
         Some(match message.strip_prefix(&MAGIC)? {
             [version, ..] if *version != VERSION => format!(
                 "it is of RPC version {version}, and the server speaks {VERSION}; \

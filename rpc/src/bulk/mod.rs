@@ -7,7 +7,7 @@ mod transfer;
 
 pub(crate) use self::offer::Offer;
 pub(crate) use self::ranges::Ranges;
-pub(crate) use self::transfer::{Pace, Remote, Transfer};
+pub(crate) use self::transfer::{Latency, Remote, Transfer};
 
 /// Which way bulk data goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -153,7 +153,7 @@ impl Offer {
     }
 
     /// Whether the first `moved` bytes can have moved, as the peer claims.
-    pub(crate) fn bears_out(&self, moved: u32) -> bool {
+    pub(crate) fn confirms(&self, moved: u32) -> bool {
         match self.direction {
             Direction::Write => moved <= self.lengths().sum(),
             Direction::Read => moved <= self.received.prefix(),

@@ -19,16 +19,16 @@ use crate::{BULK_PORTAL, is_permanent};
 /// The messages of one transfer that are in progress at once.
 const WINDOW: usize = 8;
 /// A message that takes this long, when others do not, was lost by a router or with a rail.
-const MIN_PATIENCE: Duration = Duration::from_secs(2);
+const MIN_STALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How long a peer's messages have lately taken, queueing included.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Pace {
+pub(crate) struct Latency {
     slowest: Duration,
     seen_at: Time,
 }
 
-impl Pace {
+impl Latency {
     /// A slow message is forgotten after this many times its own length.
     const MEMORY: u32 = 8;
 
@@ -45,10 +45,10 @@ impl Pace {
         }
     }
 
-    fn patience(&self, now: Time) -> Duration {
+    fn stall_timeout(&self, now: Time) -> Duration {
         // A peer that was stopped has made its messages slow, and a router may have dropped the others.
         let slowest = self.slowest(now);
-        (slowest * 4).clamp(MIN_PATIENCE, slowest + 2 * MIN_PATIENCE)
+        (slowest * 4).clamp(MIN_STALL_TIMEOUT, slowest + 2 * MIN_STALL_TIMEOUT)
     }
 }
 
@@ -179,7 +179,13 @@ impl Transfer {
     }
 
     /// Takes an event of message `part`.
-    pub(crate) fn take_event(&mut self, node: &mut Node, part: u8, event: Event, pace: &mut Pace) {
+    pub(crate) fn take_event(
+        &mut self,
+        node: &mut Node,
+        part: u8,
+        event: Event,
+        latency: &mut Latency,
+    ) {
         let (index, Some(memory)) = (usize::from(part), event.memory) else {
             return;
         };
@@ -190,7 +196,7 @@ impl Transfer {
             _ if is_leaked => self.end_failed(node, index, cut::leaked()),
             Ok(()) if event.length == md.len => {
                 if let State::Moving(_, started) = state {
-                    pace.note(started, node.time());
+                    latency.note(started, node.time());
                 }
                 self.end(index, true);
                 self.advance(node);
@@ -256,17 +262,21 @@ impl Transfer {
     }
 
     /// Sends again what has paused, and what has stalled although the peer was `heard_at` since.
-    pub(crate) fn recover(&mut self, node: &mut Node, pace: &Pace, heard_at: Time) {
+    pub(crate) fn recover(&mut self, node: &mut Node, latency: &Latency, heard_at: Time) {
         let now = node.time();
         for index in 0..self.begun {
             let part = &mut self.parts[index];
-            let patience = doubled(pace.patience(now), part.stalls.into(), Duration::MAX);
+            let stall_timeout = doubled(
+                latency.stall_timeout(now),
+                part.stalls.into(),
+                Duration::MAX,
+            );
             match part.state {
                 State::Pausing(until) if until <= now => self.send(node, index),
                 State::Moving(handle, started)
                     if self.retries > 0
-                        && started + patience <= now
-                        && started + patience / 2 <= heard_at =>
+                        && started + stall_timeout <= now
+                        && started + stall_timeout / 2 <= heard_at =>
                 {
                     (part.state, part.stalls) = (State::Stalled, part.stalls.saturating_add(1));
                     node.unlink(handle);

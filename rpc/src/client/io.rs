@@ -7,7 +7,7 @@ use ulnet::{Node, Time};
 
 use super::{ClientOptions, ClientStats, Completion};
 use crate::endpoint::Endpoint;
-use crate::presence::Handlers;
+use crate::portals::Handlers;
 use crate::wire::MAX_TIMEOUT;
 
 /// A client's side of its node, and what it reports.

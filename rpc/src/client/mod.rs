@@ -1,15 +1,15 @@
 //! Takes calls, and brings each server's messages and events to its [`Target`].
 
 mod calls;
-mod contact;
+mod health;
 mod io;
-mod lines;
+mod queues;
 mod rpc;
 mod session;
+mod spec;
 mod split;
 mod target;
 mod targets;
-mod terms;
 mod types;
 
 use std::time::Duration;
@@ -17,9 +17,9 @@ use std::time::Duration;
 use ulnet::{Error, Event, Memory, Messages, Node, Time};
 
 use self::io::Io;
-use self::lines::Class;
+use self::queues::Class;
+use self::spec::{Address, CallSpec};
 use self::targets::Targets;
-use self::terms::{Address, Terms};
 pub use self::types::{Call, CallId, ClientOptions, ClientStats, Completion};
 use crate::bulk::cut;
 use crate::endpoint::{Token, Wait};
@@ -48,7 +48,7 @@ pub struct Client {
     io: Option<Io>,
     targets: Targets,
     messages: Messages,
-    /// When it last looked at the node's news before a call.
+    /// When it last looked at the node's events before a call.
     checked_at: Time,
 }
 
@@ -68,9 +68,9 @@ impl Client {
     /// Starts a call that has no bulk data.
     #[inline]
     pub fn call(&mut self, node: &mut Node, call: Call<'_>) -> Result<CallId, Error> {
-        let terms = self.admit(node, &call, 0)?;
+        let spec = self.admit(node, &call, 0)?;
         let io = self.io.as_mut().expect("it has admitted a call");
-        let id = self.targets[terms.id.target].call((node, io), terms, call.body);
+        let id = self.targets[spec.id.target].call((node, io), spec, call.body);
         io.endpoint.set_idle(node, io.open_calls == 0);
         id
     }
@@ -106,19 +106,19 @@ impl Client {
             return (self.call(node, call)).map_err(|cause| Refused::new(cause, memory));
         }
         let len = cut::checked_len(&memory).map_err(Error::before_running);
-        let terms = match len.and_then(|len| self.admit(node, &call, len)) {
-            Ok(terms) => terms,
+        let spec = match len.and_then(|len| self.admit(node, &call, len)) {
+            Ok(spec) => spec,
             Err(cause) => return Err(Refused::new(cause, memory)),
         };
         let io = self.io.as_mut().expect("it has admitted a call");
-        let target = &mut self.targets[terms.id.target];
-        let id = target.call_with_bulk((node, io), (terms, call.body), (direction, memory));
+        let target = &mut self.targets[spec.id.target];
+        let id = target.call_with_bulk((node, io), (spec, call.body), (direction, memory));
         io.endpoint.set_idle(node, io.open_calls == 0);
         id
     }
 
     #[inline(always)]
-    fn admit(&mut self, node: &mut Node, call: &Call<'_>, len: usize) -> Result<Terms, Error> {
+    fn admit(&mut self, node: &mut Node, call: &Call<'_>, len: usize) -> Result<CallSpec, Error> {
         within("the body's length", call.body.len(), 0..=MAX_BODY)
             .map_err(Error::before_running)?;
         let now = node.time();
@@ -145,7 +145,7 @@ impl Client {
             target: self.targets.index_of(Address { server, portal })?,
             index: 0,
         };
-        Ok(Terms {
+        Ok(CallSpec {
             id,
             token: call.token,
             started: now,
@@ -165,7 +165,7 @@ impl Client {
         let io = self.io.get_or_insert_with(|| Io::new(node, self.options));
         if io.open_calls == 0 && !self.targets.is_empty() {
             io.endpoint.queue().poll(node);
-            self.attend(node);
+            self.process_events(node);
             self.targets.close_stale(node, now);
         }
     }
@@ -179,7 +179,7 @@ impl Client {
             return false;
         };
         let was_open = target.cancel((node, io), id);
-        self.attend(node);
+        self.process_events(node);
         was_open
     }
 
@@ -188,7 +188,7 @@ impl Client {
     pub fn poll(&mut self, node: &mut Node) -> Option<Completion> {
         let io = self.io.as_mut()?;
         if io.endpoint.poll(node, io.completions.len()) {
-            self.attend(node);
+            self.process_events(node);
         }
         self.next_completion()
     }
@@ -204,7 +204,7 @@ impl Client {
         if io.completions.is_empty() {
             self.await_completion(node, timeout);
         } else if io.endpoint.poll(node, io.completions.len()) {
-            self.attend(node);
+            self.process_events(node);
         }
         self.next_completion()
     }
@@ -212,9 +212,9 @@ impl Client {
     fn await_completion(&mut self, node: &mut Node, timeout: Duration) {
         let mut wait = Wait::new(node, timeout);
         while let Some(io) = self.io.as_mut().filter(|io| io.open_calls > 0)
-            && wait.for_news(node, &mut io.endpoint)
+            && wait.for_events(node, &mut io.endpoint)
         {
-            self.attend(node);
+            self.process_events(node);
             if self
                 .io
                 .as_ref()
@@ -236,7 +236,7 @@ impl Client {
         {
             return Some(event);
         }
-        self.attend(node);
+        self.process_events(node);
         let io = self.io.as_mut()?;
         io.endpoint.remind_of(node, io.completions.len());
         None
@@ -244,7 +244,7 @@ impl Client {
 
     /// Acts on all that is in its queue.
     #[inline(never)]
-    fn attend(&mut self, node: &mut Node) {
+    fn process_events(&mut self, node: &mut Node) {
         let Some(io) = &mut self.io else {
             return;
         };

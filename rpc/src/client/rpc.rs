@@ -7,8 +7,8 @@ use ulnet::{Error, ErrorKind, Event, Handle, Memory, Nid, Node, Stage, Time};
 
 use super::io::Io;
 use super::session::Session;
-use super::terms::{Address, Ran, Reply, Terms, failed_by};
-use crate::bulk::{Offer, Pace, Remote, Transfer};
+use super::spec::{Address, CallSpec, Ran, Reply, failed_by};
+use crate::bulk::{Latency, Offer, Remote, Transfer};
 use crate::endpoint::{Purpose, Token, doubled};
 use crate::wire::{Answer, Head, Kind, Layout, MILLISECOND, REQUEST_HEADER, Status, Tag};
 use crate::{Body, Direction};
@@ -63,15 +63,15 @@ struct Copies {
     resend_at: Time,
     /// How many messages the server had sent when the latest left.
     heard: u64,
-    /// The server's latest word on it.
-    news: Option<Status>,
+    /// The latest status that the server sent for it.
+    status: Option<Status>,
 }
 
 /// A long reply on its way.
 #[derive(Debug)]
 struct Pull {
     transfer: Transfer,
-    pace: Pace,
+    latency: Latency,
     code: u32,
     moved: u32,
 }
@@ -79,7 +79,7 @@ struct Pull {
 #[derive(Debug, Default)]
 pub(super) struct Rpc {
     pub(super) state: State,
-    pub(super) terms: Terms,
+    pub(super) spec: CallSpec,
     pub(super) piece: Option<Piece>,
     /// Room for the header, the body, and then the layout.
     message: Vec<u8>,
@@ -103,8 +103,8 @@ pub(super) struct Rpc {
 impl Rpc {
     /// Makes a free record a queued RPC.
     #[inline]
-    pub(super) fn begin(&mut self, terms: Terms, body: &[u8]) {
-        (self.state, self.terms, self.piece) = (State::Queued, terms, None);
+    pub(super) fn begin(&mut self, spec: CallSpec, body: &[u8]) {
+        (self.state, self.spec, self.piece) = (State::Queued, spec, None);
         (self.ran, self.failures, self.reruns) = (Ran::No, 0, 0);
         (self.was_started, self.is_plain, self.direction) = (false, true, None);
         self.copies.count = 0;
@@ -151,9 +151,9 @@ impl Rpc {
         let offer = self.offer.as_mut().expect("it has bulk data");
         let layout = Layout {
             bits: io.endpoint.random(),
-            call: self.terms.id.serial,
+            call: self.spec.id.serial,
             offset: self.piece.map_or(0, |piece| piece.offset),
-            total: self.terms.total,
+            total: self.spec.total,
             retries: io.options.max_replays.try_into().unwrap_or(u8::MAX),
             lengths: offer.lengths().collect(),
         };
@@ -175,21 +175,21 @@ impl Rpc {
         let State::Sent(_, tag) = self.state else {
             unreachable!("only an RPC with a slot is sent");
         };
-        let left = self.terms.deadline.0.saturating_sub(now.0);
+        let left = self.spec.deadline.0.saturating_sub(now.0);
         let head = Head {
             kind: match self.direction {
                 None => Kind::Call,
                 Some(Direction::Write) => Kind::Write,
                 Some(Direction::Read) => Kind::Read,
             },
-            depth: self.terms.depth,
+            depth: self.spec.depth,
             is_replay: self.ran != Ran::No,
             tag,
             session: session.id(),
             timeout_ms: (left / MILLISECOND).try_into().unwrap_or(u32::MAX),
         };
         self.message[..REQUEST_HEADER].copy_from_slice(&head.bytes());
-        let timeout = io.timeout(now, self.terms.deadline);
+        let timeout = io.timeout(now, self.spec.deadline);
         let put = session.put(&io.endpoint, token).timeout(timeout);
         let copies = &mut self.copies;
         copies.leaving = node.send(put, &self.message)?;
@@ -202,7 +202,7 @@ impl Rpc {
             Some(first) if copies.resends == 0 => now + first,
             Some(first) => now + doubled(first, copies.resends, LONGEST_RESEND_PAUSE),
         };
-        Ok(copies.resend_at.min(self.terms.deadline))
+        Ok(copies.resend_at.min(self.spec.deadline))
     }
 
     /// When to send it again. While a copy waits to leave, another is no use.
@@ -286,12 +286,12 @@ impl Rpc {
             Status::Full => {
                 let pause = doubled(FIRST_FULL_PAUSE, self.copies.resends, LONGEST_FULL_PAUSE);
                 self.copies.resend_at = node.time() + io.endpoint.jitter(pause);
-                self.copies.news = Some(Status::Waiting);
+                self.copies.status = Some(Status::Waiting);
                 io.stats.busy += 1;
                 return None;
             }
             Status::Waiting | Status::Working | Status::Welcome | Status::Probe => {
-                self.copies.news = Some(answer.status);
+                self.copies.status = Some(answer.status);
                 return None;
             }
             Status::Draining => {
@@ -299,8 +299,8 @@ impl Rpc {
                 return Some(Outcome::Again);
             }
             // The server has stopped at the call's deadline, which the timer is about to report.
-            Status::Interrupted if self.terms.deadline <= node.time() => {
-                self.copies.news = Some(Status::Working);
+            Status::Interrupted if self.spec.deadline <= node.time() => {
+                self.copies.status = Some(Status::Working);
                 return None;
             }
             Status::Interrupted if self.may_rerun(io) => return Some(self.rerun(io)),
@@ -317,7 +317,7 @@ impl Rpc {
         Some(Outcome::Failed(cause))
     }
 
-    /// Takes the news that the server which it was sent to is no longer there.
+    /// Takes the bounce that says that the server which it was sent to is no longer there.
     #[cold]
     pub(super) fn take_bounce(
         &mut self,
@@ -328,7 +328,7 @@ impl Rpc {
         // Only a router repeats a message, so without one it is the sole copy that has bounced.
         let is_direct = || {
             let ways = node.ways(address.server).unwrap_or_default();
-            ways.iter().all(|way| way.gateway.is_none())
+            ways.iter().all(|path| path.gateway.is_none())
         };
         let since_first = node.time().since(self.copies.first_at) + node.tick();
         if since_first <= bounce.vacant_for || (self.copies.count == 1 && is_direct()) {
@@ -343,7 +343,7 @@ impl Rpc {
     }
 
     fn may_rerun(&self, io: &Io) -> bool {
-        self.terms.is_idempotent && self.reruns < io.options.max_replays
+        self.spec.is_idempotent && self.reruns < io.options.max_replays
     }
 
     fn rerun(&mut self, io: &mut Io) -> Outcome {
@@ -355,7 +355,7 @@ impl Rpc {
     /// Why its deadline has passed, if the server has had it or may have.
     #[cold]
     pub(super) fn silence(&self) -> Option<(Stage, &'static str)> {
-        Some(match self.copies.news {
+        Some(match self.copies.status {
             _ if self.copies.count == 0 => return None,
             _ if self.pull.is_some() => (Stage::Transfer, "its reply was still arriving"),
             Some(Status::Working) => (Stage::Silent, "no reply came; a handler had it"),
@@ -385,7 +385,7 @@ impl Rpc {
             // The server has offered it to this NID, and may not know the others yet.
             via,
             direction: Direction::Write,
-            deadline: self.terms.deadline,
+            deadline: self.spec.deadline,
             queue: io.endpoint.id(),
             token: io.endpoint.token(Token { purpose, ..token }),
         };
@@ -395,7 +395,7 @@ impl Rpc {
         self.is_plain = false;
         self.pull = Some(Box::new(Pull {
             transfer,
-            pace: Pace::default(),
+            latency: Latency::default(),
             code: answer.code,
             moved: answer.moved,
         }));
@@ -439,7 +439,7 @@ impl Rpc {
     ) -> Option<Outcome> {
         if token.purpose == Purpose::Transfer {
             let pull = self.pull.as_mut()?;
-            (pull.transfer).take_event(node, token.part, event, &mut pull.pace);
+            (pull.transfer).take_event(node, token.part, event, &mut pull.latency);
             return self.pulled();
         }
         let cause = self.offer.as_mut()?.take_event(token.part, event).err()?;
@@ -459,7 +459,7 @@ impl Rpc {
             node.time()
         };
         let pull = self.pull.as_mut()?;
-        pull.transfer.recover(node, &pull.pace, heard_at);
+        pull.transfer.recover(node, &pull.latency, heard_at);
         self.pulled()
     }
 
@@ -467,7 +467,7 @@ impl Rpc {
     pub(super) fn due(&self) -> Time {
         let pause_end = (self.pull.as_ref()).map_or(Time::NEVER, |pull| pull.transfer.due());
         match self.state {
-            State::Queued | State::Sent(..) => self.terms.deadline.min(pause_end),
+            State::Queued | State::Sent(..) => self.spec.deadline.min(pause_end),
             State::Free | State::Ending => Time::NEVER,
         }
     }
@@ -497,13 +497,13 @@ impl Rpc {
             offer.recall(node);
         }
         if let Some(pull) = &mut self.pull {
-            pull.transfer.stop(node, super::terms::cancelled());
+            pull.transfer.stop(node, super::spec::cancelled());
             self.pulled();
         }
     }
 
-    /// Replaces a fresh start that is still to come by a failure.
-    pub(super) fn forestall(&mut self, cause: Error) {
+    /// Fails an RPC that was to start again once its memory is back.
+    pub(super) fn fail_restart(&mut self, cause: Error) {
         if let Some(outcome @ Outcome::Again) = &mut self.outcome {
             *outcome = Outcome::Failed(cause);
         }
@@ -516,7 +516,7 @@ impl Rpc {
         }
         let outcome = self.outcome.take()?;
         if let Outcome::Replied(Reply { moved, .. }) = outcome
-            && !(self.offer.as_ref()).map_or(moved == 0, |offer| offer.bears_out(moved))
+            && !(self.offer.as_ref()).map_or(moved == 0, |offer| offer.confirms(moved))
         {
             let what =
                 format_args!("the server claims {moved} bulk bytes, which is not what moved");

@@ -1,11 +1,11 @@
-//! A client's session with one life of one server: its slots, and the inbox for its replies.
+//! A client's session with one incarnation of one server: its slots, and the inbox for its replies.
 
-use ulnet::{Entry, Error, Handle, Memory, Node, Put};
+use ulnet::{Entry, Error, ErrorKind, Handle, Memory, Node, Put, Stage};
 
-use super::terms::Address;
+use super::spec::Address;
 use crate::REPLY_PORTAL;
 use crate::endpoint::{Endpoint, Purpose, Token};
-use crate::wire::{self, HELLO_BITS, Head, Kind, SessionId, Tag};
+use crate::wire::{self, Answer, HELLO_BITS, Head, Kind, SessionId, Status, Tag};
 
 const FREE: u32 = u32::MAX;
 
@@ -62,8 +62,26 @@ impl Session {
         self.server_bits != HELLO_BITS
     }
 
-    pub(super) fn open(&mut self, id: SessionId, server_bits: u64) {
-        (self.id, self.server_bits) = (id, server_bits);
+    /// Takes the answer to its hello.
+    pub(super) fn open(&mut self, answer: Option<Answer<'_>>) -> Result<(), Error> {
+        let answer = answer.ok_or_else(|| self.address.malformed())?;
+        let refusal = |kind, what: &str| Err(self.address.failure(kind, Stage::Rejected, what));
+        match (
+            answer.status,
+            answer.body.try_into().map(u64::from_le_bytes),
+        ) {
+            (Status::Welcome, Ok(bits)) if bits != HELLO_BITS => {
+                (self.id, self.server_bits) = (answer.session(), bits);
+                Ok(())
+            }
+            (Status::Full, _) => refusal(ErrorKind::Busy, "the server has too many clients"),
+            (Status::Draining, _) => refusal(ErrorKind::Draining, "the server is draining"),
+            (Status::Malformed, _) => {
+                let what = format!("the server calls it malformed: {}", answer.reason());
+                refusal(ErrorKind::Protocol, &what)
+            }
+            _ => Err(self.address.malformed()),
+        }
     }
 
     /// Attaches its inbox, unless it has one.
@@ -134,7 +152,7 @@ impl Session {
 }
 
 /// The sessions with one server. New RPCs use the current one. Those that the server no longer knows
-/// stay until each of their RPCs has its own verdict.
+/// stay until each of their RPCs has its own outcome.
 #[derive(Debug, Default)]
 pub(super) struct Sessions {
     pub(super) current: Option<Session>,

@@ -6,14 +6,14 @@ use ulnet::{Error, Memory};
 
 use super::Completion;
 use super::rpc::{Outcome, Piece};
-use super::terms::{Address, Ran, Reply, Terms};
+use super::spec::{Address, CallSpec, Ran, Reply};
 use crate::bulk::cut::{self, Mds};
 use crate::error::note;
 use crate::{Body, Direction};
 
 #[derive(Debug)]
 pub(super) struct Split {
-    pub(super) terms: Terms,
+    pub(super) spec: CallSpec,
     pub(super) body: Body,
     pub(super) direction: Direction,
     piece_len: usize,
@@ -34,13 +34,13 @@ pub(super) struct Split {
 
 impl Split {
     pub(super) fn new(
-        terms: Terms,
+        spec: CallSpec,
         body: &[u8],
         bulk: (Direction, Memory),
         piece_len: usize,
     ) -> Self {
         Self {
-            terms,
+            spec,
             body: body.into(),
             direction: bulk.0,
             piece_len,
@@ -48,7 +48,7 @@ impl Split {
             begun: 0,
             open: 0,
             is_stopped: false,
-            moved: terms.total,
+            moved: spec.total,
             short_at: None,
             reply: Reply::default(),
             failure: None,
@@ -72,7 +72,7 @@ impl Split {
     /// The next piece, while it [has more](Self::has_more).
     pub(super) fn next_piece(&mut self) -> (Piece, Memory) {
         let piece = Piece {
-            split: self.terms.id.index,
+            split: self.spec.id.index,
             index: self.begun as u32,
             offset: (self.begun * self.piece_len) as u32,
         };
@@ -83,7 +83,7 @@ impl Split {
     }
 
     /// Takes a piece's outcome before its memory is back, so that no other begins in its place.
-    pub(super) fn foresee(&mut self, piece: Piece, outcome: &Outcome) {
+    pub(super) fn note_outcome(&mut self, piece: Piece, outcome: &Outcome) {
         self.is_stopped |= match outcome {
             Outcome::Replied(reply) => self.is_last(piece, reply),
             Outcome::Failed(_) => true,
@@ -118,7 +118,7 @@ impl Split {
                     (self.short_at, self.reply) = (Some(piece.offset), reply);
                 }
             }
-            Ok(reply) if piece.offset + len == self.terms.total && self.short_at.is_none() => {
+            Ok(reply) if piece.offset + len == self.spec.total && self.short_at.is_none() => {
                 self.reply = reply;
             }
             Ok(_) => {}
@@ -149,6 +149,6 @@ impl Split {
             moved,
             ..self.reply
         };
-        self.terms.completion(status, reply, cut::join(self.pieces))
+        self.spec.completion(status, reply, cut::join(self.pieces))
     }
 }

@@ -7,20 +7,20 @@ use ulnet::{Entry, Envelope, Error, ErrorKind, Event, Handle, Memory, Nid, Node,
 
 use super::CallId;
 use super::calls::Calls;
-use super::contact::Contact;
+use super::health::Health;
 use super::io::Io;
 use super::rpc::{Outcome, State};
 use super::session::{Session, Sessions};
-use super::terms::{Address, Ran, Terms, cancelled, failed_by};
+use super::spec::{Address, CallSpec, Ran, cancelled, failed_by};
 use crate::endpoint::{Purpose, Token, doubled};
 use crate::error::{FIRST_RETRY_PAUSE, LONGEST_RETRY_PAUSE, shut_down};
-use crate::wire::{Answer, HELLO_BITS, Head, Kind, SessionId, Status, Tag};
+use crate::wire::{Answer, Head, Kind, SessionId, Status, Tag};
 use crate::{Direction, REPLY_PORTAL, Refused, SESSION_LIFE, is_permanent};
 
 /// A hello is harmless, so it is sent again even if requests are not.
 const FIRST_HELLO_PAUSE: Duration = Duration::from_millis(250);
 /// When one RPC has bounced, the others' answers have this long to come before they are asked for.
-const BOUNCE_PATIENCE: Duration = Duration::from_millis(50);
+const BOUNCE_WAIT: Duration = Duration::from_millis(50);
 /// A request that the node had no room for is tried again after this.
 const BACKLOG_PAUSE: Duration = Duration::from_millis(100);
 
@@ -33,7 +33,7 @@ pub(super) struct Target {
     index: u32,
     calls: Calls,
     sessions: Sessions,
-    contact: Contact,
+    health: Health,
     /// An entry that ends when the connection is lost.
     watch: Option<Handle>,
     /// A hello that has not left yet.
@@ -54,7 +54,7 @@ impl Target {
             index,
             calls: Calls::default(),
             sessions: Sessions::default(),
-            contact: Contact::default(),
+            health: Health::default(),
             watch: None,
             hello: None,
             is_ready: false,
@@ -74,18 +74,18 @@ impl Target {
     pub(super) fn call(
         &mut self,
         (node, io): Context<'_>,
-        terms: Terms,
+        spec: CallSpec,
         body: &[u8],
     ) -> Result<CallId, Error> {
         self.calls
-            .check_room(terms.class, &io.options, self.address)?;
-        self.last_used = terms.started;
-        let id = self.calls.add(io, terms, body);
-        if self.is_ready && self.calls.lines.has_room(terms.class, &io.options) {
-            self.launch((node, io), id.index, terms.started);
+            .check_room(spec.class, &io.options, self.address)?;
+        self.last_used = spec.started;
+        let id = self.calls.add(io, spec, body);
+        if self.is_ready && self.calls.queues.has_room(spec.class, &io.options) {
+            self.launch((node, io), id.index, spec.started);
         } else {
-            self.calls.enqueue(id, terms.class);
-            io.endpoint.wake_by(node, terms.deadline);
+            self.calls.enqueue(id, spec.class);
+            io.endpoint.wake_by(node, spec.deadline);
         }
         self.settle((node, io));
         Ok(id)
@@ -94,18 +94,15 @@ impl Target {
     pub(super) fn call_with_bulk(
         &mut self,
         (node, io): Context<'_>,
-        (terms, body): (Terms, &[u8]),
+        (spec, body): (CallSpec, &[u8]),
         bulk: (Direction, Memory),
     ) -> Result<CallId, Refused> {
-        if let Err(cause) = self
-            .calls
-            .check_room(terms.class, &io.options, self.address)
-        {
+        if let Err(cause) = self.calls.check_room(spec.class, &io.options, self.address) {
             return Err(Refused::new(cause, bulk.1));
         }
-        self.last_used = terms.started;
-        let id = self.calls.add_bulk((node, io), (terms, body), bulk)?;
-        io.endpoint.wake_by(node, terms.deadline);
+        self.last_used = spec.started;
+        let id = self.calls.add_bulk((node, io), (spec, body), bulk)?;
+        io.endpoint.wake_by(node, spec.deadline);
         self.settle((node, io));
         Ok(id)
     }
@@ -113,7 +110,7 @@ impl Target {
     /// Acts on a failure, and starts what may start.
     #[inline]
     pub(super) fn settle(&mut self, context: Context<'_>) {
-        if !self.is_ready || self.calls.lines.has_waiting() {
+        if !self.is_ready || self.calls.queues.has_waiting() {
             self.advance(context);
         }
     }
@@ -129,7 +126,7 @@ impl Target {
                 if self.calls.is_empty() {
                     return;
                 }
-                if self.contact.pause_end().is_some() {
+                if self.health.pause_end().is_some() {
                     // Only the end of an inbox tells of a shutdown meanwhile.
                     let is_final = |cause: &Error| cause.kind() == ErrorKind::Cancelled;
                     if let Some(cause) = self.listen((node, io)).err().filter(is_final) {
@@ -157,9 +154,9 @@ impl Target {
     /// Begins a session if calls wait for one, and attaches the inboxes that are missing.
     fn listen(&mut self, (node, io): Context<'_>) -> Result<(), Error> {
         let endpoint = &mut io.endpoint;
-        if self.sessions.current.is_none() && self.calls.lines.has_waiting() {
+        if self.sessions.current.is_none() && self.calls.queues.has_waiting() {
             (self.sessions).begin(|| Session::new(endpoint, self.address, self.index));
-            self.contact.forget_silence();
+            self.health.forget_silence();
             self.hello = None;
         }
         (self.sessions.iter_mut()).try_for_each(|session| session.listen(node, endpoint))
@@ -180,28 +177,18 @@ impl Target {
             return Ok(false);
         };
         let now = node.time();
-        let is_ready = session.is_open() && !self.contact.needs_hello();
+        let is_ready = session.is_open() && !self.health.needs_hello();
         if is_ready || self.hello.is_some() {
             return Ok(is_ready);
         }
-        if self.contact.take_probe(now, FIRST_HELLO_PAUSE) {
-            let timeout = io.timeout(now, self.first_deadline());
-            let put = session.put(&io.endpoint, Token::new(Purpose::Greeting, self.index, 0));
+        if self.health.take_probe(now, FIRST_HELLO_PAUSE) {
+            let timeout = io.timeout(now, self.calls.first_deadline());
+            let put = session.put(&io.endpoint, Token::new(Purpose::Hello, self.index, 0));
             let hello = Head::bare(Kind::Hello, SessionId::default(), Tag::SESSION);
             self.hello = node.send(put.timeout(timeout), &hello.bytes())?;
         }
-        io.endpoint.wake_by(node, self.contact.probe_at());
+        io.endpoint.wake_by(node, self.health.probe_at());
         Ok(false)
-    }
-
-    fn first_deadline(&self) -> Time {
-        let rpcs = self
-            .calls
-            .rpcs
-            .indices()
-            .map(|index| self.calls.rpcs[index].due());
-        let splits = self.calls.unfinished_splits().into_iter();
-        (rpcs.chain(splits.map(|(terms, _)| terms.deadline)).min()).unwrap_or(Time::NEVER)
     }
 
     #[inline]
@@ -215,14 +202,14 @@ impl Target {
         let token = self.token(index);
         let session = self.sessions.current.as_mut().expect("it is ready");
         let rpc = &mut self.calls.rpcs[index];
-        if rpc.terms.deadline <= now {
+        if rpc.spec.deadline <= now {
             let cause = self.overdue((node, io), index);
             return self.conclude((node, io), index, Outcome::Failed(cause));
         }
-        let class = rpc.terms.class;
+        let class = rpc.spec.class;
         let sent = (rpc.start((node, io), session, (self.address, token)))
-            .map(|()| rpc.send((node, io), (session, token), (now, self.contact.heard())));
-        self.calls.lines.enter_flight(class);
+            .map(|()| rpc.send((node, io), (session, token), (now, self.health.heard())));
+        self.calls.queues.enter_flight(class);
         match sent {
             Ok(Ok(due)) => io.endpoint.wake_by(node, due),
             Ok(Err(cause)) => self.note_refusal((node, io), index, cause),
@@ -235,8 +222,7 @@ impl Target {
         if let State::Sent(number, _) = rpc.state {
             let session = self.sessions.get(number).expect("it has a slot there");
             rpc.count_resend();
-            if let Err(cause) = rpc.send((node, io), (session, token), (now, self.contact.heard()))
-            {
+            if let Err(cause) = rpc.send((node, io), (session, token), (now, self.health.heard())) {
                 self.note_refusal((node, io), index, cause);
             }
         }
@@ -249,7 +235,7 @@ impl Target {
             return self.note_failure(cause);
         }
         let until = node.time() + io.endpoint.jitter(BACKLOG_PAUSE);
-        self.contact.note_obstacle(cause);
+        self.health.note_error(cause);
         self.calls.rpcs[index].postpone(until);
         (io.endpoint).wake_by(node, until.min(self.calls.rpcs[index].due()));
     }
@@ -274,8 +260,8 @@ impl Target {
         if is_permanent(cause) || cause.kind() == ErrorKind::Cancelled {
             return self.fail_all((node, io), &failed_by(cause));
         }
-        self.contact.note_obstacle(cause.clone());
-        if self.contact.pause_end().is_some() {
+        self.health.note_error(cause.clone());
+        if self.health.pause_end().is_some() {
             return;
         }
         let (limit, mut most) = (io.options.max_replays, 0);
@@ -300,15 +286,15 @@ impl Target {
         };
         if self.early_failures > limit {
             self.early_failures = 0;
-            for (terms, _) in splits {
-                self.stop((node, io), terms.id, &failed_by(cause));
+            for (spec, _) in splits {
+                self.stop((node, io), spec.id, &failed_by(cause));
             }
         }
         if !self.calls.is_empty() {
             let times = most.max(self.early_failures).saturating_sub(1);
             let pause = doubled(FIRST_RETRY_PAUSE, times, LONGEST_RETRY_PAUSE);
             let until = node.time() + io.endpoint.jitter(pause);
-            self.contact.pause(until);
+            self.health.pause(until);
             io.endpoint.wake_by(node, until);
         }
     }
@@ -324,9 +310,9 @@ impl Target {
     /// Fails the calls that wait for a session.
     #[cold]
     fn fail_waiting(&mut self, (node, io): Context<'_>, cause: &Error) {
-        for (terms, _) in self.calls.unfinished_splits() {
+        for (spec, _) in self.calls.unfinished_splits() {
             self.calls
-                .stop_split(io, terms.id, cause.clone(), self.address);
+                .stop_split(io, spec.id, cause.clone(), self.address);
         }
         for index in self.calls.rpcs.indices() {
             if self.calls.rpcs[index].state == State::Queued {
@@ -339,7 +325,7 @@ impl Target {
     fn fail(&mut self, context: Context<'_>, index: u32, cause: &Error) {
         match self.calls.rpcs.get(index).map(|rpc| rpc.state) {
             None | Some(State::Free) => {}
-            Some(State::Ending) => self.calls.rpcs[index].forestall(cause.clone()),
+            Some(State::Ending) => self.calls.rpcs[index].fail_restart(cause.clone()),
             Some(_) => self.conclude(context, index, Outcome::Failed(cause.clone())),
         }
     }
@@ -365,10 +351,10 @@ impl Target {
     #[inline(never)]
     fn conclude(&mut self, (node, io): Context<'_>, index: u32, outcome: Outcome) {
         let rpc = &self.calls.rpcs[index];
-        let (state, class, owes_notice) = (rpc.state, rpc.terms.class, rpc.owes_notice(&outcome));
+        let (state, class, owes_notice) = (rpc.state, rpc.spec.class, rpc.owes_notice(&outcome));
         if owes_notice && matches!(outcome, Outcome::Failed(_)) {
-            self.contact.note_given_up();
-            self.is_ready &= !self.contact.needs_hello();
+            self.health.note_given_up();
+            self.is_ready &= !self.health.needs_hello();
         }
         self.calls.conclude(node, index, outcome);
         if let State::Sent(number, tag) = state {
@@ -377,7 +363,7 @@ impl Target {
             if owes_notice {
                 session.notify(node, &io.endpoint, Kind::Abandon, tag);
             }
-            self.calls.lines.leave_flight(class);
+            self.calls.queues.leave_flight(class);
         }
         self.settle_rpc((node, io), index);
     }
@@ -408,21 +394,21 @@ impl Target {
         {
             session.free_slot(tag);
             self.calls
-                .lines
-                .leave_flight(self.calls.rpcs[index].terms.class);
+                .queues
+                .leave_flight(self.calls.rpcs[index].spec.class);
             self.calls.finish_plain(io, index, answer.code, answer.body);
         } else if message.is_empty() {
             self.take_bounce((node, io), number, Bounce::decode(header_data));
         } else {
             self.take_answer((node, io), (number, envelope.via), tag, answer);
         }
-        if self.contact.hear() {
-            self.contact_resumed((node, io));
+        if self.health.hear() {
+            self.server_recovered((node, io));
         }
     }
 
     #[cold]
-    fn contact_resumed(&mut self, (node, io): Context<'_>) {
+    fn server_recovered(&mut self, (node, io): Context<'_>) {
         self.early_failures = 0;
         let mut due = Time::NEVER;
         for index in self.calls.rpcs.indices() {
@@ -446,7 +432,11 @@ impl Target {
             (Some(answer), _) if answer.status == Status::Probe => {
                 session.notify(node, &io.endpoint, Kind::Alive, Tag::SESSION);
             }
-            _ if !session.is_open() => self.take_welcome((node, io), number, answer),
+            _ if !session.is_open() => {
+                if let Err(cause) = session.open(answer) {
+                    self.refuse_session((node, io), number, &cause);
+                }
+            }
             (Some(answer), Some(index)) => {
                 // A successor may have the portal, and a hello finds that out.
                 if answer.status == Status::Draining && self.sessions.retire(number) {
@@ -461,35 +451,9 @@ impl Target {
                     None => io.endpoint.wake_by(node, rpc.resend_at().min(rpc.due())),
                 }
             }
-            (None, Some(index)) => self.fail((node, io), index, &self.malformed()),
+            (None, Some(index)) => self.fail((node, io), index, &self.address.malformed()),
             (_, None) => {}
         }
-    }
-
-    fn malformed(&self) -> Error {
-        let what = "the server sent a reply that is malformed, or of another version";
-        (self.address).failure(ErrorKind::Protocol, Stage::Transfer, what)
-    }
-
-    fn take_welcome(&mut self, context: Context<'_>, number: u32, answer: Option<Answer<'_>>) {
-        let refusal = |kind, what: &str| self.address.failure(kind, Stage::Rejected, what);
-        let bits = answer
-            .and_then(|one| one.body.try_into().ok())
-            .map(u64::from_le_bytes);
-        let cause = match answer.map(|one| (one.status, one, bits)) {
-            Some((Status::Welcome, answer, Some(bits))) if bits != HELLO_BITS => {
-                let session = self.sessions.get(number).expect("checked by the caller");
-                return session.open(answer.session(), bits);
-            }
-            Some((Status::Full, ..)) => refusal(ErrorKind::Busy, "the server has too many clients"),
-            Some((Status::Draining, ..)) => refusal(ErrorKind::Draining, "the server is draining"),
-            Some((Status::Malformed, answer, _)) => {
-                let what = format!("the server calls it malformed: {}", answer.reason());
-                refusal(ErrorKind::Protocol, &what)
-            }
-            _ => self.malformed(),
-        };
-        self.refuse_session(context, number, &cause);
     }
 
     fn refuse_session(&mut self, context: Context<'_>, number: u32, cause: &Error) {
@@ -509,7 +473,7 @@ impl Target {
         let index = session.rpc_of(Tag::from_bits(bounce.tag));
         if self.sessions.retire(number) {
             self.is_ready = false;
-            let due = node.time() + BOUNCE_PATIENCE;
+            let due = node.time() + BOUNCE_WAIT;
             (self.calls.rpcs.indices()).for_each(|other| self.calls.rpcs[other].resend_by(due));
             io.endpoint.wake_by(node, due);
         }
@@ -529,12 +493,15 @@ impl Target {
             Purpose::Watch => {
                 (self.watch.take_if(is_its)).map(|_| event.status.err().unwrap_or_else(shut_down))
             }
-            Purpose::Greeting => self.hello.take_if(is_its).and_then(|_| self.delay(event)),
+            Purpose::Hello => self
+                .hello
+                .take_if(is_its)
+                .and_then(|_| self.health.failure_of(event)),
             Purpose::Message if self.calls.rpcs.get(token.index).is_some() => {
                 let rpc = &mut self.calls.rpcs[token.index];
                 let is_its = rpc.has_left(&event);
                 io.endpoint.wake_by(node, rpc.resend_at());
-                is_its.then(|| self.delay(event)).flatten()
+                is_its.then(|| self.health.failure_of(event)).flatten()
             }
             Purpose::Message | Purpose::Notice => None,
             Purpose::Offer | Purpose::Transfer => {
@@ -554,19 +521,6 @@ impl Target {
         }
     }
 
-    /// The failure of a message that had to wait, unless it has only run out of time.
-    fn delay(&mut self, event: Event) -> Option<Error> {
-        let cause = event.status.err()?;
-        if cause.kind() != ErrorKind::TimedOut {
-            return Some(cause);
-        }
-        // An attempt that had no time to learn anything says less than the one before.
-        if self.contact.obstacle().is_none() || cause.stage() != Some(Stage::Connect) {
-            self.contact.note_obstacle(cause);
-        }
-        None
-    }
-
     /// Times out calls, sends again what is due, and returns when to come back.
     pub(super) fn expire(&mut self, (node, io): Context<'_>, now: Time) -> Time {
         let mut due = Time::NEVER;
@@ -575,36 +529,36 @@ impl Target {
             if !matches!(rpc.state, State::Queued | State::Sent(..)) {
                 continue;
             }
-            if rpc.terms.deadline <= now {
+            if rpc.spec.deadline <= now {
                 let cause = self.overdue((node, io), index);
                 self.conclude((node, io), index, Outcome::Failed(cause));
-            } else if let Some(outcome) = rpc.recover(node, self.contact.heard()) {
+            } else if let Some(outcome) = rpc.recover(node, self.health.heard()) {
                 self.conclude((node, io), index, outcome);
             }
         }
-        for (terms, has_begun) in self.calls.unfinished_splits() {
-            if terms.deadline > now {
-                due = due.min(terms.deadline);
+        for (spec, has_begun) in self.calls.unfinished_splits() {
+            if spec.deadline > now {
+                due = due.min(spec.deadline);
                 continue;
             }
             let cause = if !has_begun {
-                self.unsent((node, io), &terms)
+                self.unsent((node, io), &spec)
             } else {
-                (terms.timed_out(node.tick(), "only some of its pieces had been sent"))
+                (spec.timed_out(node.tick(), "only some of its pieces had been sent"))
                     .at(Stage::Transfer, self.address.server)
             };
-            self.calls.stop_split(io, terms.id, cause, self.address);
+            self.calls.stop_split(io, spec.id, cause, self.address);
         }
         self.calls.tidy();
         self.sessions.tidy(node);
-        let has_paused = self.contact.end_pause(now);
+        let has_paused = self.health.end_pause(now);
         self.settle((node, io));
-        let resend_at = match self.contact.pause_end() {
+        let resend_at = match self.health.pause_end() {
             Some(until) => until,
             None => self.resend_due((node, io), now, has_paused),
         };
         self.settle((node, io));
-        due.min(resend_at).min(self.first_deadline())
+        due.min(resend_at).min(self.calls.first_deadline())
     }
 
     /// Sends again the requests that are due, or all after a failure. Returns when the next is.
@@ -617,10 +571,10 @@ impl Target {
             }
             if rpc.resend_at() <= now {
                 if !has_failed
-                    && rpc.is_unheard(self.contact.heard())
-                    && !self.contact.take_probe(now, first_pause)
+                    && rpc.is_unheard(self.health.heard())
+                    && !self.health.take_probe(now, first_pause)
                 {
-                    due = due.min(self.contact.probe_at());
+                    due = due.min(self.health.probe_at());
                     continue;
                 }
                 io.stats.resends += u64::from(!has_failed);
@@ -635,28 +589,28 @@ impl Target {
     #[cold]
     fn overdue(&self, (node, io): Context<'_>, index: u32) -> Error {
         let rpc = &self.calls.rpcs[index];
-        match (rpc.silence(), self.contact.obstacle()) {
+        match (rpc.silence(), self.health.last_error()) {
             (Some((stage, why)), None) => {
-                (rpc.terms.timed_out(node.tick(), why)).at(stage, self.address.server)
+                (rpc.spec.timed_out(node.tick(), why)).at(stage, self.address.server)
             }
             (None, None) if rpc.ran() != Ran::No => {
                 let why = "it was to be made again, and had no time left";
-                (rpc.terms.timed_out(node.tick(), why)).at(Stage::Transfer, self.address.server)
+                (rpc.spec.timed_out(node.tick(), why)).at(Stage::Transfer, self.address.server)
             }
             _ if rpc.piece.is_some_and(|piece| piece.index > 0) && self.is_ready => {
                 let why = "only some of its pieces had been sent";
-                (rpc.terms.timed_out(node.tick(), why)).at(Stage::Transfer, self.address.server)
+                (rpc.spec.timed_out(node.tick(), why)).at(Stage::Transfer, self.address.server)
             }
-            _ => self.unsent((node, io), &rpc.terms),
+            _ => self.unsent((node, io), &rpc.spec),
         }
     }
 
     /// Why a call could not be sent in its time.
     #[cold]
-    fn unsent(&self, (node, io): Context<'_>, terms: &Terms) -> Error {
+    fn unsent(&self, (node, io): Context<'_>, spec: &CallSpec) -> Error {
         let server = self.address.server;
-        if let Some(cause) = self.contact.obstacle() {
-            let error = terms.timed_out(node.tick(), cause.reason());
+        if let Some(cause) = self.health.last_error() {
+            let error = spec.timed_out(node.tick(), cause.reason());
             return error.at(
                 cause.stage().unwrap_or(Stage::Waiting),
                 cause.peer().unwrap_or(server),
@@ -667,13 +621,13 @@ impl Target {
                 Stage::Silent,
                 "the server has not answered; it is slow or stopped",
             ),
-            true if self.calls.lines.is_at_limit(terms.class, &io.options) => (
+            true if self.calls.queues.is_at_limit(spec.class, &io.options) => (
                 Stage::Waiting,
                 "it was waiting its turn behind max_rpcs_in_flight others; the server is slow or stopped",
             ),
             true => (Stage::Waiting, "its time was up before it could be sent"),
         };
-        terms.timed_out(node.tick(), why).at(stage, server)
+        spec.timed_out(node.tick(), why).at(stage, server)
     }
 
     /// Whether it has had no call for so long that the server may soon forget its session.

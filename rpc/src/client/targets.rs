@@ -7,8 +7,8 @@ use slab::Slab;
 use ulnet::{Error, ErrorKind, Node, Time};
 
 use super::io::Io;
+use super::spec::Address;
 use super::target::Target;
-use super::terms::Address;
 use crate::SESSION_LIFE;
 use crate::endpoint::Token;
 
@@ -18,7 +18,7 @@ pub(super) struct Targets {
     indices: HashMap<Address, u32>,
     /// Most calls go where the last one went.
     latest: u32,
-    /// Those that have had news, and must be settled.
+    /// Those that have had events, and must be settled.
     touched: Vec<u32>,
     swept_at: Time,
 }
@@ -62,7 +62,7 @@ impl Targets {
         self.targets.get_mut(index as usize)
     }
 
-    /// The target that some news is for.
+    /// The target that an event or message is for.
     #[inline]
     pub(super) fn touch(&mut self, index: u32) -> Option<&mut Target> {
         let target = self.targets.get_mut(index as usize)?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ulnet::{Error, Memory, ProcessId, Time};
 
-use super::lines::MAX_IN_FLIGHT;
+use super::queues::MAX_IN_FLIGHT;
 use crate::endpoint::DEFAULT_TOKEN_SPACE;
 use crate::error::{invalid, within};
 use crate::{Body, MAX_BULK, PAGE, Request};
@@ -32,7 +32,7 @@ pub struct ClientOptions {
     /// How many failures of the network in a row a call outlives, by default 5.
     pub max_replays: u32,
     /// Replaces the client's randomness, for a run that must repeat exactly. Each client, and each
-    /// life of one, needs another.
+    /// incarnation of one, needs another.
     pub seed: Option<u64>,
 }
 
@@ -145,23 +145,14 @@ impl<'a> Call<'a> {
     /// The same call with no body, and the body: for a layer that must keep a call for later.
     #[inline]
     pub fn split_body(self) -> (Call<'static>, &'a [u8]) {
-        let Self {
-            server,
-            portal,
-            token,
-            timeout,
-            is_idempotent,
-            parent,
-            ..
-        } = self;
         let call = Call {
-            server,
-            portal,
+            server: self.server,
+            portal: self.portal,
             body: &[],
-            token,
-            timeout,
-            is_idempotent,
-            parent,
+            token: self.token,
+            timeout: self.timeout,
+            is_idempotent: self.is_idempotent,
+            parent: self.parent,
         };
         (call, self.body)
     }

@@ -5,8 +5,8 @@
 //! for never waits for that handler's own.
 //!
 //! Within a class, a client's share is a fraction of what the others leave, so some is always left
-//! for a newcomer. A client with nothing in progress needs no share: it joins a line, and nobody
-//! passes that line. So a large request keeps its turn.
+//! for a new client. A client with nothing in progress needs no share: it joins a FIFO, and nobody
+//! passes that FIFO. So a large request keeps its turn.
 
 use std::collections::VecDeque;
 
@@ -48,7 +48,7 @@ struct Class {
     used: Load,
     waiting: usize,
     /// The clients that wait, and have nothing in progress.
-    line: VecDeque<u32>,
+    fifo: VecDeque<u32>,
 }
 
 /// One client's part in one class.
@@ -66,7 +66,7 @@ impl Class {
         };
         let (requests, bytes, quarters) = match depth {
             0 => (base.requests, base.bytes, fair),
-            // These calls did not say how deep they are. Those that one server's first-hand requests
+            // These calls did not say how deep they are. Those that one server's top-level requests
             // cause must not fill a share, or the calls that they cause in turn would find none.
             1 => {
                 let most = Load {
@@ -82,7 +82,7 @@ impl Class {
             quarters,
             used: Load::default(),
             waiting: 0,
-            line: VecDeque::new(),
+            fifo: VecDeque::new(),
         }
     }
 
@@ -183,7 +183,7 @@ impl Admission {
     #[inline(always)]
     pub(super) fn try_admit(&mut self, claim: Claim) -> bool {
         let (class, account) = self.parts(claim);
-        let is_next = class.line.is_empty() && account.waiting.is_empty();
+        let is_next = class.fifo.is_empty() && account.waiting.is_empty();
         let fits = is_next && class.fits(account.used, claim.len as usize);
         if fits {
             class.charge(account, claim.len as usize);
@@ -199,7 +199,7 @@ impl Admission {
     pub(super) fn wait(&mut self, claim: Claim) {
         let (class, account) = self.parts(claim);
         if account.used.requests == 0 && account.waiting.is_empty() {
-            class.line.push_back(claim.client);
+            class.fifo.push_back(claim.client);
         }
         account.waiting.push_back(claim);
         class.waiting += 1;
@@ -212,8 +212,8 @@ impl Admission {
         let place = account.waiting.iter().position(|one| *one == claim);
         account.waiting.remove(place.expect("it waits"));
         if account.used.requests == 0 && account.waiting.is_empty() {
-            let place = class.line.iter().position(|&client| client == claim.client);
-            class.line.remove(place.expect("it was in the line"));
+            let place = class.fifo.iter().position(|&client| client == claim.client);
+            class.fifo.remove(place.expect("it was waiting"));
         }
         class.waiting -= 1;
         self.waiting -= 1;
@@ -230,25 +230,25 @@ impl Admission {
         }
         if class.waiting > 0 {
             if account.used.requests == 0 && !account.waiting.is_empty() {
-                class.line.push_back(claim.client);
+                class.fifo.push_back(claim.client);
             }
             self.advance(claim.class.into(), claim.client);
         }
     }
 
-    /// Admits the line, and then more of those in it and of `client`.
+    /// Admits the FIFO, and then more of those in it and of `client`.
     #[inline(never)]
     fn advance(&mut self, index: usize, client: u32) {
         let (class, before) = (&mut self.classes[index], self.admitted.len());
         let mut served = smallvec::SmallVec::<[u32; 8]>::from_slice(&[client]);
-        while let Some(&first) = class.line.front()
+        while let Some(&first) = class.fifo.front()
             && let Some(request) = class.admit_first(&mut self.accounts[first as usize][index])
         {
-            class.line.pop_front();
+            class.fifo.pop_front();
             self.admitted.push_back(request);
             served.push(first);
         }
-        if class.line.is_empty() {
+        if class.fifo.is_empty() {
             for client in served {
                 let account = &mut self.accounts[client as usize][index];
                 (self.admitted).extend(std::iter::from_fn(|| class.admit_first(account)));
@@ -263,8 +263,8 @@ impl Admission {
     }
 
     /// Whether a client that has nothing in progress waits for the room that this request has.
-    pub(super) fn is_in_the_way(&self, claim: Claim) -> bool {
-        !self.classes[usize::from(claim.class)].line.is_empty()
+    pub(super) fn blocks_others(&self, claim: Claim) -> bool {
+        !self.classes[usize::from(claim.class)].fifo.is_empty()
     }
 
     /// The next request that has stopped waiting.
@@ -287,7 +287,7 @@ mod tests {
 
     const MIB: usize = 1 << 20;
 
-    /// Keeps the books that a server would.
+    /// Counts as a server would.
     struct Model {
         admission: Admission,
         claims: Vec<Claim>,

@@ -6,6 +6,7 @@ mod requests;
 mod served;
 mod session;
 mod sessions;
+mod transfers;
 mod types;
 
 use std::time::Duration;
@@ -14,14 +15,14 @@ use ulnet::bounce::Bounce;
 use ulnet::{Envelope, Error, ErrorKind, Event, Memory, Messages, Node, Time};
 
 use self::io::{Io, Origin};
-use self::requests::{Abandoned, Requests};
-use self::served::Arrival;
+use self::requests::Requests;
+use self::served::{Abandoned, Arrival};
 use self::session::Seen;
 use self::sessions::Sessions;
 pub use self::types::{Moved, Request, RequestId, ServerOptions, ServerStats, Step};
 use crate::endpoint::{Endpoint, Purpose, Token, Wait};
 use crate::error::within;
-use crate::presence::Presence;
+use crate::portals::OpenPortal;
 use crate::wire::{self, Answer, Head, Kind, SessionId, Status};
 use crate::{MAX_BODY, MAX_REPLY, Refused};
 
@@ -44,7 +45,7 @@ use crate::{MAX_BODY, MAX_REPLY, Refused};
 /// enough for a chain or ring of three servers.
 #[derive(Debug)]
 pub struct Server {
-    presence: Presence,
+    portal: OpenPortal,
     io: Io,
     sessions: Sessions,
     requests: Requests,
@@ -58,13 +59,11 @@ impl Server {
     pub fn open(node: &mut Node, options: impl Into<ServerOptions>) -> Result<Self, Error> {
         let options = options.into();
         options.check()?;
-        let presence = Presence::claim(node, options.portal)?;
-        let mut io = Io::new(
-            Endpoint::new(node, options.token_space, None),
-            options.timeout,
-        );
+        let portal = OpenPortal::claim(node, options.portal)?;
+        let endpoint = Endpoint::new(node, options.token_space, None);
+        let mut io = Io::new(endpoint, options.timeout);
         Ok(Self {
-            presence,
+            portal,
             sessions: Sessions::open(node, &mut io, options.portal)?,
             io,
             requests: Requests::new(node, &options),
@@ -77,7 +76,7 @@ impl Server {
     #[inline]
     pub fn poll(&mut self, node: &mut Node) -> Option<Step> {
         if self.io.endpoint.poll(node, self.requests.steps()) {
-            self.attend(node);
+            self.process_events(node);
         }
         self.next_step()
     }
@@ -90,7 +89,7 @@ impl Server {
     #[inline]
     pub fn wait(&mut self, node: &mut Node, timeout: Duration) -> Option<Step> {
         if self.requests.steps() > 0 && self.io.endpoint.poll(node, self.requests.steps()) {
-            self.attend(node);
+            self.process_events(node);
         }
         let has_step = self.requests.has_step() || self.await_step(node, timeout);
         has_step.then(|| self.take_step())
@@ -98,8 +97,8 @@ impl Server {
 
     fn await_step(&mut self, node: &mut Node, timeout: Duration) -> bool {
         let mut wait = Wait::new(node, timeout);
-        while !self.has_ended() && wait.for_news(node, &mut self.io.endpoint) {
-            self.attend(node);
+        while !self.has_ended() && wait.for_events(node, &mut self.io.endpoint) {
+            self.process_events(node);
             if self.requests.has_step() {
                 return true;
             }
@@ -114,7 +113,7 @@ impl Server {
         if !self.io.endpoint.id().is_ready(&event) {
             return Some(event);
         }
-        self.attend(node);
+        self.process_events(node);
         self.io.endpoint.remind_of(node, self.requests.steps());
         None
     }
@@ -218,12 +217,8 @@ impl Server {
         within("the reply's length", body.len(), 0..=MAX_REPLY)?;
         self.requests.find_at_rest(id)?;
         let steps = self.requests.steps();
-        (self.requests).offer(
-            (node, &mut self.io, &mut self.sessions),
-            id.index,
-            code,
-            body,
-        )?;
+        let context = (&mut *node, &mut self.io, &mut self.sessions);
+        self.requests.offer(context, id.index, code, body)?;
         self.after_use(node, steps);
         Ok(())
     }
@@ -245,7 +240,7 @@ impl Server {
     /// It fails, and changes nothing, if the request has ended or a transfer of it has not.
     pub fn busy(&mut self, node: &mut Node, id: RequestId) -> Result<(), Error> {
         self.requests.find_at_rest(id)?;
-        let status = if self.presence.is_open() {
+        let status = if self.portal.is_open() {
             Status::Busy
         } else {
             Status::Draining
@@ -275,8 +270,8 @@ impl Server {
 
     #[inline]
     fn settle(&mut self, node: &mut Node) {
-        self.presence.set_handling(self.requests.len() > 0);
-        if !self.presence.is_open() && self.in_progress() == 0 {
+        self.portal.set_handling(self.requests.len() > 0);
+        if !self.portal.is_open() && self.in_progress() == 0 {
             self.stop_listening(node);
         }
     }
@@ -323,7 +318,7 @@ impl Server {
     /// Another server can open the portal at once.
     pub fn close(&mut self, node: &mut Node) {
         let steps = self.requests.steps();
-        self.presence.close();
+        self.portal.close();
         (self.requests).drain((node, &mut self.io, &mut self.sessions));
         self.after_use(node, steps);
     }
@@ -355,7 +350,7 @@ impl Server {
 
     /// Acts on all that is in its queue.
     #[inline(never)]
-    fn attend(&mut self, node: &mut Node) {
+    fn process_events(&mut self, node: &mut Node) {
         let mut is_due = false;
         loop {
             self.take_messages(node);
@@ -381,7 +376,7 @@ impl Server {
             Purpose::Message => self.io.reply_left(&event),
             Purpose::Transfer => self.requests.transfer_event(context, token, event),
             Purpose::Offer => self.requests.offer_event(context, token, event),
-            Purpose::Greeting => {
+            Purpose::Hello => {
                 let is_gone =
                     (event.status).is_err_and(|cause| cause.kind() == ErrorKind::Unreachable);
                 if context.2.probe_left(token.index, event.handle) && is_gone {
@@ -437,7 +432,7 @@ impl Server {
                     self.requests.abandon(context, earlier, Abandoned::GivenUp);
                 }
                 // Apart from the others, so that nothing of bulk data is left in its code.
-                if self.presence.is_open()
+                if self.portal.is_open()
                     && let Some(arrival) = Arrival::plain(head, rest)
                 {
                     let context = (node, &mut self.io, &mut self.sessions);
@@ -468,9 +463,7 @@ impl Server {
             return self.sessions[client].begin(head.tag, None);
         }
         match Arrival::read(head, rest) {
-            Ok(arrival)
-                if self.presence.is_open() && arrival.lengths().0 <= self.max_bulk_bytes =>
-            {
+            Ok(arrival) if self.portal.is_open() && arrival.lengths().0 <= self.max_bulk_bytes => {
                 let context = (node, &mut self.io, &mut self.sessions);
                 self.requests.begin(context, client, arrival, now);
             }
@@ -483,7 +476,7 @@ impl Server {
     fn refuse(&mut self, node: &mut Node, head: Head, len: Result<usize, &str>) {
         let (status, why) = match len {
             Err(why) => (Status::Malformed, why.into()),
-            Ok(_) if !self.presence.is_open() => (Status::Draining, String::new()),
+            Ok(_) if !self.portal.is_open() => (Status::Draining, String::new()),
             Ok(len) => (
                 Status::TooLarge,
                 format!(
@@ -501,7 +494,7 @@ impl Server {
 
     #[cold]
     fn take_hello(&mut self, node: &mut Node, origin: Origin, now: Time) {
-        if self.presence.is_open() {
+        if self.portal.is_open() {
             return self.sessions.greet(node, &mut self.io, origin, now);
         }
         (self.io).tell(node, origin, 0, Answer::because(Status::Draining, ""));
@@ -511,7 +504,7 @@ impl Server {
     #[cold]
     fn take_other(&mut self, node: &mut Node, envelope: &Envelope, origin: Origin, message: &[u8]) {
         if Token::read(envelope.token).index != Sessions::BOUNCES {
-            return Sessions::complain(node, &mut self.io, origin, message);
+            return Sessions::reject(node, &mut self.io, origin, message);
         }
         let id = SessionId::from_bits(Bounce::decode(envelope.header_data).tag);
         if self.sessions.get_mut(id).is_some() {

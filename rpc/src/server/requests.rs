@@ -1,19 +1,19 @@
-//! The life of a server's requests: from arrival, through admission and transfers, to the reply.
+//! A server's requests: from arrival, through admission and transfers, to the reply.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use slab::Slab;
 use ulnet::{Error, ErrorKind, Event, Memory, Node, Time};
 
 use super::admission::{Admission, Claim};
 use super::io::Io;
-use super::served::{Arrival, Served, State};
+use super::served::{Abandoned, Arrival, Served, State};
 use super::sessions::Sessions;
+use super::transfers::Transfers;
 use super::{Moved, RequestId, ServerOptions, Step};
-use crate::bulk::{Offer, Remote, Transfer, cut};
+use crate::bulk::Offer;
 use crate::endpoint::{Purpose, Token};
-use crate::error::{invalid, shut_down};
+use crate::error::invalid;
 use crate::table::Table;
 use crate::wire::{Answer, Layout, MILLISECOND, Status};
 use crate::{Refused, is_permanent};
@@ -38,30 +38,20 @@ enum Pending {
 }
 
 #[derive(Debug)]
-struct Moving {
-    request: u32,
-    offset: usize,
-    transfer: Transfer,
-}
-
-#[derive(Debug)]
 pub(super) struct Requests {
     table: Table<Served>,
     admission: Admission,
-    transfers: Slab<Moving>,
+    transfers: Transfers,
     steps: VecDeque<Pending>,
     ended: VecDeque<Moved>,
     serial: u64,
     /// The bytes of the long replies that wait for their clients, and how many are too many.
     offered: usize,
     max_offered: usize,
-    transfer_timeout: Duration,
     /// What this end adds to a deadline, so that it is never before the client's. In nanoseconds.
     margin: u64,
     /// What both ends have added.
     padding: u64,
-    /// The node has shut down, so no transfer is tried again.
-    has_shut_down: bool,
 }
 
 impl Requests {
@@ -72,16 +62,14 @@ impl Requests {
         Self {
             table: Table::default(),
             admission: Admission::new(options.max_requests, max_bytes),
-            transfers: Slab::new(),
+            transfers: Transfers::new(options.timeout),
             steps: VecDeque::new(),
             ended: VecDeque::new(),
             serial: 0,
             offered: 0,
             max_offered: max_bytes,
-            transfer_timeout: options.timeout,
             margin: tick + MILLISECOND,
             padding: 2 * tick + MILLISECOND,
-            has_shut_down: false,
         }
     }
 
@@ -151,12 +139,8 @@ impl Requests {
             } else {
                 Status::Working
             };
-            io.tell(
-                node,
-                session.origin(),
-                served.tag.bits(),
-                Answer::because(status, ""),
-            );
+            let answer = Answer::because(status, "");
+            io.tell(node, session.origin(), served.tag.bits(), answer);
         }
     }
 
@@ -246,11 +230,8 @@ impl Requests {
         let served = &mut self.table[index];
         if served.abandoned.is_some() {
             let why = "the reply was dropped, since the client seemed to have gone";
-            self.answer(
-                (node, io, sessions),
-                index,
-                Answer::because(Status::Unanswered, why),
-            );
+            let answer = Answer::because(Status::Unanswered, why);
+            self.answer((node, io, sessions), index, answer);
             return Ok(());
         }
         let total = body.len();
@@ -292,10 +273,8 @@ impl Requests {
         token: Token,
         event: Event,
     ) {
-        let offer = self.table[token.index]
-            .offer
-            .as_mut()
-            .expect("its memory is not back");
+        let served = &mut self.table[token.index];
+        let offer = served.offer.as_mut().expect("its memory is not back");
         if offer.take_event(token.part, event).is_err() {
             offer.recall(node);
         }
@@ -344,41 +323,12 @@ impl Requests {
         (id, offset): (RequestId, Option<usize>),
         memory: Memory,
     ) -> Result<(), Refused> {
-        let slot = self.transfers.vacant_key();
-        let len = match self.find(id).and_then(|_| cut::checked_len(&memory)) {
-            Ok(_) if slot >= Token::INDICES => {
-                let text = format_args!("the server has {slot} transfers in progress");
-                return Err(Refused::new(Error::new(ErrorKind::Exhausted, text), memory));
-            }
-            Ok(len) => len,
-            Err(cause) => return Err(Refused::new(cause, memory)),
-        };
-        let served = &mut self.table[id.index];
-        let (origin, deadline) = (sessions[served.claim.client].origin(), served.deadline);
-        let (direction, layout) = match served.begin_transfer(offset, len) {
-            Ok(bulk) => bulk,
-            Err(cause) => return Err(Refused::new(cause, memory)),
-        };
-        let remote = Remote {
-            peer: origin.client,
-            via: origin.via,
-            direction,
-            deadline: deadline.min(node.time() + self.transfer_timeout),
-            queue: io.endpoint.id(),
-            token: (io.endpoint).token(Token::new(Purpose::Transfer, 0, slot as u32)),
-        };
-        let offset = offset.unwrap_or(0);
-        let mut transfer = Transfer::new(remote, layout, offset, memory);
-        match &served.abandoned {
-            Some(cause) => transfer.stop(node, cause.clone()),
-            None => transfer.advance(node),
+        if let Err(cause) = self.find(id) {
+            return Err(Refused::new(cause, memory));
         }
-        served.transfers.push(slot as u32);
-        self.transfers.insert(Moving {
-            request: id.index,
-            offset,
-            transfer,
-        });
+        let served = &mut self.table[id.index];
+        let origin = sessions[served.claim.client].origin();
+        let slot = (self.transfers).start((node, io), (served, origin), offset, memory)?;
         self.settle_transfer((node, io, sessions), slot);
         Ok(())
     }
@@ -389,72 +339,48 @@ impl Requests {
         token: Token,
         event: Event,
     ) {
-        let moving = &mut self.transfers[token.index as usize];
-        let pace = &mut sessions[self.table[moving.request].claim.client].pace;
-        moving.transfer.take_event(node, token.part, event, pace);
-        self.settle_transfer((node, io, sessions), token.index as usize);
+        let (request, transfer) = self.transfers.get(token.index).expect("it has not ended");
+        let latency = &mut sessions[self.table[request].claim.client].latency;
+        transfer.take_event(node, token.part, event, latency);
+        self.settle_transfer((node, io, sessions), token.index);
     }
 
     /// Reports a transfer, once the node has given all its memory back.
-    fn settle_transfer(&mut self, (node, io, sessions): Context<'_>, slot: usize) {
-        let Some(moving) = self.transfers.get_mut(slot) else {
+    fn settle_transfer(&mut self, (node, io, sessions): Context<'_>, slot: u32) {
+        let Some(mut moved) = self.transfers.take_ended(node, io, slot) else {
             return;
         };
-        if self.has_shut_down && moving.transfer.due() != Time::NEVER {
-            moving.transfer.stop(node, shut_down());
-        }
-        if !moving.transfer.has_ended() {
-            return io.endpoint.wake_by(node, moving.transfer.due());
-        }
-        let Moving {
-            request,
-            offset,
-            transfer,
-        } = self.transfers.remove(slot);
-        let (served, (status, memory)) = (&mut self.table[request], transfer.finish());
-        let place = served
-            .transfers
-            .iter()
-            .position(|&own| own as usize == slot);
-        served
-            .transfers
-            .swap_remove(place.expect("it is the request's"));
+        let index = moved.id.index;
+        let served = &mut self.table[index];
+        let position = served.transfers.iter().position(|&own| own == slot);
+        (served.transfers).swap_remove(position.expect("it is the request's"));
         // Once one has failed, the request has ended.
-        let status = match (&served.abandoned, served.state) {
-            (Some(cause), State::Ending) => status.and(Err(cause.clone())),
-            _ => status,
-        };
-        let (id, failure) = (served.id, status.clone().err());
+        if let (Some(cause), State::Ending) = (&served.abandoned, served.state) {
+            moved.status = moved.status.and(Err(cause.clone()));
+        }
+        let failure = moved.status.clone().err();
         io.stats.failed_transfers += u64::from(failure.is_some());
         self.steps.push_back(Pending::Moved);
-        self.ended.push_back(Moved {
-            id,
-            offset,
-            status,
-            memory,
-        });
-        match (served.state, failure) {
-            (State::Ending, _) => self.end((node, io, sessions), request),
-            (_, None) => {}
-            (_, Some(cause)) => {
-                let status = match cause.kind() {
-                    ErrorKind::TooFragmented => Status::TooFragmented,
-                    _ if is_permanent(&cause) => Status::Impossible,
-                    _ => Status::Interrupted,
-                };
-                let why = served.abandoned.insert(cause).to_string();
-                self.answer((node, io, sessions), request, Answer::because(status, &why));
-                self.stop_transfers((node, io, sessions), request);
-            }
+        self.ended.push_back(moved);
+        if served.state == State::Ending {
+            self.end((node, io, sessions), index);
+        } else if let Some(cause) = failure {
+            let status = match cause.kind() {
+                ErrorKind::TooFragmented => Status::TooFragmented,
+                _ if is_permanent(&cause) => Status::Impossible,
+                _ => Status::Interrupted,
+            };
+            let why = served.abandoned.insert(cause).to_string();
+            self.answer((node, io, sessions), index, Answer::because(status, &why));
+            self.stop_transfers((node, io, sessions), index);
         }
     }
 
     /// Fails the transfers that pause, now and from now on, since the node has shut down.
     #[cold]
     pub(super) fn end_pauses(&mut self, (node, io, sessions): Context<'_>) {
-        self.has_shut_down = true;
-        let slots: Vec<_> = self.transfers.iter().map(|(slot, _)| slot).collect();
-        for slot in slots {
+        self.transfers.stop_retrying();
+        for slot in self.transfers.slots() {
             self.settle_transfer((node, io, sessions), slot);
         }
     }
@@ -466,12 +392,12 @@ impl Requests {
             return;
         };
         for &slot in &slots {
-            self.transfers[slot as usize]
-                .transfer
-                .stop(node, cause.clone());
+            let (_, transfer) = self.transfers.get(slot).expect("it is the request's");
+            transfer.stop(node, cause.clone());
         }
-        (slots.into_iter())
-            .for_each(|slot| self.settle_transfer((node, io, sessions), slot as usize));
+        for slot in slots {
+            self.settle_transfer((node, io, sessions), slot);
+        }
     }
 
     /// Stops all that can be stopped of a request whose reply is no longer awaited.
@@ -507,12 +433,8 @@ impl Requests {
                     let cause = served.abandoned.insert(why.error());
                     if why == Abandoned::Gone || why == Abandoned::Evicted {
                         let why = format!("its reply was dropped: {cause}");
-                        session.answer(
-                            node,
-                            io,
-                            served.tag,
-                            Answer::because(Status::Unanswered, &why),
-                        );
+                        let answer = Answer::because(Status::Unanswered, &why);
+                        session.answer(node, io, served.tag, answer);
                     }
                 }
             }
@@ -540,11 +462,8 @@ impl Requests {
     pub(super) fn drain(&mut self, (node, io, sessions): Context<'_>) {
         let is_waiting = |&index: &u32| self.table[index].state == State::Waiting;
         for index in self.table.indices().filter(is_waiting).collect::<Vec<_>>() {
-            self.answer(
-                (node, io, sessions),
-                index,
-                Answer::because(Status::Draining, ""),
-            );
+            let answer = Answer::because(Status::Draining, "");
+            self.answer((node, io, sessions), index, answer);
         }
     }
 
@@ -561,15 +480,15 @@ impl Requests {
                 continue;
             }
             let (claim, session) = (served.claim, &mut sessions[served.claim.client]);
-            let is_in_the_way = match served.offer {
-                Some(_) => self.offered > self.max_offered || self.admission.is_in_the_way(claim),
-                None => !served.transfers.is_empty() && self.admission.is_in_the_way(claim),
+            let blocks_others = match served.offer {
+                Some(_) => self.offered > self.max_offered || self.admission.blocks_others(claim),
+                None => !served.transfers.is_empty() && self.admission.blocks_others(claim),
             };
             if served.deadline <= now {
                 self.abandon((node, io, sessions), index, Abandoned::Overdue);
             } else if !session.probe(node, io, own_bits, now) {
                 self.lose_client((node, io, sessions), claim.client);
-            } else if is_in_the_way && session.is_silent(now, EVICTION) {
+            } else if blocks_others && session.is_silent(now, EVICTION) {
                 self.abandon((node, io, sessions), index, Abandoned::Evicted);
             } else {
                 due = due.min(served.deadline);
@@ -582,49 +501,15 @@ impl Requests {
                 self.take_admitted((node, io, sessions));
             }
         }
-        for slot in self
-            .transfers
-            .iter()
-            .map(|(slot, _)| slot)
-            .collect::<Vec<_>>()
-        {
-            if let Some(moving) = self.transfers.get_mut(slot) {
-                let session = &sessions[self.table[moving.request].claim.client];
-                moving
-                    .transfer
-                    .recover(node, &session.pace, session.heard_at());
+        for slot in self.transfers.slots() {
+            if let Some((request, transfer)) = self.transfers.get(slot) {
+                let session = &sessions[self.table[request].claim.client];
+                transfer.recover(node, &session.latency, session.heard_at());
                 self.settle_transfer((node, io, sessions), slot);
             }
         }
         sessions.sweep(now, |client| self.admission.forget(client));
         self.table.shrink();
         due.min(sessions.next_sweep())
-    }
-}
-
-/// Why a request's reply is no longer awaited.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Abandoned {
-    GivenUp,
-    Overdue,
-    Gone,
-    Evicted,
-}
-
-impl Abandoned {
-    fn error(self) -> Error {
-        let (kind, text) = match self {
-            Self::GivenUp => (ErrorKind::Cancelled, "the client has given up the request"),
-            Self::Overdue => (ErrorKind::TimedOut, "the request's time is up"),
-            Self::Gone => (
-                ErrorKind::Unreachable,
-                "the server has lost contact with the client, or with a router on the way",
-            ),
-            Self::Evicted => (
-                ErrorKind::TimedOut,
-                "the client was silent for 5 seconds while others waited for its room",
-            ),
-        };
-        Error::new(kind, text)
     }
 }

@@ -1,6 +1,6 @@
 //! One request in progress, and the rules for moving its bulk data.
 
-use ulnet::{Error, Time};
+use ulnet::{Error, ErrorKind, Time};
 
 use super::admission::Claim;
 use super::io::Origin;
@@ -210,5 +210,32 @@ impl Served {
         bulk.moved.add(range);
         bulk.has_begun = true;
         Ok((bulk.direction, &bulk.layout))
+    }
+}
+
+/// Why a request's reply is no longer awaited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Abandoned {
+    GivenUp,
+    Overdue,
+    Gone,
+    Evicted,
+}
+
+impl Abandoned {
+    pub(super) fn error(self) -> Error {
+        let (kind, text) = match self {
+            Self::GivenUp => (ErrorKind::Cancelled, "the client has given up the request"),
+            Self::Overdue => (ErrorKind::TimedOut, "the request's time is up"),
+            Self::Gone => (
+                ErrorKind::Unreachable,
+                "the server has lost contact with the client, or with a router on the way",
+            ),
+            Self::Evicted => (
+                ErrorKind::TimedOut,
+                "the client was silent for 5 seconds while others waited for its room",
+            ),
+        };
+        Error::new(kind, text)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ulnet::{Handle, Node, Time};
 
 use super::io::{Io, Origin};
-use crate::bulk::Pace;
+use crate::bulk::Latency;
 use crate::endpoint::{Purpose, Token, doubled};
 use crate::wire::{Answer, SessionId, Status, Tag};
 
@@ -46,7 +46,7 @@ pub(super) struct Session {
     probe: Option<Handle>,
     /// Records that name this session, which must outlive them.
     requests: usize,
-    pub(super) pace: Pace,
+    pub(super) latency: Latency,
 }
 
 impl Session {
@@ -60,7 +60,7 @@ impl Session {
             probe_at: Time(0),
             probe: None,
             requests: 0,
-            pace: Pace::default(),
+            latency: Latency::default(),
         }
     }
 
@@ -74,7 +74,7 @@ impl Session {
         self.origin
     }
 
-    /// Answers go the way that the latest message came.
+    /// Answers take the path of the latest message.
     #[inline]
     pub(super) fn hear(&mut self, origin: Origin, now: Time) {
         (self.origin, self.heard_at, self.probes) = (origin, now, 0);
@@ -93,7 +93,7 @@ impl Session {
     pub(super) fn seems_gone(&self, node: &Node, now: Time) -> bool {
         let is_routed = || {
             let ways = node.ways(self.origin.client).unwrap_or_default();
-            ways.iter().any(|way| way.gateway.is_some())
+            ways.iter().any(|path| path.gateway.is_some())
         };
         self.is_silent(now, ROUTED_SILENCE) && is_routed()
     }
@@ -102,7 +102,7 @@ impl Session {
         self.requests == 0 && self.heard_at + time <= now
     }
 
-    /// Asks whether the client is there, if that is due. Returns `false` if no way leads to it.
+    /// Asks whether the client is there, if that is due. Returns `false` if no path leads to it.
     pub(super) fn probe(&mut self, node: &mut Node, io: &mut Io, own_bits: u64, now: Time) -> bool {
         let due = (self.heard_at + FIRST_PROBE_PAUSE).max(self.probe_at);
         if now < due {
@@ -114,7 +114,7 @@ impl Session {
             return true;
         }
         let probe = Answer::about(Status::Probe, self.id, &[]);
-        let token = Token::new(Purpose::Greeting, 0, self.id.index);
+        let token = Token::new(Purpose::Hello, 0, self.id.index);
         let sent = io.send(node, (self.origin, own_bits), probe, token);
         self.probe = sent.clone().unwrap_or(None);
         !sent.is_err_and(|cause| cause.kind() == ulnet::ErrorKind::Unreachable)

@@ -16,8 +16,8 @@ use crate::{REPLY_PORTAL, SESSION_LIFE};
 
 #[derive(Debug)]
 pub(super) struct Sessions {
-    /// Its clients send to these match bits, which no other life of the server has. So what was meant
-    /// for an earlier life bounces, and cannot run again here.
+    /// Its clients send to these match bits, which no other incarnation of the server has. So what was meant
+    /// for an earlier incarnation bounces, and cannot run again here.
     bits: u64,
     inboxes: SmallVec<[Handle; 3]>,
     sessions: Slab<Session>,
@@ -134,9 +134,9 @@ impl Sessions {
 
     /// Counts a message that is no request, and tells its sender why if that is an RPC client.
     #[cold]
-    pub(super) fn complain(node: &mut Node, io: &mut Io, origin: Origin, message: &[u8]) {
+    pub(super) fn reject(node: &mut Node, io: &mut Io, origin: Origin, message: &[u8]) {
         io.stats.malformed += 1;
-        if let Some(why) = Head::complaint(message) {
+        if let Some(why) = Head::rejection(message) {
             io.tell(node, origin, 0, Answer::because(Status::Malformed, &why));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ulnet::{Builder, ErrorKind, Nid, Node, ProcessId, Route, Routing};
+use ulnet::{Builder, ErrorKind, Nid, Node, ProcessId, Routing};
 use ulnet_core::header::{Address, Header, Kind, WireHandle};
 use ulnet_o2ib::wire::{Body, Completion};
 use ulnet_rpc::{

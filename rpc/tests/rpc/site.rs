@@ -159,7 +159,7 @@ impl Site {
         self[index].is_stopped = true;
     }
 
-    /// Starts another life of a member, at the same address.
+    /// Starts another incarnation of a member, at the same address.
     pub fn restart(&mut self, index: usize) {
         let port = self[index].node.id().user_port().unwrap();
         self.kill(index);

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use ulnet::{Error, ErrorKind, Memory, ProcessId, Stage, Time};
 
-use super::lines::Class;
+use super::queues::Class;
 use super::{CallId, Completion};
 use crate::Body;
 
 /// What the RPCs of one call have in common.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Terms {
+pub(super) struct CallSpec {
     pub(super) id: CallId,
     pub(super) token: u64,
     pub(super) started: Time,
@@ -23,7 +23,7 @@ pub(super) struct Terms {
     pub(super) is_idempotent: bool,
 }
 
-impl Terms {
+impl CallSpec {
     /// `why` completes "the call timed out after 5s: ".
     #[cold]
     pub(super) fn timed_out(&self, tick: Duration, why: impl Display) -> Error {
@@ -83,11 +83,17 @@ impl Address {
         Error::new(kind, format_args!("failed: {what}")).at(stage, self.server)
     }
 
+    #[cold]
+    pub(super) fn malformed(self) -> Error {
+        let what = "the server sent a reply that is malformed, or of another version";
+        self.failure(ErrorKind::Protocol, Stage::Transfer, what)
+    }
+
     /// A call's error, of a `cause` whose text completes "the call ".
     #[cold]
     pub(super) fn error(self, cause: &Error, ran: Ran) -> Error {
         let Self { server, portal } = self;
-        let verdict = match ran {
+        let suffix = match ran {
             Ran::No => "; it did not run",
             Ran::Perhaps if cause.kind() == ErrorKind::Unreachable => {
                 "; an earlier copy may have run"
@@ -95,7 +101,7 @@ impl Address {
             Ran::Perhaps => "; it may have run",
             Ran::Yes => "",
         };
-        let text = format_args!("the call to {server} (portal {portal}) {cause}{verdict}");
+        let text = format_args!("the call to {server} (portal {portal}) {cause}{suffix}");
         let error = cause.leads_to(cause.kind(), text);
         if ran == Ran::No {
             return error.before_running();

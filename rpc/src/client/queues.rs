@@ -50,32 +50,32 @@ pub(super) enum Waiting {
 }
 
 #[derive(Debug, Default)]
-struct Line {
+struct Queue {
     calls: usize,
     in_flight: usize,
-    queue: VecDeque<Waiting>,
+    waiting: VecDeque<Waiting>,
 }
 
 #[derive(Debug)]
-pub(super) struct Lines {
-    lines: [Line; CLASSES],
+pub(super) struct Queues {
+    queues: [Queue; CLASSES],
     /// A bit for each class whose queue is not empty.
     queued: u64,
 }
 
-impl Default for Lines {
+impl Default for Queues {
     fn default() -> Self {
         Self {
-            lines: std::array::from_fn(|_| Line::default()),
+            queues: std::array::from_fn(|_| Queue::default()),
             queued: 0,
         }
     }
 }
 
-impl Lines {
+impl Queues {
     #[inline]
-    fn line(&mut self, class: Class) -> &mut Line {
-        &mut self.lines[usize::from(class.0)]
+    fn queue(&mut self, class: Class) -> &mut Queue {
+        &mut self.queues[usize::from(class.0)]
     }
 
     #[inline]
@@ -91,42 +91,42 @@ impl Lines {
 
     #[inline]
     pub(super) fn is_at_limit(&self, class: Class, options: &ClientOptions) -> bool {
-        self.lines[usize::from(class.0)].in_flight >= class.limit(options)
+        self.queues[usize::from(class.0)].in_flight >= class.limit(options)
     }
 
     /// The calls that could not all be in flight.
     pub(super) fn excess(&self, class: Class, options: &ClientOptions) -> usize {
-        (self.lines[usize::from(class.0)].calls).saturating_sub(class.limit(options))
+        (self.queues[usize::from(class.0)].calls).saturating_sub(class.limit(options))
     }
 
     #[inline]
     pub(super) fn begin_call(&mut self, class: Class) {
-        self.line(class).calls += 1;
+        self.queue(class).calls += 1;
     }
 
     #[inline]
     pub(super) fn end_call(&mut self, class: Class) {
-        self.line(class).calls -= 1;
+        self.queue(class).calls -= 1;
     }
 
     /// An RPC has got a slot.
     #[inline]
     pub(super) fn enter_flight(&mut self, class: Class) {
-        self.line(class).in_flight += 1;
+        self.queue(class).in_flight += 1;
     }
 
     #[inline]
     pub(super) fn leave_flight(&mut self, class: Class) {
-        self.line(class).in_flight -= 1;
+        self.queue(class).in_flight -= 1;
     }
 
     pub(super) fn push_back(&mut self, class: Class, waiting: Waiting) {
-        self.line(class).queue.push_back(waiting);
+        self.queue(class).waiting.push_back(waiting);
         self.queued |= 1 << class.0;
     }
 
     pub(super) fn push_front(&mut self, class: Class, waiting: Waiting) {
-        self.line(class).queue.push_front(waiting);
+        self.queue(class).waiting.push_front(waiting);
         self.queued |= 1 << class.0;
     }
 
@@ -136,7 +136,7 @@ impl Lines {
         while let Some(index) = queued.checked_ilog2() {
             let class = Class(index as u8);
             if !self.is_at_limit(class, options) {
-                return Some((class, self.lines[index as usize].queue[0]));
+                return Some((class, self.queues[index as usize].waiting[0]));
             }
             queued ^= 1 << index;
         }
@@ -144,18 +144,18 @@ impl Lines {
     }
 
     pub(super) fn pop_front(&mut self, class: Class) {
-        self.line(class).queue.pop_front();
-        if self.line(class).queue.is_empty() {
+        self.queue(class).waiting.pop_front();
+        if self.queue(class).waiting.is_empty() {
             self.queued &= !(1 << class.0);
         }
     }
 
     /// Forgets what has ended while it waited: in every queue, or only where that is most of it.
     pub(super) fn prune(&mut self, everywhere: bool, is_live: impl Fn(Waiting) -> bool) {
-        for (index, line) in self.lines.iter_mut().enumerate() {
-            if everywhere || line.queue.len() > 2 * (line.calls + line.in_flight) {
-                line.queue.retain(|&waiting| is_live(waiting));
-                self.queued &= !(u64::from(line.queue.is_empty()) << index);
+        for (index, queue) in self.queues.iter_mut().enumerate() {
+            if everywhere || queue.waiting.len() > 2 * (queue.calls + queue.in_flight) {
+                queue.waiting.retain(|&waiting| is_live(waiting));
+                self.queued &= !(u64::from(queue.waiting.is_empty()) << index);
             }
         }
     }

@@ -23,9 +23,9 @@ struct Flags {
 
 /// A server's claim to its portal.
 #[derive(Debug)]
-pub(crate) struct Presence(Arc<Flags>);
+pub(crate) struct OpenPortal(Arc<Flags>);
 
-impl Presence {
+impl OpenPortal {
     pub(crate) fn claim(node: &mut Node, portal: u32) -> Result<Self, Error> {
         let Servers {
             all: servers,
@@ -62,7 +62,7 @@ impl Presence {
     }
 }
 
-impl Drop for Presence {
+impl Drop for OpenPortal {
     fn drop(&mut self) {
         self.close();
         self.set_handling(false);

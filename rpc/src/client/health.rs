@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ulnet::{Error, Time};
+use ulnet::{Error, ErrorKind, Event, Stage, Time};
 
 use crate::endpoint::doubled;
 
@@ -13,12 +13,12 @@ const LONGEST_SILENT_PAUSE: Duration = Duration::from_secs(4);
 const MAX_GIVEN_UP: u32 = 8;
 
 #[derive(Debug, Default)]
-pub(super) struct Contact {
+pub(super) struct Health {
     /// Counts the server's messages.
     heard: u64,
-    /// Nothing below holds.
-    is_well: bool,
-    /// Messages sent into the silence, and when the next may be.
+    /// None of the fields below is in use.
+    is_healthy: bool,
+    /// Messages sent since the server fell silent, and when the next may be.
     probes: u32,
     probe_at: Time,
     /// RPCs that were sent, and then cancelled or timed out.
@@ -26,18 +26,18 @@ pub(super) struct Contact {
     /// The network has failed, and nothing is sent until then.
     pause_until: Option<Time>,
     /// What has last kept a message from the server.
-    obstacle: Option<Error>,
+    last_error: Option<Error>,
 }
 
-impl Contact {
+impl Health {
     /// A message has come. Returns whether that ends a silence or a run of failures.
     #[inline]
     pub(super) fn hear(&mut self) -> bool {
         self.heard += 1;
-        if self.is_well {
+        if self.is_healthy {
             return false;
         }
-        (self.is_well, self.probes, self.probe_at, self.obstacle) = (true, 0, Time(0), None);
+        (self.is_healthy, self.probes, self.probe_at, self.last_error) = (true, 0, Time(0), None);
         self.given_up = 0;
         true
     }
@@ -47,19 +47,19 @@ impl Contact {
         self.heard
     }
 
-    /// Whether a message may be sent into the silence now. One speaks for all that wait, since copies
+    /// Whether a message may be sent to a silent server now. One is sent for all RPCs, since copies
     /// for a stopped server would fill the routers on the way to it.
     pub(super) fn take_probe(&mut self, now: Time, first_pause: Duration) -> bool {
         if now < self.probe_at {
             return false;
         }
         self.probe_at = now + doubled(first_pause, self.probes, LONGEST_SILENT_PAUSE);
-        (self.is_well, self.probes) = (false, self.probes.saturating_add(1));
+        (self.is_healthy, self.probes) = (false, self.probes.saturating_add(1));
         true
     }
 
     pub(super) fn note_given_up(&mut self) {
-        (self.is_well, self.given_up) = (false, self.given_up.saturating_add(1));
+        (self.is_healthy, self.given_up) = (false, self.given_up.saturating_add(1));
     }
 
     /// Whether new RPCs wait until the server has answered a hello, or anything else.
@@ -76,12 +76,25 @@ impl Contact {
         (self.probes, self.probe_at) = (0, Time(0));
     }
 
-    pub(super) fn note_obstacle(&mut self, cause: Error) {
-        (self.is_well, self.obstacle) = (false, Some(cause));
+    pub(super) fn note_error(&mut self, cause: Error) {
+        (self.is_healthy, self.last_error) = (false, Some(cause));
     }
 
-    pub(super) fn obstacle(&self) -> Option<&Error> {
-        self.obstacle.as_ref()
+    /// The failure of a message that had to wait, unless it has only run out of time.
+    pub(super) fn failure_of(&mut self, event: Event) -> Option<Error> {
+        let cause = event.status.err()?;
+        if cause.kind() != ErrorKind::TimedOut {
+            return Some(cause);
+        }
+        // An attempt that had no time to learn anything says less than the one before.
+        if self.last_error.is_none() || cause.stage() != Some(Stage::Connect) {
+            self.note_error(cause);
+        }
+        None
+    }
+
+    pub(super) fn last_error(&self) -> Option<&Error> {
+        self.last_error.as_ref()
     }
 
     pub(super) fn pause(&mut self, until: Time) {
