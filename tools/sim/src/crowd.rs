@@ -2,34 +2,28 @@
 
 use std::time::{Duration, Instant};
 
-use ulnet::simulated::{Simulated, Timeline};
-use ulnet::{Net, Nid, Node};
-use ulnet_fabric::sim::{Card, Network};
-use ulnet_memory::Pool;
+use ulnet::{Net, Nid, Node, Pool};
 use ulnet_rpc::{Call, Client, ClientOptions, Server, ServerOptions, Step};
 
 use crate::Violation;
 use crate::cluster::address;
-use crate::turns::{Turns, next_turn};
-use crate::violation::{Verdict, ensure};
+use crate::rack::{Rack, new_pool};
+use crate::violation::{Checked, ensure};
 
 const PORTAL: u32 = 28;
 const BODY: [u8; 160] = [7; 160];
 const BULK_BYTES: usize = 8192;
-const POOL_BYTES: usize = 16 << 30;
 /// The server's number; the clients follow.
 const SERVER: u32 = 0;
 
 /// One server and its clients.
 #[derive(Debug)]
 pub struct Crowd {
-    network: Network,
-    timeline: Timeline,
+    rack: Rack,
     random: fastrand::Rng,
     server: Option<(Node, Server)>,
     server_pool: Pool,
     clients: Vec<(Node, Client)>,
-    turns: Turns,
     server_time: Duration,
     /// Whether a client whose call fails makes another at once.
     pub(crate) insists: bool,
@@ -44,27 +38,24 @@ fn nid(owner: u32) -> Nid {
 impl Crowd {
     /// Connects every client, with default tunables.
     pub fn new(clients: usize, seed: u64) -> Result<Self, Violation> {
-        let network = Network::new(seed)?;
-        (0..=clients).for_each(|owner| network.add_port(address(owner), Card::default()));
+        let mut rack = Rack::with_seed(seed)?;
+        (0..=clients).for_each(|_| _ = rack.card(1));
         let mut crowd = Self {
-            timeline: Timeline::new(network.clock())?,
-            network,
+            rack,
             random: fastrand::Rng::with_seed(seed),
             server: None,
-            server_pool: Pool::new(POOL_BYTES)?,
+            server_pool: new_pool()?,
             clients: Vec::new(),
-            turns: Turns::default(),
             server_time: Duration::ZERO,
             insists: false,
             answered: 0,
             failed: 0,
         };
         crowd.start_server()?;
-        let pool = Pool::new(POOL_BYTES)?;
         for client in 0..clients {
             let mut options = ClientOptions::new(1);
             options.seed = Some(crowd.random.u64(..));
-            let node = crowd.build(client as u32 + 1, pool.clone())?;
+            let node = crowd.build(client as u32 + 1, crowd.rack.pool.clone())?;
             crowd.clients.push((node, Client::new(options)?));
             crowd.call(client, false)?;
             crowd.run_for(Duration::from_micros(100))?;
@@ -73,18 +64,13 @@ impl Crowd {
         Ok(crowd)
     }
 
-    fn build(&mut self, owner: u32, pool: Pool) -> Verdict<Node> {
-        let network = self.network.clone();
-        let open = move |address, pool: &Pool| network.open(address, pool, owner);
-        let host = Simulated::new(&self.timeline, self.random.u64(..), pool, open);
-        Ok((Node::builder()
-            .simulated(host)
-            .nid(nid(owner))
-            .service_port())
-        .build()?)
+    fn build(&mut self, owner: u32, pool: Pool) -> Checked<Node> {
+        let host = self.rack.host(owner, self.random.u64(..), pool);
+        let builder = Node::builder().simulated(host).nid(nid(owner));
+        Ok(builder.service_port().build()?)
     }
 
-    pub(crate) fn start_server(&mut self) -> Verdict {
+    pub(crate) fn start_server(&mut self) -> Checked {
         let mut node = self.build(SERVER, self.server_pool.clone())?;
         let server = Server::open(&mut node, ServerOptions::new(1, PORTAL))?;
         self.server = Some((node, server));
@@ -117,24 +103,22 @@ impl Crowd {
     /// The server's pool regions, and what the model says that a card would pin for its queues.
     pub fn server_pinned_bytes(&self) -> u64 {
         let regions = self.server_pool.regions().map(|region| region.len as u64);
-        regions.sum::<u64>() + self.network.queue_bytes(SERVER)
+        regions.sum::<u64>() + self.rack.network.queue_bytes(SERVER)
     }
 
     pub(crate) fn now(&self) -> Duration {
-        self.network.now()
+        self.rack.now()
     }
 
     /// The connection requests that have reached the server's host.
     pub(crate) fn requests(&self) -> u64 {
-        self.network
-            .port(address(SERVER as usize), |port| port.requests())
+        let server = address(SERVER as usize);
+        self.rack.network.port(server, |port| port.requests())
     }
 
-    fn await_answers(&mut self, answers: u64) -> Verdict {
+    fn await_answers(&mut self, answers: u64) -> Checked {
         self.run_for(Duration::from_millis(100))?;
-        let Self {
-            answered, failed, ..
-        } = *self;
+        let (answered, failed) = (self.answered, self.failed);
         ensure!(
             answered == answers,
             "of {answers} calls, {answered} were answered and {failed} failed"
@@ -142,7 +126,7 @@ impl Crowd {
         Ok(())
     }
 
-    pub(crate) fn call(&mut self, client: usize, has_bulk: bool) -> Verdict {
+    pub(crate) fn call(&mut self, client: usize, has_bulk: bool) -> Checked {
         let (node, caller) = &mut self.clients[client];
         let call = Call::new(nid(SERVER), PORTAL).body(&BODY);
         if has_bulk {
@@ -151,19 +135,19 @@ impl Crowd {
         } else {
             caller.call(node, call)?;
         }
-        self.turns.set_alarm(client as u32 + 1, self.network.now());
+        self.rack.set_alarm(client as u32 + 1, self.rack.now());
         Ok(())
     }
 
-    pub(crate) fn run_for(&mut self, time: Duration) -> Verdict {
+    pub(crate) fn run_for(&mut self, time: Duration) -> Checked {
         let limit = self.now() + time;
-        while let Some(owner) = self.turns.next(&self.network, limit) {
+        while let Some(owner) = self.rack.next_turn(limit) {
             self.turn(owner)?;
         }
         Ok(())
     }
 
-    fn turn(&mut self, owner: u32) -> Verdict {
+    fn turn(&mut self, owner: u32) -> Checked {
         let mut failures = 0;
         let node = match (owner.checked_sub(1), &mut self.server) {
             (None, None) => return Ok(()),
@@ -185,8 +169,7 @@ impl Crowd {
                 node
             }
         };
-        self.turns
-            .set_alarm(owner, next_turn(node, self.network.now()));
+        self.rack.end_turn(owner, node, Duration::MAX);
         self.failed += failures;
         if failures > 0 && self.insists {
             self.call(owner as usize - 1, false)?;
@@ -195,7 +178,7 @@ impl Crowd {
     }
 }
 
-fn serve(node: &mut Node, server: &mut Server) -> Verdict {
+fn serve(node: &mut Node, server: &mut Server) -> Checked {
     while let Some(event) = node.poll() {
         server.handle(node, event);
         while let Some(step) = server.next_step() {

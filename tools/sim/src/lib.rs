@@ -15,7 +15,6 @@ mod rack;
 mod scenarios;
 mod seeded;
 mod subnet;
-mod turns;
 mod violation;
 
 pub use campaign::{Campaign, Failed, MAX_NODES, Summary};

@@ -26,7 +26,7 @@ impl Marks {
         *self.0.entry(name).or_default() += count;
     }
 
-    /// For a node whose life is ending.
+    /// For a node that is about to be dropped.
     pub(crate) fn add_node(&mut self, node: &Node) {
         let (stats, router) = (node.stats(), node.router());
         self.add("messages", stats.messages_sent);

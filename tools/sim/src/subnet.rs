@@ -1,65 +1,35 @@
-//! A sound subnet for a program that was written for a real one: its node may block, and the other
-//! nodes run while it does.
+//! A subnet without faults, for a program that was written for a real one: its node may block, and
+//! the other nodes run while it does.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use ulnet::simulated::{Simulated, Timeline};
 use ulnet::{Builder, Error, Event, Net, Nid, Node};
-use ulnet_fabric::sim::{Card, Network};
-use ulnet_memory::Pool;
-use ulnet_o2ib::fabric_error;
 
-use crate::cluster::address;
-use crate::turns::{Turns, next_turn};
+use crate::rack::{Rack, new_pool};
 
-const POOL_BYTES: usize = 16 << 30;
-/// The program's own node; the residents follow.
+/// The program's own node; the others follow.
 const FOREGROUND: u32 = 0;
 
 type Handler = Box<dyn FnMut(&mut Node, Event) + Send>;
 
-#[derive(Default)]
-struct Background {
-    residents: Vec<(Node, Handler)>,
-    turns: Turns,
-}
-
-/// Hosts with one made-up card for each NID.
+/// Hosts with one made-up card for each NID, and a pool each.
 pub struct Subnet {
-    network: Network,
-    timeline: Timeline,
-    background: Arc<Mutex<Background>>,
-    ports: usize,
+    background: Vec<(Node, Handler)>,
+    rack: Rack,
 }
 
 impl Subnet {
     /// An empty one.
     pub fn new() -> Result<Self, Error> {
-        let network = Network::new(0).map_err(fabric_error)?;
-        Ok(Self {
-            timeline: Timeline::new(network.clock())?,
-            network,
-            background: Arc::default(),
-            ports: 0,
-        })
+        let (background, rack) = (Vec::new(), Rack::new()?);
+        Ok(Self { background, rack })
     }
 
     /// Plugs in a card.
     pub fn nid(&mut self, net: Net) -> Nid {
-        let address = address(self.ports);
-        self.ports += 1;
-        self.network.add_port(address, Card::default());
-        Nid::new(address, net)
-    }
-
-    fn host(&self, owner: u32) -> Result<Simulated, Error> {
-        let pool = Pool::new(POOL_BYTES).map_err(|cause| fabric_error(cause.into()))?;
-        let network = self.network.clone();
-        let open = move |address, pool: &Pool| network.open(address, pool, owner);
-        Ok(Simulated::new(&self.timeline, owner.into(), pool, open))
+        Nid::new(self.rack.card(1), net)
     }
 
     /// Adds a node that runs in the background. `start` returns what takes its events.
@@ -68,32 +38,30 @@ impl Subnet {
         builder: Builder,
         start: impl FnOnce(&mut Node) -> Result<H, Error>,
     ) -> Result<(), Error> {
-        let background = &mut *self.background.lock();
-        let owner = background.residents.len() as u32 + 1;
-        let mut node = builder.simulated(self.host(owner)?).build()?;
+        let number = self.background.len() as u32 + 1;
+        let host = self.rack.host(number, number.into(), new_pool()?);
+        let mut node = builder.simulated(host).build()?;
         let handler = Box::new(start(&mut node)?);
-        background.residents.push((node, handler));
-        background.turns.set_alarm(owner, self.network.now());
+        self.background.push((node, handler));
+        self.rack.set_alarm(number, self.rack.now());
         Ok(())
     }
 
     /// Makes `builder` that of the program's own node. Time passes only while that node waits.
     pub fn join(self, builder: Builder) -> Result<Builder, Error> {
-        let host = self.host(FOREGROUND)?;
-        let sleep = move |time| self.background.lock().run(&self.network, time);
-        Ok(builder.simulated(host.sleeping(sleep)))
+        let host = self.rack.host(FOREGROUND, 0, self.rack.pool.clone());
+        let subnet = Mutex::new(self);
+        Ok(builder.simulated(host.sleeping(move |time| subnet.lock().run(time))))
     }
-}
 
-impl Background {
-    fn run(&mut self, network: &Network, time: Duration) {
-        let limit = network.now().saturating_add(time);
-        while let Some(owner) = self.turns.next(network, limit).filter(|&o| o != FOREGROUND) {
-            let (node, handler) = &mut self.residents[owner as usize - 1];
+    fn run(&mut self, time: Duration) {
+        let limit = self.rack.now().saturating_add(time);
+        while let Some(number) = self.rack.next_turn(limit).filter(|&n| n != FOREGROUND) {
+            let (node, handler) = &mut self.background[number as usize - 1];
             while let Some(event) = node.poll() {
                 handler(node, event);
             }
-            self.turns.set_alarm(owner, next_turn(node, network.now()));
+            self.rack.end_turn(number, node, Duration::MAX);
         }
     }
 }

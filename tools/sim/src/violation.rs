@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Violation(pub(crate) String);
 
-pub(crate) type Verdict<T = ()> = Result<T, Violation>;
+pub(crate) type Checked<T = ()> = Result<T, Violation>;
 
 macro_rules! ensure {
     ($holds:expr, $($text:tt)+) => {
@@ -18,7 +18,7 @@ macro_rules! ensure {
 pub(crate) use ensure;
 
 /// A failed audit, a breach of the fabric's contract and any other panic are violations too.
-pub(crate) fn guarded<T>(work: impl FnOnce() -> Verdict<T>) -> Verdict<T> {
+pub(crate) fn guarded<T>(work: impl FnOnce() -> Checked<T>) -> Checked<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let text = (panic.downcast_ref::<String>().map(String::as_str))
             .or_else(|| panic.downcast_ref::<&str>().copied());

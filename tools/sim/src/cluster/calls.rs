@@ -1,12 +1,12 @@
-//! One life's RPC client, and the rules that its completions must keep.
+//! One process's RPC client, and the rules that its completions must keep.
 
 use foldhash::HashMap;
 use ulnet::{Error, ErrorKind, Event, Node, ProcessId};
 use ulnet_rpc::{Call, CallId, Client, ClientOptions, Completion, Request};
 
-use super::stock::{Loan, Stock, data, holds};
+use super::memory::{Checker, Extents, data, holds};
 use super::{Common, Kind};
-use crate::violation::{Verdict, ensure};
+use crate::violation::{Checked, ensure};
 use crate::{Marks, Violation};
 
 pub(super) const PORTAL: u32 = 28;
@@ -14,7 +14,7 @@ pub(super) const PORTAL: u32 = 28;
 #[derive(Debug)]
 pub(super) struct Calls {
     client: Client,
-    made: HashMap<usize, (CallId, Option<Loan>)>,
+    made: HashMap<usize, (CallId, Option<Extents>)>,
     /// The replays that the history has.
     replays: u64,
 }
@@ -34,7 +34,7 @@ impl Calls {
     }
 
     /// Drops a client that is idle, and with it the entries of its sessions.
-    pub(super) fn retire(&mut self, marks: &mut Marks) -> Verdict {
+    pub(super) fn retire(&mut self, marks: &mut Marks) -> Checked {
         if self.is_idle() {
             marks.add("replays", self.replays());
             *self = Self::new(ClientOptions::default(), 0)?;
@@ -55,10 +55,10 @@ impl Calls {
     pub(super) fn start(
         &mut self,
         common: &mut Common<'_>,
-        (node, stock): (&mut Node, &mut Stock),
+        (node, checker): (&mut Node, &mut Checker),
         (id, target): (usize, ProcessId),
         parent: Option<&Request>,
-    ) -> Verdict {
+    ) -> Checked {
         let (job, body) = (common.jobs[id].job, (id as u64).to_le_bytes());
         let mut call = Call::new(target, PORTAL).body(&body).token(id as u64);
         call = parent.map_or(call.timeout(job.timeout), |one| call.on_behalf_of(one));
@@ -66,19 +66,19 @@ impl Calls {
             call = call.idempotent();
         }
         let content = (job.kind == Kind::Write).then(|| data(id, 0, job.len));
-        let lent = match job.kind {
+        let memory = match job.kind {
             Kind::Call => Ok(None),
-            _ => (stock.lend(node, (job.len, job.layouts[0]), content)).map(Some),
+            _ => (checker.allocate(node, (job.len, job.layouts[0]), content)).map(Some),
         };
-        let made = match lent {
+        let made = match memory {
             Ok(None) => self.client.call(node, call).map(|call| (call, None)),
-            Ok(Some((memory, loan))) => match match job.kind {
+            Ok(Some((memory, extents))) => match match job.kind {
                 Kind::Write => self.client.write(node, call, memory),
                 _ => self.client.read(node, call, memory),
             } {
-                Ok(call) => Ok((call, Some(loan))),
+                Ok(call) => Ok((call, Some(extents))),
                 Err(refused) => {
-                    stock.take_back(&common.network, id, refused.memory, loan)?;
+                    checker.take_back(&common.network, id, refused.memory, extents)?;
                     Err(refused.error)
                 }
             },
@@ -103,7 +103,7 @@ impl Calls {
     }
 
     /// Checks the calls that have ended.
-    pub(super) fn attend(&mut self, common: &mut Common<'_>, stock: &mut Stock) -> Verdict {
+    pub(super) fn progress(&mut self, common: &mut Common<'_>, checker: &mut Checker) -> Checked {
         let replays = self.client.stats().replays;
         if std::mem::replace(&mut self.replays, replays) < replays {
             let mut jobs: Vec<_> = self.made.keys().copied().collect();
@@ -111,7 +111,7 @@ impl Calls {
             common.history.replays.push((common.now, jobs));
         }
         while let Some(done) = self.client.next_completion() {
-            self.completed(common, stock, done)?;
+            self.completed(common, checker, done)?;
         }
         Ok(())
     }
@@ -119,12 +119,12 @@ impl Calls {
     fn completed(
         &mut self,
         common: &mut Common<'_>,
-        stock: &mut Stock,
+        checker: &mut Checker,
         done: Completion,
-    ) -> Verdict {
+    ) -> Checked {
         let id = done.token as usize;
         let made = self.made.remove(&id);
-        let (_, loan) = made.ok_or_else(|| Violation(format!("job {id} has ended twice")))?;
+        let (_, extents) = made.ok_or_else(|| Violation(format!("job {id} has ended twice")))?;
         let status = done.status.and_then(|()| match done.code {
             0 => Ok(()),
             _ => Err(Error::new(ErrorKind::Exhausted, "the server has no memory")),
@@ -156,8 +156,8 @@ impl Calls {
             holds(&done.memory, data(id, 0, known), job.len),
             "the client of job {id} has wrong bytes"
         );
-        if let Some(loan) = loan {
-            stock.take_back(&common.network, id, done.memory, loan)?;
+        if let Some(extents) = extents {
+            checker.take_back(&common.network, id, done.memory, extents)?;
         }
         common.end_job(id, status)
     }

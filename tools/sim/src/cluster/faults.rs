@@ -6,8 +6,8 @@ use std::time::Duration;
 use ulnet_fabric::sim::Port;
 
 use super::member::USUAL_LAG;
-use super::{Cluster, Deed};
-use crate::violation::Verdict;
+use super::{Action, Cluster};
+use crate::violation::Checked;
 
 /// Each names a port by its address, or a member by its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,18 +42,18 @@ pub(crate) enum Fault {
 }
 
 impl Cluster<'_> {
-    pub(crate) fn inflict(&mut self, fault: Fault) -> Verdict {
+    pub(crate) fn inject(&mut self, fault: Fault) -> Checked {
         (self.common.journal).record(self.common.now, &[], format_args!("fault: {fault:?}"));
         self.common.marks.add("faults", 1);
         self.set(fault, true)
     }
 
-    pub(crate) fn heal(&mut self, fault: Fault) -> Verdict {
+    pub(crate) fn heal(&mut self, fault: Fault) -> Checked {
         (self.common.journal).record(self.common.now, &[], format_args!("healed: {fault:?}"));
         self.set(fault, false)
     }
 
-    fn set(&mut self, fault: Fault, on: bool) -> Verdict {
+    fn set(&mut self, fault: Fault, on: bool) -> Checked {
         let (network, now) = (self.common.network.clone(), self.common.now);
         let isolate = |at: Ipv4Addr, on: bool| {
             network.port(at, |port| port.island = u32::from(on) * u32::from(at));
@@ -87,7 +87,7 @@ impl Cluster<'_> {
             }
             Fault::Killed(member) | Fault::PowerCut(member) => {
                 (self.addresses(member).into_iter()).for_each(|at| isolate(at, false));
-                if self.members[member].life.is_none() {
+                if self.members[member].process.is_none() {
                     self.common.marks.add("restarts", 1);
                     self.boot(member)?;
                 }
@@ -95,8 +95,8 @@ impl Cluster<'_> {
             Fault::Slow(member, lag) => self.members[member].lag = if on { lag } else { USUAL_LAG },
             Fault::Drops(member, rate) => self.set_rule(member, (rate, None), on)?,
             Fault::Delays(member, time) => self.set_rule(member, (3, Some(time)), on)?,
-            Fault::ServerClosed(member) if on => self.perform(member, Deed::CloseServer)?,
-            Fault::ServerClosed(member) => self.perform(member, Deed::OpenServer)?,
+            Fault::ServerClosed(member) if on => self.perform(member, Action::CloseServer)?,
+            Fault::ServerClosed(member) => self.perform(member, Action::OpenServer)?,
             // The rest pass by themselves.
             _ if !on => {}
             Fault::Flush(at) => network.upset(at),
@@ -115,15 +115,15 @@ impl Cluster<'_> {
         member: usize,
         (rate, delay): (u32, Option<Duration>),
         on: bool,
-    ) -> Verdict {
-        let Some(life) = &mut self.members[member].life else {
+    ) -> Checked {
+        let Some(process) = &mut self.members[member].process else {
             return Ok(());
         };
         let mut rule = ulnet::Fault::new("*".parse()?, "*".parse()?);
         (rule.rate, rule.delay) = (rate, delay);
-        life.node.remove_faults(|one| *one == rule);
+        process.node.remove_faults(|one| *one == rule);
         if on {
-            life.node.add_fault(rule)?;
+            process.node.add_fault(rule)?;
         }
         self.wake(member);
         Ok(())

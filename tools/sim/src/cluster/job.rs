@@ -8,7 +8,7 @@ use ulnet::Error;
 
 use super::Common;
 use super::runs::Runs;
-use crate::violation::{Verdict, ensure};
+use crate::violation::{Checked, ensure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -42,7 +42,7 @@ impl Layout {
 
 /// What the two sides do apart from the plain exchange. Each time counts from the start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Twist {
+pub(crate) enum Variant {
     None,
     /// The entry has only this many bytes, or the handler of a read.
     Short(usize),
@@ -70,7 +70,7 @@ pub(crate) struct Job {
     /// Of the initiator's memory, and of the target's.
     pub(crate) layouts: [Layout; 2],
     pub(crate) timeout: Duration,
-    pub(crate) twist: Twist,
+    pub(crate) variant: Variant,
     pub(crate) is_idempotent: bool,
     /// How many transfers the handler makes of a request.
     pub(crate) ranges: usize,
@@ -88,7 +88,7 @@ impl Job {
             len,
             layouts: [Layout::WHOLE; 2],
             timeout: Duration::from_secs(50),
-            twist: Twist::None,
+            variant: Variant::None,
             is_idempotent: false,
             ranges: 1,
             reply_len: 0,
@@ -102,8 +102,8 @@ impl Job {
 
     /// The bytes that move if all goes well.
     pub(super) fn moves(&self) -> usize {
-        match self.twist {
-            Twist::Short(len) => len,
+        match self.variant {
+            Variant::Short(len) => len,
             _ => self.len,
         }
     }
@@ -117,7 +117,7 @@ impl fmt::Display for Job {
             kind,
             len,
             timeout,
-            twist,
+            variant,
             ..
         } = self;
         write!(
@@ -130,9 +130,9 @@ impl fmt::Display for Job {
         if self.reply_len > 0 {
             write!(f, ", for a reply of {} bytes", self.reply_len)?;
         }
-        match twist {
-            Twist::None => Ok(()),
-            _ => write!(f, ", {twist:?}"),
+        match variant {
+            Variant::None => Ok(()),
+            _ => write!(f, ", {variant:?}"),
         }
     }
 }
@@ -158,7 +158,7 @@ impl Record {
     }
 
     /// An acknowledgement is a promise that the target has the bytes.
-    pub(super) fn check_promise(&self, id: usize) -> Verdict {
+    pub(super) fn check_promise(&self, id: usize) -> Checked {
         let is_promised =
             matches!(self.job.kind, Kind::AckedPut | Kind::Write) && self.failure().is_none();
         let stored: usize = self.stored.values().sum();
@@ -186,7 +186,7 @@ impl Common<'_> {
         id
     }
 
-    pub(super) fn end_job(&mut self, id: usize, status: Result<(), Error>) -> Verdict {
+    pub(super) fn end_job(&mut self, id: usize, status: Result<(), Error>) -> Checked {
         ensure!(self.jobs[id].end.is_none(), "job {id} has ended twice");
         let facts = [
             id as u64,

@@ -1,4 +1,4 @@
-//! One host, through the lives of its node.
+//! One host, through the restarts of its node.
 
 use std::time::Duration;
 
@@ -8,11 +8,11 @@ use ulnet_memory::Pool;
 
 use super::calls::Calls;
 use super::history::{Closing, Connections};
+use super::memory::Checker;
 use super::service::Service;
-use super::stock::Stock;
 use super::transfers::{LAZY_PORTAL, Side, Transfers};
-use super::{Common, Deed, Recipe, Record};
-use crate::violation::{Verdict, ensure};
+use super::{Action, Common, HostSpec, Record};
+use crate::violation::{Checked, ensure};
 
 /// From an event to the turn that takes it.
 pub(super) const USUAL_LAG: Duration = Duration::from_nanos(200);
@@ -24,10 +24,10 @@ const FIXED_BYTES: usize = 1 << 20;
 #[derive(Debug)]
 pub(super) struct Member {
     index: usize,
-    pub(super) recipe: Recipe,
+    pub(super) spec: HostSpec,
     pub(super) pool: Pool,
-    pub(super) life: Option<Life>,
-    lives: u64,
+    pub(super) process: Option<Process>,
+    boots: u64,
     pub(super) lag: Duration,
     pub(super) stopped_until: Duration,
     /// When its next turn is.
@@ -35,25 +35,25 @@ pub(super) struct Member {
 }
 
 #[derive(Debug)]
-pub(super) struct Life {
+pub(super) struct Process {
     pub(super) node: Node,
     pub(super) calls: Calls,
     service: Service,
     transfers: Transfers,
     connections: Connections,
-    stock: Stock,
+    checker: Checker,
     /// The most that the node may take for itself.
-    allowance: usize,
+    max_bytes: usize,
 }
 
 impl Member {
-    pub(super) fn new(index: usize, recipe: Recipe, pool: Pool) -> Self {
+    pub(super) fn new(index: usize, spec: HostSpec, pool: Pool) -> Self {
         Self {
             index,
-            recipe,
+            spec,
             pool,
-            life: None,
-            lives: 0,
+            process: None,
+            boots: 0,
             lag: USUAL_LAG,
             stopped_until: Duration::ZERO,
             alarm: Duration::MAX,
@@ -61,14 +61,14 @@ impl Member {
     }
 
     pub(super) fn is_running(&self, now: Duration) -> bool {
-        self.life.is_some() && self.stopped_until <= now
+        self.process.is_some() && self.stopped_until <= now
     }
 
     /// Brings its next turn forward.
     pub(super) fn set_alarm(&mut self, common: &mut Common<'_>, due: Duration) {
-        if due < self.alarm && self.life.is_some() {
+        if due < self.alarm && self.process.is_some() {
             self.alarm = due;
-            common.plan(due, self.index, Deed::Turn);
+            common.plan(due, self.index, Action::Turn);
         }
     }
 
@@ -86,30 +86,30 @@ impl Member {
         Simulated::new(timeline, common.random.u64(..), self.pool.clone(), open)
     }
 
-    pub(super) fn boot(&mut self, common: &mut Common<'_>, timeline: &Timeline) -> Verdict {
-        self.lives += 1;
+    pub(super) fn boot(&mut self, common: &mut Common<'_>, timeline: &Timeline) -> Checked {
+        self.boots += 1;
         let mut host = self.host(common, timeline);
-        let incarnation = self.recipe.incarnation(self.lives);
+        let incarnation = self.spec.incarnation(self.boots);
         if let Some(incarnation) = incarnation {
             host = host.incarnation(incarnation);
         }
-        for address in self.recipe.addresses() {
+        for address in self.spec.addresses() {
             common.network.port(address, |port| {
-                port.screen = incarnation.and_then(|life| self.recipe.screen(life));
+                port.screen = incarnation.and_then(|it| self.spec.screen(it));
                 port.refuses_registration = false;
             });
         }
-        let mut node = self.recipe.build(host)?;
+        let mut node = self.spec.build(host)?;
         node.set_lazy(LAZY_PORTAL, true)?;
-        let mut service = Service::new(self.recipe.server);
+        let mut service = Service::new(self.spec.server);
         service.open(&mut node)?;
-        self.life = Some(Life {
-            calls: Calls::new(self.recipe.client, common.random.u64(..))?,
+        self.process = Some(Process {
+            calls: Calls::new(self.spec.client, common.random.u64(..))?,
             service,
             connections: Connections::default(),
             transfers: Transfers::default(),
-            stock: Stock::default(),
-            allowance: allowance(&node, &self.recipe),
+            checker: Checker::default(),
+            max_bytes: max_bytes(&node, &self.spec),
             node,
         });
         (self.alarm, self.stopped_until) = (Duration::MAX, common.now);
@@ -117,24 +117,24 @@ impl Member {
     }
 
     /// Ends the process at once. All its memory must come back.
-    pub(super) fn kill(&mut self, common: &mut Common<'_>) -> Verdict {
-        let Some(life) = &mut self.life else {
+    pub(super) fn kill(&mut self, common: &mut Common<'_>) -> Checked {
+        let Some(process) = &mut self.process else {
             return Ok(());
         };
         self.stopped_until = self.stopped_until.max(common.now);
-        life.node.shutdown(Duration::ZERO);
+        process.node.shutdown(Duration::ZERO);
         self.turn(common)?;
-        let mut life = self.life.take().expect("it lived");
-        let name = &self.recipe.name;
+        let mut process = self.process.take().expect("it lived");
+        let name = &self.spec.name;
         ensure!(
-            life.transfers.is_empty() && life.calls.is_empty() && life.service.is_empty(),
+            process.transfers.is_empty() && process.calls.is_empty() && process.service.is_empty(),
             "{name} has shut down, and an operation or entry has had no final event"
         );
-        life.stock.release(0)?;
-        common.marks.add_node(&life.node);
-        common.marks.add("replays", life.calls.replays());
-        life.service.drop_servers(&mut common.marks);
-        drop(life);
+        process.checker.release(0)?;
+        common.marks.add_node(&process.node);
+        common.marks.add("replays", process.calls.replays());
+        process.service.drop_servers(&mut common.marks);
+        drop(process);
         let leaked = self.pool.in_use();
         ensure!(leaked == 0, "{name} has leaked {leaked} bytes");
         self.pool.trim();
@@ -146,71 +146,68 @@ impl Member {
         common: &mut Common<'_>,
         id: usize,
         target: ProcessId,
-    ) -> Verdict {
-        let Life {
-            node,
-            calls,
-            transfers,
-            stock,
-            ..
-        } = self.life.as_mut().expect("it is running");
+    ) -> Checked {
+        let process = self.process.as_mut().expect("it is running");
+        let (node, checker) = (&mut process.node, &mut process.checker);
         if common.jobs[id].job.kind.is_call() {
-            calls.start(common, (node, stock), (id, target), None)
+            (process.calls).start(common, (node, checker), (id, target), None)
         } else {
-            transfers.start(common, node, stock, (id, target))
+            process.transfers.start(common, node, checker, (id, target))
         }
     }
 
-    pub(super) fn perform(&mut self, common: &mut Common<'_>, deed: Deed) -> Verdict {
-        let Life {
+    pub(super) fn perform(&mut self, common: &mut Common<'_>, action: Action) -> Checked {
+        let Process {
             node,
             calls,
             service,
             transfers,
-            stock,
+            checker,
             ..
-        } = self.life.as_mut().expect("it is running");
-        match deed {
-            Deed::Attach(id) => return transfers.attach(common, node, stock, id),
-            Deed::Serve(number) => return service.serve_held(common, (node, stock, calls), number),
-            Deed::OpenServer => service.open(node)?,
-            Deed::CloseServer => service.close(node),
-            Deed::Cancel(id) => {
+        } = self.process.as_mut().expect("it is running");
+        match action {
+            Action::Attach(id) => return transfers.attach(common, node, checker, id),
+            Action::Serve(number) => {
+                return service.serve_held(common, (node, checker, calls), number);
+            }
+            Action::OpenServer => service.open(node)?,
+            Action::CloseServer => service.close(node),
+            Action::Cancel(id) => {
                 calls.cancel(node, id);
                 transfers.unlink(node, id, Side::Initiator);
             }
-            Deed::Unlink(id) => transfers.unlink(node, id, Side::Target),
-            Deed::Turn => {}
+            Action::Unlink(id) => transfers.unlink(node, id, Side::Target),
+            Action::Turn => {}
         }
         Ok(())
     }
 
     /// Polls the node until it has no event, and audits it.
-    pub(super) fn turn(&mut self, common: &mut Common<'_>) -> Verdict {
-        let life = self.life.as_mut().expect("it is running");
-        let Life {
+    pub(super) fn turn(&mut self, common: &mut Common<'_>) -> Checked {
+        let process = self.process.as_mut().expect("it is running");
+        let Process {
             node,
             calls,
             service,
             transfers,
-            stock,
+            checker,
             ..
-        } = life;
+        } = process;
         loop {
-            calls.attend(common, stock)?;
-            if service.attend(common, (node, stock, calls))? {
+            calls.progress(common, checker)?;
+            if service.progress(common, (node, checker, calls))? {
                 continue;
             }
             let Some(event) = node.poll() else { break };
             let left = (service.handle(node, event)).and_then(|event| calls.handle(node, event));
             if let Some(event) = left {
-                transfers.handle(common, stock, event)?;
+                transfers.handle(common, checker, event)?;
             }
         }
         let (time, member) = (common.now, self.index);
-        let closed = life.connections.take_closed(node).into_iter();
+        let closed = process.connections.take_closed(node).into_iter();
         (common.history.closings).extend(closed.map(|peer| Closing { time, member, peer }));
-        let name = &self.recipe.name;
+        let name = &self.spec.name;
         for line in common.journal.take_log() {
             (common.journal).remark(common.now, format_args!("{name} logs: {line}"));
             common.log.push((self.index, line));
@@ -219,51 +216,52 @@ impl Member {
         let own = self
             .pool
             .in_use()
-            .saturating_sub(stock.bytes + stock.scattered);
+            .saturating_sub(checker.bytes + checker.scattered);
         ensure!(
-            own <= life.allowance,
+            own <= process.max_bytes,
             "{name} holds {own} bytes, and may hold {}",
-            life.allowance
+            process.max_bytes
         );
         Ok(())
     }
 
     /// Takes no more work, so that what is parked ends.
-    pub(super) fn retire(&mut self, common: &mut Common<'_>) -> Verdict {
-        if let Some(life) = &mut self.life {
-            life.service.close(&mut life.node);
-            life.node.set_lazy(LAZY_PORTAL, false)?;
-            if life.service.is_idle() {
-                life.service.drop_servers(&mut common.marks);
-                life.calls.retire(&mut common.marks)?;
+    pub(super) fn retire(&mut self, common: &mut Common<'_>) -> Checked {
+        if let Some(process) = &mut self.process {
+            process.service.close(&mut process.node);
+            process.node.set_lazy(LAZY_PORTAL, false)?;
+            if process.service.is_idle() {
+                process.service.drop_servers(&mut common.marks);
+                process.calls.retire(&mut common.marks)?;
             }
         }
         Ok(())
     }
 
     /// What it still has in progress, if anything.
-    pub(super) fn business(&self) -> Option<String> {
-        let life = self.life.as_ref()?;
-        let (stats, router) = (life.node.stats(), life.node.router());
+    pub(super) fn pending(&self) -> Option<String> {
+        let process = self.process.as_ref()?;
+        let (stats, router) = (process.node.stats(), process.node.router());
         let buffers: u32 = router.pools.iter().map(|pool| pool.in_use).sum();
-        let is_idle = life.transfers.is_empty() && life.calls.is_idle() && life.service.is_idle();
+        let is_idle =
+            process.transfers.is_empty() && process.calls.is_idle() && process.service.is_idle();
         (!is_idle || stats.handles + stats.messages + u64::from(buffers) > 0).then(|| {
             format!(
                 "{} still has {} handles, {} messages and {buffers} router buffers",
-                self.recipe.name, stats.handles, stats.messages
+                self.spec.name, stats.handles, stats.messages
             )
         })
     }
 }
 
 /// The bound that the tunables state.
-fn allowance(node: &Node, recipe: &Recipe) -> usize {
+fn max_bytes(node: &Node, spec: &HostSpec) -> usize {
     let setting = |name| {
         let found = node.settings().iter().find(|setting| setting.name == name);
         found.expect("it is a tunable").effective as usize
     };
     let forwarding =
         setting("small_router_buffers") * 4096 + (setting("large_router_buffers") << 20);
-    let bouncing = 2 * setting("bounce_pool_size") * recipe.nids.len();
-    FIXED_BYTES + bouncing + usize::from(recipe.is_router) * forwarding
+    let bouncing = 2 * setting("bounce_pool_size") * spec.nids.len();
+    FIXED_BYTES + bouncing + usize::from(spec.is_router) * forwarding
 }

@@ -1,15 +1,15 @@
 //! Nodes on a subnet, and the loop that gives each its turn.
 
-mod books;
 mod calls;
 mod faults;
+mod finish;
 mod history;
 mod job;
 mod member;
-mod recipe;
+mod memory;
 mod runs;
 mod service;
-mod stock;
+mod spec;
 mod transfers;
 
 use std::collections::BTreeMap;
@@ -21,14 +21,14 @@ use ulnet_fabric::sim::Network;
 
 pub(crate) use self::faults::Fault;
 use self::history::History;
-pub(crate) use self::job::{Job, Kind, Layout, Record, Twist};
+pub(crate) use self::job::{Job, Kind, Layout, Record, Variant};
 use self::member::Member;
-pub(crate) use self::recipe::{Recipe, address};
-pub(crate) use self::stock::Pools;
+pub(crate) use self::memory::Pools;
+pub(crate) use self::spec::{HostSpec, address};
 use crate::Marks;
 use crate::journal::Journal;
-use crate::turns::next_turn;
-use crate::violation::{Verdict, ensure};
+use crate::rack::next_turn;
+use crate::violation::{Checked, ensure};
 
 /// No sound run comes near this many turns in one virtual millisecond of one node.
 const MOST_TURNS_AT_ONCE: u32 = 100_000;
@@ -55,13 +55,13 @@ pub(crate) struct Common<'a> {
     pub(crate) history: History,
     /// Each node's warnings, if the journal keeps lines.
     pub(crate) log: Vec<(usize, String)>,
-    agenda: BTreeMap<(Duration, u64), (usize, Deed)>,
+    schedule: BTreeMap<(Duration, u64), (usize, Action)>,
     planned: u64,
 }
 
 /// Something that a member is to do.
 #[derive(Clone, Copy, Debug)]
-enum Deed {
+enum Action {
     Turn,
     Attach(usize),
     Cancel(usize),
@@ -72,14 +72,14 @@ enum Deed {
 }
 
 impl Common<'_> {
-    fn plan(&mut self, due: Duration, member: usize, deed: Deed) {
+    fn plan(&mut self, due: Duration, member: usize, action: Action) {
         self.planned += 1;
-        self.agenda.insert((due, self.planned), (member, deed));
+        self.schedule.insert((due, self.planned), (member, action));
     }
 }
 
 impl<'a> Cluster<'a> {
-    pub(crate) fn new(seed: u64, journal: &'a mut Journal, pools: &'a mut Pools) -> Verdict<Self> {
+    pub(crate) fn new(seed: u64, journal: &'a mut Journal, pools: &'a mut Pools) -> Checked<Self> {
         let mut random = fastrand::Rng::with_seed(seed);
         let network = Network::new(random.u64(..))?;
         Ok(Self {
@@ -93,7 +93,7 @@ impl<'a> Cluster<'a> {
                 jobs: Vec::new(),
                 history: History::default(),
                 log: Vec::new(),
-                agenda: BTreeMap::new(),
+                schedule: BTreeMap::new(),
                 planned: 0,
             },
             members: Vec::new(),
@@ -103,13 +103,13 @@ impl<'a> Cluster<'a> {
     }
 
     /// Plugs in a host and starts its node.
-    pub(crate) fn add(&mut self, recipe: Recipe) -> Verdict<usize> {
-        for address in recipe.addresses() {
-            self.common.network.add_port(address, recipe.card);
+    pub(crate) fn add(&mut self, spec: HostSpec) -> Checked<usize> {
+        for address in spec.addresses() {
+            self.common.network.add_port(address, spec.card);
         }
-        (self.common.journal).remark(self.common.now, &recipe);
+        (self.common.journal).remark(self.common.now, &spec);
         let index = self.members.len();
-        (self.members).push(Member::new(index, recipe, self.pools.take()?));
+        (self.members).push(Member::new(index, spec, self.pools.take()?));
         self.boot(index)?;
         Ok(index)
     }
@@ -118,35 +118,38 @@ impl<'a> Cluster<'a> {
         self.members.len()
     }
 
-    pub(crate) fn recipe(&self, member: usize) -> &Recipe {
-        &self.members[member].recipe
+    pub(crate) fn spec(&self, member: usize) -> &HostSpec {
+        &self.members[member].spec
     }
 
-    /// For its next life.
-    pub(crate) fn recipe_mut(&mut self, member: usize) -> &mut Recipe {
-        &mut self.members[member].recipe
+    /// For its next boot.
+    pub(crate) fn spec_mut(&mut self, member: usize) -> &mut HostSpec {
+        &mut self.members[member].spec
     }
 
     pub(crate) fn node(&self, member: usize) -> Option<&ulnet::Node> {
-        self.members[member].life.as_ref().map(|life| &life.node)
+        self.members[member]
+            .process
+            .as_ref()
+            .map(|process| &process.node)
     }
 
     pub(crate) fn replays(&self, member: usize) -> u64 {
-        let life = self.members[member].life.as_ref();
-        life.map_or(0, |life| life.calls.replays())
+        let process = self.members[member].process.as_ref();
+        process.map_or(0, |process| process.calls.replays())
     }
 
     pub(crate) fn addresses(&self, member: usize) -> Vec<Ipv4Addr> {
-        self.recipe(member).addresses().collect()
+        self.spec(member).addresses().collect()
     }
 
     /// Starts a node that has only this NID, and stops it again.
     pub(crate) fn try_nid(&mut self, nid: ulnet::Nid) -> Result<(), ulnet::Error> {
         let host = self.members[0].host(&mut self.common, &self.timeline);
-        Recipe::new("", vec![nid]).build(host).map(drop)
+        HostSpec::new("", vec![nid]).build(host).map(drop)
     }
 
-    fn boot(&mut self, member: usize) -> Verdict {
+    fn boot(&mut self, member: usize) -> Checked {
         self.members[member].boot(&mut self.common, &self.timeline)?;
         self.wake(member);
         Ok(())
@@ -159,30 +162,29 @@ impl<'a> Cluster<'a> {
     }
 
     /// Starts a job, unless its initiator is dead or stopped.
-    pub(crate) fn start(&mut self, job: Job) -> Verdict<Option<usize>> {
+    pub(crate) fn start(&mut self, job: Job) -> Checked<Option<usize>> {
         let common = &mut self.common;
         if !self.members[job.from].is_running(common.now) {
             return Ok(None);
         }
-        let (id, target) = (
-            common.add_job(job),
-            self.members[job.to].recipe.id(job.rail),
-        );
+        let (id, target) = (common.add_job(job), self.members[job.to].spec.id(job.rail));
         let has_entry = !job.kind.is_call();
-        match job.twist {
-            Twist::NoEntry => {}
-            Twist::LateEntry(delay) => common.plan(common.now + delay, job.to, Deed::Attach(id)),
+        match job.variant {
+            Variant::NoEntry => {}
+            Variant::LateEntry(delay) => {
+                common.plan(common.now + delay, job.to, Action::Attach(id))
+            }
             // A stopped target has attached it beforehand.
-            _ if has_entry && self.members[job.to].life.is_some() => {
-                self.members[job.to].perform(common, Deed::Attach(id))?;
+            _ if has_entry && self.members[job.to].process.is_some() => {
+                self.members[job.to].perform(common, Action::Attach(id))?;
                 self.wake(job.to);
             }
             _ => {}
         }
         let common = &mut self.common;
-        match job.twist {
-            Twist::Cancel(delay) => common.plan(common.now + delay, job.from, Deed::Cancel(id)),
-            Twist::Unlink(delay) => common.plan(common.now + delay, job.to, Deed::Unlink(id)),
+        match job.variant {
+            Variant::Cancel(delay) => common.plan(common.now + delay, job.from, Action::Cancel(id)),
+            Variant::Unlink(delay) => common.plan(common.now + delay, job.to, Action::Unlink(id)),
             _ => {}
         }
         self.members[job.from].start(common, id, target)?;
@@ -190,30 +192,30 @@ impl<'a> Cluster<'a> {
         Ok(Some(id))
     }
 
-    fn perform(&mut self, index: usize, deed: Deed) -> Verdict {
+    fn perform(&mut self, index: usize, action: Action) -> Checked {
         let (member, common) = (&mut self.members[index], &mut self.common);
-        match deed {
-            Deed::Turn if member.alarm != common.now => Ok(()),
-            _ if member.life.is_none() => Ok(()),
-            Deed::Turn if member.stopped_until > common.now => {
+        match action {
+            Action::Turn if member.alarm != common.now => Ok(()),
+            _ if member.process.is_none() => Ok(()),
+            Action::Turn if member.stopped_until > common.now => {
                 member.alarm = Duration::MAX;
                 member.set_alarm(common, member.stopped_until);
                 Ok(())
             }
             _ if member.stopped_until > common.now => {
-                common.plan(member.stopped_until, index, deed);
+                common.plan(member.stopped_until, index, action);
                 Ok(())
             }
-            Deed::Turn => {
+            Action::Turn => {
                 member.turn(common)?;
-                let life = member.life.as_mut().expect("a turn ends no life");
-                let next = next_turn(&mut life.node, common.now + member.lag);
+                let process = member.process.as_mut().expect("a turn kills no process");
+                let next = next_turn(&mut process.node, common.now + member.lag);
                 member.alarm = Duration::MAX;
                 member.set_alarm(common, next);
                 Ok(())
             }
             _ => {
-                member.perform(common, deed)?;
+                member.perform(common, action)?;
                 self.wake(index);
                 Ok(())
             }
@@ -221,11 +223,11 @@ impl<'a> Cluster<'a> {
     }
 
     /// Lets time pass until `done`, or until `limit`. Returns whether it was `done`.
-    fn run(&mut self, limit: Duration, done: impl Fn(&Self) -> bool) -> Verdict<bool> {
+    fn run(&mut self, limit: Duration, done: impl Fn(&Self) -> bool) -> Checked<bool> {
         let (mut millisecond, mut turns) = (0, 0);
         while !done(self) {
             let common = &mut self.common;
-            let next = common.agenda.first_key_value().map(|(key, _)| key.0);
+            let next = common.schedule.first_key_value().map(|(key, _)| key.0);
             let until = next.map_or(limit, |due| due.min(limit));
             common.now = common.network.run_until(until, &mut self.woken);
             if !self.woken.is_empty() {
@@ -233,8 +235,8 @@ impl<'a> Cluster<'a> {
                     self.wake(owner as usize);
                 }
             } else if next.is_some_and(|due| due <= common.now) {
-                let (_, (member, deed)) = common.agenda.pop_first().expect("one is due");
-                self.perform(member, deed)?;
+                let (_, (member, action)) = common.schedule.pop_first().expect("one is due");
+                self.perform(member, action)?;
             } else {
                 return Ok(false);
             }
@@ -246,12 +248,12 @@ impl<'a> Cluster<'a> {
         Ok(true)
     }
 
-    pub(crate) fn run_for(&mut self, time: Duration) -> Verdict {
+    pub(crate) fn run_for(&mut self, time: Duration) -> Checked {
         self.run(self.common.now + time, |_| false).map(drop)
     }
 
     /// Runs until every job has ended, which each must by its deadline.
-    pub(crate) fn settle(&mut self) -> Verdict {
+    pub(crate) fn settle(&mut self) -> Checked {
         // Handlers may add more.
         let mut id = 0;
         while id < self.common.jobs.len() {
@@ -261,7 +263,7 @@ impl<'a> Cluster<'a> {
         Ok(())
     }
 
-    fn await_job(&mut self, id: usize) -> Verdict {
+    fn await_job(&mut self, id: usize) -> Checked {
         let record = &self.common.jobs[id];
         let mut limit = self.members[record.job.from].due(record, self.common.now);
         if record.job.has_bulk() && self.common.marks.get("faults") > 0 {
@@ -274,7 +276,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// Runs one job to its end.
-    pub(crate) fn finish(&mut self, job: Job) -> Verdict<&Record> {
+    pub(crate) fn finish(&mut self, job: Job) -> Checked<&Record> {
         let started = self.start(job)?;
         let id = started.ok_or_else(|| crate::Violation(format!("cannot start {job}")))?;
         self.await_job(id)?;

@@ -1,11 +1,11 @@
-//! What handlers have done for one call, in all the lives of its server: no handler runs twice.
+//! What handlers have done for one call, in all the incarnations of its server: no handler runs twice.
 
 use ulnet::Error;
 use ulnet_rpc::Request;
 
 use super::Job;
-use super::stock::data;
-use crate::violation::{Verdict, ensure};
+use super::memory::data;
+use crate::violation::{Checked, ensure};
 
 /// A reply starts with the numbers of its job and its run.
 const REPLY_HEAD: usize = 16;
@@ -27,7 +27,7 @@ impl Runs {
         &mut self,
         (id, job): (usize, &Job),
         request: &Request,
-    ) -> Verdict<(usize, bool)> {
+    ) -> Checked<(usize, bool)> {
         let (offset, len, call_id) = (request.offset, request.len, request.call_id);
         let is_rerun = self.0.iter().any(|run| run.offset == offset);
         ensure!(
@@ -58,7 +58,7 @@ impl Runs {
     }
 
     /// A call that has succeeded has run for each of its bytes, and has the reply of its last piece.
-    pub(super) fn check_success(&self, (id, job): (usize, &Job), reply: &[u8]) -> Verdict {
+    pub(super) fn check_success(&self, (id, job): (usize, &Job), reply: &[u8]) -> Checked {
         let number = reply.get(REPLY_HEAD / 2..REPLY_HEAD).unwrap_or_default();
         let number = number.try_into().map_or(u64::MAX, u64::from_le_bytes) as usize;
         let is_last = |run: &Run| (run.offset..=run.offset + run.len).contains(&job.moves());
@@ -79,7 +79,7 @@ impl Runs {
     }
 
     /// This must hold when the call fails, and ever after.
-    pub(super) fn check_failure(&self, id: usize, cause: &Error) -> Verdict {
+    pub(super) fn check_failure(&self, id: usize, cause: &Error) -> Checked {
         ensure!(
             self.0.is_empty() || !cause.did_not_run(),
             "a handler has run for job {id}, and its error is: {cause}"

@@ -1,4 +1,4 @@
-//! One life's RPC servers and their handler.
+//! One process's RPC servers and their handler.
 
 use std::collections::BTreeMap;
 
@@ -7,16 +7,16 @@ use ulnet::{Error, Event, Node};
 use ulnet_rpc::{Direction, Moved, Request, RequestId, Server, ServerOptions, Step};
 
 use super::calls::Calls;
+use super::memory::{Checker, Extents, data, holds};
 use super::runs::Runs;
-use super::stock::{Loan, Stock, data, holds};
-use super::{Common, Deed, Job, Twist};
-use crate::violation::{Verdict, ensure};
+use super::{Action, Common, Job, Variant};
+use crate::violation::{Checked, ensure};
 use crate::{Marks, Violation};
 
 const NO_MEMORY: u32 = 12;
 
 /// What a handler uses of its process.
-pub(super) type Process<'a> = (&'a mut Node, &'a mut Stock, &'a mut Calls);
+pub(super) type Context<'a> = (&'a mut Node, &'a mut Checker, &'a mut Calls);
 
 /// A request that the handler has.
 #[derive(Debug)]
@@ -26,7 +26,7 @@ struct Handling {
     job: usize,
     run: usize,
     /// The memory of its transfers, by offset.
-    loans: HashMap<usize, Loan>,
+    extents: HashMap<usize, Extents>,
     /// One of them has failed.
     has_ended: bool,
     code: u32,
@@ -38,7 +38,7 @@ pub(super) struct Service {
     /// Oldest first. All but the last are closed.
     servers: Vec<Server>,
     is_open: bool,
-    /// Requests that a slow handler holds, by a number that no other life uses.
+    /// Requests that a slow handler holds, by a number that no other process uses.
     held: BTreeMap<u64, Handling>,
     /// Those that wait for a call on their behalf, by its job.
     nesting: BTreeMap<usize, Handling>,
@@ -92,25 +92,25 @@ impl Service {
 
     /// Acts on what the servers have to say, and on the nested calls that have ended. Returns whether
     /// there was anything.
-    pub(super) fn attend(
+    pub(super) fn progress(
         &mut self,
         common: &mut Common<'_>,
-        (node, stock, calls): Process<'_>,
-    ) -> Verdict<bool> {
+        (node, checker, calls): Context<'_>,
+    ) -> Checked<bool> {
         let has_ended = |job: &usize| common.jobs[*job].end.is_some();
         let ended: Vec<_> = self.nesting.keys().copied().filter(has_ended).collect();
         let mut has_acted = !ended.is_empty();
         for job in ended {
             let handling = self.nesting.remove(&job).expect("just seen");
-            self.serve(common, (node, stock, calls), handling)?;
+            self.serve(common, (node, checker, calls), handling)?;
         }
         for server in 0..self.servers.len() {
             while let Some(step) = self.servers[server].next_step() {
-                let process = (&mut *node, &mut *stock, &mut *calls);
+                let context = (&mut *node, &mut *checker, &mut *calls);
                 match step {
-                    Step::Request(request) => self.begin(common, process, server, request)?,
-                    Step::Moved(moved) => self.moved(common, process, server, moved)?,
-                    Step::Abandoned(id) => self.give_up(process.0, server, id)?,
+                    Step::Request(request) => self.begin(common, context, server, request)?,
+                    Step::Moved(moved) => self.moved(common, context, server, moved)?,
+                    Step::Abandoned(id) => self.give_up(context.0, server, id)?,
                     _ => {}
                 }
                 has_acted = true;
@@ -122,17 +122,17 @@ impl Service {
     fn begin(
         &mut self,
         common: &mut Common<'_>,
-        (node, stock, calls): Process<'_>,
+        (node, checker, calls): Context<'_>,
         server: usize,
         request: Request,
-    ) -> Verdict {
+    ) -> Checked {
         let id = u64::from_le_bytes(request.body[..].try_into()?) as usize;
         let (record, offset) = (&mut common.jobs[id], request.offset);
         let job = record.job;
         let text = format_args!("job {id} reaches a handler, at offset {offset}");
         (common.journal).record(common.now, &[id as u64, offset as u64], text);
         // Only once, so that a copy which came through would be acted on.
-        if job.twist == Twist::Busy && !std::mem::replace(&mut record.was_turned_away, true) {
+        if job.variant == Variant::Busy && !std::mem::replace(&mut record.was_turned_away, true) {
             return Ok(self.servers[server].busy(node, request.id)?);
         }
         let (run, is_rerun) = record.runs.add((id, &job), &request)?;
@@ -145,39 +145,39 @@ impl Service {
             request,
             job: id,
             run,
-            loans: HashMap::default(),
+            extents: HashMap::default(),
             has_ended: false,
             code: 0,
         };
-        match job.twist {
-            Twist::SlowHandler(delay) if offset == 0 => {
+        match job.variant {
+            Variant::SlowHandler(delay) if offset == 0 => {
                 if id.is_multiple_of(2) {
                     self.servers[server].watch(node, handling.request.id)?;
                 }
                 self.held.insert(common.planned, handling);
-                common.plan(common.now + delay, job.to, Deed::Serve(common.planned));
+                common.plan(common.now + delay, job.to, Action::Serve(common.planned));
             }
-            Twist::Nested(depth @ 1..) if offset == 0 => {
+            Variant::Nested(depth @ 1..) if offset == 0 => {
                 let request = &handling.request;
                 let nested = common.add_job(Job {
                     from: job.to,
                     to: job.from,
                     timeout: request.timeout,
-                    twist: Twist::Nested(depth - 1),
+                    variant: Variant::Nested(depth - 1),
                     ..job
                 });
                 common.marks.add("nested_calls", 1);
                 let call = (nested, request.client);
-                calls.start(common, (node, stock), call, Some(request))?;
+                calls.start(common, (node, checker), call, Some(request))?;
                 self.nesting.insert(nested, handling);
             }
-            _ => self.serve(common, (node, stock, calls), handling)?,
+            _ => self.serve(common, (node, checker, calls), handling)?,
         }
         Ok(())
     }
 
     /// Ends a slow handler whose request is no longer awaited.
-    fn give_up(&mut self, node: &mut Node, server: usize, id: RequestId) -> Verdict {
+    fn give_up(&mut self, node: &mut Node, server: usize, id: RequestId) -> Checked {
         let before = self.held.len();
         (self.held).retain(|_, one| (one.server, one.request.id) != (server, id));
         if self.held.len() < before {
@@ -189,20 +189,20 @@ impl Service {
     pub(super) fn serve_held(
         &mut self,
         common: &mut Common<'_>,
-        process: Process<'_>,
+        context: Context<'_>,
         number: u64,
-    ) -> Verdict {
+    ) -> Checked {
         let handling = self.held.remove(&number);
-        handling.map_or(Ok(()), |handling| self.serve(common, process, handling))
+        handling.map_or(Ok(()), |handling| self.serve(common, context, handling))
     }
 
     /// Starts all of a request's transfers, the last range first.
     fn serve(
         &mut self,
         common: &mut Common<'_>,
-        (node, stock, _): Process<'_>,
+        (node, checker, _): Context<'_>,
         mut handling: Handling,
-    ) -> Verdict {
+    ) -> Checked {
         let (id, request) = (handling.job, &handling.request);
         let (job, server) = (common.jobs[id].job, &mut self.servers[handling.server]);
         let len = request.len.min(job.moves().saturating_sub(request.offset));
@@ -211,7 +211,8 @@ impl Service {
             let (start, end) = (len * range / count, len * (range + 1) / count);
             let content = (request.direction == Some(Direction::Read))
                 .then(|| data(id, request.offset + start, end - start));
-            let Ok((memory, loan)) = stock.lend(node, (end - start, job.layouts[1]), content)
+            let Ok((memory, extents)) =
+                checker.allocate(node, (end - start, job.layouts[1]), content)
             else {
                 handling.code = NO_MEMORY;
                 break;
@@ -221,12 +222,12 @@ impl Service {
                 _ => server.transfer_range(node, request.id, start, memory),
             };
             if let Err(refused) = started {
-                ensure!(!handling.loans.is_empty(), "job {id}: {}", refused.error);
+                ensure!(!handling.extents.is_empty(), "job {id}: {}", refused.error);
                 // An earlier range has failed at once, which its step will say.
-                stock.take_back(&common.network, id, refused.memory, loan)?;
+                checker.take_back(&common.network, id, refused.memory, extents)?;
                 break;
             }
-            handling.loans.insert(start, loan);
+            handling.extents.insert(start, extents);
         }
         self.go_on(common, node, handling)
     }
@@ -234,13 +235,13 @@ impl Service {
     fn moved(
         &mut self,
         common: &mut Common<'_>,
-        (node, stock, _): Process<'_>,
+        (node, checker, _): Context<'_>,
         server: usize,
         moved: Moved,
-    ) -> Verdict {
+    ) -> Checked {
         let twice = || Violation("a transfer has ended twice".into());
         let mut handling = self.moving.remove(&(server, moved.id)).ok_or_else(twice)?;
-        let loan = handling.loans.remove(&moved.offset).ok_or_else(twice)?;
+        let extents = handling.extents.remove(&moved.offset).ok_or_else(twice)?;
         let (id, offset) = (handling.job, handling.request.offset + moved.offset);
         let len = moved.memory.len();
         match &moved.status {
@@ -256,15 +257,15 @@ impl Service {
                 common.journal.record(common.now, &[id as u64], text);
             }
         }
-        stock.take_back(&common.network, id, moved.memory, loan)?;
+        checker.take_back(&common.network, id, moved.memory, extents)?;
         handling.has_ended |= moved.status.is_err();
         self.go_on(common, node, handling)
     }
 
     /// Replies, once a request's transfers have ended.
-    fn go_on(&mut self, common: &Common<'_>, node: &mut Node, handling: Handling) -> Verdict {
+    fn go_on(&mut self, common: &Common<'_>, node: &mut Node, handling: Handling) -> Checked {
         let (id, server) = (handling.request.id, &mut self.servers[handling.server]);
-        if !handling.loans.is_empty() {
+        if !handling.extents.is_empty() {
             self.moving.insert((handling.server, id), handling);
         } else if !handling.has_ended {
             let job = (handling.job, &common.jobs[handling.job].job);

@@ -1,14 +1,14 @@
-//! One life's PUTs, GETs and entries, and the rules that their events must keep.
+//! One process's PUTs, GETs and entries, and the rules that their events must keep.
 
 use std::time::Duration;
 
 use foldhash::HashMap;
 use ulnet::{Entry, Event, EventKind, Get, Handle, Node, ProcessId, Put};
 
-use super::stock::{Loan, Stock, data, holds};
-use super::{Common, Kind, Twist};
+use super::memory::{Checker, Extents, data, holds};
+use super::{Common, Kind, Variant};
 use crate::Violation;
-use crate::violation::{Verdict, ensure};
+use crate::violation::{Checked, ensure};
 
 const PORTAL: u32 = 9;
 pub(super) const LAZY_PORTAL: u32 = 10;
@@ -25,7 +25,7 @@ pub(super) enum Side {
 struct Open {
     job: usize,
     side: Side,
-    loan: Loan,
+    extents: Extents,
     was_sent: bool,
 }
 
@@ -35,9 +35,9 @@ pub(super) struct Transfers {
     handles: HashMap<(usize, Side), Handle>,
 }
 
-fn portal(twist: Twist) -> u32 {
-    match twist {
-        Twist::LateEntry(_) => LAZY_PORTAL,
+fn portal(variant: Variant) -> u32 {
+    match variant {
+        Variant::LateEntry(_) => LAZY_PORTAL,
         _ => PORTAL,
     }
 }
@@ -47,12 +47,12 @@ impl Transfers {
         self.open.is_empty()
     }
 
-    fn watch(&mut self, handle: Handle, job: usize, side: Side, loan: Loan) -> Verdict {
+    fn watch(&mut self, handle: Handle, job: usize, side: Side, extents: Extents) -> Checked {
         let was_sent = false;
         let open = Open {
             job,
             side,
-            loan,
+            extents,
             was_sent,
         };
         ensure!(
@@ -67,39 +67,40 @@ impl Transfers {
         &mut self,
         common: &mut Common<'_>,
         node: &mut Node,
-        stock: &mut Stock,
+        checker: &mut Checker,
         id: usize,
-    ) -> Verdict {
+    ) -> Checked {
         let job = common.jobs[id].job;
         let (entry, content) = match job.kind {
             Kind::Get => (
                 Entry::for_get(PORTAL, id as u64),
                 Some(data(id, 0, job.len)),
             ),
-            _ => (Entry::for_put(portal(job.twist), id as u64), None),
+            _ => (Entry::for_put(portal(job.variant), id as u64), None),
         };
-        let Ok((memory, loan)) = stock.lend(node, (job.moves(), job.layouts[1]), content) else {
+        let Ok((memory, extents)) = checker.allocate(node, (job.moves(), job.layouts[1]), content)
+        else {
             return Ok(());
         };
         let entry = entry.truncate().token(id as u64);
         let handle = node.attach(entry.timeout(job.timeout + ENTRY_GRACE), memory)?;
-        self.watch(handle, id, Side::Target, loan)
+        self.watch(handle, id, Side::Target, extents)
     }
 
     pub(super) fn start(
         &mut self,
         common: &mut Common<'_>,
         node: &mut Node,
-        stock: &mut Stock,
+        checker: &mut Checker,
         (id, target): (usize, ProcessId),
-    ) -> Verdict {
+    ) -> Checked {
         let (job, bits) = (common.jobs[id].job, id as u64);
         let content = (job.kind != Kind::Get).then(|| data(id, 0, job.len));
-        let (memory, loan) = match stock.lend(node, (job.len, job.layouts[0]), content) {
-            Ok(lent) => lent,
+        let (memory, extents) = match checker.allocate(node, (job.len, job.layouts[0]), content) {
+            Ok(memory) => memory,
             Err(cause) => return common.end_job(id, Err(cause)),
         };
-        let put = Put::new(target, portal(job.twist), bits).header_data(!bits);
+        let put = Put::new(target, portal(job.variant), bits).header_data(!bits);
         let put = put.token(bits).timeout(job.timeout);
         let get = Get::new(target, PORTAL, bits)
             .token(bits)
@@ -111,9 +112,9 @@ impl Transfers {
             _ => node.put(put, memory),
         };
         match started {
-            Ok(handle) => self.watch(handle, id, Side::Initiator, loan),
+            Ok(handle) => self.watch(handle, id, Side::Initiator, extents),
             Err(refused) => {
-                stock.take_back(&common.network, id, refused.memory, loan)?;
+                checker.take_back(&common.network, id, refused.memory, extents)?;
                 common.end_job(id, Err(refused.error))
             }
         }
@@ -128,9 +129,9 @@ impl Transfers {
     pub(super) fn handle(
         &mut self,
         common: &mut Common<'_>,
-        stock: &mut Stock,
+        checker: &mut Checker,
         event: Event,
-    ) -> Verdict {
+    ) -> Checked {
         let (kind, token) = (event.kind, event.token);
         let open = self.open.get_mut(&event.handle).ok_or_else(|| {
             Violation(format!(
@@ -190,9 +191,9 @@ impl Transfers {
             );
             common.jobs[id].stored.insert(0, length);
         }
-        let loan = self.open.remove(&event.handle).expect("just found").loan;
+        let extents = self.open.remove(&event.handle).expect("just found").extents;
         self.handles.remove(&(id, side));
-        stock.take_back(&common.network, id, memory, loan)?;
+        checker.take_back(&common.network, id, memory, extents)?;
         if side == Side::Initiator {
             return common.end_job(id, event.status);
         }

@@ -4,34 +4,34 @@ use std::time::Duration;
 
 use ulnet::{ErrorKind, Stage};
 
-use super::play::{Play, told};
+use super::simulation::{Simulation, describe};
 use crate::Violation;
 use crate::cluster::{Fault, Job, Kind};
-use crate::violation::{Verdict, ensure};
+use crate::violation::{Checked, ensure};
 
 const SIZES: [usize; 5] = [0, 160, 4096, 65536, 1 << 20];
 
-pub(super) fn wrong_card(play: &mut Play<'_>, _: usize) -> Verdict {
-    let server = play.host("the server", |_| ())?;
-    let (ethernet, infiniband) = (play.nid(), play.nid());
-    let client = play.host("the client", |host| host.nids = vec![ethernet, infiniband])?;
-    let cardless = play.nid();
-    let apart = Fault::DeadRail(play.cluster.addresses(client)[0]);
-    play.say(format_args!(
+pub(super) fn wrong_card(sim: &mut Simulation<'_>, _: usize) -> Checked {
+    let server = sim.host("the server", |_| ())?;
+    let (ethernet, infiniband) = (sim.nid(), sim.nid());
+    let client = sim.host("the client", |host| host.nids = vec![ethernet, infiniband])?;
+    let cardless = sim.nid();
+    let apart = Fault::DeadRail(sim.cluster.addresses(client)[0]);
+    sim.say(format_args!(
         "a client's first card, {ethernet}, is Ethernet; its second, {infiniband}, \
          is on the server's InfiniBand"
     ));
     let job = Job::new(client, server, Kind::AckedPut, 160);
-    let with = |play: &mut Play<'_>, nids: &[_]| {
-        play.cluster.inflict(Fault::Killed(client))?;
-        play.cluster.recipe_mut(client).nids = nids.to_vec();
-        play.cluster.heal(Fault::Killed(client))?;
-        play.cluster.inflict(apart)
+    let with = |sim: &mut Simulation<'_>, nids: &[_]| {
+        sim.cluster.inject(Fault::Killed(client))?;
+        sim.cluster.spec_mut(client).nids = nids.to_vec();
+        sim.cluster.heal(Fault::Killed(client))?;
+        sim.cluster.inject(apart)
     };
 
-    let refusal = play.cluster.try_nid(cardless).err();
+    let refusal = sim.cluster.try_nid(cardless).err();
     let refusal = refusal.ok_or(Violation("a NID with no card was accepted".into()))?;
-    play.say(format_args!(
+    sim.say(format_args!(
         "a NID whose address is on neither is refused: {refusal}"
     ));
     ensure!(
@@ -39,17 +39,20 @@ pub(super) fn wrong_card(play: &mut Play<'_>, _: usize) -> Verdict {
         "the cause is not named"
     );
 
-    with(play, &[ethernet])?;
-    let (cause, _) = play.fail(job)?;
-    play.say(format_args!("with only the first NID: {}", told(&cause)));
+    with(sim, &[ethernet])?;
+    let (cause, _) = sim.fail(job)?;
+    sim.say(format_args!(
+        "with only the first NID: {}",
+        describe(&cause)
+    ));
     ensure!(
         cause.stage() == Some(Stage::Address),
         "the error does not name the stage"
     );
 
-    with(play, &[ethernet, infiniband])?;
-    let (first, second) = (play.succeed(job)?, play.succeed(job)?);
-    play.say(format_args!(
+    with(sim, &[ethernet, infiniband])?;
+    let (first, second) = (sim.succeed(job)?, sim.succeed(job)?);
+    sim.say(format_args!(
         "with both, the first PUT finds the right card in {first:.1?}, and the next takes {second:.1?}"
     ));
     ensure!(
@@ -57,12 +60,12 @@ pub(super) fn wrong_card(play: &mut Play<'_>, _: usize) -> Verdict {
         "the dead card is tried again"
     );
 
-    with(play, &[infiniband])?;
-    play.succeed(job)?;
-    play.say("with the second NID, the card follows from its address; a PUT and its ACK take:");
+    with(sim, &[infiniband])?;
+    sim.succeed(job)?;
+    sim.say("with the second NID, the card follows from its address; a PUT and its ACK take:");
     for len in SIZES {
-        let took = play.succeed(Job { len, ..job })?;
-        play.say(format_args!(
+        let took = sim.succeed(Job { len, ..job })?;
+        sim.say(format_args!(
             "{len:>9} B  {:6.2} us, simulated",
             took.as_secs_f64() * 1e6
         ));

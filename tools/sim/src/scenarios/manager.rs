@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use ulnet::Stage;
 
-use super::play::{Play, told};
+use super::simulation::{Simulation, describe};
 use crate::cluster::{Fault, Job, Kind};
-use crate::violation::{Verdict, ensure};
+use crate::violation::{Checked, ensure};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -17,55 +17,55 @@ fn request(client: usize, server: usize, seconds: u32) -> Job {
     }
 }
 
-pub(super) fn moved(play: &mut Play<'_>, _: usize) -> Verdict {
+pub(super) fn moved(sim: &mut Simulation<'_>, _: usize) -> Checked {
     let (server, client) = (
-        play.host("the server", |_| ())?,
-        play.host("the client", |_| ())?,
+        sim.host("the server", |_| ())?,
+        sim.host("the client", |_| ())?,
     );
     let job = request(client, server, 5);
-    play.succeed(job)?;
-    play.say("a client writes to a server");
+    sim.succeed(job)?;
+    sim.say("a client writes to a server");
 
-    play.cluster.inflict(Fault::ManagerReplaced)?;
-    play.restart(server)?;
-    play.cluster.run_for(SECOND)?;
-    play.say("the subnet manager has been stopped to be moved, and the server has restarted");
-    let (cause, took) = play.fail(job)?;
-    play.say(format_args!(
+    sim.cluster.inject(Fault::ManagerReplaced)?;
+    sim.restart(server)?;
+    sim.cluster.run_for(SECOND)?;
+    sim.say("the subnet manager has been stopped to be moved, and the server has restarted");
+    let (cause, took) = sim.fail(job)?;
+    sim.say(format_args!(
         "a request fails after {took:.1?}: {}",
-        told(&cause)
+        describe(&cause)
     ));
     ensure!(
         cause.stage() == Some(Stage::Route),
         "the error does not name the stage"
     );
 
-    play.cluster.heal(Fault::ManagerReplaced)?;
-    play.say("the manager starts on its new card, and hands out new LIDs");
-    let took = play.succeed(request(client, server, 30))?;
-    play.say(format_args!(
+    sim.cluster.heal(Fault::ManagerReplaced)?;
+    sim.say("the manager starts on its new card, and hands out new LIDs");
+    let took = sim.succeed(request(client, server, 30))?;
+    sim.say(format_args!(
         "with no restart, the next request works, in {took:.1?}"
     ));
 
-    play.cluster.inflict(Fault::Killed(server))?;
-    play.cluster.run_for(SECOND)?;
-    let (cause, _) = play.fail(job)?;
-    play.say(format_args!(
+    sim.cluster.inject(Fault::Killed(server))?;
+    sim.cluster.run_for(SECOND)?;
+    let (cause, _) = sim.fail(job)?;
+    sim.say(format_args!(
         "a server that is not running reads differently: {}",
-        told(&cause)
+        describe(&cause)
     ));
     ensure!(
         cause.stage() == Some(Stage::NoListener),
         "the error does not name the stage"
     );
 
-    play.cluster.heal(Fault::Killed(server))?;
-    play.succeed(request(client, server, 30))?;
-    play.cluster.inflict(Fault::Stopped(server, SECOND * 6))?;
-    let (cause, _) = play.fail(job)?;
-    play.say(format_args!(
+    sim.cluster.heal(Fault::Killed(server))?;
+    sim.succeed(request(client, server, 30))?;
+    sim.cluster.inject(Fault::Stopped(server, SECOND * 6))?;
+    let (cause, _) = sim.fail(job)?;
+    sim.say(format_args!(
         "so does one that is connected and stopped: {}",
-        told(&cause)
+        describe(&cause)
     ));
     ensure!(
         cause.stage() == Some(Stage::Silent),
@@ -74,25 +74,25 @@ pub(super) fn moved(play: &mut Play<'_>, _: usize) -> Verdict {
     Ok(())
 }
 
-pub(super) fn endless_failover(play: &mut Play<'_>, _: usize) -> Verdict {
+pub(super) fn endless_failover(sim: &mut Simulation<'_>, _: usize) -> Checked {
     const OUTAGE: u32 = 120;
-    let server = play.host("the server", |_| ())?;
-    let connected = request(play.host("the connected client", |_| ())?, server, 30);
-    let newcomer = request(play.host("the new client", |_| ())?, server, 30);
-    let replugged = request(play.host("the replugged client", |_| ())?, server, 30);
-    play.succeed(connected)?;
+    let server = sim.host("the server", |_| ())?;
+    let connected = request(sim.host("the connected client", |_| ())?, server, 30);
+    let newcomer = request(sim.host("the new client", |_| ())?, server, 30);
+    let replugged = request(sim.host("the replugged client", |_| ())?, server, 30);
+    sim.succeed(connected)?;
 
-    play.cluster.inflict(Fault::ManagerStalls)?;
-    let link = Fault::LinkDown(play.cluster.addresses(replugged.from)[0]);
-    play.cluster.inflict(link)?;
-    play.cluster.heal(link)?;
-    play.say("the subnet manager dies, and its standby never takes over; one cable is replugged");
-    let connects = play.cluster.common.network.tally().connects;
-    let jobs = play.keep_up(&[connected, newcomer], SECOND / 2, SECOND * OUTAGE)?;
-    let connects = play.cluster.common.network.tally().connects - connects;
+    sim.cluster.inject(Fault::ManagerStalls)?;
+    let link = Fault::LinkDown(sim.cluster.addresses(replugged.from)[0]);
+    sim.cluster.inject(link)?;
+    sim.cluster.heal(link)?;
+    sim.say("the subnet manager dies, and its standby never takes over; one cable is replugged");
+    let connects = sim.cluster.common.network.tally().connects;
+    let jobs = sim.repeat(&[connected, newcomer], SECOND / 2, SECOND * OUTAGE)?;
+    let connects = sim.cluster.common.network.tally().connects - connects;
 
-    let live = play.score(jobs.clone(), |job| job.from == connected.from);
-    play.say(format_args!(
+    let live = sim.totals(jobs.clone(), |job| job.from == connected.from);
+    sim.say(format_args!(
         "the connected client has carried on: {} RPCs done, {} failed, the slowest in {:.1?}",
         live.done, live.failed, live.slowest
     ));
@@ -100,14 +100,14 @@ pub(super) fn endless_failover(play: &mut Play<'_>, _: usize) -> Verdict {
         live.failed == 0 && live.slowest < SECOND / 100,
         "a live connection suffered"
     );
-    let new = play.score(jobs, |job| job.from == newcomer.from);
+    let new = sim.totals(jobs, |job| job.from == newcomer.from);
     let cause = new.first_failure.as_ref();
-    play.say(format_args!(
+    sim.say(format_args!(
         "a new client's {} RPCs have each waited up to {:.1?}, and made {connects} attempts to \
          connect between them: {}",
         new.failed,
         new.slowest,
-        cause.map(told).unwrap_or_default()
+        cause.map(describe).unwrap_or_default()
     ));
     let stage = cause.and_then(|cause| cause.stage());
     ensure!(
@@ -115,18 +115,21 @@ pub(super) fn endless_failover(play: &mut Play<'_>, _: usize) -> Verdict {
         "the error does not name the stage"
     );
     ensure!(connects < OUTAGE.into(), "the attempts do not back off");
-    let (cause, _) = play.fail(replugged)?;
-    play.say(format_args!("on the replugged client: {}", told(&cause)));
+    let (cause, _) = sim.fail(replugged)?;
+    sim.say(format_args!(
+        "on the replugged client: {}",
+        describe(&cause)
+    ));
     ensure!(
         cause.to_string().contains("INIT"),
         "the port's state is not named"
     );
 
-    play.cluster.heal(Fault::ManagerStalls)?;
-    play.say("a subnet manager is started");
-    play.cluster.run_for(SECOND / 10)?;
-    let took = play.succeed(newcomer)? + play.succeed(replugged)?;
-    play.say(format_args!(
+    sim.cluster.heal(Fault::ManagerStalls)?;
+    sim.say("a subnet manager is started");
+    sim.cluster.run_for(SECOND / 10)?;
+    let took = sim.succeed(newcomer)? + sim.succeed(replugged)?;
+    sim.say(format_args!(
         "with no restart, both clients work, within {took:.1?}"
     ));
     Ok(())

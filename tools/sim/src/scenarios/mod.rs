@@ -4,13 +4,13 @@ mod cards;
 mod flapping;
 mod fragments;
 mod manager;
-mod play;
+mod simulation;
 mod stampede;
 
-use self::play::{Play, Teller};
+use self::simulation::{Report, Simulation};
 use crate::cluster::{Cluster, Pools};
 use crate::journal::{Journal, mix};
-use crate::violation::{Verdict, guarded};
+use crate::violation::{Checked, guarded};
 use crate::{Line, Violation};
 
 /// One incident.
@@ -27,8 +27,8 @@ pub struct Scenario {
 
 #[derive(Clone, Copy, Debug)]
 enum Script {
-    Cluster(fn(&mut Play<'_>, usize) -> Verdict),
-    Crowd(fn(&mut Teller, u64, usize) -> Verdict),
+    Cluster(fn(&mut Simulation<'_>, usize) -> Checked),
+    Crowd(fn(&mut Report, u64, usize) -> Checked),
 }
 
 /// All of them.
@@ -88,21 +88,21 @@ impl Scenario {
         let clients = clients
             .or(self.clients.map(|(usual, _)| usual))
             .unwrap_or(1);
-        let (mut journal, mut pools, mut teller) =
-            (Journal::new(1), Pools::default(), Teller::default());
+        let (mut journal, mut pools, mut report) =
+            (Journal::new(1), Pools::default(), Report::default());
         let verdict = guarded(|| match self.script {
-            Script::Crowd(script) => script(&mut teller, seed, clients),
+            Script::Crowd(script) => script(&mut report, seed, clients),
             Script::Cluster(script) => {
-                let mut play =
-                    Play::new(Cluster::new(seed, &mut journal, &mut pools)?, &mut teller);
-                script(&mut play, clients)?;
-                play.cluster.close().map(drop)
+                let mut sim =
+                    Simulation::new(Cluster::new(seed, &mut journal, &mut pools)?, &mut report);
+                script(&mut sim, clients)?;
+                sim.cluster.close().map(drop)
             }
         });
-        let times = teller.0.iter().map(|line| line.time.as_nanos() as u64);
+        let times = report.0.iter().map(|line| line.time.as_nanos() as u64);
         Story {
             digest: times.fold(journal.digest(), mix),
-            lines: teller.0,
+            lines: report.0,
             violation: verdict.err(),
         }
     }

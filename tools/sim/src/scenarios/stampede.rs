@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::play::Teller;
+use super::simulation::Report;
 use crate::crowd::Crowd;
-use crate::violation::{Verdict, ensure};
+use crate::violation::{Checked, ensure};
 
 const OUTAGE: Duration = Duration::from_secs(30);
 const SLICE: Duration = Duration::from_millis(100);
@@ -12,9 +12,9 @@ const MOST_SLICES: u32 = 300;
 /// Fewer clients may well come in one slice by chance.
 const HARMLESS_BURST: u64 = 20;
 
-pub(super) fn stampede(teller: &mut Teller, seed: u64, clients: usize) -> Verdict {
+pub(super) fn stampede(report: &mut Report, seed: u64, clients: usize) -> Checked {
     let mut crowd = Crowd::new(clients, seed)?;
-    teller.say(
+    report.say(
         crowd.now(),
         format_args!("{clients} clients are connected to one server"),
     );
@@ -22,7 +22,7 @@ pub(super) fn stampede(teller: &mut Teller, seed: u64, clients: usize) -> Verdic
     crowd.stop_server();
     crowd.insists = true;
     (0..clients).try_for_each(|client| crowd.call(client, false))?;
-    teller.say(
+    report.say(
         crowd.now(),
         "the server dies; every client calls it at once, and again after each failure",
     );
@@ -33,7 +33,7 @@ pub(super) fn stampede(teller: &mut Teller, seed: u64, clients: usize) -> Verdic
     let text = format_args!(
         "the server starts; its host has had {requests} connection requests, {each:.1} a client"
     );
-    teller.say(crowd.now(), text);
+    report.say(crowd.now(), text);
     ensure!(
         requests < 2 * OUTAGE.as_secs() * clients,
         "the attempts do not back off"
@@ -54,7 +54,7 @@ pub(super) fn stampede(teller: &mut Teller, seed: u64, clients: usize) -> Verdic
     let text = format_args!(
         "all are served again after {took:.1?}; at most {peak} connected in any {SLICE:?}"
     );
-    teller.say(crowd.now(), text);
+    report.say(crowd.now(), text);
     ensure!(
         peak <= HARMLESS_BURST.max(clients / 5),
         "the clients return in a herd"

@@ -1,6 +1,6 @@
 //! A deadline fails no other operation: each failure, replay and closed connection has another cause.
 //!
-//! That cause is the operation's own twist or deadline, or a fault that had begun by then, on a host that
+//! That cause is the operation's own variant or deadline, or a fault that had begun by then, on a host that
 //! it needed, and of a kind that can do such harm. A fault may be found out at any later time, since a
 //! dead connection is only found by using it.
 
@@ -9,8 +9,8 @@ use std::time::Duration;
 use ulnet::{Error, ErrorKind, ProcessId};
 use ulnet_o2ib::fragments::Release;
 
-use crate::cluster::{Cluster, Fault, Job, Record, Twist};
-use crate::violation::{Verdict, ensure};
+use crate::cluster::{Cluster, Fault, Job, Record, Variant};
+use crate::violation::{Checked, ensure};
 
 /// On a sound fabric no operation of the workload takes this long, whatever it waits behind.
 const AMPLE_TIME: Duration = Duration::from_secs(20);
@@ -44,7 +44,7 @@ struct Blame<'a, 'b> {
 }
 
 /// `faults` have their starts and ends. Returns how many operations no fault could have failed.
-pub(super) fn check(cluster: &Cluster<'_>, faults: &[(Duration, Duration, Fault)]) -> Verdict<u64> {
+pub(super) fn check(cluster: &Cluster<'_>, faults: &[(Duration, Duration, Fault)]) -> Checked<u64> {
     let blame = Blame::new(cluster, faults);
     let (jobs, history) = (&cluster.common.jobs, &cluster.common.history);
     for closing in &history.closings {
@@ -53,14 +53,14 @@ pub(super) fn check(cluster: &Cluster<'_>, faults: &[(Duration, Duration, Fault)
         ensure!(
             blame.finds(Harm::CloseConnections, closing.time, is_near),
             "no fault explains why {} lost a connection at {:?}",
-            cluster.recipe(closing.member).name,
+            cluster.spec(closing.member).name,
             closing.time
         );
     }
     for (time, open) in &history.replays {
-        let is_troubled = |&id: &usize| blame.troubles(&jobs[id].job, Harm::FailCalls, *time);
+        let is_explained = |&id: &usize| blame.explains(&jobs[id].job, Harm::FailCalls, *time);
         ensure!(
-            open.iter().any(is_troubled),
+            open.iter().any(is_explained),
             "no fault explains why one of jobs {open:?} was replayed at {time:?}"
         );
     }
@@ -71,7 +71,7 @@ pub(super) fn check(cluster: &Cluster<'_>, faults: &[(Duration, Duration, Fault)
         };
         ensure!(
             record.took() <= record.job.timeout + GRACE
-                || blame.troubles(&record.job, Harm::Delay, *end),
+                || blame.explains(&record.job, Harm::Delay, *end),
             "no fault explains why job {id} outlasted its deadline until {end:?}"
         );
         let harm = if record.job.kind.is_call() {
@@ -79,13 +79,13 @@ pub(super) fn check(cluster: &Cluster<'_>, faults: &[(Duration, Duration, Fault)
         } else {
             Harm::FailOperations
         };
-        if blame.troubles(&record.job, harm, *end) {
+        if blame.explains(&record.job, harm, *end) {
             continue;
         }
         bystanders += 1;
         if let Err(cause) = status {
             ensure!(
-                blame.excuses(record, cause),
+                blame.has_own_cause(record, cause),
                 "no fault explains why job {id} failed at {end:?}: {cause}"
             );
         }
@@ -95,9 +95,9 @@ pub(super) fn check(cluster: &Cluster<'_>, faults: &[(Duration, Duration, Fault)
 
 impl<'a, 'b> Blame<'a, 'b> {
     fn new(cluster: &'a Cluster<'b>, faults: &[(Duration, Duration, Fault)]) -> Self {
-        let recipes = || (0..cluster.len()).map(|member| cluster.recipe(member));
-        let owner = |at| recipes().position(|one| one.addresses().any(|own| own == at));
-        let all_ask_again = recipes().all(|one| {
+        let specs = || (0..cluster.len()).map(|member| cluster.spec(member));
+        let owner = |at| specs().position(|one| one.addresses().any(|own| own == at));
+        let all_ask_again = specs().all(|one| {
             one.release == Release::Ulnet && !one.tunables.contains(&("compact_headers", 0))
         });
         let mut faults = faults.to_vec();
@@ -145,12 +145,12 @@ impl<'a, 'b> Blame<'a, 'b> {
     }
 
     fn member_of(&self, id: ProcessId) -> Option<usize> {
-        (0..self.cluster.len()).find(|&member| self.cluster.recipe(member).nids.contains(&id.nid()))
+        (0..self.cluster.len()).find(|&member| self.cluster.spec(member).nids.contains(&id.nid()))
     }
 
     /// Whether `member` is one of two hosts, or a router that they may need.
     fn is_between(&self, member: usize, one: usize, other: usize) -> bool {
-        let [member_is, one_is, other_is] = [member, one, other].map(|it| self.cluster.recipe(it));
+        let [member_is, one_is, other_is] = [member, one, other].map(|it| self.cluster.spec(it));
         let shares_a_net = (one_is.nids.iter())
             .any(|nid| other_is.nids.iter().any(|other| other.net() == nid.net()));
         member == one || member == other || (member_is.is_router && !shares_a_net)
@@ -161,22 +161,22 @@ impl<'a, 'b> Blame<'a, 'b> {
             .any(|one| one.harm >= harm && one.since <= time && one.member.is_none_or(&is_near))
     }
 
-    fn troubles(&self, job: &Job, harm: Harm, time: Duration) -> bool {
+    fn explains(&self, job: &Job, harm: Harm, time: Duration) -> bool {
         self.finds(harm, time, |member| {
             self.is_between(member, job.from, job.to)
         })
     }
 
     /// Whether an operation has failed by its own doing.
-    fn excuses(&self, record: &Record, cause: &Error) -> bool {
+    fn has_own_cause(&self, record: &Record, cause: &Error) -> bool {
         let job = &record.job;
-        let release = |member| self.cluster.recipe(member).release;
-        match (cause.kind(), job.twist) {
-            (_, Twist::NoEntry | Twist::Unlink(_)) => true,
-            (ErrorKind::Cancelled, Twist::Cancel(_)) | (ErrorKind::Busy, Twist::Busy) => true,
+        let release = |member| self.cluster.spec(member).release;
+        match (cause.kind(), job.variant) {
+            (_, Variant::NoEntry | Variant::Unlink(_)) => true,
+            (ErrorKind::Cancelled, Variant::Cancel(_)) | (ErrorKind::Busy, Variant::Busy) => true,
             (ErrorKind::TooFragmented, _) => [job.from, job.to].map(release) != [Release::Ulnet; 2],
             // The handler has seen the deadline pass before the client did.
-            (ErrorKind::Remote, Twist::SlowHandler(_)) => record.took() >= job.timeout,
+            (ErrorKind::Remote, Variant::SlowHandler(_)) => record.took() >= job.timeout,
             // A fault elsewhere can hold up what all peers share, such as a server's room.
             (ErrorKind::TimedOut, _) => {
                 let is_held_up = self.finds(Harm::Delay, record.start + job.timeout, |_| true);
@@ -198,10 +198,10 @@ fn own_causes(cluster: &Cluster<'_>, member: usize) -> impl Iterator<Item = Caus
     let node = cluster.node(member);
     let has_refused = node.is_some_and(|node| node.fragmentation().total.too_fragmented > 0);
     // A router calls a network down if its neighbours ping it less often than it expects.
-    let seconds = |member, name| Duration::from_secs(cluster.recipe(member).setting(name) as u64);
+    let seconds = |member, name| Duration::from_secs(cluster.spec(member).setting(name) as u64);
     let interval = |member| seconds(member, "alive_router_check_interval");
     let patience = interval(member) + seconds(member, "router_ping_timeout");
-    let is_impatient = cluster.recipe(member).is_router
+    let is_impatient = cluster.spec(member).is_router
         && (0..cluster.len()).any(|other| interval(other) >= patience);
     let refusal = has_refused.then(|| cause(Duration::ZERO, Harm::CloseConnections));
     refusal

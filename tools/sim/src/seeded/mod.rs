@@ -1,8 +1,8 @@
 //! One seed's run: a cluster, work under faults, and then recovery.
 
 mod blame;
+mod faults;
 mod topology;
-mod trouble;
 mod workload;
 
 use std::time::Duration;
@@ -10,9 +10,9 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::Marks;
-use crate::cluster::{Cluster, Fault, Job, Kind, LONGEST_TIMEOUT, Pools, Recipe};
+use crate::cluster::{Cluster, Fault, HostSpec, Job, Kind, LONGEST_TIMEOUT, Pools};
 use crate::journal::Journal;
-use crate::violation::{Verdict, ensure};
+use crate::violation::{Checked, ensure};
 
 /// A connection whose other end has gone is found only by using it, so probes may fail at first.
 const PROBE_ROUNDS: u32 = 10;
@@ -39,17 +39,17 @@ pub(crate) fn run(
     nodes: Option<usize>,
     journal: &mut Journal,
     pools: &mut Pools,
-) -> Verdict<Marks> {
+) -> Checked<Marks> {
     let mut cluster = Cluster::new(seed, journal, pools)?;
     let random = &mut cluster.common.random.fork();
     let weather = random.u8(..8);
     let (has_faults, is_calm) = (weather > 0, weather < 3);
     let endpoints = nodes.unwrap_or_else(|| random.usize(2..=5));
-    let recipes = topology::draw(random, endpoints);
-    let awaits_pings = |one: &Recipe| one.tunables.contains(&("check_routers_before_use", 1));
-    let is_patient = is_calm || recipes.iter().any(awaits_pings);
-    for recipe in recipes {
-        cluster.add(recipe)?;
+    let specs = topology::draw(random, endpoints);
+    let awaits_pings = |one: &HostSpec| one.tunables.contains(&("check_routers_before_use", 1));
+    let is_patient = is_calm || specs.iter().any(awaits_pings);
+    for spec in specs {
+        cluster.add(spec)?;
     }
     // Gateways are checked before the first job.
     cluster.run_for(Duration::from_millis(if is_patient { 100 } else { 0 }))?;
@@ -60,7 +60,7 @@ pub(crate) fn run(
     let moments: Vec<_> = jobs.iter().map(|(time, _)| origin + *time).collect();
     let mut faults = Vec::new();
     if has_faults {
-        faults = trouble::draw(random, &cluster, &moments, is_calm);
+        faults = faults::draw(random, &cluster, &moments, is_calm);
     }
     let mut steps = Vec::new();
     for &(start, end, fault) in &faults {
@@ -75,7 +75,7 @@ pub(crate) fn run(
         cluster.run_for(time.saturating_sub(cluster.common.now))?;
         match step {
             Step::Start(job) => _ = cluster.start(job)?,
-            Step::Inflict(fault) => cluster.inflict(fault)?,
+            Step::Inflict(fault) => cluster.inject(fault)?,
             Step::Heal(fault) => cluster.heal(fault)?,
         }
     }
@@ -92,7 +92,7 @@ pub(crate) fn run(
 }
 
 /// With the faults gone and no restart, a round of traffic between the endpoints must succeed.
-fn converge(cluster: &mut Cluster<'_>, random: &mut Rng, endpoints: usize) -> Verdict {
+fn converge(cluster: &mut Cluster<'_>, random: &mut Rng, endpoints: usize) -> Checked {
     let pairs = (0..endpoints).flat_map(|from| (0..endpoints).map(move |to| (from, to)));
     let pairs = random.choose_multiple(pairs.filter(|(from, to)| from != to), MOST_PROBED_PAIRS);
     for round in 1.. {

@@ -8,7 +8,7 @@ use ulnet_o2ib::fragments::Release;
 
 use super::pick;
 use super::workload::MAX_CALL;
-use crate::cluster::{Recipe, address};
+use crate::cluster::{HostSpec, address};
 
 /// Each is asked for by about one node in three.
 const TUNABLES: [(&str, &[i64]); 25] = [
@@ -46,7 +46,7 @@ const KERNELS: [Release; 4] = [
     Release::Lustre2_17,
 ];
 
-struct Draft<'a> {
+struct HostMaker<'a> {
     random: &'a mut Rng,
     ports: usize,
     /// Otherwise all clients and servers have the defaults.
@@ -58,10 +58,10 @@ fn net(tier: usize) -> Net {
 }
 
 /// The endpoints, and then the routers.
-pub(super) fn draw(random: &mut Rng, endpoints: usize) -> Vec<Recipe> {
+pub(super) fn draw(random: &mut Rng, endpoints: usize) -> Vec<HostSpec> {
     let (tiers, has_rails) = (pick(random, &[0, 0, 0, 1, 1, 2]), random.bool());
     let has_kernels = random.u8(..3) == 0;
-    let mut draft = Draft {
+    let mut maker = HostMaker {
         has_rpc_options: random.bool(),
         random,
         ports: 0,
@@ -69,24 +69,24 @@ pub(super) fn draw(random: &mut Rng, endpoints: usize) -> Vec<Recipe> {
     // Endpoints are on the first network and the last. Routers join each network to the next.
     let mut hosts = Vec::new();
     for number in 0..endpoints {
-        let rails = 1 + usize::from(has_rails && draft.random.bool());
+        let rails = 1 + usize::from(has_rails && maker.random.bool());
         let tier = tiers * (number % 2);
-        let mut recipe = draft.host(format!("node {number}"), &vec![tier; rails]);
-        if has_kernels && draft.random.bool() {
-            (recipe.release, recipe.port) = (pick(draft.random, &KERNELS), None);
+        let mut spec = maker.host(format!("node {number}"), &vec![tier; rails]);
+        if has_kernels && maker.random.bool() {
+            (spec.release, spec.port) = (pick(maker.random, &KERNELS), None);
         }
-        hosts.push((tier..=tier, recipe));
+        hosts.push((tier..=tier, spec));
     }
     for tier in 0..tiers {
-        for _ in 0..draft.random.usize(1..=2) {
+        for _ in 0..maker.random.usize(1..=2) {
             let name = format!("router {}", hosts.len());
-            let mut recipe = draft.host(name, &[tier, tier + 1]);
-            recipe.is_router = true;
-            hosts.push((tier..=tier + 1, recipe));
+            let mut spec = maker.host(name, &[tier, tier + 1]);
+            spec.is_router = true;
+            hosts.push((tier..=tier + 1, spec));
         }
     }
     let routers = hosts[endpoints..].to_vec();
-    for (own, recipe) in &mut hosts {
+    for (own, spec) in &mut hosts {
         for (joined, router) in &routers {
             let (far, rail) = match (joined.start() == own.end(), joined.end() == own.start()) {
                 (true, _) => (tiers, 0),
@@ -94,23 +94,22 @@ pub(super) fn draw(random: &mut Rng, endpoints: usize) -> Vec<Recipe> {
                 _ => continue,
             };
             let route = Route::new(net(far), router.id(rail));
-            recipe
-                .routes
-                .push(route.priority(pick(draft.random, &[0, 0, 1])));
+            spec.routes
+                .push(route.priority(pick(maker.random, &[0, 0, 1])));
         }
     }
-    hosts.into_iter().map(|(_, recipe)| recipe).collect()
+    hosts.into_iter().map(|(_, spec)| spec).collect()
 }
 
-impl Draft<'_> {
-    fn host(&mut self, name: String, tiers: &[usize]) -> Recipe {
+impl HostMaker<'_> {
+    fn host(&mut self, name: String, tiers: &[usize]) -> HostSpec {
         let nids = (self.ports..).zip(tiers);
         let nids = nids.map(|(port, &tier)| Nid::new(address(port), net(tier)));
-        let (mut recipe, random) = (Recipe::new(name, nids.collect()), &mut *self.random);
+        let (mut spec, random) = (HostSpec::new(name, nids.collect()), &mut *self.random);
         self.ports += tiers.len();
-        recipe.port = (random.u8(..3) == 0).then(|| random.u16(1024..));
+        spec.port = (random.u8(..3) == 0).then(|| random.u16(1024..));
         if self.has_rpc_options {
-            let (client, server) = (&mut recipe.client, &mut recipe.server);
+            let (client, server) = (&mut spec.client, &mut spec.server);
             let resend = pick(random, &[None, Some(2), Some(20), Some(250), Some(250)]);
             client.replay_after = resend.map(Duration::from_millis);
             client.max_pages_per_rpc = pick(random, &[1, 4, 64, 256, 16384]);
@@ -121,15 +120,15 @@ impl Draft<'_> {
         }
         for (name, choices) in TUNABLES {
             if random.u8(..3) == 0 {
-                recipe.tunables.push((name, pick(random, choices)));
+                spec.tunables.push((name, pick(random, choices)));
             }
         }
-        let card = &mut recipe.card;
+        let card = &mut spec.card;
         card.limits.windows = random.bool();
         card.limits.gather = pick(random, &[1, 3, 30]);
         card.limits.queue_entries = pick(random, &[64, 16384]);
         card.latency = Duration::from_nanos(random.u64(500..5000));
         card.bytes_per_us = pick(random, &[125, 5000, 25_000]);
-        recipe
+        spec
     }
 }

@@ -7,7 +7,7 @@ use ulnet::MAX_FRAGMENTS;
 use ulnet_o2ib::fragments::Release;
 
 use super::{pick, some_time};
-use crate::cluster::{Cluster, Job, Kind, Layout, Twist};
+use crate::cluster::{Cluster, Job, Kind, Layout, Variant};
 
 const KINDS: [Kind; 6] = [
     Kind::Put,
@@ -66,20 +66,20 @@ fn job(random: &mut Rng, from: usize, to: usize, is_calm: bool) -> Job {
     };
     let len = len.max(matches!(kind, Kind::Write | Kind::Read).into());
     let soon = some_time(random, 1, 2000);
-    let twist = match (random.u8(..24), kind) {
-        (0 | 1, _) => Twist::Cancel(soon),
+    let variant = match (random.u8(..24), kind) {
+        (0 | 1, _) => Variant::Cancel(soon),
         (2 | 3, Kind::Call | Kind::Write | Kind::Read) => {
-            Twist::SlowHandler(some_time(random, 10, 4_000_000))
+            Variant::SlowHandler(some_time(random, 10, 4_000_000))
         }
-        (4, Kind::Call | Kind::Write | Kind::Read) => Twist::Busy,
-        (5 | 6, Kind::Call | Kind::Write | Kind::Read) => Twist::Nested(random.u8(1..4)),
-        (7 | 8, Kind::Read) => Twist::Short(random.usize(..=len)),
-        (_, Kind::Call | Kind::Write | Kind::Read) => Twist::None,
-        (2, _) => Twist::Unlink(soon),
-        (3, _) => Twist::NoEntry,
-        (4 | 5, _) => Twist::Short(random.usize(..=len)),
-        (6..9, Kind::Put | Kind::AckedPut) => Twist::LateEntry(some_time(random, 10, 200_000)),
-        _ => Twist::None,
+        (4, Kind::Call | Kind::Write | Kind::Read) => Variant::Busy,
+        (5 | 6, Kind::Call | Kind::Write | Kind::Read) => Variant::Nested(random.u8(1..4)),
+        (7 | 8, Kind::Read) => Variant::Short(random.usize(..=len)),
+        (_, Kind::Call | Kind::Write | Kind::Read) => Variant::None,
+        (2, _) => Variant::Unlink(soon),
+        (3, _) => Variant::NoEntry,
+        (4 | 5, _) => Variant::Short(random.usize(..=len)),
+        (6..9, Kind::Put | Kind::AckedPut) => Variant::LateEntry(some_time(random, 10, 200_000)),
+        _ => Variant::None,
     };
     let timeout = match random.u8(..8) {
         0 => some_time(random, 10, 100_000),
@@ -96,7 +96,7 @@ fn job(random: &mut Rng, from: usize, to: usize, is_calm: bool) -> Job {
         rail: random.usize(..2),
         layouts: [layout(random, kind), layout(random, kind)],
         timeout,
-        twist,
+        variant,
         is_idempotent: kind.is_call() && random.u8(..3) == 0,
         ranges: pick(random, &[1, 1, 1, 2, 5]),
         reply_len,
@@ -106,15 +106,15 @@ fn job(random: &mut Rng, from: usize, to: usize, is_calm: bool) -> Job {
 
 /// Keeps a handler to what its hosts allow.
 pub(super) fn fit(job: &mut Job, cluster: &Cluster<'_>) {
-    for host in [job.from, job.to].map(|member| cluster.recipe(member)) {
+    for host in [job.from, job.to].map(|member| cluster.spec(member)) {
         if host.release != Release::Ulnet {
             // A range has an offset, which is never sent to a kernel.
             job.ranges = 1;
             // A kernel lists the pages of a longer reply, and so the run would depend on a heap address.
             job.reply_len = job.reply_len.min(4000);
         }
-        // The key of a list covers its gaps. Those between a loan and the RPC layer's own buffer for
-        // the rest of a longer list would be other loans.
+        // The key of a list covers its gaps. Those between a list and the RPC layer's own buffer for
+        // the rest of a longer list would be other lists.
         let lists = [("sink_mapping", 3), ("expose_gaps", 1)];
         if lists.iter().any(|one| host.tunables.contains(one)) {
             job.layouts[1].pieces = job.layouts[1].pieces.min(MAX_FRAGMENTS);

@@ -1,4 +1,4 @@
-//! The end of a run: everything comes to rest, and the books balance.
+//! The end of a run: everything comes to rest, and every credit and resource is accounted for.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use ulnet::simulated;
 use ulnet_fabric::Qp;
 
 use super::Cluster;
-use crate::violation::{Verdict, ensure};
+use crate::violation::{Checked, ensure};
 use crate::{Marks, Violation};
 
 /// Longer than a chain of the longest timeouts.
@@ -18,7 +18,7 @@ const LOOKS: u32 = 24;
 
 impl Cluster<'_> {
     /// Ends the run, whose faults have been healed.
-    pub(crate) fn close(mut self) -> Verdict<Marks> {
+    pub(crate) fn close(mut self) -> Checked<Marks> {
         self.settle()?;
         self.await_rest()?;
         self.compare_credits()?;
@@ -43,7 +43,7 @@ impl Cluster<'_> {
         Ok(self.common.marks)
     }
 
-    fn await_rest(&mut self) -> Verdict {
+    fn await_rest(&mut self) -> Checked {
         let (start, mut pause) = (self.common.now, Duration::from_millis(3));
         loop {
             for member in 0..self.len() {
@@ -51,18 +51,18 @@ impl Cluster<'_> {
                 self.wake(member);
             }
             self.run_for(pause)?;
-            let Some(business) = self.members.iter().find_map(|member| member.business()) else {
+            let Some(pending) = self.members.iter().find_map(|member| member.pending()) else {
                 return Ok(());
             };
             ensure!(
                 self.common.now < start + TIME_TO_REST,
-                "{business}, long after the last job"
+                "{pending}, long after the last job"
             );
             pause = (pause * 2).min(Duration::from_millis(4321));
         }
     }
 
-    fn compare_credits(&mut self) -> Verdict {
+    fn compare_credits(&mut self) -> Checked {
         for _ in 1..LOOKS {
             if self.credits_agree().is_ok() {
                 return Ok(());
@@ -73,7 +73,7 @@ impl Cluster<'_> {
     }
 
     /// At rest, each credit is with its owner or is owed to it.
-    fn credits_agree(&self) -> Verdict {
+    fn credits_agree(&self) -> Checked {
         let nodes = (0..self.len()).filter_map(|member| self.node(member));
         let accounts = nodes.flat_map(simulated::accounts);
         let accounts: HashMap<_, _> =

@@ -13,7 +13,7 @@ use ulnet_rpc::{ClientOptions, ServerOptions};
 use super::calls::PORTAL;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Recipe {
+pub(crate) struct HostSpec {
     pub(crate) name: String,
     pub(crate) nids: Vec<Nid>,
     /// `None` for PID 12345.
@@ -36,7 +36,7 @@ pub(crate) fn address(number: usize) -> Ipv4Addr {
     }
 }
 
-impl Recipe {
+impl HostSpec {
     pub(crate) fn new(name: impl Into<String>, nids: Vec<Nid>) -> Self {
         Self {
             name: name.into(),
@@ -72,8 +72,8 @@ impl Recipe {
     }
 
     /// A kernel's is its clock.
-    pub(super) fn incarnation(&self, life: u64) -> Option<u64> {
-        (self.release != Release::Ulnet).then_some(1_800_000_000_000_000 + life)
+    pub(super) fn incarnation(&self, boots: u64) -> Option<u64> {
+        (self.release != Release::Ulnet).then_some(1_800_000_000_000_000 + boots)
     }
 
     pub(super) fn build(&self, host: Simulated) -> Result<Node, Error> {
@@ -119,7 +119,7 @@ impl Recipe {
     }
 }
 
-impl fmt::Display for Recipe {
+impl fmt::Display for HostSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} is {} ({})", self.name, self.id(0), self.release)?;
         (self.nids[1..].iter()).try_for_each(|nid| write!(f, ", {nid}"))?;

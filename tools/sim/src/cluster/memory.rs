@@ -1,4 +1,4 @@
-//! Lends memory to a node, and checks it when it comes back and for a while after.
+//! Makes memory for a node, and checks it when it comes back and for a while after.
 
 use std::collections::VecDeque;
 use std::sync::LazyLock;
@@ -8,13 +8,13 @@ use ulnet_fabric::sim::Network;
 use ulnet_memory::{InFlight, Pool, Span};
 
 use super::Layout;
-use crate::violation::{Verdict, ensure};
+use crate::violation::{Checked, ensure};
 
 const PAGE: usize = 4096;
 const POOL_BYTES: usize = 1 << 30;
 const GAP: usize = 24;
 const POISON: [u8; PAGE] = [0xdb; PAGE];
-/// Returned memory is watched until this many more loans have come back.
+/// Returned memory is watched until this many more lists have come back.
 const QUARANTINE: usize = 6;
 const PATTERN_BYTES: usize = 24 << 20;
 
@@ -34,7 +34,7 @@ pub(super) fn data(job: usize, offset: usize, len: usize) -> &'static [u8] {
 pub(crate) struct Pools(Vec<Pool>);
 
 impl Pools {
-    pub(super) fn take(&mut self) -> Verdict<Pool> {
+    pub(super) fn take(&mut self) -> Checked<Pool> {
         Ok(self.0.pop().map_or_else(|| Pool::new(POOL_BYTES), Ok)?)
     }
 
@@ -43,26 +43,26 @@ impl Pools {
     }
 }
 
-/// What was lent. The gaps stay here.
+/// Where the buffers of one list lie. The gaps between them stay here.
 #[derive(Debug)]
-pub(super) struct Loan {
+pub(super) struct Extents {
     whole: Span,
     pieces: Vec<Span>,
     gaps: Vec<Buffer>,
 }
 
-impl Loan {
+impl Extents {
     fn scattered(&self) -> usize {
         usize::from(self.pieces.len() > MAX_FRAGMENTS) * self.whole.len as usize
     }
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Stock {
+pub(super) struct Checker {
     quarantine: VecDeque<(usize, Span, Vec<Buffer>)>,
-    /// In loans and in quarantine, with the most padding.
+    /// With the node and in quarantine, with the most padding.
     pub(super) bytes: usize,
-    /// In loans of more buffers than one message takes, which the RPC layer may have to copy.
+    /// In lists of more buffers than one message takes, which the RPC layer may have to copy.
     pub(super) scattered: usize,
 }
 
@@ -85,14 +85,14 @@ pub(super) fn holds(memory: &Memory, mut expected: &[u8], mut written: usize) ->
     is_right && expected.is_empty()
 }
 
-impl Stock {
+impl Checker {
     /// `len` bytes that hold `content`, or else poison.
-    pub(super) fn lend(
+    pub(super) fn allocate(
         &mut self,
         node: &mut Node,
         (len, layout): (usize, Layout),
         content: Option<&[u8]>,
-    ) -> Result<(Memory, Loan), Error> {
+    ) -> Result<(Memory, Extents), Error> {
         let pieces = layout.pieces.min(len);
         let mut rest = node.buffer(layout.offset + len + (pieces + 1) * GAP)?;
         rest.fill(POISON[0]);
@@ -118,13 +118,13 @@ impl Stock {
         self.bytes += whole.len as usize + PAGE;
         let memory = Memory::from(buffers);
         let pieces = spans(&memory);
-        let loan = Loan {
+        let extents = Extents {
             whole,
             pieces,
             gaps,
         };
-        self.scattered += loan.scattered();
-        Ok((memory, loan))
+        self.scattered += extents.scattered();
+        Ok((memory, extents))
     }
 
     pub(super) fn take_back(
@@ -132,26 +132,26 @@ impl Stock {
         network: &Network,
         job: usize,
         memory: Memory,
-        loan: Loan,
-    ) -> Verdict {
+        extents: Extents,
+    ) -> Checked {
         ensure!(
-            spans(&memory) == loan.pieces,
+            spans(&memory) == extents.pieces,
             "job {job} got other memory back than it gave"
         );
         ensure!(
-            !network.reaches(loan.whole),
+            !network.reaches(extents.whole),
             "job {job} got its memory back while a card or a peer could still reach it"
         );
-        self.scattered -= loan.scattered();
+        self.scattered -= extents.scattered();
         let mut buffers = memory.into_buffers();
         (buffers.iter_mut()).for_each(|buffer| buffer.fill(POISON[0]));
-        buffers.extend(loan.gaps);
-        self.quarantine.push_back((job, loan.whole, buffers));
+        buffers.extend(extents.gaps);
+        self.quarantine.push_back((job, extents.whole, buffers));
         self.release(QUARANTINE)
     }
 
     /// Frees all but the newest `kept` of what is in quarantine.
-    pub(super) fn release(&mut self, kept: usize) -> Verdict {
+    pub(super) fn release(&mut self, kept: usize) -> Checked {
         let due = self.quarantine.len().saturating_sub(kept);
         for (job, whole, buffers) in self.quarantine.drain(..due) {
             ensure!(

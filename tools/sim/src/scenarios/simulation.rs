@@ -6,46 +6,46 @@ use std::time::Duration;
 
 use ulnet::{Error, Net, Nid};
 
-use crate::cluster::{Cluster, Fault, Job, Recipe, Record, address};
-use crate::violation::Verdict;
+use crate::cluster::{Cluster, Fault, HostSpec, Job, Record, address};
+use crate::violation::Checked;
 use crate::{Line, Violation};
 
 #[derive(Debug, Default)]
-pub(super) struct Teller(pub(super) Vec<Line>);
+pub(super) struct Report(pub(super) Vec<Line>);
 
-impl Teller {
+impl Report {
     pub(super) fn say(&mut self, time: Duration, text: impl Display) {
         let text = text.to_string();
         self.0.push(Line { time, text });
     }
 }
 
-pub(super) struct Play<'a> {
+pub(super) struct Simulation<'a> {
     pub(super) cluster: Cluster<'a>,
-    teller: &'a mut Teller,
+    report: &'a mut Report,
     ports: usize,
 }
 
 /// Of some jobs that have ended.
 #[derive(Debug)]
-pub(super) struct Score {
+pub(super) struct Totals {
     pub(super) done: usize,
     pub(super) failed: usize,
     pub(super) slowest: Duration,
     pub(super) first_failure: Option<Error>,
 }
 
-impl<'a> Play<'a> {
-    pub(super) fn new(cluster: Cluster<'a>, teller: &'a mut Teller) -> Self {
+impl<'a> Simulation<'a> {
+    pub(super) fn new(cluster: Cluster<'a>, report: &'a mut Report) -> Self {
         Self {
             cluster,
-            teller,
+            report,
             ports: 0,
         }
     }
 
     pub(super) fn say(&mut self, text: impl Display) {
-        self.teller.say(self.cluster.common.now, text);
+        self.report.say(self.cluster.common.now, text);
     }
 
     /// A NID that no other host has.
@@ -57,20 +57,20 @@ impl<'a> Play<'a> {
     pub(super) fn host(
         &mut self,
         name: impl Into<String>,
-        change: impl FnOnce(&mut Recipe),
-    ) -> Verdict<usize> {
-        let mut recipe = Recipe::new(name, vec![self.nid()]);
-        change(&mut recipe);
-        self.cluster.add(recipe)
+        change: impl FnOnce(&mut HostSpec),
+    ) -> Checked<usize> {
+        let mut spec = HostSpec::new(name, vec![self.nid()]);
+        change(&mut spec);
+        self.cluster.add(spec)
     }
 
-    pub(super) fn restart(&mut self, member: usize) -> Verdict {
-        self.cluster.inflict(Fault::Killed(member))?;
+    pub(super) fn restart(&mut self, member: usize) -> Checked {
+        self.cluster.inject(Fault::Killed(member))?;
         self.cluster.heal(Fault::Killed(member))
     }
 
     /// Runs a job that must succeed, and returns how long it took.
-    pub(super) fn succeed(&mut self, job: Job) -> Verdict<Duration> {
+    pub(super) fn succeed(&mut self, job: Job) -> Checked<Duration> {
         let record = self.cluster.finish(job)?;
         match record.failure() {
             None => Ok(record.took()),
@@ -79,7 +79,7 @@ impl<'a> Play<'a> {
     }
 
     /// Runs a job that must fail.
-    pub(super) fn fail(&mut self, job: Job) -> Verdict<(Error, Duration)> {
+    pub(super) fn fail(&mut self, job: Job) -> Checked<(Error, Duration)> {
         let record = self.cluster.finish(job)?;
         let cause = record.failure().cloned();
         let cause = cause.ok_or_else(|| Violation(format!("{job} succeeded")))?;
@@ -87,12 +87,12 @@ impl<'a> Play<'a> {
     }
 
     /// Starts each of `jobs` at intervals, for a time. Returns their numbers.
-    pub(super) fn keep_up(
+    pub(super) fn repeat(
         &mut self,
         jobs: &[Job],
         interval: Duration,
         time: Duration,
-    ) -> Verdict<Range<usize>> {
+    ) -> Checked<Range<usize>> {
         let (first, end) = (
             self.cluster.common.jobs.len(),
             self.cluster.common.now + time,
@@ -106,13 +106,13 @@ impl<'a> Play<'a> {
         Ok(first..self.cluster.common.jobs.len())
     }
 
-    pub(super) fn score(&self, jobs: Range<usize>, counts: impl Fn(&Job) -> bool) -> Score {
+    pub(super) fn totals(&self, jobs: Range<usize>, counts: impl Fn(&Job) -> bool) -> Totals {
         let records = self.cluster.common.jobs[jobs].iter();
         let ended: Vec<&Record> = records
             .filter(|one| one.end.is_some() && counts(&one.job))
             .collect();
         let failures = || ended.iter().filter_map(|record| record.failure());
-        Score {
+        Totals {
             done: ended.len() - failures().count(),
             failed: failures().count(),
             slowest: ended
@@ -135,7 +135,7 @@ impl<'a> Play<'a> {
 }
 
 /// An error as a user of the library sees it.
-pub(super) fn told(cause: &Error) -> String {
+pub(super) fn describe(cause: &Error) -> String {
     match cause.stage() {
         Some(stage) => format!("[{stage}] {cause}"),
         None => cause.to_string(),
