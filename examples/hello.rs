@@ -8,9 +8,9 @@ const MATCH_BITS: u64 = 0xfeed;
 fn main() -> Result<(), Error> {
     let mut server = Node::builder().build()?;
     let address = server.id();
-    let shelf = server.buffer(64)?;
+    let target = server.buffer(64)?;
     let entry = Entry::for_put_and_get(PORTAL, MATCH_BITS);
-    let entry = server.attach(entry.threshold(2).remote_offsets(), shelf)?;
+    let entry = server.attach(entry.threshold(2).remote_offsets(), target)?;
     let serving = std::thread::spawn(move || server.finish(entry)?.status);
 
     let mut client = Node::builder().build()?;

@@ -11,7 +11,7 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use ulnet::{Entry, Error, MAX_PAYLOAD, Memory, Node, Put};
 
 use crate::contest::{Sample, alternate};
-use crate::process::Line;
+use crate::process::CommandLine;
 use crate::report::{Outcome, Runs};
 use crate::row::Row;
 use crate::{Comparison, Options, Result, ours};
@@ -43,25 +43,25 @@ fn measure(options: &Options) -> Result<Outcome> {
 }
 
 /// Installs the library, built with this benchmark's own profile, and links to the shared one.
-fn build() -> Result<Line> {
+fn build() -> Result<CommandLine> {
     let (top, prefix) = (env!("CARGO_MANIFEST_DIR"), env!("CARGO_TARGET_TMPDIR"));
     let prefix = format!("{prefix}/libulnet");
-    let install = Line::default().word(&format!("{top}/capi/install"));
+    let install = CommandLine::default().word(&format!("{top}/capi/install"));
     let install = install.words(format!("--profile {} --prefix", ours::profile()));
     // Not `output`, whose time limit a first build may pass.
     if !install.word(&prefix).command().status()?.success() {
         return Err("capi/install failed".into());
     }
-    let flags = Line::new(format!(
+    let flags = CommandLine::new(format!(
         "pkg-config --cflags --libs {prefix}/lib/pkgconfig/ulnet.pc"
     ));
     let program = format!("{prefix}/bandwidth");
-    Line::new("gcc -O2 -Wall -Wextra -Werror -pthread")
+    CommandLine::new("gcc -O2 -Wall -Wextra -Werror -pthread")
         .word(&format!("{top}/benches/compare/c_api.c"))
         .words(flags.output()?)
         .words(format!("-Wl,-rpath,{prefix}/lib -o {program}"))
         .output()?;
-    Ok(Line::new(program))
+    Ok(CommandLine::new(program))
 }
 
 /// MiB/s.

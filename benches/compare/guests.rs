@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use crate::Result;
 use crate::contest::Schedule;
-use crate::process::{Background, Line, RUN_LIMIT_SECONDS};
+use crate::process::{Background, CommandLine, RUN_LIMIT_SECONDS};
 use crate::site::{Commands, Ends, Site, Transport};
 
 const RDMA_VM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/guest/rdma-vm");
@@ -34,9 +34,9 @@ fn boot() -> Result<Background> {
         fs::remove_dir_all(DIRECTORY)?;
     }
     fs::create_dir_all(DIRECTORY)?;
-    let settings = Line::new("env VM_CAPTURE=0 VM_CPUS=1 VM_MEM=1024 VM_TIMEOUT=7200");
+    let settings = CommandLine::new("env VM_CAPTURE=0 VM_CPUS=1 VM_MEM=1024 VM_TIMEOUT=7200");
     let words = [RDMA_VM, DIRECTORY, AGENT, AGENT];
-    words.into_iter().fold(settings, Line::word).start()
+    words.into_iter().fold(settings, CommandLine::word).start()
 }
 
 impl Guests {
@@ -48,8 +48,8 @@ impl Guests {
         }
     }
 
-    /// Waits for a guest's verdict on its command, and returns the command's output.
-    fn collect(&mut self, job: &str, line: &Line) -> Result<String> {
+    /// Waits for a guest's command to end, and returns the command's output.
+    fn collect(&mut self, job: &str, line: &CommandLine) -> Result<String> {
         let status = shared(&format!("{job}.status"));
         let machines = self.machines.as_mut().expect("a run boots them");
         machines.wait_until("finish a run", || status.exists())?;
@@ -86,7 +86,8 @@ impl Site for Guests {
         self.runs += 1;
         let [server_job, client_job] = ["a", "b"].map(|guest| format!("{}.{guest}", self.runs));
         let server = commands.supervised_server();
-        let client = Line::new(format!("timeout {RUN_LIMIT_SECONDS}")).around(&commands.client);
+        let client =
+            CommandLine::new(format!("timeout {RUN_LIMIT_SECONDS}")).around(&commands.client);
         publish(&server_job, &format!("exec {server}\n"))?;
         publish(&client_job, &format!("exec {client}\n"))?;
         let output = self.collect(&client_job, &client);

@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use crate::contest::Schedule;
 use crate::local::DESCRIBE_HOST;
-use crate::process::{Line, RUN_LIMIT_SECONDS};
+use crate::process::{CommandLine, RUN_LIMIT_SECONDS};
 use crate::site::{Commands, End, Ends, RdmaPort, Site, Transport};
 use crate::{Options, Result, ours};
 
@@ -22,7 +22,7 @@ pub struct Hosts {
 
 struct Host {
     name: String,
-    ssh: Line,
+    ssh: CommandLine,
     /// Holds the copy.
     directory: Option<String>,
 }
@@ -31,7 +31,7 @@ impl Host {
     fn new(name: &str, ssh: &str) -> Result<Self> {
         let words = shlex::split(ssh).filter(|words| !words.is_empty());
         let words = words.ok_or("--ssh takes a command, quoted as for a shell")?;
-        let ssh = (words.iter()).fold(Line::default(), |line, word| line.word(word));
+        let ssh = (words.iter()).fold(CommandLine::default(), |line, word| line.word(word));
         Ok(Self {
             name: name.into(),
             ssh: ssh.word(name),
@@ -39,12 +39,12 @@ impl Host {
         })
     }
 
-    fn there(&self, line: &Line) -> Line {
+    fn there(&self, line: &CommandLine) -> CommandLine {
         self.ssh.clone().word(&line.to_string())
     }
 
     /// An error says what it was for, since the command may be a whole script.
-    fn ask(&self, purpose: &str, line: &Line, input: Stdio) -> Result<String> {
+    fn ask(&self, purpose: &str, line: &CommandLine, input: Stdio) -> Result<String> {
         let output = self.there(line).command().stdin(input).output();
         let output = output.map_err(|error| format!("cannot start `{}`: {error}", self.ssh))?;
         if !output.status.success() {
@@ -56,12 +56,17 @@ impl Host {
 
     /// Returns the program's path.
     fn install(&mut self) -> Result<String> {
-        let directory = self.ask("run a command", &Line::new("mktemp -d"), Stdio::null())?;
+        let directory = self.ask(
+            "run a command",
+            &CommandLine::new("mktemp -d"),
+            Stdio::null(),
+        )?;
         // A login script may print something first.
         let directory = directory.lines().last().ok_or("mktemp printed nothing")?;
         let program = format!("{directory}/ulnet");
         self.directory = Some(directory.into());
-        let copy = Line::script(r#"cat >"$1" && chmod +x "$1" && "$1" --version"#).word(&program);
+        let copy =
+            CommandLine::script(r#"cat >"$1" && chmod +x "$1" && "$1" --version"#).word(&program);
         self.ask(
             "copy and start ulnet",
             &copy,
@@ -74,7 +79,7 @@ impl Host {
     fn prepare(&mut self, cpu: u32, towards: Option<Ipv4Addr>) -> Result<(End, Ipv4Addr, String)> {
         let program = self.install()?;
         let towards = towards.map(|address| address.to_string());
-        let find = Line::script(FIND_PORT).words(towards.unwrap_or_default());
+        let find = CommandLine::script(FIND_PORT).words(towards.unwrap_or_default());
         let found = self.ask("find the network", &find, Stdio::null())?;
         let found = found.lines().last().unwrap_or_default();
         let (address, rdma) = match found.split_whitespace().collect::<Vec<_>>()[..] {
@@ -85,7 +90,11 @@ impl Host {
             }
             _ => return Err(format!("cannot read {}'s network: {found}", self.name).into()),
         };
-        let hardware = self.ask("read /proc", &Line::script(DESCRIBE_HOST), Stdio::null())?;
+        let hardware = self.ask(
+            "read /proc",
+            &CommandLine::script(DESCRIBE_HOST),
+            Stdio::null(),
+        )?;
         let description = format!("{} ({found}; on CPU {cpu} of {hardware})", self.name);
         Ok((End { cpu, program, rdma }, address.parse()?, description))
     }
@@ -94,7 +103,7 @@ impl Host {
 impl Drop for Host {
     fn drop(&mut self) {
         if let Some(directory) = &self.directory {
-            let remove = Line::script(r#"rm -f "$1/ulnet" && rmdir "$1""#).word(directory);
+            let remove = CommandLine::script(r#"rm -f "$1/ulnet" && rmdir "$1""#).word(directory);
             if let Err(error) = self.ask("remove the copy of ulnet", &remove, Stdio::null()) {
                 eprintln!("{error}");
             }
@@ -157,7 +166,7 @@ impl Site for Hosts {
         &self.ends
     }
 
-    fn ask(&self, line: &Line) -> Result<String> {
+    fn ask(&self, line: &CommandLine) -> Result<String> {
         self.client.there(line).output()
     }
 
@@ -167,7 +176,8 @@ impl Site for Hosts {
         server.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut server = server.stderr(Stdio::piped()).spawn()?;
         let mut said = BufReader::new(server.stdout.take().expect("it is piped")).lines();
-        let client = Line::new(format!("timeout {RUN_LIMIT_SECONDS}")).around(&commands.client);
+        let client =
+            CommandLine::new(format!("timeout {RUN_LIMIT_SECONDS}")).around(&commands.client);
         let output = if said.any(|line| line.is_ok_and(|line| line == "listening")) {
             self.ask(&client)
         } else {

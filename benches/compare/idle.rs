@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use ulnet::{Nid, Node};
 
-use crate::process::Line;
+use crate::process::CommandLine;
 use crate::report::{Entry, Outcome, Runs};
 use crate::row::Mark;
 use crate::{Comparison, Result, ours};
@@ -30,7 +30,7 @@ fn measure() -> Result<Outcome> {
     // An address of our own, so that no other node on this host answers instead.
     let [_, high, middle, low] = std::process::id().to_be_bytes();
     let nid: Nid = format!("127.{}.{middle}.{low}@o2ib", high | 0x80).parse()?;
-    let line = Line::default()
+    let line = CommandLine::default()
         .word(ours::PROGRAM)
         .words(format!("serve --nid {nid}"));
     let mut server = line.start()?;

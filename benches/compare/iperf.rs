@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::Result;
 use crate::contest::{Load, Peer, Sample};
-use crate::process::Line;
+use crate::process::CommandLine;
 use crate::site::{Commands, End, Ends, PORT, Site};
 
 const MIB: f64 = (1 << 20) as f64;
@@ -16,7 +16,7 @@ pub struct Iperf {
 
 impl Iperf {
     pub fn find(site: &impl Site) -> Result<Self> {
-        let text = site.ask(&Line::new("iperf3 --version"));
+        let text = site.ask(&CommandLine::new("iperf3 --version"));
         let text = text.map_err(|_| "iperf3 was not found; install Debian's iperf3")?;
         let words: Vec<_> = text.split_whitespace().take(2).collect();
         Ok(Self {
@@ -46,7 +46,8 @@ impl Peer for Iperf {
 
     fn commands(&self, ends: &Ends, load: Load, tuning: &str) -> Commands {
         let (address, bytes) = (ends.server_address, load.iterations << 20);
-        let on = |end: &End| Line::new(format!("iperf3 --affinity {} --port {PORT}", end.cpu));
+        let on =
+            |end: &End| CommandLine::new(format!("iperf3 --affinity {} --port {PORT}", end.cpu));
         let sending = if self.is_zero_copy { "--zerocopy" } else { "" };
         let client = format!("--client {address} --bytes {bytes} --json {sending} {tuning}");
         Commands {

@@ -6,7 +6,7 @@ use ulnet_selftest::Test;
 
 use crate::Result;
 use crate::contest::{Load, Peer, Sample};
-use crate::process::Line;
+use crate::process::CommandLine;
 use crate::row::Metric;
 use crate::site::{Commands, Ends};
 
@@ -23,7 +23,9 @@ impl Kernel {
         let tree = env::var("ULNET_LUSTRE_TREE").ok().filter(|t| !t.is_empty());
         let tree = tree.ok_or("ULNET_LUSTRE_TREE names no built Lustre tree")?;
         let words = [LINK_TREE, &tree, LINKS].into_iter();
-        words.fold(Line::default(), Line::word).output()?;
+        words
+            .fold(CommandLine::default(), CommandLine::word)
+            .output()?;
         let file = fs::read_to_string(format!("{tree}/LUSTRE-VERSION-FILE")).unwrap_or_default();
         let version = file.split_once('=').map(|(_, version)| version.trim());
         Ok(Self {
@@ -47,7 +49,7 @@ impl Peer for Kernel {
 
     fn commands(&self, ends: &Ends, load: Load, tuning: &str) -> Commands {
         let side = [LST, LINKS, tuning].into_iter();
-        let side = side.fold(Line::default(), Line::word);
+        let side = side.fold(CommandLine::default(), CommandLine::word);
         let test = match load.test {
             Test::Ping => "ping".into(),
             bulk => format!("brw {} size={}", bulk.name(), load.size),

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::Ipv4Addr;
 
 use crate::Result;
-use crate::process::Line;
+use crate::process::CommandLine;
 use crate::site::{Commands, Ends, Site, Transport};
 
 pub struct Local(Ends);
@@ -34,7 +34,7 @@ impl Site for Local {
         let mut server = isolated().around(server).start()?;
         let pid = server.id();
         server.wait_until("listen", || listens_in_own_namespace(pid))?;
-        let joined = Line::new(format!(
+        let joined = CommandLine::new(format!(
             "nsenter -t {pid} --user --net --preserve-credentials"
         ));
         joined.around(&commands.client).output()
@@ -49,13 +49,13 @@ pub const DESCRIBE_HOST: &str = r#"
 "#;
 
 pub fn describe_host() -> String {
-    let description = Line::script(DESCRIBE_HOST).output();
+    let description = CommandLine::script(DESCRIBE_HOST).output();
     description.map_or_else(|error| error.to_string(), |text| text.trim().into())
 }
 
 /// Runs what follows in a network namespace that has only loopback.
-pub fn isolated() -> Line {
-    Line::new("unshare --map-root-user --net sh -c")
+pub fn isolated() -> CommandLine {
+    CommandLine::new("unshare --map-root-user --net sh -c")
         .word(r#"PATH=$PATH:/usr/sbin ip link set lo up && exec "$@""#)
         .word("sh")
 }

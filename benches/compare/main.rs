@@ -2,7 +2,6 @@
 //!
 //! `docs/performance.md` explains the method.
 
-mod burdens;
 mod c_api;
 mod contest;
 mod guests;
@@ -23,6 +22,7 @@ mod routing;
 mod row;
 mod rows;
 mod rpc;
+mod scaling;
 mod site;
 mod ucx;
 
@@ -87,7 +87,7 @@ impl Comparison {
     fn on_this_host(&mut self) {
         let shm = &mut Local::new(Transport::Shm, self.options.cpus);
         self.against(shm, &rows::shm_over_ucx(), Ucx::find);
-        burdens::compare(self);
+        scaling::compare(self);
         misaligned::compare(self, "shm", shm);
         c_api::compare(self);
         rpc::compare(self);

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::Result;
 use crate::contest::{Load, Peer, Sample};
-use crate::process::Line;
+use crate::process::CommandLine;
 use crate::site::{Commands, Ends, Site};
 
 const MISSING: &str = "set HG_RATE to the hg_rate of a release build of Mercury \
@@ -39,7 +39,7 @@ impl Peer for Mercury {
     fn commands(&self, ends: &Ends, load: Load, tuning: &str) -> Commands {
         let Load { size, window, .. } = load;
         let rounds = load.iterations.div_ceil(window.into());
-        let client = Line::script(RUN).word(&self.program).words(format!(
+        let client = CommandLine::script(RUN).word(&self.program).words(format!(
             "{} {} {rounds} -c na -p sm -x {window} -y {size} -z {size} {tuning}",
             ends.client.cpu, ends.server.cpu
         ));

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use crate::Result;
 use crate::contest::Sample;
 use crate::local::isolated;
-use crate::process::Line;
+use crate::process::CommandLine;
 use crate::row::{Metric, Row};
 use crate::site::{Commands, Ends, PORT, Transport};
 
@@ -46,7 +46,7 @@ pub fn placed(ends: &Ends, arguments: &str) -> Commands {
         Transport::Tcp => ("tcp", "tcp"),
         Transport::Verbs => ("verbs", "o2ib"),
     };
-    let client = Line::default().word(&ends.client.program);
+    let client = CommandLine::default().word(&ends.client.program);
     let client = client.words(format!("{arguments} --fabric {fabric}"));
     if ends.server_address.is_loopback() {
         let client = client.words(format!("--cpus {client_cpu},{server_cpu}"));
@@ -62,7 +62,11 @@ pub fn placed(ends: &Ends, arguments: &str) -> Commands {
     let nid = format!("{}@{net}", ends.server_address);
     let serve = format!("serve --nid {nid} --port {PORT} --cpu {server_cpu}");
     Commands {
-        server: Some(Line::default().word(&ends.server.program).words(serve)),
+        server: Some(
+            CommandLine::default()
+                .word(&ends.server.program)
+                .words(serve),
+        ),
         client: client.words(format!("--cpus {client_cpu} --to U{PORT}-{nid}")),
     }
 }
@@ -98,6 +102,6 @@ pub fn parse(row: &Row, output: &str) -> Result<(Sample, u32)> {
 }
 
 /// Runs a client on this host.
-pub fn figure(row: &Row, line: &Line) -> Result<f64> {
+pub fn figure(row: &Row, line: &CommandLine) -> Result<f64> {
     Ok(parse(row, &line.output()?)?.0.figure)
 }

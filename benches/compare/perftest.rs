@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::contest::{Load, Peer, Sample};
-use crate::process::Line;
+use crate::process::CommandLine;
 use crate::row::Metric;
 use crate::site::{Commands, End, Ends, PORT, Site};
 
@@ -13,7 +13,9 @@ pub struct Perftest {
 impl Perftest {
     pub fn find(site: &impl Site) -> Result<Self> {
         // Its exit status is 1 even so.
-        let output = site.ask(&Line::script("ib_write_bw --version | grep -i version"));
+        let output = site.ask(&CommandLine::script(
+            "ib_write_bw --version | grep -i version",
+        ));
         let output = output.map_err(|_| "ib_write_bw was not found; apt-get install perftest")?;
         let version = output.trim().to_lowercase();
         Ok(Self { version })
@@ -41,7 +43,7 @@ impl Peer for Perftest {
             let port = end.rdma.as_ref();
             let port = port.map(|port| format!("-d {} -i {}", port.device, port.number));
             let (cpu, port) = (end.cpu, port.unwrap_or_default());
-            Line::new(format!(
+            CommandLine::new(format!(
                 "taskset -c {cpu} {test} {port} -p {PORT} -F -s {size} -n {iterations}"
             ))
         };

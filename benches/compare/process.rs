@@ -12,9 +12,9 @@ pub const RUN_LIMIT_SECONDS: u64 = 300;
 
 /// A program and its arguments. It prints as a shell would read it.
 #[derive(Clone, Default)]
-pub struct Line(Vec<String>);
+pub struct CommandLine(Vec<String>);
 
-impl Line {
+impl CommandLine {
     pub fn new(words: impl AsRef<str>) -> Self {
         Self::default().words(words)
     }
@@ -69,7 +69,7 @@ impl Line {
     }
 }
 
-impl fmt::Display for Line {
+impl fmt::Display for CommandLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_=/.,@:".contains(c);
         let quote = |word: &String| {
@@ -86,7 +86,7 @@ impl fmt::Display for Line {
 /// A child that is killed when dropped.
 pub struct Background {
     child: Child,
-    line: Line,
+    line: CommandLine,
 }
 
 impl Background {

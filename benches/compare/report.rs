@@ -5,7 +5,7 @@ use std::fmt::Display;
 use serde::Serialize;
 
 use crate::print;
-use crate::process::Line;
+use crate::process::CommandLine;
 use crate::row::{Mark, Row};
 
 /// Of the JSON.
@@ -91,9 +91,9 @@ impl Outcome {
     }
 
     /// For two runs of ulnet, of a command each.
-    pub fn of_pairs(figures: [Vec<f64>; 2], lines: [&Line; 2], notes: Vec<String>) -> Self {
+    pub fn of_pairs(figures: [Vec<f64>; 2], lines: [&CommandLine; 2], notes: Vec<String>) -> Self {
         let [ours, theirs] = figures;
-        let runs = |figures, line: &Line| Runs::new(figures, vec![line.to_string()]);
+        let runs = |figures, line: &CommandLine| Runs::new(figures, vec![line.to_string()]);
         Self::measured(runs(ours, lines[0]), Some(runs(theirs, lines[1])), notes)
     }
 
@@ -180,7 +180,7 @@ impl Report {
 }
 
 fn describe_build() -> String {
-    let commit = Line::new("git describe --always --dirty").output();
+    let commit = CommandLine::new("git describe --always --dirty").output();
     let commit = commit.unwrap_or_else(|_| "unknown".into());
     let build = match crate::ours::profile() {
         "dev" => "a debug build, whose figures mean nothing".into(),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use ulnet::{Entry, Nid, Node, ProcessId, Put, Route};
 
 use crate::contest::alternate;
-use crate::process::{Background, Line};
+use crate::process::{Background, CommandLine};
 use crate::report::Outcome;
 use crate::row::Row;
 use crate::{Comparison, Options, Result, ours};
@@ -42,15 +42,15 @@ fn writes(options: &Options) -> String {
     format!("--test write --size 1M --seconds {seconds} --check none --json")
 }
 
-fn program(words: String) -> Line {
-    Line::default().word(ours::PROGRAM).words(words)
+fn program(words: String) -> CommandLine {
+    CommandLine::default().word(ours::PROGRAM).words(words)
 }
 
-fn bandwidth(line: &Line) -> Result<f64> {
+fn bandwidth(line: &CommandLine) -> Result<f64> {
     ours::figure(&Row::bulk(""), line)
 }
 
-fn one_against_another(options: &Options, lines: [Line; 2]) -> Result<Outcome> {
+fn one_against_another(options: &Options, lines: [CommandLine; 2]) -> Result<Outcome> {
     let figures = alternate(options.local_schedule().rounds, |side| {
         bandwidth(&lines[side])
     })?;
@@ -67,7 +67,7 @@ fn routed(options: &Options) -> Result<Outcome> {
 fn two_rails(options: &Options) -> Result<Outcome> {
     let [client, server] = options.cpus;
     let lines = [2, 1].map(|rails| {
-        (Line::new("unshare --map-root-user --net"))
+        (CommandLine::new("unshare --map-root-user --net"))
             .word(concat!(
                 env!("CARGO_MANIFEST_DIR"),
                 "/benches/compare/rails.sh"

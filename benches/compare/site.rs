@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use crate::contest::Schedule;
-use crate::process::Line;
+use crate::process::CommandLine;
 use crate::row::Row;
 use crate::{Result, ours};
 
@@ -62,20 +62,20 @@ impl Ends {
 /// One run: a command for host A, and one for host B once the first listens.
 pub struct Commands {
     /// `None` if the client starts its own.
-    pub server: Option<Line>,
-    pub client: Line,
+    pub server: Option<CommandLine>,
+    pub client: CommandLine,
 }
 
 impl Commands {
     pub fn lines(&self) -> Vec<String> {
         let lines = self.server.iter().chain([&self.client]);
-        lines.map(Line::to_string).collect()
+        lines.map(CommandLine::to_string).collect()
     }
 
     /// The server's command inside `serve.sh`.
-    pub fn supervised_server(&self) -> Line {
+    pub fn supervised_server(&self) -> CommandLine {
         let server = self.server.as_ref().expect("two hosts need a server");
-        (Line::script(SERVE).words(PORT.to_string())).around(server)
+        (CommandLine::script(SERVE).words(PORT.to_string())).around(server)
     }
 }
 
@@ -93,7 +93,7 @@ pub trait Site {
     }
 
     /// The output of a command that sees the client's files.
-    fn ask(&self, line: &Line) -> Result<String> {
+    fn ask(&self, line: &CommandLine) -> Result<String> {
         line.output()
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::Result;
 use crate::contest::{Load, Peer, Sample};
-use crate::process::Line;
+use crate::process::CommandLine;
 use crate::row::{Metric, SMALL};
 use crate::site::{Commands, End, Ends, PORT, Site, Transport};
 
@@ -20,10 +20,14 @@ pub struct Ucx {
 impl Ucx {
     pub fn find(site: &impl Site) -> Result<Self> {
         let name = env::var("UCX_PERFTEST").unwrap_or_else(|_| "ucx_perftest".into());
-        let program = site.ask(&Line::script(r#"type -P "$1""#).word(&name));
+        let program = site.ask(&CommandLine::script(r#"type -P "$1""#).word(&name));
         let program = program.map_err(|_| MISSING)?.trim().to_owned();
         let info = Path::new(&program).with_file_name("ucx_info");
-        let info = site.ask(&Line::default().word(&info.to_string_lossy()).word("-v"));
+        let info = site.ask(
+            &CommandLine::default()
+                .word(&info.to_string_lossy())
+                .word("-v"),
+        );
         let info = info.unwrap_or_default();
         let version = (info.lines()).find_map(|line| line.strip_prefix("# Library version: "));
         Ok(Self {
@@ -74,7 +78,7 @@ impl Peer for Ucx {
                 }
             };
             // UCX warns of any variable with its prefix that it does not know.
-            let environment = Line::new(format!("env -u UCX_PERFTEST {transport} {tuning}"));
+            let environment = CommandLine::new(format!("env -u UCX_PERFTEST {transport} {tuning}"));
             (environment.word(&self.program)).words(format!("-c {} -p {PORT}", end.cpu))
         };
         let Load {

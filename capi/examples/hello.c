@@ -38,7 +38,7 @@ int main(void) {
     must(ulnet_node_new(NULL, &client));
     must(ulnet_node_id(server, &address));
 
-    ulnet_buffer_t shelf;
+    ulnet_buffer_t target;
     ulnet_entry_t entry = {
         .size = sizeof entry,
         .portal = PORTAL,
@@ -46,8 +46,8 @@ int main(void) {
         .threshold = 2,
         .flags = ULNET_ENTRY_PUT | ULNET_ENTRY_GET | ULNET_ENTRY_REMOTE_OFFSETS,
     };
-    must(ulnet_buffer_new(server, 64, &shelf, NULL));
-    must(ulnet_attach(server, &entry, &shelf, 1, NULL));
+    must(ulnet_buffer_new(server, 64, &target, NULL));
+    must(ulnet_attach(server, &entry, &target, 1, NULL));
 
     ulnet_buffer_t note;
     void *bytes;

@@ -23,7 +23,7 @@ enum Place {
 
 /// The buffers of one operation: a list through their places.
 #[derive(Clone, Copy)]
-pub struct Loan {
+pub struct LentList {
     first: u64,
     count: usize,
     pub bytes: usize,
@@ -86,22 +86,22 @@ impl Buffers {
         buffers: In<ulnet_buffer_t>,
         count: Count,
         start: impl FnOnce(Memory) -> std::result::Result<T, Refused>,
-    ) -> Result<(T, Loan)> {
+    ) -> Result<(T, LentList)> {
         let handles = buffers.slice(count, "buffers")?;
         let memory = match handles {
             [] => Memory::default(),
             &[only] => self.take(only, 0)?.into(),
             _ => self.gather(handles)?,
         };
-        let loan = Loan {
+        let lent = LentList {
             first: handles.first().map_or(0, |first| first.bits),
             count: handles.len(),
             bytes: memory.len(),
         };
         match start(memory) {
-            Ok(started) => Ok((started, loan)),
+            Ok(started) => Ok((started, lent)),
             Err(refused) => {
-                self.take_back(loan, refused.memory, |_| {});
+                self.take_back(lent, refused.memory, |_| {});
                 Err(refused.error.into())
             }
         }
@@ -124,18 +124,18 @@ impl Buffers {
         Ok(list.into())
     }
 
-    /// Ends a loan, and tells `each` its handles in order. If a device kept some of the memory,
+    /// Takes a list back, and tells `each` its handles in order. If a device kept some of the memory,
     /// there is no telling whose: all the handles then end, and it returns `false`.
     #[inline]
     pub fn take_back(
         &mut self,
-        loan: Loan,
+        lent: LentList,
         memory: Memory,
         mut each: impl FnMut(ulnet_buffer_t),
     ) -> bool {
-        let mut bits = loan.first;
-        if (memory.buffers().len(), memory.len()) != (loan.count, loan.bytes) {
-            for _ in 0..loan.count {
+        let mut bits = lent.first;
+        if (memory.buffers().len(), memory.len()) != (lent.count, lent.bytes) {
+            for _ in 0..lent.count {
                 bits = self.table.remove(bits).expect("it is lent").next();
             }
             return false;
@@ -149,7 +149,7 @@ impl Buffers {
             Err(list) => {
                 let mut list = list.into_buffers();
                 list.drain(..).for_each(restore);
-                if loan.count > 0 && self.spare_lists.len() < SPARE_LISTS {
+                if lent.count > 0 && self.spare_lists.len() < SPARE_LISTS {
                     self.spare_lists.push(list);
                 }
             }
@@ -301,17 +301,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_loan_that_comes_back_short_ends_all_its_handles() {
+    fn a_list_that_comes_back_short_ends_all_its_handles() {
         let (mut node, mut buffers) = (Node::builder().build().unwrap(), Buffers::new());
         let handles = [8, 16, 32].map(|len| buffers.insert(node.buffer(len).unwrap()));
         let mut list = buffers.gather(&handles[..2]).unwrap().into_buffers();
         list.pop();
-        let loan = Loan {
+        let lent = LentList {
             first: handles[0].bits,
             count: 2,
             bytes: 24,
         };
-        assert!(!buffers.take_back(loan, list.into(), |_| panic!("none is listed")));
+        assert!(!buffers.take_back(lent, list.into(), |_| panic!("none is listed")));
         let live = handles.map(|handle| buffers.table.get(handle.bits).is_ok());
         assert_eq!(live, [false, false, true]);
     }

@@ -152,7 +152,7 @@ pub extern "C" fn ulnet_call(
             call = call.on_behalf_of(&state.endpoints.requests.get(parent)?.request);
         }
         let caller = state.endpoints.client(client.bits, true)?;
-        let (id, loan) = (state.buffers).lend(buffers, count, |memory| match direction {
+        let (id, lent) = (state.buffers).lend(buffers, count, |memory| match direction {
             ULNET_BULK_READ => caller.read(&mut state.node, call, memory),
             _ => caller.write(&mut state.node, call, memory),
         })?;
@@ -165,7 +165,7 @@ pub extern "C" fn ulnet_call(
             takes_long_reply: has(ULNET_CALL_LONG_REPLY),
         });
         let token = fields.token;
-        let bits = state.operations.insert(Operation { token, loan, work });
+        let bits = state.operations.insert(Operation { token, lent, work });
         state.endpoints.settle(client.bits);
         Ok(place.set(ulnet_op_t { bits }))
     })

@@ -7,7 +7,7 @@ use std::mem::{self, offset_of};
 use ulnet::{Error, ErrorKind, Event, EventKind, Memory, Node, ProcessId};
 use ulnet_rpc::{Body, Completion, Direction, MAX_BODY, Moved, Request, Step, is_permanent};
 
-use crate::buffers::Loan;
+use crate::buffers::LentList;
 use crate::client::{ULNET_BULK_NONE, ULNET_BULK_READ, ULNET_BULK_WRITE};
 use crate::error::{Result, code_of};
 use crate::handle::{ulnet_buffer_t, ulnet_op_t, ulnet_request_t};
@@ -153,10 +153,10 @@ impl State {
     }
 
     #[inline]
-    fn end_loan(&mut self, event: &mut ulnet_event_t, loan: Loan, memory: Memory) {
+    fn return_buffers(&mut self, event: &mut ulnet_event_t, lent: LentList, memory: Memory) {
         let handles = &mut self.shown.buffers;
         handles.clear();
-        event.flags |= if (self.buffers).take_back(loan, memory, |one| handles.push(one)) {
+        event.flags |= if (self.buffers).take_back(lent, memory, |one| handles.push(one)) {
             ULNET_EVENT_FINAL
         } else {
             ULNET_EVENT_FINAL | ULNET_EVENT_LOST
@@ -192,15 +192,15 @@ impl State {
             ..self.shown.begin(kind, &from.status)
         };
         if let Some(memory) = from.memory {
-            let loan = self.operations.remove(bits)?.loan;
-            self.end_loan(&mut event, loan, memory);
+            let lent = self.operations.remove(bits)?.lent;
+            self.return_buffers(&mut event, lent, memory);
         }
         Ok(event)
     }
 
     fn show_done(&mut self, mut done: Completion) -> Result<ulnet_event_t> {
         let bits = self.operations.handle_at(done.token as u32);
-        let Operation { token, loan, work } = self.operations.remove(bits)?;
+        let Operation { token, lent, work } = self.operations.remove(bits)?;
         let Work::Call(call) = work else {
             unreachable!("only a call has a completion");
         };
@@ -214,13 +214,13 @@ impl State {
             op: ulnet_op_t { bits },
             peer: call.server.into(),
             length: done.moved,
-            requested: loan.bytes,
+            requested: lent.bytes,
             portal: call.portal,
             direction: call.direction,
             ..self.shown.begin(ULNET_EVENT_DONE, &done.status)
         };
         self.shown.add_body(&mut event, done.reply);
-        self.end_loan(&mut event, loan, done.memory);
+        self.return_buffers(&mut event, lent, done.memory);
         Ok(event)
     }
 
@@ -273,12 +273,12 @@ impl State {
         let transfer = served.end_transfer(moved.offset);
         (event.token, event.offset) = (transfer.token, event.offset + moved.offset);
         if moved.status.is_ok() {
-            event.length = transfer.loan.bytes;
+            event.length = transfer.lent.bytes;
         } else if served.is_at_rest() {
             // Once one has failed, so do all that end after it.
             self.endpoints.end_request(bits)?;
         }
-        self.end_loan(&mut event, transfer.loan, moved.memory);
+        self.return_buffers(&mut event, transfer.lent, moved.memory);
         Ok(event)
     }
 

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use ulnet::{Entry, Get, Handle, Memory, Node, ProcessId, Put, Refused};
 
-use crate::buffers::Loan;
+use crate::buffers::LentList;
 use crate::client::Calling;
 use crate::error::{Result, ULNET_OK, invalid};
 use crate::handle::{ulnet_buffer_t, ulnet_node_t, ulnet_op_t};
@@ -32,7 +32,7 @@ const ENTRY_FLAGS: u64 = 2 * ULNET_ENTRY_ANY_PID - 1;
 /// the caller's are free.
 pub struct Operation {
     pub token: u64,
-    pub loan: Loan,
+    pub lent: LentList,
     pub work: Work,
 }
 
@@ -158,8 +158,8 @@ impl State {
     ) -> Result {
         let (place, slot) = (op.optional("op")?, self.operations.vacancy()?);
         let start = |memory| start(&mut self.node, slot.into(), memory).map(Work::Bare);
-        let (work, loan) = self.buffers.lend(buffers, count, start)?;
-        let bits = self.operations.insert(Operation { token, loan, work });
+        let (work, lent) = self.buffers.lend(buffers, count, start)?;
+        let bits = self.operations.insert(Operation { token, lent, work });
         Ok(place.set(ulnet_op_t { bits }))
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_void};
 use smallvec::SmallVec;
 use ulnet_rpc::{Request, RequestId, Server};
 
-use crate::buffers::Loan;
+use crate::buffers::LentList;
 use crate::endpoints::Endpoints;
 use crate::error::{Result, ULNET_E_IN_USE, ULNET_OK, failure};
 use crate::handle::{ulnet_buffer_t, ulnet_node_t, ulnet_request_t};
@@ -27,7 +27,7 @@ pub struct Served {
 pub struct Transfer {
     offset: usize,
     pub token: u64,
-    pub loan: Loan,
+    pub lent: LentList,
 }
 
 impl Served {
@@ -121,7 +121,7 @@ impl State {
         token: u64,
     ) -> Result {
         (self.endpoints.requests.get(request.bits)?).check_no_transfer(offset)?;
-        let ((), loan) = self.endpoints.act_on(request, |server, id| {
+        let ((), lent) = self.endpoints.act_on(request, |server, id| {
             self.buffers.lend(buffers, count, |memory| match offset {
                 Some(offset) => server.transfer_range(&mut self.node, id, offset, memory),
                 None => server.transfer(&mut self.node, id, memory),
@@ -131,7 +131,7 @@ impl State {
         served.transfers.push(Transfer {
             offset: offset.unwrap_or(0),
             token,
-            loan,
+            lent,
         });
         Ok(ULNET_OK)
     }

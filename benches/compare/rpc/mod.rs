@@ -10,7 +10,7 @@ use self::load::Api;
 use crate::contest::alternate;
 use crate::local::Local;
 use crate::mercury::Mercury;
-use crate::process::Line;
+use crate::process::CommandLine;
 use crate::report::Outcome;
 use crate::row::{Row, SMALL};
 use crate::site::{Commands, Ends, Site, Transport};
@@ -74,7 +74,7 @@ fn over_polling(comparison: &mut Comparison, api: Api, row: &Row) {
     });
 }
 
-fn alternated(options: &Options, row: &Row, sides: [Line; 2]) -> Result<Outcome> {
+fn alternated(options: &Options, row: &Row, sides: [CommandLine; 2]) -> Result<Outcome> {
     let rounds = options.local_schedule().rounds;
     let figures = alternate(rounds, |side| ours::figure(row, &sides[side]))?;
     Ok(Outcome::of_pairs(figures, sides.each_ref(), Vec::new()))
@@ -99,7 +99,7 @@ impl Site for Rpcs {
 
     fn ours(&self, row: &Row, seconds: f64) -> Commands {
         let (ends, program) = (self.ends(), std::env::current_exe().unwrap_or_default());
-        let client = Line::default().word(&program.to_string_lossy());
+        let client = CommandLine::default().word(&program.to_string_lossy());
         let client = client.words(format!(
             "{} {} --size {} --window {} --seconds {seconds} --cpu {} --server-cpu {}",
             load::WORD,

@@ -3,7 +3,7 @@
 use ulnet::{ErrorKind, Get, Memory, Nid, Node, PingInfo};
 use ulnet_testkit::pattern;
 
-use crate::meeting::PING;
+use crate::rig::PING;
 
 fn node_and_kernel() -> (Node, Nid) {
     let kernel = std::env::var("ULNET_KERNEL_NID").expect("ULNET_KERNEL_NID");

@@ -3,7 +3,7 @@
 mod dialects;
 mod discovery;
 mod live;
-mod meeting;
 mod offsets;
 mod recorded;
+mod rig;
 mod scattered;

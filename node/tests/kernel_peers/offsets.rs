@@ -3,18 +3,18 @@
 use ulnet::{ErrorKind, Put};
 use ulnet_testkit::dialect::Dialect;
 
-use crate::meeting::Meeting;
+use crate::rig::Rig;
 
 #[test]
 fn a_small_put_with_an_offset_is_not_sent() {
-    let mut meeting = Meeting::new(Dialect::default());
-    meeting.ping(272);
-    let put = Put::new(meeting.kernel.id(), 9, 1);
-    let source = meeting.node.buffer(8).unwrap();
-    meeting.node.put(put, source).unwrap();
-    meeting.hear();
-    let source = meeting.event().memory.unwrap();
-    meeting.node.put(put.offset(8), source).unwrap();
-    let error = meeting.event().status.unwrap_err();
+    let mut rig = Rig::new(Dialect::default());
+    rig.ping(272);
+    let put = Put::new(rig.kernel.id(), 9, 1);
+    let source = rig.node.buffer(8).unwrap();
+    rig.node.put(put, source).unwrap();
+    rig.hear();
+    let source = rig.event().memory.unwrap();
+    rig.node.put(put.offset(8), source).unwrap();
+    let error = rig.event().status.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}");
 }

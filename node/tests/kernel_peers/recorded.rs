@@ -8,7 +8,7 @@ use ulnet_o2ib::wire::{Envelope, Frame};
 use ulnet_testkit::capture::{Action, conversation};
 use ulnet_testkit::scripted::KERNEL_PARAMS;
 
-use crate::meeting::{Meeting, PORT};
+use crate::rig::{PORT, Rig};
 
 const CALLER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 const CALLED: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
@@ -35,14 +35,13 @@ fn localise(mut bytes: Vec<u8>, from: Ipv4Addr, kernel: Envelope) -> Vec<u8> {
 
 #[test]
 fn we_answer_as_the_recorded_kernel_did() {
-    let (mut meeting, mut answers) = (Meeting::unconnected(), 0);
+    let (mut rig, mut answers) = (Rig::unconnected(), 0);
     for (from, action) in conversation() {
-        let envelope = meeting.kernel.envelope;
+        let envelope = rig.kernel.envelope;
         let message = match action {
             Action::Connect(request) => {
                 let request = localise(request, from, envelope);
-                let answer =
-                    meeting.driven(|kernel, drive| kernel.connect_with(PORT, &request, drive));
+                let answer = rig.driven(|kernel, drive| kernel.connect_with(PORT, &request, drive));
                 assert_eq!(answer, Ok(KERNEL_PARAMS));
                 continue;
             }
@@ -56,10 +55,10 @@ fn we_answer_as_the_recorded_kernel_did() {
             break;
         }
         if from == CALLER {
-            meeting.kernel.send_bytes(&message);
+            rig.kernel.send_bytes(&message);
             continue;
         }
-        let ours = meeting.driven(|kernel, drive| kernel.hear_immediate(drive));
+        let ours = rig.driven(|kernel, drive| kernel.hear_immediate(drive));
         let mut payload = payload.to_vec();
         // The recorded kernel's sequence number counts the steps of its configuration.
         if let Some(sequence) = payload.get_mut(24..28) {
@@ -69,5 +68,5 @@ fn we_answer_as_the_recorded_kernel_did() {
         answers += 1;
     }
     assert_eq!(answers, 3, "two pings and a push");
-    assert!(meeting.node.peers()[0].multi_rail);
+    assert!(rig.node.peers()[0].multi_rail);
 }

@@ -174,7 +174,7 @@ impl Cluster {
         member.inspect();
     }
 
-    /// Half the time, peers find a new life under the old name.
+    /// Half the time, peers find a new incarnation under the old name.
     fn restart(&mut self, node: usize) {
         self.members[node].shut_down(0, &mut self.tally);
         let port = self.members[node].node.id().user_port().unwrap();

@@ -1,6 +1,6 @@
 //! What idle peers and match entries cost the one busy peer of a server.
 //!
-//! Two servers run in this process, on one CPU, and only the first has the burden. `ulnet selftest`
+//! Two servers run in this process, on one CPU, and only the first has those peers or entries. `ulnet selftest`
 //! loads each in turn, while the other sleeps.
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,7 +12,7 @@ use ulnet::{Entry, Node, ProcessId};
 use ulnet_selftest::{Server, Test, host};
 
 use crate::contest::alternate;
-use crate::process::Line;
+use crate::process::CommandLine;
 use crate::report::Outcome;
 use crate::row::{Row, SMALL};
 use crate::{Comparison, Options, Result, ours};
@@ -26,47 +26,47 @@ const FIRST_BITS: u64 = 0x5eed << 48;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Burden {
+enum Extra {
     IdlePeers,
     Entries,
 }
 
 pub fn compare(comparison: &mut Comparison) {
-    let burdens = [
+    let extras = [
         (
-            Burden::IdlePeers,
+            Extra::IdlePeers,
             "beside 1,000 idle peers / alone",
             0.9,
             1.0,
         ),
-        (Burden::Entries, "with 100,000 entries / without", 0.8, 0.95),
+        (Extra::Entries, "with 100,000 entries / without", 0.8, 0.95),
     ];
-    for (burden, name, mark, goal) in burdens {
+    for (extra, name, mark, goal) in extras {
         // A stream may be held back by its sender, and would then hide a slower server.
         for test in [Test::Stream, Test::Ping] {
             let row = Row::new("shm", test, SMALL, name).mark(mark).goal(goal);
-            comparison.run(&row, |options| measure(options, &row, burden));
+            comparison.run(&row, |options| measure(options, &row, extra));
         }
     }
 }
 
-fn measure(options: &Options, row: &Row, burden: Burden) -> Result<Outcome> {
+fn measure(options: &Options, row: &Row, extra: Extra) -> Result<Outcome> {
     let [client_cpu, server_cpu] = options.cpus;
     let schedule = options.local_schedule();
     let mut nodes = [Node::builder().build()?, Node::builder().build()?];
-    if burden == Burden::Entries {
+    if extra == Extra::Entries {
         attach_entries(&mut nodes[0])?;
     }
     let burdened = nodes[0].id();
     let lines = nodes.each_ref().map(|node| {
         let (selftest, id) = (ours::selftest(row, schedule.seconds), node.id());
         let arguments = format!("{selftest} --cpus {client_cpu} --to {id}");
-        Line::default().word(ours::PROGRAM).words(arguments)
+        CommandLine::default().word(ours::PROGRAM).words(arguments)
     });
     let figures = while_serving(&mut nodes, server_cpu, || {
-        let mut peers = match burden {
-            Burden::IdlePeers => connect_peers(burdened)?,
-            Burden::Entries => Vec::new(),
+        let mut peers = match extra {
+            Extra::IdlePeers => connect_peers(burdened)?,
+            Extra::Entries => Vec::new(),
         };
         let figures = alternate(schedule.rounds, |side| ours::figure(row, &lines[side]))?;
         if peers.iter_mut().all(is_connected) {

@@ -39,7 +39,7 @@ pub fn ping_info(dialect: Dialect, nids: &[Nid]) -> Vec<u8> {
     info
 }
 
-pub struct Meeting {
+pub struct Rig {
     pub node: Node,
     pub kernel: Scripted,
     events: VecDeque<Event>,
@@ -47,7 +47,7 @@ pub struct Meeting {
     owed: u8,
 }
 
-impl Meeting {
+impl Rig {
     pub fn unconnected() -> Self {
         let node = Node::builder().nid(fresh_nid()).service_port();
         let node = node.build().unwrap();
@@ -60,10 +60,10 @@ impl Meeting {
     }
 
     pub fn new(dialect: Dialect) -> Self {
-        let mut meeting = Self::unconnected();
-        meeting.kernel.dialect = dialect;
-        meeting.connect();
-        meeting
+        let mut rig = Self::unconnected();
+        rig.kernel.dialect = dialect;
+        rig.connect();
+        rig
     }
 
     pub fn connect(&mut self) {
