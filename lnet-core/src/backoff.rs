@@ -1,31 +1,31 @@
-//! How long each path rests before the next attempt to connect.
+//! How long each path backs off before the next attempt to connect.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::{Error, NiId, ProcessId, Stalls, Time};
+use crate::clock::Clock;
+use crate::peer::Path;
+use crate::{Error, NiId, Stalls, Time};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// Whoever pings wants today's answer, and soon.
 const LONGEST_PING_PAUSE: Duration = Duration::from_millis(250);
 /// For a peer that takes connections and then drops them, which is there after all.
-pub(crate) const LONGEST_RELAPSE_PAUSE: Duration = Duration::from_millis(32);
-/// A restart or a race ends a few young connections, and is no reason to wait.
-const FREE_RELAPSES: u32 = 3;
+pub(crate) const LONGEST_EARLY_CLOSE_PAUSE: Duration = Duration::from_millis(32);
+/// A restart or a race closes a few connections early, and is no reason to wait.
+const FREE_EARLY_CLOSES: u32 = 3;
 /// A path that nobody has tried for this long starts afresh.
 const MEMORY: Duration = Duration::from_secs(30);
 /// Past this, some path starts afresh early.
 const MOST_PATHS: usize = 16_384;
 
-pub(crate) type Path = (NiId, ProcessId);
-
 #[derive(Debug)]
-pub(crate) struct Rest {
+pub(crate) struct Pause {
     /// Attempts that have failed in a row.
     pub(crate) failures: u32,
-    /// Connections that have ended young in a row.
-    pub(crate) relapses: u32,
+    /// Connections that have closed early in a row.
+    early_closes: u32,
     pub(crate) until: Time,
     pub(crate) until_for_pings: Time,
     pub(crate) cause: Error,
@@ -35,114 +35,139 @@ pub(crate) struct Rest {
 
 #[derive(Debug)]
 pub(crate) struct Backoff {
-    rests: BTreeMap<Path, Rest>,
-    dice: fastrand::Rng,
-    pub(crate) next_sweep: Time,
+    pauses: BTreeMap<Path, Pause>,
+    random: fastrand::Rng,
+    next_sweep: Time,
 }
 
 impl Backoff {
     pub(crate) fn new(seed: u64) -> Self {
         Self {
-            rests: BTreeMap::new(),
-            dice: fastrand::Rng::with_seed(seed),
+            pauses: BTreeMap::new(),
+            random: fastrand::Rng::with_seed(seed),
             next_sweep: Time::NEVER,
         }
     }
 
-    pub(crate) fn get(&self, path: Path) -> Option<&Rest> {
-        self.rests.get(&path)
+    pub(crate) fn get(&self, path: Path) -> Option<&Pause> {
+        self.pauses.get(&path)
     }
 
-    pub(crate) fn end(&mut self, path: Path) -> Option<Rest> {
-        self.rests.remove(&path)
+    /// The path is connected. Returns how many connections had closed early before this one.
+    pub(crate) fn end(&mut self, path: Path) -> u32 {
+        self.pauses
+            .remove(&path)
+            .map_or(0, |pause| pause.early_closes)
     }
 
     /// The paths whose last attempt has failed.
     pub(crate) fn failing(&self) -> impl Iterator<Item = Path> {
-        let failing = self.rests.iter().filter(|(_, rest)| rest.failures > 0);
+        let failing = self.pauses.iter().filter(|(_, pause)| pause.failures > 0);
         failing.map(|(&path, _)| path)
     }
 
     /// Keeps a forgotten path's counts for as long as it is failing.
-    pub(crate) fn keep(&mut self, path: Path, stalls: &Stalls) {
-        if let Some(rest) = self.rests.get_mut(&path).filter(|rest| rest.failures > 0) {
-            rest.stalls += stalls;
+    pub(crate) fn keep_stalls(&mut self, path: Path, stalls: &Stalls) {
+        if let Some(pause) = self
+            .pauses
+            .get_mut(&path)
+            .filter(|pause| pause.failures > 0)
+        {
+            pause.stalls += stalls;
         }
     }
 
     /// An interface has been removed, and another may get its number.
     pub(crate) fn forget(&mut self, ni: NiId) {
-        self.rests.retain(|&(other, _), _| other != ni);
+        self.pauses.retain(|path, _| path.ni != ni);
     }
 
     /// A random share, from `least` to 1.
-    pub(crate) fn share(&mut self, least: f64) -> f64 {
-        least + (1.0 - least) * self.dice.f64()
+    fn share(&mut self, least: f64) -> f64 {
+        least + (1.0 - least) * self.random.f64()
+    }
+
+    /// From half of `pause` to all of it.
+    pub(crate) fn jitter(&mut self, pause: Duration) -> Duration {
+        pause.mul_f64(self.share(0.5))
+    }
+
+    /// The share of a configured interval to wait this time, so that nodes drift apart.
+    pub(crate) fn drift(&mut self) -> f64 {
+        self.share(0.75)
     }
 
     /// An attempt has failed. Returns when the next may start.
-    pub(crate) fn failed(&mut self, path: Path, now: Time, cause: &Error) -> Time {
-        let (failures, relapses) = self
+    pub(crate) fn failed(&mut self, path: Path, cause: &Error, clock: &mut Clock) -> Time {
+        let (failures, early) = self
             .get(path)
-            .map_or((0, 0), |rest| (rest.failures, rest.relapses));
-        let pause = doubled(failures).min(LONGEST_PAUSE);
-        self.rest(
+            .map_or((0, 0), |one| (one.failures, one.early_closes));
+        let length = doubled(failures).min(LONGEST_PAUSE);
+        self.pause(
             path,
-            now,
-            pause,
-            (failures.saturating_add(1), relapses),
+            length,
+            (failures.saturating_add(1), early),
             cause,
+            clock,
         )
     }
 
-    /// A connection has ended young, for the `relapses`th time in a row.
-    pub(crate) fn relapsed(&mut self, path: Path, now: Time, relapses: u32, cause: &Error) {
-        let pause = (relapses.checked_sub(FREE_RELAPSES + 1)).map_or(Duration::ZERO, doubled);
-        self.rest(
+    /// A connection has closed early, for the `times`th time in a row.
+    pub(crate) fn closed_early(
+        &mut self,
+        path: Path,
+        times: u32,
+        cause: &Error,
+        clock: &mut Clock,
+    ) {
+        let length = (times.checked_sub(FREE_EARLY_CLOSES + 1)).map_or(Duration::ZERO, doubled);
+        self.pause(
             path,
-            now,
-            pause.min(LONGEST_RELAPSE_PAUSE),
-            (0, relapses),
+            length.min(LONGEST_EARLY_CLOSE_PAUSE),
+            (0, times),
             cause,
+            clock,
         );
     }
 
-    fn rest(
+    fn pause(
         &mut self,
         path: Path,
-        now: Time,
-        pause: Duration,
-        (failures, relapses): (u32, u32),
+        length: Duration,
+        (failures, early_closes): (u32, u32),
         cause: &Error,
+        clock: &mut Clock,
     ) -> Time {
-        if self.rests.len() >= MOST_PATHS && self.get(path).is_none() {
-            self.rests.pop_first();
+        if self.pauses.len() >= MOST_PATHS && self.get(path).is_none() {
+            self.pauses.pop_first();
         }
         let share = self.share(0.5);
-        let until = now + pause.mul_f64(share);
-        let rest = Rest {
+        let until = clock.now + length.mul_f64(share);
+        let pause = Pause {
             failures,
-            relapses,
+            early_closes,
             until,
-            until_for_pings: now + pause.min(LONGEST_PING_PAUSE).mul_f64(share),
+            until_for_pings: clock.now + length.min(LONGEST_PING_PAUSE).mul_f64(share),
             cause: cause.clone(),
             stalls: self.get(path).map(|old| old.stalls).unwrap_or_default(),
         };
-        self.rests.insert(path, rest);
-        self.next_sweep = self.next_sweep.min(now + MEMORY * 2);
+        self.pauses.insert(path, pause);
+        self.next_sweep = self.next_sweep.min(clock.now + MEMORY * 2);
+        clock.wake_at(self.next_sweep);
         until
     }
 
-    pub(crate) fn sweep(&mut self, now: Time) {
-        if now < self.next_sweep {
-            return;
+    pub(crate) fn sweep(&mut self, clock: &mut Clock) {
+        if clock.is_due(self.next_sweep) {
+            self.pauses
+                .retain(|_, pause| clock.now < pause.until + MEMORY);
+            self.next_sweep = if self.pauses.is_empty() {
+                Time::NEVER
+            } else {
+                clock.now + MEMORY
+            };
+            clock.wake_at(self.next_sweep);
         }
-        self.rests.retain(|_, rest| now < rest.until + MEMORY);
-        self.next_sweep = if self.rests.is_empty() {
-            Time::NEVER
-        } else {
-            now + MEMORY
-        };
     }
 }
 
@@ -153,10 +178,11 @@ fn doubled(times: u32) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{ErrorKind, error};
+    use crate::fixture::clock;
+    use crate::{ErrorKind, ProcessId, error};
 
     fn path(port: u16) -> Path {
-        (
+        Path::new(
             NiId(1),
             ProcessId::user("192.0.2.1@o2ib".parse().unwrap(), port),
         )
@@ -164,7 +190,7 @@ mod tests {
 
     fn pauses(seed: u64) -> Vec<Duration> {
         let (mut backoff, cause) = (Backoff::new(seed), error(ErrorKind::Unreachable, ""));
-        let fail = |_| backoff.failed(path(1), Time(0), &cause).since(Time(0));
+        let fail = |_| backoff.failed(path(1), &cause, &mut clock()).since(Time(0));
         (0..40).map(fail).collect()
     }
 
@@ -193,10 +219,12 @@ mod tests {
     fn the_table_is_bounded_and_empties_by_itself() {
         let (mut backoff, cause) = (Backoff::new(1), error(ErrorKind::Unreachable, ""));
         for port in 1..20_000 {
-            backoff.failed(path(port), Time(0), &cause);
+            backoff.failed(path(port), &cause, &mut clock());
         }
-        assert_eq!(backoff.rests.len(), MOST_PATHS);
-        backoff.sweep(backoff.next_sweep);
-        assert_eq!((backoff.rests.len(), backoff.next_sweep), (0, Time::NEVER));
+        assert_eq!(backoff.pauses.len(), MOST_PATHS);
+        let mut clock = clock();
+        clock.now = backoff.next_sweep;
+        backoff.sweep(&mut clock);
+        assert_eq!((backoff.pauses.len(), backoff.next_sweep), (0, Time::NEVER));
     }
 }

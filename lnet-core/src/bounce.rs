@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use ulnet_memory::RawBytes;
 
+use crate::header::{Address, Header, Kind, WireHandle};
 use crate::{PORTALS, Time};
 
 /// How every RPC message starts.
@@ -46,12 +47,6 @@ impl Bounce {
     }
 }
 
-/// The tag of a payload that is to be bounced.
-pub(crate) fn tag_of(payload: RawBytes<'_>) -> Option<u64> {
-    let tag = payload.read(TAG_OFFSET).map(u64::from_le_bytes)?;
-    (payload.read(0) == Some(MAGIC)).then_some(Bounce::decode(tag).tag)
-}
-
 /// When each portal last lost an inbox, or else when the node started.
 #[derive(Debug)]
 pub(crate) struct Vacancies([Time; PORTALS as usize]);
@@ -65,7 +60,29 @@ impl Vacancies {
         self.0[portal as usize] = now;
     }
 
-    pub(crate) fn start_of(&self, portal: u32) -> Option<Time> {
-        self.0.get(portal as usize).copied()
+    /// The answer to a PUT that has matched nothing, if it asks for one. No vacancy is taken to have begun
+    /// before `not_before`.
+    pub(crate) fn bounce(
+        &self,
+        header: &Header,
+        payload: RawBytes<'_>,
+        now: Time,
+        not_before: impl FnOnce() -> Time,
+    ) -> Option<Kind> {
+        let (address, _, header_data) = header.put_fields();
+        let since = *self.0.get(address.portal as usize)?;
+        let tag = Bounce::decode(u64::from_le_bytes(payload.read(TAG_OFFSET)?)).tag;
+        (payload.read(0) == Some(MAGIC) && header_data & WANTED != 0).then(|| {
+            let vacant_for = now.since(since.max(not_before()));
+            Kind::Put {
+                address: Address {
+                    portal: PORTAL,
+                    match_bits: header_data,
+                    offset: 0,
+                },
+                ack: WireHandle::NONE,
+                header_data: Bounce { tag, vacant_for }.encode(),
+            }
+        })
     }
 }

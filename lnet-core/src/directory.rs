@@ -123,7 +123,7 @@ impl Directory {
         if let Some(peer) = self.peers.get_mut(&primary) {
             peer.uses_discovery = info.is_multi_rail() && info.uses_discovery();
             for known in &mut peer.interfaces {
-                known.up = !(info.interfaces.iter()).any(|one| one.nid == known.nid && !one.up);
+                known.up = !info.reports_down(known.nid);
             }
         }
     }

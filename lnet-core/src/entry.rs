@@ -1,9 +1,13 @@
 //! Match entries, and the rules by which one takes a message (Lustre: `lnet_try_match_md`).
 
+use std::fmt;
 use std::time::Duration;
 
-use crate::header::Address;
-use crate::{ProcessId, QueueId};
+use crate::header::{Address, Header, Kind};
+use crate::{
+    Error, ErrorKind, Event, EventKind, Handle, Nid, PORTALS, ProcessId, QueueId, Stage, error,
+    invalid, no_such_portal,
+};
 
 /// Describes memory that peers may PUT to or GET from: LNet's match entry and memory descriptor
 /// in one.
@@ -197,33 +201,55 @@ impl Entry {
 }
 
 impl Entry {
-    /// The rules and length with which it is attached, given its memory's length.
+    /// Whether it can be attached with `len` bytes of memory.
     #[inline]
-    pub(crate) fn as_attached(self, len: u32) -> (Self, u32) {
-        if !self.is_inbox {
-            return (self, len);
+    pub(crate) fn check(&self, len: u32) -> Result<(), Error> {
+        if !(1..PORTALS).contains(&self.portal) {
+            Err(no_such_portal(self.portal))
+        } else if self.threshold == Some(0) {
+            Err(invalid("an entry with threshold 0 could take no message"))
+        } else if let Some(max) = self.max_size.filter(|&max| max > len) {
+            Err(invalid(format_args!(
+                "max_size is {max}, more than the entry's {len} bytes"
+            )))
+        } else if self.is_inbox && (self.queue == QueueId::NODE || len > 0) {
+            Err(invalid("an inbox has an event queue, and no memory"))
+        } else {
+            Ok(())
         }
-        let rules = Self {
-            threshold: None,
-            max_size: None,
-            remote_offsets: true,
-            truncate: false,
-            ..self
-        };
-        (rules, crate::MAX_SHORT as u32)
     }
 }
 
 /// What an incoming PUT or GET asks of an entry.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Demand {
+pub(crate) struct MatchInfo {
     pub(crate) sender: ProcessId,
     pub(crate) address: Address,
     pub(crate) len: u32,
     pub(crate) is_put: bool,
 }
 
-/// The part of a descriptor's memory that a message uses.
+impl MatchInfo {
+    /// Of a PUT or GET, whose source events call `sender`.
+    #[inline(always)]
+    pub(crate) fn of(header: &Header, sender: ProcessId) -> Self {
+        let (address, len, is_put) = match header.kind {
+            Kind::Put { address, .. } => (address, header.payload_len, true),
+            Kind::Get {
+                address, sink_len, ..
+            } => (address, sink_len, false),
+            Kind::Ack { .. } | Kind::Reply { .. } => unreachable!("responses are not matched"),
+        };
+        Self {
+            sender,
+            address,
+            len,
+            is_put,
+        }
+    }
+}
+
+/// The part of an MD's memory that a message uses.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Extent {
     pub(crate) offset: u32,
@@ -245,33 +271,65 @@ pub(crate) struct Attached {
 }
 
 impl Attached {
-    #[inline(always)]
-    pub(crate) fn fits(&self, demand: &Demand) -> bool {
-        let rules = &self.rules;
-        (if demand.is_put {
-            rules.puts
+    #[inline]
+    pub(crate) fn new(mut rules: Entry, mut len: u32) -> Self {
+        if rules.is_inbox {
+            (rules.threshold, rules.max_size, len) = (None, None, crate::MAX_SHORT as u32);
+            (rules.remote_offsets, rules.truncate) = (true, false);
+        }
+        Self {
+            rules,
+            len,
+            next_offset: 0,
+            listed: true,
+            unlinked: false,
+            withdrawn: false,
+        }
+    }
+
+    /// Its error at its deadline.
+    pub(crate) fn timed_out(&self, is_busy: bool) -> Error {
+        let (timeout, source) = (self.rules.timeout.unwrap_or_default(), self.rules.source);
+        let text = format!("{self} timed out after {timeout:?}");
+        if !source.is_exact() {
+            return error(ErrorKind::TimedOut, text);
+        }
+        let stage = if is_busy {
+            Stage::Transfer
         } else {
-            rules.gets
-        }) && (rules.match_bits ^ demand.address.match_bits) & !rules.ignore_bits == 0
-            && rules.source.admits(demand.sender)
+            Stage::Silent
+        };
+        error(
+            ErrorKind::TimedOut,
+            format_args!("{text} waiting for {source}"),
+        )
+        .at(stage, source)
+    }
+
+    #[inline(always)]
+    pub(crate) fn fits(&self, info: &MatchInfo) -> bool {
+        let rules = &self.rules;
+        (if info.is_put { rules.puts } else { rules.gets })
+            && (rules.match_bits ^ info.address.match_bits) & !rules.ignore_bits == 0
+            && rules.source.admits(info.sender)
     }
 
     /// Uses the entry for a message that [`fits`](Self::fits), unless that must be dropped.
     #[inline(always)]
-    pub(crate) fn take(&mut self, demand: &Demand) -> Option<Extent> {
+    pub(crate) fn take(&mut self, info: &MatchInfo) -> Option<Extent> {
         let rules = &mut self.rules;
         let offset = if rules.remote_offsets {
-            demand.address.offset
+            info.address.offset
         } else {
             self.next_offset
         };
         let room = self.len.checked_sub(offset)?;
         let room = room.min(rules.max_size.unwrap_or(u32::MAX));
-        if demand.len > room && !rules.truncate {
+        if info.len > room && !rules.truncate {
             return None;
         }
         // A GET may ask for any length, but a REPLY is one message.
-        let len = demand.len.min(room).min(crate::MAX_PAYLOAD as u32);
+        let len = info.len.min(room).min(crate::MAX_PAYLOAD as u32);
         if !rules.remote_offsets {
             self.next_offset += len;
         }
@@ -301,5 +359,77 @@ impl Attached {
     pub(crate) fn is_exhausted(&self) -> bool {
         let room = self.len - self.next_offset;
         self.rules.threshold == Some(0) || self.rules.max_size.is_some_and(|max| room < max)
+    }
+}
+
+impl fmt::Display for Attached {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (portal, bits) = (self.rules.portal, self.rules.match_bits);
+        write!(f, "the entry on portal {portal} with match bits {bits:#x}")
+    }
+}
+
+/// What one of an entry's events has to report.
+pub(crate) struct EntryUse {
+    pub(crate) kind: EventKind,
+    pub(crate) peer: ProcessId,
+    pub(crate) via: Nid,
+    pub(crate) address: Address,
+    pub(crate) header_data: u64,
+    pub(crate) extent: Extent,
+    pub(crate) requested: u32,
+}
+
+impl EntryUse {
+    pub(crate) fn unlink(rules: &Entry) -> Self {
+        Self {
+            kind: EventKind::Unlink,
+            peer: rules.source,
+            via: Nid::ANY,
+            address: Address {
+                portal: rules.portal,
+                match_bits: rules.match_bits,
+                offset: 0,
+            },
+            header_data: 0,
+            extent: Extent::default(),
+            requested: 0,
+        }
+    }
+
+    /// The entry's `own` failure, such as its deadline, explains more than whatever ended its transfer.
+    #[cold]
+    pub(crate) fn failure(peer: ProcessId, own: Option<&Error>, cause: Error) -> Error {
+        let cause = own.cloned().unwrap_or(cause);
+        if peer.is_exact() {
+            cause.or_at(Stage::Transfer, peer)
+        } else {
+            cause
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn event(
+        self,
+        (handle, token): (Handle, u64),
+        status: Result<(), Error>,
+        is_final: bool,
+    ) -> Event {
+        Event {
+            kind: self.kind,
+            length: status.as_ref().map_or(0, |()| self.extent.len as usize),
+            status,
+            handle,
+            token,
+            peer: self.peer,
+            via: self.via,
+            portal: self.address.portal,
+            match_bits: self.address.match_bits,
+            header_data: self.header_data,
+            offset: self.extent.offset as usize,
+            requested: self.requested as usize,
+            memory: None,
+            is_final,
+        }
     }
 }

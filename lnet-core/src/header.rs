@@ -11,7 +11,7 @@ pub const HEADER_BYTES: usize = 72;
 /// Names the memory that awaits a response. Only its issuer interprets it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WireHandle {
-    /// Tells one life of a node from the next.
+    /// Tells one incarnation of a node from the next.
     pub node: u64,
     /// One operation of that node.
     pub object: u64,
@@ -107,6 +107,30 @@ struct Layout {
 }
 
 impl Header {
+    /// A PUT's address, handle for its ACK, and header data.
+    #[inline(always)]
+    pub(crate) fn put_fields(&self) -> (Address, WireHandle, u64) {
+        match self.kind {
+            Kind::Put {
+                address,
+                ack,
+                header_data,
+            } => (address, ack, header_data),
+            _ => unreachable!("it is a PUT"),
+        }
+    }
+
+    /// The ACK of a PUT that wants one.
+    #[inline(always)]
+    pub(crate) fn ack(&self, accepted: u32) -> Option<Kind> {
+        let (Address { match_bits, .. }, handle, _) = self.put_fields();
+        (handle != WireHandle::NONE).then_some(Kind::Ack {
+            handle,
+            match_bits,
+            accepted,
+        })
+    }
+
     /// The bytes on the wire.
     #[inline(always)]
     pub fn encode(&self) -> [u8; HEADER_BYTES] {

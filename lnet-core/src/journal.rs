@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use crate::{ProcessId, Stage, Time};
+use crate::clock::Clock;
+use crate::{Error, ProcessId, Stage, Time};
 
 const WINDOW: Duration = Duration::from_secs(10);
 const LINES_PER_WINDOW: usize = 10;
@@ -71,11 +72,11 @@ impl Topic {
 
 /// All of a line but its text.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Heading {
-    pub(crate) level: Level,
-    pub(crate) topic: Topic,
-    pub(crate) peer: Option<ProcessId>,
-    pub(crate) stage: Option<Stage>,
+struct Heading {
+    level: Level,
+    topic: Topic,
+    peer: Option<ProcessId>,
+    stage: Option<Stage>,
 }
 
 #[derive(Debug)]
@@ -94,8 +95,43 @@ struct Window {
 pub(crate) struct Journal(BTreeMap<(Topic, bool), Window>);
 
 impl Journal {
+    /// Logs a line, or counts it if there have been many like it.
+    #[cold]
+    pub(crate) fn log(
+        &mut self,
+        clock: &mut Clock,
+        level: Level,
+        topic: Topic,
+        (peer, stage): (Option<ProcessId>, Option<Stage>),
+        text: fmt::Arguments<'_>,
+    ) {
+        clock.wake_at(self.write(
+            clock.now,
+            Heading {
+                level,
+                topic,
+                peer,
+                stage,
+            },
+            text,
+        ));
+    }
+
+    /// Likewise for what a failure has led to, with its peer and stage.
+    #[cold]
+    pub(crate) fn log_effect(
+        &mut self,
+        clock: &mut Clock,
+        level: Level,
+        topic: Topic,
+        cause: &Error,
+        text: fmt::Arguments<'_>,
+    ) {
+        self.log(clock, level, topic, (cause.peer(), cause.stage()), text);
+    }
+
     /// Returns when to call `flush`, which does not depend on what is enabled.
-    pub(crate) fn write(&mut self, now: Time, heading: Heading, text: fmt::Arguments<'_>) -> Time {
+    fn write(&mut self, now: Time, heading: Heading, text: fmt::Arguments<'_>) -> Time {
         let is_debug = heading.level == Level::Debug;
         let window = self.0.entry((heading.topic, is_debug)).or_insert(Window {
             ends: now,

@@ -7,15 +7,12 @@ use ulnet_memory::{Key, RawBytes, Region};
 
 use crate::header::Header;
 use crate::tunable::Settings;
-use crate::{Connection, ConnectionRequest, Core, Error, Time};
-
-/// What an LND may do with the core.
-pub type LndContext = Core;
+use crate::{Connection, ConnectionRequest, Error, LndContext, Time};
 
 /// A transport driver for one local interface.
 ///
-/// It takes [`Work`] from [`Core::next_work`], brings arrivals to the core's `receive_*` methods,
-/// and ends every message that it was given with one call to [`Core::finish`] or its relatives.
+/// It takes [`Work`] from [`LndContext::next_work`], brings arrivals to the core's `receive_*` methods,
+/// and ends every message that it was given with one call to [`LndContext::finish`] or its relatives.
 pub trait Lnd: Send {
     /// What carries the bytes: `"verbs"`, `"shm"`, `"tcp"` or `"lo"`.
     fn fabric_name(&self) -> &'static str;
@@ -24,16 +21,16 @@ pub trait Lnd: Send {
     fn register(&mut self, region: Region) -> Result<(), Error>;
 
     /// Starts all the work that the core has for this interface. Some may wait for `flush`.
-    fn transmit(&mut self, core: &mut Core);
+    fn transmit(&mut self, core: &mut LndContext);
 
     /// Sends a message that the core has no record of yet, if it can leave this instant.
-    fn send_now(&mut self, _core: &mut Core, _message: &Shortcut<'_>) -> Sent {
+    fn send_now(&mut self, _core: &mut LndContext, _message: &Shortcut<'_>) -> Sent {
         Sent::No
     }
 
     /// Handles a bounded batch of what has arrived or completed, without a system call, and
     /// returns whether there was any.
-    fn progress(&mut self, core: &mut Core) -> bool;
+    fn progress(&mut self, core: &mut LndContext) -> bool;
 
     /// Pushes out whatever `transmit` and `progress` held back for batching.
     fn flush(&mut self);
@@ -48,7 +45,7 @@ pub trait Lnd: Send {
     fn check(&mut self);
 
     /// Runs the timers that are due.
-    fn expire(&mut self, core: &mut Core);
+    fn expire(&mut self, core: &mut LndContext);
 
     /// No timer is due before this.
     fn next_deadline(&self) -> Time;
@@ -60,7 +57,7 @@ pub trait Lnd: Send {
     fn fd(&self) -> Option<BorrowedFd<'_>>;
 
     /// The established connections.
-    fn connections(&self, core: &Core) -> Vec<Connection>;
+    fn connections(&self, core: &LndContext) -> Vec<Connection>;
 
     /// Applies the settings that can change on a live interface, and notes what came of them.
     fn retune(&mut self, _settings: &mut Settings) {}
@@ -71,19 +68,19 @@ pub trait Lnd: Send {
     }
 
     /// Panics unless its books add up.
-    fn audit(&self, _core: &Core) {}
+    fn audit(&self, _core: &LndContext) {}
 
-    /// Answers a request that another worker's LND has [handed off](Core::hand_off_connection).
-    fn take_connection(&mut self, _core: &mut Core, _request: ConnectionRequest) {}
+    /// Answers a request that another worker's LND has [handed off](LndContext::hand_off_connection).
+    fn take_connection(&mut self, _core: &mut LndContext, _request: ConnectionRequest) {}
 
     /// Closes the connections to a peer, if there are any, and ends their messages with `cause`.
-    fn disconnect(&mut self, _core: &mut Core, _peer: PeerId, _cause: &Error) {}
+    fn disconnect(&mut self, _core: &mut LndContext, _peer: PeerId, _cause: &Error) {}
 
     /// Whether every answer that peers are owed has left.
     fn is_drained(&self) -> bool;
 
     /// Closes every connection, and ends every message with `cause`.
-    fn close(&mut self, core: &mut Core, cause: &Error);
+    fn close(&mut self, core: &mut LndContext, cause: &Error);
 }
 
 /// What an LND [counts](LndContext::count) in the node's statistics.
@@ -163,11 +160,11 @@ pub struct Shortcut<'a> {
 /// What became of a [`Shortcut`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sent {
-    /// Nothing was sent: call [`Core::put`].
+    /// Nothing was sent: call [`Core::put`](crate::Core::put).
     No,
-    /// It has left, and the LND will finish it: call [`Core::put_posted`] at once.
+    /// It has left, and the LND will finish it: call [`Core::put_posted`](crate::Core::put_posted) at once.
     Posted,
-    /// It is complete: call [`Core::put_completed`].
+    /// It is complete: call [`Core::put_completed`](crate::Core::put_completed).
     Completed,
 }
 
@@ -196,7 +193,7 @@ pub enum Verdict {
     Accept(MessageId),
     /// No byte of it is wanted.
     Decline,
-    /// Wait for [`Work::Resume`], or withdraw with [`Core::finish`].
+    /// Wait for [`Work::Resume`], or withdraw with [`LndContext::finish`].
     Parked(MessageId),
 }
 

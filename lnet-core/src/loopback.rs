@@ -5,7 +5,9 @@ use std::os::fd::BorrowedFd;
 
 use ulnet_memory::{Key, Region};
 
-use crate::{Arrival, Connection, Core, Eager, Error, Lnd, MessageId, NiId, Time, Verdict, Work};
+use crate::{
+    Arrival, Connection, Eager, Error, Lnd, LndContext, MessageId, NiId, Time, Verdict, Work,
+};
 
 /// Copies each payload once, straight from its source to its sink.
 #[derive(Debug, Default)]
@@ -17,7 +19,7 @@ pub struct Loopback {
 }
 
 impl Loopback {
-    fn send(&mut self, core: &mut Core, message: MessageId) {
+    fn send(&mut self, core: &mut LndContext, message: MessageId) {
         let header = *core.header(message);
         let arrival = Arrival {
             peer: core.next_hop(message),
@@ -45,7 +47,7 @@ impl Loopback {
     }
 }
 
-fn deliver(core: &mut Core, message: MessageId, sink: Option<MessageId>) {
+fn deliver(core: &mut LndContext, message: MessageId, sink: Option<MessageId>) {
     if let Some(sink) = sink {
         core.copy(message, sink);
         core.finish(sink, Ok(()));
@@ -53,7 +55,7 @@ fn deliver(core: &mut Core, message: MessageId, sink: Option<MessageId>) {
     core.finish(message, Ok(()));
 }
 
-fn withdraw(core: &mut Core, (message, sink): (MessageId, MessageId), cause: &Error) {
+fn withdraw(core: &mut LndContext, (message, sink): (MessageId, MessageId), cause: &Error) {
     core.finish(sink, Err(cause.clone()));
     core.finish(message, Err(cause.clone()));
 }
@@ -67,7 +69,7 @@ impl Lnd for Loopback {
         Ok(())
     }
 
-    fn transmit(&mut self, core: &mut Core) {
+    fn transmit(&mut self, core: &mut LndContext) {
         while let Some(work) = core.next_work(NiId::LOOPBACK) {
             match work {
                 Work::Send(message) => self.send(core, message),
@@ -85,7 +87,7 @@ impl Lnd for Loopback {
         }
     }
 
-    fn progress(&mut self, _: &mut Core) -> bool {
+    fn progress(&mut self, _: &mut LndContext) -> bool {
         false
     }
 
@@ -93,7 +95,7 @@ impl Lnd for Loopback {
 
     fn check(&mut self) {}
 
-    fn expire(&mut self, _: &mut Core) {}
+    fn expire(&mut self, _: &mut LndContext) {}
 
     fn next_deadline(&self) -> Time {
         Time::NEVER
@@ -107,7 +109,7 @@ impl Lnd for Loopback {
         None
     }
 
-    fn connections(&self, _: &Core) -> Vec<Connection> {
+    fn connections(&self, _: &LndContext) -> Vec<Connection> {
         Vec::new()
     }
 
@@ -115,7 +117,7 @@ impl Lnd for Loopback {
         true
     }
 
-    fn close(&mut self, core: &mut Core, cause: &Error) {
+    fn close(&mut self, core: &mut LndContext, cause: &Error) {
         self.transmit(core);
         for (send, sink) in std::mem::take(&mut self.parked) {
             withdraw(core, (MessageId(send), sink), cause);

@@ -108,3 +108,14 @@ impl Default for Parameters {
         Self::read(|tunable| tunable.default)
     }
 }
+
+impl Parameters {
+    pub(crate) fn gateway_checks(&self) -> ulnet_router::GatewayChecks {
+        ulnet_router::GatewayChecks {
+            interval: self.check_interval,
+            interval_while_down: self.max_recovery_interval,
+            before_use: self.check_before_use,
+            far_side: self.check_far_side,
+        }
+    }
+}

@@ -1,85 +1,42 @@
-//! Paths: each is one local interface and one NID of a peer, and lasts while something holds it.
+//! The paths that are in use. Each is one local interface and one NID of a neighbour, which Lustre
+//! calls a peer NI, and lasts while something holds it.
 
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::{Index, IndexMut};
 
 use foldhash::fast::FixedState;
-use ulnet_memory::Slab;
+use ulnet_memory::{Links, List, Slab};
 
-use crate::router::Partners;
-use crate::{Error, NiId, Nid, PeerId, ProcessId, Time, Traffic};
-use ulnet_memory::{Links, List};
+use crate::connection_state::ConnectionState;
+use crate::credits::PeerCredits;
+use crate::interfaces::Interfaces;
+use crate::parked::ParkedShare;
+use crate::topology::Topology;
+use crate::{NiId, Nid, PeerId, ProcessId, Traffic};
 
-/// A longer message is bulk, and shorter ones pass it in the queue for a peer's credits...
-const MAX_SMALL: u32 = 64 << 10;
-/// ...but only this many, so that they cannot starve it.
-const MAX_PASSING: u32 = 64;
-
-/// A number of sends that may be in progress, and the messages that wait for a turn.
-#[derive(Debug)]
-pub(crate) struct Credits {
-    pub(crate) available: u32,
-    small: List,
-    bulk: List,
-    /// Small messages that have passed the first of `bulk`.
-    passed: u32,
+/// A local interface, and the neighbour that it sends to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Path {
+    pub(crate) ni: NiId,
+    pub(crate) hop: ProcessId,
 }
 
-impl Credits {
-    pub(crate) fn new(available: u32) -> Self {
-        Self {
-            available,
-            small: List::default(),
-            bulk: List::default(),
-            passed: 0,
-        }
-    }
-
-    /// The list on which a message of `len` bytes waits.
+impl Path {
     #[inline]
-    pub(crate) fn list_for(&mut self, len: u32) -> &mut List {
-        if len <= MAX_SMALL {
-            &mut self.small
-        } else {
-            &mut self.bulk
-        }
-    }
-
-    pub(crate) fn waiting(&self, links: &Links) -> impl Iterator<Item = u32> {
-        links.iter(self.small).chain(links.iter(self.bulk))
-    }
-
-    /// Takes the message whose turn it is off its list.
-    #[inline]
-    pub(crate) fn next(&mut self, links: &mut Links) -> Option<u32> {
-        if self.bulk.first().is_none() {
-            return links.pop_front(&mut self.small);
-        }
-        if self.passed < MAX_PASSING && self.small.first().is_some() {
-            self.passed += 1;
-            return links.pop_front(&mut self.small);
-        }
-        self.passed = 0;
-        links.pop_front(&mut self.bulk)
+    pub(crate) fn new(ni: NiId, hop: ProcessId) -> Self {
+        Self { ni, hop }
     }
 }
 
-/// What follows for a path from the interfaces, routes and known NIDs, until one of them changes.
+/// What follows for a path from the topology, until that changes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct View {
-    pub(crate) topology: u64,
+pub(crate) struct Derived {
+    generation: u64,
     /// What events call the peer.
     pub(crate) name: ProcessId,
-    /// There is no other way to it.
-    pub(crate) is_sole: bool,
-}
-
-/// Messages wait for the LND to connect.
-#[derive(Debug)]
-pub(crate) struct Connecting {
-    /// Why the last attempt failed, or where this one stands.
-    pub(crate) obstacle: Option<Error>,
+    /// There is no other path to it.
+    pub(crate) is_only_path: bool,
 }
 
 #[derive(Debug)]
@@ -89,47 +46,32 @@ pub(crate) struct Peer {
     /// The NID by which the peer knows us.
     pub(crate) via: Nid,
     /// The worker that has the connections, if it is another.
-    pub(crate) foreign: Option<u16>,
-    pub(crate) credits: Credits,
-    /// Sends that are with the LND.
-    pub(crate) sending: u32,
-    /// Its share of the interface's queue.
-    pub(crate) in_ni_queue: List,
-    /// Sends that have a credit or wait for one.
-    pub(crate) demand: u32,
+    pub(crate) other_owner: Option<u16>,
+    pub(crate) credits: PeerCredits,
     /// ACKs and REPLYs not yet sent, which the peer can ask for faster than it takes them.
     pub(crate) responses_owed: u32,
-    /// Its PUTs that wait on lazy portals, and their bytes.
-    pub(crate) parked: u32,
-    pub(crate) parked_bytes: u64,
-    /// Descriptors that end when this peer is lost.
-    pub(crate) dependants: List,
+    pub(crate) parked: ParkedShare,
     pub(crate) traffic: Traffic,
-    /// How many messages had passed when its connection was last lost.
-    passed_before: u64,
     /// Another NID of the peer, once that has given this one up.
     pub(crate) successor: Option<ProcessId>,
-    pub(crate) view: Cell<View>,
-    /// When it was last chosen among several ways, so that equals take turns.
-    pub(crate) last_turn: u64,
-    /// Router buffers that hold its messages.
-    pub(crate) loans: u32,
-    /// Its messages that wait for one of those to come back.
-    pub(crate) awaiting_loan: List,
-    /// Until then, it has messages for a destination that has stalled.
-    pub(crate) overdraft_until: Time,
-    pub(crate) partners: Partners,
-    /// When it last took a message that was forwarded to it.
-    pub(crate) forwarded_at: Time,
-    pub(crate) connecting: Option<Connecting>,
-    pub(crate) is_connected: bool,
-    /// When a connection that we wanted was made, and how many had ended young before it.
-    pub(crate) dialed: Option<(Time, u32)>,
+    pub(crate) connection: ConnectionState,
+    /// MDs that end when this peer is lost.
+    dependants: List,
+    /// How many messages had passed when its connection was last lost.
+    passed_before: u64,
+    derived: Cell<Derived>,
+    /// When it was last chosen among several paths, so that equals take turns.
+    last_turn: u64,
     /// Messages, dependants and LNDs that refer to this peer. It is forgotten at zero.
     holds: u32,
 }
 
 impl Peer {
+    #[inline]
+    pub(crate) fn path(&self) -> Path {
+        Path::new(self.ni, self.id)
+    }
+
     fn passed(&self) -> u64 {
         self.traffic.sent.total() + self.traffic.received.total() + self.traffic.dropped.total()
     }
@@ -142,62 +84,93 @@ impl Peer {
     pub(crate) fn count_anew(&mut self) {
         self.passed_before = self.passed();
     }
+
+    pub(crate) fn last_turn(&self) -> u64 {
+        self.last_turn
+    }
+
+    pub(crate) fn first_dependant(&self) -> Option<u32> {
+        self.dependants.first()
+    }
+}
+
+/// The latest target that had only one path. Most sends go where the last one went.
+#[derive(Debug)]
+struct CachedPath {
+    target: ProcessId,
+    via: Nid,
+    peer: PeerId,
 }
 
 #[derive(Debug)]
 pub(crate) struct Peers {
     peers: Slab<Peer>,
-    by_id: HashMap<(NiId, ProcessId), PeerId, FixedState>,
+    by_path: HashMap<Path, PeerId, FixedState>,
+    dependant_links: Links,
+    cached: Option<CachedPath>,
+    /// Counts the changes of the topology.
+    generation: u64,
+    /// Counts the choices among several paths.
+    turns: u64,
 }
 
 impl Peers {
-    pub(crate) fn new(seed: u64) -> Self {
-        Self {
+    /// The node itself, through its loopback interface.
+    pub(crate) const OWN: PeerId = PeerId(0);
+
+    pub(crate) fn new(own: ProcessId, seed: u64) -> Self {
+        let mut peers = Self {
             peers: Slab::new(0),
-            by_id: HashMap::with_hasher(FixedState::with_seed(seed)),
-        }
+            by_path: HashMap::with_hasher(FixedState::with_seed(seed)),
+            dependant_links: Links::default(),
+            cached: None,
+            generation: 1,
+            turns: 0,
+        };
+        peers.insert(Path::new(NiId::LOOPBACK, own), &Interfaces::new(own));
+        peers.hold(Self::OWN);
+        peers.rename_own(own);
+        peers
+    }
+
+    pub(crate) fn rename_own(&mut self, id: ProcessId) {
+        (self[Self::OWN].id, self[Self::OWN].via) = (id, id.nid());
     }
 
     #[inline]
-    pub(crate) fn find(&self, ni: NiId, id: ProcessId) -> Option<PeerId> {
-        self.by_id.get(&(ni, id)).copied()
+    pub(crate) fn find(&self, path: Path) -> Option<PeerId> {
+        self.by_path.get(&path).copied()
+    }
+
+    /// Whether there is a path in use to a peer, under any of its NIDs.
+    pub(crate) fn has_path_to(&self, id: ProcessId, topology: &Topology) -> bool {
+        topology.paths_to(id).any(|path| self.find(path).is_some())
     }
 
     /// The caller must take a hold on the new peer.
-    pub(crate) fn insert(&mut self, ni: NiId, via: Nid, id: ProcessId, credits: u32) -> PeerId {
+    pub(crate) fn insert(&mut self, path: Path, interfaces: &Interfaces) -> PeerId {
         let key = self.peers.insert(Peer {
-            id,
-            ni,
-            via,
-            foreign: None,
-            credits: Credits::new(credits),
-            sending: 0,
-            in_ni_queue: List::default(),
-            demand: 0,
+            id: path.hop,
+            ni: path.ni,
+            via: interfaces[path.ni].nid,
+            other_owner: None,
+            credits: PeerCredits::new(interfaces[path.ni].peer_credits),
             responses_owed: 0,
-            parked: 0,
-            parked_bytes: 0,
-            dependants: List::default(),
+            parked: ParkedShare::default(),
             traffic: Traffic::default(),
-            passed_before: 0,
             successor: None,
-            view: Cell::new(View {
-                topology: 0,
-                name: id,
-                is_sole: false,
+            connection: ConnectionState::default(),
+            dependants: List::default(),
+            passed_before: 0,
+            derived: Cell::new(Derived {
+                generation: 0,
+                name: path.hop,
+                is_only_path: false,
             }),
             last_turn: 0,
-            loans: 0,
-            forwarded_at: Time::default(),
-            awaiting_loan: List::default(),
-            overdraft_until: Time::default(),
-            partners: Partners::default(),
-            connecting: None,
-            is_connected: false,
-            dialed: None,
             holds: 0,
         });
-        self.by_id.insert((ni, id), PeerId(key.slot()));
+        self.by_path.insert(path, PeerId(key.slot()));
         PeerId(key.slot())
     }
 
@@ -214,14 +187,139 @@ impl Peers {
     }
 
     pub(crate) fn remove(&mut self, peer: PeerId) -> Peer {
+        self.cached = None;
         let gone = self.peers.remove(self.peers.key_of(peer.0));
         let gone = gone.expect("a peer is removed once");
-        self.by_id.remove(&(gone.ni, gone.id));
+        self.by_path.remove(&gone.path());
         gone
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (PeerId, &Peer)> {
         (self.peers.iter()).map(|(key, peer)| (PeerId(key.slot()), peer))
+    }
+
+    /// All but the node itself.
+    pub(crate) fn neighbours(&self) -> impl Iterator<Item = (PeerId, &Peer)> {
+        self.iter().filter(|(peer, _)| *peer != Self::OWN)
+    }
+
+    /// What has passed through an interface.
+    pub(crate) fn traffic_through(&self, ni: NiId, interfaces: &Interfaces) -> Traffic {
+        let mut total = interfaces[ni].past_traffic;
+        let peers = self.iter().filter(|(_, peer)| peer.ni == ni);
+        peers.for_each(|(_, peer)| total += &peer.traffic);
+        total
+    }
+
+    /// Makes an MD end with a peer, and takes a hold on that.
+    #[inline]
+    pub(crate) fn add_dependant(&mut self, peer: PeerId, md: u32) {
+        let peer = &mut self.peers[peer.0];
+        peer.holds += 1;
+        self.dependant_links.push_back(&mut peer.dependants, md);
+    }
+
+    /// The caller must release the hold.
+    #[inline]
+    pub(crate) fn remove_dependant(&mut self, peer: PeerId, md: u32) {
+        (self.dependant_links).remove(&mut self.peers[peer.0].dependants, md);
+    }
+
+    /// Interfaces, routes, or the NIDs of a peer have changed.
+    pub(crate) fn topology_changed(&mut self) {
+        self.generation += 1;
+        self.cached = None;
+    }
+
+    /// A route may have gone down, which leaves the paths as they are.
+    pub(crate) fn routes_reviewed(&mut self) {
+        self.cached = None;
+    }
+
+    #[inline(always)]
+    pub(crate) fn derived(&self, peer: PeerId, topology: &Topology) -> Derived {
+        let derived = self[peer].derived.get();
+        if derived.generation == self.generation {
+            derived
+        } else {
+            self.derive(peer, topology)
+        }
+    }
+
+    #[cold]
+    fn derive(&self, peer: PeerId, topology: &Topology) -> Derived {
+        let (peer, current) = (&self[peer], topology.current_id(&self[peer]));
+        let derived = Derived {
+            generation: self.generation,
+            name: topology.name_of(current),
+            is_only_path: !topology.has_several_paths(peer.id) && current == peer.id,
+        };
+        peer.derived.set(derived);
+        derived
+    }
+
+    /// The name of the original sender of a message that `peer` has brought.
+    #[inline(always)]
+    pub(crate) fn sender_name(
+        &self,
+        peer: PeerId,
+        source: ProcessId,
+        topology: &Topology,
+    ) -> ProcessId {
+        if source == self[peer].id {
+            self.derived(peer, topology).name
+        } else {
+            topology.name_of(source)
+        }
+    }
+
+    /// The path to `target`, if it is in use already and there is no other.
+    #[inline(always)]
+    pub(crate) fn only_path(
+        &mut self,
+        target: ProcessId,
+        via: Nid,
+        topology: &Topology,
+    ) -> Option<PeerId> {
+        match &self.cached {
+            Some(cached) if (cached.target, cached.via) == (target, via) => Some(cached.peer),
+            _ => self.look_up_only_path(target, via, topology),
+        }
+    }
+
+    fn look_up_only_path(
+        &mut self,
+        target: ProcessId,
+        via: Nid,
+        topology: &Topology,
+    ) -> Option<PeerId> {
+        let ni = topology.interfaces.towards(target.nid(), via)?;
+        let peer = self.find(Path::new(ni, target));
+        let peer = peer.filter(|&peer| self.derived(peer, topology).is_only_path)?;
+        self.cached = Some(CachedPath { target, via, peer });
+        Some(peer)
+    }
+
+    /// Remembers the path to a target behind a router, if there is no other.
+    pub(crate) fn cache(
+        &mut self,
+        (target, via): (ProcessId, Nid),
+        peer: PeerId,
+        topology: &Topology,
+    ) {
+        if topology.interfaces.ids().len() == 1 && !topology.has_several_paths(target) {
+            self.cached = Some(CachedPath { target, via, peer });
+        }
+    }
+
+    /// A path has been chosen among several.
+    pub(crate) fn take_turn(&mut self, peer: PeerId) {
+        self.turns += 1;
+        self[peer].last_turn = self.turns;
+    }
+
+    pub(crate) fn turns(&self) -> u64 {
+        self.turns
     }
 }
 
@@ -238,5 +336,29 @@ impl IndexMut<PeerId> for Peers {
     #[inline]
     fn index_mut(&mut self, peer: PeerId) -> &mut Peer {
         &mut self.peers[peer.0]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixture::{id, path, ping_info, topology};
+
+    #[test]
+    fn a_cached_path_lasts_only_while_it_is_the_only_one() {
+        let mut topology = topology(&["1@tcp"]);
+        let (mut peers, target) = (Peers::new(id("1@tcp"), 1), id("7@tcp"));
+        assert_eq!(peers.only_path(target, Nid::ANY, &topology), None);
+        let peer = peers.insert(path(1, "7@tcp"), &topology.interfaces);
+        assert_eq!(peers.only_path(target, Nid::ANY, &topology), Some(peer));
+        peers.remove(peer);
+        assert_eq!(peers.only_path(target, Nid::ANY, &topology), None);
+
+        let peer = peers.insert(path(1, "7@tcp"), &topology.interfaces);
+        assert_eq!(peers.only_path(target, Nid::ANY, &topology), Some(peer));
+        (topology.directory).learn(target, &ping_info(&["6@tcp", "7@tcp"]), true);
+        peers.topology_changed();
+        assert_eq!(peers.only_path(target, Nid::ANY, &topology), None);
+        assert_eq!(peers.sender_name(peer, target, &topology), id("6@tcp"));
     }
 }

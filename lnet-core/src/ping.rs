@@ -1,5 +1,7 @@
 //! What a node says about itself when pinged (Lustre: `struct lnet_ping_info`).
 
+use ulnet_memory::Memory;
+use ulnet_router::GatewayReport;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{Error, ErrorKind, Event, Nid, ProcessId, error};
@@ -75,8 +77,20 @@ impl PingInfo {
         self.features & FEATURE_ROUTING_DISABLED == 0
     }
 
-    pub(crate) fn counts_hops(&self) -> bool {
-        self.features & FEATURE_HOP_COUNT != 0
+    pub(crate) fn gateway_report(&self) -> GatewayReport {
+        GatewayReport {
+            is_router: self.is_router(),
+            counts_hops: self.features & FEATURE_HOP_COUNT != 0,
+            interfaces: self
+                .interfaces
+                .iter()
+                .map(|one| (one.nid, one.up))
+                .collect(),
+        }
+    }
+
+    pub(crate) fn reports_down(&self, nid: Nid) -> bool {
+        self.interfaces.iter().any(|one| one.nid == nid && !one.up)
     }
 
     pub(crate) fn uses_discovery(&self) -> bool {
@@ -86,13 +100,7 @@ impl PingInfo {
     /// Reads the final event of a `Node::start_ping`.
     pub fn from_reply(reply: Event) -> Result<Self, Error> {
         reply.status?;
-        let (memory, peer) = (reply.memory.unwrap_or_default(), reply.peer);
-        let sink = memory.buffers().first();
-        decode(
-            peer,
-            sink.and_then(|sink| sink.get(..reply.length))
-                .unwrap_or_default(),
-        )
+        decode_from(reply.peer, &reply.memory.unwrap_or_default(), reply.length)
     }
 }
 
@@ -145,6 +153,12 @@ pub(crate) fn plain_answer(pid: u32, nids: &[Nid], discovery: bool) -> Vec<u8> {
         discovery,
         router: false,
     })
+}
+
+/// The same as [`decode`], for the first `len` bytes of a ping's sink.
+pub(crate) fn decode_from(peer: ProcessId, memory: &Memory, len: usize) -> Result<PingInfo, Error> {
+    let bytes = memory.buffers().first().and_then(|sink| sink.get(..len));
+    decode(peer, bytes.unwrap_or_default())
 }
 
 /// Reads the answer that `peer` gave, in either byte order.

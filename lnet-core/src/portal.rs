@@ -5,15 +5,12 @@ use std::collections::hash_map::Entry as MapEntry;
 
 use foldhash::fast::FixedState;
 
-use crate::entry::Demand;
+use crate::entry::MatchInfo;
 use crate::{Entry, PORTALS, ProcessId};
 use ulnet_memory::{Links, List};
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Portal {
-    pub(crate) lazy: bool,
-    /// Messages that wait for an entry, oldest first.
-    pub(crate) parked: List,
+struct Portal {
     /// Entries with ignore bits, which no hash can find.
     masked: List,
     /// How many entries each table has for this portal, so that an empty one is not searched.
@@ -36,18 +33,13 @@ pub(crate) struct Portals {
     last_found: Option<(Question, u32)>,
 }
 
-/// All of a demand that decides which entry it gets.
+/// All of a message that decides which entry it gets.
 type Question = (u32, u64, ProcessId, bool);
 
 #[inline(always)]
-fn question(demand: &Demand) -> Question {
-    let address = demand.address;
-    (
-        address.portal,
-        address.match_bits,
-        demand.sender,
-        demand.is_put,
-    )
+fn question(info: &MatchInfo) -> Question {
+    let address = info.address;
+    (address.portal, address.match_bits, info.sender, info.is_put)
 }
 
 impl Portals {
@@ -59,15 +51,6 @@ impl Portals {
             links: Links::default(),
             last_found: None,
         }
-    }
-
-    #[inline]
-    pub(crate) fn get_mut(&mut self, portal: u32) -> Option<&mut Portal> {
-        self.portals.get_mut(portal as usize)
-    }
-
-    pub(crate) fn is_lazy(&self, portal: u32) -> bool {
-        (self.portals.get(portal as usize)).is_some_and(|portal| portal.lazy)
     }
 
     #[inline]
@@ -114,35 +97,35 @@ impl Portals {
     #[inline(always)]
     pub(crate) fn find_again(
         &mut self,
-        demand: &Demand,
-        fits: impl Fn(u32, &Demand) -> bool,
+        info: &MatchInfo,
+        fits: impl Fn(u32, &MatchInfo) -> bool,
     ) -> Option<u32> {
         match self.last_found {
-            Some((asked, slot)) if asked == question(demand) => Some(slot),
-            _ => self.find_and_note(*demand, fits),
+            Some((asked, slot)) if asked == question(info) => Some(slot),
+            _ => self.find_and_note(*info, fits),
         }
     }
 
     #[inline(never)]
     fn find_and_note(
         &mut self,
-        demand: Demand,
-        fits: impl Fn(u32, &Demand) -> bool,
+        info: MatchInfo,
+        fits: impl Fn(u32, &MatchInfo) -> bool,
     ) -> Option<u32> {
-        let slot = self.find(&demand, |slot| fits(slot, &demand))?;
-        self.last_found = Some((question(&demand), slot));
+        let slot = self.find(&info, |slot| fits(slot, &info))?;
+        self.last_found = Some((question(&info), slot));
         Some(slot)
     }
 
-    /// The first entry on the demand's portal for which `fits` holds.
+    /// The first entry on the message's portal for which `fits` holds.
     #[inline(always)]
-    pub(crate) fn find(&self, demand: &Demand, fits: impl Fn(u32) -> bool) -> Option<u32> {
-        let (index, bits) = (demand.address.portal, demand.address.match_bits);
+    pub(crate) fn find(&self, info: &MatchInfo, fits: impl Fn(u32) -> bool) -> Option<u32> {
+        let (index, bits) = (info.address.portal, info.address.match_bits);
         let portal = self.portals.get(index as usize)?;
         let search = |list: &List| self.links.find(*list, &fits);
         let mut found = portal.masked.first().and_then(|_| search(&portal.masked));
         if found.is_none() && portal.bound > 0 {
-            let key = (index, bits, demand.sender);
+            let key = (index, bits, info.sender);
             found = self.bound.get(&key).and_then(search);
         }
         if found.is_none() && portal.open > 0 {
@@ -173,7 +156,7 @@ mod tests {
     #[test]
     fn a_remembered_answer_lasts_only_while_it_is_right() {
         let sender = "192.0.2.1@o2ib".parse().unwrap();
-        let demand = |match_bits, is_put| Demand {
+        let info = |match_bits, is_put| MatchInfo {
             sender,
             address: Address {
                 portal: 5,
@@ -184,15 +167,15 @@ mod tests {
             is_put,
         };
         let (mut portals, entry) = (Portals::new(1), Entry::for_put(5, 7));
-        let fits = |_, demand: &Demand| demand.is_put;
+        let fits = |_, info: &MatchInfo| info.is_put;
         portals.insert(&entry, 1);
-        assert_eq!(portals.find_again(&demand(7, true), fits), Some(1));
-        assert_eq!(portals.find_again(&demand(7, false), fits), None);
-        assert_eq!(portals.find_again(&demand(8, true), fits), None);
+        assert_eq!(portals.find_again(&info(7, true), fits), Some(1));
+        assert_eq!(portals.find_again(&info(7, false), fits), None);
+        assert_eq!(portals.find_again(&info(8, true), fits), None);
         portals.insert(&entry.at_head(), 2);
-        assert_eq!(portals.find_again(&demand(7, true), fits), Some(2));
+        assert_eq!(portals.find_again(&info(7, true), fits), Some(2));
         portals.remove(&entry, 2);
-        assert_eq!(portals.find_again(&demand(7, true), fits), Some(1));
+        assert_eq!(portals.find_again(&info(7, true), fits), Some(1));
     }
 
     #[test]
@@ -208,7 +191,7 @@ mod tests {
             let mut portals = Portals::new(1);
             (0..100_000).for_each(|slot| portals.insert(&layout(slot, sender(slot)), slot));
             for wanted in [0, 54_321, 99_999] {
-                let demand = Demand {
+                let info = MatchInfo {
                     sender: sender(wanted),
                     address: Address {
                         portal: 5,
@@ -219,7 +202,7 @@ mod tests {
                     is_put: true,
                 };
                 let examined = Cell::new(0);
-                let found = portals.find(&demand, |slot| {
+                let found = portals.find(&info, |slot| {
                     examined.set(examined.get() + 1);
                     slot == wanted
                 });

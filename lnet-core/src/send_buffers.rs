@@ -2,7 +2,7 @@
 
 use ulnet_memory::{Buffer, Memory, Spares};
 
-use crate::{Error, MAX_SHORT};
+use crate::{Error, MAX_SHORT, invalid};
 
 /// Most are far shorter than the longest.
 const SIZES: [usize; 2] = [256, MAX_SHORT];
@@ -28,6 +28,11 @@ impl SendBuffers {
         len: usize,
         allocate: impl FnOnce(usize) -> Result<Buffer, Error>,
     ) -> Result<(), Error> {
+        if len > MAX_SHORT {
+            return Err(invalid(format_args!(
+                "a short message has at most {MAX_SHORT} bytes, and this has {len}"
+            )));
+        }
         self.0[class(len)].push(allocate(SIZES[class(len)])?);
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use crate::{BufferPool, Error, Nid, ProcessId, RouterInfo, Stats, Traffic};
+use crate::{Error, Nid, ProcessId, RouterInfo, Stats, Traffic};
 
 /// A node's counters, credits and health at one moment. Rates are the difference of two.
 ///
@@ -134,22 +134,5 @@ impl AddAssign<&Self> for Stats {
             connections_opened, connections_closed, connect_failures, connections_rejected,
             malformed, handles, messages, peak_messages, parked, buffer_bytes;
         } = other);
-    }
-}
-
-/// Each worker has pools of its own.
-impl AddAssign<&Self> for RouterInfo {
-    fn add_assign(&mut self, other: &Self) {
-        let sum = self;
-        add_fields!(sum += RouterInfo {
-            messages_forwarded, bytes_forwarded, messages_dropped, in_transit, sender_waits,
-            destination_waits; routing, pools
-        } = other);
-        for (ours, theirs) in sum.pools.iter_mut().zip(&other.pools) {
-            add_fields!(ours += BufferPool {
-                limit, allocated, in_use, low_water, shortages; name, buffer_bytes, out_of_memory
-            } = theirs);
-            ours.out_of_memory |= theirs.out_of_memory;
-        }
     }
 }

@@ -47,9 +47,7 @@ impl Node {
             };
             NotAdopted { error, memory }
         })?;
-        let region = pool.region_of(&buffer);
-        let mut drivers = self.worker.drivers.iter_mut();
-        match drivers.try_for_each(|driver| driver.lnd.register(region)) {
+        match self.worker.drivers.register(pool.region_of(&buffer)) {
             Ok(()) => Ok(buffer),
             Err(error) => {
                 let memory = buffer.into_owner().expect("it is whole, and a T");

@@ -5,11 +5,11 @@ use ulnet_memory::Pool;
 use ulnet_o2ib::fabric_error;
 use ulnet_o2ib::tunables::SERVICE;
 
-use crate::crew::Seat;
 use crate::interface::{Driver, Port, Site};
 use crate::simulated::{Host, Simulated};
 use crate::tunables::{self, MEMORY_LIMIT};
 use crate::worker::Worker;
+use crate::workers::Place;
 use crate::{Interface, Node};
 
 const HOST_LOCAL: Nid = Nid::new(Ipv4Addr::LOCALHOST, Net::O2IB);
@@ -133,7 +133,7 @@ impl Builder {
         }
     }
 
-    pub(crate) fn build_in(&self, seat: Option<Seat>, pool: Pool) -> Result<Node, Error> {
+    pub(crate) fn build_in(&self, place: Option<Place>, pool: Pool) -> Result<Node, Error> {
         let settings = tunables::resolved(&self.asked)?;
         let default = || vec![Interface::new(HOST_LOCAL)];
         let interfaces = self.interfaces.clone().unwrap_or_else(default);
@@ -153,7 +153,7 @@ impl Builder {
             host: &self.host,
             settings: &settings,
             allow: &self.allow,
-            crew: seat.as_ref().map(|seat| &seat.crew),
+            workers: place.as_ref().map(|place| &place.shared),
         };
         let (core, drivers) = loop {
             tries -= 1;
@@ -162,7 +162,7 @@ impl Builder {
                 opened => break opened?,
             }
         };
-        let worker = Worker::new(core, drivers, self.host.clone(), seat)?;
+        let worker = Worker::new(core, drivers, self.host.clone(), place)?;
         let mut node = Node::start(worker, settings, self.allow.clone())?;
         for &route in &self.routes {
             node.add_route(route)?;

@@ -1,6 +1,6 @@
 //! What becomes of a node in a forked child.
 
-use ulnet_core::{Error, ErrorKind, Loopback, error};
+use ulnet_core::{Error, ErrorKind, error};
 use ulnet_memory::{Birth, MemoryError};
 
 use crate::Waker;
@@ -34,8 +34,10 @@ impl Worker {
     #[cold]
     fn disown(&mut self) {
         self.birth = Birth::here();
-        std::mem::forget((std::mem::take(&mut self.drivers), self.seat.take()));
-        self.loopback = Loopback::default();
+        std::mem::forget(std::mem::take(&mut self.drivers));
+        if let Some(member) = self.member.take() {
+            member.orphan(&mut self.core, &inherited());
+        }
         self.core.orphan(&inherited());
         // Sleeping on the parent's would take its wakes.
         if let Ok(waker) = Waker::new() {

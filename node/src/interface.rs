@@ -19,11 +19,10 @@ use ulnet_o2ib::{Identity, O2ib, fabric_error, incarnation};
 use ulnet_sock::Sock;
 use ulnet_sock::tunables::ACCEPT_PORT;
 
-use crate::crew::Crew;
-use crate::listener::Listener;
 use crate::numa;
 use crate::simulated::Host;
 use crate::transport::Transport;
+use crate::workers::{Listener, Shared};
 
 /// Describes one of a node's interfaces, with tunables of its own.
 #[derive(Clone, Debug)]
@@ -85,7 +84,9 @@ impl Interface {
         pool: &Pool,
         port: Port,
     ) -> Result<Listening, Error> {
-        let listener = site.crew.map(|crew| Listener::of(crew, self, site, port));
+        let listener = site
+            .workers
+            .map(|shared| Listener::of(shared, self, site, port));
         let listener = listener.transpose()?;
         let number = listener.is_none().then(|| match port {
             Port::Service => self.owners_port(site.settings),
@@ -192,7 +193,7 @@ pub(crate) struct Site<'a> {
     pub(crate) host: &'a Host,
     pub(crate) settings: &'a Settings,
     pub(crate) allow: &'a [NidPattern],
-    pub(crate) crew: Option<&'a Arc<Crew>>,
+    pub(crate) workers: Option<&'a Arc<Shared>>,
 }
 
 impl Site<'_> {

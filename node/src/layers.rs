@@ -27,14 +27,15 @@ impl Node {
     #[inline]
     pub fn flush(&mut self) {
         self.worker.check_fork();
-        self.worker.flush();
+        self.worker.drivers.flush();
     }
 
     /// A cheaper [`flush`](Self::flush), for a caller that has more to send and will flush after the
     /// last. It wakes a peer that sleeps, but leaves what is worth batching.
     #[inline]
     pub fn flush_lightly(&mut self) {
-        self.worker.nudge();
+        self.worker.check_fork();
+        self.worker.drivers.flush_lightly();
     }
 
     /// The clock that deadlines and timers go by. It is cheaper than [`now`](Self::now), and lags by
@@ -89,7 +90,7 @@ impl Node {
         all[index].downcast_mut().expect("it is a T")
     }
 
-    /// A number that differs between calls, nodes and lives of a node, but repeats in a simulation. It is
+    /// A number that differs between calls, nodes and incarnations of a node, but repeats in a simulation. It is
     /// no secret from peers.
     pub fn random(&mut self) -> u64 {
         self.worker.core.random()

@@ -1,4 +1,4 @@
-//! Lustre's LNet in userspace: one-sided PUT and GET with portal matching, over RDMA verbs or
+//! Lustre's LNet in userspace: one-sided PUT and GET with portal matching, over RDMA verbs, TCP or
 //! shared memory, in the kernel's wire format.
 //!
 //! A [`Node`] [attaches](Node::attach) memory to a *portal* under some *match bits*. Peers
@@ -36,7 +36,7 @@
 //! device can reach them. One that cannot start hands them back in [`Refused`].
 //!
 //! # Threads
-//! A node starts no thread and takes no lock per message. It makes progress only inside
+//! A node takes no lock per message, and starts no thread unless it has several workers. It makes progress only inside
 //! [`poll`](Node::poll), [`wait`](Node::wait) and the other methods that say they block. It can
 //! move to another thread; for more cores, [build it as several workers](Builder::build_workers).
 //!
@@ -53,17 +53,15 @@
 mod adopt;
 mod builder;
 mod clock;
-mod crew;
-mod descriptor;
 mod discovery;
+mod drivers;
+mod event_loop;
 mod fork;
 mod interface;
 mod layers;
-mod listener;
 mod manage;
 mod node;
 mod numa;
-mod post;
 mod queue;
 mod random;
 mod routing;
@@ -75,10 +73,10 @@ mod transport;
 mod tunables;
 mod worker;
 mod worker_set;
+mod workers;
 
 pub use adopt::NotAdopted;
 pub use builder::Builder;
-pub use crew::MAX_WORKERS;
 pub use discovery::Ping;
 pub use interface::{Interface, InterfaceInfo};
 pub use node::Node;
@@ -100,3 +98,4 @@ pub use ulnet_o2ib::fragments::{
     Approach, FragmentCounts, Fragmentation, Histogram, MappingCounts, PoolUse,
 };
 pub use worker_set::WorkerSet;
+pub use workers::MAX_WORKERS;

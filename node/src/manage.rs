@@ -44,7 +44,7 @@ impl Node {
         self.apply_settings();
         self.worker.transmit();
         if crate::tunable(name).is_some_and(|tunable| tunable.is_live) {
-            for driver in &mut self.worker.drivers {
+            for driver in self.worker.drivers.iter_mut() {
                 if driver.settings.ask(name, value) {
                     driver.lnd.retune(&mut driver.settings);
                 }
@@ -59,9 +59,7 @@ impl Node {
         let timeout = Duration::from_secs(settings.get(&TRANSACTION_TIMEOUT) as u64);
         let core = &mut self.worker.core;
         core.set_time(self.worker.clock.now());
-        core.set_timeout(timeout);
-        core.set_discovery(settings.get(&DISCOVERY_DISABLED) == 0);
-        core.set_parameters(parameters);
+        core.configure(timeout, settings.get(&DISCOVERY_DISABLED) == 0, parameters);
         self.worker.spin = Duration::from_micros(settings.get(&SPIN) as u64);
     }
 
@@ -71,8 +69,8 @@ impl Node {
         let drivers = self.worker.drivers.iter();
         let bounce_bytes = drivers.map(|one| one.lnd.own_buffer_bytes()).sum();
         stats.buffer_bytes = stats.buffer_bytes.saturating_sub(bounce_bytes);
-        if let Some(seat) = self.worker.seat.as_ref().filter(|_| self.worker() == 0) {
-            seat.crew.listeners.count_into(&mut stats);
+        if let Some(member) = self.worker.member.as_ref().filter(|_| self.worker() == 0) {
+            member.shared.listeners.count_into(&mut stats);
         }
         stats
     }
@@ -88,7 +86,7 @@ impl Node {
     /// How fragmented the bulk transfers of its o2ib interfaces were, and how they were mapped.
     pub fn fragmentation(&self) -> Fragmentation {
         let mut report = Fragmentation::default();
-        for driver in &self.worker.drivers {
+        for driver in self.worker.drivers.iter() {
             (driver.lnd).report_fragmentation(&self.worker.core, &mut report);
         }
         report
@@ -112,17 +110,20 @@ impl Node {
             nid: Nid::LOOPBACK,
             fabric: "lo",
             settings: Vec::new(),
-            traffic: core.ni_traffic(NiId::LOOPBACK),
+            traffic: core.ni_state(NiId::LOOPBACK).2,
             up: true,
             health: FULL_HEALTH,
         }];
-        all.extend(self.worker.drivers.iter().map(|driver| InterfaceInfo {
-            nid: driver.nid,
-            fabric: driver.lnd.fabric_name(),
-            settings: driver.settings.all().to_vec(),
-            traffic: core.ni_traffic(driver.ni),
-            up: core.is_ni_up(driver.ni),
-            health: core.ni_health(driver.ni),
+        all.extend(self.worker.drivers.iter().map(|driver| {
+            let (up, health, traffic) = core.ni_state(driver.ni);
+            InterfaceInfo {
+                nid: driver.nid,
+                fabric: driver.lnd.fabric_name(),
+                settings: driver.settings.all().to_vec(),
+                traffic,
+                up,
+                health,
+            }
         }));
         all
     }
@@ -135,7 +136,7 @@ impl Node {
             host: &self.worker.host,
             settings: &self.settings,
             allow: &self.allow,
-            crew: self.worker.seat.as_ref().map(|seat| &seat.crew),
+            workers: self.worker.member.as_ref().map(|member| &member.shared),
         };
         let listening = interface.listen(site, self.worker.core.pool(), Port::of(self.id()))?;
         self.worker.core.set_time(self.worker.clock.now());
@@ -151,7 +152,7 @@ impl Node {
         Ok(())
     }
 
-    /// Removes an interface, and fails what was in progress on it and has no other way.
+    /// Removes an interface, and fails what was in progress on it and has no other path.
     ///
     /// If it was the oldest, the node's [`id`](Self::id) changes to the next.
     pub fn remove_interface(&mut self, nid: Nid) -> Result<(), Error> {

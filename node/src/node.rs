@@ -9,7 +9,7 @@ use ulnet_core::{
 };
 use ulnet_memory::{Buffer, Memory};
 
-use crate::worker::{Worker, allocate};
+use crate::worker::Worker;
 use crate::{Builder, Waker};
 
 /// A user who always has an event waiting still hears from the network this often...
@@ -29,7 +29,7 @@ pub struct Node {
     pub(crate) settings: Settings,
     pub(crate) allow: Vec<NidPattern>,
     /// The epoll set for a caller's own loop, once it has been asked for.
-    pub(crate) descriptor: Option<OwnedFd>,
+    pub(crate) epoll: Option<OwnedFd>,
     pub(crate) extensions: Vec<Box<dyn Any + Send>>,
     events_since_turn: u32,
 }
@@ -50,15 +50,11 @@ impl Node {
             worker,
             settings,
             allow,
-            descriptor: None,
+            epoll: None,
             extensions: Vec::new(),
             events_since_turn: 0,
         };
-        node.worker.core.set_time(node.worker.clock.now());
-        node.worker.core.note_start();
-        node.worker.core.set_allowed(node.allow.clone());
-        // A node that has no interface has not asked for its answers to pings yet.
-        node.worker.core.restate();
+        (node.worker.core).start(node.worker.clock.now(), node.allow.clone());
         node.apply_settings();
         node.worker.replenish()?;
         Ok(node)
@@ -86,7 +82,7 @@ impl Node {
     /// This takes a lock and may register memory with the card, so reuse buffers where speed
     /// matters. It fails at `memory_limit`, and on verbs at the process's memlock limit.
     pub fn buffer(&mut self, len: usize) -> Result<Buffer, Error> {
-        allocate(self.worker.core.pool(), &mut self.worker.drivers, len)
+        self.worker.drivers.allocate(self.worker.core.pool(), len)
     }
 
     /// Starts sending all of `memory`, at most [`MAX_PAYLOAD`](crate::MAX_PAYLOAD) bytes.
@@ -288,7 +284,7 @@ impl Drop for Node {
         // destroyed before its memory is freed, which is all that safety needs.
         if std::thread::panicking() {
             self.worker.drivers.clear();
-            return self.worker.leave_crew();
+            return self.worker.leave();
         }
         self.end(DRAIN_ON_DROP, Duration::ZERO);
         self.worker.core.close_queues();

@@ -66,7 +66,7 @@ impl Node {
         // Its entries must not lie behind those of a predecessor.
         worker.dropped_queues.close(&mut worker.core);
         EventQueue {
-            id: worker.request(|core| core.open_queue(token)),
+            id: worker.request(|core| core.queues_mut().open(token)),
             dropped: worker.dropped_queues.0.clone(),
         }
     }
@@ -91,23 +91,23 @@ impl EventQueue {
     /// The same without the progress.
     #[inline]
     pub fn has_news(&self, node: &Node) -> bool {
-        node.worker.core.has_news(self.id)
+        node.worker.core.queues().has_news(self.id)
     }
 
     /// Blocks until this queue has news, as [`Node::wait`] does, and keeps other queues' events for
     /// them. Returns `false` after `timeout`, or when a [`Waker`](crate::Waker) is used.
     #[inline]
     pub fn wait(&self, node: &mut Node, timeout: Duration) -> bool {
-        let arrived = |worker: &mut Worker| worker.core.has_news(self.id).then_some(());
+        let arrived = |worker: &mut Worker| worker.core.queues().has_news(self.id).then_some(());
         let wait = |worker: &mut Worker| worker.run_until(timeout, true, arrived);
         self.polling(&mut node.worker, wait).is_some()
     }
 
     #[inline(always)]
     fn polling<T>(&self, worker: &mut Worker, act: impl FnOnce(&mut Worker) -> T) -> T {
-        worker.core.set_polled(self.id);
+        worker.core.queues_mut().set_polled(self.id);
         let result = act(worker);
-        worker.core.set_polled(QueueId::NODE);
+        worker.core.queues_mut().set_polled(QueueId::NODE);
         result
     }
 
@@ -120,18 +120,21 @@ impl EventQueue {
     /// Replaces `messages` by all that its [inboxes](crate::Entry::inbox) have taken.
     #[inline(always)]
     pub fn take_messages(&self, node: &mut Node, messages: &mut Messages) {
-        node.worker.core.take_messages(self.id, messages);
+        node.worker
+            .core
+            .queues_mut()
+            .take_messages(self.id, messages);
     }
 
     /// Gives it news that is no event, for a layer that has made work for its own user.
     pub fn notify(&self, node: &mut Node) {
-        node.worker.core.notify(self.id);
+        node.worker.core.queues_mut().notify(self.id);
     }
 
     /// Stops its `Ready` events, or lets them come again. News still gathers meanwhile.
     #[inline]
     pub fn set_muted(&self, node: &mut Node, is_muted: bool) {
-        node.worker.core.mute(self.id, is_muted);
+        node.worker.core.queues_mut().set_muted(self.id, is_muted);
     }
 }
 

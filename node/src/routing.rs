@@ -41,7 +41,7 @@ impl Node {
         self.worker.core.routes().to_vec()
     }
 
-    /// Every way to `peer`, starting with the one that a message would take now.
+    /// Every path to `peer`, starting with the one that a message would take now.
     pub fn ways(&self, peer: impl Into<ProcessId>) -> Result<Vec<Way>, Error> {
         self.worker.core.ways(peer.into())
     }

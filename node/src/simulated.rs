@@ -22,7 +22,7 @@ use crate::{Node, Waker, random};
 #[derive(Clone, Debug)]
 pub struct Timeline {
     clock: Clock,
-    /// None of them sleeps, so thousands need only one descriptor.
+    /// None of them sleeps, so thousands need only one fd.
     waker: Waker,
 }
 

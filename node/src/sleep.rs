@@ -1,4 +1,4 @@
-//! Sleeping on descriptors, and being woken by another thread.
+//! Sleeping on fds, and being woken by another thread.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -22,11 +22,11 @@ use ulnet_core::{Error, ErrorKind, error};
 /// # }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Waker(Arc<Bell>);
+pub struct Waker(Arc<Signal>);
 
 #[derive(Debug)]
-struct Bell {
-    rung: AtomicBool,
+struct Signal {
+    is_woken: AtomicBool,
     counter: OwnedFd,
 }
 
@@ -37,28 +37,28 @@ impl Waker {
             let text = format_args!("cannot create an eventfd: {cause}");
             error(ErrorKind::Unavailable, text)
         })?;
-        let rung = AtomicBool::new(false);
-        Ok(Self(Arc::new(Bell { rung, counter })))
+        let is_woken = AtomicBool::new(false);
+        Ok(Self(Arc::new(Signal { is_woken, counter })))
     }
 
     /// Makes the current wait return, or else the next one that finds no event.
     pub fn wake(&self) {
-        self.0.rung.store(true, Ordering::SeqCst);
-        self.rouse();
+        self.0.is_woken.store(true, Ordering::SeqCst);
+        self.interrupt();
     }
 
     /// Ends a sleep, but not the wait that it is part of.
-    pub(crate) fn rouse(&self) {
+    pub(crate) fn interrupt(&self) {
         // The counter can only be full if it is readable already.
         let _ = rustix::io::write(&self.0.counter, &1u64.to_ne_bytes());
     }
 
     /// Whether `wake` was called since this last returned `true`.
     pub(crate) fn take(&self) -> bool {
-        self.0.rung.load(Ordering::SeqCst) && self.0.rung.swap(false, Ordering::SeqCst)
+        self.0.is_woken.load(Ordering::SeqCst) && self.0.is_woken.swap(false, Ordering::SeqCst)
     }
 
-    /// Returns when a descriptor is readable, at a wake or a signal, or after `timeout`.
+    /// Returns when an fd is readable, at a wake or a signal, or after `timeout`.
     pub(crate) fn sleep<'a>(
         &'a self,
         fds: impl Iterator<Item = BorrowedFd<'a>>,
@@ -70,16 +70,16 @@ impl Waker {
         // A failure is an early return, and the caller looks again.
         let _ = poll(&mut fds, Timespec::try_from(timeout).ok().as_ref());
         if !fds[0].revents().is_empty() {
-            self.silence();
+            self.clear();
         }
     }
 
-    /// Readable from a wake until it is [silenced](Self::silence).
+    /// Readable from a wake until it is [cleared](Self::clear).
     pub(crate) fn fd(&self) -> BorrowedFd<'_> {
         self.0.counter.as_fd()
     }
 
-    pub(crate) fn silence(&self) {
+    pub(crate) fn clear(&self) {
         let _ = rustix::io::read(&self.0.counter, &mut [0; 8]);
     }
 }

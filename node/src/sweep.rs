@@ -8,6 +8,8 @@ use std::time::Duration;
 use ulnet_core::{Core, Time};
 use ulnet_memory::Pool;
 
+use crate::workers::Member;
+
 const PERIOD: Duration = Duration::from_millis(2500);
 /// What one turn releases, so that messages wait for milliseconds and not for a whole burst.
 const STEP_BYTES: usize = 32 << 20;
@@ -33,7 +35,12 @@ impl Sweeper {
     }
 
     /// Does what is due. Returns whether regions have ended, which the fabrics must deregister.
-    pub(crate) fn expire(&mut self, core: &mut Core, now: Time) -> bool {
+    pub(crate) fn expire(
+        &mut self,
+        core: &mut Core,
+        member: Option<&mut Member>,
+        now: Time,
+    ) -> bool {
         if now < self.next_deadline(core.pool()) {
             return false;
         }
@@ -41,8 +48,8 @@ impl Sweeper {
             self.next_sweep = now + PERIOD;
             core.pool().sweep();
             if !self.skips_spares {
-                core.sweep_router_buffers();
-                core.sweep_send_buffers();
+                core.sweep_spare_buffers();
+                member.into_iter().for_each(Member::sweep_spare_buffers);
             }
             self.skips_spares = !self.skips_spares;
         }

@@ -3,23 +3,22 @@
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use ulnet_core::{
-    Core, Error, ErrorKind, Handle, Lnd, Loopback, PeerId, Put, Refused, Sent, Time, error, seldom,
-};
-use ulnet_memory::{Birth, Buffer, Memory, MemoryError, Pool};
+use ulnet_core::{Core, Error, Handle, Lnd, PeerId, Put, Refused, Sent, Time, seldom};
+use ulnet_memory::{Birth, Memory};
 
+use crate::Waker;
 use crate::clock::Clock;
-use crate::crew::Seat;
+use crate::drivers::Drivers;
 use crate::interface::Driver;
 use crate::queue::DroppedQueues;
 use crate::simulated::Host;
 use crate::sweep::Sweeper;
-use crate::{Waker, fork};
+use crate::workers::{Member, Place};
 
 /// Turns between looks at connection events and idle peers, which cost a system call.
 const TURNS_PER_CHECK: u32 = 1024;
 /// Turns between readings of the exact clock while spinning.
-const TURNS_PER_GLANCE: u32 = 32;
+const TURNS_PER_CLOCK_READING: u32 = 32;
 /// A longer spin gives way to other threads: a router or a software device may need the same CPU.
 const YIELD_AFTER: Duration = Duration::from_micros(30);
 /// Batches of arrivals that an interface takes before it closes.
@@ -27,9 +26,7 @@ const LAST_BATCHES: u32 = 4096;
 
 pub(crate) struct Worker {
     pub(crate) core: Core,
-    pub(crate) loopback: Loopback,
-    /// Oldest first.
-    pub(crate) drivers: Vec<Driver>,
+    pub(crate) drivers: Drivers,
     pub(crate) waker: Waker,
     pub(crate) spin: Duration,
     /// Whether the latest turn of a wait had anything to do.
@@ -37,39 +34,33 @@ pub(crate) struct Worker {
     pub(crate) host: Host,
     pub(crate) clock: Clock,
     /// Its place among several workers.
-    pub(crate) seat: Option<Seat>,
+    pub(crate) member: Option<Box<Member>>,
     pub(crate) birth: Birth,
     pub(crate) dropped_queues: DroppedQueues,
     pub(crate) clock_step: Duration,
     last_tick: Time,
     turns_unchecked: u32,
-    flushing: Flushing,
     sweeper: Sweeper,
-}
-
-/// What has been done for the work that the LNDs were last given.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Flushing {
-    Due,
-    Nudged,
-    Done,
 }
 
 impl Worker {
     pub(crate) fn new(
         mut core: Core,
-        drivers: Vec<Driver>,
+        interfaces: Vec<Driver>,
         host: Host,
-        seat: Option<Seat>,
+        place: Option<Place>,
     ) -> Result<Self, Error> {
-        seat.iter().for_each(|seat| seat.join(&mut core));
-        let waker = seat.as_ref().and_then(Seat::waker);
+        let member = place.map(|place| Box::new(Member::join(place, &mut core)));
+        let (waker, mut drivers) = (
+            member.as_deref().and_then(Member::waker),
+            Drivers::default(),
+        );
+        drivers.extend(interfaces);
         Ok(Self {
             core,
-            loopback: Loopback::default(),
             drivers,
             waker: waker.map_or_else(|| host.waker(), Ok)?,
-            seat,
+            member,
             birth: Birth::here(),
             dropped_queues: DroppedQueues::new(),
             spin: Duration::ZERO,
@@ -79,7 +70,6 @@ impl Worker {
             host,
             last_tick: Time::default(),
             turns_unchecked: 0,
-            flushing: Flushing::Done,
             sweeper: Sweeper::default(),
         })
     }
@@ -101,8 +91,8 @@ impl Worker {
         memory: Memory,
         act: impl FnOnce(&mut Core, Memory) -> Result<Handle, Refused>,
     ) -> Result<Handle, Refused> {
-        if self.seat.is_some()
-            && let Err(error) = self.register_siblings(&memory)
+        if self.member.is_some()
+            && let Err(error) = self.drivers.register_siblings(self.core.pool(), &memory)
         {
             return Err(Refused::new(error, memory));
         }
@@ -112,15 +102,9 @@ impl Worker {
     #[inline(always)]
     pub(crate) fn put(&mut self, put: Put, memory: Memory) -> Result<Handle, Refused> {
         self.check_fork();
-        if let Some(shortcut) = self.core.shortcut(&put, &memory)
-            && let Some(driver) = self.drivers.iter_mut().find(|one| one.ni == shortcut.ni)
-        {
-            let (sent, peer) = (
-                driver.lnd.send_now(&mut self.core, &shortcut),
-                shortcut.peer,
-            );
-            self.flushing = Flushing::Due;
-            match sent {
+        if let Some(shortcut) = self.core.shortcut(&put, &memory) {
+            let peer = shortcut.peer;
+            match self.drivers.send_now(&mut self.core, &shortcut) {
                 Sent::Completed => return Ok(self.core.put_completed(&put, peer, memory)),
                 Sent::Posted => return Ok(self.put_posted(put, peer, memory)),
                 Sent::No => {}
@@ -138,12 +122,8 @@ impl Worker {
             self.add_send_buffer(bytes.len())?;
         }
         let mut posted = None;
-        if self.core.has_queue(put.queue_id())
-            && let Some(shortcut) = self.core.shortcut_for(&put, bytes.into())
-            && let Some(driver) = self.drivers.iter_mut().find(|one| one.ni == shortcut.ni)
-        {
-            self.flushing = Flushing::Due;
-            match driver.lnd.send_now(&mut self.core, &shortcut) {
+        if let Some(shortcut) = self.core.shortcut_for_copy(&put, bytes) {
+            match self.drivers.send_now(&mut self.core, &shortcut) {
                 Sent::Completed => {
                     self.core.count_shortcut(shortcut.peer, bytes.len());
                     return Ok(None);
@@ -159,7 +139,7 @@ impl Worker {
     #[cold]
     fn add_send_buffer(&mut self, len: usize) -> Result<(), Error> {
         let (pool, drivers) = (self.core.pool().clone(), &mut self.drivers);
-        (self.core).add_send_buffer(len, |len| reserve(&pool, drivers, len))
+        (self.core).add_send_buffer(len, |len| drivers.reserve(&pool, len))
     }
 
     #[inline(never)]
@@ -174,7 +154,8 @@ impl Worker {
 
     #[inline(never)]
     fn put_posted(&mut self, put: Put, peer: PeerId, memory: Memory) -> Handle {
-        self.request(|core| core.put_posted(put, peer, memory))
+        self.core.set_time(self.clock.now());
+        self.core.put_posted(&put, peer, memory)
     }
 
     #[inline(never)]
@@ -184,14 +165,14 @@ impl Worker {
 
     #[inline(always)]
     pub(crate) fn transmit(&mut self) {
-        self.give_out_work();
+        self.drivers.transmit(&mut self.core);
         while self.core.needs_memory() {
             if let Err(cause) = self.replenish() {
                 tracing::warn!("pings get an outdated answer: {cause}");
             }
         }
-        if self.seat.is_some() {
-            self.send_notices();
+        if let Some(member) = &mut self.member {
+            member.send(&mut self.core, &mut self.drivers);
         }
     }
 
@@ -199,54 +180,19 @@ impl Worker {
     #[cold]
     pub(crate) fn replenish(&mut self) -> Result<(), Error> {
         let (pool, drivers) = (self.core.pool().clone(), &mut self.drivers);
-        let result = self.core.replenish(|len| allocate(&pool, drivers, len));
-        self.give_out_work();
+        let result = self.core.replenish(|len| drivers.allocate(&pool, len));
+        self.drivers.transmit(&mut self.core);
         result
-    }
-
-    #[inline(always)]
-    pub(crate) fn give_out_work(&mut self) {
-        if self.core.has_work() {
-            self.give_work_to_lnds();
-        }
-    }
-
-    #[inline(never)]
-    fn give_work_to_lnds(&mut self) {
-        while let Some(ni) = self.core.pending_ni() {
-            match self.drivers.iter_mut().find(|driver| driver.ni == ni) {
-                Some(driver) => driver.lnd.transmit(&mut self.core),
-                None => self.loopback.transmit(&mut self.core),
-            }
-            self.flushing = Flushing::Due;
-        }
-    }
-
-    #[inline]
-    pub(crate) fn flush(&mut self) {
-        if std::mem::replace(&mut self.flushing, Flushing::Done) != Flushing::Done {
-            self.drivers.iter_mut().for_each(|one| one.lnd.flush());
-        }
     }
 
     /// Comes before handing over an event. The user may stop polling after the last one.
     #[inline]
     pub(crate) fn flush_for_event(&mut self) {
+        self.check_fork();
         if self.core.event_count() > 1 {
-            return self.nudge();
-        }
-        self.check_fork();
-        self.flush();
-    }
-
-    #[inline]
-    pub(crate) fn nudge(&mut self) {
-        self.check_fork();
-        if self.flushing == Flushing::Due {
-            self.flushing = Flushing::Nudged;
-            self.drivers
-                .iter_mut()
-                .for_each(|one| one.lnd.flush_lightly());
+            self.drivers.flush_lightly();
+        } else {
+            self.drivers.flush();
         }
     }
 
@@ -254,7 +200,7 @@ impl Worker {
     #[inline(never)]
     pub(crate) fn turn(&mut self) -> bool {
         self.check_fork();
-        self.flush();
+        self.drivers.flush();
         let now = self.clock.now();
         self.core.set_time(now);
         let ticked = now != self.last_tick;
@@ -271,7 +217,7 @@ impl Worker {
             self.expire(now);
         }
         self.transmit();
-        self.flush();
+        self.drivers.flush();
         active
     }
 
@@ -280,26 +226,29 @@ impl Worker {
     fn short_turn(&mut self) -> bool {
         let active = self.take_arrivals();
         self.transmit();
-        self.flush();
+        self.drivers.flush();
         active
     }
 
     #[inline(always)]
     fn take_arrivals(&mut self) -> bool {
         self.turns_unchecked += 1;
-        let mut active = self.seat.is_some() && self.collect_notices();
-        for Driver { lnd, .. } in &mut self.drivers {
+        let mut active = (self.member.as_mut())
+            .is_some_and(|member| member.receive(&mut self.core, &mut self.drivers));
+        for Driver { lnd, .. } in self.drivers.iter_mut() {
             active |= lnd.progress(&mut self.core);
         }
         if active {
-            self.flushing = Flushing::Due;
+            self.drivers.need_flush();
         }
         active
     }
 
     fn check(&mut self) {
         self.turns_unchecked = 0;
-        self.seat.iter_mut().for_each(|seat| seat.post.check());
+        self.member
+            .iter_mut()
+            .for_each(|member| member.mail.check());
         self.drivers.iter_mut().for_each(|one| one.lnd.check());
     }
 
@@ -307,17 +256,25 @@ impl Worker {
     fn expire(&mut self, now: Time) {
         self.last_tick = now;
         self.core.expire();
+        self.member
+            .iter_mut()
+            .for_each(|member| member.expire(&mut self.core));
         // Cancellations go first: their causes say more than a connection's timer would.
         self.transmit();
-        for Driver { lnd, .. } in &mut self.drivers {
+        for Driver { lnd, .. } in self.drivers.iter_mut() {
             lnd.expire(&mut self.core);
         }
-        if self.sweeper.expire(&mut self.core, now) {
+        if self
+            .sweeper
+            .expire(&mut self.core, self.member.as_deref_mut(), now)
+        {
             self.check();
             // They may have registered those regions too.
-            self.seat.iter().for_each(|seat| seat.post.rouse_all());
+            self.member
+                .iter()
+                .for_each(|member| member.mail.interrupt_all());
         }
-        self.flushing = Flushing::Due;
+        self.drivers.need_flush();
     }
 
     /// Turns, spinning and then sleeping, until `done` has a value or `timeout` has passed. A wake
@@ -336,7 +293,7 @@ impl Worker {
         let turns = if timeout.is_zero() || self.spin.is_zero() {
             1
         } else {
-            TURNS_PER_GLANCE
+            TURNS_PER_CLOCK_READING
         };
         loop {
             for turn in 0..turns {
@@ -378,7 +335,7 @@ impl Worker {
     /// How long a sleep may last, unless there is work to do. A check must follow.
     pub(crate) fn arm(&mut self) -> Option<Duration> {
         let is_idle = self.drivers.iter_mut().all(|one| one.lnd.arm())
-            && self.seat.as_mut().is_none_or(|seat| seat.post.arm());
+            && self.member.as_mut().is_none_or(|member| member.mail.arm());
         is_idle.then(|| (self.next_deadline().since(self.clock.now())).max(self.clock_step))
     }
 
@@ -388,23 +345,19 @@ impl Worker {
         self.arm().unwrap_or_default()
     }
 
-    /// The descriptors that end a sleep, apart from the waker's.
+    /// The fds that end a sleep, apart from the waker's.
     pub(crate) fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.drivers.iter().filter_map(|one| one.lnd.fd())
     }
 
     /// No timer is due before this.
     pub(crate) fn next_deadline(&self) -> Time {
-        if self
-            .seat
-            .as_ref()
-            .is_some_and(|seat| seat.post.has_backlog())
-        {
-            return Time::default();
-        }
         let deadlines = self.drivers.iter().map(|one| one.lnd.next_deadline());
         let sweep = self.sweeper.next_deadline(self.core.pool());
-        deadlines.fold(self.core.next_deadline().min(sweep), Time::min)
+        let member = self.member.as_deref().map(Member::next_deadline);
+        deadlines
+            .chain(member)
+            .fold(self.core.next_deadline().min(sweep), Time::min)
     }
 
     /// Whether nothing is in progress, and peers have all that they are owed.
@@ -422,7 +375,7 @@ impl Worker {
         self.drivers[index].lnd.check();
         for _ in 0..LAST_BATCHES {
             // A batch ends early while any interface has work.
-            self.give_out_work();
+            self.drivers.transmit(&mut self.core);
             if !self.drivers[index].lnd.progress(&mut self.core) {
                 break;
             }
@@ -435,38 +388,32 @@ impl Worker {
 
     /// Fails whatever is in progress, and lets go of the devices and ports.
     pub(crate) fn close(&mut self, cause: &Error) {
-        self.loopback.close(&mut self.core, cause);
-        for driver in &mut self.drivers {
+        self.drivers.loopback.close(&mut self.core, cause);
+        for driver in self.drivers.iter_mut() {
             driver.lnd.close(&mut self.core, cause);
         }
         self.core.fail_all(cause);
         self.transmit();
-        self.leave_crew();
+        self.leave();
         self.drivers.clear();
         self.core.expire();
     }
-}
 
-/// A buffer that every interface can use.
-pub(crate) fn allocate(pool: &Pool, drivers: &mut [Driver], len: usize) -> Result<Buffer, Error> {
-    let mut buffer = reserve(pool, drivers, len)?;
-    buffer.fill(0);
-    Ok(buffer)
-}
-
-/// The same, with the bytes that their last user left.
-pub(crate) fn reserve(pool: &Pool, drivers: &mut [Driver], len: usize) -> Result<Buffer, Error> {
-    let buffer = pool.reserve(len).map_err(|cause| match cause {
-        MemoryError::TooLong(_) => error(ErrorKind::InvalidInput, cause),
-        MemoryError::Inherited => fork::inherited(),
-        _ => error(ErrorKind::Exhausted, cause),
-    })?;
-    let region = pool.region_of(&buffer);
-    for driver in drivers {
-        if let Err(cause) = driver.lnd.register(region) {
-            pool.retract(buffer);
-            return Err(cause);
+    /// Cancels what other workers do for this one, and waits for its memory.
+    pub(crate) fn recall_delegated(&mut self, timeout: Duration) {
+        if let Some(member) = self.member.as_ref().filter(|member| member.has_delegated()) {
+            member.unlink_delegated(&mut self.core);
+            self.transmit();
+            let is_back =
+                |worker: &mut Self| (!worker.member.as_ref()?.has_delegated()).then_some(());
+            self.run_until(timeout, false, is_back);
         }
     }
-    Ok(buffer)
+
+    /// Lets the other workers go on without this one.
+    pub(crate) fn leave(&mut self) {
+        if let Some(member) = &mut self.member {
+            member.leave(&mut self.core, &mut self.drivers);
+        }
+    }
 }

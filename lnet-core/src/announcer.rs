@@ -1,0 +1,129 @@
+//! What the node says of itself, in answer to pings and in pushes.
+
+use std::collections::BTreeSet;
+
+use crate::interfaces::Interfaces;
+use crate::ping::{self, PingInterface, SelfReport};
+use crate::{NiId, Nid, ProcessId, Time};
+
+/// Who an answer to a ping is for. 127.0.0.0/8 means nothing to another host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Audience {
+    /// Hears only of the NIDs on real devices.
+    OtherHosts,
+    /// Hears of all.
+    ThisHost,
+}
+
+impl Audience {
+    pub(crate) const ALL: [Self; 2] = [Self::OtherHosts, Self::ThisHost];
+
+    pub(crate) fn of(nid: Nid) -> Self {
+        if nid == Nid::LOOPBACK || nid.is_host_local() {
+            Self::ThisHost
+        } else {
+            Self::OtherHosts
+        }
+    }
+
+    /// Those of the entry on portal 0 that answers it.
+    pub(crate) fn match_bits(self) -> u64 {
+        self as u64
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Announcer {
+    sequence: u32,
+    /// The MD that answers each [`Audience`].
+    entries: [Option<u32>; 2],
+    is_stale: bool,
+    /// Taken before a change, since a `U` process is forgotten with its last connection.
+    to_tell: BTreeSet<ProcessId>,
+    /// When a router next looks whether its networks are silent.
+    pub(crate) next_watch: Time,
+}
+
+impl Announcer {
+    /// Grows with each change, so that a later push outranks an earlier one.
+    pub(crate) fn sequence(&self) -> u32 {
+        self.sequence
+    }
+
+    /// Whether the answers to pings are out of date.
+    pub(crate) fn is_stale(&self) -> bool {
+        self.is_stale
+    }
+
+    /// Something has changed, or is about to. These peers are to hear of it.
+    pub(crate) fn note_change(&mut self, peers: Vec<ProcessId>) {
+        self.to_tell.extend(peers);
+        self.sequence = self.sequence.saturating_add(u32::from(!self.is_stale));
+        self.is_stale = true;
+    }
+
+    /// The payload of an answer or a push.
+    pub(crate) fn describe(
+        &self,
+        audience: Audience,
+        interfaces: &Interfaces,
+        discovery: bool,
+        router: bool,
+    ) -> Vec<u8> {
+        let describe = |&ni: &NiId| PingInterface {
+            nid: interfaces[ni].nid,
+            up: interfaces[ni].is_up(),
+        };
+        let told = |one: &PingInterface| audience == Audience::ThisHost || !one.nid.is_host_local();
+        ping::encode(&SelfReport {
+            pid: interfaces.id().pid(),
+            interfaces: &Vec::from_iter(interfaces.ids().iter().map(describe).filter(told)),
+            sequence: self.sequence,
+            discovery,
+            router,
+        })
+    }
+
+    /// Takes a new entry for an audience, and returns the one to unlink.
+    pub(crate) fn replace_entry(&mut self, audience: Audience, md: u32) -> Option<u32> {
+        self.entries[audience as usize].replace(md)
+    }
+
+    /// The entries are up to date. Returns the peers to push to, with those that are in touch now.
+    pub(crate) fn finish_change(&mut self, peers: Vec<ProcessId>) -> BTreeSet<ProcessId> {
+        self.is_stale = false;
+        self.to_tell.extend(peers);
+        std::mem::take(&mut self.to_tell)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixture::{id, topology};
+    use crate::interfaces::Ni;
+
+    #[test]
+    fn changes_that_are_announced_together_are_one_step_and_reach_peers_that_have_gone() {
+        let mut announcer = Announcer::default();
+        announcer.note_change(vec![id("7@tcp")]);
+        announcer.note_change(Vec::new());
+        let told = announcer.finish_change(vec![id("8@tcp")]);
+        assert_eq!(
+            (announcer.sequence(), told),
+            (1, ["7@tcp", "8@tcp"].map(id).into())
+        );
+    }
+
+    #[test]
+    fn other_hosts_do_not_hear_of_shared_memory() {
+        let mut interfaces = topology(&["1@tcp"]).interfaces;
+        interfaces.add(Ni::new("127.0.0.1@o2ib".parse().unwrap(), 8, 8), |_| false);
+        let listed = Audience::ALL.map(|audience| {
+            let bytes = Announcer::default().describe(audience, &interfaces, true, false);
+            let info = ping::decode(Nid::LOOPBACK.into(), &bytes).unwrap();
+            info.interfaces.len()
+        });
+        assert_eq!(listed, [1, 2]);
+    }
+}

@@ -1,0 +1,278 @@
+//! Ends messages, and turns their ends into events (Lustre: `lnet_finalize`).
+
+use super::Core;
+use crate::credits::Send;
+use crate::entry::{EntryUse, Extent};
+use crate::header::{Header, Kind};
+use crate::md::Md;
+use crate::message::{Message, Place, Role};
+use crate::operation::{Form, Outcome};
+use crate::{Error, ErrorKind, Event, EventKind, Level, MessageId, PeerId, QueueId, Topic};
+
+impl Core {
+    /// Ends a message. Its LND, if it has one, and that LND's device are done with the memory.
+    #[inline]
+    pub(super) fn finish_message(&mut self, id: MessageId, result: Result<(), Error>) {
+        let Some(message) = self.messages.get(id.0) else {
+            return;
+        };
+        let (slot, peer, place, md) = (id.0.slot(), message.peer, message.place, message.md);
+        if place.uses_credits() {
+            let len = message.extent.len;
+            self.return_credits(Send { slot, peer, len }, place);
+        }
+        if let Some(md) = md {
+            self.mds[md].busy -= 1;
+        }
+        match &result {
+            Ok(()) => self.count_sent(slot),
+            Err(cause) if place != Place::Parked && self.transfer_failed(id, cause) => return,
+            Err(_) => {}
+        }
+        match (&self.messages[slot].role, md) {
+            (Role::Request, Some(md)) => {
+                self.messages.remove(id.0);
+                self.request_ended(md, result);
+            }
+            _ => self.finish_served(id, result),
+        }
+        self.release_peer(peer);
+    }
+
+    #[inline(always)]
+    fn count_sent(&mut self, slot: u32) {
+        let Message {
+            header, role, peer, ..
+        } = &self.messages[slot];
+        match role {
+            Role::Request | Role::Ack | Role::Answer { .. } => {
+                self.stats.messages_sent += 1;
+                self.stats.bytes_sent += u64::from(header.payload_len);
+            }
+            Role::Forward(_) => {}
+            _ => return,
+        }
+        (self.peers[*peer].traffic).count_sent(&header.kind, header.payload_len);
+    }
+
+    /// Returns whether the message has been resent by another path.
+    #[cold]
+    fn transfer_failed(&mut self, id: MessageId, cause: &Error) -> bool {
+        let Message {
+            peer,
+            place,
+            ref role,
+            ..
+        } = self.messages[id.0.slot()];
+        let is_ours = !matches!(role, Role::ForWorker(_));
+        self.stats.messages_failed += u64::from(is_ours);
+        self.peers[peer].traffic.failed += u64::from(is_ours);
+        if cause.kind() == ErrorKind::TooFragmented {
+            let peer = Some(self.peers[peer].id);
+            self.log(
+                Level::Error,
+                Topic::Fragments,
+                peer,
+                format_args!("{cause}"),
+            );
+        }
+        if place.is_with_lnd() {
+            self.charge(peer, cause);
+        }
+        self.resend(id, cause)
+    }
+
+    /// Ends a message that exists because of a peer's.
+    fn finish_served(&mut self, id: MessageId, result: Result<(), Error>) {
+        let slot = id.0.slot();
+        if let Role::Parked { wait, .. } = self.messages[slot].role {
+            self.unpark(slot, wait);
+        }
+        let message = self.messages.remove(id.0).expect("it is being finished");
+        let Message { header, peer, .. } = &message;
+        if message.is_owed() {
+            self.response_ended(*peer, slot);
+        }
+        match (&message.role, message.md) {
+            (Role::Parked { .. }, _) => {
+                self.drop_message(*peer, header, "it was given up while it was parked");
+            }
+            (&Role::Answer { address, requested }, Some(entry)) => {
+                let used = EntryUse {
+                    kind: EventKind::Get,
+                    peer: self.sender_name(*peer, header.target),
+                    via: header.source.nid(),
+                    address,
+                    header_data: 0,
+                    extent: message.extent,
+                    requested,
+                };
+                self.entry_used(entry, used, result);
+            }
+            (Role::Incoming, Some(md)) => {
+                self.messages.end_incoming(slot);
+                self.incoming_ended(&message, md, result);
+                if self.parked.repeats().next().is_some() {
+                    self.release_repeats(id.0);
+                }
+            }
+            (Role::Inbound(transit), _) => self.inbound_ended(&message, transit, result),
+            (Role::Forward(transit), _) => self.forward_ended(&message, transit, result),
+            (&Role::ForWorker(token), md) => self.sent_for_worker(token, md, result),
+            _ => {}
+        }
+    }
+
+    /// A transfer that broke off, and that its sender can repeat by another rail, is forgotten.
+    fn incoming_ended(&mut self, message: &Message, slot: u32, result: Result<(), Error>) {
+        let (header, peer, extent) = (&message.header, message.peer, message.extent);
+        let may_return = (result.as_ref()).is_err_and(|cause| {
+            self.mds[slot].failure.is_none() && self.may_come_again(peer, cause)
+        });
+        match (header.kind, result) {
+            (Kind::Reply { .. }, Ok(())) => {
+                self.count_received(peer, &header.kind, extent.len);
+                self.response_arrived(slot, extent.len);
+            }
+            (Kind::Reply { .. }, Err(cause)) => {
+                let operation = self.mds[slot].operation_mut();
+                if matches!(operation.outcome, Outcome::Arriving(_)) {
+                    operation.outcome = Outcome::Awaited;
+                }
+                if may_return {
+                    self.settle_operation(slot);
+                } else {
+                    self.fail(slot, cause, false);
+                }
+            }
+            _ if may_return && self.matching.give_back(&mut self.mds, slot, extent) => {
+                self.offer_parked(slot);
+            }
+            (_, result) => self.put_ended(peer, header, (slot, extent), result),
+        }
+    }
+
+    #[inline(always)]
+    fn request_ended(&mut self, slot: u32, result: Result<(), Error>) {
+        let md = &mut self.mds[slot];
+        let operation = md.operation_mut();
+        // A response proves delivery, whatever became of the connection afterwards.
+        match result {
+            Err(cause) if operation.outcome == Outcome::Awaited => {
+                md.failure.get_or_insert(cause);
+            }
+            _ if operation.form == Form::Put => operation.outcome = Outcome::Moved(operation.len),
+            _ => {
+                operation.sent = true;
+                if operation.form == Form::AckedPut {
+                    self.report_send(slot);
+                }
+            }
+        }
+        self.settle_operation(slot);
+    }
+
+    #[inline(never)]
+    fn report_send(&mut self, slot: u32) {
+        let operation = self.mds[slot].operation();
+        let event = operation.event(
+            (EventKind::Send, false),
+            self.mds.handle(slot),
+            Ok(operation.len),
+        );
+        self.report(slot, false, event);
+    }
+
+    /// An ACK or REPLY says that `moved` bytes went across.
+    #[inline]
+    pub(super) fn response_arrived(&mut self, slot: u32, moved: u32) {
+        self.mds[slot].operation_mut().outcome = Outcome::Moved(moved);
+        self.settle_operation(slot);
+    }
+
+    /// Queues an operation's final event, if it has its result.
+    #[inline]
+    pub(super) fn settle_operation(&mut self, slot: u32) {
+        let md = &self.mds[slot];
+        if let Some(result) = md.result() {
+            let operation = md.operation();
+            let event =
+                operation.event((operation.last_kind(), true), self.mds.handle(slot), result);
+            self.report(slot, true, event);
+        }
+    }
+
+    /// A peer's PUT is in its entry, or has failed.
+    #[inline(always)]
+    pub(super) fn put_ended(
+        &mut self,
+        peer: PeerId,
+        header: &Header,
+        (entry, extent): (u32, Extent),
+        result: Result<(), Error>,
+    ) {
+        if result.is_ok() {
+            self.put_stored(peer, header, entry, extent.len);
+        }
+        let (address, _, header_data) = header.put_fields();
+        let used = EntryUse {
+            kind: EventKind::Put,
+            peer: self.sender_name(peer, header.source),
+            via: self.peers[peer].via,
+            address,
+            header_data,
+            extent,
+            requested: header.payload_len,
+        };
+        self.entry_used(entry, used, result);
+    }
+
+    /// Queues an entry's final event, if it is unlinked and idle with no event to carry that.
+    pub(super) fn settle_entry(&mut self, slot: u32) {
+        let md = &self.mds[slot];
+        if md.busy == 0 {
+            let status = md.failure.clone().map_or(Ok(()), Err);
+            self.entry_used(slot, EntryUse::unlink(&md.entry().rules), status);
+        }
+    }
+
+    #[inline(always)]
+    fn entry_used(&mut self, slot: u32, used: EntryUse, status: Result<(), Error>) {
+        let md = &self.mds[slot];
+        let is_final = md.entry().unlinked && md.busy == 0;
+        let status =
+            status.map_err(|cause| EntryUse::failure(used.peer, md.failure.as_ref(), cause));
+        let (handle, token) = (self.mds.handle(slot), md.entry().rules.token);
+        self.report(slot, is_final, move || {
+            used.event((handle, token), status, is_final)
+        });
+    }
+
+    #[inline(always)]
+    pub(super) fn report(&mut self, slot: u32, is_final: bool, event: impl FnOnce() -> Event) {
+        debug_assert!(!self.mds[slot].ended, "an event after the last");
+        let Md {
+            internal, queue, ..
+        } = self.mds[slot];
+        // First, since a closed queue frees the MD.
+        if is_final {
+            self.mds.end(slot);
+            self.undepend(slot);
+        }
+        if queue == QueueId::NODE && !internal {
+            self.events.push_main(event);
+        } else {
+            self.report_elsewhere(queue, internal, event());
+        }
+    }
+
+    #[inline(never)]
+    fn report_elsewhere(&mut self, queue: QueueId, is_internal: bool, event: Event) {
+        if !is_internal {
+            self.report_to(queue, event);
+        } else if event.is_final {
+            (self.own_pings).ended(event.handle.0, event.status.map(|()| event.length));
+            self.clock.wake_now();
+        }
+    }
+}

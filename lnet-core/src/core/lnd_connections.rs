@@ -1,0 +1,230 @@
+//! What an LND tells the core of its interface and its peers, and when it may connect.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use super::LndContext;
+use crate::backoff::LONGEST_EARLY_CLOSE_PAUSE;
+use crate::connection_state::may_pass;
+use crate::interfaces::Ni;
+use crate::message::{Message, Role};
+use crate::peer::Path;
+use crate::{
+    ConnectionRequest, Error, ErrorKind, Handoff, Level, MessageId, NiId, Nid, PeerId, ProcessId,
+    Stall, Time, Topic, error,
+};
+
+/// The interface.
+impl LndContext {
+    /// Adds an interface that shares `credits` sends among its peers, at most `peer_credits` each.
+    pub fn add_ni(&mut self, nid: Nid, credits: u32, peer_credits: u32) -> NiId {
+        self.0.add_interface(Ni::new(nid, credits, peer_credits))
+    }
+
+    /// Its port or address has gone, or come back. Call it before failing the connections.
+    pub fn link_changed(&mut self, ni: NiId, up: bool) {
+        let Ni { nid, link, .. } = &self.0.topology.interfaces[ni];
+        if up != link.is_ok() {
+            let down = || {
+                error(
+                    ErrorKind::Unreachable,
+                    format_args!("the link of {nid} is down"),
+                )
+            };
+            self.0.set_link(ni, up.then_some(()).ok_or_else(down));
+        }
+    }
+
+    /// Says what is wrong with the port of an interface whose link is down.
+    pub fn explain_link(&mut self, ni: NiId, trouble: &str) {
+        if let Ni {
+            nid,
+            link: Err(cause),
+            ..
+        } = &mut self.0.topology.interfaces[ni]
+        {
+            let text = format_args!("the link of {nid} is down: {trouble}");
+            *cause = error(ErrorKind::Unreachable, text);
+        }
+    }
+
+    /// Whether `id` names this node, by `0@lo` or by one of its NIDs.
+    pub fn is_own(&self, id: ProcessId) -> bool {
+        self.0.topology.interfaces.is_own(id)
+    }
+}
+
+/// Peers.
+impl LndContext {
+    /// Keeps a neighbour's [`PeerId`] valid until [`release_peer`](Self::release_peer).
+    pub fn hold_peer(&mut self, ni: NiId, hop: ProcessId) -> PeerId {
+        let (core, path) = (&mut self.0, Path { ni, hop });
+        // It is connecting to us, so it is back.
+        if core.peers.find(path).is_none() {
+            core.health.hurry(path, &mut core.clock);
+        }
+        let peer = core.open_path(path);
+        core.peers.hold(peer);
+        peer
+    }
+
+    /// Ends a hold.
+    #[inline]
+    pub fn release_peer(&mut self, peer: PeerId) {
+        if self.0.peers.release(peer) {
+            self.0.forget_path(peer);
+        }
+    }
+
+    /// The peer with this id, if anything holds it.
+    pub fn find_peer(&self, ni: NiId, hop: ProcessId) -> Option<PeerId> {
+        self.0.peers.find(Path { ni, hop })
+    }
+
+    /// A peer's name.
+    pub fn peer_id(&self, peer: PeerId) -> ProcessId {
+        self.0.peers[peer].id
+    }
+
+    /// The payloads of a neighbour's PUTs that wait on lazy portals, wherever they are held.
+    pub fn parked_bytes(&self, peer: PeerId) -> u64 {
+        self.0.peers[peer].parked.bytes()
+    }
+
+    /// A peer can be sent to, whichever side has connected. That ends its back-off.
+    pub fn connected(&mut self, peer: PeerId) {
+        let peer = &mut self.0.peers[peer];
+        let (id, via, early_closes) = (peer.id, peer.via, self.0.backoff.end(peer.path()));
+        if peer.connection.connected(self.0.clock.now, early_closes) {
+            let text = format_args!("connected to {id} from {via}");
+            self.log(Level::Debug, Topic::Connection, Some(id), text);
+        }
+    }
+
+    /// The LND has no connection left to a peer, and has finished its own messages for it. The core moves
+    /// or fails the rest.
+    pub fn peer_lost(&mut self, peer: PeerId, cause: &Error) {
+        self.0.lose_peer(peer, cause);
+    }
+}
+
+/// Connections that peers make.
+impl LndContext {
+    /// Counts a connection from `host`, or says why there is no room for it.
+    pub fn enter_host(&mut self, host: Ipv4Addr) -> Result<(), String> {
+        self.0.hosts.enter(host, self.0.parameters.conns_per_host)
+    }
+
+    /// A connection that was counted has ended.
+    pub fn leave_host(&mut self, host: Ipv4Addr) {
+        self.0.hosts.leave(host);
+    }
+
+    /// The worker that must answer a request from `id` for a connection, unless it is this one.
+    pub fn other_owner(&self, id: ProcessId) -> Option<u16> {
+        self.0.workers.as_ref()?.owners.owner(id, false, self.now())
+    }
+
+    /// Passes a request to [that worker](Self::other_owner).
+    pub fn hand_off_connection(&mut self, ni: NiId, worker: u16, request: ConnectionRequest) {
+        let nid = self.0.topology.interfaces[ni].nid;
+        self.0.hand_off(Handoff::Connection(worker, nid, request));
+    }
+}
+
+/// Connections that the LND makes.
+impl LndContext {
+    /// A message has no connection. Returns when its LND may make one, or else the error to finish
+    /// it with now.
+    #[cold]
+    pub fn await_connection(&mut self, id: MessageId) -> Result<Time, Error> {
+        let (message, now) = (self.message(id), self.now());
+        let (peer, pause) = (
+            message.peer,
+            self.0.backoff.get(self.0.peers[message.peer].path()),
+        );
+        let due = match pause {
+            None => now,
+            Some(pause) if message.is_ping() => pause.until_for_pings,
+            // Waiting would keep it from a path that works, or hold its sender's router credit.
+            Some(pause)
+                if pause.until > now + LONGEST_EARLY_CLOSE_PAUSE
+                    && (matches!(message.role, Role::Forward(_))
+                        || self.has_detour(message, &pause.cause)) =>
+            {
+                return Err(pause.cause.clone());
+            }
+            Some(pause) => pause.until,
+        };
+        let obstacle = pause.filter(|_| due > now).map(|pause| pause.cause.clone());
+        self.stall(
+            peer,
+            obstacle
+                .as_ref()
+                .map_or(Stall::Connecting, |_| Stall::Backoff),
+        );
+        self.0.peers[peer].connection.want(obstacle);
+        Ok(due)
+    }
+
+    /// An attempt begins.
+    pub fn connect_started(&mut self, peer: PeerId) {
+        self.0.peers[peer].connection.attempt_started();
+    }
+
+    /// Says what holds up a connection, for the operations whose deadlines pass meanwhile.
+    pub fn connection_held_up(&mut self, peer: PeerId, cause: Error) {
+        self.0.peers[peer].connection.held_up(cause);
+    }
+
+    /// [Explains](Self::explain_delay) a message's delay by that.
+    #[cold]
+    pub fn explain_connecting(&mut self, id: MessageId) {
+        if let Some((stage, why)) = self.0.peers[self.next_hop(id)].connection.delay() {
+            self.explain_delay(id, stage, why);
+        }
+    }
+
+    /// The last attempt at a connection to a peer has failed. Returns when the next may start.
+    #[cold]
+    pub fn connect_failed(&mut self, peer: PeerId, cause: &Error) -> Time {
+        let is_callers_doing =
+            matches!(cause.kind(), ErrorKind::Cancelled | ErrorKind::InvalidInput);
+        if is_callers_doing || !self.0.peers[peer].connection.is_wanted() {
+            return self.now();
+        }
+        self.0.stats.connect_failures += 1;
+        // Otherwise the operations fail now, and their owner has the cause.
+        let level = if may_pass(cause) {
+            Level::Warn
+        } else {
+            Level::Debug
+        };
+        self.log_failure(level, Topic::Connect, cause);
+        self.0.charge(peer, cause);
+        self.connection_held_up(peer, cause.clone());
+        (self.0.backoff).failed(self.0.peers[peer].path(), cause, &mut self.0.clock)
+    }
+
+    /// Whether a message is to wait for another attempt, after one has failed with `cause`.
+    #[cold]
+    pub fn waits_for_retry(&self, id: MessageId, cause: &Error) -> bool {
+        let message = self.message(id);
+        may_pass(cause)
+            && matches!(message.role, Role::Request)
+            && !message.is_ping()
+            && !self.has_detour(message, cause)
+    }
+
+    fn has_detour(&self, message: &Message, cause: &Error) -> bool {
+        let criteria = self.0.criteria_for_resend(message, cause);
+        criteria
+            .and_then(|one| self.0.selector().working(&one))
+            .is_some()
+    }
+
+    /// From half of `pause` to all of it, so that nodes which failed together do not return together.
+    pub fn jitter(&mut self, pause: Duration) -> Duration {
+        self.0.backoff.jitter(pause)
+    }
+}

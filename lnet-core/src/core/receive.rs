@@ -1,0 +1,428 @@
+//! Attaches entries, and takes the messages that an LND brings (Lustre: `lnet_parse`).
+
+use ulnet_memory::{InFlight, Key, Memory, RawBytes};
+use ulnet_router::hops;
+
+use super::Core;
+use crate::delegated::Asked;
+use crate::entry::{Extent, MatchInfo};
+use crate::header::{Header, Kind, WireHandle};
+use crate::matching::Match;
+use crate::message::{Message, Place, Role};
+use crate::operation::{Form, Outcome};
+use crate::parked::Wait;
+use crate::peer::Peers;
+use crate::screen::{self, Conditions};
+use crate::{
+    Entry, Envelope, Error, Handle, Level, Malformed, PeerId, ProcessId, Refused, Routing, Time,
+    Topic, ping,
+};
+
+/// The most ACKs and REPLYs that wait for one peer. Its further requests are dropped.
+const MAX_RESPONSES_OWED: u32 = 1 << 16;
+/// Requests are dropped when the node has this many messages, well short of a full slab.
+const MAX_MESSAGES: usize = 1 << 23;
+/// Events pile up only while the user blocks on one handle. Requests past this many are dropped.
+const MAX_PEER_EVENTS: usize = 1 << 20;
+
+const UNMATCHED: &str = "no entry matches";
+const TOO_LONG: &str = "it does not fit its entry";
+const UNAWAITED: &str = "no operation waits for it";
+
+/// What is to become of a message that has arrived.
+pub(super) enum Disposition {
+    /// It has been used or dropped.
+    Done,
+    /// Its offered payload is to go to these bytes of this MD.
+    Fetch(Role, u32, Extent),
+    Wait(Wait),
+}
+
+impl Core {
+    /// Lets peers reach `memory`.
+    #[inline]
+    pub fn attach(&mut self, entry: Entry, memory: Memory) -> Result<Handle, Refused> {
+        let len = match self.admit_entry(&entry, &memory) {
+            Ok(len) => len,
+            Err(error) => return Err(Refused { error, memory }),
+        };
+        if let Some(owner) = self.owner_of_source(entry.source) {
+            return self.delegate(owner, Asked::Attach(entry), memory);
+        }
+        let source = (entry.fail_with_source).then(|| self.path_to_watch(entry.source));
+        let source = match source.transpose() {
+            Ok(source) => source,
+            Err(error) => return Err(Refused { error, memory }),
+        };
+        let key = self.matching.attach(&mut self.mds, entry, (memory, len));
+        if let Some(timeout) = entry.timeout {
+            self.mds
+                .set_deadline(key.slot(), self.clock.deadline(timeout));
+        }
+        if let Some(peer) = source {
+            self.depend(key.slot(), peer);
+        }
+        if self.parked.on_portals() > 0 {
+            self.offer_parked(key.slot());
+        }
+        Ok(Handle(key))
+    }
+
+    #[inline]
+    fn admit_entry(&self, entry: &Entry, memory: &Memory) -> Result<u32, Error> {
+        self.check_open()?;
+        let len = (self.mds).admit(memory, &self.pool, (u32::MAX as usize, "an entry"))?;
+        entry.check(len)?;
+        self.events.check(entry.queue).map(|()| len)
+    }
+}
+
+/// Whether a message is heard at all.
+impl Core {
+    /// Whether a message is for this node, from its neighbour, with no rule or limit against it.
+    #[inline(always)]
+    pub(super) fn is_usual(&self, peer: PeerId, header: &Header) -> bool {
+        let from = &self.peers[peer];
+        header.target.nid() == from.via
+            && header.source == from.id
+            && !self.screen.has_faults()
+            && !self.is_swamped(peer)
+    }
+
+    /// Whether a request from `peer` would add to a backlog that has reached its limit.
+    #[inline(always)]
+    fn is_swamped(&self, peer: PeerId) -> bool {
+        // An operation has at most two events, so the rest are the peers' doing.
+        let own_events = 2 * self.mds.handles() as usize;
+        self.peers[peer].responses_owed >= MAX_RESPONSES_OWED
+            || self.messages.len() >= MAX_MESSAGES
+            || self.events.len() >= own_events + MAX_PEER_EVENTS
+    }
+
+    /// Whether a message is for another node.
+    #[inline]
+    pub(super) fn is_in_transit(&self, peer: PeerId, header: &Header) -> bool {
+        header.target.nid() != self.peers[peer].via
+            && peer != Peers::OWN
+            && !(self.topology.interfaces).has_name(hops::split(header.target).0)
+    }
+
+    /// Drops or delays a message that is not [usual](Self::is_usual), or returns `None` to admit it.
+    #[inline(never)]
+    pub(super) fn screen(
+        &mut self,
+        peer: PeerId,
+        header: &Header,
+    ) -> Result<Option<Disposition>, Malformed> {
+        if peer == Peers::OWN {
+            return Ok(None);
+        }
+        let conditions = Conditions {
+            is_router: self.forwarder.routing() != Routing::Off,
+            drops_asymmetric: self.parameters.drop_asymmetric,
+            is_swamped: self.is_swamped(peer),
+        };
+        let (from, source) = (&self.peers[peer], header.source);
+        if let Some(why) = screen::objection(from, header, &self.topology, conditions)? {
+            return Ok(Some(self.drop_message(peer, header, why)));
+        }
+        let neighbour = from.id;
+        if self.screen.bars(from, header) {
+            self.count_dropped(peer, header);
+            let text = format_args!(
+                "dropped a request that {neighbour} brought: {source} is not on the allow list"
+            );
+            self.warn(Topic::Drop, Some(source), text);
+            return Ok(Some(Disposition::Done));
+        }
+        let hit = self.screen.hit(header, self.clock.now);
+        if hit.is_none() && source != neighbour && !self.is_in_transit(peer, header) {
+            self.discovery
+                .meet_remote(source, &self.topology, &mut self.clock);
+        }
+        Ok(hit.map(|delay| match delay {
+            Some(delay) => Disposition::Wait(Wait::Time(self.clock.deadline(delay))),
+            None => self.drop_message(peer, header, "a fault rule hit it"),
+        }))
+    }
+}
+
+/// Taking a message.
+impl Core {
+    /// Stores a usual PUT that the first entry takes, and otherwise returns `false` with nothing changed.
+    #[inline(always)]
+    pub(super) fn try_store_put(
+        &mut self,
+        peer: PeerId,
+        header: &Header,
+        payload: RawBytes<'_>,
+    ) -> bool {
+        if self.is_usual(peer, header)
+            && matches!(header.kind, Kind::Put { address, .. } if address.portal != ping::PORTAL)
+            && let info = self.match_info(peer, header)
+            && let Some(found) = self.matching.take_first(&mut self.mds, &info, &self.clock)
+        {
+            self.store_put(peer, header, found, payload);
+            return true;
+        }
+        false
+    }
+
+    /// Screens and admits a message, with its payload unless that is only offered.
+    #[inline(always)]
+    pub(super) fn receive(
+        &mut self,
+        peer: PeerId,
+        header: &Header,
+        payload: Option<RawBytes<'_>>,
+    ) -> Result<Disposition, Malformed> {
+        if !self.is_usual(peer, header)
+            && let Some(disposition) = self.screen(peer, header)?
+        {
+            return Ok(disposition);
+        }
+        Ok(self.admit_message(peer, header, payload))
+    }
+
+    pub(super) fn admit_message(
+        &mut self,
+        peer: PeerId,
+        header: &Header,
+        payload: Option<RawBytes<'_>>,
+    ) -> Disposition {
+        if self.is_in_transit(peer, header) {
+            return self.admit_transit(peer, header, payload);
+        }
+        match header.kind {
+            // An offered one has more NIDs than a node may have.
+            Kind::Put { address, .. } if address.portal == ping::PORTAL => {
+                self.receive_push(peer, header, payload.unwrap_or(RawBytes::EMPTY));
+            }
+            Kind::Put { .. } => return self.admit_put(peer, header, payload),
+            Kind::Reply { handle } => return self.admit_reply(peer, header, handle, payload),
+            Kind::Get { .. } => {
+                if let Some(reply) = self.answer_get(peer, header, Place::PeerQueue) {
+                    self.respond(reply);
+                }
+            }
+            Kind::Ack {
+                handle, accepted, ..
+            } => match self.awaiting(handle, Form::AckedPut, accepted) {
+                Some((slot, Outcome::Awaited)) => {
+                    self.count_received(peer, &header.kind, 0);
+                    self.response_arrived(slot, accepted);
+                }
+                _ => return self.drop_message(peer, header, UNAWAITED),
+            },
+        }
+        Disposition::Done
+    }
+
+    fn admit_put(
+        &mut self,
+        peer: PeerId,
+        header: &Header,
+        payload: Option<RawBytes<'_>>,
+    ) -> Disposition {
+        let info = self.match_info(peer, header);
+        let found = (self.matching).take(&mut self.mds, &info, &self.topology, &self.clock);
+        if !matches!(found, Match::Taken(..))
+            && let Some(old) = self.repeated_transfer(peer, header)
+        {
+            return Disposition::Wait(self.await_transfer(old));
+        }
+        let why = match found {
+            Match::Taken(entry, extent) if payload.is_some() || extent.len == 0 => {
+                self.store_put(
+                    peer,
+                    header,
+                    (entry, extent),
+                    payload.unwrap_or(RawBytes::EMPTY),
+                );
+                return Disposition::Done;
+            }
+            Match::Taken(entry, _) if self.mds[entry].entry().rules.is_inbox => {
+                "an inbox fetches no payload"
+            }
+            Match::Taken(entry, extent) => {
+                return Disposition::Fetch(Role::Incoming, entry, extent);
+            }
+            Match::TooLong => TOO_LONG,
+            Match::NotYet => {
+                let share = (peer != Peers::OWN).then_some(&self.peers[peer].parked);
+                let Some(why) = self.parked.refusal(share) else {
+                    return Disposition::Wait(Wait::Entry);
+                };
+                why
+            }
+            Match::Nothing => {
+                self.drop_message(peer, header, UNMATCHED);
+                self.bounce(peer, header, payload.unwrap_or(RawBytes::EMPTY));
+                return Disposition::Done;
+            }
+        };
+        self.drop_message(peer, header, why)
+    }
+
+    #[inline(always)]
+    fn store_put(
+        &mut self,
+        peer: PeerId,
+        header: &Header,
+        (entry, extent): (u32, Extent),
+        payload: RawBytes<'_>,
+    ) {
+        let md = &mut self.mds[entry];
+        if md.entry().rules.is_inbox {
+            return self.store_in_inbox(peer, header, entry, payload);
+        }
+        let bytes = payload.slice(0, extent.len as usize);
+        let bytes = bytes.expect("the payload is as long as its header says");
+        md.memory.write_at(extent.offset as usize, bytes);
+        self.put_ended(peer, header, (entry, extent), Ok(()));
+    }
+
+    #[inline(always)]
+    fn store_in_inbox(&mut self, peer: PeerId, header: &Header, entry: u32, payload: RawBytes<'_>) {
+        let rules = &self.mds[entry].entry().rules;
+        let envelope = Envelope {
+            peer: self.sender_name(peer, header.source),
+            via: self.peers[peer].via,
+            token: rules.token,
+            header_data: header.put_fields().2,
+        };
+        if self.events.push_message(rules.queue, envelope, payload) {
+            self.put_stored(peer, header, entry, header.payload_len);
+        } else {
+            self.drop_message(peer, &{ *header }, "too many wait in its inbox");
+        }
+    }
+
+    /// Counts a PUT of which an entry has `len` bytes, and sends its ACK.
+    #[inline(always)]
+    pub(super) fn put_stored(&mut self, peer: PeerId, header: &Header, entry: u32, len: u32) {
+        self.count_received(peer, &header.kind, len);
+        if let Some(ack) = header.ack(len)
+            && self.mds[entry].entry().rules.acks
+        {
+            self.respond_bare(peer, header.source, ack);
+        }
+    }
+
+    /// [Bounces](crate::bounce) a PUT that matched nothing, if it is an RPC's.
+    #[cold]
+    fn bounce(&mut self, peer: PeerId, header: &Header, payload: RawBytes<'_>) {
+        // Another worker may have taken the sender's earlier messages.
+        let moved_at = || (self.workers.as_ref()).map_or(Time(0), |one| one.owners.last_move());
+        if let Some(kind) =
+            (self.matching.vacancies).bounce(header, payload, self.clock.now, moved_at)
+        {
+            self.respond_bare(peer, header.source, kind);
+        }
+    }
+
+    fn admit_reply(
+        &mut self,
+        peer: PeerId,
+        header: &Header,
+        handle: WireHandle,
+        payload: Option<RawBytes<'_>>,
+    ) -> Disposition {
+        let len = header.payload_len;
+        match (self.awaiting(handle, Form::Get, len), payload) {
+            (Some((slot, Outcome::Awaited)), None) if len > 0 => {
+                Disposition::Fetch(Role::Incoming, slot, Extent { offset: 0, len })
+            }
+            (Some((slot, Outcome::Awaited)), _) => {
+                (self.mds[slot].memory).write_at(0, payload.unwrap_or(RawBytes::EMPTY));
+                self.count_received(peer, &header.kind, len);
+                self.response_arrived(slot, len);
+                Disposition::Done
+            }
+            (Some((_, Outcome::Arriving(old))), _)
+                if self.repeated_transfer(peer, header) == Some(old) =>
+            {
+                Disposition::Wait(self.await_transfer(old))
+            }
+            (_, Some(payload)) if self.hand_off_reply(peer, header, handle.node, payload) => {
+                Disposition::Done
+            }
+            _ => self.drop_message(peer, header, UNAWAITED),
+        }
+    }
+
+    #[inline]
+    fn awaiting(&self, handle: WireHandle, form: Form, len: u32) -> Option<(u32, Outcome)> {
+        (self.mds.awaiting(Key(handle.object), form, len)).filter(|_| handle.node == self.seed)
+    }
+
+    /// Matches a GET, and returns the message that answers it.
+    pub(super) fn answer_get(
+        &mut self,
+        peer: PeerId,
+        header: &Header,
+        place: Place,
+    ) -> Option<Message> {
+        let Kind::Get { reply: handle, .. } = header.kind else {
+            unreachable!("only GETs are answered");
+        };
+        let mut info = self.match_info(peer, header);
+        if info.address.portal == ping::PORTAL {
+            info.address.match_bits = self.ping_bits(peer, header.source, info.address.match_bits);
+        }
+        let found = (self.matching).take(&mut self.mds, &info, &self.topology, &self.clock);
+        let Match::Taken(entry, extent) = found else {
+            let is_too_long = matches!(found, Match::TooLong);
+            self.drop_message(peer, header, if is_too_long { TOO_LONG } else { UNMATCHED });
+            return None;
+        };
+        self.count_received(peer, &header.kind, 0);
+        let to = match place {
+            Place::Serving => (peer, header.source),
+            _ => self.path_back(peer, header.source),
+        };
+        let header = self.header_to(to, extent.len, Kind::Reply { handle });
+        let role = Role::Answer {
+            address: info.address,
+            requested: info.len,
+        };
+        Some(Message {
+            md: Some(entry),
+            extent,
+            ..Message::new(header, role, place, to.0)
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn match_info(&self, peer: PeerId, header: &Header) -> MatchInfo {
+        MatchInfo::of(header, self.sender_name(peer, header.source))
+    }
+
+    #[inline(always)]
+    pub(super) fn sender_name(&self, peer: PeerId, source: ProcessId) -> ProcessId {
+        self.peers.sender_name(peer, source, &self.topology)
+    }
+
+    #[inline(always)]
+    pub(super) fn count_received(&mut self, peer: PeerId, kind: &Kind, stored: u32) {
+        self.peers[peer].traffic.count_received(kind, stored);
+        self.stats.messages_received += 1;
+        self.stats.bytes_received += u64::from(stored);
+    }
+
+    fn count_dropped(&mut self, peer: PeerId, header: &Header) {
+        self.peers[peer].traffic.dropped.count(&header.kind);
+        self.stats.bytes_dropped += u64::from(header.payload_len);
+        self.stats.messages_dropped += 1;
+    }
+
+    /// LNet has no negative reply, so a counter and a log line are all there is.
+    #[cold]
+    pub(super) fn drop_message(&mut self, peer: PeerId, header: &Header, why: &str) -> Disposition {
+        self.count_dropped(peer, header);
+        let (source, kind) = (header.source, header.kind);
+        let text = format_args!("dropped {kind:?} from {source}: {why}");
+        self.log(Level::Debug, Topic::Drop, Some(source), text);
+        Disposition::Done
+    }
+}

@@ -1,0 +1,85 @@
+//! Gathers what the core's parts know of each interface and peer.
+
+use std::collections::BTreeSet;
+
+use super::Core;
+use crate::peer::Path;
+use crate::{InterfaceStats, PeerInfo, PeerStats, ProcessId, Snapshot, Traffic};
+
+pub(super) fn take(core: &Core) -> Snapshot {
+    let in_use = core.peers.neighbours().map(|(id, peer)| {
+        let mut stats = idle_path(core, peer.path());
+        (stats.connected, stats.demand) = (peer.connection.is_connected(), peer.credits.wanted());
+        stats.router_buffers = core.forwarder.held_by(id.0);
+        stats.traffic += &peer.traffic;
+        stats.failure.take_if(|_| stats.connected);
+        stats
+    });
+    let troubled = core.backoff.failing().chain(core.health.recovering());
+    let troubled = BTreeSet::from_iter(troubled.filter(|&path| core.peers.find(path).is_none()));
+    let mut peers =
+        Vec::from_iter(in_use.chain(troubled.into_iter().map(|path| idle_path(core, path))));
+    peers.sort_by_cached_key(PeerStats::key);
+    let interfaces = core.topology.interfaces.ids().iter().map(|&id| {
+        let (ni, (up, health, traffic)) = (&core.topology.interfaces[id], core.ni_state(id));
+        InterfaceStats {
+            nid: ni.nid,
+            up,
+            health,
+            credits: ni.credits.limit(),
+            sending: ni.credits.sending(),
+            traffic,
+        }
+    });
+    Snapshot {
+        id: core.id(),
+        totals: core.stats(),
+        router: core.router(),
+        interfaces: interfaces.collect(),
+        peers,
+    }
+}
+
+fn idle_path(core: &Core, path: Path) -> PeerStats {
+    let pause = core.backoff.get(path).filter(|pause| pause.failures > 0);
+    let interfaces = &core.topology.interfaces;
+    PeerStats {
+        id: path.hop,
+        via: interfaces[path.ni].nid,
+        connected: false,
+        health: core.health.of_path(path, interfaces),
+        failure: pause
+            .map(|pause| &pause.cause)
+            .or(core.health.failure(path))
+            .cloned(),
+        connect_failures: pause.map_or(0, |pause| pause.failures),
+        credits: interfaces[path.ni].peer_credits,
+        demand: 0,
+        router_buffers: 0,
+        traffic: Traffic {
+            stalls: pause.map(|pause| pause.stalls).unwrap_or_default(),
+            ..Traffic::default()
+        },
+    }
+}
+
+pub(super) fn known_peers(core: &Core) -> Vec<PeerInfo> {
+    let (mut directory, interfaces) = (core.topology.directory.clone(), &core.topology.interfaces);
+    for (id, peer) in core.peers.neighbours() {
+        if let Some(interface) = directory.interface(peer.id) {
+            interface.traffic += &peer.traffic;
+            interface.demand += peer.credits.wanted();
+            interface.router_buffers += core.forwarder.held_by(id.0);
+        }
+    }
+    let mut peers = directory.into_peers();
+    for peer in &mut peers {
+        for interface in &mut peer.interfaces {
+            let ni = interfaces.reaching(interface.nid).next();
+            let id = ProcessId::new(interface.nid, peer.primary.pid());
+            interface.credits = ni.map_or(0, |ni| interfaces[ni].peer_credits);
+            interface.health = core.health.of_peer(id, interfaces);
+        }
+    }
+    peers
+}

@@ -1,0 +1,50 @@
+//! The pings and pushes that the node sends by itself.
+
+use std::collections::BTreeMap;
+
+use ulnet_memory::Key;
+
+use crate::peer::Path;
+use crate::{Error, ProcessId};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum OwnPing {
+    /// A ping on one path: to check a gateway, or to restore health.
+    Probe(Path),
+    /// A ping on any path, to learn a peer's NIDs.
+    Discover(ProcessId),
+    Push {
+        peer: ProcessId,
+        sequence: u32,
+    },
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct OwnPings {
+    /// By MD.
+    running: BTreeMap<Key, OwnPing>,
+    /// Internal MDs that have ended, with the bytes that they moved. No event frees them.
+    ended: Vec<(Key, Result<usize, Error>)>,
+}
+
+impl OwnPings {
+    pub(crate) fn started(&mut self, md: Key, ping: OwnPing) {
+        self.running.insert(md, ping);
+    }
+
+    /// Any internal MD, so also an outdated answer to pings.
+    pub(crate) fn ended(&mut self, md: Key, result: Result<usize, Error>) {
+        self.ended.push((md, result));
+    }
+
+    pub(crate) fn take_ended(&mut self) -> Vec<(Key, Option<OwnPing>, Result<usize, Error>)> {
+        let ended = self.ended.drain(..);
+        (ended.map(|(md, result)| (md, self.running.remove(&md), result))).collect()
+    }
+
+    /// The MDs of the pings, without the pushes.
+    pub(crate) fn pings(&self) -> Vec<u32> {
+        let pings = (self.running.iter()).filter(|(_, one)| !matches!(one, OwnPing::Push { .. }));
+        pings.map(|(md, _)| md.slot()).collect()
+    }
+}

@@ -1,0 +1,27 @@
+//! LNet's routing rules, as state machines with no I/O.
+//!
+//! A [`RouteTable`] takes what gateways answer to pings. It gives the routes to a network, whether each
+//! is up, and the gateways that are due for a ping.
+//!
+//! A [`Forwarder`] is a router's buffers. It admits a message, makes it wait or drops it. It is told when
+//! one has left, and gives those that may go on.
+//!
+//! The core calls both. It chooses paths, sends and resends, and so it tells them what they need to
+//! know of its interfaces.
+
+#![forbid(unsafe_code)]
+
+mod forwarder;
+pub mod hops;
+mod info;
+mod neighbours;
+mod pool;
+mod route;
+mod route_table;
+mod transit;
+
+pub use forwarder::{Admission, Forwarder, Shortage, WaitQueue, WaitReason};
+pub use info::{BufferPool, RouterInfo, Routing};
+pub use route::{Route, RouteInfo};
+pub use route_table::{GatewayChecks, GatewayReport, Reach, RouteTable};
+pub use transit::{Class, NextHop, Quota, Transit};

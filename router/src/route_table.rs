@@ -1,0 +1,228 @@
+//! Routes, and what pings tell of their gateways (Lustre: `lnet_check_routers`,
+//! `lnet_is_route_alive`).
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::Range;
+use std::time::Duration;
+
+use ulnet_types::{Error, ErrorKind, Net, Nid, ProcessId, Stage, Time, error, invalid};
+
+use crate::{Route, RouteInfo};
+
+const MAX_ROUTES: usize = 4096;
+
+/// What a gateway has said of itself.
+#[derive(Clone, Debug)]
+pub struct GatewayReport {
+    /// False if it has routing off, or is draining.
+    pub is_router: bool,
+    /// Whether it takes a [hop count](crate::hops).
+    pub counts_hops: bool,
+    /// Its NIDs, and whether each is up.
+    pub interfaces: Vec<(Nid, bool)>,
+}
+
+/// How the node itself can reach a gateway.
+#[derive(Clone, Debug)]
+pub enum Reach {
+    /// Some path to it is not known to be down.
+    Possible,
+    /// Every path is down, the first for this reason.
+    Down(Error),
+    /// No local interface is on its network.
+    NoInterface,
+}
+
+/// The tunables of gateway checks.
+#[derive(Clone, Copy, Debug)]
+pub struct GatewayChecks {
+    /// Between pings to a gateway.
+    pub interval: Duration,
+    /// The most between those for a route that is down.
+    pub interval_while_down: Duration,
+    /// A new route is down until its gateway has answered.
+    pub before_use: bool,
+    /// A route is down while its gateway reports the far network down.
+    pub far_side: bool,
+}
+
+#[derive(Debug, Default)]
+struct Gateway {
+    report: Option<GatewayReport>,
+    /// When it was last pinged, and the share of the interval that is to pass after that.
+    pinged: Option<(Time, f64)>,
+}
+
+/// A node's routes. Each has an index, which lasts until one is added or removed.
+#[derive(Debug, Default)]
+pub struct RouteTable {
+    /// In the order of their networks.
+    routes: Vec<RouteInfo>,
+    gateways: BTreeMap<ProcessId, Gateway>,
+}
+
+impl RouteTable {
+    /// Adds a route, or says why not.
+    pub fn add(
+        &mut self,
+        route: Route,
+        reach: &Reach,
+        checks: GatewayChecks,
+    ) -> Result<(), String> {
+        if route.hops == Some(0) {
+            return Err("the hop count is 1 to 255".into());
+        } else if self.find(route.net, route.gateway).is_some() {
+            return Err("the node has that route already".into());
+        } else if self.routes.len() >= MAX_ROUTES {
+            return Err(format!("a node has at most {MAX_ROUTES} routes"));
+        }
+        self.gateways.entry(route.gateway).or_default();
+        let info = RouteInfo {
+            route,
+            status: self.status(&route, reach, checks),
+            multi_hop: self.is_multi_hop(&route),
+            outages: 0,
+        };
+        self.routes.insert(self.to(route.net).end, info);
+        Ok(())
+    }
+
+    /// Removes a route, and forgets a gateway that has no other.
+    pub fn remove(&mut self, net: Net, gateway: ProcessId) -> Result<(), Error> {
+        let Some(index) = self.find(net, gateway) else {
+            return Err(invalid(format_args!(
+                "the node has no route to {net} through {gateway}"
+            )));
+        };
+        self.routes.remove(index);
+        if self.routes.iter().all(|one| one.route.gateway != gateway) {
+            self.gateways.remove(&gateway);
+        }
+        Ok(())
+    }
+
+    fn find(&self, net: Net, gateway: ProcessId) -> Option<usize> {
+        (self.to(net)).find(|&index| self.routes[index].route.gateway == gateway)
+    }
+
+    /// The routes, by network.
+    #[inline]
+    pub fn all(&self) -> &[RouteInfo] {
+        &self.routes
+    }
+
+    /// The indices of the routes to a network.
+    pub fn to(&self, net: Net) -> Range<usize> {
+        let start = self.routes.partition_point(|one| one.route.net < net);
+        start..self.routes.partition_point(|one| one.route.net <= net)
+    }
+
+    /// Whether a network has any route.
+    pub fn leads_to(&self, net: Net) -> bool {
+        !self.to(net).is_empty()
+    }
+
+    /// The gateways of the routes to a network, whether they are up or not.
+    pub fn gateways_to(&self, net: Net) -> impl Iterator<Item = ProcessId> {
+        (self.routes[self.to(net)].iter()).map(|one| one.route.gateway)
+    }
+
+    /// Whether any route names `id` as its gateway.
+    pub fn is_gateway(&self, id: ProcessId) -> bool {
+        self.gateways.contains_key(&id)
+    }
+
+    /// What a gateway last said of itself.
+    pub fn report_of(&self, gateway: ProcessId) -> Option<&GatewayReport> {
+        self.gateways.get(&gateway)?.report.as_ref()
+    }
+
+    /// Takes what a gateway has said in a ping or push. [Review](Self::review) the routes afterwards.
+    pub fn take_report(&mut self, gateway: ProcessId, report: GatewayReport) {
+        if let Some(gateway) = self.gateways.get_mut(&gateway) {
+            gateway.report = Some(report);
+        }
+    }
+
+    /// Works out a route's status again, and returns whether it has gone down or come up.
+    pub fn review(&mut self, index: usize, reach: &Reach, checks: GatewayChecks) -> bool {
+        let route = self.routes[index].route;
+        let (status, multi_hop) = (
+            self.status(&route, reach, checks),
+            self.is_multi_hop(&route),
+        );
+        let known = &mut self.routes[index];
+        let has_changed = known.status.is_ok() != status.is_ok();
+        known.outages += u64::from(has_changed && status.is_err());
+        (known.status, known.multi_hop) = (status, multi_hop);
+        has_changed
+    }
+
+    fn is_multi_hop(&self, route: &Route) -> bool {
+        (self.report_of(route.gateway))
+            .is_some_and(|report| (report.interfaces.iter()).all(|(nid, _)| nid.net() != route.net))
+    }
+
+    fn status(&self, route: &Route, reach: &Reach, checks: GatewayChecks) -> Result<(), Error> {
+        let Route { net, gateway, .. } = *route;
+        let down_at = |stage, why: &dyn Display| {
+            let text = format_args!("the route to {net} through {gateway} is down: {why}");
+            Err(error(ErrorKind::Unreachable, text).at(stage, gateway))
+        };
+        let down = |why: &dyn Display| down_at(Stage::Selection, why);
+        let report = match (reach, self.report_of(gateway)) {
+            (Reach::NoInterface, _) => {
+                return down(&"no local interface is on the gateway's network");
+            }
+            (Reach::Down(cause), _) => {
+                return down_at(cause.stage().unwrap_or(Stage::Selection), cause);
+            }
+            (_, None) if checks.before_use => {
+                return down(&"the gateway has not answered a ping yet");
+            }
+            (_, None) => return Ok(()),
+            (_, Some(report)) => report,
+        };
+        let far_side = report.interfaces.iter().filter(|(nid, _)| nid.net() == net);
+        match far_side.map(|&(_, is_up)| is_up).max() {
+            _ if !report.is_router => down(&"the gateway has routing off, or is draining"),
+            _ if !checks.far_side => Ok(()),
+            Some(false) => down(&format_args!("the gateway reports {net} down")),
+            None if route.hops == Some(1) => down(&format_args!(
+                "the hop count is 1, and the gateway is not on {net}"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// The gateways to ping now, and when the next is due. `drift` gives the share of the interval that
+    /// each is then to wait, so that nodes drift apart.
+    pub fn take_due(
+        &mut self,
+        now: Time,
+        checks: GatewayChecks,
+        mut drift: impl FnMut() -> f64,
+    ) -> (Vec<ProcessId>, Time) {
+        let (mut due, mut next) = (Vec::new(), Time::NEVER);
+        for RouteInfo { route, status, .. } in &self.routes {
+            let interval = match status {
+                Ok(()) => checks.interval,
+                Err(_) => checks.interval.min(checks.interval_while_down),
+            };
+            let next_ping = |(at, share): (Time, f64)| at + interval.mul_f64(share);
+            let gateway = self
+                .gateways
+                .get_mut(&route.gateway)
+                .expect("a route has one");
+            if gateway.pinged.is_none_or(|pinged| next_ping(pinged) <= now) {
+                gateway.pinged = Some((now, drift()));
+                due.push(route.gateway);
+            }
+            next = gateway
+                .pinged
+                .map_or(next, |pinged| next.min(next_ping(pinged)));
+        }
+        (due, next)
+    }
+}
