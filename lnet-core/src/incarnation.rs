@@ -17,7 +17,7 @@ const UNIQUE_BITS: u32 = 40;
 /// No node has this one.
 pub const NOBODY: u64 = u64::MAX;
 
-/// The incarnation of the node `id` in the life that `seed` stands for.
+/// The incarnation of the node `id` that was started with `seed`.
 pub fn new(id: ProcessId, seed: u64) -> u64 {
     let port = u64::from(id.user_port().unwrap_or(0));
     TAG << 56 | port << UNIQUE_BITS | seed & ((1 << UNIQUE_BITS) - 1)

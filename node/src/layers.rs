@@ -7,7 +7,6 @@ use ulnet_core::{Error, Event, Handle, Put, Time, Timer, TimerId};
 use ulnet_memory::{Buffer, Pool};
 
 use crate::Node;
-use crate::worker::reserve;
 
 /// For layers such as RPC, with [`EventQueue`](crate::EventQueue).
 impl Node {
@@ -111,7 +110,7 @@ impl Node {
     /// As [`buffer`](Self::buffer), for a caller that will overwrite all of it. It holds whatever
     /// this node's earlier buffers left there.
     pub fn unzeroed_buffer(&mut self, len: usize) -> Result<Buffer, Error> {
-        reserve(self.worker.core.pool(), &mut self.worker.drivers, len)
+        self.worker.drivers.reserve(self.worker.core.pool(), len)
     }
 
     /// As [`wait`](Self::wait), and adds to `spun` the CPU time of the polls that found nothing, so

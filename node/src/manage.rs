@@ -26,10 +26,9 @@ impl Node {
         self.settings.all()
     }
 
-    /// Changes a tunable other than `service` and `memory_limit`. An o2ib one applies to the
-    /// interfaces that are added afterwards, except that these also change every live one, for its
-    /// next transfer: `fragment_rule`, `sink_mapping`, `expose_gaps`, `map_on_demand`,
-    /// `fmr_pool_size` and `bounce_pool_size`.
+    /// Changes a tunable, unless it [is fixed](crate::Tunable::is_fixed). An LND's tunable applies to
+    /// the interfaces that are added afterwards. One that [is live](crate::Tunable::is_live) also
+    /// changes the running interfaces, from their next transfer.
     pub fn set(&mut self, name: &str, value: i64) -> Result<(), Error> {
         let mut asked = self.settings.asked();
         asked.push((name.into(), value));

@@ -1,7 +1,7 @@
 use rustix::rand::{GetRandomFlags, getrandom};
 use ulnet_core::{Error, ErrorKind, error};
 
-/// What makes one life of a node or interface differ from the next.
+/// What makes one incarnation of a node or interface differ from the next.
 pub(crate) fn seed() -> Result<u64, Error> {
     let mut bytes = [0; 8];
     // Up to 256 bytes come whole, or not at all.
