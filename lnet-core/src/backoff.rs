@@ -68,11 +68,8 @@ impl Backoff {
 
     /// Keeps a forgotten path's counts for as long as it is failing.
     pub(crate) fn keep_stalls(&mut self, path: Path, stalls: &Stalls) {
-        if let Some(pause) = self
-            .pauses
-            .get_mut(&path)
-            .filter(|pause| pause.failures > 0)
-        {
+        let pause = self.pauses.get_mut(&path);
+        if let Some(pause) = pause.filter(|pause| pause.failures > 0) {
             pause.stalls += stalls;
         }
     }
@@ -103,13 +100,8 @@ impl Backoff {
             .get(path)
             .map_or((0, 0), |one| (one.failures, one.early_closes));
         let length = doubled(failures).min(LONGEST_PAUSE);
-        self.pause(
-            path,
-            length,
-            (failures.saturating_add(1), early),
-            cause,
-            clock,
-        )
+        let counts = (failures.saturating_add(1), early);
+        self.pause(path, length, counts, cause, clock)
     }
 
     /// A connection has closed early, for the `times`th time in a row.
@@ -121,13 +113,8 @@ impl Backoff {
         clock: &mut Clock,
     ) {
         let length = (times.checked_sub(FREE_EARLY_CLOSES + 1)).map_or(Duration::ZERO, doubled);
-        self.pause(
-            path,
-            length.min(LONGEST_EARLY_CLOSE_PAUSE),
-            (0, times),
-            cause,
-            clock,
-        );
+        let length = length.min(LONGEST_EARLY_CLOSE_PAUSE);
+        self.pause(path, length, (0, times), cause, clock);
     }
 
     fn pause(

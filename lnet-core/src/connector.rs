@@ -147,11 +147,8 @@ impl<A> Connector<A> {
 
     /// Drops a peer's attempts, since another peer may get its id. No message may wait for it.
     pub fn forget(&mut self, peer: PeerId) {
-        if self
-            .peers
-            .remove(&peer.0)
-            .is_some_and(|one| one.attempts > 0)
-        {
+        let pending = self.peers.remove(&peer.0);
+        if pending.is_some_and(|one| one.attempts > 0) {
             self.delayed.retain(|one| one.1 != peer);
         }
     }

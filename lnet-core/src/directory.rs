@@ -136,10 +136,8 @@ impl Directory {
         multi_rail: bool,
     ) -> Result<(), Error> {
         let known = self.peers.get(&primary).filter(|peer| peer.configured);
-        let known = known
-            .into_iter()
-            .flat_map(PeerInfo::ids)
-            .map(ProcessId::nid);
+        let known = known.into_iter().flat_map(PeerInfo::ids);
+        let known = known.map(ProcessId::nid);
         let mut all = vec![primary.nid()];
         for nid in known.chain(nids.iter().copied()) {
             if !all.contains(&nid) {

@@ -172,10 +172,7 @@ impl Discovery {
         if !clock.is_due(self.next_sweep) {
             return;
         }
-        let old = self
-            .states
-            .iter()
-            .filter(|(_, state)| state.expires <= clock.now);
+        let old = (self.states.iter()).filter(|(_, state)| state.expires <= clock.now);
         let gone = old
             .map(|(&id, _)| id)
             .filter(|&id| !peers.has_path_to(id, topology));

@@ -299,11 +299,8 @@ impl Attached {
         } else {
             Stage::Silent
         };
-        error(
-            ErrorKind::TimedOut,
-            format_args!("{text} waiting for {source}"),
-        )
-        .at(stage, source)
+        let text = format_args!("{text} waiting for {source}");
+        error(ErrorKind::TimedOut, text).at(stage, source)
     }
 
     #[inline(always)]

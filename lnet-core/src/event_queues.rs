@@ -123,14 +123,9 @@ impl EventQueues {
     /// that for the event itself does.
     #[cold]
     pub(crate) fn unrecorded_memory(&self, handle: Handle) -> Option<&Memory> {
-        let mut candidates = self
-            .main
-            .iter()
-            .take_while(|_| Slab::<()>::is_unused(handle.0));
-        candidates
-            .find(|event| event.handle == handle)?
-            .memory
-            .as_ref()
+        let mut candidates = (self.main.iter()).take_while(|_| Slab::<()>::is_unused(handle.0));
+        let event = candidates.find(|event| event.handle == handle)?;
+        event.memory.as_ref()
     }
 
     /// Whether a queue has an event, a message or a notification.

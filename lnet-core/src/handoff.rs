@@ -143,10 +143,7 @@ impl Workers {
     /// The caller must release each.
     pub(crate) fn take_kept(&mut self) -> Vec<PeerId> {
         self.kept_until = Time::NEVER;
-        (std::mem::take(&mut self.kept)
-            .keys()
-            .into_iter()
-            .map(PeerId))
-        .collect()
+        let kept = std::mem::take(&mut self.kept);
+        kept.iter().map(|(index, ())| PeerId(index)).collect()
     }
 }

@@ -160,11 +160,8 @@ impl Health {
 
     /// There is reason to think that a path is back, or need to know.
     pub(crate) fn hurry(&mut self, path: Path, clock: &mut Clock) {
-        if let Some(one) = self
-            .0
-            .get_mut(&path)
-            .filter(|one| one.next_ping != Time::NEVER)
-        {
+        let recovery = self.0.get_mut(&path);
+        if let Some(one) = recovery.filter(|one| one.next_ping != Time::NEVER) {
             one.next_ping = one.next_ping.min(one.last_ping + HURRIED_PAUSE);
             clock.wake_at(one.next_ping);
         }
@@ -205,10 +202,8 @@ impl Health {
     ) {
         let one = self.recovery(path, clock);
         let pause = if let Err(cause) = result {
-            let (least, most) = (
-                parameters.recovery_interval,
-                parameters.max_recovery_interval,
-            );
+            let least = parameters.recovery_interval;
+            let most = parameters.max_recovery_interval;
             (one.cause, one.pause) = (Some(cause.clone()), (one.pause * 2).clamp(least, most));
             one.pause.mul_f64(drift)
         } else {

@@ -43,7 +43,7 @@ pub enum Topic {
     Health,
     /// A route did.
     Route,
-    /// A message was sent again another way.
+    /// A message was sent again by another path.
     Failover,
     /// A message was discarded.
     Drop,
@@ -105,16 +105,13 @@ impl Journal {
         (peer, stage): (Option<ProcessId>, Option<Stage>),
         text: fmt::Arguments<'_>,
     ) {
-        clock.wake_at(self.write(
-            clock.now,
-            Heading {
-                level,
-                topic,
-                peer,
-                stage,
-            },
-            text,
-        ));
+        let heading = Heading {
+            level,
+            topic,
+            peer,
+            stage,
+        };
+        clock.wake_at(self.write(clock.now, heading, text));
     }
 
     /// Likewise for what a failure has led to, with its peer and stage.

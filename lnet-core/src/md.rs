@@ -163,10 +163,9 @@ impl Mds {
         (limit, what): (usize, &str),
     ) -> Result<u32, Error> {
         if !self.has_room() {
-            return Err(error(
-                ErrorKind::Exhausted,
-                format_args!("the node has {MAX_HANDLES} operations and entries; poll for events"),
-            ));
+            let text =
+                format_args!("the node has {MAX_HANDLES} operations and entries; poll for events");
+            return Err(error(ErrorKind::Exhausted, text));
         }
         let (buffers, len) = (memory.buffers(), memory.len());
         if buffers.len() > MAX_FRAGMENTS {

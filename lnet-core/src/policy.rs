@@ -2,7 +2,7 @@
 
 use crate::{NetPattern, Nid};
 
-/// A preference among the ways to a peer. It decides only among ways that are equally healthy.
+/// A preference among the paths to a peer. It decides only among those that are equally healthy.
 ///
 /// Where several policies give one NID a priority, the first counts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ pub enum Policy {
     },
 }
 
-/// What the policies make of one way. Less is better in each field.
+/// What the policies make of one path. Less is better in each field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Preference {
     pub(crate) source: u32,

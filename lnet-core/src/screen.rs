@@ -86,10 +86,8 @@ impl Screen {
     }
 
     pub(crate) fn remove_faults(&mut self, mut doomed: impl FnMut(&Fault) -> bool) -> usize {
-        (self
-            .faults
-            .extract_if(.., |armed| doomed(&armed.info.fault)))
-        .count()
+        let removed = self.faults.extract_if(.., |one| doomed(&one.info.fault));
+        removed.count()
     }
 
     pub(crate) fn faults(&self) -> Vec<FaultInfo> {

@@ -12,7 +12,7 @@ use crate::policy::preference;
 use crate::topology::{Candidate, Topology};
 use crate::{Error, ErrorKind, Nid, PeerInfo, Policy, ProcessId, Stage, error};
 
-/// One way that a message to a peer could take.
+/// One path that a message to a peer could take.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Way {
@@ -145,10 +145,8 @@ impl Selector<'_> {
             return Err(self.no_path(&criteria));
         }
         all.sort_by_key(|one| {
-            (
-                self.obstacle(one).is_some(),
-                self.rank(&criteria, one, announced),
-            )
+            let is_down = self.obstacle(one).is_some();
+            (is_down, self.rank(&criteria, one, announced))
         });
         let describe = |one: &Candidate| {
             let failure = self.obstacle(one).or(self.health.failure(one.path));
@@ -220,12 +218,7 @@ impl Selector<'_> {
         let (condition, health) = self.health.state(one.path);
         let route = one.route.map(|index| &routes.all()[index].route);
         let liked = preference(self.policies, ni.nid, one.path.hop.nid(), one.target.nid());
-        let age = || {
-            interfaces
-                .ids()
-                .iter()
-                .position(|&other| other == one.path.ni)
-        };
+        let age = || (interfaces.ids().iter()).position(|&other| other == one.path.ni);
         let untried = !peer.is_some_and(|peer| peer.is_proven());
         let lot = || FixedState::default().hash_one((self.peers.turns(), one.target));
         let keeps_target = criteria.came_from.is_some() || criteria.strict;
@@ -264,11 +257,8 @@ impl Selector<'_> {
     /// Why no path meets the criteria.
     #[cold]
     pub(crate) fn no_path(&self, criteria: &Criteria) -> Error {
-        let (interfaces, nid, via) = (
-            &self.topology.interfaces,
-            criteria.target.nid(),
-            criteria.via,
-        );
+        let interfaces = &self.topology.interfaces;
+        let (nid, via) = (criteria.target.nid(), criteria.via);
         let suited = self.topology.candidates(criteria.target);
         let mut suited = suited.filter(|one| self.suits(criteria, one));
         let usable = || {

@@ -50,7 +50,7 @@ pub struct PeerStats {
     pub via: Nid,
     /// Whether there is a connection.
     pub connected: bool,
-    /// From 0 to 1000. It falls only for gateways, and where there is another way to choose.
+    /// From 0 to 1000. It falls only for gateways, and where there is another path to choose.
     pub health: u32,
     /// Why it is not connected, if an attempt has failed lately.
     pub failure: Option<Error>,

@@ -68,13 +68,11 @@ impl WorkQueues {
         is_wanted: impl Fn(MessageId) -> bool,
     ) -> Option<MessageId> {
         let queue = &mut self.queues[usize::from(ni.0)];
-        let (index, message) = queue
-            .iter()
-            .enumerate()
-            .find_map(|(index, work)| match *work {
-                Work::Send(message) if is_wanted(message) => Some((index, message)),
-                _ => None,
-            })?;
+        let mut works = queue.iter().enumerate();
+        let (index, message) = works.find_map(|(index, work)| match *work {
+            Work::Send(message) if is_wanted(message) => Some((index, message)),
+            _ => None,
+        })?;
         queue.remove(index);
         self.len -= 1;
         Some(message)

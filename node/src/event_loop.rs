@@ -70,11 +70,8 @@ impl Node {
         if worker.waker.take() {
             return Duration::ZERO;
         }
-        let Some(set) = self
-            .epoll
-            .as_ref()
-            .filter(|_| !allowed.is_zero() && worker.check_pool().is_ok())
-        else {
+        let may_sleep = |_: &_| !allowed.is_zero() && worker.check_pool().is_ok();
+        let Some(set) = self.epoll.as_ref().filter(may_sleep) else {
             return allowed;
         };
         // Adding each time needs no record of which interfaces came and went. Not before the first

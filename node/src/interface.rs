@@ -131,10 +131,8 @@ impl Interface {
 
     fn listen_on_tcp(&self, node: &Settings, port: Option<u16>) -> Result<Listening, Error> {
         let mut settings = self.settings(node, &ulnet_sock::tunables::ALL, &ACCEPT_PORT)?;
-        let (nid, tunables) = (
-            self.nid()?,
-            ulnet_sock::tunables::Tunables::resolve(&mut settings),
-        );
+        let nid = self.nid()?;
+        let tunables = ulnet_sock::tunables::Tunables::resolve(&mut settings);
         let port = ulnet_sock::Port::open(address_of(nid)?, port, &tunables)?;
         Ok(Listening {
             id: ProcessId::user(nid, port.number()),
@@ -299,11 +297,8 @@ impl Listening {
             allow: allow.to_vec(),
         };
         let (ni, lnd) = (self.start)(identity, core);
-        core.describe_ni(
-            ni,
-            self.distance,
-            self.settings.get(&PEER_BUFFER_CREDITS) as u32,
-        );
+        let buffer_credits = self.settings.get(&PEER_BUFFER_CREDITS) as u32;
+        core.describe_ni(ni, self.distance, buffer_credits);
         Driver {
             ni,
             nid: self.id.nid(),

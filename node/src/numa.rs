@@ -31,18 +31,11 @@ fn distance(sysfs: &Path, device: &str, cpus: &[usize]) -> Option<u32> {
     let far: u32 = far.trim().parse().ok()?;
     let directory = sysfs.join("devices/system/node");
     let number = |entry: fs::DirEntry| {
-        entry
-            .file_name()
-            .to_str()?
-            .strip_prefix("node")?
-            .parse()
-            .ok()
+        let name = entry.file_name();
+        name.to_str()?.strip_prefix("node")?.parse().ok()
     };
-    let mut nodes: Vec<u32> = fs::read_dir(&directory)
-        .ok()?
-        .flatten()
-        .filter_map(number)
-        .collect();
+    let entries = fs::read_dir(&directory).ok()?.flatten();
+    let mut nodes: Vec<u32> = entries.filter_map(number).collect();
     nodes.sort_unstable();
     let has_all = |node: &&u32| {
         (cpus.iter()).all(|cpu| directory.join(format!("node{node}/cpu{cpu}")).exists())

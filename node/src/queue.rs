@@ -120,10 +120,8 @@ impl EventQueue {
     /// Replaces `messages` by all that its [inboxes](crate::Entry::inbox) have taken.
     #[inline(always)]
     pub fn take_messages(&self, node: &mut Node, messages: &mut Messages) {
-        node.worker
-            .core
-            .queues_mut()
-            .take_messages(self.id, messages);
+        let queues = node.worker.core.queues_mut();
+        queues.take_messages(self.id, messages);
     }
 
     /// Gives it news that is no event, for a layer that has made work for its own user.

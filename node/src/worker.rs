@@ -51,10 +51,8 @@ impl Worker {
         place: Option<Place>,
     ) -> Result<Self, Error> {
         let member = place.map(|place| Box::new(Member::join(place, &mut core)));
-        let (waker, mut drivers) = (
-            member.as_deref().and_then(Member::waker),
-            Drivers::default(),
-        );
+        let waker = member.as_deref().and_then(Member::waker);
+        let mut drivers = Drivers::default();
         drivers.extend(interfaces);
         Ok(Self {
             core,

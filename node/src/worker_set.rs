@@ -172,11 +172,8 @@ impl<'a> WorkerSet<'a> {
 
     /// For what concerns peers that only some workers know.
     fn on_any(&mut self, change: impl FnMut(&mut Node) -> Result<(), Error>) -> Result<(), Error> {
-        let outcome = self
-            .0
-            .iter_mut()
-            .map(change)
-            .reduce(|one, other| other.or(one));
+        let outcomes = self.0.iter_mut().map(change);
+        let outcome = outcomes.reduce(|one, other| other.or(one));
         outcome.expect("there is a worker")
     }
 

@@ -148,10 +148,8 @@ impl RouteTable {
     /// Works out a route's status again, and returns whether it has gone down or come up.
     pub fn review(&mut self, index: usize, reach: &Reach, checks: GatewayChecks) -> bool {
         let route = self.routes[index].route;
-        let (status, multi_hop) = (
-            self.status(&route, reach, checks),
-            self.is_multi_hop(&route),
-        );
+        let status = self.status(&route, reach, checks);
+        let multi_hop = self.is_multi_hop(&route);
         let known = &mut self.routes[index];
         let has_changed = known.status.is_ok() != status.is_ok();
         known.outages += u64::from(has_changed && status.is_err());
@@ -211,10 +209,7 @@ impl RouteTable {
                 Err(_) => checks.interval.min(checks.interval_while_down),
             };
             let next_ping = |(at, share): (Time, f64)| at + interval.mul_f64(share);
-            let gateway = self
-                .gateways
-                .get_mut(&route.gateway)
-                .expect("a route has one");
+            let gateway = (self.gateways.get_mut(&route.gateway)).expect("a route has one");
             if gateway.pinged.is_none_or(|pinged| next_ping(pinged) <= now) {
                 gateway.pinged = Some((now, drift()));
                 due.push(route.gateway);

@@ -26,19 +26,12 @@ pub(super) fn run(core: &Core) {
         (messages().filter(|one| matches!(one.role, Role::Parked { wait, .. } if test(wait))))
             .count()
     };
-    let shares = core
-        .peers
-        .iter()
-        .map(|(_, peer)| u64::from(peer.parked.count()));
+    let shares = (core.peers.iter()).map(|(_, peer)| u64::from(peer.parked.count()));
     assert_eq!(shares.sum::<u64>(), core.parked.on_portals());
-    assert_eq!(
-        waiting(|wait| wait == Wait::Entry) as u64,
-        core.parked.on_portals()
-    );
-    assert_eq!(
-        waiting(|wait| matches!(wait, Wait::Router(_))),
-        core.forwarder.all_waiting().len()
-    );
+    let for_entries = waiting(|wait| wait == Wait::Entry);
+    assert_eq!(for_entries as u64, core.parked.on_portals());
+    let for_buffers = waiting(|wait| matches!(wait, Wait::Router(_)));
+    assert_eq!(for_buffers, core.forwarder.all_waiting().len());
     let in_buffers = messages().filter_map(|message| match message.role {
         Role::Inbound(transit) | Role::Forward(transit) => Some(transit),
         _ => None,

@@ -69,12 +69,8 @@ impl Core {
         self.peers[peer].traffic.failed += u64::from(is_ours);
         if cause.kind() == ErrorKind::TooFragmented {
             let peer = Some(self.peers[peer].id);
-            self.log(
-                Level::Error,
-                Topic::Fragments,
-                peer,
-                format_args!("{cause}"),
-            );
+            let text = format_args!("{cause}");
+            self.log(Level::Error, Topic::Fragments, peer, text);
         }
         if place.is_with_lnd() {
             self.charge(peer, cause);
@@ -175,11 +171,8 @@ impl Core {
     #[inline(never)]
     fn report_send(&mut self, slot: u32) {
         let operation = self.mds[slot].operation();
-        let event = operation.event(
-            (EventKind::Send, false),
-            self.mds.handle(slot),
-            Ok(operation.len),
-        );
+        let handle = self.mds.handle(slot);
+        let event = operation.event((EventKind::Send, false), handle, Ok(operation.len));
         self.report(slot, false, event);
     }
 

@@ -115,11 +115,8 @@ impl Core {
 
     /// The regions of other workers' pools that its operations and entries use.
     pub fn siblings_regions(&self) -> Vec<Region> {
-        (self
-            .mds
-            .iter()
-            .flat_map(|(_, md)| self.pool.siblings_regions(&md.memory)))
-        .collect()
+        let regions = (self.mds.iter()).flat_map(|(_, md)| self.pool.siblings_regions(&md.memory));
+        regions.collect()
     }
 }
 
@@ -204,10 +201,8 @@ impl Core {
     pub(super) fn run_timers(&mut self) {
         while let Some(timer) = self.timers.take_due(self.clock.now) {
             let nothing = Handle(Slab::<()>::unused_key_after(Key(!self.seed)));
-            self.report_to(
-                timer.queue,
-                Event::bare(EventKind::Timer, nothing, timer.token),
-            );
+            let event = Event::bare(EventKind::Timer, nothing, timer.token);
+            self.report_to(timer.queue, event);
         }
     }
 }

@@ -26,10 +26,8 @@ impl Core {
             Purpose::Transit => unreachable!("a router buffer is internal"),
             Purpose::Delegated(_) => self.hand_off(Handoff::Unlink(handle)),
             Purpose::Operation(operation) => {
-                let cause = error(
-                    ErrorKind::Cancelled,
-                    format_args!("{operation} was cancelled"),
-                );
+                let text = format_args!("{operation} was cancelled");
+                let cause = error(ErrorKind::Cancelled, text);
                 self.fail(slot, cause, false);
             }
         }
@@ -206,11 +204,8 @@ impl Core {
             return self.messages.set_deadline(key.slot(), due);
         }
         let text = format_args!("{peer} did not take a message within {timeout:?}");
-        self.abort(
-            key,
-            &error(ErrorKind::TimedOut, text).at(Stage::Transfer, peer),
-            false,
-        );
+        let cause = error(ErrorKind::TimedOut, text).at(Stage::Transfer, peer);
+        self.abort(key, &cause, false);
     }
 }
 

@@ -128,10 +128,8 @@ impl Core {
     #[cold]
     pub(super) fn repeated_transfer(&self, peer: PeerId, header: &Header) -> Option<Key> {
         let names = |peer, header: &Header| {
-            (
-                self.peers.derived(peer, &self.topology).name,
-                self.sender_name(peer, header.source),
-            )
+            let neighbour = self.peers.derived(peer, &self.topology).name;
+            (neighbour, self.sender_name(peer, header.source))
         };
         (self.messages).find_incoming(header, |old| {
             old.peer != peer && names(old.peer, &old.header) == names(peer, header)
@@ -155,10 +153,8 @@ impl Core {
             Kind::Reply { .. } => "REPLY",
             _ => "PUT",
         };
-        let text = format_args!(
-            "{} has resent a {what} by another rail",
-            self.peers[peer].id
-        );
+        let sender = self.peers[peer].id;
+        let text = format_args!("{sender} has resent a {what} by another rail");
         self.recall(old, &error(ErrorKind::Disconnected, text), true);
     }
 }

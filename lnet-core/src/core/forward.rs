@@ -124,12 +124,9 @@ impl Core {
     }
 
     pub(super) fn onward_criteria(&self, transit: &Transit) -> Criteria {
+        let sender = self.peers.derived(PeerId(transit.sender), &self.topology);
         Criteria {
-            came_from: Some(
-                self.peers
-                    .derived(PeerId(transit.sender), &self.topology)
-                    .name,
-            ),
+            came_from: Some(sender.name),
             ..Criteria::to(transit.target)
         }
     }
@@ -166,12 +163,8 @@ impl Core {
         self.forwarder
             .note_departure(header.source, to.0.0, self.clock.now);
         let header = self.onward_header(header, transit, to);
-        self.respond(Message::passing_on(
-            header,
-            Role::Forward(*transit),
-            to.0,
-            buffer,
-        ));
+        let onward = Message::passing_on(header, Role::Forward(*transit), to.0, buffer);
+        self.respond(onward);
     }
 
     /// A payload is in its router buffer, or has failed to arrive.

@@ -26,10 +26,8 @@ impl LndContext {
         let Ni { nid, link, .. } = &self.0.topology.interfaces[ni];
         if up != link.is_ok() {
             let down = || {
-                error(
-                    ErrorKind::Unreachable,
-                    format_args!("the link of {nid} is down"),
-                )
+                let text = format_args!("the link of {nid} is down");
+                error(ErrorKind::Unreachable, text)
             };
             self.0.set_link(ni, up.then_some(()).ok_or_else(down));
         }
@@ -139,10 +137,8 @@ impl LndContext {
     #[cold]
     pub fn await_connection(&mut self, id: MessageId) -> Result<Time, Error> {
         let (message, now) = (self.message(id), self.now());
-        let (peer, pause) = (
-            message.peer,
-            self.0.backoff.get(self.0.peers[message.peer].path()),
-        );
+        let peer = message.peer;
+        let pause = self.0.backoff.get(self.0.peers[peer].path());
         let due = match pause {
             None => now,
             Some(pause) if message.is_ping() => pause.until_for_pings,
@@ -157,12 +153,8 @@ impl LndContext {
             Some(pause) => pause.until,
         };
         let obstacle = pause.filter(|_| due > now).map(|pause| pause.cause.clone());
-        self.stall(
-            peer,
-            obstacle
-                .as_ref()
-                .map_or(Stall::Connecting, |_| Stall::Backoff),
-        );
+        let reason = (obstacle.as_ref()).map_or(Stall::Connecting, |_| Stall::Backoff);
+        self.stall(peer, reason);
         self.0.peers[peer].connection.want(obstacle);
         Ok(due)
     }

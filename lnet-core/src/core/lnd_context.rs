@@ -105,13 +105,8 @@ impl LndContext {
     /// Likewise for a failure, with its peer and stage.
     #[cold]
     pub fn log_failure(&mut self, level: Level, topic: Topic, cause: &Error) {
-        (self.0.journal).log_effect(
-            &mut self.0.clock,
-            level,
-            topic,
-            cause,
-            format_args!("{cause}"),
-        );
+        let text = format_args!("{cause}");
+        (self.0.journal).log_effect(&mut self.0.clock, level, topic, cause, text);
     }
 }
 
@@ -341,10 +336,8 @@ impl LndContext {
     #[inline]
     fn memory(&self, id: MessageId) -> Option<(&Memory, usize)> {
         let message = self.message(id);
-        Some((
-            &self.0.mds[message.md?].memory,
-            message.extent.offset as usize,
-        ))
+        let memory = &self.0.mds[message.md?].memory;
+        Some((memory, message.extent.offset as usize))
     }
 
     /// The payload of a message to send, gathered into `scratch` if it is scattered.

@@ -95,14 +95,12 @@ impl Core {
             }
             Disposition::Done => false,
         };
-        (self.work).push(
-            self.peers[peer].ni,
-            Work::Resume {
-                token,
-                offer,
-                accept,
-            },
-        );
+        let resume = Work::Resume {
+            token,
+            offer,
+            accept,
+        };
+        self.work.push(self.peers[peer].ni, resume);
         if !accept {
             self.messages.remove(key);
             self.release_peer(peer);
@@ -111,10 +109,8 @@ impl Core {
 
     /// Gives a message the memory that its payload is to be fetched into.
     pub(super) fn begin_fetch(&mut self, key: Key, role: Role, md: u32, extent: Extent) {
-        let (is_incoming, message) = (
-            matches!(role, Role::Incoming),
-            &mut self.messages[key.slot()],
-        );
+        let is_incoming = matches!(role, Role::Incoming);
+        let message = &mut self.messages[key.slot()];
         (message.role, message.place) = (role, Place::Serving);
         (message.md, message.extent) = (Some(md), extent);
         let md = &mut self.mds[md];

@@ -189,10 +189,7 @@ impl Core {
         self.topology.interfaces[ni].link = link;
         self.topology_changed();
         self.note_own_change();
-        let recovering = self
-            .health
-            .recovering()
-            .filter(|path| is_up && path.ni == ni);
+        let recovering = (self.health.recovering()).filter(|path| is_up && path.ni == ni);
         for path in recovering.collect::<Vec<_>>() {
             self.health.hurry(path, &mut self.clock);
         }
@@ -202,11 +199,8 @@ impl Core {
     pub fn ni_state(&self, ni: NiId) -> (bool, u32, Traffic) {
         let interfaces = &self.topology.interfaces;
         let health = self.health.of_interface(ni, &self.peers, interfaces);
-        (
-            interfaces[ni].is_up(),
-            health,
-            self.peers.traffic_through(ni, interfaces),
-        )
+        let traffic = self.peers.traffic_through(ni, interfaces);
+        (interfaces[ni].is_up(), health, traffic)
     }
 }
 
@@ -216,13 +210,9 @@ impl Core {
     pub fn add_route(&mut self, route: Route) -> Result<(), Error> {
         let (Route { net, gateway, .. }, checks) = (route, self.parameters.gateway_checks());
         let reach = self.health.reach(gateway, &self.topology);
-        (self.topology.check_route(&route))
-            .and_then(|()| self.topology.routes.add(route, &reach, checks))
-            .map_err(|why| {
-                invalid(format_args!(
-                    "cannot route to {net} through {gateway}: {why}"
-                ))
-            })?;
+        let refusal = |why| invalid(format!("cannot route to {net} through {gateway}: {why}"));
+        self.topology.check_route(&route).map_err(refusal)?;
+        (self.topology.routes.add(route, &reach, checks)).map_err(refusal)?;
         self.peers.topology_changed();
         self.unite(gateway);
         self.clock.wake_now();

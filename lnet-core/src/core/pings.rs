@@ -30,10 +30,8 @@ impl Core {
     }
 
     fn describe_self(&self, audience: Audience, mut buffer: Buffer) -> Memory {
-        let (discovery, router) = (
-            self.discovery.is_enabled,
-            self.forwarder.routing() == Routing::On,
-        );
+        let discovery = self.discovery.is_enabled;
+        let router = self.forwarder.routing() == Routing::On;
         let info =
             (self.announcer).describe(audience, &self.topology.interfaces, discovery, router);
         buffer.set_len(info.len());
@@ -49,14 +47,10 @@ impl Core {
         for audience in Audience::ALL {
             let memory = self.describe_self(audience, allocate(ping::SINK_BYTES)?);
             let entry = Entry::for_get(ping::PORTAL, audience.match_bits());
-            let (entry, len) = (
-                entry.unlimited().remote_offsets().truncate(),
-                memory.len() as u32,
-            );
-            let slot = self
-                .matching
-                .attach(&mut self.mds, entry, (memory, len))
-                .slot();
+            let entry = entry.unlimited().remote_offsets().truncate();
+            let len = memory.len() as u32;
+            let key = self.matching.attach(&mut self.mds, entry, (memory, len));
+            let slot = key.slot();
             self.mds.make_internal(slot);
             if let Some(old) = self.announcer.replace_entry(audience, slot) {
                 self.unlink_entry(old);
@@ -88,10 +82,8 @@ impl Core {
         if is_router && !self.clock.is_due(self.announcer.next_watch) {
             return;
         }
-        let (ids, interfaces) = (
-            self.topology.interfaces.ids().to_vec(),
-            &mut self.topology.interfaces,
-        );
+        let interfaces = &mut self.topology.interfaces;
+        let ids = interfaces.ids().to_vec();
         for &ni in &ids {
             let arrivals =
                 is_router.then(|| self.peers.traffic_through(ni, interfaces).received.total());
@@ -99,10 +91,8 @@ impl Core {
         }
         let patience = self.parameters.check_interval + self.parameters.ping_timeout;
         for ni in ids {
-            let (nid, interfaces) = (
-                self.topology.interfaces[ni].nid,
-                &mut self.topology.interfaces,
-            );
+            let interfaces = &mut self.topology.interfaces;
+            let nid = interfaces[ni].nid;
             let here = interfaces.heard_on(nid.net()).unwrap_or(now);
             let heard_at =
                 (self.workers.as_ref()).map_or(here, |all| all.owners.heard(nid.net(), here));
@@ -241,19 +231,15 @@ impl Core {
         let buffer = buffer.map_err(|cause| error(ErrorKind::Exhausted, cause))?;
         let get = |peer| Get::new(peer, ping::PORTAL, ping::MATCH_BITS);
         let (mut request, form, memory) = match ping {
-            OwnPing::Probe(Path { ni, hop }) => (
-                get(hop).via(self.topology.interfaces[ni].nid).request,
-                Form::Get,
-                buffer.into(),
-            ),
+            OwnPing::Probe(Path { ni, hop }) => {
+                let get = get(hop).via(self.topology.interfaces[ni].nid);
+                (get.request, Form::Get, buffer.into())
+            }
             OwnPing::Discover(peer) => (get(peer).request, Form::Get, buffer.into()),
             OwnPing::Push { peer, .. } => {
                 let put = Put::new(peer, ping::PORTAL, ping::MATCH_BITS);
-                (
-                    put.request,
-                    Form::AckedPut,
-                    self.describe_self(Audience::of(peer.nid()), buffer),
-                )
+                let memory = self.describe_self(Audience::of(peer.nid()), buffer);
+                (put.request, Form::AckedPut, memory)
             }
         };
         request.timeout = Some(self.parameters.ping_timeout);
@@ -282,20 +268,14 @@ impl Core {
             (OwnPing::Probe(path), result) => {
                 return self.probe_ended(path, result.and_then(|reply| answer(path.hop, reply)));
             }
-            (OwnPing::Discover(peer), result) => (
-                peer,
-                result
-                    .and_then(|reply| answer(peer, reply))
-                    .map(|info| self.pinged(peer, &info)),
-            ),
+            (OwnPing::Discover(peer), result) => {
+                let info = result.and_then(|reply| answer(peer, reply));
+                (peer, info.map(|info| self.pinged(peer, &info)))
+            }
             (OwnPing::Push { peer, sequence }, result) => {
                 let (discovery, clock) = (&mut self.discovery, &mut self.clock);
-                (
-                    peer,
-                    result.map(|_| {
-                        discovery.push_acknowledged(peer, sequence, &self.topology, clock)
-                    }),
-                )
+                let note = |_| discovery.push_acknowledged(peer, sequence, &self.topology, clock);
+                (peer, result.map(note))
             }
         };
         if let Err(cause) = outcome {

@@ -233,12 +233,8 @@ impl Core {
         }
         let why = match found {
             Match::Taken(entry, extent) if payload.is_some() || extent.len == 0 => {
-                self.store_put(
-                    peer,
-                    header,
-                    (entry, extent),
-                    payload.unwrap_or(RawBytes::EMPTY),
-                );
+                let payload = payload.unwrap_or(RawBytes::EMPTY);
+                self.store_put(peer, header, (entry, extent), payload);
                 return Disposition::Done;
             }
             Match::Taken(entry, _) if self.mds[entry].entry().rules.is_inbox => {

@@ -127,13 +127,8 @@ impl Core {
         place: Place,
     ) -> (Handle, u32) {
         let timeout = request.timeout.unwrap_or(self.timeout);
-        let mut operation = Operation::new(
-            request,
-            (form, header_data),
-            len,
-            self.peers[peer].via,
-            timeout,
-        );
+        let via = self.peers[peer].via;
+        let mut operation = Operation::new(request, (form, header_data), len, via, timeout);
         operation.request = self.messages.next_key();
         let key = self.mds.insert(Md {
             busy: 1,
@@ -198,12 +193,8 @@ impl Core {
     /// The same for one with no payload, to the `source` of a message that `peer` has brought.
     pub(super) fn respond_bare(&mut self, peer: PeerId, source: ProcessId, kind: Kind) {
         let to = self.path_back(peer, source);
-        self.respond(Message::new(
-            self.header_to(to, 0, kind),
-            Role::Ack,
-            Place::PeerQueue,
-            to.0,
-        ));
+        let header = self.header_to(to, 0, kind);
+        self.respond(Message::new(header, Role::Ack, Place::PeerQueue, to.0));
     }
 
     /// Undoes what [`respond`](Self::respond) noted.
@@ -239,11 +230,8 @@ impl Core {
 
     #[inline(always)]
     pub(super) fn return_credits(&mut self, send: Send, place: Place) {
-        let promoted = (self.credits).give_back(
-            (send, place),
-            &mut self.peers,
-            &mut self.topology.interfaces,
-        );
+        let interfaces = &mut self.topology.interfaces;
+        let promoted = (self.credits).give_back((send, place), &mut self.peers, interfaces);
         if promoted.from_ni_queue != [None; 2] {
             (promoted.from_ni_queue.into_iter().flatten()).for_each(|slot| self.hand_to_lnd(slot));
         }
@@ -267,10 +255,8 @@ impl Core {
 
     #[inline]
     fn hand_to_lnd(&mut self, slot: u32) {
-        let (id, message) = (
-            MessageId(self.messages.key_of(slot)),
-            &mut self.messages[slot],
-        );
+        let id = MessageId(self.messages.key_of(slot));
+        let message = &mut self.messages[slot];
         message.place = Place::Sending;
         let peer = &self.peers[message.peer];
         if matches!(message.role, Role::Forward(_)) {

@@ -42,16 +42,14 @@ pub(super) fn take(core: &Core) -> Snapshot {
 
 fn idle_path(core: &Core, path: Path) -> PeerStats {
     let pause = core.backoff.get(path).filter(|pause| pause.failures > 0);
+    let cause = pause.map(|pause| &pause.cause);
     let interfaces = &core.topology.interfaces;
     PeerStats {
         id: path.hop,
         via: interfaces[path.ni].nid,
         connected: false,
         health: core.health.of_path(path, interfaces),
-        failure: pause
-            .map(|pause| &pause.cause)
-            .or(core.health.failure(path))
-            .cloned(),
+        failure: cause.or(core.health.failure(path)).cloned(),
         connect_failures: pause.map_or(0, |pause| pause.failures),
         credits: interfaces[path.ni].peer_credits,
         demand: 0,

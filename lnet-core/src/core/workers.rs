@@ -57,10 +57,8 @@ impl Core {
     }
 
     fn find_owner(&self, peer: ProcessId, claims: bool) -> Option<u16> {
-        let workers = self
-            .workers
-            .as_ref()
-            .filter(|_| peer.is_exact() && !self.is_own(peer))?;
+        let is_remote = |_: &_| peer.is_exact() && !self.is_own(peer);
+        let workers = self.workers.as_ref().filter(is_remote)?;
         let path = self.topology.candidates(peer).next()?.path;
         match self.peers.find(path) {
             Some(known) => self.peers[known].other_owner,
@@ -93,12 +91,8 @@ impl Core {
                 self.hand_off(Handoff::Evict(self.peers[peer].ni, peer));
             }
         }
-        for handle in Vec::from_iter(
-            self.mds
-                .open(|_| true)
-                .into_iter()
-                .map(|slot| self.mds.handle(slot)),
-        ) {
+        let open = self.mds.open(|_| true);
+        for handle in Vec::from_iter(open.into_iter().map(|slot| self.mds.handle(slot))) {
             let peer = match self.mds.get(handle).map(|md| &md.purpose) {
                 Some(Purpose::Entry(entry)) => entry.rules.source,
                 Some(Purpose::Operation(one)) if !one.is_on_ping_portal() => one.target,
@@ -152,11 +146,8 @@ impl Core {
             view: Some(View::of(&memory)),
             is_sent: false,
         };
-        let key = (self.mds).insert(Md::new(
-            Memory::default(),
-            Purpose::Delegated(delegated),
-            queue,
-        ));
+        let md = Md::new(Memory::default(), Purpose::Delegated(delegated), queue);
+        let key = self.mds.insert(md);
         let deadline = timeout.map_or(Time::NEVER, |timeout| self.clock.deadline(timeout));
         self.mds.set_deadline(key.slot(), deadline);
         self.hand_off(Handoff::Delegate {
@@ -277,11 +268,8 @@ impl Core {
             }
             _ => RelayedPayload::Copied(self.payload(id, &mut Vec::new()).to_vec()),
         };
-        self.hand_off(Handoff::Send(
-            owner,
-            id,
-            self.relayed(peer, header, payload),
-        ));
+        let relayed = self.relayed(peer, header, payload);
+        self.hand_off(Handoff::Send(owner, id, relayed));
         self.keep_path(peer);
     }
 
@@ -343,12 +331,8 @@ impl Core {
             return Err(relayed.payload);
         };
         let md = (relayed.header.payload_len > 0).then(|| self.mds.insert_transit(relayed.payload));
-        self.respond(Message::passing_on(
-            relayed.header,
-            Role::ForWorker(token),
-            peer,
-            md,
-        ));
+        let role = Role::ForWorker(token);
+        self.respond(Message::passing_on(relayed.header, role, peer, md));
         Ok(())
     }
 
@@ -379,10 +363,8 @@ impl Core {
         let asker =
             (self.workers.as_ref()).and_then(|workers| workers.owners.worker_with_seed(seed));
         if let Some(asker) = asker {
-            self.hand_off(Handoff::Reply(
-                asker,
-                self.relayed(peer, *header, payload.to_vec()),
-            ));
+            let reply = self.relayed(peer, *header, payload.to_vec());
+            self.hand_off(Handoff::Reply(asker, reply));
         }
         asker.is_some()
     }
@@ -408,11 +390,8 @@ impl Core {
                 ack: WireHandle::NONE,
                 header_data: 0,
             };
-            self.hand_off(Handoff::Push(
-                None,
-                Header { kind, ..*header },
-                bytes.clone(),
-            ));
+            let unacknowledged = Header { kind, ..*header };
+            self.hand_off(Handoff::Push(None, unacknowledged, bytes.clone()));
         }
         let owner = self.peers[peer].other_owner;
         if owner.is_some() {

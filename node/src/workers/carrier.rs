@@ -85,10 +85,8 @@ impl Carrier {
         for (envelope, bytes) in self.messages.iter() {
             let one = &self.carried[Key(envelope.token).slot()];
             one.note_sent(bytes.len());
-            mail.send((
-                one.delegator,
-                Message::Short(one.handle, *envelope, bytes.to_vec()),
-            ));
+            let short = Message::Short(one.handle, *envelope, bytes.to_vec());
+            mail.send((one.delegator, short));
             if one.is_delegator_behind() {
                 core.set_inbox_full(own_handle(one), true);
                 self.full.push(one.clone());
@@ -109,10 +107,8 @@ impl Carrier {
             if is_final {
                 self.carried.remove(key);
             } else if one.is_delegator_behind() {
-                let text = format_args!(
-                    "too many events waited for worker {} to be polled",
-                    one.delegator
-                );
+                let worker = one.delegator;
+                let text = format_args!("too many events waited for worker {worker} to be polled");
                 core.withdraw(own_handle(one), Some(error(ErrorKind::Exhausted, text)));
             }
         }

@@ -78,10 +78,8 @@ impl Delegation {
     #[cold]
     pub(super) fn owner_error(&self, kind: ErrorKind, what: &str) -> Error {
         let (owner, peer) = (self.owner, self.action.peer());
-        error(
-            kind,
-            format_args!("worker {owner}, which talks to {peer}, {what}"),
-        )
+        let text = format_args!("worker {owner}, which talks to {peer}, {what}");
+        error(kind, text)
     }
 
     #[cold]

@@ -85,11 +85,8 @@ impl Delegator {
             let owner = delegation.owner;
             let text =
                 format_args!("{cause}; worker {owner} still has the memory, and will free it");
-            core.end_delegated(
-                handle,
-                Err(cause.leads_to(cause.kind(), text)),
-                Memory::default(),
-            );
+            let status = Err(cause.leads_to(cause.kind(), text));
+            core.end_delegated(handle, status, Memory::default());
         }
     }
 

@@ -65,11 +65,8 @@ impl Member {
 
     /// What the others wake it by.
     pub(crate) fn waker(&self) -> Option<Waker> {
-        Some(
-            self.shared.mailboxes[usize::from(self.worker?)]
-                .waker
-                .clone(),
-        )
+        let mailbox = &self.shared.mailboxes[usize::from(self.worker?)];
+        Some(mailbox.waker.clone())
     }
 
     /// Handles a batch of what the others have said, and returns whether there was any.
@@ -160,10 +157,8 @@ impl Member {
                 deadline,
                 memory,
             } => {
-                (self.delegator).start(
-                    mail,
-                    Delegation::new((own, owner), handle, action, deadline, memory),
-                );
+                let delegation = Delegation::new((own, owner), handle, action, deadline, memory);
+                self.delegator.start(mail, delegation);
             }
             Handoff::Unlink(handle) => self.delegator.unlink(core, mail, handle),
             Handoff::Expire(handle) => self.delegator.expire(core, handle),

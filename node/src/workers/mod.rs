@@ -49,8 +49,8 @@ impl Builder {
     /// the rest ends when it is polled again. An entry with no exact source takes messages only from
     /// its own worker's peers.
     ///
-    /// Limits and tunables apply to each worker. Make every later change, such as a new interface or
-    /// route, on each. With more than one worker, each interface has a thread that only listens.
+    /// Limits and tunables apply to each worker. A [`WorkerSet`](crate::WorkerSet) makes a later
+    /// change, such as a new interface or route, on each. With more than one worker, each interface has a thread that only listens.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -87,10 +87,10 @@ impl Builder {
             shared: shared.clone(),
             inbox: Some(inbox),
         });
-        (places
-            .zip(self.pools(count)?)
-            .map(|(place, pool)| self.build_in(Some(place), pool)))
-        .collect()
+        let parts = places.zip(self.pools(count)?);
+        parts
+            .map(|(place, pool)| self.build_in(Some(place), pool))
+            .collect()
     }
 }
 

@@ -166,12 +166,8 @@ impl PeerOwners for OwnView {
     }
 
     fn worker_with_seed(&self, seed: u64) -> Option<u16> {
-        self.other(
-            self.0
-                .seeds
-                .iter()
-                .position(|one| one.get() == Some(&seed))? as u16,
-        )
+        let mut seeds = self.0.seeds.iter();
+        self.other(seeds.position(|one| one.get() == Some(&seed))? as u16)
     }
 }
 
