@@ -37,10 +37,8 @@ fn share(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let (before, after) = (
-        Survey::read(&arguments.before)?,
-        Survey::read(&arguments.after)?,
-    );
+    let before = Survey::read(&arguments.before)?;
+    let after = Survey::read(&arguments.after)?;
     let comparison = compare(&before, &after, arguments.tolerance)?;
     let _ = if arguments.json {
         output::line(serde_json::json!(comparison))?
@@ -83,12 +81,8 @@ fn text(comparison: &Comparison, all: bool) -> String {
         "load", "figure", "before", "after", "change", "noise", "verdict",
     ];
     let mut rows = vec![titles.map(String::from).to_vec()];
-    rows.extend(
-        (changes
-            .iter()
-            .filter(|own| all || own.verdict != Verdict::Same))
-        .map(row),
-    );
+    let is_shown = |own: &&Change| all || own.verdict != Verdict::Same;
+    rows.extend(changes.iter().filter(is_shown).map(row));
     let mut lines = Vec::from_iter((rows.len() > 1).then(|| table::fitted(&rows) + "\n"));
     let [worse, better, same] = [Verdict::Worse, Verdict::Better, Verdict::Same]
         .map(|verdict| changes.iter().filter(|own| own.verdict == verdict).count());
@@ -105,18 +99,10 @@ fn text(comparison: &Comparison, all: bool) -> String {
             [&own.before, &own.after].map(|value| value.as_deref().unwrap_or("unset"));
         format!("setting {}: {before} -> {after}", own.name)
     });
-    let notes = (comparison
-        .missing
-        .iter()
-        .map(|load| format!("missing: {load}")))
-    .chain(comparison.added.iter().map(|load| format!("new: {load}")))
-    .chain(settings)
-    .chain(
-        comparison
-            .cured
-            .iter()
-            .map(|own| format!("no longer: {}", own.summary)),
-    );
+    let missing = (comparison.missing.iter()).map(|load| format!("missing: {load}"));
+    let added = comparison.added.iter().map(|load| format!("new: {load}"));
+    let cured = (comparison.cured.iter()).map(|own| format!("no longer: {}", own.summary));
+    let notes = missing.chain(added).chain(settings).chain(cured);
     lines.extend(notes.map(|note| printable(&note)));
     lines.extend(comparison.findings.iter().map(|own| format!("\n{own}")));
     lines.join("\n")

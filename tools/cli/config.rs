@@ -3,8 +3,9 @@
 use std::fmt::Display;
 use std::path::PathBuf;
 
+use serde::Serialize;
 use ulnet_config::diff::{self, Release};
-use ulnet_config::{Config, Reader, check};
+use ulnet_config::{Config, Effective, Reader, Table, check};
 use ulnet_daemon::ctl::value_text;
 use ulnet_types::Failure;
 
@@ -43,13 +44,10 @@ pub enum Command {
 }
 
 pub fn run(command: &Command) -> Result<(), Failure> {
-    let (text, warnings) = match command {
+    match command {
         Command::Check { files, alias, json } => {
             let report = check::Report::new(&read(files, alias)?);
-            match json {
-                true => (serde_json::to_string(&report).map_err(failure)?, Vec::new()),
-                false => (describe_check(&report).join("\n"), report.warnings),
-            }
+            print(&report, *json, describe_check, &report.warnings)
         }
         Command::Diff {
             a,
@@ -60,34 +58,32 @@ pub fn run(command: &Command) -> Result<(), Failure> {
         } => {
             let (a, b) = (read([a], &[])?, read([b], &[])?);
             let report = diff::Report::new((&a, *a_runs), (&b, *b_runs));
-            match json {
-                true => (serde_json::to_string(&report).map_err(failure)?, Vec::new()),
-                false => (describe_diff(&report).join("\n"), report.warnings),
-            }
+            print(&report, *json, describe_diff, &report.warnings)
         }
-    };
-    output::line(text).map(drop)?;
-    for warning in warnings {
-        output::note(format_args!("warning: {warning}"));
     }
-    Ok(())
 }
 
-fn failure(error: impl Display) -> Failure {
-    Failure::Run(error.to_string())
+fn print<R: Serialize>(
+    report: &R,
+    as_json: bool,
+    describe: fn(&R) -> Vec<String>,
+    warnings: &[String],
+) -> Result<(), Failure> {
+    if as_json {
+        return output::line(output::json(report)).map(drop);
+    }
+    let _ = output::line(describe(report).join("\n"))?;
+    warnings.iter().for_each(output::warning);
+    Ok(())
 }
 
 pub fn read<'a>(
     files: impl IntoIterator<Item = &'a PathBuf>,
     aliases: &[String],
 ) -> Result<Config, Failure> {
-    let reader = aliases
-        .iter()
-        .fold(Reader::new(), |reader, alias| reader.load_as(alias));
-    let reader = files
-        .into_iter()
-        .try_fold(reader, |reader, file| reader.path(file));
-    reader.and_then(Reader::finish).map_err(failure)
+    let reader = (aliases.iter()).fold(Reader::new(), |reader, alias| reader.load_as(alias));
+    let reader = (files.into_iter()).try_fold(reader, |reader, file| reader.path(file));
+    (reader.and_then(Reader::finish)).map_err(|error| Failure::Run(error.to_string()))
 }
 
 fn describe_check(report: &check::Report) -> Vec<String> {
@@ -96,12 +92,11 @@ fn describe_check(report: &check::Report) -> Vec<String> {
         describe_net(format!("net {}", net.net), net, &mut lines);
     }
     for rule in &report.ip2nets {
-        let patterns = Some(rule.patterns.join(" ")).filter(|list| !list.is_empty());
-        let title = format!(
-            "net {} for {}",
-            rule.net.net,
-            patterns.as_deref().unwrap_or("any address")
-        );
+        let patterns = match &rule.patterns[..] {
+            [] => "any address".into(),
+            all => all.join(" "),
+        };
+        let title = format!("net {} for {patterns}", rule.net.net);
         describe_net(title, &rule.net, &mut lines);
     }
     if lines.is_empty() {
@@ -113,29 +108,22 @@ fn describe_check(report: &check::Report) -> Vec<String> {
     }
     lines.push("node".into());
     lines.extend(table(&report.global, true));
-    lines.extend(report.text_parameters.iter().map(|(name, value)| {
-        let used = *name == "ipif_name";
-        let remark = if used {
-            ""
-        } else {
-            ": accepted, but ulnet does not act on it"
+    for (&name, value) in &report.text_parameters {
+        let remark = match name {
+            "ipif_name" => "",
+            _ => ": accepted, but ulnet does not act on it",
         };
-        format!("  {name}={value:?}{remark}")
-    }));
-    lines.extend(report.aliases.iter().map(|(alias, values)| {
-        let values: String = values
+        lines.push(format!("  {name}={value:?}{remark}"));
+    }
+    for (alias, values) in &report.aliases {
+        let values = values
             .iter()
-            .map(|(name, value)| format!(" {name}={value}"))
-            .collect();
-        format!(
-            "alias {}, applied only with --alias:{values}",
-            alias.escape_debug()
-        )
-    }));
-    lines.push(format!(
-        "routing {}",
-        if report.routing { "on" } else { "off" }
-    ));
+            .map(|(name, value)| format!(" {name}={value}"));
+        let (alias, values) = (alias.escape_debug(), String::from_iter(values));
+        lines.push(format!("alias {alias}, applied only with --alias:{values}"));
+    }
+    let routing = if report.routing { "on" } else { "off" };
+    lines.push(format!("routing {routing}"));
     describe_others(report, &mut lines);
     lines
 }
@@ -143,27 +131,17 @@ fn describe_check(report: &check::Report) -> Vec<String> {
 fn describe_others(report: &check::Report, lines: &mut Vec<String>) {
     lines.extend(report.routes.iter().map(|route| {
         let (net, gateway, hop) = (&route.net, &route.gateway, some(", hop", route.hop));
-        format!(
-            "route to {net} via {gateway}{hop}, priority {}",
-            route.priority
-        )
+        let priority = route.priority;
+        format!("route to {net} via {gateway}{hop}, priority {priority}")
     }));
     lines.extend(report.peers.iter().map(|peer| {
         let kind = if peer.multi_rail { "" } else { "not " };
         format!("peer {} ({kind}Multi-Rail)", peer.nids.join(", "))
     }));
     lines.extend(report.udsp.iter().map(|policy| {
-        let ends = [
-            (" src", &policy.src),
-            (" dst", &policy.dst),
-            (" rte", &policy.rte),
-        ];
-        let ends = ends.map(|(key, end)| some(key, end.as_deref().map(str::escape_debug)));
-        format!(
-            "udsp{}{}",
-            ends.concat(),
-            some(" priority", policy.priority)
-        )
+        let end = |key, end: &Option<String>| some(key, end.as_deref().map(str::escape_debug));
+        let ends = end(" src", &policy.src) + &end(" dst", &policy.dst) + &end(" rte", &policy.rte);
+        format!("udsp{ends}{}", some(" priority", policy.priority))
     }));
     lines.extend(report.ping.iter().map(|nid| format!("ping {nid}")));
     lines.extend(report.discover.iter().map(|nid| format!("discover {nid}")));
@@ -180,16 +158,12 @@ fn describe_net(title: String, net: &check::Net, lines: &mut Vec<String>) {
             (Some(name), None) | (None, Some(name)) => name.clone(),
             (None, None) => "an interface chosen at start".into(),
         };
-        name + &some(
-            " CPT",
-            (!ni.cpts.is_empty()).then(|| format!("{:?}", ni.cpts)),
-        )
+        let cpts = (!ni.cpts.is_empty()).then(|| format!("{:?}", ni.cpts));
+        name + &some(" CPT", cpts)
     };
     let alike = net.nis.iter().filter(|ni| ni.tunables.is_none());
-    lines.push(format!(
-        "{title} on {}",
-        alike.map(name).collect::<Vec<_>>().join(", ")
-    ));
+    let names = Vec::from_iter(alike.map(name)).join(", ");
+    lines.push(format!("{title} on {names}"));
     lines.extend(table(&net.tunables, true));
     for ni in &net.nis {
         if let Some(tunables) = &ni.tunables {
@@ -200,14 +174,10 @@ fn describe_net(title: String, net: &check::Net, lines: &mut Vec<String>) {
 }
 
 /// The tunables that were asked for and, with `defaults`, the rest of those that ulnet acts on.
-fn table(tunables: &check::Table, defaults: bool) -> Vec<String> {
-    let shown = tunables
-        .values()
-        .filter(|row| row.asked.is_some() || (defaults && row.acted_on));
-    let rows = shown.map(|row| {
-        let asked = row
-            .asked
-            .map_or("-".into(), |asked| value_text(row.name, asked));
+fn table(tunables: &Table, defaults: bool) -> Vec<String> {
+    let is_shown = |row: &&Effective| row.asked.is_some() || (defaults && row.acted_on);
+    let rows = tunables.values().filter(is_shown).map(|row| {
+        let asked = (row.asked).map_or("-".into(), |asked| value_text(row.name, asked));
         let reason = row.reason.as_deref().unwrap_or("");
         let effective = value_text(row.name, row.effective);
         format!("\t{}\t{asked}\t{effective}\t{reason}", row.name)
@@ -220,22 +190,16 @@ fn table(tunables: &check::Table, defaults: bool) -> Vec<String> {
 }
 
 fn describe_diff(report: &diff::Report) -> Vec<String> {
-    let verdict = if report.connects {
-        "would"
-    } else {
-        "would not"
-    };
-    let mut lines = vec![format!("A and B {verdict} connect in both directions")];
+    let not = if report.connects { "" } else { " not" };
+    let mut lines = vec![format!("A and B would{not} connect in both directions")];
     lines.extend(report.problems.iter().map(|problem| format!("  {problem}")));
     for (direction, paths) in [("A to B", &report.a_to_b), ("B to A", &report.b_to_a)] {
         for path in paths {
             let via = some(" via", (!path.via.is_empty()).then(|| path.via.join(", ")));
             let outcome = if path.connects { "connects" } else { "fails" };
             let terms = some(", depth", path.depth) + &some(", max_frags", path.max_frags);
-            lines.push(format!(
-                "{direction} on {}{via}: {outcome}{terms}",
-                path.net
-            ));
+            let net = &path.net;
+            lines.push(format!("{direction} on {net}{via}: {outcome}{terms}"));
             lines.extend(path.notes.iter().map(|note| format!("  {note}")));
         }
     }

@@ -16,6 +16,11 @@ pub fn line(text: impl Display) -> Result<ControlFlow<()>, Failure> {
     }
 }
 
+/// A result as one line of JSON, with its fields in their order.
+pub fn json(result: &impl serde::Serialize) -> String {
+    serde_json::to_string(result).expect("a result is plain data")
+}
+
 /// Prints a warning about a configuration, on standard error.
 pub fn warning(text: impl Display) {
     note(format_args!("warning: {text}"));

@@ -39,10 +39,8 @@ pub struct Arguments {
 }
 
 pub fn bandwidth(text: &str) -> Result<f64, &'static str> {
-    let number = text
-        .parse()
-        .ok()
-        .filter(|&mib: &f64| mib > 0.0 && mib.is_finite());
+    let is_valid = |mib: &f64| *mib > 0.0 && mib.is_finite();
+    let number = text.parse().ok().filter(is_valid);
     number.ok_or("give a number of MiB/s above 0")
 }
 

@@ -42,30 +42,24 @@ struct Outcome {
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let outcome = match arguments.scenario.as_deref() {
+    let mut outcome = match arguments.scenario.as_deref() {
         Some("list") => return list(arguments.json),
         Some(name) => replay(find(name)?, arguments)?,
         None => explore(arguments)?,
     };
-    let Outcome {
-        runs,
-        violations,
-        mut lines,
-        fields,
-        ..
-    } = outcome;
+    let (runs, violations) = (outcome.runs, outcome.violations);
     let digest = format!("{:016x}", outcome.digest);
-    if arguments.json {
-        let mut all = json!({"runs": runs, "violations": violations, "digest": digest});
-        (fields.as_object().into_iter().flatten())
-            .for_each(|(name, value)| all[name] = value.clone());
-        lines = vec![all.to_string()];
+    let _ = if arguments.json {
+        let fields = &mut outcome.fields;
+        fields["runs"] = runs.into();
+        fields["violations"] = violations.into();
+        fields["digest"] = digest.into();
+        output::line(fields)?
     } else {
-        lines.push(format!(
-            "simulated runs: {runs}, violations: {violations}, digest: {digest}"
-        ));
-    }
-    let _ = output::line(lines.join("\n"))?;
+        let total = format!("simulated runs: {runs}, violations: {violations}, digest: {digest}");
+        outcome.lines.push(total);
+        output::line(outcome.lines.join("\n"))?
+    };
     match violations {
         0 => Ok(()),
         _ => Err(Failure::Run(format!(
@@ -87,15 +81,10 @@ fn list(as_json: bool) -> Result<(), Failure> {
 }
 
 fn find(name: &str) -> Result<&'static Scenario, Failure> {
-    SCENARIOS
-        .iter()
-        .find(|one| one.name == name)
-        .ok_or_else(|| {
-            let names = SCENARIOS.map(|one| one.name).join(", ");
-            Failure::Usage(format!(
-                "no scenario is named {name:?}; choose from {names}"
-            ))
-        })
+    let names = SCENARIOS.map(|one| one.name).join(", ");
+    let unknown = format!("no scenario is named {name:?}; choose from {names}");
+    let found = SCENARIOS.iter().find(|one| one.name == name);
+    found.ok_or(Failure::Usage(unknown))
 }
 
 fn timeline(lines: &[Line]) -> Value {

@@ -8,6 +8,8 @@ mod net_pattern;
 mod nid;
 mod nid_pattern;
 pub mod range;
+#[cfg(feature = "serde")]
+mod serialize;
 pub mod size;
 mod stage;
 pub mod text;

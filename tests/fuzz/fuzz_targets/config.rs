@@ -2,6 +2,10 @@
 
 #![no_main]
 
+#[path = "../../../tools/config/tests/config/exporter.rs"]
+mod exporter;
+
+use exporter::export;
 use libfuzzer_sys::fuzz_target;
 use ulnet::{Net, NetPattern, Nid, NidPattern, ProcessId};
 use ulnet_config::diff::{self, Release};
@@ -40,10 +44,10 @@ fuzz_target!(|data: &[u8]| {
             check::Report::new(&config);
             diff::Report::new((&config, Release::Ulnet), (&config, Release::Lustre2_12));
             let _ = config.resolve(&[]);
-            let exported = config.export().to_string();
+            let exported = export(&config).to_string();
             let again = Config::parse("export", &exported);
             let again = again.unwrap_or_else(|error| panic!("{error} in\n{exported}"));
-            assert_eq!(again.export().to_string(), exported);
+            assert_eq!(export(&again).to_string(), exported);
         }
         Err(error) => {
             let is_plain = !error.to_string().contains(char::is_control);

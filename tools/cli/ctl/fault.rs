@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Subcommand};
-use ulnet::{NetPattern, PORTALS};
+use ulnet::PORTALS;
 use ulnet_config::{Error, Place, values};
-use ulnet_daemon::Text;
 use ulnet_daemon::ctl::{Command, FaultCommand, FaultKind, FaultRule, MESSAGE_TYPES, Problem};
 
 use super::{Job, unsupported};
@@ -91,11 +90,8 @@ pub fn job(asked: &Fault) -> Job {
         Verb::Show => ("show", Ok(FaultCommand::Show)),
         Verb::Reset => ("set", Ok(FaultCommand::Reset)),
     };
-    Job::new(
-        verb,
-        "fault",
-        command.map(|command| Command::Fault(kind, command)),
-    )
+    let command = command.map(|command| Command::Fault(kind, command));
+    Job::new(verb, "fault", command)
 }
 
 fn add(kind: FaultKind, asked: &Add) -> Result<FaultCommand, Problem> {
@@ -117,8 +113,8 @@ fn add(kind: FaultKind, asked: &Add) -> Result<FaultCommand, Problem> {
         types |= 1 << bit.ok_or_else(|| Place::named("--message").says(text, why))?;
     }
     Ok(FaultCommand::Add(Box::new(FaultRule {
-        source: pattern(&asked.source)?,
-        destination: pattern(&asked.dest)?,
+        source: asked.source.parse()?,
+        destination: asked.dest.parse()?,
         delay: seconds("--latency", asked.latency.as_deref())?,
         rate: rate.transpose()?.unwrap_or(1),
         interval: seconds("--interval", asked.interval.as_deref())?,
@@ -128,12 +124,8 @@ fn add(kind: FaultKind, asked: &Add) -> Result<FaultCommand, Problem> {
 }
 
 fn del(source: Option<&str>, destination: Option<&str>) -> Result<FaultCommand, Problem> {
-    let [source, destination] = [source, destination].map(|text| text.map(pattern).transpose());
+    let [source, destination] = [source, destination].map(|text| text.map(str::parse).transpose());
     Ok(FaultCommand::Remove(source?, destination?))
-}
-
-fn pattern(text: &str) -> Result<Text<NetPattern>, Problem> {
-    Ok(Text(text.parse()?))
 }
 
 fn seconds(option: &str, text: Option<&str>) -> Result<Option<Duration>, Error> {

@@ -4,8 +4,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use ulnet_config::limits::FILE_BYTES;
-use ulnet_config::{ActionKind, Config};
-use ulnet_daemon::Text;
+use ulnet_config::{ActionKind, Config, Reader};
 use ulnet_daemon::ctl::{Command, Probe, Problem, Removal, RouteFilter, View};
 
 use super::arguments::Import;
@@ -31,7 +30,7 @@ pub fn job(asked: &Import) -> Job {
 
 fn read(file: Option<&Path>) -> Result<Config, Problem> {
     if let Some(file) = file.filter(|&file| file != Path::new("-")) {
-        return Ok(Config::read(&[file])?);
+        return Ok(Reader::new().path(file)?.finish()?);
     }
     let mut bytes = Vec::new();
     // One more byte lets the reader see that there are too many.
@@ -52,10 +51,10 @@ fn del(config: &Config) -> Commands {
 
 fn show(config: &Config) -> Commands {
     config.warnings.iter().for_each(output::warning);
-    let nets: Vec<_> = config.nets.iter().map(|one| Text(one.net)).collect();
-    let peers: Vec<_> = config.peers.iter().map(|one| Text(one.primary)).collect();
+    let nets: Vec<_> = config.nets.iter().map(|one| one.net).collect();
+    let peers: Vec<_> = config.peers.iter().map(|one| one.primary).collect();
     let routes = RouteFilter {
-        nets: config.routes.iter().map(|one| Text(one.net)).collect(),
+        nets: config.routes.iter().map(|one| one.net).collect(),
         ..RouteFilter::default()
     };
     let views = [
@@ -75,7 +74,7 @@ fn exec(config: &Config) -> Commands {
     let probe = |kind| {
         let actions = config.actions.iter().filter(|action| action.kind == kind);
         Command::Probe(Probe {
-            targets: actions.map(|action| Text(action.nid.into())).collect(),
+            targets: actions.map(|action| action.nid.into()).collect(),
             source: None,
             timeout: PROBE_TIMEOUT,
             learn: kind == ActionKind::Discover,

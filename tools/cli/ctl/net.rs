@@ -1,7 +1,6 @@
 //! `ctl net`.
 
 use ulnet_config::{Config, Place, parse_cpts, values};
-use ulnet_daemon::Text;
 use ulnet_daemon::ctl::{Command, InterfaceFilter, Problem, Removal, View};
 
 use super::arguments::{NetAdd, NetDel, NetSet};
@@ -45,9 +44,9 @@ pub fn add(asked: &NetAdd) -> Result<Command, Problem> {
 pub fn del(asked: &NetDel) -> Result<Command, Problem> {
     let named = values::interfaces(&asked.net, &asked.interfaces, &asked.nid)?;
     let filters = named.into_iter().map(|(net, ni)| InterfaceFilter {
-        net: Some(Text(net)),
+        net: Some(net),
         name: ni.interface,
-        nid: ni.nid.map(Text),
+        nid: ni.nid,
     });
     Ok(Command::Remove(Removal::of_interfaces(filters.collect())))
 }
@@ -57,11 +56,10 @@ pub fn set(asked: &NetSet) -> Result<Command, Problem> {
         ("--conns-per-peer", "conns_per_peer", &asked.conns_per_peer),
         ("--lnd-timeout", "timeout", &asked.lnd_timeout),
     ])?;
-    let nid = asked.nid.as_deref().map(|text| values::nid("--nid", text));
     let filter = InterfaceFilter {
-        net: (asked.net.as_deref().map(values::net).transpose()?).map(Text),
+        net: asked.net.as_deref().map(values::net).transpose()?,
         name: None,
-        nid: nid.transpose()?.map(Text),
+        nid: values::nid("--nid", &asked.nid)?,
     };
     if let Some(health) = &asked.health {
         return if tunables.is_empty() {
@@ -77,6 +75,6 @@ pub fn set(asked: &NetSet) -> Result<Command, Problem> {
 }
 
 pub fn show(net: Option<&str>, level: u8) -> Result<Command, Problem> {
-    let net = net.map(values::net).transpose()?.map(Text);
+    let net = net.map(values::net).transpose()?;
     Ok(Command::Show(vec![View::Nets(Vec::from_iter(net), level)]))
 }

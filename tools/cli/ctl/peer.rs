@@ -5,7 +5,6 @@ use std::time::Duration;
 use ulnet::{Nid, ProcessId};
 use ulnet_config::limits::EXPANSION;
 use ulnet_config::{Config, Peer, Place, values};
-use ulnet_daemon::Text;
 use ulnet_daemon::ctl::{Command, Probe, Problem, Removal, View};
 
 use super::arguments::{PeerNids, PeerSet, Ping};
@@ -40,24 +39,20 @@ pub fn set(asked: &PeerSet) -> Result<Command, Problem> {
     let (Some(health), None) = (&asked.health, &asked.state) else {
         return Err(unsupported("setting a peer's state is"));
     };
-    let nid = asked.nid.as_deref().map(|text| values::nid("--nid", text));
-    Ok(Command::PeerHealth(
-        nid.transpose()?.map(Text),
-        values::health(health)?,
-    ))
+    let nid = values::nid("--nid", &asked.nid)?;
+    Ok(Command::PeerHealth(nid, values::health(health)?))
 }
 
 pub fn show(nids: Option<&str>, level: u8) -> Result<Command, Problem> {
     let nids = nids.map(|text| values::nids("--nid", text)).transpose()?;
-    let nids = nids.into_iter().flatten().map(Text).collect();
+    let nids = nids.unwrap_or_default();
     Ok(Command::Show(vec![View::Peers(nids, level)]))
 }
 
 pub fn ping(asked: &Ping) -> Result<Command, Problem> {
-    let source = (asked.source.as_deref()).map(|text| values::nid("--source", text));
     Ok(Command::Probe(Probe {
         targets: targets("ping", &asked.targets)?,
-        source: source.transpose()?.map(Text),
+        source: values::nid("--source", &asked.source)?,
         timeout: asked.timeout,
         learn: false,
     }))
@@ -74,16 +69,15 @@ pub fn discover(texts: &[String]) -> Result<Command, Problem> {
 
 /// At least one NID, since one of the options is required and no list is empty.
 fn nids(asked: &PeerNids) -> Result<(Option<Nid>, Vec<Nid>), Problem> {
-    let primary = (asked.primary.as_deref()).map(|text| values::nid("--prim_nid", text));
     let others = (asked.nids.as_deref()).map(|text| values::nids("--nid", text));
     let others = others.transpose()?.unwrap_or_default();
-    Ok((primary.transpose()?, others))
+    Ok((values::nid("--prim_nid", &asked.primary)?, others))
 }
 
-fn targets(command: &str, texts: &[String]) -> Result<Vec<Text<ProcessId>>, Problem> {
+fn targets(command: &str, texts: &[String]) -> Result<Vec<ProcessId>, Problem> {
     let mut targets = Vec::new();
     for text in texts {
-        targets.extend(values::processes(command, text)?.into_iter().map(Text));
+        targets.extend(values::processes(command, text)?);
         if targets.len() > EXPANSION {
             let text = format_args!("{command} takes {EXPANSION} NIDs at most");
             return Err(Problem::invalid(text));

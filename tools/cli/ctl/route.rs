@@ -5,7 +5,6 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use ulnet::ProcessId;
 use ulnet_config::{Config, Error, Place, values};
-use ulnet_daemon::Text;
 use ulnet_daemon::ctl::{Command, Problem, Removal, RouteFilter, View};
 
 use super::arguments::Verbosity;
@@ -107,10 +106,8 @@ pub fn routing_job(asked: &Routing) -> Job {
 }
 
 fn add(ends: &Ends, rank: &Rank) -> Result<Command, Problem> {
-    addition(
-        &ends.config(rank.hops()?, rank.priority()?.unwrap_or(0))?,
-        true,
-    )
+    let config = ends.config(rank.hops()?, rank.priority()?.unwrap_or(0))?;
+    addition(&config, true)
 }
 
 fn del(ends: &Ends) -> Result<Command, Problem> {
@@ -120,8 +117,8 @@ fn del(ends: &Ends) -> Result<Command, Problem> {
 fn filter(net: Option<&str>, gateway: Option<&str>, rank: &Rank) -> Result<RouteFilter, Problem> {
     let gateways = gateway.map(gateways).transpose()?;
     Ok(RouteFilter {
-        nets: Vec::from_iter(net.map(values::net).transpose()?.map(Text)),
-        gateways: gateways.into_iter().flatten().map(Text).collect(),
+        nets: Vec::from_iter(net.map(values::net).transpose()?),
+        gateways: gateways.unwrap_or_default(),
         hops: rank.hops()?,
         priority: rank.priority()?,
     })
@@ -139,7 +136,6 @@ impl Ends {
             gateway,
             hops,
             priority,
-            health_sensitivity: None,
             is_shared: false,
             place: Place::named("route add"),
         };

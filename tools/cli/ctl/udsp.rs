@@ -52,25 +52,21 @@ pub struct Add {
 }
 
 pub fn job(asked: &Udsp) -> Job {
-    let (verb, command) = match asked {
-        Udsp::Add(asked) => return Job::new("add", "udsp", add(asked)),
-        Udsp::Del { idx, .. } => {
-            // -1 must not come to mean all.
-            let index = |text| values::within("--idx", text, 0..=u32::MAX);
-            (
-                "del",
-                idx.as_deref()
-                    .map(index)
-                    .transpose()
-                    .map(Command::RemovePolicy),
-            )
-        }
-        Udsp::Show { idx } => (
-            "show",
-            index(idx).map(|at| Command::Show(vec![View::Policies(at)])),
-        ),
-    };
-    Job::new(verb, "udsp", command.map_err(Problem::from))
+    match asked {
+        Udsp::Add(asked) => Job::new("add", "udsp", add(asked)),
+        Udsp::Del { idx, .. } => Job::new("del", "udsp", del(idx.as_deref())),
+        Udsp::Show { idx } => Job::new("show", "udsp", show(idx)),
+    }
+}
+
+fn del(text: Option<&str>) -> Result<Command, Problem> {
+    // -1 must not come to mean all.
+    let index = text.map(|text| values::within("--idx", text, 0..=u32::MAX));
+    Ok(Command::RemovePolicy(index.transpose()?))
+}
+
+fn show(text: &Option<String>) -> Result<Command, Problem> {
+    Ok(Command::Show(vec![View::Policies(index(text)?)]))
 }
 
 fn index(text: &Option<String>) -> Result<Option<u32>, Error> {

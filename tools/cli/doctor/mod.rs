@@ -89,7 +89,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     }
     let report = doctor.report();
     output::line(if arguments.json {
-        serde_json::to_string(&report).map_err(|cause| Failure::Run(cause.to_string()))?
+        output::json(&report)
     } else {
         print::report(&report)
     })
@@ -98,9 +98,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
 
 fn unreadable(path: &Path) -> impl Fn(io::Error) -> Failure {
     move |cause| {
-        Failure::Run(printable(&format!(
-            "cannot read {}: {cause}",
-            path.display()
-        )))
+        let text = format!("cannot read {}: {cause}", path.display());
+        Failure::Run(printable(&text))
     }
 }

@@ -19,20 +19,11 @@ pub fn report(report: &Report) -> String {
     }
     let ports = report.ports.iter().map(port);
     sections.extend(table("Ports", ports.collect(), 0, Cut::End));
-    let peers = report.peers.iter().map(peer);
-    sections.extend(table(
-        "By peer",
-        peers.collect(),
-        report.peers_omitted,
-        Cut::End,
-    ));
+    let peers = report.peers.iter().map(peer).collect();
+    sections.extend(table("By peer", peers, report.peers_omitted, Cut::End));
     let events = report.timeline.iter().map(event).collect();
-    sections.extend(table(
-        "Time line",
-        events,
-        report.timeline_omitted,
-        Cut::Middle,
-    ));
+    let omitted = report.timeline_omitted;
+    sections.extend(table("Time line", events, omitted, Cut::Middle));
     let sources = report.sources.iter().map(|source| {
         let (name, lines, messages) = (&source.name, source.lines, source.messages);
         format!("Read {name}: {lines} line(s), {messages} known message(s).")

@@ -40,18 +40,15 @@ pub fn lines(frame: &Frame, width: usize, most_peers: usize) -> Vec<String> {
     };
     let shown = &frame.peers[..most_peers.min(frame.peers.len())];
     let mut rows = vec![Cells::default(), titles("INTERFACE", "")];
-    rows.extend(
-        (frame.interfaces.iter())
-            .map(|row| cells([&row.nid, "", row.state], &row.load, waits(&row.load))),
-    );
+    for row in &frame.interfaces {
+        let names = [&row.nid, "", row.state];
+        rows.push(cells(names, &row.load, waits(&row.load)));
+    }
     rows.extend([Cells::default(), titles("PEER", TITLES[VIA])]);
-    rows.extend(shown.iter().map(|row| {
-        cells(
-            [&row.peer, &row.via, row.state],
-            &row.load,
-            failure_or_waits(row),
-        )
-    }));
+    for row in shown {
+        let names = [&*row.peer, &row.via, row.state];
+        rows.push(cells(names, &row.load, failure_or_waits(row)));
+    }
 
     let mut heading = format!("{}   peers: {}", frame.node, frame.peer_count);
     if shown.len() < frame.peer_count {
@@ -116,14 +113,11 @@ fn rate(value: f64) -> String {
 }
 
 fn failure_or_waits(row: &PeerRow) -> String {
-    match &row.failure {
-        Some(fault) => format!(
-            "{}: {}",
-            fault.stage.as_deref().unwrap_or("failed"),
-            fault.cause
-        ),
-        None => waits(&row.load),
-    }
+    let Some(fault) = &row.failure else {
+        return waits(&row.load);
+    };
+    let stage = fault.stage.as_deref().unwrap_or("failed");
+    format!("{stage}: {}", fault.cause)
 }
 
 /// The commonest first.

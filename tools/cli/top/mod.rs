@@ -15,7 +15,7 @@ use ulnet_daemon::{Request, Selector, call};
 use ulnet_types::Failure;
 
 use self::sort::Sort;
-use self::terminal::{Input, Terminal};
+use self::terminal::{CONTROL_C, Terminal};
 use crate::options::{self, Target};
 use crate::output;
 
@@ -102,7 +102,7 @@ fn print(arguments: &Arguments, mut watch: Watch) -> Result<(), Failure> {
         arguments.sort.apply(&mut frame);
         frame.peers.truncate(arguments.peers.unwrap_or(usize::MAX));
         let text = if arguments.json {
-            serde_json::to_string(&frame).expect("a frame is plain data")
+            output::json(&frame)
         } else {
             layout::lines(&frame, usize::MAX, usize::MAX).join("\n") + "\n"
         };
@@ -122,12 +122,12 @@ fn show(arguments: &Arguments, mut watch: Watch) -> Result<(), Failure> {
         let (width, height) = terminal.size();
         let room = height.saturating_sub(layout::heading_lines(&frame) + 1);
         let lines = layout::lines(&frame, width, room.min(arguments.peers.unwrap_or(room)));
-        let help = format!("sorted by {sort}   s: next order   q: quit");
+        let help = format!("sorted by {sort:?}   s: next order   q: quit").to_lowercase();
         terminal.draw(&lines, &help).map_err(broken)?;
         match terminal.wait(watch.time_left()).map_err(broken)? {
-            Input::Quit => return Ok(()),
-            Input::Key(b's') => sort = sort.next(),
-            Input::Key(_) | Input::Nothing => {}
+            Some(b'q' | CONTROL_C) => return Ok(()),
+            Some(b's') => sort = sort.next(),
+            _ => {}
         }
         if watch.time_left().is_zero() {
             frame = watch.next_frame()?;

@@ -1,7 +1,5 @@
 //! The orders in which `top` lists peers.
 
-use std::fmt;
-
 use clap::ValueEnum;
 use ulnet_daemon::rates::{Frame, PeerRow};
 
@@ -41,16 +39,6 @@ impl Sort {
             Self::Health => -f64::from(load.health),
             Self::Peer => 0.0,
         }
-    }
-}
-
-impl fmt::Display for Sort {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            self.to_possible_value()
-                .expect("none is skipped")
-                .get_name(),
-        )
     }
 }
 

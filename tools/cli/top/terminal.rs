@@ -13,15 +13,10 @@ use rustix::io::Errno;
 
 use crate::signals;
 
-const CONTROL_C: u8 = 3;
+/// It also stands for a signal to end, and for the end of the input.
+pub const CONTROL_C: u8 = 3;
 /// How soon a new size is noticed, or a signal that came just before the wait.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-
-pub enum Input {
-    Key(u8),
-    Quit,
-    Nothing,
-}
 
 pub struct Terminal {
     is_told_to_end: Arc<AtomicBool>,
@@ -74,18 +69,16 @@ impl Terminal {
 
     /// Waits for a key, but may return sooner. crossterm's reader of events would bring an event loop
     /// and a second signal library with it.
-    pub fn wait(&self, time: Duration) -> io::Result<Input> {
+    pub fn wait(&self, time: Duration) -> io::Result<Option<u8>> {
         let (stdin, mut key) = (io::stdin(), [0]);
         let time = Timespec::try_from(time.min(POLL_INTERVAL)).expect("it is short");
         let ready = poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&time));
         Ok(match ready {
-            _ if self.is_told_to_end.load(Ordering::Relaxed) => Input::Quit,
-            Ok(0) | Err(Errno::INTR) => Input::Nothing,
+            _ if self.is_told_to_end.load(Ordering::Relaxed) => Some(CONTROL_C),
+            Ok(0) | Err(Errno::INTR) => None,
             Err(errno) => return Err(errno.into()),
-            Ok(_) => match (rustix::io::read(&stdin, &mut key)?, key) {
-                (0, _) | (_, [b'q' | CONTROL_C]) => Input::Quit,
-                (_, [key]) => Input::Key(key),
-            },
+            Ok(_) if rustix::io::read(&stdin, &mut key)? == 0 => Some(CONTROL_C),
+            Ok(_) => Some(key[0]),
         })
     }
 }

@@ -5,10 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::host::unsupported;
-use crate::{ActionKind, Buffers, Config, Effective, Module, Network, Ni, Tunables, short_id};
-
-/// Parameters by name.
-pub type Table = BTreeMap<&'static str, Effective>;
+use crate::{ActionKind, Buffers, Config, Module, Network, Ni, Table, Tunables, short_id};
 
 /// Everything that a configuration says, on any host.
 #[derive(Debug, Serialize)]
@@ -133,7 +130,6 @@ impl Report {
             let actions = config.actions.iter().filter(|action| action.kind == kind);
             texts(actions.map(|action| action.nid))
         };
-        let text_parameters = config.parameters.text.iter();
         Self {
             nets: config.nets.iter().map(|n| net(config, n)).collect(),
             ip2nets: config.ip2nets.iter().map(rule).collect(),
@@ -141,11 +137,11 @@ impl Report {
             routing: config.is_router(),
             buffers: config.buffers(),
             peers: config.peers.iter().map(peer).collect(),
-            global: table(&config.node_tunables(), Module::Lnet, false),
+            global: config.node_tunables().effective(Module::Lnet, false),
             modules: lnds
-                .map(|(lnd, asked)| (lnd.name(), table(asked, lnd, false)))
+                .map(|(lnd, asked)| (lnd.name(), asked.effective(lnd, false)))
                 .collect(),
-            text_parameters: text_parameters.map(|p| (p.name, p.value.clone())).collect(),
+            text_parameters: config.parameters.text.clone(),
             aliases: config.aliases.iter().map(alias).collect(),
             udsp: config.udsp.iter().map(udsp).collect(),
             ping: actions(ActionKind::Ping),
@@ -159,18 +155,13 @@ fn texts(items: impl Iterator<Item = impl ToString>) -> Vec<String> {
     items.map(|item| item.to_string()).collect()
 }
 
-fn table(asked: &Tunables, module: Module, host_local: bool) -> Table {
-    let rows = asked.effective_on(module, host_local).into_iter();
-    rows.map(|row| (row.name, row)).collect()
-}
-
 fn net(config: &Config, network: &Network) -> Net {
     let asked = |ni: &Ni| config.ni_tunables(network.net, &ni.tunables);
     let effective = |asked: &Tunables, host_local| match Module::of(network.net) {
-        Some(module) => table(asked, module, host_local),
+        Some(module) => asked.effective(module, host_local),
         // Only the keys that every LND has are read, and their defaults are not known.
         None => {
-            let all = table(asked, Module::Tcp, false).into_iter();
+            let all = asked.effective(Module::Tcp, false).into_iter();
             all.filter(|(_, row)| row.asked.is_some()).collect()
         }
     };

@@ -6,7 +6,7 @@ use serde::Serialize;
 use ulnet::Net;
 pub use ulnet_o2ib::fragments::Release;
 
-use crate::{Config, Module, Tunables};
+use crate::{Config, Module, Ni, Tunables};
 
 /// Reads what a node runs. The handshake of Lustre 2.5 is not modelled.
 pub fn release(text: &str) -> Result<Release, &'static str> {
@@ -91,8 +91,7 @@ impl Report {
         }
         for (from, to, paths) in [(&a, &b, &a_to_b), (&b, &a, &b_to_a)] {
             if paths.is_empty() {
-                let nets: Vec<_> = to.nets.iter().map(Net::to_string).collect();
-                let (from, to, nets) = (from.name, to.name, nets.join(", "));
+                let (from, to, nets) = (from.name, to.name, to.net_names());
                 problems.push(format!(
                     "{from} is on none of {to}'s nets ({nets}), and has no usable route to one"
                 ));
@@ -147,43 +146,35 @@ impl<'a> Side<'a> {
         }
         self.nets.clone_from(&other.nets);
         if self.nets.is_empty() {
-            let has = |lnd| {
-                [&*self, other]
-                    .iter()
-                    .any(|s| !s.config.parameters.of(lnd).is_empty())
-            };
-            let name = if has(Module::Tcp) && !has(Module::O2ib) {
-                "tcp"
-            } else {
-                "o2ib"
-            };
-            self.nets.extend(name.parse::<Net>());
+            let names = |side: &Self, lnd| !side.config.parameters.of(lnd).is_empty();
+            let has = |lnd| names(self, lnd) || names(other, lnd);
+            let only_tcp = has(Module::Tcp) && !has(Module::O2ib);
+            self.nets
+                .insert(if only_tcp { Net::TCP } else { Net::O2IB });
         }
-        let nets: Vec<_> = self.nets.iter().map(Net::to_string).collect();
-        let (name, nets) = (self.name, nets.join(", "));
+        let (name, nets) = (self.name, self.net_names());
         warnings.push(format!(
             "{name} names no net, and is assumed to be on {nets}"
         ));
     }
 
+    fn net_names(&self) -> String {
+        Vec::from_iter(self.nets.iter().map(Net::to_string)).join(", ")
+    }
+
     fn paths_to(&self, other: &Self) -> Vec<Path> {
         let mut paths = Vec::new();
-        let way_back = self
-            .nets
-            .iter()
-            .any(|&net| other.gateways(net).next().is_some());
+        let has_gateway = |&net: &Net| other.gateways(net).next().is_some();
+        let has_route_back = self.nets.iter().any(has_gateway);
         for &net in &other.nets {
             if !self.nets.contains(&net) {
-                paths.extend(self.routed(other, net, way_back));
+                paths.extend(self.routed(other, net, has_route_back));
             } else if net.is_o2ib() {
                 let theirs = other.terms(net);
                 let mut distinct = BTreeSet::new();
                 for ours in self.terms(net) {
-                    distinct.extend(
-                        theirs
-                            .iter()
-                            .map(|theirs| self.o2ib(&ours, other, theirs, net)),
-                    );
+                    let path = |theirs| self.o2ib(&ours, other, theirs, net);
+                    distinct.extend(theirs.iter().map(path));
                 }
                 paths.extend(distinct);
             } else {
@@ -194,19 +185,16 @@ impl<'a> Side<'a> {
     }
 
     fn gateways(&self, net: Net) -> impl Iterator<Item = String> {
-        let routes = self
-            .config
-            .routes
-            .iter()
-            .filter(move |route| route.net == net);
+        let routes = self.config.routes.iter();
+        let routes = routes.filter(move |route| route.net == net);
         let usable = routes.filter(|route| self.nets.contains(&route.gateway.nid().net()));
         usable.map(|route| crate::short_id(route.gateway))
     }
 
-    fn routed(&self, other: &Self, net: Net, way_back: bool) -> Option<Path> {
+    fn routed(&self, other: &Self, net: Net, has_route_back: bool) -> Option<Path> {
         let mut path = Path::new(net);
         path.via = self.gateways(net).collect();
-        if way_back {
+        if has_route_back {
             let why = "each hop negotiates its own terms; compare with the gateway's files";
             path.notes.push(why.into());
         } else {
@@ -218,21 +206,14 @@ impl<'a> Side<'a> {
     fn terms(&self, net: Net) -> BTreeSet<Terms> {
         let networks = self.config.possible_networks().filter(|n| n.net == net);
         let nis = networks.flat_map(|network| &network.nis);
-        let terms = nis.map(|ni| {
-            let host_local = ni.is_host_local();
-            Terms::new(
-                &self.config.ni_tunables(net, &ni.tunables),
-                self.release,
-                host_local,
-            )
-        });
-        let mut terms: BTreeSet<_> = terms.collect();
+        let of_ni = |ni: &Ni| {
+            let asked = self.config.ni_tunables(net, &ni.tunables);
+            Terms::new(&asked, self.release, ni.is_host_local())
+        };
+        let mut terms: BTreeSet<_> = nis.map(of_ni).collect();
         if terms.is_empty() {
-            terms.insert(Terms::new(
-                &self.config.parameters.o2ib,
-                self.release,
-                false,
-            ));
+            let asked = &self.config.parameters.o2ib;
+            terms.insert(Terms::new(asked, self.release, false));
         }
         terms
     }
@@ -294,12 +275,8 @@ impl<'a> Side<'a> {
             return path;
         }
         let port = |side: &Self| {
-            effective(
-                &side.config.node_tunables(),
-                Module::Lnet,
-                false,
-                "accept_port",
-            )
+            let table = side.config.node_tunables().effective(Module::Lnet, false);
+            table["accept_port"].effective
         };
         let (ours, theirs) = (port(self), port(other));
         if ours != theirs {
@@ -316,7 +293,8 @@ impl<'a> Side<'a> {
 impl Terms {
     fn new(asked: &Tunables, release: Release, host_local: bool) -> Self {
         let deeper = host_local && release == Release::Ulnet;
-        let value = |name| effective(asked, Module::O2ib, deeper, name);
+        let table = asked.effective(Module::O2ib, deeper);
+        let value = |name: &str| table[name].effective;
         Self {
             depth: value("peer_credits"),
             service: value("service"),
@@ -327,12 +305,4 @@ impl Terms {
             host_local,
         }
     }
-}
-
-fn effective(asked: &Tunables, module: Module, host_local: bool, name: &str) -> i64 {
-    let row = asked
-        .effective_on(module, host_local)
-        .into_iter()
-        .find(|row| row.name == name);
-    row.expect("the module has this parameter").effective
 }

@@ -86,11 +86,7 @@ impl Draft {
                 None => peers[index].nids.push(nid),
                 Some(owner) if owner == index => {}
                 Some(owner) => {
-                    let Peer {
-                        primary,
-                        place: first,
-                        ..
-                    } = &peers[owner];
+                    let (primary, first) = (peers[owner].primary, &peers[owner].place);
                     let why = format_args!("already a NID of the peer {primary}, from {first}");
                     return Err(place.says(nid, why));
                 }

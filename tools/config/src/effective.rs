@@ -1,11 +1,15 @@
 //! What comes of the values that were asked for.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use serde::Serialize;
 use ulnet::{Net, Nid, Setting};
 
 use crate::{Module, Parameter, Place, Tunables};
+
+/// Parameters by name.
+pub type Table = BTreeMap<&'static str, Effective>;
 
 /// One parameter, as asked for and as it turns out.
 #[derive(Clone, Debug, Serialize)]
@@ -27,13 +31,9 @@ pub struct Effective {
 }
 
 impl Tunables {
-    /// Every parameter of `module`, given these values and a device without limits.
-    pub fn effective(&self, module: Module) -> Vec<Effective> {
-        self.effective_on(module, false)
-    }
-
-    /// The same, with the deeper defaults of an interface on shared memory if it is `host_local`.
-    pub(crate) fn effective_on(&self, module: Module, host_local: bool) -> Vec<Effective> {
+    /// Every parameter of `module`, given these values and a device without limits. An interface
+    /// that is `host_local` has the deeper defaults of shared memory.
+    pub fn effective(&self, module: Module, host_local: bool) -> Table {
         let settings = self.settings(module, host_local);
         let one = |parameter: &Parameter| {
             let own = settings.iter().find(|s| s.name == parameter.name);
@@ -51,7 +51,8 @@ impl Tunables {
                 acted_on: parameter.tunable.is_some(),
             }
         };
-        module.parameters().iter().map(one).collect()
+        let rows = module.parameters().iter().map(one);
+        rows.map(|row| (row.name, row)).collect()
     }
 
     fn settings(&self, module: Module, host_local: bool) -> Vec<Setting> {
@@ -61,10 +62,9 @@ impl Tunables {
         };
         let asked = self.acted_on(module).into_iter().filter(in_range);
         let asked: Vec<_> = asked.map(|(name, value)| (name.into(), value)).collect();
-        let net = if module == Module::Tcp {
-            Net::TCP
-        } else {
-            Net::O2IB
+        let net = match module {
+            Module::Tcp => Net::TCP,
+            _ => Net::O2IB,
         };
         let address = if host_local {
             Ipv4Addr::LOCALHOST
@@ -79,17 +79,16 @@ impl Tunables {
         let Some(asked) = self.value(parameter.name) else {
             return (parameter.default, None);
         };
-        let (value, rule) = match parameter.name {
-            "fmr_flush_trigger" | "fmr_cache" => (
-                asked,
-                "; a key is revoked after each transfer, never cached",
-            ),
-            "pmr_pool_size" => (asked, "; fmr_pool_size bounds every kind of key"),
-            "ntx" => (asked, "; send buffers grow with demand"),
-            "use_fastreg_gaps" => (asked, "; a sink with gaps follows sink_mapping"),
-            _ => (asked, ""),
+        let rule = match parameter.name {
+            "fmr_flush_trigger" | "fmr_cache" => {
+                "; a key is revoked after each transfer, never cached"
+            }
+            "pmr_pool_size" => "; fmr_pool_size bounds every kind of key",
+            "ntx" => "; send buffers grow with demand",
+            "use_fastreg_gaps" => "; a sink with gaps follows sink_mapping",
+            _ => "",
         };
         let reason = format!("accepted, but ulnet does not act on it{rule}");
-        (value, Some(reason))
+        (asked, Some(reason))
     }
 }

@@ -61,8 +61,6 @@ pub struct ResolvedNi {
     pub cpts: Vec<u32>,
     /// All that is asked of it, its LND's module parameters included.
     pub tunables: Tunables,
-    /// For `ulnet::Builder::set`: what ulnet acts on, of the node's tunables and then of these.
-    pub settings: Vec<(&'static str, i64)>,
     /// Where it is named.
     pub place: Place,
 }
@@ -140,8 +138,8 @@ impl Resolver<'_> {
 
     fn locate(&self, net: Net, ni: &Ni) -> Result<(String, Ipv4Addr), Error> {
         let wanted = ni.nid.and_then(Nid::ipv4);
-        if Module::of(net).is_none() {
-            return Err(unsupported(net, &ni.place).expect("it has no module"));
+        if let Some(refusal) = unsupported(net, &ni.place) {
+            return Err(refusal);
         }
         let name = match (&ni.interface, wanted) {
             (Some(name), _) => name,
@@ -154,10 +152,8 @@ impl Resolver<'_> {
                 self.config.parameters.text("ipif_name").unwrap_or("ib0")
             }
             (None, None) => {
-                let first = self.usable().next();
-                &first
-                    .ok_or_else(|| self.missing(ni, &net.to_string()))?
-                    .name
+                let missing = || self.missing(ni, &net.to_string());
+                &self.usable().next().ok_or_else(missing)?.name
             }
         };
         if name == LOOPBACK {
@@ -239,19 +235,11 @@ impl Resolver<'_> {
             self.done.warnings.push(ni.place.says(nid, why));
             return;
         }
-        let tunables = self.config.ni_tunables(net, &ni.tunables);
-        let mut settings = self.config.node_tunables().acted_on(Module::Lnet);
-        settings.extend(
-            Module::of(net)
-                .into_iter()
-                .flat_map(|lnd| tunables.acted_on(lnd)),
-        );
         self.done.nis.push(ResolvedNi {
             nid,
             interface: interface.into(),
             cpts: ni.cpts.clone(),
-            tunables,
-            settings,
+            tunables: self.config.ni_tunables(net, &ni.tunables),
             place: ni.place.clone(),
         });
     }

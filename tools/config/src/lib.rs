@@ -1,4 +1,4 @@
-//! LNet's configuration files, modprobe text and `lnetctl` YAML, to and from one typed [`Config`].
+//! LNet's configuration files, modprobe text and `lnetctl` YAML, read into one typed [`Config`].
 //!
 //! ```
 //! use ulnet_config::{Config, LocalInterface};
@@ -15,7 +15,7 @@
 //! };
 //! let resolved = config.resolve(&[ib0])?;
 //! assert_eq!(resolved.nis[0].nid.to_string(), "192.0.2.1@o2ib1");
-//! assert_eq!(resolved.nis[0].settings, [("peer_credits", 32)]);
+//! assert_eq!(resolved.nis[0].tunables.value("peer_credits"), Some(32));
 //! # Ok(())
 //! # }
 //! ```
@@ -29,7 +29,6 @@ mod diagnostic;
 pub mod diff;
 mod draft;
 mod effective;
-mod export;
 mod host;
 mod import;
 pub mod limits;
@@ -47,11 +46,11 @@ pub mod values;
 mod yaml;
 
 pub use diagnostic::{Diagnostic, Error, Place, nearest};
-pub use effective::Effective;
+pub use effective::{Effective, Table};
 pub use host::{LocalInterface, Resolved, ResolvedNi, local_interfaces};
 pub use model::{
     Action, ActionKind, Alias, Buffers, Config, Ip2Nets, Matching, Network, Ni, Parameters, Peer,
-    Route, Routing, TextParameter, Udsp,
+    Route, Udsp,
 };
 pub use names::{parse_interfaces, parse_net, short_id};
 pub use number::parse_integer;

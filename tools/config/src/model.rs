@@ -1,7 +1,9 @@
 //! What a node is asked to be, whichever format said so.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use ulnet::{Net, Nid, ProcessId};
 
 use crate::{AddressPattern, Diagnostic, Module, Place, Tunables};
@@ -16,7 +18,7 @@ pub struct Config {
     /// One per remote net and gateway.
     pub routes: Vec<Route>,
     /// Whether to forward, if a file says.
-    pub routing: Option<Routing>,
+    pub routing: Option<bool>,
     /// Configured peers. No NID belongs to two.
     pub peers: Vec<Peer>,
     /// YAML's `global`, `numa` and `buffers`, under the names of the `lnet` module's parameters.
@@ -80,7 +82,7 @@ pub enum Matching {
 }
 
 /// A route to a remote net.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Route {
     /// The remote net.
     pub net: Net,
@@ -90,25 +92,14 @@ pub struct Route {
     pub hops: Option<u8>,
     /// 0 is the default and the best.
     pub priority: u32,
-    /// Lustre 2.15's `health_sensitivity`.
-    pub health_sensitivity: Option<u32>,
     /// Whether it is from `routes=`, which a whole site shares: a host skips what is not for it.
     pub is_shared: bool,
     /// Where it is given.
     pub place: Place,
 }
 
-/// `forwarding=` or `routing: enable:`.
-#[derive(Clone, Debug)]
-pub struct Routing {
-    /// Whether the node forwards.
-    pub enabled: bool,
-    /// Where that is said.
-    pub place: Place,
-}
-
 /// Router buffers, in total over all CPU partitions; 0 for the default.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Buffers {
     /// For messages without payload.
     pub tiny: i64,
@@ -119,7 +110,7 @@ pub struct Buffers {
 }
 
 /// A configured peer.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Peer {
     /// The NID that names it.
     pub primary: Nid,
@@ -132,7 +123,7 @@ pub struct Peer {
 }
 
 /// A user-defined selection policy. Its ends are nets or NID patterns, as written.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Udsp {
     /// Its position among the policies.
     pub index: Option<u32>,
@@ -177,19 +168,8 @@ pub struct Parameters {
     pub o2ib: Tunables,
     /// Of `ksocklnd`.
     pub tcp: Tunables,
-    /// Those that are not numbers, each once. No two modules share such a name.
-    pub text: Vec<TextParameter>,
-}
-
-/// A module parameter such as `ipif_name`.
-#[derive(Clone, Debug)]
-pub struct TextParameter {
-    /// Its name.
-    pub name: &'static str,
-    /// Its value, without quotes.
-    pub value: String,
-    /// Where it is set.
-    pub place: Place,
+    /// Those that are not numbers. No two modules share such a name.
+    pub text: BTreeMap<&'static str, String>,
 }
 
 /// Options that hold only when a module is loaded under another name.
@@ -197,8 +177,6 @@ pub struct TextParameter {
 pub struct Alias {
     /// The other name, as written.
     pub name: String,
-    /// The module it stands for.
-    pub module: Module,
     /// Its numeric options.
     pub tunables: Tunables,
 }
@@ -217,7 +195,7 @@ impl Config {
 
     /// Whether the node is told to forward.
     pub fn is_router(&self) -> bool {
-        self.routing.as_ref().is_some_and(|routing| routing.enabled)
+        self.routing == Some(true)
     }
 
     /// Appends an interface to `net`, which is added if it is new.
@@ -233,9 +211,17 @@ impl Config {
     }
 
     /// The nets, then those that `ip2nets` rules may add.
-    pub(crate) fn possible_networks(&self) -> impl Iterator<Item = &Network> {
+    pub fn possible_networks(&self) -> impl Iterator<Item = &Network> {
         let rules = self.ip2nets.iter().map(|rule| &rule.network);
         self.nets.iter().chain(rules)
+    }
+}
+
+impl From<&Route> for ulnet::Route {
+    fn from(written: &Route) -> Self {
+        let mut route = Self::new(written.net, written.gateway).priority(written.priority);
+        route.hops = written.hops;
+        route
     }
 }
 
@@ -258,7 +244,7 @@ impl Ni {
     }
 
     /// The NID, where it and not the name decides the address. `lo` has all of 127.0.0.0/8.
-    pub(crate) fn deciding_nid(&self) -> Option<Nid> {
+    pub fn deciding_nid(&self) -> Option<Nid> {
         self.nid.filter(|nid| match self.interface.as_deref() {
             None => true,
             Some(name) => name == "lo" && nid.is_host_local(),
@@ -295,7 +281,6 @@ impl Parameters {
 
     /// The value of a parameter that is not a number.
     pub fn text(&self, name: &str) -> Option<&str> {
-        let found = self.text.iter().find(|parameter| parameter.name == name);
-        found.map(|parameter| parameter.value.as_str())
+        self.text.get(name).map(String::as_str)
     }
 }

@@ -74,22 +74,13 @@ pub const GLOBAL_KEYS: [(&str, &str); 12] = [
     ),
 ];
 
-/// Whether `lnetctl` has a key for this parameter of the `lnet` module.
-pub(crate) fn has_lnetctl_key(name: &str) -> bool {
-    GLOBAL_KEYS
-        .iter()
-        .chain(&BUFFER_KEYS)
-        .any(|row| row.1 == name)
-}
-
 /// The node's tunables that can change while it runs, and that `lnetctl` has no key for. `ulnet ctl`
 /// sets and shows them as `global` all the same.
 pub fn own_global_keys() -> impl Iterator<Item = &'static str> {
-    let all = Module::Lnet
-        .parameters()
-        .iter()
-        .filter_map(|one| one.tunable);
-    let own = all.filter(|one| !one.is_fixed && !is_acceptors(one) && !has_lnetctl_key(one.name));
+    let all = Module::Lnet.parameters().iter();
+    let all = all.filter_map(|one| one.tunable);
+    let has_key = |name| (GLOBAL_KEYS.iter().chain(&BUFFER_KEYS)).any(|row| row.1 == name);
+    let own = all.filter(move |one| !one.is_fixed && !is_acceptors(one) && !has_key(one.name));
     own.map(|tunable| tunable.name)
 }
 
@@ -194,6 +185,11 @@ impl Module {
         self.parameters().iter().find(|known| known.name == name)
     }
 
+    /// Whether it has this parameter, and ulnet acts on it.
+    pub fn acts_on(self, name: &str) -> bool {
+        (self.parameter(name)).is_some_and(|parameter| parameter.tunable.is_some())
+    }
+
     pub(crate) fn names(self) -> impl Iterator<Item = &'static str> {
         self.parameters().iter().map(|parameter| parameter.name)
     }
@@ -204,11 +200,8 @@ impl Parameter {
     pub fn choice(&self, text: &str) -> Option<Result<i64, String>> {
         let tunable = self.tunable.filter(|tunable| !tunable.choices.is_empty())?;
         let why = |_| {
-            format!(
-                "{} must be one of {}",
-                self.name,
-                tunable.choices.join(", ")
-            )
+            let choices = tunable.choices.join(", ");
+            format!("{} must be one of {choices}", self.name)
         };
         Some(tunable.parse(text).map_err(why))
     }

@@ -87,12 +87,6 @@ impl Config {
     pub fn parse(name: &str, content: impl AsRef<[u8]>) -> Result<Self, Error> {
         Reader::new().text(name, content)?.finish()
     }
-
-    /// Reads and combines files, as [`Reader`] does.
-    pub fn read(paths: &[impl AsRef<Path>]) -> Result<Self, Error> {
-        let read = |reader: Reader, path| reader.path(AsRef::as_ref(path));
-        paths.iter().try_fold(Reader::new(), read)?.finish()
-    }
 }
 
 fn unreadable(path: &Path, cause: &io::Error) -> Error {

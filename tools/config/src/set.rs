@@ -1,8 +1,8 @@
 //! The arguments of `lnetctl set`.
 
 use crate::{
-    BUFFER_KEYS, Config, Error, GLOBAL_KEYS, Module, Parameter, Place, Routing, nearest,
-    own_global_keys, values,
+    BUFFER_KEYS, Config, Error, GLOBAL_KEYS, Module, Parameter, Place, nearest, own_global_keys,
+    values,
 };
 
 impl Config {
@@ -11,8 +11,7 @@ impl Config {
         let (mut config, place) = (Self::default(), Place::named("set"));
         let is_live = |one: &&Parameter| one.tunable.is_some_and(|tunable| tunable.is_live);
         if key == "routing" {
-            let enabled = values::within(key, text, 0..=1_u8)? == 1;
-            config.routing = Some(Routing { enabled, place });
+            config.routing = Some(values::within(key, text, 0..=1_u8)? == 1);
         } else if let Some(parameter) = Module::O2ib.parameter(key).filter(is_live) {
             let value = match parameter.choice(text) {
                 Some(choice) => choice.map_err(|why| place.says(text, why))?,

@@ -60,8 +60,7 @@ impl Tunables {
 
     /// Name and value, for `ulnet::Builder::set`, of those that ulnet acts on.
     pub fn acted_on(&self, module: Module) -> Vec<(&'static str, i64)> {
-        let acts = |name| module.parameter(name).is_some_and(|p| p.tunable.is_some());
-        let asked = self.iter().filter(|asked| acts(asked.name));
+        let asked = self.iter().filter(|asked| module.acts_on(asked.name));
         asked.map(|asked| (asked.name, asked.value)).collect()
     }
 

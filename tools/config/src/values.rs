@@ -21,10 +21,11 @@ pub fn nids(option: &str, text: &str) -> Result<Vec<Nid>, Error> {
     expand_nids(text).map_err(|why| Place::named(option).says(text, why))
 }
 
-/// One NID.
-pub fn nid(option: &str, text: &str) -> Result<Nid, Error> {
+/// One NID, if the option is given.
+pub fn nid(option: &str, text: &Option<String>) -> Result<Option<Nid>, Error> {
+    let Some(text) = text else { return Ok(None) };
     match nids(option, text)?[..] {
-        [nid] => Ok(nid),
+        [nid] => Ok(Some(nid)),
         _ => Err(Place::named(option).says(text, "expected one NID, not a list")),
     }
 }

@@ -43,11 +43,9 @@ impl Daemon {
     /// Builds a node with all that the setup says, and opens the services. It has a worker for each
     /// of `cpus`, which runs on that CPU or on any. The first is this thread.
     pub fn new(builder: Builder, setup: Setup, cpus: &[Option<usize>]) -> Result<Self, Failure> {
-        let pin = |worker: usize| {
-            cpus.get(worker)
-                .copied()
-                .flatten()
-                .map_or(Ok(()), host::pin)
+        let pin = |worker: usize| match cpus.get(worker) {
+            Some(&Some(cpu)) => host::pin(cpu),
+            _ => Ok(()),
         };
         pin(0)?;
         let mut workers = setup.apply_to(builder).build_workers(cpus.len())?;
@@ -195,8 +193,8 @@ impl Daemon {
         if let Some(event) = Server::handle_together(&mut self.servers, nodes, worker, event)
             && let Some(event) = self.lst.handle(nodes, worker, event)
         {
-            self.controller
-                .handle_event(&mut WorkerSet::new(&mut self.workers), event);
+            let node = &mut WorkerSet::new(nodes);
+            self.controller.handle_event(node, event);
         }
     }
 
@@ -205,11 +203,8 @@ impl Daemon {
             Request::Identify => responder.send(self.node().id().to_string()),
             Request::Sample => responder.send(TimedSnapshot::now(self.worker_set().snapshot())),
             Request::Ctl(command) => {
-                (self.controller).handle_command(
-                    &mut WorkerSet::new(&mut self.workers),
-                    command,
-                    responder,
-                );
+                let node = &mut WorkerSet::new(&mut self.workers);
+                self.controller.handle_command(node, command, responder);
             }
             Request::Lst(command) => self.lst.submit(&mut self.workers, command, responder),
         }

@@ -14,11 +14,9 @@ mod metrics;
 pub mod rates;
 mod request;
 mod request_queue;
-mod routing_setup;
 pub mod sample;
 mod setup;
 pub mod systemd;
-mod text;
 mod threads;
 
 pub use control::{ControlSocket, Name, Selector, call};
@@ -27,4 +25,3 @@ pub use metrics::serve_metrics;
 pub use request::Request;
 pub use request_queue::RequestQueue;
 pub use setup::{Setup, Values};
-pub use text::Text;

@@ -5,11 +5,11 @@ use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 use ulnet::{Builder, Interface, Net, Nid, Policy, ProcessId, Route};
-use ulnet_config::{Config, Diagnostic, GLOBAL_KEYS, LocalInterface, Module, Place, Tunables};
+use ulnet_config::{
+    Config, Diagnostic, GLOBAL_KEYS, LocalInterface, Module, Peer, Place, Tunables, Udsp,
+};
 
-use crate::Text;
 use crate::ctl::Problem;
-use crate::routing_setup::{RouteSetup, RoutingSetup};
 
 /// Numbers, by their module parameters' names.
 pub type Values = BTreeMap<String, i64>;
@@ -20,32 +20,41 @@ pub struct Setup {
     /// The node's own, and the defaults of its o2ib interfaces.
     pub(crate) settings: Values,
     /// The defaults of its tcp interfaces, which have some of the same names.
-    #[serde(default)]
     pub(crate) tcp_defaults: Values,
     pub(crate) interfaces: Vec<InterfaceSetup>,
-    pub(crate) peers: Vec<PeerSetup>,
-    #[serde(default)]
+    pub(crate) peers: Vec<Peer>,
     pub(crate) routing: RoutingSetup,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct InterfaceSetup {
-    pub(crate) nid: Text<Nid>,
+    pub(crate) nid: Nid,
     /// The host's name for it.
     pub(crate) name: Option<String>,
     /// Whether that name alone gives this NID.
     pub(crate) name_suffices: bool,
     pub(crate) cpts: Vec<u32>,
     pub(crate) tunables: Values,
-    pub(crate) place: String,
+    pub(crate) place: Place,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct PeerSetup {
-    pub(crate) primary: Text<Nid>,
-    pub(crate) multi_rail: bool,
-    pub(crate) nids: Vec<Text<Nid>>,
-    pub(crate) place: String,
+/// A configuration's routes, forwarding and selection policies.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct RoutingSetup {
+    pub(crate) routes: Vec<ulnet_config::Route>,
+    /// `None` leaves it as it is.
+    pub(crate) forwards: Option<bool>,
+    pub(crate) policies: Vec<Udsp>,
+}
+
+impl RoutingSetup {
+    pub(crate) fn of(config: &Config) -> Self {
+        Self {
+            routes: config.routes.clone(),
+            forwards: config.routing,
+            policies: config.udsp.clone(),
+        }
+    }
 }
 
 impl Setup {
@@ -68,17 +77,11 @@ impl Setup {
         };
         refuse_shared_addresses([], &interfaces)?;
         settings.extend(take_service(&mut interfaces)?.map(|port| ("service".into(), port)));
-        let peers = config.peers.iter().map(|peer| PeerSetup {
-            primary: Text(peer.primary),
-            multi_rail: peer.multi_rail,
-            nids: peer.nids.iter().copied().map(Text).collect(),
-            place: peer.place.to_string(),
-        });
         let setup = Self {
             settings,
             tcp_defaults: values(&config.parameters.tcp),
             interfaces,
-            peers: peers.collect(),
+            peers: config.peers.clone(),
             routing: RoutingSetup::of(config),
         };
         Ok((setup, warnings))
@@ -102,12 +105,12 @@ impl Setup {
 
     /// The NIDs of its interfaces.
     pub fn nids(&self) -> impl Iterator<Item = Nid> {
-        self.interfaces.iter().map(|interface| interface.nid.0)
+        self.interfaces.iter().map(|interface| interface.nid)
     }
 
     /// Its routes, whether or not they suit its interfaces.
     pub fn routes(&self) -> impl Iterator<Item = Route> {
-        self.routing.routes.iter().map(RouteSetup::route)
+        self.routing.routes.iter().map(Route::from)
     }
 
     /// For a client with one interface: chooses the first that reaches the first of `peers`, or else
@@ -156,8 +159,8 @@ impl Setup {
             all.retain(|name, _| Module::Tcp.parameter(name).is_none());
             all.extend(acted_on(Module::Tcp, &self.tcp_defaults));
         }
-        let own = self.interfaces.iter().find(|one| Some(one.nid.0) == nid);
-        all.extend((own.into_iter()).flat_map(|own| acted_on(own.module(), &own.tunables)));
+        let own = self.interfaces.iter().find(|one| Some(one.nid) == nid);
+        all.extend((own.into_iter()).flat_map(|own| acted_on(lnd_of(own.nid), &own.tunables)));
         all.retain(|name, _| is_acted_on(name));
         all
     }
@@ -181,22 +184,18 @@ impl InterfaceSetup {
             None => (None, None),
         };
         Self {
-            nid: Text(nid),
+            nid,
             name,
             name_suffices: first == Some(address),
             cpts: Vec::new(),
             tunables: values(tunables),
-            place: place.to_string(),
+            place: place.clone(),
         }
-    }
-
-    fn module(&self) -> Module {
-        lnd_of(self.nid.0)
     }
 
     pub(crate) fn interface(&self, tcp_defaults: &Values) -> Interface {
         let mut all = Values::new();
-        if self.module() == Module::Tcp {
+        if lnd_of(self.nid) == Module::Tcp {
             // The node's values of the names that both LNDs have are meant for o2ib.
             let shared = Module::Tcp.parameters().iter();
             let shared = shared.filter(|one| Module::O2ib.parameter(one.name).is_some());
@@ -204,8 +203,8 @@ impl InterfaceSetup {
             all.extend(tcp_defaults.clone());
         }
         all.extend(self.tunables.clone());
-        acted_on(self.module(), &all)
-            .fold(Interface::new(self.nid.0), |interface, (name, value)| {
+        acted_on(lnd_of(self.nid), &all)
+            .fold(Interface::new(self.nid), |interface, (name, value)| {
                 interface.set(&name, value)
             })
     }
@@ -216,12 +215,8 @@ pub(crate) fn lnd_of(nid: Nid) -> Module {
     Module::of(nid.net()).unwrap_or(Module::O2ib)
 }
 
-fn acts_on(module: Module, name: &str) -> bool {
-    (module.parameter(name)).is_some_and(|parameter| parameter.tunable.is_some())
-}
-
 fn acted_on(module: Module, values: &Values) -> impl Iterator<Item = (String, i64)> {
-    (values.clone().into_iter()).filter(move |(name, _)| acts_on(module, name))
+    (values.clone().into_iter()).filter(move |(name, _)| module.acts_on(name))
 }
 
 /// Whether the node has this tunable. The kernel's others are only kept, to be shown.
@@ -242,10 +237,10 @@ pub(crate) fn refuse_shared_addresses(
     let place = |nid: Nid| (nid.ipv4(), nid.net().is_tcp());
     let mut owners: HashMap<_, _> = running.into_iter().map(|nid| (place(nid), nid)).collect();
     for one in new {
-        let nid = one.nid.0;
+        let nid = one.nid;
         if let Some(other) = owners.insert(place(nid), nid).filter(|&other| other != nid) {
             let why = format_args!("{other} has that address, and ulnet needs an address per net");
-            return Err(Place::named(&one.place).says(nid, why));
+            return Err(one.place.says(nid, why));
         }
     }
     Ok(())
@@ -259,7 +254,7 @@ fn take_service(interfaces: &mut [InterfaceSetup]) -> Result<Option<i64>, Diagno
             && let Some(other) = shared.replace(port).filter(|&other| other != port)
         {
             let why = format_args!("another interface has service {other}; give all the same");
-            return Err(Place::named(&one.place).says(port, why));
+            return Err(one.place.says(port, why));
         }
     }
     Ok(shared)
@@ -288,8 +283,7 @@ fn resolve(
 }
 
 fn replace(config: &Config, nids: &[Nid], warnings: &mut Vec<Diagnostic>) -> Vec<InterfaceSetup> {
-    let rules = config.ip2nets.iter().map(|rule| &rule.network);
-    let networks: Vec<_> = config.nets.iter().chain(rules).collect();
+    let networks: Vec<_> = config.possible_networks().collect();
     if let Some(first) = networks.first() {
         let why = "--nid takes the place of the configuration's interfaces";
         warnings.push(first.place.says(first.net, why));
@@ -312,9 +306,7 @@ fn warn_of_ignored_parts(config: &Config, warnings: &mut Vec<Diagnostic>) {
         let why = "ping and discover sections are run only by `ctl import --exec`";
         warnings.push(action.place.says(action.nid, why));
     }
-    let rules = config.ip2nets.iter().map(|rule| &rule.network);
-    let networks = config.nets.iter().chain(rules);
-    let nis = networks.flat_map(|network| {
+    let nis = config.possible_networks().flat_map(|network| {
         let own = network.nis.iter();
         own.filter_map(|ni| Some((Module::of(network.net)?, &ni.tunables)))
     });
@@ -326,7 +318,7 @@ fn warn_of_ignored_parts(config: &Config, warnings: &mut Vec<Diagnostic>) {
     ];
     let mut named = BTreeSet::new();
     for (module, tunables) in modules.into_iter().chain(nis) {
-        for asked in tunables.iter().filter(|asked| !acts_on(module, asked.name)) {
+        for asked in tunables.iter().filter(|asked| !module.acts_on(asked.name)) {
             let usual = module.parameter(asked.name).map(|known| known.default);
             let why = "accepted, but ulnet does not act on it";
             if usual != Some(asked.value) && named.insert(asked.name) {

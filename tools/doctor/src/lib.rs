@@ -5,8 +5,9 @@
 //!
 //! ```
 //! let log = b"LNet: 192.0.2.1@o2ib rejected: no listener at 987";
-//! let report = ulnet_doctor::examine(log);
-//! assert!(report.findings[0].cause.contains("192.0.2.1@o2ib"));
+//! let mut doctor = ulnet_doctor::Doctor::default();
+//! doctor.read_log("log", &log[..]).unwrap();
+//! assert!(doctor.report().findings[0].cause.contains("192.0.2.1@o2ib"));
 //! ```
 
 #![forbid(unsafe_code)]
@@ -78,13 +79,4 @@ impl Doctor {
         (report.ports, report.probe) = (self.hosts.ports, self.probe);
         report
     }
-}
-
-/// The report on one log that is in memory.
-pub fn examine(log: &[u8]) -> Report {
-    let mut doctor = Doctor::default();
-    if let Err(refusal) = doctor.read_log("log", log) {
-        doctor.hosts.notes.push(refusal.to_string());
-    }
-    doctor.report()
 }

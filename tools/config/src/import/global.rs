@@ -4,7 +4,7 @@ use super::skip;
 use crate::draft::Draft;
 use crate::parameters::BUFFER_KEYS;
 use crate::yaml::Field;
-use crate::{Error, GLOBAL_KEYS, Module, Routing};
+use crate::{Error, GLOBAL_KEYS, Module};
 
 pub(super) fn section(section: &Field, draft: &mut Draft) -> Result<(), Error> {
     let keys: Vec<_> = match section.key.as_str() {
@@ -24,18 +24,11 @@ pub(super) fn section(section: &Field, draft: &mut Draft) -> Result<(), Error> {
         if let Some((_, name)) = keys.iter().find(|(known, _)| *known == key) {
             set(name, field, draft)?;
         } else if in_routing && key == "enable" {
-            draft.config.routing = Some(Routing {
-                enabled: field.switch()?,
-                place: field.place().clone(),
-            });
+            draft.config.routing = Some(field.switch()?);
         } else if key != "lnd_timeout" && !(in_routing && key.starts_with("cpt[")) {
             let known = keys.iter().map(|(key, _)| *key);
-            skip(
-                field,
-                "key",
-                known.chain(in_routing.then_some("enable")),
-                draft,
-            );
+            let known = known.chain(in_routing.then_some("enable"));
+            skip(field, "key", known, draft);
         }
     }
     Ok(())
@@ -47,12 +40,8 @@ fn set(name: &str, field: &Field, draft: &mut Draft) -> Result<(), Error> {
         "discovery" => (!field.switch()?).into(),
         _ => field.integer()?,
     };
-    if let Some(earlier) = draft
-        .config
-        .global
-        .get(name)
-        .filter(|old| old.value != value)
-    {
+    let earlier = draft.config.global.get(name);
+    if let Some(earlier) = earlier.filter(|old| old.value != value) {
         let why = format!("replaces the value from {}", earlier.place);
         draft.warn(field.place().says(&field.key, why));
     }

@@ -188,11 +188,8 @@ fn tunable(field: &Field, net: Net, into: &mut Tunables, draft: &mut Draft) -> R
         }
         return Ok(());
     };
-    let value = match field
-        .text()
-        .ok()
-        .and_then(|text| Some((text, parameter.choice(text)?)))
-    {
+    let text = field.text().ok();
+    let value = match text.and_then(|text| Some((text, parameter.choice(text)?))) {
         Some((text, choice)) => choice.map_err(|why| field.place().says(text, why))?,
         None => field.integer()?,
     };

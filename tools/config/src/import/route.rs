@@ -17,8 +17,13 @@ pub(super) fn route(entry: &Entry, draft: &mut Draft) -> Result<(), Error> {
     let gateways = entry.required(&["gateway"], draft)?;
     let hops = entry.number("hop", 1, u8::MAX.into(), draft)?;
     let priority = entry.number("priority", 0, u32::MAX, draft)?;
-    let health_sensitivity = entry.number("health_sensitivity", 0, u32::MAX, draft)?;
-    for (text, place) in gateways.texts()? {
+    // Lustre 2.15 has it. It is checked, and has no effect.
+    entry.number("health_sensitivity", 0, u32::MAX, draft)?;
+    let texts = gateways.texts()?;
+    if texts.is_empty() {
+        return Err(gateways.place().says(&gateways.key, "its value is missing"));
+    }
+    for (text, place) in texts {
         let gateways = match text.parse::<ProcessId>() {
             Ok(id) => draft.count_nids(1, text, place).map(|()| vec![id])?,
             Err(_) => Vec::from_iter(draft.nids(text, place)?.into_iter().map(ProcessId::from)),
@@ -29,15 +34,10 @@ pub(super) fn route(entry: &Entry, draft: &mut Draft) -> Result<(), Error> {
                 gateway,
                 hops: hops.map(|hops| hops as u8),
                 priority: priority.unwrap_or(0),
-                health_sensitivity,
                 is_shared: false,
                 place: entry.place.clone(),
             });
         }
     }
-    if gateways.texts()?.is_empty() {
-        Err(gateways.place().says(&gateways.key, "its value is missing"))
-    } else {
-        Ok(())
-    }
+    Ok(())
 }

@@ -111,7 +111,6 @@ impl Modprobe {
         }
         let alias = |(name, module, options): (&str, Module, Options)| Alias {
             name: name.into(),
-            module,
             tunables: options.parameters.of(module).clone(),
         };
         draft.config.aliases = aliased.into_iter().map(alias).collect();
@@ -133,10 +132,8 @@ fn options_of_alias<'a, 'b>(
     let same = |known: &(&str, _, _)| canonical(known.0) == canonical(name);
     let index = aliased.iter().position(same).unwrap_or(aliased.len());
     if index == ALIASES {
-        return Err(line.says(
-            name,
-            format_args!("more than {ALIASES} aliases with options"),
-        ));
+        let why = format_args!("more than {ALIASES} aliases with options");
+        return Err(line.says(name, why));
     }
     if index == aliased.len() {
         let why = format_args!(

@@ -83,13 +83,8 @@ fn network(line: &Line, item: &str) -> Result<Network, Error> {
     let place = line.place(item);
     let mut nis = vec![Ni::new(place.clone())];
     if let Some(opened) = rest.strip_prefix('(') {
-        let unclosed = || {
-            line.says(
-                item,
-                "a ) is missing; a value with blanks needs double quotes",
-            )
-        };
-        let (list, after) = opened.split_once(')').ok_or_else(unclosed)?;
+        let why = "a ) is missing; a value with blanks needs double quotes";
+        let (list, after) = opened.split_once(')').ok_or_else(|| line.says(item, why))?;
         if list.trim().is_empty() {
             return Err(line.says(item, "name an interface, or leave out the parentheses"));
         }

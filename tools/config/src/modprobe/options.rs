@@ -4,7 +4,7 @@ use super::line::{Assignment, Line};
 use super::{canonical, networks, routes};
 use crate::diagnostic::unknown;
 use crate::draft::Draft;
-use crate::{Error, Module, Parameters, Routing, TextParameter, parse_integer, parse_interfaces};
+use crate::{Error, Module, Parameters, parse_integer, parse_interfaces};
 
 /// Parameters that are not numbers, with their modules.
 const TEXT: [(&str, &str); 9] = [
@@ -124,10 +124,7 @@ impl<'a> Options<'a> {
                 return Err(place.says(value, "ipif_name takes one interface"));
             }
             _ => {
-                let value = value.into();
-                let texts = &mut self.parameters.text;
-                texts.retain(|earlier| earlier.name != name);
-                texts.push(TextParameter { name, value, place });
+                self.parameters.text.insert(name, value.into());
                 return Ok(());
             }
         };
@@ -174,10 +171,7 @@ fn forwarding(line: &Line, value: &str, draft: &mut Draft) -> Result<(), Error> 
     if !["enabled", "disabled"].contains(&value) {
         return Err(line.says(value, "forwarding must be enabled or disabled"));
     }
-    draft.config.routing = Some(Routing {
-        enabled: value == "enabled",
-        place: line.place(value),
-    });
+    draft.config.routing = Some(value == "enabled");
     Ok(())
 }
 

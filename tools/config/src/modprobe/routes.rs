@@ -66,7 +66,6 @@ fn rule(line: &Line, words: &[&str], draft: &mut Draft) -> Result<(), Error> {
                 gateway: gateway.into(),
                 hops,
                 priority,
-                health_sensitivity: None,
                 is_shared: true,
                 place: place.clone(),
             });

@@ -14,12 +14,7 @@ const TABS: [Tab; 4] = [Tab::Stop(8), Tab::Stop(4), Tab::Stop(2), Tab::Blanks(4)
 pub(crate) fn parse(text: &str, file: &Place, draft: &mut Draft) -> Result<Vec<Node>, Error> {
     let text = repair(text, file, draft);
     let read = |tab| documents(&text, tab, file);
-    let indents = |line: &str| {
-        line.split(|c| !" \t-".contains(c))
-            .next()
-            .unwrap_or("")
-            .contains('\t')
-    };
+    let indents = |line: &str| line.trim_start_matches([' ', '-']).starts_with('\t');
     let first = read(TABS[0]);
     let Some(line) = text.lines().position(indents) else {
         return first;
@@ -43,10 +38,8 @@ pub(crate) fn parse(text: &str, file: &Place, draft: &mut Draft) -> Result<Vec<N
 
 fn documents(text: &str, tab: Tab, file: &Place) -> Result<Vec<Node>, Error> {
     let line = |number: usize| {
-        text.lines()
-            .nth(number.saturating_sub(1))
-            .unwrap_or("")
-            .trim()
+        let line = text.lines().nth(number.saturating_sub(1));
+        line.unwrap_or("").trim()
     };
     let syntax = |error: ScanError| {
         let number = error.marker().line().min(text.lines().count());
@@ -81,10 +74,8 @@ impl Tree {
             Event::SequenceStart(..) => return self.begin(Value::List(Vec::new()), place),
             Event::MappingStart(..) => return self.begin(Value::Map(Vec::new()), place),
             Event::SequenceEnd | Event::MappingEnd => {
-                return self
-                    .open
-                    .pop()
-                    .map_or(Ok(()), |(node, _)| self.attach(node));
+                let closed = self.open.pop();
+                return closed.map_or(Ok(()), |(node, _)| self.attach(node));
             }
             Event::Scalar(text, ..) if text.len() > LINE_BYTES => {
                 return Err(format!("a value may be {LINE_BYTES} bytes long"));

@@ -69,10 +69,18 @@ impl Yaml {
         }
     }
 
+    /// Appends several keys.
+    #[must_use]
+    pub fn with_all(
+        self,
+        pairs: impl IntoIterator<Item = (impl ToString, impl Into<Self>)>,
+    ) -> Self {
+        (pairs.into_iter()).fold(self, |map, (key, value)| map.with(key, value))
+    }
+
     /// A map keyed 0, 1 and so on, as `interfaces` is.
     pub fn numbered(values: impl IntoIterator<Item = impl Into<Self>>) -> Self {
-        let numbered = values.into_iter().enumerate();
-        numbered.fold(Self::map(), |map, (index, value)| map.with(index, value))
+        Self::map().with_all(values.into_iter().enumerate())
     }
 
     /// Whether this is a list or map with nothing in it.

@@ -1,15 +1,16 @@
 use ulnet_config::Yaml;
 
+use crate::exporter::export;
 use crate::{ROUTER, SERVER, interfaces, read};
 
 #[test]
 fn a_backup_exports_as_it_was_written() {
-    assert_eq!(read(SERVER).export().to_string(), SERVER);
+    assert_eq!(export(&read(SERVER)).to_string(), SERVER);
 }
 
 #[test]
 fn module_parameters_are_folded_in() {
-    let again = read(&read(ROUTER).export().to_string());
+    let again = read(&export(&read(ROUTER)).to_string());
     assert_eq!(interfaces(&again), interfaces(&read(ROUTER)));
     assert_eq!(
         again.nets[0].nis[1].tunables.value("peer_credits"),

@@ -1,4 +1,4 @@
-use ulnet_config::{LocalInterface, local_interfaces};
+use ulnet_config::{LocalInterface, Module, local_interfaces};
 
 use crate::{ROUTER, SERVER, read};
 
@@ -79,15 +79,17 @@ fn interfaces_and_rules_become_nids() {
 #[test]
 fn a_node_starts_from_what_is_resolved() {
     let text = "options lnet networks=o2ib3(lo) spin_us=7\noptions ko2iblnd peer_credits=300 ntx=9 timeout=0";
-    let resolved = read(text).resolve(&local_interfaces().unwrap()).unwrap();
+    let config = read(text);
+    let resolved = config.resolve(&local_interfaces().unwrap()).unwrap();
     let ni = &resolved.nis[0];
+    let mut settings = config.node_tunables().acted_on(Module::Lnet);
+    settings.extend(ni.tunables.acted_on(Module::O2ib));
     assert_eq!(
-        ni.settings,
+        settings,
         [("spin_us", 7), ("peer_credits", 300), ("timeout", 0)]
     );
     let builder = ulnet::Node::builder().nid(ni.nid);
-    let builder = ni
-        .settings
+    let builder = settings
         .iter()
         .fold(builder, |builder, &(name, value)| builder.set(name, value));
     assert_eq!(

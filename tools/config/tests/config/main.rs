@@ -3,6 +3,7 @@
 mod bad_input;
 mod diff;
 mod export;
+mod exporter;
 mod host;
 mod modprobe;
 mod robustness;

@@ -33,7 +33,8 @@ fn a_router_is_read_whole() {
 
 #[test]
 fn effective_values_have_reasons() {
-    let rows = read(ROUTER).parameters.o2ib.effective(Module::O2ib);
+    let table = read(ROUTER).parameters.o2ib.effective(Module::O2ib, false);
+    let rows = Vec::from_iter(table.into_values());
     for (name, asked, effective, reason) in [
         ("peer_credits", Some(32), 32, None),
         ("peer_credits_hiw", Some(100), 31, Some("below it")),

@@ -1,8 +1,9 @@
 use std::{env, fs};
 
 use ulnet_config::diff::Release;
-use ulnet_config::{Config, check, diff};
+use ulnet_config::{Config, Reader, check, diff};
 
+use crate::exporter::export;
 use crate::{PASTED, ROUTER, SERVER, read};
 
 /// Uses a configuration in every way, and checks that its export is a fixed point.
@@ -10,8 +11,8 @@ fn exercise(config: &Config) {
     check::Report::new(config);
     diff::Report::new((config, Release::Ulnet), (config, Release::Lustre2_12));
     let _ = config.resolve(&[]);
-    let exported = config.export().to_string();
-    assert_eq!(read(&exported).export().to_string(), exported);
+    let exported = export(config).to_string();
+    assert_eq!(export(&read(&exported)).to_string(), exported);
 }
 
 #[test]
@@ -28,8 +29,8 @@ fn layout_changes_nothing() {
     for text in [ROUTER, SERVER, PASTED] {
         for (index, change) in changes.iter().enumerate() {
             assert_eq!(
-                read(&change(text)).export(),
-                read(text).export(),
+                export(&read(&change(text))),
+                export(&read(text)),
                 "change {index}"
             );
         }
@@ -46,7 +47,7 @@ fn utf16_and_a_latin1_comment_change_nothing() {
             [b"# caf\xe9\n", text.as_bytes()].concat(),
         ] {
             let config = Config::parse("file", bytes).unwrap();
-            assert_eq!(config.export(), read(text).export());
+            assert_eq!(export(&config), export(&read(text)));
         }
     }
 }
@@ -104,6 +105,6 @@ fn a_folder_of_further_files_is_read() {
         .collect();
     assert!(!paths.is_empty(), "the folder has no files");
     for path in paths {
-        exercise(&Config::read(&[path]).unwrap());
+        exercise(&Reader::new().path(&path).and_then(Reader::finish).unwrap());
     }
 }

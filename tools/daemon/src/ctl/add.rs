@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use rustix::io::Errno;
-use ulnet::{Error, Interface, Nid, PeerInfo, Policy, ProcessId, Route, WorkerSet};
-use ulnet_config::Module;
+use ulnet::{Error, Nid, PeerInfo, Policy, ProcessId, Route, WorkerSet};
+use ulnet_config::{Module, Peer};
 
 use super::{Controller, Problem, adjustments, policies, routes};
-use crate::setup::{InterfaceSetup, PeerSetup, is_acted_on, refuse_shared_addresses};
+use crate::setup::{InterfaceSetup, is_acted_on, refuse_shared_addresses};
 use crate::{Setup, Values};
 
 enum Undo {
@@ -36,7 +36,7 @@ impl Controller {
                 interfaces.push(interface);
             }
         }
-        let running = self.interfaces.iter().map(|one| one.nid.0);
+        let running = self.interfaces.iter().map(|one| one.nid);
         refuse_shared_addresses(running, &setup.interfaces)?;
         let peers = node.peers();
         let owners = owners(&peers);
@@ -45,10 +45,8 @@ impl Controller {
         }
 
         let (noted, mut journal) = (adjustments(&node.workers()[0]), Vec::new());
-        let opening = interfaces.iter();
-        let opening: Vec<_> =
-            (opening.map(|&one| (one, one.interface(&self.tcp_defaults)))).collect();
-        if let Err(problem) = apply(node, setup, opening, &owners, must_be_new, &mut journal) {
+        let applied = self.apply(node, setup, &interfaces, &owners, must_be_new, &mut journal);
+        if let Err(problem) = applied {
             for step in journal.into_iter().rev() {
                 if let Err(cause) = undo(node, step) {
                     tracing::warn!("cannot undo a part of a failed change: {cause}");
@@ -64,9 +62,42 @@ impl Controller {
         Ok(notes.filter(|note| !noted.contains(note)).collect())
     }
 
+    /// What cannot be wholly undone comes late: peers lose what discovery had learnt of them, and a
+    /// default for interfaces stays asked for, which shared memory tells from unset. The setup's own
+    /// interfaces have those defaults among their tunables.
+    fn apply(
+        &self,
+        node: &mut WorkerSet,
+        setup: &Setup,
+        interfaces: &[&InterfaceSetup],
+        owners: &Owners<'_>,
+        must_be_new: bool,
+        journal: &mut Vec<Undo>,
+    ) -> Result<(), Problem> {
+        set(node, setup, |name| !is_interface_default(name), journal)?;
+        for interface in interfaces {
+            let added = node.add_interface(interface.interface(&self.tcp_defaults));
+            added.map_err(|cause| Problem::from(cause).within(&interface.place))?;
+            journal.push(Undo::RemoveInterface(interface.nid));
+        }
+        let added = |route| journal.push(Undo::RemoveRoute(route));
+        routes::add(node, &setup.routing.routes, must_be_new, added)?;
+        let before = node.policies().to_vec();
+        let merged = policies::merged(&before, &setup.routing.policies, must_be_new)?;
+        node.set_policies(merged)?;
+        journal.push(Undo::SetPolicies(before));
+        for asked in &setup.peers {
+            let added = node.add_peer(asked.primary, &asked.nids, asked.multi_rail);
+            added.map_err(|cause| Problem::from(cause).within(&asked.place))?;
+            let before = owners.get(&asked.primary.into()).copied().cloned();
+            journal.push(Undo::RemovePeer(asked.primary, before));
+        }
+        set(node, setup, is_interface_default, journal)
+    }
+
     pub(super) fn restore(&mut self, node: &mut WorkerSet) -> Result<Vec<String>, Problem> {
         let initial = self.initial_interfaces.iter();
-        let missing = initial.filter(|one| self.interface(one.nid.0).is_none());
+        let missing = initial.filter(|one| self.interface(one.nid).is_none());
         let setup = Setup {
             interfaces: missing.cloned().collect(),
             routing: self.initial_routing.clone(),
@@ -86,7 +117,7 @@ impl Controller {
         asked: &InterfaceSetup,
         must_be_new: bool,
     ) -> Result<bool, Problem> {
-        let nid = asked.nid.0;
+        let nid = asked.nid;
         let Some(running) = node.interfaces().into_iter().find(|one| one.nid == nid) else {
             return Ok(true);
         };
@@ -114,11 +145,11 @@ fn owners(peers: &[PeerInfo]) -> Owners<'_> {
     owners
 }
 
-fn check_peer(asked: &PeerSetup, owners: &Owners<'_>, must_be_new: bool) -> Result<(), Problem> {
-    let primary = asked.primary.0;
+fn check_peer(asked: &Peer, owners: &Owners<'_>, must_be_new: bool) -> Result<(), Problem> {
+    let primary = asked.primary;
     let owner = |nid: Nid| owners.get(&nid.into());
     let exists = |text: String| Err(Problem::new(Errno::EXIST, text));
-    for nid in asked.nids.iter().map(|nid| nid.0) {
+    for &nid in &asked.nids {
         match owner(nid).map(|peer| (peer.primary.nid(), peer.multi_rail)) {
             Some((other, _)) if other != primary => {
                 return exists(format!("{nid} already belongs to the peer {other}"));
@@ -131,45 +162,11 @@ fn check_peer(asked: &PeerSetup, owners: &Owners<'_>, must_be_new: bool) -> Resu
             _ => {}
         }
     }
-    if must_be_new && asked.nids.iter().all(|nid| owner(nid.0).is_some()) {
+    if must_be_new && asked.nids.iter().all(|&nid| owner(nid).is_some()) {
         exists(format!("the peer {primary} already has these NIDs"))
     } else {
         Ok(())
     }
-}
-
-/// What cannot be wholly undone comes late: peers lose what discovery had learnt of them, and a
-/// default for interfaces stays asked for, which shared memory tells from unset. The setup's own
-/// interfaces have those defaults among their tunables.
-fn apply(
-    node: &mut WorkerSet,
-    setup: &Setup,
-    interfaces: Vec<(&InterfaceSetup, Interface)>,
-    owners: &Owners<'_>,
-    must_be_new: bool,
-    journal: &mut Vec<Undo>,
-) -> Result<(), Problem> {
-    set(node, setup, |name| !is_interface_default(name), journal)?;
-    for (interface, opening) in interfaces {
-        let added = node.add_interface(opening);
-        added.map_err(|cause| Problem::from(cause).within(&interface.place))?;
-        journal.push(Undo::RemoveInterface(interface.nid.0));
-    }
-    let added = |route| journal.push(Undo::RemoveRoute(route));
-    routes::add(node, &setup.routing.routes, must_be_new, added)?;
-    let before = node.policies().to_vec();
-    node.set_policies(policies::merged(
-        &before,
-        &setup.routing.policies,
-        must_be_new,
-    )?)?;
-    journal.push(Undo::SetPolicies(before));
-    for asked in &setup.peers {
-        peer(node, asked).map_err(|cause| Problem::from(cause).within(&asked.place))?;
-        let before = owners.get(&asked.primary.0.into()).copied().cloned();
-        journal.push(Undo::RemovePeer(asked.primary.0, before));
-    }
-    set(node, setup, is_interface_default, journal)
 }
 
 fn is_interface_default(name: &str) -> bool {
@@ -191,11 +188,6 @@ fn set(
         }
     }
     Ok(())
-}
-
-pub(super) fn peer(node: &mut WorkerSet, peer: &PeerSetup) -> Result<(), Error> {
-    let nids: Vec<_> = peer.nids.iter().map(|nid| nid.0).collect();
-    node.add_peer(peer.primary.0, &nids, peer.multi_rail)
 }
 
 fn undo(node: &mut WorkerSet, step: Undo) -> Result<(), Error> {

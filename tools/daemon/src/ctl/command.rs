@@ -7,7 +7,7 @@ use ulnet::{Net, Nid, ProcessId};
 
 use super::probe::WINDOW;
 use super::{FaultCommand, FaultKind, Problem, Removal};
-use crate::{Setup, Text, Values};
+use crate::{Setup, Values};
 
 /// Opening a few hundred interfaces on real devices takes the longest.
 const LONGEST_CHANGE: Duration = Duration::from_secs(55);
@@ -49,7 +49,7 @@ pub enum Command {
     /// Sets the health of the paths through some interfaces.
     NetHealth(InterfaceFilter, u32),
     /// Sets the health of the paths to one NID of a peer, or to all.
-    PeerHealth(Option<Text<Nid>>, u32),
+    PeerHealth(Option<Nid>, u32),
     /// Works on the rules that drop or delay messages.
     Fault(FaultKind, FaultCommand),
 }
@@ -58,11 +58,11 @@ pub enum Command {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct InterfaceFilter {
     /// Their net.
-    pub net: Option<Text<Net>>,
+    pub net: Option<Net>,
     /// The host's name for them.
     pub name: Option<String>,
     /// The NID.
-    pub nid: Option<Text<Nid>>,
+    pub nid: Option<Nid>,
 }
 
 /// Something to print.
@@ -70,9 +70,9 @@ pub struct InterfaceFilter {
 #[serde(rename_all = "snake_case")]
 pub enum View {
     /// These nets, or with none all, at a verbosity.
-    Nets(Vec<Text<Net>>, u8),
+    Nets(Vec<Net>, u8),
     /// The peers that have these NIDs, or with none all, at a verbosity.
-    Peers(Vec<Text<Nid>>, u8),
+    Peers(Vec<Nid>, u8),
     /// Every peer's NIDs.
     PeerList,
     /// The node's settings.
@@ -103,9 +103,9 @@ pub enum View {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct RouteFilter {
     /// Any of these nets.
-    pub nets: Vec<Text<Net>>,
+    pub nets: Vec<Net>,
     /// Any of these gateways.
-    pub gateways: Vec<Text<ProcessId>>,
+    pub gateways: Vec<ProcessId>,
     /// The hop count.
     pub hops: Option<u8>,
     /// The priority.
@@ -116,9 +116,9 @@ pub struct RouteFilter {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Probe {
     /// Whom to ask.
-    pub targets: Vec<Text<ProcessId>>,
+    pub targets: Vec<ProcessId>,
     /// The local interface to leave by.
-    pub source: Option<Text<Nid>>,
+    pub source: Option<Nid>,
     /// For each target.
     pub timeout: Duration,
     /// Whether to take the answers as discovery does.

@@ -8,7 +8,6 @@ use ulnet::{Fault, FaultInfo, MessageType, NetPattern, WorkerSet};
 use ulnet_config::Yaml;
 
 use super::Problem;
-use crate::Text;
 
 /// In the order of their bits in `fa_msg_mask` (Lustre: `LNET_ACK_BIT` and the rest).
 pub const MESSAGE_TYPES: [(&str, MessageType); 4] = [
@@ -34,7 +33,7 @@ pub enum FaultCommand {
     /// Adds a rule.
     Add(Box<FaultRule>),
     /// Removes the rules that have this source and this destination, where those are given.
-    Remove(Option<Text<NetPattern>>, Option<Text<NetPattern>>),
+    Remove(Option<NetPattern>, Option<NetPattern>),
     /// Starts their counters again from 0.
     Reset,
     /// Prints them.
@@ -45,8 +44,8 @@ pub enum FaultCommand {
 #[derive(Debug, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct FaultRule {
-    pub source: Text<NetPattern>,
-    pub destination: Text<NetPattern>,
+    pub source: NetPattern,
+    pub destination: NetPattern,
     pub delay: Option<Duration>,
     pub rate: u32,
     pub interval: Option<Duration>,
@@ -79,8 +78,8 @@ impl Faults {
         match command {
             FaultCommand::Add(rule) => add(node, *rule)?,
             FaultCommand::Remove(source, destination) => {
-                let agrees = |asked: &Option<Text<NetPattern>>, own: &NetPattern| {
-                    asked.as_ref().is_none_or(|asked| asked.0 == *own)
+                let agrees = |asked: &Option<NetPattern>, own: &NetPattern| {
+                    asked.as_ref().is_none_or(|asked| asked == own)
                 };
                 let is_removed = |fault: &Fault| {
                     kind.has(fault)
@@ -143,7 +142,7 @@ impl Faults {
 }
 
 fn add(node: &mut WorkerSet, rule: FaultRule) -> Result<(), Problem> {
-    let mut fault = Fault::new(rule.source.0, rule.destination.0);
+    let mut fault = Fault::new(rule.source, rule.destination);
     (fault.delay, fault.rate, fault.interval) = (rule.delay, rule.rate, rule.interval);
     fault.portals = rule.portals;
     let types = MESSAGE_TYPES.iter().enumerate();

@@ -5,12 +5,12 @@ use ulnet::{InterfaceInfo, Nid, WorkerSet};
 use ulnet_config::Module;
 
 use super::{Controller, InterfaceFilter, Problem, adjustments};
+use crate::Values;
 use crate::setup::{InterfaceSetup, lnd_of};
-use crate::{Text, Values};
 
 impl Controller {
     pub(super) fn interface(&self, nid: Nid) -> Option<&InterfaceSetup> {
-        self.interfaces.iter().find(|one| one.nid.0 == nid)
+        self.interfaces.iter().find(|one| one.nid == nid)
     }
 
     /// The value in force, or for a tunable that ulnet does not act on, the one that is kept.
@@ -36,24 +36,23 @@ impl Controller {
 
     /// At least one, oldest first.
     pub(super) fn matching(&self, filter: &InterfaceFilter) -> Result<Vec<Nid>, Problem> {
-        if filter.net == Some(Text(Nid::LOOPBACK.net())) || filter.nid == Some(Text(Nid::LOOPBACK))
-        {
+        if filter.net == Some(Nid::LOOPBACK.net()) || filter.nid == Some(Nid::LOOPBACK) {
             return Err(Problem::invalid("0@lo is always there, and cannot change"));
         }
         let agrees = |one: &&InterfaceSetup| {
-            filter.net.is_none_or(|net| net.0 == one.nid.0.net())
+            filter.net.is_none_or(|net| net == one.nid.net())
                 && filter.nid.is_none_or(|nid| nid == one.nid)
                 && (filter.name.is_none() || filter.name == one.name)
         };
         let found = self.interfaces.iter().filter(agrees);
-        let nids: Vec<_> = found.map(|one| one.nid.0).collect();
+        let nids: Vec<_> = found.map(|one| one.nid).collect();
         if !nids.is_empty() {
             return Ok(nids);
         }
         let parts = [
             filter.name.as_ref().map(|name| format!(" {name}")),
-            filter.nid.map(|nid| format!(" {}", nid.0)),
-            filter.net.map(|net| format!(" on {}", net.0)),
+            filter.nid.map(|nid| format!(" {nid}")),
+            filter.net.map(|net| format!(" on {net}")),
         ];
         let what: String = parts.into_iter().flatten().collect();
         let text = format_args!("the node has no interface{what} to change; see `net show`");
@@ -66,7 +65,7 @@ impl Controller {
         nid: Nid,
     ) -> Result<(), Problem> {
         node.remove_interface(nid)?;
-        self.interfaces.retain(|one| one.nid.0 != nid);
+        self.interfaces.retain(|one| one.nid != nid);
         Ok(())
     }
 
@@ -87,10 +86,10 @@ impl Controller {
         // The oldest interface names the node. It is the oldest again once all have restarted.
         let all = changing.contains(&node.id().nid());
         let mut restarting = self.interfaces.clone();
-        restarting.retain(|one| all || changing.contains(&one.nid.0));
+        restarting.retain(|one| all || changing.contains(&one.nid));
         let (noted, mut notes) = (adjustments(&node.workers()[0]), Vec::new());
         for old in restarting {
-            let (nid, mut new) = (old.nid.0, old.clone());
+            let (nid, mut new) = (old.nid, old.clone());
             if changing.contains(&nid) {
                 let own = |(name, value): (&String, &i64)| (own_name(nid, name).into(), *value);
                 new.tunables.extend(values.iter().map(own));

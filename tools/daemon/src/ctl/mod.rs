@@ -25,8 +25,7 @@ pub use problem::Problem;
 pub use remove::Removal;
 
 use crate::request_queue::Responder;
-use crate::routing_setup::{RouteSetup, RoutingSetup};
-use crate::setup::InterfaceSetup;
+use crate::setup::{InterfaceSetup, RoutingSetup};
 use crate::{Setup, Values};
 use faults::Faults;
 use probe::Probes;
@@ -56,16 +55,13 @@ impl Controller {
     /// `node` was built with the setup's settings and interfaces.
     pub(crate) fn new(node: &mut WorkerSet, setup: Setup) -> Result<Self, Problem> {
         for peer in &setup.peers {
-            add::peer(node, peer)?;
+            node.add_peer(peer.primary, &peer.nids, peer.multi_rail)?;
         }
         routes::add(node, &setup.routing.routes, false, drop)?;
         node.set_policies(setup.policies()?)?;
         routes::set_forwarding(node, &setup.routing);
-        let routes = node.routes().into_iter();
         let initial_routing = RoutingSetup {
-            routes: routes
-                .map(|one| RouteSetup::remembered(one.route))
-                .collect(),
+            routes: routes::remembered(node),
             forwards: (node.router().routing == Routing::On).then_some(true),
             policies: Vec::new(),
         };
@@ -87,6 +83,7 @@ impl Controller {
     }
 
     pub(crate) fn handle_command(&mut self, node: &mut WorkerSet, command: Command, to: Responder) {
+        let done = |()| Outcome::default();
         let with_notes = |notes| Outcome {
             notes,
             ..Outcome::default()
@@ -106,17 +103,15 @@ impl Controller {
             Command::Restore => self.restore(node).map(with_notes),
             Command::Retune(filter, values) => self.retune(node, &filter, &values).map(with_notes),
             Command::Remove(removal) => self.remove(node, &removal).map(with_notes),
-            Command::RemovePolicy(index) => {
-                policies::remove(node, index).map(|()| Outcome::default())
-            }
+            Command::RemovePolicy(index) => policies::remove(node, index).map(done),
             Command::NetHealth(filter, value) => {
                 self.set_net_health(node, &filter, value).map(with_notes)
             }
             Command::PeerHealth(nid, value) => {
-                health::set_peer_health(node, nid.map(|nid| nid.0), value).map(with_notes)
+                health::set_peer_health(node, nid, value).map(with_notes)
             }
             Command::Fault(kind, command) => self.faults.run(node, kind, command).map(with_output),
-            Command::Clear => self.clear(node).map(|()| Outcome::default()),
+            Command::Clear => self.clear(node).map(done),
             Command::ResetStats => {
                 let router = node.router();
                 self.forwarded_at_reset = (router.messages_forwarded, router.bytes_forwarded);
@@ -145,8 +140,8 @@ impl Controller {
         }
     }
 
-    /// Takes an event of the first worker, or hands it back if it is not the end of one of its pings.
-    pub(crate) fn handle_event(&mut self, node: &mut WorkerSet, event: Event) -> Option<Event> {
+    /// Takes an event of the first worker, which may be the end of one of its pings.
+    pub(crate) fn handle_event(&mut self, node: &mut WorkerSet, event: Event) {
         self.probes.handle(node, event)
     }
 }

@@ -5,7 +5,6 @@ use ulnet::{Policy, WorkerSet};
 use ulnet_config::Udsp;
 
 use super::Problem;
-use crate::routing_setup::PolicySetup;
 
 /// Beyond this a node refuses them, so there is no need to look further.
 const MOST: usize = 256;
@@ -19,7 +18,7 @@ fn position(list: &[Policy], policy: &Policy) -> Option<usize> {
 /// policy changes only that one's priority (Lustre: `lnet_udsp_add_policy`).
 pub(crate) fn merged(
     present: &[Policy],
-    asked: &[PolicySetup],
+    asked: &[Udsp],
     must_be_new: bool,
 ) -> Result<Vec<Policy>, Problem> {
     let mut list = present.to_vec();
@@ -45,7 +44,7 @@ pub(crate) fn merged(
 }
 
 /// `present`, without those that have the ends of one of `removed`.
-pub(super) fn without(present: &[Policy], removed: &[PolicySetup]) -> Result<Vec<Policy>, Problem> {
+pub(super) fn without(present: &[Policy], removed: &[Udsp]) -> Result<Vec<Policy>, Problem> {
     let mut list = present.to_vec();
     for one in removed {
         let missing = || Problem::new(Errno::NOENT, "the node has no such policy; see `udsp show`");

@@ -37,21 +37,18 @@ impl Probes {
         self.advance(node, self.runs.len() - 1);
     }
 
-    pub(super) fn handle(&mut self, node: &mut WorkerSet, event: Event) -> Option<Event> {
+    pub(super) fn handle(&mut self, node: &mut WorkerSet, event: Event) {
         let mut runs = self.runs.iter_mut().enumerate();
         let found = runs.find_map(|(at, run)| Some((at, run.in_flight.remove(&event.handle)?)));
-        let Some((at, index)) = found else {
-            return Some(event);
-        };
+        let Some((at, index)) = found else { return };
         let run = &mut self.runs[at];
         run.answers[index] = Some(PingInfo::from_reply(event).and_then(|info| {
             if run.probe.learn {
-                node.learn(run.probe.targets[index].0, &info)?;
+                node.learn(run.probe.targets[index], &info)?;
             }
             Ok(info)
         }));
         self.advance(node, at);
-        None
     }
 
     fn advance(&mut self, node: &mut WorkerSet, at: usize) {
@@ -65,10 +62,10 @@ impl Probes {
 impl Run {
     fn fill_window(&mut self, node: &mut WorkerSet) {
         while self.in_flight.len() < WINDOW
-            && let Some(target) = self.probe.targets.get(self.answers.len())
+            && let Some(&target) = self.probe.targets.get(self.answers.len())
         {
-            let ping = Ping::new(target.0, self.probe.timeout);
-            let ping = self.probe.source.map_or(ping, |source| ping.via(source.0));
+            let ping = Ping::new(target, self.probe.timeout);
+            let ping = self.probe.source.map_or(ping, |source| ping.via(source));
             match node.workers_mut()[0].start_ping(ping) {
                 Ok(handle) => {
                     self.in_flight.insert(handle, self.answers.len());
@@ -83,18 +80,18 @@ impl Run {
         let verb = if self.probe.learn { "discover" } else { "ping" };
         let (mut items, mut outcome) = (Vec::new(), Outcome::default());
         let answers = self.answers.into_iter().flatten();
-        for (target, answer) in self.probe.targets.iter().zip(answers) {
+        for (&target, answer) in self.probe.targets.iter().zip(answers) {
             match answer {
                 Ok(info) => {
                     let nids = || info.interfaces.iter().map(|one| one.nid);
                     let nis = nids().map(|nid| Yaml::map().with("nid", nid));
                     let item = Yaml::map()
-                        .with("primary nid", nids().next().unwrap_or(target.0.nid()))
+                        .with("primary nid", nids().next().unwrap_or(target.nid()))
                         .with("Multi-Rail", info.is_multi_rail());
                     items.push(item.with("peer ni", nis.collect::<Vec<_>>()));
                 }
                 Err(cause) => {
-                    let context = format!("failed to {verb} {}", crate::Name::from(target.0));
+                    let context = format!("failed to {verb} {}", crate::Name::from(target));
                     outcome.problems.push(Problem::from(cause).within(context));
                 }
             }

@@ -8,9 +8,8 @@ use ulnet::{Nid, PeerInfo, ProcessId, Routing, WorkerSet};
 use ulnet_config::{Config, Diagnostic};
 
 use super::{Controller, InterfaceFilter, Problem, policies, routes};
-use crate::routing_setup::RoutingSetup;
-use crate::setup::refuse_unsupported;
-use crate::{Setup, Text};
+use crate::Setup;
+use crate::setup::{RoutingSetup, refuse_unsupported};
 
 /// What to remove.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -18,11 +17,10 @@ pub struct Removal {
     /// Each must match at least one interface.
     interfaces: Vec<InterfaceFilter>,
     /// A primary NID, and some of that peer's NIDs. With none, or with the primary, the whole peer.
-    peers: Vec<(Text<Nid>, Vec<Text<Nid>>)>,
+    peers: Vec<(Nid, Vec<Nid>)>,
     /// Whether a peer also goes when all its other NIDs do, as when an export is deleted.
     takes_emptied_peers: bool,
     /// Routes and policies. If it says to forward, the node stops that.
-    #[serde(default)]
     routing: RoutingSetup,
 }
 
@@ -38,7 +36,7 @@ impl Removal {
     /// Only these NIDs of a peer, or with none the whole peer.
     pub fn of_peer(primary: Nid, nids: Vec<Nid>) -> Self {
         Self {
-            peers: vec![(Text(primary), nids.into_iter().map(Text).collect())],
+            peers: vec![(primary, nids)],
             ..Self::default()
         }
     }
@@ -50,9 +48,9 @@ impl Removal {
         let mut interfaces = Vec::new();
         for network in &config.nets {
             interfaces.extend(network.nis.iter().map(|ni| InterfaceFilter {
-                net: Some(Text(network.net)),
+                net: Some(network.net),
                 name: ni.interface.clone(),
-                nid: ni.nid.map(Text),
+                nid: ni.nid,
             }));
         }
         let rules = Config {
@@ -60,18 +58,14 @@ impl Removal {
             parameters: config.parameters.clone(),
             ..Config::default()
         };
-        interfaces.extend(
-            Setup::new(&rules, &[])?
-                .0
-                .nids()
-                .map(|nid| InterfaceFilter {
-                    nid: Some(Text(nid)),
-                    ..InterfaceFilter::default()
-                }),
-        );
+        let (matched, _) = Setup::new(&rules, &[])?;
+        interfaces.extend(matched.nids().map(|nid| InterfaceFilter {
+            nid: Some(nid),
+            ..InterfaceFilter::default()
+        }));
         let peers = config.peers.iter().map(|peer| {
             let others = peer.nids.iter().copied().filter(|&nid| nid != peer.primary);
-            (Text(peer.primary), others.map(Text).collect())
+            (peer.primary, others.collect())
         });
         Ok(Self {
             interfaces,
@@ -96,21 +90,17 @@ impl Controller {
         let known = node.peers().into_iter().map(|peer| (peer.primary, peer));
         let known: HashMap<_, _> = known.collect();
         let mut peers = Vec::new();
-        for &(Text(primary), ref nids) in &removal.peers {
+        for &(primary, ref nids) in &removal.peers {
             let peer = known.get(&ProcessId::from(primary)).ok_or_else(|| {
                 let text = format_args!("no peer has the primary NID {primary}; see `peer show`");
                 Problem::new(Errno::NOENT, text)
             })?;
-            peers.push((
-                primary,
-                nids_to_remove(peer, nids, removal.takes_emptied_peers)?,
-            ));
+            let nids = nids_to_remove(peer, nids, removal.takes_emptied_peers)?;
+            peers.push((primary, nids));
         }
         let routes = routes::find(node, &removal.routing.routes)?;
-        node.set_policies(policies::without(
-            node.policies(),
-            &removal.routing.policies,
-        )?)?;
+        let kept = policies::without(node.policies(), &removal.routing.policies)?;
+        node.set_policies(kept)?;
         if removal.routing.forwards == Some(true) {
             node.set_routing(Routing::Off);
         }
@@ -137,7 +127,7 @@ impl Controller {
         node.set_policies(Vec::new())?;
         self.faults.clear(node);
         while let Some(newest) = self.interfaces.last() {
-            self.remove_interface(node, newest.nid.0)?;
+            self.remove_interface(node, newest.nid)?;
         }
         routes::remove_unreachable(node)?;
         for peer in node.peers() {
@@ -150,11 +140,11 @@ impl Controller {
 /// The NIDs to take from `peer`; none for the whole peer.
 fn nids_to_remove(
     peer: &PeerInfo,
-    asked: &[Text<Nid>],
+    asked: &[Nid],
     takes_emptied: bool,
 ) -> Result<Vec<Nid>, Problem> {
     let primary = peer.primary.nid();
-    let asked: BTreeSet<_> = asked.iter().map(|nid| nid.0).collect();
+    let asked: BTreeSet<_> = asked.iter().copied().collect();
     let has = |nid: Nid| peer.interfaces.iter().any(|one| one.nid == nid);
     if let Some(unknown) = asked.iter().find(|&&nid| !has(nid)) {
         let text = format_args!("the peer {primary} does not have {unknown}");

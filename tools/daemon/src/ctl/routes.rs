@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use rustix::io::Errno;
-use ulnet::{Net, ProcessId, Route, Routing, WorkerSet};
-use ulnet_config::short_id;
+use ulnet::{Net, ProcessId, Route, RouteInfo, Routing, WorkerSet};
+use ulnet_config::{Place, short_id};
 
 use super::Problem;
-use crate::routing_setup::{RouteSetup, RoutingSetup};
+use crate::setup::RoutingSetup;
 
 /// What tells one route from another.
 type Key = (Net, ProcessId);
@@ -28,17 +28,30 @@ fn own_ids(node: &WorkerSet) -> HashSet<ProcessId> {
     interfaces.map(|one| ProcessId::new(one.nid, pid)).collect()
 }
 
+/// The node's routes, as a list of which it will skip those that no longer apply.
+pub(super) fn remembered(node: &WorkerSet) -> Vec<ulnet_config::Route> {
+    let written = |RouteInfo { route, .. }| ulnet_config::Route {
+        net: route.net,
+        gateway: route.gateway,
+        hops: route.hops,
+        priority: route.priority,
+        is_shared: true,
+        place: Place::named("the daemon's first routes"),
+    };
+    node.routes().into_iter().map(written).collect()
+}
+
 /// Tells `added` of each new route. Of a shared list it skips what a kernel skips (Lustre:
 /// `lnet_parse_route`).
 pub(super) fn add(
     node: &mut WorkerSet,
-    routes: &[RouteSetup],
+    routes: &[ulnet_config::Route],
     must_be_new: bool,
     mut added: impl FnMut(Route),
 ) -> Result<(), Problem> {
     let (present, local, own) = (present(node), local_nets(node), own_ids(node));
     for asked in routes {
-        let route @ Route { net, gateway, .. } = asked.route();
+        let route @ Route { net, gateway, .. } = Route::from(asked);
         let (is_near, is_reachable) = (local.contains(&net), local.contains(&gateway.nid().net()));
         let existing = present.get(&(net, gateway));
         if asked.is_shared
@@ -74,7 +87,7 @@ pub(super) fn add(
 /// Unless told otherwise, a node that a shared list names as a gateway is a router.
 pub(super) fn set_forwarding(node: &mut WorkerSet, setup: &RoutingSetup) {
     let own = own_ids(node);
-    let names_node = |one: &RouteSetup| one.is_shared && own.contains(&one.route().gateway);
+    let names_node = |one: &ulnet_config::Route| one.is_shared && own.contains(&one.gateway);
     let is_named = setup.routes.iter().any(names_node);
     match setup.forwards.or(is_named.then_some(true)) {
         Some(true) => node.set_routing(Routing::On),
@@ -84,10 +97,13 @@ pub(super) fn set_forwarding(node: &mut WorkerSet, setup: &RoutingSetup) {
 }
 
 /// The node's routes among `routes`. Only those of a shared list may be missing.
-pub(super) fn find(node: &WorkerSet, routes: &[RouteSetup]) -> Result<HashSet<Key>, Problem> {
+pub(super) fn find(
+    node: &WorkerSet,
+    routes: &[ulnet_config::Route],
+) -> Result<HashSet<Key>, Problem> {
     let (present, mut found) = (present(node), HashSet::new());
     for asked in routes {
-        let Route { net, gateway, .. } = asked.route();
+        let (net, gateway) = (asked.net, asked.gateway);
         if present.contains_key(&(net, gateway)) {
             found.insert((net, gateway));
         } else if !asked.is_shared {

@@ -92,18 +92,11 @@ struct Metrics {
 
 pub(super) fn encode(totals: Stats, router: RouterInfo, mut sample: Sample) -> String {
     let peers = sample.peers.len();
-    let failing = sample
-        .peers
-        .iter()
-        .filter(|one| one.failure.is_some())
-        .count();
+    let is_failing = |one: &Peer| one.failure.is_some();
+    let failing = sample.peers.iter().filter(|one| is_failing(one)).count();
     // Totals change their order slowly, so the same series stay from one scrape to the next.
-    (sample.peers).sort_by_key(|one| {
-        Reverse((
-            one.failure.is_some(),
-            one.traffic.sent + one.traffic.received,
-        ))
-    });
+    let rank = |one: &Peer| Reverse((is_failing(one), one.traffic.sent + one.traffic.received));
+    sample.peers.sort_by_key(rank);
     sample.peers.truncate(MAX_PEERS);
     let (mut registry, mut page) = (Registry::with_prefix("ulnet"), String::new());
     registry.register_collector(Box::new(Metrics {

@@ -44,17 +44,16 @@ impl Hosts {
 
     pub(super) fn read_sys(&mut self, sys: &Path, host: &str) -> io::Result<()> {
         self.read_class(&sys.join(CLASS), host)?;
-        let modules = [("ko2iblnd", "service", 987), ("ksocklnd", "", 988)];
+        let modules = [
+            ("ko2iblnd", "ko2iblnd/parameters/service", 987),
+            ("ksocklnd", "lnet/parameters/accept_port", 988),
+        ];
+        let directory = sys.join("module");
         for (module, parameter, default) in modules {
-            let directory = sys.join("module").join(module);
-            if !directory.is_dir() {
+            if !directory.join(module).is_dir() {
                 continue;
             }
-            let parameter = match parameter {
-                "" => sys.join("module/lnet/parameters/accept_port"),
-                name => directory.join("parameters").join(name),
-            };
-            let port = value(&parameter).and_then(|text| number(&text));
+            let port = value(&directory.join(parameter)).and_then(|text| number(&text));
             let sign = format!("{module} is loaded on {host}");
             self.note(format!(
                 "{sign}. Kernel LNet holds port {} on each address that it is configured for, so \

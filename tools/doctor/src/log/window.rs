@@ -74,15 +74,13 @@ impl<R: Read> Window<R> {
     pub(super) fn line_of(&mut self, at: usize) -> u64 {
         let (from, line) = self.counted;
         let between = memchr_iter(b'\n', &self.text[from.min(at)..from.max(at)]).count() as u64;
-        self.counted = (
-            at,
-            if at < from {
-                line - between
-            } else {
-                line + between
-            },
-        );
-        self.counted.1
+        let line = if at < from {
+            line - between
+        } else {
+            line + between
+        };
+        self.counted = (at, line);
+        line
     }
 }
 

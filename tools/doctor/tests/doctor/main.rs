@@ -8,13 +8,19 @@ mod robustness;
 mod timeline;
 mod wordings;
 
-use ulnet_doctor::{Doctor, Finding, Report, examine};
+use ulnet_doctor::{Doctor, Finding, Report};
 
 const FRAGMENTS: &str = include_str!("../files/fragments.log");
 const FLAPPING: &str = include_str!("../files/flapping.log");
 const TIMEOUTS: &str = include_str!("../files/timeouts.log");
 const FAILOVER: &str = include_str!("../files/failover.txt");
 const TWO_CARDS: &str = include_str!("../files/two-cards.txt");
+
+fn examine(log: &[u8]) -> Report {
+    let mut doctor = Doctor::default();
+    doctor.read_log("log", log).unwrap();
+    doctor.report()
+}
 
 fn read(log: &str) -> Report {
     examine(log.as_bytes())

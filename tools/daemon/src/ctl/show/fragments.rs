@@ -36,17 +36,14 @@ fn with_counts(map: Yaml, counts: &FragmentCounts) -> Yaml {
 }
 
 fn histogram(histogram: &Histogram) -> Yaml {
-    let buckets = (histogram.buckets()).fold(Yaml::map(), |map, (range, transfers)| {
-        map.with(
-            format_args!("{} to {}", range.start(), range.end()),
-            transfers,
-        )
-    });
+    let buckets = histogram.buckets();
+    let buckets =
+        buckets.map(|(range, count)| (format!("{} to {}", range.start(), range.end()), count));
     Yaml::map()
         .with("transfers", histogram.transfers)
         .with("sum", histogram.sum)
         .with("max", histogram.max)
-        .with_some("buckets", Some(buckets))
+        .with_some("buckets", Some(Yaml::map().with_all(buckets)))
 }
 
 fn pool(usage: &PoolUse) -> Yaml {

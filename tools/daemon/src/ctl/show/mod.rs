@@ -48,44 +48,39 @@ impl Controller {
     }
 
     fn view(&self, node: &WorkerSet, view: &View) -> Result<Yaml, Problem> {
-        let section = |key, value: Yaml| Yaml::map().with_some(key, Some(value));
-        Ok(match *view {
+        let brief = Detail::Verbosity(0);
+        let (key, section) = match *view {
             View::Nets(ref nets, level) => {
-                section("net", self.nets(node, nets, Detail::Verbosity(level))?)
+                ("net", self.nets(node, nets, Detail::Verbosity(level))?)
             }
             View::Peers(ref nids, level) => {
-                section("peer", peers::peers(node, nids, Detail::Verbosity(level))?)
+                ("peer", peers::peers(node, nids, Detail::Verbosity(level))?)
             }
-            View::PeerList => section("peer list", peers::list(node)),
-            View::Global => section("global", self.global(node, Detail::Verbosity(0))),
-            View::Fragments => section("fragments", fragments::fragments(node)),
-            View::Stalls => section("stalls", stalls::stalls(&node.snapshot())),
-            View::Stats => section("statistics", self.statistics(node)),
-            View::Routes(ref filter, level) => section(
-                "route",
-                routing::routes(node, filter, Detail::Verbosity(level)),
-            ),
-            View::Routing => routing::with_routing(Yaml::map(), node, Detail::Verbosity(0)),
-            View::Policies(index) => {
-                section("udsp", routing::udsp(node, index, Detail::Verbosity(0))?)
+            View::PeerList => ("peer list", peers::list(node)),
+            View::Global => ("global", self.global(node, brief)),
+            View::Fragments => ("fragments", fragments::fragments(node)),
+            View::Stalls => ("stalls", stalls::stalls(&node.snapshot())),
+            View::Stats => ("statistics", self.statistics(node)),
+            View::Routes(ref filter, level) => {
+                let detail = Detail::Verbosity(level);
+                ("route", routing::routes(node, filter, detail))
             }
+            View::Policies(index) => ("udsp", routing::udsp(node, index, brief)?),
             View::LocalRecovery => {
                 let all = node.interfaces().into_iter();
-                section(
-                    "local NI recovery",
-                    recovering(all.map(|one| (one.nid, one.health))),
-                )
+                let healths = all.map(|one| (one.nid, one.health));
+                ("local NI recovery", recovering(healths))
             }
             View::PeerRecovery => {
                 let all = node.peers().into_iter().flat_map(|peer| peer.interfaces);
-                section(
-                    "peer NI recovery",
-                    recovering(all.map(|one| (one.nid, one.health))),
-                )
+                let healths = all.map(|one| (one.nid, one.health));
+                ("peer NI recovery", recovering(healths))
             }
-            View::Export => self.export(node, Detail::Export)?,
-            View::Backup => self.export(node, Detail::Backup)?,
-        })
+            View::Routing => return Ok(routing::with_routing(Yaml::map(), node, brief)),
+            View::Export => return self.export(node, Detail::Export),
+            View::Backup => return self.export(node, Detail::Backup),
+        };
+        Ok(Yaml::map().with_some(key, Some(section)))
     }
 
     fn export(&self, node: &WorkerSet, detail: Detail) -> Result<Yaml, Problem> {
@@ -104,9 +99,7 @@ fn recovering(healths: impl Iterator<Item = (Nid, u32)>) -> Yaml {
     let unhealthy = healths.filter(|&(_, health)| health < FULL_HEALTH);
     let nids: BTreeSet<_> = unhealthy.map(|(nid, _)| nid).collect();
     let numbered = nids.into_iter().enumerate();
-    numbered.fold(Yaml::map(), |map, (at, nid)| {
-        map.with(format_args!("nid-{at}"), nid)
-    })
+    Yaml::map().with_all(numbered.map(|(at, nid)| (format!("nid-{at}"), nid)))
 }
 
 fn totals(traffic: &Traffic) -> Yaml {
@@ -132,5 +125,5 @@ fn with_counts_by_type(map: Yaml, traffic: &Traffic) -> Yaml {
 
 /// Counters that ulnet does not keep.
 fn with_zeros(map: Yaml, keys: &[&str]) -> Yaml {
-    keys.iter().fold(map, |map, key| map.with(key, 0))
+    map.with_all(keys.iter().map(|key| (key, 0)))
 }

@@ -6,7 +6,6 @@ use ulnet_config::{COMMON_KEYS, LND_KEYS, Yaml};
 
 use super::routing::udsp_info;
 use super::{Detail, totals, with_counts_by_type, with_zeros};
-use crate::Text;
 use crate::ctl::{Controller, Problem};
 use crate::setup::lnd_of;
 
@@ -14,16 +13,16 @@ impl Controller {
     pub(super) fn nets(
         &self,
         node: &WorkerSet,
-        asked: &[Text<Net>],
+        asked: &[Net],
         detail: Detail,
     ) -> Result<Yaml, Problem> {
         let mut all = node.interfaces();
         let nets: Vec<_> = all.iter().map(|one| one.nid.net()).collect();
-        if let Some(Text(net)) = asked.iter().find(|net| !nets.contains(&net.0)) {
+        if let Some(net) = asked.iter().find(|net| !nets.contains(net)) {
             let text = format_args!("the node has no net {net}");
             return Err(Problem::new(Errno::NOENT, text));
         }
-        all.retain(|one| asked.is_empty() || asked.contains(&Text(one.nid.net())));
+        all.retain(|one| asked.is_empty() || asked.contains(&one.nid.net()));
         all.retain(|one| detail != Detail::Backup || one.nid != Nid::LOOPBACK);
         all.sort_by_key(|one| nets.iter().position(|&net| net == one.nid.net()));
         // On import, an entry has one set of tunables.
@@ -51,18 +50,14 @@ impl Controller {
         }
         let status = if running.up { "up" } else { "down" };
         let is_backup = detail == Detail::Backup;
+        let statistics = detail.has(1).then(|| totals(&running.traffic));
+        let priorities = detail.has(4).then(|| udsp_info(policies, nid, true));
         let mut map = Yaml::map()
             .with_some("nid", (!is_backup || !name_suffices).then_some(nid))
             .with_some("status", (!is_backup).then_some(status))
             .with_some("interfaces", Some(Yaml::numbered(name)))
-            .with_some(
-                "statistics",
-                detail.has(1).then(|| totals(&running.traffic)),
-            )
-            .with_some(
-                "udsp info",
-                detail.has(4).then(|| udsp_info(policies, nid, true)),
-            );
+            .with_some("statistics", statistics)
+            .with_some("udsp info", priorities);
         if detail.has(2) {
             map = with_counts_by_type(map, &running.traffic).with("health stats", health(running));
         }
@@ -79,10 +74,10 @@ impl Controller {
 
     fn with_tunables(&self, map: Yaml, running: &InterfaceInfo, detail: Detail) -> Yaml {
         let block = |names: &[&str]| {
-            names.iter().fold(Yaml::map(), |map, &name| {
+            Yaml::map().with_all(names.iter().map(|&name| {
                 let key = name.replace("peer_credits_hiw", "peercredits_hiw");
-                map.with(key, Yaml::of_tunable(name, self.tunable(running, name)))
-            })
+                (key, Yaml::of_tunable(name, self.tunable(running, name)))
+            }))
         };
         let map = map.with("tunables", block(&COMMON_KEYS));
         if running.nid == Nid::LOOPBACK {

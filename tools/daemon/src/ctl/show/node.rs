@@ -41,10 +41,8 @@ impl Controller {
         // A kernel refuses to import a key that it does not know.
         own_global_keys().fold(map, |map, name| {
             let usual = Module::Lnet.parameter(name).map(|known| known.default);
-            map.with_some(
-                name,
-                Some(value(name)).filter(|&value| Some(value) != usual),
-            )
+            let unusual = Some(value(name)).filter(|&value| Some(value) != usual);
+            map.with_some(name, unusual)
         })
     }
 
@@ -52,6 +50,9 @@ impl Controller {
         let (router, at_reset) = (node.router(), &self.stats_at_reset);
         let now = node.stats();
         let since = |counter: fn(&Stats) -> u64| counter(&now).saturating_sub(counter(at_reset));
+        let routed = router.messages_forwarded - self.forwarded_at_reset.0;
+        let routed_bytes = router.bytes_forwarded - self.forwarded_at_reset.1;
+        let loads = (node.workers().len() > 1).then(|| self.worker_loads(node));
         let map = Yaml::map()
             .with("msgs_alloc", now.messages)
             .with("msgs_max", now.peak_messages)
@@ -62,22 +63,13 @@ impl Controller {
             .with("response_timeout_count", since(|stats| stats.timeouts));
         with_zeros(map, &RESEND_COUNTERS)
             .with("recv_count", since(|stats| stats.messages_received))
-            .with(
-                "route_count",
-                router.messages_forwarded - self.forwarded_at_reset.0,
-            )
+            .with("route_count", routed)
             .with("drop_count", since(|stats| stats.messages_dropped))
             .with("send_length", since(|stats| stats.bytes_sent))
             .with("recv_length", since(|stats| stats.bytes_received))
-            .with(
-                "route_length",
-                router.bytes_forwarded - self.forwarded_at_reset.1,
-            )
+            .with("route_length", routed_bytes)
             .with("drop_length", since(|stats| stats.bytes_dropped))
-            .with_some(
-                "workers",
-                (node.workers().len() > 1).then(|| self.worker_loads(node)),
-            )
+            .with_some("workers", loads)
     }
 
     /// How evenly the workers are loaded.

@@ -10,7 +10,6 @@ use ulnet_config::Yaml;
 
 use super::routing::udsp_info;
 use super::{Detail, totals, with_counts_by_type, with_zeros};
-use crate::Text;
 use crate::ctl::Problem;
 
 /// Bits of `peer state` (Lustre: `LNET_PEER_*` in `lib-types.h`).
@@ -46,12 +45,12 @@ impl Context<'_> {
     /// The router buffers that it may fill.
     fn buffer_credits(&self, peer: &PeerInterface) -> i64 {
         let asked = |settings: &[Setting]| {
-            let found = settings
-                .iter()
-                .find(|one| one.name == "peer_buffer_credits");
-            found
-                .map(|one| one.effective)
-                .filter(|&credits| credits > 0)
+            let mut found = settings.iter().filter(|one| one.effective > 0);
+            Some(
+                found
+                    .find(|one| one.name == "peer_buffer_credits")?
+                    .effective,
+            )
         };
         let near = (self.interfaces.iter()).find(|one| one.nid.net() == peer.nid.net());
         let asked = near.and_then(|near| asked(&near.settings).or(asked(self.node.settings())));
@@ -66,19 +65,15 @@ pub(super) fn list(node: &WorkerSet) -> Yaml {
     Yaml::List(items.collect())
 }
 
-pub(super) fn peers(
-    node: &WorkerSet,
-    asked: &[Text<Nid>],
-    detail: Detail,
-) -> Result<Yaml, Problem> {
+pub(super) fn peers(node: &WorkerSet, asked: &[Nid], detail: Detail) -> Result<Yaml, Problem> {
     let mut all = node.peers();
     let known = all.iter().flat_map(|peer| &peer.interfaces);
     let known: HashSet<_> = known.map(|one| one.nid).collect();
-    if let Some(Text(nid)) = asked.iter().find(|nid| !known.contains(&nid.0)) {
+    if let Some(nid) = asked.iter().find(|nid| !known.contains(nid)) {
         let text = format_args!("no peer has the NID {nid}; see `peer list`");
         return Err(Problem::new(Errno::NOENT, text));
     }
-    let asked: HashSet<_> = asked.iter().map(|nid| nid.0).collect();
+    let asked: HashSet<_> = asked.iter().copied().collect();
     let is_asked = |one: &PeerInterface| asked.is_empty() || asked.contains(&one.nid);
     all.retain(|peer| peer.interfaces.iter().any(is_asked));
     // A file can name only a NID's owner.
@@ -134,14 +129,10 @@ fn peer(
 }
 
 fn peer_ni(one: &PeerInterface, state: &str, context: &Context<'_>, detail: Detail) -> Yaml {
+    let priorities = || udsp_info(context.node.policies(), one.nid, false);
     let map = Yaml::map()
         .with("nid", one.nid)
-        .with_some(
-            "udsp info",
-            detail
-                .has(4)
-                .then(|| udsp_info(context.node.policies(), one.nid, false)),
-        )
+        .with_some("udsp info", detail.has(4).then(priorities))
         .with_some("state", detail.has(0).then_some(state));
     if !detail.has(1) {
         return map;
@@ -168,12 +159,10 @@ fn peer_ni(one: &PeerInterface, state: &str, context: &Context<'_>, detail: Deta
 
 /// No key ends in `nid`, which scripts search for.
 fn connection(one: &Connection) -> Yaml {
+    let kind = if one.peer_is_ulnet { "ulnet" } else { "kernel" };
     Yaml::map()
         .with("via", one.via)
-        .with(
-            "peer type",
-            if one.peer_is_ulnet { "ulnet" } else { "kernel" },
-        )
+        .with("peer type", kind)
         .with("queue_depth", one.depth)
         .with("max_frags", one.max_frags)
 }

@@ -6,14 +6,13 @@ use ulnet::{BufferPool, Nid, Policy, RouteInfo, RouterInfo, Routing, WorkerSet};
 use ulnet_config::{BUFFER_KEYS, Udsp, Yaml, short_id};
 
 use super::Detail;
-use crate::Text;
 use crate::ctl::{Problem, RouteFilter, policies};
 
 const PAGE_BYTES: usize = 4096;
 
 pub(super) fn routes(node: &WorkerSet, filter: &RouteFilter, detail: Detail) -> Yaml {
-    let gateways: HashSet<_> = filter.gateways.iter().map(|gateway| gateway.0).collect();
-    let nets: HashSet<_> = filter.nets.iter().map(|&Text(net)| net).collect();
+    let gateways: HashSet<_> = filter.gateways.iter().copied().collect();
+    let nets: HashSet<_> = filter.nets.iter().copied().collect();
     let passes = |RouteInfo { route, .. }: &RouteInfo| {
         (nets.is_empty() || nets.contains(&route.net))
             && (gateways.is_empty() || gateways.contains(&route.gateway))
@@ -39,13 +38,10 @@ fn route(known: &RouteInfo, detail: Detail) -> Yaml {
         .with("state", if known.status.is_ok() { "up" } else { "down" })
         .with("type", if is_far { "multi-hop" } else { "single-hop" });
     if detail.is_for_import() {
-        map
-    } else {
-        map.with("outages", known.outages).with_some(
-            "reason",
-            known.status.as_ref().err().map(ToString::to_string),
-        )
+        return map;
     }
+    let reason = known.status.as_ref().err().map(ToString::to_string);
+    (map.with("outages", known.outages)).with_some("reason", reason)
 }
 
 /// Appends `routing` and `buffers`. An export has each only if it is not the default.
@@ -59,18 +55,16 @@ pub(super) fn with_routing(map: Yaml, node: &WorkerSet, detail: Detail) -> Yaml 
         Detail::Backup => enable,
         _ => Yaml::List(is_on.then_some(pools).into_iter().chain([enable]).collect()),
     };
-    let limits = (router.pools.iter()).fold(Yaml::map(), |map, one| map.with(one.name, one.limit));
+    let limits = Yaml::map().with_all(router.pools.iter().map(|one| (one.name, one.limit)));
     let is_usual = |(pool, (_, name)): (&BufferPool, (&str, &str))| {
         ulnet::tunable(name).is_some_and(|tunable| tunable.default == i64::from(pool.limit))
     };
     let is_wanted = is_on || !detail.is_for_import();
     let has_limits = is_wanted || !router.pools.iter().zip(BUFFER_KEYS).all(is_usual);
+    let counters = (!detail.is_for_import()).then(|| forwarding(&router));
     map.with_some("routing", is_wanted.then_some(routing))
         .with_some("buffers", has_limits.then_some(limits))
-        .with_some(
-            "forwarding",
-            (!detail.is_for_import()).then(|| forwarding(&router)),
-        )
+        .with_some("forwarding", counters)
 }
 
 fn pool(pool: &BufferPool, detail: Detail) -> Yaml {
@@ -89,12 +83,7 @@ fn pool(pool: &BufferPool, detail: Detail) -> Yaml {
 }
 
 fn advice(pool: &BufferPool) -> Option<String> {
-    let BufferPool {
-        name,
-        limit,
-        shortages,
-        ..
-    } = *pool;
+    let (name, limit, shortages) = (pool.name, pool.limit, pool.shortages);
     if pool.out_of_memory {
         return Some(format!(
             "memory ran out before this pool had its {limit} buffers; restart with a higher \
@@ -135,15 +124,13 @@ pub(super) fn udsp(node: &WorkerSet, index: Option<u32>, detail: Detail) -> Resu
     let item = |(at, policy): (usize, &Policy)| {
         let written = Udsp::of(policy);
         let [source, destination, router] = written.ends().map(|end| end.or(unset));
+        let action = Yaml::map().with_some("priority", written.priority);
         Yaml::map()
             .with("idx", at)
             .with_some("src", source)
             .with_some("dst", destination)
             .with_some("rte", router)
-            .with_some(
-                "action",
-                Some(Yaml::map().with_some("priority", written.priority)),
-            )
+            .with_some("action", Some(action))
     };
     let all = node.policies().iter().enumerate();
     let asked = all.filter(|&(at, _)| only.is_none_or(|only| only == at));

@@ -11,15 +11,12 @@ pub(super) fn stalls(snapshot: &Snapshot) -> Yaml {
             .with("via", one.via);
         with_counts(names, &one.traffic.stalls, 1)
     });
+    let total = with_counts(Yaml::map(), &snapshot.totals.stalls, 0);
     Yaml::map()
-        .with(
-            "total",
-            with_counts(Yaml::map(), &snapshot.totals.stalls, 0),
-        )
+        .with("total", total)
         .with_some("peers", Some(peers.collect::<Vec<_>>()))
 }
 
 fn with_counts(map: Yaml, stalls: &Stalls, least: u64) -> Yaml {
-    let listed = stalls.iter().filter(|&(_, count)| count >= least);
-    listed.fold(map, |map, (reason, count)| map.with(reason, count))
+    map.with_all(stalls.iter().filter(|&(_, count)| count >= least))
 }
