@@ -52,7 +52,7 @@ impl Peer for Kernel {
         let side = side.fold(CommandLine::default(), CommandLine::word);
         let test = match load.test {
             Test::Ping => "ping".into(),
-            bulk => format!("brw {} size={}", bulk.name(), load.size),
+            bulk => format!("brw {bulk} size={}", load.size),
         };
         // `lst stat` takes whole seconds.
         let (server, seconds) = (ends.server_address, load.seconds.ceil().max(2.0));

@@ -73,7 +73,7 @@ pub fn placed(ends: &Ends, arguments: &str) -> Commands {
 
 /// The arguments that do not depend on where it runs.
 pub fn selftest(row: &Row, seconds: f64) -> String {
-    let (test, size) = (row.test.name(), row.size);
+    let (test, size) = (row.test, row.size);
     let window = row.window.map(|window| format!(" --concurrency {window}"));
     format!(
         "selftest --test {test} --size {size}{} --seconds {seconds} --check none --json",

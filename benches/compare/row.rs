@@ -85,7 +85,7 @@ impl Row {
     /// A row that is named like "shm write 1 MiB / tag_bw", with the metric that suits its test.
     pub fn new(fabric: &str, test: Test, size: u64, against: &str) -> Self {
         Self {
-            name: format!("{fabric} {} {} {against}", test.name(), size::format(size)),
+            name: format!("{fabric} {test} {} {against}", size::format(size)),
             test,
             size,
             metric: match test {

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 use ulnet::{Entry, Node, ProcessId};
@@ -78,6 +78,16 @@ fn measure(options: &Options, row: &Row, extra: Extra) -> Result<Outcome> {
     Ok(Outcome::of_pairs(figures, lines.each_ref(), Vec::new()))
 }
 
+fn serve(node: &mut Node, mut server: Server, stop: &AtomicBool) {
+    while !stop.load(Ordering::Relaxed) {
+        if let Some(event) = node.wait(Duration::MAX) {
+            server.handle(node, event);
+        }
+    }
+    server.drain(node, Instant::now() + Duration::from_secs(2));
+    node.shutdown(Duration::from_secs(2));
+}
+
 fn while_serving<T>(nodes: &mut [Node], cpu: u32, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let servers = nodes.iter_mut().map(Server::open);
     let servers = servers.collect::<std::result::Result<Vec<_>, _>>()?;
@@ -87,7 +97,7 @@ fn while_serving<T>(nodes: &mut [Node], cpu: u32, work: impl FnOnce() -> Result<
         let start = |(node, server)| {
             scope.spawn(move || {
                 host::pin(cpu as usize).map_err(|cause| cause.to_string())?;
-                ulnet_selftest::serve(node, server, stop);
+                serve(node, server, stop);
                 Ok::<_, String>(())
             })
         };

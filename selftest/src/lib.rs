@@ -5,9 +5,8 @@
 //! nodes only.
 //!
 //! Each has a client and a server. All four are state machines that never block: they are fed the
-//! events whose tokens are in their space, so any number can share a node. [`run`] and [`serve`]
-//! are the loops that feed them. Every client of RPCs, whether for `selftest`, `lst` or `survey`, is
-//! a [`Load`].
+//! events whose tokens are in their space, so any number can share a node. [`run`] is the loop that
+//! feeds a client. Every client of RPCs, whether for `selftest`, `lst` or `survey`, is a [`Load`].
 //!
 //! Over the RPCs lies the kernel's *framework* of sessions and batches. A [`Server`] includes the
 //! node's part in it, the agent, and so takes requests from any `lst`; the
@@ -51,7 +50,7 @@ pub use plan::{
 pub use report::{Cause, Report};
 pub use rpc::{Load, LoadParams, Recorder};
 pub use run::{run, time_ping};
-pub use server::{Server, serve};
+pub use server::Server;
 pub(crate) use servers::Destination;
 pub use servers::Servers;
 pub use ulnet_types::{Failure, size, text};

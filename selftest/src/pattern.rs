@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr, VariantArray};
 use ulnet::Buffer;
 
 const WORD: usize = 8;
@@ -12,7 +14,10 @@ const POISON: u64 = 0xbeef_beef_beef_beef;
 const STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// How much of the data is checked. The numbers are those on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, IntoStaticStr, VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum Check {
     /// Nothing.
     None = 1,
@@ -23,20 +28,9 @@ pub enum Check {
 }
 
 impl Check {
-    /// Every mode.
-    pub const ALL: [Self; 3] = [Self::None, Self::Simple, Self::Full];
-
-    /// What the command line calls it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Simple => "simple",
-            Self::Full => "full",
-        }
-    }
-
     pub(crate) fn from_wire(number: u32) -> Option<Self> {
-        Self::ALL.into_iter().find(|&check| check as u32 == number)
+        let mut all = Self::VARIANTS.iter().copied();
+        all.find(|&check| check as u32 == number)
     }
 }
 
@@ -106,13 +100,7 @@ impl Pattern {
         });
     }
 
-    /// Spoils the bytes that [`verify`](Self::verify) reads, so that a missing transfer shows.
-    #[inline]
-    pub(crate) fn poison(&self, sink: &mut [u8]) {
-        self.poisoned().fill(sink);
-    }
-
-    /// The pattern that [`poison`](Self::poison) writes.
+    /// A pattern that spoils the bytes which this one checks, so that a missing transfer shows.
     #[inline]
     pub(crate) fn poisoned(&self) -> Self {
         Self {
@@ -331,7 +319,7 @@ mod tests {
             data.copy_within(PAGE..2 * PAGE, 2 * PAGE);
             assert_eq!(pattern.verify(&data).unwrap_err().offset / WORD, 1024);
             pattern.fill(&mut data);
-            pattern.poison(&mut data);
+            pattern.poisoned().fill(&mut data);
             assert_eq!(pattern.verify(&data).unwrap_err().found, 0xef);
         }
     }

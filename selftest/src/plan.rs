@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
+use serde::Serialize;
+use strum::{Display, IntoStaticStr, VariantArray};
 use ulnet::{MAX_PAYLOAD, ProcessId};
 
 use crate::message::MESSAGE_BYTES;
@@ -20,9 +23,10 @@ pub const MAX_SECONDS: f64 = 86_400.0;
 
 pub(crate) const BULK_RULE: &str = "multiples of 8 bytes, from 8 B to 1 MiB";
 
-/// A kind of load.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+/// A kind of load, in the order of the suite.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Display, IntoStaticStr, VariantArray)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Test {
     /// The kernel's ping RPC.
     Ping,
@@ -37,26 +41,6 @@ pub enum Test {
 }
 
 impl Test {
-    /// Every test, in the order of the suite.
-    pub const ALL: [Self; 5] = [
-        Self::Ping,
-        Self::Pingpong,
-        Self::Stream,
-        Self::Write,
-        Self::Read,
-    ];
-
-    /// What the command line calls it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ping => "ping",
-            Self::Pingpong => "pingpong",
-            Self::Stream => "stream",
-            Self::Write => "write",
-            Self::Read => "read",
-        }
-    }
-
     /// A kernel asserts on a brw length that is 0 or not a multiple of 8.
     fn takes(self, size: u64) -> bool {
         match self {
@@ -91,7 +75,7 @@ pub struct Spec {
 impl Spec {
     /// Refuses what is past a limit, or must never be sent.
     pub(crate) fn validate(&self, destinations: usize) -> Result<(), Failure> {
-        let (test, size) = (self.test.name(), size::format(self.size));
+        let (test, size) = (self.test, size::format(self.size));
         let (concurrency, limit) = (self.concurrency, size::format(MAX_MEMORY));
         let text = if !(1..=MAX_DESTINATIONS).contains(&destinations) {
             format!("a test takes 1 to {MAX_DESTINATIONS} servers, not {destinations}")
@@ -149,7 +133,7 @@ impl Plan {
     pub fn new(options: &PlanOptions) -> Result<Self, Failure> {
         let mut plan = Self::default();
         let wanted = |test: &Test| options.test.is_none_or(|asked| asked == *test);
-        for test in Test::ALL.into_iter().filter(wanted) {
+        for test in Test::VARIANTS.iter().copied().filter(wanted) {
             for size in plan.sizes(options, test) {
                 let spec = Spec {
                     test,
@@ -206,8 +190,7 @@ impl Plan {
                     return skipped;
                 }
                 if !skipped.is_empty() {
-                    let skipped: Vec<_> = skipped.into_iter().map(size::format).collect();
-                    let (test, skipped) = (test.name(), skipped.join(", "));
+                    let skipped = skipped.into_iter().map(size::format).join(", ");
                     (self.notes).push(format!("{test} skips {skipped}: it takes {BULK_RULE}"));
                 }
                 taken

@@ -102,7 +102,7 @@ impl Tally {
     #[cold]
     pub(crate) fn fail(&mut self, server: ProcessId, errors: u64, cause: Cause) {
         self.errors = self.errors.saturating_add(errors.max(1));
-        let text = format!("{} with {server} failed: {}", self.test.name(), cause.text);
+        let text = format!("{} with {server} failed: {}", self.test, cause.text);
         self.failure.get_or_insert(if cause.server_full {
             Failure::ServerFull(text)
         } else {

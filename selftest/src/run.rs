@@ -8,9 +8,8 @@ use ulnet::{Node, PingInfo, ProcessId};
 use crate::client::Client;
 use crate::flow::FlowClient;
 use crate::report::Tally;
-use crate::rpc::RpcClient;
 use crate::token::Space;
-use crate::{Failure, Report, Servers, Spec, Test};
+use crate::{Failure, Load, Report, Servers, Spec, Test};
 
 const TICK: Duration = Duration::from_millis(50);
 const LONGEST_WARM_UP: Duration = Duration::from_millis(100);
@@ -39,14 +38,13 @@ pub fn run(
 ) -> Result<Report, Failure> {
     spec.validate(servers.all.len())?;
     servers.admit(spec)?;
-    let space = Space::FIRST_CLIENT;
     match spec.test {
         Test::Ping | Test::Write | Test::Read => {
-            let client = RpcClient::new(node, space, spec, &servers.all)?;
+            let client = Load::of_test(node, spec, &servers.all)?;
             measure(node, spec, servers, client, watch)
         }
         Test::Pingpong | Test::Stream => {
-            let client = FlowClient::new(node, space, spec, &servers.all)?;
+            let client = FlowClient::new(node, spec, &servers.all)?;
             measure(node, spec, servers, client, watch)
         }
     }

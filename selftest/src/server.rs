@@ -1,26 +1,21 @@
-//! The servers of all the tests and the agent as one, and the loop for a node that only serves.
+//! The servers of all the tests and the agent as one.
 
 use std::slice::from_mut;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ulnet::{Error, Event, Node};
 
-use crate::Waiter;
 use crate::agent::{Agent, Dispatcher};
 use crate::flow::FlowServer;
 use crate::rpc::RpcServer;
 use crate::token::Space;
 use crate::tune;
 
-/// How long the RPCs in progress get to finish when the server stops.
-const DRAIN: Duration = Duration::from_secs(2);
-
 /// Answers every test, for any number of clients, and runs the tests that a console adds.
 ///
 /// To embed it in a loop, give every event to [`handle`](Self::handle), call [`tick`](Self::tick)
 /// at or after [`next_timer`](Self::next_timer), and end with [`drain`](Self::drain). Only that
-/// blocks. A [`Waiter`] keeps the clock off the message path.
+/// blocks. A [`Waiter`](crate::Waiter) keeps the clock off the message path.
 ///
 /// A node with several workers has a server on each, and they share one `lst` session. Each gives its
 /// events to [`handle_alone`](Self::handle_alone). What that leaves, and the first server's timer,
@@ -40,7 +35,7 @@ impl Server {
             rpcs: RpcServer::open(node)?,
             flows: FlowServer::open(node)?,
             agent: Agent::open(node)?,
-            tune: tune::Service::open(node)?,
+            tune: tune::Service::open(node, false)?,
         })
     }
 
@@ -124,20 +119,4 @@ impl Server {
             }
         }
     }
-}
-
-/// Serves until `stop` is set and the node is [woken](Node::waker), then drains and shuts it down.
-pub fn serve(node: &mut Node, mut server: Server, stop: &AtomicBool) {
-    let mut waiter = Waiter::default();
-    while !stop.load(Ordering::Relaxed) {
-        let event = waiter.wait(node, server.next_timer(), |node, now| {
-            server.tick(node, now)
-        });
-        if let Some(event) = event {
-            server.handle(node, event);
-        }
-    }
-    let deadline = Instant::now() + DRAIN;
-    server.drain(node, deadline);
-    node.shutdown(deadline.saturating_duration_since(Instant::now()));
 }

@@ -8,9 +8,7 @@ use ulnet_testkit::allocations::{self, Counting};
 use crate::client::Client;
 use crate::flow::FlowClient;
 use crate::report::Tally;
-use crate::rpc::RpcClient;
-use crate::token::Space;
-use crate::{Check, Destination, Server, Spec, Test};
+use crate::{Check, Destination, Load, Server, Spec, Test};
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -39,14 +37,14 @@ impl Bench {
             timeout: PATIENCE,
         };
         let [mut server_node, mut node] = [(); 2].map(|()| Node::builder().build().unwrap());
-        let (id, space) = (server_node.id(), Space::FIRST_CLIENT);
+        let id = server_node.id();
         let servers = [Destination { id, is_ulnet }];
         let (mut client, mut tally): (Box<dyn Client>, _) = (
             match test {
                 Test::Pingpong | Test::Stream => {
-                    Box::new(FlowClient::new(&mut node, space, &spec, &servers).unwrap())
+                    Box::new(FlowClient::new(&mut node, &spec, &servers).unwrap())
                 }
-                _ => Box::new(RpcClient::new(&mut node, space, &spec, &servers).unwrap()),
+                _ => Box::new(Load::of_test(&mut node, &spec, &servers).unwrap()),
             },
             Tally::new(&node, test),
         );

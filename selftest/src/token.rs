@@ -16,7 +16,7 @@ impl Space {
     /// The sessions that a lone client holds on kernel servers.
     pub(crate) const CLIENT_CALLS: Self = Self(8);
     pub(crate) const TUNE: Self = Self(9);
-    /// Clients that share a node take this space and those above it.
+    /// The one client of a node that runs a test.
     pub(crate) const FIRST_CLIENT: Self = Self(10);
 
     pub(crate) fn number(self) -> u16 {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use strum::VariantArray;
 use ulnet::{Node, ProcessId};
 use ulnet_selftest::{Check, Failure, Servers, Spec, Test};
 use ulnet_testkit::{PATIENCE, eventually};
@@ -15,7 +16,7 @@ pub const BRIEF: Duration = Duration::from_millis(20);
 
 /// Inside a message, just too long for one, and in many pieces.
 pub fn every_load() -> impl Iterator<Item = Spec> + Clone {
-    Test::ALL.into_iter().flat_map(|test| {
+    Test::VARIANTS.iter().flat_map(|&test| {
         let sizes = [160, 3984, 256 << 10].into_iter();
         let sizes = sizes.take(if test == Test::Ping { 1 } else { 3 });
         sizes.map(move |size| Spec {

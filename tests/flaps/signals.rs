@@ -33,9 +33,8 @@ fn strike_a_client(server: ProcessId, round: &Round) {
     let Spec { test, size, .. } = round.spec;
     let (seconds, timeout) = (round.spec.duration.as_secs_f64(), TIMEOUT.as_secs());
     let mut client = Process::start(&format!(
-        "selftest --to {server} --test {} --size {size} --concurrency {} --check full \
+        "selftest --to {server} --test {test} --size {size} --concurrency {} --check full \
          --seconds {seconds} --timeout {timeout}",
-        test.name(),
         round.spec.concurrency,
     ));
     if !round.is_early {

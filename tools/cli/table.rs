@@ -18,7 +18,7 @@ pub fn titles() -> String {
 pub fn row(report: &Report) -> String {
     let latency = report.latency_us;
     align([
-        report.test.name().into(),
+        report.test.to_string(),
         size::format(report.size),
         report.concurrency.to_string(),
         figure(report.rpcs_per_s),

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::TypedValueParser;
+use strum::VariantArray;
 use ulnet::{Nid, ProcessId};
 use ulnet_selftest::tune::{
     self, Direction, MAX_MEMORY, MAX_PAGES, MAX_RPCS_IN_FLIGHT, MAX_RUNS, Results, Sweep, Workload,
@@ -71,7 +72,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value = "3", value_parser = clap::value_parser!(u32).range(1..=100))]
     repeats: u32,
     /// Which bytes to check: none, the first and last 8 of each 4 KiB, or all
-    #[arg(long, default_value = "simple", value_parser = one_of(&Check::ALL, Check::name))]
+    #[arg(long, default_value = "simple", value_parser = one_of(Check::VARIANTS))]
     check: Check,
     /// What must carry the traffic; auto follows --to and --nid, and is otherwise shm
     #[arg(long, default_value = "auto")]
@@ -117,8 +118,7 @@ enum Kind {
 }
 
 fn mapping() -> impl TypedValueParser<Value = &'static str> {
-    let choices = ulnet::tunable("sink_mapping").expect("it exists").choices;
-    one_of(choices, |name| name)
+    one_of(ulnet::tunable("sink_mapping").expect("it exists").choices)
 }
 
 fn bytes(text: &str) -> Result<usize, String> {
@@ -193,7 +193,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     };
     arguments.cpus.first().copied().map(host::pin).transpose()?;
 
-    let (interrupted, builder) = (watch_for_signals()?, arguments.tuning.apply(builder));
+    let (interrupted, builder) = (watch_for_signals(false)?, arguments.tuning.apply(builder));
     let results = {
         let mut watch = progress("sweeping".into(), &interrupted);
         sweep.run(node, &builder, server, &mut watch)?
@@ -240,7 +240,7 @@ fn describe(results: &Results, sweep: &Sweep, server: ProcessId) -> String {
         results.fabric,
         results.rule,
         results.workload,
-        sweep.check.name(),
+        sweep.check,
         table(results)
     );
     for run in &results.runs {

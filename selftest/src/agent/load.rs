@@ -27,6 +27,8 @@ pub(super) struct Load {
     /// The test's place in its batch, from 0.
     pub(super) position: usize,
     pub(super) state: State,
+    /// Its streams, and the bytes of their bulk buffers.
+    pub(super) footprint: (usize, u64),
     load: rpc::Load,
     /// Streams that wait for the answer to whether their server is a ulnet node.
     waiting: usize,
@@ -66,15 +68,9 @@ impl Load {
                 ..State::default()
             },
             load: rpc::Load::with_tokens(node, (Space::LOAD, index * MAX_STREAMS), load, servers)?,
+            footprint: (test.streams(), test.bulk_bytes()),
             waiting: test.streams(),
         })
-    }
-
-    /// Its streams, and the bytes of their bulk buffers.
-    pub(super) fn footprint(&self) -> (usize, u64) {
-        let streams = self.load.streams();
-        let len = self.params.brw.map_or(0, |brw| u64::from(brw.size));
-        (streams, streams as u64 * len)
     }
 
     /// Streams that have not ended, whether they have begun or not.

@@ -98,7 +98,7 @@ impl Loads {
         node: &mut Node,
         tests: &[Test],
     ) -> Result<Vec<(usize, Load)>, String> {
-        let running = self.loads.iter().flatten().map(Load::footprint);
+        let running = self.loads.iter().flatten().map(|load| load.footprint);
         let wanted = tests.iter().map(|test| (test.streams(), test.bulk_bytes()));
         let (streams, bytes) =
             (running.chain(wanted)).fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
@@ -144,13 +144,7 @@ impl Loads {
         if step == PING {
             return self.pinged(node, (index, at), event);
         }
-        let load = self.loads[index]
-            .as_mut()
-            .expect("a load outlasts its events");
-        load.handle(node, event, &mut self.stats);
-        if load.live() == 0 {
-            self.loads[index] = None;
-        }
+        self.update(index, |load, stats| load.handle(node, event, stats));
     }
 
     #[cold]
@@ -196,12 +190,19 @@ impl Loads {
     }
 
     fn begin(&mut self, node: &mut Node, (index, server): Target, is_ulnet: Result<bool, Cause>) {
-        let load = self.loads[index]
-            .as_mut()
-            .expect("a load outlasts its events");
-        load.begin(node, server, is_ulnet, &mut self.stats);
+        self.update(index, |load, stats| {
+            load.begin(node, server, is_ulnet, stats)
+        });
+    }
+
+    /// Drops the load if `act` ends its last stream.
+    #[inline(always)]
+    fn update(&mut self, index: usize, act: impl FnOnce(&mut Load, &mut ClientStats)) {
+        let slot = &mut self.loads[index];
+        let load = slot.as_mut().expect("a load outlasts its events");
+        act(load, &mut self.stats);
         if load.live() == 0 {
-            self.loads[index] = None;
+            *slot = None;
         }
     }
 }

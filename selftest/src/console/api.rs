@@ -175,7 +175,7 @@ pub enum Refusal {
 pub type Outcome = Result<Answer, Refusal>;
 
 /// What a node's latest reply says of it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 pub enum State {
     /// In this session.
     Active,
@@ -191,12 +191,6 @@ pub enum State {
 impl State {
     /// In the order of `lst`'s columns.
     pub const ALL: [Self; 4] = [Self::Active, Self::Busy, Self::Down, Self::Unknown];
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
 }
 
 /// A node in a group.

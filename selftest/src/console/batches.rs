@@ -1,8 +1,9 @@
 //! Batches: adding tests to nodes, and running, stopping and querying them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Duration;
 
+use itertools::Itertools;
 use ulnet::{Node, ProcessId};
 
 use super::session::{Session, check_name, wait};
@@ -56,11 +57,13 @@ impl Batch {
     }
 
     pub(super) fn clients(&self) -> Vec<ProcessId> {
-        distinct(self.tests.iter().flat_map(|test| &test.clients))
+        let all = self.tests.iter().flat_map(|test| &test.clients);
+        all.copied().unique().collect()
     }
 
     pub(super) fn servers(&self) -> Vec<ProcessId> {
-        distinct(self.tests.iter().flat_map(|test| &test.servers))
+        let all = self.tests.iter().flat_map(|test| &test.servers);
+        all.copied().unique().collect()
     }
 
     /// Notes which nodes took a test, and returns its number on each.
@@ -75,9 +78,9 @@ impl Batch {
     }
 }
 
-fn distinct<'a>(ids: impl Iterator<Item = &'a ProcessId>) -> Vec<ProcessId> {
-    let mut seen = HashSet::new();
-    ids.copied().filter(|&id| seen.insert(id)).collect()
+fn batch_request(index: usize, operation: Operation) -> Body {
+    let batch = wire_id(index);
+    Body::Batch { batch, operation }
 }
 
 /// What nodes call the batch with this index.
@@ -87,9 +90,8 @@ fn wire_id(index: usize) -> u64 {
 
 impl Test {
     fn params(&self, index: usize, is_client: bool) -> TestParams {
-        let (plan, distribution) = (&self.plan, self.plan.distribution());
-        let hint =
-            distribution.buffer_hint(self.clients.len(), self.servers.len(), plan.concurrency);
+        let plan = &self.plan;
+        let hint = plan.buffer_hint(self.clients.len(), self.servers.len());
         let mut brw = plan.brw;
         if let Some(brw) = brw.as_mut().filter(|_| !is_client) {
             brw.offset = 0;
@@ -183,11 +185,7 @@ impl Session {
         });
         test.check_kernels(nodes)?;
         let body = Body::AddTest(test.params(index, false));
-        let round = self.round(
-            test.servers
-                .iter()
-                .map(|&id| NodeRequest::new(id, body.clone())),
-        );
+        let round = self.round_to(&test.servers, &body);
         Ok(self.then(round, BatchContinuation::AddedServers(index, test)))
     }
 
@@ -230,30 +228,17 @@ impl Session {
 
     fn add_clients(&self, nodes: &[Node], index: usize, test: Box<Test>) -> Result<Step, Refusal> {
         test.check_kernels(nodes)?;
-        let (params, distribution) = (test.params(index, true), test.plan.distribution());
-        let round = self.round(
-            test.clients
-                .iter()
-                .enumerate()
-                .map(|(number, &id)| NodeRequest {
-                    list: distribution.servers_of(number, &test.servers),
-                    ..NodeRequest::new(id, Body::AddTest(params))
-                }),
-        );
+        let body = Body::AddTest(test.params(index, true));
+        let mut round = self.round_to(&test.clients, &body);
+        for (number, request) in round.requests.iter_mut().enumerate() {
+            request.list = test.plan.servers_of(number, &test.servers);
+        }
         Ok(self.then(round, BatchContinuation::AddedClients(index, test)))
     }
 
     fn tell_clients(&self, index: usize, operation: Operation) -> Round {
-        let body = Body::Batch {
-            batch: wire_id(index),
-            operation,
-        };
-        let clients = self.batches[index].clients();
-        self.round(
-            clients
-                .into_iter()
-                .map(|id| NodeRequest::new(id, body.clone())),
-        )
+        let body = batch_request(index, operation);
+        self.round_to(&self.batches[index].clients(), &body)
     }
 
     pub(super) fn run(&mut self, name: &str) -> Result<Step, Refusal> {
@@ -297,13 +282,7 @@ impl Session {
             let operation = Operation::Query {
                 test: *found.numbers.get(id)?,
             };
-            Some(NodeRequest::new(
-                *id,
-                Body::Batch {
-                    batch: wire_id(index),
-                    operation,
-                },
-            ))
+            Some(NodeRequest::new(*id, batch_request(index, operation)))
         });
         Ok(Step::Send(Round {
             timeout,

@@ -1,25 +1,23 @@
 //! Which servers each client of a test loads (Lustre: `conrpc.c`).
 
-/// `clients` at a time share `servers`. Neither is zero.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Distribution {
-    pub(super) clients: usize,
-    pub(super) servers: usize,
-}
+use super::TestPlan;
 
-impl Distribution {
+/// Neither number of `distribute` may be zero.
+impl TestPlan {
     /// The servers of the client with this number, out of `all`.
-    pub(super) fn servers_of<T: Copy>(self, client: usize, all: &[T]) -> Vec<T> {
-        let first = client / self.clients * self.servers;
-        (first..first + self.servers)
+    pub(super) fn servers_of<T: Copy>(&self, client: usize, all: &[T]) -> Vec<T> {
+        let (sharing, shared) = (self.distribute.0 as usize, self.distribute.1 as usize);
+        let first = client / sharing * shared;
+        (first..first + shared)
             .map(|at| all[at % all.len()])
             .collect()
     }
 
     /// How many requests a server should be ready for, given the sizes of the groups.
-    pub(super) fn buffer_hint(self, clients: usize, servers: usize, concurrency: u32) -> i32 {
-        let sets = (clients.div_ceil(self.clients)).div_ceil(servers.div_ceil(self.servers));
-        let hint = sets as u64 * self.clients as u64 * u64::from(concurrency);
+    pub(super) fn buffer_hint(&self, clients: usize, servers: usize) -> i32 {
+        let (sharing, shared) = (self.distribute.0 as usize, self.distribute.1 as usize);
+        let sets = clients.div_ceil(sharing).div_ceil(servers.div_ceil(shared));
+        let hint = sets as u64 * sharing as u64 * u64::from(self.concurrency);
         i32::try_from(hint).unwrap_or(i32::MAX)
     }
 }
@@ -28,16 +26,22 @@ impl Distribution {
 mod tests {
     use super::*;
 
+    fn plan(a: usize, b: usize, concurrency: u32) -> TestPlan {
+        TestPlan {
+            batch: String::new(),
+            from: String::new(),
+            to: String::new(),
+            loops: -1,
+            concurrency,
+            distribute: (a as u32, b as u32),
+            brw: None,
+        }
+    }
+
     fn table(a: usize, b: usize, clients: usize, servers: usize) -> Vec<Vec<usize>> {
-        let (distribution, all) = (
-            Distribution {
-                clients: a,
-                servers: b,
-            },
-            Vec::from_iter(0..servers),
-        );
+        let (plan, all) = (plan(a, b, 1), Vec::from_iter(0..servers));
         (0..clients)
-            .map(|client| distribution.servers_of(client, &all))
+            .map(|client| plan.servers_of(client, &all))
             .collect()
     }
 
@@ -55,11 +59,7 @@ mod tests {
     #[test]
     fn the_hint_counts_the_clients_that_share_a_server() {
         let hint = |a, b, clients, servers, concurrency| {
-            Distribution {
-                clients: a,
-                servers: b,
-            }
-            .buffer_hint(clients, servers, concurrency)
+            plan(a, b, concurrency).buffer_hint(clients, servers)
         };
         assert_eq!(hint(1, 1, 1, 1, 1), 1);
         assert_eq!(hint(1, 1, 5, 2, 8), 24);

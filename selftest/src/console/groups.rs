@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use itertools::Itertools;
 use ulnet::{Nid, ProcessId};
 
 use super::session::{Session, check_name, too_many_nodes};
@@ -34,17 +35,13 @@ impl Session {
         }
     }
 
-    /// Puts nodes in a group, and returns those that were not in it.
-    fn add_members(&mut self, name: &str, ids: &[Id]) -> Result<Vec<ProcessId>, Refusal> {
+    /// Puts distinct nodes in a group, and returns those that were not in it.
+    fn add_members(&mut self, name: &str, ids: &[ProcessId]) -> Result<Vec<ProcessId>, Refusal> {
         check_name(name)?;
         self.check_unused(name)?;
         let members = self.group(name).map_or(&[][..], |group| &group.ids);
-        let mut seen: HashSet<_> = members.iter().copied().collect();
-        let new: Vec<_> = ids
-            .iter()
-            .map(|id| id.0)
-            .filter(|&id| seen.insert(id))
-            .collect();
+        let members = HashSet::<_>::from_iter(members);
+        let new = Vec::from_iter(ids.iter().copied().filter(|id| !members.contains(id)));
         if let Some(id) = new
             .iter()
             .find(|id| [Nid::ANY, Nid::LOOPBACK].contains(&id.nid()))
@@ -87,13 +84,8 @@ impl Session {
     }
 
     pub(super) fn add_nodes(&mut self, name: &str, ids: &[Id]) -> Result<Step, Refusal> {
-        self.add_members(name, ids)?;
-        let mut seen = HashSet::new();
-        let ids: Vec<_> = ids
-            .iter()
-            .map(|id| id.0)
-            .filter(|&id| seen.insert(id))
-            .collect();
+        let ids = Vec::from_iter(ids.iter().map(|id| id.0).unique());
+        self.add_members(name, &ids)?;
         Ok(self.make_sessions(&ids))
     }
 
@@ -118,12 +110,9 @@ impl Session {
         let kept: HashSet<_> = self.groups.iter().flat_map(|group| &group.ids).collect();
         let mut requests = Vec::new();
         for id in leaving.into_iter().filter(|id| !kept.contains(id)) {
-            requests.extend(
-                self.nodes
-                    .remove(&id)
-                    .iter()
-                    .flat_map(|record| record.removals(id)),
-            );
+            if let Some(record) = self.nodes.remove(&id) {
+                requests.extend(record.removals(id));
+            }
         }
         Ok(Step::Send(self.round(requests)))
     }
@@ -137,7 +126,7 @@ impl Session {
         {
             return status::EBUSY;
         }
-        match self.add_members(group, &[Id(id)]) {
+        match self.add_members(group, &[id]) {
             Err(_) => status::EINVAL,
             Ok(new) if new.is_empty() => status::EEXIST,
             Ok(_) => {

@@ -1,8 +1,9 @@
 //! Sends a request to many nodes at once, and gathers their replies in order.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
+use slab::Slab;
 use ulnet::{Error, ErrorKind, Event, Node, ProcessId};
 
 use super::batches::BatchContinuation;
@@ -65,7 +66,7 @@ struct Tag {
     service: Service,
     timeout: Duration,
     /// The round, and the place among its replies.
-    place: Option<(u64, usize)>,
+    place: Option<(usize, usize)>,
 }
 
 #[derive(Debug)]
@@ -79,18 +80,16 @@ struct PendingRound {
 #[derive(Debug)]
 pub(super) struct Rounds {
     calls: Calls<Tag>,
-    open: HashMap<u64, PendingRound>,
+    open: Slab<PendingRound>,
     ended: VecDeque<PendingRound>,
-    count: u64,
 }
 
 impl Rounds {
     pub(super) fn new() -> Self {
         Self {
             calls: Calls::new(Space::CONSOLE_CALLS),
-            open: HashMap::new(),
+            open: Slab::new(),
             ended: VecDeque::new(),
-            count: 0,
         }
     }
 
@@ -113,10 +112,10 @@ impl Rounds {
             replies: vec![None; missing],
             missing,
         };
-        self.count += 1;
+        let key = self.open.vacant_key();
         match missing {
             0 => self.ended.push_back(pending),
-            _ => _ = self.open.insert(self.count, pending),
+            _ => _ = self.open.insert(pending),
         }
         let mut next_place = 0;
         for one in round.requests {
@@ -125,7 +124,7 @@ impl Rounds {
                 sid,
                 body: one.body,
             };
-            let place = one.is_awaited.then_some((self.count, next_place));
+            let place = one.is_awaited.then_some((key, next_place));
             next_place += usize::from(one.is_awaited);
             let tag = Tag {
                 sid,
@@ -165,14 +164,11 @@ impl Rounds {
         let Some((number, at)) = tag.place else {
             return;
         };
-        let pending = self
-            .open
-            .get_mut(&number)
-            .expect("a round outlasts its replies");
+        let pending = &mut self.open[number];
         pending.replies[at] = Some(describe(peer, &tag, state.unwrap_or_default(), reply));
         pending.missing -= 1;
         if pending.missing == 0 {
-            self.ended.extend(self.open.remove(&number));
+            self.ended.push_back(self.open.remove(number));
         }
     }
 }

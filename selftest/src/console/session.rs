@@ -191,6 +191,11 @@ impl Session {
         }
     }
 
+    /// The same, with one request for each of `ids`.
+    pub(super) fn round_to(&self, ids: &[ProcessId], body: &Body) -> Round {
+        self.round(ids.iter().map(|&id| NodeRequest::new(id, body.clone())))
+    }
+
     fn poll(
         &self,
         target: Target,

@@ -3,19 +3,10 @@
 use ulnet::ProcessId;
 
 use super::TestPlan;
-use super::distribute::Distribution;
 use crate::MAX_CONCURRENCY;
 use crate::framework::{IDS_PER_PAGE, UlnetPeers};
 
 impl TestPlan {
-    pub(super) fn distribution(&self) -> Distribution {
-        let (clients, servers) = self.distribute;
-        Distribution {
-            clients: clients as usize,
-            servers: servers as usize,
-        }
-    }
-
     /// Why no nodes can be given this test, if the group of servers is of that size.
     pub(super) fn fault(&self, servers: usize, features: u32) -> Option<String> {
         let ((a, b), concurrency) = (self.distribute, self.concurrency);
@@ -50,7 +41,7 @@ impl TestPlan {
             .enumerate()
             .filter(|(_, id)| !ours.contains(id));
         kernels.find_map(|(number, client)| {
-            let mut own = self.distribution().servers_of(number, servers).into_iter();
+            let mut own = self.servers_of(number, servers).into_iter();
             let why = match own.find(|server| server.user_port().is_some()) {
                 Some(server) => format!("it cannot reach {server}; serve on the service port"),
                 None => self.brw?.kernel_client_fault()?,

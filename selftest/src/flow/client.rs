@@ -60,11 +60,10 @@ struct Flow {
 impl FlowClient {
     pub(crate) fn new(
         node: &mut Node,
-        space: Space,
         spec: &Spec,
         servers: &[Destination],
     ) -> Result<Self, Error> {
-        let each = servers.iter().enumerate();
+        let (space, each) = (Space::FIRST_CLIENT, servers.iter().enumerate());
         let flows = each.map(|(index, server)| Flow::new(node, space.slot(index), spec, server.id));
         let flows = flows.collect::<Result<_, _>>()?;
         Ok(Self { flows, busy: 0 })
@@ -349,12 +348,8 @@ impl Flow {
             self.counted = good;
         }
         if let Err((errors, text)) = got.audit(sent) {
-            self.fail(
-                node,
-                tally,
-                errors,
-                Cause::refusal(status::EBADMSG, Some(text)),
-            );
+            let cause = Cause::refusal(status::EBADMSG, Some(text));
+            self.fail(node, tally, errors, cause);
         } else if self.params.echoes
             && let Err((errors, text)) = self.receiver.received.audit(sent)
         {

@@ -10,13 +10,9 @@ use crate::report::{Cause, Tally};
 use crate::token::Space;
 use crate::{Destination, Spec, Test};
 
-#[derive(Debug)]
-pub(crate) struct RpcClient(Load);
-
-impl RpcClient {
-    pub(crate) fn new(
+impl Load {
+    pub(crate) fn of_test(
         node: &mut Node,
-        space: Space,
         spec: &Spec,
         servers: &[Destination],
     ) -> Result<Self, Error> {
@@ -29,23 +25,24 @@ impl RpcClient {
             reads: if spec.test == Test::Read { 100 } else { 0 },
             ..LoadParams::new(size, spec.concurrency, spec.check, spec.timeout)
         };
-        Load::with_tokens(node, (space, 0), params, servers.iter().copied()).map(Self)
+        let servers = servers.iter().copied();
+        Self::with_tokens(node, (Space::FIRST_CLIENT, 0), params, servers)
     }
 }
 
-impl Client for RpcClient {
+impl Client for Load {
     fn start(&mut self, node: &mut Node, tally: &mut Tally) {
-        self.0.start(node, 0.0, tally);
+        Load::start(self, node, 0.0, tally);
     }
 
     #[inline]
     fn handle(&mut self, node: &mut Node, event: Event, tally: &mut Tally) {
-        self.0.handle(node, event, tally);
+        Load::handle(self, node, event, tally);
     }
 
     #[inline]
     fn is_idle(&self) -> bool {
-        self.0.in_flight() == 0
+        self.in_flight() == 0
     }
 }
 

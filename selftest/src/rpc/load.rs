@@ -140,13 +140,9 @@ impl Load {
         for server in servers {
             let idle = Vec::from_iter((streams.len()..).take(params.concurrency as usize));
             for &at in &idle {
+                let slot = space.slot(first_slot + at);
                 streams.push(Stream {
-                    caller: Caller::new(
-                        node,
-                        space.slot(first_slot + at),
-                        server,
-                        &call_params[0],
-                    )?,
+                    caller: Caller::new(node, slot, server, &call_params[0])?,
                     target: targets.len(),
                     is_read: false,
                     left: params.loops.unwrap_or(u64::MAX),
@@ -176,10 +172,6 @@ impl Load {
     pub fn ulnet_servers(&self) -> impl Iterator<Item = ProcessId> {
         (self.targets.iter())
             .filter_map(|target| target.server.is_ulnet.then_some(target.server.id))
-    }
-
-    pub(crate) fn streams(&self) -> usize {
-        self.streams.len()
     }
 
     /// Whether `event` is in the token space of this load.
@@ -342,10 +334,8 @@ impl Load {
     /// A caller that has failed has lost its buffers, so it is replaced.
     #[cold]
     fn retry(&mut self, node: &mut Node, at: usize, recorder: &mut impl Recorder) {
-        let (index, slot) = (
-            self.streams[at].target,
-            self.space.slot(self.first_slot + at),
-        );
+        let index = self.streams[at].target;
+        let slot = self.space.slot(self.first_slot + at);
         let server = self.targets[index].server;
         match Caller::new(node, slot, server, &self.call_params[0]) {
             Ok(caller) => {

@@ -10,7 +10,6 @@ mod load;
 mod server;
 mod wire;
 
-pub(crate) use client::RpcClient;
 pub use load::{Load, LoadParams, Recorder};
 pub(crate) use server::RpcServer;
 pub(crate) use wire::Direction;

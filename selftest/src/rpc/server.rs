@@ -195,7 +195,7 @@ impl RpcServer {
         };
         let token = Space::RPC_SERVER.slot(index).token(BULK);
         if brw.direction == Direction::Write {
-            brw.pattern(false).poison(&mut buffer);
+            brw.pattern(false).poisoned().fill(&mut buffer);
             let get = Get::new(client, REPLY_PORTAL, brw.bulk_id).exact();
             node.get(get.via(via).token(token), buffer)?;
         } else {

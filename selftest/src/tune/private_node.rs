@@ -85,7 +85,7 @@ fn build(
         builder = builder.set(name, value);
     }
     let mut node = builder.build()?;
-    let service = Service::with(&mut node, None)?;
+    let service = Service::open(&mut node, true)?;
     Ok((node, service))
 }
 

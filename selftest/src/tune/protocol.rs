@@ -1,11 +1,14 @@
-//! The bodies of a sweep's requests and replies: little-endian words of 64 bits.
+//! The bodies of a sweep's requests and replies, which postcard encodes.
 
+use serde::{Deserialize, Serialize};
 use ulnet::{FragmentCounts, Fragmentation};
 
 use super::workload::ZFS_BLOCK;
 use crate::Check;
 
-const VERSION: u64 = 2;
+const VERSION: u8 = 3;
+/// Room for the longest command.
+pub(super) const COMMAND_BYTES: usize = 80;
 
 /// The tunables that both ends of a trial must share.
 pub(super) const SHARED: [&str; 6] = [
@@ -27,14 +30,14 @@ pub(super) mod code {
     pub(crate) const WRONG_DATA: u32 = 3;
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Io {
     pub(super) zfs_offset: Option<usize>,
     pub(super) check: Check,
     pub(super) seed: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) enum Command {
     /// Asks where to find a server with these values of [`SHARED`]. The reply is a port, or 0 for
     /// the same node.
@@ -44,62 +47,22 @@ pub(super) enum Command {
     Close,
 }
 
-const NONE: u64 = 1 << 63;
-
-pub(super) fn to_bytes<const N: usize>(words: [u64; N]) -> [[u8; 8]; N] {
-    words.map(u64::to_le_bytes)
-}
-
-pub(super) fn from_bytes<const N: usize>(body: &[u8]) -> Option<[u64; N]> {
-    let (words, []) = body.as_chunks() else {
-        return None;
-    };
-    Some(
-        <[[u8; 8]; N]>::try_from(words)
-            .ok()?
-            .map(u64::from_le_bytes),
-    )
-}
-
 impl Command {
-    pub(super) fn write(self) -> [[u8; 8]; 8] {
-        to_bytes(match self {
-            Self::Open(values) => {
-                let [a, b, c, d, e, f] =
-                    values.map(|value| value.map_or(NONE, |value| value as u64));
-                [VERSION, 0, a, b, c, d, e, f]
-            }
-            Self::Io(io) => {
-                let zfs_offset = io.zfs_offset.map_or(NONE, |offset| offset as u64);
-                [VERSION, 1, zfs_offset, io.check as u64, io.seed, 0, 0, 0]
-            }
-            Self::Close => [VERSION, 2, 0, 0, 0, 0, 0, 0],
-        })
+    pub(super) fn write(self, room: &mut [u8; COMMAND_BYTES]) -> &[u8] {
+        postcard::to_slice(&(VERSION, self), room).expect("every command fits")
     }
 
     pub(super) fn read(body: &[u8]) -> Option<Self> {
-        let given = |word| (word != NONE).then_some(word);
-        match from_bytes::<8>(body)? {
-            [VERSION, 0, values @ ..] => {
-                Some(Self::Open(values.map(|word| Some(given(word)? as i64))))
-            }
-            [VERSION, 1, offset, check, seed, ..]
-                if offset == NONE || offset < ZFS_BLOCK as u64 =>
-            {
-                Some(Self::Io(Io {
-                    zfs_offset: given(offset).map(|offset| offset as usize),
-                    check: Check::from_wire(check.try_into().ok()?)?,
-                    seed,
-                }))
-            }
-            [VERSION, 2, ..] => Some(Self::Close),
+        match postcard::from_bytes(body).ok()? {
+            (_, Self::Io(io)) if io.zfs_offset >= Some(ZFS_BLOCK) => None,
+            (VERSION, command) => Some(command),
             _ => None,
         }
     }
 }
 
 /// What one side's transfers took.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Costs {
     /// The most that one transfer needed, whether or not it was allowed them.
     pub(super) work_requests: u64,

@@ -1,11 +1,12 @@
 //! The figures of a sweep, and the setting that they recommend.
 
+use std::time::Duration;
+
 use serde::Serialize;
 use ulnet_rpc::Direction;
 
-use super::trial::Measurements;
 use super::{Setting, Sweep};
-use crate::Latency;
+use crate::{Histogram, Latency};
 
 const FORMAT_VERSION: u32 = 1;
 /// However steady the repeats were, a smaller difference is not worth a larger setting.
@@ -14,7 +15,7 @@ const LEAST_NOISE: f64 = 0.02;
 const MOST_NOISE: f64 = 0.25;
 
 /// One setting in one direction.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Run {
     /// `write` or `read`.
     pub test: &'static str,
@@ -39,31 +40,37 @@ pub struct Run {
     pub depth: Option<u32>,
     /// The bandwidth of each repeat.
     pub samples: Vec<f64>,
+    #[serde(skip)]
+    pub(super) latency_ns: Histogram,
 }
 
 impl Run {
-    pub(super) fn new(direction: Direction, setting: Setting, found: Measurements) -> Self {
-        let mut sorted = found.mib_per_s.clone();
-        sorted.sort_by(f64::total_cmp);
+    /// Before its first trial.
+    pub(super) fn new(direction: Direction, setting: Setting) -> Self {
         Self {
             test: match direction {
                 Direction::Write => "write",
                 Direction::Read => "read",
             },
             setting,
-            mib_per_s: match sorted.len() {
-                count if count == 0 || found.errors > 0 => 0.0,
-                count => sorted[(count - 1) / 2].midpoint(sorted[count / 2]),
-            },
-            errors: found.errors,
-            failure: found.failure,
-            rpcs: found.rpcs,
-            latency_us: found.latency_ns.percentiles().unwrap_or_default(),
-            work_requests: Some(found.work_requests).filter(|&count| count > 0),
-            memory_bytes: found.memory_bytes,
-            depth: found.depth,
-            samples: found.mib_per_s,
+            latency_ns: Histogram::precise(Duration::from_micros(1)),
+            ..Self::default()
         }
+    }
+
+    pub(super) fn fail(&mut self, why: impl ToString) {
+        self.errors += 1;
+        self.failure.get_or_insert_with(|| why.to_string());
+    }
+
+    /// Works out the figures, after its last trial.
+    pub(super) fn finish(&mut self) {
+        let mut sorted = self.samples.clone();
+        sorted.sort_by(f64::total_cmp);
+        if let (count @ 1.., 0) = (sorted.len(), self.errors) {
+            self.mib_per_s = sorted[(count - 1) / 2].midpoint(sorted[count / 2]);
+        }
+        self.latency_us = self.latency_ns.percentiles().unwrap_or_default();
     }
 }
 
@@ -97,7 +104,7 @@ impl Results {
             version: FORMAT_VERSION,
             fabric,
             rule,
-            workload: sweep.workload.name(),
+            workload: sweep.workload.into(),
             offset: sweep.workload.offset(),
             recommended: recommend(&runs, noise),
             noise,
@@ -131,16 +138,11 @@ fn noise(runs: &[Run]) -> f64 {
 
 fn recommend(runs: &[Run], noise: f64) -> Option<Setting> {
     let rows_of = |setting| runs.iter().filter(move |run| run.setting == setting);
-    let healthy: Vec<_> = (runs
-        .iter()
-        .filter(|run| rows_of(run.setting).all(|row| row.errors == 0)))
-    .collect();
+    let is_healthy = |run: &&Run| rows_of(run.setting).all(|row| row.errors == 0);
+    let healthy = Vec::from_iter(runs.iter().filter(is_healthy));
     let best = |test| {
-        (healthy
-            .iter()
-            .filter(|run| run.test == test)
-            .map(|run| run.mib_per_s))
-        .fold(0.0, f64::max)
+        let rows = healthy.iter().filter(|run| run.test == test);
+        rows.map(|run| run.mib_per_s).fold(0.0, f64::max)
     };
     // With reads and writes, a setting is as good as the worse of the two.
     let score = |setting| {
@@ -148,16 +150,10 @@ fn recommend(runs: &[Run], noise: f64) -> Option<Setting> {
             .map(|row| row.mib_per_s / best(row.test))
             .fold(1.0, f64::min)
     };
-    let scored: Vec<_> = healthy
-        .iter()
-        .map(|run| (run.setting, score(run.setting)))
-        .collect();
-    let top = scored.iter().map(|&(_, score)| score).fold(0.0, f64::max);
-    let near = scored
-        .iter()
-        .filter(|(_, score)| *score >= top * (1.0 - noise));
-    near.map(|&(setting, _)| setting)
-        .min_by_key(|setting| setting.cost())
+    let settings = healthy.iter().map(|run| run.setting);
+    let top = settings.clone().map(score).fold(0.0, f64::max);
+    let near = settings.filter(|&setting| score(setting) >= top * (1.0 - noise));
+    near.min_by_key(|setting| setting.cost())
 }
 
 #[cfg(test)]
@@ -171,12 +167,13 @@ mod tests {
             peer_credits: None,
             mapping: None,
         };
-        let found = Measurements {
-            mib_per_s: samples.into(),
+        let mut run = Run {
+            samples: samples.into(),
             errors: samples.is_empty().into(),
-            ..Measurements::new()
+            ..Run::new(direction, setting)
         };
-        Run::new(direction, setting, found)
+        run.finish();
+        run
     }
 
     fn pages(runs: &[Run]) -> Option<usize> {

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
+use serde::Serialize;
 use ulnet::{Buffer, Error, Event, Node};
 use ulnet_rpc::{Direction, Moved, Request, RequestId, Server, ServerOptions, Step};
 
 use super::private_node::PrivateNodes;
-use super::protocol::{self, Command, Costs, Io, code};
+use super::protocol::{Command, Costs, Io, code};
 use super::workload::{lay_out, scattered_pages, server_fragments};
 use super::{MAX_MEMORY, PORTAL};
 use crate::pattern::Pattern;
@@ -25,19 +26,13 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub(crate) fn open(node: &mut Node) -> Result<Self, Error> {
-        Self::with(node, Some(PrivateNodes::default()))
-    }
-
-    pub(super) fn with(
-        node: &mut Node,
-        private_nodes: Option<PrivateNodes>,
-    ) -> Result<Self, Error> {
+    /// A service in a private node starts no further ones.
+    pub(crate) fn open(node: &mut Node, is_private: bool) -> Result<Self, Error> {
         let mut options = ServerOptions::new(Space::TUNE.number(), PORTAL);
         options.max_bulk_bytes = MAX_MEMORY;
         Ok(Self {
             server: Server::open(node, options)?,
-            private_nodes,
+            private_nodes: (!is_private).then(PrivateNodes::default),
             moving: HashMap::new(),
             spare: Vec::new(),
         })
@@ -65,11 +60,8 @@ impl Service {
 
     fn serve(&mut self, node: &mut Node, request: &Request) {
         let id = request.id;
-        match (
-            Command::read(&request.body),
-            request.direction,
-            &mut self.private_nodes,
-        ) {
+        let command = Command::read(&request.body);
+        match (command, request.direction, &mut self.private_nodes) {
             (Some(Command::Io(io)), Some(direction), _) => {
                 if let Err(cause) = self.start(node, request, direction, io) {
                     self.spare.clear();
@@ -78,7 +70,7 @@ impl Service {
             }
             (Some(Command::Open(values)), None, Some(private_nodes)) => {
                 match private_nodes.port_for(node, request, values) {
-                    Ok(port) => self.reply(node, id, 0, &u64::from(port).to_le_bytes()),
+                    Ok(port) => self.answer(node, id, port),
                     Err((code, why)) => self.refuse(node, id, code, why),
                 }
             }
@@ -87,8 +79,7 @@ impl Service {
                 let all = node.fragmentation();
                 let own = all.peers.iter().find(|(peer, _)| *peer == request.client);
                 let costs = own.map_or_else(Costs::default, |(_, counts)| Costs::new(counts, &all));
-                let words = protocol::to_bytes([costs.work_requests, costs.bounce_bytes]);
-                self.reply(node, id, 0, words.as_flattened());
+                self.answer(node, id, costs);
             }
             _ => self.refuse(
                 node,
@@ -117,11 +108,8 @@ impl Service {
             }
         };
         lay_out(&mut pages, fragments());
-        let (pattern, offset, len) = (
-            Pattern::seeded(io.check, io.seed),
-            request.offset,
-            request.total,
-        );
+        let pattern = Pattern::seeded(io.check, io.seed);
+        let (offset, len) = (request.offset, request.total);
         if direction == Direction::Read {
             pattern.fill_parts(&mut pages, offset, len);
         }
@@ -145,14 +133,15 @@ impl Service {
         self.spare.push(pages);
     }
 
+    fn answer(&mut self, node: &mut Node, id: RequestId, value: impl Serialize) {
+        let body = postcard::to_stdvec(&value).expect("it is plain data");
+        self.reply(node, id, 0, &body);
+    }
+
     fn refuse(&mut self, node: &mut Node, id: RequestId, code: u32, why: impl Display) {
-        let why = why.to_string();
-        self.reply(
-            node,
-            id,
-            code,
-            &why.as_bytes()[..why.len().min(ulnet_rpc::MAX_BODY)],
-        );
+        let mut why = why.to_string().into_bytes();
+        why.truncate(ulnet_rpc::MAX_BODY);
+        self.reply(node, id, code, &why);
     }
 
     fn reply(&mut self, node: &mut Node, id: RequestId, code: u32, body: &[u8]) {

@@ -1,14 +1,16 @@
 //! Which settings to try, and in what order.
 
 use std::fmt;
+use std::hash::Hash;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::time::Duration;
 
+use itertools::{Itertools, iproduct};
 use serde::Serialize;
 use ulnet::{Builder, Error, Node, ProcessId};
 use ulnet_rpc::{Direction, MAX_BULK, PAGE};
 
-use super::trial::{Measurements, Trial};
+use super::trial::Trial;
 use super::workload::ZFS_BLOCK;
 use super::{Results, Run, Workload};
 use crate::{Check, Failure, size};
@@ -23,7 +25,7 @@ pub const MAX_MEMORY: usize = 1 << 30;
 pub const MAX_RUNS: usize = 1024;
 
 /// One combination of values. The order is by cost: bytes in flight first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Setting {
     /// `max_pages_per_rpc`.
     pub pages: usize,
@@ -116,16 +118,10 @@ fn within(flag: &str, values: &[usize], range: RangeInclusive<usize>) -> Result<
     }
 }
 
-/// In the order given, without repeats. None becomes one `None`.
-fn distinct<T: Copy + PartialEq>(values: &[T]) -> Vec<Option<T>> {
-    let mut all = Vec::new();
-    for &value in values {
-        if !all.contains(&Some(value)) {
-            all.push(Some(value));
-        }
-    }
-    all.resize(all.len().max(1), None);
-    all
+/// In the order given, without repeats. An empty list gives one `None`.
+fn optional<T: Copy + Eq + Hash>(values: &[T]) -> Vec<Option<T>> {
+    let given = values.iter().copied().unique().map(Some);
+    given.pad_using(1, |_| None).collect()
 }
 
 impl Sweep {
@@ -147,33 +143,25 @@ impl Sweep {
             }
         }
         let mut rows = Vec::new();
-        let (credits, mappings) = (distinct(&self.peer_credits), distinct(&self.mappings));
-        let in_flight = distinct(&self.rpcs_in_flight);
-        for direction in distinct(&self.directions).into_iter().flatten() {
-            for pages in distinct(&self.pages).into_iter().flatten() {
-                for &rpcs_in_flight in in_flight.iter().flatten() {
-                    self.check_memory(pages, rpcs_in_flight)?;
-                    for &peer_credits in &credits {
-                        let row = |&mapping| {
-                            (
-                                direction,
-                                Setting {
-                                    pages,
-                                    rpcs_in_flight,
-                                    peer_credits,
-                                    mapping,
-                                },
-                            )
-                        };
-                        rows.extend(mappings.iter().map(row));
-                    }
-                    if rows.len() > MAX_RUNS {
-                        return Err(Failure::Usage(format!(
-                            "that makes over {MAX_RUNS} rows; give fewer values"
-                        )));
-                    }
-                }
+        for (&direction, &pages, &rpcs_in_flight, peer_credits, mapping) in iproduct!(
+            self.directions.iter().unique(),
+            self.pages.iter().unique(),
+            self.rpcs_in_flight.iter().unique(),
+            optional(&self.peer_credits),
+            optional(&self.mappings)
+        ) {
+            self.check_memory(pages, rpcs_in_flight)?;
+            if rows.len() == MAX_RUNS {
+                let text = format!("that makes over {MAX_RUNS} rows; give fewer values");
+                return Err(Failure::Usage(text));
             }
+            let setting = Setting {
+                pages,
+                rpcs_in_flight,
+                peer_credits,
+                mapping,
+            };
+            rows.push((direction, setting));
         }
         Ok(rows)
     }
@@ -214,17 +202,13 @@ impl Sweep {
             )));
         }
         let rule = ulnet::tunable("fragment_rule").expect("it exists");
-        let setting = node
-            .settings()
-            .iter()
-            .find(|setting| setting.name == rule.name);
-        let (rule, fabric) = (
-            rule.format(setting.map_or(0, |setting| setting.effective)),
-            node.fabric(),
-        );
+        let setting = node.settings().iter().find(|one| one.name == rule.name);
+        let rule = rule.format(setting.map_or(0, |setting| setting.effective));
+        let fabric = node.fabric();
         drop(node);
 
-        let mut measured: Vec<_> = rows.iter().map(|_| Measurements::new()).collect();
+        let unmeasured = |&(direction, setting)| Run::new(direction, setting);
+        let mut runs = Vec::from_iter(rows.iter().map(unmeasured));
         let (count, trials) = (rows.len(), rows.len() * self.repeats as usize);
         for trial in 0..trials {
             // Every row once in each round, and every other round backwards, so drift favours none.
@@ -232,14 +216,13 @@ impl Sweep {
                 0 => trial % count,
                 _ => count - 1 - trial % count,
             };
-            let ((direction, setting), measured) = (rows[index], &mut measured[index]);
+            let ((direction, setting), measured) = (rows[index], &mut runs[index]);
             if measured.errors == 0 {
                 let watcher = &mut || watch(trial as f64 / trials as f64);
                 Trial::open(self, setting, builder, server, watcher)?.run(direction, measured)?;
             }
         }
-        let runs = (rows.into_iter().zip(measured))
-            .map(|((direction, setting), found)| Run::new(direction, setting, found));
-        Ok(Results::new(self, fabric, rule, runs.collect()))
+        runs.iter_mut().for_each(Run::finish);
+        Ok(Results::new(self, fabric, rule, runs))
     }
 }

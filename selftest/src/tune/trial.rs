@@ -6,56 +6,23 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
+use serde::de::DeserializeOwned;
 use ulnet::{Builder, Error, ErrorKind, Memory, Node, ProcessId};
 use ulnet_rpc::{Call, CallId, Client, ClientOptions, Completion, Direction};
 
-use super::protocol::{self, ALWAYS_SHARED, Command, Costs, Io, SHARED, code};
+use super::protocol::{ALWAYS_SHARED, COMMAND_BYTES, Command, Costs, Io, SHARED, code};
 use super::workload::{lay_out, scattered_pages};
-use super::{PORTAL, Setting, Sweep, Workload};
+use super::{PORTAL, Run, Setting, Sweep, Workload};
+use crate::Failure;
 use crate::client::first_id;
 use crate::pattern::Pattern;
 use crate::token::Space;
-use crate::{Failure, Histogram};
 
 /// How often a quiet trial asks whether to go on.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const WARM_UP_SHARE: u32 = 5;
 
 pub(super) type Watcher<'a> = &'a mut dyn FnMut() -> ControlFlow<()>;
-
-/// What the trials of one setting and direction have found.
-#[derive(Debug)]
-pub(super) struct Measurements {
-    /// One for each trial that had no failure.
-    pub(super) mib_per_s: Vec<f64>,
-    pub(super) latency_ns: Histogram,
-    pub(super) rpcs: u64,
-    pub(super) errors: u64,
-    pub(super) failure: Option<String>,
-    pub(super) work_requests: u64,
-    pub(super) memory_bytes: u64,
-    pub(super) depth: Option<u32>,
-}
-
-impl Measurements {
-    pub(super) fn new() -> Self {
-        Self {
-            mib_per_s: Vec::new(),
-            latency_ns: Histogram::precise(Duration::from_micros(1)),
-            rpcs: 0,
-            errors: 0,
-            failure: None,
-            work_requests: 0,
-            memory_bytes: 0,
-            depth: None,
-        }
-    }
-
-    fn fail(&mut self, why: impl ToString) {
-        self.errors += 1;
-        self.failure.get_or_insert_with(|| why.to_string());
-    }
-}
 
 /// One call at a time.
 struct Slot {
@@ -103,19 +70,15 @@ impl<'a> Trial<'a> {
             let setting = settings.iter().find(|setting| setting.name == name)?;
             (setting.asked).or(ALWAYS_SHARED.contains(&name).then_some(setting.effective))
         };
-        let [port] = trial.ask(Command::Open(SHARED.map(asked)))?;
+        let port: u16 = trial.ask(Command::Open(SHARED.map(asked)))?;
         if port != 0 {
-            trial.server = ProcessId::user(server.nid(), port as u16);
+            trial.server = ProcessId::user(server.nid(), port);
         }
         Ok(trial)
     }
 
     /// Adds to `measured`. The error is for what makes the whole sweep worthless.
-    pub(super) fn run(
-        mut self,
-        direction: Direction,
-        measured: &mut Measurements,
-    ) -> Result<(), Failure> {
+    pub(super) fn run(mut self, direction: Direction, measured: &mut Run) -> Result<(), Failure> {
         let fragments = self.sweep.workload.client_fragments(self.setting.pages);
         let slots = (0..self.setting.rpcs_in_flight).map(|_| {
             let mut pages = scattered_pages(&mut self.node, fragments.len())?;
@@ -143,20 +106,18 @@ impl<'a> Trial<'a> {
         measured.depth = connection.map(|one| one.depth).or(measured.depth);
         let all = self.node.fragmentation();
         let ours = Costs::new(&all.total, &all);
-        let [work_requests, bounce_bytes] = match measured.errors {
+        let theirs = match measured.errors {
             0 => self.ask(Command::Close)?,
-            _ => [0, 0],
+            _ => Costs::default(),
         };
-        measured.work_requests = (measured.work_requests)
-            .max(work_requests)
-            .max(ours.work_requests);
+        let work_requests =
+            Some(ours.work_requests.max(theirs.work_requests)).filter(|&count| count > 0);
+        measured.work_requests = measured.work_requests.max(work_requests);
         let held = |pages| (self.setting.rpcs_in_flight * pages * ulnet_rpc::PAGE) as u64;
-        let (offered, in_flight) = (
-            held(fragments.len()),
-            held(fragments.len().min(self.setting.pages)),
-        );
+        let offered = held(fragments.len());
+        let in_flight = offered.min(held(self.setting.pages));
         // A shared server's peak may be another client's.
-        let bounced = bounce_bytes.max(ours.bounce_bytes).min(in_flight);
+        let bounced = theirs.bounce_bytes.max(ours.bounce_bytes).min(in_flight);
         measured.memory_bytes = measured.memory_bytes.max(offered + in_flight + bounced);
         Ok(())
     }
@@ -168,7 +129,7 @@ impl<'a> Trial<'a> {
         slots: &mut [Slot],
         time: Duration,
         is_measured: bool,
-        measured: &mut Measurements,
+        measured: &mut Run,
     ) -> Result<(), Failure> {
         let (began, rpcs_before) = (Instant::now(), self.client.stats().rpcs);
         let (mut open, mut bytes) = (slots.len(), 0);
@@ -181,22 +142,18 @@ impl<'a> Trial<'a> {
             let (_, data, started) = slots[index].call.take().expect("a call ends once");
             open -= 1;
             if let Some(why) = self.failure_of(&done, direction, data)? {
-                let is_first = measured.errors == 0;
-                if is_first
-                    || !done
-                        .status
-                        .is_err_and(|cause| cause.kind() == ErrorKind::Cancelled)
+                if measured.errors == 0 {
+                    // The others may wait behind transfers that a kernel would never answer.
+                    for (id, ..) in slots.iter().filter_map(|slot| slot.call) {
+                        self.client.cancel(&mut self.node, id);
+                    }
+                } else if done
+                    .status
+                    .is_err_and(|cause| cause.kind() == ErrorKind::Cancelled)
                 {
-                    measured.fail(why);
+                    continue;
                 }
-                // The others may wait behind transfers that a kernel would never answer.
-                for (id, ..) in slots
-                    .iter()
-                    .filter_map(|slot| slot.call)
-                    .filter(|_| is_first)
-                {
-                    self.client.cancel(&mut self.node, id);
-                }
+                measured.fail(why);
                 continue;
             }
             bytes += done.moved as u64;
@@ -213,7 +170,7 @@ impl<'a> Trial<'a> {
             measured.rpcs += self.client.stats().rpcs - rpcs_before;
             let mebibytes = bytes as f64 / f64::from(1 << 20);
             measured
-                .mib_per_s
+                .samples
                 .push(mebibytes / began.elapsed().as_secs_f64());
         }
         Ok(())
@@ -221,11 +178,8 @@ impl<'a> Trial<'a> {
 
     fn start(&mut self, direction: Direction, index: usize, slot: &mut Slot) -> Result<(), Error> {
         self.seed += 1;
-        let (check, seed, mut memory) = (
-            self.sweep.check,
-            self.seed,
-            std::mem::take(&mut slot.memory),
-        );
+        let (check, seed) = (self.sweep.check, self.seed);
+        let mut memory = std::mem::take(&mut slot.memory);
         let (pattern, len) = (Pattern::seeded(check, seed), memory.len());
         if direction == Direction::Write {
             pattern.fill_parts(memory.buffers_mut(), 0, len);
@@ -234,15 +188,14 @@ impl<'a> Trial<'a> {
             Workload::Zfs(offset) => Some(offset),
             _ => None,
         };
-        let body = Command::Io(Io {
+        let io = Io {
             zfs_offset,
             check,
             seed,
-        })
-        .write();
-        let call = Call::new(self.server, PORTAL)
-            .body(body.as_flattened())
-            .token(index as u64);
+        };
+        let room = &mut [0; COMMAND_BYTES];
+        let call = Call::new(self.server, PORTAL).token(index as u64);
+        let call = call.body(Command::Io(io).write(room));
         let started = Instant::now();
         let id = match direction {
             Direction::Write => self.client.write(&mut self.node, call, memory)?,
@@ -281,18 +234,18 @@ impl<'a> Trial<'a> {
         format!("{} refused: {}", self.server, text(&done.reply))
     }
 
-    fn ask<const N: usize>(&mut self, command: Command) -> Result<[u64; N], Failure> {
-        let (body, began) = (command.write(), Instant::now());
+    fn ask<T: DeserializeOwned>(&mut self, command: Command) -> Result<T, Failure> {
+        let (room, began) = (&mut [0; COMMAND_BYTES], Instant::now());
         loop {
-            let call = Call::new(self.server, PORTAL).body(body.as_flattened());
+            let call = Call::new(self.server, PORTAL).body(command.write(room));
             self.client.call(&mut self.node, call)?;
             let done = self.next_completion()?;
             done.status.clone()?;
             match done.code {
                 0 => {
                     let malformed =
-                        || Failure::Run(format!("{} sent a malformed reply", self.server));
-                    return protocol::from_bytes(&done.reply).ok_or_else(malformed);
+                        |_| Failure::Run(format!("{} sent a malformed reply", self.server));
+                    return postcard::from_bytes(&done.reply).map_err(malformed);
                 }
                 code::TRY_LATER if began.elapsed() < self.sweep.timeout => {
                     std::thread::sleep(POLL_INTERVAL)

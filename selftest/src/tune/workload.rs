@@ -8,7 +8,8 @@ pub(super) const ZFS_BLOCK: usize = 128 << 10;
 pub const ZFS_INCIDENT_OFFSET: usize = 6 * PAGE + 512;
 
 /// The I/O that a sweep is made of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Workload {
     /// Whole pages on both sides.
     Aligned,
@@ -30,16 +31,6 @@ fn pages(offset: usize, len: usize) -> impl Iterator<Item = (usize, usize)> {
 }
 
 impl Workload {
-    /// What the command line calls it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Aligned => "aligned",
-            Self::Offset(_) => "offset",
-            Self::Small(_) => "small",
-            Self::Zfs(_) => "zfs",
-        }
-    }
-
     /// Where its first byte is.
     pub fn offset(self) -> usize {
         match self {

@@ -11,7 +11,7 @@ use ulnet_selftest::LoadParams;
 use ulnet_selftest::console::Id;
 
 use crate::agent::Count;
-use crate::results::{Histogram, Host, Rail, Traffic};
+use crate::results::{Histogram, Host, HostFigures, Rail, Traffic};
 
 /// Both ends must have the same.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -80,39 +80,18 @@ pub struct Reading {
 /// What a host did since its last reading in detail.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Detail {
-    pub seconds: f64,
-    /// As a client.
-    pub traffic: Traffic,
-    /// The same for each of its servers, if it can tell them apart.
+    /// With no host yet, and with its traffic as a client only.
+    pub figures: HostFigures,
+    /// That traffic for each of its servers, if it can tell them apart.
     pub pairs: Vec<Count>,
     /// As a server, if its clients cannot.
     pub served: Option<Traffic>,
     pub latency_ns: Histogram,
     pub failure: Option<String>,
-    pub usage: Usage,
     /// With no host yet.
     pub rails: Vec<Rail>,
 }
 
-/// As in [`HostFigures`](crate::results::HostFigures).
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Usage {
-    pub cpu: Option<f64>,
-    pub busy: Option<f64>,
-    pub machine_cpu: Option<f64>,
-}
-
 pub fn line(message: &impl Serialize) -> String {
     serde_json::to_string(message).expect("messages have only text for keys")
-}
-
-/// The payload of RPCs of `size` bytes.
-pub fn traffic(count: &Count, size: u32) -> Traffic {
-    let bytes = |rpcs: u64| rpcs.saturating_mul(size.into());
-    Traffic {
-        rpcs: count.rpcs,
-        errors: count.errors,
-        bytes_written: bytes(count.rpcs.saturating_sub(count.reads)),
-        bytes_read: bytes(count.reads),
-    }
 }

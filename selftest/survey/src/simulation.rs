@@ -1,7 +1,6 @@
 //! Agents on made-up cards, all in this process and on virtual time.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::time::Duration;
 
 use ulnet::{Builder, Node};
@@ -21,6 +20,7 @@ const PORT: u16 = 4000;
 const TURNS_AT_A_TIME: usize = 10_000;
 
 /// The real agents and the real protocol, with only the hosts and the network made up.
+#[derive(Debug)]
 pub struct Simulation {
     agents: Vec<Option<Box<Agent>>>,
     events: VecDeque<(usize, Event)>,
@@ -123,11 +123,5 @@ impl AgentTransport for Simulation {
 
     fn virtual_time(&self) -> Option<Duration> {
         Some(self.rack.now())
-    }
-}
-
-impl fmt::Debug for Simulation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Simulation").finish_non_exhaustive()
     }
 }

@@ -5,11 +5,11 @@ mod relay;
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use relay::{Fault, Relay};
 use ulnet::Node;
-use ulnet_selftest::{Check, Failure, Report, Server, Servers, Spec, Test, run, serve};
+use ulnet_selftest::{Check, Failure, Report, Server, Servers, Spec, Test, run};
 
 fn relayed(test: Test, size: u64, check: Check, fault: Fault) -> Report {
     let spec = Spec {
@@ -44,6 +44,16 @@ fn relayed(test: Test, size: u64, check: Check, fault: Fault) -> Report {
     });
     assert_eq!(client.stats().handles, 0);
     report.unwrap()
+}
+
+fn serve(node: &mut Node, mut server: Server, stop: &AtomicBool) {
+    while !stop.load(Ordering::SeqCst) {
+        if let Some(event) = node.wait(Duration::MAX) {
+            server.handle(node, event);
+        }
+    }
+    server.drain(node, Instant::now() + Duration::from_secs(2));
+    node.shutdown(Duration::from_secs(2));
 }
 
 #[track_caller]

@@ -64,13 +64,9 @@ impl From<Failure> for Exit {
 }
 
 #[derive(Debug)]
-pub struct Client(Selector);
+pub struct Client(pub Selector);
 
 impl Client {
-    pub fn new(selector: Selector) -> Self {
-        Self(selector)
-    }
-
     /// Without LST_SESSION the key is 0, which suits a session that was made without it too.
     pub fn ask(&self, request: Request) -> Result<Answer, Exit> {
         let key = match env::var_os("LST_SESSION").filter(|value| !value.is_empty()) {

@@ -97,7 +97,7 @@ pub fn definition() -> clap::Command {
 
 pub fn run(words: Vec<OsString>) -> ExitCode {
     let outcome = parse(words).and_then(|arguments| {
-        let client = Client::new(arguments.selector().unwrap_or(Selector::Default));
+        let client = Client(arguments.selector().unwrap_or(Selector::Default));
         match arguments.command {
             Some(command) => command.run(&client),
             None => interact(&client),

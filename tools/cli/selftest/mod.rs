@@ -12,6 +12,8 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use signal_hook::{consts::SIGINT, flag};
+use strum::VariantArray;
 use ulnet::{Builder, Net, Nid, Node, ProcessId};
 use ulnet_selftest::{
     Chain, Check, Failure, MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_ROUTERS, MAX_SECONDS,
@@ -29,7 +31,7 @@ pub struct Arguments {
     /// ping, write and read are the RPCs of the kernel's selftest. pingpong bounces one PUT, and
     /// reports half the round trip. stream sends one-way PUTs, counted at the receiver; its latency
     /// is from a PUT until its buffer is free again, for a sample of the messages.
-    #[arg(long, value_parser = one_of(&Test::ALL, Test::name))]
+    #[arg(long, value_parser = one_of(Test::VARIANTS))]
     test: Option<Test>,
     /// A size, a list or a range, like 4K, 160,1MiB or 0-4M (0, 1, 2, 4 and so on); a row for each
     /// [default: 160; 1M for write and read]
@@ -44,7 +46,7 @@ pub struct Arguments {
     #[arg(default_value_if("fabric", "sim", "0.01"))]
     seconds: Duration,
     /// Which bytes to check: none, the first and last 8 of each 4 KiB, or all
-    #[arg(long, default_value = "simple", value_parser = one_of(&Check::ALL, Check::name))]
+    #[arg(long, default_value = "simple", value_parser = one_of(Check::VARIANTS))]
     check: Check,
     /// What must carry the traffic; auto follows --to and --nid, and is otherwise shm
     #[arg(long, default_value = "auto")]
@@ -80,7 +82,7 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Debug)]
-struct Sizes(Vec<u64>);
+pub struct Sizes(pub Vec<u64>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Fabric {
@@ -92,13 +94,12 @@ pub enum Fabric {
     Sim,
 }
 
-pub fn one_of<T: Copy + Send + Sync>(
+pub fn one_of<T: Copy + Send + Sync + Into<&'static str>>(
     all: &'static [T],
-    name: fn(T) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {
-    let names = PossibleValuesParser::new(all.iter().map(|&value| name(value)));
+    let names = PossibleValuesParser::new(all.iter().map(|&value| value.into()));
     names.try_map(move |text| {
-        let found = all.iter().copied().find(|&value| name(value) == text);
+        let found = all.iter().copied().find(|&value| value.into() == text);
         found.ok_or("no such value")
     })
 }
@@ -267,26 +268,24 @@ fn run_plan(
         let is_routed = (node.routes().iter()).any(|one| one.route.net == kernel.nid().net());
         plan.suit_kernel(kernel, is_routed)?;
     }
-    let interrupted = watch_for_signals()?;
-    let outcome = servers.open_session(node, &plan).and_then(|()| {
-        let run =
-            &mut |node: &mut Node, spec: &Spec| run_one(node, spec, &mut servers, &interrupted);
-        print_rows(arguments, &plan, node, others, run)
-    });
+    let interrupted = watch_for_signals(false)?;
+    let outcome = (servers.open_session(node, &plan))
+        .and_then(|()| run_rows(arguments, &plan, node, &mut servers, others, &interrupted));
     let released = servers.release(node);
     outcome.and(released)
 }
 
-fn print_rows(
+fn run_rows(
     arguments: &Arguments,
     plan: &Plan,
     node: &mut Node,
+    servers: &mut Servers,
     others: &str,
-    run: &mut dyn FnMut(&mut Node, &Spec) -> Result<Report, Failure>,
+    interrupted: &AtomicBool,
 ) -> Result<(), Failure> {
     plan.notes.iter().for_each(output::note);
 
-    let (fabric, check) = (node.fabric(), arguments.check.name());
+    let (fabric, check) = (node.fabric(), arguments.check);
     let (client, pid, titles) = (node.id(), process::id(), table::titles());
     let heading = format!(
         "fabric  {fabric}\nclient  {client} (pid {pid})\n{others}\n\
@@ -296,7 +295,7 @@ fn print_rows(
         return Ok(());
     }
     for spec in &plan.specs {
-        let report = run(node, spec)?;
+        let report = run_one(node, spec, servers, interrupted)?;
         let printed = output::line(if arguments.json {
             serde_json::to_string(&report).expect("a report is plain data")
         } else {
@@ -308,7 +307,7 @@ fn print_rows(
         }
     }
     let ran = |test: &Test| plan.specs.iter().any(|spec| spec.test == *test);
-    let tests = Test::ALL.into_iter().filter(ran);
+    let tests = Test::VARIANTS.iter().copied().filter(ran);
     let footnotes: Vec<_> = tests.filter_map(table::footnote).collect();
     if !arguments.json && !footnotes.is_empty() {
         let _ = output::line(format_args!("\n{}", footnotes.join("\n")))?;
@@ -322,7 +321,7 @@ fn run_one(
     servers: &mut Servers,
     interrupted: &AtomicBool,
 ) -> Result<Report, Failure> {
-    let title = format!("{:<8} {:>9}", spec.test.name(), size::format(spec.size));
+    let title = format!("{:<8} {:>9}", spec.test, size::format(spec.size));
     let mut watch = progress(title, interrupted);
     ulnet_selftest::run(node, spec, servers, &mut |measured| {
         watch(measured.div_duration_f64(spec.duration))
@@ -350,11 +349,15 @@ pub fn progress(title: String, interrupted: &AtomicBool) -> impl FnMut(f64) -> C
     }
 }
 
-pub fn watch_for_signals() -> Result<Arc<AtomicBool>, Failure> {
+/// The first signal leaves time to finish. With `can_abort`, a Ctrl-C after it ends the process.
+pub fn watch_for_signals(can_abort: bool) -> Result<Arc<AtomicBool>, Failure> {
+    let unwatched = |cause| Failure::Run(format!("cannot watch for signals: {cause}"));
     let interrupted = Arc::new(AtomicBool::new(false));
+    if can_abort {
+        flag::register_conditional_shutdown(SIGINT, 1, interrupted.clone()).map_err(unwatched)?;
+    }
     for signal in signals::ending() {
-        signal_hook::flag::register(signal, interrupted.clone())
-            .map_err(|cause| Failure::Run(format!("cannot watch for signals: {cause}")))?;
+        flag::register(signal, interrupted.clone()).map_err(unwatched)?;
     }
     Ok(interrupted)
 }

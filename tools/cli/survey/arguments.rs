@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use strum::VariantArray;
 use ulnet::Nid;
 use ulnet_selftest::{Check, Failure, MAX_CONCURRENCY, size};
 use ulnet_survey::console::Selector;
@@ -13,7 +14,7 @@ use ulnet_survey::plan::{Participants, Pattern, Plan, PlanOptions, Test};
 
 use super::launch_options::LaunchOptions;
 use crate::options::{self, Tuning};
-use crate::selftest::{Fabric, one_of};
+use crate::selftest::{Fabric, Sizes, one_of};
 
 const LONGEST_WARM_UP: Duration = Duration::from_secs(1);
 const RATES: std::ops::RangeInclusive<f64> = 0.01..=1e8;
@@ -57,10 +58,10 @@ pub struct Arguments {
 #[command(next_help_heading = "Load (there is a step for each combination of the lists)")]
 pub struct LoadOptions {
     /// Who loads whom [default: all-to-all; without --test, then pairs at the largest size]
-    #[arg(long, value_delimiter = ',', value_parser = one_of(&Pattern::ALL, Pattern::name))]
+    #[arg(long, value_delimiter = ',', value_parser = one_of(Pattern::VARIANTS))]
     pattern: Vec<Pattern>,
     /// The kinds of RPC [default: write,read]
-    #[arg(long, value_delimiter = ',', value_parser = one_of(&Test::ALL, Test::name))]
+    #[arg(long, value_delimiter = ',', value_parser = one_of(Test::VARIANTS))]
     test: Vec<Test>,
     /// A size, a list or a range, like 4K,1M or 4K-1M [default: 4K,64K,1M; on sim 4K,64K]
     #[arg(long, value_name = "S", value_parser = |text: &str| size::parse_list(text).map(Sizes))]
@@ -93,7 +94,7 @@ pub struct LoadOptions {
     #[arg(long, value_name = "T", value_parser = warm_up)]
     warm_up: Option<Duration>,
     /// Which bytes to check: none, the first and last 8 of each 4 KiB, or all
-    #[arg(long, default_value = "simple", value_parser = one_of(&Check::ALL, Check::name))]
+    #[arg(long, default_value = "simple", value_parser = one_of(Check::VARIANTS))]
     check: Check,
     /// Seconds that one RPC may take
     #[arg(long, value_name = "S", default_value = "10", value_parser = options::seconds)]
@@ -152,9 +153,6 @@ pub struct OutputOptions {
     #[arg(long)]
     pub json: bool,
 }
-
-#[derive(Clone, Debug)]
-struct Sizes(Vec<u64>);
 
 fn rate(text: &str) -> Result<f64, String> {
     let rate = text.parse().ok().filter(|rate| RATES.contains(rate));
@@ -234,11 +232,8 @@ impl Arguments {
     pub fn settings(&self, plan: &Plan) -> BTreeMap<String, String> {
         let (options, network) = (&plan.options, &self.network);
         let seconds = |time: Duration| time.as_secs_f64().to_string();
-        let has = |test: &str| {
-            plan.stages
-                .iter()
-                .any(|own| [&own.load.test, &own.load.pattern].contains(&&test.into()))
-        };
+        let is_mixed = options.tests.contains(&Test::Mixed);
+        let has_pairs = plan.stages.iter().any(|own| own.pattern == Pattern::Pairs);
         let partners = match options.partners {
             usize::MAX => "all".into(),
             number => number.to_string(),
@@ -247,15 +242,9 @@ impl Arguments {
             ("seconds", seconds(options.duration)),
             ("warm-up", seconds(options.warm_up)),
             ("timeout", seconds(options.timeout)),
-            ("check", options.check.name().into()),
-            (
-                "reads",
-                joined(has(Test::Mixed.name()).then_some(options.reads)),
-            ),
-            (
-                "partners",
-                joined(has(Pattern::Pairs.name()).then_some(partners)),
-            ),
+            ("check", options.check.to_string()),
+            ("reads", joined(is_mixed.then_some(options.reads))),
+            ("partners", joined(has_pairs.then_some(partners))),
             ("reference", joined(&options.reference)),
             ("interface", joined(&network.interface)),
             ("config", joined(&network.config)),

@@ -98,7 +98,7 @@ impl<'a> Live<'a> {
             lines.extend((all > 0).then(|| format!("{title:<7} {left} of {all}{first}")));
         }
         let (steps, seconds) = (self.plan.stages.len(), self.plan.duration().as_secs_f64());
-        lines.push(format!("check   {}", self.plan.options.check.name()));
+        lines.push(format!("check   {}", self.plan.options.check));
         lines.push(format!(
             "steps   {steps}, with {} s of load",
             figure(seconds)

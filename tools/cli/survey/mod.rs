@@ -6,13 +6,10 @@ mod deployment;
 mod launch_options;
 mod live;
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::SystemTime;
 
 pub use arguments::Arguments;
 use serde_json::json;
-use signal_hook::consts::SIGINT;
 use ulnet_selftest::Failure;
 use ulnet_survey::analysis::{self, Finding};
 use ulnet_survey::console;
@@ -20,7 +17,8 @@ use ulnet_survey::plan::Plan;
 use ulnet_survey::results::{self, Run, Writer};
 
 use self::live::Live;
-use crate::{output, signals};
+use crate::output;
+use crate::selftest::watch_for_signals;
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let (plan, wanted) = (arguments.plan()?, &arguments.output);
@@ -29,7 +27,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     results::check_free(&Vec::from_iter(files.into_iter().flatten()), wanted.force)?;
     plan.notes.iter().for_each(output::note);
 
-    let (run, interrupted) = (describe(arguments, &plan), watch_for_signals()?);
+    let (run, interrupted) = (describe(arguments, &plan), watch_for_signals(true)?);
     let store = |fabric: &str| {
         let fabric = if run.simulated { "sim" } else { fabric }.into();
         Writer::create(Run { fabric, ..run }, files[0], files[1], wanted.force)
@@ -66,16 +64,4 @@ fn describe(arguments: &Arguments, plan: &Plan) -> Run {
         simulated: plan.options.is_simulated,
         settings: arguments.settings(plan),
     }
-}
-
-/// The first signal leaves time to collect the figures. A Ctrl-C after it does not.
-fn watch_for_signals() -> Result<Arc<AtomicBool>, Failure> {
-    let unwatched = |cause| Failure::Run(format!("cannot watch for signals: {cause}"));
-    let interrupted = Arc::new(AtomicBool::new(false));
-    signal_hook::flag::register_conditional_shutdown(SIGINT, 1, interrupted.clone())
-        .map_err(unwatched)?;
-    for signal in signals::ending() {
-        signal_hook::flag::register(signal, interrupted.clone()).map_err(unwatched)?;
-    }
-    Ok(interrupted)
 }

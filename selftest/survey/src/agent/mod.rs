@@ -15,8 +15,8 @@ use ulnet_selftest::{Failure, Latencies, Load, LoadParams, Server};
 
 pub(crate) use self::totals::Count;
 use self::totals::Totals;
-use crate::protocol::{Command, Detail, Reading, Reply, traffic};
-use crate::results::{Host, Rail, Traffic};
+use crate::protocol::{Command, Detail, Reading, Reply};
+use crate::results::{Host, HostFigures, Rail};
 
 /// A ping's token is this and its server's place. No test has tokens as high.
 const PINGS: u64 = 0xffff << 48;
@@ -41,10 +41,8 @@ pub(crate) struct Agent {
     probe: Option<Probe>,
     load: Option<Load>,
     totals: Totals,
-    size: u32,
     is_stopping: bool,
-    /// When it was last read, and what the load had counted by then.
-    last_reading: (Instant, Count),
+    last_reading: Instant,
     /// When it was last read in detail, and what its interfaces had carried by then.
     last_detail: (Instant, Vec<Rail>),
 }
@@ -62,9 +60,8 @@ impl Agent {
             probe: None,
             load: None,
             totals: Totals::default(),
-            size: 0,
             is_stopping: false,
-            last_reading: (node.now(), Count::default()),
+            last_reading: node.now(),
             last_detail: (node.now(), rails(&node)),
             node,
         })
@@ -172,8 +169,8 @@ impl Agent {
                         self.node.learn(server, info)?;
                     }
                 }
-                self.totals = Totals::new(probe.servers.len());
-                (self.load, self.size) = (Some(load), params.size);
+                self.totals = Totals::new(probe.servers.len(), params.size.into());
+                self.load = Some(load);
             }
             let unreached = probe.unreached;
             self.replies.push(Reply::Ready { unreached });
@@ -186,30 +183,18 @@ impl Agent {
     }
 
     fn read(&mut self, in_detail: bool) {
-        let (now, mut total) = (self.node.now(), Count::default());
-        for count in &self.totals.counts {
-            total.rpcs += count.rpcs;
-            total.reads += count.reads;
-            total.errors += count.errors;
-        }
-        let kept = if in_detail { Count::default() } else { total };
-        let (then, before) = std::mem::replace(&mut self.last_reading, (now, kept));
-        let fresh = Count {
-            rpcs: total.rpcs - before.rpcs,
-            reads: total.reads - before.reads,
-            errors: total.errors - before.errors,
-            nanos: 0,
-        };
+        let now = self.node.now();
+        let then = std::mem::replace(&mut self.last_reading, now);
         let reading = Reading {
             seconds: (now - then).as_secs_f64(),
-            traffic: traffic(&fresh, self.size),
-            detail: in_detail.then(|| self.detail(now, traffic(&total, self.size)).into()),
+            traffic: std::mem::take(&mut self.totals.recent),
+            detail: in_detail.then(|| self.detail(now).into()),
         };
         self.replies.push(Reply::Reading(reading));
     }
 
-    fn detail(&mut self, now: Instant, traffic: Traffic) -> Detail {
-        let fresh = Totals::new(self.totals.counts.len());
+    fn detail(&mut self, now: Instant) -> Detail {
+        let fresh = Totals::new(self.totals.counts.len(), self.totals.size);
         let interval = std::mem::replace(&mut self.totals, fresh);
         let totals = rails(&self.node);
         let (then, before) = std::mem::replace(&mut self.last_detail, (now, totals.clone()));
@@ -219,9 +204,15 @@ impl Agent {
             errors: total.errors - before.errors,
             ..total
         };
-        Detail {
+        let mut figures = HostFigures {
             seconds: (now - then).as_secs_f64(),
-            traffic,
+            ..HostFigures::default()
+        };
+        for count in &interval.counts {
+            figures.traffic += count.traffic;
+        }
+        Detail {
+            figures,
             latency_ns: Latencies::round(&interval.latencies),
             pairs: interval.counts,
             failure: interval.failure,

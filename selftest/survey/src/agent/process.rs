@@ -55,7 +55,7 @@ pub fn run(
                 && let Some(detail) = &mut reading.detail
             {
                 let earlier = std::mem::replace(&mut clocks, Clocks::read(spun));
-                detail.usage = clocks.since(&earlier);
+                clocks.measure_since(&earlier, &mut detail.figures);
             }
             say(&reply)?;
         }

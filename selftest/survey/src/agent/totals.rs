@@ -6,22 +6,23 @@ use serde::{Deserialize, Serialize};
 use ulnet::ProcessId;
 use ulnet_selftest::{Cause, Histogram, Recorder};
 
+use crate::results::Traffic;
+
 /// What was done with one server.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Count {
-    /// RPCs that succeeded.
-    pub rpcs: u64,
-    /// How many of those were reads.
-    pub reads: u64,
-    /// The time of them all.
+    pub traffic: Traffic,
+    /// The time of all the RPCs that succeeded.
     pub nanos: u64,
-    /// RPCs that failed.
-    pub errors: u64,
 }
 
 /// What was done since the last reading in detail.
 #[derive(Clone, Debug, Default)]
 pub struct Totals {
+    /// Bytes in each RPC.
+    pub size: u64,
+    /// With all servers, since the last reading of any kind.
+    pub recent: Traffic,
     /// For each server.
     pub counts: Vec<Count>,
     /// With a rate, from when each RPC should have been sent.
@@ -31,8 +32,9 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub fn new(servers: usize) -> Self {
+    pub fn new(servers: usize, size: u64) -> Self {
         Self {
+            size,
             counts: vec![Count::default(); servers],
             ..Self::default()
         }
@@ -44,14 +46,15 @@ impl Recorder for Totals {
     fn succeeded(&mut self, index: usize, is_read: bool, took: Duration, _: Instant) -> bool {
         self.latencies.record(took);
         let count = &mut self.counts[index];
-        count.rpcs += 1;
-        count.reads += u64::from(is_read);
+        count.traffic.add_rpcs(1, self.size, is_read);
+        self.recent.add_rpcs(1, self.size, is_read);
         count.nanos = count.nanos.saturating_add(took.as_nanos() as u64);
         true
     }
 
     fn failed(&mut self, index: usize, server: ProcessId, cause: Cause) {
-        self.counts[index].errors += 1;
+        self.counts[index].traffic.errors += 1;
+        self.recent.errors += 1;
         (self.failure).get_or_insert_with(|| format!("with {server}: {}", cause.text));
     }
 }

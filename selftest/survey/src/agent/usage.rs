@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::protocol::Usage;
+use crate::results::HostFigures;
 
 /// Fewer of the scheduler's ticks say nothing.
 const LEAST_TICKS: u64 = 4;
@@ -32,19 +32,17 @@ impl Clocks {
         }
     }
 
-    pub fn since(&self, earlier: &Self) -> Usage {
+    /// Fills in the use of processors since `earlier`.
+    pub fn measure_since(&self, earlier: &Self, figures: &mut HostFigures) {
         let wall = (self.wall - earlier.wall).max(Duration::from_nanos(1));
         let cpu = self.cpu.saturating_sub(earlier.cpu);
         let working = cpu.saturating_sub(self.spun - earlier.spun);
-        let machine = self.machine.zip(earlier.machine).and_then(|(now, then)| {
+        figures.machine_cpu = self.machine.zip(earlier.machine).and_then(|(now, then)| {
             let (idle, all) = (now.0.saturating_sub(then.0), now.1.saturating_sub(then.1));
             (all >= LEAST_TICKS).then(|| all.saturating_sub(idle) as f64 / all as f64)
         });
-        Usage {
-            cpu: Some(cpu.div_duration_f64(wall)),
-            busy: Some(working.div_duration_f64(wall).min(1.0)),
-            machine_cpu: machine,
-        }
+        figures.cpu = Some(cpu.div_duration_f64(wall));
+        figures.busy = Some(working.div_duration_f64(wall).min(1.0));
     }
 }
 
@@ -77,7 +75,8 @@ mod tests {
         };
         let earlier = clocks(0, 50, 10, "cpu  10 0 10 100 0 0 0 0 5 0\ncpu0 1");
         let later = clocks(1000, 800, 510, "cpu  90 0 60 140 10 0 20 0 70 0\ncpu0 1");
-        let usage = later.since(&earlier);
+        let mut usage = HostFigures::default();
+        later.measure_since(&earlier, &mut usage);
         assert_eq!(
             [usage.cpu, usage.busy, usage.machine_cpu],
             [0.75, 0.25, 0.75].map(Some)

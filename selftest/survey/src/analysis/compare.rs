@@ -110,17 +110,11 @@ pub fn compare(before: &Survey, after: &Survey, tolerance: f64) -> Result<Compar
         return Err(Failure::Run(ulnet_selftest::text::printable(&cause)));
     }
     let (old, new) = (findings(before), findings(after));
-    let mut findings = only_in(&new, &old);
-    findings.retain(|finding| finding.cause.is_slow());
-    findings.splice(
-        ..0,
-        new.iter().filter(|own| own.cause.is_failure()).cloned(),
-    );
-    findings.extend(
-        new.iter()
-            .filter(|own| own.cause == Cause::Incomplete)
-            .cloned(),
-    );
+    let fresh = only_in(&new, &old);
+    let failures = new.iter().filter(|own| own.cause.is_failure());
+    let slow = fresh.iter().filter(|own| own.cause.is_slow());
+    let incomplete = new.iter().filter(|own| own.cause == Cause::Incomplete);
+    let findings = Vec::from_iter(failures.chain(slow).chain(incomplete).cloned());
     let is_worse = changes
         .iter()
         .any(|change| change.verdict == Verdict::Worse);

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::zip;
 
 use ulnet_selftest::text::list;
 
@@ -27,19 +28,13 @@ pub(super) fn warnings(survey: &Survey, loads: &[Cow<Step>]) -> Vec<Finding> {
 }
 
 fn lost(survey: &Survey) -> Option<Finding> {
-    let lost = || {
-        let hosts = (0..).zip(&survey.hosts);
-        hosts.filter_map(|(place, host)| Some((place, &host.name, host.lost.as_ref()?)))
-    };
-    lost().next()?;
-    let summary = format!("lost {}", list(lost().map(|(_, name, _)| name)));
-    let finding = Finding::new(
-        Cause::Lost,
-        survey,
-        lost().map(|(place, ..)| place),
-        summary,
-    );
-    Some(finding.because(lost().map(|(_, name, why)| format!("{name}: {why}"))))
+    let hosts = (0..).zip(&survey.hosts);
+    let lost = hosts.filter_map(|(place, host)| Some((place, &host.name, host.lost.as_ref()?)));
+    let (places, names, causes): (Vec<u32>, Vec<_>, Vec<_>) = lost.collect();
+    places.first()?;
+    let summary = format!("lost {}", list(&names));
+    let evidence = zip(names, causes).map(|(name, why)| format!("{name}: {why}"));
+    Some(Finding::new(Cause::Lost, survey, places, summary).because(evidence))
 }
 
 fn errors(survey: &Survey) -> Option<Finding> {
@@ -58,16 +53,11 @@ fn errors(survey: &Survey) -> Option<Finding> {
         0 => "a step failed".into(),
         _ => format!("{} failed", count(total as usize, "RPC")),
     };
-    if !common.is_empty() {
-        let word = if common.len() == 1 {
-            "to or from"
-        } else {
-            "between"
-        };
-        summary += &format!(
-            ", all {word} {}",
-            list(common.iter().map(|&host| survey.name(host)))
-        );
+    let names = list(common.iter().map(|&host| survey.name(host)));
+    match common.len() {
+        0 => {}
+        1 => summary += &format!(", all to or from {names}"),
+        _ => summary += &format!(", all between {names}"),
     }
     let evidence = failed().map(|step| {
         let why = step.failure.as_deref().unwrap_or("no cause was kept");

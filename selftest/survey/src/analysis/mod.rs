@@ -111,18 +111,6 @@ fn key(load: &Load) -> impl Ord + use<'_> {
     )
 }
 
-/// A rate of RPCs in the unit that suits the load: MiB/s if they have a payload.
-fn speed(load: &Load, rpcs_per_s: f64) -> String {
-    if load.has_payload() {
-        format!(
-            "{} MiB/s",
-            figure(rpcs_per_s * load.size as f64 / f64::from(1 << 20))
-        )
-    } else {
-        format!("{} RPC/s", figure(rpcs_per_s))
-    }
-}
-
 /// `1 host`, or `2 hosts`.
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::health::SATURATED;
-use super::{median, speed};
+use super::median;
 use crate::results::{Load, Pair, Step, Survey};
 use ulnet_selftest::text::figure;
 
@@ -49,7 +49,11 @@ impl Sample {
 impl Measure {
     pub fn words(self, load: &Load, pace: f64) -> String {
         match self {
-            Self::Rate => speed(load, pace),
+            Self::Rate if load.has_payload() => {
+                let mib_per_s = pace * load.size as f64 / f64::from(1 << 20);
+                format!("{} MiB/s", figure(mib_per_s))
+            }
+            Self::Rate => format!("{} RPC/s", figure(pace)),
             Self::Latency => format!("{} us", figure(1e6 / pace)),
         }
     }

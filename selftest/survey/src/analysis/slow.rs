@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
+
 use super::samples::{Measure, Samples};
 use super::{Cause, Finding, count, hosts, pairs, percent, rails};
 use crate::results::{Step, Survey};
@@ -64,13 +66,11 @@ fn loads_seen(case: &[(usize, Observation)]) -> usize {
 
 /// Where either end of a pair could be slow, blames the end that is also in other slow pairs.
 fn resolve_ambiguous(cases: &mut Cases) {
-    let mut pair_counts: BTreeMap<u32, usize> = BTreeMap::new();
-    for suspect in cases.keys() {
-        if let Suspect::Either(one, other) = *suspect {
-            *pair_counts.entry(one).or_default() += 1;
-            *pair_counts.entry(other).or_default() += 1;
-        }
-    }
+    let ambiguous = cases.keys().filter_map(|suspect| match *suspect {
+        Suspect::Either(one, other) => Some([one, other]),
+        _ => None,
+    });
+    let pair_counts = ambiguous.flatten().counts();
     for (suspect, case) in std::mem::take(cases) {
         // Hosts come first in the order of suspects, so they are already back.
         let weight = |host| {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::plan::{Round, Stage};
-use crate::protocol::{Detail, Reading, traffic};
+use crate::protocol::{Detail, Reading};
 use crate::results::{Host, HostFigures, Pair, Rail, Step, Tick, Traffic};
 
 /// The readings of one moment, by host.
@@ -38,38 +38,30 @@ pub(super) fn part(stage: &Stage, round: &Round, readings: &Readings, hosts: &[H
     let (mut served, mut lengths) = (BTreeMap::<u32, Traffic>::new(), Vec::new());
     for (client, servers) in round {
         let Some(own) = detail(client) else { continue };
-        lengths.push(own.seconds);
-        step.traffic += own.traffic;
+        lengths.push(own.figures.seconds);
+        step.traffic += own.figures.traffic;
         step.latency_ns.merge(&own.latency_ns);
         let named = |why| format!("{} {why}", hosts[*client as usize].name);
         step.failure = step.failure.or_else(|| own.failure.as_ref().map(named));
         for (&server, count) in servers.iter().zip(&own.pairs) {
-            let traffic = traffic(count, stage.params.size);
+            let traffic = count.traffic;
             *served.entry(server).or_default() += traffic;
             step.pairs.push(Pair {
                 client: *client,
                 server,
-                seconds: own.seconds as f32,
+                seconds: own.figures.seconds as f32,
                 traffic,
-                latency_us: (count.nanos as f64 / 1e3 / count.rpcs.max(1) as f64) as f32,
+                latency_us: (count.nanos as f64 / 1e3 / traffic.rpcs.max(1) as f64) as f32,
             });
         }
     }
     step.seconds = mean(&lengths);
-    for (&host, own) in readings
-        .keys()
-        .filter_map(|host| Some((host, detail(host)?)))
-    {
-        let mut traffic = own.traffic;
-        traffic += own.served.or(served.remove(&host)).unwrap_or_default();
-        step.hosts.push(HostFigures {
-            host,
-            seconds: own.seconds,
-            traffic,
-            cpu: own.usage.cpu,
-            busy: own.usage.busy,
-            machine_cpu: own.usage.machine_cpu,
-        });
+    for &host in readings.keys() {
+        let Some(own) = detail(&host) else { continue };
+        let mut figures = own.figures;
+        figures.host = host;
+        figures.traffic += own.served.or(served.remove(&host)).unwrap_or_default();
+        step.hosts.push(figures);
         (step.rails).extend(own.rails.iter().map(|rail| Rail {
             host,
             ..rail.clone()

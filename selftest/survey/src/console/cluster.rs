@@ -1,9 +1,11 @@
 //! Talks to the agents, and keeps track of which hosts are left.
 
+use std::fmt::Debug;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use ulnet::ProcessId;
+use ulnet_selftest::Failure;
 use ulnet_selftest::text::printable;
 
 use crate::hosts::Member;
@@ -15,7 +17,7 @@ use crate::protocol::{Command, HEARTBEAT, Reply, line};
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
 /// The agents, numbered in the order of the hosts that need one.
-pub trait AgentTransport {
+pub trait AgentTransport: Debug {
     /// As [`Agents::send`].
     fn send(&mut self, index: usize, line: &str);
     /// As [`Agents::receive`]. It may give up early.
@@ -107,6 +109,13 @@ impl<'a> Cluster<'a> {
 
     pub fn is_interrupted(&self) -> bool {
         self.interrupted.load(Ordering::Relaxed)
+    }
+
+    pub fn check_interrupted(&self) -> Result<(), Failure> {
+        if self.is_interrupted() {
+            return Err(Failure::Run("interrupted".into()));
+        }
+        Ok(())
     }
 
     pub fn is_alive(&self, host: u32) -> bool {

@@ -8,7 +8,6 @@ mod running;
 mod startup;
 mod step;
 
-use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
@@ -23,10 +22,8 @@ use self::step::Stepper;
 use crate::plan::Plan;
 use crate::results::{End, Load, Step, Survey, Tick, Writer};
 
-/// Why a survey that the user ended has stopped.
-pub const INTERRUPTED: &str = "interrupted";
-
 /// Where the nodes of a survey run.
+#[derive(Debug)]
 pub struct Deployment {
     /// An agent for each host of the plan that needs one.
     pub transport: Box<dyn AgentTransport>,
@@ -88,9 +85,7 @@ pub fn run(
         &deployment.cpus,
         &mut hosts,
     );
-    if cluster.is_interrupted() {
-        return Err(Failure::Run(INTERRUPTED.into()));
-    }
+    cluster.check_interrupted()?;
     let mut writer = store(fabric.or(own_fabric).as_deref().unwrap_or("none"))?;
     hosts.into_iter().try_for_each(|host| writer.host(host))?;
     let mut console = Console {
@@ -119,9 +114,7 @@ impl Console<'_> {
             let step = self.writer.survey().steps.last().filter(|_| has_run);
             step.into_iter()
                 .for_each(|step| (self.watch)(Progress::Step(step)));
-            if self.cluster.is_interrupted() {
-                return Err(Failure::Run(INTERRUPTED.into()));
-            }
+            self.cluster.check_interrupted()?;
             // A host whose link has died would otherwise cost every later round a timeout.
             if step.is_some_and(|step| step.traffic.errors > 0) {
                 self.check_reach()?;
@@ -138,11 +131,7 @@ impl Console<'_> {
         let hosts = &self.writer.survey().hosts;
         reach::check(&mut self.cluster, hosts, self.plan.options.timeout);
         self.record_losses()?;
-        if self.cluster.is_interrupted() {
-            Err(Failure::Run(INTERRUPTED.into()))
-        } else {
-            Ok(())
-        }
+        self.cluster.check_interrupted()
     }
 
     fn record_losses(&mut self) -> Result<(), Failure> {
@@ -151,11 +140,5 @@ impl Console<'_> {
             self.writer.lost(host, why)?;
         }
         Ok(())
-    }
-}
-
-impl fmt::Debug for Deployment {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Deployment").finish_non_exhaustive()
     }
 }

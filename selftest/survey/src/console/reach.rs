@@ -54,21 +54,14 @@ pub(super) fn check(cluster: &mut Cluster, hosts: &[Host], timeout: Duration) {
     for (host, &(client, server, ref why)) in
         unreachable_hosts(&attempts, |host| !cluster.has_agent(host))
     {
-        let (name, why) = (
-            |host: u32| &hosts[host as usize].name,
-            why.as_deref().unwrap_or_default(),
-        );
-        if host == server {
-            cluster.lose(
-                host,
-                format!("no client reached it; from {}: {why}", name(client)),
-            )
+        let name = |host: u32| &hosts[host as usize].name;
+        let what = if host == server {
+            format!("no client reached it; from {}", name(client))
         } else {
-            cluster.lose(
-                host,
-                format!("it reached no server; to {}: {why}", name(server)),
-            )
-        }
+            format!("it reached no server; to {}", name(server))
+        };
+        let why = why.as_deref().unwrap_or_default();
+        cluster.lose(host, format!("{what}: {why}"));
     }
 }
 

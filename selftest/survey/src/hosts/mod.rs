@@ -11,6 +11,7 @@ use std::net::Ipv6Addr;
 use std::path::Path;
 use std::str::FromStr;
 
+use itertools::Itertools;
 use ulnet::{Net, ProcessId};
 
 /// The most members of a group.
@@ -184,9 +185,8 @@ fn identity(member: &Member) -> String {
 
 /// Refuses a member that is named twice, whatever the user or the case.
 pub fn distinct<'a>(members: impl IntoIterator<Item = &'a Member>) -> Result<(), String> {
-    let mut seen = HashSet::new();
-    let mut members = members.into_iter();
-    match members.find(|member| !seen.insert(identity(member))) {
+    let mut repeats = members.into_iter().duplicates_by(|own| identity(own));
+    match repeats.next() {
         Some(member) => Err(format!("{member} is named twice")),
         None => Ok(()),
     }

@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use maud::{Markup, html};
 use ulnet_selftest::text::figure;
 
@@ -204,9 +205,8 @@ pub(super) fn section(
         }
     }
     let serious = (findings.iter()).filter(|own| own.cause.is_slow() || own.cause.is_failure());
-    let mut seen = BTreeSet::new();
     let named = serious.flat_map(|own| own.places.iter().copied());
-    let named = Vec::from_iter(named.filter(|&host| seen.insert(host)));
+    let named = Vec::from_iter(named.unique());
     let maps = heaviest.values().take(MOST_MAPS).map(|&step| {
         let is_timed = step.pairs.iter().any(|pair| pair.latency_us > 0.0);
         let is_latency = step.load.rate.is_some() && is_timed;

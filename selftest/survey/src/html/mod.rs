@@ -10,19 +10,14 @@ mod timeline;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use self::markup::Text;
-use crate::analysis::{Finding, all_clear, by_load, findings};
+use crate::analysis::{Finding, all_clear, by_load};
 use crate::results::Survey;
 
 const STYLE: &str = include_str!("page.css");
 /// A second guard, behind escaping.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
-/// The whole report.
-pub fn render(survey: &Survey) -> String {
-    render_with(survey, &findings(survey))
-}
-
-/// The same, with findings that the caller has worked out or added to.
+/// The whole report, with findings that the caller has worked out or added to.
 pub fn render_with(survey: &Survey, findings: &[Finding]) -> String {
     let (loads, origin) = (by_load(survey), origin(survey));
     let sections = [

@@ -7,7 +7,7 @@ use ulnet_selftest::text::{figure, list};
 
 use super::markup::table;
 use crate::analysis::{Summary, count, percent};
-use crate::results::{Kind, Role, Step, Survey};
+use crate::results::{Step, Survey};
 
 pub(super) fn steps(survey: &Survey) -> Markup {
     if survey.steps.is_empty() {
@@ -39,17 +39,10 @@ pub(super) fn hosts(survey: &Survey, loads: &[Cow<Step>]) -> Markup {
         .iter()
         .zip(best)
         .map(|(host, [mib, rpcs, cpu, busy])| {
-            let role = match host.role {
-                Role::Client => "client",
-                Role::Server => "server",
-                Role::Both => "both",
-            };
-            let kind = match host.kind {
-                Kind::Ulnet => "ulnet",
-                Kind::Kernel => "kernel",
-            };
+            let (role, kind) = (host.role.into(), host.kind.into());
             let lost = host.lost.as_deref().unwrap_or_default();
-            let words = [&host.name, role, kind, &host.nids.join(", "), lost].map(String::from);
+            let words =
+                [host.name.as_str(), role, kind, &host.nids.join(", "), lost].map(String::from);
             let figures = [
                 mib.map(figure),
                 rpcs.map(figure),

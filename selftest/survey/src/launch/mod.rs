@@ -3,9 +3,9 @@
 //! ```no_run
 //! # use std::time::Duration;
 //! # use ulnet_survey::launch::{Agents, Event, Launch};
-//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # fn example(launch: &Launch) -> Result<(), Box<dyn std::error::Error>> {
 //! let hosts = ["c01".parse()?, "c02".parse()?];
-//! let mut agents = Agents::start(&Launch::default(), &hosts, &["agent".into()])?;
+//! let mut agents = Agents::start(launch, &hosts, &["agent".into()])?;
 //! agents.send(0, "{}");
 //! while let Some((index, event)) = agents.receive(Duration::from_secs(1)) {
 //!     match event {
@@ -36,10 +36,9 @@ pub use agents::Agents;
 pub const MAX_LINE_BYTES: usize = 16 << 20;
 
 /// What starts a shell on a host.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Launcher {
     /// Slurm for the hosts of the allocation that this process is in, and ssh for any others.
-    #[default]
     Auto,
     /// [`Launch::ssh`].
     Ssh,
@@ -50,10 +49,9 @@ pub enum Launcher {
 }
 
 /// Where the hosts find the program.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Program {
     /// At the path that it has here.
-    #[default]
     Same,
     /// At this path, or by this name on their `PATH`.
     At(String),
@@ -76,19 +74,6 @@ pub struct Launch {
     pub fanout: usize,
     /// From a host's turn to its agent's first line.
     pub timeout: Duration,
-}
-
-impl Default for Launch {
-    fn default() -> Self {
-        Self {
-            launcher: Launcher::Auto,
-            ssh: vec!["ssh".into()],
-            srun: vec!["srun".into()],
-            program: Program::Same,
-            fanout: 32,
-            timeout: Duration::from_secs(60),
-        }
-    }
 }
 
 /// What one agent did.

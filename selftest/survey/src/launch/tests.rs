@@ -19,6 +19,18 @@ fn hosts(names: &str) -> Vec<Host> {
     names.split(' ').map(|name| name.parse().unwrap()).collect()
 }
 
+/// As with no options on the command line.
+fn usual() -> Launch {
+    Launch {
+        launcher: Launcher::Auto,
+        ssh: words(&["ssh"]),
+        srun: words(&["srun"]),
+        program: Program::Same,
+        fanout: 32,
+        timeout: Duration::from_secs(60),
+    }
+}
+
 /// Like sshd, it runs `login` and then gives the joined arguments to a shell.
 fn through_mock_ssh(login: &str) -> Launch {
     let script = format!("export HOST=$1; shift; {login}\nexec /bin/sh -c \"exec $*\"");
@@ -26,7 +38,7 @@ fn through_mock_ssh(login: &str) -> Launch {
         launcher: Launcher::Ssh,
         ssh: words(&["/bin/sh", "-c", &script, "mock"]),
         program: Program::At("sh".into()),
-        ..Launch::default()
+        ..usual()
     }
 }
 
@@ -211,7 +223,7 @@ fn a_copy_runs_and_leaves_no_file() {
 fn ssh_never_prompts_unless_the_user_says_so() {
     let launch = Launch {
         ssh: words(&["/usr/bin/ssh", "-p", "2222"]),
-        ..Launch::default()
+        ..usual()
     };
     let line = arguments(&launch, "root@c1", &[]).unwrap();
     assert!(
@@ -226,7 +238,7 @@ fn ssh_never_prompts_unless_the_user_says_so() {
 
 #[test]
 fn slurm_is_for_the_hosts_of_the_allocation() {
-    let mut launch = Launch::default();
+    let mut launch = usual();
     let line = arguments(&launch, "c1", &["c1"]).unwrap();
     assert!(
         line.starts_with("srun ") && line.ends_with(" --nodelist=c1 /bin/sh"),

@@ -7,6 +7,7 @@ mod tests;
 use std::time::Duration;
 
 pub use pattern::{Pattern, Round, Schedule};
+use strum::{Display, IntoStaticStr, VariantArray};
 use ulnet_selftest::{self as selftest, Check, Failure, LoadParams, MAX_MEMORY, size};
 
 use crate::hosts::{Group, Member, distinct};
@@ -20,7 +21,8 @@ const MAX_SIMULATED_PAIRS: usize = 1 << 16;
 const USUAL_CONCURRENCY: u64 = 8;
 
 /// A kind of RPC.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Test {
     /// Data from the client.
     Write,
@@ -30,21 +32,6 @@ pub enum Test {
     Mixed,
     /// No data.
     Ping,
-}
-
-impl Test {
-    /// Every one.
-    pub const ALL: [Self; 4] = [Self::Write, Self::Read, Self::Mixed, Self::Ping];
-
-    /// What the command line calls it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Write => "write",
-            Self::Read => "read",
-            Self::Mixed => "mixed",
-            Self::Ping => "ping",
-        }
-    }
 }
 
 /// Everyone in a survey, clients first. A host's place here is its place in the result.
@@ -133,7 +120,8 @@ pub struct Stage {
     /// As the result has it.
     pub load: Load,
     pub(crate) params: LoadParams,
-    pattern: Pattern,
+    /// Who loads whom.
+    pub pattern: Pattern,
     scale: usize,
 }
 
@@ -182,11 +170,9 @@ impl Plan {
         );
         let mut loads = Vec::new();
         for test in or(&options.tests, &[Test::Write, Test::Read]) {
-            loads.extend(
-                plan.sizes_of(test, &sizes)?
-                    .into_iter()
-                    .map(|size| (test, size)),
-            );
+            for size in plan.sizes_of(test, &sizes)? {
+                loads.push((test, size));
+            }
         }
         for pattern in or(&options.patterns, &[Pattern::AllToAll]) {
             (loads.iter()).try_for_each(|&(test, size)| plan.add_sweep(pattern, test, size))?;
@@ -281,7 +267,7 @@ impl Plan {
         if test == Test::Ping {
             return Ok(vec![0]);
         }
-        let renamed = |text: &str| text.replacen(Test::Write.name(), test.name(), 1);
+        let renamed = |text: &str| text.replacen("write", test.into(), 1);
         let allowed = (self.as_selftest(asked, 1, 1))
             .map_err(|cause| Failure::Usage(renamed(&cause.to_string())))?;
         (self.notes).extend(allowed.notes.iter().map(|note| renamed(note)));
@@ -289,10 +275,8 @@ impl Plan {
     }
 
     fn add_sweep(&mut self, pattern: Pattern, test: Test, size: u64) -> Result<(), Failure> {
-        let (all, is_one_group) = (
-            self.participants.all_but(Role::Server).count(),
-            self.participants.0[0].1 == Role::Both,
-        );
+        let all = self.participants.all_but(Role::Server).count();
+        let is_one_group = self.participants.0[0].1 == Role::Both;
         let least = 1 + usize::from(is_one_group);
         for scale in each(&self.options.scales) {
             let scale = scale.map_or(all, |scale| scale as usize);
@@ -302,22 +286,19 @@ impl Plan {
                 return Err(Failure::Usage(text));
             }
             let schedule = self.schedule_of(pattern, scale, |_| true);
-            let nodes = scale
-                + if is_one_group {
-                    0
-                } else {
-                    schedule.servers.len()
-                };
+            let nodes = if is_one_group {
+                scale
+            } else {
+                scale + schedule.servers.len()
+            };
             for asked in each(&self.options.concurrencies) {
-                let concurrency =
-                    self.concurrency(asked, size, schedule.widths())
-                        .map_err(|why| {
-                            Failure::Usage(format!("{} {}: {why}", pattern.name(), test.name()))
-                        })?;
+                let concurrency = self
+                    .concurrency(asked, size, schedule.widths())
+                    .map_err(|why| Failure::Usage(format!("{pattern} {test}: {why}")))?;
                 for rate in each(&self.options.rates) {
                     let load = Load {
-                        pattern: pattern.name().into(),
-                        test: test.name().into(),
+                        pattern: pattern.to_string(),
+                        test: test.to_string(),
                         size,
                         concurrency,
                         nodes: nodes as u32,

@@ -1,10 +1,13 @@
 //! Who loads whom, and when. Hosts are known by their places in the survey's list.
 
+use strum::{Display, IntoStaticStr, VariantArray};
+
 /// The clients that work at one time, each with its servers.
 pub type Round = Vec<(u32, Vec<u32>)>;
 
 /// A way to match clients with servers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Pattern {
     /// Every client loads every server at once.
     AllToAll,
@@ -18,30 +21,6 @@ pub enum Pattern {
     Bisection,
     /// Each host in turn with a reference.
     Alone,
-}
-
-impl Pattern {
-    /// Every one.
-    pub const ALL: [Self; 6] = [
-        Self::AllToAll,
-        Self::Pairs,
-        Self::ManyToOne,
-        Self::OneToMany,
-        Self::Bisection,
-        Self::Alone,
-    ];
-
-    /// What the command line calls it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::AllToAll => "all-to-all",
-            Self::Pairs => "pairs",
-            Self::ManyToOne => "many-to-one",
-            Self::OneToMany => "one-to-many",
-            Self::Bisection => "bisection",
-            Self::Alone => "alone",
-        }
-    }
 }
 
 /// A pattern on some hosts. Rounds are made one at a time, since all could be too many to hold.
@@ -132,14 +111,9 @@ impl Schedule {
                 Some(other) => vec![(clients[0], vec![servers[other + 1]])],
             },
             Pattern::Bisection => {
+                // With as many clients as servers, or more, each has one.
                 let share = |at: usize| servers[at % servers.len()..].iter().step_by(clients.len());
-                let own = |(at, &client): (usize, &u32)| {
-                    if clients.len() < servers.len() {
-                        (client, share(at).copied().collect())
-                    } else {
-                        (client, vec![servers[at % servers.len()]])
-                    }
-                };
+                let own = |(at, &client): (usize, &u32)| (client, share(at).copied().collect());
                 clients.iter().enumerate().map(own).collect()
             }
             Pattern::Pairs if clients.len() >= servers.len() => {

@@ -54,7 +54,11 @@ fn text(plan: &Plan, pattern: Pattern) -> String {
 fn each_pattern_matches_clients_with_servers() {
     let plan = plan(3, 2, options()).unwrap();
     assert_eq!(
-        Pattern::ALL.map(|pattern| text(&plan, pattern)),
+        Vec::from_iter(
+            Pattern::VARIANTS
+                .iter()
+                .map(|&pattern| text(&plan, pattern))
+        ),
         [
             "0>34 1>34 2>34",
             "0>3 1>4 | 2>3 | 0>4 1>3 | 2>4",
@@ -79,7 +83,11 @@ fn each_pattern_works_within_one_group_and_its_reference_comes_first() {
     )
     .unwrap();
     assert_eq!(
-        Pattern::ALL.map(|pattern| text(&plan, pattern)),
+        Vec::from_iter(
+            Pattern::VARIANTS
+                .iter()
+                .map(|&pattern| text(&plan, pattern))
+        ),
         [
             "1>023 0>123 2>103 3>102",
             "1>0 0>2 2>3 3>1 | 1>2 0>3 2>1 3>0",
@@ -104,7 +112,7 @@ fn every_host_takes_part_and_the_widths_hold() {
             },
         )
         .unwrap();
-        for pattern in Pattern::ALL {
+        for &pattern in Pattern::VARIANTS {
             let (fan, width) = plan.schedule_of(pattern, usize::MAX, |_| true).widths();
             let mut met = BTreeMap::new();
             for round in rounds(&plan, pattern) {

@@ -143,6 +143,17 @@ impl Step {
 }
 
 impl Traffic {
+    /// Counts RPCs of `size` bytes each that succeeded.
+    #[inline]
+    pub(crate) fn add_rpcs(&mut self, rpcs: u64, size: u64, are_reads: bool) {
+        self.rpcs += rpcs;
+        if are_reads {
+            self.bytes_read += rpcs * size;
+        } else {
+            self.bytes_written += rpcs * size;
+        }
+    }
+
     /// Payload from clients to servers, in MiB/s.
     pub fn write_mib_per_s(&self, seconds: f64) -> f64 {
         per_second(self.bytes_written, seconds) / MIB

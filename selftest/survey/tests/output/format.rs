@@ -3,7 +3,6 @@
 use std::fs;
 
 use ulnet_survey::analysis::{self, Cause, Summary};
-use ulnet_survey::html;
 use ulnet_survey::results::{Histogram, Kind, Survey, Writer};
 
 use crate::model::{Model, Pattern, named};
@@ -152,7 +151,7 @@ fn extreme_numbers_are_refused_or_drawn_but_never_panic() {
         let Ok(survey) = parse(&text) else { continue };
         opened += 1;
         let _ = analysis::compare(&survey, &survey, 0.05);
-        let all = html::render(&survey) + &csv(&survey);
+        let all = crate::page::render(&survey) + &csv(&survey);
         assert!(
             !all.contains("NaN") && !all.contains("inf ") && !all.contains("cannot be drawn"),
             "{text}"

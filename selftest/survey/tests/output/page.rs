@@ -1,6 +1,7 @@
 //! The HTML report. `tests/cluster/run` opens one in a browser.
 
-use ulnet_survey::html::render;
+use ulnet_survey::analysis::findings;
+use ulnet_survey::html::render_with;
 use ulnet_survey::results::{Survey, Tick};
 
 use crate::format::{VERSION_1, parse};
@@ -20,6 +21,10 @@ fn cells(page: &str) -> Vec<(&str, &str)> {
                 .unwrap()
         })
         .collect()
+}
+
+pub fn render(survey: &Survey) -> String {
+    render_with(survey, &findings(survey))
 }
 
 #[test]

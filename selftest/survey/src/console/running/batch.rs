@@ -259,7 +259,7 @@ impl Batch {
             for (host, report) in self.ask(lst, cluster, query)? {
                 let detail = readings.get_mut(&host).and_then(|own| own.detail.as_mut());
                 if let (NodeReport::Active(1..), Some(detail)) = (report, detail) {
-                    detail.traffic.errors += 1;
+                    detail.figures.traffic.errors += 1;
                     detail.failure = Some(format!("had RPCs in flight {timeout:?} after the end"));
                 }
             }

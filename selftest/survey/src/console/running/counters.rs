@@ -3,8 +3,8 @@
 use ulnet_selftest::{Counters, Histogram, Latencies, LoadParams};
 
 use crate::agent::Count;
-use crate::protocol::{Detail, Reading, traffic};
-use crate::results::Traffic;
+use crate::protocol::{Detail, Reading};
+use crate::results::{HostFigures, Traffic};
 
 /// One node's counters at its last readings.
 #[derive(Debug, Default)]
@@ -34,24 +34,22 @@ impl Meter {
         let then = std::mem::replace(&mut self.at_reading, *now);
         Reading {
             seconds: seconds(&then, now),
-            traffic: traffic(&self.sent(params, &then, now), params.size),
+            traffic: self.sent(params, &then, now),
             detail: in_detail.then(|| self.detail(params, now, latencies).into()),
         }
     }
 
     /// A stream sends a request whenever an RPC succeeds, and ends when one fails.
-    fn sent(&self, params: &LoadParams, then: &Counters, now: &Counters) -> Count {
+    fn sent(&self, params: &LoadParams, then: &Counters, now: &Counters) -> Traffic {
         let errors = |own: &Counters| own.brw_errors.wrapping_add(own.ping_errors);
         let rpcs = match self.servers {
             0 => 0,
             _ => now.rpcs_sent.wrapping_sub(then.rpcs_sent).into(),
         };
-        Count {
-            rpcs,
-            reads: if params.reads > 0 { rpcs } else { 0 },
-            errors: errors(now).wrapping_sub(errors(then)).into(),
-            nanos: 0,
-        }
+        let mut traffic = Traffic::default();
+        traffic.add_rpcs(rpcs, params.size.into(), params.reads > 0);
+        traffic.errors += u64::from(errors(now).wrapping_sub(errors(then)));
+        traffic
     }
 
     fn detail(
@@ -61,7 +59,7 @@ impl Meter {
         latencies: Option<Latencies>,
     ) -> Detail {
         let then = std::mem::replace(&mut self.at_detail, *now);
-        let (mut count, mut interval) = (self.sent(params, &then, now), Histogram::default());
+        let (traffic, mut interval) = (self.sent(params, &then, now), Histogram::default());
         if let Some(latencies) = latencies {
             interval = latencies.since(&self.latencies);
             self.latencies = latencies;
@@ -69,15 +67,18 @@ impl Meter {
         let times = interval
             .counts()
             .map(|(nanos, rpcs)| nanos.saturating_mul(rpcs));
-        count.nanos = times.fold(0, u64::saturating_add);
+        let nanos = times.fold(0, u64::saturating_add);
         let bytes_written = now.bulk_fetched.wrapping_sub(then.bulk_fetched);
         let bytes_read = now.bulk_put.wrapping_sub(then.bulk_put);
         let requests = now.rpcs_received.wrapping_sub(then.rpcs_received);
         let bulks = (bytes_written.saturating_add(bytes_read)).checked_div(params.size.into());
         Detail {
-            seconds: seconds(&then, now),
-            traffic: traffic(&count, params.size),
-            pairs: Vec::from_iter((self.servers == 1).then_some(count)),
+            figures: HostFigures {
+                seconds: seconds(&then, now),
+                traffic,
+                ..HostFigures::default()
+            },
+            pairs: Vec::from_iter((self.servers == 1).then_some(Count { traffic, nanos })),
             served: self.counts_service.then(|| Traffic {
                 rpcs: bulks.unwrap_or(requests.into()),
                 errors: 0,
@@ -85,7 +86,7 @@ impl Meter {
                 bytes_read,
             }),
             latency_ns: interval,
-            failure: (count.errors > 0).then(|| "counted failed RPCs; its log says why".into()),
+            failure: (traffic.errors > 0).then(|| "counted failed RPCs; its log says why".into()),
             ..Detail::default()
         }
     }
