@@ -100,7 +100,7 @@ impl Summary {
         self.runs += 1;
         self.digest = self.digest.wrapping_add(mix(digest, seed));
         match outcome {
-            Ok(marks) => self.marks += &marks,
+            Ok(marks) => (marks.iter()).for_each(|(name, count)| self.marks.add(name, count)),
             Err(violation) => {
                 self.violations += 1;
                 self.failed.push(Failed { seed, violation });

@@ -1,7 +1,6 @@
 //! Counts of the rare things that runs reached, which show that the checks had something to check.
 
 use std::collections::BTreeMap;
-use std::ops::AddAssign;
 
 use ulnet::Node;
 use ulnet_fabric::sim::Tally;
@@ -57,11 +56,5 @@ impl Marks {
         self.add("late_writes", tally.late_writes);
         self.add("refused_writes", tally.refused_writes);
         self.add("refused_registrations", tally.refused_registrations);
-    }
-}
-
-impl AddAssign<&Self> for Marks {
-    fn add_assign(&mut self, other: &Self) {
-        other.iter().for_each(|(name, count)| self.add(name, count));
     }
 }

@@ -1,11 +1,11 @@
 //! One process's RPC client, and the rules that its completions must keep.
 
 use foldhash::HashMap;
-use ulnet::{Error, ErrorKind, Event, Node, ProcessId};
+use ulnet::{Error, ErrorKind, Node, ProcessId};
 use ulnet_rpc::{Call, CallId, Client, ClientOptions, Completion, Request};
 
-use super::memory::{Checker, Extents, data, holds};
-use super::{Common, Kind};
+use super::memory::{Extents, data, holds};
+use super::{Kind, Turn};
 use crate::violation::{Checked, ensure};
 use crate::{Marks, Violation};
 
@@ -13,7 +13,7 @@ pub(super) const PORTAL: u32 = 28;
 
 #[derive(Debug)]
 pub(super) struct Calls {
-    client: Client,
+    pub(super) client: Client,
     made: HashMap<usize, (CallId, Option<Extents>)>,
     /// The replays that the history has.
     replays: u64,
@@ -29,14 +29,10 @@ impl Calls {
         })
     }
 
-    pub(super) fn replays(&self) -> u64 {
-        self.client.stats().replays
-    }
-
     /// Drops a client that is idle, and with it the entries of its sessions.
     pub(super) fn retire(&mut self, marks: &mut Marks) -> Checked {
-        if self.is_idle() {
-            marks.add("replays", self.replays());
+        if self.client.is_idle() {
+            marks.add("replays", self.client.stats().replays);
             *self = Self::new(ClientOptions::default(), 0)?;
         }
         Ok(())
@@ -47,46 +43,33 @@ impl Calls {
         self.made.is_empty()
     }
 
-    pub(super) fn is_idle(&self) -> bool {
-        self.client.is_idle()
-    }
-
     /// Makes a job's call, on behalf of `parent` if there is one.
     pub(super) fn start(
         &mut self,
-        common: &mut Common<'_>,
-        (node, checker): (&mut Node, &mut Checker),
+        turn: &mut Turn<'_, '_>,
         (id, target): (usize, ProcessId),
         parent: Option<&Request>,
     ) -> Checked {
-        let (job, body) = (common.jobs[id].job, (id as u64).to_le_bytes());
+        let (job, body) = (turn.common.jobs[id].job, (id as u64).to_le_bytes());
         let mut call = Call::new(target, PORTAL).body(&body).token(id as u64);
         call = parent.map_or(call.timeout(job.timeout), |one| call.on_behalf_of(one));
         if job.is_idempotent {
             call = call.idempotent();
         }
+        if job.kind == Kind::Call {
+            match self.client.call(turn.node, call) {
+                Ok(call) => _ = self.made.insert(id, (call, None)),
+                Err(cause) => turn.common.end_job(id, Err(cause))?,
+            }
+            return Ok(());
+        }
         let content = (job.kind == Kind::Write).then(|| data(id, 0, job.len));
-        let memory = match job.kind {
-            Kind::Call => Ok(None),
-            _ => (checker.allocate(node, (job.len, job.layouts[0]), content)).map(Some),
-        };
-        let made = match memory {
-            Ok(None) => self.client.call(node, call).map(|call| (call, None)),
-            Ok(Some((memory, extents))) => match match job.kind {
-                Kind::Write => self.client.write(node, call, memory),
-                _ => self.client.read(node, call, memory),
-            } {
-                Ok(call) => Ok((call, Some(extents))),
-                Err(refused) => {
-                    checker.take_back(&common.network, id, refused.memory, extents)?;
-                    Err(refused.error)
-                }
-            },
-            Err(cause) => Err(cause),
-        };
-        match made {
-            Ok(made) => _ = self.made.insert(id, made),
-            Err(cause) => common.end_job(id, Err(cause))?,
+        let started = turn.lend(id, content, |node, memory| match job.kind {
+            Kind::Write => self.client.write(node, call, memory),
+            _ => self.client.read(node, call, memory),
+        })?;
+        if let Some((call, extents)) = started {
+            self.made.insert(id, (call, Some(extents)));
         }
         Ok(())
     }
@@ -97,31 +80,21 @@ impl Calls {
         }
     }
 
-    /// Hands back an event that is not its own.
-    pub(super) fn handle(&mut self, node: &mut Node, event: Event) -> Option<Event> {
-        self.client.handle(node, event)
-    }
-
     /// Checks the calls that have ended.
-    pub(super) fn progress(&mut self, common: &mut Common<'_>, checker: &mut Checker) -> Checked {
+    pub(super) fn progress(&mut self, turn: &mut Turn<'_, '_>) -> Checked {
         let replays = self.client.stats().replays;
         if std::mem::replace(&mut self.replays, replays) < replays {
             let mut jobs: Vec<_> = self.made.keys().copied().collect();
             jobs.sort_unstable();
-            common.history.replays.push((common.now, jobs));
+            turn.common.history.replays.push((turn.common.now, jobs));
         }
         while let Some(done) = self.client.next_completion() {
-            self.completed(common, checker, done)?;
+            self.completed(turn, done)?;
         }
         Ok(())
     }
 
-    fn completed(
-        &mut self,
-        common: &mut Common<'_>,
-        checker: &mut Checker,
-        done: Completion,
-    ) -> Checked {
+    fn completed(&mut self, turn: &mut Turn<'_, '_>, done: Completion) -> Checked {
         let id = done.token as usize;
         let made = self.made.remove(&id);
         let (_, extents) = made.ok_or_else(|| Violation(format!("job {id} has ended twice")))?;
@@ -129,22 +102,21 @@ impl Calls {
             0 => Ok(()),
             _ => Err(Error::new(ErrorKind::Exhausted, "the server has no memory")),
         });
-        let (job, runs) = (common.jobs[id].job, &common.jobs[id].runs);
+        let (record, marks) = (&turn.common.jobs[id], &mut turn.common.marks);
+        let (job, runs) = (record.job, &record.runs);
         match &status {
             Ok(()) => {
                 runs.check_success((id, &job), &done.reply)?;
                 let moved = done.moved;
                 ensure!(moved == job.moves(), "job {id} has moved {moved} bytes");
                 let is_long = done.reply.len() > ulnet_rpc::MAX_BODY;
-                common.marks.add("long_replies", is_long.into());
+                marks.add("long_replies", is_long.into());
             }
             Err(cause) => {
                 runs.check_failure(id, cause)?;
                 let is_unknown = cause.kind() == ErrorKind::OutcomeUnknown;
-                common
-                    .marks
-                    .add("calls_not_run", cause.did_not_run().into());
-                common.marks.add("calls_outcome_unknown", is_unknown.into());
+                marks.add("calls_not_run", cause.did_not_run().into());
+                marks.add("calls_outcome_unknown", is_unknown.into());
             }
         }
         let known = if job.kind == Kind::Write {
@@ -157,8 +129,8 @@ impl Calls {
             "the client of job {id} has wrong bytes"
         );
         if let Some(extents) = extents {
-            checker.take_back(&common.network, id, done.memory, extents)?;
+            turn.take_back(id, done.memory, extents)?;
         }
-        common.end_job(id, status)
+        turn.common.end_job(id, status)
     }
 }

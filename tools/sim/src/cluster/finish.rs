@@ -38,7 +38,7 @@ impl Cluster<'_> {
         for (id, record) in self.common.jobs.iter().enumerate() {
             record.check_promise(id)?;
         }
-        (self.members.drain(..).rev()).for_each(|member| self.pools.give_back(member.pool));
+        (self.pools).extend(self.members.drain(..).rev().map(|member| member.pool));
         self.common.marks.add_fabric(self.common.network.tally());
         Ok(self.common.marks)
     }

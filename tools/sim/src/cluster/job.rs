@@ -111,28 +111,18 @@ impl Job {
 
 impl fmt::Display for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            from,
-            to,
-            kind,
-            len,
-            timeout,
-            variant,
-            ..
-        } = self;
-        write!(
-            f,
-            "{kind:?} of {len} bytes, node {from} to {to}, within {timeout:?}"
-        )?;
+        write!(f, "{:?} of {} bytes, ", self.kind, self.len)?;
+        write!(f, "node {} to {}, ", self.from, self.to)?;
+        write!(f, "within {:?}", self.timeout)?;
         if self.is_idempotent {
             f.write_str(", idempotent")?;
         }
         if self.reply_len > 0 {
             write!(f, ", for a reply of {} bytes", self.reply_len)?;
         }
-        match variant {
+        match self.variant {
             Variant::None => Ok(()),
-            _ => write!(f, ", {variant:?}"),
+            variant => write!(f, ", {variant:?}"),
         }
     }
 }
@@ -188,24 +178,18 @@ impl Common<'_> {
 
     pub(super) fn end_job(&mut self, id: usize, status: Result<(), Error>) -> Checked {
         ensure!(self.jobs[id].end.is_none(), "job {id} has ended twice");
-        let facts = [
-            id as u64,
-            status
-                .as_ref()
-                .map_or_else(|cause| cause.kind() as u64 + 1, |()| 0),
-        ];
         match &status {
-            Ok(()) => (self.journal).record(self.now, &facts, format_args!("job {id} is done")),
+            Ok(()) => {
+                let text = format_args!("job {id} is done");
+                self.journal.record(self.now, &[id as u64, 0], text);
+                self.marks.add("operations_done", 1);
+            }
             Err(cause) => {
-                (self.journal).record(self.now, &facts, format_args!("job {id} failed: {cause}"))
+                let facts = [id as u64, cause.kind() as u64 + 1];
+                (self.journal).record(self.now, &facts, format_args!("job {id} failed: {cause}"));
+                self.marks.add("operations_failed", 1);
             }
         }
-        self.marks.add(
-            status
-                .as_ref()
-                .map_or("operations_failed", |()| "operations_done"),
-            1,
-        );
         self.jobs[id].end = Some((self.now, status));
         Ok(())
     }

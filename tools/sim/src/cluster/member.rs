@@ -11,7 +11,7 @@ use super::history::{Closing, Connections};
 use super::memory::Checker;
 use super::service::Service;
 use super::transfers::{LAZY_PORTAL, Side, Transfers};
-use super::{Action, Common, HostSpec, Record};
+use super::{Action, Common, HostSpec, Record, Turn};
 use crate::violation::{Checked, ensure};
 
 /// From an event to the turn that takes it.
@@ -132,7 +132,7 @@ impl Member {
         );
         process.checker.release(0)?;
         common.marks.add_node(&process.node);
-        common.marks.add("replays", process.calls.replays());
+        (common.marks).add("replays", process.calls.client.stats().replays);
         process.service.drop_servers(&mut common.marks);
         drop(process);
         let leaked = self.pool.in_use();
@@ -141,42 +141,30 @@ impl Member {
         Ok(())
     }
 
-    pub(super) fn start(
-        &mut self,
-        common: &mut Common<'_>,
-        id: usize,
-        target: ProcessId,
-    ) -> Checked {
+    pub(super) fn start(&mut self, common: &mut Common<'_>, id: usize, to: ProcessId) -> Checked {
+        let is_call = common.jobs[id].job.kind.is_call();
         let process = self.process.as_mut().expect("it is running");
-        let (node, checker) = (&mut process.node, &mut process.checker);
-        if common.jobs[id].job.kind.is_call() {
-            (process.calls).start(common, (node, checker), (id, target), None)
+        let turn = &mut Turn::new(common, &mut process.node, &mut process.checker);
+        if is_call {
+            process.calls.start(turn, (id, to), None)
         } else {
-            process.transfers.start(common, node, checker, (id, target))
+            process.transfers.start(turn, id, to)
         }
     }
 
     pub(super) fn perform(&mut self, common: &mut Common<'_>, action: Action) -> Checked {
-        let Process {
-            node,
-            calls,
-            service,
-            transfers,
-            checker,
-            ..
-        } = self.process.as_mut().expect("it is running");
+        let process = self.process.as_mut().expect("it is running");
+        let turn = &mut Turn::new(common, &mut process.node, &mut process.checker);
         match action {
-            Action::Attach(id) => return transfers.attach(common, node, checker, id),
-            Action::Serve(number) => {
-                return service.serve_held(common, (node, checker, calls), number);
-            }
-            Action::OpenServer => service.open(node)?,
-            Action::CloseServer => service.close(node),
+            Action::Attach(id) => process.transfers.attach(turn, id)?,
+            Action::Serve(number) => process.service.serve_held(turn, number)?,
+            Action::OpenServer => process.service.open(turn.node)?,
+            Action::CloseServer => process.service.close(turn.node),
             Action::Cancel(id) => {
-                calls.cancel(node, id);
-                transfers.unlink(node, id, Side::Initiator);
+                process.calls.cancel(turn.node, id);
+                process.transfers.unlink(turn.node, id, Side::Initiator);
             }
-            Action::Unlink(id) => transfers.unlink(node, id, Side::Target),
+            Action::Unlink(id) => process.transfers.unlink(turn.node, id, Side::Target),
             Action::Turn => {}
         }
         Ok(())
@@ -185,23 +173,18 @@ impl Member {
     /// Polls the node until it has no event, and audits it.
     pub(super) fn turn(&mut self, common: &mut Common<'_>) -> Checked {
         let process = self.process.as_mut().expect("it is running");
-        let Process {
-            node,
-            calls,
-            service,
-            transfers,
-            checker,
-            ..
-        } = process;
+        let (node, checker) = (&mut process.node, &mut process.checker);
+        let turn = &mut Turn::new(common, node, checker);
         loop {
-            calls.progress(common, checker)?;
-            if service.progress(common, (node, checker, calls))? {
+            process.calls.progress(turn)?;
+            if process.service.progress(turn, &mut process.calls)? {
                 continue;
             }
-            let Some(event) = node.poll() else { break };
-            let left = (service.handle(node, event)).and_then(|event| calls.handle(node, event));
-            if let Some(event) = left {
-                transfers.handle(common, checker, event)?;
+            let Some(event) = turn.node.poll() else { break };
+            if let Some(event) = process.service.handle(turn.node, event)
+                && let Some(event) = process.calls.client.handle(turn.node, event)
+            {
+                process.transfers.handle(turn, event)?;
             }
         }
         let (time, member) = (common.now, self.index);
@@ -213,10 +196,7 @@ impl Member {
             common.log.push((self.index, line));
         }
         simulated::audit(node);
-        let own = self
-            .pool
-            .in_use()
-            .saturating_sub(checker.bytes + checker.scattered);
+        let own = (self.pool.in_use()).saturating_sub(checker.bytes + checker.scattered);
         ensure!(
             own <= process.max_bytes,
             "{name} holds {own} bytes, and may hold {}",
@@ -243,8 +223,9 @@ impl Member {
         let process = self.process.as_ref()?;
         let (stats, router) = (process.node.stats(), process.node.router());
         let buffers: u32 = router.pools.iter().map(|pool| pool.in_use).sum();
-        let is_idle =
-            process.transfers.is_empty() && process.calls.is_idle() && process.service.is_idle();
+        let is_idle = process.transfers.is_empty()
+            && process.calls.client.is_idle()
+            && process.service.is_idle();
         (!is_idle || stats.handles + stats.messages + u64::from(buffers) > 0).then(|| {
             format!(
                 "{} still has {} handles, {} messages and {buffers} router buffers",

@@ -4,14 +4,12 @@ use std::collections::VecDeque;
 use std::sync::LazyLock;
 
 use ulnet::{Buffer, Error, MAX_FRAGMENTS, Memory, Node};
-use ulnet_fabric::sim::Network;
-use ulnet_memory::{InFlight, Pool, Span};
+use ulnet_memory::{InFlight, Span};
 
 use super::Layout;
 use crate::violation::{Checked, ensure};
 
 const PAGE: usize = 4096;
-const POOL_BYTES: usize = 1 << 30;
 const GAP: usize = 24;
 const POISON: [u8; PAGE] = [0xdb; PAGE];
 /// Returned memory is watched until this many more lists have come back.
@@ -29,24 +27,10 @@ pub(super) fn data(job: usize, offset: usize, len: usize) -> &'static [u8] {
     &PATTERN[job * 4099 % (PATTERN_BYTES / 2) + offset..][..len]
 }
 
-/// Pools that runs pass on to one another, since mapping their pages takes longer than a run.
-#[derive(Debug, Default)]
-pub(crate) struct Pools(Vec<Pool>);
-
-impl Pools {
-    pub(super) fn take(&mut self) -> Checked<Pool> {
-        Ok(self.0.pop().map_or_else(|| Pool::new(POOL_BYTES), Ok)?)
-    }
-
-    pub(super) fn give_back(&mut self, empty: Pool) {
-        self.0.push(empty);
-    }
-}
-
 /// Where the buffers of one list lie. The gaps between them stay here.
 #[derive(Debug)]
 pub(super) struct Extents {
-    whole: Span,
+    pub(super) whole: Span,
     pieces: Vec<Span>,
     gaps: Vec<Buffer>,
 }
@@ -127,20 +111,10 @@ impl Checker {
         Ok((memory, extents))
     }
 
-    pub(super) fn take_back(
-        &mut self,
-        network: &Network,
-        job: usize,
-        memory: Memory,
-        extents: Extents,
-    ) -> Checked {
+    pub(super) fn take_back(&mut self, job: usize, memory: Memory, extents: Extents) -> Checked {
         ensure!(
             spans(&memory) == extents.pieces,
             "job {job} got other memory back than it gave"
-        );
-        ensure!(
-            !network.reaches(extents.whole),
-            "job {job} got its memory back while a card or a peer could still reach it"
         );
         self.scattered -= extents.scattered();
         let mut buffers = memory.into_buffers();

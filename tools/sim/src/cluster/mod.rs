@@ -11,11 +11,13 @@ mod runs;
 mod service;
 mod spec;
 mod transfers;
+mod turn;
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use ulnet::Pool;
 use ulnet::simulated::Timeline;
 use ulnet_fabric::sim::Network;
 
@@ -23,8 +25,8 @@ pub(crate) use self::faults::Fault;
 use self::history::History;
 pub(crate) use self::job::{Job, Kind, Layout, Record, Variant};
 use self::member::Member;
-pub(crate) use self::memory::Pools;
 pub(crate) use self::spec::{HostSpec, address};
+use self::turn::Turn;
 use crate::Marks;
 use crate::journal::Journal;
 use crate::rack::next_turn;
@@ -32,6 +34,10 @@ use crate::violation::{Checked, ensure};
 
 /// No sound run comes near this many turns in one virtual millisecond of one node.
 const MOST_TURNS_AT_ONCE: u32 = 100_000;
+const POOL_BYTES: usize = 1 << 30;
+
+/// Empty pools that runs pass on to one another, since mapping their pages takes longer than a run.
+pub(crate) type Pools = Vec<Pool>;
 
 /// The longest `timeout` of a connection.
 pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(50);
@@ -109,7 +115,8 @@ impl<'a> Cluster<'a> {
         }
         (self.common.journal).remark(self.common.now, &spec);
         let index = self.members.len();
-        (self.members).push(Member::new(index, spec, self.pools.take()?));
+        let pool = self.pools.pop().map_or_else(|| Pool::new(POOL_BYTES), Ok)?;
+        self.members.push(Member::new(index, spec, pool));
         self.boot(index)?;
         Ok(index)
     }
@@ -128,15 +135,12 @@ impl<'a> Cluster<'a> {
     }
 
     pub(crate) fn node(&self, member: usize) -> Option<&ulnet::Node> {
-        self.members[member]
-            .process
-            .as_ref()
-            .map(|process| &process.node)
+        Some(&self.members[member].process.as_ref()?.node)
     }
 
     pub(crate) fn replays(&self, member: usize) -> u64 {
         let process = self.members[member].process.as_ref();
-        process.map_or(0, |process| process.calls.replays())
+        process.map_or(0, |process| process.calls.client.stats().replays)
     }
 
     pub(crate) fn addresses(&self, member: usize) -> Vec<Ipv4Addr> {
@@ -195,16 +199,14 @@ impl<'a> Cluster<'a> {
     fn perform(&mut self, index: usize, action: Action) -> Checked {
         let (member, common) = (&mut self.members[index], &mut self.common);
         match action {
-            Action::Turn if member.alarm != common.now => Ok(()),
-            _ if member.process.is_none() => Ok(()),
+            Action::Turn if member.alarm != common.now => {}
+            _ if member.process.is_none() => {}
             Action::Turn if member.stopped_until > common.now => {
                 member.alarm = Duration::MAX;
                 member.set_alarm(common, member.stopped_until);
-                Ok(())
             }
             _ if member.stopped_until > common.now => {
-                common.plan(member.stopped_until, index, action);
-                Ok(())
+                common.plan(member.stopped_until, index, action)
             }
             Action::Turn => {
                 member.turn(common)?;
@@ -212,14 +214,13 @@ impl<'a> Cluster<'a> {
                 let next = next_turn(&mut process.node, common.now + member.lag);
                 member.alarm = Duration::MAX;
                 member.set_alarm(common, next);
-                Ok(())
             }
             _ => {
                 member.perform(common, action)?;
                 self.wake(index);
-                Ok(())
             }
         }
+        Ok(())
     }
 
     /// Lets time pass until `done`, or until `limit`. Returns whether it was `done`.

@@ -7,16 +7,13 @@ use ulnet::{Error, Event, Node};
 use ulnet_rpc::{Direction, Moved, Request, RequestId, Server, ServerOptions, Step};
 
 use super::calls::Calls;
-use super::memory::{Checker, Extents, data, holds};
+use super::memory::{Extents, data, holds};
 use super::runs::Runs;
-use super::{Action, Common, Job, Variant};
+use super::{Action, Job, Turn, Variant};
 use crate::violation::{Checked, ensure};
 use crate::{Marks, Violation};
 
 const NO_MEMORY: u32 = 12;
-
-/// What a handler uses of its process.
-pub(super) type Context<'a> = (&'a mut Node, &'a mut Checker, &'a mut Calls);
 
 /// A request that the handler has.
 #[derive(Debug)]
@@ -92,25 +89,20 @@ impl Service {
 
     /// Acts on what the servers have to say, and on the nested calls that have ended. Returns whether
     /// there was anything.
-    pub(super) fn progress(
-        &mut self,
-        common: &mut Common<'_>,
-        (node, checker, calls): Context<'_>,
-    ) -> Checked<bool> {
-        let has_ended = |job: &usize| common.jobs[*job].end.is_some();
+    pub(super) fn progress(&mut self, turn: &mut Turn<'_, '_>, calls: &mut Calls) -> Checked<bool> {
+        let has_ended = |job: &usize| turn.common.jobs[*job].end.is_some();
         let ended: Vec<_> = self.nesting.keys().copied().filter(has_ended).collect();
         let mut has_acted = !ended.is_empty();
         for job in ended {
             let handling = self.nesting.remove(&job).expect("just seen");
-            self.serve(common, (node, checker, calls), handling)?;
+            self.serve(turn, handling)?;
         }
         for server in 0..self.servers.len() {
             while let Some(step) = self.servers[server].next_step() {
-                let context = (&mut *node, &mut *checker, &mut *calls);
                 match step {
-                    Step::Request(request) => self.begin(common, context, server, request)?,
-                    Step::Moved(moved) => self.moved(common, context, server, moved)?,
-                    Step::Abandoned(id) => self.give_up(context.0, server, id)?,
+                    Step::Request(request) => self.begin(turn, calls, server, request)?,
+                    Step::Moved(moved) => self.moved(turn, server, moved)?,
+                    Step::Abandoned(id) => self.give_up(turn.node, server, id)?,
                     _ => {}
                 }
                 has_acted = true;
@@ -121,12 +113,13 @@ impl Service {
 
     fn begin(
         &mut self,
-        common: &mut Common<'_>,
-        (node, checker, calls): Context<'_>,
+        turn: &mut Turn<'_, '_>,
+        calls: &mut Calls,
         server: usize,
         request: Request,
     ) -> Checked {
         let id = u64::from_le_bytes(request.body[..].try_into()?) as usize;
+        let (common, node) = (&mut *turn.common, &mut *turn.node);
         let (record, offset) = (&mut common.jobs[id], request.offset);
         let job = record.job;
         let text = format_args!("job {id} reaches a handler, at offset {offset}");
@@ -167,11 +160,10 @@ impl Service {
                     ..job
                 });
                 common.marks.add("nested_calls", 1);
-                let call = (nested, request.client);
-                calls.start(common, (node, checker), call, Some(request))?;
+                calls.start(turn, (nested, request.client), Some(request))?;
                 self.nesting.insert(nested, handling);
             }
-            _ => self.serve(common, (node, checker, calls), handling)?,
+            _ => self.serve(turn, handling)?,
         }
         Ok(())
     }
@@ -186,59 +178,42 @@ impl Service {
         Ok(())
     }
 
-    pub(super) fn serve_held(
-        &mut self,
-        common: &mut Common<'_>,
-        context: Context<'_>,
-        number: u64,
-    ) -> Checked {
+    pub(super) fn serve_held(&mut self, turn: &mut Turn<'_, '_>, number: u64) -> Checked {
         let handling = self.held.remove(&number);
-        handling.map_or(Ok(()), |handling| self.serve(common, context, handling))
+        handling.map_or(Ok(()), |handling| self.serve(turn, handling))
     }
 
     /// Starts all of a request's transfers, the last range first.
-    fn serve(
-        &mut self,
-        common: &mut Common<'_>,
-        (node, checker, _): Context<'_>,
-        mut handling: Handling,
-    ) -> Checked {
+    fn serve(&mut self, turn: &mut Turn<'_, '_>, mut handling: Handling) -> Checked {
         let (id, request) = (handling.job, &handling.request);
-        let (job, server) = (common.jobs[id].job, &mut self.servers[handling.server]);
+        let (job, server) = (turn.common.jobs[id].job, &mut self.servers[handling.server]);
         let len = request.len.min(job.moves().saturating_sub(request.offset));
         let count = job.ranges.min(len);
         for range in (0..count).rev() {
             let (start, end) = (len * range / count, len * (range + 1) / count);
             let content = (request.direction == Some(Direction::Read))
                 .then(|| data(id, request.offset + start, end - start));
-            let Ok((memory, extents)) =
-                checker.allocate(node, (end - start, job.layouts[1]), content)
-            else {
+            let shape = (end - start, job.layouts[1]);
+            let Ok((memory, extents)) = turn.checker.allocate(turn.node, shape, content) else {
                 handling.code = NO_MEMORY;
                 break;
             };
             let started = match count {
-                1 => server.transfer(node, request.id, memory),
-                _ => server.transfer_range(node, request.id, start, memory),
+                1 => server.transfer(turn.node, request.id, memory),
+                _ => server.transfer_range(turn.node, request.id, start, memory),
             };
             if let Err(refused) = started {
                 ensure!(!handling.extents.is_empty(), "job {id}: {}", refused.error);
                 // An earlier range has failed at once, which its step will say.
-                checker.take_back(&common.network, id, refused.memory, extents)?;
+                turn.take_back(id, refused.memory, extents)?;
                 break;
             }
             handling.extents.insert(start, extents);
         }
-        self.go_on(common, node, handling)
+        self.go_on(turn, handling)
     }
 
-    fn moved(
-        &mut self,
-        common: &mut Common<'_>,
-        (node, checker, _): Context<'_>,
-        server: usize,
-        moved: Moved,
-    ) -> Checked {
+    fn moved(&mut self, turn: &mut Turn<'_, '_>, server: usize, moved: Moved) -> Checked {
         let twice = || Violation("a transfer has ended twice".into());
         let mut handling = self.moving.remove(&(server, moved.id)).ok_or_else(twice)?;
         let extents = handling.extents.remove(&moved.offset).ok_or_else(twice)?;
@@ -250,29 +225,29 @@ impl Service {
                     holds(&moved.memory, data(id, offset, len), len),
                     "the server of job {id} has wrong bytes"
                 );
-                common.jobs[id].stored.insert(offset, len);
+                turn.common.jobs[id].stored.insert(offset, len);
             }
             Err(cause) => {
                 let text = format_args!("job {id}: a transfer has failed: {cause}");
-                common.journal.record(common.now, &[id as u64], text);
+                (turn.common.journal).record(turn.common.now, &[id as u64], text);
             }
         }
-        checker.take_back(&common.network, id, moved.memory, extents)?;
+        turn.take_back(id, moved.memory, extents)?;
         handling.has_ended |= moved.status.is_err();
-        self.go_on(common, node, handling)
+        self.go_on(turn, handling)
     }
 
     /// Replies, once a request's transfers have ended.
-    fn go_on(&mut self, common: &Common<'_>, node: &mut Node, handling: Handling) -> Checked {
+    fn go_on(&mut self, turn: &mut Turn<'_, '_>, handling: Handling) -> Checked {
         let (id, server) = (handling.request.id, &mut self.servers[handling.server]);
         if !handling.extents.is_empty() {
             self.moving.insert((handling.server, id), handling);
         } else if !handling.has_ended {
-            let job = (handling.job, &common.jobs[handling.job].job);
+            let job = (handling.job, &turn.common.jobs[handling.job].job);
             let reply = Runs::reply(job, handling.run);
             // There may be no memory to offer a long reply from.
-            if let Err(cause) = server.reply(node, id, handling.code, &reply) {
-                server.fail(node, id, &cause.to_string())?;
+            if let Err(cause) = server.reply(turn.node, id, handling.code, &reply) {
+                server.fail(turn.node, id, &cause.to_string())?;
             }
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::Ipv4Addr;
 
 use ulnet::simulated::Simulated;
-use ulnet::{Error, Nid, Node, ProcessId, Route, Routing};
+use ulnet::{Error, Nid, Node, ProcessId, Route, Routing, Tunable};
 use ulnet_fabric::sim::{Card, Screen};
 use ulnet_o2ib::fragments::Release;
 use ulnet_o2ib::wire::{Body, Frame, Params, Reason, Reject, VERSION};
@@ -36,6 +36,10 @@ pub(crate) fn address(number: usize) -> Ipv4Addr {
     }
 }
 
+fn tunable(name: &str) -> &'static Tunable {
+    ulnet::tunable(name).expect("it is a tunable")
+}
+
 impl HostSpec {
     pub(crate) fn new(name: impl Into<String>, nids: Vec<Nid>) -> Self {
         Self {
@@ -65,10 +69,7 @@ impl HostSpec {
     /// What it asks of a tunable, or else the default.
     pub(crate) fn setting(&self, name: &str) -> i64 {
         let asked = self.tunables.iter().find(|(own, _)| *own == name);
-        asked.map_or(
-            ulnet::tunable(name).expect("it is a tunable").default,
-            |one| one.1,
-        )
+        asked.map_or(tunable(name).default, |one| one.1)
     }
 
     /// A kernel's is its clock.
@@ -77,9 +78,7 @@ impl HostSpec {
     }
 
     pub(super) fn build(&self, host: Simulated) -> Result<Node, Error> {
-        let rule = ulnet::tunable("fragment_rule")
-            .expect("it is a tunable")
-            .parse(&self.release.to_string())?;
+        let rule = tunable("fragment_rule").parse(&self.release.to_string())?;
         let mut builder = Node::builder().simulated(host).set("fragment_rule", rule);
         builder = match self.port {
             Some(port) => builder.port(port),

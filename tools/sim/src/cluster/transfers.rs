@@ -5,8 +5,8 @@ use std::time::Duration;
 use foldhash::HashMap;
 use ulnet::{Entry, Event, EventKind, Get, Handle, Node, ProcessId, Put};
 
-use super::memory::{Checker, Extents, data, holds};
-use super::{Common, Kind, Variant};
+use super::memory::{Extents, data, holds};
+use super::{Kind, Turn, Variant};
 use crate::Violation;
 use crate::violation::{Checked, ensure};
 
@@ -15,7 +15,7 @@ pub(super) const LAZY_PORTAL: u32 = 10;
 /// An entry outlasts its operation.
 const ENTRY_GRACE: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Side {
     Initiator,
     Target,
@@ -32,7 +32,6 @@ struct Open {
 #[derive(Debug, Default)]
 pub(super) struct Transfers {
     open: HashMap<Handle, Open>,
-    handles: HashMap<(usize, Side), Handle>,
 }
 
 fn portal(variant: Variant) -> u32 {
@@ -48,97 +47,70 @@ impl Transfers {
     }
 
     fn watch(&mut self, handle: Handle, job: usize, side: Side, extents: Extents) -> Checked {
-        let was_sent = false;
         let open = Open {
             job,
             side,
             extents,
-            was_sent,
+            was_sent: false,
         };
         ensure!(
             self.open.insert(handle, open).is_none(),
             "job {job} got a handle that is in use"
         );
-        self.handles.insert((job, side), handle);
         Ok(())
     }
 
-    pub(super) fn attach(
-        &mut self,
-        common: &mut Common<'_>,
-        node: &mut Node,
-        checker: &mut Checker,
-        id: usize,
-    ) -> Checked {
-        let job = common.jobs[id].job;
-        let (entry, content) = match job.kind {
-            Kind::Get => (
-                Entry::for_get(PORTAL, id as u64),
-                Some(data(id, 0, job.len)),
-            ),
-            _ => (Entry::for_put(portal(job.variant), id as u64), None),
+    pub(super) fn attach(&mut self, turn: &mut Turn<'_, '_>, id: usize) -> Checked {
+        let job = turn.common.jobs[id].job;
+        let entry = match job.kind {
+            Kind::Get => Entry::for_get(PORTAL, id as u64),
+            _ => Entry::for_put(portal(job.variant), id as u64),
         };
-        let Ok((memory, extents)) = checker.allocate(node, (job.moves(), job.layouts[1]), content)
-        else {
+        let content = (job.kind == Kind::Get).then(|| data(id, 0, job.len));
+        let shape = (job.moves(), job.layouts[1]);
+        let Ok((memory, extents)) = turn.checker.allocate(turn.node, shape, content) else {
             return Ok(());
         };
         let entry = entry.truncate().token(id as u64);
-        let handle = node.attach(entry.timeout(job.timeout + ENTRY_GRACE), memory)?;
+        let handle = (turn.node).attach(entry.timeout(job.timeout + ENTRY_GRACE), memory)?;
         self.watch(handle, id, Side::Target, extents)
     }
 
-    pub(super) fn start(
-        &mut self,
-        common: &mut Common<'_>,
-        node: &mut Node,
-        checker: &mut Checker,
-        (id, target): (usize, ProcessId),
-    ) -> Checked {
-        let (job, bits) = (common.jobs[id].job, id as u64);
+    pub(super) fn start(&mut self, turn: &mut Turn<'_, '_>, id: usize, to: ProcessId) -> Checked {
+        let (job, bits) = (turn.common.jobs[id].job, id as u64);
         let content = (job.kind != Kind::Get).then(|| data(id, 0, job.len));
-        let (memory, extents) = match checker.allocate(node, (job.len, job.layouts[0]), content) {
-            Ok(memory) => memory,
-            Err(cause) => return common.end_job(id, Err(cause)),
-        };
-        let put = Put::new(target, portal(job.variant), bits).header_data(!bits);
+        let put = Put::new(to, portal(job.variant), bits).header_data(!bits);
         let put = put.token(bits).timeout(job.timeout);
-        let get = Get::new(target, PORTAL, bits)
-            .token(bits)
-            .timeout(job.timeout);
-        let started = match job.kind {
-            Kind::Get if job.moves() == job.len && id % 2 == 0 => node.get(get.exact(), memory),
+        let get = Get::new(to, PORTAL, bits).token(bits).timeout(job.timeout);
+        let started = turn.lend(id, content, |node, memory| match job.kind {
+            Kind::Get if job.moves() == job.len && id.is_multiple_of(2) => {
+                node.get(get.exact(), memory)
+            }
             Kind::Get => node.get(get, memory),
             Kind::AckedPut => node.put(put.ack(), memory),
             _ => node.put(put, memory),
-        };
+        })?;
         match started {
-            Ok(handle) => self.watch(handle, id, Side::Initiator, extents),
-            Err(refused) => {
-                checker.take_back(&common.network, id, refused.memory, extents)?;
-                common.end_job(id, Err(refused.error))
-            }
+            Some((handle, extents)) => self.watch(handle, id, Side::Initiator, extents),
+            None => Ok(()),
         }
     }
 
     pub(super) fn unlink(&mut self, node: &mut Node, id: usize, side: Side) {
-        if let Some(&handle) = self.handles.get(&(id, side)) {
+        let is_its = |open: &Open| (open.job, open.side) == (id, side);
+        if let Some((&handle, _)) = self.open.iter().find(|(_, open)| is_its(open)) {
             node.unlink(handle);
         }
     }
 
-    pub(super) fn handle(
-        &mut self,
-        common: &mut Common<'_>,
-        checker: &mut Checker,
-        event: Event,
-    ) -> Checked {
+    pub(super) fn handle(&mut self, turn: &mut Turn<'_, '_>, event: Event) -> Checked {
         let (kind, token) = (event.kind, event.token);
         let open = self.open.get_mut(&event.handle).ok_or_else(|| {
             Violation(format!(
                 "{kind:?} event with token {token:#x} after the final one"
             ))
         })?;
-        let (id, side, job) = (open.job, open.side, common.jobs[open.job].job);
+        let (id, side, job) = (open.job, open.side, turn.common.jobs[open.job].job);
         let is_next = match (side, job.kind, kind) {
             (Side::Target, Kind::Get, EventKind::Get) | (Side::Target, _, EventKind::Unlink) => {
                 true
@@ -189,17 +161,16 @@ impl Transfers {
                 event.header_data == !token,
                 "job {id} has the wrong header data"
             );
-            common.jobs[id].stored.insert(0, length);
+            turn.common.jobs[id].stored.insert(0, length);
         }
         let extents = self.open.remove(&event.handle).expect("just found").extents;
-        self.handles.remove(&(id, side));
-        checker.take_back(&common.network, id, memory, extents)?;
+        turn.take_back(id, memory, extents)?;
         if side == Side::Initiator {
-            return common.end_job(id, event.status);
+            return turn.common.end_job(id, event.status);
         }
         let facts = [id as u64, kind as u64, is_good.into()];
         let text = format_args!("job {id}: its entry ends with {kind:?}, {:?}", event.status);
-        common.journal.record(common.now, &facts, text);
+        turn.common.journal.record(turn.common.now, &facts, text);
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ulnet::{ErrorKind, Stage};
 
-use super::simulation::{Simulation, describe};
+use super::simulation::Simulation;
 use crate::Violation;
 use crate::cluster::{Fault, Job, Kind};
 use crate::violation::{Checked, ensure};
@@ -40,15 +40,7 @@ pub(super) fn wrong_card(sim: &mut Simulation<'_>, _: usize) -> Checked {
     );
 
     with(sim, &[ethernet])?;
-    let (cause, _) = sim.fail(job)?;
-    sim.say(format_args!(
-        "with only the first NID: {}",
-        describe(&cause)
-    ));
-    ensure!(
-        cause.stage() == Some(Stage::Address),
-        "the error does not name the stage"
-    );
+    sim.fail_at(job, Stage::Address, "with only the first NID")?;
 
     with(sim, &[ethernet, infiniband])?;
     let (first, second) = (sim.succeed(job)?, sim.succeed(job)?);

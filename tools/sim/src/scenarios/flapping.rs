@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ulnet_o2ib::fragments::Release;
 
-use super::simulation::{Simulation, describe};
+use super::simulation::Simulation;
 use crate::cluster::{Fault, Job, Kind};
 use crate::violation::{Checked, ensure};
 
@@ -59,37 +59,35 @@ pub(super) fn flapping_client(sim: &mut Simulation<'_>, clients: usize) -> Check
     }
     sim.cluster.settle()?;
     let all = first..sim.cluster.common.jobs.len();
-    let (own, others) = (
-        sim.totals(all.clone(), |job| job.from == victim),
-        sim.totals(all, |job| job.from != victim),
-    );
+    let own = sim.totals(all.clone(), |job| job.from == victim);
+    let others = sim.totals(all, |job| job.from != victim);
     sim.say(format_args!(
         "client 0: {} RPCs done, {} failed, {} replays; the slowest took {:.1?}",
         own.done,
-        own.failed,
+        own.failures.len(),
         sim.cluster.replays(victim),
         own.slowest
     ));
-    if let Some(cause) = &own.first_failure {
-        sim.say(format_args!("its first error: {}", describe(cause)));
+    if let Some(cause) = own.failures.first() {
+        sim.say_error("its first error", cause);
     }
-    let log = sim.log(victim);
-    if let Some(line) = log.first() {
-        sim.say(format_args!(
-            "it logged {} lines, the first: {line}",
-            log.len()
-        ));
+    let mut log = (sim.cluster.common.log.iter()).filter(|(member, _)| *member == victim);
+    if let Some((_, line)) = log.next() {
+        let lines = 1 + log.count();
+        sim.say(format!("it logged {lines} lines, the first: {line}"));
     }
     sim.say(format_args!(
         "the other clients: {} RPCs done, {} failed; the slowest took {:.1?}",
-        others.done, others.failed, others.slowest
+        others.done,
+        others.failures.len(),
+        others.slowest
     ));
     ensure!(
-        others.failed == 0 && others.slowest < INTERVAL,
+        others.failures.is_empty() && others.slowest < INTERVAL,
         "one client's link harmed the others"
     );
     ensure!(
-        own.slowest > DOWN / 2 || own.failed > 0,
+        own.slowest > DOWN / 2 || !own.failures.is_empty(),
         "the flaps had no effect"
     );
     ensure!(

@@ -4,8 +4,8 @@ use ulnet::ErrorKind;
 use ulnet_o2ib::fragments::Release;
 use ulnet_rpc::ClientOptions;
 
-use super::simulation::{Simulation, describe};
-use crate::cluster::{Job, Kind, Layout};
+use super::simulation::Simulation;
+use crate::cluster::{Job, Kind};
 use crate::violation::{Checked, ensure};
 
 const OFFSET: usize = 512;
@@ -17,20 +17,12 @@ pub(super) fn too_fragmented(sim: &mut Simulation<'_>, _: usize) -> Checked {
     sim.succeed(aligned)?;
     sim.say("a client and a server follow Lustre 2.5's rules; an aligned 1 MiB write works");
 
-    let shifted = Layout {
-        offset: OFFSET,
-        ..Layout::WHOLE
-    };
-    let unaligned = Job {
-        layouts: [shifted, Layout::WHOLE],
-        len: aligned.len - OFFSET,
-        ..aligned
-    };
+    let mut unaligned = aligned;
+    unaligned.layouts[0].offset = OFFSET;
+    unaligned.len -= OFFSET;
     let (cause, _) = sim.fail(unaligned)?;
-    sim.say(format_args!(
-        "a write from {OFFSET} bytes into a page fails: {}",
-        describe(&cause)
-    ));
+    let lead = format_args!("a write from {OFFSET} bytes into a page fails");
+    sim.say_error(lead, &cause);
     ensure!(
         cause.kind() == ErrorKind::TooFragmented,
         "the cause is not named"

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use ulnet::Stage;
 
-use super::simulation::{Simulation, describe};
+use super::simulation::{Simulation, check_stage};
+use crate::Violation;
 use crate::cluster::{Fault, Job, Kind};
 use crate::violation::{Checked, ensure};
 
@@ -18,10 +19,8 @@ fn request(client: usize, server: usize, seconds: u32) -> Job {
 }
 
 pub(super) fn moved(sim: &mut Simulation<'_>, _: usize) -> Checked {
-    let (server, client) = (
-        sim.host("the server", |_| ())?,
-        sim.host("the client", |_| ())?,
-    );
+    let server = sim.host("the server", |_| ())?;
+    let client = sim.host("the client", |_| ())?;
     let job = request(client, server, 5);
     sim.succeed(job)?;
     sim.say("a client writes to a server");
@@ -31,14 +30,8 @@ pub(super) fn moved(sim: &mut Simulation<'_>, _: usize) -> Checked {
     sim.cluster.run_for(SECOND)?;
     sim.say("the subnet manager has been stopped to be moved, and the server has restarted");
     let (cause, took) = sim.fail(job)?;
-    sim.say(format_args!(
-        "a request fails after {took:.1?}: {}",
-        describe(&cause)
-    ));
-    ensure!(
-        cause.stage() == Some(Stage::Route),
-        "the error does not name the stage"
-    );
+    sim.say_error(format_args!("a request fails after {took:.1?}"), &cause);
+    check_stage(&cause, Stage::Route)?;
 
     sim.cluster.heal(Fault::ManagerReplaced)?;
     sim.say("the manager starts on its new card, and hands out new LIDs");
@@ -49,29 +42,14 @@ pub(super) fn moved(sim: &mut Simulation<'_>, _: usize) -> Checked {
 
     sim.cluster.inject(Fault::Killed(server))?;
     sim.cluster.run_for(SECOND)?;
-    let (cause, _) = sim.fail(job)?;
-    sim.say(format_args!(
-        "a server that is not running reads differently: {}",
-        describe(&cause)
-    ));
-    ensure!(
-        cause.stage() == Some(Stage::NoListener),
-        "the error does not name the stage"
-    );
+    let lead = "a server that is not running reads differently";
+    sim.fail_at(job, Stage::NoListener, lead)?;
 
     sim.cluster.heal(Fault::Killed(server))?;
     sim.succeed(request(client, server, 30))?;
     sim.cluster.inject(Fault::Stopped(server, SECOND * 6))?;
-    let (cause, _) = sim.fail(job)?;
-    sim.say(format_args!(
-        "so does one that is connected and stopped: {}",
-        describe(&cause)
-    ));
-    ensure!(
-        cause.stage() == Some(Stage::Silent),
-        "the error does not name the stage"
-    );
-    Ok(())
+    let lead = "so does one that is connected and stopped";
+    sim.fail_at(job, Stage::Silent, lead)
 }
 
 pub(super) fn endless_failover(sim: &mut Simulation<'_>, _: usize) -> Checked {
@@ -94,32 +72,29 @@ pub(super) fn endless_failover(sim: &mut Simulation<'_>, _: usize) -> Checked {
     let live = sim.totals(jobs.clone(), |job| job.from == connected.from);
     sim.say(format_args!(
         "the connected client has carried on: {} RPCs done, {} failed, the slowest in {:.1?}",
-        live.done, live.failed, live.slowest
+        live.done,
+        live.failures.len(),
+        live.slowest
     ));
     ensure!(
-        live.failed == 0 && live.slowest < SECOND / 100,
+        live.failures.is_empty() && live.slowest < SECOND / 100,
         "a live connection suffered"
     );
     let new = sim.totals(jobs, |job| job.from == newcomer.from);
-    let cause = new.first_failure.as_ref();
-    sim.say(format_args!(
-        "a new client's {} RPCs have each waited up to {:.1?}, and made {connects} attempts to \
-         connect between them: {}",
-        new.failed,
-        new.slowest,
-        cause.map(describe).unwrap_or_default()
-    ));
-    let stage = cause.and_then(|cause| cause.stage());
-    ensure!(
-        stage == Some(Stage::Route) && new.done == 0,
-        "the error does not name the stage"
+    let [cause, ..] = &new.failures[..] else {
+        return Err(Violation("a new client has had no failure".into()));
+    };
+    let (failed, slowest) = (new.failures.len(), new.slowest);
+    let lead = format_args!(
+        "a new client's {failed} RPCs have each waited up to {slowest:.1?}, and made {connects} \
+         attempts to connect between them"
     );
+    sim.say_error(lead, cause);
+    check_stage(cause, Stage::Route)?;
+    ensure!(new.done == 0, "a new client has connected with no manager");
     ensure!(connects < OUTAGE.into(), "the attempts do not back off");
     let (cause, _) = sim.fail(replugged)?;
-    sim.say(format_args!(
-        "on the replugged client: {}",
-        describe(&cause)
-    ));
+    sim.say_error("on the replugged client", &cause);
     ensure!(
         cause.to_string().contains("INIT"),
         "the port's state is not named"

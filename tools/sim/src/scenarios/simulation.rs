@@ -4,10 +4,10 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::time::Duration;
 
-use ulnet::{Error, Net, Nid};
+use ulnet::{Error, Net, Nid, Stage};
 
-use crate::cluster::{Cluster, Fault, HostSpec, Job, Record, address};
-use crate::violation::Checked;
+use crate::cluster::{Cluster, Fault, HostSpec, Job, address};
+use crate::violation::{Checked, ensure};
 use crate::{Line, Violation};
 
 #[derive(Debug, Default)]
@@ -27,12 +27,11 @@ pub(super) struct Simulation<'a> {
 }
 
 /// Of some jobs that have ended.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Totals {
     pub(super) done: usize,
-    pub(super) failed: usize,
     pub(super) slowest: Duration,
-    pub(super) first_failure: Option<Error>,
+    pub(super) failures: Vec<Error>,
 }
 
 impl<'a> Simulation<'a> {
@@ -86,6 +85,21 @@ impl<'a> Simulation<'a> {
         Ok((cause, record.took()))
     }
 
+    /// Runs a job that must fail at `stage`, and tells of its error after the words in `lead`.
+    pub(super) fn fail_at(&mut self, job: Job, stage: Stage, lead: &str) -> Checked {
+        let (cause, _) = self.fail(job)?;
+        self.say_error(lead, &cause);
+        check_stage(&cause, stage)
+    }
+
+    /// Tells of an error as a user of the library sees it.
+    pub(super) fn say_error(&mut self, lead: impl Display, cause: &Error) {
+        match cause.stage() {
+            Some(stage) => self.say(format_args!("{lead}: [{stage}] {cause}")),
+            None => self.say(format_args!("{lead}: {cause}")),
+        }
+    }
+
     /// Starts each of `jobs` at intervals, for a time. Returns their numbers.
     pub(super) fn repeat(
         &mut self,
@@ -93,10 +107,8 @@ impl<'a> Simulation<'a> {
         interval: Duration,
         time: Duration,
     ) -> Checked<Range<usize>> {
-        let (first, end) = (
-            self.cluster.common.jobs.len(),
-            self.cluster.common.now + time,
-        );
+        let first = self.cluster.common.jobs.len();
+        let end = self.cluster.common.now + time;
         while self.cluster.common.now < end {
             for &job in jobs {
                 self.cluster.start(job)?;
@@ -107,37 +119,21 @@ impl<'a> Simulation<'a> {
     }
 
     pub(super) fn totals(&self, jobs: Range<usize>, counts: impl Fn(&Job) -> bool) -> Totals {
+        let mut totals = Totals::default();
         let records = self.cluster.common.jobs[jobs].iter();
-        let ended: Vec<&Record> = records
-            .filter(|one| one.end.is_some() && counts(&one.job))
-            .collect();
-        let failures = || ended.iter().filter_map(|record| record.failure());
-        Totals {
-            done: ended.len() - failures().count(),
-            failed: failures().count(),
-            slowest: ended
-                .iter()
-                .map(|record| record.took())
-                .max()
-                .unwrap_or_default(),
-            first_failure: failures().next().cloned(),
+        for record in records.filter(|one| one.end.is_some() && counts(&one.job)) {
+            totals.slowest = totals.slowest.max(record.took());
+            totals.done += usize::from(record.failure().is_none());
+            totals.failures.extend(record.failure().cloned());
         }
-    }
-
-    /// A member's log so far.
-    pub(super) fn log(&self, member: usize) -> Vec<String> {
-        let lines = self.cluster.common.log.iter();
-        (lines
-            .filter(|(who, _)| *who == member)
-            .map(|(_, line)| line.clone()))
-        .collect()
+        totals
     }
 }
 
-/// An error as a user of the library sees it.
-pub(super) fn describe(cause: &Error) -> String {
-    match cause.stage() {
-        Some(stage) => format!("[{stage}] {cause}"),
-        None => cause.to_string(),
-    }
+pub(super) fn check_stage(cause: &Error, stage: Stage) -> Checked {
+    ensure!(
+        cause.stage() == Some(stage),
+        "the error does not name the stage"
+    );
+    Ok(())
 }

@@ -44,8 +44,7 @@ pub(super) fn draw(
 
 fn fault(random: &mut Rng, cluster: &Cluster<'_>, length: Duration, is_mild: bool) -> Fault {
     let member = random.usize(..cluster.len());
-    let addresses: Vec<_> = cluster.spec(member).addresses().collect();
-    let port = pick(random, &addresses);
+    let port = pick(random, &cluster.addresses(member));
     let mild = [
         Fault::Congestion(port, length),
         Fault::Stopped(member, length),

@@ -84,10 +84,7 @@ pub(crate) fn run(
     // Whatever a cancelled transfer has left behind would close its connection by then.
     cluster.run_for(LONGEST_TIMEOUT * 6 / 5)?;
     let bystanders = blame::check(&cluster, &faults)?;
-    cluster
-        .common
-        .marks
-        .add("operations_clear_of_faults", bystanders);
+    (cluster.common.marks).add("operations_clear_of_faults", bystanders);
     cluster.close()
 }
 
