@@ -75,12 +75,6 @@ impl Put {
         self
     }
 
-    /// The [`queue`](Self::queue) that its events go to.
-    #[inline]
-    pub fn queue_id(&self) -> QueueId {
-        self.request.queue
-    }
-
     pub(crate) fn once(mut self) -> Self {
         self.request.once = true;
         self
