@@ -10,8 +10,8 @@ use futures_util::Stream;
 use ulnet::{Entry, Error, ErrorKind, Event, Handle, Memory};
 use ulnet_memory::InFlight;
 
-use crate::channel::mailbox::{Receiver, mailbox};
-use crate::driver::{Command, JobClass};
+use crate::channel::mailbox::Receiver;
+use crate::driver::{Answer, Command, JobClass, JobContext};
 use crate::link::DropGuard;
 use crate::memory::lost;
 use crate::payload::Payload;
@@ -47,35 +47,25 @@ impl<F: Form> AsyncNode<F> {
     ///
     /// **If dropped**, it is as if the [`Attached`] were.
     pub async fn attach<M: Sink>(&self, entry: Entry, memory: M) -> Result<Attached<M>, Failed> {
-        let (link, time, payload) = (
-            self.link.clone(),
-            self.shared().timeout(),
-            Payload::new(memory),
-        );
-        let attaching = self.shared().run(
-            JobClass::Control,
-            time,
-            payload,
-            move |cx, payload, answer| {
-                let (memory, _) = payload.into_parts();
-                let len = memory.len();
-                let attached = cx.node.attach(entry, memory).map(|handle| {
-                    let ((sender, events), (returner, returning)) = (mailbox(), mailbox());
-                    cx.driver.entries.add(handle, sender, returner);
-                    Attached {
-                        guard: DropGuard::new(link, Command::Unlink(handle)),
-                        handle,
-                        len,
-                        events: Some(events),
-                        returning,
-                        returned: None,
-                        shape: PhantomData,
-                    }
-                });
-                answer.finish(attached.map_err(Failed::from));
-            },
-        );
-        attaching.await
+        let (link, shared) = (self.link.clone(), self.shared());
+        let start = move |cx: JobContext<'_>, payload: Payload, answer: Answer<_>| {
+            let len = payload.memory.len();
+            let attached = cx.node.attach(entry, payload.memory).map(|handle| {
+                let (events, returning) = cx.driver.entries.add(handle);
+                Attached {
+                    guard: DropGuard::new(link, Command::Unlink(handle)),
+                    handle,
+                    len,
+                    events: Some(events),
+                    returning,
+                    returned: None,
+                    shape: PhantomData,
+                }
+            });
+            answer.finish(attached.map_err(Failed::from));
+        };
+        let (time, payload) = (shared.timeout(), Payload::new(memory));
+        shared.run(JobClass::Control, time, payload, start).await
     }
 }
 

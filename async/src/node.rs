@@ -118,16 +118,12 @@ impl<F: Form> AsyncNode<F> {
     /// ```
     pub async fn put<S: Source>(&self, put: Put, source: S) -> Result<Moved<S::Spent>, Failed> {
         let mut time = put.time_allowed().unwrap_or(self.shared().timeout());
-        let payload = Payload::of(
-            source,
-            self.shared(),
-            (MAX_PAYLOAD, Purpose::TopLevel),
-            &mut time,
-        )
-        .await?;
-        let sending = self.operate(put.target(), time, payload, move |node, op| {
-            node.put(put.token(op.token).timeout(op.timeout), op.memory)
-        });
+        let terms = (MAX_PAYLOAD, Purpose::TopLevel);
+        let payload = Payload::of(source, self.shared(), terms, &mut time).await?;
+        let start = move |node: &mut Node, token, time, memory| {
+            node.put(put.token(token).timeout(time), memory)
+        };
+        let sending = self.operate(put.target(), time, payload, start);
         moved::<S>(sending.await?)
     }
 
@@ -137,9 +133,10 @@ impl<F: Form> AsyncNode<F> {
     /// only after its answer.
     pub async fn get<S: Sink>(&self, get: Get, sink: S) -> Result<Moved<S>, Failed> {
         let time = get.time_allowed().unwrap_or(self.shared().timeout());
-        let getting = self.operate(get.target(), time, Payload::new(sink), move |node, op| {
-            node.get(get.token(op.token).timeout(op.timeout), op.memory)
-        });
+        let start = move |node: &mut Node, token, time, memory| {
+            node.get(get.token(token).timeout(time), memory)
+        };
+        let getting = self.operate(get.target(), time, Payload::new(sink), start);
         moved::<S>(getting.await?)
     }
 
@@ -150,36 +147,30 @@ impl<F: Form> AsyncNode<F> {
         timeout: Duration,
     ) -> Result<PingInfo, Error> {
         let peer = peer.into();
-        let pinging = self.operate(peer, timeout, Payload::default(), move |node, op| {
-            (node.start_ping(Ping::new(peer, op.timeout).token(op.token)))
-                .map_err(|cause| Refused::new(cause, op.memory))
-        });
+        let start = move |node: &mut Node, token, time, memory| {
+            (node.start_ping(Ping::new(peer, time).token(token)))
+                .map_err(|cause| Refused::new(cause, memory))
+        };
+        let pinging = self.operate(peer, timeout, Payload::default(), start);
         PingInfo::from_reply(pinging.await?)
     }
 
-    /// Returns the final event.
+    /// Returns the final event. `start` is given the token, the time that is left, and the memory.
     async fn operate(
         &self,
         peer: ProcessId,
         timeout: Duration,
         payload: Payload,
-        start: impl FnOnce(&mut Node, Operation) -> Result<Handle, Refused> + Send + 'static,
+        start: impl FnOnce(&mut Node, u64, Duration, Memory) -> Result<Handle, Refused> + Send + 'static,
     ) -> Result<Event, Failed> {
-        let class = JobClass::Peer(peer);
-        let running = self
-            .shared()
-            .run(class, timeout, payload, move |cx, payload, answer| {
-                let (memory, backing) = payload.into_parts();
-                let operation = Operation {
-                    token: cx.token(),
-                    timeout: cx.time_left(timeout),
-                    memory,
-                };
-                match start(cx.node, operation) {
-                    Ok(handle) => cx.await_event(handle, backing, answer),
-                    Err(refused) => answer.finish(Err(backing.fail(refused))),
-                }
-            });
+        let (shared, class) = (self.shared(), JobClass::Peer(peer));
+        let running = shared.run(class, timeout, payload, move |cx, payload, answer| {
+            let (token, left) = (cx.token(), cx.time_left(timeout));
+            match start(cx.node, token, left, payload.memory) {
+                Ok(handle) => cx.await_event(handle, payload.backing, answer),
+                Err(refused) => answer.finish(Err(payload.backing.fail(refused))),
+            }
+        });
         running.await
     }
 
@@ -192,12 +183,6 @@ impl<F: Form> AsyncNode<F> {
         self.shared().shut_down(timeout);
         self.shared().watch().receive().await;
     }
-}
-
-struct Operation {
-    token: u64,
-    timeout: Duration,
-    memory: Memory,
 }
 
 fn moved<S: Source>(event: Event) -> Result<Moved<S::Spent>, Failed> {

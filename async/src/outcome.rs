@@ -1,6 +1,6 @@
 //! How operations end.
 
-use std::{fmt, io};
+use std::io;
 
 use bytes::Bytes;
 use ulnet::{Buffer, Error, Memory, Refused};
@@ -36,7 +36,8 @@ pub struct Reply<M = ()> {
 }
 
 /// An operation that failed. `?` turns it into its [`Error`] or an [`io::Error`], and drops the memory.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{error}")]
 #[non_exhaustive]
 pub struct Failed {
     /// Why.
@@ -69,14 +70,6 @@ impl Failed {
         Self::new(error, Memory::default())
     }
 }
-
-impl fmt::Display for Failed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.error.fmt(f)
-    }
-}
-
-impl std::error::Error for Failed {}
 
 impl From<Refused> for Failed {
     fn from(refused: Refused) -> Self {

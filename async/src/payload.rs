@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use ulnet::{Buffer, Error, ErrorKind, Memory};
+use bytes::{Bytes, BytesMut};
+use ulnet::{Buffer, Error, ErrorKind, Memory, Refused};
 
 use crate::driver::{BufferClass, Charge, JobClass};
 use crate::link::Shared;
@@ -15,8 +15,8 @@ const ADOPT_FROM: usize = 256 << 10;
 
 #[derive(Default)]
 pub(crate) struct Payload {
-    memory: Memory,
-    backing: Backing,
+    pub(crate) memory: Memory,
+    pub(crate) backing: Backing,
 }
 
 /// What a payload's memory depends on. It must be kept until the node [gives that back](Self::end).
@@ -76,14 +76,6 @@ impl Payload {
         payload.map_err(|cause| Failed::bare(cause.before_running()))
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.memory.is_empty()
-    }
-
-    pub(crate) fn into_parts(self) -> (Memory, Backing) {
-        (self.memory, self.backing)
-    }
-
     pub(crate) fn fail(self, cause: Error) -> Failed {
         Failed::new(cause, self.backing.end(self.memory))
     }
@@ -100,17 +92,11 @@ async fn adopt_or_copy(
         backing: Backing::Copy(charge),
     };
     if bytes.len() >= ADOPT_FROM && bytes.is_unique() {
-        let adopting = node.run(
-            JobClass::Control,
-            timeout,
-            Payload::default(),
-            |cx, _, answer| {
-                answer.finish(Ok(match bytes.try_into_mut() {
-                    Ok(own) => (cx.node.adopt(own)).map_err(|refused| refused.memory.freeze()),
-                    Err(shared) => Err(shared),
-                }));
-            },
-        );
+        let (class, nothing) = (JobClass::Control, Payload::default());
+        let adopting = node.run(class, timeout, nothing, |cx, _, answer| {
+            let adopt = |own| (cx.node.adopt::<BytesMut>(own)).map_err(|kept| kept.memory.freeze());
+            answer.finish(Ok(bytes.try_into_mut().and_then(adopt)));
+        });
         match adopting.await? {
             Ok(buffer) => return Ok(stand_in(buffer, None)),
             Err(refused) => bytes = refused,
@@ -135,8 +121,7 @@ impl Backing {
         Memory::default()
     }
 
-    pub(crate) fn fail(self, failed: impl Into<Failed>) -> Failed {
-        let Failed { error, memory } = failed.into();
-        Failed::new(error, self.end(memory))
+    pub(crate) fn fail(self, refused: Refused) -> Failed {
+        Failed::new(refused.error, self.end(refused.memory))
     }
 }

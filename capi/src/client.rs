@@ -7,7 +7,7 @@ use ulnet::{Node, ProcessId};
 use ulnet_rpc::{Call, CallId, Client, ClientOptions};
 
 use crate::endpoints::{Endpoints, Role};
-use crate::error::{ULNET_OK, invalid};
+use crate::error::invalid;
 use crate::handle::{ulnet_buffer_t, ulnet_client_t, ulnet_node_t, ulnet_op_t, ulnet_request_t};
 use crate::id::ulnet_id_t;
 use crate::operations::{Operation, Work};
@@ -113,8 +113,7 @@ pub extern "C" fn ulnet_client_open(
 pub extern "C" fn ulnet_client_close(node: ulnet_node_t, client: ulnet_client_t) -> c_int {
     with(node, |state| {
         state.endpoints.client(client.bits, true)?;
-        state.endpoints.close(client.bits)?;
-        Ok(ULNET_OK)
+        state.endpoints.close(client.bits)
     })
 }
 
@@ -132,14 +131,12 @@ pub extern "C" fn ulnet_call(
         let fields = call.fields("call")?;
         let has = flags(fields.flags, ULNET_CALL_IDEMPOTENT | ULNET_CALL_LONG_REPLY)?;
         let (portal, direction) = (fields.portal, fields.direction);
-        match (direction, buffers.slice(count, "buffers")?.len()) {
-            (ULNET_BULK_NONE, 0) | (ULNET_BULK_WRITE | ULNET_BULK_READ, _) => {}
-            _ => {
-                return Err(invalid(format_args!(
-                    "direction is {direction}; give ULNET_BULK_WRITE or ULNET_BULK_READ, \
-                     or ULNET_BULK_NONE and no buffers"
-                )));
-            }
+        let has_buffers = !buffers.slice(count, "buffers")?.is_empty();
+        if direction > ULNET_BULK_READ || (direction == ULNET_BULK_NONE && has_buffers) {
+            return Err(invalid(format_args!(
+                "direction is {direction}; give ULNET_BULK_WRITE or ULNET_BULK_READ, \
+                 or ULNET_BULK_NONE and no buffers"
+            )));
         }
         let server = fields.server.exact("server")?;
         let body = fields.body.bytes(fields.body_length, "body")?;

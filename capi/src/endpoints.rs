@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use ulnet::{Event, Node};
 use ulnet_rpc::{Client, Completion, RequestId, Server, Step};
 
-use crate::error::{Result, ULNET_E_EXHAUSTED, failure};
+use crate::error::{Result, ULNET_E_EXHAUSTED, ULNET_OK, failure};
 use crate::handle::{Table, bad_handle};
 use crate::request::Served;
 
@@ -77,10 +77,10 @@ impl Endpoints {
         }
     }
 
-    pub fn close(&mut self, bits: u64) -> Result<()> {
+    pub fn close(&mut self, bits: u64) -> Result {
         self.table.get(bits)?.is_open = false;
         self.settle(bits);
-        Ok(())
+        Ok(ULNET_OK)
     }
 
     /// The handle of the endpoint that an event is for. A bare PUT, GET or entry has none.

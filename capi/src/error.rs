@@ -60,11 +60,8 @@ pub fn invalid(text: impl Display) -> Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self(Box::new((
-            code_of(&error),
-            stage_of(&error),
-            error.to_string(),
-        )))
+        let (code, stage) = (code_of(&error), stage_of(&error));
+        Self(Box::new((code, stage, error.to_string())))
     }
 }
 

@@ -203,7 +203,7 @@ pub struct Fields<T>(*mut T, usize);
 impl<T: Growing> Fields<T> {
     /// Keeps `size`, leaves out the fields that the caller lacks, and zeroes newer ones.
     #[inline]
-    pub fn set(self, value: &T) {
+    pub fn set(self, value: &T) -> c_int {
         let (target, size) = (self.0.cast::<u8>(), self.1);
         let known = size.min(size_of::<T>());
         // SAFETY: the caller's struct has `size` bytes, and begins with that number.
@@ -212,6 +212,7 @@ impl<T: Growing> Fields<T> {
             target.add(known).write_bytes(0, size - known);
             self.0.cast::<usize>().write(size);
         }
+        ULNET_OK
     }
 }
 

@@ -5,7 +5,6 @@ use std::ffi::c_int;
 use ulnet_rpc::{Server, ServerOptions};
 
 use crate::endpoints::{Role, Serving};
-use crate::error::ULNET_OK;
 use crate::handle::{ulnet_node_t, ulnet_server_t};
 use crate::pointer::{Growing, In, Out, flags, given, millis};
 use crate::registry::with;
@@ -56,7 +55,6 @@ pub extern "C" fn ulnet_server_close(node: ulnet_node_t, server: ulnet_server_t)
     with(node, |state| {
         let serving = state.endpoints.server(server.bits, true)?;
         serving.server.close(&mut state.node);
-        state.endpoints.close(server.bits)?;
-        Ok(ULNET_OK)
+        state.endpoints.close(server.bits)
     })
 }

@@ -2,7 +2,6 @@
 
 use std::ffi::c_int;
 
-use crate::error::ULNET_OK;
 use crate::handle::{ulnet_client_t, ulnet_node_t, ulnet_server_t};
 use crate::pointer::{Growing, Out};
 use crate::registry::with;
@@ -40,7 +39,7 @@ unsafe impl Growing for ulnet_node_stats_t {}
 pub extern "C" fn ulnet_node_stats(node: ulnet_node_t, stats: Out<ulnet_node_stats_t>) -> c_int {
     with(node, |state| {
         let from = state.node.stats();
-        stats.fields("stats")?.set(&ulnet_node_stats_t {
+        Ok(stats.fields("stats")?.set(&ulnet_node_stats_t {
             size: 0,
             messages_sent: from.messages_sent,
             bytes_sent: from.bytes_sent,
@@ -62,8 +61,7 @@ pub extern "C" fn ulnet_node_stats(node: ulnet_node_t, stats: Out<ulnet_node_sta
             peak_messages: from.peak_messages,
             parked: from.parked,
             buffer_bytes: from.buffer_bytes,
-        });
-        Ok(ULNET_OK)
+        }))
     })
 }
 
@@ -88,14 +86,13 @@ pub extern "C" fn ulnet_client_stats(
 ) -> c_int {
     with(node, |state| {
         let from = state.endpoints.client(client.bits, true)?.stats();
-        stats.fields("stats")?.set(&ulnet_client_stats_t {
+        Ok(stats.fields("stats")?.set(&ulnet_client_stats_t {
             size: 0,
             rpcs: from.rpcs,
             replays: from.replays,
             busy: from.busy,
             resends: from.resends,
-        });
-        Ok(ULNET_OK)
+        }))
     })
 }
 
@@ -124,7 +121,7 @@ pub extern "C" fn ulnet_server_stats(
 ) -> c_int {
     with(node, |state| {
         let from = state.endpoints.server(server.bits, true)?.server.stats();
-        stats.fields("stats")?.set(&ulnet_server_stats_t {
+        Ok(stats.fields("stats")?.set(&ulnet_server_stats_t {
             size: 0,
             requests: from.requests,
             repeats: from.repeats,
@@ -134,7 +131,6 @@ pub extern "C" fn ulnet_server_stats(
             failed_transfers: from.failed_transfers,
             lost_replies: from.lost_replies,
             waited: from.waited,
-        });
-        Ok(ULNET_OK)
+        }))
     })
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ulnet::{Event, EventKind, EventQueue, Messages, Node, QueueId, Time, Timer, TimerId};
+use ulnet::{Event, EventKind, EventQueue, Node, ProcessId, QueueId, Time, Timer, TimerId};
 
 /// The top 16 bits of the tokens of a client or server that names none.
 pub(crate) const DEFAULT_TOKEN_SPACE: u16 = u16::MAX;
@@ -76,7 +76,7 @@ pub(crate) struct Endpoint {
     is_reminded: bool,
     /// The user has taken no result since the last reminder.
     is_ignored: bool,
-    random: u64,
+    random: fastrand::Rng,
 }
 
 impl Endpoint {
@@ -90,7 +90,7 @@ impl Endpoint {
             results_since_turn: 0,
             is_reminded: false,
             is_ignored: false,
-            random: seed.unwrap_or_else(|| node.random()),
+            random: fastrand::Rng::with_seed(seed.unwrap_or_else(|| node.random())),
         }
     }
 
@@ -112,10 +112,7 @@ impl Endpoint {
     }
 
     pub(crate) fn random(&mut self) -> u64 {
-        let mut generator = fastrand::Rng::with_seed(self.random);
-        let number = generator.u64(..);
-        self.random = generator.get_seed();
-        number
+        self.random.u64(..)
     }
 
     /// Half to one and a half times `pause`, so that clients which failed together do not return
@@ -154,11 +151,6 @@ impl Endpoint {
             self.set_timer(node, Time::NEVER);
             *is_due = true;
         }
-    }
-
-    #[inline]
-    pub(crate) fn take_messages(&self, node: &mut Node, messages: &mut Messages) {
-        self.queue.take_messages(node, messages);
     }
 
     /// Follows a `Ready` that has left `waiting` results. A loop that takes one result for each event
@@ -238,6 +230,12 @@ impl Wait {
         self.is_over = self.left.is_zero();
         self.left = self.end.since(node.time());
     }
+}
+
+/// Whether any path to `peer` leads through a router.
+pub(crate) fn is_routed(node: &Node, peer: ProcessId) -> bool {
+    let paths = node.ways(peer).unwrap_or_default();
+    paths.iter().any(|path| path.gateway.is_some())
 }
 
 /// `first`, doubled `times` times, but no longer than `longest` unless `first` is.

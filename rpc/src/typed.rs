@@ -62,7 +62,8 @@ pub struct Method<A, R> {
 }
 
 /// Why a handler did not act on a request: its method is unknown, or its arguments do not decode.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Refusal(String);
 
 #[derive(Serialize, Deserialize)]
@@ -231,11 +232,3 @@ impl<A, R> fmt::Debug for Method<A, R> {
         self.name.fmt(f)
     }
 }
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Refusal {}

@@ -4,28 +4,31 @@ use foldhash::HashMap;
 use ulnet::{Error, ErrorKind, Event, EventKind, Handle, Memory, Node};
 
 use crate::MAX_UNREAD_EVENTS;
-use crate::channel::mailbox::Sender;
+use crate::channel::mailbox::{Receiver, Sender, mailbox};
 
 /// `None` is the entry's end.
-type Events = Sender<Option<Result<Event, Error>>>;
+type Item = Option<Result<Event, Error>>;
 
 #[derive(Default)]
 pub(crate) struct Entries(HashMap<Handle, Feed>);
 
 struct Feed {
-    events: Events,
+    events: Sender<Item>,
     memory: Sender<Memory>,
     has_overflowed: bool,
 }
 
 impl Entries {
-    pub(crate) fn add(&mut self, handle: Handle, events: Events, memory: Sender<Memory>) {
+    /// Returns where its events arrive, and where its memory does.
+    pub(crate) fn add(&mut self, handle: Handle) -> (Receiver<Item>, Receiver<Memory>) {
+        let ((events, stream), (memory, returning)) = (mailbox(), mailbox());
         let feed = Feed {
             events,
             memory,
             has_overflowed: false,
         };
         self.0.insert(handle, feed);
+        (stream, returning)
     }
 
     /// Takes an event, and drops it if it is of no entry here.
@@ -58,6 +61,6 @@ impl Entries {
     }
 }
 
-fn report(events: &Events, event: Event) -> usize {
+fn report(events: &Sender<Item>, event: Event) -> usize {
     events.send(Some(event.status.clone().map(|()| event)))
 }

@@ -83,7 +83,7 @@ impl Driver {
         self.messages = messages;
         if status.is_closed {
             self.buffers.fail_all(&shared.cause());
-            self.close_all(node);
+            self.servers().for_each(|serving| serving.close(node));
             let deadline = deadline_after(shared.grace());
             (self.phase, self.due) = (Phase::Finishing(deadline), Some(deadline));
             return Progress::Reported;
@@ -136,7 +136,8 @@ impl Driver {
     }
 
     fn has_finished(&mut self) -> bool {
-        self.running.is_empty() && self.direct.is_idle() && !self.is_transferring()
+        let is_transferring = self.servers().any(|serving| serving.is_transferring());
+        self.running.is_empty() && self.direct.is_idle() && !is_transferring
     }
 
     /// Fails all that is in progress. The queue has been closed.

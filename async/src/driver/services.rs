@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ulnet::{Error, ErrorKind, Event, Node};
 use ulnet_rpc::{
-    Call, CallId, Client, ClientOptions, Completion, Direction, Request, RequestId, ServerOptions,
+    Call, CallId, Client, ClientOptions, Completion, Direction, Request, ServerOptions,
 };
 
 use super::serving::Serving;
@@ -74,14 +74,14 @@ impl Driver {
     }
 
     #[inline]
-    pub(super) fn serving(&mut self, slot: usize) -> &mut Serving {
+    pub(crate) fn serving(&mut self, slot: usize) -> &mut Serving {
         match &mut self.services[slot].role {
             Role::Server(serving) => serving,
             Role::Client(_) => unreachable!("a slot keeps its role until it is released"),
         }
     }
 
-    fn servers(&mut self) -> impl Iterator<Item = &mut Serving> {
+    pub(super) fn servers(&mut self) -> impl Iterator<Item = &mut Serving> {
         (self.services.iter_mut()).filter_map(|(_, service)| match &mut service.role {
             Role::Server(serving) => Some(&mut **serving),
             Role::Client(_) => None,
@@ -120,10 +120,7 @@ impl Driver {
     /// Passes on the results that no future has taken.
     #[inline]
     pub(super) fn deliver_deferred(&mut self, node: &mut Node) -> Progress {
-        let slot = self
-            .deferred
-            .take()
-            .filter(|&slot| self.services.contains(slot));
+        let slot = (self.deferred.take()).filter(|&slot| self.services.contains(slot));
         match slot.map(|slot| self.deliver(node, slot)) {
             Some(Progress::Reported) => Progress::Reported,
             _ => Progress::None,
@@ -163,7 +160,7 @@ impl Driver {
         (slot, call): (usize, Call<'_>),
         (direction, payload): (Direction, Payload),
     ) -> Result<(CallId, Backing), Failed> {
-        let (client, (memory, backing)) = (self.client(slot), payload.into_parts());
+        let (client, Payload { memory, backing }) = (self.client(slot), payload);
         let started = match direction {
             Direction::Write => client.write(node, call, memory),
             Direction::Read => client.read(node, call, memory),
@@ -188,17 +185,6 @@ impl Driver {
         }
     }
 
-    /// As [`Serving::reply_at_once`].
-    #[inline(always)]
-    pub(crate) fn reply_at_once(
-        &mut self,
-        node: &mut Node,
-        (slot, id): (usize, RequestId),
-        (code, body): (u32, &[u8]),
-    ) -> bool {
-        self.serving(slot).reply_at_once(node, id, code, body)
-    }
-
     pub(super) fn close(&mut self, node: &mut Node, slot: usize) {
         if let Role::Server(serving) = &mut self.services[slot].role {
             serving.close(node);
@@ -209,14 +195,6 @@ impl Driver {
         self.close(node, slot);
         self.services[slot].is_released = true;
         self.deliver(node, slot);
-    }
-
-    pub(super) fn close_all(&mut self, node: &mut Node) {
-        self.servers().for_each(|serving| serving.close(node));
-    }
-
-    pub(super) fn is_transferring(&mut self) -> bool {
-        self.servers().any(|serving| serving.is_transferring())
     }
 }
 

@@ -22,8 +22,8 @@ pub(crate) enum Response {
     Fail(&'static str),
 }
 
-pub(super) struct Serving {
-    pub(super) server: Server,
+pub(crate) struct Serving {
+    pub(crate) server: Server,
     /// `None` once it is closed.
     requests: Option<Unread>,
     /// The requests that have transfers in progress.
@@ -140,7 +140,7 @@ impl Serving {
     /// Sends a reply from where it is, unless it is long or must wait for a transfer. A `Ready` event
     /// tells of the requests that this admits.
     #[inline(always)]
-    pub(super) fn reply_at_once(
+    pub(crate) fn reply_at_once(
         &mut self,
         node: &mut Node,
         id: RequestId,
@@ -203,7 +203,7 @@ impl JobContext<'_> {
         payload: Payload,
         answer: Answer<Memory>,
     ) {
-        let (serving, (memory, backing)) = (self.driver.serving(slot), payload.into_parts());
+        let (serving, Payload { memory, backing }) = (self.driver.serving(slot), payload);
         let address = address_of(&memory);
         let started = match offset {
             Some(offset) => serving.server.transfer_range(self.node, id, offset, memory),
@@ -230,9 +230,5 @@ impl JobContext<'_> {
             watchers.push(answer);
             serving.deliver(self.node);
         }
-    }
-
-    pub(crate) fn server(&mut self, slot: usize) -> &Server {
-        &self.driver.serving(slot).server
     }
 }

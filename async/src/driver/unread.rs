@@ -57,12 +57,9 @@ impl Unread {
         if !direct.requests.is_empty() {
             return Poll::Ready(direct.requests.pop_front());
         }
-        if !direct
-            .waker
-            .as_ref()
-            .is_some_and(|old| old.will_wake(waker))
-        {
-            direct.waker = Some(waker.clone());
+        let known = &mut direct.waker;
+        if !known.as_ref().is_some_and(|known| known.will_wake(waker)) {
+            *known = Some(waker.clone());
         }
         direct.is_waited_for = true;
         Poll::Pending

@@ -1,5 +1,6 @@
 //! A call that a handle has started on its own thread's node.
 
+use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use ulnet::Node;
@@ -31,21 +32,6 @@ impl<'a, F: Form> DirectCall<'a, F> {
         }))
     }
 
-    /// Ready when the call has ended.
-    #[inline(always)]
-    pub(crate) fn poll(&self, context: &Context<'_>) -> Poll<()> {
-        let index = self.index.expect("its result has not been taken");
-        let Some(mut driver) = self.engine().driver() else {
-            context.waker().wake_by_ref();
-            return Poll::Pending;
-        };
-        if driver.has_result(index, context.waker()) {
-            Poll::Ready(())
-        } else {
-            Poll::Pending
-        }
-    }
-
     /// Takes the result, right after the poll that was ready. It has none if the node has died.
     #[inline(always)]
     pub(crate) fn result(&mut self) -> Option<Completion> {
@@ -56,6 +42,25 @@ impl<'a, F: Form> DirectCall<'a, F> {
     #[inline]
     fn engine(&self) -> &'a Engine {
         self.form.engine().expect("it has started the call")
+    }
+}
+
+/// Ready when the call has ended.
+impl<F: Form> Future for &DirectCall<'_, F> {
+    type Output = ();
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let index = self.index.expect("its result has not been taken");
+        let Some(mut driver) = self.engine().driver() else {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        };
+        if driver.has_result(index, context.waker()) {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
     }
 }
 
@@ -73,7 +78,7 @@ impl Engine {
     fn abandon(&self, index: usize) {
         let done = self.with_node(|driver, node| driver.abandon(node, index));
         if done.is_none()
-            && self.shared().post(Command::Abandon(index)).is_err()
+            && self.shared.post(Command::Abandon(index)).is_err()
             && let Some(mut driver) = self.driver()
         {
             // A node that is stopping ends the call anyway.

@@ -53,10 +53,6 @@ impl Engine {
         let state = self.state.try_borrow_mut().ok()?;
         Some(RefMut::map(state, |state| &mut state.driver))
     }
-
-    pub(crate) fn shared(&self) -> &Shared {
-        &self.shared
-    }
 }
 
 /// What the node's task does.

@@ -100,10 +100,8 @@ impl AsyncNode<Local> {
         main: impl AsyncFnOnce(Self) -> T,
     ) -> Result<T, Error> {
         let engine = Rc::new(Engine::new(node));
-        let (task, handle) = (
-            Task::new(engine.clone()),
-            Self::new(engine.shared.clone(), Local(engine)),
-        );
+        let task = Task::new(engine.clone());
+        let handle = Self::new(engine.shared.clone(), Local(engine));
         // One is kept, so that the node lives for as long as `main` does.
         task.run(main(handle.clone()), sleep).await
     }

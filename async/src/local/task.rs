@@ -32,13 +32,6 @@ pub(super) struct Task {
     quiet_since: Option<Instant>,
 }
 
-/// Why the node has stopped working.
-enum Pause {
-    /// It is armed for a sleep of up to this long.
-    Sleep(Duration),
-    Ended,
-}
-
 impl Task {
     pub(super) fn new(engine: Rc<Engine>) -> Self {
         let waker = Waker::from(engine.flag.clone());
@@ -58,7 +51,7 @@ impl Task {
         mut sleep: impl AsyncFnMut(Duration) -> io::Result<()>,
     ) -> Result<F::Output, Error> {
         let mut main = pin!(maybe_done(main));
-        while let Pause::Sleep(time) = poll_fn(|context| self.work(context, main.as_mut())).await {
+        while let Some(time) = poll_fn(|context| self.work(context, main.as_mut())).await {
             if let Err(cause) = self.park(sleep(time)).await {
                 let text = format_args!("{} cannot sleep: {cause}", self.engine.shared.id());
                 let cause = Error::new(ErrorKind::Unavailable, text);
@@ -85,11 +78,12 @@ impl Task {
         result
     }
 
+    /// Ready with the length of the sleep that the node is armed for, or `None` once it has ended.
     fn work<F: Future>(
         &mut self,
         context: &mut Context<'_>,
         mut main: Pin<&mut MaybeDone<F>>,
-    ) -> Poll<Pause> {
+    ) -> Poll<Option<Duration>> {
         let (engine, own) = (&*self.engine, &mut Context::from_waker(&self.waker));
         let (_polling, spin) = (engine.flag.begin_poll(), engine.shared.spin());
         let (mut progress, began) = (Progress::None, Instant::now());
@@ -114,7 +108,7 @@ impl Task {
             };
             progress = match engine.advance(poll_time) {
                 Some(progress) => progress,
-                None => return Poll::Ready(Pause::Ended),
+                None => return Poll::Ready(None),
             };
             if progress != Progress::None {
                 self.quiet_since = None;
@@ -126,13 +120,13 @@ impl Task {
     }
 
     /// Follows a poll that has found nothing.
-    fn idle(&mut self, context: &Context<'_>, spin: Duration) -> Poll<Pause> {
+    fn idle(&mut self, context: &Context<'_>, spin: Duration) -> Poll<Option<Duration>> {
         let now = Instant::now();
         let quiet = now - *self.quiet_since.get_or_insert(now);
         if quiet >= spin {
             match self.engine.arm() {
                 Duration::ZERO => self.quiet_since = None,
-                time => return Poll::Ready(Pause::Sleep(time)),
+                time => return Poll::Ready(Some(time)),
             }
         } else if quiet >= YIELD_THREAD_AFTER {
             std::thread::yield_now();

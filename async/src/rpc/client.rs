@@ -1,5 +1,4 @@
 use std::fmt;
-use std::future::poll_fn;
 use std::time::Duration;
 
 use ulnet::Error;
@@ -58,11 +57,7 @@ impl<F: Form> Client<F> {
             return Ok(self.enqueue::<Bytes>(call, time, nothing).await?);
         };
         let mut started = started?;
-        poll_fn(
-            #[inline(always)]
-            |context| started.poll(context),
-        )
-        .await;
+        (&started).await;
         let Some(done) = started.result() else {
             return Err(node.shared().cause());
         };
@@ -80,13 +75,8 @@ impl<F: Form> Client<F> {
     ) -> Result<Reply<S::Spent>, Failed> {
         let mut time = self.time_for(&call);
         let purpose = (call.inherited_deadline()).map_or(Purpose::TopLevel, |_| Purpose::Request);
-        let payload = Payload::of(
-            source,
-            self.service.shared(),
-            (MAX_BULK, purpose),
-            &mut time,
-        )
-        .await?;
+        let (shared, terms) = (self.service.shared(), (MAX_BULK, purpose));
+        let payload = Payload::of(source, shared, terms, &mut time).await?;
         (self.submit::<S>(call, time, Direction::Write, payload)).await
     }
 
@@ -100,10 +90,8 @@ impl<F: Form> Client<F> {
 
     /// Its counters. **If dropped**, nothing changes.
     pub async fn stats(&self) -> Result<ClientStats, Error> {
-        (self
-            .service
-            .ask(|cx, slot| Ok(cx.driver.client(slot).stats())))
-        .await
+        let asking = (self.service).ask(|cx, slot| Ok(cx.driver.client(slot).stats()));
+        asking.await
     }
 
     /// Changes [`ClientOptions::max_pages_per_rpc`] for the calls that start from now on, in every
@@ -144,16 +132,11 @@ impl<F: Form> Client<F> {
             driver.call_with_bulk(node, (slot.index(), call.timeout(time)), bulk)
         });
         let Some(started) = direct else {
-            return self
-                .enqueue::<S>(call, time, bulk.expect("it was not started"))
-                .await;
+            let bulk = bulk.expect("it was not started");
+            return self.enqueue::<S>(call, time, bulk).await;
         };
         let mut started = started?;
-        poll_fn(
-            #[inline(always)]
-            |context| started.poll(context),
-        )
-        .await;
+        (&started).await;
         let lost = || Failed::bare(node.shared().cause());
         reply_of::<S>(started.result().ok_or_else(lost)?)
     }
@@ -171,19 +154,11 @@ impl<F: Form> Client<F> {
         }
         let (body, slot) = (Body::from(body), self.service.slot.clone());
         let start = move |cx: JobContext<'_>, payload, answer| {
-            cx.call(
-                slot.index(),
-                (call.body(&body), time),
-                (direction, payload),
-                answer,
-            );
+            let call = (call.body(&body), time);
+            cx.call(slot.index(), call, (direction, payload), answer);
         };
-        let done = (self
-            .service
-            .shared()
-            .run(JobClass::Control, time, payload, start))
-        .await?;
-        reply_of::<S>(done)
+        let shared = self.service.shared();
+        reply_of::<S>(shared.run(JobClass::Control, time, payload, start).await?)
     }
 }
 

@@ -2,7 +2,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::Duration;
 
-use ulnet::{Error, ErrorKind, Memory};
+use ulnet::{Error, ErrorKind};
 use ulnet_rpc::{Body, Direction, MAX_REPLY};
 
 use super::{Service, check_len};
@@ -75,10 +75,7 @@ impl<F: Form> Request<F> {
 
     async fn pull_at<S: Sink>(&self, offset: Option<usize>, sink: S) -> Result<S, Failed> {
         let (payload, time) = (Payload::new(sink), self.timeout);
-        S::spent(
-            self.transfer((Direction::Write, offset), payload, time)
-                .await?,
-        )
+        (self.transfer::<S>((Direction::Write, offset), payload, time)).await
     }
 
     async fn push_at<S: Source>(
@@ -89,18 +86,15 @@ impl<F: Form> Request<F> {
         let mut time = self.timeout.min(self.node().shared().timeout());
         let terms = (self.len, Purpose::Request);
         let payload = Payload::of(source, self.service.shared(), terms, &mut time).await?;
-        S::spent(
-            self.transfer((Direction::Read, offset), payload, time)
-                .await?,
-        )
+        (self.transfer::<S>((Direction::Read, offset), payload, time)).await
     }
 
-    async fn transfer(
+    async fn transfer<S: Source>(
         &self,
         (direction, offset): (Direction, Option<usize>),
         payload: Payload,
         time: Duration,
-    ) -> Result<Memory, Failed> {
+    ) -> Result<S::Spent, Failed> {
         if self.direction != Some(direction) {
             let text = match direction {
                 Direction::Write => "the request is no write, so it has nothing to pull",
@@ -108,19 +102,15 @@ impl<F: Form> Request<F> {
             };
             return Err(payload.fail(Error::new(ErrorKind::InvalidInput, text)));
         }
-        if direction == Direction::Read && payload.is_empty() {
-            let (memory, backing) = payload.into_parts();
-            return Ok(backing.end(memory));
+        if direction == Direction::Read && payload.memory.is_empty() {
+            return S::spent(payload.backing.end(payload.memory));
         }
         let (slot, id) = (self.service.slot.clone(), self.id);
         let start = move |cx: JobContext<'_>, payload, answer| {
             cx.transfer((slot.index(), id, offset), payload, answer);
         };
-        (self
-            .service
-            .shared()
-            .run(JobClass::Control, time, payload, start))
-        .await
+        let shared = self.service.shared();
+        S::spent(shared.run(JobClass::Control, time, payload, start).await?)
     }
 
     /// Whether the client still waits for the reply: worth asking before slow work. That ends when
@@ -129,8 +119,9 @@ impl<F: Form> Request<F> {
     /// **If dropped**, nothing changes.
     pub async fn is_awaited(&self) -> bool {
         let id = self.id;
-        let asking = (self.service).ask(move |mut cx, slot| Ok(cx.server(slot).is_awaited(id)));
-        asking.await.unwrap_or(false)
+        let look =
+            move |cx: JobContext<'_>, slot| Ok(cx.driver.serving(slot).server.is_awaited(id));
+        self.service.ask(look).await.unwrap_or(false)
     }
 
     /// Resolves when the request is no longer [awaited](Self::is_awaited), which includes its end. It
@@ -141,10 +132,8 @@ impl<F: Form> Request<F> {
         let (link, slot, id) = (self.node().link.clone(), self.service.slot.clone(), self.id);
         let watch = move |cx: JobContext<'_>, _, answer| cx.watch(slot.index(), id, answer);
         async move {
-            let _ = (link
-                .0
-                .run(JobClass::Control, Duration::MAX, Payload::default(), watch))
-            .await;
+            let (class, nothing) = (JobClass::Control, Payload::default());
+            let _ = link.0.run(class, Duration::MAX, nothing, watch).await;
         }
     }
 
@@ -165,7 +154,7 @@ impl<F: Form> Request<F> {
         let (Service { node, slot }, id) = (&*self.service, self.id);
         let at_once = node.form.engine().and_then(|engine| {
             engine.with_node(|driver, node| {
-                driver.reply_at_once(node, (slot.index(), id), (code, body))
+                (driver.serving(slot.index())).reply_at_once(node, id, code, body)
             })
         });
         if at_once == Some(true) {

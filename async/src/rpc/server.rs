@@ -144,7 +144,8 @@ impl<F: Form> ServerHandle<F> {
 
     /// As [`Server::stats`], also after the server has been dropped.
     pub async fn stats(&self) -> Result<ServerStats, Error> {
-        (self.0.ask(|mut cx, slot| Ok(cx.server(slot).stats()))).await
+        let asking = (self.0).ask(|cx, slot| Ok(cx.driver.serving(slot).server.stats()));
+        asking.await
     }
 }
 

@@ -50,11 +50,8 @@ impl Offer {
     /// then has no more pages than a message takes.
     pub(crate) fn of_reply(body: Buffer) -> Self {
         let lengths = std::iter::repeat(MAX_PAYLOAD - PAGE);
-        Self::of_mds(
-            cut::by_lengths(body.into(), lengths),
-            None,
-            Direction::Write,
-        )
+        let mds = cut::by_lengths(body.into(), lengths);
+        Self::of_mds(mds, None, Direction::Write)
     }
 
     fn of_mds(mds: Mds, original: Option<Memory>, direction: Direction) -> Self {

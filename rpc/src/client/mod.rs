@@ -70,7 +70,7 @@ impl Client {
     pub fn call(&mut self, node: &mut Node, call: Call<'_>) -> Result<CallId, Error> {
         let spec = self.admit(node, &call, 0)?;
         let io = self.io.as_mut().expect("it has admitted a call");
-        let id = self.targets[spec.id.target].call((node, io), spec, call.body);
+        let id = (self.targets.at(spec.id.target)).call((node, io), spec, call.body);
         io.endpoint.set_idle(node, io.open_calls == 0);
         id
     }
@@ -111,7 +111,7 @@ impl Client {
             Err(cause) => return Err(Refused::new(cause, memory)),
         };
         let io = self.io.as_mut().expect("it has admitted a call");
-        let target = &mut self.targets[spec.id.target];
+        let target = self.targets.at(spec.id.target);
         let id = target.call_with_bulk((node, io), (spec, call.body), (direction, memory));
         io.endpoint.set_idle(node, io.open_calls == 0);
         id
@@ -215,11 +215,7 @@ impl Client {
             && wait.for_events(node, &mut io.endpoint)
         {
             self.process_events(node);
-            if self
-                .io
-                .as_ref()
-                .is_some_and(|io| !io.completions.is_empty())
-            {
+            if self.peek_completion(0).is_some() {
                 return;
             }
             wait.go_on(node);
@@ -229,11 +225,7 @@ impl Client {
     /// Takes an event of the node, or hands it back if it is not for this client.
     #[inline]
     pub fn handle(&mut self, node: &mut Node, event: Event) -> Option<Event> {
-        if !self
-            .io
-            .as_ref()
-            .is_some_and(|io| io.endpoint.id().is_ready(&event))
-        {
+        if !(self.io.as_ref()).is_some_and(|io| io.endpoint.id().is_ready(&event)) {
             return Some(event);
         }
         self.process_events(node);
@@ -257,7 +249,7 @@ impl Client {
                     target.take_event((node, io), token, event);
                 }
             }
-            io.endpoint.take_messages(node, &mut self.messages);
+            io.endpoint.queue().take_messages(node, &mut self.messages);
             for (envelope, message) in self.messages.iter() {
                 let token = Token::read(envelope.token);
                 if let Some(target) = self.targets.touch(token.target) {

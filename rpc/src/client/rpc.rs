@@ -9,7 +9,7 @@ use super::io::Io;
 use super::session::Session;
 use super::spec::{Address, CallSpec, Ran, Reply, failed_by};
 use crate::bulk::{Latency, Offer, Remote, Transfer};
-use crate::endpoint::{Purpose, Token, doubled};
+use crate::endpoint::{Purpose, Token, doubled, is_routed};
 use crate::wire::{Answer, Head, Kind, Layout, MILLISECOND, REQUEST_HEADER, Status, Tag};
 use crate::{Body, Direction};
 
@@ -326,10 +326,7 @@ impl Rpc {
         address: Address,
     ) -> Outcome {
         // Only a router repeats a message, so without one it is the sole copy that has bounced.
-        let is_direct = || {
-            let ways = node.ways(address.server).unwrap_or_default();
-            ways.iter().all(|path| path.gateway.is_none())
-        };
+        let is_direct = || !is_routed(node, address.server);
         let since_first = node.time().since(self.copies.first_at) + node.tick();
         if since_first <= bounce.vacant_for || (self.copies.count == 1 && is_direct()) {
             self.copies.count = 0;
@@ -529,10 +526,7 @@ impl Rpc {
     /// Frees the record, and returns the user's memory.
     pub(super) fn end(&mut self) -> Memory {
         self.state = State::Free;
-        self.offer
-            .take()
-            .map(Offer::into_memory)
-            .unwrap_or_default()
+        (self.offer.take().map(Offer::into_memory)).unwrap_or_default()
     }
 }
 

@@ -29,7 +29,7 @@ type Context<'a> = (&'a mut Node, &'a mut Io);
 
 #[derive(Debug)]
 pub(super) struct Target {
-    address: Address,
+    pub(super) address: Address,
     index: u32,
     calls: Calls,
     sessions: Sessions,
@@ -62,11 +62,6 @@ impl Target {
             early_failures: 0,
             last_used: Time(0),
         }
-    }
-
-    #[inline]
-    pub(super) fn address(&self) -> Address {
-        self.address
     }
 
     /// Takes a call that has no bulk data.
@@ -589,20 +584,18 @@ impl Target {
     #[cold]
     fn overdue(&self, (node, io): Context<'_>, index: u32) -> Error {
         let rpc = &self.calls.rpcs[index];
-        match (rpc.silence(), self.health.last_error()) {
-            (Some((stage, why)), None) => {
-                (rpc.spec.timed_out(node.tick(), why)).at(stage, self.address.server)
-            }
-            (None, None) if rpc.ran() != Ran::No => {
-                let why = "it was to be made again, and had no time left";
-                (rpc.spec.timed_out(node.tick(), why)).at(Stage::Transfer, self.address.server)
-            }
+        let (stage, why) = match (rpc.silence(), self.health.last_error()) {
+            (Some(silence), None) => silence,
+            (None, None) if rpc.ran() != Ran::No => (
+                Stage::Transfer,
+                "it was to be made again, and had no time left",
+            ),
             _ if rpc.piece.is_some_and(|piece| piece.index > 0) && self.is_ready => {
-                let why = "only some of its pieces had been sent";
-                (rpc.spec.timed_out(node.tick(), why)).at(Stage::Transfer, self.address.server)
+                (Stage::Transfer, "only some of its pieces had been sent")
             }
-            _ => self.unsent((node, io), &rpc.spec),
-        }
+            _ => return self.unsent((node, io), &rpc.spec),
+        };
+        (rpc.spec.timed_out(node.tick(), why)).at(stage, self.address.server)
     }
 
     /// Why a call could not be sent in its time.

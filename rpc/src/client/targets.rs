@@ -1,7 +1,5 @@
 //! The servers that a client has lately called.
 
-use std::ops::{Index, IndexMut};
-
 use foldhash::HashMap;
 use slab::Slab;
 use ulnet::{Error, ErrorKind, Node, Time};
@@ -33,7 +31,7 @@ impl Targets {
     pub(super) fn index_of(&mut self, address: Address) -> Result<u32, Error> {
         if self
             .get_mut(self.latest)
-            .is_none_or(|latest| latest.address() != address)
+            .is_none_or(|latest| latest.address != address)
         {
             self.latest = self.look_up(address)?;
         }
@@ -60,6 +58,12 @@ impl Targets {
     #[inline]
     pub(super) fn get_mut(&mut self, index: u32) -> Option<&mut Target> {
         self.targets.get_mut(index as usize)
+    }
+
+    /// The target with an index that [`index_of`](Self::index_of) has just given.
+    #[inline]
+    pub(super) fn at(&mut self, index: u32) -> &mut Target {
+        &mut self.targets[index as usize]
     }
 
     /// The target that an event or message is for.
@@ -105,24 +109,8 @@ impl Targets {
             .filter(|(_, target)| target.is_stale(now));
         for index in stale.map(|(index, _)| index).collect::<Vec<_>>() {
             let target = self.targets.remove(index);
-            self.indices.remove(&target.address());
+            self.indices.remove(&target.address);
             target.close(node);
         }
-    }
-}
-
-impl Index<u32> for Targets {
-    type Output = Target;
-
-    #[inline]
-    fn index(&self, index: u32) -> &Target {
-        &self.targets[index as usize]
-    }
-}
-
-impl IndexMut<u32> for Targets {
-    #[inline]
-    fn index_mut(&mut self, index: u32) -> &mut Target {
-        &mut self.targets[index as usize]
     }
 }

@@ -145,16 +145,7 @@ impl<'a> Call<'a> {
     /// The same call with no body, and the body: for a layer that must keep a call for later.
     #[inline]
     pub fn split_body(self) -> (Call<'static>, &'a [u8]) {
-        let call = Call {
-            server: self.server,
-            portal: self.portal,
-            body: &[],
-            token: self.token,
-            timeout: self.timeout,
-            is_idempotent: self.is_idempotent,
-            parent: self.parent,
-        };
-        (call, self.body)
+        (Call { body: &[], ..self }, self.body)
     }
 
     /// The server and portal that it goes to.

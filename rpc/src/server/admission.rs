@@ -96,15 +96,10 @@ impl Class {
         let share = |limit: usize, others, quarters: usize| {
             limit.saturating_sub(others).saturating_mul(quarters) / 4
         };
-        own.requests
-            < share(
-                limit.requests,
-                used.requests - own.requests,
-                self.quarters.requests,
-            )
-            && (len == 0
-                || own.bytes + len
-                    <= share(limit.bytes, used.bytes - own.bytes, self.quarters.bytes))
+        let (others, quarters) = (used.requests - own.requests, self.quarters);
+        let bytes = || share(limit.bytes, used.bytes - own.bytes, quarters.bytes);
+        own.requests < share(limit.requests, others, quarters.requests)
+            && (len == 0 || own.bytes + len <= bytes())
     }
 
     #[inline]

@@ -21,7 +21,8 @@ pub(super) struct Origin {
 pub(super) struct Io {
     pub(super) endpoint: Endpoint,
     pub(super) stats: ServerStats,
-    timeout: Duration,
+    /// The most time that one transfer or reply gets.
+    pub(super) timeout: Duration,
     /// Replies that have not left yet.
     leaving: usize,
     scratch: Vec<u8>,
@@ -74,12 +75,8 @@ impl Io {
         header_data: u64,
         answer: Answer<'_>,
     ) {
-        let _ = self.send(
-            node,
-            (to, header_data),
-            answer,
-            Token::new(Purpose::Notice, 0, 0),
-        );
+        let token = Token::new(Purpose::Notice, 0, 0);
+        let _ = self.send(node, (to, header_data), answer, token);
     }
 
     pub(super) fn send(

@@ -394,7 +394,7 @@ impl Server {
 
     #[inline]
     fn take_messages(&mut self, node: &mut Node) {
-        self.io.endpoint.take_messages(node, &mut self.messages);
+        (self.io.endpoint.queue()).take_messages(node, &mut self.messages);
         if self.messages.is_empty() {
             return;
         }
@@ -504,7 +504,11 @@ impl Server {
     #[cold]
     fn take_other(&mut self, node: &mut Node, envelope: &Envelope, origin: Origin, message: &[u8]) {
         if Token::read(envelope.token).index != Sessions::BOUNCES {
-            return Sessions::reject(node, &mut self.io, origin, message);
+            self.io.stats.malformed += 1;
+            if let Some(why) = Head::rejection(message) {
+                (self.io).tell(node, origin, 0, Answer::because(Status::Malformed, &why));
+            }
+            return;
         }
         let id = SessionId::from_bits(Bounce::decode(envelope.header_data).tag);
         if self.sessions.get_mut(id).is_some() {

@@ -62,7 +62,7 @@ impl Requests {
         Self {
             table: Table::default(),
             admission: Admission::new(options.max_requests, max_bytes),
-            transfers: Transfers::new(options.timeout),
+            transfers: Transfers::default(),
             steps: VecDeque::new(),
             ended: VecDeque::new(),
             serial: 0,
@@ -469,7 +469,7 @@ impl Requests {
 
     /// Looks for deadlines, lost messages and clients that have gone, and returns when to come back.
     pub(super) fn review(&mut self, (node, io, sessions): Context<'_>, now: Time) -> Time {
-        let (mut due, own_bits) = (Time::NEVER, sessions.bits());
+        let (mut due, own_bits) = (Time::NEVER, sessions.bits);
         for index in self.table.indices() {
             let served = &mut self.table[index];
             if served.state == State::Free {

@@ -44,17 +44,13 @@ impl<'a> Arrival<'a> {
 
     /// The error is for the client.
     pub(super) fn read(head: Head, rest: &'a [u8]) -> Result<Self, &'static str> {
-        let (body, bulk) = if head.kind == Kind::Call {
-            (rest, None)
-        } else {
-            let (body, layout) = Layout::split_from(rest)?;
-            let is_write = head.kind == Kind::Write;
-            let direction = if is_write {
-                Direction::Write
-            } else {
-                Direction::Read
-            };
-            (body, Some((direction, layout)))
+        let with_bulk = |direction| {
+            Layout::split_from(rest).map(|(body, layout)| (body, Some((direction, layout))))
+        };
+        let (body, bulk) = match head.kind {
+            Kind::Call => (rest, None),
+            Kind::Write => with_bulk(Direction::Write)?,
+            _ => with_bulk(Direction::Read)?,
         };
         if body.len() > crate::MAX_BODY {
             return Err("its body is too long");

@@ -6,7 +6,7 @@ use ulnet::{Handle, Node, Time};
 
 use super::io::{Io, Origin};
 use crate::bulk::Latency;
-use crate::endpoint::{Purpose, Token, doubled};
+use crate::endpoint::{Purpose, Token, doubled, is_routed};
 use crate::wire::{Answer, SessionId, Status, Tag};
 
 /// A client whose request is in progress is asked whether it is there after this much silence, and
@@ -36,7 +36,7 @@ pub(super) enum Seen {
 
 #[derive(Debug)]
 pub(super) struct Session {
-    id: SessionId,
+    pub(super) id: SessionId,
     origin: Origin,
     slots: Vec<Slot>,
     heard_at: Time,
@@ -65,11 +65,6 @@ impl Session {
     }
 
     #[inline]
-    pub(super) fn id(&self) -> SessionId {
-        self.id
-    }
-
-    #[inline]
     pub(super) fn origin(&self) -> Origin {
         self.origin
     }
@@ -91,11 +86,7 @@ impl Session {
 
     /// Whether it has been silent for so long that, behind a router, it counts as gone.
     pub(super) fn seems_gone(&self, node: &Node, now: Time) -> bool {
-        let is_routed = || {
-            let ways = node.ways(self.origin.client).unwrap_or_default();
-            ways.iter().any(|path| path.gateway.is_some())
-        };
-        self.is_silent(now, ROUTED_SILENCE) && is_routed()
+        self.is_silent(now, ROUTED_SILENCE) && is_routed(node, self.origin.client)
     }
 
     pub(super) fn is_unused(&self, now: Time, time: Duration) -> bool {

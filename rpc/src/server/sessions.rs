@@ -11,14 +11,14 @@ use ulnet::{Entry, Error, Handle, Memory, Node, Time};
 use super::io::{Io, Origin};
 use super::session::Session;
 use crate::endpoint::{Purpose, Token};
-use crate::wire::{self, Answer, HELLO_BITS, Head, SessionId, Status, Tag};
+use crate::wire::{self, Answer, HELLO_BITS, SessionId, Status, Tag};
 use crate::{REPLY_PORTAL, SESSION_LIFE};
 
 #[derive(Debug)]
 pub(super) struct Sessions {
     /// Its clients send to these match bits, which no other incarnation of the server has. So what was meant
     /// for an earlier incarnation bounces, and cannot run again here.
-    bits: u64,
+    pub(super) bits: u64,
     inboxes: SmallVec<[Handle; 3]>,
     sessions: Slab<Session>,
     /// By the client's PID and match bits, since a hello may come again by another of its NIDs.
@@ -54,10 +54,6 @@ impl Sessions {
         })
     }
 
-    pub(super) fn bits(&self) -> u64 {
-        self.bits
-    }
-
     pub(super) fn is_listening(&self) -> bool {
         !self.inboxes.is_empty()
     }
@@ -88,12 +84,8 @@ impl Sessions {
         let session = &mut self.sessions[self.indices[&key] as usize];
         session.hear(origin, now);
         let bits = self.bits.to_le_bytes();
-        io.tell(
-            node,
-            origin,
-            0,
-            Answer::about(Status::Welcome, session.id(), &bits),
-        );
+        let welcome = Answer::about(Status::Welcome, session.id, &bits);
+        io.tell(node, origin, 0, welcome);
         io.endpoint.wake_by(node, self.next_sweep());
     }
 
@@ -114,7 +106,7 @@ impl Sessions {
 
     #[inline]
     pub(super) fn get_mut(&mut self, id: SessionId) -> Option<&mut Session> {
-        (self.sessions.get_mut(id.index as usize)).filter(|session| session.id() == id)
+        (self.sessions.get_mut(id.index as usize)).filter(|session| session.id == id)
     }
 
     /// Returns whether the message that has left, or failed to, was that session's probe.
@@ -130,15 +122,6 @@ impl Sessions {
             vacant_for: SESSION_LIFE,
         };
         io.reply(node, origin, bounce.encode(), &[]);
-    }
-
-    /// Counts a message that is no request, and tells its sender why if that is an RPC client.
-    #[cold]
-    pub(super) fn reject(node: &mut Node, io: &mut Io, origin: Origin, message: &[u8]) {
-        io.stats.malformed += 1;
-        if let Some(why) = Head::rejection(message) {
-            io.tell(node, origin, 0, Answer::because(Status::Malformed, &why));
-        }
     }
 
     pub(super) fn next_sweep(&self) -> Time {

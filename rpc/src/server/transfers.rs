@@ -1,7 +1,5 @@
 //! A server's bulk transfers, each until the node has given its memory back.
 
-use std::time::Duration;
-
 use slab::Slab;
 use ulnet::{Error, ErrorKind, Memory, Node, Time};
 
@@ -17,18 +15,10 @@ use crate::error::shut_down;
 pub(super) struct Transfers {
     /// Each with its request, and its offset there. Its slot is in its token.
     slots: Slab<(RequestId, usize, Transfer)>,
-    timeout: Duration,
     has_shut_down: bool,
 }
 
 impl Transfers {
-    pub(super) fn new(timeout: Duration) -> Self {
-        Self {
-            timeout,
-            ..Self::default()
-        }
-    }
-
     /// Starts one, of a range if it has an `offset`, and returns its slot.
     pub(super) fn start(
         &mut self,
@@ -53,7 +43,7 @@ impl Transfers {
             peer: origin.client,
             via: origin.via,
             direction,
-            deadline: deadline.min(node.time() + self.timeout),
+            deadline: deadline.min(node.time() + io.timeout),
             queue: io.endpoint.id(),
             token: (io.endpoint).token(Token::new(Purpose::Transfer, 0, slot as u32)),
         };
