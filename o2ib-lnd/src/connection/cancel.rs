@@ -64,11 +64,12 @@ impl Connection {
             }
             State::Writing(_) => return self.cancel_writes(io, key),
             State::Offered => true,
+            State::Exposed { done: Some(_), .. } => false,
             State::Exposed { sink, .. } => {
                 let mut exposure = sink.exposure.iter();
                 sink.lease.bounce().is_some() || exposure.any(|one| io.fabric.discard(self.qp, one))
             }
-            State::Parked { .. } | State::Revoking { .. } | State::Revoked { .. } => false,
+            State::Parked { .. } | State::Revoked { .. } => false,
         };
         transfer.deadline = transfer.deadline.min(io.transfer_deadline(core));
         if is_released {
@@ -109,7 +110,7 @@ impl Connection {
     /// Revokes the cancelled sinks whose grace has ended.
     pub(super) fn end_graces<F: Fabric>(&mut self, io: &mut Io<F>, core: &LndContext) {
         let in_grace = self.transfers.iter().filter_map(|(key, transfer)| {
-            let is_exposed = matches!(transfer.state, State::Exposed { .. });
+            let is_exposed = matches!(transfer.state, State::Exposed { done: None, .. });
             Some((key, transfer.grace.as_ref().filter(|_| is_exposed)?.1))
         });
         for (cookie, end) in in_grace.collect::<Vec<_>>() {
@@ -117,14 +118,12 @@ impl Connection {
                 io.wake_at(end);
                 continue;
             }
-            let state = &mut self.transfers[cookie.slot()].state;
-            let State::Exposed { sink, origin } = state.take() else {
+            let State::Exposed { sink, done, .. } = &mut self.transfers[cookie.slot()].state else {
                 unreachable!("it was just seen");
             };
             let key = sink.exposure.as_ref().expect("it is exposed").remote.key;
             io.fabric.reserve_key(key);
-            let done = Done::Awaited { key };
-            *state = State::Revoking { sink, origin, done };
+            *done = Some(Done::Awaited { key });
             self.steps.push_back(Step::Revoke(cookie));
         }
     }

@@ -1,5 +1,7 @@
 //! How a connection's messages end: by completion, timeout or closing.
 
+use std::mem;
+
 use ulnet_core::{Error, ErrorKind, Level, LndContext, MessageId, Stage, Time, Topic, error};
 use ulnet_fabric::{Fabric, SendSeq};
 use ulnet_memory::Key;
@@ -27,8 +29,8 @@ impl Connection {
     pub(super) fn finish_transfer<F>(&mut self, io: &mut Io<F>, core: &mut LndContext, key: Key) {
         let transfer = &mut self.transfers[key.slot()];
         let message = transfer.message.take();
-        let (mut sink, origin, done) = match transfer.state.take() {
-            State::Revoking { sink, origin, done } => (sink, origin, done),
+        let (mut sink, origin, done) = match mem::replace(&mut transfer.state, State::Offered) {
+            State::Exposed { sink, origin, done } => (sink, origin, done),
             source => {
                 self.transfers.remove(key);
                 message.inspect(|&message| core.finish(message, Ok(())));
@@ -36,7 +38,7 @@ impl Connection {
             }
         };
         let cancelled = message.zip(transfer.grace.take().map(|(cause, _)| cause));
-        match (done, origin) {
+        match (done.expect("its key was revoked"), origin) {
             (Done::Written(result), _) => {
                 self.transfers.remove(key);
                 match (message, result) {
@@ -81,9 +83,7 @@ impl Connection {
     /// Gives back what an ended transfer held.
     pub(super) fn release<F>(&mut self, io: &mut Io<F>, state: State) {
         match state {
-            State::Exposed { sink, .. } | State::Revoking { sink, .. } => {
-                io.pools.give_back(&mut self.shares, sink.lease);
-            }
+            State::Exposed { sink, .. } => io.pools.give_back(&mut self.shares, sink.lease),
             State::Writing(writes) => self.recycle(io, writes),
             State::Offered
             | State::Parked { .. }
@@ -206,15 +206,7 @@ impl Connection {
         for key in keys {
             let state = &self.transfers[key.slot()].state;
             // Its data came whole, and closing has done the revoking.
-            if safe
-                && matches!(
-                    state,
-                    State::Revoking {
-                        done: Done::Written(_),
-                        ..
-                    }
-                )
-            {
+            if safe && matches!(state.done(), Some(Done::Written(_))) {
                 self.finish_transfer(io, core, key);
                 continue;
             }
@@ -223,7 +215,7 @@ impl Connection {
             }
             let mut transfer = self.transfers.remove(key).expect("just listed");
             let is_leaked = match &mut transfer.state {
-                State::Exposed { sink, .. } | State::Revoking { sink, .. } if !safe => {
+                State::Exposed { sink, .. } if !safe => {
                     sink.lease.leak();
                     true
                 }

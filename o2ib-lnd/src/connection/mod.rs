@@ -27,7 +27,7 @@ use self::stalls::Stalls;
 use self::transfer::{State, Transfer};
 use crate::credits::Credits;
 use crate::fragments::FragmentCounts;
-use crate::mapping::{Lease, MappingPools, Need, Otherwise, Shares, SpareLists};
+use crate::mapping::{Lease, List, MappingPools, Need, Otherwise, Shares, SpareLists};
 use crate::tunables::Tunables;
 use crate::wire::{Completion, Fragment, Params};
 use crate::{fabric_error, incarnation};
@@ -46,6 +46,8 @@ pub(crate) struct Io<F> {
     pub(crate) next_deadline: Time,
     pub(crate) pools: MappingPools,
     next_sweep: Time,
+    /// The memory of the sink that is being exposed.
+    sink_spans: List<Span>,
     spare_spans: SpareLists<Span>,
     spare_fragments: SpareLists<Fragment>,
 }
@@ -61,6 +63,7 @@ impl<F> Io<F> {
             next_deadline: Time::NEVER,
             pools,
             next_sweep: Time::NEVER,
+            sink_spans: List::new(),
             spare_spans: SpareLists::new(),
             spare_fragments: SpareLists::new(),
         }

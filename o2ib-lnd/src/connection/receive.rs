@@ -294,8 +294,8 @@ impl Connection {
         let transfer = self.transfers.get(key);
         let transfer = transfer.filter(|transfer| transfer.state.awaits_done(is_get));
         let transfer = transfer.ok_or_else(|| unknown_cookie(key))?;
-        let done = self.check_done(io, core, transfer, completion.status, is_get)?;
-        let asks_again = matches!(done, Done::Again);
+        let outcome = self.check_done(io, core, transfer, completion.status, is_get)?;
+        let asks_again = matches!(outcome, Done::Again);
         if is_get {
             self.credits.answer_arrived();
         } else if !asks_again {
@@ -306,15 +306,14 @@ impl Connection {
         if let Some(reserved) = transfer.state.reserved_key() {
             io.fabric.release_key(reserved);
         }
-        match transfer.state.take() {
-            State::Exposed { sink, origin } => {
-                transfer.state = State::Revoking { sink, origin, done };
-                self.steps.push_back(Step::Revoke(key));
+        match &mut transfer.state {
+            State::Exposed { done, .. } => {
+                // The end of a grace may have begun the revocation.
+                if done.replace(outcome).is_none() {
+                    self.steps.push_back(Step::Revoke(key));
+                }
             }
-            State::Revoking { sink, origin, .. } => {
-                transfer.state = State::Revoking { sink, origin, done };
-            }
-            State::Revoked { origin, .. } => {
+            &mut State::Revoked { origin, .. } => {
                 self.transfers.remove(key);
                 if asks_again && let Origin::Put { source_cookie } = origin {
                     self.decline(source_cookie, -errno::ECANCELED);

@@ -191,13 +191,7 @@ impl Connection {
         };
         let request = Body::GetReq {
             header: *core.header(message),
-            cookie: self.start_request(
-                message,
-                State::Exposed {
-                    sink,
-                    origin: Origin::Get,
-                },
-            ),
+            cookie: self.start_request(message, State::exposed(sink, Origin::Get)),
             sink: descriptor,
         };
         self.send_with_sink(io, core, request)

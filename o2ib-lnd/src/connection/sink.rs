@@ -2,12 +2,12 @@
 
 use ulnet_core::{Error, LndContext, MessageId};
 use ulnet_fabric::{Exposure, Fabric, KeyKind};
-use ulnet_memory::{InFlight, Span};
+use ulnet_memory::InFlight;
 
 use super::{Connection, Io};
 use crate::fabric_error;
 use crate::fault::list_too_long;
-use crate::mapping::{Lease, List, Need, Otherwise, Placement, list_memory};
+use crate::mapping::{Lease, Need, Otherwise, Placement, list_memory};
 use crate::wire::{Fragment, RdmaDescriptor};
 
 #[derive(Debug)]
@@ -35,25 +35,11 @@ impl Connection {
         message: MessageId,
         otherwise: Otherwise,
     ) -> Result<Option<(Sink, RdmaDescriptor)>, Error> {
-        let mut list = io.spare_spans.take();
-        let exposed = self.expose_listed(io, core, message, otherwise, &mut list);
-        io.spare_spans.give_back(list);
-        exposed
-    }
-
-    fn expose_listed<F: Fabric>(
-        &mut self,
-        io: &mut Io<F>,
-        core: &LndContext,
-        message: MessageId,
-        otherwise: Otherwise,
-        list: &mut List<Span>,
-    ) -> Result<Option<(Sink, RdmaDescriptor)>, Error> {
-        let (policy, len) = (io.tunables.policy, core.len(message));
-        let listing = list_memory(&policy, core.spans(message, 0, len), list);
-        if policy
-            .rule
-            .is_some_and(|rule| listing.fragments > rule.longest_list)
+        let (policy, len, list) = (&io.tunables.policy, core.len(message), &mut io.sink_spans);
+        list.clear();
+        let listing = list_memory(policy, core.spans(message, 0, len), list);
+        if let Some(rule) = &policy.rule
+            && listing.fragments > rule.longest_list
         {
             self.counts.too_fragmented += 1;
             return Err(list_too_long("sink", listing.fragments, policy.release));
@@ -71,7 +57,8 @@ impl Connection {
             Placement::Bounce => (lease.bounce().and_then(|b| b.spans(0, len).next()))
                 .expect("the lease has a buffer"),
         };
-        let exposure = match io.fabric.expose(self.qp, covered, policy.key_kind) {
+        let key_kind = io.tunables.policy.key_kind;
+        let exposure = match io.fabric.expose(self.qp, covered, key_kind) {
             Ok(exposure) => exposure,
             Err(cause) => {
                 let waits = io.pools.refused(&mut self.shares, lease, otherwise, cause);
@@ -97,12 +84,12 @@ impl Connection {
         };
         match placement {
             Placement::Hull(hull) => {
-                (list.iter()).for_each(|span| add(span.len, span.address - hull.address));
+                (io.sink_spans.iter()).for_each(|span| add(span.len, span.address - hull.address));
             }
             // The writer meets a kernel's page list, and the key still covers nothing else.
             _ if listing.is_paged => {
                 let mut offset = 0;
-                for page in list.iter() {
+                for page in &io.sink_spans {
                     add(page.len, offset);
                     offset += u64::from(page.len);
                 }

@@ -85,8 +85,7 @@ impl Connection {
             Ok(None) => return Ok(false),
             Ok(Some((sink, descriptor))) => {
                 let transfer = &mut self.transfers[key.slot()];
-                let origin = Origin::Put { source_cookie };
-                transfer.state = State::Exposed { sink, origin };
+                transfer.state = State::exposed(sink, Origin::Put { source_cookie });
                 transfer.deadline = io.transfer_deadline(core);
                 let answer = Body::PutAck {
                     source_cookie,
@@ -183,7 +182,7 @@ impl Connection {
         core: &mut LndContext,
         key: Key,
     ) -> Result<(), Fault> {
-        let State::Revoking { sink, .. } = &mut self.transfers[key.slot()].state else {
+        let State::Exposed { sink, .. } = &mut self.transfers[key.slot()].state else {
             unreachable!("only a sink is revoked");
         };
         let exposure = sink.exposure.take().expect("a sink is revoked once");

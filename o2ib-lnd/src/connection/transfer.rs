@@ -3,10 +3,10 @@
 //! ```text
 //! PUT, source:  Offered --PUT_ACK--> Writing --DONE completes--> finished
 //!                  `-----PUT_NAK------------------------------> finished
-//! PUT, sink:    [Parked ->] Accepted --PUT_ACK sent--> Exposed --PUT_DONE--> Revoking -> finished
-//! GET, sink:                           GET_REQ sent -> Exposed --GET_DONE--> Revoking -> finished
+//! PUT, sink:    [Parked ->] Accepted --PUT_ACK sent--> Exposed --PUT_DONE, revocation--> finished
+//! GET, sink:                           GET_REQ sent -> Exposed --GET_DONE, revocation--> finished
 //! GET, source:  Writing --DONE completes--> finished
-//! Cancelled sink, on a card:  Exposed --grace ends--> Revoking -> Revoked --DONE--> forgotten
+//! Cancelled sink, on a card:  Exposed --grace ends, revocation--> Revoked --DONE--> forgotten
 //! ```
 
 use ulnet_core::{Error, MessageId, Time};
@@ -41,11 +41,8 @@ pub(super) enum State {
     Exposed {
         sink: Sink,
         origin: Origin,
-    },
-    Revoking {
-        sink: Sink,
-        origin: Origin,
-        done: Done,
+        /// Set when the revocation of its key begins.
+        done: Option<Done>,
     },
     /// The sink has gone, and the peer still owes its DONE. The fabric keeps `key` reserved.
     Revoked {
@@ -91,32 +88,36 @@ impl Transfer {
 }
 
 impl State {
-    /// For moving its parts to the next state, which must follow at once.
-    pub(super) fn take(&mut self) -> Self {
-        std::mem::replace(self, Self::Offered)
+    pub(super) fn exposed(sink: Sink, origin: Origin) -> Self {
+        let done = None;
+        Self::Exposed { sink, origin, done }
+    }
+
+    /// Of a sink whose key is being revoked.
+    pub(super) fn done(&self) -> Option<&Done> {
+        match self {
+            Self::Exposed { done, .. } => done.as_ref(),
+            _ => None,
+        }
     }
 
     pub(super) fn awaits_done(&self, of_get: bool) -> bool {
         match self {
-            Self::Exposed { origin, .. }
-            | Self::Revoked { origin, .. }
-            | Self::Revoking {
-                origin,
-                done: Done::Awaited { .. },
+            Self::Exposed {
+                done: Some(Done::Written(_) | Done::Again),
                 ..
-            } => (*origin == Origin::Get) == of_get,
+            } => false,
+            Self::Exposed { origin, .. } | Self::Revoked { origin, .. } => {
+                (*origin == Origin::Get) == of_get
+            }
             _ => false,
         }
     }
 
     /// The key of a sink that was revoked before the peer's DONE.
     pub(super) fn reserved_key(&self) -> Option<u32> {
-        match self {
-            Self::Revoked { key, .. }
-            | Self::Revoking {
-                done: Done::Awaited { key },
-                ..
-            } => Some(*key),
+        match (self, self.done()) {
+            (Self::Revoked { key, .. }, _) | (_, Some(Done::Awaited { key })) => Some(*key),
             _ => None,
         }
     }
@@ -125,8 +126,10 @@ impl State {
         match self {
             Self::Offered => "an answer to a PUT_REQ",
             Self::Writing(_) => "an RDMA write to complete",
-            Self::Exposed { .. } | Self::Revoked { .. } => "the data of a bulk transfer",
-            Self::Parked { .. } | Self::Accepted { .. } | Self::Revoking { .. } => {
+            Self::Exposed { done: None, .. } | Self::Revoked { .. } => {
+                "the data of a bulk transfer"
+            }
+            Self::Parked { .. } | Self::Accepted { .. } | Self::Exposed { .. } => {
                 "the send queue to move"
             }
         }
