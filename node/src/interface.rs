@@ -180,7 +180,7 @@ impl Interface {
             source_port,
             ..Options::default()
         };
-        let fabric = Verbs::open_with(address, pool, options).map_err(fabric_error)?;
+        let fabric = Verbs::open(address, pool, options).map_err(fabric_error)?;
         Listening::new(fabric, nid, pool, port, settings)
     }
 }

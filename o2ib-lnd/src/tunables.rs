@@ -8,7 +8,6 @@ use ulnet_core::{MAX_PAYLOAD, parameters};
 use ulnet_fabric::{Costs, Limits, QueueSpec};
 
 use crate::credits::Credits;
-use crate::fragments::Release;
 use crate::incarnation;
 use crate::mapping::Policy;
 use crate::wire::{Envelope, MESSAGE_BYTES};
@@ -70,15 +69,6 @@ ulnet_core::tunables! {
         "Bytes of an interface's bounce buffers, for each direction; more transfers wait")
         .live();
 }
-
-/// In the order of the choices of [`FRAGMENT_RULE`].
-pub(crate) const RELEASES: [Release; 5] = [
-    Release::Ulnet,
-    Release::Lustre2_5,
-    Release::Lustre2_12,
-    Release::Lustre2_15,
-    Release::Lustre2_17,
-];
 
 /// A transfer posts one or two requests at a time: a PUT_REQ; a bind and a PUT_ACK or GET_REQ;
 /// usually one write and a DONE; an invalidate. A full queue only delays. Shared memory has no send

@@ -25,19 +25,21 @@ pub(crate) fn discard(mut bytes: Vec<u8>) {
 }
 
 /// Pieces of memory for one system call. Those past the limit are left out.
-struct Pieces {
+pub(crate) struct IoVecs<'a> {
     list: [MaybeUninit<libc::iovec>; MAX_PIECES],
     count: usize,
     bytes: usize,
+    borrow: PhantomData<&'a [u8]>,
 }
 
-impl Pieces {
+impl<'a> IoVecs<'a> {
     #[inline]
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             list: [const { MaybeUninit::uninit() }; MAX_PIECES],
             count: 0,
             bytes: 0,
+            borrow: PhantomData,
         }
     }
 
@@ -54,7 +56,18 @@ impl Pieces {
     }
 
     #[inline]
-    fn push_message(&mut self, core: &LndContext, message: MessageId, skip: u32, len: u32) {
+    pub(crate) fn bytes(&mut self, bytes: &'a [u8]) {
+        self.push(bytes.as_ptr().cast_mut(), bytes.len());
+    }
+
+    #[inline]
+    pub(crate) fn payload(
+        &mut self,
+        core: &'a LndContext,
+        message: MessageId,
+        skip: u32,
+        len: u32,
+    ) {
         // A finished message's slot may be another's by now.
         assert!(core.is_unfinished(message));
         for span in core.spans(message, skip, len) {
@@ -71,46 +84,20 @@ impl Pieces {
         header.msg_iovlen = self.count as _;
         header
     }
-}
-
-/// What one system call is to send.
-pub(crate) struct Gather<'a>(Pieces, PhantomData<&'a [u8]>);
-
-impl<'a> Gather<'a> {
-    #[inline]
-    pub(crate) fn new() -> Self {
-        Self(Pieces::new(), PhantomData)
-    }
-
-    #[inline]
-    pub(crate) fn bytes(&mut self, bytes: &'a [u8]) {
-        self.0.push(bytes.as_ptr().cast_mut(), bytes.len());
-    }
-
-    #[inline]
-    pub(crate) fn payload(
-        &mut self,
-        core: &'a LndContext,
-        message: MessageId,
-        skip: u32,
-        len: u32,
-    ) {
-        self.0.push_message(core, message, skip, len);
-    }
 
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.0.bytes
+        self.bytes
     }
 
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
-        self.0.count == MAX_PIECES
+        self.count == MAX_PIECES
     }
 
     #[inline]
     pub(crate) fn send(&mut self, socket: BorrowedFd<'_>) -> Result<usize> {
-        let header = self.0.header();
+        let header = self.header();
         // SAFETY: each piece is borrowed for `'a`, itself or through the core that owns it, and
         // the call only reads them.
         counted(unsafe { libc::sendmsg(socket.as_raw_fd(), &header, libc::MSG_NOSIGNAL) })
@@ -126,8 +113,8 @@ pub(crate) fn receive_into(
     (skip, len): (u32, u32),
     beyond: &mut [u8],
 ) -> Result<usize> {
-    let mut pieces = Pieces::new();
-    pieces.push_message(core, message, skip, len);
+    let mut pieces = IoVecs::new();
+    pieces.payload(core, message, skip, len);
     pieces.push(beyond.as_mut_ptr(), beyond.len());
     let mut header = pieces.header();
     // SAFETY: the core owns an unfinished message's buffers and is borrowed exclusively, so they

@@ -57,7 +57,7 @@ impl Rig {
                 clock: || Duration::ZERO,
                 ..Options::default()
             };
-            let open = move |address, pool: &Pool| Verbs::open_with(address, pool, options);
+            let open = move |address, pool: &Pool| Verbs::open(address, pool, options);
             let host = Simulated::new(&timeline, number, Pool::new(POOL_BYTES)?, open);
             let nid = format!("192.0.2.{number}@o2ib").parse()?;
             Ok(Node::builder().nid(nid).simulated(host).build()?)

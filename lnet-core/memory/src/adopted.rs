@@ -4,7 +4,7 @@ use std::any::Any;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
-use crate::Region;
+use crate::{Region, Slab};
 
 /// The first index of an adopted region. Those below are the pool's own.
 pub(crate) const FIRST_INDEX: u32 = 1 << 15;
@@ -58,18 +58,14 @@ pub(crate) struct AdoptedRegion {
 pub(crate) struct Adopted {
     /// Of the pool's first region. The indices that the methods take do not include it.
     first_index: u32,
-    slots: Vec<Option<AdoptedRegion>>,
-    vacant: Vec<usize>,
-    count: u64,
+    slots: Slab<AdoptedRegion>,
 }
 
 impl Adopted {
     pub(crate) fn new(first_index: u32) -> Self {
         Self {
             first_index,
-            slots: Vec::new(),
-            vacant: Vec::new(),
-            count: 0,
+            slots: Slab::new(0),
         }
     }
 
@@ -79,22 +75,17 @@ impl Adopted {
         owner: Owner,
         bytes: NonNull<[u8]>,
     ) -> Result<Region, Owner> {
-        let slot = match self.vacant.pop() {
-            Some(slot) => slot,
-            None if self.slots.len() == MOST => return Err(owner),
-            None => {
-                self.slots.push(None);
-                self.slots.len() - 1
-            }
-        };
-        self.count += 1;
+        if self.slots.len() == MOST {
+            return Err(owner);
+        }
+        let key = self.slots.next_key();
         let region = Region {
-            index: self.first_index + FIRST_INDEX + slot as u32,
+            index: self.first_index + FIRST_INDEX + key.slot(),
             address: bytes.as_ptr().expose_provenance() as u64,
             len: bytes.len(),
-            serial: self.count,
+            serial: key.0,
         };
-        self.slots[slot] = Some(AdoptedRegion {
+        self.slots.insert(AdoptedRegion {
             region,
             kind: std::any::TypeId::of::<T>(),
             held: region.len,
@@ -104,28 +95,28 @@ impl Adopted {
     }
 
     pub(crate) fn get(&self, index: u32) -> Option<&AdoptedRegion> {
-        (self.slots.get(index.checked_sub(FIRST_INDEX)? as usize)?).as_ref()
+        let slot = index.checked_sub(FIRST_INDEX)?;
+        let key = ((slot as usize) < self.slots.peak()).then(|| self.slots.key_of(slot))?;
+        self.slots.get(key)
     }
 
     pub(crate) fn regions(&self) -> impl Iterator<Item = Region> {
-        self.slots.iter().flatten().map(|one| one.region)
+        self.slots.iter().map(|(_, one)| one.region)
     }
 
     /// Counts `len` more bytes that must be given back.
     pub(crate) fn hold(&mut self, index: u32, len: usize) {
-        let one = self.slots[(index - FIRST_INDEX) as usize].as_mut();
-        one.expect("a buffer keeps its region").held += len;
+        self.slots[index - FIRST_INDEX].held += len;
     }
 
     /// Takes back `len` bytes, and returns the owner if they were the last.
     pub(crate) fn give(&mut self, index: u32, len: usize) -> Option<Owner> {
-        let slot = (index - FIRST_INDEX) as usize;
-        let ended = self.slots[slot].take_if(|one| {
-            one.held -= len;
-            one.held == 0
-        })?;
-        self.vacant.push(slot);
-        Some(ended.owner)
+        let slot = index - FIRST_INDEX;
+        self.slots[slot].held -= len;
+        if self.slots[slot].held > 0 {
+            return None;
+        }
+        Some(self.slots.remove(self.slots.key_of(slot))?.owner)
     }
 }
 

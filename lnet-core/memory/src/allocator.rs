@@ -87,10 +87,8 @@ impl Allocator {
                     release(due);
                     break;
                 };
-                let (whole, part) = (
-                    region.range.clone(),
-                    due.start..due.end.min(region.range.end),
-                );
+                let whole = region.range.clone();
+                let part = due.start..due.end.min(whole.end);
                 due.start = part.end;
                 if !region.is_pinned {
                     self.gaps.whole_pages_in(part).for_each(&release);

@@ -1,7 +1,7 @@
 //! The memory file behind a pool, and its mapping.
 
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
@@ -15,9 +15,9 @@ use crate::{Birth, MemoryError, Pool, fork};
 /// A shared mapping of a whole memory file. Pages cost nothing until they are touched.
 #[derive(Debug)]
 pub(crate) struct Arena {
-    file: OwnedFd,
-    base: NonNull<u8>,
-    len: usize,
+    pub(crate) file: OwnedFd,
+    pub(crate) base: NonNull<u8>,
+    pub(crate) len: usize,
     pub(crate) id: u64,
     pub(crate) birth: Birth,
 }
@@ -84,18 +84,6 @@ impl Arena {
             let start = self.base.add(pages.start).as_ptr().cast();
             mm::madvise(start, pages.len(), Advice::LinuxRemove)
         };
-    }
-
-    pub(crate) fn base(&self) -> NonNull<u8> {
-        self.base
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.len
-    }
-
-    pub(crate) fn file(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
     }
 }
 

@@ -77,13 +77,7 @@ impl Gaps {
 
     /// The runs of pages in `range` that are wholly free.
     pub(crate) fn whole_pages_in(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let (
-            Range {
-                start: from,
-                end: to,
-            },
-            page,
-        ) = (range, page_size());
+        let (from, to, page) = (range.start, range.end, page_size());
         (self.ends.range(..to).rev())
             .take_while(move |&(_, &end)| end > from)
             .map(move |(&start, &end)| {

@@ -2,7 +2,7 @@
 
 use std::any::TypeId;
 use std::ops::Range;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
@@ -47,7 +47,7 @@ struct Siblings {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if !self.birth.is_inherited() && self.part.len() < self.siblings.arena.len() {
+        if !self.birth.is_inherited() && self.part.len() < self.siblings.arena.len {
             // SAFETY: every buffer holds its pool alive, so none is left in this part.
             unsafe { self.siblings.arena.release(self.part.clone()) };
             self.siblings.endings.fetch_add(1, Ordering::Release);
@@ -386,8 +386,8 @@ impl Pool {
     /// Where a span starts in the memory file, if it lies there.
     #[inline]
     pub fn offset_in_file(&self, span: Span) -> Option<u64> {
-        let last_start = (self.arena().len() as u64).checked_sub(span.len.into())?;
-        let offset = (span.address).checked_sub(self.arena().base().addr().get() as u64)?;
+        let last_start = (self.arena().len as u64).checked_sub(span.len.into())?;
+        let offset = (span.address).checked_sub(self.arena().base.addr().get() as u64)?;
         (offset <= last_start).then_some(offset)
     }
 
@@ -399,7 +399,7 @@ impl Pool {
     /// Where its part of the memory file is mapped in this process.
     fn base(&self) -> NonNull<u8> {
         // SAFETY: the part lies in the arena.
-        unsafe { self.arena().base().add(self.0.part.start) }
+        unsafe { self.arena().base.add(self.0.part.start) }
     }
 
     fn address(&self) -> u64 {
@@ -418,7 +418,7 @@ impl Pool {
 
     /// The memory file, sealed against resizing.
     pub fn file(&self) -> BorrowedFd<'_> {
-        self.arena().file()
+        self.arena().file.as_fd()
     }
 }
 

@@ -20,16 +20,7 @@ pub enum Event {
 #[derive(Debug)]
 pub enum Link {
     /// Someone wants to connect: answer with `accept` or `reject`.
-    Request {
-        /// Names the request in the answer.
-        request: RequestId,
-        /// The address it came from.
-        from: Ipv4Addr,
-        /// Whether it came from a port below 1024, or from this user on shared memory.
-        privileged: bool,
-        /// What the requester gave to `connect`.
-        private_data: Vec<u8>,
-    },
+    Request(ConnectRequest),
     /// Work may be posted. On both sides this precedes the first [`Event::Received`].
     Established {
         /// The connection.
@@ -58,6 +49,19 @@ pub enum Link {
         /// Whether it can carry traffic.
         up: bool,
     },
+}
+
+/// Where a connection request came from, and what it says.
+#[derive(Debug)]
+pub struct ConnectRequest {
+    /// Names it in the answer.
+    pub id: RequestId,
+    /// The address it came from.
+    pub from: Ipv4Addr,
+    /// Whether it came from a port below 1024, or from this user on shared memory.
+    pub privileged: bool,
+    /// What the requester gave to `connect`.
+    pub private_data: Vec<u8>,
 }
 
 impl From<Link> for Event {

@@ -6,6 +6,7 @@ mod costs;
 mod error;
 mod event;
 mod fabric;
+mod mapping;
 pub mod shm;
 #[cfg(feature = "sim")]
 pub mod sim;
@@ -13,7 +14,7 @@ pub mod verbs;
 
 pub use costs::Costs;
 pub use error::{ConnectStep, FabricError};
-pub use event::{Event, Link};
+pub use event::{ConnectRequest, Event, Link};
 pub use fabric::{
     ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, Exposure, Fabric, HandOff, KeyKind, Limits, PeerLock,
     Qp, QueueSpec, REJECT_DATA_BYTES, Remote, RequestId, SendSeq,

@@ -1,8 +1,56 @@
 //! Has the C compiler check the verbs binding against rdma-core's headers.
 
+#![allow(
+    clippy::duplicate_mod,
+    reason = "the binding is read with two sets of macros"
+)]
+
+#[macro_use]
+#[path = "../src/verbs/declare.rs"]
+mod declare;
 #[allow(dead_code)]
 #[path = "../src/verbs/sys.rs"]
 mod sys;
+
+// These shadow the binding's macros, and list what those have declared.
+macro_rules! constants {
+    ($($name:ident: $type:ty = $value:expr;)*) => {
+        pub const CONSTANTS: &[(&str, usize)] =
+            &[$((stringify!($name), crate::sys::$name as usize)),*];
+    };
+}
+
+macro_rules! structs {
+    (@whole whole) => { true };
+    (@whole prefix) => { false };
+    (@member $field:ident) => { stringify!($field) };
+    (@member $field:ident $member:literal) => { $member };
+    ($($extent:ident $name:ident = $c_name:ident {
+        $($field:ident $(as $member:literal)?: $type:ty,)*
+    })*) => {
+        use crate::sys::{$($name),*};
+
+        /// C name, size and alignment if whole, and each member's name, offset and size.
+        type Layout = (&'static str, Option<(usize, usize)>, &'static [(&'static str, usize, usize)]);
+
+        pub const LAYOUTS: &[Layout] = &[$((
+            stringify!($c_name),
+            if structs!(@whole $extent) {
+                Some((size_of::<$name>(), align_of::<$name>()))
+            } else {
+                None
+            },
+            &[$((
+                structs!(@member $field $($member)?),
+                std::mem::offset_of!($name, $field),
+                size_of::<$type>(),
+            )),*],
+        )),*];
+    };
+}
+
+#[path = "../src/verbs/sys.rs"]
+mod tables;
 
 use std::env;
 use std::io::{self, Write};
@@ -17,11 +65,11 @@ const PRELUDE: &str = "\
 
 /// C expressions, each with the value that the binding assumes.
 fn claims() -> Vec<(String, usize)> {
-    let constants = sys::CONSTANTS.iter();
+    let constants = tables::CONSTANTS.iter();
     let mut claims: Vec<_> = constants
         .map(|&(name, value)| (name.to_owned(), value))
         .collect();
-    for &(name, whole, members) in sys::LAYOUTS {
+    for &(name, whole, members) in tables::LAYOUTS {
         if let Some((size, alignment)) = whole {
             claims.push((format!("sizeof(struct {name})"), size));
             claims.push((format!("_Alignof(struct {name})"), alignment));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use rustix::process::{Resource, Rlimit, setrlimit};
-use ulnet_fabric::verbs::Verbs;
+use ulnet_fabric::verbs::{Options, Verbs};
 use ulnet_fabric::{Fabric, FabricError, QueueSpec};
 use ulnet_memory::{Pool, Region};
 
@@ -30,7 +30,10 @@ fn address() -> Ipv4Addr {
 
 fn open() -> (Verbs, Pool) {
     let pool = Pool::new(64 << 20).unwrap();
-    (Verbs::open(address(), &pool).unwrap(), pool)
+    (
+        Verbs::open(address(), &pool, Options::default()).unwrap(),
+        pool,
+    )
 }
 
 /// Runs the calling test's `body` in a process of its own, as a user without privileges.
@@ -56,7 +59,12 @@ fn unprivileged(test: &str, body: impl FnOnce()) {
 
 #[test]
 fn an_address_without_a_device_is_refused_in_one_line() {
-    let error = Verbs::open(Ipv4Addr::LOCALHOST, &Pool::new(4096).unwrap()).unwrap_err();
+    let error = Verbs::open(
+        Ipv4Addr::LOCALHOST,
+        &Pool::new(4096).unwrap(),
+        Options::default(),
+    )
+    .unwrap_err();
     let text = error.to_string();
     match error {
         FabricError::NoDevice { .. } => {
@@ -80,7 +88,9 @@ fn a_wrong_address_says_what_is_wrong_with_it() {
     let plain = env::var("ULNET_PLAIN_ADDRESS").ok();
     cases.extend(plain.map(|plain| (plain.parse().unwrap(), "not on an RDMA device")));
     for (address, reason) in cases {
-        let text = Verbs::open(address, &pool).unwrap_err().to_string();
+        let text = Verbs::open(address, &pool, Options::default())
+            .unwrap_err()
+            .to_string();
         assert!(
             text.contains(reason) && text.contains(&address.to_string()),
             "{text}"

@@ -95,10 +95,8 @@ impl Complaint {
     pub fn needed(&self, wrq_sge: u32) -> RangeInclusive<u32> {
         let source = self.lists.source - self.stopped_at.source;
         let sink = self.lists.sink - self.stopped_at.sink;
-        let (fewest, most) = (
-            sink.max(source.div_ceil(wrq_sge)),
-            sink + (source - 1) / wrq_sge,
-        );
+        let fewest = sink.max(source.div_ceil(wrq_sge));
+        let most = sink + (source - 1) / wrq_sge;
         self.max_frags + fewest..=self.max_frags + most
     }
 }

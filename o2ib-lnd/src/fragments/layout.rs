@@ -1,5 +1,3 @@
-use std::str::FromStr;
-
 use ulnet_core::{Error, MAX_PAYLOAD, invalid};
 
 use crate::wire::MAX_FRAGS;
@@ -55,18 +53,18 @@ impl Layout {
     }
 }
 
-impl FromStr for Layout {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let plain = |len: &str| len.parse().map_err(|_| format!("{len:?} is not a length"));
-        Self::parse(text, plain)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl std::str::FromStr for Layout {
+        type Err = Error;
+
+        fn from_str(text: &str) -> Result<Self, Error> {
+            let plain = |len: &str| len.parse().map_err(|_| format!("{len:?} is not a length"));
+            Self::parse(text, plain)
+        }
+    }
 
     #[test]
     fn repeats_expand() {

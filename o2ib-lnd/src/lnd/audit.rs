@@ -4,6 +4,7 @@ use ulnet_core::{LndContext, Nid, PeerId};
 use ulnet_fabric::Fabric;
 
 use super::O2ib;
+use crate::credits::Credits;
 
 /// One end's view of a connection's credits, to compare with the other's.
 #[derive(Clone, Copy, Debug)]
@@ -12,12 +13,8 @@ pub struct Account {
     pub via: Nid,
     /// The fabric's number for the connection.
     pub qp: u32,
-    /// Ours that have not come back.
-    pub spent: u16,
-    /// The peer's that have not gone back.
-    pub taken: u16,
-    /// Those of them that are ready to.
-    pub owed: u16,
+    /// Its counters.
+    pub credits: Credits,
 }
 
 impl<F: Fabric> O2ib<F> {
@@ -46,9 +43,7 @@ impl<F: Fabric> O2ib<F> {
         let accounts = self.connections.iter().map(|(qp, connection)| Account {
             via: self.identity.id.nid(),
             qp,
-            spent: connection.credits.spent(),
-            taken: connection.credits.taken,
-            owed: connection.credits.owed,
+            credits: connection.credits,
         });
         accounts.collect()
     }

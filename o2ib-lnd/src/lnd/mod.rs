@@ -8,7 +8,6 @@ mod history;
 mod kernel_guard;
 mod passive;
 mod peer;
-mod port;
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -24,11 +23,8 @@ use ulnet_memory::Region;
 pub use self::audit::Account;
 use self::establish::Handshake;
 use self::history::History;
-use self::passive::Incoming;
 use self::peer::PeerNi;
-use self::port::PortWatch;
 use crate::connection::{Connection, Io};
-use crate::credits::Credits;
 use crate::fabric_error;
 use crate::fault::Fault;
 use crate::fragments::Fragmentation;
@@ -42,6 +38,8 @@ const BATCH: usize = 16;
 /// after each keeps scanning a small share of the time: 0.4 s at 10,000 connections.
 const SCAN_PAUSE: Duration = Duration::from_millis(10);
 const CONNECTIONS_PER_PAUSE: usize = 250;
+/// No event says that a port has gone from DOWN to INIT.
+const PORT_QUERY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The o2ib LND on a fabric that is already listening.
 #[derive(Debug)]
@@ -57,7 +55,8 @@ pub struct O2ib<F> {
     connector: Connector<Offer>,
     /// How many connections are suspect.
     suspects: usize,
-    port: PortWatch,
+    /// When to query the port again, while it is down.
+    next_port_query: Time,
     /// The connections' timers wait until then.
     next_scan: Time,
     history: History,
@@ -78,7 +77,7 @@ impl<F: Fabric> O2ib<F> {
             handshakes: Table::default(),
             connections: Table::default(),
             suspects: 0,
-            port: PortWatch::UP,
+            next_port_query: Time::NEVER,
             next_scan: Time::default(),
             next_serial: 0,
         }
@@ -87,11 +86,6 @@ impl<F: Fabric> O2ib<F> {
     /// The interface that it added.
     pub fn ni(&self) -> NiId {
         self.ni
-    }
-
-    /// The counters of each established connection.
-    pub fn credits(&self) -> impl Iterator<Item = Credits> {
-        (self.connections.iter()).map(|(_, connection)| connection.credits)
     }
 
     /// Adds what it has counted of its bulk transfers.
@@ -217,32 +211,27 @@ impl<F: Fabric> O2ib<F> {
     #[cold]
     fn handle_link(&mut self, core: &mut LndContext, link: Link) {
         match link {
-            Link::Request {
-                request,
-                from,
-                privileged,
-                private_data,
-            } => {
-                let incoming = Incoming {
-                    from,
-                    privileged,
-                    private_data,
-                };
-                self.requested(core, request, incoming);
-            }
+            Link::Request(request) => self.requested(core, request),
             Link::Established { qp, private_data } => self.established(core, qp, &private_data),
             Link::Rejected { qp, private_data } => self.rejected(core, qp, &private_data),
             Link::Failed { qp, error } => self.close_qp(core, qp, error.into()),
             Link::Port { up } => {
-                self.port.changed(core, self.ni, up);
+                core.link_changed(self.ni, up);
+                self.next_port_query = if up { Time::NEVER } else { core.now() };
                 self.watch_port(core);
             }
         }
     }
 
+    /// Tells the core why the port is down.
     fn watch_port(&mut self, core: &mut LndContext) {
-        let due = self.port.poll(core, self.ni, &mut self.io.fabric);
-        self.io.wake_at(due);
+        if self.next_port_query <= core.now() {
+            self.next_port_query = core.now() + PORT_QUERY_INTERVAL;
+            if let Some(trouble) = self.io.fabric.port_trouble() {
+                core.explain_link(self.ni, &trouble);
+            }
+        }
+        self.io.wake_at(self.next_port_query);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use ulnet_core::{ConnectionRequest, Counted, Level, LndContext, PeerId, Topic, incarnation};
-use ulnet_fabric::{Fabric, HandOff, Qp, RequestId};
+use ulnet_fabric::{ConnectRequest, Fabric, HandOff, Qp, RequestId};
 
 use super::O2ib;
 use super::establish::Side;
@@ -15,21 +15,10 @@ const MAX_RACES: u32 = 20;
 /// Twice the most that `conns_per_peer` makes when both sides connect at once.
 const MAX_CONNECTIONS_PER_PEER: usize = 256;
 
-/// Where a connection request came from, and what it says.
-pub(super) struct Incoming {
-    pub(super) from: Ipv4Addr,
-    pub(super) privileged: bool,
-    pub(super) private_data: Vec<u8>,
-}
-
 impl<F: Fabric> O2ib<F> {
-    pub(super) fn requested(
-        &mut self,
-        core: &mut LndContext,
-        request: RequestId,
-        incoming: Incoming,
-    ) {
-        let (from, private_data) = (incoming.from, &incoming.private_data[..]);
+    pub(super) fn requested(&mut self, core: &mut LndContext, incoming: ConnectRequest) {
+        let (request, from, private_data) =
+            (incoming.id, incoming.from, &incoming.private_data[..]);
         // Only the worker that owns the sender can check it. A request that names none is ours.
         let envelope = Frame::decode(private_data.into()).map(|frame| frame.envelope);
         let sender = envelope.map(|sent| incarnation::owner(sent.source, sent.source_incarnation));
@@ -83,10 +72,10 @@ impl<F: Fabric> O2ib<F> {
     }
 
     pub(super) fn take_hand_off(&mut self, core: &mut LndContext, request: ConnectionRequest) {
-        if let Ok(parts) = request.downcast::<(HandOff, Incoming)>()
-            && let Some(request) = self.io.fabric.take_hand_off(parts.0)
+        if let Ok(parts) = request.downcast::<(HandOff, ConnectRequest)>()
+            && let Some(id) = self.io.fabric.take_hand_off(parts.0)
         {
-            self.requested(core, request, parts.1);
+            self.requested(core, ConnectRequest { id, ..parts.1 });
         }
     }
 

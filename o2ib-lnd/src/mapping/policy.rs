@@ -7,8 +7,8 @@ use ulnet_memory::Span;
 use super::lists::{self, PAGE};
 use crate::fragments::{Release, Rule, ULNET_GATHER};
 use crate::tunables::{
-    ALL, BOUNCE_POOL_SIZE, EXPOSE_GAPS, FMR_POOL_SIZE, FRAGMENT_RULE, MAP_ON_DEMAND, RELEASES,
-    SINK_MAPPING, WRQ_SGE,
+    ALL, BOUNCE_POOL_SIZE, EXPOSE_GAPS, FMR_POOL_SIZE, FRAGMENT_RULE, MAP_ON_DEMAND, SINK_MAPPING,
+    WRQ_SGE,
 };
 
 /// What one more write costs the peer: an estimate, since only the peer could measure it.
@@ -58,7 +58,8 @@ impl Policy {
         let live = ALL.into_iter().filter(|tunable| tunable.is_live);
         live.chain([&WRQ_SGE])
             .for_each(|tunable| settings.reset(tunable));
-        let release = RELEASES[settings.get(&FRAGMENT_RULE) as usize];
+        let name = FRAGMENT_RULE.choices[settings.get(&FRAGMENT_RULE) as usize];
+        let release: Release = name.parse().expect("each choice is a release");
         let map_on_demand = map_on_demand(settings, release);
         let gather = gather(settings, release, device);
         let limit = (release == Release::Lustre2_5 && map_on_demand > 0).then_some(map_on_demand);

@@ -82,7 +82,7 @@ fn conns_per_peer_opens_that_many_and_uses_them_in_turn() {
         (a.connections() == 4 && b.connections() == 4).then_some(())
     });
     (0..4).for_each(|_| deliver(&mut a, &mut b));
-    assert!(b.lnd.credits().all(|credits| credits.owed >= 1));
+    assert!(b.credits().all(|credits| credits.owed >= 1));
 }
 
 #[test]

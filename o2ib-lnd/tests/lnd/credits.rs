@@ -110,9 +110,9 @@ impl Side {
 
     /// Every credit is either ours or owed to us by `other`, and no answer is outstanding.
     fn is_at_rest(&self, other: &Side) -> bool {
-        let ours: Vec<_> = self.host.lnd.credits().collect();
+        let ours: Vec<_> = self.host.credits().collect();
         let available: usize = ours.iter().map(|c| usize::from(c.available)).sum();
-        let owed: usize = other.host.lnd.credits().map(|c| usize::from(c.owed)).sum();
+        let owed: usize = other.host.credits().map(|c| usize::from(c.owed)).sum();
         ours.iter().all(|c| c.reserved == 8 && c.taken == c.owed)
             && available + owed == 8 * ours.len()
     }
@@ -121,7 +121,7 @@ impl Side {
 fn audit(sides: &[Side; 2]) {
     for (side, other) in [(&sides[0], &sides[1]), (&sides[1], &sides[0])] {
         side.host.core.audit();
-        let (mut ours, mut theirs) = (side.host.lnd.credits(), other.host.lnd.credits());
+        let (mut ours, mut theirs) = (side.host.credits(), other.host.credits());
         if let (Some(ours), None, Some(theirs)) = (ours.next(), ours.next(), theirs.next()) {
             // The rest are in messages on their way.
             assert!(ours.available + theirs.taken <= 8 && ours.reserved <= 8);

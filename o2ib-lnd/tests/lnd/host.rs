@@ -10,6 +10,7 @@ use ulnet_core::{Core, CoreSettings, ErrorKind, Event, Lnd, Net, Nid, ProcessId}
 use ulnet_fabric::Fabric;
 use ulnet_fabric::shm::Shm;
 use ulnet_memory::{Memory, Pool};
+use ulnet_o2ib::credits::Credits;
 use ulnet_o2ib::tunables::{self, Tunables};
 use ulnet_o2ib::{Identity, O2ib, incarnation};
 use ulnet_testkit::scripted::{KERNEL_PARAMS, Scripted};
@@ -87,7 +88,12 @@ impl Host {
     }
 
     pub fn connections(&self) -> usize {
-        self.lnd.credits().count()
+        self.credits().count()
+    }
+
+    /// The counters of each established connection.
+    pub fn credits(&self) -> impl Iterator<Item = Credits> + use<> {
+        self.lnd.accounts().into_iter().map(|one| one.credits)
     }
 
     pub fn turn(&mut self) {

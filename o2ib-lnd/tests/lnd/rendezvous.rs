@@ -138,7 +138,7 @@ fn an_accepted_offer_keeps_its_credit_until_done() {
     let (mut host, mut kernel) = Host::with_kernel();
     let (_, cookie, sink) = host_accepts(&mut host, &mut kernel, Entry::for_put(PORTAL, 1));
     assert_eq!((sink.fragments.len(), sink.bytes()), (1, BULK as u64));
-    let owed = |host: &Host| host.lnd.credits().next().unwrap().owed;
+    let owed = |host: &Host| host.credits().next().unwrap().owed;
     assert_eq!((kernel.credits_heard, owed(&host)), (0, 0));
     kernel.write(&sink, &pattern::data(2, BULK));
     kernel.send(0, &Body::PutDone(ended(cookie, BULK as i32)));
@@ -177,7 +177,7 @@ fn a_sinks_deadline_spares_the_connection_and_a_late_write_is_dropped() {
     host.event().status.unwrap();
     pattern::check(&memory, 2, 0);
     host.advance(60 * SECOND);
-    assert_eq!(host.lnd.credits().next().unwrap().owed, 1);
+    assert_eq!(host.credits().next().unwrap().owed, 1);
 }
 
 #[test]
@@ -215,7 +215,7 @@ fn on_a_card_only_a_write_after_the_grace_breaks_the_connection() {
     kernel.send(0, &Body::PutDone(ended(cookie, -125)));
     host.until(|host| host.faults.get().reserved_keys.is_empty());
     host.advance(60 * SECOND);
-    assert_eq!(host.lnd.credits().next().unwrap().owed, 1);
+    assert_eq!(host.credits().next().unwrap().owed, 1);
 
     let (_, sink, memory) = outlast_grace(&mut host, &mut kernel);
     host_offers(&mut host, &mut kernel, &[BULK]);

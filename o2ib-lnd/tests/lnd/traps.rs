@@ -30,7 +30,7 @@ fn an_offset_or_a_put_to_portal_0_is_not_sent() {
     }
     host.assert_quiet();
     assert!(kernel.poll().is_none());
-    let credits: Vec<_> = host.lnd.credits().map(|one| one.available).collect();
+    let credits: Vec<_> = host.credits().map(|one| one.available).collect();
     assert_eq!(credits, [8]);
 }
 

@@ -217,9 +217,9 @@ impl Fabric for Wrapped {
         }
         let mut event = self.shm.poll();
         if let Some(Event::Link(link)) = &mut event
-            && let Link::Request { privileged, .. } = &mut **link
+            && let Link::Request(request) = &mut **link
         {
-            *privileged = !self.faults.get().unprivileged_peers;
+            request.privileged = !self.faults.get().unprivileged_peers;
         }
         event.or_else(|| self.refused.pop_front().map(Event::Room))
     }

@@ -271,10 +271,8 @@ impl Connection {
     fn take_body(&mut self, io: &mut Io, core: &mut LndContext, zc_acks: &mut ZcAcks) -> bool {
         let inbound = &mut self.inbound;
         let body = inbound.body.as_mut().expect("a payload is next");
-        let (done, bytes) = (
-            body.done as usize,
-            &inbound.buffer[inbound.start..inbound.end],
-        );
+        let done = body.done as usize;
+        let bytes = &inbound.buffer[inbound.start..inbound.end];
         let bytes = &bytes[..bytes.len().min(body.len as usize - done)];
         match &mut body.target {
             Target::Sink(message, wanted) if body.done < *wanted => {

@@ -10,7 +10,7 @@ use ulnet_memory::RawBytes;
 
 use super::{Connection, Io, SMALL_PAYLOAD};
 use crate::fault;
-use crate::sys::{self, Gather};
+use crate::sys::{self, IoVecs};
 use crate::wire::{Frame, HEAD_BYTES};
 use crate::zc_acks::ZcAcks;
 
@@ -207,7 +207,7 @@ impl Connection {
             _ if out.staged.is_empty() => (&[][..], usize::MAX),
             _ => (&[][..], 1),
         };
-        let (mut gather, mut skip) = (Gather::new(), out.written);
+        let (mut gather, mut skip) = (IoVecs::new(), out.written);
         gather.bytes(staged);
         for queued in out.queue.iter().take(frames) {
             gather.bytes(&queued.head[skip.min(HEAD_BYTES)..]);

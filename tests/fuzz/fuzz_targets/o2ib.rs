@@ -246,13 +246,9 @@ impl Neighbour for Peer {
                 _ => continue,
             };
             match link {
-                Link::Request {
-                    request,
-                    private_data,
-                    ..
-                } => {
-                    self.hear(&private_data, subject);
-                    self.requests.push(request);
+                Link::Request(request) => {
+                    self.hear(&request.private_data, subject);
+                    self.requests.push(request.id);
                 }
                 Link::Established { qp, private_data } => {
                     if !private_data.is_empty() {

@@ -21,7 +21,8 @@ impl Guards {
 
 /// Lengths from a layout like `3584,4096x255`.
 pub fn lens(layout: &str) -> Vec<usize> {
-    let layout: ulnet_o2ib::fragments::Layout = layout.parse().unwrap();
+    let layout =
+        ulnet_o2ib::fragments::Layout::parse(layout, |len| Ok(len.parse().unwrap())).unwrap();
     layout.fragments().iter().map(|&len| len as usize).collect()
 }
 

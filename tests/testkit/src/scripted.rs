@@ -163,20 +163,15 @@ impl<F: Fabric> Scripted<F> {
     #[track_caller]
     pub fn hear_request(&mut self, drive: Drive<'_>) -> (RequestId, Envelope, Params) {
         let heard = self.hear(drive);
-        let Heard::Link(Link::Request {
-            request,
-            private_data,
-            ..
-        }) = heard
-        else {
+        let Heard::Link(Link::Request(request)) = heard else {
             panic!("heard {heard:?}");
         };
-        let frame = Frame::decode(private_data[..].into()).unwrap();
+        let frame = Frame::decode(request.private_data[..].into()).unwrap();
         let Ok(Body::ConnReq(params)) = frame.body() else {
             panic!("no CONNREQ");
         };
         self.envelope.target_incarnation = frame.envelope.source_incarnation;
-        (request, frame.envelope, params)
+        (request.id, frame.envelope, params)
     }
 
     /// Accepts a request with these values.

@@ -6,7 +6,7 @@ use ulnet::{Entry, ErrorKind, Get, Handle, Memory, Node};
 use ulnet_core::header::{Address, Header, Kind, WireHandle};
 use ulnet_fabric::Fabric;
 use ulnet_fabric::shm::Shm;
-use ulnet_fabric::verbs::Verbs;
+use ulnet_fabric::verbs::{Options, Verbs};
 use ulnet_memory::Pool;
 use ulnet_o2ib::wire::{Body, Completion, RdmaDescriptor};
 use ulnet_testkit::pair::{End, PORTAL};
@@ -44,7 +44,12 @@ pub fn a_late_write_cannot_reach_a_sink_that_came_back(new_pair: NewPair<'_>) {
                 let peer = Scripted::on(Shm::open(address, &pool).unwrap(), pool, nid, nid);
                 write_late(&mut end, peer, (mapping, layout), verb, ending);
             } else {
-                let peer = Scripted::on(Verbs::open(address, &pool).unwrap(), pool, nid, nid);
+                let peer = Scripted::on(
+                    Verbs::open(address, &pool, Options::default()).unwrap(),
+                    pool,
+                    nid,
+                    nid,
+                );
                 write_late(&mut end, peer, (mapping, layout), verb, ending);
             }
         }

@@ -31,10 +31,10 @@ pub struct ConnectionManager {
 }
 
 impl ConnectionManager {
-    pub fn new(address: Ipv4Addr, pool: &Pool) -> Result<Self, FabricError> {
+    pub fn new(address: Ipv4Addr, pool: Pool) -> Result<Self, FabricError> {
         Ok(Self {
             events: VecDeque::new(),
-            me: Identity::new(address, pool)?,
+            me: Identity { address, pool },
             reactor: Reactor::new()?,
             listener: Listener::default(),
             connecting: BTreeMap::new(),
@@ -123,7 +123,7 @@ impl ConnectionManager {
             self.reactor.forget(&active.socket);
         }
         self.events.retain(|link| match link {
-            Link::Request { .. } | Link::Port { .. } => true,
+            Link::Request(_) | Link::Port { .. } => true,
             Link::Established { qp, .. } | Link::Rejected { qp, .. } | Link::Failed { qp, .. } => {
                 *qp != closed
             }

@@ -6,11 +6,11 @@ use ulnet_memory::RawBytes;
 
 use super::bulk::{PAIR_BYTES, Sinks, WriteRecord};
 use super::handshake::Peer;
-use super::mapping::Mapping;
 use super::pacing::Pacing;
 use super::ring::{Barrier, CONSUMED, Corrupt, Kind, PUSHED, Rings, Storage};
 use super::segment::Segment;
 use super::socket::Socket;
+use crate::mapping::Mapping;
 use crate::{FabricError, SendSeq};
 
 /// Once a visit has copied this much, other queue pairs get their turn.
@@ -38,7 +38,7 @@ enum State {
 
 #[derive(Debug)]
 pub struct Connection {
-    rings: Rings<Segment>,
+    pub rings: Rings<Segment>,
     /// Whether more than the inbound ring needs looking at. May be set needlessly.
     needs_full_poll: bool,
     pacing: Pacing,
@@ -295,23 +295,9 @@ impl Connection {
         self.rings.owes_room()
     }
 
-    pub fn consumed(&self) -> u64 {
-        self.rings.consumed()
-    }
-
     /// Changes whenever a record goes either way.
     pub fn traffic(&self) -> u64 {
         self.rings.pushed() + self.rings.consumed()
-    }
-
-    #[inline]
-    pub fn peer_seems_armed(&self, reasons: u32) -> bool {
-        self.rings.seems_armed(reasons)
-    }
-
-    #[inline]
-    pub fn publish(&mut self) {
-        self.rings.publish();
     }
 
     #[inline]
@@ -342,10 +328,6 @@ impl Connection {
             && matches!(self.state, State::Open)
             && self.retired >= self.issued.min(self.completed())
             && self.refused.is_none_or(|requests| !self.has_room(requests))
-    }
-
-    pub fn disarm(&self) {
-        self.rings.disarm();
     }
 
     pub fn peer_left(&mut self) {

@@ -84,7 +84,7 @@ impl Entry {
     #[cold]
     fn unpark(&mut self, qp: Qp, polled: &mut Vec<Qp>) {
         if self.place == Place::Parked {
-            self.connection.disarm();
+            self.connection.rings.disarm();
             (self.place, self.idle_since) = (Place::Polled, None);
             polled.push(qp);
         }
@@ -99,7 +99,7 @@ impl Entry {
                 if self.connection.arm() {
                     self.place = Place::Parked
                 } else {
-                    self.connection.disarm()
+                    self.connection.rings.disarm()
                 }
             }
             _ => self.idle_since = Some((traffic, now)),
@@ -200,7 +200,7 @@ impl Connections {
     #[inline(never)]
     fn poll_one(&mut self, qp: Qp, reactor: &Reactor) -> Option<Event> {
         let entry = entry(&mut self.entries, qp)?;
-        let consumed = entry.connection.consumed();
+        let consumed = entry.connection.rings.consumed();
         let event = match entry.connection.poll() {
             None => None,
             Some(ConnectionEvent::Message(message)) => {
@@ -216,7 +216,7 @@ impl Connections {
                 Some(Link::Failed { qp, error }.into())
             }
         };
-        if entry.connection.consumed() != consumed {
+        if entry.connection.rings.consumed() != consumed {
             entry.touch(qp, CONSUMED, &mut self.touched);
             // Writes make no event, so our owner sees no reason to flush.
             if event.is_none() {
@@ -252,7 +252,7 @@ impl Connections {
             if let Some(entry) = entry(&mut self.entries, qp)
                 && entry.reasons & CONSUMED != 0
             {
-                entry.connection.publish();
+                entry.connection.rings.publish();
             }
         }
         let barrier = Barrier::new();
@@ -271,7 +271,7 @@ impl Connections {
     pub fn flush_lightly(&mut self) {
         let entries = &mut self.entries;
         let asleep = |&qp: &Qp| {
-            entry(entries, qp).is_some_and(|one| one.connection.peer_seems_armed(one.reasons))
+            entry(entries, qp).is_some_and(|one| one.connection.rings.seems_armed(one.reasons))
         };
         if self.touched.len() > LIGHT_FLUSH_PEERS || self.touched.iter().any(asleep) {
             self.flush();
@@ -303,7 +303,7 @@ impl Connections {
         self.polled.retain(|&qp| {
             entry(&mut self.entries, qp).is_some_and(|entry| {
                 if armed {
-                    entry.connection.disarm();
+                    entry.connection.rings.disarm();
                 }
                 // After a check, `poll` returning `None` must mean that the rings are empty.
                 entry.connection.end_pause();

@@ -1,35 +1,40 @@
 //! The packets that set a connection up: a request, and one answer.
 //!
-//! | Offset | Field, little-endian |
-//! |---|---|
-//! | 0 | `ulsm` |
-//! | 4 | The version of this packet and of the shared memory's layout, 16 bits |
-//! | 6 | [`Step`], 16 bits |
-//! | 8 | The sender's address |
-//! | 12, 16 | Receives and message bytes of the sender's ring, 32 bits each |
-//! | 20 | The id of the sender's pool, 64 bits |
-//! | 28 | The sender's fd of its pool, 32 bits |
-//! | 32 | Private data |
-//!
-//! A request and an acceptance carry one fd, which is the sender's ring.
+//! Each is a [`Prefix`] and private data. A request and an acceptance carry one fd, which is the
+//! sender's ring.
 
 use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::io::Errno;
-use rustix::rand::{GetRandomFlags, getrandom};
 use ulnet_memory::Pool;
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::mapping::Mapping;
 use super::peer_pools::{PeerPools, PoolLocation};
 use super::segment::{Segment, Shape};
 use super::socket::Socket;
+use crate::mapping::Mapping;
 use crate::{ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, FabricError, QueueSpec, REJECT_DATA_BYTES};
 
 const MAGIC: [u8; 4] = *b"ulsm";
 const VERSION: u16 = 2;
-const FIXED_BYTES: usize = 32;
+
+/// All but `step` describe the sender.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Prefix {
+    magic: [u8; 4],
+    /// Of this packet and of the shared memory's layout.
+    version: U16,
+    step: U16,
+    address: [u8; 4],
+    receives: U32,
+    message_bytes: U32,
+    pool_id: U64,
+    pool_fd: U32,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -55,21 +60,9 @@ impl Step {
 pub struct Identity {
     pub address: Ipv4Addr,
     pub pool: Pool,
-    pub random: u16,
 }
 
 impl Identity {
-    pub fn new(address: Ipv4Addr, pool: &Pool) -> Result<Self, FabricError> {
-        let mut random = [0; 2];
-        getrandom(&mut random, GetRandomFlags::empty())
-            .map_err(FabricError::system("get a random number"))?;
-        Ok(Self {
-            address,
-            pool: pool.clone(),
-            random: u16::from_le_bytes(random),
-        })
-    }
-
     /// Makes this end's ring, and the request or acceptance that offers it.
     pub fn offer(
         &self,
@@ -94,18 +87,17 @@ impl Identity {
     }
 
     fn encode(&self, step: Step, shape: Shape, data: &[u8]) -> Vec<u8> {
-        [
-            &MAGIC[..],
-            &VERSION.to_le_bytes(),
-            &(step as u16).to_le_bytes(),
-            &self.address.octets(),
-            &shape.receives.to_le_bytes(),
-            &shape.message_bytes.to_le_bytes(),
-            &self.pool.id().to_le_bytes(),
-            &self.pool.file().as_raw_fd().to_le_bytes(),
-            data,
-        ]
-        .concat()
+        let prefix = Prefix {
+            magic: MAGIC,
+            version: VERSION.into(),
+            step: (step as u16).into(),
+            address: self.address.octets(),
+            receives: shape.receives.into(),
+            message_bytes: shape.message_bytes.into(),
+            pool_id: self.pool.id().into(),
+            pool_fd: (self.pool.file().as_raw_fd() as u32).into(),
+        };
+        [prefix.as_bytes(), data].concat()
     }
 }
 
@@ -144,7 +136,7 @@ pub struct HandshakePacket {
 impl HandshakePacket {
     pub fn receive(socket: &Socket) -> Result<Option<Self>, FabricError> {
         // One byte more than is valid, so that an overlong packet is seen to be.
-        let mut buffer = [0; FIXED_BYTES + ACCEPT_DATA_BYTES + 1];
+        let mut buffer = [0; size_of::<Prefix>() + ACCEPT_DATA_BYTES + 1];
         let packet = socket.receive(&mut buffer);
         match packet.map_err(FabricError::system("receive a handshake"))? {
             None => Ok(None),
@@ -156,40 +148,35 @@ impl HandshakePacket {
         }
     }
 
-    fn decode(mut bytes: &[u8], files: Vec<OwnedFd>, pid: i32) -> Result<Self, FabricError> {
-        if take(&mut bytes)? != MAGIC {
+    fn decode(bytes: &[u8], files: Vec<OwnedFd>, pid: i32) -> Result<Self, FabricError> {
+        let (prefix, data) = Prefix::read_from_prefix(bytes).map_err(|_| malformed())?;
+        if prefix.magic != MAGIC {
             return Err(malformed());
         }
-        let version = u16::from_le_bytes(take(&mut bytes)?);
+        let version = prefix.version.get();
         if version != VERSION {
             return Err(FabricError::Unsupported(format!(
                 "the peer's shared memory has layout {version} and ours has {VERSION}; \
                  run the same release of ulnet at both ends"
             )));
         }
-        let code = u16::from_le_bytes(take(&mut bytes)?);
-        let from = Ipv4Addr::from(take::<4>(&mut bytes)?);
-        let receives = u32::from_le_bytes(take(&mut bytes)?);
-        let message_bytes = u32::from_le_bytes(take(&mut bytes)?);
-        let pool = PoolLocation {
-            pid,
-            id: u64::from_le_bytes(take(&mut bytes)?),
-            fd: u32::from_le_bytes(take(&mut bytes)?),
-        };
         let step = [Step::Request, Step::Accept, Step::Reject, Step::Refuse]
             .into_iter()
-            .find(|&step| step as u16 == code && bytes.len() <= step.data_bytes())
+            .find(|&step| step as u16 == prefix.step.get() && data.len() <= step.data_bytes())
             .ok_or_else(malformed)?;
-        let shape = Shape {
-            receives,
-            message_bytes,
-        };
         Ok(Self {
             step,
-            from,
-            data: bytes.to_vec(),
-            shape,
-            pool,
+            from: prefix.address.into(),
+            data: data.to_vec(),
+            shape: Shape {
+                receives: prefix.receives.get(),
+                message_bytes: prefix.message_bytes.get(),
+            },
+            pool: PoolLocation {
+                pid,
+                id: prefix.pool_id.get(),
+                fd: prefix.pool_fd.get(),
+            },
             files,
         })
     }
@@ -205,12 +192,6 @@ impl HandshakePacket {
             _ => Err(malformed()),
         }
     }
-}
-
-fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N], FabricError> {
-    let (field, rest) = bytes.split_first_chunk().ok_or_else(malformed)?;
-    *bytes = rest;
-    Ok(*field)
 }
 
 fn malformed() -> FabricError {

@@ -5,12 +5,13 @@ use std::net::SocketAddrV4;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
+use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::handshake::{HandshakePacket, Identity, Peer, Step};
 use super::peer_pools::PeerPools;
 use super::reactor::{Reactor, Source};
 use super::socket::Socket;
-use crate::{FabricError, Link, RequestId};
+use crate::{ConnectRequest, FabricError, Link, RequestId};
 
 /// The most sockets that are silent or await an answer. Others wait in the kernel's backlog.
 const HALF_OPEN: usize = 64;
@@ -35,6 +36,13 @@ pub struct Listener {
     paused: bool,
 }
 
+fn random_port() -> Result<u16, FabricError> {
+    let mut random = [0; 2];
+    getrandom(&mut random, GetRandomFlags::empty())
+        .map_err(FabricError::system("get a random number"))?;
+    Ok(u16::from_le_bytes(random) | FIRST_FREE_PORT)
+}
+
 impl Listener {
     pub fn open(
         &mut self,
@@ -50,7 +58,7 @@ impl Listener {
         let socket = Socket::new().map_err(FabricError::system("create a socket"))?;
         let (mut candidate, mut tries) = match port {
             // A random start keeps a new process from taking the name of one that just ended.
-            0 => (me.random | FIRST_FREE_PORT, FIRST_FREE_PORT),
+            0 => (random_port()?, FIRST_FREE_PORT),
             port => (port, 1),
         };
         loop {
@@ -137,12 +145,12 @@ impl Listener {
         match heard.and_then(|received| Ok((received.map(Step::Request, pools)?, received))) {
             Ok((peer, received)) => {
                 passive.peer = Some(peer);
-                Some(Link::Request {
-                    request,
+                Some(Link::Request(ConnectRequest {
+                    id: request,
                     from: received.from,
                     privileged: true,
                     private_data: received.data,
-                })
+                }))
             }
             Err(error) => {
                 tracing::debug!(%error, "refused a connection");

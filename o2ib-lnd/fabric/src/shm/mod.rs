@@ -19,7 +19,6 @@ mod connection;
 mod connections;
 mod handshake;
 mod listener;
-mod mapping;
 mod pacing;
 mod peer_pools;
 mod prefetch;
@@ -58,7 +57,7 @@ impl Shm {
     pub fn open(address: Ipv4Addr, pool: &Pool) -> Result<Self, FabricError> {
         Ok(Self {
             connections: Connections::default(),
-            cm: ConnectionManager::new(address, pool)?,
+            cm: ConnectionManager::new(address, pool.clone())?,
             last_key: 0,
             regions: RegionTable::default(),
             costs: Costs::measure(Duration::ZERO),

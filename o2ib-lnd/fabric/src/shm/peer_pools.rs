@@ -14,8 +14,8 @@ use rustix::io::Errno;
 use rustix::mm::ProtFlags;
 use ulnet_memory::Pool;
 
-use super::mapping::Mapping;
 use crate::FabricError;
+use crate::mapping::Mapping;
 
 /// Where a peer's pool is.
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +68,7 @@ impl PeerPools {
         if let Some(mapping) = self.0.get(&key).and_then(Weak::upgrade) {
             return Ok(Some(mapping));
         }
-        let mapping = Arc::new(Mapping::new(file.as_fd(), ProtFlags::READ)?);
+        let mapping = Arc::new(Mapping::of_file(file.as_fd(), ProtFlags::READ)?);
         self.0.retain(|_, mapping| mapping.strong_count() > 0);
         self.0.insert(key, Arc::downgrade(&mapping));
         Ok(Some(mapping))

@@ -96,13 +96,9 @@ impl Reactor {
     }
 
     fn set_timer(&mut self, delay: Duration) {
-        let it_value = Timespec {
-            tv_sec: 0,
-            tv_nsec: delay.subsec_nanos().into(),
-        };
         let once = Itimerspec {
             it_interval: Timespec::default(),
-            it_value,
+            it_value: delay.try_into().expect("a tick is short"),
         };
         let set = timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once);
         self.tick_due = set.is_ok() && !delay.is_zero();

@@ -11,9 +11,9 @@ use rustix::mm::ProtFlags;
 use rustix::process::{Resource, getrlimit};
 use ulnet_memory::RawBytes;
 
-use super::mapping::Mapping;
 use super::prefetch;
 use super::ring::{Control, Header, RECORD_BYTES, Storage};
+use crate::mapping::Mapping;
 use crate::{FabricError, QueueSpec};
 
 /// The most receives of a queue pair.
@@ -44,10 +44,7 @@ impl Shape {
     }
 
     fn check(self) -> Result<(), String> {
-        let Self {
-            receives,
-            message_bytes,
-        } = self;
+        let (receives, message_bytes) = (self.receives, self.message_bytes);
         if (1..=QUEUE_ENTRIES).contains(&receives) && (1..=MESSAGE_BYTES).contains(&message_bytes) {
             return Ok(());
         }
@@ -107,7 +104,7 @@ impl Segment {
     /// Maps a ring that a peer claims to have this shape.
     pub fn open(file: BorrowedFd<'_>, shape: Shape) -> Result<Self, FabricError> {
         shape.check().map_err(FabricError::Violation)?;
-        let mapping = Mapping::new(file, ProtFlags::READ | ProtFlags::WRITE)?;
+        let mapping = Mapping::of_file(file, ProtFlags::READ | ProtFlags::WRITE)?;
         let (size, need) = (mapping.bytes().len() as u64, shape.file_bytes());
         if size != need {
             let text = format!("its ring has {size} bytes instead of {need}");

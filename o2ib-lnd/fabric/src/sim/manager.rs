@@ -7,7 +7,7 @@ use ulnet_memory::Key;
 
 use super::PortState;
 use super::world::{Action, Phase, World, nanos};
-use crate::{ConnectStep, FabricError, Link, Qp, QueueSpec, RequestId};
+use crate::{ConnectRequest, ConnectStep, FabricError, Link, Qp, QueueSpec, RequestId};
 
 /// Between the tries of a resolution or of a lost packet.
 const RETRY_NS: u64 = 500_000_000;
@@ -49,11 +49,10 @@ impl World {
     }
 
     fn send_mad(&mut self, from: usize, to: usize, content: Content) {
-        let tries = 0;
         let packet = Packet {
             from,
             to,
-            tries,
+            tries: 0,
             content,
         };
         let due = self.soon();
@@ -184,12 +183,12 @@ impl World {
             self.tally.screened += 1;
             return self.send_mad(near, far, Content::Reject(active, answer));
         }
-        let link = Link::Request {
-            request: RequestId(self.requests.insert((active, far, listener)).0),
+        let link = Link::Request(ConnectRequest {
+            id: RequestId(self.requests.insert((active, far, listener)).0),
             from: self.ports[far].address,
             privileged: true,
             private_data,
-        };
+        });
         self.announce(listener, link);
     }
 

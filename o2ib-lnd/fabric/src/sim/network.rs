@@ -97,11 +97,6 @@ pub struct Port {
 }
 
 impl Port {
-    /// Its logical state.
-    pub fn state(&self) -> PortState {
-        self.state
-    }
-
     /// The connection requests that have reached it.
     pub fn requests(&self) -> u64 {
         self.requests
@@ -205,7 +200,7 @@ impl Network {
         world.ports.push(Port {
             address,
             card,
-            state: PortState::Down,
+            state: world.state_with_link(),
             sending_until: 0,
             receiving_until: 0,
             requests: 0,
@@ -217,8 +212,6 @@ impl Network {
             refuses_registration: false,
             screen: None,
         });
-        let state = world.state_with_link();
-        world.ports.last_mut().expect("just added").state = state;
     }
 
     /// Opens the card that has `address`. `owner` is the caller's name for whoever polls it.
@@ -282,15 +275,20 @@ impl Network {
 
     /// Gives every port a new LID, as a new subnet manager may. That breaks every connection.
     pub fn renumber(&self) {
-        (self.world()).break_connections(None, || TransportError::Unanswered.error());
+        let mut world = self.world();
+        for key in world.select(|_| true) {
+            world.fail(key, TransportError::Unanswered.error());
+        }
     }
 
     /// Puts a port's queue pairs in the error state, which flushes their work.
     pub fn upset(&self, address: Ipv4Addr) {
         let mut world = self.world();
         let port = world.addresses[&address];
-        let error = || FabricError::Broken("the device reported a fatal error".into());
-        world.break_connections(Some(port), error);
+        for key in world.select(|pair| pair.port == port) {
+            let text = "the device reported a fatal error";
+            world.fail(key, FabricError::Broken(text.into()));
+        }
     }
 
     /// Whether a peer could write to some of `span`, or a card has yet to read some of it.

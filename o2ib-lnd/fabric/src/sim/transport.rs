@@ -274,11 +274,4 @@ impl World {
             }
         }
     }
-
-    /// Breaks the queue pairs that were set up with paths that are no more.
-    pub(super) fn break_connections(&mut self, port: Option<usize>, error: fn() -> FabricError) {
-        for key in self.select(|pair| port.is_none_or(|port| pair.port == port)) {
-            self.fail(key, error());
-        }
-    }
 }

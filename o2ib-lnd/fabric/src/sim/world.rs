@@ -165,30 +165,24 @@ impl World {
         from.island == to.island && [from.state, to.state] == [PortState::Active; 2]
     }
 
-    pub(super) fn notify(&mut self, context: Key, notice: Notice) {
+    fn notify(&mut self, context: Key, about: Option<Key>, event: Event, message: Vec<u8>) {
         let context = &mut self.contexts[context.slot()];
-        context.notices.push_back(notice);
+        context.notices.push_back(Notice {
+            about,
+            event,
+            message,
+        });
         self.woken.push(context.owner);
     }
 
     /// Reports an event of a live queue pair.
     pub(super) fn report(&mut self, key: Key, event: impl FnOnce(Qp) -> Event, message: Vec<u8>) {
         let pair = &self.queue_pairs[key.slot()];
-        let notice = Notice {
-            about: Some(key),
-            event: event(pair.index),
-            message,
-        };
-        self.notify(pair.context, notice);
+        self.notify(pair.context, Some(key), event(pair.index), message);
     }
 
     pub(super) fn announce(&mut self, context: Key, link: Link) {
-        let notice = Notice {
-            about: None,
-            event: link.into(),
-            message: Vec::new(),
-        };
-        self.notify(context, notice);
+        self.notify(context, None, link.into(), Vec::new());
     }
 
     pub(super) fn phase(&self, key: Key) -> Option<Phase> {
@@ -216,10 +210,8 @@ impl World {
         phase: Phase,
         far: SocketAddrV4,
     ) -> (Key, Qp) {
-        let (key, owner) = (
-            self.queue_pairs.next_key(),
-            &mut self.contexts[context.slot()],
-        );
+        let key = self.queue_pairs.next_key();
+        let owner = &mut self.contexts[context.slot()];
         let limits = self.ports[owner.port].card.limits;
         assert!(
             spec.sends.max(spec.receives) <= limits.queue_entries && spec.gather <= limits.gather,

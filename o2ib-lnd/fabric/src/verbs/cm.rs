@@ -82,10 +82,8 @@ impl Channel {
     /// The caller drops the id before the channel.
     pub fn create_id(&self, owner: Owner) -> io::Result<Id> {
         let (api, mut id) = (self.api, ptr::null_mut());
-        let (channel, context) = (
-            self.channel.as_ptr(),
-            ptr::without_provenance_mut(owner.pack()),
-        );
+        let channel = self.channel.as_ptr();
+        let context = ptr::without_provenance_mut(owner.pack());
         // SAFETY: the channel is alive, and the new id is ours.
         unsafe {
             status((api.cm.rdma_create_id)(

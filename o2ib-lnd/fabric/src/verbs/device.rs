@@ -120,10 +120,8 @@ impl Device {
         len: usize,
         access: u32,
     ) -> Result<Registration, FabricError> {
-        let (verbs, start) = (
-            &self.api.verbs,
-            ptr::with_exposed_provenance_mut(address as usize),
-        );
+        let verbs = &self.api.verbs;
+        let start = ptr::with_exposed_provenance_mut(address as usize);
         // SAFETY: the caller's promise; the domain is alive, and the new region is ours.
         let mr = unsafe {
             Owned::new(

@@ -15,7 +15,8 @@ use super::work_id::Handle;
 use super::{SourcePort, Verbs, sys};
 use crate::ConnectStep::{Address, Connect, Route};
 use crate::{
-    ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, FabricError, HandOff, Link, Qp, QueueSpec, RequestId,
+    ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, ConnectRequest, FabricError, HandOff, Link, Qp,
+    QueueSpec, RequestId,
 };
 
 /// Requests beyond this many unanswered ones are refused.
@@ -209,13 +210,8 @@ impl Verbs {
     }
 
     pub(super) fn handle_cm_event(&mut self, event: CmEvent) {
-        let CmEvent {
-            kind,
-            status,
-            private_data,
-            subject,
-        } = event;
-        match subject {
+        let (kind, status, private_data) = (event.kind, event.status, event.private_data);
+        match event.subject {
             Subject::New(id) => self.admit(id, private_data),
             _ if kind == sys::RDMA_CM_EVENT_DEVICE_REMOVAL => {
                 self.lose_device("the device was removed")
@@ -242,12 +238,12 @@ impl Verbs {
             return id.reject(&[]);
         };
         if let Some(request) = self.enter_request(id) {
-            let link = Link::Request {
-                request,
+            let link = Link::Request(ConnectRequest {
+                id: request,
                 from: *from.ip(),
                 privileged: PRIVILEGED_PORTS.contains(&from.port()),
                 private_data,
-            };
+            });
             self.items.push_back(Item::Link(Box::new(link)));
         }
     }

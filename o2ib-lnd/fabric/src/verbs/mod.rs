@@ -13,6 +13,8 @@ mod channels;
 mod cm;
 mod completions;
 mod connection;
+#[macro_use]
+mod declare;
 mod device;
 mod doorbell;
 mod explain;
@@ -37,8 +39,8 @@ mod work_id;
 use std::collections::{HashMap, VecDeque};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr;
 use std::time::Duration;
-use std::{fmt, ptr};
 
 use ulnet_memory::{Pool, RawBytes, Region, Span};
 
@@ -57,6 +59,7 @@ use crate::{
 };
 
 /// The [`Fabric`] of one address on an InfiniBand, RoCE or iWARP device.
+#[derive(Debug)]
 pub struct Verbs {
     address: Ipv4Addr,
     /// The device's port that has the address.
@@ -87,16 +90,7 @@ pub struct Verbs {
 
 impl Verbs {
     /// Opens the device that has `address`, for buffers from `pool`.
-    pub fn open(address: Ipv4Addr, pool: &Pool) -> Result<Self, FabricError> {
-        Self::open_with(address, pool, Options::default())
-    }
-
-    /// Like [`open`](Self::open), but can leave features of the device unused.
-    pub fn open_with(
-        address: Ipv4Addr,
-        pool: &Pool,
-        options: Options,
-    ) -> Result<Self, FabricError> {
+    pub fn open(address: Ipv4Addr, pool: &Pool, options: Options) -> Result<Self, FabricError> {
         let api = Api::get()?;
         let channel = Channel::open(api).map_err(|error| explain::no_channel(address, error))?;
         let bound_id = channel
@@ -138,11 +132,6 @@ impl Verbs {
     /// The device's name, such as `mlx5_0`.
     pub fn device(&self) -> &str {
         &self.shared.device.name
-    }
-
-    /// Whether sinks are exposed through memory windows.
-    pub fn uses_windows(&self) -> bool {
-        self.shared.windows.enabled()
     }
 }
 
@@ -329,16 +318,5 @@ impl Drop for Verbs {
                 tracing::warn!(%error, "cannot close a connection");
             }
         }
-    }
-}
-
-impl fmt::Debug for Verbs {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("Verbs")
-            .field("address", &self.address)
-            .field("device", &self.device())
-            .field("windows", &self.uses_windows())
-            .finish_non_exhaustive()
     }
 }

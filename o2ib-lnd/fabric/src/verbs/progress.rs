@@ -49,13 +49,12 @@ impl Verbs {
                 Item::Established(handle, private_data) => {
                     self.announce(handle, private_data.into())
                 }
-                Item::Rejected(handle, private_data) => self.table.get(handle).map(|_| {
-                    Link::Rejected {
-                        qp: Qp(handle.slot),
-                        private_data: private_data.into(),
-                    }
-                    .into()
-                }),
+                Item::Rejected(handle, private_data) => {
+                    let (qp, private_data) = (Qp(handle.slot), private_data.into());
+                    self.table
+                        .get(handle)
+                        .map(|_| Link::Rejected { qp, private_data }.into())
+                }
                 Item::Failed(handle) => self.report_failure(handle),
             };
             if event.is_some() {
@@ -134,13 +133,8 @@ impl Verbs {
         for completion in connection.early.drain(..).rev() {
             self.items.push_front(Item::Completion(completion));
         }
-        Some(
-            Link::Established {
-                qp: Qp(handle.slot),
-                private_data,
-            }
-            .into(),
-        )
+        let qp = Qp(handle.slot);
+        Some(Link::Established { qp, private_data }.into())
     }
 
     #[cold]
@@ -148,10 +142,8 @@ impl Verbs {
         let Completion { id, status, detail } = completion;
         let slot = id.handle().slot;
         if status != sys::IBV_WC_WR_FLUSH_ERR {
-            let (text, hint) = (
-                self.shared.device.status_text(status),
-                explain::completion_hint(status),
-            );
+            let text = self.shared.device.status_text(status);
+            let hint = explain::completion_hint(status);
             let error = format!("{text} (status {status}, vendor code {detail:#x}): {hint}");
             return self.fail(slot, Some(FabricError::Broken(error)));
         }
@@ -201,12 +193,7 @@ impl Verbs {
             return None;
         };
         let error = cause.unwrap_or_else(explain::flushed);
-        Some(
-            Link::Failed {
-                qp: Qp(handle.slot),
-                error,
-            }
-            .into(),
-        )
+        let qp = Qp(handle.slot);
+        Some(Link::Failed { qp, error }.into())
     }
 }

@@ -1,66 +1,9 @@
 //! The layouts and constants that we use from rdma-core's headers and `<rdma/rdma_netlink.h>`.
 //!
-//! The macros also list every size, offset and value as a C expression, and `tests/abi.rs` has the
-//! C compiler check each. Fields that start with `_` stand for members that we do not use.
+//! `tests/abi.rs` has the C compiler check every size, offset and value. Fields that start with `_`
+//! stand for members that we do not use.
 
 use std::ffi::{c_char, c_int, c_void};
-
-macro_rules! constants {
-    ($($name:ident: $type:ty = $value:expr;)*) => {
-        $(pub const $name: $type = $value;)*
-
-        #[cfg(test)]
-        #[allow(dead_code)]
-        pub const CONSTANTS: &[(&str, usize)] = &[$((stringify!($name), $name as usize)),*];
-    };
-}
-
-/// A `whole` struct is one that we allocate. Of a `prefix` we only get pointers from the library.
-macro_rules! structs {
-    (@whole whole) => { true };
-    (@whole prefix) => { false };
-    (@member $field:ident) => { stringify!($field) };
-    (@member $field:ident $member:literal) => { $member };
-    ($($extent:ident $name:ident = $c_name:ident {
-        $($field:ident $(as $member:literal)?: $type:ty,)*
-    })*) => {
-        $(
-            #[repr(C)]
-            #[derive(Clone, Copy, Debug)]
-            pub struct $name {
-                $(pub $field: $type,)*
-            }
-
-            impl Default for $name {
-                #[inline]
-                fn default() -> Self {
-                    // SAFETY: every field is made of integers, raw pointers or optional functions.
-                    unsafe { std::mem::zeroed() }
-                }
-            }
-        )*
-
-        /// C name, size and alignment if whole, and each member's name, offset and size.
-        #[cfg(test)]
-        type Layout = (&'static str, Option<(usize, usize)>, &'static [(&'static str, usize, usize)]);
-
-        #[cfg(test)]
-        #[allow(dead_code)]
-        pub const LAYOUTS: &[Layout] = &[$((
-            stringify!($c_name),
-            if structs!(@whole $extent) {
-                Some((size_of::<$name>(), align_of::<$name>()))
-            } else {
-                None
-            },
-            &[$((
-                structs!(@member $field $($member)?),
-                std::mem::offset_of!($name, $field),
-                size_of::<$type>(),
-            )),*],
-        )),*];
-    };
-}
 
 constants! {
     IBV_DEVICE_MEM_WINDOW_TYPE_2A: u32 = 1 << 23;

@@ -114,13 +114,9 @@ impl<F: Fabric> End<F> {
             }
             Event::Room(qp) => self.live(qp, true).rooms += 1,
             Event::Link(link) => match *link {
-                Link::Request {
-                    request,
-                    from,
-                    private_data,
-                    ..
-                } => {
-                    self.requests.push_back((request, from, private_data));
+                Link::Request(request) => {
+                    self.requests
+                        .push_back((request.id, request.from, request.private_data));
                 }
                 Link::Established { qp, private_data } => {
                     self.live(qp, false).established = Some(private_data)

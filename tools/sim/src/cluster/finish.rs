@@ -83,13 +83,13 @@ impl Cluster<'_> {
                 return Err(Violation(format!("no node knows the connection {ends:?}")));
             };
             ensure!(
-                near.spent == far.owed && far.taken == far.owed,
+                near.credits.spent() == far.credits.owed && far.credits.taken == far.credits.owed,
                 "a credit is lost: {} has spent {}, and {} has taken {} and owes {}",
                 near.via,
-                near.spent,
+                near.credits.spent(),
                 far.via,
-                far.taken,
-                far.owed
+                far.credits.taken,
+                far.credits.owed
             );
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddrV4;
 
-use ulnet_fabric::verbs::Verbs;
+use ulnet_fabric::verbs::{Options, Verbs};
 use ulnet_fabric::{Event, Fabric, FabricError, KeyKind, QueueSpec};
 use ulnet_memory::{RawBytes, Span};
 
@@ -10,7 +10,9 @@ use super::{address, address_in};
 use crate::harness::{Pair, Rig, SPEC, eventually, pattern};
 
 fn rig() -> Rig<Verbs> {
-    Rig::new(address(), |pool| Verbs::open(address(), pool).unwrap())
+    Rig::new(address(), |pool| {
+        Verbs::open(address(), pool, Options::default()).unwrap()
+    })
 }
 
 fn pair_with(rig: &mut Rig<Verbs>, client: QueueSpec, server: QueueSpec) -> Pair {

@@ -8,6 +8,7 @@ mod two_hosts;
 use std::env;
 use std::net::Ipv4Addr;
 
+use ulnet_fabric::Fabric;
 use ulnet_fabric::verbs::{Options, Verbs, WindowUse};
 use ulnet_memory::Pool;
 
@@ -30,8 +31,8 @@ fn open(pool: &Pool, windows: bool, inline: bool) -> Verbs {
         inline,
         ..Options::default()
     };
-    let fabric = Verbs::open_with(address(), pool, options).unwrap();
-    assert_eq!(fabric.uses_windows(), windows, "{fabric:?}");
+    let fabric = Verbs::open(address(), pool, options).unwrap();
+    assert_eq!(fabric.limits().windows, windows, "{}", fabric.device());
     fabric
 }
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use ulnet_fabric::verbs::Verbs;
+use ulnet_fabric::verbs::{Options, Verbs};
 
 use super::address_in;
 use crate::harness::Rig;
@@ -23,7 +23,9 @@ fn set_link(state: &str) {
 #[ignore = "needs a verbs device: run tests/guest/run"]
 fn a_port_that_goes_down_fails_its_connections_and_comes_back() {
     let address = address_in("ULNET_FLAPPING_ADDRESS");
-    let mut rig = Rig::new(address, |pool| Verbs::open(address, pool).unwrap());
+    let mut rig = Rig::new(address, |pool| {
+        Verbs::open(address, pool, Options::default()).unwrap()
+    });
     let pair = rig.pair();
     rig.exchange(pair);
 

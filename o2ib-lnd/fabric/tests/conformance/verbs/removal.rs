@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use ulnet_fabric::verbs::Verbs;
+use ulnet_fabric::verbs::{Options, Verbs};
 use ulnet_fabric::{Fabric, FabricError};
 
 use super::address_in;
@@ -12,7 +12,9 @@ use crate::harness::{Rig, SPEC};
 #[ignore = "needs a verbs device: run tests/guest/run"]
 fn removing_the_device_fails_its_connections() {
     let address = address_in("ULNET_DOOMED_ADDRESS");
-    let mut rig = Rig::new(address, |pool| Verbs::open(address, pool).unwrap());
+    let mut rig = Rig::new(address, |pool| {
+        Verbs::open(address, pool, Options::default()).unwrap()
+    });
     let pair = rig.pair();
     rig.exchange(pair);
 

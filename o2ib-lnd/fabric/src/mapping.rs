@@ -1,5 +1,6 @@
-//! Maps memory files, once sure that touching them cannot fault.
+//! The fabrics' mappings: of memory files, once sure that touching them cannot fault, and anonymous.
 
+use std::ffi::c_void;
 use std::os::fd::BorrowedFd;
 use std::ptr;
 
@@ -9,10 +10,10 @@ use ulnet_memory::RawBytes;
 
 use crate::FabricError;
 
-/// A shared mapping of a whole memory file.
+/// Pages that a forked child does not inherit.
 #[derive(Debug)]
 pub struct Mapping {
-    base: *mut u8,
+    base: *mut c_void,
     len: usize,
 }
 
@@ -22,15 +23,13 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    pub fn new(file: BorrowedFd<'_>, access: ProtFlags) -> Result<Self, FabricError> {
+    /// A shared mapping of a whole memory file.
+    pub fn of_file(file: BorrowedFd<'_>, access: ProtFlags) -> Result<Self, FabricError> {
         let len = fixed_size(file)?;
         // SAFETY: the kernel picks the address, so no existing memory is replaced.
         let base = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, 0) }
             .map_err(FabricError::system("map shared memory"))?;
-        let mapping = Self {
-            base: base.cast(),
-            len,
-        };
+        let mapping = Self { base, len };
         // A core dump would otherwise allocate and write every page of the sparse file.
         for advice in [Advice::LinuxDontFork, Advice::LinuxDontDump] {
             // SAFETY: the range is exactly the mapping made above, and its content is unchanged.
@@ -40,22 +39,35 @@ impl Mapping {
         Ok(mapping)
     }
 
+    /// Private zeroed pages, for a card to pin.
+    pub fn anonymous(len: usize) -> rustix::io::Result<Self> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so no existing memory is replaced.
+        let base = unsafe { mm::mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE) }?;
+        let mapping = Self { base, len };
+        // Copy-on-write after a fork would part us from the pinned pages on older kernels.
+        // SAFETY: the range is exactly the mapping, and its content is unchanged.
+        unsafe { mm::madvise(base, len, Advice::LinuxDontFork) }?;
+        Ok(mapping)
+    }
+
     #[inline]
     pub fn base(&self) -> *mut u8 {
-        self.base
+        self.base.cast()
     }
 
     #[inline]
     pub fn bytes(&self) -> RawBytes<'_> {
-        // SAFETY: the file cannot shrink, and stays mapped while `self` is borrowed.
-        unsafe { RawBytes::new(self.base, self.len) }
+        // SAFETY: the memory cannot shrink, and stays mapped while `self` is borrowed.
+        unsafe { RawBytes::new(self.base(), self.len) }
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: every view borrows the mapping. A failure is only a leak.
-        let _ = unsafe { mm::munmap(self.base.cast(), self.len) };
+        // SAFETY: every view borrows the mapping. Pages that a card failed to deregister stay pinned
+        // and are never reused, so a late write harms nothing. A failure is only a leak.
+        let _ = unsafe { mm::munmap(self.base, self.len) };
     }
 }
 
