@@ -174,7 +174,7 @@ impl Health {
     }
 
     /// Charges a failure, and returns whether the path's condition has become worse.
-    pub(crate) fn charge(
+    pub(crate) fn lower(
         &mut self,
         path: Path,
         (condition, cause): (Condition, &Error),
@@ -275,7 +275,7 @@ mod tests {
         let (mut health, mut clock, parameters) =
             (Health::default(), clock(), Parameters::default());
         let (path, cause) = (path(1, "7@tcp"), unreachable());
-        let mut charge = |to| health.charge(path, (to, &cause), &parameters, &mut clock);
+        let mut charge = |to| health.lower(path, (to, &cause), &parameters, &mut clock);
         let worsened = [Condition::Broken, Condition::Down, Condition::Broken].map(&mut charge);
         assert_eq!(worsened, [true, true, false]);
         assert_eq!(health.state(path), (Condition::Down, 900));
@@ -310,7 +310,7 @@ mod tests {
         let (mut health, topology) = (Health::default(), topology(&["1@tcp", "2@tcp"]));
         for (ni, is_down) in [(1, false), (2, true)] {
             let failure = (Condition::Down, &unreachable());
-            health.charge(
+            health.lower(
                 path(ni, "9@tcp"),
                 failure,
                 &Parameters::default(),

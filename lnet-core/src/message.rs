@@ -33,14 +33,14 @@ pub(crate) struct Message {
 pub(crate) enum Role {
     /// Our PUT or GET.
     Request,
-    /// Our ACK.
+    /// Our ACK, or our answer to an RPC message that no entry took.
     Ack,
     /// Our answer to a GET, as a REPLY or written directly.
     Answer { address: Address, requested: u32 },
     /// A peer's PUT or REPLY, which the LND fetches.
-    Incoming,
+    Receive,
     /// A payload for another node, which the LND fetches into a router buffer.
-    Inbound(Transit),
+    RouterReceive(Transit),
     /// Another node's message, on its way out.
     Forward(Transit),
     /// Another worker's message, which that one counts and resends, with the node's token for it.

@@ -1,5 +1,5 @@
-//! The paths that are in use. Each is one local interface and one NID of a neighbour, which Lustre
-//! calls a peer NI, and lasts while something holds it.
+//! The paths that are in use. A [`Path`] names a local interface and one NID of a neighbour, and a
+//! [`Peer`] is its state, which lasts while something holds it. Lustre keeps that state for each peer NI.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -48,8 +48,8 @@ pub(crate) struct Peer {
     /// The worker that has the connections, if it is another.
     pub(crate) other_owner: Option<u16>,
     pub(crate) credits: PeerCredits,
-    /// ACKs and REPLYs not yet sent, which the peer can ask for faster than it takes them.
-    pub(crate) responses_owed: u32,
+    /// ACKs, REPLYs and forwarded messages not yet sent, which the peer can ask for faster than it takes them.
+    pub(crate) sends_owed: u32,
     pub(crate) parked: ParkedShare,
     pub(crate) traffic: Traffic,
     /// Another NID of the peer, once that has given this one up.
@@ -155,7 +155,7 @@ impl Peers {
             via: interfaces[path.ni].nid,
             other_owner: None,
             credits: PeerCredits::new(interfaces[path.ni].peer_credits),
-            responses_owed: 0,
+            sends_owed: 0,
             parked: ParkedShare::default(),
             traffic: Traffic::default(),
             successor: None,
@@ -313,7 +313,7 @@ impl Peers {
     }
 
     /// A path has been chosen among several.
-    pub(crate) fn take_turn(&mut self, peer: PeerId) {
+    pub(crate) fn note_chosen(&mut self, peer: PeerId) {
         self.turns += 1;
         self[peer].last_turn = self.turns;
     }

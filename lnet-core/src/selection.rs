@@ -333,7 +333,7 @@ mod tests {
         assert_eq!(chosen, [first, second, second]);
 
         let failure = (Condition::Broken, &unreachable());
-        health.charge(first, failure, &Parameters::default(), &mut clock());
+        health.lower(first, failure, &Parameters::default(), &mut clock());
         assert_eq!(best(&topology, &health, plain).unwrap(), second);
     }
 

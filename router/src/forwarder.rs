@@ -155,7 +155,7 @@ impl Forwarder {
     fn share_limit(&self, transit: &Transit, quota: Quota, now: Time) -> u32 {
         match (quota.next_hop, transit.class) {
             _ if quota.sender_credits.is_none() => u32::MAX,
-            // The next router may hold back its offers, and with them the credits of all.
+            // The next router may park these, each holding a peer credit that other traffic needs.
             (NextHop::Router, Class::Large) => quota.next_hop_credits.div_ceil(2),
             (NextHop::Destination, _) if self.may_overdraw(transit, now) => u32::MAX,
             _ => quota.next_hop_credits.saturating_mul(2),

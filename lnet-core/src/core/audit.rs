@@ -33,7 +33,7 @@ pub(super) fn run(core: &Core) {
     let for_buffers = waiting(|wait| matches!(wait, Wait::Router(_)));
     assert_eq!(for_buffers, core.forwarder.all_waiting().len());
     let in_buffers = messages().filter_map(|message| match message.role {
-        Role::Inbound(transit) | Role::Forward(transit) => Some(transit),
+        Role::RouterReceive(transit) | Role::Forward(transit) => Some(transit),
         _ => None,
     });
     core.forwarder.audit(&Vec::from_iter(in_buffers));

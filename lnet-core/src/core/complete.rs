@@ -73,7 +73,7 @@ impl Core {
             self.log(Level::Error, Topic::Fragments, peer, text);
         }
         if place.is_with_lnd() {
-            self.charge(peer, cause);
+            self.lower_health(peer, cause);
         }
         self.resend(id, cause)
     }
@@ -105,14 +105,14 @@ impl Core {
                 };
                 self.entry_used(entry, used, result);
             }
-            (Role::Incoming, Some(md)) => {
+            (Role::Receive, Some(md)) => {
                 self.messages.end_incoming(slot);
-                self.incoming_ended(&message, md, result);
+                self.receive_ended(&message, md, result);
                 if self.parked.repeats().next().is_some() {
                     self.release_repeats(id.0);
                 }
             }
-            (Role::Inbound(transit), _) => self.inbound_ended(&message, transit, result),
+            (Role::RouterReceive(transit), _) => self.router_receive_ended(&message, transit, result),
             (Role::Forward(transit), _) => self.forward_ended(&message, transit, result),
             (&Role::ForWorker(token), md) => self.sent_for_worker(token, md, result),
             _ => {}
@@ -120,7 +120,7 @@ impl Core {
     }
 
     /// A transfer that broke off, and that its sender can repeat by another rail, is forgotten.
-    fn incoming_ended(&mut self, message: &Message, slot: u32, result: Result<(), Error>) {
+    fn receive_ended(&mut self, message: &Message, slot: u32, result: Result<(), Error>) {
         let (header, peer, extent) = (&message.header, message.peer, message.extent);
         let may_return = (result.as_ref()).is_err_and(|cause| {
             self.mds[slot].failure.is_none() && self.may_come_again(peer, cause)

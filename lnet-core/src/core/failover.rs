@@ -202,7 +202,7 @@ impl Core {
             self.backoff
                 .closed_early(path, early_closes, cause, &mut self.clock);
         }
-        self.charge(peer, cause);
+        self.lower_health(peer, cause);
         self.fail_queued(peer, cause);
         // These got their credits from messages that just failed, and would only connect again.
         while let Some(id) = (self.work).take_send(ni, |id| self.messages[id.0.slot()].peer == peer)
@@ -235,8 +235,8 @@ impl Core {
         self.release_peer(peer);
     }
 
-    /// Makes an MD depend on another path. A ping makes sure that this is connected, and so would be
-    /// missed in turn.
+    /// Makes an MD depend on another path. A ping makes that path connect, so that its loss would be
+    /// noticed too.
     fn fail_over(&mut self, slot: u32, path: Path) {
         if !self.mds[slot].ended {
             let peer = self.open_path(path);

@@ -57,7 +57,7 @@ impl Core {
                 .take_router_buffer(&transit)
                 .expect("only tiny buffers have no memory");
             let len = header.payload_len;
-            return Disposition::Fetch(Role::Inbound(transit), buffer, Extent { offset: 0, len });
+            return Disposition::Fetch(Role::RouterReceive(transit), buffer, Extent { offset: 0, len });
         }
         let to = match self.choose(&self.onward_criteria(&transit)) {
             Ok(to) => to,
@@ -168,7 +168,7 @@ impl Core {
     }
 
     /// A payload is in its router buffer, or has failed to arrive.
-    pub(super) fn inbound_ended(
+    pub(super) fn router_receive_ended(
         &mut self,
         message: &Message,
         transit: &Transit,

@@ -193,7 +193,7 @@ impl LndContext {
             Level::Debug
         };
         self.log_failure(level, Topic::Connect, cause);
-        self.0.charge(peer, cause);
+        self.0.lower_health(peer, cause);
         self.connection_held_up(peer, cause.clone());
         (self.0.backoff).failed(self.0.peers[peer].path(), cause, &mut self.0.clock)
     }

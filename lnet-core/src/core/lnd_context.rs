@@ -222,7 +222,7 @@ impl LndContext {
             Disposition::Done => Verdict::Decline,
             Disposition::Wait(wait) => Verdict::Parked(self.0.park(arrival, header, None, wait)),
             Disposition::Fetch(role, md, extent) => {
-                let message = Message::new(*header, Role::Incoming, Place::Serving, arrival.peer);
+                let message = Message::new(*header, Role::Receive, Place::Serving, arrival.peer);
                 let key = self.0.remember(message);
                 self.0.begin_fetch(key, role, md, extent);
                 Verdict::Accept(MessageId(key))

@@ -109,7 +109,7 @@ impl Core {
 
     /// Gives a message the memory that its payload is to be fetched into.
     pub(super) fn begin_fetch(&mut self, key: Key, role: Role, md: u32, extent: Extent) {
-        let is_incoming = matches!(role, Role::Incoming);
+        let is_incoming = matches!(role, Role::Receive);
         let message = &mut self.messages[key.slot()];
         (message.role, message.place) = (role, Place::Serving);
         (message.md, message.extent) = (Some(md), extent);

@@ -59,7 +59,7 @@ impl Core {
                 .meet_remote(target, &self.topology, &mut self.clock);
         }
         let peer = self.open_path(best.path);
-        self.peers.take_turn(peer);
+        self.peers.note_chosen(peer);
         if is_ours && best.target == target {
             self.peers
                 .cache((target, criteria.via), peer, &self.topology);
@@ -288,7 +288,7 @@ impl Core {
 impl Core {
     /// Notes a failure on a path. Where there is no choice to make, there is no health to keep.
     #[cold]
-    pub(super) fn charge(&mut self, peer: PeerId, cause: &Error) {
+    pub(super) fn lower_health(&mut self, peer: PeerId, cause: &Error) {
         let path = self.peers[peer].path();
         if let Some(condition) = Condition::shown_by(cause).filter(|_| peer != Peers::OWN)
             && (!self.peers.derived(peer, &self.topology).is_only_path
@@ -299,10 +299,10 @@ impl Core {
     }
 
     pub(super) fn worsen(&mut self, path: Path, to: Condition, cause: &Error) {
-        if !(self.health).charge(path, (to, cause), &self.parameters, &mut self.clock) {
+        if !self.health.lower(path, (to, cause), &self.parameters, &mut self.clock) {
             return;
         }
-        // A broken connection has had its line.
+        // A connection that has only broken was logged by its LND.
         if to == Condition::Down {
             let (via, hop) = (self.topology.interfaces[path.ni].nid, path.hop);
             let text = format_args!("the path from {via} to {hop} is down: {cause}");

@@ -94,7 +94,7 @@ impl Core {
     fn is_swamped(&self, peer: PeerId) -> bool {
         // An operation has at most two events, so the rest are the peers' doing.
         let own_events = 2 * self.mds.handles() as usize;
-        self.peers[peer].responses_owed >= MAX_RESPONSES_OWED
+        self.peers[peer].sends_owed >= MAX_RESPONSES_OWED
             || self.messages.len() >= MAX_MESSAGES
             || self.events.len() >= own_events + MAX_PEER_EVENTS
     }
@@ -194,7 +194,7 @@ impl Core {
             return self.admit_transit(peer, header, payload);
         }
         match header.kind {
-            // An offered one has more NIDs than a node may have.
+            // A push too long for an IMMEDIATE lists more NIDs than a node may have, so it is not fetched.
             Kind::Put { address, .. } if address.portal == ping::PORTAL => {
                 self.receive_push(peer, header, payload.unwrap_or(RawBytes::EMPTY));
             }
@@ -241,7 +241,7 @@ impl Core {
                 "an inbox fetches no payload"
             }
             Match::Taken(entry, extent) => {
-                return Disposition::Fetch(Role::Incoming, entry, extent);
+                return Disposition::Fetch(Role::Receive, entry, extent);
             }
             Match::TooLong => TOO_LONG,
             Match::NotYet => {
@@ -327,7 +327,7 @@ impl Core {
         let len = header.payload_len;
         match (self.awaiting(handle, Form::Get, len), payload) {
             (Some((slot, Outcome::Awaited)), None) if len > 0 => {
-                Disposition::Fetch(Role::Incoming, slot, Extent { offset: 0, len })
+                Disposition::Fetch(Role::Receive, slot, Extent { offset: 0, len })
             }
             (Some((slot, Outcome::Awaited)), _) => {
                 (self.mds[slot].memory).write_at(0, payload.unwrap_or(RawBytes::EMPTY));

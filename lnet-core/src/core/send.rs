@@ -183,7 +183,7 @@ impl Core {
     /// Sends a message on a peer's behalf: an ACK, a REPLY, or one to forward.
     pub(super) fn respond(&mut self, response: Message) {
         let (peer, len) = (response.peer, response.extent.len);
-        self.peers[peer].responses_owed += 1;
+        self.peers[peer].sends_owed += 1;
         let slot = self.remember(response).slot();
         self.messages
             .set_deadline(slot, self.clock.deadline(self.timeout));
@@ -199,7 +199,7 @@ impl Core {
 
     /// Undoes what [`respond`](Self::respond) noted.
     pub(super) fn response_ended(&mut self, peer: PeerId, slot: u32) {
-        self.peers[peer].responses_owed -= 1;
+        self.peers[peer].sends_owed -= 1;
         self.messages.clear_deadline(slot);
     }
 
