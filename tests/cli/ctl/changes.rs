@@ -123,6 +123,7 @@ fn bad_values_get_an_error_block_and_bad_usage_one_line() {
     }
     for (line, words) in [
         ("set discovry 1", "did you mean discovery"),
+        ("set memory_limit 2000000", "cannot change while"),
         ("set discovery 2", "must be 0 to 1"),
         ("set numa_range -1", "must be 0 to"),
     ] {

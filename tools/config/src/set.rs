@@ -49,7 +49,10 @@ fn global_parameter(key: &str) -> Result<&'static Parameter, String> {
     }
     let known = keys.iter().map(|(known, _)| known.as_str());
     Err(match nearest(key, known.chain(["routing"])) {
+        _ if ulnet::tunable(key).is_some_and(|tunable| tunable.is_fixed) => {
+            "it cannot change while the node runs; restart with the new value".into()
+        }
         Some(known) => format!("not a setting; did you mean {known}?"),
-        None => "not a setting that can change; see `global show`".into(),
+        None => "not a setting that can change; see `global show` and docs/tunables.md".into(),
     })
 }
