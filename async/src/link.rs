@@ -59,10 +59,8 @@ impl Shared {
             ("spin_us", &self.spin_us),
         ] {
             let setting = node.settings().iter().find(|one| one.name == name);
-            value.store(
-                setting.expect("every node has it").effective as u64,
-                Ordering::Relaxed,
-            );
+            let effective = setting.expect("every node has it").effective;
+            value.store(effective as u64, Ordering::Relaxed);
         }
     }
 

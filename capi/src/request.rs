@@ -49,10 +49,9 @@ impl Served {
         let Some(Transfer { offset, .. }) = self.transfers.iter().find(is_in_the_way) else {
             return Ok(());
         };
-        Err(failure(
-            ULNET_E_IN_USE,
-            format_args!("the request's transfer at offset {offset} has not had its MOVED event"),
-        ))
+        let text =
+            format_args!("the request's transfer at offset {offset} has not had its MOVED event");
+        Err(failure(ULNET_E_IN_USE, text))
     }
 }
 

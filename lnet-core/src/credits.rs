@@ -252,10 +252,8 @@ impl CreditQueues {
     /// peer and place of every message.
     pub(crate) fn audit(&self, sends: &[(PeerId, Place)], peers: &Peers, nis: &Interfaces) {
         let count = |place, is_its: &dyn Fn(PeerId) -> bool| {
-            sends
-                .iter()
-                .filter(|one| one.1 == place && is_its(one.0))
-                .count() as u32
+            let there = sends.iter().filter(|one| one.1 == place && is_its(one.0));
+            there.count() as u32
         };
         for (id, peer) in peers.iter() {
             let (at, credits) = (|place| count(place, &|other| other == id), &peer.credits);

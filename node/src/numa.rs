@@ -19,10 +19,8 @@ pub(crate) fn distance_to(address: Ipv4Addr) -> u32 {
         let device = label.split(':').next()?;
         distance(Path::new("/sys"), device, &cpus.collect::<Vec<_>>())
     };
-    (!address.is_loopback())
-        .then(measure)
-        .flatten()
-        .unwrap_or(LOCAL)
+    let measured = (!address.is_loopback()).then(measure);
+    measured.flatten().unwrap_or(LOCAL)
 }
 
 fn distance(sysfs: &Path, device: &str, cpus: &[usize]) -> Option<u32> {

@@ -100,10 +100,7 @@ fn nids(client: Nid, routers: u8) -> Result<Vec<Nid>, Failure> {
     let kind = if client.net().is_tcp() { "tcp" } else { "o2ib" };
     let nets = (1..=u16::MAX).filter_map(|number| format!("{kind}{number}").parse::<Net>().ok());
     let nets = nets.filter(|&net| net != client.net()).take(routers.into());
-    nids.extend(
-        addresses
-            .zip(nets)
-            .map(|(address, net)| Nid::new(address, net)),
-    );
+    let pairs = addresses.zip(nets);
+    nids.extend(pairs.map(|(address, net)| Nid::new(address, net)));
     Ok(nids)
 }

@@ -177,10 +177,8 @@ impl Pattern {
                 start - offset..aligned - offset,
                 aligned - offset..end - offset,
             ];
-            ranges
-                .into_iter()
-                .filter(|range| !range.is_empty())
-                .try_for_each(&mut visit)
+            let mut filled = ranges.into_iter().filter(|range| !range.is_empty());
+            filled.try_for_each(&mut visit)
         })
     }
 

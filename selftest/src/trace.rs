@@ -92,21 +92,15 @@ impl Trace {
 /// The node learns from the answers, so it chooses a gateway as a long-running node would.
 fn ask_gateways(node: &mut Node, peer: ProcessId, timeout: Duration) -> Answers {
     let mut pings = BTreeMap::new();
-    for gateway in node
-        .ways(peer)
-        .into_iter()
-        .flatten()
-        .filter_map(|path| path.gateway)
-    {
+    let paths = node.ways(peer).unwrap_or_default();
+    for gateway in paths.iter().filter_map(|path| path.gateway) {
         (pings.entry(gateway)).or_insert_with(|| node.start_ping(Ping::new(gateway, timeout)));
     }
     let answer = |(gateway, ping): (ProcessId, Result<_, Error>)| {
         let reply = ping.and_then(|handle| node.finish(handle));
         let info = reply.and_then(PingInfo::from_reply);
-        (
-            gateway,
-            info.and_then(|info| node.learn(gateway, &info).map(|()| info)),
-        )
+        let learnt = info.and_then(|info| node.learn(gateway, &info).map(|()| info));
+        (gateway, learnt)
     };
     pings.into_iter().map(answer).collect()
 }
@@ -123,11 +117,8 @@ fn describe(path: &ulnet::Way) -> Path {
 }
 
 fn link(node: &Node, via: Nid) -> Verdict {
-    match node
-        .interfaces()
-        .iter()
-        .find(|one| one.nid == via && one.up)
-    {
+    let interfaces = node.interfaces();
+    match interfaces.iter().find(|one| one.nid == via && one.up) {
         Some(interface) => Ok(format!("{via} is up, on {}", interface.fabric)),
         None => Err(format!("{via} is down; see `ip link` and `rdma link`")),
     }

@@ -87,10 +87,8 @@ fn describe(trace: &Trace) -> String {
     for (at, path) in trace.ways.iter().enumerate() {
         let label = if at == 0 { "chosen" } else { "other" };
         let gateway = path.gateway.iter().map(|id| format!(" -> {id}"));
-        let (gateway, state) = (
-            String::from_iter(gateway),
-            path.reason.as_deref().unwrap_or("up"),
-        );
+        let gateway = String::from_iter(gateway);
+        let state = path.reason.as_deref().unwrap_or("up");
         let _ = writeln!(
             text,
             "{label:<9} {}{gateway} -> {} (health {}): {state}",

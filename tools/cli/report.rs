@@ -98,10 +98,8 @@ fn write(
 }
 
 fn text(survey: &Survey, steps: &[Summary], findings: &[Finding]) -> String {
-    let titles = ["load"]
-        .into_iter()
-        .chain(Summary::TITLES)
-        .map(String::from);
+    let titles = ["load"].into_iter().chain(Summary::TITLES);
+    let titles = titles.map(String::from);
     let rows = steps.iter().map(|step| {
         let load = printable(&step.load.to_string());
         [load].into_iter().chain(step.cells()).collect()

@@ -164,10 +164,9 @@ fn explore(arguments: &Arguments) -> Result<Outcome, Failure> {
         failures.push(json!({"seed": seed, "violation": what}));
     }
     if summary.violations == 0 {
-        lines.extend(
-            (summary.marks.iter())
-                .map(|(name, count)| format!("{count:>12}  {}", name.replace('_', " "))),
-        );
+        for (name, count) in &summary.marks {
+            lines.push(format!("{count:>12}  {}", name.replace('_', " ")));
+        }
     }
     let reached: Map<_, _> = (summary.marks.iter())
         .map(|(name, count)| (name.into(), count.into()))

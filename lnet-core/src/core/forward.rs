@@ -57,7 +57,11 @@ impl Core {
                 .take_router_buffer(&transit)
                 .expect("only tiny buffers have no memory");
             let len = header.payload_len;
-            return Disposition::Fetch(Role::RouterReceive(transit), buffer, Extent { offset: 0, len });
+            return Disposition::Fetch(
+                Role::RouterReceive(transit),
+                buffer,
+                Extent { offset: 0, len },
+            );
         }
         let to = match self.choose(&self.onward_criteria(&transit)) {
             Ok(to) => to,

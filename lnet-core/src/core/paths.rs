@@ -299,7 +299,10 @@ impl Core {
     }
 
     pub(super) fn worsen(&mut self, path: Path, to: Condition, cause: &Error) {
-        if !self.health.lower(path, (to, cause), &self.parameters, &mut self.clock) {
+        if !self
+            .health
+            .lower(path, (to, cause), &self.parameters, &mut self.clock)
+        {
             return;
         }
         // A connection that has only broken was logged by its LND.

@@ -41,17 +41,13 @@ impl Relay {
         let (memory, cause) = match copy {
             Err(cause) => (Memory::default(), cause),
             Ok(payload) => {
-                let memory = core
-                    .send_for_worker(
-                        Relayed {
-                            via,
-                            hop,
-                            header,
-                            payload,
-                        },
-                        token,
-                    )
-                    .err()?;
+                let copy = Relayed {
+                    via,
+                    hop,
+                    header,
+                    payload,
+                };
+                let memory = core.send_for_worker(copy, token).err()?;
                 let text =
                     format_args!("cannot reach {hop}: its worker, {own}, has no link on {via}");
                 (memory, error(ErrorKind::Unreachable, text))

@@ -109,10 +109,8 @@ impl Transfer {
         }
         let skipped = |index| if index == 0 { skip } else { 0 };
         let lengths = layout.lengths[first..].iter().enumerate();
-        let mds = cut::by_lengths(
-            memory,
-            lengths.map(|(index, &len)| len as usize - skipped(index)),
-        );
+        let lengths = lengths.map(|(index, &len)| len as usize - skipped(index));
+        let mds = cut::by_lengths(memory, lengths);
         let part = |index| Part {
             bits: layout.bits.wrapping_add((first + index) as u64),
             offset: skipped(index) as u32,
@@ -151,10 +149,8 @@ impl Transfer {
             peer, via, queue, ..
         } = self.remote;
         let (Part { bits, offset, .. }, now) = (&self.parts[index], node.time());
-        let (token, timeout) = (
-            self.remote.token + index as u64,
-            self.remote.deadline.since(now),
-        );
+        let token = self.remote.token + index as u64;
+        let timeout = self.remote.deadline.since(now);
         let memory = mem::take(&mut self.mds[index].memory);
         let started = match self.remote.direction {
             Direction::Write => {
@@ -237,11 +233,8 @@ impl Transfer {
         self.open -= 1;
         if !part.spilled.is_empty() {
             let is_filled = has_moved && self.remote.direction == Direction::Write;
-            unspill(
-                &mut self.mds[index],
-                mem::take(&mut part.spilled),
-                is_filled,
-            );
+            let spilled = mem::take(&mut part.spilled);
+            unspill(&mut self.mds[index], spilled, is_filled);
         }
     }
 
@@ -266,11 +259,8 @@ impl Transfer {
         let now = node.time();
         for index in 0..self.begun {
             let part = &mut self.parts[index];
-            let stall_timeout = doubled(
-                latency.stall_timeout(now),
-                part.stalls.into(),
-                Duration::MAX,
-            );
+            let first = latency.stall_timeout(now);
+            let stall_timeout = doubled(first, part.stalls.into(), Duration::MAX);
             match part.state {
                 State::Pausing(until) if until <= now => self.send(node, index),
                 State::Moving(handle, started)

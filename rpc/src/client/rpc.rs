@@ -408,10 +408,8 @@ impl Rpc {
         let pull = self.pull.take_if(|pull| pull.transfer.has_ended())?;
         let (status, memory) = pull.transfer.finish();
         let bytes = status.and_then(|()| {
-            let owner = memory
-                .into_buffer()
-                .ok()
-                .and_then(|one| one.into_owner().ok());
+            let buffer = memory.into_buffer().ok();
+            let owner = buffer.and_then(|one| one.into_owner().ok());
             owner.ok_or_else(crate::bulk::cut::leaked)
         });
         Some(match bytes {

@@ -437,10 +437,8 @@ impl Target {
                 if answer.status == Status::Draining && self.sessions.retire(number) {
                     self.is_ready = false;
                 }
-                let (place, rpc) = (
-                    (self.address, self.token(index)),
-                    &mut self.calls.rpcs[index],
-                );
+                let place = (self.address, self.token(index));
+                let rpc = &mut self.calls.rpcs[index];
                 match rpc.take_answer((node, io), (&answer, via), place) {
                     Some(outcome) => self.conclude((node, io), index, outcome),
                     None => io.endpoint.wake_by(node, rpc.resend_at().min(rpc.due())),
@@ -604,10 +602,8 @@ impl Target {
         let server = self.address.server;
         if let Some(cause) = self.health.last_error() {
             let error = spec.timed_out(node.tick(), cause.reason());
-            return error.at(
-                cause.stage().unwrap_or(Stage::Waiting),
-                cause.peer().unwrap_or(server),
-            );
+            let stage = cause.stage().unwrap_or(Stage::Waiting);
+            return error.at(stage, cause.peer().unwrap_or(server));
         }
         let (stage, why) = match self.is_ready {
             false => (

@@ -103,10 +103,7 @@ impl Targets {
             return;
         }
         self.swept_at = now;
-        let stale = self
-            .targets
-            .iter()
-            .filter(|(_, target)| target.is_stale(now));
+        let stale = self.targets.iter().filter(|(_, one)| one.is_stale(now));
         for index in stale.map(|(index, _)| index).collect::<Vec<_>>() {
             let target = self.targets.remove(index);
             self.indices.remove(&target.address);

@@ -58,16 +58,9 @@ impl ClientOptions {
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {
-        within(
-            "max_pages_per_rpc",
-            self.max_pages_per_rpc,
-            1..=MAX_BULK / PAGE,
-        )?;
-        within(
-            "max_rpcs_in_flight",
-            self.max_rpcs_in_flight,
-            1..=MAX_IN_FLIGHT,
-        )?;
+        let (pages, rpcs) = (self.max_pages_per_rpc, self.max_rpcs_in_flight);
+        within("max_pages_per_rpc", pages, 1..=MAX_BULK / PAGE)?;
+        within("max_rpcs_in_flight", rpcs, 1..=MAX_IN_FLIGHT)?;
         if self.timeout.is_zero() || self.replay_after.is_some_and(|time| time.is_zero()) {
             return Err(invalid("timeout and replay_after must be above zero"));
         }

@@ -156,11 +156,8 @@ impl Admission {
     #[inline]
     fn parts(&mut self, claim: Claim) -> (&mut Class, &mut Account) {
         let (client, class) = (claim.client as usize, usize::from(claim.class));
-        if self
-            .accounts
-            .get(client)
-            .is_none_or(|own| own.len() <= class)
-        {
+        let accounts = self.accounts.get(client);
+        if accounts.is_none_or(|own| own.len() <= class) {
             self.open_account(client, class);
         }
         (&mut self.classes[class], &mut self.accounts[client][class])

@@ -128,10 +128,8 @@ impl Session {
     #[inline]
     pub(super) fn look_up(&mut self, tag: Tag) -> Seen {
         let slot = self.slot(tag);
-        match (
-            tag.sequence.wrapping_sub(slot.sequence) as i32,
-            slot.request,
-        ) {
+        let ahead = tag.sequence.wrapping_sub(slot.sequence) as i32;
+        match (ahead, slot.request) {
             (1.., earlier) => Seen::New(earlier),
             (0, Some(request)) => Seen::InProgress(request),
             _ => Seen::Ended,

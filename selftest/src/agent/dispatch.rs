@@ -49,10 +49,8 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn worker(&mut self) -> (&mut Agent, &mut Node) {
-        (
-            &mut self.servers[self.worker].agent,
-            &mut self.nodes[self.worker],
-        )
+        let agent = &mut self.servers[self.worker].agent;
+        (agent, &mut self.nodes[self.worker])
     }
 
     fn loads(&self) -> impl Iterator<Item = &Loads> {
@@ -60,10 +58,7 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn each(&mut self) -> impl Iterator<Item = (&mut Loads, &mut Node)> {
-        let loads = self
-            .servers
-            .iter_mut()
-            .map(|server| &mut server.agent.loads);
+        let loads = self.servers.iter_mut().map(|one| &mut one.agent.loads);
         loads.zip(&mut *self.nodes)
     }
 
@@ -84,11 +79,8 @@ impl<'a> Dispatcher<'a> {
             return self.list_arrived(index, event);
         }
         let (agent, node) = self.worker();
-        let Some(received) = agent
-            .framework
-            .handle(node, event)
-            .filter(|_| !agent.is_closed)
-        else {
+        let received = agent.framework.handle(node, event);
+        let Some(received) = received.filter(|_| !agent.is_closed) else {
             return;
         };
         let now = Instant::now();
@@ -237,10 +229,8 @@ impl<'a> Dispatcher<'a> {
         let get =
             Get::new(received.peer, REPLY_PORTAL, received.incoming.bulk_id).via(received.via);
         let get = get.token(Space::AGENT.slot(index).token(OWN_STEP));
-        let len = list_bytes(
-            params.destinations as usize,
-            received.incoming.request.features,
-        );
+        let features = received.incoming.request.features;
+        let len = list_bytes(params.destinations as usize, features);
         let sink = node.buffer(len);
         if let Err(cause) = sink.and_then(|sink| Ok(node.get(get.timeout(RPC_TIMEOUT), sink)?)) {
             tracing::warn!("refusing a test from {}: {cause}", received.peer);
@@ -252,10 +242,8 @@ impl<'a> Dispatcher<'a> {
 
     fn list_arrived(&mut self, index: usize, event: Event) {
         let (agent, _) = self.worker();
-        let (received, params) = agent
-            .fetches
-            .remove(&index)
-            .expect("a fetch outlasts its event");
+        let fetch = agent.fetches.remove(&index);
+        let (received, params) = fetch.expect("a fetch outlasts its event");
         let memory = event.memory.unwrap_or_default();
         let (Ok(()), [sink]) = (event.status, memory.buffers()) else {
             agent.framework.counters.errors += 1;

@@ -108,10 +108,8 @@ impl Loads {
             ));
         }
         let vacant = (0..).filter(|&index| self.loads.get(index).is_none_or(Option::is_none));
-        let clients = tests
-            .iter()
-            .enumerate()
-            .filter(|(_, test)| !test.servers.is_empty());
+        let numbered = tests.iter().enumerate();
+        let clients = numbered.filter(|(_, test)| !test.servers.is_empty());
         let made = clients.zip(vacant).map(|((position, test), index)| {
             let load = Load::new(node, index, position, test);
             Ok((index, load.map_err(|cause| cause.to_string())?))

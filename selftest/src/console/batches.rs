@@ -245,10 +245,8 @@ impl Session {
         let index = self.batch_index(name)?;
         self.require(&self.batches[index].clients(), &[State::Active])?;
         // A kernel that has left the session has no buffers for the requests that would come.
-        self.require(
-            &self.batches[index].servers(),
-            &[State::Active, State::Down],
-        )?;
+        let servers = self.batches[index].servers();
+        self.require(&servers, &[State::Active, State::Down])?;
         self.batches[index].is_running = true;
         Ok(Step::Send(self.tell_clients(index, Operation::Run)))
     }

@@ -151,10 +151,8 @@ impl Console {
         (self.join_servers.iter_mut().zip(&mut *nodes))
             .for_each(|(server, node)| server.close(node));
         for (command_id, _) in std::mem::take(&mut self.queue) {
-            self.finish(
-                command_id,
-                Err(Refusal::Other("the console is stopping".into())),
-            );
+            let refusal = Refusal::Other("the console is stopping".into());
+            self.finish(command_id, Err(refusal));
         }
         let step = self.end_session(Continuation::Answer);
         self.proceed(nodes, None, Ok(step));

@@ -54,10 +54,8 @@ pub fn counters(reply: &NodeReply) -> Option<(&Counters, Option<&Latencies>)> {
 impl<'a> Report<'a> {
     /// Compares two samples.
     pub fn new(group: &'a str, earlier: &[NodeReply], later: &[NodeReply]) -> Self {
-        let earlier: HashMap<Id, _> = earlier
-            .iter()
-            .map(|reply| (reply.id, counters(reply)))
-            .collect();
+        let earlier = earlier.iter().map(|reply| (reply.id, counters(reply)));
+        let earlier: HashMap<Id, _> = earlier.collect();
         let mut pooled = Histogram::default();
         let rates = |reply: &NodeReply| {
             let ((old, old_times), (new, new_times)) =
@@ -72,10 +70,7 @@ impl<'a> Report<'a> {
         };
         Self {
             group,
-            failed: later
-                .iter()
-                .filter(|reply| counters(reply).is_none())
-                .count(),
+            failed: later.iter().filter(|one| counters(one).is_none()).count(),
             nodes: later.iter().filter_map(rates).collect(),
             latency_us: pooled.percentiles(),
         }

@@ -119,12 +119,9 @@ impl Session {
                 Answer::Names(self.groups.iter().map(|group| group.name.clone()).collect())
             }
             Request::ShowGroup { group } => Answer::Members(self.members(&self.group(&group)?.ids)),
-            Request::ListBatches => Answer::Names(
-                self.batches
-                    .iter()
-                    .map(|batch| batch.name.clone())
-                    .collect(),
-            ),
+            Request::ListBatches => {
+                Answer::Names(self.batches.iter().map(|one| one.name.clone()).collect())
+            }
             Request::ShowBatch { batch } => Answer::Batch(self.show_batch(&batch)?),
             Request::AddBatch { batch } => self.add_batch(batch)?,
             Request::AddNodes { group, ids } => return self.add_nodes(&group, &ids),
@@ -218,11 +215,8 @@ impl Session {
     }
 
     pub(super) fn end(self) -> Round {
-        self.round(
-            self.nodes
-                .iter()
-                .flat_map(|(&id, record)| record.removals(id)),
-        )
+        let nodes = self.nodes.iter();
+        self.round(nodes.flat_map(|(&id, record)| record.removals(id)))
     }
 
     /// A node that is down is asked too, so that its session outlasts a short outage.

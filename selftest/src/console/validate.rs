@@ -36,10 +36,8 @@ impl TestPlan {
         (clients, servers): (&[ProcessId], &[ProcessId]),
         ours: &UlnetPeers,
     ) -> Option<String> {
-        let mut kernels = clients
-            .iter()
-            .enumerate()
-            .filter(|(_, id)| !ours.contains(id));
+        let numbered = clients.iter().enumerate();
+        let mut kernels = numbered.filter(|(_, id)| !ours.contains(id));
         kernels.find_map(|(number, client)| {
             let mut own = self.servers_of(number, servers).into_iter();
             let why = match own.find(|server| server.user_port().is_some()) {

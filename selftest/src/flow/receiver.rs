@@ -36,10 +36,8 @@ impl Received {
         } else if self.parts > sent {
             Err((missing, format!("{missing} of {sent} PUTs were duplicated")))
         } else if self.number_sum != sum {
-            Err((
-                2,
-                format!("of {sent} PUTs, some were lost and some duplicated"),
-            ))
+            let text = format!("of {sent} PUTs, some were lost and some duplicated");
+            Err((2, text))
         } else {
             Ok(())
         }

@@ -36,10 +36,8 @@ pub(super) fn encode_list(ids: &[ProcessId]) -> Vec<u8> {
 pub(crate) fn decode_list(bytes: &[u8], count: usize, swapped: bool) -> Option<Vec<ProcessId>> {
     let entry = |index| {
         let (nid, rest) = bytes.get(position(index)..)?.split_first_chunk()?;
-        let (nid, pid) = (
-            u64::from_ne_bytes(*nid),
-            u32::from_ne_bytes(*rest.first_chunk()?),
-        );
+        let nid = u64::from_ne_bytes(*nid);
+        let pid = u32::from_ne_bytes(*rest.first_chunk()?);
         Some(if swapped {
             ProcessId::new(Nid::from_wire(nid.swap_bytes()), pid.swap_bytes())
         } else {

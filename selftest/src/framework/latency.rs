@@ -44,18 +44,14 @@ impl Latencies {
     /// What one node recorded between an earlier reading and this one.
     pub fn since(&self, earlier: &Self) -> Histogram {
         let counts = (self.0.iter().zip(&earlier.0)).map(|(now, then)| now.wrapping_sub(*then));
-        (0..BUCKETS)
-            .map(middle_of)
-            .zip(counts.map(u64::from))
-            .collect()
+        let middles = (0..BUCKETS).map(middle_of);
+        middles.zip(counts.map(u64::from)).collect()
     }
 
     /// A histogram rounded to these buckets, which leaves few distinct times to store.
     pub fn round(histogram: &Histogram) -> Histogram {
-        histogram
-            .counts()
-            .map(|(nanos, count)| (middle_of(bucket_of(nanos)), count))
-            .collect()
+        let coarse = |(nanos, count)| (middle_of(bucket_of(nanos)), count);
+        histogram.counts().map(coarse).collect()
     }
 
     pub(super) fn encode(&self) -> impl Iterator<Item = u8> {

@@ -84,10 +84,8 @@ fn write_name(writer: &mut Writer<'_>, at: usize, name: &str) {
 fn read_name(reader: &Reader<'_>, at: usize) -> String {
     let bytes = reader.bytes(at, MAX_NAME).split(|&byte| byte == 0).next();
     let name = String::from_utf8_lossy(bytes.unwrap_or_default());
-    name.replace(
-        |c: char| c.is_control() || c == char::REPLACEMENT_CHARACTER,
-        "?",
-    )
+    let is_unprintable = |c: char| c.is_control() || c == char::REPLACEMENT_CHARACTER;
+    name.replace(is_unprintable, "?")
 }
 
 /// The processes that are known, at one moment, to be ulnet nodes. All others count as kernels.

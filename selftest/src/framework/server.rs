@@ -35,10 +35,9 @@ impl FrameworkServer {
         node.set_lazy(PORTAL, true)?;
         let services = (0..).zip(services).map(|(step, &service)| {
             let address = (PORTAL, service as u64);
-            Ok((
-                service,
-                RequestBuffers::open(node, address, (space, step), request_buffers::QUIET)?,
-            ))
+            let buffers =
+                RequestBuffers::open(node, address, (space, step), request_buffers::QUIET)?;
+            Ok((service, buffers))
         });
         Ok(Self {
             space,

@@ -89,11 +89,8 @@ impl Caller {
         let mut bulk = bulk.transpose()?;
         if let Some(bulk) = bulk.as_mut().filter(|_| !server.is_ulnet) {
             // Written once, the full pattern satisfies every kernel's checker.
-            Pattern::kernel(Check::Full, false).fill_parts(
-                bulk.buffers_mut(),
-                0,
-                params.len as usize,
-            );
+            let pattern = Pattern::kernel(Check::Full, false);
+            pattern.fill_parts(bulk.buffers_mut(), 0, params.len as usize);
         }
         let (request, reply) = (node.buffer(MESSAGE_BYTES)?, node.buffer(MESSAGE_BYTES)?);
         Ok(Self {

@@ -80,12 +80,8 @@ impl RpcServer {
         node.set_lazy(REQUEST_PORTAL, true)?;
         let mut buffers = |service: Service, step| {
             let address = (REQUEST_PORTAL, service as u64);
-            RequestBuffers::open(
-                node,
-                address,
-                (Space::RPC_SERVER, step),
-                request_buffers::BUSY,
-            )
+            let tokens = (Space::RPC_SERVER, step);
+            RequestBuffers::open(node, address, tokens, request_buffers::BUSY)
         };
         Ok(Self {
             pings: buffers(Service::Ping, PING_REQUEST)?,

@@ -45,10 +45,7 @@ fn lines(results: &Results) -> Vec<(String, Vec<&Run>)> {
 fn draw(results: &Results, svg: &mut String) -> Result<(), Box<dyn std::error::Error>> {
     let lines = lines(results);
     let pages: Vec<_> = lines[0].1.iter().map(|run| run.setting.pages).collect();
-    let samples = results
-        .runs
-        .iter()
-        .flat_map(|run| run.samples.iter().copied());
+    let samples = results.runs.iter().flat_map(|run| &run.samples).copied();
     let top = samples.fold(f64::MIN_POSITIVE, f64::max).max(1.0) * 1.08;
     let height = LEAST_HEIGHT.max((LEGEND_TOP + LEGEND_STEP * (lines.len() as i32 + 4)) as u32);
     let root =
@@ -95,10 +92,7 @@ fn draw(results: &Results, svg: &mut String) -> Result<(), Box<dyn std::error::E
     for (index, (name, runs)) in lines.iter().enumerate() {
         let colour = COLOURS[index % COLOURS.len()];
         let (stroke, is_dashed) = (colour.stroke_width(2), index / COLOURS.len() % 2 == 1);
-        let points: Vec<_> = (0..)
-            .zip(runs)
-            .map(|(x, run)| (f64::from(x), *run))
-            .collect();
+        let points = Vec::from_iter((0..).zip(runs).map(|(x, run)| (f64::from(x), *run)));
         for stretch in points.split(|(_, run)| run.errors > 0) {
             let path = stretch.iter().map(|(x, run)| (*x, run.mib_per_s));
             if is_dashed {
@@ -114,15 +108,9 @@ fn draw(results: &Results, svg: &mut String) -> Result<(), Box<dyn std::error::E
                 chart.draw_series([Cross::new((x + shift, top * 0.02), 5, stroke)])?;
                 continue;
             }
-            let repeats = run
-                .samples
-                .iter()
-                .map(|&y| Circle::new((x, y), 2, colour.mix(0.35).filled()));
-            chart.draw_series(repeats.chain([Circle::new(
-                (x, run.mib_per_s),
-                4,
-                colour.filled(),
-            )]))?;
+            let repeat = |&y: &f64| Circle::new((x, y), 2, colour.mix(0.35).filled());
+            let result = Circle::new((x, run.mib_per_s), 4, colour.filled());
+            chart.draw_series(run.samples.iter().map(repeat).chain([result]))?;
             if Some(run.setting) == results.recommended {
                 chart.draw_series([Circle::new((x, run.mib_per_s), 9, BLACK.stroke_width(2))])?;
             }

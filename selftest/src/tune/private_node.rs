@@ -57,10 +57,8 @@ impl PrivateNodes {
             return Err((code::TRY_LATER, why));
         }
         let refused = |cause: &dyn std::fmt::Display| {
-            (
-                code::REFUSED,
-                format!("it cannot start a node with another {differing}: {cause}"),
-            )
+            let text = format!("it cannot start a node with another {differing}: {cause}");
+            (code::REFUSED, text)
         };
         let (private_node, service) =
             build(node, request, &wanted).map_err(|cause| refused(&cause))?;

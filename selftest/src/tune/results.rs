@@ -125,11 +125,8 @@ fn noise(runs: &[Run]) -> f64 {
     for run in runs.iter().filter(|run| run.errors == 0) {
         repeats = run.samples.len() as f64;
         let mean = run.samples.iter().sum::<f64>() / repeats;
-        squares += run
-            .samples
-            .iter()
-            .map(|sample| (sample / mean - 1.0).powi(2))
-            .sum::<f64>();
+        let deviations = run.samples.iter().map(|sample| sample / mean - 1.0);
+        squares += deviations.map(|one| one.powi(2)).sum::<f64>();
         freedom += repeats - 1.0;
     }
     let variance = squares / f64::max(freedom, 1.0);

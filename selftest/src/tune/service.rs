@@ -81,12 +81,10 @@ impl Service {
                 let costs = own.map_or_else(Costs::default, |(_, counts)| Costs::new(counts, &all));
                 self.answer(node, id, costs);
             }
-            _ => self.refuse(
-                node,
-                id,
-                code::REFUSED,
-                "it speaks another version of `ulnet tune`",
-            ),
+            _ => {
+                let why = "it speaks another version of `ulnet tune`";
+                self.refuse(node, id, code::REFUSED, why)
+            }
         }
     }
 

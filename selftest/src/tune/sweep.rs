@@ -53,11 +53,8 @@ impl Setting {
 
     /// Lower is smaller.
     pub(super) fn cost(self) -> impl Ord {
-        (
-            self.pages * self.rpcs_in_flight,
-            self.pages,
-            self.peer_credits,
-        )
+        let in_flight = self.pages * self.rpcs_in_flight;
+        (in_flight, self.pages, self.peer_credits)
     }
 
     /// All but the pages, in words.
@@ -128,11 +125,8 @@ impl Sweep {
     /// Its rows, unless one is past a limit.
     pub fn rows(&self) -> Result<Vec<(Direction, Setting)>, Failure> {
         within("--pages", &self.pages, 1..=MAX_PAGES)?;
-        within(
-            "--rpcs-in-flight",
-            &self.rpcs_in_flight,
-            1..=MAX_RPCS_IN_FLIGHT,
-        )?;
+        let allowed = 1..=MAX_RPCS_IN_FLIGHT;
+        within("--rpcs-in-flight", &self.rpcs_in_flight, allowed)?;
         within("--credits", &self.peer_credits, 8..=255)?;
         match self.workload {
             Workload::Aligned => {}
@@ -192,11 +186,8 @@ impl Sweep {
     ) -> Result<Results, Failure> {
         let rows = self.rows()?;
         node.ping(server, self.timeout)?;
-        if node
-            .connections()
-            .iter()
-            .any(|one| one.peer == server && !one.peer_is_ulnet)
-        {
+        let mut connections = node.connections().into_iter();
+        if connections.any(|one| one.peer == server && !one.peer_is_ulnet) {
             return Err(Failure::Run(format!(
                 "{server} is a kernel node; tune needs `ulnet serve` at the other end"
             )));

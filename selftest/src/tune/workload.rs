@@ -67,10 +67,8 @@ pub(super) fn server_fragments(
 /// Pages in an order in which none continues the one before, as in a page cache.
 pub(super) fn scattered_pages(node: &mut Node, count: usize) -> Result<Vec<Buffer>, Error> {
     let mut rest = node.buffer(count * PAGE)?;
-    let mut descending: Vec<_> = (1..count)
-        .rev()
-        .map(|page| rest.split_off(page * PAGE))
-        .collect();
+    let pages = (1..count).rev().map(|page| rest.split_off(page * PAGE));
+    let mut descending: Vec<_> = pages.collect();
     descending.push(rest);
     if count <= 4 {
         return Ok(descending);

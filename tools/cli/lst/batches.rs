@@ -99,13 +99,8 @@ pub struct Stop {
 impl Stop {
     pub fn run(self, client: &Client) -> Result<(), Exit> {
         let Self { force, batch } = self;
-        client.command(
-            "stop batch",
-            Request::Stop {
-                batch: batch.clone(),
-                force,
-            },
-        )?;
+        let batch = batch.clone();
+        client.command("stop batch", Request::Stop { batch, force })?;
         // The RPCs in flight are usually done within this, which saves a whole round.
         thread::sleep(Duration::from_millis(50));
         loop {

@@ -9,12 +9,7 @@ pub const TITLES: &str = "\tACTIVE\tBUSY\tDOWN\tUNKNOWN\tTOTAL";
 
 /// The numbers under [`TITLES`].
 pub fn state_counts(members: &[Member]) -> String {
-    let count = |state| {
-        members
-            .iter()
-            .filter(|member| member.state == state)
-            .count()
-    };
+    let count = |state| members.iter().filter(|one| one.state == state).count();
     let [active, busy, down, unknown] = State::ALL.map(count);
     format!("\t{active}\t{busy}\t{down}\t{unknown}\t{}", members.len())
 }

@@ -48,10 +48,8 @@ fn default_name() -> String {
     let user = env::var("USER").unwrap_or_else(|_| "user".into());
     let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "host".into());
     let name = format!("{user}@{host}");
-    name.chars()
-        .filter(char::is_ascii_graphic)
-        .take(MAX_NAME)
-        .collect()
+    let visible = name.chars().filter(char::is_ascii_graphic);
+    visible.take(MAX_NAME).collect()
 }
 
 fn features() -> Result<u32, Exit> {

@@ -121,13 +121,8 @@ impl Stat {
             }
             thread::sleep(due.saturating_duration_since(Instant::now()));
         }
-        Exit::with(
-            samples
-                .iter()
-                .map(|replies| status(replies))
-                .max()
-                .unwrap_or(0),
-        )
+        let worst = samples.iter().map(|replies| status(replies)).max();
+        Exit::with(worst.unwrap_or(0))
     }
 
     fn print(&self, report: &Report<'_>) -> Result<(), Exit> {
@@ -182,15 +177,9 @@ impl Stat {
     ) -> Result<(), Exit> {
         let directions: [(_, Direction); 2] =
             [("[R] ", |node| node.received), ("[W] ", |node| node.sent)];
-        let (rows, columns) = (
-            selected([self.write, self.read]),
-            selected([self.avg, self.min, self.max]),
-        );
-        for ((tag, flow), _) in directions
-            .into_iter()
-            .zip(rows)
-            .filter(|(_, is_shown)| *is_shown)
-        {
+        let rows = selected([self.write, self.read]);
+        let columns = selected([self.avg, self.min, self.max]);
+        for ((tag, flow), _) in std::iter::zip(directions, rows).filter(|(_, is_shown)| *is_shown) {
             let (mut line, values) = (String::from(tag), report.spread(|node| figure(flow(node))));
             for at in (0..3).filter(|&at| columns[at]) {
                 let title = ["Avg", "Min", "Max"][at];

@@ -31,10 +31,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
 fn open(arguments: &Arguments, nids: &[Nid]) -> Result<Node, Failure> {
     let (tuning, timeout) = (&arguments.tuning, arguments.timeout);
     if arguments.config.is_empty() {
-        return tuning.connect(
-            nids.iter().copied().fold(Node::builder(), Builder::nid),
-            timeout,
-        );
+        let builder = nids.iter().copied().fold(Node::builder(), Builder::nid);
+        return tuning.connect(builder, timeout);
     }
     let setup = tuning.setup(&config::read(&arguments.config, &[])?, &[])?;
     let nets = Vec::from_iter(setup.nids().map(Nid::net));

@@ -54,11 +54,8 @@ pub fn of(arguments: &Arguments, plan: &Plan) -> Result<Deployment, Failure> {
     ];
     words.extend(networks.seeks_rdma().then(|| "--rdma".into()));
     words.extend(network.config.iter().map(|file| format!("--config={file}")));
-    words.extend(
-        tuning
-            .routes_as_text()
-            .map(|route| format!("--route={route}")),
-    );
+    let routes = tuning.routes_as_text();
+    words.extend(routes.map(|route| format!("--route={route}")));
     words.extend(tuning.to_arguments());
     let own_node = || tuning.connect(network.fabric.builder(&first_hops, network.nid)?, timeout);
     Ok(Deployment {

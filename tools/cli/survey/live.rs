@@ -90,11 +90,8 @@ impl<'a> Live<'a> {
             let first = left()
                 .next()
                 .map(|host| format!("; {} is {}", host.name, host.nids.join(" and ")));
-            let (left, all, first) = (
-                left().count(),
-                group().count(),
-                printable(&first.unwrap_or_default()),
-            );
+            let (left, all) = (left().count(), group().count());
+            let first = printable(&first.unwrap_or_default());
             lines.extend((all > 0).then(|| format!("{title:<7} {left} of {all}{first}")));
         }
         let (steps, seconds) = (self.plan.stages.len(), self.plan.duration().as_secs_f64());

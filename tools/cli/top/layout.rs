@@ -65,10 +65,8 @@ fn widths(rows: &[Cells], screen: usize, has_several_interfaces: bool) -> [usize
     let mut widths = std::array::from_fn(|column| widest(column).unwrap_or(0));
     widths[VIA] *= usize::from(has_several_interfaces);
     for column in OPTIONAL {
-        let taken = widths
-            .iter()
-            .filter(|&&width| width > 0)
-            .map(|width| width + 2);
+        let shown = widths.iter().filter(|&&width| width > 0);
+        let taken = shown.map(|width| width + 2);
         if taken.sum::<usize>() + ROOM_FOR_WAITS > screen {
             widths[column] = 0;
         }

@@ -65,10 +65,7 @@ impl Frame {
                 load: Load::new([one.health, one.credits, one.sending], counters, seconds),
             }
         });
-        let earlier = before
-            .peers
-            .iter()
-            .map(|old| ((&old.id, &old.via), &old.traffic));
+        let earlier = (before.peers.iter()).map(|old| ((&old.id, &old.via), &old.traffic));
         let earlier: HashMap<_, _> = earlier.collect();
         let peers = after.peers.iter().enumerate().map(|(place, one)| {
             let counters = (earlier.get(&(&one.id, &one.via)).copied(), &one.traffic);

@@ -48,12 +48,8 @@ impl Clocks {
 
 /// The columns after the eighth count guests, whose time is in the first too.
 fn machine_ticks(statistics: &str) -> Option<(u64, u64)> {
-    let columns = statistics
-        .lines()
-        .next()?
-        .split_whitespace()
-        .skip(1)
-        .take(8);
+    let all_cpus = statistics.lines().next()?;
+    let columns = all_cpus.split_whitespace().skip(1).take(8);
     let ticks: Vec<u64> = columns
         .map(|text| text.parse().ok())
         .collect::<Option<_>>()?;

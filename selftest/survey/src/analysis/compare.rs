@@ -168,13 +168,8 @@ fn of_load(before: &Step, after: &Step, tolerance: f64) -> Vec<Change> {
     let steps = [before, after];
     let rates = steps.map(|step| step.load.speed(&step.traffic, step.seconds));
     let figure = before.load.unit();
-    let mut changes = vec![change(
-        figure,
-        rates,
-        noise,
-        Verdict::Better,
-        Verdict::Worse,
-    )];
+    let rate = change(figure, rates, noise, Verdict::Better, Verdict::Worse);
+    let mut changes = vec![rate];
     let [Some(old), Some(new)] = steps.map(|step| step.latency_ns.percentiles()) else {
         return changes;
     };
@@ -182,13 +177,9 @@ fn of_load(before: &Step, after: &Step, tolerance: f64) -> Vec<Change> {
     let rpcs = before.traffic.rpcs.min(after.traffic.rpcs) as f64;
     let mut latency = |figure, part: fn(Latency) -> f64, beyond: f64, noise: f64| {
         if rpcs * beyond >= LEAST_BEYOND {
-            changes.push(change(
-                figure,
-                [old, new].map(part),
-                noise,
-                Verdict::Worse,
-                Verdict::Better,
-            ));
+            let values = [old, new].map(part);
+            let latency = change(figure, values, noise, Verdict::Worse, Verdict::Better);
+            changes.push(latency);
         }
     };
     latency("p50 us", |us| us.p50, 0.5, (1.5 * noise).max(1.25_f64.ln()));

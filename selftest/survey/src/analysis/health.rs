@@ -141,17 +141,10 @@ fn rate_missed(survey: &Survey, loads: &[Cow<Step>]) -> Option<Finding> {
     };
     let evidence = Vec::from_iter(loads.iter().filter_map(missed));
     evidence.first()?;
-    let finding = Finding::new(
-        Cause::RateMissed,
-        survey,
-        [],
-        "the offered rate was not reached",
-    );
-    Some(
-        finding
-            .because(evidence)
-            .advise("Latency there is mostly time spent waiting to be sent."),
-    )
+    let summary = "the offered rate was not reached";
+    let advice = "Latency there is mostly time spent waiting to be sent.";
+    let finding = Finding::new(Cause::RateMissed, survey, [], summary);
+    Some(finding.because(evidence).advise(advice))
 }
 
 fn incomplete(survey: &Survey) -> Option<Finding> {

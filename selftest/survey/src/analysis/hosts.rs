@@ -188,11 +188,8 @@ pub(super) fn by_pairs(samples: &Samples, levels: &BTreeMap<End, Level>) -> Vec<
 /// From hosts' totals, for those whose pairs are not known.
 pub(super) fn by_totals(survey: &Survey, samples: &Samples) -> Vec<Observation> {
     let step = samples.step;
-    let paired = BTreeSet::from_iter(
-        step.pairs
-            .iter()
-            .flat_map(|pair| [pair.client, pair.server]),
-    );
+    let ends = step.pairs.iter().map(|pair| [pair.client, pair.server]);
+    let paired = BTreeSet::from_iter(ends.flatten());
     let levels = (step.hosts.iter()).filter_map(|own| {
         let host = &survey.hosts[own.host as usize];
         let pace = own.traffic.rpcs_per_s(own.seconds);

@@ -103,12 +103,8 @@ pub(crate) fn by_load(survey: &Survey) -> Vec<Cow<'_, Step>> {
 
 fn key(load: &Load) -> impl Ord + use<'_> {
     let numbers = (load.size, load.concurrency, load.nodes);
-    (
-        &load.pattern,
-        &load.test,
-        numbers,
-        load.rate.map(f64::to_bits),
-    )
+    let rate = load.rate.map(f64::to_bits);
+    (&load.pattern, &load.test, numbers, rate)
 }
 
 /// `1 host`, or `2 hosts`.

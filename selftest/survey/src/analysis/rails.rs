@@ -86,10 +86,8 @@ pub(super) fn slow(survey: &Survey, step: &Step) -> Vec<Observation> {
         let least = (sigmas(rails.len()) * noise).max(-SHARE.ln());
         let margin = (norm / own.share.max(1e-6)).ln() / least;
         if margin > 1.0 {
-            suspects.insert(
-                (own.rail.host, own.position.1, own.position.2),
-                (own, margin),
-            );
+            let place = (own.rail.host, own.position.1, own.position.2);
+            suspects.insert(place, (own, margin));
         }
     }
     if suspects.is_empty() {

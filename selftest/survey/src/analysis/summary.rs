@@ -12,10 +12,8 @@ use crate::results::{Load, Step, Survey};
 impl fmt::Display for Survey {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let run = &self.run;
-        let (hosts, steps) = (
-            count(self.hosts.len(), "host"),
-            count(self.steps.len(), "step"),
-        );
+        let hosts = count(self.hosts.len(), "host");
+        let steps = count(self.steps.len(), "step");
         if run.simulated {
             write!(out, "{hosts} and {steps}, simulated")?
         } else {

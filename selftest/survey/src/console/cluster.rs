@@ -144,10 +144,9 @@ impl<'a> Cluster<'a> {
     pub fn lose(&mut self, host: u32, why: impl AsRef<str>) {
         let state = &mut self.states[host as usize];
         if !std::mem::replace(&mut state.is_lost, true) {
-            state
-                .agent
-                .into_iter()
-                .for_each(|own| self.transport.stop(own));
+            if let Some(agent) = state.agent {
+                self.transport.stop(agent);
+            }
             self.losses.push((host, printable(why.as_ref())));
         }
     }
@@ -217,10 +216,8 @@ impl<'a> Cluster<'a> {
                 } else if wait == Wait::UntilInterrupted && self.is_interrupted() {
                     return replies;
                 } else if !self.listen(left) && left.is_zero() {
-                    self.lose(
-                        host,
-                        format!("its agent did not answer in {reply_timeout:?}"),
-                    );
+                    let why = format!("its agent did not answer in {reply_timeout:?}");
+                    self.lose(host, why);
                 }
             }
         }

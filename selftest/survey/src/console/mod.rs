@@ -79,12 +79,8 @@ pub fn run(
     let lst = (deployment.node)
         .map(|node| LstConsole::open(node, &mut cluster, &mut hosts, plan.options.timeout));
     let lst = lst.transpose()?;
-    let fabric = startup::open_agents(
-        &mut cluster,
-        &deployment.networks,
-        &deployment.cpus,
-        &mut hosts,
-    );
+    let (networks, cpus) = (&deployment.networks, &deployment.cpus);
+    let fabric = startup::open_agents(&mut cluster, networks, cpus, &mut hosts);
     cluster.check_interrupted()?;
     let mut writer = store(fabric.or(own_fabric).as_deref().unwrap_or("none"))?;
     hosts.into_iter().try_for_each(|host| writer.host(host))?;

@@ -135,13 +135,8 @@ impl Networks {
             let sharing = members[&subnet].len();
             let is_common = 2 * sharing > hosts.len();
             let has_neighbour = neighbour.is_some_and(|ip| subnet.contains(ip));
-            (
-                has_neighbour,
-                is_common,
-                speeds[&subnet],
-                sharing,
-                Reverse(subnet.base),
-            )
+            let (speed, lowest) = (speeds[&subnet], Reverse(subnet.base));
+            (has_neighbour, is_common, speed, sharing, lowest)
         };
         let choose = |addresses: &&[Address]| match &self.interfaces[..] {
             _ if self.is_configured => Ok(Vec::new()),

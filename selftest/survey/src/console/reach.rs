@@ -29,14 +29,12 @@ pub(super) fn check(cluster: &mut Cluster, hosts: &[Host], timeout: Duration) {
     let targets = targets(&clients, &Vec::from_iter(side(Role::Client)));
     for (&client, servers) in &targets {
         let servers = servers.iter().map(|&host| Id(cluster.id(host))).collect();
-        cluster.send(
-            &[client],
-            &Command::Prepare {
-                servers,
-                timeout,
-                params: None,
-            },
-        );
+        let prepare = Command::Prepare {
+            servers,
+            timeout,
+            params: None,
+        };
+        cluster.send(&[client], &prepare);
     }
     let wait = (reply_timeout(timeout), Wait::UntilInterrupted);
     let asked = Vec::from_iter(targets.keys().copied());
@@ -67,10 +65,8 @@ pub(super) fn check(cluster: &mut Cluster, hosts: &[Host], timeout: Duration) {
 
 fn targets(clients: &[u32], servers: &[u32]) -> BTreeMap<u32, BTreeSet<u32>> {
     let mut targets: BTreeMap<u32, BTreeSet<u32>> = BTreeMap::new();
-    let turns = clients
-        .iter()
-        .cycle()
-        .take(clients.len().max(servers.len()));
+    let rounds = clients.len().max(servers.len());
+    let turns = clients.iter().cycle().take(rounds);
     // Far apart, since neighbours share a switch and fail together.
     let stride = (servers.len() / PARTNERS).max(1);
     for (at, &client) in turns.enumerate().filter(|_| !servers.is_empty()) {

@@ -70,10 +70,8 @@ fn receive_hellos(cluster: &mut Cluster) -> Vec<(u32, Vec<Address>)> {
         if version == VERSION {
             greeted.push((host, addresses))
         } else {
-            cluster.lose(
-                host,
-                format!("it has ulnet {version}, and this is {VERSION}; give --copy"),
-            )
+            let why = format!("it has ulnet {version}, and this is {VERSION}; give --copy");
+            cluster.lose(host, why)
         }
     }
     greeted

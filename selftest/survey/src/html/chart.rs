@@ -199,10 +199,8 @@ impl Chart {
                 } else {
                     colour.filled()
                 };
-                chart.draw_series(
-                    path.filter(|_| self.has_dots)
-                        .map(|at| Circle::new(at, 3, dot)),
-                )?;
+                let dots = path.filter(|_| self.has_dots);
+                chart.draw_series(dots.map(|at| Circle::new(at, 3, dot)))?;
             }
             let y = legend(row);
             let dashes: &[_] = if line.is_dashed {

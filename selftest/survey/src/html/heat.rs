@@ -133,10 +133,8 @@ impl Map<'_> {
         let usual = median(pairs.iter().map(|pair| self.pace(pair))).unwrap_or_default();
         let side = (560 / rows.labels.len().max(columns.labels.len())).clamp(14, 40);
         let (left, top) = (rows.room() + 24, columns.room() + 84);
-        let (right, bottom) = (
-            left + side * columns.labels.len(),
-            top + side * rows.labels.len(),
-        );
+        let right = left + side * columns.labels.len();
+        let bottom = top + side * rows.labels.len();
         let (width, height) = ((right + 16).max(600), bottom + 68);
         let (across, down) = ((left + right) / 2, (top + bottom) / 2);
         let middle = |band: usize| band * side + side / 2 + 4;
@@ -190,12 +188,8 @@ pub(super) fn section(
     origin: &str,
 ) -> Markup {
     let weight = |load: &Load| {
-        (
-            load.nodes,
-            load.size,
-            load.concurrency,
-            load.rate.unwrap_or(f64::MAX),
-        )
+        let rate = load.rate.unwrap_or(f64::MAX);
+        (load.nodes, load.size, load.concurrency, rate)
     };
     let mut heaviest: BTreeMap<_, &Step> = BTreeMap::new();
     for step in loads.iter().filter(|step| !step.pairs.is_empty()) {

@@ -125,10 +125,8 @@ impl Swept {
 
         let latency = |part: fn(Latency) -> f64| {
             move |step: &Step| {
-                step.latency_ns
-                    .percentiles()
-                    .map(part)
-                    .filter(|&us| us > 0.0)
+                let latency = step.latency_ns.percentiles().map(part);
+                latency.filter(|&us| us > 0.0)
             }
         };
         let mut latencies = lines(": p50", false, &latency(|us| us.p50));

@@ -13,10 +13,8 @@ fn stretch(ticks: &[Tick], in_column: usize, rate: impl Fn(&Tick) -> f64) -> Vec
     let column = |ticks: &[Tick]| {
         let (first, last) = (ticks[0], ticks[ticks.len() - 1]);
         let rates = || ticks.iter().map(&rate);
-        let (low, high) = (
-            rates().fold(f64::MAX, f64::min),
-            rates().fold(0.0, f64::max),
-        );
+        let low = rates().fold(f64::MAX, f64::min);
+        let high = rates().fold(0.0, f64::max);
         [(first.at, low), (last.at + last.seconds, high)]
     };
     ticks.chunks(in_column).flat_map(column).collect()

@@ -164,10 +164,8 @@ impl Plan {
         };
         plan.check_running_clients()?;
         let usual_sizes = [4 << 10, 64 << 10, 1 << 20];
-        let sizes = or(
-            &options.sizes,
-            &usual_sizes[..3 - usize::from(options.is_simulated)],
-        );
+        let usual_sizes = &usual_sizes[..3 - usize::from(options.is_simulated)];
+        let sizes = or(&options.sizes, usual_sizes);
         let mut loads = Vec::new();
         for test in or(&options.tests, &[Test::Write, Test::Read]) {
             for size in plan.sizes_of(test, &sizes)? {

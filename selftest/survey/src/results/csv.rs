@@ -76,11 +76,8 @@ pub(super) fn step(
     all.extend(step.failure.iter().map(|why| ("note", text(why))));
     if let Some(us) = step.latency_ns.percentiles() {
         let values = [us.p50, us.p99, us.p999, us.max].map(|us| us.to_string());
-        all.extend(
-            ["p50_us", "p99_us", "p999_us", "max_us"]
-                .into_iter()
-                .zip(values),
-        );
+        let names = ["p50_us", "p99_us", "p999_us", "max_us"];
+        all.extend(names.into_iter().zip(values));
     }
     row(out, &[&common, &all])?;
     for host in &step.hosts {

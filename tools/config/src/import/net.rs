@@ -21,10 +21,8 @@ const NI: [&str; 3] = ["nid", "interfaces", "CPT"];
 const READ_ONLY: [&str; 3] = ["status", "dev cpt", "tcp bonding"];
 
 pub(super) fn net(entry: &Entry, draft: &mut Draft) -> Result<(), Error> {
-    entry.expect(
-        &[&NET, &NIS, &NI, &TUNABLES, &READ_ONLY, &STATISTICS],
-        draft,
-    );
+    let keys: [&[&str]; 6] = [&NET, &NIS, &NI, &TUNABLES, &READ_ONLY, &STATISTICS];
+    entry.expect(&keys, draft);
     if let Some(second) = entry.all(&NET).nth(1) {
         let why = "this entry has a net already; start the next one with a dash";
         return Err(second.place().says(&second.key, why));

@@ -26,10 +26,8 @@ const READ_ONLY: [&str; 9] = [
 const COUNTS: [&str; 3] = ["send_count", "recv_count", "drop_count"];
 
 pub(super) fn peer(entry: &Entry, draft: &mut Draft) -> Result<(), Error> {
-    entry.expect(
-        &[&PRIMARY, &NIS, &LISTS, &["Multi-Rail", "peer state"]],
-        draft,
-    );
+    let others = ["Multi-Rail", "peer state"];
+    entry.expect(&[&PRIMARY, &NIS, &LISTS, &others], draft);
     if let Some(second) = entry.all(&PRIMARY).nth(1) {
         let why = "this entry has one already; start the next peer with a dash";
         return Err(second.place().says(&second.key, why));

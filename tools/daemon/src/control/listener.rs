@@ -88,11 +88,8 @@ fn accept(listener: &UnixListener, queue: RequestQueue) {
         if Arc::strong_count(&queue) > MAX_CLIENTS {
             let why = format!("the daemon has {MAX_CLIENTS} clients already; try again");
             // An empty socket has room for it.
-            let _ = wire::send(
-                &stream,
-                &wire::refusal(why),
-                Instant::now() + ACCEPT_BACKOFF,
-            );
+            let deadline = Instant::now() + ACCEPT_BACKOFF;
+            let _ = wire::send(&stream, &wire::refusal(why), deadline);
             continue;
         }
         let queue = queue.clone();

@@ -55,10 +55,8 @@ impl Drain {
             (self.handled.1, self.busy_at) = (handled(&router), now);
         }
         if router.routing == Routing::On {
-            return Some(Err(Problem::new(
-                Errno::CANCELED,
-                "routing was turned on again",
-            )));
+            let problem = Problem::new(Errno::CANCELED, "routing was turned on again");
+            return Some(Err(problem));
         }
         if now >= self.busy_at + self.quiet {
             node.set_routing(Routing::Off);

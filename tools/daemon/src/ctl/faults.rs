@@ -90,10 +90,8 @@ impl Faults {
                 if node.remove_faults(is_removed) == 0
                     && (source.is_some() || destination.is_some())
                 {
-                    return Err(Problem::new(
-                        Errno::NOENT,
-                        "no rule has just that source and destination",
-                    ));
+                    let text = "no rule has just that source and destination";
+                    return Err(Problem::new(Errno::NOENT, text));
                 }
             }
             FaultCommand::Reset => {

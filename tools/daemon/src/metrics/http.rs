@@ -68,10 +68,8 @@ fn read_request(stream: &TcpStream, deadline: Instant) -> Result<(String, String
             _ => return Err(("400 Bad Request", "only HTTP/1 is spoken, without TLS")),
         }
     }
-    Err((
-        "431 Request Header Fields Too Large",
-        "a request may have 8 KiB",
-    ))
+    let status = "431 Request Header Fields Too Large";
+    Err((status, "a request may have 8 KiB"))
 }
 
 fn read(mut stream: &TcpStream, space: &mut [u8], deadline: Instant) -> io::Result<usize> {

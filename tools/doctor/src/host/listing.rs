@@ -67,10 +67,8 @@ impl ListingParser {
             let rest = text[fresh.start + at + 1..].chunks(MAX_LINE).next();
             let line = rest.and_then(|rest| Some(&rest[..memchr(b'\n', rest)?]));
             if let Some(line) = line.filter(|_| self.ports.len() < MAX_PORTS) {
-                self.line(
-                    printable_bytes(line).replace('\u{fffd}', " ").trim(),
-                    number,
-                );
+                let text = printable_bytes(line).replace('\u{fffd}', " ");
+                self.line(text.trim(), number);
             }
         }
     }
@@ -285,10 +283,8 @@ fn heading(line: &str, is_after_rule: bool) -> Option<&str> {
     {
         let mut words = command.split(' ').skip_while(|&word| word != "ssh");
         let user = prompt.split_once('@').or(prompt.split_once(" at "));
-        let local = user
-            .map_or(prompt, |(_, host)| host)
-            .split([' ', ':', ']'])
-            .next();
+        let host = user.map_or(prompt, |(_, host)| host);
+        let local = host.split([' ', ':', ']']).next();
         let remote = words.nth(1).and_then(|host| host.rsplit('@').next());
         return remote.or(local).filter(|host| is_name(host));
     }

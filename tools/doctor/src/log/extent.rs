@@ -46,13 +46,8 @@ pub(super) fn start(text: &[u8], at: usize, floor: usize) -> (usize, Header<'_>)
         && bare.stamp.is_some()
         && (bare.rest.is_empty() || bare.rest.starts_with(b"kernel:") && !bare.rest.contains(&b'L'))
     {
-        return (
-            start,
-            Header {
-                rest: header.rest,
-                ..bare
-            },
-        );
+        let rest = header.rest;
+        return (start, Header { rest, ..bare });
     }
     (start, header)
 }

@@ -47,10 +47,7 @@ pub(super) fn findings(logs: &Logs, hosts: &Hosts) -> Vec<Finding> {
         tallies.first()?;
         let finding = rule.finding(&peers(&tallies));
         tallies.extend(related(logs, &tallies, rule.along));
-        let holders = hosts
-            .kernel_lnet
-            .iter()
-            .filter(|_| rule.symptom == PortInUse);
+        let holders = (hosts.kernel_lnet.iter()).filter(|_| rule.symptom == PortInUse);
         Some(finding.citing(logs, &tallies).quoting(holders.cloned()))
     };
     all().filter_map(finding).collect()

@@ -92,12 +92,8 @@ fn mtus(ports: &[&Port]) -> Option<Finding> {
     );
     let advice = "On InfiniBand the subnet manager sets the MTU, so mend that first, and check mtu= \
                   in partitions.conf. On Ethernet give hosts and switches the same MTU.";
-    about(
-        &Vec::from_iter(sizes.into_values()),
-        Severity::Warning,
-        &cause,
-        advice,
-    )
+    let ports = Vec::from_iter(sizes.into_values());
+    about(&ports, Severity::Warning, &cause, advice)
 }
 
 /// Without a prefix, only ports of the same name are compared: others may be a second rail.

@@ -14,18 +14,14 @@ const HARMLESS_BURST: u64 = 20;
 
 pub(super) fn stampede(report: &mut Report, seed: u64, clients: usize) -> Checked {
     let mut crowd = Crowd::new(clients, seed)?;
-    report.say(
-        crowd.now(),
-        format_args!("{clients} clients are connected to one server"),
-    );
+    let text = format_args!("{clients} clients are connected to one server");
+    report.say(crowd.now(), text);
 
     crowd.stop_server();
     crowd.insists = true;
     (0..clients).try_for_each(|client| crowd.call(client, false))?;
-    report.say(
-        crowd.now(),
-        "the server dies; every client calls it at once, and again after each failure",
-    );
+    let text = "the server dies; every client calls it at once, and again after each failure";
+    report.say(crowd.now(), text);
     let (clients, before) = (clients as u64, crowd.requests());
     crowd.run_for(OUTAGE)?;
     let requests = crowd.requests() - before;

@@ -66,10 +66,8 @@ pub(crate) fn run(
     for &(start, end, fault) in &faults {
         steps.extend([(start, Step::Inflict(fault)), (end, Step::Heal(fault))]);
     }
-    steps.extend(
-        jobs.into_iter()
-            .map(|(time, job)| (origin + time, Step::Start(job))),
-    );
+    let starts = |(time, job)| (origin + time, Step::Start(job));
+    steps.extend(jobs.into_iter().map(starts));
     steps.sort_by_key(|(time, _)| *time);
     for (time, step) in steps {
         cluster.run_for(time.saturating_sub(cluster.common.now))?;
@@ -95,10 +93,8 @@ fn converge(cluster: &mut Cluster<'_>, random: &mut Rng, endpoints: usize) -> Ch
     for round in 1.. {
         let mut probes = Vec::new();
         for &(from, to) in &pairs {
-            let kind = pick(
-                random,
-                &[Kind::AckedPut, Kind::Get, Kind::Write, Kind::Read],
-            );
+            let kinds = [Kind::AckedPut, Kind::Get, Kind::Write, Kind::Read];
+            let kind = pick(random, &kinds);
             let job = Job::new(from, to, kind, pick(random, &[100, 5000]));
             let timeout = Duration::from_secs(10);
             probes.extend(cluster.start(Job { timeout, ..job })?);

@@ -222,10 +222,8 @@ impl Batch {
         for (host, report) in self.ask(lst, cluster, request)? {
             if let NodeReport::Counters(counters, latencies) = report {
                 let meter = self.meters.entry(host).or_default();
-                readings.insert(
-                    host,
-                    meter.read(&self.params, &counters, latencies, in_detail),
-                );
+                let reading = meter.read(&self.params, &counters, latencies, in_detail);
+                readings.insert(host, reading);
             }
         }
         Ok(readings)

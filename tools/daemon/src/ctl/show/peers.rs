@@ -46,11 +46,8 @@ impl Context<'_> {
     fn buffer_credits(&self, peer: &PeerInterface) -> i64 {
         let asked = |settings: &[Setting]| {
             let mut found = settings.iter().filter(|one| one.effective > 0);
-            Some(
-                found
-                    .find(|one| one.name == "peer_buffer_credits")?
-                    .effective,
-            )
+            let setting = found.find(|one| one.name == "peer_buffer_credits")?;
+            Some(setting.effective)
         };
         let near = (self.interfaces.iter()).find(|one| one.nid.net() == peer.nid.net());
         let asked = near.and_then(|near| asked(&near.settings).or(asked(self.node.settings())));
