@@ -29,7 +29,8 @@ pub enum Level {
 }
 
 /// What a line is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 pub enum Topic {
     /// A connection was made or lost.
     Connection,
@@ -51,23 +52,6 @@ pub enum Topic {
     Fragments,
     /// Memory was refused or leaked.
     Memory,
-}
-
-impl Topic {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Connection => "connection",
-            Self::Connect => "connect",
-            Self::Rejection => "rejection",
-            Self::Link => "link",
-            Self::Health => "health",
-            Self::Route => "route",
-            Self::Failover => "failover",
-            Self::Drop => "drop",
-            Self::Fragments => "fragments",
-            Self::Memory => "memory",
-        }
-    }
 }
 
 /// All of a line but its text.
@@ -197,7 +181,7 @@ fn emit(heading: Heading, folded: Option<u64>, text: fmt::Arguments<'_>) {
             tracing::event!(
                 target: "ulnet",
                 tracing::Level::$level,
-                topic = %heading.topic.name(),
+                topic = %heading.topic,
                 peer = heading.peer.map(tracing::field::display),
                 stage = heading.stage.map(tracing::field::display),
                 folded,

@@ -3,8 +3,11 @@
 use std::fmt;
 use std::ops::{AddAssign, Index};
 
+use strum::{IntoStaticStr, VariantArray};
+
 /// What a message can have to wait for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Stall {
     /// One of the `peer_credits`: that many sends to the peer were in progress.
@@ -37,35 +40,10 @@ pub enum Stall {
     SocketFull,
 }
 
-const NAMED: [(Stall, &str); 14] = [
-    (Stall::PeerCredit, "peer_credit"),
-    (Stall::NiCredit, "ni_credit"),
-    (Stall::FlowCredit, "flow_credit"),
-    (Stall::SendQueue, "send_queue"),
-    (Stall::Key, "key"),
-    (Stall::Bounce, "bounce"),
-    (Stall::TinyBuffer, "tiny_buffer"),
-    (Stall::SmallBuffer, "small_buffer"),
-    (Stall::LargeBuffer, "large_buffer"),
-    (Stall::RouterCredit, "router_credit"),
-    (Stall::RouterShare, "router_share"),
-    (Stall::Connecting, "connecting"),
-    (Stall::Backoff, "backoff"),
-    (Stall::SocketFull, "socket_full"),
-];
-
-const _: () = {
-    let mut index = 0;
-    while index < NAMED.len() {
-        assert!(NAMED[index].0 as usize == index);
-        index += 1;
-    }
-};
-
 impl Stall {
     /// Its name in `ctl`, metrics and JSON, such as `peer_credit`.
     pub fn name(self) -> &'static str {
-        NAMED[self as usize].1
+        self.into()
     }
 }
 
@@ -78,12 +56,12 @@ impl fmt::Display for Stall {
 /// How many messages have waited, by [`Stall`]: `stalls[Stall::PeerCredit]`. One that waits for
 /// several things in turn counts under each.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Stalls([u64; NAMED.len()]);
+pub struct Stalls([u64; Stall::VARIANTS.len()]);
 
 impl Stalls {
     /// Every reason with its count, zeros too.
     pub fn iter(&self) -> impl Iterator<Item = (Stall, u64)> + use<> {
-        NAMED.into_iter().map(|(stall, _)| stall).zip(self.0)
+        Stall::VARIANTS.iter().copied().zip(self.0)
     }
 
     /// For all reasons.

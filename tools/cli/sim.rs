@@ -164,7 +164,7 @@ fn explore(arguments: &Arguments) -> Result<Outcome, Failure> {
         failures.push(json!({"seed": seed, "violation": what}));
     }
     if summary.violations == 0 {
-        for (name, count) in &summary.marks {
+        for (name, count) in summary.marks.iter() {
             lines.push(format!("{count:>12}  {}", name.replace('_', " ")));
         }
     }

@@ -65,10 +65,8 @@ impl Pool {
     /// that is opened for one can use the buffers of all.
     pub fn siblings(count: usize, limit: usize) -> Result<Vec<Self>, MemoryError> {
         assert!((1..=MAX_SIBLINGS).contains(&count), "{count} pools");
-        let len = limit
-            .max(1)
-            .checked_next_multiple_of(rustix::param::page_size())
-            .unwrap_or(usize::MAX);
+        let page = rustix::param::page_size();
+        let len = (limit.max(1).checked_next_multiple_of(page)).unwrap_or(usize::MAX);
         let siblings = Arc::new(Siblings {
             arena: Arena::new(len.saturating_mul(count))?,
             pools: OnceLock::new(),

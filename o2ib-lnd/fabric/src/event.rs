@@ -9,7 +9,7 @@ pub enum Event {
     /// [`repost`](crate::Fabric::repost) before polling again.
     Received(Qp),
     /// All work posted on the queue pair up to and including this request has completed.
-    Retired(Qp, SendSeq),
+    Completed(Qp, SendSeq),
     /// [`room`](crate::Fabric::room) has grown after it refused a request.
     Room(Qp),
     /// A connection changed. Boxed because it is rare and the others are not.

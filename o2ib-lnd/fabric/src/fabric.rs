@@ -203,7 +203,7 @@ pub trait Fabric: Send + 'static {
     /// Sends `head` followed by `payload` as one message. Both are copied before this returns.
     ///
     /// Returns `None` if it and all earlier work have completed already. Otherwise, if `awaited`,
-    /// an [`Event::Retired`] that covers it follows without further traffic.
+    /// an [`Event::Completed`] that covers it follows without further traffic.
     fn send(
         &mut self,
         qp: Qp,

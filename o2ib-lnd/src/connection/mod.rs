@@ -84,10 +84,8 @@ impl<F> Io<F> {
         if self.next_sweep == Time::NEVER && !matches!(need, Need::Key) {
             self.next_sweep = self.wake_at(core.now() + BOUNCE_LINGER);
         }
-        (self
-            .pools
-            .lease(&mut self.fabric, core.pool(), shares, need, otherwise))
-        .map_err(fabric_error)
+        let leased = (self.pools).lease(&mut self.fabric, core.pool(), shares, need, otherwise);
+        leased.map_err(fabric_error)
     }
 
     pub(crate) fn sweep_bounce_buffers(&mut self, now: Time) {
@@ -210,13 +208,8 @@ impl Connection {
 
     pub(crate) fn describe(&self, core: &LndContext) -> ulnet_core::Connection {
         let (depth, max_frags) = (self.params.depth.into(), self.params.max_frags.into());
-        ulnet_core::connection(
-            core.peer_id(self.peer),
-            self.framing.envelope.source,
-            self.peer_is_ulnet(),
-            depth,
-            max_frags,
-        )
+        let (peer, via) = (core.peer_id(self.peer), self.framing.envelope.source);
+        ulnet_core::connection(peer, via, self.peer_is_ulnet(), depth, max_frags)
     }
 
     /// Names this connection to the core, which hands it back when a parked message is decided.

@@ -96,25 +96,25 @@ impl Connection {
         }
         match body {
             Body::Noop => Ok(()),
-            Body::PutReq { header, cookie } => self.offered(io, core, &header, cookie),
-            Body::PutNak(completion) => self.declined(core, completion),
+            Body::PutReq { header, cookie } => self.handle_put_req(io, core, &header, cookie),
+            Body::PutNak(completion) => self.handle_put_nak(core, completion),
             Body::PutAck {
                 source_cookie,
                 sink_cookie,
                 sink,
-            } => self.accepted(io, core, Key(source_cookie), sink_cookie, sink),
+            } => self.handle_put_ack(io, core, Key(source_cookie), sink_cookie, sink),
             Body::GetReq {
                 header,
                 cookie,
                 sink,
-            } => self.asked(io, core, &header, cookie, sink),
-            Body::PutDone(completion) => self.written(io, core, completion, false),
-            Body::GetDone(completion) => self.written(io, core, completion, true),
+            } => self.handle_get_req(io, core, &header, cookie, sink),
+            Body::PutDone(completion) => self.handle_done(io, core, completion, false),
+            Body::GetDone(completion) => self.handle_done(io, core, completion, true),
             Body::ConnReq(_) | Body::ConnAck(_) => Err(Malformed::new("a second handshake")),
         }
     }
 
-    fn offered<F>(
+    fn handle_put_req<F>(
         &mut self,
         io: &mut Io<F>,
         core: &mut LndContext,
@@ -180,7 +180,11 @@ impl Connection {
         Ok(message)
     }
 
-    fn declined(&mut self, core: &mut LndContext, answer: Completion) -> Result<(), Malformed> {
+    fn handle_put_nak(
+        &mut self,
+        core: &mut LndContext,
+        answer: Completion,
+    ) -> Result<(), Malformed> {
         let key = Key(answer.cookie);
         if let Some(message) = self.answered_offer(key)? {
             let result = match answer.status {
@@ -193,7 +197,7 @@ impl Connection {
         Ok(())
     }
 
-    fn accepted<F: Fabric>(
+    fn handle_put_ack<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
         core: &mut LndContext,
@@ -243,7 +247,7 @@ impl Connection {
         Ok(())
     }
 
-    fn asked<F: Fabric>(
+    fn handle_get_req<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
         core: &mut LndContext,
@@ -283,7 +287,7 @@ impl Connection {
     }
 
     /// A DONE is only the peer's word, so the sink goes back after its key is revoked.
-    fn written<F: Fabric>(
+    fn handle_done<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
         core: &LndContext,

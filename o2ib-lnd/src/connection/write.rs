@@ -143,11 +143,8 @@ impl Writes {
     /// Copies the message to the lease's buffer, which becomes the source.
     pub(super) fn bounce(&mut self, core: &LndContext, message: MessageId, lease: Lease) {
         let memory = (self.lease.insert(lease).bounce()).expect("the lease has a buffer");
-        core.load(
-            message,
-            0,
-            &mut memory.buffers_mut()[0][..self.len as usize],
-        );
+        let bounce = &mut memory.buffers_mut()[0][..self.len as usize];
+        core.load(message, 0, bounce);
         if !self.is_paged {
             self.source.truncate(1);
             self.source[0].len = self.len;

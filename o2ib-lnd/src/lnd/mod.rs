@@ -184,7 +184,7 @@ impl<F: Fabric> O2ib<F> {
                 }
                 qp
             }
-            Event::Retired(qp, seq) => {
+            Event::Completed(qp, seq) => {
                 seldom();
                 self.connections[qp.0].retire(&mut self.io, core, seq);
                 qp

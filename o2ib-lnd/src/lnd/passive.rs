@@ -37,10 +37,8 @@ impl<F: Fabric> O2ib<F> {
         let checked = if incoming.privileged || !self.io.tunables.requires_privileged_port {
             handshake::check_request(&self.identity, limits, from, private_data)
         } else {
-            Err(Refusal::new(
-                Reason::FATAL,
-                "its port is above 1023, and require_privileged_port is 1",
-            ))
+            let why = "its port is above 1023, and require_privileged_port is 1";
+            Err(Refusal::new(Reason::FATAL, why))
         };
         let Err(refusal) =
             checked.and_then(|requester| self.accept(core, request, from, &requester))

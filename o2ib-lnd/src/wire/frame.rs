@@ -186,12 +186,8 @@ impl<'a> Frame<'a> {
         &self,
         spare: impl FnOnce() -> SmallVec<[Fragment; 1]>,
     ) -> Result<Body, Malformed> {
-        Body::decode(
-            self.kind,
-            self.order,
-            (self.bytes, self.prefix_bytes),
-            spare,
-        )
+        let bytes = (self.bytes, self.prefix_bytes);
+        Body::decode(self.kind, self.order, bytes, spare)
     }
 }
 

@@ -213,7 +213,7 @@ impl Fabric for Wrapped {
             && let Some((qp, exposure)) = self.revocations.pop_front()
         {
             self.shm.revoke(qp, exposure).unwrap();
-            return Some(Event::Retired(qp, REVOKED));
+            return Some(Event::Completed(qp, REVOKED));
         }
         let mut event = self.shm.poll();
         if let Some(Event::Link(link)) = &mut event

@@ -108,7 +108,7 @@ impl<F: Fabric> Scripted<F> {
         loop {
             match self.fabric.poll()? {
                 Event::Link(link) => return Some(Heard::Link(*link)),
-                Event::Retired(..) | Event::Room(_) => {}
+                Event::Completed(..) | Event::Room(_) => {}
                 Event::Received(_) => {
                     let bytes = self.fabric.message().to_vec();
                     self.fabric.repost();

@@ -99,8 +99,13 @@ pub struct Stop {
 impl Stop {
     pub fn run(self, client: &Client) -> Result<(), Exit> {
         let Self { force, batch } = self;
-        let batch = batch.clone();
-        client.command("stop batch", Request::Stop { batch, force })?;
+        client.command(
+            "stop batch",
+            Request::Stop {
+                batch: batch.clone(),
+                force,
+            },
+        )?;
         // The RPCs in flight are usually done within this, which saves a whole round.
         thread::sleep(Duration::from_millis(50));
         loop {

@@ -21,7 +21,7 @@ const WRITE_COST_BYTES: usize = 16 << 10;
 /// What a connection has to report.
 pub enum ConnectionEvent<'a> {
     Message(RawBytes<'a>),
-    Retired(SendSeq),
+    Completed(SendSeq),
     Room,
     Failed(FabricError),
 }
@@ -224,7 +224,7 @@ impl Connection {
     fn progress(&mut self) -> Option<ConnectionEvent<'static>> {
         if self.retired < self.issued.min(self.completed()) {
             self.retired = self.completed();
-            return Some(ConnectionEvent::Retired(SendSeq(self.retired)));
+            return Some(ConnectionEvent::Completed(SendSeq(self.retired)));
         }
         match std::mem::replace(&mut self.state, State::Failed) {
             State::Broken(error) => {

@@ -207,7 +207,7 @@ impl Connections {
                 self.held = Some(Held::new(qp, message));
                 Some(Event::Received(qp))
             }
-            Some(ConnectionEvent::Retired(seq)) => Some(Event::Retired(qp, seq)),
+            Some(ConnectionEvent::Completed(seq)) => Some(Event::Completed(qp, seq)),
             Some(ConnectionEvent::Room) => Some(Event::Room(qp)),
             Some(ConnectionEvent::Failed(error)) => {
                 reactor.forget(&entry.connection.socket);

@@ -111,10 +111,8 @@ impl Reactor {
         else {
             return SmallVec::new();
         };
-        events
-            .iter()
-            .map(|event| Source::from_token({ event.data }.u64()))
-            .collect()
+        let tokens = events.iter().map(|event| { event.data }.u64());
+        tokens.map(Source::from_token).collect()
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {

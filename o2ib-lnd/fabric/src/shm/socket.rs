@@ -113,13 +113,8 @@ impl Socket {
         if !files.is_empty() && !control.push(SendAncillaryMessage::ScmRights(files)) {
             return Err(Errno::INVAL);
         }
-        net::sendmsg(
-            self,
-            &[IoSlice::new(bytes)],
-            &mut control,
-            SendFlags::NOSIGNAL,
-        )
-        .map(drop)
+        let data = [IoSlice::new(bytes)];
+        net::sendmsg(self, &data, &mut control, SendFlags::NOSIGNAL).map(drop)
     }
 
     /// The next packet, if one has come.

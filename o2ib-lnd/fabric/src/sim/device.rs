@@ -189,11 +189,8 @@ impl Fabric for Sim {
 
     fn repost(&mut self) {
         let mut world = self.network.world();
-        if let Some(pair) = self
-            .holder
-            .take()
-            .and_then(|key| world.queue_pairs.get_mut(key))
-        {
+        let holder = self.holder.take();
+        if let Some(pair) = holder.and_then(|key| world.queue_pairs.get_mut(key)) {
             pair.free_receives += 1;
         }
     }

@@ -257,7 +257,7 @@ impl World {
         pair.delivered -= retired;
         let reports_room = retired > 0 && std::mem::take(&mut pair.wants_room);
         if let Some(seq) = awaited {
-            self.report(key, |qp| Event::Retired(qp, seq), Vec::new());
+            self.report(key, |qp| Event::Completed(qp, seq), Vec::new());
         }
         if reports_room {
             self.report(key, Event::Room, Vec::new());

@@ -39,12 +39,8 @@ pub fn watch(channel: &Channel, shared: &Resources) -> io::Result<OwnedFd> {
     for source in SOURCES {
         let fd = source.fd(channel, shared);
         rustix::io::ioctl_fionbio(fd, true)?;
-        epoll::add(
-            &epoll,
-            fd,
-            epoll::EventData::new_u64(source as u64),
-            epoll::EventFlags::IN,
-        )?;
+        let token = epoll::EventData::new_u64(source as u64);
+        epoll::add(&epoll, fd, token, epoll::EventFlags::IN)?;
     }
     Ok(epoll)
 }
@@ -69,11 +65,10 @@ impl Verbs {
 
     fn read_channel(&mut self, source: Source) {
         let result = (0..EVENTS_PER_CHECK).try_for_each(|_| match source {
-            Source::Device => self
-                .shared
-                .device
-                .next_notice()
-                .map(|notice| self.handle_notice(notice)),
+            Source::Device => {
+                let notice = self.shared.device.next_notice();
+                notice.map(|notice| self.handle_notice(notice))
+            }
             Source::Connections => self.channel.next().map(|event| self.handle_cm_event(event)),
             Source::Completions => self.shared.completions.acknowledge(),
         });

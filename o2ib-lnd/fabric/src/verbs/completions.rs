@@ -75,11 +75,7 @@ impl Completions {
             Some(index) => index,
             None => {
                 // Each is larger than all before it, so that there are few to poll.
-                let total: u64 = self
-                    .queues
-                    .iter()
-                    .map(|queue| u64::from(queue.capacity))
-                    .sum();
+                let total: u64 = self.queues.iter().map(|one| u64::from(one.capacity)).sum();
                 let ample = (4 * total.max(entries.into())).min(device.max_completions().into());
                 let queue = self
                     .create(device, ample as u32)
@@ -96,13 +92,8 @@ impl Completions {
         let (verbs, context) = (&self.api.verbs, device.context.as_ptr());
         // SAFETY: the context and channel are alive, and the new queue is ours.
         let cq = unsafe {
-            let cq = (verbs.ibv_create_cq)(
-                context,
-                capacity as i32,
-                ptr::null_mut(),
-                self.channel.as_ptr(),
-                0,
-            );
+            let channel = self.channel.as_ptr();
+            let cq = (verbs.ibv_create_cq)(context, capacity as i32, ptr::null_mut(), channel, 0);
             Owned::new(cq, verbs.ibv_destroy_cq)
         };
         let bytes = u64::from(capacity) * ENTRY_BYTES;

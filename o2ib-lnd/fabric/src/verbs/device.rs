@@ -57,10 +57,8 @@ impl Device {
         let name = name.to_string_lossy().into_owned();
         // SAFETY: as above, and the new context is ours.
         let context = unsafe {
-            Owned::new(
-                (api.verbs.ibv_open_device)(device),
-                api.verbs.ibv_close_device,
-            )
+            let context = (api.verbs.ibv_open_device)(device);
+            Owned::new(context, api.verbs.ibv_close_device)
         };
         let opened = context.and_then(|context| Self::prepare(api, name, context));
         Some(opened.map_err(|error| explain::refusal("open the RDMA device", error, 4096)))
@@ -124,10 +122,8 @@ impl Device {
         let start = ptr::with_exposed_provenance_mut(address as usize);
         // SAFETY: the caller's promise; the domain is alive, and the new region is ours.
         let mr = unsafe {
-            Owned::new(
-                (verbs.ibv_reg_mr)(self.pd.as_ptr(), start, len, access),
-                verbs.ibv_dereg_mr,
-            )
+            let region = (verbs.ibv_reg_mr)(self.pd.as_ptr(), start, len, access);
+            Owned::new(region, verbs.ibv_dereg_mr)
         };
         let mr = mr.map_err(|error| explain::refusal("register memory", error, len as u64))?;
         // SAFETY: the region is alive.

@@ -167,10 +167,7 @@ impl Verbs {
 
     pub(super) fn hand_off_request(&mut self, request: RequestId) -> Result<HandOff, FabricError> {
         let number = request.0 as u32;
-        let id = self
-            .requests
-            .get(&number)
-            .ok_or(FabricError::Disconnected)?;
+        let id = (self.requests.get(&number)).ok_or(FabricError::Disconnected)?;
         let channel = Channel::open(Api::get()?)
             .and_then(|channel| id.migrate(&channel).map(|()| channel))
             .map_err(FabricError::system("pass a request to its worker"))?;
@@ -387,10 +384,7 @@ impl Verbs {
         active: ActiveConnect,
     ) -> Result<(), FabricError> {
         let fresh = self.prepare(handle, spec, active)?;
-        let place = self
-            .table
-            .at(handle.slot)
-            .expect("the connection was just seen");
+        let place = (self.table.at(handle.slot)).expect("the connection was just seen");
         let stale = mem::replace(place, fresh);
         self.destroy_connection(stale)?;
         self.resolve(handle.slot);

@@ -105,7 +105,7 @@ impl Verbs {
                 if mem::take(&mut connection.wants_room) {
                     self.items.push_front(Item::Room(handle));
                 }
-                Some(Event::Retired(qp, seq))
+                Some(Event::Completed(qp, seq))
             }
         }
     }
@@ -148,11 +148,7 @@ impl Verbs {
             return self.fail(slot, Some(FabricError::Broken(error)));
         }
         // A flush is a symptom. Its cause is in another completion or on an event channel.
-        if self
-            .table
-            .at(slot)
-            .is_some_and(|connection| connection.is_sound())
-        {
+        if self.table.at(slot).is_some_and(|one| one.is_sound()) {
             self.read_channels();
             if self.table.get(id.handle()).is_some() {
                 self.fail(slot, None);

@@ -75,11 +75,8 @@ impl QueuePair {
                 device.name, spec.sends, spec.gather, spec.receives
             )));
         }
-        Err(explain::refusal(
-            "create a queue pair",
-            refusal,
-            u64::from(spec.sends) * ENTRY_BYTES,
-        ))
+        let bytes = u64::from(spec.sends) * ENTRY_BYTES;
+        Err(explain::refusal("create a queue pair", refusal, bytes))
     }
 
     pub fn number(&self) -> u32 {

@@ -123,11 +123,8 @@ impl Queues {
     ) -> Result<SendSeq, FabricError> {
         let len = head.len() + payload.len();
         if len > self.spec.message_bytes as usize {
-            return Err(too_much(
-                "bytes in a message",
-                len as u64,
-                self.spec.message_bytes.into(),
-            ));
+            let most = self.spec.message_bytes.into();
+            return Err(too_much("bytes in a message", len as u64, most));
         }
         let staging = &mut shared.staging[self.staging];
         let inline = len <= self.qp.inline_bytes as usize;
@@ -178,11 +175,8 @@ impl Queues {
         sink: Remote,
     ) -> Result<(), FabricError> {
         if source.len() > self.spec.gather as usize {
-            return Err(too_much(
-                "spans in a write",
-                source.len() as u64,
-                self.spec.gather.into(),
-            ));
+            let most = self.spec.gather.into();
+            return Err(too_much("spans in a write", source.len() as u64, most));
         }
         let bytes = source.iter().map(|span| u64::from(span.len)).sum();
         if bytes > LONGEST_WRITE {
@@ -320,14 +314,8 @@ impl Queues {
         sink: impl FnMut(Completion),
     ) -> (Pinned, Result<(), FabricError>) {
         // Windows go first: a bound one of type 2A, or on Soft-RoCE, holds on to its queue pair.
-        let revoked = self
-            .grants
-            .destroy_all()
-            .map_err(FabricError::system("revoke a sink"));
-        let destroyed = self
-            .qp
-            .destroy()
-            .map_err(FabricError::system("destroy a queue pair"));
+        let revoked = (self.grants.destroy_all()).map_err(FabricError::system("revoke a sink"));
+        let destroyed = (self.qp.destroy()).map_err(FabricError::system("destroy a queue pair"));
         if destroyed.is_ok() {
             shared.completions.drain(&self.reservation, sink);
             shared.completions.release(self.reservation);

@@ -34,7 +34,7 @@ impl<'a, F: Fabric> Counter<'a, F> {
                     self.fabric.repost();
                     self.received += 1;
                 }
-                Event::Retired(_, seq) => self.retired = Some(seq),
+                Event::Completed(_, seq) => self.retired = Some(seq),
                 Event::Room(_) => {}
                 Event::Link(link) => panic!("{link:?}"),
             }

@@ -108,7 +108,7 @@ impl<F: Fabric> End<F> {
                 self.fabric.repost();
                 self.live(qp, true).messages.push_back(message);
             }
-            Event::Retired(qp, seq) => {
+            Event::Completed(qp, seq) => {
                 let earlier = self.live(qp, true).retired.replace(seq);
                 assert!(earlier <= Some(seq), "{seq:?} after {earlier:?}");
             }

@@ -259,11 +259,8 @@ impl<S: Storage> Rings<S> {
     #[inline]
     pub fn publish(&mut self) {
         self.published = self.read.count;
-        self.inbound
-            .control()
-            .consumed
-            .0
-            .store(self.read.count, Release);
+        let consumed = &self.inbound.control().consumed.0;
+        consumed.store(self.read.count, Release);
     }
 
     /// Fetches the peer's position, at the cost of a cache line.
