@@ -95,16 +95,19 @@ impl Cluster {
     /// Until every router knows its neighbours, and nothing is on its way.
     #[track_caller]
     fn settle(&mut self) {
-        let (mut last, mut since) = (0, std::time::Instant::now());
+        // On the nodes' own clock: a fast host runs from one gateway check to the next in 50 real ms.
+        let (started, simulated) = (std::time::Instant::now(), self.simulated.clone());
+        let now = || simulated.as_ref().map_or(started.elapsed(), Network::now);
+        let (mut last, mut since) = (0, now());
         self.until_true(|cluster| {
             let stats = cluster.nodes.iter().flatten().map(|end| end.node.stats());
             let (busy, total) = stats.fold((0, 0), |(busy, total), stats| {
                 (busy + stats.messages, total + stats.messages_received)
             });
             if busy > 0 || std::mem::replace(&mut last, total) != total {
-                since = std::time::Instant::now();
+                since = now();
             }
-            since.elapsed().as_millis() > 50
+            (now() - since).as_millis() > 50
         });
     }
 
