@@ -105,6 +105,16 @@ impl Discovery {
         }
     }
 
+    /// A peer that has lost one rail may have restarted, and its other connections only seem alive. So it
+    /// is told again. All rails stay in use meanwhile.
+    pub(crate) fn doubt(&mut self, peer: ProcessId, directory: &Directory) {
+        for name in directory.names(peer) {
+            if let Some(state) = self.states.get_mut(&name) {
+                (state.next_ping, state.sent) = (Time::default(), 0);
+            }
+        }
+    }
+
     /// A path has been made, or has lost its connection. Its peer is pinged once something has passed.
     pub(crate) fn expect(&mut self, path: Path, topology: &Topology, clock: &mut Clock) {
         if self.has_nids_to_tell(topology) {

@@ -214,6 +214,9 @@ impl Core {
         let may_hold_messages = was_proven && !has_drained;
         self.peers[peer].count_anew();
         self.discovery.expect(path, &self.topology, &mut self.clock);
+        if was_proven {
+            self.discovery.doubt(hop, &self.topology.directory);
+        }
         let other_rail = self.other_rail(peer);
         while let Some(slot) = self.peers[peer].first_dependant() {
             self.undepend(slot);
