@@ -127,7 +127,12 @@ impl Builder {
     pub(crate) fn pools(&self, count: usize) -> Result<Vec<Pool>, Error> {
         let limit = tunables::resolved(&self.asked)?.get(&MEMORY_LIMIT);
         match &self.host.0 {
-            Some(simulated) => Ok(vec![simulated.pool.clone(); count]),
+            Some(simulated) => simulated.pools.get(..count).map(Vec::from).ok_or_else(|| {
+                error(
+                    ErrorKind::InvalidInput,
+                    "a simulated host needs a pool for each worker",
+                )
+            }),
             None => Pool::siblings(count, usize::try_from(limit).unwrap_or(usize::MAX))
                 .map_err(|cause| fabric_error(cause.into())),
         }

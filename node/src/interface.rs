@@ -93,7 +93,7 @@ impl Interface {
             Port::Number(number) => number,
         });
         let mut listening = if self.nid.net().is_tcp() {
-            self.listen_on_tcp(site.settings, number)
+            self.listen_on_tcp(site.host, site.settings, number)
         } else {
             self.listen_on_o2ib(site.host, site.settings, pool, number)
         }?;
@@ -129,11 +129,17 @@ impl Interface {
         Settings::new(&all, &[asked, self.asked.clone()].concat())
     }
 
-    fn listen_on_tcp(&self, node: &Settings, port: Option<u16>) -> Result<Listening, Error> {
+    fn listen_on_tcp(
+        &self,
+        host: &Host,
+        node: &Settings,
+        port: Option<u16>,
+    ) -> Result<Listening, Error> {
         let mut settings = self.settings(node, &ulnet_sock::tunables::ALL, &ACCEPT_PORT)?;
         let nid = self.nid()?;
         let tunables = ulnet_sock::tunables::Tunables::resolve(&mut settings);
-        let port = ulnet_sock::Port::open(address_of(nid)?, port, &tunables)?;
+        let kernel = host.0.as_ref().and_then(|host| host.kernel.clone());
+        let port = ulnet_sock::Port::open(address_of(nid)?, port, &tunables, kernel)?;
         Ok(Listening {
             id: ProcessId::user(nid, port.number()),
             incarnation: 0,
@@ -246,7 +252,7 @@ pub(crate) struct Driver {
     pub(crate) nid: Nid,
     pub(crate) lnd: Box<dyn Transport>,
     pub(crate) settings: Settings,
-    _listener: Option<Arc<Listener>>,
+    pub(crate) listener: Option<Arc<Listener>>,
 }
 
 type Start = Box<dyn FnOnce(Identity, &mut Core) -> (NiId, Box<dyn Transport>)>;
@@ -304,7 +310,7 @@ impl Listening {
             nid: self.id.nid(),
             lnd,
             settings: self.settings,
-            _listener: self.listener,
+            listener: self.listener,
         }
     }
 }

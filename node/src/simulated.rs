@@ -7,11 +7,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use ulnet_core::tunable::Settings;
-use ulnet_core::{Error, Nid, Time};
+use ulnet_core::{Error, Nid, ProcessId, Time};
 use ulnet_fabric::{Fabric, FabricError};
 use ulnet_memory::Pool;
 use ulnet_o2ib::Account;
 use ulnet_o2ib::fabric_error;
+use ulnet_sock::simulated::Kernel;
 
 use crate::clock::Clock;
 use crate::interface::Listening;
@@ -42,12 +43,14 @@ type Listen = dyn Fn(Ipv4Addr, Nid, &Pool, Option<u16>, Settings) -> Result<List
     + Sync
     + 'static;
 
-/// All that a node would take from its host: time, chance, memory and o2ib devices.
+/// All that a node would take from its host: time, chance, memory, o2ib devices and sockets.
 #[derive(Clone)]
 pub struct Simulated {
     timeline: Timeline,
     seeds: Arc<AtomicU64>,
-    pub(crate) pool: Pool,
+    /// One for each worker.
+    pub(crate) pools: Vec<Pool>,
+    pub(crate) kernel: Option<Arc<dyn Kernel>>,
     pub(crate) listen: Arc<Listen>,
     pub(crate) incarnation: Option<u64>,
     pub(crate) sleep: Option<Arc<dyn Fn(Duration) + Send + Sync>>,
@@ -64,7 +67,8 @@ impl Simulated {
         Self {
             timeline: timeline.clone(),
             seeds: Arc::new(seed.into()),
-            pool,
+            pools: vec![pool],
+            kernel: None,
             listen: Arc::new(move |address, nid, pool, port, settings| {
                 let fabric = open(address, pool).map_err(fabric_error)?;
                 Listening::new(fabric, nid, pool, port, settings)
@@ -72,6 +76,19 @@ impl Simulated {
             incarnation: None,
             sleep: None,
         }
+    }
+
+    /// Gives its tcp interfaces this kernel. Without it, they have real sockets.
+    pub fn kernel(mut self, kernel: Arc<dyn Kernel>) -> Self {
+        self.kernel = Some(kernel);
+        self
+    }
+
+    /// Gives it the pools of further workers, which are siblings of the first. No thread listens for
+    /// them: [`run_listeners`] does.
+    pub fn siblings(mut self, pools: &[Pool]) -> Self {
+        self.pools.extend_from_slice(pools);
+        self
     }
 
     /// Lets the node block. `sleep` runs the rest of the world for that long, or until the node has
@@ -117,14 +134,43 @@ impl Host {
 
 /// The tick at which a node that has no event must be polled again.
 pub fn next_timer(node: &Node) -> Time {
-    let (worker, step) = (&node.worker, node.worker.clock.step());
-    let due = worker.next_deadline().max(worker.clock.now() + step);
-    Time((due.0.checked_next_multiple_of(step.as_nanos() as u64)).unwrap_or(u64::MAX))
+    node.worker.next_timer()
 }
 
 /// Whether the node could sleep, since it has no work left that needs no event.
 pub fn is_at_rest(node: &mut Node) -> bool {
-    node.worker.arm().is_some()
+    node.worker.is_at_rest()
+}
+
+/// Gives the listeners of a node with several workers their turns, until they are at rest. Returns
+/// the tick at which they need the next, unless an event comes first.
+pub fn run_listeners(node: &Node) -> Time {
+    let drivers = node.worker.drivers.iter();
+    let ticks = drivers.filter_map(|one| one.listener.as_ref()?.simulate());
+    ticks.min().unwrap_or(Time::NEVER)
+}
+
+/// What the other workers and the listeners have handed to this one.
+pub fn handoffs(node: &Node) -> Handoffs {
+    (node.worker.member.as_ref()).map_or_else(Handoffs::default, |member| member.handoffs)
+}
+
+/// The peers that any of the node's workers has had to leave to another.
+pub fn moved_peers(node: &Node) -> Vec<ProcessId> {
+    (node.worker.member.as_ref()).map_or_else(Vec::new, |member| member.moved_peers())
+}
+
+/// How much of each kind one worker has taken from the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Handoffs {
+    /// Requests for connections.
+    pub connections: u64,
+    /// Operations and entries.
+    pub delegations: u64,
+    /// Pings and forwarded messages.
+    pub relays: u64,
+    /// The times that it has found a peer's NIDs to have several owners.
+    pub moves: u64,
 }
 
 /// Panics unless the books of the core and of each connection add up.
@@ -141,6 +187,16 @@ pub fn accounts(node: &Node) -> Vec<Account> {
 }
 
 impl Worker {
+    pub(crate) fn next_timer(&self) -> Time {
+        let step = self.clock.step();
+        let due = self.next_deadline().max(self.clock.now() + step);
+        Time((due.0.checked_next_multiple_of(step.as_nanos() as u64)).unwrap_or(u64::MAX))
+    }
+
+    pub(crate) fn is_at_rest(&mut self) -> bool {
+        !self.arm_for_caller().is_zero() && !self.drivers.iter().any(|one| one.lnd.has_events())
+    }
+
     /// [`run_until`](Self::run_until) on virtual time, which passes only in a sleep.
     #[cold]
     pub(crate) fn simulate_until<T>(
@@ -157,8 +213,8 @@ impl Worker {
             let left = timeout.saturating_sub(self.clock.exact() - started);
             let sleep = self.host.0.as_ref()?.sleep.clone();
             let sleep = sleep.filter(|_| !left.is_zero())?;
-            if let Some(until_due) = self.arm() {
-                sleep(left.min(until_due));
+            if self.is_at_rest() {
+                sleep(left.min(self.arm_for_caller()));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The LNDs as the node holds them, with the reports that only o2ib has.
+//! The LNDs as the node holds them, with the reports that only one of them has.
 
 use ulnet_core::{Lnd, LndContext};
 use ulnet_fabric::Fabric;
@@ -14,9 +14,18 @@ pub(crate) trait Transport: Lnd {
     fn accounts(&self) -> Vec<Account> {
         Vec::new()
     }
+
+    /// Whether something waits that only its fd tells of, and `arm` does not.
+    fn has_events(&self) -> bool {
+        false
+    }
 }
 
-impl Transport for Sock {}
+impl Transport for Sock {
+    fn has_events(&self) -> bool {
+        Sock::has_events(self)
+    }
+}
 
 impl<F: Fabric> Transport for O2ib<F> {
     fn report_fragmentation(&self, core: &LndContext, report: &mut Fragmentation) {

@@ -11,6 +11,7 @@ mod link;
 mod lnd;
 mod parked_payloads;
 mod port;
+pub mod simulated;
 mod socket;
 #[allow(unsafe_code)]
 mod sys;

@@ -2,20 +2,21 @@
 
 use std::io;
 use std::net::Ipv4Addr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
 
 use if_addrs::IfAddr;
 use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{self, AddressFamily, RecvFlags, SocketType};
 
+use crate::simulated::{Fd, Kernel};
 use crate::socket::{FLAGS, Origin};
 
 #[derive(Debug)]
 pub(crate) struct Link {
     address: Ipv4Addr,
     /// Tells of every change to a link or an address. Loopback has none.
-    pub(crate) changes: Option<OwnedFd>,
+    pub(crate) changes: Option<Fd>,
     may_pin: bool,
     /// The host's, as of the last change.
     assignments: Vec<Assignment>,
@@ -37,27 +38,44 @@ impl Assignment {
 }
 
 impl Link {
-    pub(crate) fn watch(address: Ipv4Addr, may_pin: bool) -> io::Result<Self> {
+    pub(crate) fn watch(
+        address: Ipv4Addr,
+        may_pin: bool,
+        kernel: Option<Arc<dyn Kernel>>,
+    ) -> io::Result<Self> {
         let mut link = Self {
             address,
             changes: None,
             may_pin,
             assignments: Vec::new(),
         };
-        if !address.is_loopback() {
+        if let Some(kernel) = kernel {
+            let fd = kernel.watch_link(address)?;
+            link.changes = Some(Fd::Simulated(kernel, fd));
+        } else if !address.is_loopback() {
             let socket = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, FLAGS, None)?;
             let groups = (libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR) as u32;
             net::bind(&socket, &SocketAddrNetlink::new(0, groups))?;
-            link.changes = Some(socket);
-            link.refresh()?;
+            link.changes = Some(Fd::System(socket));
         }
+        link.refresh()?;
         Ok(link)
     }
 
     /// Notices only say when to look, so one that was lost does no harm.
     pub(crate) fn refresh(&mut self) -> io::Result<()> {
-        let Some(changes) = &self.changes else {
-            return Ok(());
+        let changes = match &self.changes {
+            None => return Ok(()),
+            Some(Fd::System(changes)) => changes,
+            Some(Fd::Simulated(kernel, _)) => {
+                self.assignments = vec![Assignment {
+                    device: "sim0".into(),
+                    address: self.address,
+                    netmask: Ipv4Addr::UNSPECIFIED,
+                    is_up: kernel.link_is_up(self.address),
+                }];
+                return Ok(());
+            }
         };
         while let Ok(_) | Err(Errno::NOBUFS) = net::recv(changes, &mut [0; 1], RecvFlags::empty()) {
         }
@@ -77,7 +95,7 @@ impl Link {
     }
 
     pub(crate) fn is_told_by(&self, index: u32) -> bool {
-        (self.changes.as_ref()).is_some_and(|socket| socket.as_raw_fd() as u32 == index)
+        (self.changes.as_ref()).is_some_and(|socket| socket.index() == index)
     }
 
     fn find(&self, address: Ipv4Addr) -> Option<&Assignment> {
@@ -104,6 +122,10 @@ impl Link {
         Origin {
             address: self.address,
             device: own.filter(shares).map(|own| own.device.as_str()),
+            kernel: match &self.changes {
+                Some(Fd::Simulated(kernel, _)) => Some(kernel),
+                _ => None,
+            },
         }
     }
 

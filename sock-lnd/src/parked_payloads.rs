@@ -1,6 +1,6 @@
 //! Holds the payloads of large PUTs that wait on a lazy portal, so that their connections go on.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use ulnet_core::{Error, LndContext, MessageId};
 use ulnet_memory::Key;
@@ -13,7 +13,7 @@ const MAX_BYTES: usize = 256 << 20;
 /// It outlives connections, because the senders have been told that these were sent.
 #[derive(Debug, Default)]
 pub(crate) struct ParkedPayloads {
-    payloads: HashMap<u64, Vec<u8>>,
+    payloads: BTreeMap<u64, Vec<u8>>,
     /// Of those, and of the ones that are still arriving.
     bytes: usize,
 }

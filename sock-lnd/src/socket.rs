@@ -1,14 +1,16 @@
 //! Makes and sets up TCP sockets. None of them ever blocks.
 
+use std::io::{IoSlice, IoSliceMut};
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::AsFd;
+use std::sync::Arc;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result};
 use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, sockopt,
 };
 
+use crate::simulated::{Fd, Kernel};
 use crate::sys;
 use crate::tunables::Tunables;
 
@@ -17,13 +19,15 @@ pub(crate) const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::C
 const PRIVILEGED_PORTS: std::ops::Range<u16> = 512..1024;
 
 #[derive(Debug)]
-pub(crate) struct Socket(OwnedFd);
+pub(crate) struct Socket(Fd);
 
 /// Where a socket is bound.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Origin<'a> {
     pub(crate) address: Ipv4Addr,
     pub(crate) device: Option<&'a str>,
+    /// `None` for this host's.
+    pub(crate) kernel: Option<&'a Arc<dyn Kernel>>,
 }
 
 impl Socket {
@@ -44,42 +48,62 @@ impl Socket {
         if tunables.receive_buffer > 0 {
             sockopt::set_socket_recv_buffer_size(&fd, tunables.receive_buffer)?;
         }
-        let socket = Self(fd);
+        let socket = Self(Fd::System(fd));
         device.inspect(|device| socket.pin(device));
         Ok(socket)
     }
 
     /// Before Linux 5.7 this needs `CAP_NET_RAW`, and the routing table is all that is left.
     pub(crate) fn pin(&self, device: &str) {
-        if let Err(cause) = sys::bind_to_device(self.0.as_fd(), device) {
+        if let Fd::System(fd) = &self.0
+            && let Err(cause) = sys::bind_to_device(fd.as_fd(), device)
+        {
             tracing::warn!("cannot keep a socket on {device}, so rails may share a link: {cause}");
         }
     }
 
     /// Returns the port too, which is any free one if `port` is 0.
     pub(crate) fn listen(at: Origin<'_>, port: u16, tunables: &Tunables) -> Result<(Self, u16)> {
+        let (address, backlog) = (SocketAddrV4::new(at.address, port), tunables.accept_backlog);
+        if let Some(kernel) = at.kernel {
+            let (fd, port) = kernel.listen(address, backlog as usize, tunables.into())?;
+            return Ok((Self(Fd::Simulated(kernel.clone(), fd)), port));
+        }
         let socket = Self::new(tunables, at.device)?;
-        sockopt::set_socket_reuseaddr(&socket.0, true)?;
-        net::bind(&socket.0, &SocketAddrV4::new(at.address, port))?;
-        net::listen(&socket.0, tunables.accept_backlog)?;
-        let port = SocketAddrV4::try_from(net::getsockname(&socket.0)?)?.port();
+        let fd = socket.0.system()?;
+        sockopt::set_socket_reuseaddr(fd, true)?;
+        net::bind(fd, &address)?;
+        net::listen(fd, backlog)?;
+        let port = SocketAddrV4::try_from(net::getsockname(fd)?)?.port();
         Ok((socket, port))
     }
 
     pub(crate) fn accept(&self) -> Result<(Self, SocketAddrV4)> {
-        let (fd, from) = net::acceptfrom_with(&self.0, FLAGS)?;
-        Ok((Self(fd), from.ok_or(Errno::CONNABORTED)?.try_into()?))
+        match &self.0 {
+            Fd::System(listener) => {
+                let (fd, from) = net::acceptfrom_with(listener, FLAGS)?;
+                let from = from.ok_or(Errno::CONNABORTED)?.try_into()?;
+                Ok((Self(Fd::System(fd)), from))
+            }
+            Fd::Simulated(kernel, listener) => {
+                let (fd, from) = kernel.accept(*listener)?;
+                Ok((Self(Fd::Simulated(kernel.clone(), fd)), from))
+            }
+        }
     }
 
     pub(crate) fn is_readable(&self) -> bool {
-        let mut fds = [PollFd::new(&self.0, PollFlags::IN)];
-        poll(&mut fds, Some(&Timespec::default())) != Ok(0)
+        self.0.is_readable()
     }
 
     /// Starts to connect from any port.
     pub(crate) fn connect(from: Origin<'_>, to: SocketAddrV4, tunables: &Tunables) -> Result<Self> {
+        if let Some(kernel) = from.kernel {
+            let fd = kernel.connect(from.address, to, tunables.into())?;
+            return Ok(Self(Fd::Simulated(kernel.clone(), fd)));
+        }
         let socket = Self::new(tunables, from.device)?;
-        net::bind(&socket.0, &SocketAddrV4::new(from.address, 0))?;
+        net::bind(socket.0.system()?, &SocketAddrV4::new(from.address, 0))?;
         socket.start(to).map(|()| socket)
     }
 
@@ -89,11 +113,14 @@ impl Socket {
         to: SocketAddrV4,
         tunables: &Tunables,
     ) -> Result<Option<Self>> {
+        if from.kernel.is_some() {
+            return Ok(None);
+        }
         for port in PRIVILEGED_PORTS.rev().filter(|&port| port != to.port()) {
             let socket = Self::new(tunables, from.device)?;
             // There are few of these, and each can serve one connection to every peer.
-            sockopt::set_socket_reuseaddr(&socket.0, true)?;
-            match net::bind(&socket.0, &SocketAddrV4::new(from.address, port)) {
+            sockopt::set_socket_reuseaddr(socket.0.system()?, true)?;
+            match net::bind(socket.0.system()?, &SocketAddrV4::new(from.address, port)) {
                 Err(Errno::ACCESS | Errno::PERM) => break,
                 Err(Errno::ADDRINUSE) => continue,
                 bound => bound?,
@@ -107,7 +134,7 @@ impl Socket {
     }
 
     fn start(&self, to: SocketAddrV4) -> Result<()> {
-        match net::connect(&self.0, &to) {
+        match net::connect(self.0.system()?, &to) {
             Err(Errno::INPROGRESS) => Ok(()),
             result => result,
         }
@@ -116,17 +143,28 @@ impl Socket {
     /// Names the socket in tables and in epoll.
     #[inline]
     pub(crate) fn index(&self) -> u32 {
-        self.0.as_raw_fd() as u32
+        self.0.index()
+    }
+
+    #[inline]
+    pub(crate) fn fd(&self) -> &Fd {
+        &self.0
     }
 
     #[inline]
     pub(crate) fn send(&self, bytes: &[u8]) -> Result<usize> {
-        net::send(&self.0, bytes, SendFlags::NOSIGNAL)
+        match &self.0 {
+            Fd::System(fd) => net::send(fd, bytes, SendFlags::NOSIGNAL),
+            Fd::Simulated(kernel, fd) => kernel.send(*fd, &[IoSlice::new(bytes)]),
+        }
     }
 
     #[inline]
     pub(crate) fn receive(&self, buffer: &mut [u8]) -> Result<usize> {
-        net::recv(&self.0, buffer, RecvFlags::empty()).map(|(len, _)| len)
+        match &self.0 {
+            Fd::System(fd) => net::recv(fd, buffer, RecvFlags::empty()).map(|(len, _)| len),
+            Fd::Simulated(kernel, fd) => kernel.receive(*fd, &mut [IoSliceMut::new(buffer)]),
+        }
     }
 
     /// Adds up to `len` bytes to the vector, and returns how many: 0 at the end of the stream.
@@ -145,25 +183,34 @@ impl Socket {
     }
 
     pub(crate) fn stop_sending(&self) {
-        let _ = net::shutdown(&self.0, Shutdown::Write);
+        match &self.0 {
+            Fd::System(fd) => _ = net::shutdown(fd, Shutdown::Write),
+            Fd::Simulated(kernel, fd) => kernel.stop_sending(*fd),
+        }
     }
 
     /// Resets it, so that what has not left cannot arrive after it was given up.
     pub(crate) fn abandon(&self) {
-        let _ = net::connect_unspec(&self.0);
+        match &self.0 {
+            Fd::System(fd) => _ = net::connect_unspec(fd),
+            Fd::Simulated(kernel, fd) => kernel.reset(*fd),
+        }
+    }
+
+    /// The bytes that it has taken and not yet put on the wire.
+    pub(crate) fn unsent(&self) -> usize {
+        match &self.0 {
+            Fd::System(fd) => sys::unsent(fd.as_fd()).unwrap_or(0),
+            Fd::Simulated(kernel, fd) => kernel.unsent(*fd),
+        }
     }
 }
 
 impl Drop for Socket {
     /// Closing is not enough while a forked child holds a copy of the fd.
     fn drop(&mut self) {
-        let _ = net::shutdown(&self.0, Shutdown::Both);
-    }
-}
-
-impl AsFd for Socket {
-    #[inline]
-    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
-        self.0.as_fd()
+        if let Fd::System(fd) = &self.0 {
+            let _ = net::shutdown(fd, Shutdown::Both);
+        }
     }
 }

@@ -1,14 +1,16 @@
 //! The system calls that need `unsafe`: those that reach a message's memory without making a
 //! reference to it, and two that rustix lacks.
 
-use std::io;
+use std::io::{self, IoSlice, IoSliceMut};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::ptr;
+use std::{ptr, slice};
 
 use rustix::io::{Errno, Result};
 use ulnet_core::{LndContext, MAX_FRAGMENTS, MessageId};
+
+use crate::simulated::Fd;
 
 /// Enough for any one message, and what goes with it.
 const MAX_PIECES: usize = MAX_FRAGMENTS + 2;
@@ -96,18 +98,24 @@ impl<'a> IoVecs<'a> {
     }
 
     #[inline]
-    pub(crate) fn send(&mut self, socket: BorrowedFd<'_>) -> Result<usize> {
+    pub(crate) fn send(&mut self, socket: &Fd) -> Result<usize> {
+        if let Fd::Simulated(kernel, fd) = socket {
+            let start = self.list.as_ptr().cast::<IoSlice<'_>>();
+            // SAFETY: an `IoSlice` is an `iovec`, this many are set, and each is borrowed for `'a`.
+            // Nothing else runs on a simulated host meanwhile.
+            return kernel.send(*fd, unsafe { slice::from_raw_parts(start, self.count) });
+        }
         let header = self.header();
         // SAFETY: each piece is borrowed for `'a`, itself or through the core that owns it, and
         // the call only reads them.
-        counted(unsafe { libc::sendmsg(socket.as_raw_fd(), &header, libc::MSG_NOSIGNAL) })
+        counted(unsafe { libc::sendmsg(socket.index() as _, &header, libc::MSG_NOSIGNAL) })
     }
 }
 
 /// Receives into `len` bytes of a message from `skip` on, and whatever follows into `beyond`.
 #[inline]
 pub(crate) fn receive_into(
-    socket: BorrowedFd<'_>,
+    socket: &Fd,
     core: &mut LndContext,
     message: MessageId,
     (skip, len): (u32, u32),
@@ -116,10 +124,17 @@ pub(crate) fn receive_into(
     let mut pieces = IoVecs::new();
     pieces.payload(core, message, skip, len);
     pieces.push(beyond.as_mut_ptr(), beyond.len());
+    if let Fd::Simulated(kernel, fd) = socket {
+        let start = pieces.list.as_mut_ptr().cast::<IoSliceMut<'_>>();
+        // SAFETY: an `IoSliceMut` is an `iovec`, and this many are set. They are ours alone, as below.
+        return kernel.receive(*fd, unsafe {
+            slice::from_raw_parts_mut(start, pieces.count)
+        });
+    }
     let mut header = pieces.header();
     // SAFETY: the core owns an unfinished message's buffers and is borrowed exclusively, so they
     // are mapped and no reference to them exists. `beyond` is borrowed likewise.
-    counted(unsafe { libc::recvmsg(socket.as_raw_fd(), &mut header, 0) })
+    counted(unsafe { libc::recvmsg(socket.index() as _, &mut header, 0) })
 }
 
 /// Makes a socket send and receive through one network device only.

@@ -3,9 +3,10 @@
 //! Until the owner has taken the memory, the delegator can take it back. That is how a deadline or a
 //! cancel holds while the owner is not polled.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::fast::FixedState;
 use ulnet_core::{Core, Counted, Envelope, Error, ErrorKind, Event, Handle, Stage, error};
 use ulnet_memory::Memory;
 
@@ -15,7 +16,7 @@ use super::message::Message;
 
 /// With each, whether the owner has been asked to end it.
 #[derive(Debug, Default)]
-pub(super) struct Delegator(HashMap<Handle, (Arc<Delegation>, bool)>);
+pub(super) struct Delegator(HashMap<Handle, (Arc<Delegation>, bool), FixedState>);
 
 impl Delegator {
     pub(super) fn handles(&self) -> Vec<Handle> {

@@ -4,13 +4,14 @@
 //! hands every request to a worker, however busy any of them is.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use ulnet_core::{Error, ErrorKind, Nid, ProcessId, Stats, error};
+use ulnet_core::{Error, ErrorKind, Nid, ProcessId, Stats, Time, error};
 use ulnet_memory::Pool;
 use ulnet_o2ib::fabric_error;
 
@@ -36,8 +37,20 @@ pub(crate) struct Listeners {
 pub(crate) struct Listener {
     pub(crate) id: ProcessId,
     pub(crate) incarnation: u64,
-    stop: Waker,
-    thread: Option<JoinHandle<()>>,
+    runner: Runner,
+}
+
+/// Who gives a listener its turns.
+enum Runner {
+    Thread(Waker, Option<JoinHandle<()>>),
+    /// With what it has counted, and the tick of its next timer.
+    Simulator(Box<Mutex<(Worker, Stats, Time)>>),
+}
+
+impl fmt::Debug for Runner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runner").finish_non_exhaustive()
+    }
 }
 
 impl Listeners {
@@ -94,6 +107,14 @@ impl Listener {
             inbox: None,
         });
         let mut worker = Worker::new(core, vec![driver], site.host.clone(), place)?;
+        if site.host.0.is_some() {
+            let state = Mutex::new((worker, Stats::default(), Time::default()));
+            return Ok(Self {
+                id,
+                incarnation,
+                runner: Runner::Simulator(Box::new(state)),
+            });
+        }
         let (stop, shared) = (worker.waker.clone(), shared.clone());
         let thread = thread::Builder::new().name("ulnet-listener".into());
         let thread = thread.spawn(move || {
@@ -113,16 +134,32 @@ impl Listener {
         Ok(Self {
             id,
             incarnation,
-            stop,
-            thread: Some(thread),
+            runner: Runner::Thread(stop, Some(thread)),
         })
+    }
+
+    /// Does what its thread would before it sleeps, and returns the tick at which that would wake.
+    pub(crate) fn simulate(&self) -> Option<Time> {
+        let Runner::Simulator(state) = &self.runner else {
+            return None;
+        };
+        let (worker, counted, alarm) = &mut *state.lock();
+        while *alarm <= worker.clock.now() || !worker.is_at_rest() {
+            worker.turn();
+            *alarm = worker.next_timer();
+            let (now, shared) = (worker.core.stats(), &worker.member.as_ref()?.shared);
+            shared.listeners.add(std::mem::replace(counted, now), now);
+        }
+        Some(*alarm)
     }
 }
 
 impl Drop for Listener {
     /// The port is free when this returns.
     fn drop(&mut self) {
-        self.stop.wake();
-        let _ = self.thread.take().map(JoinHandle::join);
+        if let Runner::Thread(stop, thread) = &mut self.runner {
+            stop.wake();
+            let _ = thread.take().map(JoinHandle::join);
+        }
     }
 }

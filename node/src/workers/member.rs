@@ -6,7 +6,7 @@ use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use ulnet_core::header::Header;
-use ulnet_core::{Core, Error, ErrorKind, Handoff, Time, error};
+use ulnet_core::{Core, Error, ErrorKind, Handoff, ProcessId, Time, error};
 
 use super::Shared;
 use super::carrier::Carrier;
@@ -17,6 +17,7 @@ use super::message::Message;
 use super::relay::Relay;
 use crate::Waker;
 use crate::drivers::Drivers;
+use crate::simulated::Handoffs;
 
 /// Messages handled before the interfaces have their turn again.
 const BATCH: usize = 32;
@@ -43,6 +44,7 @@ pub(crate) struct Member {
     relay: Relay,
     /// Pushes that another worker received, and when to acknowledge each.
     pushes: VecDeque<(Time, Header)>,
+    pub(crate) handoffs: Handoffs,
 }
 
 impl Member {
@@ -56,11 +58,16 @@ impl Member {
             delegator: Delegator::default(),
             relay: Relay::new(),
             pushes: VecDeque::new(),
+            handoffs: Handoffs::default(),
         }
     }
 
     pub(crate) fn number(&self) -> u16 {
         self.worker.unwrap_or(0)
+    }
+
+    pub(crate) fn moved_peers(&self) -> Vec<ProcessId> {
+        self.shared.owners.moved_peers()
     }
 
     /// What the others wake it by.
@@ -85,11 +92,13 @@ impl Member {
     fn act_on(&mut self, message: Message, core: &mut Core, drivers: &mut Drivers) {
         match message {
             Message::Connection(nid, request) => {
+                self.handoffs.connections += 1;
                 if let Some(driver) = drivers.iter_mut().find(|one| one.nid == nid) {
                     driver.lnd.take_connection(core, request);
                 }
             }
             Message::Send(from, id, relayed) => {
+                self.handoffs.relays += 1;
                 let (own, allocate) = (self.number(), |core: &Core, len| {
                     drivers.allocate(core.pool(), len)
                 });
@@ -113,6 +122,7 @@ impl Member {
                 self.carrier.review(core, &has_left);
             }
             Message::Delegate(delegation) => {
+                self.handoffs.delegations += 1;
                 let register =
                     |core: &Core, memory: &_| drivers.register_siblings(core.pool(), memory);
                 self.carrier
@@ -176,7 +186,10 @@ impl Member {
             Handoff::Push(None, header, bytes) => {
                 mail.send_to_all(|| Message::Push(header, bytes.clone()))
             }
-            Handoff::Moved => mail.send_to_all(|| Message::Moved),
+            Handoff::Moved => {
+                self.handoffs.moves += 1;
+                mail.send_to_all(|| Message::Moved)
+            }
             Handoff::Evict(ni, peer) => {
                 let id = core.peer_id(peer);
                 let text =

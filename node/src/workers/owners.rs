@@ -31,6 +31,7 @@ struct Ownership {
     rank: u64,
     paths: u32,
     is_reserved: bool,
+    has_moved: bool,
 }
 
 #[derive(Debug, Default)]
@@ -100,7 +101,10 @@ impl OwnerTable {
         let mut has_moved = false;
         for &id in ids {
             has_moved |= state.owner(id, Some(worker), now) != worker;
-            state.edit(id, |one| (one.worker, one.rank) = (worker, rank));
+            state.edit(id, |one| {
+                one.has_moved |= one.worker != worker;
+                (one.worker, one.rank) = (worker, rank);
+            });
         }
         if has_moved {
             state.last_move = state.last_move.max(now + RESERVATION);
@@ -118,6 +122,13 @@ impl OwnerTable {
         (all.filter(|one| one.worker == worker)).for_each(|one| one.worker = successor);
         state.loads[usize::from(successor)] +=
             std::mem::take(&mut state.loads[usize::from(worker)]);
+    }
+
+    /// Those that [`unite`](Self::unite) has taken from a worker.
+    pub(super) fn moved_peers(&self) -> Vec<ProcessId> {
+        let state = self.state.lock();
+        let moved = state.peers.iter().filter(|(_, one)| one.has_moved);
+        moved.map(|(&id, _)| id).collect()
     }
 
     /// By worker, whether it has shut down.
@@ -191,6 +202,7 @@ impl State {
             rank: self.last_rank,
             paths: 0,
             is_reserved: true,
+            has_moved: false,
         };
         self.peers.insert(id, ownership);
         self.loads[usize::from(worker)] += 1;

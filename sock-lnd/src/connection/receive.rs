@@ -1,8 +1,6 @@
 //! Reads frames: small ones many at a time into a buffer, and large payloads straight into their
 //! sinks (Lustre: `ksocknal_process_receive`).
 
-use std::os::fd::AsFd;
-
 use rustix::io::Errno;
 use ulnet_core::header::{Header, Kind};
 use ulnet_core::{Arrival, Eager, Error, LndContext, Malformed, MessageId, Time, Verdict, ping};
@@ -155,7 +153,7 @@ impl Connection {
             }) if *done < *wanted => {
                 debug_assert_eq!(inbound.end, 0);
                 let (left, beyond) = (*wanted - *done, &mut inbound.buffer[..LOOKAHEAD_BYTES]);
-                let socket = self.socket.as_fd();
+                let socket = self.socket.fd();
                 let received = sys::receive_into(socket, core, *message, (*done, left), beyond)?;
                 inbound.end = received.saturating_sub(left as usize);
                 *done += (received - inbound.end) as u32;

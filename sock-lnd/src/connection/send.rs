@@ -2,7 +2,6 @@
 //! their own memory.
 
 use std::collections::VecDeque;
-use std::os::fd::AsFd;
 
 use rustix::io::Errno;
 use ulnet_core::{Error, LndContext, MessageId, Stall, Time};
@@ -10,7 +9,7 @@ use ulnet_memory::RawBytes;
 
 use super::{Connection, Io, SMALL_PAYLOAD};
 use crate::fault;
-use crate::sys::{self, IoVecs};
+use crate::sys::IoVecs;
 use crate::wire::{Frame, HEAD_BYTES};
 use crate::zc_acks::ZcAcks;
 
@@ -222,7 +221,7 @@ impl Connection {
                 break;
             }
         }
-        let taken = unless_full(gather.send(self.socket.as_fd()))?;
+        let taken = unless_full(gather.send(self.socket.fd()))?;
         out.is_blocked = taken < gather.len();
 
         let from_staged = taken.min(staged.len());
@@ -241,7 +240,7 @@ impl Connection {
 
     /// Whether all that it was given is on the wire.
     pub(crate) fn is_drained(&self) -> bool {
-        self.outbound.backlog() == 0 && sys::unsent(self.socket.as_fd()).unwrap_or(0) == 0
+        self.outbound.backlog() == 0 && self.socket.unsent() == 0
     }
 }
 

@@ -100,7 +100,7 @@ impl Sock {
         }
         let is_privileged = privileged.is_some();
         let socket = privileged.map_or_else(|| Socket::connect(from, to, tunables), Ok)?;
-        self.port.watch(&socket)?;
+        self.port.watch(socket.fd())?;
         Ok((socket, is_privileged))
     }
 

@@ -98,6 +98,11 @@ impl Sock {
         self.ni
     }
 
+    /// Whether a sleep on its fd would end at once.
+    pub fn has_events(&self) -> bool {
+        self.port.epoll.is_readable()
+    }
+
     fn next_serial(&mut self) -> u32 {
         self.last_serial = self.last_serial.wrapping_add(1);
         self.last_serial
@@ -224,7 +229,7 @@ impl Lnd for Sock {
     }
 
     fn fd(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.port.epoll.as_fd())
+        self.port.epoll.system().ok().map(AsFd::as_fd)
     }
 
     fn connections(&self, _core: &LndContext) -> Vec<ulnet_core::Connection> {

@@ -59,7 +59,7 @@ impl Sock {
             let why = format!("{nid} is not on the allow list");
             return passive.refuse(core, Refusal::Final(why));
         }
-        if let Err(errno) = self.port.watch(&passive.socket) {
+        if let Err(errno) = self.port.watch(passive.socket.fd()) {
             return passive.refuse(core, Refusal::Final(explain(errno)));
         }
         let index = passive.socket.index();
@@ -80,7 +80,7 @@ impl Sock {
     pub(super) fn take_hand_off(&mut self, core: &mut LndContext, request: ConnectionRequest) {
         if let Ok(parts) = request.downcast::<(PassiveConnect, Hello)>() {
             let (passive, hello) = *parts;
-            match self.port.watch(&passive.socket) {
+            match self.port.watch(passive.socket.fd()) {
                 Ok(()) => self.answer(core, passive, hello),
                 Err(errno) => passive.refuse(core, Refusal::Final(explain(errno))),
             }

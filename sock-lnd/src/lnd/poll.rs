@@ -5,20 +5,18 @@
 //! without asking, which halves the calls on a message's path.
 
 use std::collections::VecDeque;
-use std::mem::MaybeUninit;
 use std::time::Duration;
 
-use rustix::event::Timespec;
-use rustix::event::epoll::{self, EventFlags};
+use rustix::event::epoll::EventFlags;
 use ulnet_core::{LndContext, Time};
 
 use super::Sock;
 use crate::connection::Connection;
+use crate::port::EVENTS_PER_CALL;
 use crate::socket::Socket;
 
 /// Sockets served before the user gets to see what they brought.
 const BATCH: usize = 16;
-const EVENTS_PER_CALL: usize = 64;
 /// How long an interface stays active after its last traffic.
 const ACTIVE_FOR: Duration = Duration::from_millis(20);
 /// A connection that brings whole messages this many times in a row is read without asking...
@@ -117,17 +115,9 @@ impl Sock {
 
     pub(super) fn ask_epoll(&mut self) {
         self.poller.turns_unasked = 0;
-        let mut space = [const { MaybeUninit::uninit() }; EVENTS_PER_CALL];
-        let at_once = Timespec::default();
-        // It can only be interrupted, and is asked again soon.
-        let Ok((events, _)) = epoll::wait(&self.port.epoll, &mut space, Some(&at_once)) else {
-            return;
-        };
-        for event in events {
-            let (index, flags) = (event.data.u64() as u32, event.flags);
+        self.port.events(|index, flags| {
             let Some(connection) = self.connections.get_mut(index) else {
-                self.poller.list_other(index);
-                continue;
+                return self.poller.list_other(index);
             };
             let has_hung_up = flags.intersects(EventFlags::RDHUP | EventFlags::ERR);
             let (inbound, outbound) = (&mut connection.inbound, &mut connection.outbound);
@@ -137,7 +127,7 @@ impl Sock {
             if inbound.wants_read() || (!outbound.is_blocked && outbound.backlog() > 0) {
                 self.poller.list(index, connection);
             }
-        }
+        });
     }
 
     /// Reads a connection once, and writes what it has.

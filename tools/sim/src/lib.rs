@@ -15,6 +15,7 @@ mod rack;
 mod scenarios;
 mod seeded;
 mod subnet;
+mod tcp;
 mod violation;
 
 pub use campaign::{Campaign, Failed, MAX_NODES, Summary};

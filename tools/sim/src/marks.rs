@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ulnet::Node;
+use ulnet::{Node, simulated};
 use ulnet_fabric::sim::Tally;
 use ulnet_rpc::ServerStats;
 
@@ -34,6 +34,11 @@ impl Marks {
         self.add("credit_waits", stats.credit_waits);
         let waits = router.sender_waits + router.destination_waits;
         self.add("router_waits", waits);
+        let handoffs = simulated::handoffs(node);
+        self.add("workers_connections", handoffs.connections);
+        self.add("workers_delegations", handoffs.delegations);
+        self.add("workers_moves", handoffs.moves);
+        self.add("workers_relays", handoffs.relays);
     }
 
     pub(crate) fn add_server(&mut self, stats: ServerStats) {

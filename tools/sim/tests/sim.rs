@@ -15,6 +15,14 @@ fn seeds_break_no_promise_and_reach_every_rare_case() {
     let marks = run(0, 400, None).marks;
     let missed: Vec<_> = marks.iter().filter(|&(_, count)| count == 0).collect();
     assert!(missed.is_empty() && marks.get("restarts") > 0, "{marks:?}");
+    for often in [
+        "tcp_connections",
+        "workers_connections",
+        "workers_delegations",
+        "workers_relays",
+    ] {
+        assert!(marks.get(often) > 400, "{marks:?}");
+    }
     assert!(marks.get("operations_done") > 2 * marks.get("operations_failed"));
 }
 

@@ -12,7 +12,7 @@ use super::transport::Operation;
 use super::world::{Phase, World};
 use crate::{
     ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, ConnectStep, Event, Exposure, Fabric, FabricError,
-    KeyKind, Limits, Qp, QueueSpec, REJECT_DATA_BYTES, Remote, RequestId, SendSeq,
+    HandOff, KeyKind, Limits, Qp, QueueSpec, REJECT_DATA_BYTES, Remote, RequestId, SendSeq,
 };
 
 const FIRST_FREE_PORT: u16 = 32768;
@@ -28,6 +28,17 @@ pub struct Sim {
     pub(super) holder: Option<Key>,
     /// When `poll` last found nothing. As with a card, a message's own arrival time is not known.
     pub(super) drained_at: u64,
+}
+
+/// A request between two fabrics of one process.
+struct Moving(Network, Option<RequestId>);
+
+impl Drop for Moving {
+    fn drop(&mut self) {
+        if let Some(request) = self.1 {
+            self.0.world().reject(request, &[]);
+        }
+    }
 }
 
 impl Sim {
@@ -103,12 +114,25 @@ impl Fabric for Sim {
         private_data: &[u8],
     ) -> Result<Qp, FabricError> {
         assert!(private_data.len() <= ACCEPT_DATA_BYTES);
-        self.network.world().accept(request, spec, private_data)
+        self.network
+            .world()
+            .accept(self.context, request, spec, private_data)
     }
 
     fn reject(&mut self, request: RequestId, private_data: &[u8]) {
         assert!(private_data.len() <= REJECT_DATA_BYTES);
         self.network.world().reject(request, private_data);
+    }
+
+    fn hand_off(&mut self, request: RequestId) -> Result<HandOff, FabricError> {
+        Ok(HandOff(Box::new(Moving(
+            self.network.clone(),
+            Some(request),
+        ))))
+    }
+
+    fn take_hand_off(&mut self, hand_off: HandOff) -> Option<RequestId> {
+        hand_off.0.downcast::<Moving>().ok()?.1.take()
     }
 
     fn close(&mut self, qp: Qp) -> Result<(), FabricError> {

@@ -207,15 +207,16 @@ impl World {
 
     pub(super) fn accept(
         &mut self,
+        context: Key,
         request: RequestId,
         spec: &QueueSpec,
         private_data: &[u8],
     ) -> Result<Qp, FabricError> {
         let request = self.requests.remove(Key(request.0));
-        let (active, far, listener) = request.ok_or(FabricError::Disconnected)?;
+        let (active, far, _) = request.ok_or(FabricError::Disconnected)?;
         let address = SocketAddrV4::new(self.ports[far].address, 0);
-        let (acceptor, qp) = self.create(listener, spec, Phase::Accepting, address);
-        let near = self.contexts[listener.slot()].port;
+        let (acceptor, qp) = self.create(context, spec, Phase::Accepting, address);
+        let near = self.contexts[context.slot()].port;
         self.queue_pairs[acceptor.slot()].peer_qp = Some((active, far));
         if let Some(pair) = self.queue_pairs.get_mut(active) {
             pair.peer_qp = Some((acceptor, near));

@@ -125,7 +125,8 @@ impl Calls {
             done.moved
         };
         ensure!(
-            holds(&done.memory, data(id, 0, known), job.len),
+            turn.checker.has_lost(&done.memory, job.len)
+                || holds(&done.memory, data(id, 0, known), job.len),
             "the client of job {id} has wrong bytes"
         );
         if let Some(extents) = extents {

@@ -61,7 +61,10 @@ impl Cluster<'_> {
         let flag =
             |at, field: fn(&mut Port) -> &mut bool| network.port(at, |port| *field(port) = on);
         match fault {
-            Fault::LinkDown(at) => network.set_link(at, !on),
+            Fault::LinkDown(at) => {
+                network.set_link(at, !on);
+                self.common.tcp.set_link(at, !on);
+            }
             Fault::DeadRail(at) => isolate(at, on),
             Fault::Partition(side) => {
                 for at in (0..self.len()).flat_map(|member| self.addresses(member)) {
@@ -84,6 +87,8 @@ impl Cluster<'_> {
                     (self.addresses(member), fault == Fault::PowerCut(member));
                 (addresses.iter().filter(|_| is_silent)).for_each(|&at| isolate(at, true));
                 self.members[member].kill(&mut self.common)?;
+                (addresses.iter().filter(|_| is_silent))
+                    .for_each(|&at| self.common.tcp.power_off(at));
             }
             Fault::Killed(member) | Fault::PowerCut(member) => {
                 (self.addresses(member).into_iter()).for_each(|at| isolate(at, false));
@@ -99,7 +104,10 @@ impl Cluster<'_> {
             Fault::ServerClosed(member) => self.perform(member, Action::OpenServer)?,
             // The rest pass by themselves.
             _ if !on => {}
-            Fault::Flush(at) => network.upset(at),
+            Fault::Flush(at) => {
+                network.upset(at);
+                self.common.tcp.upset(at);
+            }
             Fault::Congestion(at, time) => network.port(at, |port| port.frozen_until = now + time),
             Fault::Stopped(member, time) => {
                 let until = &mut self.members[member].stopped_until;
@@ -121,9 +129,10 @@ impl Cluster<'_> {
         };
         let mut rule = ulnet::Fault::new("*".parse()?, "*".parse()?);
         (rule.rate, rule.delay) = (rate, delay);
-        process.node.remove_faults(|one| *one == rule);
+        let mut node = ulnet::WorkerSet::new(&mut process.nodes);
+        node.remove_faults(|one| *one == rule);
         if on {
-            process.node.add_fault(rule)?;
+            node.add_fault(rule)?;
         }
         self.wake(member);
         Ok(())

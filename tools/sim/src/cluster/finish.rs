@@ -1,6 +1,8 @@
 //! The end of a run: everything comes to rest, and every credit and resource is accounted for.
 
 use std::collections::HashMap;
+use std::net::Ipv4Addr;
+use std::rc::Rc;
 use std::time::Duration;
 
 use ulnet::simulated;
@@ -38,8 +40,9 @@ impl Cluster<'_> {
         for (id, record) in self.common.jobs.iter().enumerate() {
             record.check_promise(id)?;
         }
-        (self.pools).extend(self.members.drain(..).rev().map(|member| member.pool));
+        (self.pools).extend(self.members.drain(..).rev().map(|member| member.pools));
         self.common.marks.add_fabric(self.common.network.tally());
+        self.common.tcp.count_into(&mut self.common.marks);
         Ok(self.common.marks)
     }
 
@@ -74,12 +77,21 @@ impl Cluster<'_> {
 
     /// At rest, each credit is with its owner or is owed to it.
     fn credits_agree(&self) -> Checked {
-        let nodes = (0..self.len()).filter_map(|member| self.node(member));
-        let accounts = nodes.flat_map(simulated::accounts);
-        let accounts: HashMap<_, _> =
-            (accounts.map(|one| ((one.via.ipv4(), Qp(one.qp)), one))).collect();
-        for ends in self.common.network.connections() {
-            let [Some(near), Some(far)] = ends.map(|(at, qp)| accounts.get(&(Some(at), qp))) else {
+        let nodes = (0..self.len()).flat_map(|member| self.nodes(member));
+        let mut accounts = HashMap::new();
+        // Each worker numbers its own queue pairs, and no two are connected to the same peer.
+        for node in nodes {
+            let own = simulated::accounts(node).into_iter();
+            let own: HashMap<_, _> = own.map(|one| ((one.via.ipv4(), Qp(one.qp)), one)).collect();
+            let own = Rc::new(own);
+            let ends = node.connections().into_iter();
+            accounts.extend(ends.map(|one| ((one.via.ipv4(), one.peer.nid().ipv4()), own.clone())));
+        }
+        let find = |(at, qp): (Ipv4Addr, Qp), (far, _)| {
+            accounts.get(&(Some(at), Some(far)))?.get(&(Some(at), qp))
+        };
+        for ends @ [one, other] in self.common.network.connections() {
+            let [Some(near), Some(far)] = [find(one, other), find(other, one)] else {
                 return Err(Violation(format!("no node knows the connection {ends:?}")));
             };
             ensure!(

@@ -9,6 +9,8 @@ pub(crate) struct History {
     pub(crate) closings: Vec<Closing>,
     /// When a client tried calls again, and the jobs that it then had.
     pub(crate) replays: Vec<(Duration, Vec<usize>)>,
+    /// When a peer was seen to have moved from one of some node's workers to another.
+    pub(crate) moves: Vec<(Duration, ProcessId)>,
 }
 
 /// An established connection that has closed.

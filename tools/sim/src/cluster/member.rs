@@ -6,12 +6,10 @@ use ulnet::simulated::{self, Simulated, Timeline};
 use ulnet::{Node, ProcessId};
 use ulnet_memory::Pool;
 
-use super::calls::Calls;
-use super::history::{Closing, Connections};
 use super::memory::Checker;
-use super::service::Service;
-use super::transfers::{LAZY_PORTAL, Side, Transfers};
+use super::worker::Worker;
 use super::{Action, Common, HostSpec, Record, Turn};
+use crate::rack::next_turn;
 use crate::violation::{Checked, ensure};
 
 /// From an event to the turn that takes it.
@@ -25,7 +23,8 @@ const FIXED_BYTES: usize = 1 << 20;
 pub(super) struct Member {
     index: usize,
     pub(super) spec: HostSpec,
-    pub(super) pool: Pool,
+    /// One for each worker.
+    pub(super) pools: Vec<Pool>,
     pub(super) process: Option<Process>,
     boots: u64,
     pub(super) lag: Duration,
@@ -36,22 +35,20 @@ pub(super) struct Member {
 
 #[derive(Debug)]
 pub(super) struct Process {
-    pub(super) node: Node,
-    pub(super) calls: Calls,
-    service: Service,
-    transfers: Transfers,
-    connections: Connections,
+    /// One for each of `workers`.
+    pub(super) nodes: Vec<Node>,
+    pub(super) workers: Vec<Worker>,
     checker: Checker,
     /// The most that the node may take for itself.
     max_bytes: usize,
 }
 
 impl Member {
-    pub(super) fn new(index: usize, spec: HostSpec, pool: Pool) -> Self {
+    pub(super) fn new(index: usize, spec: HostSpec, pools: Vec<Pool>) -> Self {
         Self {
             index,
             spec,
-            pool,
+            pools,
             process: None,
             boots: 0,
             lag: USUAL_LAG,
@@ -83,7 +80,9 @@ impl Member {
     pub(super) fn host(&self, common: &mut Common<'_>, timeline: &Timeline) -> Simulated {
         let (network, owner) = (common.network.clone(), self.index as u32);
         let open = move |address, pool: &Pool| network.open(address, pool, owner);
-        Simulated::new(timeline, common.random.u64(..), self.pool.clone(), open)
+        Simulated::new(timeline, common.random.u64(..), self.pools[0].clone(), open)
+            .siblings(&self.pools[1..])
+            .kernel(common.tcp.kernel(owner))
     }
 
     pub(super) fn boot(&mut self, common: &mut Common<'_>, timeline: &Timeline) -> Checked {
@@ -99,18 +98,13 @@ impl Member {
                 port.refuses_registration = false;
             });
         }
-        let mut node = self.spec.build(host)?;
-        node.set_lazy(LAZY_PORTAL, true)?;
-        let mut service = Service::new(self.spec.server);
-        service.open(&mut node)?;
+        let mut nodes = self.spec.build(host)?;
+        let worker = |node| Worker::new(node, &self.spec, common.random.u64(..));
         self.process = Some(Process {
-            calls: Calls::new(self.spec.client, common.random.u64(..))?,
-            service,
-            connections: Connections::default(),
-            transfers: Transfers::default(),
+            workers: nodes.iter_mut().map(worker).collect::<Checked<_>>()?,
             checker: Checker::default(),
-            max_bytes: max_bytes(&node, &self.spec),
-            node,
+            max_bytes: max_bytes(&nodes[0], &self.spec) * nodes.len(),
+            nodes,
         });
         (self.alarm, self.stopped_until) = (Duration::MAX, common.now);
         Ok(())
@@ -122,97 +116,112 @@ impl Member {
             return Ok(());
         };
         self.stopped_until = self.stopped_until.max(common.now);
-        process.node.shutdown(Duration::ZERO);
-        self.turn(common)?;
+        process.checker.may_lose_memory = process.nodes.len() > 1;
+        let first = any_worker(common, process.nodes.len());
+        let (earlier, later) = process.nodes.split_at_mut(first);
+        (later.iter_mut().chain(earlier)).for_each(|node| node.shutdown(Duration::ZERO));
+        for worker in 0..process.workers.len() {
+            self.turn_worker(common, worker)?;
+        }
         let mut process = self.process.take().expect("it lived");
         let name = &self.spec.name;
         ensure!(
-            process.transfers.is_empty() && process.calls.is_empty() && process.service.is_empty(),
+            process.workers.iter().all(Worker::is_empty),
             "{name} has shut down, and an operation or entry has had no final event"
         );
         process.checker.release(0)?;
-        common.marks.add_node(&process.node);
-        (common.marks).add("replays", process.calls.client.stats().replays);
-        process.service.drop_servers(&mut common.marks);
+        (process.nodes.iter()).for_each(|node| common.marks.add_node(node));
+        (process.workers.drain(..)).for_each(|worker| worker.count_into(&mut common.marks));
         drop(process);
-        let leaked = self.pool.in_use();
+        let (leaked, fds) = (self.bytes_in_use(), common.tcp.fds(self.index as u32));
         ensure!(leaked == 0, "{name} has leaked {leaked} bytes");
-        self.pool.trim();
+        ensure!(fds == 0, "{name} has leaked {fds} fds");
+        self.pools.iter().for_each(Pool::trim);
         Ok(())
+    }
+
+    fn bytes_in_use(&self) -> usize {
+        self.pools.iter().map(Pool::in_use).sum()
     }
 
     pub(super) fn start(&mut self, common: &mut Common<'_>, id: usize, to: ProcessId) -> Checked {
         let is_call = common.jobs[id].job.kind.is_call();
         let process = self.process.as_mut().expect("it is running");
-        let turn = &mut Turn::new(common, &mut process.node, &mut process.checker);
+        let number = any_worker(common, process.workers.len());
+        let turn = &mut Turn::new(common, &mut process.nodes[number], &mut process.checker);
         if is_call {
-            process.calls.start(turn, (id, to), None)
+            process.workers[number].calls.start(turn, (id, to), None)
         } else {
-            process.transfers.start(turn, id, to)
+            process.workers[number].transfers.start(turn, id, to)
         }
     }
 
+    /// Every worker does it. So each has an entry for a job, as each has a service's buffers.
     pub(super) fn perform(&mut self, common: &mut Common<'_>, action: Action) -> Checked {
         let process = self.process.as_mut().expect("it is running");
-        let turn = &mut Turn::new(common, &mut process.node, &mut process.checker);
-        match action {
-            Action::Attach(id) => process.transfers.attach(turn, id)?,
-            Action::Serve(number) => process.service.serve_held(turn, number)?,
-            Action::OpenServer => process.service.open(turn.node)?,
-            Action::CloseServer => process.service.close(turn.node),
-            Action::Cancel(id) => {
-                process.calls.cancel(turn.node, id);
-                process.transfers.unlink(turn.node, id, Side::Initiator);
-            }
-            Action::Unlink(id) => process.transfers.unlink(turn.node, id, Side::Target),
-            Action::Turn => {}
+        for (worker, node) in process.workers.iter_mut().zip(&mut process.nodes) {
+            worker.perform(&mut Turn::new(common, node, &mut process.checker), action)?;
         }
         Ok(())
     }
 
-    /// Polls the node until it has no event, and audits it.
-    pub(super) fn turn(&mut self, common: &mut Common<'_>) -> Checked {
-        let process = self.process.as_mut().expect("it is running");
-        let (node, checker) = (&mut process.node, &mut process.checker);
-        let turn = &mut Turn::new(common, node, checker);
-        loop {
-            process.calls.progress(turn)?;
-            if process.service.progress(turn, &mut process.calls)? {
-                continue;
-            }
-            let Some(event) = turn.node.poll() else { break };
-            if let Some(event) = process.service.handle(turn.node, event)
-                && let Some(event) = process.calls.client.handle(turn.node, event)
-            {
-                process.transfers.handle(turn, event)?;
+    /// Gives a turn to the listeners and workers that would be awake, and returns when the next is.
+    pub(super) fn turn(&mut self, common: &mut Common<'_>) -> Checked<Duration> {
+        let (count, now) = (self.spec.workers, common.now);
+        let soon = now + self.lag;
+        if count == 1 {
+            self.turn_worker(common, 0)?;
+            return Ok(next_turn(&mut self.running().nodes[0], soon));
+        }
+        let mut next = Duration::from_nanos(simulated::run_listeners(&self.running().nodes[0]).0);
+        let first = any_worker(common, count);
+        for number in (first..count).chain(0..first) {
+            // One that misses its turn is overtaken by the others.
+            if self.running().is_awake(number, now) && common.random.u8(..4) > 0 {
+                self.turn_worker(common, number)?;
+                let process = self.running();
+                process.workers[number].alarm = next_turn(&mut process.nodes[number], now);
             }
         }
-        let (time, member) = (common.now, self.index);
-        let closed = process.connections.take_closed(node).into_iter();
-        (common.history.closings).extend(closed.map(|peer| Closing { time, member, peer }));
+        let process = self.running();
+        for number in 0..count {
+            let is_awake = process.is_awake(number, now);
+            next = next.min(if is_awake {
+                soon
+            } else {
+                process.workers[number].alarm
+            });
+        }
+        Ok(next)
+    }
+
+    fn running(&mut self) -> &mut Process {
+        self.process.as_mut().expect("it is running")
+    }
+
+    fn turn_worker(&mut self, common: &mut Common<'_>, number: usize) -> Checked {
+        let process = self.process.as_mut().expect("it is running");
+        let turn = &mut Turn::new(common, &mut process.nodes[number], &mut process.checker);
+        process.workers[number].turn(turn, self.index)?;
         let name = &self.spec.name;
         for line in common.journal.take_log() {
             (common.journal).remark(common.now, format_args!("{name} logs: {line}"));
             common.log.push((self.index, line));
         }
-        simulated::audit(node);
-        let own = (self.pool.in_use()).saturating_sub(checker.bytes + checker.scattered);
-        ensure!(
-            own <= process.max_bytes,
-            "{name} holds {own} bytes, and may hold {}",
-            process.max_bytes
+        let (lent, most) = (
+            process.checker.bytes + process.checker.scattered,
+            process.max_bytes,
         );
+        let own = self.bytes_in_use().saturating_sub(lent);
+        ensure!(own <= most, "{name} holds {own} bytes, and may hold {most}");
         Ok(())
     }
 
     /// Takes no more work, so that what is parked ends.
     pub(super) fn retire(&mut self, common: &mut Common<'_>) -> Checked {
         if let Some(process) = &mut self.process {
-            process.service.close(&mut process.node);
-            process.node.set_lazy(LAZY_PORTAL, false)?;
-            if process.service.is_idle() {
-                process.service.drop_servers(&mut common.marks);
-                process.calls.retire(&mut common.marks)?;
+            for (worker, node) in process.workers.iter_mut().zip(&mut process.nodes) {
+                worker.retire(node, common)?;
             }
         }
         Ok(())
@@ -221,21 +230,36 @@ impl Member {
     /// What it still has in progress, if anything.
     pub(super) fn pending(&self) -> Option<String> {
         let process = self.process.as_ref()?;
-        let (stats, router) = (process.node.stats(), process.node.router());
-        let buffers: u32 = router.pools.iter().map(|pool| pool.in_use).sum();
-        let is_idle = process.transfers.is_empty()
-            && process.calls.client.is_idle()
-            && process.service.is_idle();
-        (!is_idle || stats.handles + stats.messages + u64::from(buffers) > 0).then(|| {
-            format!(
-                "{} still has {} handles, {} messages and {buffers} router buffers",
-                self.spec.name, stats.handles, stats.messages
+        (process.workers.iter().zip(&process.nodes)).find_map(|(worker, node)| {
+            let (stats, router) = (node.stats(), node.router());
+            let buffers: u32 = router.pools.iter().map(|pool| pool.in_use).sum();
+            (!worker.is_idle() || stats.handles + stats.messages + u64::from(buffers) > 0).then(
+                || {
+                    format!(
+                        "{} still has {} handles, {} messages and {buffers} router buffers",
+                        self.spec.name, stats.handles, stats.messages
+                    )
+                },
             )
         })
     }
 }
 
-/// The bound that the tunables state.
+impl Process {
+    fn is_awake(&mut self, worker: usize, now: Duration) -> bool {
+        self.workers[worker].alarm <= now || !simulated::is_at_rest(&mut self.nodes[worker])
+    }
+}
+
+fn any_worker(common: &mut Common<'_>, count: usize) -> usize {
+    if count > 1 {
+        common.random.usize(..count)
+    } else {
+        0
+    }
+}
+
+/// The bound that the tunables state for each worker.
 fn max_bytes(node: &Node, spec: &HostSpec) -> usize {
     let setting = |name| {
         let found = node.settings().iter().find(|setting| setting.name == name);

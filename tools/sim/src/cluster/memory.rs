@@ -48,6 +48,8 @@ pub(super) struct Checker {
     pub(super) bytes: usize,
     /// In lists of more buffers than one message takes, which the RPC layer may have to copy.
     pub(super) scattered: usize,
+    /// Several workers have shut down at once. Each frees what it still had of another's operations.
+    pub(super) may_lose_memory: bool,
 }
 
 fn spans(memory: &Memory) -> Vec<Span> {
@@ -111,9 +113,16 @@ impl Checker {
         Ok((memory, extents))
     }
 
+    /// Whether some of a list has stayed with another worker, which only a shutdown allows.
+    pub(super) fn has_lost(&self, memory: &Memory, len: usize) -> bool {
+        self.may_lose_memory && memory.len() < len
+    }
+
     pub(super) fn take_back(&mut self, job: usize, memory: Memory, extents: Extents) -> Checked {
+        let returned = spans(&memory);
+        let is_part = || returned.iter().all(|span| extents.pieces.contains(span));
         ensure!(
-            spans(&memory) == extents.pieces,
+            returned == extents.pieces || (self.may_lose_memory && is_part()),
             "job {job} got other memory back than it gave"
         );
         self.scattered -= extents.scattered();

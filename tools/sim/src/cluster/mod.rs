@@ -12,6 +12,7 @@ mod service;
 mod spec;
 mod transfers;
 mod turn;
+mod worker;
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -29,7 +30,7 @@ pub(crate) use self::spec::{HostSpec, address};
 use self::turn::Turn;
 use crate::Marks;
 use crate::journal::Journal;
-use crate::rack::next_turn;
+use crate::tcp::Tcp;
 use crate::violation::{Checked, ensure};
 
 /// No sound run comes near this many turns in one virtual millisecond of one node.
@@ -37,7 +38,8 @@ const MOST_TURNS_AT_ONCE: u32 = 100_000;
 const POOL_BYTES: usize = 1 << 30;
 
 /// Empty pools that runs pass on to one another, since mapping their pages takes longer than a run.
-pub(crate) type Pools = Vec<Pool>;
+/// Each set is for the workers of one node.
+pub(crate) type Pools = Vec<Vec<Pool>>;
 
 /// The longest `timeout` of a connection.
 pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(50);
@@ -53,6 +55,7 @@ pub(crate) struct Cluster<'a> {
 /// What every member's turn may use.
 pub(crate) struct Common<'a> {
     pub(crate) network: Network,
+    tcp: Tcp,
     pub(crate) now: Duration,
     pub(crate) random: fastrand::Rng,
     pub(crate) journal: &'a mut Journal,
@@ -91,6 +94,7 @@ impl<'a> Cluster<'a> {
         Ok(Self {
             timeline: Timeline::new(network.clock())?,
             common: Common {
+                tcp: Tcp::new(network.clone(), !seed),
                 network,
                 now: Duration::ZERO,
                 random,
@@ -110,13 +114,19 @@ impl<'a> Cluster<'a> {
 
     /// Plugs in a host and starts its node.
     pub(crate) fn add(&mut self, spec: HostSpec) -> Checked<usize> {
-        for address in spec.addresses() {
+        for (address, nid) in spec.addresses().zip(&spec.nids) {
             self.common.network.add_port(address, spec.card);
+            if nid.net().is_tcp() {
+                self.common.tcp.add_port(address, spec.card);
+            }
         }
         (self.common.journal).remark(self.common.now, &spec);
         let index = self.members.len();
-        let pool = self.pools.pop().map_or_else(|| Pool::new(POOL_BYTES), Ok)?;
-        self.members.push(Member::new(index, spec, pool));
+        let pools = match self.pools.iter().rposition(|set| set.len() == spec.workers) {
+            Some(place) => self.pools.remove(place),
+            None => Pool::siblings(spec.workers, POOL_BYTES)?,
+        };
+        self.members.push(Member::new(index, spec, pools));
         self.boot(index)?;
         Ok(index)
     }
@@ -134,13 +144,23 @@ impl<'a> Cluster<'a> {
         &mut self.members[member].spec
     }
 
+    /// Its first worker.
     pub(crate) fn node(&self, member: usize) -> Option<&ulnet::Node> {
-        Some(&self.members[member].process.as_ref()?.node)
+        self.nodes(member).first()
+    }
+
+    /// All its workers, or none if it is dead.
+    pub(crate) fn nodes(&self, member: usize) -> &[ulnet::Node] {
+        let process = self.members[member].process.as_ref();
+        process.map_or(&[], |process| &process.nodes)
     }
 
     pub(crate) fn replays(&self, member: usize) -> u64 {
-        let process = self.members[member].process.as_ref();
-        process.map_or(0, |process| process.calls.client.stats().replays)
+        let workers = self.members[member]
+            .process
+            .iter()
+            .flat_map(|one| &one.workers);
+        workers.map(|one| one.calls.client.stats().replays).sum()
     }
 
     pub(crate) fn addresses(&self, member: usize) -> Vec<Ipv4Addr> {
@@ -159,7 +179,18 @@ impl<'a> Cluster<'a> {
         Ok(())
     }
 
+    /// Gives all of a member's workers a turn, after something has been asked of them.
     fn wake(&mut self, index: usize) {
+        let workers = self.members[index]
+            .process
+            .iter_mut()
+            .flat_map(|one| &mut one.workers);
+        workers.for_each(|worker| worker.alarm = Duration::ZERO);
+        self.signal(index);
+    }
+
+    /// The same for those that have events.
+    fn signal(&mut self, index: usize) {
         let member = &mut self.members[index];
         let due = (self.common.now + member.lag).max(member.stopped_until);
         member.set_alarm(&mut self.common, due);
@@ -209,9 +240,7 @@ impl<'a> Cluster<'a> {
                 common.plan(member.stopped_until, index, action)
             }
             Action::Turn => {
-                member.turn(common)?;
-                let process = member.process.as_mut().expect("a turn kills no process");
-                let next = next_turn(&mut process.node, common.now + member.lag);
+                let next = member.turn(common)?;
                 member.alarm = Duration::MAX;
                 member.set_alarm(common, next);
             }
@@ -230,15 +259,19 @@ impl<'a> Cluster<'a> {
             let common = &mut self.common;
             let next = common.schedule.first_key_value().map(|(key, _)| key.0);
             let until = next.map_or(limit, |due| due.min(limit));
-            common.now = common.network.run_until(until, &mut self.woken);
+            let in_kernels = common.tcp.next_due();
+            common.now = (common.network).run_until(until.min(in_kernels), &mut self.woken);
+            if in_kernels <= common.now {
+                common.tcp.run(&mut self.woken);
+            }
             if !self.woken.is_empty() {
                 while let Some(owner) = self.woken.pop() {
-                    self.wake(owner as usize);
+                    self.signal(owner as usize);
                 }
             } else if next.is_some_and(|due| due <= common.now) {
                 let (_, (member, action)) = common.schedule.pop_first().expect("one is due");
                 self.perform(member, action)?;
-            } else {
+            } else if common.now >= limit {
                 return Ok(false);
             }
             let now = self.common.now.as_millis();

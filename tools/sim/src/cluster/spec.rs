@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::Ipv4Addr;
 
 use ulnet::simulated::Simulated;
-use ulnet::{Error, Nid, Node, ProcessId, Route, Routing, Tunable};
+use ulnet::{Error, Nid, Node, ProcessId, Route, Routing, Tunable, WorkerSet};
 use ulnet_fabric::sim::{Card, Screen};
 use ulnet_o2ib::fragments::Release;
 use ulnet_o2ib::wire::{Body, Frame, Params, Reason, Reject, VERSION};
@@ -22,6 +22,7 @@ pub(crate) struct HostSpec {
     pub(crate) release: Release,
     pub(crate) card: Card,
     pub(crate) is_router: bool,
+    pub(crate) workers: usize,
     pub(crate) routes: Vec<Route>,
     pub(crate) tunables: Vec<(&'static str, i64)>,
     pub(crate) client: ClientOptions,
@@ -49,6 +50,7 @@ impl HostSpec {
             release: Release::Ulnet,
             card: Card::default(),
             is_router: false,
+            workers: 1,
             routes: Vec::new(),
             tunables: Vec::new(),
             client: ClientOptions::default(),
@@ -77,7 +79,7 @@ impl HostSpec {
         (self.release != Release::Ulnet).then_some(1_800_000_000_000_000 + boots)
     }
 
-    pub(super) fn build(&self, host: Simulated) -> Result<Node, Error> {
+    pub(super) fn build(&self, host: Simulated) -> Result<Vec<Node>, Error> {
         let rule = tunable("fragment_rule").parse(&self.release.to_string())?;
         let mut builder = Node::builder().simulated(host).set("fragment_rule", rule);
         builder = match self.port {
@@ -87,11 +89,11 @@ impl HostSpec {
         builder = (self.nids.iter()).fold(builder, |builder, &nid| builder.nid(nid));
         builder = (self.routes.iter()).fold(builder, |builder, &route| builder.route(route));
         builder = (self.tunables.iter()).fold(builder, |all, &(name, value)| all.set(name, value));
-        let mut node = builder.build()?;
+        let mut nodes = builder.build_workers(self.workers)?;
         if self.is_router {
-            node.set_routing(Routing::On);
+            WorkerSet::new(&mut nodes).set_routing(Routing::On);
         }
-        Ok(node)
+        Ok(nodes)
     }
 
     /// Before 2.15 a kernel refuses 257 fragments (Lustre: `kiblnd_passive_connect`).
@@ -122,6 +124,9 @@ impl fmt::Display for HostSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} is {} ({})", self.name, self.id(0), self.release)?;
         (self.nids[1..].iter()).try_for_each(|nid| write!(f, ", {nid}"))?;
+        if self.workers > 1 {
+            write!(f, ", {} workers", self.workers)?;
+        }
         (self.routes.iter()).try_for_each(|to| write!(f, ", {} by {}", to.net, to.gateway))?;
         (self.tunables.iter()).try_for_each(|(name, value)| write!(f, " {name}={value}"))?;
         let usual = Self::new("", Vec::new());

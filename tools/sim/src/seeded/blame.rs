@@ -195,8 +195,8 @@ fn own_causes(cluster: &Cluster<'_>, member: usize) -> impl Iterator<Item = Caus
         harm,
     };
     // A kernel that finds a GET too fragmented says nothing, and the connection times out.
-    let node = cluster.node(member);
-    let has_refused = node.is_some_and(|node| node.fragmentation().total.too_fragmented > 0);
+    let mut nodes = cluster.nodes(member).iter();
+    let has_refused = nodes.any(|node| node.fragmentation().total.too_fragmented > 0);
     // A router calls a network down if its neighbours ping it less often than it expects.
     let seconds = |member, name| Duration::from_secs(cluster.spec(member).setting(name) as u64);
     let interval = |member| seconds(member, "alive_router_check_interval");
@@ -204,7 +204,12 @@ fn own_causes(cluster: &Cluster<'_>, member: usize) -> impl Iterator<Item = Caus
     let is_impatient = cluster.spec(member).is_router
         && (0..cluster.len()).any(|other| interval(other) >= patience);
     let refusal = has_refused.then(|| cause(Duration::ZERO, Harm::CloseConnections));
+    // A host with two rails loses its connections to the worker that finds it to be another's peer.
+    let mut moves = cluster.common.history.moves.iter();
+    let nids = &cluster.spec(member).nids;
+    let moved = moves.find(|(_, peer)| nids.len() > 1 && nids.contains(&peer.nid()));
     refusal
         .into_iter()
+        .chain(moved.map(|&(time, _)| cause(time, Harm::CloseConnections)))
         .chain(is_impatient.then(|| cause(patience, Harm::FailOperations)))
 }

@@ -1,4 +1,4 @@
-//! Draws the hosts: networks, rails, routers, releases, cards and tunables.
+//! Draws the hosts: networks, rails, routers, workers, releases, cards and tunables.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use super::workload::MAX_CALL;
 use crate::cluster::{HostSpec, address};
 
 /// Each is asked for by about one node in three.
-const TUNABLES: [(&str, &[i64]); 25] = [
+const TUNABLES: [(&str, &[i64]); 30] = [
     ("peer_credits", &[8, 16, 32]),
     ("peer_credits_hiw", &[4, 7, 31]),
     ("credits", &[8, 32]),
@@ -27,6 +27,11 @@ const TUNABLES: [(&str, &[i64]); 25] = [
     ("expose_gaps", &[1]),
     ("fmr_pool_size", &[1, 2, 8]),
     ("bounce_pool_size", &[1 << 20, 2 << 20]),
+    ("sock_timeout", &[5, 20]),
+    ("keepalive_idle", &[0, 10]),
+    ("min_bulk", &[0, 8192]),
+    ("tx_buffer_size", &[4096, 65_536]),
+    ("rx_buffer_size", &[4096, 65_536]),
     ("lnet_transaction_timeout", &[10, 20]),
     ("lnet_retry_count", &[0, 1, 5]),
     ("lnet_health_sensitivity", &[0, 500, 1000]),
@@ -46,23 +51,31 @@ const KERNELS: [Release; 4] = [
     Release::Lustre2_17,
 ];
 
+const WORKERS: [usize; 4] = [1, 2, 2, 3];
+/// Each worker takes a real fd, which a cluster of 1000 cannot spare.
+const MOST_WITH_WORKERS: usize = 5;
+
 struct HostMaker<'a> {
     random: &'a mut Rng,
+    /// By tier.
+    nets: Vec<Net>,
     ports: usize,
     /// Otherwise all clients and servers have the defaults.
     has_rpc_options: bool,
 }
 
-fn net(tier: usize) -> Net {
-    format!("o2ib{tier}").parse().expect("it is a network")
+fn net(random: &mut Rng, tier: usize) -> Net {
+    let kind = pick(random, &["o2ib", "o2ib", "tcp"]);
+    format!("{kind}{tier}").parse().expect("it is a network")
 }
 
 /// The endpoints, and then the routers.
 pub(super) fn draw(random: &mut Rng, endpoints: usize) -> Vec<HostSpec> {
     let (tiers, has_rails) = (pick(random, &[0, 0, 0, 1, 1, 2]), random.bool());
-    let has_kernels = random.u8(..3) == 0;
+    let (has_kernels, has_workers) = (random.u8(..3) == 0, random.u8(..3) == 0);
     let mut maker = HostMaker {
         has_rpc_options: random.bool(),
+        nets: (0..=tiers).map(|tier| net(random, tier)).collect(),
         random,
         ports: 0,
     };
@@ -74,6 +87,8 @@ pub(super) fn draw(random: &mut Rng, endpoints: usize) -> Vec<HostSpec> {
         let mut spec = maker.host(format!("node {number}"), &vec![tier; rails]);
         if has_kernels && maker.random.bool() {
             (spec.release, spec.port) = (pick(maker.random, &KERNELS), None);
+        } else if has_workers && number < MOST_WITH_WORKERS {
+            spec.workers = pick(maker.random, &WORKERS);
         }
         hosts.push((tier..=tier, spec));
     }
@@ -82,6 +97,13 @@ pub(super) fn draw(random: &mut Rng, endpoints: usize) -> Vec<HostSpec> {
             let name = format!("router {}", hosts.len());
             let mut spec = maker.host(name, &[tier, tier + 1]);
             spec.is_router = true;
+            if has_workers {
+                spec.workers = pick(maker.random, &WORKERS);
+            }
+            // On tcp a kernel takes what a user process forwards for that process's own.
+            if has_kernels && spec.nids.iter().any(|nid| nid.net().is_tcp()) {
+                spec.port = None;
+            }
             hosts.push((tier..=tier + 1, spec));
         }
     }
@@ -93,7 +115,7 @@ pub(super) fn draw(random: &mut Rng, endpoints: usize) -> Vec<HostSpec> {
                 (_, true) => (0, 1),
                 _ => continue,
             };
-            let route = Route::new(net(far), router.id(rail));
+            let route = Route::new(maker.nets[far], router.id(rail));
             spec.routes
                 .push(route.priority(pick(maker.random, &[0, 0, 1])));
         }
@@ -104,7 +126,7 @@ pub(super) fn draw(random: &mut Rng, endpoints: usize) -> Vec<HostSpec> {
 impl HostMaker<'_> {
     fn host(&mut self, name: String, tiers: &[usize]) -> HostSpec {
         let nids = (self.ports..).zip(tiers);
-        let nids = nids.map(|(port, &tier)| Nid::new(address(port), net(tier)));
+        let nids = nids.map(|(port, &tier)| Nid::new(address(port), self.nets[tier]));
         let (mut spec, random) = (HostSpec::new(name, nids.collect()), &mut *self.random);
         self.ports += tiers.len();
         spec.port = (random.u8(..3) == 0).then(|| random.u16(1024..));
