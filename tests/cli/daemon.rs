@@ -2,6 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::os::unix::process::CommandExt;
@@ -206,4 +207,20 @@ fn under_nohup_a_hangup_ends_neither_it_nor_a_selftest() {
     signal(client.pid(), Signal::HUP);
     client.finish().success();
     ulnet("ctl net show").success();
+}
+
+#[test]
+fn a_standard_error_that_nobody_reads_stops_nothing() {
+    let (_unread, mut full) = UnixStream::pair().unwrap();
+    full.set_nonblocking(true).unwrap();
+    while full.write(b"\n").is_ok() {}
+    full.set_nonblocking(false).unwrap();
+    let mut serving = command("serve --port 0 --verbose");
+    let mut daemon = Process::spawn_with_stderr(&mut serving, OwnedFd::from(full).into());
+    let id = daemon.line_after("serving").replace(" over shm", "");
+    for _ in 0..3 {
+        ulnet(&format!("ping {id}")).success();
+    }
+    signal(daemon.pid(), Signal::TERM);
+    daemon.finish().success();
 }

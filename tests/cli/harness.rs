@@ -76,10 +76,11 @@ impl Process {
     }
 
     pub fn spawn(command: &mut Command) -> Self {
-        let spawned = command
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn();
+        Self::spawn_with_stderr(command, Stdio::piped())
+    }
+
+    pub fn spawn_with_stderr(command: &mut Command, stderr: Stdio) -> Self {
+        let spawned = command.stdout(Stdio::piped()).stderr(stderr).spawn();
         let mut child = spawned.unwrap();
         let stdout = child.stdout.take().map(BufReader::new);
         Self { child, stdout }
@@ -117,8 +118,9 @@ impl Process {
         if let Some(stdout) = &mut self.stdout {
             stdout.read_to_string(&mut outcome.stdout).unwrap();
         }
-        let stderr = self.child.stderr.as_mut().unwrap();
-        stderr.read_to_string(&mut outcome.stderr).unwrap();
+        if let Some(stderr) = &mut self.child.stderr {
+            stderr.read_to_string(&mut outcome.stderr).unwrap();
+        }
         outcome
     }
 }

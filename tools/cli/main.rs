@@ -7,6 +7,7 @@ mod config;
 mod ctl;
 mod doctor;
 mod frags;
+mod log;
 mod lst;
 mod manual;
 mod options;

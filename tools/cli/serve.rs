@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::{io, thread};
 
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -13,6 +14,7 @@ use ulnet_daemon::ctl::adjustments;
 use ulnet_daemon::{ControlSocket, Daemon, Name, RequestQueue, serve_metrics, systemd};
 use ulnet_types::Failure;
 
+use crate::log::Log;
 use crate::options::Tuning;
 use crate::{config, output, signals};
 
@@ -66,6 +68,16 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let log =
+        Log::start().map_err(|cause| Failure::Run(format!("cannot start the log: {cause}")))?;
+    let log = Arc::new(log);
+    start_logging(arguments, log.clone());
+    let outcome = serve(arguments);
+    log.linger();
+    outcome
+}
+
+fn serve(arguments: &Arguments) -> Result<(), Failure> {
     let nids = match (&arguments.nid[..], &arguments.config[..]) {
         ([], []) => &[Nid::new(Ipv4Addr::LOCALHOST, Net::O2IB)],
         (nids, _) => nids,
@@ -76,7 +88,6 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     if arguments.routing {
         setup.start_routing();
     }
-    start_logging(arguments);
     raise_descriptor_limit();
     let builder = match arguments.port {
         Some(port) => Node::builder().port(port),
@@ -149,14 +160,14 @@ pub fn raise_descriptor_limit() {
     }
 }
 
-fn start_logging(arguments: &Arguments) {
+fn start_logging(arguments: &Arguments, writer: Arc<Log>) {
     let level = match arguments.verbose {
         true => Level::DEBUG,
         false if arguments.for_parent => Level::WARN,
         false => Level::INFO,
     };
     let log = tracing_subscriber::fmt().with_max_level(level);
-    let log = log.with_writer(io::stderr).log_internal_errors(false);
+    let log = log.with_writer(writer).log_internal_errors(false);
     if arguments.for_parent {
         (log.with_target(false).with_level(false).without_time()).init()
     } else {
