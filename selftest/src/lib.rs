@@ -19,6 +19,7 @@ mod bucket;
 mod chain;
 mod client;
 pub mod console;
+pub mod file;
 mod flow;
 mod framework;
 mod histogram;

@@ -64,6 +64,15 @@ pub fn command_of(program: impl AsRef<OsStr>, arguments: &str) -> Command {
     command
 }
 
+/// Runs the program where no file may grow, as on a full disk.
+pub fn on_a_full_disk(arguments: &str) -> Outcome {
+    let mut limited = command_of("sh", "-c");
+    limited.arg(format!(
+        "trap '' XFSZ; ulimit -f 0; exec \"$0\" {arguments}"
+    ));
+    Process::spawn(limited.arg(env!("CARGO_BIN_EXE_ulnet"))).finish()
+}
+
 /// Killed when dropped.
 pub struct Process {
     child: Child,

@@ -1,6 +1,5 @@
 //! `ulnet report`.
 
-use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -65,7 +64,9 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         write_page(path, arguments.force, &survey, &findings)?;
     }
     if let Some(path) = &arguments.csv {
-        write(path, arguments.force, |mut out| survey.write_csv(&mut out))?;
+        let mut csv = Vec::new();
+        (survey.write_csv(&mut csv)).expect("a vector takes any bytes");
+        write(path, arguments.force, &csv)?;
     }
     let steps = Vec::from_iter(survey.steps.iter().map(Summary::of));
     let _ = if arguments.json {
@@ -82,19 +83,12 @@ pub fn write_page(
     survey: &Survey,
     findings: &[Finding],
 ) -> Result<(), Failure> {
-    let page = html::render_with(survey, findings);
-    write(path, force, |mut out| {
-        out.write_all(page.as_bytes()).and(out.flush())
-    })
+    write(path, force, html::render_with(survey, findings).as_bytes())
 }
 
-fn write(
-    path: &Path,
-    force: bool,
-    fill: impl FnOnce(BufWriter<std::fs::File>) -> io::Result<()>,
-) -> Result<(), Failure> {
-    fill(BufWriter::new(results::create(path, force)?))
-        .map_err(|cause| Failure::Run(format!("cannot write {}: {cause}", path.display())))
+fn write(path: &Path, force: bool, bytes: &[u8]) -> Result<(), Failure> {
+    results::check_free(&[path], force)?;
+    ulnet_selftest::file::replace(path, bytes).map(drop)
 }
 
 fn text(survey: &Survey, steps: &[Summary], findings: &[Finding]) -> String {

@@ -1,8 +1,7 @@
 //! `ulnet tune`.
 
 use std::fmt::Write as _;
-use std::fs::{self, OpenOptions};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::TypedValueParser;
@@ -12,7 +11,7 @@ use ulnet_selftest::tune::{
     self, Direction, MAX_MEMORY, MAX_PAGES, MAX_RPCS_IN_FLIGHT, MAX_RUNS, Results, Sweep, Workload,
     ZFS_INCIDENT_OFFSET,
 };
-use ulnet_selftest::{Check, Failure, OwnServer, host, size};
+use ulnet_selftest::{Check, Failure, OwnServer, file, host, size};
 
 use crate::options::{self, Tuning};
 use crate::output;
@@ -179,7 +178,11 @@ impl Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let sweep = arguments.sweep()?;
-    arguments.plot.as_deref().map(check_writable).transpose()?;
+    arguments
+        .plot
+        .as_deref()
+        .map(file::check_writable)
+        .transpose()?;
     let first_hop = arguments.to.map(|id| arguments.tuning.first_hop(id));
     let builder = (arguments.fabric).builder(first_hop.as_slice(), arguments.nid)?;
     let node = (arguments.tuning).connect(builder.clone(), arguments.timeout)?;
@@ -204,7 +207,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         describe(&results, &sweep, server)
     })?;
     if let Some(path) = &arguments.plot {
-        fs::write(path, tune::plot(&results)?).map_err(|cause| unwritable(path, &cause))?;
+        file::replace(path, tune::plot(&results)?.as_bytes())?;
     }
     match results.runs.iter().find_map(|run| run.failure.as_ref()) {
         Some(why) if results.recommended.is_none() => Err(Failure::Run(format!(
@@ -212,21 +215,6 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         ))),
         _ => Ok(()),
     }
-}
-
-/// Finds a bad path before the sweep rather than after it, and leaves the file as it was.
-fn check_writable(path: &Path) -> Result<(), Failure> {
-    let existed = path.symlink_metadata().is_ok();
-    let opened = OpenOptions::new().append(true).create(true).open(path);
-    opened.map_err(|cause| unwritable(path, &cause))?;
-    if !existed {
-        let _ = fs::remove_file(path);
-    }
-    Ok(())
-}
-
-fn unwritable(path: &Path, cause: &std::io::Error) -> Failure {
-    Failure::Run(format!("cannot write {path:?}: {cause}"))
 }
 
 fn describe(results: &Results, sweep: &Sweep, server: ProcessId) -> String {

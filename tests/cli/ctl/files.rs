@@ -1,9 +1,10 @@
 //! Import, export, and starting from a configuration.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 use super::*;
-use crate::harness::command;
+use crate::harness::{command, on_a_full_disk};
 
 fn configuration([a, b]: &[String; 2], other: &str) -> String {
     let (net, other_net) = (net_of(a), net_of(other));
@@ -196,4 +197,33 @@ fn an_alias_applies_only_when_serve_is_given_its_name() {
         let ni = &shown("net show -n o2ib -v")["net"][0]["local NI(s)"][0];
         assert_eq!(number(&ni["lnd tunables"]["conns_per_peer"]), conns);
     }
+}
+
+#[test]
+fn an_export_replaces_its_file_whole_or_not_at_all() {
+    let _daemon = daemon("a", "--port 0");
+    fs::create_dir(scratch("etc")).unwrap();
+    let (file, link) = (write("etc/lnet.conf", "old"), scratch("link"));
+    fs::set_permissions(&file, Permissions::from_mode(0o640)).unwrap();
+    symlink(&file, &link).unwrap();
+    let export = format!("ctl --name a export --backup {}", link.display());
+
+    on_a_full_disk(&export).assert_one_line(1, "cannot write");
+    assert_eq!(fs::read_to_string(&file).unwrap(), "old");
+
+    ulnet(&export).success();
+    assert_eq!(
+        parse(&fs::read_to_string(&file).unwrap()),
+        shown("export --backup")
+    );
+    assert_eq!(
+        fs::metadata(&file).unwrap().permissions().mode() & 0o777,
+        0o640
+    );
+    assert!(link.is_symlink());
+    assert_eq!(fs::read_dir(scratch("etc")).unwrap().count(), 1);
+    assert_eq!(
+        shown("export --backup /dev/stdout"),
+        shown("export --backup")
+    );
 }

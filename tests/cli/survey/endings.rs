@@ -107,3 +107,27 @@ fn agents_end_when_their_console_is_killed_and_its_result_can_be_read() {
     assert_eq!(result.end, None);
     assert_adds_up(&result.steps[0]);
 }
+
+#[test]
+fn a_full_disk_leaves_the_files_of_an_earlier_run() {
+    let small = "--clients a --servers b --test ping --seconds 0.001";
+    result(&format!("{small} --fabric sim"));
+    let (old, earlier) = (scratch("old"), scratch("result.json"));
+    let report = format!("report {}", earlier.display());
+    let survey = format!("survey {small} --launcher local");
+    for (command, option) in [
+        (&survey, "--output"),
+        (&survey, "--csv"),
+        (&survey, "--report"),
+        (&report, "--csv"),
+    ] {
+        fs::write(&old, "precious").unwrap();
+        let line = format!("{command} --force {option} {}", old.display());
+        let refused = crate::harness::on_a_full_disk(&line);
+        assert!(
+            refused.code == Some(1) && refused.stderr.contains("cannot write"),
+            "{refused:?}"
+        );
+        assert_eq!(fs::read_to_string(&old).unwrap(), "precious", "{line}");
+    }
+}

@@ -8,7 +8,6 @@ mod peer;
 mod route;
 mod udsp;
 
-use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
@@ -16,6 +15,7 @@ use std::process::ExitCode;
 use ulnet_config::Config;
 use ulnet_daemon::ctl::{Command, Outcome, Problem, View};
 use ulnet_daemon::{Request, Setup};
+use ulnet_selftest::file::replace;
 use ulnet_types::Failure;
 
 use crate::output;
@@ -64,8 +64,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
             _ if outcome.output.is_empty() => {}
             Top::Export {
                 file: Some(file), ..
-            } if file != Path::new("-") => fs::write(file, outcome.output)
-                .map_err(|cause| Failure::Run(format!("cannot write {file:?}: {cause}")))?,
+            } if file != Path::new("-") => drop(replace(file, outcome.output.as_bytes())?),
             _ => drop(output::line(outcome.output.trim_end())?),
         }
     }

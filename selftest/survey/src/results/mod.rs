@@ -16,7 +16,7 @@ use strum::IntoStaticStr;
 pub use pairs::Pair;
 pub use step::{HostFigures, Load, Rail, Step, Tick, Traffic};
 pub use ulnet_selftest::Histogram;
-pub use write::{Writer, check_free, create};
+pub use write::{Writer, check_free};
 
 /// Of the stored format.
 pub const VERSION: u32 = 1;

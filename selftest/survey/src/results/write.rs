@@ -4,12 +4,12 @@
 //! brackets, with new ones behind it. Each has a line of its own, so that the reader can drop
 //! one that a kill tore.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use ulnet_selftest::Failure;
+use ulnet_selftest::{Failure, file};
 
 use super::{End, FORMAT, Host, Record, Run, Step, Survey, VERSION, csv};
 
@@ -42,13 +42,6 @@ fn cannot_write(path: &Path, cause: &io::Error) -> Failure {
     })
 }
 
-/// Makes an output file. Only with `force` may it replace one.
-pub fn create(path: &Path, force: bool) -> Result<File, Failure> {
-    let mut options = OpenOptions::new();
-    (options.write(true).create(true).truncate(true)).create_new(!force);
-    (options.open(path)).map_err(|cause| cannot_write(path, &cause))
-}
-
 /// Checks that all of a command's outputs could be made, and are distinct. It changes nothing.
 pub fn check_free(paths: &[&Path], force: bool) -> Result<(), Failure> {
     let (mut opened, mut made) = (Vec::new(), Vec::new());
@@ -56,7 +49,7 @@ pub fn check_free(paths: &[&Path], force: bool) -> Result<(), Failure> {
         let failed = |cause| cannot_write(path, &cause);
         let is_new = !path.exists();
         if is_new {
-            create(path, false)?;
+            File::create_new(path).map_err(failed)?;
             made.push(path);
         }
         let found = fs::metadata(path).map_err(failed)?;
@@ -67,7 +60,7 @@ pub fn check_free(paths: &[&Path], force: bool) -> Result<(), Failure> {
             () if !is_new && !force => return Err(failed(ErrorKind::AlreadyExists.into())),
             () => {
                 opened.push(identity);
-                return (OpenOptions::new().write(true).open(path).map(drop)).map_err(failed);
+                return file::check_writable(path);
             }
         };
         Err(Failure::Usage(format!("{} {refusal}", path.display())))
@@ -114,19 +107,17 @@ impl Writer {
         check_free(&Vec::from_iter(json.into_iter().chain(csv)), force)?;
         let start_json = |path: &Path| {
             let run = serde_json::to_string(&run).expect("a run has only text for keys");
-            let mut json = Json {
+            let head =
+                format!(r#"{{"format":"{FORMAT}","version":{VERSION},"run":{run},"records":["#);
+            Ok::<_, Failure>(Json {
                 path: path.into(),
-                file: create(path, force)?,
-                end: 0,
+                file: file::replace(path, &[head.as_bytes(), CLOSING].concat())?,
+                end: head.len() as u64,
                 separator: "\n",
-            };
-            let head = format!(r#"{{"format":"{FORMAT}","version":{VERSION},"run":{run}"#);
-            json.append((head + r#","records":["#).into())
-                .map(|()| json)
+            })
         };
         let start_csv = |path: &Path| {
-            let mut file = create(path, force)?;
-            (file.write_all(csv::TITLES.as_bytes())).map_err(|why| cannot_write(path, &why))?;
+            let file = file::replace(path, csv::TITLES.as_bytes())?;
             Ok::<_, Failure>((path.into(), BufWriter::new(file)))
         };
         Ok(Self {
