@@ -147,3 +147,52 @@ fn top_shows_a_busy_peers_rates_and_a_dead_ones_cause() {
     endless.close_stdout();
     endless.finish().success();
 }
+
+/// Stops one thread of a child, until it is dropped.
+struct Frozen(libc::pid_t);
+
+impl Frozen {
+    fn thread(pid: u32, name: &str) -> Self {
+        let mut tasks = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+        let task = tasks.find_map(|task| {
+            let task = task.ok()?;
+            let found = std::fs::read_to_string(task.path().join("comm")).ok()?;
+            (found.trim() == name).then(|| task.file_name().to_str()?.parse().ok())?
+        });
+        let frozen = Self(task.unwrap());
+        assert!(frozen.trace(libc::PTRACE_SEIZE) && frozen.trace(libc::PTRACE_INTERRUPT));
+        // SAFETY: the status may be null.
+        let stopped = unsafe { libc::waitpid(frozen.0, std::ptr::null_mut(), libc::__WALL) };
+        assert_eq!(stopped, frozen.0);
+        frozen
+    }
+
+    fn trace(&self, request: libc::c_uint) -> bool {
+        // SAFETY: none of these requests takes an address.
+        unsafe { libc::ptrace(request, self.0, 0usize, 0usize) == 0 }
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        self.trace(libc::PTRACE_DETACH);
+    }
+}
+
+#[test]
+fn a_sample_that_waits_for_one_worker_holds_up_no_other() {
+    let (daemon, id, address) = exporter("--workers 2");
+    // The first peer goes to the first worker.
+    let load = format!("selftest --to {id} --test ping --seconds 8 --timeout 4 --json");
+    let mut client = Process::start(&load);
+    let received = || metric(&address, "ulnet_received_messages_total").unwrap();
+    eventually("the load runs", || received() > 100);
+    let frozen = Frozen::thread(daemon.pid(), "worker-1");
+    let _top = Process::start("top --count 1");
+    eventually("a scrape gives up", || {
+        ask(&address, b"GET /metrics HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 503 ")
+    });
+    client.finish().rows();
+    drop(frozen);
+    ulnet("top --count 1").success();
+}

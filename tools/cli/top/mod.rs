@@ -19,7 +19,7 @@ use self::terminal::{CONTROL_C, Terminal};
 use crate::options::{self, Target};
 use crate::output;
 
-/// Each sample stops the daemon's traffic for a moment.
+/// Each sample costs the daemon a copy of its counters.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]

@@ -1,5 +1,6 @@
 //! The loop.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ulnet::{Builder, Error, Event, Node, Route, Routing, WorkerSet};
@@ -8,8 +9,8 @@ use ulnet_types::Failure;
 
 use crate::ctl::{Controller, Drain};
 use crate::lst::Lst;
-use crate::request_queue::{Queued, Responder};
-use crate::sample::TimedSnapshot;
+use crate::request_queue::Responder;
+use crate::sampler::SampleRequest;
 use crate::threads::{self, Thread};
 use crate::{Request, RequestQueue, Setup};
 
@@ -37,6 +38,8 @@ pub struct Daemon {
     lst: Lst,
     waiter: Waiter,
     queue: RequestQueue,
+    /// The first worker's.
+    sample: Arc<SampleRequest>,
 }
 
 impl Daemon {
@@ -49,7 +52,7 @@ impl Daemon {
         };
         pin(0)?;
         let mut workers = setup.apply_to(builder).build_workers(cpus.len())?;
-        let queue = RequestQueue::new(workers[0].waker());
+        let queue = RequestQueue::new(&workers);
         let threads = workers[1..].iter().map(|worker| {
             pin(worker.worker())?;
             Thread::spawn(worker, queue.clone())
@@ -62,6 +65,7 @@ impl Daemon {
             controller: Controller::new(&mut WorkerSet::new(&mut workers), setup)?,
             lst: Lst::open(&mut workers)?,
             waiter: Waiter::default(),
+            sample: queue.sampler().request_of(&workers[0]),
             queue,
             workers,
         })
@@ -89,11 +93,8 @@ impl Daemon {
     /// Serves until [`RequestQueue::stop`], then drains and shuts the node down.
     pub fn run(mut self) {
         while let Some(requests) = self.queue.take() {
-            for request in requests {
-                match request {
-                    Queued::Client(request, responder) => self.handle_request(request, responder),
-                    Queued::Snapshot(to) => _ = to.send(self.worker_set().snapshot()),
-                }
+            for (request, responder) in requests {
+                self.handle_request(request, responder);
             }
             self.serve(None);
         }
@@ -180,6 +181,7 @@ impl Daemon {
     fn serve_first(&mut self, due: Option<Instant>) -> Option<Event> {
         let (node, server, mut is_due) = (&mut self.workers[0], &mut self.servers[0], false);
         loop {
+            self.sample.answer(node);
             let event = self.waiter.wait(node, due, |_, _| is_due = true);
             let left = event.and_then(|event| server.handle_alone(node, event));
             if left.is_some() || is_due || self.queue.is_flagged() {
@@ -201,7 +203,7 @@ impl Daemon {
     fn handle_request(&mut self, request: Request, responder: Responder) {
         match request {
             Request::Identify => responder.send(self.node().id().to_string()),
-            Request::Sample => responder.send(TimedSnapshot::now(self.worker_set().snapshot())),
+            Request::Sample => unreachable!("its client's thread answers it"),
             Request::Ctl(command) => {
                 let node = &mut WorkerSet::new(&mut self.workers);
                 self.controller.handle_command(node, command, responder);

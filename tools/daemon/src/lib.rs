@@ -15,6 +15,7 @@ pub mod rates;
 mod request;
 mod request_queue;
 pub mod sample;
+mod sampler;
 mod setup;
 pub mod systemd;
 mod threads;

@@ -6,10 +6,11 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use parking_lot::Mutex;
 use serde::Serialize;
-use ulnet::{Snapshot, Waker};
+use ulnet::{Node, Waker};
 
 use crate::Request;
 use crate::control::wire;
+use crate::sampler::Sampler;
 
 /// An answer that is yet to be encoded, which is left to its client's thread.
 pub(crate) type Answer = Box<dyn FnOnce() -> Vec<u8> + Send>;
@@ -27,16 +28,6 @@ impl Responder {
     }
 }
 
-/// What waits in the queue.
-#[derive(Debug)]
-#[allow(clippy::large_enum_variant)]
-pub(crate) enum Queued {
-    /// From the control socket.
-    Client(Request, Responder),
-    /// From the metrics exporter.
-    Snapshot(Sender<Snapshot>),
-}
-
 /// A daemon's queue of requests. Clones share it.
 #[derive(Clone, Debug)]
 pub struct RequestQueue(Arc<Shared>);
@@ -48,14 +39,16 @@ struct Shared {
     flagged: AtomicBool,
     waker: Waker,
     /// `None` once the daemon is told to stop. Each client has one request at most.
-    queue: Mutex<Option<Vec<Queued>>>,
+    queue: Mutex<Option<Vec<(Request, Responder)>>>,
+    sampler: Sampler,
 }
 
 impl RequestQueue {
-    pub(crate) fn new(waker: Waker) -> Self {
+    pub(crate) fn new(workers: &[Node]) -> Self {
         Self(Arc::new(Shared {
             flagged: AtomicBool::new(false),
-            waker,
+            waker: workers[0].waker(),
+            sampler: Sampler::new(workers),
             queue: Mutex::new(Some(Vec::new())),
         }))
     }
@@ -66,23 +59,18 @@ impl RequestQueue {
         self.flag();
     }
 
+    /// Counters are read apart from the requests, which pause the workers.
+    pub(crate) fn sampler(&self) -> &Sampler {
+        &self.0.sampler
+    }
+
     pub(crate) fn post(&self, request: Request) -> Receiver<Answer> {
         let (sender, receiver) = mpsc::channel();
-        self.push(Queued::Client(request, Responder(sender)));
-        receiver
-    }
-
-    pub(crate) fn request_snapshot(&self) -> Receiver<Snapshot> {
-        let (sender, receiver) = mpsc::channel();
-        self.push(Queued::Snapshot(sender));
-        receiver
-    }
-
-    fn push(&self, request: Queued) {
         if let Some(queue) = &mut *self.0.queue.lock() {
-            queue.push(request);
+            queue.push((request, Responder(sender)));
         }
         self.flag();
+        receiver
     }
 
     /// Makes the daemon stop polling its own worker, and pause the others.
@@ -97,7 +85,7 @@ impl RequestQueue {
     }
 
     /// The requests that wait, or `None` if it is time to stop.
-    pub(crate) fn take(&self) -> Option<Vec<Queued>> {
+    pub(crate) fn take(&self) -> Option<Vec<(Request, Responder)>> {
         self.0.flagged.store(false, Ordering::SeqCst);
         self.0.queue.lock().as_mut().map(std::mem::take)
     }

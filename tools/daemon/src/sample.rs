@@ -1,10 +1,11 @@
-//! The interfaces and peers of a [`Snapshot`], as `top` and the metrics page show them.
+//! The interfaces and peers of a [`Snapshot`](ulnet::Snapshot), as `top` and the metrics page show them.
 
 use std::collections::BTreeMap;
 
-use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
-use ulnet::{InterfaceStats, PeerStats, Snapshot, Stalls, Stats, Traffic};
+use ulnet::{InterfaceStats, PeerStats, Stalls, Stats, Traffic};
+
+use crate::sampler::Reading;
 
 /// A daemon's counters and gauges at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -76,32 +77,12 @@ pub struct Fault {
     pub attempts: u32,
 }
 
-/// Is serialized as a [`Sample`], which leaves the formatting to the client's thread.
-#[derive(Clone, Serialize)]
-#[serde(into = "Sample")]
-pub(crate) struct TimedSnapshot(Snapshot, f64);
-
-impl TimedSnapshot {
-    pub(crate) fn now(snapshot: Snapshot) -> Self {
-        let now = clock_gettime(ClockId::Monotonic);
-        Self(snapshot, now.tv_sec as f64 + now.tv_nsec as f64 / 1e9)
-    }
-}
-
-impl From<TimedSnapshot> for Sample {
-    fn from(TimedSnapshot(snapshot, seconds): TimedSnapshot) -> Self {
-        Self {
-            seconds,
-            ..Self::from(&snapshot)
-        }
-    }
-}
-
-impl From<&Snapshot> for Sample {
-    fn from(snapshot: &Snapshot) -> Self {
+impl From<&Reading> for Sample {
+    fn from(reading: &Reading) -> Self {
+        let snapshot = &reading.snapshot;
         Self {
             node: snapshot.id.to_string(),
-            seconds: 0.0,
+            seconds: reading.asked_at.as_secs_f64(),
             interfaces: snapshot.interfaces.iter().map(interface).collect(),
             peers: snapshot.peers.iter().map(peer).collect(),
         }

@@ -15,6 +15,7 @@ use ulnet_selftest::Server;
 use ulnet_types::Failure;
 
 use crate::RequestQueue;
+use crate::sampler::SampleRequest;
 
 /// What a thread is to do with a worker.
 enum Task {
@@ -39,13 +40,14 @@ impl Thread {
         let must_pause = Arc::new(AtomicBool::new(false));
         let ((tasks, task_receiver), (returning, returns)) = (sync_channel(1), sync_channel(1));
         let pause_flag = must_pause.clone();
+        let sample = queue.sampler().request_of(node);
         let work = move || {
             let guard = WakeOnDrop(queue);
             for (mut node, mut server, task) in task_receiver {
                 if let Task::Finish(deadline) = task {
                     return finish(&mut node, &mut server, deadline);
                 }
-                let event = serve(&mut node, &mut server, &pause_flag);
+                let event = serve(&mut node, &mut server, &pause_flag, &sample);
                 event.iter().for_each(|_| guard.0.flag());
                 let _ = returning.send((node, server, event));
             }
@@ -95,8 +97,14 @@ impl Drop for WakeOnDrop {
 
 /// It waits at least once, so that no stream of pauses starves the network. It takes no event after
 /// one that must wait, which may be that of an entry whose bytes are yet to be read.
-fn serve(node: &mut Node, server: &mut Server, must_pause: &AtomicBool) -> Option<Event> {
+fn serve(
+    node: &mut Node,
+    server: &mut Server,
+    must_pause: &AtomicBool,
+    sample: &SampleRequest,
+) -> Option<Event> {
     loop {
+        sample.answer(node);
         let event = node.wait(Duration::MAX);
         let left = event.and_then(|event| server.handle_alone(node, event));
         if left.is_some() || must_pause.load(Ordering::Relaxed) {

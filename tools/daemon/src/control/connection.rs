@@ -9,6 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::geteuid;
 
 use super::wire::{self, Envelope, MAX_REQUEST_BYTES, TIMEOUT, VERSION, Versioned};
+use crate::sample::Sample;
 use crate::{Request, RequestQueue};
 
 /// How often to see whether a client still waits for its answer.
@@ -51,6 +52,9 @@ fn await_answer(
     queue: &RequestQueue,
     request: Request,
 ) -> Result<Vec<u8>, String> {
+    if let Request::Sample = request {
+        return Ok(wire::reply(Ok(Sample::from(&*queue.sampler().read()?))));
+    }
     let answer = queue.post(request);
     loop {
         match answer.recv_timeout(HANGUP_CHECK_INTERVAL) {

@@ -18,8 +18,6 @@ use crate::sample::Sample;
 const THREADS: usize = 8;
 /// However many ask, the node takes no more snapshots than one in this time.
 const FRESH_FOR: Duration = Duration::from_millis(250);
-/// For the node's answer.
-const TIMEOUT: Duration = Duration::from_secs(5);
 /// After a failure to accept, such as a lack of descriptors, which would recur at once.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
@@ -72,9 +70,8 @@ impl Exporter {
     }
 
     fn ask_node(&self) -> Page {
-        let answer = self.queue.request_snapshot().recv_timeout(TIMEOUT);
-        let snapshot = answer.map_err(|_| "the node is stopping, or does not answer")?;
-        let sample = Sample::from(&snapshot);
-        Ok(families::encode(snapshot.totals, snapshot.router, sample).into())
+        let reading = self.queue.sampler().read()?;
+        let (snapshot, sample) = (&reading.snapshot, Sample::from(&*reading));
+        Ok(families::encode(snapshot.totals, snapshot.router.clone(), sample).into())
     }
 }
