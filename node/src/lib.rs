@@ -52,6 +52,8 @@
 
 mod adopt;
 mod builder;
+#[doc(hidden)]
+pub mod change;
 mod clock;
 mod discovery;
 mod drivers;

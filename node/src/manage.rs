@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use ulnet_core::parameters::Parameters;
-use ulnet_core::tunable::Setting;
+use ulnet_core::tunable::{Setting, Settings};
 use ulnet_core::{Connection, Error, ErrorKind, FULL_HEALTH, NiId, Nid, Snapshot, Stats, error};
 
-use crate::interface::{Port, Site};
+use crate::interface::{Listening, Port, Site};
 use crate::tunables::{self, DISCOVERY_DISABLED, SPIN, TRANSACTION_TIMEOUT};
 use crate::{Fragmentation, Interface, InterfaceInfo, Node};
 
@@ -30,26 +30,48 @@ impl Node {
     /// the interfaces that are added afterwards. One that [is live](crate::Tunable::is_live) also
     /// changes the running interfaces, from their next transfer.
     pub fn set(&mut self, name: &str, value: i64) -> Result<(), Error> {
-        let mut asked = self.settings.asked();
-        asked.push((name.into(), value));
-        let settings = tunables::resolved(&asked)?;
-        let changed = |tunable| settings.get(tunable) != self.settings.get(tunable);
-        if crate::tunables().any(|tunable| tunable.is_fixed && changed(tunable)) {
-            let text = format_args!("{name} cannot change while the node runs; restart it");
-            return Err(error(ErrorKind::InvalidInput, text));
+        let changes = [(name, value)];
+        let settings = self.settings_with(&changes)?;
+        self.take_settings(settings, &changes, self.worker.drivers.len());
+        Ok(())
+    }
+
+    /// What the settings would be after these changes.
+    pub(crate) fn settings_with(&self, changes: &[(&str, i64)]) -> Result<Settings, Error> {
+        let (mut asked, mut settings) = (self.settings.asked(), self.settings.clone());
+        for &(name, value) in changes {
+            asked.push((name.into(), value));
+            settings = tunables::resolved(&asked)?;
+            let changed = |tunable| settings.get(tunable) != self.settings.get(tunable);
+            if crate::tunables().any(|tunable| tunable.is_fixed && changed(tunable)) {
+                let text = format_args!("{name} cannot change while the node runs; restart it");
+                return Err(error(ErrorKind::InvalidInput, text));
+            }
         }
-        self.settings = settings;
+        Ok(settings)
+    }
+
+    /// Takes the settings that `changes` give. Only the oldest `count` interfaces predate them.
+    pub(crate) fn take_settings(
+        &mut self,
+        settings: Settings,
+        changes: &[(&str, i64)],
+        count: usize,
+    ) {
         self.worker.check_fork();
-        self.apply_settings();
+        if !changes.is_empty() {
+            self.settings = settings;
+            self.apply_settings();
+        }
         self.worker.transmit();
-        if crate::tunable(name).is_some_and(|tunable| tunable.is_live) {
-            for driver in self.worker.drivers.iter_mut() {
+        let is_live = |name| crate::tunable(name).is_some_and(|tunable| tunable.is_live);
+        for &(name, value) in changes.iter().filter(|(name, _)| is_live(name)) {
+            for driver in self.worker.drivers.iter_mut().take(count) {
                 if driver.settings.ask(name, value) {
                     driver.lnd.retune(&mut driver.settings);
                 }
             }
         }
-        Ok(())
     }
 
     pub(crate) fn apply_settings(&mut self) {
@@ -129,15 +151,31 @@ impl Node {
 
     /// Adds an interface, on the node's port. If that fails, nothing has changed.
     pub fn add_interface(&mut self, interface: Interface) -> Result<(), Error> {
+        let listening = self.open_interface(&interface, &self.settings.clone())?;
+        self.start_interface(listening)?;
+        self.worker.transmit();
+        Ok(())
+    }
+
+    /// Does what is likely to fail of adding an interface, and changes nothing.
+    pub(crate) fn open_interface(
+        &mut self,
+        interface: &Interface,
+        settings: &Settings,
+    ) -> Result<Listening, Error> {
         self.worker.check_fork();
         self.worker.core.check_new_ni(interface.nid()?)?;
         let site = Site {
             host: &self.worker.host,
-            settings: &self.settings,
+            settings,
             allow: &self.allow,
             workers: self.worker.member.as_ref().map(|member| &member.shared),
         };
-        let listening = interface.listen(site, self.worker.core.pool(), Port::of(self.id()))?;
+        interface.listen(site, self.worker.core.pool(), Port::of(self.id()))
+    }
+
+    /// Peers hear of it when the node next transmits.
+    pub(crate) fn start_interface(&mut self, listening: Listening) -> Result<(), Error> {
         self.worker.core.set_time(self.worker.clock.now());
         let mut driver = listening.start(&self.allow, &mut self.worker.core);
         let mut in_use = self.worker.core.siblings_regions().into_iter();
@@ -147,7 +185,6 @@ impl Node {
             self.worker.remove(self.worker.drivers.len() - 1, &cause);
             return Err(cause);
         }
-        self.worker.transmit();
         Ok(())
     }
 

@@ -14,6 +14,7 @@ mod pings;
 mod receive;
 mod send;
 mod snapshot;
+mod stand_in;
 mod workers;
 
 use std::fmt;

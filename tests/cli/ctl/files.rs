@@ -227,3 +227,59 @@ fn an_export_replaces_its_file_whole_or_not_at_all() {
         shown("export --backup")
     );
 }
+
+#[test]
+fn clients_notice_nothing_of_a_refused_import() {
+    let ([a, b, new, taken], [far]) = (nids(), nids());
+    let net = net_of(&a);
+    let _other = daemon("other", &format!("--nid {taken}"));
+    for workers in [1, 2] {
+        let _daemon = daemon("a", &format!("--nid {a} {b} --workers {workers}"));
+        let _client = daemon("client", &format!("--port 0 --nid {new}"));
+        ulnet(&format!("ctl --name client discover {a}")).success();
+        let view = || ulnet("ctl --name client peer show -v").success().stdout;
+        let mut load = Process::start(&format!(
+            "selftest --to {a} --test write --seconds 3 --json"
+        ));
+        let settled = || {
+            let earlier = view();
+            std::thread::sleep(std::time::Duration::from_millis(300));
+            view() == earlier
+        };
+        eventually("discovery has ended", settled);
+        let configuration =
+            || ["net show", "global show", "route show"].map(|line| ctl(line).stdout);
+        let before = (configuration(), view());
+        assert!(before.1.contains(&b), "{}", before.1);
+
+        let good = format!(
+            "global:\n  discovery: 0\nnet:\n  - net type: {net}\n    local NI(s):\n      - nid: {new}\n"
+        );
+        let routes = |count: u32, gateway: &str| {
+            let route = |index| format!("  - net: tcp{index}\n    gateway: {gateway}\n");
+            format!("route:\n{}", String::from_iter((1..=count).map(route)))
+        };
+        for (bad, words) in [
+            (format!("      - nid: {taken}\n"), "in use"),
+            (routes(1, &far), "on no local network"),
+            (routes(1, &new), "must be another node"),
+            (routes(4097, &taken), "at most 4096 routes"),
+            (
+                "peer:\n  - nids: 127.0.[1-2].[1-200]@o2ib\n".into(),
+                "can have",
+            ),
+        ] {
+            let refused = ctl(&format!(
+                "import {}",
+                write("bad.yaml", &(good.clone() + &bad))
+            ));
+            assert!(
+                refused.code != Some(0) && refused.stderr.contains(words),
+                "{refused:?}"
+            );
+        }
+        load.finish().rows();
+        // The client's counters show that it was sent nothing.
+        assert_eq!((configuration(), view()), before);
+    }
+}

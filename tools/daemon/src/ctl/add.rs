@@ -1,23 +1,15 @@
-//! Adds a setup to a running node: checks it, applies it, and undoes it if a step fails.
+//! Adds all of a setup to a running node, or none of it.
 
 use std::collections::HashMap;
 
 use rustix::io::Errno;
-use ulnet::{Error, Nid, PeerInfo, Policy, ProcessId, Route, WorkerSet};
-use ulnet_config::{Module, Peer};
+use ulnet::change::{Change, Item};
+use ulnet::{Nid, PeerInfo, ProcessId, Route, WorkerSet};
+use ulnet_config::Peer;
 
 use super::{Controller, Problem, adjustments, policies, routes};
 use crate::setup::{InterfaceSetup, is_acted_on, refuse_shared_addresses};
 use crate::{Setup, Values};
-
-enum Undo {
-    Set(&'static str, i64),
-    RemoveInterface(Nid),
-    /// With the peer as it was configured before, if it was.
-    RemovePeer(Nid, Option<PeerInfo>),
-    RemoveRoute(Route),
-    SetPolicies(Vec<Policy>),
-}
 
 /// The configured peers, by each of their NIDs.
 type Owners<'a> = HashMap<ProcessId, &'a PeerInfo>;
@@ -38,61 +30,39 @@ impl Controller {
         }
         let running = self.interfaces.iter().map(|one| one.nid);
         refuse_shared_addresses(running, &setup.interfaces)?;
-        let peers = node.peers();
-        let owners = owners(&peers);
-        for peer in &setup.peers {
-            check_peer(peer, &owners, must_be_new).map_err(|why| why.within(&peer.place))?;
-        }
+        check_peers(node, &setup.peers, must_be_new)?;
+        let running = self.interfaces.iter().map(|one| one.nid);
+        let nids = Vec::from_iter(running.chain(setup.nids()));
+        let routes = routes::new_ones(node, &nids, &setup.routing.routes, must_be_new)?;
+        let policies = policies::merged(node.policies(), &setup.routing.policies, must_be_new)?;
 
-        let (noted, mut journal) = (adjustments(&node.workers()[0]), Vec::new());
-        let applied = self.apply(node, setup, &interfaces, &owners, must_be_new, &mut journal);
-        if let Err(problem) = applied {
-            for step in journal.into_iter().rev() {
-                if let Err(cause) = undo(node, step) {
-                    tracing::warn!("cannot undo a part of a failed change: {cause}");
-                }
-            }
-            return Err(problem);
-        }
+        let asked = |name| Some((name, *setup.settings.get(name)?));
+        let change = Change {
+            tunables: Vec::from_iter(ulnet::tunables().filter_map(|one| asked(one.name))),
+            interfaces: Vec::from_iter(
+                interfaces
+                    .iter()
+                    .map(|one| one.interface(&self.tcp_defaults)),
+            ),
+            peers: Vec::from_iter(
+                (setup.peers.iter()).map(|one| (one.primary.into(), &one.nids[..], one.multi_rail)),
+            ),
+            routes: routes.iter().copied().map(Route::from).collect(),
+        };
+        let noted = adjustments(&node.workers()[0]);
+        change.apply(node).map_err(|(item, cause)| match item {
+            Item::Tunable => cause.into(),
+            Item::Interface(index) => Problem::from(cause).within(&interfaces[index].place),
+            Item::Peer(index) => Problem::from(cause).within(&setup.peers[index].place),
+            Item::Route(index) => routes::refusal(routes[index], &nids, cause),
+        })?;
+        node.set_policies(policies)?;
         routes::set_forwarding(node, &setup.routing);
         self.keep(&setup.settings);
         self.tcp_defaults.extend(setup.tcp_defaults.clone());
         self.interfaces.extend(interfaces.into_iter().cloned());
         let notes = adjustments(&node.workers()[0]).into_iter();
         Ok(notes.filter(|note| !noted.contains(note)).collect())
-    }
-
-    /// What cannot be wholly undone comes late: peers lose what discovery had learnt of them, and a
-    /// default for interfaces stays asked for, which shared memory tells from unset. The setup's own
-    /// interfaces have those defaults among their tunables.
-    fn apply(
-        &self,
-        node: &mut WorkerSet,
-        setup: &Setup,
-        interfaces: &[&InterfaceSetup],
-        owners: &Owners<'_>,
-        must_be_new: bool,
-        journal: &mut Vec<Undo>,
-    ) -> Result<(), Problem> {
-        set(node, setup, |name| !is_interface_default(name), journal)?;
-        for interface in interfaces {
-            let added = node.add_interface(interface.interface(&self.tcp_defaults));
-            added.map_err(|cause| Problem::from(cause).within(&interface.place))?;
-            journal.push(Undo::RemoveInterface(interface.nid));
-        }
-        let added = |route| journal.push(Undo::RemoveRoute(route));
-        routes::add(node, &setup.routing.routes, must_be_new, added)?;
-        let before = node.policies().to_vec();
-        let merged = policies::merged(&before, &setup.routing.policies, must_be_new)?;
-        node.set_policies(merged)?;
-        journal.push(Undo::SetPolicies(before));
-        for asked in &setup.peers {
-            let added = node.add_peer(asked.primary, &asked.nids, asked.multi_rail);
-            added.map_err(|cause| Problem::from(cause).within(&asked.place))?;
-            let before = owners.get(&asked.primary.into()).copied().cloned();
-            journal.push(Undo::RemovePeer(asked.primary, before));
-        }
-        set(node, setup, is_interface_default, journal)
     }
 
     pub(super) fn restore(&mut self, node: &mut WorkerSet) -> Result<Vec<String>, Problem> {
@@ -145,6 +115,17 @@ fn owners(peers: &[PeerInfo]) -> Owners<'_> {
     owners
 }
 
+fn check_peers(node: &WorkerSet, asked: &[Peer], must_be_new: bool) -> Result<(), Problem> {
+    if asked.is_empty() {
+        return Ok(());
+    }
+    let peers = node.peers();
+    let owners = owners(&peers);
+    (asked.iter()).try_for_each(|peer| {
+        check_peer(peer, &owners, must_be_new).map_err(|why| why.within(&peer.place))
+    })
+}
+
 fn check_peer(asked: &Peer, owners: &Owners<'_>, must_be_new: bool) -> Result<(), Problem> {
     let primary = asked.primary;
     let owner = |nid: Nid| owners.get(&nid.into());
@@ -166,42 +147,5 @@ fn check_peer(asked: &Peer, owners: &Owners<'_>, must_be_new: bool) -> Result<()
         exists(format!("the peer {primary} already has these NIDs"))
     } else {
         Ok(())
-    }
-}
-
-fn is_interface_default(name: &str) -> bool {
-    !["service", "peer_buffer_credits"].contains(&name) && Module::O2ib.parameter(name).is_some()
-}
-
-fn set(
-    node: &mut WorkerSet,
-    setup: &Setup,
-    is_due: fn(&str) -> bool,
-    journal: &mut Vec<Undo>,
-) -> Result<(), Problem> {
-    for (tunable, before) in ulnet::tunables().zip(node.settings().to_vec()) {
-        let asked = setup.settings.get(tunable.name);
-        if let Some(&value) = asked.filter(|_| is_due(tunable.name)) {
-            node.set(tunable.name, value)?;
-            let before = before.asked.unwrap_or(tunable.default);
-            journal.push(Undo::Set(tunable.name, before));
-        }
-    }
-    Ok(())
-}
-
-fn undo(node: &mut WorkerSet, step: Undo) -> Result<(), Error> {
-    match step {
-        Undo::Set(name, value) => node.set(name, value),
-        Undo::RemoveInterface(nid) => node.remove_interface(nid),
-        Undo::RemoveRoute(route) => node.remove_route(route.net, route.gateway),
-        Undo::SetPolicies(before) => node.set_policies(before),
-        Undo::RemovePeer(primary, before) => {
-            node.remove_peer(primary, &[])?;
-            before.map_or(Ok(()), |peer| {
-                let nids: Vec<_> = peer.interfaces.iter().map(|one| one.nid).collect();
-                node.add_peer(primary, &nids, peer.multi_rail)
-            })
-        }
     }
 }

@@ -57,7 +57,10 @@ impl Controller {
         for peer in &setup.peers {
             node.add_peer(peer.primary, &peer.nids, peer.multi_rail)?;
         }
-        routes::add(node, &setup.routing.routes, false, drop)?;
+        let nids = Vec::from_iter(setup.nids());
+        for asked in routes::new_ones(node, &nids, &setup.routing.routes, false)? {
+            (node.add_route(asked.into())).map_err(|cause| routes::refusal(asked, &nids, cause))?;
+        }
         node.set_policies(setup.policies()?)?;
         routes::set_forwarding(node, &setup.routing);
         let initial_routing = RoutingSetup {

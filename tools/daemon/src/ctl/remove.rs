@@ -112,7 +112,8 @@ impl Controller {
             self.remove_interface(node, nid)?;
         }
         for (primary, nids) in peers {
-            node.remove_peer(primary, &nids)?;
+            // One that was only connected has gone with its interface.
+            let _ = node.remove_peer(primary, &nids);
         }
         Ok(match routes::remove_unreachable(node)? {
             0 => Vec::new(),

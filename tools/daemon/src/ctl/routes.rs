@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use rustix::io::Errno;
-use ulnet::{Net, ProcessId, Route, RouteInfo, Routing, WorkerSet};
+use ulnet::{Error, Net, Nid, ProcessId, Route, RouteInfo, Routing, WorkerSet};
 use ulnet_config::{Place, short_id};
 
 use super::Problem;
@@ -41,47 +41,50 @@ pub(super) fn remembered(node: &WorkerSet) -> Vec<ulnet_config::Route> {
     node.routes().into_iter().map(written).collect()
 }
 
-/// Tells `added` of each new route. Of a shared list it skips what a kernel skips (Lustre:
+/// The routes to add, once the node has `nids`. Of a shared list it skips what a kernel skips (Lustre:
 /// `lnet_parse_route`).
-pub(super) fn add(
-    node: &mut WorkerSet,
-    routes: &[ulnet_config::Route],
+pub(super) fn new_ones<'a>(
+    node: &WorkerSet,
+    nids: &[Nid],
+    routes: &'a [ulnet_config::Route],
     must_be_new: bool,
-    mut added: impl FnMut(Route),
-) -> Result<(), Problem> {
-    let (present, local, own) = (present(node), local_nets(node), own_ids(node));
+) -> Result<Vec<&'a ulnet_config::Route>, Problem> {
+    let (present, pid, mut new) = (present(node), node.id().pid(), Vec::new());
+    let local: HashSet<_> = nids.iter().map(|nid| nid.net()).collect();
+    let own: HashSet<_> = nids.iter().map(|&nid| ProcessId::new(nid, pid)).collect();
     for asked in routes {
         let route @ Route { net, gateway, .. } = Route::from(asked);
-        let (is_near, is_reachable) = (local.contains(&net), local.contains(&gateway.nid().net()));
-        let existing = present.get(&(net, gateway));
-        if asked.is_shared
-            && (is_near || !is_reachable || own.contains(&gateway) || existing.is_some())
-        {
-            continue;
-        }
-        let exists = |how: &str| {
-            let gateway = short_id(gateway);
-            let text = format_args!("the node already has a route to {net} through {gateway}{how}");
-            Err(Problem::new(Errno::EXIST, text))
-        };
-        let outcome = match existing {
-            Some(existing) if *existing != route => {
-                exists(", with another hop count or priority; delete it first")
+        let is_usable = !local.contains(&net)
+            && local.contains(&gateway.nid().net())
+            && !own.contains(&gateway);
+        let how = match present.get(&(net, gateway)) {
+            None => {
+                new.extend((is_usable || !asked.is_shared).then_some(asked));
+                continue;
             }
-            Some(_) if must_be_new => exists(""),
+            Some(_) if asked.is_shared => continue,
+            Some(existing) if *existing != route => {
+                ", with another hop count or priority; delete it first"
+            }
+            Some(_) if must_be_new => "",
             Some(_) => continue,
-            None => node.add_route(route).map_err(|cause| {
-                if is_near || is_reachable {
-                    cause.into()
-                } else {
-                    Problem::new(Errno::HOSTUNREACH, cause)
-                }
-            }),
         };
-        outcome.map_err(|problem| problem.within(&asked.place))?;
-        added(route);
+        let gateway = short_id(gateway);
+        let text = format_args!("the node already has a route to {net} through {gateway}{how}");
+        return Err(Problem::new(Errno::EXIST, text).within(&asked.place));
     }
-    Ok(())
+    Ok(new)
+}
+
+/// How `lnetctl` would report that a node with `nids` refused a route.
+pub(super) fn refusal(asked: &ulnet_config::Route, nids: &[Nid], cause: Error) -> Problem {
+    let ends = [asked.net, asked.gateway.nid().net()];
+    let problem = if nids.iter().any(|nid| ends.contains(&nid.net())) {
+        cause.into()
+    } else {
+        Problem::new(Errno::HOSTUNREACH, cause)
+    };
+    problem.within(&asked.place)
 }
 
 /// Unless told otherwise, a node that a shared list names as a gateway is a router.
