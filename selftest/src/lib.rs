@@ -15,7 +15,6 @@
 #![forbid(unsafe_code)]
 
 mod agent;
-mod bucket;
 mod chain;
 mod client;
 pub mod console;
@@ -27,7 +26,9 @@ pub mod host;
 mod message;
 mod own_server;
 mod pattern;
+mod per_client;
 mod plan;
+mod replies;
 mod report;
 mod request_buffers;
 mod rpc;

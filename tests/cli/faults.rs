@@ -9,7 +9,7 @@ use crate::harness::{Process, eventually, is_running, serve, signal, ulnet};
 const TESTS: [&str; 5] = ["ping", "pingpong", "stream", "write", "read"];
 
 /// Starts an endless test, and returns once it has worked for a while, with the heading unread.
-fn under_way(arguments: &str) -> Process {
+pub fn under_way(arguments: &str) -> Process {
     let client = Process::start(&format!("selftest --seconds 600 {arguments}"));
     eventually("the client has used 150 ms of CPU", || {
         let stat = fs::read_to_string(format!("/proc/{}/stat", client.pid())).unwrap();
@@ -84,5 +84,29 @@ fn a_server_under_load_exits_cleanly_at_sigterm() {
     server.finish().success();
     for mut client in clients {
         client.finish().assert_one_line(1, "failed: ");
+    }
+}
+
+#[test]
+fn stopped_clients_hold_up_no_other() {
+    for nid in ["127.0.0.1@o2ib", "127.0.0.1@tcp"] {
+        let mut server = Process::start(&format!("serve --port 0 --nid {nid}"));
+        let line = server.line_after("serving");
+        let (id, _) = line.split_once(' ').unwrap();
+        let _stopped = ["write", "read"]
+            .repeat(4)
+            .into_iter()
+            .map(|test| {
+                let client = under_way(&format!("--to {id} --test {test} --concurrency 32"));
+                signal(client.pid(), Signal::STOP);
+                client
+            })
+            .collect::<Vec<_>>();
+        for test in ["write", "read", "ping"].repeat(8) {
+            ulnet(&format!(
+                "selftest --to {id} --test {test} --seconds 0.02 --json"
+            ))
+            .rows();
+        }
     }
 }

@@ -8,8 +8,8 @@ use super::params::Params;
 use super::receiver::{self, Received, Receiver};
 use super::sender::Sender;
 use super::{ERROR_FLAG, PORTAL, step};
-use crate::bucket::{self, Replies};
 use crate::message::{MESSAGE_BYTES, REPLY_PORTAL, status};
+use crate::replies::Replies;
 use crate::request_buffers::{self, RequestBuffers};
 use crate::token::{Slot, Space, split};
 
@@ -80,7 +80,7 @@ impl FlowServer {
         let (index, step) = split(event.token);
         match step {
             step::REQUEST => return self.request(node, event),
-            step::REPLY => return self.replies.remove(index),
+            step::REPLY => return self.replies.ended(index),
             _ => {}
         }
         let flow = &mut self.flows[index];
@@ -111,15 +111,13 @@ impl FlowServer {
             (Ok(Command::Count), None) => Err(status::ENOENT),
             (Err(status), _) => Err(status),
         };
-        let bucket = bucket::of(client);
         let sent = node.buffer(MESSAGE_BYTES).and_then(|mut buffer| {
             control::encode_reply(reply.as_ref().map_err(|status| *status), &mut buffer);
             let put = Put::new(client, REPLY_PORTAL, id).via(via);
-            Ok(node.put(put.token(SPACE.slot(bucket).token(step::REPLY)), buffer)?)
+            (self.replies).send(node, (client, put), (SPACE, step::REPLY), buffer)
         });
-        match sent {
-            Ok(_) => self.replies.add(bucket),
-            Err(cause) => tracing::warn!("cannot answer {client}: {cause}"),
+        if let Err(cause) = sent {
+            tracing::warn!("cannot answer {client}: {cause}");
         }
     }
 

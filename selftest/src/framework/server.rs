@@ -4,8 +4,8 @@ use ulnet::{Error, Event, Nid, Node, ProcessId, Put};
 
 use super::calls::filled;
 use super::{Incoming, PORTAL, Reply, RpcCounters, Service};
-use crate::bucket::{self, Replies};
 use crate::message::REPLY_PORTAL;
+use crate::replies::Replies;
 use crate::request_buffers::{self, RequestBuffers};
 use crate::token::{Space, split};
 
@@ -55,9 +55,9 @@ impl FrameworkServer {
 
     /// Takes an event of a step below [`OWN_STEP`].
     pub(crate) fn handle(&mut self, node: &mut Node, event: Event) -> Option<Received> {
-        let (bucket, step) = split(event.token);
+        let (index, step) = split(event.token);
         if step == REPLY {
-            self.replies.remove(bucket);
+            self.replies.ended(index);
             self.counters.errors += u64::from(event.status.is_err());
             return None;
         }
@@ -77,15 +77,11 @@ impl FrameworkServer {
     pub(crate) fn reply(&mut self, node: &mut Node, received: &Received, reply: &Reply) {
         let put =
             Put::new(received.peer, REPLY_PORTAL, received.incoming.reply_id).via(received.via);
-        let bucket = bucket::of(received.peer);
-        let put = put.token(self.space.slot(bucket).token(REPLY));
         let buffer = filled(node, &reply.encode(received.incoming.request.service()));
-        match buffer.and_then(|buffer| Ok(node.put(put, buffer)?)) {
-            Ok(_) => self.replies.add(bucket),
-            Err(cause) => {
-                self.counters.dropped += 1;
-                tracing::warn!("cannot answer {}: {cause}", received.peer);
-            }
+        let (to, tokens) = ((received.peer, put), (self.space, REPLY));
+        if let Err(cause) = buffer.and_then(|buffer| self.replies.send(node, to, tokens, buffer)) {
+            self.counters.dropped += 1;
+            tracing::warn!("cannot answer {}: {cause}", received.peer);
         }
     }
 }

@@ -3,6 +3,7 @@
 //! The client exposes its reply and bulk buffers, then PUTs a request. The server moves the bulk
 //! with a GET (write) or a PUT (read), and then PUTs the reply.
 
+mod admission;
 mod buffer_cache;
 mod caller;
 mod client;

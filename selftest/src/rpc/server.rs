@@ -1,22 +1,15 @@
 //! Answers ping and brw requests.
 
-use std::collections::VecDeque;
-
+use slab::Slab;
 use ulnet::{Buffer, Error, ErrorKind, Event, Get, Memory, Nid, Node, ProcessId, Put};
 
+use super::admission::{Admission, Claim, Verdict};
 use super::buffer_cache::BufferCache;
 use super::wire::{Brw, Direction, REQUEST_PORTAL, Request, Service};
-use crate::bucket::{self, BUCKETS};
 use crate::framework::RpcCounters;
 use crate::message::{MESSAGE_BYTES, REPLY_PORTAL, status};
 use crate::request_buffers::{self, RequestBuffers};
 use crate::token::{Space, split};
-
-const JOBS_PER_BUCKET: usize = 256;
-const BULK_BYTES_PER_BUCKET: usize = 16 << 20;
-/// Further requests are dropped. Leaving them parked instead would hold the credits that the
-/// client needs to finish the jobs ahead of them.
-const WAITING_PER_BUCKET: usize = 16 << 10;
 
 const PING_REQUEST: u8 = 0;
 const BRW_REQUEST: u8 = 1;
@@ -32,39 +25,12 @@ struct Job {
     request: Request,
 }
 
-impl Job {
-    #[inline]
-    fn bucket(&self) -> usize {
-        bucket::of(self.client)
-    }
-
-    #[inline]
-    fn bulk_bytes(&self) -> usize {
-        self.request.bulk.map_or(0, |brw| brw.len as usize)
-    }
-}
-
-#[derive(Debug, Default)]
-struct Bucket {
-    jobs: usize,
-    bulk_bytes: usize,
-    waiting: VecDeque<Job>,
-}
-
-impl Bucket {
-    #[inline]
-    fn has_room(&self) -> bool {
-        self.jobs < JOBS_PER_BUCKET && self.bulk_bytes < BULK_BYTES_PER_BUCKET
-    }
-}
-
 #[derive(Debug)]
 pub(crate) struct RpcServer {
     pings: RequestBuffers,
     brws: RequestBuffers,
-    buckets: [Bucket; BUCKETS],
-    jobs: Vec<Job>,
-    free_jobs: Vec<usize>,
+    admission: Admission<Job>,
+    jobs: Slab<(Job, Claim)>,
     replies: BufferCache,
     /// Apart from the sources, so that no client reads what another wrote.
     sinks: BufferCache,
@@ -86,9 +52,8 @@ impl RpcServer {
         Ok(Self {
             pings: buffers(Service::Ping, PING_REQUEST)?,
             brws: buffers(Service::Brw, BRW_REQUEST)?,
-            buckets: Default::default(),
-            jobs: Vec::new(),
-            free_jobs: Vec::new(),
+            admission: Admission::new(),
+            jobs: Slab::new(),
             replies: BufferCache::default(),
             sinks: BufferCache::default(),
             seeded_sources: BufferCache::default(),
@@ -104,7 +69,7 @@ impl RpcServer {
     }
 
     pub(crate) fn in_progress(&self) -> usize {
-        self.jobs.len() - self.free_jobs.len()
+        self.jobs.len()
     }
 
     #[inline]
@@ -122,11 +87,9 @@ impl RpcServer {
                 event.status
             }
         };
-        let bucket = self.end(index, outcome);
-        while self.buckets[bucket].has_room()
-            && let Some(job) = self.buckets[bucket].waiting.pop_front()
-        {
-            self.begin(node, job);
+        self.end(index, outcome);
+        while let Some((job, claim)) = self.admission.next() {
+            self.begin(node, job, claim);
         }
     }
 
@@ -148,27 +111,20 @@ impl RpcServer {
             via,
             request,
         };
-        let bucket = &mut self.buckets[job.bucket()];
-        if bucket.has_room() {
-            self.begin(node, job);
-        } else if bucket.waiting.len() < WAITING_PER_BUCKET {
-            bucket.waiting.push_back(job);
-        } else {
-            self.counters.dropped += 1;
-            self.log_refusal(client, &format_args!("{WAITING_PER_BUCKET} are waiting"));
+        let bytes = request.bulk.map_or(0, |brw| brw.len as usize);
+        match self.admission.offer(client, job, bytes) {
+            Verdict::Start(claim) => self.begin(node, job, claim),
+            Verdict::Waits => {}
+            Verdict::Dropped => {
+                self.counters.dropped += 1;
+                self.log_refusal(client, &"too many are waiting");
+            }
         }
     }
 
     #[inline]
-    fn begin(&mut self, node: &mut Node, job: Job) {
-        let bucket = &mut self.buckets[job.bucket()];
-        bucket.jobs += 1;
-        bucket.bulk_bytes += job.bulk_bytes();
-        let index = self.free_jobs.pop().unwrap_or_else(|| {
-            self.jobs.push(job);
-            self.jobs.len() - 1
-        });
-        self.jobs[index] = job;
+    fn begin(&mut self, node: &mut Node, job: Job, claim: Claim) {
+        let index = self.jobs.insert((job, claim));
         let started = match job.request.bulk {
             Ok(brw) => self.start_bulk(node, index, &brw),
             Err(status) => self.reply(node, index, status, None),
@@ -180,7 +136,7 @@ impl RpcServer {
 
     #[inline]
     fn start_bulk(&mut self, node: &mut Node, index: usize, brw: &Brw) -> Result<(), Error> {
-        let Job { client, via, .. } = self.jobs[index];
+        let Job { client, via, .. } = self.jobs[index].0;
         let taken = self.cache(brw).take(node, brw.len as usize);
         let mut buffer = match taken.or_else(|_| self.take_after_clearing(node, brw)) {
             Ok(buffer) => buffer,
@@ -224,7 +180,7 @@ impl RpcServer {
 
     #[inline]
     fn bulk_ended(&mut self, node: &mut Node, index: usize, event: Event) -> Result<(), Error> {
-        let request = self.jobs[index].request;
+        let request = self.jobs[index].0.request;
         let brw = request.bulk.expect("only a brw has bulk");
         let memory = event.memory.unwrap_or_default();
         let error_text = match (&event.status, brw.direction) {
@@ -256,7 +212,7 @@ impl RpcServer {
             client,
             via,
             request,
-        } = &self.jobs[index];
+        } = &self.jobs[index].0;
         let mut buffer = self.replies.take(node, MESSAGE_BYTES)?;
         request.encode_reply(status, error_text, &mut buffer);
         let token = Space::RPC_SERVER.slot(index).token(REPLY);
@@ -265,23 +221,18 @@ impl RpcServer {
         Ok(())
     }
 
-    /// Frees a job, and returns its bucket.
     #[inline]
-    fn end(&mut self, index: usize, outcome: Result<(), Error>) -> usize {
-        let job = self.jobs[index];
-        self.free_jobs.push(index);
-        let bucket = &mut self.buckets[job.bucket()];
-        bucket.jobs -= 1;
-        bucket.bulk_bytes -= job.bulk_bytes();
+    fn end(&mut self, index: usize, outcome: Result<(), Error>) {
+        let (job, claim) = self.jobs.remove(index);
         if let Err(cause) = outcome {
-            self.failed(&job, &cause);
+            self.failed(&job, claim, &cause);
         }
+        self.admission.release(claim);
         self.is_refusing &= self.in_progress() > 0;
-        job.bucket()
     }
 
     #[cold]
-    fn failed(&mut self, job: &Job, cause: &Error) {
+    fn failed(&mut self, job: &Job, claim: Claim, cause: &Error) {
         tracing::debug!("an RPC from {} failed: {cause}", job.client);
         self.counters.errors += 1;
         self.counters.dropped += 1;
@@ -289,7 +240,7 @@ impl RpcServer {
             ErrorKind::Exhausted => self.log_refusal(job.client, cause),
             // Each of its waiting requests would only find that out again, slowly.
             ErrorKind::Disconnected | ErrorKind::Unreachable | ErrorKind::TimedOut => {
-                (self.buckets[job.bucket()].waiting).retain(|other| other.client != job.client);
+                self.admission.drop_waiting(claim);
             }
             _ => {}
         }
