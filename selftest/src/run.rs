@@ -12,6 +12,8 @@ use crate::token::Space;
 use crate::{Failure, Load, Report, Servers, Spec, Test};
 
 const TICK: Duration = Duration::from_millis(50);
+/// How long an interrupted client waits for its last messages to leave.
+const LEAVE: Duration = Duration::from_millis(500);
 const LONGEST_WARM_UP: Duration = Duration::from_millis(100);
 
 /// Blocks for two LNet pings, and times the second, since the first also connects.
@@ -109,10 +111,25 @@ fn drive(
                 // A kernel would keep a request that outlived its session, and the credit with it.
                 match servers.kernel() {
                     Some(_) => tally.stop(),
-                    None => break,
+                    None => {
+                        take_leave(node, client, tally);
+                        break;
+                    }
                 }
             }
         }
     }
     outcome
+}
+
+/// Tells the servers, since behind a router they would not see the client go.
+fn take_leave(node: &mut Node, client: &mut impl Client, tally: &mut Tally) {
+    tally.stop();
+    client.close(node);
+    let deadline = node.now() + LEAVE;
+    while !client.is_idle() && tally.read_clock(node) < deadline {
+        if let Some(event) = node.wait(TICK) {
+            client.handle(node, event, tally);
+        }
+    }
 }

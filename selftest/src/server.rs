@@ -54,7 +54,7 @@ impl Server {
             Space::RPC_SERVER => self.rpcs.handle(node, event),
             Space::LOAD => self.agent.loads.handle(node, event),
             Space::LOAD_CALLS => self.agent.loads.handle_call(node, event),
-            Space::TUNE => self.tune.handle(node, event),
+            Space::TUNE | Space::TUNE_TIMER => self.tune.handle(node, event),
             _ => return Some(event),
         }
         None

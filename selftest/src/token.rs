@@ -16,8 +16,10 @@ impl Space {
     /// The sessions that a lone client holds on kernel servers.
     pub(crate) const CLIENT_CALLS: Self = Self(8);
     pub(crate) const TUNE: Self = Self(9);
+    /// The timer of `tune`'s service, whose other tokens are its RPC server's.
+    pub(crate) const TUNE_TIMER: Self = Self(10);
     /// The one client of a node that runs a test.
-    pub(crate) const FIRST_CLIENT: Self = Self(10);
+    pub(crate) const FIRST_CLIENT: Self = Self(11);
 
     pub(crate) fn number(self) -> u16 {
         self.0

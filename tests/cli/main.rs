@@ -7,6 +7,7 @@ mod daemon;
 mod doctor;
 mod faults;
 mod frags;
+mod gone;
 mod harness;
 mod lst;
 mod manual;

@@ -23,7 +23,7 @@ fn ask(address: &str, request: &[u8]) -> String {
     response
 }
 
-fn metric(address: &str, series: &str) -> Option<u64> {
+pub fn metric(address: &str, series: &str) -> Option<u64> {
     let page = ask(address, b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n");
     assert!(
         page.starts_with("HTTP/1.1 200 ") && page.ends_with("# EOF\n"),

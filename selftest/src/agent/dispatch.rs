@@ -85,7 +85,9 @@ impl<'a> Dispatcher<'a> {
         };
         let now = Instant::now();
         self.tick(now);
-        if let Some(session) = &mut self.session {
+        // Another console that keeps asking must not keep a dead one's session alive.
+        let sid = received.incoming.request.sid;
+        if let Some(session) = self.session.as_mut().filter(|found| found.sid == sid) {
             session.expiry = now + SESSION_TIMEOUT;
         }
         if let Some(response) = self.decide(&received) {

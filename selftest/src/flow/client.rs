@@ -15,7 +15,7 @@ use crate::report::{Cause, Tally};
 use crate::token::{Slot, Space, split};
 use crate::{Destination, Spec, Test};
 
-/// A server that misses the request to close frees the flow when the client disconnects.
+/// A server that misses the request to close frees the flow when the client disconnects or stays silent.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
@@ -163,7 +163,7 @@ impl Flow {
         let ring = node.buffer(usize::from(self.params.echoes) * self.params.ring_bytes())?;
         let entry = receiver::entry(self.server, self.id, self.slot);
         self.entry = Some(node.attach(entry, ring)?);
-        self.ask(node, Command::Open(self.params))
+        self.ask(node, Command::Open(self.params, self.timeout))
     }
 
     fn start(&mut self, node: &mut Node, tally: &mut Tally) -> Result<(), Cause> {

@@ -1,5 +1,7 @@
 //! The RPC that opens a flow, asks what it has received, and closes it.
 
+use std::time::Duration;
+
 use super::params::Params;
 use super::receiver::Received;
 use crate::Check;
@@ -15,7 +17,8 @@ const REPLY: u32 = 0x103;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Command {
-    Open(Params),
+    /// With the client's timeout, which travels in whole seconds.
+    Open(Params, Duration),
     Count,
     /// Has no reply.
     Close,
@@ -24,17 +27,18 @@ pub(super) enum Command {
 /// The flow's id is also the match bits of the reply.
 pub(super) fn encode_request(flow: u64, command: Command, bytes: &mut [u8]) {
     let kind = match command {
-        Command::Open(_) => OPEN,
+        Command::Open(..) => OPEN,
         Command::Count => COUNT,
         Command::Close => CLOSE,
     };
     let mut writer = Writer::new(bytes, kind, FEATURES);
     writer.u64(24, flow);
-    if let Command::Open(params) = command {
+    if let Command::Open(params, timeout) = command {
         writer.u32(32, params.echoes.into());
         writer.u32(36, params.size as u32);
         writer.u32(40, params.window as u32);
         writer.u32(44, params.check as u32);
+        writer.u32(48, timeout.as_secs_f64().ceil() as u32);
     }
 }
 
@@ -45,7 +49,7 @@ pub(super) fn decode_request(bytes: &[u8]) -> Option<(u64, Result<Command, u32>)
     let command = match reader.kind() {
         _ if reader.version() != VERSION => Err(status::EPROTO),
         _ if flow == MATCH_BITS => Err(status::EINVAL),
-        OPEN => (decode_params(&reader).map(Command::Open)).ok_or(status::EINVAL),
+        OPEN => decode_open(&reader).ok_or(status::EINVAL),
         COUNT => Ok(Command::Count),
         CLOSE => Ok(Command::Close),
         _ => Err(status::EPROTO),
@@ -53,14 +57,15 @@ pub(super) fn decode_request(bytes: &[u8]) -> Option<(u64, Result<Command, u32>)
     Some((flow, command))
 }
 
-fn decode_params(reader: &Reader<'_>) -> Option<Params> {
+fn decode_open(reader: &Reader<'_>) -> Option<Command> {
     let params = Params {
         echoes: reader.u32(32) != 0,
         size: reader.u32(36) as usize,
         window: reader.u32(40) as usize,
         check: Check::from_wire(reader.u32(44))?,
     };
-    params.is_within_limits().then_some(params)
+    let timeout = Duration::from_secs(reader.u32(48).into());
+    (params.is_within_limits()).then_some(Command::Open(params, timeout))
 }
 
 pub(super) fn encode_reply(reply: Result<&Received, u32>, bytes: &mut [u8]) {
@@ -100,9 +105,10 @@ mod tests {
                 check: Check::Full,
             };
             let mut bytes = [0; 160];
-            encode_request(9, Command::Open(params), &mut bytes);
+            let open = Command::Open(params, Duration::from_secs(10));
+            encode_request(9, open, &mut bytes);
             let (_, command) = decode_request(&bytes).unwrap();
-            command.map(|command| command == Command::Open(params))
+            command.map(|command| command == open)
         };
         assert_eq!(open(1 << 20, 1024), Ok(true));
         for (size, window) in [(8, 0), (8, 1025), (257 << 20, 1), (2 << 20, 1024)] {

@@ -10,6 +10,7 @@
 
 mod client;
 mod control;
+mod lease;
 mod params;
 mod receiver;
 mod sender;
@@ -32,4 +33,7 @@ mod step {
     pub(super) const PROGRESS: u8 = 3;
     pub(super) const REQUEST: u8 = 4;
     pub(super) const REPLY: u8 = 5;
+    /// The server's timer, and its ping to a silent client.
+    pub(super) const TICK: u8 = 6;
+    pub(super) const PING: u8 = 7;
 }

@@ -1,9 +1,12 @@
 //! Opens flows for clients, receives their parts, and echoes or reports progress.
 
+use std::time::Duration;
+
 use slab::Slab;
-use ulnet::{Buffer, Error, Event, Handle, Nid, Node, ProcessId, Put};
+use ulnet::{Buffer, Error, Event, Handle, Nid, Node, Ping, ProcessId, Put, Timer};
 
 use super::control::{self, Command};
+use super::lease::{self, Lease, Standing};
 use super::params::Params;
 use super::receiver::{self, Received, Receiver};
 use super::sender::Sender;
@@ -23,16 +26,18 @@ pub(crate) struct FlowServer {
     requests: RequestBuffers,
     flows: Slab<Flow>,
     replies: Replies,
+    has_timer: bool,
 }
 
-/// Lasts until its entry has ended, which the loss of the client brings about too, and all its
-/// buffers are back.
+/// Lasts until its entry has ended, which the loss or long silence of the client brings about too,
+/// and all its buffers are back.
 #[derive(Debug)]
 struct Flow {
     client: ProcessId,
     id: u64,
     params: Params,
     entry: Option<Handle>,
+    lease: Lease,
     receiver: Receiver,
     answer: Answer,
 }
@@ -63,6 +68,7 @@ impl FlowServer {
             requests,
             flows: Slab::new(),
             replies: Replies::default(),
+            has_timer: false,
         })
     }
 
@@ -81,6 +87,8 @@ impl FlowServer {
         match step {
             step::REQUEST => return self.request(node, event),
             step::REPLY => return self.replies.ended(index),
+            step::TICK => return self.tick(node),
+            step::PING => return self.pinged(index, &event),
             _ => {}
         }
         let flow = &mut self.flows[index];
@@ -90,6 +98,43 @@ impl FlowServer {
         }
         if flow.has_ended() {
             self.flows.remove(index);
+        }
+    }
+
+    /// An idle server has no timer.
+    fn keep_timer(&mut self, node: &mut Node) {
+        if !self.has_timer && !self.flows.is_empty() {
+            let timer = Timer::at(node.deadline(lease::TICK));
+            node.start_timer(timer.token(SPACE.slot(0).token(step::TICK)));
+            self.has_timer = true;
+        }
+    }
+
+    #[cold]
+    fn tick(&mut self, node: &mut Node) {
+        for (index, flow) in (self.flows.iter_mut()).filter(|(_, flow)| flow.entry.is_some()) {
+            match flow.lease.tick(flow.receiver.received.parts) {
+                Standing::Good => {}
+                Standing::Doubtful => {
+                    let token = SPACE.slot(index).token(step::PING);
+                    // One that cannot be sent is as one that is not answered.
+                    let _ = node.start_ping(Ping::new(flow.client, lease::TICK).token(token));
+                }
+                Standing::Expired => {
+                    tracing::info!("ending a test of {}, which has gone silent", flow.client);
+                    flow.end(node);
+                }
+            }
+        }
+        self.has_timer = false;
+        self.keep_timer(node);
+    }
+
+    /// If another flow has taken the place meanwhile, it is too new for this to matter.
+    #[cold]
+    fn pinged(&mut self, index: usize, event: &Event) {
+        if let Some(flow) = self.flows.get_mut(index).filter(|_| event.status.is_ok()) {
+            flow.lease.renew();
         }
     }
 
@@ -105,9 +150,12 @@ impl FlowServer {
         let reply = match (command, flow) {
             (Ok(Command::Close), flow) => return flow.into_iter().for_each(|flow| flow.end(node)),
             _ if !self.replies.has_room(client) => return,
-            (Ok(Command::Open(params)), None) => self.open_flow(node, (client, via), id, params),
-            (Ok(Command::Open(_)), Some(_)) => Err(status::EINVAL),
-            (Ok(Command::Count), Some(flow)) => Ok(flow.receiver.received.clone()),
+            (Ok(Command::Open(params, timeout)), None) => self.open_flow(node, (client, via), id, (params, timeout)),
+            (Ok(Command::Open(..)), Some(_)) => Err(status::EINVAL),
+            (Ok(Command::Count), Some(flow)) => {
+ flow.lease.renew();
+ Ok(flow.receiver.received.clone())
+}
             (Ok(Command::Count), None) => Err(status::ENOENT),
             (Err(status), _) => Err(status),
         };
@@ -126,7 +174,7 @@ impl FlowServer {
         node: &mut Node,
         (client, via): (ProcessId, Nid),
         id: u64,
-        params: Params,
+        (params, timeout): (Params, Duration),
     ) -> Result<Received, u32> {
         let refuse = |cause: &dyn std::fmt::Display| {
             tracing::warn!("refusing a test from {client}: {cause}");
@@ -146,9 +194,10 @@ impl FlowServer {
                 "the limits are {MAX_FLOWS} pingpongs and streams, in {MAX_FLOW_BYTES} bytes"
             )));
         }
-        let flow = Flow::new(node, SPACE.slot(index), (client, via), id, params);
+        let flow = Flow::new(node, SPACE.slot(index), (client, via), id, params, Lease::new(timeout));
         let flow = flow.map_err(|cause| refuse(&cause))?;
         self.flows.insert(flow);
+        self.keep_timer(node);
         Ok(Received::default())
     }
 }
@@ -165,6 +214,7 @@ impl Flow {
         (client, via): (ProcessId, Nid),
         id: u64,
         params: Params,
+        lease: Lease,
     ) -> Result<Self, Error> {
         let put = Put::new(client, PORTAL, id).via(via);
         let answer = if params.echoes {
@@ -186,6 +236,7 @@ impl Flow {
             id,
             params,
             entry: Some(node.attach(receiver::entry(client, id, slot), ring)?),
+            lease,
             receiver: Receiver::new(params, id),
             answer,
         })
@@ -284,7 +335,7 @@ mod tests {
         };
         let mut open = |nid: &str, port| {
             let client = ProcessId::user(nid.parse().unwrap(), port);
-            server.open_flow(&mut node, (client, via), 1, params).err()
+            server.open_flow(&mut node, (client, via), 1, (params, Duration::ZERO)).err()
         };
         for port in 1..=256 {
             assert_eq!(open("127.0.0.2@o2ib", port), None);

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::time::Duration;
 
 use serde::Serialize;
-use ulnet::{Buffer, Error, Event, Node};
+use ulnet::{Buffer, Error, Event, Node, Timer};
 use ulnet_rpc::{Direction, Moved, Request, RequestId, Server, ServerOptions, Step};
 
 use super::private_node::PrivateNodes;
@@ -13,6 +14,9 @@ use super::workload::{lay_out, scattered_pages, server_fragments};
 use super::{MAX_MEMORY, PORTAL};
 use crate::pattern::Pattern;
 use crate::token::Space;
+
+/// Spare pages that nobody has used for this long are freed, since their client may have gone.
+const SPARE_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub(crate) struct Service {
@@ -23,6 +27,8 @@ pub(crate) struct Service {
     moving: HashMap<RequestId, Option<(Pattern, usize, usize)>>,
     /// Never more pages than have been in use at once.
     spare: Vec<Vec<Buffer>>,
+    /// While the timer runs, whether any have been used since it started.
+    were_used: Option<bool>,
 }
 
 impl Service {
@@ -35,10 +41,17 @@ impl Service {
             private_nodes: (!is_private).then(PrivateNodes::default),
             moving: HashMap::new(),
             spare: Vec::new(),
+            were_used: None,
         })
     }
 
     pub(crate) fn handle(&mut self, node: &mut Node, event: Event) {
+        if Space::of(event.token) == Space::TUNE_TIMER {
+            return match self.were_used.take() {
+                Some(true) => self.start_timer(node),
+                _ => self.spare.clear(),
+            };
+        }
         self.server.handle(node, event);
         while let Some(step) = self.server.next_step() {
             match step {
@@ -129,6 +142,15 @@ impl Service {
             _ => self.reply(node, moved.id, 0, &[]),
         }
         self.spare.push(pages);
+        if self.were_used.replace(true).is_none() {
+            self.start_timer(node);
+        }
+    }
+
+    fn start_timer(&mut self, node: &mut Node) {
+        let timer = Timer::at(node.deadline(SPARE_TIME));
+        node.start_timer(timer.token(Space::TUNE_TIMER.slot(0).token(0)));
+        self.were_used = Some(false);
     }
 
     fn answer(&mut self, node: &mut Node, id: RequestId, value: impl Serialize) {

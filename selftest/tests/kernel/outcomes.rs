@@ -367,13 +367,16 @@ fn features_0_count_in_pages() {
 }
 
 #[test]
-fn a_session_expires_unless_somebody_sends_a_request() {
+fn a_session_expires_unless_its_own_console_sends_a_request() {
     in_both_orders(|node| {
         assert_eq!(node.rig.server.next_timer(), None);
         node.ask(MAKE, OURS, &[]);
         let first = node.rig.server.next_timer().unwrap();
         assert!(first > std::time::Instant::now() + Duration::from_secs(30));
         node.ask(STAT, OTHER, &[]);
+        node.ask(MAKE, OTHER, &[]);
+        assert_eq!(node.rig.server.next_timer(), Some(first));
+        node.ask(STAT, OURS, &[]);
         node.rig.server.tick(&mut node.rig.node, first);
         assert_eq!(node.ask(DEBUG, OURS, &[]), (0, OURS));
         let last = node.rig.server.next_timer().unwrap();
