@@ -24,8 +24,11 @@ pub struct Report {
     pub seconds: f64,
     /// Completed RPCs; round trips for `pingpong`, and messages received for `stream`.
     pub rpcs: u64,
-    /// Failed RPCs, and wrong, lost or duplicated messages.
+    /// Failed RPCs, wrong or lost messages, and second copies that no resend explains.
     pub errors: u64,
+    /// Second copies of the PUTs of a `pingpong` or `stream`.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub duplicates: u64,
     /// `rpcs` over `seconds`.
     pub rpcs_per_s: f64,
     /// That rate times `size`.
@@ -38,11 +41,16 @@ pub struct Report {
     pub failure: Option<Failure>,
 }
 
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
 /// A client's counters.
 #[derive(Debug)]
 pub(crate) struct Tally {
     test: Test,
     pub(crate) completed: u64,
+    pub(crate) duplicates: u64,
     errors: u64,
     failure: Option<Failure>,
     latency_ns: Histogram,
@@ -57,6 +65,7 @@ impl Tally {
         Self {
             test,
             completed: 0,
+            duplicates: 0,
             errors: 0,
             failure: None,
             latency_ns: Histogram::precise(Duration::from_secs_f64(MAX_SECONDS)),
@@ -65,7 +74,7 @@ impl Tally {
         }
     }
 
-    /// Forgets all but the errors, and allows new work for `duration`.
+    /// Forgets all but the errors and duplicates, and allows new work for `duration`.
     pub(crate) fn restart(&mut self, node: &Node, duration: Duration) {
         self.completed = 0;
         self.latency_ns.clear();
@@ -120,6 +129,7 @@ impl Tally {
             seconds: took.as_secs_f64(),
             rpcs: self.completed,
             errors: self.errors,
+            duplicates: self.duplicates,
             rpcs_per_s: rate,
             mib_per_s: rate * spec.size as f64 / f64::from(1 << 20),
             latency_us: self.latency_ns.percentiles().unwrap_or_default(),

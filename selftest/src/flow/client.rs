@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ulnet::{Entry, Error, Event, Handle, Node, ProcessId, Put};
+use ulnet::{Entry, Error, ErrorKind, Event, Handle, Node, ProcessId, Put};
 
 use super::control::{self, Command};
 use super::params::Params;
@@ -10,13 +10,14 @@ use super::receiver::{self, Received, Receiver};
 use super::sender::Sender;
 use super::{ERROR_FLAG, PORTAL, step};
 use crate::client::{Client, first_id};
-use crate::message::{MESSAGE_BYTES, REPLY_PORTAL, status};
+use crate::message::{MESSAGE_BYTES, REPLY_PORTAL};
 use crate::report::{Cause, Tally};
 use crate::token::{Slot, Space, split};
 use crate::{Destination, Spec, Test};
 
-/// A server that misses the request to close frees the flow when the client disconnects or stays silent.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// For the requests that follow a failure or the end. A server that misses the request to close
+/// frees the flow when the client disconnects or stays silent.
+const LAST_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(crate) struct FlowClient {
@@ -33,6 +34,8 @@ enum Phase {
     Draining,
     /// Asks until the server has every part, since the question may overtake some.
     Counting,
+    /// Nothing has moved for too long. Asks once, to tell a loss from a server that is stopped.
+    Stalled,
     /// Closed or failed. Events only return buffers.
     Ended,
 }
@@ -52,6 +55,8 @@ struct Flow {
     receiver: Receiver,
     /// Parts that the server has confirmed, in earlier bursts.
     counted: u64,
+    /// Second copies that the tally has been told of.
+    duplicates: u64,
     round_started: Instant,
     /// How far the flow had come at a tick, and since when it has been there.
     watched: (u64, Instant),
@@ -132,6 +137,7 @@ impl Flow {
             sender: Sender::new(node, put, slot, params, id)?,
             receiver: Receiver::new(params, !id),
             counted: 0,
+            duplicates: 0,
             round_started: now,
             watched: (0, now),
         })
@@ -163,7 +169,7 @@ impl Flow {
         let ring = node.buffer(usize::from(self.params.echoes) * self.params.ring_bytes())?;
         let entry = receiver::entry(self.server, self.id, self.slot);
         self.entry = Some(node.attach(entry, ring)?);
-        self.ask(node, Command::Open(self.params, self.timeout))
+        self.ask(node, Command::Open(self.params, self.timeout), self.timeout)
     }
 
     fn start(&mut self, node: &mut Node, tally: &mut Tally) -> Result<(), Cause> {
@@ -200,10 +206,12 @@ impl Flow {
                 }
                 self.stop_if_due(tally);
             }
-            step::ARRIVAL if event.memory.is_some() || event.status.is_err() => {
-                self.entry.take_if(|_| event.memory.is_some());
+            step::ARRIVAL if event.memory.is_some() => {
+                self.entry = None;
                 return Ok(event.status?);
             }
+            // A part that broke off is sent again, or is missed in the end.
+            step::ARRIVAL if event.status.is_err() => return Ok(()),
             step::ARRIVAL if self.params.echoes => self.echoed(node, &event, tally)?,
             step::ARRIVAL => self.progressed(event.header_data),
             step::REQUEST => {
@@ -223,7 +231,7 @@ impl Flow {
             && !(self.params.echoes && self.receiver.received.parts < self.sender.sent)
         {
             self.phase = Phase::Counting;
-            self.ask(node, Command::Count)?;
+            self.ask(node, Command::Count, self.timeout)?;
         }
         Ok(())
     }
@@ -281,10 +289,11 @@ impl Flow {
             return Ok(());
         }
         if self.is_stalled(self.sender.sent + self.receiver.received.parts, tally) {
-            let timeout = self.timeout;
-            return Err(Cause::timeout(format_args!(
-                "timed out after {timeout:?}: a message was lost, or the server is stopped"
-            )));
+            if !self.sender.is_idle() {
+                return Err(self.silence());
+            }
+            (self.phase, self.sender.allowed) = (Phase::Stalled, 0);
+            return self.ask(node, Command::Count, LAST_TIMEOUT.min(self.timeout));
         }
         self.stop_if_due(tally);
         self.proceed(node)
@@ -297,12 +306,12 @@ impl Flow {
         tally.now - self.watched.1 > self.timeout
     }
 
-    fn ask(&mut self, node: &mut Node, command: Command) -> Result<(), Cause> {
-        let entry = Entry::for_put(REPLY_PORTAL, self.id).timeout(self.timeout);
+    fn ask(&mut self, node: &mut Node, command: Command, timeout: Duration) -> Result<(), Cause> {
+        let entry = Entry::for_put(REPLY_PORTAL, self.id).timeout(timeout);
         let entry = entry.source(self.server).fail_with_source();
         let reply = node.buffer(MESSAGE_BYTES)?;
         self.reply = Some(node.attach(entry.token(self.slot.token(step::REPLY)), reply)?);
-        self.tell(node, command, self.timeout)
+        self.tell(node, command, timeout)
     }
 
     fn tell(&mut self, node: &mut Node, command: Command, timeout: Duration) -> Result<(), Cause> {
@@ -330,16 +339,24 @@ impl Flow {
         tally.read_clock(node);
         match self.phase {
             Phase::Opening => self.phase = Phase::Idle,
-            Phase::Counting => self.count(node, &received, tally)?,
+            Phase::Counting | Phase::Stalled => self.count(node, &received, tally)?,
             _ => {}
         }
         Ok(())
     }
 
     fn count(&mut self, node: &mut Node, got: &Received, tally: &mut Tally) -> Result<(), Cause> {
-        let sent = self.sender.sent;
-        if got.parts < sent && got.errors == 0 && !self.is_stalled(!got.parts, tally) {
-            return self.ask(node, Command::Count);
+        let (sent, is_stalled) = (self.sender.sent, self.phase == Phase::Stalled);
+        let echoes = self.params.echoes.then(|| self.receiver.count(node));
+        let ends = [("the server", Some(got)), ("the client", echoes.as_ref())];
+        let ends = || {
+            ends.into_iter()
+                .filter_map(|(name, end)| Some((name, end?)))
+        };
+        let is_open =
+            ends().any(|(_, end)| end.parts < sent) && ends().all(|(_, end)| end.errors == 0);
+        if is_open && !is_stalled && !self.is_stalled(!got.parts, tally) {
+            return self.ask(node, Command::Count, self.timeout);
         }
         self.phase = Phase::Idle;
         if !self.params.echoes {
@@ -347,20 +364,37 @@ impl Flow {
             tally.completed += good.saturating_sub(self.counted) / self.params.parts() as u64;
             self.counted = good;
         }
-        if let Err((errors, text)) = got.audit(sent) {
-            let cause = Cause::refusal(status::EBADMSG, Some(text));
-            self.fail(node, tally, errors, cause);
-        } else if self.params.echoes
-            && let Err((errors, text)) = self.receiver.received.audit(sent)
-        {
-            let cause = Cause::new(format_args!("received wrong data: {text}"));
-            self.fail(node, tally, errors, cause);
+        let duplicates = ends().map(|(_, end)| end.duplicates).sum::<u64>();
+        tally.duplicates +=
+            duplicates.saturating_sub(std::mem::replace(&mut self.duplicates, duplicates));
+        let may_resend = self.may_resend(node);
+        match ends().try_for_each(|(name, end)| end.audit(sent, name, may_resend)) {
+            Err((errors, cause)) => self.fail(node, tally, errors, cause),
+            Ok(()) if is_stalled => return Err(self.silence()),
+            Ok(()) => {}
         }
         Ok(())
     }
 
+    /// Whether either end, or a router, can have sent a PUT again by another path.
+    fn may_resend(&self, node: &Node) -> bool {
+        let ways = node.ways(self.server).unwrap_or_default();
+        let has_one_path = matches!(&ways[..], [only] if only.gateway.is_none());
+        !has_one_path || node.stats().messages_resent > 0
+    }
+
+    fn silence(&self) -> Cause {
+        let timeout = self.timeout;
+        Cause::timeout(format_args!(
+            "timed out after {timeout:?}: a message was lost, or the server is stopped"
+        ))
+    }
+
     #[cold]
-    fn fail(&mut self, node: &mut Node, tally: &mut Tally, errors: u64, cause: Cause) {
+    fn fail(&mut self, node: &mut Node, tally: &mut Tally, errors: u64, mut cause: Cause) {
+        if self.phase == Phase::Stalled && cause.transport == Some(ErrorKind::TimedOut) {
+            cause = self.silence();
+        }
         if self.phase != Phase::Ended {
             tally.fail(self.server, errors, cause);
             self.close(node);
@@ -375,6 +409,6 @@ impl Flow {
         for handle in [self.entry, self.reply].into_iter().flatten() {
             node.unlink(handle);
         }
-        let _ = self.tell(node, Command::Close, CLOSE_TIMEOUT.min(self.timeout));
+        let _ = self.tell(node, Command::Close, LAST_TIMEOUT.min(self.timeout));
     }
 }

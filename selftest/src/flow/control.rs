@@ -73,7 +73,7 @@ pub(super) fn encode_reply(reply: Result<&Received, u32>, bytes: &mut [u8]) {
     writer.u32(24, reply.err().unwrap_or(status::OK));
     if let Ok(received) = reply {
         writer.u64(32, received.parts).u64(40, received.number_sum);
-        writer.u64(48, received.errors);
+        writer.u64(48, received.errors).u64(56, received.duplicates);
         writer.error_text(received.error_text.as_deref());
     }
 }
@@ -84,6 +84,7 @@ pub(super) fn decode_reply(bytes: &[u8]) -> Option<Result<Received, u32>> {
         status::OK => Ok(Received {
             parts: reader.u64(32),
             number_sum: reader.u64(40),
+            duplicates: reader.u64(56),
             errors: reader.u64(48),
             error_text: reader.error_text(),
         }),

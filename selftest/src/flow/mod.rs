@@ -7,7 +7,10 @@
 //! An unchecked stream lands in one place, as `ucx_perftest`'s does, and nothing comes back. A
 //! checked one lands in a ring, and the server says how far it has checked, so that no part is
 //! overwritten unread.
+//!
+//! LNet may deliver a PUT twice when it resends it. A part counts once, however often it arrives.
 
+mod arrivals;
 mod client;
 mod control;
 mod lease;
@@ -15,6 +18,7 @@ mod params;
 mod receiver;
 mod sender;
 mod server;
+mod suspects;
 
 pub(crate) use client::FlowClient;
 pub(crate) use server::FlowServer;

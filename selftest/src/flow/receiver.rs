@@ -2,9 +2,12 @@
 
 use ulnet::{Entry, Event, MAX_PAYLOAD, Node, ProcessId};
 
+use super::arrivals::Arrivals;
 use super::params::Params;
+use super::suspects::{Suspect, Suspects};
 use super::{ERROR_FLAG, PORTAL, step};
 use crate::pattern::PAGE;
+use crate::report::Cause;
 use crate::token::Slot;
 
 /// The entry into which `peer` sends the flow `id`.
@@ -16,44 +19,65 @@ pub(super) fn entry(peer: ProcessId, id: u64, slot: Slot) -> Entry {
 /// What has arrived.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Received {
+    /// Each counts once.
     pub(super) parts: u64,
-    /// Shows, at the cost of an addition, a duplicate that hides a loss.
+    /// Shows, at the cost of an addition, a wrong number that hides a loss.
     pub(super) number_sum: u64,
+    /// Further copies.
+    pub(super) duplicates: u64,
     pub(super) errors: u64,
     /// About the first error.
     pub(super) error_text: Option<String>,
 }
 
 impl Received {
-    /// The number of errors and the first cause, unless the `sent` parts arrived well, once each.
-    pub(super) fn audit(&self, sent: u64) -> Result<(), (u64, String)> {
+    /// The number of errors and the first cause, unless the `sent` parts arrived well at `receiver`.
+    pub(super) fn audit(
+        &self,
+        sent: u64,
+        receiver: &str,
+        may_resend: bool,
+    ) -> Result<(), (u64, Cause)> {
         let sum = (u128::from(sent) * u128::from(sent.saturating_sub(1)) / 2) as u64;
-        let missing = self.parts.abs_diff(sent);
-        if self.errors > 0 {
-            Err((self.errors, self.error_text.clone().unwrap_or_default()))
-        } else if self.parts < sent {
-            Err((missing, format!("{missing} of {sent} PUTs were lost")))
-        } else if self.parts > sent {
-            Err((missing, format!("{missing} of {sent} PUTs were duplicated")))
-        } else if self.number_sum != sum {
-            let text = format!("of {sent} PUTs, some were lost and some duplicated");
-            Err((2, text))
+        let (count, text) = if self.errors > 0 {
+            let text = self.error_text.as_deref().unwrap_or_default();
+            (
+                self.errors,
+                format!("{receiver} received wrong data: {text}"),
+            )
+        } else if let lost @ 1.. = sent.saturating_sub(self.parts) {
+            (
+                lost,
+                format!("{lost} of {sent} PUTs were lost on the way to {receiver}"),
+            )
+        } else if self.parts > sent || self.number_sum != sum {
+            (1, format!("{receiver} received PUTs that were never sent"))
+        } else if let count @ 1.. = self.duplicates
+            && !may_resend
+        {
+            let why = "were duplicated, on a single path where nothing is resent";
+            (count, format!("{count} of {sent} PUTs to {receiver} {why}"))
         } else {
-            Ok(())
-        }
+            return Ok(());
+        };
+        Err((count, Cause::new(text)))
+    }
+
+    fn fail(&mut self, error_text: String) {
+        self.errors += 1;
+        self.error_text.get_or_insert(error_text);
     }
 }
 
 #[derive(Debug)]
 pub(super) struct Receiver {
     pub(super) received: Received,
-    /// Every part below this number has been checked.
-    pub(super) checked: u64,
     params: Params,
     seed: u64,
     parts_left: usize,
-    /// For each place in the ring, the number of the part that is due there.
-    due: Vec<u64>,
+    ring_parts: u64,
+    arrivals: Arrivals,
+    suspects: Suspects,
     page: Vec<u8>,
 }
 
@@ -61,12 +85,28 @@ impl Receiver {
     pub(super) fn new(params: Params, seed: u64) -> Self {
         Self {
             received: Received::default(),
-            checked: 0,
             params,
             seed,
             parts_left: params.parts(),
-            due: (0..params.ring_parts() as u64).collect(),
+            ring_parts: params.ring_parts() as u64,
+            arrivals: Arrivals::default(),
+            suspects: Suspects::new(params, seed),
             page: vec![0; PAGE],
+        }
+    }
+
+    /// Every part below this number has been read, so its place is free.
+    #[inline]
+    pub(super) fn checked(&self) -> u64 {
+        self.arrivals.first_missing()
+    }
+
+    /// What has arrived, without the parts whose verdict is still open.
+    pub(super) fn count(&mut self, node: &Node) -> Received {
+        self.judge_suspects(node);
+        Received {
+            parts: self.received.parts - self.suspects.count() as u64,
+            ..self.received.clone()
         }
     }
 
@@ -74,13 +114,16 @@ impl Receiver {
     #[inline(always)]
     pub(super) fn accept(&mut self, node: &Node, event: &Event) -> bool {
         let number = event.header_data & !ERROR_FLAG;
+        if !self.arrivals.add(number) {
+            self.duplicated(number);
+            return false;
+        }
         self.received.parts += 1;
         self.received.number_sum = self.received.number_sum.wrapping_add(number);
         if self.params.is_checked()
             && let Err(error_text) = self.check(node, event, number)
         {
-            self.received.errors += 1;
-            self.received.error_text.get_or_insert(error_text);
+            self.received.fail(error_text);
         }
         self.parts_left -= 1;
         let is_complete = self.parts_left == 0;
@@ -90,18 +133,26 @@ impl Receiver {
         is_complete
     }
 
-    fn check(&mut self, node: &Node, event: &Event, number: u64) -> Result<(), String> {
-        let places = self.due.len() as u64;
-        let due = &mut self.due[(number % places) as usize];
-        if number != *due {
-            let what = if number < *due { "twice" } else { "too early" };
-            return Err(format!("PUT {number} arrived {what}"));
-        }
-        *due += places;
-        while self.due[(self.checked % places) as usize] > self.checked {
-            self.checked += 1;
-        }
+    #[cold]
+    fn duplicated(&mut self, number: u64) {
+        self.received.duplicates += 1;
+        self.suspects.add_duplicate(number);
+    }
 
+    #[cold]
+    fn judge_suspects(&mut self, node: &Node) {
+        while let Some(complaint) = self.suspects.take_overdue(node.now()) {
+            self.received.fail(complaint);
+        }
+    }
+
+    fn check(&mut self, node: &Node, event: &Event, number: u64) -> Result<(), String> {
+        if self.suspects.count() > 0 {
+            self.judge_suspects(node);
+        }
+        if number >= self.checked() + self.ring_parts {
+            return Err(format!("PUT {number} arrived too early"));
+        }
         let parts = self.params.parts() as u64;
         let (message, index) = (number / parts, (number % parts) as usize);
         let (len, arrived) = (self.params.part_len(index), event.length);
@@ -109,7 +160,7 @@ impl Receiver {
             return Err(format!("PUT {number} has {arrived} bytes, not {len}"));
         }
         let pattern = self.params.pattern(self.seed, number);
-        pattern.each_span(len, |span| {
+        let outcome = pattern.each_span(len, |span| {
             let copy = &mut self.page[..span.len()];
             let peeked = node.peek(event.handle, event.offset + span.start, copy);
             peeked.map_err(|cause| cause.to_string())?;
@@ -117,6 +168,28 @@ impl Receiver {
                 wrong.offset += index * MAX_PAYLOAD;
                 format!("in message {message}, {wrong}")
             })
-        })
+        });
+        outcome.or_else(|complaint| self.suspect(node, event, number, complaint))
+    }
+
+    #[cold]
+    fn suspect(
+        &mut self,
+        node: &Node,
+        event: &Event,
+        number: u64,
+        complaint: String,
+    ) -> Result<(), String> {
+        let mut bytes = vec![0; event.length];
+        if node.peek(event.handle, event.offset, &mut bytes).is_err() {
+            return Err(complaint);
+        }
+        self.suspects.add(Suspect {
+            number,
+            bytes,
+            complaint,
+            since: node.now(),
+        });
+        Ok(())
     }
 }

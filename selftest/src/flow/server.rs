@@ -150,12 +150,17 @@ impl FlowServer {
         let reply = match (command, flow) {
             (Ok(Command::Close), flow) => return flow.into_iter().for_each(|flow| flow.end(node)),
             _ if !self.replies.has_room(client) => return,
-            (Ok(Command::Open(params, timeout)), None) => self.open_flow(node, (client, via), id, (params, timeout)),
-            (Ok(Command::Open(..)), Some(_)) => Err(status::EINVAL),
-            (Ok(Command::Count), Some(flow)) => {
- flow.lease.renew();
- Ok(flow.receiver.received.clone())
-}
+            (Ok(Command::Open(params, timeout)), None) => {
+                self.open_flow(node, (client, via), id, (params, timeout))
+            }
+            (Ok(Command::Open(params, _)), Some(flow)) if params != flow.params => {
+                Err(status::EINVAL)
+            }
+            // A request may arrive twice.
+            (Ok(Command::Open(..) | Command::Count), Some(flow)) => {
+                flow.lease.renew();
+                Ok(flow.receiver.count(node))
+            }
             (Ok(Command::Count), None) => Err(status::ENOENT),
             (Err(status), _) => Err(status),
         };
@@ -194,7 +199,14 @@ impl FlowServer {
                 "the limits are {MAX_FLOWS} pingpongs and streams, in {MAX_FLOW_BYTES} bytes"
             )));
         }
-        let flow = Flow::new(node, SPACE.slot(index), (client, via), id, params, Lease::new(timeout));
+        let flow = Flow::new(
+            node,
+            SPACE.slot(index),
+            (client, via),
+            id,
+            params,
+            Lease::new(timeout),
+        );
         let flow = flow.map_err(|cause| refuse(&cause))?;
         self.flows.insert(flow);
         self.keep_timer(node);
@@ -249,9 +261,8 @@ impl Flow {
                 self.entry = None;
                 return event.status;
             }
-            (step::ARRIVAL, _) if event.status.is_err() => {
-                return event.status;
-            }
+            // A part that broke off is sent again, or its sender reports that.
+            (step::ARRIVAL, _) if event.status.is_err() => return Ok(()),
             (step::ARRIVAL, Answer::Echo(sender)) => {
                 if self.receiver.accept(node, &event) {
                     sender.allowed += self.params.parts() as u64;
@@ -298,7 +309,7 @@ impl Progress {
     #[inline]
     fn tell(&mut self, node: &mut Node, receiver: &Receiver) -> Result<(), Error> {
         let report = match receiver.received.errors {
-            0 => receiver.checked,
+            0 => receiver.checked(),
             _ => ERROR_FLAG,
         };
         if report >= self.reported + self.interval
@@ -335,7 +346,9 @@ mod tests {
         };
         let mut open = |nid: &str, port| {
             let client = ProcessId::user(nid.parse().unwrap(), port);
-            server.open_flow(&mut node, (client, via), 1, (params, Duration::ZERO)).err()
+            server
+                .open_flow(&mut node, (client, via), 1, (params, Duration::ZERO))
+                .err()
         };
         for port in 1..=256 {
             assert_eq!(open("127.0.0.2@o2ib", port), None);

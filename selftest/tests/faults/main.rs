@@ -19,7 +19,9 @@ fn relayed(test: Test, size: u64, check: Check, fault: Fault) -> Report {
         check,
         // A fault that is noticed at once ends the test, so it can have all the time it needs.
         duration: match (fault, check) {
-            (Fault::None, _) | (_, Check::None) => Duration::from_millis(200),
+            (Fault::None | Fault::Duplicate | Fault::ResendLate(None), _) | (_, Check::None) => {
+                Duration::from_millis(200)
+            }
             _ => Duration::from_secs(20),
         },
         timeout: Duration::from_secs(if let Fault::Lose = fault { 3 } else { 60 }),
@@ -109,16 +111,41 @@ fn simple_finds_a_corrupted_page_end() {
 #[test]
 fn a_lost_message_is_an_error_even_unchecked() {
     for test in [Test::Stream, Test::Pingpong] {
-        assert_one_error(&relayed(test, 64, Check::Full, Fault::Lose), "lost");
+        let report = relayed(test, 64, Check::Full, Fault::Lose);
+        assert_one_error(&report, "PUTs were lost on the way to the server");
+        assert!(!format!("{report:?}").contains("wrong data"));
     }
     let report = relayed(Test::Stream, 64, Check::None, Fault::Lose);
     assert_one_error(&report, "PUTs were lost");
 }
 
 #[test]
-fn a_duplicated_message_is_an_error_even_unchecked() {
-    let report = relayed(Test::Stream, 64, Check::Full, Fault::Duplicate);
-    assert_one_error(&report, "PUT 1 arrived twice");
-    let report = relayed(Test::Stream, 64, Check::None, Fault::Duplicate);
-    assert_one_error(&report, "duplicated");
+fn a_duplicate_is_an_error_where_nothing_is_resent() {
+    for check in [Check::Full, Check::None] {
+        let report = relayed(Test::Stream, 64, check, Fault::Duplicate);
+        assert_one_error(&report, "duplicated, on a single path");
+    }
+}
+
+#[test]
+fn a_resend_is_counted_once_though_it_overwrites_a_later_message() {
+    for (test, size) in [
+        (Test::Pingpong, 64),
+        (Test::Pingpong, 8192),
+        (Test::Stream, 256 << 10),
+    ] {
+        for check in [Check::Full, Check::Simple, Check::None] {
+            let report = relayed(test, size, check, Fault::ResendLate(None));
+            assert!(report.errors == 0 && report.duplicates > 0, "{report:?}");
+        }
+    }
+}
+
+#[test]
+fn a_wrong_byte_in_a_resend_is_still_found() {
+    let report = relayed(Test::Pingpong, 64, Check::Full, Fault::ResendLate(Some(17)));
+    assert!(
+        format!("{:?}", report.failure).contains("received wrong data"),
+        "{report:?}"
+    );
 }

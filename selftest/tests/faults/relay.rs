@@ -23,6 +23,9 @@ pub enum Fault {
     FlipHomeward(usize),
     Lose,
     Duplicate,
+    /// A second copy follows the next payload at once, so that it may overwrite that. It carries a
+    /// flipped bit if there is an offset.
+    ResendLate(Option<usize>),
 }
 
 pub struct Relay {
@@ -31,6 +34,7 @@ pub struct Relay {
     server: ProcessId,
     fault: Fault,
     payloads: u32,
+    held: Option<(Put, Vec<u8>)>,
 }
 
 fn inlet(portal: u32) -> Entry {
@@ -40,7 +44,13 @@ fn inlet(portal: u32) -> Entry {
 
 impl Relay {
     pub fn new(client: ProcessId, server: ProcessId, fault: Fault) -> Self {
-        let mut node = Node::builder().build().unwrap();
+        let mut builder = Node::builder();
+        if let Fault::ResendLate(_) = fault {
+            // Only with a second path is anything resent.
+            let nids = ["127.0.0.1@o2ib", "127.0.0.2@o2ib"].map(|nid| nid.parse().unwrap());
+            builder = builder.nid(nids[0]).nid(nids[1]);
+        }
+        let mut node = builder.build().unwrap();
         for portal in [REQUESTS, REPLIES, FLOWS] {
             node.set_lazy(portal, true).unwrap();
             let buffer = node.buffer(ROOM).unwrap();
@@ -52,6 +62,7 @@ impl Relay {
             server,
             fault,
             payloads: 0,
+            held: None,
         }
     }
 
@@ -79,6 +90,16 @@ impl Relay {
             let sent = self.node.put(put.header_data(event.header_data), copy);
             sent.unwrap();
         }
+        if let (Fault::ResendLate(flip), true) =
+            (self.fault, is_outward && bytes.len() != CONTROL_BYTES)
+        {
+            if let Some((put, bytes)) = self.held.take() {
+                let copy = self.copy(&bytes);
+                self.node.put(put, copy).unwrap();
+            }
+            flip.into_iter().for_each(|at| bytes[at] ^= 0x10);
+            self.held = Some((put.header_data(event.header_data), bytes));
+        }
     }
 
     /// The server of a write will GET its data from here.
@@ -105,7 +126,7 @@ impl Relay {
         self.payloads += 1;
         match self.fault {
             _ if self.payloads != VICTIM => {}
-            Fault::None => {}
+            Fault::None | Fault::ResendLate(_) => {}
             Fault::FlipOutward(at) | Fault::FlipHomeward(at) => bytes[at] ^= 0x10,
             Fault::Lose => return 0,
             Fault::Duplicate => return 2,

@@ -302,6 +302,11 @@ fn run_rows(
             table::row(&report)
         });
         report.failure.map_or(Ok(()), Err)?;
+        if let count @ 1.. = report.duplicates {
+            output::note(format_args!(
+                "{count} PUTs arrived twice, as a resend may, and were counted once"
+            ));
+        }
         if printed?.is_break() {
             return Ok(());
         }
