@@ -23,6 +23,7 @@ mod flow;
 mod framework;
 mod histogram;
 pub mod host;
+mod members;
 mod message;
 mod own_server;
 mod pattern;
@@ -43,6 +44,7 @@ mod waiter;
 pub use chain::{Chain, MAX_ROUTERS};
 pub use framework::{Counters, Latencies, MAX_NAME, UlnetPeers, ulnet_peers};
 pub use histogram::{Histogram, Latency};
+pub use members::Members;
 pub use own_server::OwnServer;
 pub use pattern::Check;
 pub use plan::{

@@ -3,13 +3,13 @@
 use std::slice::from_mut;
 use std::time::Instant;
 
-use ulnet::{Error, Event, Node};
+use ulnet::{Error, Event, EventKind, Node};
 
 use crate::agent::{Agent, Dispatcher};
 use crate::flow::FlowServer;
 use crate::rpc::RpcServer;
 use crate::token::Space;
-use crate::tune;
+use crate::{Members, tune};
 
 /// Answers every test, for any number of clients, and runs the tests that a console adds.
 ///
@@ -46,7 +46,31 @@ impl Server {
         Self::handle_together(from_mut(self), from_mut(node), 0, event)
     }
 
-    /// The same, but it also hands back what a console asks.
+    /// The same, but it ignores the requests of all but `members`.
+    #[inline]
+    pub fn handle_for(
+        &mut self,
+        members: &mut Members,
+        node: &mut Node,
+        mut event: Event,
+    ) -> Option<Event> {
+        match Space::of(event.token) {
+            Space::TUNE => {
+                (self.tune).handle_for(node, event, |client| members.admit(client));
+                return None;
+            }
+            // A request buffer takes an empty PUT for no request, and stays in use.
+            Space::RPC_SERVER | Space::FLOW_SERVER | Space::AGENT
+                if event.kind == EventKind::Put && !members.admit(event.peer) =>
+            {
+                event.length = 0
+            }
+            _ => {}
+        }
+        self.handle(node, event)
+    }
+
+    /// As [`handle`](Self::handle), but it also hands back what a console asks.
     #[inline(always)]
     pub fn handle_alone(&mut self, node: &mut Node, event: Event) -> Option<Event> {
         match Space::of(event.token) {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use serde::Serialize;
-use ulnet::{Buffer, Error, Event, Node, Timer};
+use ulnet::{Buffer, Error, Event, Node, ProcessId, Timer};
 use ulnet_rpc::{Direction, Moved, Request, RequestId, Server, ServerOptions, Step};
 
 use super::private_node::PrivateNodes;
@@ -52,9 +52,25 @@ impl Service {
                 _ => self.spare.clear(),
             };
         }
+        self.handle_for(node, event, |_| true);
+    }
+
+    /// Takes an event of its RPC server, and serves only the clients that `admit` accepts.
+    pub(crate) fn handle_for(
+        &mut self,
+        node: &mut Node,
+        event: Event,
+        mut admit: impl FnMut(ProcessId) -> bool,
+    ) {
         self.server.handle(node, event);
         while let Some(step) = self.server.next_step() {
             match step {
+                Step::Request(request) if !admit(request.client) => self.refuse(
+                    node,
+                    request.id,
+                    code::REFUSED,
+                    "it serves only its own survey",
+                ),
                 Step::Request(request) => self.serve(node, &request),
                 Step::Moved(moved) => self.finish(node, moved),
                 _ => {}
@@ -167,5 +183,50 @@ impl Service {
     fn reply(&mut self, node: &mut Node, id: RequestId, code: u32, body: &[u8]) {
         let replied = self.server.reply(node, id, code, body);
         replied.expect("the request is open, and its transfer has ended");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use ulnet_rpc::{Call, Client, ClientOptions};
+
+    use super::*;
+    use crate::Check;
+    use crate::tune::protocol::COMMAND_BYTES;
+
+    #[test]
+    fn the_pages_of_a_client_that_goes_between_two_calls_are_freed() {
+        let [mut node, mut caller] = [(); 2].map(|()| Node::builder().build().unwrap());
+        let mut service = Service::open(&mut node, false).unwrap();
+        let mut client = Client::new(ClientOptions::new(1)).unwrap();
+        let io = Io {
+            zfs_offset: None,
+            check: Check::None,
+            seed: 0,
+        };
+        let room = &mut [0; COMMAND_BYTES];
+        let call = Call::new(node.id(), PORTAL).body(Command::Io(io).write(room));
+        let data = caller.buffer(1 << 20).unwrap();
+        client.write(&mut caller, call, data).unwrap();
+        let deadline = Instant::now() + Duration::from_secs(60);
+        let mut turn = |service: &mut Service| {
+            assert!(Instant::now() < deadline);
+            if let Some(event) = node.wait(Duration::from_millis(1)) {
+                service.handle(&mut node, event);
+            }
+        };
+        while client.next_completion().is_none() {
+            turn(&mut service);
+            if let Some(event) = caller.poll() {
+                client.handle(&mut caller, event);
+            }
+        }
+        assert_eq!(service.spare.len(), 1);
+        drop(caller);
+        while !service.spare.is_empty() {
+            turn(&mut service);
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! What a console and its agents say to each other, as a line of JSON each.
 //!
-//! An agent says [`Reply::Hello`] unasked. After that it only answers, and the console keeps the
-//! time, so the hosts' clocks need not agree.
+//! An agent says [`Reply::Hello`] unasked. After that it only answers, except to name an outsider.
+//! The console keeps the time, so the hosts' clocks need not agree.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -22,9 +22,16 @@ pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
     /// Starts the node, on these NIDs or else its configuration's. Gives [`Reply::Opened`].
-    Open { nids: Vec<Id>, cpu: Option<usize> },
-    /// Pings the servers, and makes the buffers of any load. Gives [`Reply::Ready`].
+    /// It takes requests only from the `console`'s own node, if there is one.
+    Open {
+        nids: Vec<Id>,
+        cpu: Option<usize>,
+        console: Vec<Id>,
+    },
+    /// Takes requests from the clients too, pings the servers, and makes the buffers of any load. Gives
+    /// [`Reply::Ready`].
     Prepare {
+        clients: Vec<Id>,
         servers: Vec<Id>,
         timeout: Duration,
         params: Option<LoadParams>,
@@ -56,6 +63,8 @@ pub enum Reply {
         unreached: Vec<(usize, String)>,
     },
     Reading(Reading),
+    /// A process that is not in the survey has sent a request, and was refused.
+    Outsider(Id),
 }
 
 /// One of a host's IPv4 addresses.

@@ -64,11 +64,11 @@ impl Simulation {
             serde_json::from_str(text).map_err(|cause| Failure::Run(cause.to_string()))?;
         match (&mut self.agents[index], command) {
             (Some(agent), command) => agent.execute(command)?,
-            (vacant, Command::Open { nids, .. }) => {
+            (vacant, Command::Open { nids, console, .. }) => {
                 let nids = nids.iter().map(|id| id.0.nid());
                 let builder = nids.fold(self.builder.clone(), Builder::nid);
                 let node: Node = self.rack.node(index as u32, builder)?;
-                *vacant = Some(Agent::new(node)?.into());
+                *vacant = Some(Agent::new(node, &console)?.into());
             }
             (None, _) => {}
         }

@@ -3,6 +3,7 @@
 mod bad_input;
 mod endings;
 mod loads;
+mod outsiders;
 mod running;
 mod simulated;
 

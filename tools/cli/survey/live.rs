@@ -56,6 +56,11 @@ impl<'a> Live<'a> {
             Progress::Lost(host, why) => self
                 .bar
                 .suspend(|| output::note(format_args!("lost {host}: {why}"))),
+            Progress::Outsider(host, id) => self.bar.suspend(|| {
+                output::note(format_args!(
+                    "{host} refused {id}, which is not in this survey"
+                ))
+            }),
             Progress::Tick(load, done, tick) => {
                 self.bar.set_position((done * BAR_STEPS) as u64);
                 self.bar.set_message(latest(load, &tick));

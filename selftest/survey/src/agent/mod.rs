@@ -1,4 +1,4 @@
-//! What runs on each host: a node that serves every test, and loads others when it is told to.
+//! What runs on each host: a node that serves its own survey, and loads others when it is told to.
 
 mod addresses;
 mod process;
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 pub use process::run;
 use ulnet::{Event, Node, Ping, PingInfo, ProcessId};
 use ulnet_selftest::console::Id;
-use ulnet_selftest::{Failure, Latencies, Load, LoadParams, Server};
+use ulnet_selftest::{Failure, Latencies, Load, LoadParams, Members, Server};
 
 pub(crate) use self::totals::Count;
 use self::totals::Totals;
@@ -38,6 +38,7 @@ pub(crate) struct Agent {
     /// For the console, in order.
     pub replies: Vec<Reply>,
     server: Server,
+    members: Members,
     probe: Option<Probe>,
     load: Option<Load>,
     totals: Totals,
@@ -48,7 +49,9 @@ pub(crate) struct Agent {
 }
 
 impl Agent {
-    pub fn new(mut node: Node) -> Result<Self, Failure> {
+    pub fn new(mut node: Node, console: &[Id]) -> Result<Self, Failure> {
+        let mut members = Members::default();
+        members.add(console.iter().map(|id| id.0));
         let opened = Reply::Opened {
             id: Id(node.id()),
             fabric: node.fabric().into(),
@@ -57,6 +60,7 @@ impl Agent {
         Ok(Self {
             replies: vec![opened],
             server: Server::open(&mut node)?,
+            members,
             probe: None,
             load: None,
             totals: Totals::default(),
@@ -71,10 +75,12 @@ impl Agent {
     pub fn execute(&mut self, command: Command) -> Result<(), Failure> {
         match command {
             Command::Prepare {
+                clients,
                 servers,
                 timeout,
                 params,
             } if self.probe.is_none() && self.load.is_none() => {
+                self.members.add(clients.iter().map(|id| id.0));
                 self.ping(servers.iter().map(|id| id.0).collect(), timeout, params);
             }
             Command::Open { .. } | Command::Prepare { .. } => {
@@ -98,8 +104,13 @@ impl Agent {
     pub fn handle(&mut self, event: Event) -> Result<(), Failure> {
         if let Some(load) = self.load.as_mut().filter(|load| load.owns(&event)) {
             load.handle(&mut self.node, event, &mut self.totals);
-        } else if let Some(event) = self.server.handle(&mut self.node, event) {
+        } else if let Some(event) =
+            (self.server).handle_for(&mut self.members, &mut self.node, event)
+        {
             self.pinged(event);
+        }
+        while let Some(id) = self.members.take_outsider() {
+            self.replies.push(Reply::Outsider(Id(id)));
         }
         if self.is_stopping || self.probe.is_some() {
             self.reply_if_done()

@@ -36,15 +36,16 @@ pub fn run(
         version: VERSION.into(),
         addresses: addresses::list(seeks_rdma)?,
     })?;
-    let (nids, cpu) = loop {
+    let (nids, cpu, console) = loop {
         match commands.recv() {
-            Ok(Ok(Command::Open { nids, cpu })) => break (nids, cpu),
+            Ok(Ok(Command::Open { nids, cpu, console })) => break (nids, cpu, console),
             Ok(other) => _ = other?,
             Err(_) => return Ok(()),
         }
     };
     cpu.map(host::pin).transpose()?;
-    let mut agent = Agent::new(open(&Vec::from_iter(nids.iter().map(|id| id.0.nid())))?)?;
+    let node = open(&Vec::from_iter(nids.iter().map(|id| id.0.nid())))?;
+    let mut agent = Agent::new(node, &console)?;
     waker.get_or_init(|| agent.node.waker());
 
     let mut spun = Duration::ZERO;

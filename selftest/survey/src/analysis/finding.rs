@@ -37,6 +37,8 @@ pub enum Cause {
     Incomplete,
     /// No host had a peer to be compared with.
     NoPeers,
+    /// Agents refused requests from outside the survey.
+    Outsiders,
 }
 
 impl Cause {

@@ -23,7 +23,14 @@ pub(super) fn warnings(survey: &Survey, loads: &[Cow<Step>]) -> Vec<Finding> {
     let worker = cpu_bound(survey, loads, "the load generator's thread", |own| own.busy);
     let machine = cpu_bound(survey, loads, "every processor", |own| own.machine_cpu);
     let rate = rate_missed(survey, loads);
-    let all = [worker, machine, rate, incomplete(survey), no_peers(survey)];
+    let all = [
+        worker,
+        machine,
+        rate,
+        incomplete(survey),
+        no_peers(survey),
+        outsiders(survey),
+    ];
     all.into_iter().flatten().collect()
 }
 
@@ -163,4 +170,18 @@ fn no_peers(survey: &Survey) -> Option<Finding> {
     let hosts = BTreeSet::from_iter(measured.map(|own| own.host));
     let summary = "two hosts have no peers to be compared with, so neither can be called slow";
     (hosts.len() == 2).then(|| Finding::new(Cause::NoPeers, survey, [], summary))
+}
+
+fn outsiders(survey: &Survey) -> Option<Finding> {
+    let refused = &survey.end.as_ref()?.outsiders;
+    refused.first()?;
+    let ids = list(BTreeSet::from_iter(
+        refused.iter().map(|one| one.id.as_str()),
+    ));
+    let summary = format!("agents refused requests from outside the survey, from {ids}");
+    let hosts = BTreeSet::from_iter(refused.iter().map(|one| one.host));
+    let evidence =
+        (refused.iter()).map(|one| format!("{} refused {}", survey.name(one.host), one.id));
+    let finding = Finding::new(Cause::Outsiders, survey, hosts, summary).because(evidence);
+    Some(finding.advise("They did nothing that was asked, but the requests shared their links."))
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use ulnet::ProcessId;
 use ulnet_selftest::Failure;
+use ulnet_selftest::console::Id;
 use ulnet_selftest::text::printable;
 
 use crate::hosts::Member;
@@ -70,6 +71,8 @@ pub(super) struct Cluster<'a> {
     hosts: Vec<u32>,
     /// Those that have not been recorded yet.
     pub losses: Vec<(u32, String)>,
+    /// Likewise, the processes that a host has refused.
+    pub outsiders: Vec<(u32, ProcessId)>,
     interrupted: &'a AtomicBool,
     origin: Instant,
     last_heartbeat: Duration,
@@ -96,6 +99,7 @@ impl<'a> Cluster<'a> {
             states,
             hosts,
             losses: Vec::new(),
+            outsiders: Vec::new(),
             interrupted,
             origin: Instant::now(),
             last_heartbeat: Duration::ZERO,
@@ -180,6 +184,7 @@ impl<'a> Cluster<'a> {
         let host = self.hosts[agent];
         match event {
             Event::Line(text) => match serde_json::from_str(&text) {
+                Ok(Reply::Outsider(Id(id))) => self.outsiders.push((host, id)),
                 Ok(reply) => self.states[host as usize].reply = Some(reply),
                 Err(cause) => self.lose(host, format!("its agent is not this ulnet: {cause}")),
             },

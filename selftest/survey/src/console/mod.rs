@@ -13,14 +13,15 @@ use std::time::Duration;
 
 pub use cluster::AgentTransport;
 pub use networks::{Networks, Selector};
-use ulnet::Node;
+use ulnet::{Nid, Node, ProcessId};
 use ulnet_selftest::Failure;
+use ulnet_selftest::console::Id;
 
 use self::cluster::Cluster;
 use self::running::LstConsole;
 use self::step::Stepper;
 use crate::plan::Plan;
-use crate::results::{End, Load, Step, Survey, Tick, Writer};
+use crate::results::{End, Load, Outsider, Step, Survey, Tick, Writer};
 
 /// Where the nodes of a survey run.
 #[derive(Debug)]
@@ -42,6 +43,8 @@ pub enum Progress<'a> {
     Ready(&'a Survey),
     /// A host, and why it is lost.
     Lost(&'a str, &'a str),
+    /// A host, and a process outside the survey that it has refused.
+    Outsider(&'a str, ProcessId),
     /// A load, the share of its step that is done, and the latest figures.
     Tick(&'a Load, f64, Tick),
     /// A step has ended.
@@ -53,12 +56,20 @@ fn reply_timeout(timeout: Duration) -> Duration {
     timeout + timeout.max(Duration::from_secs(5))
 }
 
+/// A request may come from any of a process's NIDs.
+fn names(id: ProcessId, nids: impl IntoIterator<Item = Nid>) -> Vec<Id> {
+    let others = (nids.into_iter()).filter(|&nid| nid != id.nid() && nid != Nid::LOOPBACK);
+    let others = others.map(|nid| ProcessId::new(nid, id.pid()));
+    others.chain([id]).map(Id).collect()
+}
+
 struct Console<'a> {
     plan: &'a Plan,
     /// It goes before the agents, some of which may be in its session.
     lst: Option<LstConsole>,
     cluster: Cluster<'a>,
     writer: Writer,
+    outsiders: Vec<Outsider>,
     watch: &'a mut dyn FnMut(Progress),
 }
 
@@ -76,11 +87,14 @@ pub fn run(
     let mut cluster = Cluster::new(&plan.participants, deployment.transport, interrupted);
     let mut hosts = startup::blank_hosts(&plan.participants);
     let own_fabric = deployment.node.as_ref().map(|node| node.fabric().into());
+    let own_names = (deployment.node.as_ref()).map_or(Vec::new(), |node| {
+        names(node.id(), node.interfaces().iter().map(|own| own.nid))
+    });
     let lst = (deployment.node)
         .map(|node| LstConsole::open(node, &mut cluster, &mut hosts, plan.options.timeout));
     let lst = lst.transpose()?;
     let (networks, cpus) = (&deployment.networks, &deployment.cpus);
-    let fabric = startup::open_agents(&mut cluster, networks, cpus, &mut hosts);
+    let fabric = startup::open_agents(&mut cluster, networks, cpus, &own_names, &mut hosts);
     cluster.check_interrupted()?;
     let mut writer = store(fabric.or(own_fabric).as_deref().unwrap_or("none"))?;
     hosts.into_iter().try_for_each(|host| writer.host(host))?;
@@ -89,14 +103,16 @@ pub fn run(
         lst,
         cluster,
         writer,
+        outsiders: Vec::new(),
         watch,
     };
     let stopped = console.follow_plan().err().map(|cause| cause.to_string());
+    console.record_losses()?;
     let end = End {
         seconds: console.cluster.now().as_secs_f64(),
         stopped,
+        outsiders: console.outsiders,
     };
-    console.record_losses()?;
     console.writer.end(end)?;
     Ok(console.writer.survey().clone())
 }
@@ -130,7 +146,13 @@ impl Console<'_> {
         self.cluster.check_interrupted()
     }
 
+    /// Records the outsiders too.
     fn record_losses(&mut self) -> Result<(), Failure> {
+        for (host, id) in std::mem::take(&mut self.cluster.outsiders) {
+            (self.watch)(Progress::Outsider(self.writer.survey().name(host), id));
+            let id = id.to_string();
+            self.outsiders.push(Outsider { host, id });
+        }
         for (host, why) in std::mem::take(&mut self.cluster.losses) {
             (self.watch)(Progress::Lost(self.writer.survey().name(host), &why));
             self.writer.lost(host, why)?;

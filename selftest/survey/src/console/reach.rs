@@ -30,6 +30,7 @@ pub(super) fn check(cluster: &mut Cluster, hosts: &[Host], timeout: Duration) {
     for (&client, servers) in &targets {
         let servers = servers.iter().map(|&host| Id(cluster.id(host))).collect();
         let prepare = Command::Prepare {
+            clients: Vec::new(),
             servers,
             timeout,
             params: None,

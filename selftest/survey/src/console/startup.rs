@@ -28,6 +28,7 @@ pub(super) fn open_agents(
     cluster: &mut Cluster,
     networks: &Networks,
     cpus: &[usize],
+    console: &[Id],
     hosts: &mut [Host],
 ) -> Option<String> {
     let greeted = receive_hellos(cluster);
@@ -37,8 +38,8 @@ pub(super) fn open_agents(
         match choice {
             Ok(nids) => {
                 let nids = nids.into_iter().map(|nid| Id(nid.into())).collect();
-                let cpu = cpus.get(side).copied();
-                cluster.send(&[host], &Command::Open { nids, cpu });
+                let (cpu, console) = (cpus.get(side).copied(), console.to_vec());
+                cluster.send(&[host], &Command::Open { nids, cpu, console });
             }
             Err(why) => cluster.lose(host, why),
         }

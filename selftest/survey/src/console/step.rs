@@ -1,6 +1,6 @@
 //! Runs one step: for each of its rounds, prepares, warms up, measures and stops.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ulnet_selftest::Failure;
@@ -9,7 +9,7 @@ use ulnet_selftest::console::Id;
 use super::aggregate::{self, Readings};
 use super::cluster::Wait;
 use super::running::Batch;
-use super::{Console, Progress, reply_timeout};
+use super::{Console, Progress, names, reply_timeout};
 use crate::plan::{Round, Stage};
 use crate::protocol::{Command, Reply};
 use crate::results::{Step, Tick};
@@ -92,27 +92,42 @@ impl<'a, 'b> Stepper<'a, 'b> {
 
     /// `None` if there is nothing to do, since hosts were lost or the survey was interrupted.
     fn prepare(&mut self, mut round: Round) -> Result<Option<ActiveRound>, Failure> {
-        let Console { cluster, lst, .. } = &mut *self.console;
+        let Console {
+            cluster,
+            lst,
+            writer,
+            ..
+        } = &mut *self.console;
         let params = self.stage.params;
         let batch = (lst.as_ref()).map(|lst| Batch::prepare(lst, cluster, &mut round, params));
         let batch = batch.transpose()?.flatten();
         cluster.drop_lost(&mut round);
+        // For each host, its clients' names, and its servers.
+        let mut partners = BTreeMap::<u32, (Vec<Id>, Vec<Id>)>::new();
         for (client, servers) in &round {
+            let nids = writer.survey().hosts[*client as usize].nids.iter();
+            let names = names(cluster.id(*client), nids.filter_map(|nid| nid.parse().ok()));
+            for &server in servers {
+                partners.entry(server).or_default().0.extend(&names);
+            }
+            let ids = servers.iter().map(|&host| Id(cluster.id(host)));
+            partners.entry(*client).or_default().1.extend(ids);
+        }
+        let hosts = Vec::from_iter(partners.keys().copied());
+        for (host, (clients, servers)) in partners {
             let command = Command::Prepare {
-                servers: servers.iter().map(|&host| Id(cluster.id(host))).collect(),
+                params: (!servers.is_empty()).then_some(params),
+                clients,
+                servers,
                 timeout: params.timeout,
-                params: Some(params),
             };
-            cluster.send(&[*client], &command);
+            cluster.send(&[host], &command);
         }
         // A server that did not answer its ping will fail its RPCs, with the same cause.
-        let clients = Vec::from_iter(round.iter().map(|&(client, _)| client));
         let wait = (reply_timeout(params.timeout), Wait::UntilInterrupted);
-        cluster.gather(&clients, wait, |reply| {
+        cluster.gather(&hosts, wait, |reply| {
             matches!(reply, Reply::Ready { .. }).then_some(())
         });
-        let servers = round.iter().flat_map(|(_, servers)| servers);
-        let hosts = Vec::from_iter(BTreeSet::from_iter(servers.chain(&clients).copied()));
         let is_on = !round.is_empty() && !cluster.is_interrupted();
         Ok(is_on.then_some(ActiveRound {
             round,

@@ -118,6 +118,18 @@ pub struct End {
     /// Why it stopped before its last step, as in `interrupted`.
     #[serde(default)]
     pub stopped: Option<String>,
+    /// The processes outside the survey that sent requests to its agents.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outsiders: Vec<Outsider>,
+}
+
+/// A process that a host's agent refused.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outsider {
+    /// The host.
+    pub host: u32,
+    /// The process.
+    pub id: String,
 }
 
 /// One line of the file.
@@ -160,7 +172,10 @@ impl Survey {
             _ if self.end.is_some() => Err("it follows the end of the run".into()),
             Record::Host(_) => Ok(()),
             Record::Lost { host, .. } => known(*host),
-            Record::End(end) => step::check_figure("seconds", end.seconds),
+            Record::End(end) => {
+                end.outsiders.iter().try_for_each(|one| known(one.host))?;
+                step::check_figure("seconds", end.seconds)
+            }
             Record::Step(step) => {
                 step.hosts_named().try_for_each(known)?;
                 step.check()?;

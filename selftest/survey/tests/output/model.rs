@@ -183,6 +183,7 @@ impl Model {
             hosts: (0..self.hosts).map(host).collect(),
             steps,
             end: Some(End {
+                outsiders: Vec::new(),
                 seconds,
                 stopped: None,
             }),
