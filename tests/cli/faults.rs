@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use crate::harness::{Process, eventually, is_running, serve, signal, ulnet};
+use crate::harness::{Process, cpu_ticks, eventually, is_running, serve, signal, ulnet};
 
 const TESTS: [&str; 5] = ["ping", "pingpong", "stream", "write", "read"];
 
@@ -12,10 +12,8 @@ const TESTS: [&str; 5] = ["ping", "pingpong", "stream", "write", "read"];
 pub fn under_way(arguments: &str) -> Process {
     let client = Process::start(&format!("selftest --seconds 600 {arguments}"));
     eventually("the client has used 150 ms of CPU", || {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", client.pid())).unwrap();
-        assert!(!stat.contains(") Z "), "it ended early: {arguments}");
-        let ticks = stat.split(' ').skip(13).take(2);
-        ticks.map(|n| n.parse::<u64>().unwrap()).sum::<u64>() >= 15
+        assert!(is_running(client.pid()), "it ended early: {arguments}");
+        cpu_ticks(client.pid()) >= 15
     });
     client
 }

@@ -28,6 +28,13 @@ pub fn is_running(pid: u32) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
+/// The processor time that it has used, in hundredths of a second.
+pub fn cpu_ticks(pid: u32) -> u64 {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let ticks = stat.split(' ').skip(13).take(2);
+    ticks.map(|n| n.parse::<u64>().unwrap()).sum()
+}
+
 pub fn status_field(pid: u32, name: &str) -> String {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let value = status.lines().find_map(|line| line.strip_prefix(name));
@@ -66,11 +73,14 @@ pub fn command_of(program: impl AsRef<OsStr>, arguments: &str) -> Command {
 
 /// Runs the program where no file may grow, as on a full disk.
 pub fn on_a_full_disk(arguments: &str) -> Outcome {
-    let mut limited = command_of("sh", "-c");
-    limited.arg(format!(
-        "trap '' XFSZ; ulimit -f 0; exec \"$0\" {arguments}"
-    ));
-    Process::spawn(limited.arg(env!("CARGO_BIN_EXE_ulnet"))).finish()
+    in_a_shell("trap '' XFSZ; ulimit -f 0", arguments)
+}
+
+/// Runs the program after some commands of the shell.
+pub fn in_a_shell(commands: &str, arguments: &str) -> Outcome {
+    let mut shell = command_of("sh", "-c");
+    shell.arg(format!("{commands}; exec \"$0\" {arguments}"));
+    Process::spawn(shell.arg(env!("CARGO_BIN_EXE_ulnet"))).finish()
 }
 
 /// Killed when dropped.

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use super::*;
-use crate::harness::{eventually, is_running, signal};
+use crate::harness::{eventually, in_a_shell, is_running, on_a_full_disk, signal};
 
 const HOSTS: [&str; 3] = ["a", "b", "c"];
 
@@ -112,22 +112,24 @@ fn agents_end_when_their_console_is_killed_and_its_result_can_be_read() {
 fn a_full_disk_leaves_the_files_of_an_earlier_run() {
     let small = "--clients a --servers b --test ping --seconds 0.001";
     result(&format!("{small} --fabric sim"));
-    let (old, earlier) = (scratch("old"), scratch("result.json"));
-    let report = format!("report {}", earlier.display());
-    let survey = format!("survey {small} --launcher local");
-    for (command, option) in [
-        (&survey, "--output"),
-        (&survey, "--csv"),
-        (&survey, "--report"),
-        (&report, "--csv"),
-    ] {
-        fs::write(&old, "precious").unwrap();
-        let line = format!("{command} --force {option} {}", old.display());
-        let refused = crate::harness::on_a_full_disk(&line);
-        assert!(
-            refused.code == Some(1) && refused.stderr.contains("cannot write"),
-            "{refused:?}"
-        );
-        assert_eq!(fs::read_to_string(&old).unwrap(), "precious", "{line}");
+    let old = scratch("old");
+    let assert_kept = |refused: Outcome| {
+        let says = refused.stderr.contains("cannot write");
+        assert!(refused.code == Some(1) && says, "{refused:?}");
+        assert_eq!(fs::read_to_string(&old).unwrap(), "precious");
+    };
+    fs::write(&old, "precious").unwrap();
+    // A node's memory is a file too, so the disk fills up only once the console has started.
+    let ssh = through_mock_ssh("prlimit --pid $PPID --fsize=0");
+    for option in ["--output", "--csv", "--report"] {
+        let line = format!("survey {small} {ssh} --force {option} {}", old.display());
+        assert_kept(in_a_shell("trap '' XFSZ", &line));
     }
+    let earlier = scratch("result.json");
+    let line = format!(
+        "report {} --force --csv {}",
+        earlier.display(),
+        old.display()
+    );
+    assert_kept(on_a_full_disk(&line));
 }

@@ -1,9 +1,9 @@
 //! Whether two nodes so configured would connect, and on what terms.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::Serialize;
-use ulnet::Net;
+use ulnet::{Net, ProcessId};
 pub use ulnet_o2ib::fragments::Release;
 
 use crate::{Config, Module, Ni, Tunables};
@@ -51,6 +51,8 @@ struct Side<'a> {
     config: &'a Config,
     release: Release,
     nets: BTreeSet<Net>,
+    /// Of its routes, by the net that they lead to.
+    gateways: HashMap<Net, Vec<ProcessId>>,
 }
 
 /// What matters to the handshake, of one o2ib interface.
@@ -131,8 +133,13 @@ impl Path {
 
 impl<'a> Side<'a> {
     fn new(name: char, (config, release): (&'a Config, Release)) -> Self {
+        let mut gateways = HashMap::<_, Vec<_>>::new();
+        for route in &config.routes {
+            gateways.entry(route.net).or_default().push(route.gateway);
+        }
         Self {
             name,
+            gateways,
             config,
             release,
             nets: config.possible_networks().map(|n| n.net).collect(),
@@ -185,10 +192,9 @@ impl<'a> Side<'a> {
     }
 
     fn gateways(&self, net: Net) -> impl Iterator<Item = String> {
-        let routes = self.config.routes.iter();
-        let routes = routes.filter(move |route| route.net == net);
-        let usable = routes.filter(|route| self.nets.contains(&route.gateway.nid().net()));
-        usable.map(|route| crate::short_id(route.gateway))
+        let all = self.gateways.get(&net).into_iter().flatten();
+        let usable = all.filter(|gateway| self.nets.contains(&gateway.nid().net()));
+        usable.map(|&gateway| crate::short_id(gateway))
     }
 
     fn routed(&self, other: &Self, net: Net, has_route_back: bool) -> Option<Path> {

@@ -30,7 +30,9 @@ struct Context<'a> {
 impl Context<'_> {
     /// As in a kernel, only a router's neighbours and a node's gateways have one.
     fn state(&self, id: ProcessId, is_gateway: bool) -> &'static str {
-        if !self.is_router && !is_gateway {
+        // Listing the ways to a remote peer would cost as much as there are routes.
+        let is_near = || (self.interfaces.iter()).any(|own| own.nid.net() == id.nid().net());
+        if !((self.is_router || is_gateway) && is_near()) {
             return "NA";
         }
         let paths = self.node.ways(id).unwrap_or_default().into_iter();
