@@ -35,6 +35,7 @@ impl Audience {
 #[derive(Debug, Default)]
 pub(crate) struct Announcer {
     sequence: u32,
+    process: u32,
     /// The MD that answers each [`Audience`].
     entries: [Option<u32>; 2],
     is_stale: bool,
@@ -45,6 +46,17 @@ pub(crate) struct Announcer {
 }
 
 impl Announcer {
+    pub(crate) fn new(seed: u64) -> Self {
+        let mut announcer = Self::default();
+        announcer.name_process(seed);
+        announcer
+    }
+
+    /// All the workers of a node must give the same seed.
+    pub(crate) fn name_process(&mut self, seed: u64) {
+        self.process = fastrand::Rng::with_seed(seed).u32(1..1 << 31);
+    }
+
     /// Grows with each change, so that a later push outranks an earlier one.
     pub(crate) fn sequence(&self) -> u32 {
         self.sequence
@@ -70,15 +82,13 @@ impl Announcer {
         discovery: bool,
         router: bool,
     ) -> Vec<u8> {
-        let describe = |&ni: &NiId| PingInterface {
-            nid: interfaces[ni].nid,
-            up: interfaces[ni].is_up(),
-        };
+        let describe = |&ni: &NiId| PingInterface::new(interfaces[ni].nid, interfaces[ni].status());
         let told = |one: &PingInterface| audience == Audience::ThisHost || !one.nid.is_host_local();
         ping::encode(&SelfReport {
             pid: interfaces.id().pid(),
             interfaces: &Vec::from_iter(interfaces.ids().iter().map(describe).filter(told)),
             sequence: self.sequence,
+            process: self.process,
             discovery,
             router,
         })

@@ -25,6 +25,10 @@ pub struct PeerInfo {
     pub interfaces: Vec<PeerInterface>,
     /// Whether it takes the NIDs in a push as one node's.
     pub(crate) uses_discovery: bool,
+    /// The process that has said so, if it is ulnet's.
+    process: u32,
+    /// NIDs that it has given up. Programs that know it by one of them still mean it.
+    former: Vec<Nid>,
 }
 
 /// One NID of a peer.
@@ -83,6 +87,34 @@ impl Directory {
         names.chain(listed.is_empty().then_some(id))
     }
 
+    /// The names that the process `id` has given up.
+    pub(crate) fn former_names(&self, id: ProcessId) -> impl Iterator<Item = ProcessId> {
+        let former = self.get(id).into_iter().flat_map(|peer| &peer.former);
+        former.map(move |&nid| ProcessId::new(nid, id.pid()))
+    }
+
+    /// The present name of the process that has given up `id`.
+    pub(crate) fn successor(&self, id: ProcessId) -> Option<ProcessId> {
+        let peer = self.get(id)?;
+        peer.former.contains(&id.nid()).then_some(peer.primary)
+    }
+
+    /// Returns whether `id` was a name that some process had given up.
+    pub(crate) fn forget_former(&mut self, id: ProcessId) -> bool {
+        let Some(peer) = self.successor(id).and_then(|one| self.peers.get_mut(&one)) else {
+            return false;
+        };
+        peer.former.retain(|&nid| nid != id.nid());
+        self.primaries.remove(&id).is_some()
+    }
+
+    /// The same for all that the process `id` has given up.
+    pub(crate) fn forget_all_former(&mut self, id: ProcessId) {
+        for former in Vec::from_iter(self.former_names(id)) {
+            self.forget_former(former);
+        }
+    }
+
     pub(crate) fn is_reported_down(&self, id: ProcessId) -> bool {
         let mut listed = self.get(id).into_iter().flat_map(|peer| &peer.interfaces);
         listed.any(|one| one.nid == id.nid() && !one.up)
@@ -110,9 +142,24 @@ impl Directory {
         if !nids.contains(&sender.nid()) || self.primaries.len() + nids.len() > MAX_NIDS {
             return;
         }
-        if !(discovery && info.is_multi_rail() && info.uses_discovery()) {
+        let is_one_node = discovery && info.is_multi_rail() && info.uses_discovery();
+        if !is_one_node {
             nids = vec![sender.nid()];
         }
+        let is_same =
+            |peer: &&PeerInfo| is_one_node && info.process != 0 && peer.process == info.process;
+        let same = self.get(sender).filter(is_same).into_iter();
+        let known = same.flat_map(|peer| {
+            peer.interfaces
+                .iter()
+                .map(|one| &one.nid)
+                .chain(&peer.former)
+        });
+        let former = known.copied().filter(|nid| !nids.contains(nid));
+        let former = Vec::from_iter(former.take(MAX_INTERFACES));
+        // It may be another process, which has nothing to do with the one that gave up its NID.
+        self.forget_former(sender);
+        self.forget_all_former(sender);
         let primary = ProcessId::new(nids[0], sender.pid());
         // It no longer has the NIDs that it leaves out.
         let earlier = self.get(sender).map(PeerInfo::ids).into_iter().flatten();
@@ -125,6 +172,9 @@ impl Directory {
             for known in &mut peer.interfaces {
                 known.up = !info.reports_down(known.nid);
             }
+            let names = former.iter().map(|&nid| ProcessId::new(nid, sender.pid()));
+            self.primaries.extend(names.map(|id| (id, primary)));
+            (peer.process, peer.former) = (info.process, former);
         }
     }
 
@@ -213,6 +263,8 @@ impl Directory {
             configured,
             interfaces,
             uses_discovery: false,
+            process: 0,
+            former: Vec::new(),
         });
     }
 
@@ -223,6 +275,10 @@ impl Directory {
 
     /// Removes one NID. If it was a primary, its peer's next NID becomes that.
     fn take(&mut self, id: ProcessId) -> Option<PeerInterface> {
+        if self.forget_former(id) {
+            return None;
+        }
+        self.forget_all_former(id);
         let mut peer = self.peers.remove(&self.primaries.remove(&id)?)?;
         let index = peer.interfaces.iter().position(|one| one.nid == id.nid())?;
         let taken = peer.interfaces.remove(index);
@@ -309,5 +365,24 @@ mod tests {
         assert_eq!(listing(&directory), [vec![1, 3], vec![5]]);
         directory.remove(primary, &[]).unwrap();
         assert_eq!(listing(&directory), [[5]]);
+    }
+
+    #[test]
+    fn a_nid_that_a_process_gives_up_still_names_it_until_another_has_that() {
+        let say = |directory: &mut Directory, listed: &[u8], process| {
+            let nids = Vec::from_iter(listed.iter().copied().map(nid));
+            let (sender, bytes) = (nids[0].into(), ping::plain_answer(12345, &nids, true));
+            let mut info = ping::decode(sender, &bytes).unwrap();
+            info.process = process;
+            directory.learn(sender, &info, true);
+        };
+        for (process, successor) in [(7, Some(nid(2).into())), (8, None)] {
+            let mut directory = Directory::default();
+            say(&mut directory, &[1, 2], 7);
+            say(&mut directory, &[2], process);
+            assert_eq!(directory.successor(nid(1).into()), successor);
+            say(&mut directory, &[1], 9);
+            assert_eq!(listing(&directory), [[1], [2]]);
+        }
     }
 }

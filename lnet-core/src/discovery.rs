@@ -4,7 +4,7 @@
 //! single NID has nothing to start: it only answers. No message is held for discovery; until a push
 //! is acknowledged, they all leave by one interface.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
 use foldhash::fast::FixedState;
@@ -46,6 +46,8 @@ pub(crate) struct Discovery {
     due: Vec<ProcessId>,
     /// Those whose discovery failed, and when to try again.
     retries: VecDeque<(Time, ProcessId)>,
+    /// The NIDs that peers have given up and that have been pinged since this time.
+    former_checked: (Time, BTreeSet<ProcessId>),
     next_sweep: Time,
 }
 
@@ -57,6 +59,7 @@ impl Discovery {
             connecting: BTreeMap::new(),
             due: Vec::new(),
             retries: VecDeque::new(),
+            former_checked: Default::default(),
             next_sweep: Time::NEVER,
         }
     }
@@ -125,9 +128,33 @@ impl Discovery {
 
     /// A message goes to or comes from a peer behind a router.
     pub(crate) fn meet_remote(&mut self, peer: ProcessId, topology: &Topology, clock: &mut Clock) {
-        if self.has_nids_to_tell(topology) && self.queue_ping(peer, topology, clock) {
+        if topology.directory.successor(peer).is_some() {
+            self.check_former(peer, clock);
+        } else if self.has_nids_to_tell(topology) && self.queue_ping(peer, topology, clock) {
             clock.wake_now();
         }
+    }
+
+    /// A NID that a peer has given up is in use. It is pinged now and then, since another may have taken it.
+    pub(crate) fn check_former(&mut self, former: ProcessId, clock: &mut Clock) {
+        if clock.now >= self.former_checked.0 + RETRY_PAUSE {
+            self.former_checked = (clock.now, BTreeSet::new());
+        }
+        if self.former_checked.1.insert(former) {
+            self.due.push(former);
+            clock.wake_now();
+        }
+    }
+
+    /// Starts or stops discovery, and returns whether that is a change. Peers are then told anew.
+    pub(crate) fn set_enabled(&mut self, is_enabled: bool) -> bool {
+        let has_changed = std::mem::replace(&mut self.is_enabled, is_enabled) != is_enabled;
+        if has_changed {
+            self.states
+                .values_mut()
+                .for_each(|one| one.acknowledged = 0);
+        }
+        has_changed
     }
 
     /// Returns whether it was time to ping a peer. If so, it will not be again for a while.
@@ -200,6 +227,8 @@ impl Discovery {
     /// The owner of a NID stays in the directory, as a kernel remembers it. `U` processes come and go.
     pub(crate) fn forget_gone(&mut self, id: ProcessId, topology: &mut Topology) {
         self.forget(id, &topology.directory);
+        let id = topology.directory.successor(id).unwrap_or(id);
+        topology.directory.forget_all_former(id);
         let is_transient = id.user_port().is_some() && topology.gateway_named(id).is_none();
         let record = topology.directory.get(id);
         if let Some(record) = record.filter(|record| is_transient && !record.configured) {

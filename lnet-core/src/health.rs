@@ -5,7 +5,7 @@
 //! which. Here it is charged to the pair, so a dead local port says nothing against a gateway that
 //! another port still reaches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ulnet_router::Reach;
@@ -32,6 +32,8 @@ pub(crate) enum Condition {
     Working,
     /// Its connection broke. The next may well succeed.
     Broken,
+    /// Nothing moves on it, and a ping has no answer yet.
+    Silent,
     /// It cannot be connected, or does not answer.
     Down,
 }
@@ -66,27 +68,31 @@ struct Recovery {
 
 /// A path that is not here works, and has its full health.
 #[derive(Debug, Default)]
-pub(crate) struct Health(BTreeMap<Path, Recovery>);
+pub(crate) struct Health {
+    paths: BTreeMap<Path, Recovery>,
+    /// Each path that has no ping out, by its `next_ping`.
+    pings: BTreeSet<(Time, Path)>,
+}
 
 /// What is known.
 impl Health {
     pub(crate) fn recovering(&self) -> impl Iterator<Item = Path> {
-        self.0.keys().copied()
+        self.paths.keys().copied()
     }
 
     pub(crate) fn is_recovering(&self, path: Path) -> bool {
-        self.0.contains_key(&path)
+        self.paths.contains_key(&path)
     }
 
     /// Its condition and health, whatever the state of its link.
     pub(crate) fn state(&self, path: Path) -> (Condition, u32) {
-        let state = self.0.get(&path).map(|one| (one.condition, one.health));
+        let state = self.paths.get(&path).map(|one| (one.condition, one.health));
         state.unwrap_or((Condition::Working, FULL_HEALTH))
     }
 
     /// Why it last failed, until a ping gets through.
     pub(crate) fn failure(&self, path: Path) -> Option<&Error> {
-        self.0.get(&path)?.cause.as_ref()
+        self.paths.get(&path)?.cause.as_ref()
     }
 
     /// The same, if it is down.
@@ -138,8 +144,9 @@ impl Health {
 impl Health {
     /// One that is new has its ping at once.
     fn recovery(&mut self, path: Path, clock: &mut Clock) -> &mut Recovery {
-        self.0.entry(path).or_insert_with(|| {
+        self.paths.entry(path).or_insert_with(|| {
             clock.wake_now();
+            self.pings.insert((clock.now, path));
             Recovery {
                 condition: Condition::Working,
                 health: FULL_HEALTH,
@@ -160,11 +167,37 @@ impl Health {
 
     /// There is reason to think that a path is back, or need to know.
     pub(crate) fn hurry(&mut self, path: Path, clock: &mut Clock) {
-        let recovery = self.0.get_mut(&path);
+        let recovery = self.paths.get(&path);
         if let Some(one) = recovery.filter(|one| one.next_ping != Time::NEVER) {
-            one.next_ping = one.next_ping.min(one.last_ping + HURRIED_PAUSE);
-            clock.wake_at(one.next_ping);
+            let due = one.next_ping.min(one.last_ping + HURRIED_PAUSE);
+            self.plan_ping(path, due);
+            clock.wake_at(due);
         }
+    }
+
+    fn plan_ping(&mut self, path: Path, due: Time) {
+        let one = self.paths.get_mut(&path).expect("it is recovering");
+        self.pings
+            .remove(&(std::mem::replace(&mut one.next_ping, due), path));
+        self.pings
+            .extend((due != Time::NEVER).then_some((due, path)));
+    }
+
+    fn remove(&mut self, path: Path) {
+        self.plan_ping(path, Time::NEVER);
+        self.paths.remove(&path);
+    }
+
+    /// Something has come by a path. Returns whether it was down, and is now worth a try.
+    #[inline]
+    pub(crate) fn revive(&mut self, path: Path, clock: &mut Clock) -> bool {
+        let Some(one) = (self.paths.get_mut(&path)).filter(|one| one.condition == Condition::Down)
+        else {
+            return false;
+        };
+        one.condition = Condition::Broken;
+        self.hurry(path, clock);
+        true
     }
 
     /// Recovery pings then raise it as usual.
@@ -211,27 +244,29 @@ impl Health {
             one.health += parameters.sensitivity;
             MENDING_PAUSE
         };
-        (one.last_ping, one.next_ping) = (clock.now, clock.now + pause);
-        clock.wake_at(one.next_ping);
+        one.last_ping = clock.now;
         if result.is_ok() && (one.health >= FULL_HEALTH || parameters.sensitivity == 0) {
-            self.0.remove(&path);
+            return self.remove(path);
         }
+        self.plan_ping(path, clock.now + pause);
+        clock.wake_at(clock.now + pause);
     }
 
     /// A ping could not be sent, which is nothing against the path.
     pub(crate) fn postpone(&mut self, path: Path, parameters: &Parameters, clock: &mut Clock) {
         let due = clock.now + parameters.recovery_interval;
-        self.recovery(path, clock).next_ping = due;
+        self.recovery(path, clock);
+        self.plan_ping(path, due);
         clock.wake_at(due);
     }
 
     pub(crate) fn due(&self, now: Time) -> Vec<Path> {
-        let due = self.0.iter().filter(|(_, one)| one.next_ping <= now);
-        due.map(|(&path, _)| path).collect()
+        let due = self.pings.iter().take_while(|(due, _)| *due <= now);
+        due.map(|&(_, path)| path).collect()
     }
 
     pub(crate) fn next_ping(&self) -> Time {
-        (self.0.values().map(|one| one.next_ping).min()).unwrap_or(Time::NEVER)
+        self.pings.first().map_or(Time::NEVER, |&(due, _)| due)
     }
 
     /// Whether to ping a path that is [due](Self::due). A peer that has gone altogether is forgotten
@@ -245,23 +280,25 @@ impl Health {
     ) -> bool {
         let is_in_use = |other: Path| {
             let is_unknown = |one: &Recovery| one.next_ping == Time::NEVER && one.cause.is_some();
-            peers.find(other).is_some() && !self.0.get(&other).is_some_and(is_unknown)
+            peers.find(other).is_some() && !self.paths.get(&other).is_some_and(is_unknown)
         };
-        let is_recent = now < self.0[&path].since + DETOUR_PATIENCE;
+        let is_recent = now < self.paths[&path].since + DETOUR_PATIENCE;
         let is_wanted = topology.interfaces[path.ni].reaches(path.hop.nid())
             && (is_recent && topology.has_routed_path(path.hop)
                 || topology.gateway_named(path.hop).is_some()
                 || topology.paths_to(path.hop).any(is_in_use));
-        match self.0.get_mut(&path).filter(|_| is_wanted) {
-            Some(one) => one.next_ping = Time::NEVER,
-            None => drop(self.0.remove(&path)),
+        if is_wanted {
+            self.plan_ping(path, Time::NEVER);
+        } else {
+            self.remove(path);
         }
         is_wanted
     }
 
     /// An interface has been removed, and another may get its number.
     pub(crate) fn forget(&mut self, ni: NiId) {
-        self.0.retain(|path, _| path.ni != ni);
+        self.paths.retain(|path, _| path.ni != ni);
+        self.pings.retain(|(_, path)| path.ni != ni);
     }
 }
 

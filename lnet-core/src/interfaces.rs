@@ -1,7 +1,8 @@
 //! The node's local interfaces, and so its own names.
 
 use std::ops::{Index, IndexMut};
-use std::time::Duration;
+
+use ulnet_router::{NetStatus, NetWatch};
 
 use crate::credits::NiCredits;
 use crate::ping::MAX_INTERFACES;
@@ -23,10 +24,11 @@ pub(crate) struct Ni {
     pub(crate) peer_credits: u32,
     /// Of the peers that have been forgotten.
     pub(crate) past_traffic: Traffic,
-    /// On a router: how many messages had arrived at the last look, and when that last grew.
-    arrivals: Option<u64>,
-    heard_at: Time,
-    is_silent: bool,
+    /// Whether the node routes, and so reports on its network as well as on its link.
+    pub(crate) is_watched: bool,
+    pub(crate) net_watch: NetWatch,
+    /// The signs of life that it had had at the last look.
+    arrivals: u64,
 }
 
 impl Ni {
@@ -40,9 +42,9 @@ impl Ni {
             credits: NiCredits::new(credits),
             peer_credits,
             past_traffic: Traffic::default(),
-            arrivals: None,
-            heard_at: Time::default(),
-            is_silent: false,
+            is_watched: false,
+            net_watch: NetWatch::default(),
+            arrivals: 0,
         }
     }
 
@@ -53,21 +55,17 @@ impl Ni {
     }
 
     /// What pings say of it.
-    pub(crate) fn is_up(&self) -> bool {
-        self.link.is_ok() && !self.is_silent
-    }
-
-    /// Takes the number of messages that have arrived so far, or `None` if the node does not route.
-    pub(crate) fn note_arrivals(&mut self, arrivals: Option<u64>, now: Time) {
-        if arrivals.is_none() || arrivals != self.arrivals {
-            (self.arrivals, self.heard_at) = (arrivals, now);
+    pub(crate) fn status(&self) -> NetStatus {
+        match self.link {
+            Err(_) => NetStatus::Down,
+            Ok(()) if self.is_watched => self.net_watch.status(),
+            Ok(()) => NetStatus::Up,
         }
     }
 
-    /// Every node pings its gateways, so a router that hears nothing on a network for longer than that
-    /// takes reports it down (Lustre: `lnet_update_ni_status_locked`). Returns whether that has changed.
-    pub(crate) fn judge_silence(&mut self, silence: Duration, patience: Duration) -> bool {
-        std::mem::replace(&mut self.is_silent, silence > patience) != self.is_silent
+    /// Takes the number of messages that have arrived so far, and returns whether that has grown.
+    pub(crate) fn note_arrivals(&mut self, arrivals: u64) -> bool {
+        std::mem::replace(&mut self.arrivals, arrivals) < arrivals
     }
 }
 
@@ -181,10 +179,10 @@ impl Interfaces {
             .find(|&ni| self[ni].link.is_ok() && (via == Nid::ANY || via == self[ni].nid))
     }
 
-    /// When any interface on a network last [heard](Ni::note_arrivals) something.
+    /// When any interface on a network last heard something.
     pub(crate) fn heard_on(&self, net: Net) -> Option<Time> {
         let on_net = self.nis.iter().filter(|ni| ni.nid.net() == net);
-        on_net.map(|ni| ni.heard_at).max()
+        on_net.filter_map(|ni| ni.net_watch.heard_at()).max()
     }
 }
 

@@ -50,6 +50,7 @@ mod request;
 mod screen;
 mod selection;
 mod send_buffers;
+mod silence;
 mod snapshot;
 mod stall;
 mod stats;

@@ -7,7 +7,7 @@ use ulnet_memory::{Key, RawBytes, Region};
 
 use crate::header::Header;
 use crate::tunable::Settings;
-use crate::{Connection, ConnectionRequest, Error, LndContext, Time};
+use crate::{Connection, ConnectionRequest, Error, LndContext, ProcessId, Time};
 
 /// A transport driver for one local interface.
 ///
@@ -130,6 +130,13 @@ pub enum Work {
         /// Its path or the node is ending, so close the connection if its transfer has begun. A
         /// deadline or an unlink never sets this.
         may_close: bool,
+    },
+    /// End the connections and attempts to a neighbour, since its messages have a better path.
+    Disconnect {
+        /// The neighbour.
+        hop: ProcessId,
+        /// The error to finish its messages with.
+        cause: Error,
     },
     /// A parked message has been decided.
     Resume {

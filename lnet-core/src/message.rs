@@ -61,7 +61,7 @@ pub(crate) enum Place {
     NiQueue,
     /// With the LND, holding both.
     Sending,
-    /// With the LND, at the peer's request: no credits.
+    /// With the LND, at the peer's request or to test the path: no credits.
     Serving,
     /// On the list of what it waits for.
     Parked,
@@ -179,6 +179,10 @@ impl MessageTable {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Key, &Message)> {
         self.slab.iter()
+    }
+
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (Key, &mut Message)> {
+        self.slab.iter_mut()
     }
 
     /// The keys of those that `is_wanted` picks, which stay good while others are finished.

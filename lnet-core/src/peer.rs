@@ -13,7 +13,7 @@ use crate::credits::PeerCredits;
 use crate::interfaces::Interfaces;
 use crate::parked::ParkedShare;
 use crate::topology::Topology;
-use crate::{NiId, Nid, PeerId, ProcessId, Traffic};
+use crate::{NiId, Nid, PeerId, ProcessId, Time, Traffic};
 
 /// A local interface, and the neighbour that it sends to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -52,8 +52,12 @@ pub(crate) struct Peer {
     pub(crate) sends_owed: u32,
     pub(crate) parked: ParkedShare,
     pub(crate) traffic: Traffic,
-    /// Another NID of the peer, once that has given this one up.
-    pub(crate) successor: Option<ProcessId>,
+    /// The times that its LND has read bytes from it, if that counts them.
+    pub(crate) reads: u64,
+    /// When it last answered a ping on this path.
+    pub(crate) answered_at: Time,
+    /// Whether [`Silence`](crate::silence::Silence) has it.
+    pub(crate) is_watched: bool,
     pub(crate) connection: ConnectionState,
     /// MDs that end when this peer is lost.
     dependants: List,
@@ -79,6 +83,11 @@ impl Peer {
     /// Whether a message has passed since its connection was last lost.
     pub(crate) fn is_proven(&self) -> bool {
         self.passed() > self.passed_before
+    }
+
+    /// Grows with each sign that the peer's process is running, and that the path works.
+    pub(crate) fn heard(&self) -> u64 {
+        self.traffic.received.total() + self.traffic.dropped.total() + self.reads
     }
 
     pub(crate) fn count_anew(&mut self) {
@@ -158,7 +167,9 @@ impl Peers {
             sends_owed: 0,
             parked: ParkedShare::default(),
             traffic: Traffic::default(),
-            successor: None,
+            reads: 0,
+            answered_at: Time::default(),
+            is_watched: false,
             connection: ConnectionState::default(),
             dependants: List::default(),
             passed_before: 0,

@@ -1,7 +1,7 @@
 //! What a node says about itself when pinged (Lustre: `struct lnet_ping_info`).
 
 use ulnet_memory::Memory;
-use ulnet_router::GatewayReport;
+use ulnet_router::{GatewayReport, NetStatus};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{Error, ErrorKind, Event, Nid, ProcessId, error};
@@ -24,6 +24,8 @@ const FEATURE_DISCOVERY: u32 = 0x10;
 const FEATURE_HOP_COUNT: u32 = 1 << 30;
 const STATUS_UP: u32 = 0x15aa_c0de;
 const STATUS_DOWN: u32 = 0xdead_face;
+/// In [`Item::own`]: the link is up, and the router hears nothing on it.
+const UNHEARD: u32 = 1;
 
 /// In the sender's byte order, as is [`Item`].
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -41,7 +43,9 @@ struct Item {
     nid: u64,
     /// In the first item, `0@lo`, the sequence number.
     status: u32,
-    unused: u32,
+    /// A kernel leaves it 0, and reads it only in the first item. In the others, ulnet has [`UNHEARD`],
+    /// and above that a number that differs from one process to the next.
+    own: u32,
 }
 
 /// A peer's answer to a ping.
@@ -54,6 +58,8 @@ pub struct PingInfo {
     pub features: u32,
     /// Its interfaces, the primary first, without `0@lo`.
     pub interfaces: Vec<PingInterface>,
+    /// Tells a ulnet process from another that has some of the same NIDs. A kernel's is 0.
+    pub(crate) process: u32,
 }
 
 /// One interface in a [`PingInfo`].
@@ -64,6 +70,14 @@ pub struct PingInterface {
     pub nid: Nid,
     /// False if the peer reports it down.
     pub up: bool,
+    pub(crate) status: NetStatus,
+}
+
+impl PingInterface {
+    pub(crate) fn new(nid: Nid, status: NetStatus) -> Self {
+        let up = status.is_up();
+        Self { nid, up, status }
+    }
 }
 
 impl PingInfo {
@@ -84,13 +98,13 @@ impl PingInfo {
             interfaces: self
                 .interfaces
                 .iter()
-                .map(|one| (one.nid, one.up))
+                .map(|one| (one.nid, one.status))
                 .collect(),
         }
     }
 
     pub(crate) fn reports_down(&self, nid: Nid) -> bool {
-        self.interfaces.iter().any(|one| one.nid == nid && !one.up)
+        (self.interfaces.iter()).any(|one| one.nid == nid && one.status == NetStatus::Down)
     }
 
     pub(crate) fn uses_discovery(&self) -> bool {
@@ -109,19 +123,26 @@ pub(crate) struct SelfReport<'a> {
     pub(crate) pid: u32,
     pub(crate) interfaces: &'a [PingInterface],
     pub(crate) sequence: u32,
+    pub(crate) process: u32,
     pub(crate) discovery: bool,
     pub(crate) router: bool,
 }
 
 /// The answer of a Multi-Rail node. A kernel needs `0@lo` first.
 pub(crate) fn encode(report: &SelfReport<'_>) -> Vec<u8> {
-    let item = |nid: Nid, status| Item {
-        nid: nid.to_wire(),
-        status,
-        unused: 0,
+    let mut items = vec![Item {
+        nid: Nid::LOOPBACK.to_wire(),
+        status: report.sequence,
+        own: 0,
+    }];
+    let listed = |one: &PingInterface| Item {
+        nid: one.nid.to_wire(),
+        status: if one.up { STATUS_UP } else { STATUS_DOWN },
+        own: match one.status {
+            NetStatus::Up | NetStatus::Down => report.process << 1,
+            NetStatus::Silent | NetStatus::Unanswered => report.process << 1 | UNHEARD,
+        },
     };
-    let mut items = vec![item(Nid::LOOPBACK, report.sequence)];
-    let listed = |one: &PingInterface| item(one.nid, if one.up { STATUS_UP } else { STATUS_DOWN });
     items.extend(report.interfaces.iter().map(listed));
     let discovery = if report.discovery {
         FEATURE_DISCOVERY
@@ -145,11 +166,12 @@ pub(crate) fn encode(report: &SelfReport<'_>) -> Vec<u8> {
 /// The answer of a node that does not route, with every interface up.
 #[cfg(test)]
 pub(crate) fn plain_answer(pid: u32, nids: &[Nid], discovery: bool) -> Vec<u8> {
-    let up = |&nid| PingInterface { nid, up: true };
+    let up = |&nid| PingInterface::new(nid, NetStatus::Up);
     encode(&SelfReport {
         pid,
         interfaces: &nids.iter().map(up).collect::<Vec<_>>(),
         sequence: 1,
+        process: 0,
         discovery,
         router: false,
     })
@@ -181,12 +203,16 @@ pub(crate) fn decode(peer: ProcessId, bytes: &[u8]) -> Result<PingInfo, Error> {
     if count == 0 || count > items.len() {
         return Err(bad(&format!("{count} NIDs, of which {} came", items.len())));
     }
-    let interfaces = (items.take(count))
-        .filter_map(|bytes| Item::read_from_bytes(bytes).ok())
-        .map(|item| PingInterface {
-            nid: Nid::from_wire(long(item.nid)),
-            up: word(item.status) != STATUS_DOWN,
-        })
+    let items = (items.take(count)).filter_map(|bytes| Item::read_from_bytes(bytes).ok());
+    let process = items.clone().nth(1).map_or(0, |item| word(item.own) >> 1);
+    let status = |item: &Item| match (word(item.status), word(item.own) & UNHEARD) {
+        (STATUS_DOWN, 0) => NetStatus::Down,
+        (STATUS_DOWN, _) => NetStatus::Silent,
+        (_, 0) => NetStatus::Up,
+        _ => NetStatus::Unanswered,
+    };
+    let interfaces = items
+        .map(|item| PingInterface::new(Nid::from_wire(long(item.nid)), status(&item)))
         .filter(|interface| interface.nid != Nid::LOOPBACK)
         // Another host's 127/8 is not ours.
         .filter(|interface| !interface.nid.is_host_local() || !is_remote(peer))
@@ -195,6 +221,7 @@ pub(crate) fn decode(peer: ProcessId, bytes: &[u8]) -> Result<PingInfo, Error> {
         pid: word(head.pid),
         features: word(head.features),
         interfaces,
+        process,
     })
 }
 
@@ -225,8 +252,8 @@ mod tests {
         }
         let info = decode(peer, &native).unwrap();
         assert_eq!((info.pid, info.features), (12345, 0x1e));
-        let (nid, up) = (peer.nid(), true);
-        assert_eq!(info.interfaces, [PingInterface { nid, up }]);
+        let (nid, status) = (peer.nid(), NetStatus::Up);
+        assert_eq!(info.interfaces, [PingInterface::new(nid, status)]);
         assert_eq!(decode(peer, &other).unwrap(), info);
     }
 

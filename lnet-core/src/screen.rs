@@ -37,7 +37,11 @@ pub(crate) fn objection(
     conditions: Conditions,
 ) -> Result<Option<&'static str>, Malformed> {
     let (own, target, source) = (from.via, header.target.nid(), header.source.nid());
-    let is_forged = || !(topology.directory.names(from.id)).any(|id| id == header.source);
+    let is_forged = || {
+        let mut names =
+            (topology.directory.names(from.id)).chain(topology.directory.former_names(from.id));
+        !names.any(|id| id == header.source)
+    };
     let is_asymmetric = || {
         !topology.interfaces.is_on(source.net()) && !topology.is_gateway_to(from.id, source.net())
     };

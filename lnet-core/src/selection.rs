@@ -65,6 +65,7 @@ impl Criteria {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     condition: Condition,
+    last_resort: bool,
     /// The peer was named by a NID behind a router, and this path to it has yet to prove itself.
     unproven_shortcut: bool,
     routed: bool,
@@ -107,7 +108,11 @@ impl Selector<'_> {
     pub(crate) fn best_and_untried(&self, criteria: &Criteria) -> Option<(Candidate, Candidate)> {
         let announced = self.announced_for(criteria);
         let usable = |one: &Candidate| self.obstacle(one).is_none() && self.suits(criteria, one);
-        let candidates = self.topology.candidates(criteria.target).filter(usable);
+        // A ping to a NID that its peer has given up asks who has that now.
+        let (directory, target) = (&self.topology.directory, criteria.target);
+        let former = (criteria.strict && directory.successor(target).is_some()).then_some(target);
+        let names = (directory.names(target).filter(move |_| former.is_none())).chain(former);
+        let candidates = self.topology.candidates_for(names).filter(usable);
         let mut ranked = candidates.map(|one| {
             let rank = self.rank(criteria, &one, announced);
             let if_tried = Rank {
@@ -173,8 +178,9 @@ impl Selector<'_> {
     /// Why a path is not even worth a try. One to a neighbour always is, while the link is up.
     fn obstacle(&self, one: &Candidate) -> Option<&Error> {
         let by_route = one.route.and_then(|index| {
-            let status = self.topology.routes.all()[index].status.as_ref();
-            status.err().or(self.health.outage(one.path))
+            let route = &self.topology.routes.all()[index];
+            let status = route.status.as_ref().err();
+            (status.filter(|_| !route.is_last_resort)).or(self.health.outage(one.path))
         });
         (self.topology.interfaces[one.path.ni].link.as_ref().err()).or(by_route)
     }
@@ -224,6 +230,9 @@ impl Selector<'_> {
         let keeps_target = criteria.came_from.is_some() || criteria.strict;
         Rank {
             condition,
+            last_resort: one
+                .route
+                .is_some_and(|index| routes.all()[index].is_last_resort),
             unproven_shortcut: untried
                 && route.is_none()
                 && !interfaces.is_on(criteria.target.nid().net()),

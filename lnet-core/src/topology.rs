@@ -41,12 +41,21 @@ impl Topology {
 
     /// The direct paths to `target`, and then those through routers.
     pub(crate) fn candidates(&self, target: ProcessId) -> impl Iterator<Item = Candidate> {
-        let direct = self.paths_to(target).map(|path| Candidate {
-            path,
-            target: path.hop,
-            route: None,
+        self.candidates_for(self.directory.names(target))
+    }
+
+    /// The same for these NIDs alone.
+    pub(crate) fn candidates_for(
+        &self,
+        names: impl Iterator<Item = ProcessId> + Clone,
+    ) -> impl Iterator<Item = Candidate> {
+        let direct = names.clone().flat_map(|hop| {
+            (self.interfaces.reaching(hop.nid())).map(move |ni| Candidate {
+                path: Path { ni, hop },
+                target: hop,
+                route: None,
+            })
         });
-        let names = self.directory.names(target);
         let remote = names.filter(|name| !self.interfaces.is_on(name.nid().net()));
         let routed = remote.flat_map(move |name| {
             self.routes.to(name.nid().net()).flat_map(move |index| {
@@ -73,10 +82,7 @@ impl Topology {
 
     /// A NID that the peer at the end of a path still has.
     pub(crate) fn current_id(&self, peer: &Peer) -> ProcessId {
-        let successor = peer
-            .successor
-            .filter(|_| self.directory.get(peer.id).is_none());
-        successor.unwrap_or(peer.id)
+        self.directory.successor(peer.id).unwrap_or(peer.id)
     }
 
     /// What events call a peer, whichever NID it uses: the first that this node could address.
@@ -93,7 +99,8 @@ impl Topology {
             let names = (self.interfaces.nids()).map(move |nid| ProcessId::new(nid, sender.pid()));
             names.chain([Nid::LOOPBACK.into()])
         });
-        (self.directory.names(sender)).chain(own.into_iter().flatten())
+        let names = self.directory.names(sender);
+        (names.chain(self.directory.former_names(sender))).chain(own.into_iter().flatten())
     }
 
     /// A neighbour's LND knows what it is.
@@ -125,8 +132,13 @@ impl Topology {
     }
 
     pub(crate) fn is_gateway_to(&self, id: ProcessId, net: Net) -> bool {
-        let mut gateways = self.routes.gateways_to(net);
-        gateways.any(|gateway| self.directory.names(gateway).any(|name| name == id))
+        let mut routes = self.routes_through(id);
+        routes.any(|index| self.routes.all()[index].route.net == net)
+    }
+
+    /// The indices of the routes through the gateway that has this NID.
+    pub(crate) fn routes_through(&self, id: ProcessId) -> impl Iterator<Item = usize> {
+        (self.directory.names(id)).flat_map(|name| self.routes.through(name))
     }
 
     /// What the gateway that has this NID last said of itself.

@@ -5,25 +5,25 @@
 //! when that thing comes back.
 //!
 //! A sender's messages come in order, so the router must take those for a stalled destination to reach
-//! the rest. It first lets the sender overdraw its buffer credits, which loses nothing. When half of the
-//! pool is in use and the destination still takes none, it drops them.
+//! the rest. They stop counting against their sender, which loses nothing. When half of the pool is in
+//! use and the destination still takes none, it is given up, and they are dropped.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use foldhash::fast::FixedState;
 use ulnet_memory::{Links, List};
 use ulnet_types::{ProcessId, Time};
 
+use crate::down::Down;
 use crate::neighbours::Neighbours;
 use crate::pool::Pool;
+use crate::share::{REVIEWS_TO_STALL, Share};
 use crate::{Class, NextHop, Quota, RouterInfo, Routing, Transit};
 
-/// How often destinations are looked over, while a message waits or a sender overdraws.
+/// How often destinations are looked over, while a message waits or one of them has stalled.
 const REVIEW: Duration = Duration::from_millis(250);
-/// Stalls are counted in reviews, so that a router which was itself stopped blames nobody.
-const REVIEWS_TO_OVERDRAW: u8 = 2;
-const REVIEWS_TO_DROP: u8 = 9;
 
 /// What becomes of a message that has arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub enum Admission {
     Buffer,
     /// It must [wait](Forwarder::wait).
     Wait(WaitReason),
-    /// Its destination has stalled, and waiting would hold up its sender's other messages.
+    /// Its destination has been given up.
     Drop,
 }
 
@@ -69,15 +69,18 @@ struct Waiter {
     transit: Transit,
     quota: Quota,
     reason: WaitReason,
+    turn: u64,
 }
 
-/// One destination's part of one pool.
-#[derive(Clone, Copy, Debug, Default)]
-struct Share {
-    held: u32,
-    waiting: List,
-    /// Reviews since it last took a message.
-    idle_reviews: u8,
+/// Who has a message that is in a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holder {
+    /// Its sender, since its payload has not all arrived.
+    Sender,
+    /// The queue for its next hop's credits.
+    Queue,
+    /// The LND that sends it on.
+    Lnd,
 }
 
 /// A router's buffer pools, who holds how much of them, and who waits.
@@ -88,11 +91,13 @@ pub struct Forwarder {
     pools: [Pool; 3],
     /// Only those that hold or await a buffer.
     shares: HashMap<(ProcessId, Class), Share, FixedState>,
+    down: Down,
     neighbours: Neighbours,
     /// By message.
     waiters: Vec<Option<Waiter>>,
     links: Links,
     waiting: u64,
+    turns: u64,
     next_review: Time,
     /// Apart from its gauges.
     counts: RouterInfo,
@@ -116,70 +121,91 @@ impl Forwarder {
             },
             pools,
             shares: HashMap::with_hasher(FixedState::with_seed(seed)),
+            down: Down::default(),
             neighbours: Neighbours::default(),
             waiters: Vec::new(),
             links: Links::default(),
             waiting: 0,
+            turns: 0,
             next_review: Time::NEVER,
         }
     }
 
     /// Decides on a message that has arrived, or that has left its queue.
-    pub fn admit(&mut self, transit: &Transit, quota: Quota, now: Time) -> Admission {
-        self.neighbours[transit.sender].note_partner(transit.target, now);
-        match self.wait_reason(transit, quota, now) {
-            None => Admission::Buffer,
-            Some(_) if quota.next_hop == NextHop::Destination && self.blocks(transit, now) => {
-                Admission::Drop
-            }
-            Some(reason) => Admission::Wait(reason),
-        }
-    }
-
-    fn wait_reason(&self, transit: &Transit, quota: Quota, now: Time) -> Option<WaitReason> {
-        let (pool, held) = (self.pool(transit.class), self.share(transit).held);
-        let is_spent = |credits| self.neighbours[transit.sender].held >= credits;
-        if quota.sender_credits.is_some_and(is_spent) && !self.may_overdraw(transit, now) {
-            Some(WaitReason::SenderCredit)
+    pub fn admit(&self, transit: &Transit, quota: Quota, now: Time) -> Admission {
+        let (pool, share) = (self.pool(transit.class), self.share(transit));
+        let sender = &self.neighbours[transit.sender];
+        // Taking it brings the router nearer to its sender's messages for other destinations.
+        let is_let_in =
+            (share.is_stalled() || now < sender.overdraft_until) && !pool.is_half_used();
+        let is_spent = quota.sender_credits.is_some_and(|all| sender.held >= all);
+        let limit = match quota.sender_credits {
+            Some(_) if !is_let_in => quota.share(transit.class),
+            _ => u32::MAX,
+        };
+        let reason = if share.is_given_up {
+            return Admission::Drop;
+        } else if is_spent && !is_let_in && self.is_charged(transit, &share, now) {
+            WaitReason::SenderCredit
         // No more than it leaves for the others: however many are slow, the next still finds one.
-        } else if held > 0 && held >= self.share_limit(transit, quota, now).min(pool.free()) {
-            Some(WaitReason::Share)
+        } else if share.queued() > 0 && share.queued() >= limit.min(pool.free()) {
+            WaitReason::Share
         } else if quota.next_hop == NextHop::Router && pool.free() <= pool.reserve() {
-            Some(WaitReason::Reserve)
+            WaitReason::Reserve
+        } else if !pool.has_buffer() {
+            WaitReason::Buffer
         } else {
-            (!pool.has_buffer()).then_some(WaitReason::Buffer)
-        }
+            return Admission::Buffer;
+        };
+        Admission::Wait(reason)
     }
 
-    /// How many buffers a destination may hold while there are plenty.
-    fn share_limit(&self, transit: &Transit, quota: Quota, now: Time) -> u32 {
-        match (quota.next_hop, transit.class) {
-            _ if quota.sender_credits.is_none() => u32::MAX,
-            // The next router may park these, each holding a peer credit that other traffic needs.
-            (NextHop::Router, Class::Large) => quota.next_hop_credits.div_ceil(2),
-            (NextHop::Destination, _) if self.may_overdraw(transit, now) => u32::MAX,
-            _ => quota.next_hop_credits.saturating_mul(2),
-        }
+    /// A message that only finds out whether its destination is back holds no credit of its sender's.
+    fn is_charged(&self, transit: &Transit, share: &Share, now: Time) -> bool {
+        !share.is_stalled() && !self.down.has(transit.target, now)
     }
 
     /// Gives an admitted message its buffer. A tiny one has no number.
-    pub fn take_buffer(&mut self, transit: &Transit) -> Option<u32> {
-        self.neighbours[transit.sender].held += 1;
-        self.edit_share(transit, |share, _| share.held += 1);
+    pub fn take_buffer(&mut self, transit: &mut Transit, quota: Quota, now: Time) -> Option<u32> {
+        let share = (self.shares.entry((transit.target, transit.class))).or_default();
+        (share.held, share.next_hop) = (share.held + 1, Some(quota.next_hop));
+        let share = *share;
+        transit.is_charged = self.is_charged(transit, &share, now);
+        let sender = &mut self.neighbours[transit.sender];
+        sender.held_back = 0;
+        if transit.is_charged {
+            sender.held += 1;
+        } else {
+            self.review_soon(now);
+        }
         self.pools[transit.class as usize].take()
     }
 
-    /// A message from `source` sets out for the neighbour `next_hop`.
-    pub fn note_departure(&mut self, source: ProcessId, next_hop: u32, now: Time) {
-        self.neighbours[next_hop].note_partner(source, now);
+    /// The payload of a message is in its buffer, or never will be.
+    pub fn note_arrived(&mut self, transit: &mut Transit) {
+        if transit.is_late() {
+            self.edit_share(transit, |share, _| share.late -= 1);
+        }
+        transit.reviews_arriving = 0;
     }
 
     /// The neighbour `next_hop` has taken a message.
     pub fn note_forwarded(&mut self, transit: &Transit, next_hop: u32, len: u32, now: Time) {
         self.neighbours[next_hop].took_at = now;
-        self.edit_share(transit, |share, _| share.idle_reviews = 0);
+        self.edit_share(transit, |share, _| share.note_taken());
+        self.down.remove(transit.target);
         self.counts.messages_forwarded += 1;
         self.counts.bytes_forwarded += u64::from(len);
+    }
+
+    /// A destination could not be reached, or has not taken a message in time.
+    pub fn note_down(&mut self, destination: ProcessId, now: Time) {
+        self.down.add(destination, now);
+    }
+
+    /// A neighbour has connected.
+    pub fn note_up(&mut self, neighbour: ProcessId) {
+        self.down.remove(neighbour);
     }
 
     /// Counts a message that could not be forwarded.
@@ -193,7 +219,7 @@ impl Forwarder {
         use WaitReason::{Buffer, Reserve, SenderCredit, Share};
         self.pools[transit.class as usize].put_back(buffer);
         self.edit_share(transit, |share, _| share.held -= 1);
-        self.neighbours[transit.sender].held -= 1;
+        self.neighbours[transit.sender].held -= u32::from(transit.is_charged);
         [Buffer, Reserve, Share, SenderCredit].map(|reason| WaitQueue(*transit, reason))
     }
 
@@ -215,7 +241,7 @@ impl Forwarder {
         let key = (transit.target, transit.class);
         let share = self.shares.entry(key).or_default();
         edit(share, &mut self.links);
-        if share.held == 0 && share.waiting.first().is_none() {
+        if share.is_empty() {
             self.shares.remove(&key);
         }
     }
@@ -239,7 +265,9 @@ impl Forwarder {
             transit,
             quota,
             reason,
+            turn: self.turns,
         });
+        self.turns += 1;
         self.edit_queue(WaitQueue(transit, reason), |links, list| {
             links.push_back(list, message)
         });
@@ -248,13 +276,16 @@ impl Forwarder {
     }
 
     /// Counts the wait of a message that is queued, unless it only waits for an allocation.
-    pub fn count_wait(&mut self, message: u32, now: Time) -> Option<Shortage> {
+    pub fn count_wait(&mut self, message: u32) -> Option<Shortage> {
         let Waiter {
             transit,
             quota,
             reason,
+            ..
         } = self.waiters[message as usize]?;
-        let is_at_limit = self.share(&transit).held >= self.share_limit(&transit, quota, now);
+        // More buffers would not make such a destination any faster.
+        let share = self.share(&transit);
+        let is_at_limit = share.is_stalled() || share.queued() >= quota.share(transit.class);
         let pool = &mut self.pools[transit.class as usize];
         let (counter, shortage) = match reason {
             WaitReason::SenderCredit => (&mut self.counts.sender_waits, Shortage::SenderCredits),
@@ -282,7 +313,7 @@ impl Forwarder {
         let message = (self.waiting > 0).then(|| self.list(queue).first())??;
         let Waiter { transit, quota, .. } = self.waiters[message as usize]?;
         let still_waits = self.has_memory(transit.class)
-            && self.wait_reason(&transit, quota, now) == Some(queue.1);
+            && self.admit(&transit, quota, now) == Admission::Wait(queue.1);
         (!still_waits).then_some(message)
     }
 
@@ -291,11 +322,13 @@ impl Forwarder {
         self.share(transit).waiting.first()
     }
 
-    /// Every message that waits.
+    /// Every message that waits, oldest first.
     pub fn all_waiting(&self) -> Vec<u32> {
         let all = (0..).zip(&self.waiters);
-        all.filter_map(|(message, waiter)| waiter.map(|_| message))
-            .collect()
+        let mut all =
+            Vec::from_iter(all.filter_map(|(message, one)| Some(((*one)?.turn, message))));
+        all.sort_unstable();
+        all.into_iter().map(|(_, message)| message).collect()
     }
 
     fn list(&self, WaitQueue(transit, reason): WaitQueue) -> List {
@@ -324,63 +357,100 @@ impl Forwarder {
 
 /// Destinations that have stalled.
 impl Forwarder {
-    /// Why a message for such a destination is dropped.
-    pub const STALLED: &str = "it has taken no message for 2s, and its sender has others to send";
+    /// Why a message for one that has been given up is dropped.
+    pub const STALLED: &str = "it takes no messages, and they would hold up those for other nodes";
 
     /// When to call [`review`](Self::review).
     pub fn next_review(&self) -> Time {
         self.next_review
     }
 
-    /// Looks for destinations that have stalled. `last_hops` are the messages that wait, here or for
-    /// their destination to take them: only the last router can tell which destination has stalled.
+    /// Looks for destinations that have stalled, given every message that is in a buffer.
     ///
     /// Returns the messages to drop, if the rules have changed for those that wait. Admit all of those
-    /// afresh first.
+    /// afresh afterwards.
     pub fn review<M>(
         &mut self,
-        mut last_hops: Vec<(M, Transit)>,
+        mut in_buffers: Vec<(M, &mut Transit, Holder)>,
         now: Time,
-    ) -> Option<Vec<(M, Transit)>> {
+    ) -> Option<Vec<M>> {
+        let mut has_changed = false;
+        for (_, transit, holder) in &mut in_buffers {
+            if *holder == Holder::Sender && !transit.is_late() {
+                transit.reviews_arriving += 1;
+                has_changed |= transit.is_late();
+                self.edit_share(transit, |share, _| {
+                    share.late += u32::from(transit.is_late())
+                });
+            }
+        }
+        self.shares.values_mut().for_each(Share::note_review);
+        for (_, transit, _) in &mut in_buffers {
+            if self.share(transit).is_stalled() && std::mem::take(&mut transit.is_charged) {
+                let sender = &mut self.neighbours[transit.sender];
+                // Where one destination has gone, a whole rack may have. Each would take its own reviews.
+                (sender.held, sender.overdraft_until) = (sender.held - 1, now + 3 * REVIEW);
+            }
+        }
+        let doomed = self.give_up(in_buffers, now);
+        let is_suspect = |(&(target, _), share): (&(ProcessId, Class), &Share)| {
+            !share.is_given_up && (share.is_stalled() || self.down.has(target, now))
+        };
         self.next_review = Time::NEVER;
-        for share in self.shares.values_mut() {
-            share.idle_reviews = share.idle_reviews.saturating_add(1);
-        }
-        last_hops.retain(|(_, transit)| self.has_stalled(transit, REVIEWS_TO_OVERDRAW, now));
-        let mut stalled = last_hops;
-        for (_, transit) in &stalled {
-            self.neighbours[transit.sender].overdraft_until = now + 2 * REVIEW;
-        }
-        if !stalled.is_empty() || self.waiting > 0 {
+        if self.waiting > 0 || self.shares.iter().any(is_suspect) {
             self.review_soon(now);
         }
-        if stalled.is_empty() || self.waiting == 0 {
-            return None;
-        }
-        // Chosen now, since the first drops would spare the others and free too little.
-        stalled.retain(|(_, transit)| self.blocks(transit, now));
-        Some(stalled)
+        (has_changed || self.shares.values().any(Share::is_stalled)).then_some(doomed)
+    }
+
+    /// After a review, the senders that are due a sign of life. They are held back, so not even a ping of
+    /// theirs gets through, and they would take the router for dead.
+    pub fn take_held_back(&mut self) -> Vec<u32> {
+        let senders = self.waiters.iter().flatten().map(|one| one.transit.sender);
+        let mut senders = BTreeSet::from_iter(senders);
+        senders.retain(|&sender| {
+            let reviews = &mut self.neighbours[sender].held_back;
+            *reviews += 1;
+            reviews.is_multiple_of(REVIEWS_TO_STALL.into())
+        });
+        senders.into_iter().collect()
     }
 
     fn review_soon(&mut self, now: Time) {
         self.next_review = self.next_review.min(now + REVIEW);
     }
 
-    /// Whether a sender may go past its credits and a destination's share.
-    fn may_overdraw(&self, transit: &Transit, now: Time) -> bool {
-        now < self.neighbours[transit.sender].overdraft_until
-            && !self.pool(transit.class).is_half_used()
-    }
-
-    /// Whether a message is dropped rather than left to hold up its sender's others.
-    fn blocks(&self, transit: &Transit, now: Time) -> bool {
-        self.has_stalled(transit, REVIEWS_TO_DROP, now) && self.pool(transit.class).is_half_used()
-    }
-
-    /// A sender with one destination holds up nothing else.
-    fn has_stalled(&self, transit: &Transit, reviews: u8, now: Time) -> bool {
-        self.share(transit).idle_reviews >= reviews
-            && self.neighbours[transit.sender].has_several_partners(now)
+    /// Gives up the stalled destinations that were down already. If messages wait for room, it also gives
+    /// up those that hold most, until three quarters of the pool are free.
+    fn give_up<M>(&mut self, in_buffers: Vec<(M, &mut Transit, Holder)>, now: Time) -> Vec<M> {
+        let stalled =
+            (self.shares.iter_mut()).filter(|(_, one)| one.is_stalled() && !one.is_given_up);
+        let mut stalled = Vec::from_iter(stalled);
+        stalled.sort_unstable_by_key(|(key, share)| (Reverse(share.held), key.0));
+        let mut excess = self.pools.each_ref().map(Pool::excess);
+        // Whether each still needs a message, by which it will show that it is back.
+        let mut needs_probe = HashMap::new();
+        for (&(target, class), share) in stalled {
+            let excess = &mut excess[class as usize];
+            if self.down.has(target, now)
+                || self.waiting > 0 && *excess > 0 && share.has_stalled_for_long()
+            {
+                (share.is_given_up, *excess) = (true, excess.saturating_sub(share.queued()));
+                needs_probe.insert((target, class), true);
+            }
+        }
+        let mut doomed = Vec::new();
+        for (message, transit, holder) in in_buffers {
+            match (
+                needs_probe.get_mut(&(transit.target, transit.class)),
+                holder,
+            ) {
+                (None, _) | (_, Holder::Sender) => {}
+                (Some(needs_probe), Holder::Lnd) if *needs_probe => *needs_probe = false,
+                _ => doomed.push(message),
+            }
+        }
+        doomed
     }
 }
 
@@ -427,7 +497,8 @@ impl Forwarder {
     }
 
     /// The buffers to free, since they have not been needed since the last call.
-    pub fn sweep(&mut self) -> impl Iterator<Item = u32> {
+    pub fn sweep(&mut self, now: Time) -> impl Iterator<Item = u32> {
+        self.down.sweep(now);
         self.pools.iter_mut().flat_map(|pool| pool.spare.sweep())
     }
 }
@@ -445,7 +516,7 @@ impl Forwarder {
         std::mem::replace(&mut self.counts.routing, routing) != routing
     }
 
-    /// The buffers that hold a neighbour's messages.
+    /// The buffers that count against a neighbour's credits.
     pub fn held_by(&self, neighbour: u32) -> u32 {
         self.neighbours[neighbour].held
     }
@@ -473,12 +544,16 @@ impl Forwarder {
             in_buffers.iter().filter(|one| test(one)).count() as u32
         };
         for (number, neighbour) in self.neighbours.iter() {
-            assert_eq!(neighbour.held, count(&|one| one.sender == number));
+            assert_eq!(
+                neighbour.held,
+                count(&|one| one.sender == number && one.is_charged)
+            );
             assert!(neighbour.held > 0 || neighbour.waiting.first().is_none());
         }
         for (&(target, class), share) in &self.shares {
-            let held = count(&|one| (one.target, one.class) == (target, class));
-            assert_eq!(share.held, held);
+            let is_its = |one: &Transit| (one.target, one.class) == (target, class);
+            let (held, late) = (count(&is_its), count(&|one| is_its(one) && one.is_late()));
+            assert_eq!((share.held, share.late), (held, late));
             assert!(held > 0, "{target} waits for nothing");
         }
         for (class, pool) in Class::ALL.into_iter().zip(self.info().pools) {

@@ -6,22 +6,28 @@
 //! A [`Forwarder`] is a router's buffers. It admits a message, makes it wait or drops it. It is told when
 //! one has left, and gives those that may go on.
 //!
-//! The core calls both. It chooses paths, sends and resends, and so it tells them what they need to
+//! A [`NetWatch`] says whether a router may report one of its networks up.
+//!
+//! The core calls them all. It chooses paths, sends and resends, and so it tells them what they need to
 //! know of its interfaces.
 
 #![forbid(unsafe_code)]
 
+mod down;
 mod forwarder;
 pub mod hops;
 mod info;
 mod neighbours;
+mod net_watch;
 mod pool;
 mod route;
 mod route_table;
+mod share;
 mod transit;
 
-pub use forwarder::{Admission, Forwarder, Shortage, WaitQueue, WaitReason};
+pub use forwarder::{Admission, Forwarder, Holder, Shortage, WaitQueue, WaitReason};
 pub use info::{BufferPool, RouterInfo, Routing};
+pub use net_watch::NetWatch;
 pub use route::{Route, RouteInfo};
-pub use route_table::{GatewayChecks, GatewayReport, Reach, RouteTable};
+pub use route_table::{GatewayChecks, GatewayReport, NetStatus, Reach, RouteTable};
 pub use transit::{Class, NextHop, Quota, Transit};

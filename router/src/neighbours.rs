@@ -1,38 +1,22 @@
 //! What a router remembers of each neighbour.
 
 use std::ops::{Index, IndexMut};
-use std::time::Duration;
 
 use ulnet_memory::List;
-use ulnet_types::{ProcessId, Time};
-
-const PARTNERS_REMEMBERED_FOR: Duration = Duration::from_secs(60);
+use ulnet_types::Time;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Neighbour {
-    /// Buffers that hold its messages.
+    /// Buffers that hold its messages, and count against its credits.
     pub(crate) held: u32,
     /// Its messages that wait for one of those to come back.
     pub(crate) waiting: List,
-    /// Until then, it has messages for a destination that has stalled.
+    /// Until then, more destinations of its messages may turn out to have stalled.
     pub(crate) overdraft_until: Time,
+    /// The reviews at which it has had a message waiting, since one of its own was last taken in.
+    pub(crate) held_back: u32,
     /// When it last took a message that was forwarded to it.
     pub(crate) took_at: Time,
-    latest_partner: Option<ProcessId>,
-    several_partners_until: Time,
-}
-
-impl Neighbour {
-    /// It has exchanged a message with `partner` through the router.
-    pub(crate) fn note_partner(&mut self, partner: ProcessId, now: Time) {
-        if (self.latest_partner.replace(partner)).is_some_and(|earlier| earlier != partner) {
-            self.several_partners_until = now + PARTNERS_REMEMBERED_FOR;
-        }
-    }
-
-    pub(crate) fn has_several_partners(&self, now: Time) -> bool {
-        now < self.several_partners_until
-    }
 }
 
 /// By the caller's numbers. One that has never been written to is as new.

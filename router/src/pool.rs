@@ -56,6 +56,11 @@ impl Pool {
         self.free() <= self.capacity() / 2
     }
 
+    /// Once it is half used, the buffers in use beyond a quarter.
+    pub(crate) fn excess(&self) -> u32 {
+        self.in_use.saturating_sub(self.capacity() / 4) * u32::from(self.is_half_used())
+    }
+
     /// Kept from messages that are bound for another router. Two routers whose buffers all waited
     /// for each other's would never move again.
     pub(crate) fn reserve(&self) -> u32 {

@@ -53,4 +53,7 @@ pub struct RouteInfo {
     pub multi_hop: bool,
     /// How often it has gone down.
     pub outages: u64,
+    /// Its gateway hears nothing from the far network, and yet forwards. So whatever its `status`, it is
+    /// used when there is no better route.
+    pub is_last_resort: bool,
 }

@@ -11,6 +11,8 @@ use ulnet_types::{Error, ErrorKind, Net, Nid, ProcessId, Stage, Time, error, inv
 use crate::{Route, RouteInfo};
 
 const MAX_ROUTES: usize = 4096;
+/// The gateways that fall due within this are pinged together, so that each does not cost a look at all.
+const CHECK_STEP: Duration = Duration::from_millis(100);
 
 /// What a gateway has said of itself.
 #[derive(Clone, Debug)]
@@ -19,8 +21,28 @@ pub struct GatewayReport {
     pub is_router: bool,
     /// Whether it takes a [hop count](crate::hops).
     pub counts_hops: bool,
-    /// Its NIDs, and whether each is up.
-    pub interfaces: Vec<(Nid, bool)>,
+    /// Its NIDs, and the state of each.
+    pub interfaces: Vec<(Nid, NetStatus)>,
+}
+
+/// What a node says of one of its interfaces, from the worst. A kernel tells only the first and the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NetStatus {
+    /// Its link is down, or a kernel has some other reason to say so.
+    Down,
+    /// A router has never heard anything on it, or not for long. To a kernel it is down.
+    Silent,
+    /// Nobody answers what a router forwards to it. They may only be stopped, so to a kernel it is up.
+    Unanswered,
+    /// Nothing speaks against it.
+    Up,
+}
+
+impl NetStatus {
+    /// What it is to a kernel.
+    pub fn is_up(self) -> bool {
+        self >= Self::Unanswered
+    }
 }
 
 /// How the node itself can reach a gateway.
@@ -49,6 +71,8 @@ pub struct GatewayChecks {
 
 #[derive(Debug, Default)]
 struct Gateway {
+    /// The networks that it has routes to.
+    nets: Vec<Net>,
     report: Option<GatewayReport>,
     /// When it was last pinged, and the share of the interval that is to pass after that.
     pinged: Option<(Time, f64)>,
@@ -60,6 +84,9 @@ pub struct RouteTable {
     /// In the order of their networks.
     routes: Vec<RouteInfo>,
     gateways: BTreeMap<ProcessId, Gateway>,
+    /// When the gateways were last looked over, and when they are to be next.
+    checked_at: Time,
+    next_check: Time,
 }
 
 impl RouteTable {
@@ -77,13 +104,16 @@ impl RouteTable {
         } else if self.routes.len() >= MAX_ROUTES {
             return Err(format!("a node has at most {MAX_ROUTES} routes"));
         }
-        self.gateways.entry(route.gateway).or_default();
+        let gateway = self.gateways.entry(route.gateway).or_default();
+        gateway.nets.push(route.net);
         let info = RouteInfo {
             route,
             status: self.status(&route, reach, checks),
             multi_hop: self.is_multi_hop(&route),
             outages: 0,
+            is_last_resort: self.is_last_resort(&route, reach, checks),
         };
+        self.next_check = Time(0);
         self.routes.insert(self.to(route.net).end, info);
         Ok(())
     }
@@ -96,7 +126,11 @@ impl RouteTable {
             )));
         };
         self.routes.remove(index);
-        if self.routes.iter().all(|one| one.route.gateway != gateway) {
+        let nets = &mut (self.gateways.get_mut(&gateway))
+            .expect("a route has one")
+            .nets;
+        nets.retain(|&one| one != net);
+        if nets.is_empty() {
             self.gateways.remove(&gateway);
         }
         Ok(())
@@ -116,6 +150,12 @@ impl RouteTable {
     pub fn to(&self, net: Net) -> Range<usize> {
         let start = self.routes.partition_point(|one| one.route.net < net);
         start..self.routes.partition_point(|one| one.route.net <= net)
+    }
+
+    /// The indices of the routes that name `gateway`.
+    pub fn through(&self, gateway: ProcessId) -> impl Iterator<Item = usize> {
+        let nets = self.gateways.get(&gateway).map_or(&[][..], |one| &one.nets);
+        nets.iter().filter_map(move |&net| self.find(net, gateway))
     }
 
     /// Whether a network has any route.
@@ -145,12 +185,23 @@ impl RouteTable {
         }
     }
 
+    /// A gateway has connected after an outage, so what it said before may be another process's word.
+    pub fn forget_report(&mut self, gateway: ProcessId) {
+        if let Some(gateway) = self.gateways.get_mut(&gateway) {
+            gateway.report = None;
+        }
+    }
+
     /// Works out a route's status again, and returns whether it has gone down or come up.
     pub fn review(&mut self, index: usize, reach: &Reach, checks: GatewayChecks) -> bool {
         let route = self.routes[index].route;
         let status = self.status(&route, reach, checks);
         let multi_hop = self.is_multi_hop(&route);
+        let is_last_resort = self.is_last_resort(&route, reach, checks);
+        // Its interval may have changed.
+        self.next_check = self.next_check.min(self.checked_at + CHECK_STEP);
         let known = &mut self.routes[index];
+        known.is_last_resort = is_last_resort;
         let has_changed = known.status.is_ok() != status.is_ok();
         known.outages += u64::from(has_changed && status.is_err());
         (known.status, known.multi_hop) = (status, multi_hop);
@@ -160,6 +211,23 @@ impl RouteTable {
     fn is_multi_hop(&self, route: &Route) -> bool {
         (self.report_of(route.gateway))
             .is_some_and(|report| (report.interfaces.iter()).all(|(nid, _)| nid.net() != route.net))
+    }
+
+    /// A gateway that has only heard nothing from the far network still forwards to it.
+    fn is_last_resort(&self, route: &Route, reach: &Reach, checks: GatewayChecks) -> bool {
+        let report = self.report_of(route.gateway);
+        let far_side = report.and_then(|report| far_side(route, report));
+        let lenient = GatewayChecks {
+            far_side: false,
+            ..checks
+        };
+        checks.far_side
+            && matches!(
+                far_side,
+                Some((_, NetStatus::Silent | NetStatus::Unanswered))
+            )
+            && !(route.hops == Some(1) && self.is_multi_hop(route))
+            && self.status(route, reach, lenient).is_ok()
     }
 
     fn status(&self, route: &Route, reach: &Reach, checks: GatewayChecks) -> Result<(), Error> {
@@ -182,12 +250,13 @@ impl RouteTable {
             (_, None) => return Ok(()),
             (_, Some(report)) => report,
         };
-        let far_side = report.interfaces.iter().filter(|(nid, _)| nid.net() == net);
-        match far_side.map(|&(_, is_up)| is_up).max() {
+        match far_side(route, report) {
             _ if !report.is_router => down(&"the gateway has routing off, or is draining"),
             _ if !checks.far_side => Ok(()),
-            Some(false) => down(&format_args!("the gateway reports {net} down")),
-            None if route.hops == Some(1) => down(&format_args!(
+            Some((net, status)) if !status.is_up() => {
+                down(&format_args!("the gateway reports {net} down"))
+            }
+            _ if route.hops == Some(1) && self.is_multi_hop(route) => down(&format_args!(
                 "the hop count is 1, and the gateway is not on {net}"
             )),
             _ => Ok(()),
@@ -203,6 +272,9 @@ impl RouteTable {
         mut drift: impl FnMut() -> f64,
     ) -> (Vec<ProcessId>, Time) {
         let (mut due, mut next) = (Vec::new(), Time::NEVER);
+        if now < self.next_check {
+            return (due, self.next_check);
+        }
         for RouteInfo { route, status, .. } in &self.routes {
             let interval = match status {
                 Ok(()) => checks.interval,
@@ -218,6 +290,20 @@ impl RouteTable {
                 .pinged
                 .map_or(next, |pinged| next.min(next_ping(pinged)));
         }
-        (due, next)
+        (self.checked_at, self.next_check) = (now, next.max(now + CHECK_STEP));
+        (due, self.next_check)
     }
+}
+
+/// The best of a gateway's interfaces on a route's network. If it has none there, the best of those that
+/// may lead to the next router.
+fn far_side(route: &Route, report: &GatewayReport) -> Option<(Net, NetStatus)> {
+    let best = |is_far: &dyn Fn(Net) -> bool| {
+        let all = (report.interfaces.iter()).map(|&(nid, status)| (nid.net(), status));
+        all.filter(|one| is_far(one.0)).max_by_key(|one| one.1)
+    };
+    // The next router may be on the near network, so the others can only speak against the route.
+    let beyond = || best(&|net| net != route.gateway.nid().net());
+    best(&|net| net == route.net)
+        .or_else(|| beyond().map(|(net, status)| (net, status.max(NetStatus::Unanswered))))
 }

@@ -3,6 +3,7 @@
 use ulnet_types::ProcessId;
 
 use crate::hops;
+use crate::share::REVIEWS_TO_STALL;
 
 /// A size of router buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,6 +47,10 @@ pub struct Transit {
     pub class: Class,
     /// The ulnet routers that it has passed before this one.
     pub hops: u32,
+    /// Its buffer counts against its sender's credits.
+    pub(crate) is_charged: bool,
+    /// The reviews that its payload has taken to arrive, until it has.
+    pub(crate) reviews_arriving: u8,
 }
 
 impl Transit {
@@ -57,7 +62,14 @@ impl Transit {
             target,
             class: Class::of(payload_len),
             hops,
+            is_charged: false,
+            reviews_arriving: 0,
         }
+    }
+
+    /// Whether its sender is slow to fill its buffer.
+    pub(crate) fn is_late(&self) -> bool {
+        self.reviews_arriving >= REVIEWS_TO_STALL
     }
 }
 
@@ -80,4 +92,15 @@ pub struct Quota {
     pub next_hop: NextHop,
     /// The `peer_credits` of the interface that it will leave by.
     pub next_hop_credits: u32,
+}
+
+impl Quota {
+    /// How many buffers keep a destination busy.
+    pub(crate) fn share(self, class: Class) -> u32 {
+        match (self.next_hop, class) {
+            // The next router may park these, each holding a peer credit that other traffic needs.
+            (NextHop::Router, Class::Large) => self.next_hop_credits.div_ceil(2),
+            _ => self.next_hop_credits.saturating_mul(2),
+        }
+    }
 }

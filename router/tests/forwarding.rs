@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use ulnet_router::{Admission, Class, Forwarder, NextHop, Quota, Transit, WaitQueue, WaitReason};
+use ulnet_router::{
+    Admission, Class, Forwarder, Holder, NextHop, Quota, Transit, WaitQueue, WaitReason,
+};
 use ulnet_types::{ProcessId, Time};
 
 const LAST_HOP: Quota = Quota {
@@ -26,6 +28,8 @@ struct Model {
     messages: Vec<(Transit, Quota)>,
     /// The messages that have a buffer, with that buffer.
     held: Vec<(u32, Option<u32>)>,
+    /// The senders that never fill their buffers.
+    stopped: Vec<u32>,
     dropped: usize,
     allocated: u32,
 }
@@ -37,6 +41,7 @@ impl Model {
             now: Time(0),
             messages: Vec::new(),
             held: Vec::new(),
+            stopped: Vec::new(),
             dropped: 0,
             allocated: 0,
         }
@@ -62,9 +67,11 @@ impl Model {
     fn admit(&mut self, message: u32) {
         let (transit, quota) = self.messages[message as usize];
         match self.forwarder.admit(&transit, quota, self.now) {
-            Admission::Buffer => self
-                .held
-                .push((message, self.forwarder.take_buffer(&transit))),
+            Admission::Buffer => {
+                let transit = &mut self.messages[message as usize].0;
+                let buffer = self.forwarder.take_buffer(transit, quota, self.now);
+                self.held.push((message, buffer));
+            }
             Admission::Wait(reason) => {
                 (self.forwarder).wait(message, transit, quota, reason, self.now)
             }
@@ -111,21 +118,24 @@ impl Model {
         let end = self.now + time;
         while self.forwarder.next_review() <= end {
             self.now = self.forwarder.next_review();
-            let held = self.held.iter().map(|&(message, _)| message);
-            let all = held.chain(self.forwarder.all_waiting());
-            let all = all
-                .map(|one| (one, self.messages[one as usize].0))
-                .collect();
-            let Some(doomed) = self.forwarder.review(all, self.now) else {
+            let all = (0..).zip(&mut self.messages);
+            let held = all.filter(|(one, _)| self.held.iter().any(|held| held.0 == *one));
+            let held = held.map(|(one, (transit, _))| {
+                let is_late = self.stopped.contains(&transit.sender);
+                (
+                    one,
+                    transit,
+                    if is_late { Holder::Sender } else { Holder::Lnd },
+                )
+            });
+            let Some(doomed) = self.forwarder.review(held.collect(), self.now) else {
                 continue;
             };
-            (self.forwarder.all_waiting().into_iter()).for_each(|one| self.readmit(one));
-            for (message, _) in doomed {
-                if let Some(index) = self.held.iter().position(|&(one, _)| one == message) {
-                    self.dropped += 1;
-                    self.release(index);
-                }
+            for message in doomed {
+                self.dropped += 1;
+                self.release(self.held.iter().position(|one| one.0 == message).unwrap());
             }
+            (self.forwarder.all_waiting().into_iter()).for_each(|one| self.readmit(one));
             self.allocate();
         }
         self.now = end;
@@ -169,26 +179,69 @@ fn messages_for_other_routers_leave_a_quarter_for_last_hops() {
 }
 
 #[test]
-fn a_stalled_destination_is_overdrawn_for_and_dropped_only_when_the_pool_is_half_used() {
-    for (buffers, is_dropped) in [(1024, false), (24, true)] {
-        let mut model = Model::new(buffers);
-        (0..20).for_each(|_| _ = model.arrive(0, 1, LAST_HOP));
-        assert!(!model.arrive(0, 2, LAST_HOP));
-        model.pass(Duration::from_secs(2));
-        assert_eq!(model.dropped, 0);
-        model.pass(Duration::from_secs(1));
-        assert!(!model.forwarder.all_waiting().contains(&20));
-        assert_eq!(model.dropped > 0, is_dropped);
+fn a_stalled_destination_costs_its_sender_no_credit_and_loses_nothing_within_half_of_the_pool() {
+    let mut model = Model::new(1024);
+    (0..100).for_each(|_| _ = model.arrive(0, 1, LAST_HOP));
+    assert!(!model.arrive(0, 2, LAST_HOP));
+    model.pass(Duration::from_millis(500));
+    assert_eq!((model.held.len(), model.forwarder.held_by(0)), (101, 1));
+    model.pass(Duration::from_secs(30));
+    assert_eq!(model.dropped, 0);
+    let taken = (3..20).filter(|&destination| model.arrive(0, destination, LAST_HOP));
+    assert_eq!(taken.count(), 8, "its credits hold again");
+}
+
+#[test]
+fn past_that_it_is_given_up_until_it_takes_the_one_message_that_is_kept() {
+    for quota in [LAST_HOP, FROM_A_ROUTER] {
+        let mut model = Model::new(24);
+        (0..40).for_each(|_| _ = model.arrive(0, 1, quota));
+        model.pass(Duration::from_millis(3250));
+        assert_eq!((model.held.len(), model.dropped), (12, 0));
+        model.pass(Duration::from_millis(250));
+        assert_eq!((model.held.len(), model.dropped), (1, 39));
+        assert!(!model.arrive(1, 1, quota) && model.arrive(0, 2, quota));
+        assert_eq!(
+            (model.dropped, model.forwarder.all_waiting().len()),
+            (40, 0)
+        );
+
+        let kept = model.messages[model.held[0].0 as usize].0;
+        model.forwarder.note_forwarded(&kept, 9, 0, model.now);
+        assert!(model.arrive(0, 1, quota));
     }
 }
 
 #[test]
-fn a_sender_with_one_destination_is_held_back_and_loses_nothing() {
-    let mut model = Model::new(12);
-    (0..20).for_each(|_| _ = model.arrive(0, 1, LAST_HOP));
-    let held = model.held.len();
-    model.pass(Duration::from_secs(30));
-    assert_eq!((model.held.len(), model.dropped), (held, 0));
+fn only_those_that_hold_most_are_given_up() {
+    let mut model = Model::new(64);
+    (0..4).for_each(|_| _ = model.arrive(0, 1, FROM_A_ROUTER));
+    (0..60).for_each(|_| _ = model.arrive(0, 2, FROM_A_ROUTER));
+    model.pass(Duration::from_secs(10));
+    assert_eq!((model.held.len(), model.dropped), (5, 59));
+}
+
+#[test]
+fn a_destination_that_is_down_is_probed_with_no_credit_and_given_up_sooner() {
+    let mut model = Model::new(1024);
+    model.arrive(0, 1, LAST_HOP);
+    model.release(0);
+    (model.forwarder).note_down(model.messages[0].0.target, model.now);
+    assert!((0..12).all(|_| model.arrive(0, 1, LAST_HOP)));
+    assert_eq!(model.forwarder.held_by(0), 0);
+    model.pass(Duration::from_millis(500));
+    assert_eq!((model.held.len(), model.dropped), (1, 11));
+}
+
+#[test]
+fn stopped_senders_do_not_keep_a_destination_from_the_others() {
+    let mut model = Model::new(1024);
+    model.stopped = vec![0, 1];
+    assert!((0..16).all(|count| model.arrive(count % 2, 1, LAST_HOP)));
+    assert!(!model.arrive(2, 1, LAST_HOP));
+    model.pass(Duration::from_millis(500));
+    assert!((0..7).all(|_| model.arrive(2, 1, LAST_HOP)));
+    assert_eq!((model.held.len(), model.dropped), (24, 0));
 }
 
 #[test]

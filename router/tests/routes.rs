@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ulnet_router::{GatewayChecks, GatewayReport, Reach, Route, RouteTable};
+use ulnet_router::{GatewayChecks, GatewayReport, NetStatus, Reach, Route, RouteTable};
 use ulnet_types::{ErrorKind, Net, ProcessId, Time, error};
 
 const CHECKS: GatewayChecks = GatewayChecks {
@@ -33,7 +33,10 @@ fn report(is_router: bool, far_side: &[bool]) -> GatewayReport {
     GatewayReport {
         is_router,
         counts_hops: false,
-        interfaces: far_side.iter().map(|&is_up| (far, is_up)).collect(),
+        interfaces: far_side
+            .iter()
+            .map(|&is_up| (far, [NetStatus::Down, NetStatus::Up][usize::from(is_up)]))
+            .collect(),
     }
 }
 
@@ -105,4 +108,27 @@ fn a_gateway_is_pinged_once_for_all_its_routes_and_sooner_while_one_is_down() {
     assert_eq!(due(&mut table, 45), (vec![gateway(1)], at(90)));
     table.review(1, &Reach::NoInterface, CHECKS);
     assert_eq!(due(&mut table, 46), (vec![], at(48)));
+}
+
+#[test]
+fn a_gateway_that_only_hears_nothing_beyond_it_is_a_last_resort() {
+    for (far, status, is_up, is_last_resort) in [
+        (1, NetStatus::Up, true, false),
+        (1, NetStatus::Unanswered, true, true),
+        (1, NetStatus::Silent, false, true),
+        (1, NetStatus::Down, false, false),
+        (2, NetStatus::Up, true, false),
+        (2, NetStatus::Down, true, true),
+    ] {
+        let mut table = table(&[Route::new(net(far), gateway(1))]);
+        let mut report = report(true, &[true]);
+        report.interfaces[0].1 = status;
+        table.take_report(gateway(1), report);
+        table.review(0, &Reach::Possible, CHECKS);
+        let route = &table.all()[0];
+        assert_eq!(
+            (route.status.is_ok(), route.is_last_resort),
+            (is_up, is_last_resort)
+        );
+    }
 }

@@ -130,7 +130,8 @@ fn far_side(gateway: &PingInfo, net: Net, path: &ulnet::Way) -> Verdict {
     Ok(match on_net.max_by_key(|one| one.up) {
         Some(one) if one.up => format!("the gateway has {} up", one.nid),
         Some(one) => format!(
-            "the gateway has {} down, but avoid_asym_router_failure is 0",
+            "the gateway has {} down, and is tried all the same: it has only heard nothing there, \
+             or avoid_asym_router_failure is 0",
             one.nid
         ),
         None => format!("the gateway is not on {net}, so it needs a route of its own"),

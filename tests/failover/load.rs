@@ -25,7 +25,12 @@ fn len_of(number: u64) -> usize {
 }
 
 fn memory(node: &mut Node, number: u64, is_source: bool) -> Memory {
-    let mut memory = Memory::from(node.buffer(len_of(number)).unwrap());
+    patterned(node, (number, len_of(number)), is_source)
+}
+
+/// The bytes of a transfer, or room for them.
+pub fn patterned(node: &mut Node, (number, len): (u64, usize), is_source: bool) -> Memory {
+    let mut memory = Memory::from(node.buffer(len).unwrap());
     if is_source {
         pattern::fill(&mut memory, number)
     } else {

@@ -1,5 +1,6 @@
-//! Loses a gateway or a rail under load, in real processes, namespaces and guests.
+//! Loses a gateway, a rail or a node behind a router under load, in real processes, namespaces and guests.
 
+mod calls;
 mod gateways;
 #[path = "../cli/harness.rs"]
 #[allow(dead_code)]
@@ -7,3 +8,6 @@ mod harness;
 mod load;
 mod namespaces;
 mod rails;
+mod resends;
+mod routers;
+mod site;

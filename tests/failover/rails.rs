@@ -9,9 +9,8 @@ use ulnet_testkit::PATIENCE;
 use crate::load::{Client, Server, serve};
 use crate::namespaces::{Host, Network, run};
 
-const SOCK_TIMEOUT: Duration = Duration::from_secs(3);
-/// Longer than the retries that the card is allowed, which are what notices on verbs.
-const VERBS_TIMEOUT: Duration = Duration::from_secs(10);
+/// An operation with this deadline outlives a rail that falls silent.
+const LEAST_DEADLINE: Duration = Duration::from_secs(5);
 /// What moving over may take once the connection has broken.
 const ALLOWANCE: Duration = Duration::from_secs(2);
 
@@ -39,12 +38,10 @@ fn lose_a_rail(client: &mut Client, cut: impl FnOnce()) -> Duration {
     slowest
 }
 
-fn on_tcp(host: &Host, number: u8) -> Node {
+pub fn on_tcp(host: &Host, number: u8) -> Node {
     host.with(move || {
         let nid = |rail| format!("198.18.{rail}.{number}@tcp{rail}").parse().unwrap();
-        let builder = Node::builder().nid(nid(0)).nid(nid(1));
-        let builder = builder.set("sock_timeout", SOCK_TIMEOUT.as_secs() as i64);
-        builder.build().unwrap()
+        Node::builder().nid(nid(0)).nid(nid(1)).build().unwrap()
     })
 }
 
@@ -98,12 +95,7 @@ fn namespaces_a_switch_silently_drops_everything() {
         "ip link set host1rail0 nomaster",
         "ip link set host1rail0 master rail0",
     );
-    in_namespaces(
-        |network| &network.switch,
-        cut,
-        mend,
-        SOCK_TIMEOUT + ALLOWANCE,
-    );
+    in_namespaces(|network| &network.switch, cut, mend, LEAST_DEADLINE);
 }
 
 /// The guests' two links, which are `eth0` and `eth1`.
@@ -117,12 +109,7 @@ fn guest_nids(host: u8) -> [Nid; 2] {
 
 fn on_verbs(host: u8) -> Builder {
     let [first, second] = guest_nids(host);
-    Node::builder()
-        .nid(first)
-        .nid(second)
-        .service_port()
-        .set("retry_count", 2)
-        .set("timeout", VERBS_TIMEOUT.as_secs() as i64)
+    Node::builder().nid(first).nid(second).service_port()
 }
 
 #[test]
@@ -150,7 +137,7 @@ fn guests_client() {
     let silently = lose_a_rail(&mut client, || {
         run("tc qdisc add dev eth1 root netem loss 100%")
     });
-    assert!(silently < VERBS_TIMEOUT + ALLOWANCE, "{silently:?}");
+    assert!(silently < LEAST_DEADLINE, "{silently:?}");
     run("tc qdisc delete dev eth1 root");
     // This comes last: Soft-RoCE makes no connection again once it has tried to send a disconnect
     // request on a link that is down, not even for `rping`.

@@ -159,7 +159,9 @@ pub fn await_gateways(node: &mut Node, timeout: Duration) {
     let deadline = Instant::now() + timeout;
     while Instant::now() < deadline {
         let routes = node.routes();
-        let up = routes.iter().filter(|one| one.status.is_ok());
+        let up = routes
+            .iter()
+            .filter(|one| one.status.is_ok() || one.is_last_resort);
         let has_route = |net| up.clone().any(|one| one.route.net == net);
         let mut pairs = routes.iter().zip(&unchecked);
         if pairs.all(|(one, first)| reason(one) != *first || has_route(one.route.net)) {

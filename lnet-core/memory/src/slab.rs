@@ -139,6 +139,12 @@ impl<T> Slab<T> {
         let slots = self.slots.iter();
         slots.filter_map(|(key, place)| Some((*key, place.as_ref()?)))
     }
+
+    /// Likewise, to change them.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (Key, &mut T)> {
+        let slots = self.slots.iter_mut();
+        slots.filter_map(|(key, place)| Some((*key, place.as_mut()?)))
+    }
 }
 
 /// Panics on an empty slot: for links that the owner keeps valid.

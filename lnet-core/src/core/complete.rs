@@ -112,7 +112,7 @@ impl Core {
                     self.release_repeats(id.0);
                 }
             }
-            (Role::RouterReceive(transit), _) => {
+            (&Role::RouterReceive(transit), _) => {
                 self.router_receive_ended(&message, transit, result)
             }
             (Role::Forward(transit), _) => self.forward_ended(&message, transit, result),

@@ -160,6 +160,7 @@ impl Core {
             self.sweep_kept_paths();
             self.retry_memory();
             self.review_stalls();
+            self.review_silence();
             self.watch_own_networks();
             self.start_due_pings();
         }

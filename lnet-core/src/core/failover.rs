@@ -1,6 +1,7 @@
 //! Moves messages, and what waits for them, off a path that has failed (Lustre:
 //! `lnet_attempt_msg_resend`).
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ulnet_memory::Key;
@@ -10,13 +11,16 @@ use super::send::Destination;
 use crate::credits::Send;
 use crate::header::{Header, Kind, WireHandle};
 use crate::health::Condition;
-use crate::md::{Md, Purpose};
+use crate::md::Purpose;
 use crate::message::{Message, Place, Role};
 use crate::operation::Form;
 use crate::parked::Wait;
 use crate::peer::{Path, Peers};
 use crate::selection::Criteria;
-use crate::{Error, ErrorKind, Level, MessageId, PeerId, ProcessId, Time, Topic, error};
+use crate::silence::Step;
+use crate::{
+    Error, ErrorKind, Level, MessageId, PeerId, ProcessId, Stage, Time, Topic, Work, error, ping,
+};
 
 const REPEAT_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -169,8 +173,16 @@ impl Core {
         let (topology, lost) = (&self.topology, &self.peers[lost]);
         let others =
             (topology.paths_to(topology.current_id(lost))).filter(|&one| one != lost.path());
-        let working = others.filter(|&one| self.health.is_working(one, &topology.interfaces));
-        working.min_by_key(|&one| self.peers.find(one).is_none())
+        // Every rail of a stopped peer is silent.
+        let is_open = |one: &Path| {
+            topology.interfaces[one.ni].link.is_ok()
+                && matches!(
+                    self.health.state(*one).0,
+                    Condition::Working | Condition::Silent
+                )
+        };
+        (others.filter(is_open))
+            .min_by_key(|&one| (self.health.state(one).0, self.peers.find(one).is_none()))
     }
 
     /// Takes everything off a path that is known to be dead, without waiting for its timeouts.
@@ -210,8 +222,6 @@ impl Core {
             self.finish_message(id, Err(cause.clone()));
         }
         let was_proven = self.peers[peer].is_proven();
-        let has_drained = (self.topology.gateway_report(hop)).is_some_and(|one| !one.is_router);
-        let may_hold_messages = was_proven && !has_drained;
         self.peers[peer].count_anew();
         self.discovery.expect(path, &self.topology, &mut self.clock);
         if was_proven {
@@ -220,20 +230,13 @@ impl Core {
         let other_rail = self.other_rail(peer);
         while let Some(slot) = self.peers[peer].first_dependant() {
             self.undepend(slot);
-            let other_gateway = || {
-                self.other_gateway(slot, path)
-                    .filter(|_| !may_hold_messages)
-            };
-            match other_rail.or_else(other_gateway) {
+            match other_rail.or_else(|| self.other_gateway(slot, path)) {
                 Some(other) => self.fail_over(slot, other),
                 None => self.fail(slot, cause.clone(), false),
             }
         }
         if other_rail.is_none() && was_proven {
             self.discovery.forget(hop, &self.topology.directory);
-            if may_hold_messages && self.topology.gateway_named(hop).is_some() {
-                self.gateway_lost(hop, cause);
-            }
         }
         self.release_peer(peer);
     }
@@ -248,26 +251,118 @@ impl Core {
         }
     }
 
-    /// For an entry that watched a gateway which never came into use, or has been drained.
+    /// An entry outlives a gateway while another leads to its source. An operation does not, since its
+    /// request went by that gateway, and its response would come back by it.
     fn other_gateway(&self, slot: u32, lost: Path) -> Option<Path> {
         let Purpose::Entry(entry) = &self.mds[slot].purpose else {
             return None;
         };
-        let best = self
-            .selector()
-            .working(&Criteria::to(entry.rules.source).avoiding(lost))?;
-        best.route.map(|_| best.path)
+        let criteria = Criteria::to(entry.rules.source).avoiding(lost);
+        let (best, _) = self.selector().best_and_untried(&criteria)?;
+        let name = |path: Path| self.topology.name_of(path.hop);
+        let is_another = name(best.path) != name(lost) && self.closed.is_none();
+        best.route.filter(|_| is_another).map(|_| best.path)
+    }
+}
+
+/// Paths that fall [silent](crate::silence).
+impl Core {
+    /// A path is in use, and its messages could take another.
+    #[inline]
+    pub(super) fn watch_path(&mut self, peer: PeerId) {
+        if !self.peers[peer].is_watched {
+            self.silence.watch(&mut self.peers[peer], &mut self.clock);
+        }
     }
 
-    /// What the gateway held is gone, and that may be what an entry waits for, whichever gateway
-    /// the entry watches.
-    fn gateway_lost(&mut self, gateway: ProcessId, cause: &Error) {
-        let is_exposed = |md: &Md| {
-            matches!(&md.purpose, Purpose::Entry(entry) if md.depends_on.is_some()
-                && self.topology.is_gateway_to(gateway, entry.rules.source.nid().net()))
+    pub(super) fn review_silence(&mut self) {
+        if !self.clock.is_due(self.silence.next_review()) {
+            return;
+        }
+        let with_lnd = (self.messages.iter()).filter(|(_, one)| one.place.is_with_lnd());
+        let mut awaited = BTreeSet::from_iter(with_lnd.map(|(_, one)| self.peers[one.peer].path()));
+        // A neighbour resends its own responses, but nobody resends those that a gateway holds.
+        for (_, md) in self.mds.iter() {
+            if let (Purpose::Operation(operation), Some(peer)) = (&md.purpose, md.depends_on)
+                && operation.target.nid().net() != self.peers[peer].via.net()
+                && self.peers[peer].is_watched
+            {
+                awaited.insert(self.peers[peer].path());
+            }
+        }
+        let (peers, clock) = (&mut self.peers, &mut self.clock);
+        for (path, step) in self.silence.review(&awaited, peers, &self.topology, clock) {
+            match step {
+                Step::Ping => self.ping_now(path),
+                Step::Suspect => self.suspect(path),
+                Step::SeekDetour(since) => self.seek_detour(path, since),
+            }
+        }
+    }
+
+    fn ping_now(&mut self, path: Path) {
+        self.health.check(path, &mut self.clock);
+        self.health.hurry(path, &mut self.clock);
+    }
+
+    fn silence_of(&self, Path { ni, hop }: Path) -> Error {
+        let via = self.topology.interfaces[ni].nid;
+        let text = format_args!("{hop} has fallen silent on the path from {via}");
+        error(ErrorKind::Disconnected, text).at(Stage::Transfer, hop)
+    }
+
+    /// New messages keep off it. The other paths are tested together, since one fault can cut several.
+    fn suspect(&mut self, path: Path) {
+        self.worsen(path, Condition::Silent, &self.silence_of(path));
+        let mut others = BTreeSet::from_iter(self.topology.paths_to(path.hop));
+        others.extend(self.other_gateways(path).flatten());
+        others.retain(|&one| self.health.state(one).0 < Condition::Silent);
+        for other in others {
+            self.ping_now(other);
+            let peer = self.peers.find(other).map(|peer| &self.peers[peer]);
+            self.silence.expect_answer(other, peer, &mut self.clock);
+        }
+    }
+
+    /// For each network that a path's neighbour is a gateway to, the paths to the other gateways.
+    fn other_gateways(&self, path: Path) -> impl Iterator<Item = impl Iterator<Item = Path>> {
+        let topology = &self.topology;
+        topology.routes_through(path.hop).map(move |index| {
+            let routes = topology.routes.all();
+            let to_net = &routes[topology.routes.to(routes[index].route.net)];
+            let usable = (to_net.iter()).filter(|one| one.status.is_ok() || one.is_last_resort);
+            let paths = usable.flat_map(|one| topology.paths_to(one.route.gateway));
+            paths.filter(move |&other| other != path)
+        })
+    }
+
+    /// Closes a silent path if all that it carries can take one that has answered since. So a peer that is
+    /// only stopped keeps its connections.
+    fn seek_detour(&mut self, path: Path, since: Time) {
+        let Some(peer) = self.peers.find(path) else {
+            return;
         };
-        for slot in self.mds.open(is_exposed) {
-            self.fail(slot, cause.clone(), false);
+        let has_answered = |other: Path| {
+            let known = self.peers.find(other).map(|one| &self.peers[one]);
+            known.is_some_and(|one| one.answered_at >= since)
+                && self.health.is_working(other, &self.topology.interfaces)
+        };
+        let is_for_the_gateway = |message: &Message| {
+            let is_users = match message.role {
+                Role::Request => !message.is_ping(),
+                Role::Answer { address, .. } => address.portal != ping::PORTAL,
+                _ => matches!(message.role, Role::Receive),
+            };
+            let Header { source, target, .. } = message.header;
+            is_users && message.peer == peer && [source, target].contains(&path.hop)
+        };
+        let has_detour = self.topology.paths_to(path.hop).any(has_answered)
+            || self.topology.gateway_named(path.hop).is_some()
+                && (self.other_gateways(path)).all(|mut others| others.any(has_answered))
+                && !self.messages.iter().any(|(_, one)| is_for_the_gateway(one));
+        if has_detour && self.parameters.retry_count > 0 && self.silence.note_detour(path) {
+            let (hop, cause) = (path.hop, self.silence_of(path));
+            self.work.push(path.ni, Work::Disconnect { hop, cause });
         }
     }
 }

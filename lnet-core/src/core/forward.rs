@@ -3,9 +3,10 @@
 //! The router crate's [`Forwarder`] says when a message may have a buffer. Its payload is received into
 //! that buffer, and sent on from the same one.
 
-use ulnet_memory::{Buffer, InFlight, Key, RawBytes};
+use ulnet_memory::{Buffer, InFlight, RawBytes};
 use ulnet_router::{
-    Admission, Class, Forwarder, Quota, Shortage, Transit, WaitQueue, WaitReason, hops,
+    Admission, Class, Forwarder, Holder, NetWatch, Quota, Shortage, Transit, WaitQueue, WaitReason,
+    hops,
 };
 
 use super::Core;
@@ -13,7 +14,7 @@ use super::receive::Disposition;
 use super::send::Destination;
 use crate::entry::Extent;
 use crate::header::Header;
-use crate::message::{Message, Role};
+use crate::message::{Message, Place, Role};
 use crate::parked::Wait;
 use crate::selection::Criteria;
 use crate::{Error, ErrorKind, PeerId, RouterInfo, Routing, Stage, Stall, Topic, error};
@@ -26,8 +27,11 @@ impl Core {
     /// Starts or stops forwarding, and tells peers.
     pub fn set_routing(&mut self, routing: Routing) {
         if self.forwarder.set_routing(routing) {
+            for ni in self.topology.interfaces.ids().to_vec() {
+                self.topology.interfaces[ni].is_watched = routing != Routing::Off;
+            }
             self.note_own_change();
-            self.clock.wake_now();
+            self.watch_networks_by(self.clock.now);
         }
     }
 
@@ -43,18 +47,19 @@ impl Core {
         header: &Header,
         payload: Option<RawBytes<'_>>,
     ) -> Disposition {
-        let transit = transit_of(sender, header);
+        let mut transit = transit_of(sender, header);
         if let Some(why) = self.refusal(&transit) {
             return self.drop_in_transit(sender, header, &why);
         }
-        match (self.forwarder).admit(&transit, self.quota(sender, header), self.clock.now) {
+        let quota = self.quota(sender, header);
+        match self.forwarder.admit(&transit, quota, self.clock.now) {
             Admission::Drop => return self.drop_in_transit(sender, header, Forwarder::STALLED),
             Admission::Wait(reason) => return Disposition::Wait(Wait::Router(reason)),
             Admission::Buffer => {}
         }
         if payload.is_none() && transit.class != Class::Tiny {
             let buffer = self
-                .take_router_buffer(&transit)
+                .take_router_buffer(&mut transit, quota)
                 .expect("only tiny buffers have no memory");
             let len = header.payload_len;
             return Disposition::Fetch(
@@ -67,7 +72,7 @@ impl Core {
             Ok(to) => to,
             Err(cause) => return self.drop_in_transit(sender, header, &cause.to_string()),
         };
-        let buffer = self.take_router_buffer(&transit);
+        let buffer = self.take_router_buffer(&mut transit, quota);
         if let (Some(slot), Some(payload)) = (buffer, payload) {
             self.mds[slot].memory.write_at(0, payload);
         }
@@ -110,7 +115,7 @@ impl Core {
     }
 
     pub(super) fn count_router_wait(&mut self, slot: u32) {
-        let reason = match self.forwarder.count_wait(slot, self.clock.now) {
+        let reason = match self.forwarder.count_wait(slot) {
             None => return,
             Some(Shortage::SenderCredits) => Stall::RouterCredit,
             Some(Shortage::Destination) => Stall::RouterShare,
@@ -122,9 +127,11 @@ impl Core {
         self.stall(sender, reason);
     }
 
-    fn take_router_buffer(&mut self, transit: &Transit) -> Option<u32> {
+    fn take_router_buffer(&mut self, transit: &mut Transit, quota: Quota) -> Option<u32> {
         self.peers.hold(PeerId(transit.sender));
-        self.forwarder.take_buffer(transit)
+        let buffer = self.forwarder.take_buffer(transit, quota, self.clock.now);
+        self.clock.wake_at(self.forwarder.next_review());
+        buffer
     }
 
     pub(super) fn onward_criteria(&self, transit: &Transit) -> Criteria {
@@ -164,8 +171,8 @@ impl Core {
     ) {
         (self.peers[PeerId(transit.sender)].traffic)
             .count_received(&header.kind, header.payload_len);
-        self.forwarder
-            .note_departure(header.source, to.0.0, self.clock.now);
+        (self.topology.interfaces[self.peers[to.0].ni].net_watch).note_forward();
+        self.watch_networks_by(self.clock.now + NetWatch::REVIEW);
         let header = self.onward_header(header, transit, to);
         let onward = Message::passing_on(header, Role::Forward(*transit), to.0, buffer);
         self.respond(onward);
@@ -175,9 +182,11 @@ impl Core {
     pub(super) fn router_receive_ended(
         &mut self,
         message: &Message,
-        transit: &Transit,
+        mut transit: Transit,
         result: Result<(), Error>,
     ) {
+        self.forwarder.note_arrived(&mut transit);
+        let transit = &transit;
         match result.and_then(|()| self.choose(&self.onward_criteria(transit))) {
             Ok(to) => self.send_onward(&message.header, transit, message.md, to),
             Err(cause) => {
@@ -197,6 +206,9 @@ impl Core {
         if let Err(cause) = result {
             let why = cause.to_string();
             self.drop_in_transit(PeerId(transit.sender), &message.header, &why);
+            if matches!(cause.kind(), ErrorKind::Unreachable | ErrorKind::TimedOut) {
+                self.forwarder.note_down(transit.target, self.clock.now);
+            }
             // Each would hold its sender's credit through a connection attempt of its own.
             while cause.kind() == ErrorKind::Unreachable
                 && let Some(slot) = self.forwarder.next_for(transit)
@@ -253,28 +265,32 @@ impl Core {
         if !self.clock.is_due(self.forwarder.next_review()) {
             return;
         }
-        let describe = |(key, message): (Key, &Message)| match message.role {
-            Role::Forward(transit) => Some((key, transit)),
-            Role::Parked {
-                wait: Wait::Router(_),
-                ..
-            } => Some((key, transit_of(message.peer, &message.header))),
-            _ => None,
-        };
-        let last_hops = (self.messages.iter().filter_map(describe))
-            .filter(|(_, transit)| self.topology.interfaces.reach(transit.target.nid()));
-        let doomed = self.forwarder.review(last_hops.collect(), self.clock.now);
+        let in_buffers = self.messages.iter_mut().filter_map(|(key, message)| {
+            Some(match (&mut message.role, message.place) {
+                (Role::RouterReceive(transit), _) => (key, transit, Holder::Sender),
+                (Role::Forward(transit), Place::Sending) => (key, transit, Holder::Lnd),
+                (Role::Forward(transit), _) => (key, transit, Holder::Queue),
+                _ => return None,
+            })
+        });
+        let doomed = self.forwarder.review(in_buffers.collect(), self.clock.now);
         self.clock.wake_at(self.forwarder.next_review());
+        for sender in self.forwarder.take_held_back() {
+            let sender = self.peers[PeerId(sender)].id;
+            if (self.topology.directory.get(sender)).is_some_and(|one| one.multi_rail) {
+                self.push(sender);
+            }
+        }
         let Some(doomed) = doomed else {
             return;
         };
-        self.readmit_all_waiting();
-        for (key, transit) in doomed {
-            if let Some(Role::Forward(_)) = self.messages.get(key).map(|message| &message.role) {
-                let cause = error(ErrorKind::TimedOut, Forwarder::STALLED);
+        for key in doomed {
+            if let Some(&Role::Forward(transit)) = self.messages.get(key).map(|one| &one.role) {
+                let cause = error(ErrorKind::Cancelled, Forwarder::STALLED);
                 self.abort(key, &cause.at(Stage::Transfer, transit.target), false);
             }
         }
+        self.readmit_all_waiting();
     }
 }
 

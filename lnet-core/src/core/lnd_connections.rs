@@ -91,12 +91,25 @@ impl LndContext {
 
     /// A peer can be sent to, whichever side has connected. That ends its back-off.
     pub fn connected(&mut self, peer: PeerId) {
+        let (Path { ni, hop }, now) = (self.0.peers[peer].path(), self.now());
+        self.0.forwarder.note_up(hop);
+        self.0.edit_net_watch(ni, |watch| watch.note_heard(now));
+        // The NID that a peer has given up is in use again, by that peer or another.
+        if self.0.topology.directory.forget_former(hop) {
+            self.0.peers.topology_changed();
+        }
         let peer = &mut self.0.peers[peer];
         let (id, via, early_closes) = (peer.id, peer.via, self.0.backoff.end(peer.path()));
         if peer.connection.connected(self.0.clock.now, early_closes) {
             let text = format_args!("connected to {id} from {via}");
             self.log(Level::Debug, Topic::Connection, Some(id), text);
         }
+    }
+
+    /// Bytes have come from a peer, though perhaps no whole message.
+    #[inline]
+    pub fn heard_from(&mut self, peer: PeerId) {
+        self.0.peers[peer].reads += 1;
     }
 
     /// The LND has no connection left to a peer, and has finished its own messages for it. The core moves

@@ -44,6 +44,7 @@ use crate::parked::Parked;
 use crate::peer::Peers;
 use crate::screen::Screen;
 use crate::send_buffers::SendBuffers;
+use crate::silence::Silence;
 use crate::timer::Timers;
 use crate::topology::Topology;
 use crate::work::WorkQueues;
@@ -85,6 +86,7 @@ pub struct Core {
     topology: Topology,
     peers: Peers,
     health: Health,
+    silence: Silence,
     policies: Vec<Policy>,
     backoff: Backoff,
     hosts: Hosts,
@@ -128,11 +130,12 @@ impl Core {
             topology: Topology::new(id),
             peers: Peers::new(id, seed),
             health: Health::default(),
+            silence: Silence::default(),
             policies: Vec::new(),
             backoff: Backoff::new(seed),
             hosts: Hosts::default(),
             discovery: Discovery::new(seed),
-            announcer: Announcer::default(),
+            announcer: Announcer::new(seed),
             own_pings: OwnPings::default(),
             mds: Mds::new(seed),
             messages: MessageTable::new(seed),
@@ -227,7 +230,7 @@ impl Core {
     /// peers' NIDs, and the tunables of health, routing and forwarding.
     pub fn configure(&mut self, timeout: Duration, discovery: bool, parameters: Parameters) {
         self.timeout = timeout;
-        if std::mem::replace(&mut self.discovery.is_enabled, discovery) != discovery {
+        if self.discovery.set_enabled(discovery) {
             self.note_own_change();
         }
         self.parameters = parameters;
@@ -306,7 +309,8 @@ impl Core {
 
     /// Frees the router and send buffers that have not been needed since the last call.
     pub fn sweep_spare_buffers(&mut self) {
-        (self.forwarder.sweep()).for_each(|slot| drop(self.mds.remove_internal(slot)));
+        (self.forwarder.sweep(self.clock.now))
+            .for_each(|slot| drop(self.mds.remove_internal(slot)));
         self.send_buffers.sweep();
     }
 }

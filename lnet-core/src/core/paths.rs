@@ -8,7 +8,7 @@ use crate::peer::{Path, Peers};
 use crate::selection::{Criteria, Selector};
 use crate::{
     Error, FULL_HEALTH, Level, Net, NiId, Nid, PeerId, PeerInfo, ProcessId, Route, RouteInfo,
-    Topic, Traffic, Way, invalid,
+    Routing, Topic, Traffic, Way, invalid,
 };
 
 /// Choosing.
@@ -57,8 +57,16 @@ impl Core {
         if best.route.is_some() && is_ours {
             self.discovery
                 .meet_remote(target, &self.topology, &mut self.clock);
+        } else if best.target != target && self.topology.directory.successor(target).is_some() {
+            self.discovery.check_former(target, &mut self.clock);
         }
         let peer = self.open_path(best.path);
+        if !self.peers[peer].is_watched
+            && !criteria.strict
+            && self.topology.has_several_paths(target)
+        {
+            self.watch_path(peer);
+        }
         self.peers.note_chosen(peer);
         if is_ours && best.target == target {
             self.peers
@@ -107,6 +115,7 @@ impl Core {
     pub(super) fn forget_path(&mut self, peer: PeerId) {
         let (gone, topology) = (self.peers.remove(peer), &mut self.topology);
         self.forwarder.forget(peer.0);
+        self.silence.forget(gone.path());
         self.workers
             .iter()
             .for_each(|one| one.owners.release(gone.id));
@@ -142,6 +151,7 @@ impl Core {
     pub(super) fn add_interface(&mut self, mut ni: Ni) -> NiId {
         self.note_own_change();
         ni.announced_in = self.announcer.sequence();
+        ni.is_watched = self.forwarder.routing() != Routing::Off;
         // A message that is still being forwarded holds the path that it came by.
         let is_held = |id| self.peers.iter().any(|(_, peer)| peer.ni == id);
         let id = self.topology.interfaces.add(ni, is_held);
@@ -200,7 +210,7 @@ impl Core {
         let interfaces = &self.topology.interfaces;
         let health = self.health.of_interface(ni, &self.peers, interfaces);
         let traffic = self.peers.traffic_through(ni, interfaces);
-        (interfaces[ni].is_up(), health, traffic)
+        (interfaces[ni].status().is_up(), health, traffic)
     }
 }
 
@@ -233,15 +243,32 @@ impl Core {
 
     /// Works out each route's status again.
     pub(super) fn review_routes(&mut self) {
-        for index in 0..self.routes().len() {
+        self.review(0..self.routes().len());
+    }
+
+    /// The same for the routes through the peer that has this NID, so that no gateway's news costs work
+    /// for each of the others.
+    pub(super) fn review_routes_through(&mut self, peer: ProcessId) {
+        self.review(Vec::from_iter(self.topology.routes_through(peer)));
+    }
+
+    fn review(&mut self, indices: impl IntoIterator<Item = usize>) {
+        for index in indices {
             let Route { net, gateway, .. } = self.routes()[index].route;
             let reach = self.health.reach(gateway, &self.topology);
             self.peers.routes_reviewed();
             if !(self.topology.routes).review(index, &reach, self.parameters.gateway_checks()) {
                 continue;
             }
-            if let Err(cause) = self.routes()[index].status.clone() {
-                self.log_failure(Level::Warn, Topic::Route, &cause);
+            let route = &self.routes()[index];
+            if let Err(cause) = route.status.clone() {
+                // That is how every router starts.
+                let level = if route.is_last_resort {
+                    Level::Info
+                } else {
+                    Level::Warn
+                };
+                self.log_failure(level, Topic::Route, &cause);
             } else {
                 let text = format_args!("the route to {net} through {gateway} is up");
                 self.log(Level::Info, Topic::Route, Some(gateway), text);
@@ -311,7 +338,7 @@ impl Core {
             let text = format_args!("the path from {via} to {hop} is down: {cause}");
             (self.journal).log_effect(&mut self.clock, Level::Warn, Topic::Health, cause, text);
         }
-        self.review_routes();
+        self.review_routes_through(path.hop);
     }
 
     /// Sets the health of every path from or to `nid`. Recovery pings then raise it as usual.

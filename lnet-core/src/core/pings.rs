@@ -2,9 +2,11 @@
 //!
 //! Each of its own fits one message, which every transport copies, so its buffer needs no registration.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ulnet_memory::{Buffer, Memory, RawBytes};
+use ulnet_router::{NetStatus, NetWatch};
 
 use super::Core;
 use crate::announcer::Audience;
@@ -15,11 +17,14 @@ use crate::own_pings::OwnPing;
 use crate::peer::{Path, Peers};
 use crate::ping::{self, PingInfo};
 use crate::{
-    Entry, Error, ErrorKind, Get, Handle, Level, PeerId, ProcessId, Put, Routing, Topic, error,
+    Entry, Error, ErrorKind, Get, Handle, Level, NiId, PeerId, ProcessId, Put, Routing, Time,
+    Topic, error,
 };
 
 /// Between a router's looks at whether its networks show signs of life.
 const WATCH_PAUSE: Duration = Duration::from_secs(1);
+/// Of a network that has fallen silent.
+const NEIGHBOURS_PINGED: usize = 3;
 
 /// What the node says of itself.
 impl Core {
@@ -76,41 +81,73 @@ impl Core {
         }
     }
 
-    /// Reports a router's network down while nothing is heard on it.
+    #[inline]
+    pub(super) fn watch_networks_by(&mut self, due: Time) {
+        self.announcer.next_watch = self.announcer.next_watch.min(due);
+        self.clock.wake_at(due);
+    }
+
+    /// Reports a router's network down until something is heard on it, and whenever it falls silent.
     pub(super) fn watch_own_networks(&mut self) {
-        let (is_router, now) = (self.forwarder.routing() != Routing::Off, self.clock.now);
-        if is_router && !self.clock.is_due(self.announcer.next_watch) {
+        if self.forwarder.routing() == Routing::Off || !self.clock.is_due(self.announcer.next_watch)
+        {
             return;
         }
-        let interfaces = &mut self.topology.interfaces;
-        let ids = interfaces.ids().to_vec();
-        for &ni in &ids {
-            let arrivals =
-                is_router.then(|| self.peers.traffic_through(ni, interfaces).received.total());
-            interfaces[ni].note_arrivals(arrivals, now);
+        let (now, interfaces) = (self.clock.now, &mut self.topology.interfaces);
+        let mut heard = BTreeMap::new();
+        for ni in interfaces.ids().to_vec() {
+            let traffic = self.peers.traffic_through(ni, interfaces);
+            let net = interfaces[ni].nid.net();
+            let has_arrivals =
+                interfaces[ni].note_arrivals(traffic.received.total() + traffic.dropped.total());
+            let latest = heard.entry(net).or_insert(interfaces.heard_on(net));
+            *latest = has_arrivals.then_some(now).max(*latest);
         }
-        let patience = self.parameters.check_interval + self.parameters.ping_timeout;
-        for ni in ids {
-            let interfaces = &mut self.topology.interfaces;
-            let nid = interfaces[ni].nid;
-            let here = interfaces.heard_on(nid.net()).unwrap_or(now);
-            let heard_at =
-                (self.workers.as_ref()).map_or(here, |all| all.owners.heard(nid.net(), here));
-            if !interfaces[ni].judge_silence(now.since(heard_at), patience) {
-                continue;
+        let (times, mut pause) = (
+            (self.parameters.check_interval, self.parameters.ping_timeout),
+            WATCH_PAUSE,
+        );
+        for ni in interfaces.ids().to_vec() {
+            let net = self.topology.interfaces[ni].nid.net();
+            let heard_at = (self.workers.as_ref())
+                .map_or(heard[&net], |all| all.owners.heard(net, heard[&net]));
+            if self.edit_net_watch(ni, |watch| watch.review(heard_at, times, now)) {
+                let neighbours = self.peers.neighbours().map(|(_, peer)| peer);
+                let connected =
+                    neighbours.filter(|peer| peer.ni == ni && peer.connection.is_connected());
+                for peer in self.random.choose_multiple(connected, NEIGHBOURS_PINGED) {
+                    self.health.check(peer.path(), &mut self.clock);
+                }
             }
-            if now.since(heard_at) > patience {
-                let text = format_args!("{nid} is down: nothing was heard for {patience:?}");
-                self.warn(Topic::Link, None, text);
-            } else {
-                self.log(Level::Info, Topic::Link, None, format_args!("{nid} is up"));
+            if !self.topology.interfaces[ni].net_watch.is_at_rest() {
+                pause = NetWatch::REVIEW;
             }
-            self.note_own_change();
         }
-        if is_router {
-            self.announcer.next_watch = now + WATCH_PAUSE;
-            self.clock.wake_at(self.announcer.next_watch);
-        }
+        self.announcer.next_watch = now + pause;
+        self.clock.wake_at(self.announcer.next_watch);
+    }
+
+    /// Tells peers if that changes the status of the interface.
+    pub(super) fn edit_net_watch<T>(
+        &mut self,
+        ni: NiId,
+        edit: impl FnOnce(&mut NetWatch) -> T,
+    ) -> T {
+        let ni = &mut self.topology.interfaces[ni];
+        let (before, result) = (ni.status(), edit(&mut ni.net_watch));
+        let (level, text) = match ni.status() {
+            after if after == before => return result,
+            NetStatus::Silent => (
+                Level::Warn,
+                "is down: nothing has been heard on its network",
+            ),
+            NetStatus::Unanswered => (Level::Info, "gets no answer to what it forwards"),
+            _ => (Level::Info, "is up"),
+        };
+        let nid = ni.nid;
+        self.log(level, Topic::Link, None, format_args!("{nid} {text}"));
+        self.note_own_change();
+        result
     }
 }
 
@@ -149,13 +186,16 @@ impl Core {
 
     /// Takes what a peer said of itself in a ping or a push.
     pub(super) fn learn(&mut self, peer: ProcessId, info: &PingInfo) {
-        // What is still in transfer on a NID that it has dropped may be resent by another.
-        for path in self.topology.paths_to(peer).filter(|path| path.hop != peer) {
-            if let Some(other) = self.peers.find(path) {
-                self.peers[other].successor = Some(peer);
+        let topology = &mut self.topology;
+        topology
+            .directory
+            .learn(peer, info, self.discovery.is_enabled);
+        // A route names a NID on one network, and waits for that to come back.
+        for former in Vec::from_iter(topology.directory.former_names(peer)) {
+            if topology.routes.is_gateway(former) {
+                topology.directory.forget_former(former);
             }
         }
-        (self.topology.directory).learn(peer, info, self.discovery.is_enabled);
         self.peers.topology_changed();
         self.unite(peer);
         self.discovery
@@ -170,9 +210,20 @@ impl Core {
         }
     }
 
+    /// A neighbour has brought a message from another network, so it routes whatever was last known of it.
+    pub(super) fn note_routed(&mut self, peer: PeerId) {
+        let path = self.peers[peer].path();
+        if self.health.revive(path, &mut self.clock)
+            && let Some(gateway) = self.topology.gateway_named(path.hop)
+        {
+            self.topology.routes.forget_report(gateway);
+            self.review_routes_through(gateway);
+        }
+    }
+
     fn take_gateway_report(&mut self, peer: ProcessId, info: &PingInfo) {
         if self.topology.take_report(peer, || info.gateway_report()) {
-            self.review_routes();
+            self.review_routes_through(peer);
             // A route that has gone down is looked at sooner.
             self.clock.wake_now();
         }
@@ -207,7 +258,7 @@ impl Core {
         self.clock.wake_at(next.min(self.health.next_ping()));
     }
 
-    fn push(&mut self, peer: ProcessId) {
+    pub(super) fn push(&mut self, peer: ProcessId) {
         // A peer hears sequence numbers from its owner alone.
         if self.owner_of(peer).is_none() {
             let sequence = self.announcer.sequence();
@@ -233,7 +284,7 @@ impl Core {
         let (mut request, form, memory) = match ping {
             OwnPing::Probe(Path { ni, hop }) => {
                 let get = get(hop).via(self.topology.interfaces[ni].nid);
-                (get.request, Form::Get, buffer.into())
+                return self.start_probe(get.timeout(self.parameters.ping_timeout), buffer.into());
             }
             OwnPing::Discover(peer) => (get(peer).request, Form::Get, buffer.into()),
             OwnPing::Push { peer, .. } => {
@@ -297,10 +348,13 @@ impl Core {
                 let text = format_args!("the path from {via} to {hop} is up");
                 self.log(Level::Info, Topic::Health, Some(hop), text);
             }
+            if let (Ok(_), Some(peer)) = (&result, self.peers.find(path)) {
+                self.peers[peer].answered_at = self.clock.now;
+            }
             let outcome = (result.as_ref().map(drop), self.backoff.drift());
             self.health
                 .pinged(path, outcome, &self.parameters, &mut self.clock);
-            self.review_routes();
+            self.review_routes_through(hop);
         }
         if let Ok(info) = &result {
             self.pinged(hop, info);

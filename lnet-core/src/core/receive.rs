@@ -136,6 +136,9 @@ impl Core {
             return Ok(Some(Disposition::Done));
         }
         let hit = self.screen.hit(header, self.clock.now);
+        if source.nid().net() != neighbour.nid().net() {
+            self.note_routed(peer);
+        }
         if hit.is_none() && source != neighbour && !self.is_in_transit(peer, header) {
             self.discovery
                 .meet_remote(source, &self.topology, &mut self.clock);

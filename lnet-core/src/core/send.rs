@@ -70,6 +70,21 @@ impl Core {
         Ok(handle)
     }
 
+    /// Starts the ping that tests a path. It takes no credit, so that a path which is only busy answers.
+    pub(super) fn start_probe(&mut self, get: Get, memory: Memory) -> Result<Handle, Error> {
+        let (len, to) = self.admit_request(&get.request, Form::Get, &memory)?;
+        let (handle, slot) = self.record_request(
+            &get.request,
+            (Form::Get, 0),
+            (memory, len),
+            to,
+            Place::Serving,
+        );
+        self.hand_to_lnd(slot);
+        self.messages[slot].place = Place::Serving;
+        Ok(handle)
+    }
+
     #[inline(always)]
     fn admit_request(
         &mut self,
@@ -174,6 +189,13 @@ impl Core {
     #[inline]
     pub(super) fn remember(&mut self, message: Message) -> Key {
         self.peers.hold(message.peer);
+        if !self
+            .peers
+            .derived(message.peer, &self.topology)
+            .is_only_path
+        {
+            self.watch_path(message.peer);
+        }
         if let Some(slot) = message.md {
             self.mds[slot].busy += 1;
         }

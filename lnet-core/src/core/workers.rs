@@ -1,6 +1,7 @@
 //! The core's side of [the seam to the other workers](crate::handoff).
 
 use ulnet_memory::{Key, Memory, RawBytes, View};
+use ulnet_router::hops;
 
 use super::Core;
 use crate::delegated::{Asked, Delegated};
@@ -27,7 +28,9 @@ impl Core {
     pub fn join(&mut self, owners: impl FnOnce(u64) -> Box<dyn PeerOwners>) -> QueueId {
         let queue = self.events.open(0);
         self.events.set_muted(queue, true);
-        self.workers = Some(Box::new(Workers::new(owners(self.seed), queue)));
+        let owners = owners(self.seed);
+        self.announcer.name_process(owners.first_seed());
+        self.workers = Some(Box::new(Workers::new(owners, queue)));
         queue
     }
 
@@ -332,6 +335,9 @@ impl Core {
         };
         let md = (relayed.header.payload_len > 0).then(|| self.mds.insert_transit(relayed.payload));
         let role = Role::ForWorker(token);
+        if (self.topology).has_several_paths(hops::split(relayed.header.target).0) {
+            self.watch_path(peer);
+        }
         self.respond(Message::passing_on(relayed.header, role, peer, md));
         Ok(())
     }

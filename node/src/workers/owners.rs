@@ -45,7 +45,7 @@ struct State {
     /// Where the search for the least load starts, so that equals take turns.
     turn: usize,
     purge_at: usize,
-    heard: BTreeMap<Net, Time>,
+    heard: BTreeMap<Net, Option<Time>>,
     last_move: Time,
 }
 
@@ -169,11 +169,15 @@ impl PeerOwners for OwnView {
         self.0.state.lock().last_move
     }
 
-    fn heard(&self, net: Net, at: Time) -> Time {
+    fn heard(&self, net: Net, at: Option<Time>) -> Option<Time> {
         let mut state = self.0.state.lock();
         let latest = state.heard.entry(net).or_default();
         *latest = at.max(*latest);
         *latest
+    }
+
+    fn first_seed(&self) -> u64 {
+        (self.0.seeds.iter().find_map(OnceLock::get)).map_or(0, |&seed| seed)
     }
 
     fn worker_with_seed(&self, seed: u64) -> Option<u16> {

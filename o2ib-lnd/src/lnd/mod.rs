@@ -254,6 +254,10 @@ impl<F: Fabric> Lnd for O2ib<F> {
                     cause,
                     may_close,
                 } => self.cancel(core, message, cause, may_close),
+                Work::Disconnect { hop, cause } => {
+                    let peer = core.find_peer(self.ni, hop);
+                    self.close_where(core, |other| Some(other) == peer, &cause);
+                }
                 Work::Resume {
                     token,
                     offer,

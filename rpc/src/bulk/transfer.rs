@@ -46,9 +46,9 @@ impl Latency {
     }
 
     fn stall_timeout(&self, now: Time) -> Duration {
-        // A peer that was stopped has made its messages slow, and a router may have dropped the others.
+        // A stop or a failover has made some messages slow, and a router may have lost the others.
         let slowest = self.slowest(now);
-        (slowest * 4).clamp(MIN_STALL_TIMEOUT, slowest + 2 * MIN_STALL_TIMEOUT)
+        (slowest * 4).clamp(MIN_STALL_TIMEOUT, slowest + MIN_STALL_TIMEOUT)
     }
 }
 
@@ -216,6 +216,10 @@ impl Transfer {
             || now + pause >= self.remote.deadline;
         if is_final || self.failure.is_some() {
             return self.end_failed(node, index, reworded(&cause, self.remote.peer));
+        }
+        // The peer may since have become known by another NID, which that interface does not reach.
+        if cause.stage() == Some(Stage::Selection) {
+            self.remote.via = Nid::ANY;
         }
         part.failures += 1;
         part.state = State::Pausing(now + pause);

@@ -83,8 +83,13 @@ impl Health {
     /// The failure of a message that had to wait, unless it has only run out of time.
     pub(super) fn failure_of(&mut self, event: Event) -> Option<Error> {
         let cause = event.status.err()?;
-        if cause.kind() != ErrorKind::TimedOut {
-            return Some(cause);
+        match cause.kind() {
+            ErrorKind::TimedOut => {}
+            // Its interface has been removed. If the whole node has shut down, the inboxes say so.
+            ErrorKind::Cancelled => {
+                return Some(cause.leads_to(ErrorKind::Disconnected, cause.reason()));
+            }
+            _ => return Some(cause),
         }
         // An attempt that had no time to learn anything says less than the one before.
         if self.last_error.is_none() || cause.stage() != Some(Stage::Connect) {

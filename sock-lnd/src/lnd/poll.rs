@@ -151,6 +151,7 @@ impl Sock {
         let backlog = connection.outbound.backlog();
         if has_read {
             peer_ni.has_received = true;
+            core.heard_from(connection.peer);
             self.poller
                 .note_read(index, connection.inbound.is_mid_frame());
             self.follow_reading(core, index);

@@ -25,6 +25,12 @@ impl Sock {
                     cause,
                     may_close,
                 } => self.cancel(core, message, cause, may_close),
+                Work::Disconnect { hop, cause } => {
+                    let peer = core.find_peer(self.ni, hop);
+                    if let Some(peer) = peer.filter(|peer| self.peers.get(peer.0).is_some()) {
+                        self.abandon(core, peer, &cause);
+                    }
+                }
                 Work::Resume {
                     token,
                     offer,

@@ -207,3 +207,24 @@ fn a_yaml_route_that_cannot_work_is_warned_of_and_refused() {
         );
     }
 }
+
+#[test]
+fn four_thousand_dead_gateways_leave_the_node_answering() {
+    let [own] = nids();
+    let net = net_of(&own);
+    let route = |index: u32| {
+        let (far, port) = (1 + index % 8, 20_000 + index);
+        format!("  - net: tcp{far}\n    gateway: U{port}-127.255.0.1@{net}\n")
+    };
+    let routes: String = (0..4000).map(route).collect();
+    let _daemon = daemon("a", &format!("--nid {own}"));
+    quietly(&format!(
+        "import {}",
+        write("routes.yaml", &format!("route:\n{routes}"))
+    ));
+    eventually("every route is down", || {
+        ulnet(&format!("ping {own}")).success();
+        let shown = ctl("route show -v").success().stdout;
+        shown.matches("state: down").count() == 4000
+    });
+}

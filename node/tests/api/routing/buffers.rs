@@ -71,13 +71,15 @@ fn past_half_of_the_pool_its_messages_are_dropped_for_the_others() {
     let mut cluster = Cluster::routed([router.set("peer_buffer_credits", 3)]);
     let receiver = add_receiver(&mut cluster);
     flood(&mut cluster, 40);
+    cluster.until_true(|cluster| cluster[ROUTER].node.router().in_transit == 1);
     (0..10).for_each(|_| cluster.put(CLIENT, receiver, MIB));
     let router = cluster[ROUTER].node.router();
     assert!(
-        router.messages_dropped > 0 && router.pools[2].low_water >= 5,
+        router.messages_dropped == 39 && router.pools[2].low_water >= 5,
         "{router:?}"
     );
     cluster.stopped.clear();
+    cluster.settle();
     cluster.put(CLIENT, SERVER, MIB);
     assert_eq!(cluster[ROUTER].node.stats().connections_closed, 0);
 }

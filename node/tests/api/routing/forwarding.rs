@@ -286,6 +286,7 @@ fn an_asymmetric_route_is_dropped_only_on_request() {
 fn a_message_for_a_dead_node_is_dropped_and_times_out() {
     let mut cluster = Cluster::routed([on(&[1, 2])]);
     let server = cluster[SERVER].node.id();
+    cluster.settle();
     cluster.kill(SERVER);
     let source = cluster[CLIENT].source(&[MIB], 1);
     let put = Put::new(server, PORTAL, 1)

@@ -48,6 +48,7 @@ fn gateways_share_unless_priority_hops_or_a_policy_decides() {
         gateway: "127.1.1.7@o2ib1".parse().unwrap(),
     };
     cluster[CLIENT].node.add_route(route).unwrap();
+    cluster.route(SERVER, 1, named, 2);
     cluster[CLIENT].node.set_policies(vec![policy]).unwrap();
     assert_eq!(shares(&mut cluster), [0, 0]);
     assert_eq!(cluster.forwarded(named), 20);
@@ -84,8 +85,7 @@ fn traffic_leaves_a_dead_gateway_and_returns_to_it() {
     let server = cluster[SERVER].node.id();
     cluster.until_true(|cluster| {
         let ways = cluster[CLIENT].node.ways(server).unwrap();
-        ways.iter()
-            .all(|way| way.status.is_ok() && way.health == 1000)
+        reason(cluster, CLIENT).is_none() && ways.iter().all(|way| way.health == 1000)
     });
     assert_eq!(shares(&mut cluster), [5, 5]);
     assert_eq!(cluster[CLIENT].node.routes()[0].outages, 1);
@@ -156,10 +156,43 @@ fn a_router_reports_a_silent_network_down_until_it_hears_from_it() {
 }
 
 #[test]
+fn a_new_router_reports_a_network_down_and_is_still_the_way_there() {
+    let mut cluster = Cluster::default();
+    let (_, _) = (cluster.add(on(&[1])), cluster.add(on(&[2])));
+    cluster.add_router(on(&[1, 2]));
+    cluster.route(CLIENT, 2, ROUTER, 1);
+    cluster.until_true(|cluster| reason(cluster, CLIENT).is_some());
+    assert!(cluster[CLIENT].node.routes()[0].is_last_resort);
+    cluster.put(CLIENT, SERVER, MIB);
+    cluster.until_true(|cluster| reason(cluster, CLIENT).is_none());
+}
+
+#[test]
+fn an_entry_ends_with_the_last_gateway_to_its_source() {
+    let mut cluster = two_gateways();
+    let entry = Entry::for_put(PORTAL, 1).source(cluster[SERVER].node.id());
+    let sink = cluster[CLIENT].sink(&[8]);
+    let entry = (cluster[CLIENT].node).attach(entry.fail_with_source(), sink);
+    cluster.kill(ROUTER);
+    cluster.until_true(|cluster| reason(cluster, CLIENT).is_some());
+    assert_eq!(cluster[CLIENT].node.stats().handles, 1);
+    assert!(cluster[CLIENT].take(*entry.as_ref().unwrap()).is_none());
+    cluster.kill(OTHER);
+    assert!(
+        cluster
+            .final_event((CLIENT, entry.unwrap()))
+            .status
+            .is_err()
+    );
+}
+
+#[test]
 fn a_route_can_be_made_to_wait_for_its_first_check() {
     let mut cluster = Cluster::default();
     cluster.add(on(&[1]).set("check_routers_before_use", 1));
+    cluster.add(on(&[2]));
     let router = cluster.add_router(on(&[1, 2]));
+    cluster.route(SERVER, 1, router, 2);
     cluster.route(CLIENT, 2, router, 1);
     assert!(reason(&cluster, CLIENT).unwrap().contains("not answered"));
     cluster.until_true(|cluster| reason(cluster, CLIENT).is_none());

@@ -1,3 +1,5 @@
+use std::time::{Duration, Instant};
+
 use ulnet::{ErrorKind, Interface, Policy};
 
 use super::*;
@@ -115,6 +117,26 @@ fn a_rail_can_go_unnoticed_on_shared_memory() {
 #[test]
 fn a_rail_can_go_unnoticed_on_tcp() {
     lose_a_rail([TCP, TCP + 1], 0..7);
+}
+
+#[test]
+fn a_stopped_peer_is_silent_on_both_rails_and_loses_nothing() {
+    let mut cluster = two_rails(|builder| builder);
+    assert_eq!(shares(&mut cluster), [5, 5]);
+    cluster.stopped.push(SERVER);
+    let started = Vec::from_iter((0..8).map(|_| cluster.start_put(CLIENT, SERVER, MIB)));
+    let (server, end) = (
+        cluster[SERVER].node.id(),
+        Instant::now() + Duration::from_secs(3),
+    );
+    cluster.until_true(|cluster| {
+        let ways = cluster[CLIENT].node.ways(server).unwrap();
+        Instant::now() > end && ways.iter().all(|way| way.status.is_err())
+    });
+    cluster.stopped.clear();
+    started.into_iter().for_each(|one| cluster.check(one));
+    let stats = cluster[CLIENT].node.stats();
+    assert_eq!((stats.connections_closed, stats.messages_resent), (0, 0));
 }
 
 #[test]

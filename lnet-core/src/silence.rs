@@ -1,0 +1,203 @@
+//! Tells from a path's own traffic that it has fallen silent, long before its transport times out.
+//!
+//! Only a path whose messages could take another is watched, and only while it is in use. Time is counted
+//! in reviews, so that a node which was itself stopped blames nobody.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use crate::Time;
+use crate::clock::Clock;
+use crate::peer::{Path, Peer, Peers};
+use crate::topology::Topology;
+
+const REVIEW: Duration = Duration::from_millis(200);
+const REVIEWS_TO_PING: u32 = 1;
+const REVIEWS_TO_SUSPECT: u32 = 3;
+/// A suspected path is left after this many times what another took to answer. So where every path is
+/// slow, none is.
+const PATIENCE: u32 = 3;
+
+/// What is to be done about a path on which nothing moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    Ping,
+    Suspect,
+    /// It has been suspected since then.
+    SeekDetour(Time),
+}
+
+/// What had passed on a path at a review.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Counts {
+    heard: u64,
+    sent: u64,
+}
+
+impl Counts {
+    fn of(peer: &Peer) -> Self {
+        let (heard, sent) = (peer.heard(), peer.traffic.sent.total());
+        Self { heard, sent }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Watched {
+    /// `None` for a path that has yet to be made.
+    counts: Option<Counts>,
+    /// Only a word from the peer will show that the path works.
+    owes_answer: bool,
+    /// The reviews in a row at which nothing had moved.
+    quiet: u32,
+    suspected_at: Time,
+    /// The value of `quiet` at which it is left, once another path has answered.
+    left_at: Option<u32>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Silence {
+    paths: BTreeMap<Path, Watched>,
+    next_review: Time,
+}
+
+impl Default for Silence {
+    fn default() -> Self {
+        Self {
+            paths: BTreeMap::new(),
+            next_review: Time::NEVER,
+        }
+    }
+}
+
+impl Silence {
+    #[cold]
+    pub(crate) fn watch(&mut self, peer: &mut Peer, clock: &mut Clock) {
+        peer.is_watched = true;
+        self.add(peer.path(), clock).counts = Some(Counts::of(peer));
+    }
+
+    /// A path is being pinged because another is suspected.
+    pub(crate) fn expect_answer(&mut self, path: Path, peer: Option<&Peer>, clock: &mut Clock) {
+        let one = self.add(path, clock);
+        one.counts = peer.map(Counts::of);
+        (one.owes_answer, one.quiet) = (true, one.quiet.max(REVIEWS_TO_PING));
+    }
+
+    fn add(&mut self, path: Path, clock: &mut Clock) -> &mut Watched {
+        self.next_review = self.next_review.min(clock.now + REVIEW);
+        clock.wake_at(self.next_review);
+        self.paths.entry(path).or_default()
+    }
+
+    pub(crate) fn forget(&mut self, path: Path) {
+        self.paths.remove(&path);
+    }
+
+    pub(crate) fn next_review(&self) -> Time {
+        self.next_review
+    }
+
+    /// `awaited` has the paths on which a message is in transfer, or a response is due.
+    pub(crate) fn review(
+        &mut self,
+        awaited: &BTreeSet<Path>,
+        peers: &mut Peers,
+        topology: &Topology,
+        clock: &mut Clock,
+    ) -> Vec<(Path, Step)> {
+        let mut steps = Vec::new();
+        self.paths.retain(|&path, one| {
+            let Some(peer) = peers.find(path).map(|peer| &mut peers[peer]) else {
+                return false;
+            };
+            let counts = Counts::of(peer);
+            let before = one.counts.replace(counts).unwrap_or_default();
+            let (is_heard, has_sent) = (counts.heard > before.heard, counts.sent > before.sent);
+            // The card of a stopped gateway takes messages for as long as its credits last.
+            let is_doubtful =
+                peer.credits.wanted() == 0 && topology.gateway_named(path.hop).is_some();
+            one.owes_answer = !is_heard && (one.owes_answer || has_sent && is_doubtful);
+            let is_due = one.owes_answer || awaited.contains(&path);
+            let has_moved = is_heard || has_sent && !is_doubtful;
+            if has_moved || !is_due {
+                (one.quiet, one.left_at) = (0, None);
+            } else {
+                steps.extend(one.note_quiet(clock.now).map(|step| (path, step)));
+            }
+            peer.is_watched = has_moved || is_due;
+            peer.is_watched
+        });
+        self.next_review = Time::NEVER;
+        if !self.paths.is_empty() {
+            self.next_review = clock.now + REVIEW;
+            clock.wake_at(self.next_review);
+        }
+        steps
+    }
+
+    /// Another path has answered since this one was suspected. Returns whether to leave it now.
+    pub(crate) fn note_detour(&mut self, path: Path) -> bool {
+        let Some(one) = self.paths.get_mut(&path) else {
+            return false;
+        };
+        let waited = one.quiet - REVIEWS_TO_SUSPECT;
+        let left_at = (one.left_at).get_or_insert(REVIEWS_TO_SUSPECT + PATIENCE * waited);
+        let is_due = one.quiet >= *left_at;
+        if is_due {
+            (one.quiet, one.left_at, one.owes_answer) = (0, None, false);
+        }
+        is_due
+    }
+}
+
+impl Watched {
+    fn note_quiet(&mut self, now: Time) -> Option<Step> {
+        self.quiet += 1;
+        self.owes_answer = true;
+        match self.quiet {
+            REVIEWS_TO_PING => Some(Step::Ping),
+            ..REVIEWS_TO_SUSPECT => None,
+            REVIEWS_TO_SUSPECT => {
+                self.suspected_at = now;
+                Some(Step::Suspect)
+            }
+            _ => Some(Step::SeekDetour(self.suspected_at)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixture::{add_route, clock, id, path, topology};
+
+    /// The steps at each review of a path, whose traffic `change` adds to.
+    fn steps(hop: &str, is_awaited: bool, change: impl Fn(usize, &mut Peer)) -> Vec<Option<Step>> {
+        let (mut topology, mut clock) = (topology(&["1@tcp"]), clock());
+        add_route(&mut topology, "o2ib", "9@tcp", 0);
+        let (mut silence, mut peers) = (Silence::default(), Peers::new(id("1@tcp"), 1));
+        let peer = peers.insert(path(1, hop), &topology.interfaces);
+        let awaited = BTreeSet::from_iter(is_awaited.then(|| path(1, hop)));
+        silence.watch(&mut peers[peer], &mut clock);
+        let review = |number| {
+            change(number, &mut peers[peer]);
+            let steps = silence.review(&awaited, &mut peers, &topology, &mut clock);
+            steps.first().map(|one| one.1)
+        };
+        (0..4).map(review).collect()
+    }
+
+    #[test]
+    fn a_path_is_suspected_only_if_something_is_due_and_nothing_moves() {
+        let (ping, detour) = (Some(Step::Ping), Some(Step::SeekDetour(Time(0))));
+        let silent = [ping, None, Some(Step::Suspect), detour];
+        assert_eq!(steps("7@tcp", true, |_, _| {}), silent);
+        assert_eq!(steps("7@tcp", false, |_, _| {}), [None; 4]);
+        let answers = |number, peer: &mut Peer| peer.reads += u64::from(number == 2);
+        assert_eq!(steps("7@tcp", true, answers), [ping, None, None, ping]);
+
+        let trickle = |_, peer: &mut Peer| peer.traffic.sent.put += 1;
+        assert_eq!(steps("7@tcp", false, trickle), [None; 4]);
+        assert_eq!(steps("9@tcp", false, trickle), silent);
+    }
+}

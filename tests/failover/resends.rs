@@ -1,0 +1,119 @@
+//! RPCs with the default options and a deadline of 5 s, while one of their two paths goes. None may fail.
+
+use std::sync::mpsc::{TryRecvError, channel};
+use std::thread::{JoinHandle, spawn};
+use std::time::Duration;
+
+use rustix::process::Signal;
+use ulnet::{Interface, Node};
+
+use crate::calls::{Caller, serve};
+use crate::namespaces::Network;
+use crate::rails::on_tcp;
+use crate::site::{nid, node_behind, router};
+
+/// Longer than a call's deadline.
+const AFTERMATH: Duration = Duration::from_secs(6);
+
+type Change = fn(&mut Node);
+
+/// Runs `test` once both paths have been found. It can have the server's node changed.
+fn with_two_paths(client: Node, server: Node, test: impl FnOnce(&mut Caller, &dyn Fn(Change))) {
+    with_two_paths_in(client, (server, spawn), test);
+}
+
+fn with_two_paths_in(
+    client: Node,
+    (server, spawn): (
+        Node,
+        impl FnOnce(Box<dyn FnOnce() + Send>) -> JoinHandle<()>,
+    ),
+    test: impl FnOnce(&mut Caller, &dyn Fn(Change)),
+) {
+    let ((changes, asked), id) = (channel::<Change>(), server.id());
+    let server = spawn(Box::new(move || {
+        serve(server, |node| {
+            asked.try_recv().map(|change| change(node)) != Err(TryRecvError::Disconnected)
+        });
+    }));
+    let mut caller = Caller::new(client, id);
+    caller.until("found", |node| {
+        node.ways(id).is_ok_and(|all| all.len() == 2)
+    });
+    caller.run_for(Duration::from_millis(500));
+    let busy = caller.node.stats().messages_received + 100;
+    caller.until("busy", |node| node.stats().messages_received > busy);
+    test(&mut caller, &|change| changes.send(change).unwrap());
+    drop(changes);
+    server.join().unwrap();
+}
+
+fn lose_a_gateway([near, far]: [u8; 2], how: Signal) {
+    let routers = [(); 2].map(|()| router([near, far], ""));
+    let both = routers.each_ref();
+    let (client, server) = (node_behind(near, far, &both), node_behind(far, near, &both));
+    with_two_paths(client, server, |caller, _| {
+        routers[0].signal(how);
+        caller.run_for(AFTERMATH);
+        assert!(caller.node.routes()[0].status.is_err());
+    });
+}
+
+#[test]
+fn one_of_two_gateways_is_killed() {
+    lose_a_gateway([21, 22], Signal::KILL);
+}
+
+#[test]
+fn one_of_two_gateways_is_stopped() {
+    lose_a_gateway([23, 24], Signal::STOP);
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn namespaces_one_of_two_rails_drops_silently() {
+    let Network { hosts, switch } = Network::new();
+    let [client, server] = [0, 1].map(|host| on_tcp(&hosts[host], host as u8 + 1));
+    let [near, far] = hosts;
+    // A node makes its sockets in the namespace of the thread that polls it.
+    near.with(move || {
+        with_two_paths_in(
+            client,
+            (server, |work| far.with(|| spawn(work))),
+            |caller, _| {
+                switch.run("ip link set host1rail0 nomaster");
+                caller.run_for(AFTERMATH);
+            },
+        );
+    });
+}
+
+fn on_two_networks(nets: [u8; 2]) -> [Node; 2] {
+    [(); 2].map(|()| {
+        Node::builder()
+            .nid(nid(nets[0]))
+            .nid(nid(nets[1]))
+            .build()
+            .unwrap()
+    })
+}
+
+#[test]
+fn the_servers_primary_network_is_deleted_and_added_again() {
+    let [client, server] = on_two_networks([25, 26]);
+    with_two_paths(client, server, |caller, change| {
+        change(|node| node.remove_interface(nid(25)).unwrap());
+        caller.run_for(AFTERMATH);
+        change(|node| node.add_interface(Interface::new(nid(25))).unwrap());
+        caller.run_for(Duration::from_secs(1));
+    });
+}
+
+#[test]
+fn the_server_turns_discovery_off() {
+    let [client, server] = on_two_networks([27, 28]);
+    with_two_paths(client, server, |caller, change| {
+        change(|node| node.set("lnet_peer_discovery_disabled", 1).unwrap());
+        caller.run_for(AFTERMATH);
+    });
+}
