@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use ulnet::{Error, Interface, Routing, WorkerSet};
 use ulnet_fabric::sim::Port;
 
 use super::member::USUAL_LAG;
@@ -39,6 +40,11 @@ pub(crate) enum Fault {
     Delays(usize, Duration),
     /// Its RPC server drains, and a successor opens afterwards.
     ServerClosed(usize),
+    /// An admin removes it, and adds it again afterwards. The rest are an admin's doing too.
+    InterfaceRemoved(Ipv4Addr),
+    Draining(usize),
+    DiscoveryOff(usize),
+    PoolDoubled(usize),
 }
 
 impl Cluster<'_> {
@@ -102,6 +108,32 @@ impl Cluster<'_> {
             Fault::Delays(member, time) => self.set_rule(member, (3, Some(time)), on)?,
             Fault::ServerClosed(member) if on => self.perform(member, Action::CloseServer)?,
             Fault::ServerClosed(member) => self.perform(member, Action::OpenServer)?,
+            Fault::InterfaceRemoved(at) => {
+                let has_it = |&member: &usize| self.addresses(member).contains(&at);
+                let member = (0..self.len()).find(has_it).expect("a port has a host");
+                let mut nids = self.spec(member).nids.iter().copied();
+                let nid = nids.find(|nid| nid.ipv4() == Some(at)).expect("it has");
+                network.port(at, |port| port.refuses_registration &= on);
+                self.configure(member, |node| {
+                    match (on, node.interfaces().iter().any(|one| one.nid == nid)) {
+                        (true, true) => node.remove_interface(nid),
+                        (false, false) => node.add_interface(Interface::new(nid)),
+                        _ => Ok(()),
+                    }
+                })?;
+            }
+            Fault::Draining(member) => self.configure(member, |node| {
+                node.set_routing(if on { Routing::Draining } else { Routing::On });
+                Ok(())
+            })?,
+            Fault::DiscoveryOff(member) => {
+                self.retune(member, "lnet_peer_discovery_disabled", |usual| {
+                    usual | i64::from(on)
+                })?;
+            }
+            Fault::PoolDoubled(member) => {
+                self.retune(member, "tiny_router_buffers", |usual| usual << u8::from(on))?;
+            }
             // The rest pass by themselves.
             _ if !on => {}
             Fault::Flush(at) => {
@@ -124,17 +156,32 @@ impl Cluster<'_> {
         (rate, delay): (u32, Option<Duration>),
         on: bool,
     ) -> Checked {
-        let Some(process) = &mut self.members[member].process else {
-            return Ok(());
-        };
         let mut rule = ulnet::Fault::new("*".parse()?, "*".parse()?);
         (rule.rate, rule.delay) = (rate, delay);
-        let mut node = ulnet::WorkerSet::new(&mut process.nodes);
-        node.remove_faults(|one| *one == rule);
-        if on {
-            node.add_fault(rule)?;
+        self.configure(member, |node| {
+            node.remove_faults(|one| *one == rule);
+            if on {
+                node.add_fault(rule.clone())?;
+            }
+            Ok(())
+        })
+    }
+
+    fn retune(&mut self, member: usize, name: &str, value: impl Fn(i64) -> i64) -> Checked {
+        let value = value(self.spec(member).setting(name));
+        self.configure(member, |node| node.set(name, value))
+    }
+
+    /// Changes a member's node, if it is alive.
+    fn configure(
+        &mut self,
+        member: usize,
+        change: impl Fn(&mut WorkerSet<'_>) -> Result<(), Error>,
+    ) -> Checked {
+        if let Some(process) = &mut self.members[member].process {
+            change(&mut WorkerSet::new(&mut process.nodes))?;
+            self.wake(member);
         }
-        self.wake(member);
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use ulnet::{Error, ErrorKind, ProcessId};
 use ulnet_o2ib::fragments::Release;
 
-use crate::cluster::{Cluster, Fault, Job, Record, Variant};
+use crate::cluster::{Cluster, Fault, HostSpec, Job, Record, Variant};
 use crate::violation::{Checked, ensure};
 
 /// On a sound fabric no operation of the workload takes this long, whatever it waits behind.
@@ -18,6 +18,8 @@ const AMPLE_TIME: Duration = Duration::from_secs(20);
 const WITHIN_TIMEOUTS: Duration = Duration::from_secs(4);
 /// A write that is held up for less comes within the grace of a cancelled sink.
 const WITHIN_GRACE: Duration = Duration::from_millis(700);
+/// A path that is silent for less is never left for another.
+const WITHIN_PATIENCE: Duration = Duration::from_secs(1);
 /// That grace, and some ticks.
 const GRACE: Duration = Duration::from_millis(1020);
 
@@ -103,22 +105,45 @@ impl<'a, 'b> Blame<'a, 'b> {
         let mut faults = faults.to_vec();
         faults.sort_by_key(|&(start, ..)| start);
         let (mut delays, mut unnoticed) = (Duration::ZERO, Duration::ZERO);
-        let mut delay = |time: Duration, is_noticed: bool| {
+        let has_twin = |member: usize| {
+            let nets = |one: &HostSpec| Vec::from_iter(one.nids.iter().map(|nid| nid.net()));
+            let routers = specs().filter(|one| one.is_router);
+            routers
+                .filter(|one| nets(one) == nets(cluster.spec(member)))
+                .count()
+                > 1
+        };
+        let has_detours = (0..cluster.len()).any(has_twin)
+            || specs().any(|one| !one.is_router && one.nids.len() > 1);
+        let mut delay = |time: Duration, is_noticed: bool, may_be_left: bool| {
             delays += time;
             unnoticed += time * u32::from(!is_noticed);
-            if delays < WITHIN_TIMEOUTS && unnoticed < WITHIN_GRACE {
+            let most = if may_be_left {
+                WITHIN_PATIENCE
+            } else {
+                WITHIN_TIMEOUTS
+            };
+            if delays < most && unnoticed < WITHIN_GRACE {
                 return Harm::Delay;
             }
             Harm::CloseConnections
         };
         let cause = |(since, _, fault)| {
             let (member, harm) = match fault {
-                Fault::Stopped(member, time) => (Some(member), delay(time, all_ask_again)),
-                Fault::Congestion(at, time) => (owner(at), delay(time, false)),
+                // A stopped host is silent on all its rails, so only a gateway is left.
+                Fault::Stopped(member, time) => {
+                    (Some(member), delay(time, all_ask_again, has_twin(member)))
+                }
+                Fault::Congestion(at, time) => (owner(at), delay(time, false, has_detours)),
                 Fault::Slow(member, time) | Fault::Delays(member, time) => {
-                    (Some(member), delay(time, true))
+                    (Some(member), delay(time, true, has_detours))
                 }
                 Fault::ServerClosed(member) => (Some(member), Harm::FailCalls),
+                Fault::PoolDoubled(member) => (Some(member), Harm::Delay),
+                Fault::Draining(member) | Fault::DiscoveryOff(member) => {
+                    (Some(member), Harm::FailOperations)
+                }
+                Fault::Drops(member, _) if has_detours => (Some(member), Harm::CloseConnections),
                 Fault::Drops(member, _) => (Some(member), Harm::FailOperations),
                 Fault::ManagerStalls => (None, Harm::FailOperations),
                 Fault::Partition(_) | Fault::ManagerReplaced => (None, Harm::CloseConnections),
@@ -127,6 +152,7 @@ impl<'a, 'b> Blame<'a, 'b> {
                 }
                 Fault::LinkDown(at)
                 | Fault::DeadRail(at)
+                | Fault::InterfaceRemoved(at)
                 | Fault::LostAcknowledgements(at)
                 | Fault::ReceiverNotReady(at)
                 | Fault::Flush(at)
@@ -197,12 +223,6 @@ fn own_causes(cluster: &Cluster<'_>, member: usize) -> impl Iterator<Item = Caus
     // A kernel that finds a GET too fragmented says nothing, and the connection times out.
     let mut nodes = cluster.nodes(member).iter();
     let has_refused = nodes.any(|node| node.fragmentation().total.too_fragmented > 0);
-    // A router calls a network down if its neighbours ping it less often than it expects.
-    let seconds = |member, name| Duration::from_secs(cluster.spec(member).setting(name) as u64);
-    let interval = |member| seconds(member, "alive_router_check_interval");
-    let patience = interval(member) + seconds(member, "router_ping_timeout");
-    let is_impatient = cluster.spec(member).is_router
-        && (0..cluster.len()).any(|other| interval(other) >= patience);
     let refusal = has_refused.then(|| cause(Duration::ZERO, Harm::CloseConnections));
     // A host with two rails loses its connections to the worker that finds it to be another's peer.
     let mut moves = cluster.common.history.moves.iter();
@@ -211,5 +231,4 @@ fn own_causes(cluster: &Cluster<'_>, member: usize) -> impl Iterator<Item = Caus
     refusal
         .into_iter()
         .chain(moved.map(|&(time, _)| cause(time, Harm::CloseConnections)))
-        .chain(is_impatient.then(|| cause(patience, Harm::FailOperations)))
 }

@@ -4,18 +4,22 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::{pick, some_time};
+use super::{Weather, pick, some_time};
 use crate::cluster::{Cluster, Fault};
 
-/// Each with its start and its end. `moments` are those at which jobs start. Mild faults only delay, so
-/// they make deadlines pass in mid-transfer, and excuse nothing else.
+/// Each with its start and its end. `moments` are those at which jobs start.
 pub(super) fn draw(
     random: &mut Rng,
     cluster: &Cluster<'_>,
     moments: &[Duration],
-    are_mild: bool,
+    weather: Weather,
 ) -> Vec<(Duration, Duration, Fault)> {
-    let count = random.usize(1..8) * cluster.len().div_ceil(10);
+    let count = match weather {
+        Weather::Clear => 0,
+        Weather::Losses => pick(random, &[1, 1, 2, 3]),
+        Weather::Delays | Weather::Anything => random.usize(1..8),
+    };
+    let count = count * cluster.len().div_ceil(10);
     let mut faults = Vec::new();
     for _ in 0..count {
         let moment = pick(random, moments);
@@ -24,12 +28,12 @@ pub(super) fn draw(
             _ => moment + some_time(random, 1, 2000),
         };
         let length = some_time(random, 10, 60_000_000).max(some_time(random, 10, 4_000_000));
-        let length = if are_mild {
-            some_time(random, 1000, 2_000_000)
-        } else {
-            length
+        let length = match weather {
+            Weather::Delays => some_time(random, 1000, 2_000_000),
+            Weather::Losses => length.max(some_time(random, 1_000_000, 120_000_000)),
+            _ => length,
         };
-        let fault = fault(random, cluster, length, are_mild);
+        let fault = fault(random, cluster, length, weather);
         let flaps = match fault {
             Fault::LinkDown(_) if length < Duration::from_secs(2) => random.u32(1..5),
             _ => 1,
@@ -42,8 +46,12 @@ pub(super) fn draw(
     faults
 }
 
-fn fault(random: &mut Rng, cluster: &Cluster<'_>, length: Duration, is_mild: bool) -> Fault {
-    let member = random.usize(..cluster.len());
+fn fault(random: &mut Rng, cluster: &Cluster<'_>, length: Duration, weather: Weather) -> Fault {
+    // Others can do without a router, or without one rail of two.
+    let tries = if weather == Weather::Losses { 3 } else { 1 };
+    let members = std::iter::repeat_with(|| random.usize(..cluster.len())).take(tries);
+    let member = members.max_by_key(|&one| cluster.spec(one).nids.len());
+    let member = member.expect("there is a try");
     let port = pick(random, &cluster.addresses(member));
     let mild = [
         Fault::Congestion(port, length),
@@ -51,9 +59,20 @@ fn fault(random: &mut Rng, cluster: &Cluster<'_>, length: Duration, is_mild: boo
         Fault::Slow(member, some_time(random, 100, 50_000)),
         Fault::Delays(member, some_time(random, 100, 3_000_000).min(length * 4)),
     ];
-    let severe = [
+    let spec = cluster.spec(member);
+    let mut losses = vec![
         Fault::LinkDown(port),
         Fault::DeadRail(port),
+        Fault::Killed(member),
+        Fault::PowerCut(member),
+    ];
+    if spec.is_router {
+        losses.extend([Fault::Draining(member), Fault::PoolDoubled(member)]);
+    } else if spec.nids.len() > 1 && port == cluster.addresses(member)[member % 2] {
+        // Always the same one, so that it keeps the other.
+        losses.push(Fault::InterfaceRemoved(port));
+    }
+    let others = [
         Fault::Partition(random.u64(..)),
         Fault::LostAcknowledgements(port),
         Fault::ReceiverNotReady(port),
@@ -62,13 +81,14 @@ fn fault(random: &mut Rng, cluster: &Cluster<'_>, length: Duration, is_mild: boo
         Fault::NoRegistration(port),
         Fault::ManagerStalls,
         Fault::ManagerReplaced,
-        Fault::Killed(member),
-        Fault::PowerCut(member),
         Fault::Drops(member, pick(random, &[1, 2, 8])),
         Fault::ServerClosed(member),
+        Fault::DiscoveryOff(member),
     ];
-    if is_mild {
-        return pick(random, &mild);
-    }
-    pick(random, &[&mild[..], &severe].concat())
+    let choices = match weather {
+        Weather::Losses => [&losses[..], &[Fault::Stopped(member, length)]].concat(),
+        Weather::Anything => [&mild[..], &losses, &others].concat(),
+        _ => mild.to_vec(),
+    };
+    pick(random, &choices)
 }

@@ -1,6 +1,7 @@
 //! One seed's run: a cluster, work under faults, and then recovery.
 
 mod blame;
+mod bystanders;
 mod faults;
 mod topology;
 mod workload;
@@ -17,6 +18,18 @@ use crate::violation::{Checked, ensure};
 /// A connection whose other end has gone is found only by using it, so probes may fail at first.
 const PROBE_ROUNDS: u32 = 10;
 const MOST_PROBED_PAIRS: usize = 20;
+
+/// The faults that a seed may have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Weather {
+    Clear,
+    /// They make deadlines pass in mid-transfer, and excuse nothing else.
+    Delays,
+    /// A few hosts or ports go, from a cluster with the default settings whose ends have all met. So
+    /// most of its operations must succeed.
+    Losses,
+    Anything,
+}
 
 enum Step {
     Start(Job),
@@ -42,10 +55,18 @@ pub(crate) fn run(
 ) -> Checked<Marks> {
     let mut cluster = Cluster::new(seed, journal, pools)?;
     let random = &mut cluster.common.random.fork();
-    let weather = random.u8(..8);
-    let (has_faults, is_calm) = (weather > 0, weather < 3);
+    let weather = match random.u8(..12) {
+        0 => Weather::Clear,
+        1 | 2 => Weather::Delays,
+        3..7 => Weather::Losses,
+        _ => Weather::Anything,
+    };
+    let is_calm = weather != Weather::Anything;
     let endpoints = nodes.unwrap_or_else(|| random.usize(2..=5));
-    let specs = topology::draw(random, endpoints);
+    let mut specs = topology::draw(random, endpoints);
+    if weather == Weather::Losses {
+        specs.iter_mut().for_each(restore_defaults);
+    }
     let awaits_pings = |one: &HostSpec| one.tunables.contains(&("check_routers_before_use", 1));
     let is_patient = is_calm || specs.iter().any(awaits_pings);
     for spec in specs {
@@ -53,15 +74,15 @@ pub(crate) fn run(
     }
     // Gateways are checked before the first job.
     cluster.run_for(Duration::from_millis(if is_patient { 100 } else { 0 }))?;
+    if weather == Weather::Losses {
+        introduce(&mut cluster, random, endpoints)?;
+    }
 
     let mut jobs = workload::draw(random, endpoints, is_calm);
     (jobs.iter_mut()).for_each(|(_, job)| workload::fit(job, &cluster));
     let origin = cluster.common.now;
     let moments: Vec<_> = jobs.iter().map(|(time, _)| origin + *time).collect();
-    let mut faults = Vec::new();
-    if has_faults {
-        faults = faults::draw(random, &cluster, &moments, is_calm);
-    }
+    let faults = faults::draw(random, &cluster, &moments, weather);
     let mut steps = Vec::new();
     for &(start, end, fault) in &faults {
         steps.extend([(start, Step::Inflict(fault)), (end, Step::Heal(fault))]);
@@ -81,15 +102,37 @@ pub(crate) fn run(
     converge(&mut cluster, random, endpoints)?;
     // Whatever a cancelled transfer has left behind would close its connection by then.
     cluster.run_for(LONGEST_TIMEOUT * 6 / 5)?;
-    let bystanders = blame::check(&cluster, &faults)?;
-    (cluster.common.marks).add("operations_clear_of_faults", bystanders);
+    let clear = blame::check(&cluster, &faults)?;
+    (cluster.common.marks).add("operations_clear_of_faults", clear);
+    let bystanders = bystanders::check(&cluster, &faults)?;
+    cluster.common.marks.add("bystanders", bystanders);
     cluster.close()
+}
+
+fn restore_defaults(host: &mut HostSpec) {
+    let usual = HostSpec::new("", Vec::new());
+    (host.release, host.tunables) = (usual.release, usual.tunables);
+    (host.client, host.server) = (usual.client, usual.server);
+}
+
+fn some_pairs(random: &mut Rng, endpoints: usize) -> Vec<(usize, usize)> {
+    let pairs = (0..endpoints).flat_map(|from| (0..endpoints).map(move |to| (from, to)));
+    random.choose_multiple(pairs.filter(|(from, to)| from != to), MOST_PROBED_PAIRS)
+}
+
+/// Has the endpoints call one another, and then perhaps leaves them idle for longer than a router waits
+/// for a sign of life.
+fn introduce(cluster: &mut Cluster<'_>, random: &mut Rng, endpoints: usize) -> Checked {
+    for (from, to) in some_pairs(random, endpoints) {
+        cluster.start(Job::new(from, to, Kind::Call, 0))?;
+    }
+    cluster.settle()?;
+    cluster.run_for(Duration::from_secs(pick(random, &[2, 2, 2, 130])))
 }
 
 /// With the faults gone and no restart, a round of traffic between the endpoints must succeed.
 fn converge(cluster: &mut Cluster<'_>, random: &mut Rng, endpoints: usize) -> Checked {
-    let pairs = (0..endpoints).flat_map(|from| (0..endpoints).map(move |to| (from, to)));
-    let pairs = random.choose_multiple(pairs.filter(|(from, to)| from != to), MOST_PROBED_PAIRS);
+    let pairs = some_pairs(random, endpoints);
     for round in 1.. {
         let mut probes = Vec::new();
         for &(from, to) in &pairs {

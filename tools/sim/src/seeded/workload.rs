@@ -34,6 +34,7 @@ pub(super) fn draw(random: &mut Rng, endpoints: usize, is_calm: bool) -> Vec<(Du
             let (from, to) = match random.u8(..8) {
                 0 | 1 => (pair.1, pair.0),
                 2 => (random.usize(..endpoints), pair.1),
+                3 => (pair.0, random.usize(..endpoints)),
                 _ => pair,
             };
             let to = if to == from && random.u8(..8) > 0 {
