@@ -2,6 +2,7 @@
 //!
 //! `docs/performance.md` explains the method.
 
+mod bystanders;
 mod c_api;
 mod contest;
 mod guests;
@@ -99,6 +100,7 @@ impl Comparison {
         });
         self.against(tcp, &rows::tcp_over_ucx(), Ucx::find);
         routing::compare(self);
+        bystanders::compare(self);
     }
 
     fn in_guests(&mut self) {

@@ -42,11 +42,11 @@ fn writes(options: &Options) -> String {
     format!("--test write --size 1M --seconds {seconds} --check none --json")
 }
 
-fn program(words: String) -> CommandLine {
+pub fn program(words: String) -> CommandLine {
     CommandLine::default().word(ours::PROGRAM).words(words)
 }
 
-fn bandwidth(line: &CommandLine) -> Result<f64> {
+pub fn bandwidth(line: &CommandLine) -> Result<f64> {
     ours::figure(&Row::bulk(""), line)
 }
 
