@@ -1,4 +1,4 @@
-//! Clients behind a router that go, or only stop, with every tunable at its default.
+//! Routed clients and gateways that go, or only stop, with every tunable at its default.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -97,4 +97,38 @@ fn a_client_that_is_stopped_for_less_than_its_timeout_loses_nothing() {
         site.to
     ))
     .rows();
+}
+
+#[test]
+fn a_gateway_that_stops_and_goes_on_causes_no_wrong_data() {
+    let gateways = [1, 2].map(|number| {
+        let nids = format!("127.0.{number}.1@tcp1 127.0.{number}.2@tcp2");
+        start_on_tcp(&format!("--routing --nid {nids}"))
+    });
+    let routes = |net: &str, side: &str| {
+        let route =
+            |(_, id): &(_, String)| format!(" --route {net}:{}", id.replace("1@tcp1", side));
+        String::from_iter(gateways.iter().map(route))
+    };
+    let (_server, id) = start_on_tcp(&format!(
+        "--nid 127.0.0.3@tcp2 {}",
+        routes("tcp1", "2@tcp2")
+    ));
+    let to = format!(
+        "--to {id} {} --check full --seconds 8 --json",
+        routes("tcp2", "1@tcp1")
+    );
+    let tests = [
+        "stream --size 64K",
+        "stream --size 64",
+        "pingpong --size 64K",
+    ];
+    let clients = tests.map(|test| Process::start(&format!("selftest {to} --test {test}")));
+    sleep(Duration::from_secs(2));
+    signal(gateways[0].0.pid(), Signal::STOP);
+    sleep(Duration::from_secs(4));
+    signal(gateways[0].0.pid(), Signal::CONT);
+    for mut client in clients {
+        println!("{}", client.finish().rows()[0]);
+    }
 }

@@ -1,7 +1,10 @@
 //! Chooses paths, and keeps them in step with the interfaces, routes, known peers and health.
 
+use std::collections::BTreeSet;
+
 use super::Core;
 use super::send::Destination;
+use crate::directory::Directory;
 use crate::health::Condition;
 use crate::interfaces::Ni;
 use crate::peer::{Path, Peers};
@@ -286,10 +289,9 @@ impl Core {
         nids: &[Nid],
         multi_rail: bool,
     ) -> Result<(), Error> {
-        self.topology
-            .directory
-            .configure(primary, nids, multi_rail)?;
-        self.topology_changed();
+        self.change_peer(primary, nids, |all| {
+            all.configure(primary, nids, multi_rail)
+        })?;
         self.unite(primary);
         Ok(())
     }
@@ -300,8 +302,25 @@ impl Core {
         if self.peers.has_path_to(primary, &self.topology) {
             self.topology.directory.interface(primary);
         }
-        self.topology.directory.remove(primary, nids)?;
-        self.topology_changed();
+        self.change_peer(primary, nids, |all| all.remove(primary, nids))
+    }
+
+    /// Reviews only the routes through the peers that have these NIDs, so that an import's work does not
+    /// grow with peers times routes.
+    fn change_peer(
+        &mut self,
+        primary: ProcessId,
+        nids: &[Nid],
+        change: impl FnOnce(&mut Directory) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let ids = nids.iter().map(|&nid| ProcessId::new(nid, primary.pid()));
+        let routes = ids
+            .chain([primary])
+            .flat_map(|id| self.topology.routes_through(id));
+        let routes = BTreeSet::from_iter(routes);
+        change(&mut self.topology.directory)?;
+        self.peers.topology_changed();
+        self.review(routes);
         Ok(())
     }
 

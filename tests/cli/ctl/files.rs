@@ -283,3 +283,51 @@ fn clients_notice_nothing_of_a_refused_import() {
         assert_eq!((configuration(), view()), before);
     }
 }
+
+/// The clock ticks that a daemon works for to import, export and delete so many routes, and ten
+/// times as many peers.
+fn cost_of_a_site(routes: u32) -> u64 {
+    let [own] = nids();
+    let net = net_of(&own);
+    let address = |index: u32| format!("127.255.{}.{}", index / 250, 1 + index % 250);
+    let route = |index| {
+        format!(
+            "  - net: tcp{}\n    gateway: {}@{net}\n",
+            1 + index % 4,
+            address(index)
+        )
+    };
+    let peer = |index| {
+        let net = if index < routes { net } else { "tcp1" };
+        format!("  - primary nid: {}@{net}\n", address(index))
+    };
+    let files = [
+        write(
+            "routes.yaml",
+            &format!("route:\n{}", String::from_iter((0..routes).map(route))),
+        ),
+        write(
+            "peers.yaml",
+            &format!("peer:\n{}", String::from_iter((0..10 * routes).map(peer))),
+        ),
+    ];
+    let daemon = daemon("a", &format!("--nid {own} --routing"));
+    files
+        .iter()
+        .for_each(|file| quietly(&format!("import {file}")));
+    let exported = scratch("export.yaml");
+    quietly(&format!("export {}", exported.display()));
+    let text = fs::read_to_string(exported).unwrap();
+    assert_eq!(text.matches("primary nid").count() as u32, 10 * routes);
+    assert_eq!(text.matches("gateway:").count() as u32, routes);
+    quietly(&format!("import --del {}", files[1]));
+    quietly("lnet unconfigure");
+    crate::harness::cpu_ticks(daemon.pid())
+}
+
+#[test]
+fn the_work_for_routes_and_peers_grows_linearly() {
+    let [small, large] = [500, 4000].map(cost_of_a_site);
+    // Eight times as many would cost 64 times as much if each were compared with each.
+    assert!(large < 24 * small.max(5), "{small} and {large} ticks");
+}
