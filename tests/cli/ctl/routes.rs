@@ -224,7 +224,9 @@ fn four_thousand_dead_gateways_leave_the_node_answering() {
     ));
     eventually("every route is down", || {
         ulnet(&format!("ping {own}")).success();
-        let shown = ctl("route show -v").success().stdout;
+        // It is too long for a pipe that is read only at the end.
+        let shown = crate::harness::command("ctl --name a route show -v").output();
+        let shown = String::from_utf8(shown.unwrap().stdout).unwrap();
         shown.matches("state: down").count() == 4000
     });
 }
