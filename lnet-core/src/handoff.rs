@@ -14,7 +14,8 @@ use ulnet_memory::Memory;
 use crate::clock::Clock;
 use crate::header::Header;
 use crate::{
-    Action, Error, Handle, MessageId, Net, NiId, Nid, PeerId, ProcessId, QueueId, Table, Time,
+    Action, Error, Handle, Inboxes, MessageId, Net, NiId, Nid, PeerId, ProcessId, QueueId, Table,
+    Time,
 };
 
 /// How long a path to another worker's neighbour is kept, so that no message has to look it up.
@@ -30,8 +31,8 @@ pub trait PeerOwners: Debug + Send {
     fn release(&self, id: ProcessId);
     /// Gives all of one peer's NIDs one owner. Returns whether any has moved.
     fn unite(&self, ids: &[ProcessId], is_gateway: bool, now: Time) -> bool;
-    /// No peer has been heard by two workers since this time.
-    fn last_move(&self) -> Time;
+    /// Where every worker notes its inboxes.
+    fn inboxes(&self) -> Inboxes;
     /// Takes when this worker last heard anything on a network, and returns when any did.
     fn heard(&self, net: Net, at: Option<Time>) -> Option<Time>;
     /// The seed of the first worker to have joined.

@@ -29,6 +29,7 @@ mod health;
 mod hosts;
 mod identity;
 mod inbox;
+mod inboxes;
 pub mod incarnation;
 mod interfaces;
 mod journal;
@@ -73,6 +74,7 @@ pub use handoff::{ConnectionRequest, Handoff, PeerOwners, Relayed, RelayedPayloa
 pub use health::FULL_HEALTH;
 pub use identity::Identity;
 pub use inbox::{Envelope, Messages};
+pub use inboxes::Inboxes;
 pub use journal::{Level, Topic};
 pub use lnd::{
     Arrival, Counted, Eager, Lnd, Malformed, MessageId, NiId, PeerId, Sent, Shortcut, Verdict, Work,

@@ -10,7 +10,7 @@ use crate::entry::{Attached, Extent, MatchInfo};
 use crate::md::{Md, Mds, Purpose};
 use crate::portal::Portals;
 use crate::topology::Topology;
-use crate::{Entry, Nid, Time};
+use crate::{Entry, Inboxes, Nid, Time};
 
 #[derive(Debug)]
 pub(crate) enum Match {
@@ -29,6 +29,8 @@ pub(crate) struct Matching {
     /// A bit for each portal on which PUTs wait for an entry.
     lazy: u64,
     pub(crate) vacancies: Vacancies,
+    /// Those of all workers, if there are several.
+    pub(crate) inboxes: Option<Inboxes>,
 }
 
 impl Matching {
@@ -37,6 +39,7 @@ impl Matching {
             portals: Portals::new(seed),
             lazy: 0,
             vacancies: Vacancies::since(Time::default()),
+            inboxes: None,
         }
     }
 
@@ -61,6 +64,11 @@ impl Matching {
         let attached = Attached::new(entry, len);
         let key = mds.insert(Md::new(memory, Purpose::Entry(attached), entry.queue));
         self.portals.insert(&entry, key.slot());
+        if entry.is_inbox
+            && let Some(inboxes) = &self.inboxes
+        {
+            inboxes.add(entry.portal, entry.match_bits);
+        }
         key
     }
 
@@ -71,7 +79,11 @@ impl Matching {
         if std::mem::take(&mut entry.listed) {
             self.portals.remove(&entry.rules, slot);
             if entry.rules.is_inbox {
-                (self.vacancies).begin(entry.rules.portal, clock.deadline(Duration::ZERO));
+                let (rules, now) = (&entry.rules, clock.deadline(Duration::ZERO));
+                self.vacancies.begin(rules.portal, now);
+                if let Some(inboxes) = &self.inboxes {
+                    inboxes.remove(rules.portal, rules.match_bits, now);
+                }
             }
         }
     }

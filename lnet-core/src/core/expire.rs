@@ -259,7 +259,8 @@ impl Core {
     /// Ends the copy that a forked child has, whose LNDs cannot be asked anything. Events that wait get
     /// `cause` too, since their bytes are gone. What was delegated must have been ended.
     pub fn orphan(&mut self, cause: &Error) {
-        // A thread that no longer exists may hold the lock on the owners.
+        // A thread that no longer exists may hold the lock on the owners, or on the inboxes.
+        self.matching.inboxes = None;
         let carried = self.workers.take().map(|workers| Box::leak(workers).queue);
         self.fail_all(cause);
         self.stop_accepting(cause);

@@ -312,9 +312,11 @@ impl Core {
     #[cold]
     fn bounce(&mut self, peer: PeerId, header: &Header, payload: RawBytes<'_>) {
         // Another worker may have taken the sender's earlier messages.
-        let moved_at = || (self.workers.as_ref()).map_or(Time(0), |one| one.owners.last_move());
+        let (to, inboxes) = (header.put_fields().0, self.matching.inboxes.as_ref());
+        let not_before =
+            || inboxes.map_or(Time(0), |all| all.vacant_since(to.portal, to.match_bits));
         if let Some(kind) =
-            (self.matching.vacancies).bounce(header, payload, self.clock.now, moved_at)
+            (self.matching.vacancies).bounce(header, payload, self.clock.now, not_before)
         {
             self.respond_bare(peer, header.source, kind);
         }

@@ -30,6 +30,7 @@ impl Core {
         self.events.set_muted(queue, true);
         let owners = owners(self.seed);
         self.announcer.name_process(owners.first_seed());
+        self.matching.inboxes = Some(owners.inboxes());
         self.workers = Some(Box::new(Workers::new(owners, queue)));
         queue
     }

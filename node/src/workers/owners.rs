@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use foldhash::fast::FixedState;
 use parking_lot::Mutex;
-use ulnet_core::{Net, PeerOwners, ProcessId, Time};
+use ulnet_core::{Inboxes, Net, PeerOwners, ProcessId, Time};
 
 /// How long a peer that has been given to a worker counts as its load without a path.
 const RESERVATION: Duration = Duration::from_secs(5);
@@ -22,6 +22,7 @@ pub(super) struct OwnerTable {
     /// What each worker puts in its handles.
     seeds: Box<[OnceLock<u64>]>,
     state: Mutex<State>,
+    inboxes: Inboxes,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +47,6 @@ struct State {
     turn: usize,
     purge_at: usize,
     heard: BTreeMap<Net, Option<Time>>,
-    last_move: Time,
 }
 
 impl OwnerTable {
@@ -60,6 +60,7 @@ impl OwnerTable {
         Self {
             seeds: (0..workers).map(|_| OnceLock::new()).collect(),
             state: Mutex::new(state),
+            inboxes: Inboxes::default(),
         }
     }
 
@@ -106,9 +107,6 @@ impl OwnerTable {
                 (one.worker, one.rank) = (worker, rank);
             });
         }
-        if has_moved {
-            state.last_move = state.last_move.max(now + RESERVATION);
-        }
         has_moved
     }
 
@@ -116,7 +114,6 @@ impl OwnerTable {
     pub(super) fn leave(&self, worker: u16) {
         let mut state = self.state.lock();
         state.has_left[usize::from(worker)] = true;
-        state.last_move = Time::NEVER;
         let successor = state.first_worker();
         let all = state.peers.values_mut();
         (all.filter(|one| one.worker == worker)).for_each(|one| one.worker = successor);
@@ -164,9 +161,8 @@ impl PeerOwners for OwnView {
         self.0.unite(ids, is_gateway, now)
     }
 
-    /// It allows for a worker that is slow to let go.
-    fn last_move(&self) -> Time {
-        self.0.state.lock().last_move
+    fn inboxes(&self) -> Inboxes {
+        self.0.inboxes.clone()
     }
 
     fn heard(&self, net: Net, at: Option<Time>) -> Option<Time> {
