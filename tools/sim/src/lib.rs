@@ -1,6 +1,7 @@
 //! Whole nodes on a simulated subnet, in one thread and on virtual time.
 //!
-//! The core, o2ib, the router and the RPC layer are the ones that ship. A [`Campaign`] draws
+//! The core, both LNDs, the router, the workers and the RPC layer are the ones that ship.
+//! A [`Campaign`] draws
 //! clusters, work and faults from seeds, and a [`Scenario`] replays one known incident. Both check
 //! the same invariants after every turn of every node.
 

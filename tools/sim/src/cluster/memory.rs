@@ -120,7 +120,12 @@ impl Checker {
 
     pub(super) fn take_back(&mut self, job: usize, memory: Memory, extents: Extents) -> Checked {
         let returned = spans(&memory);
-        let is_part = || returned.iter().all(|span| extents.pieces.contains(span));
+        let end = |span: &Span| span.address + u64::from(span.len);
+        let lies_in =
+            |span: &Span, piece: &Span| piece.address <= span.address && end(span) <= end(piece);
+        let is_part = || {
+            (returned.iter()).all(|span| extents.pieces.iter().any(|piece| lies_in(span, piece)))
+        };
         ensure!(
             returned == extents.pieces || (self.may_lose_memory && is_part()),
             "job {job} got other memory back than it gave"

@@ -10,6 +10,8 @@ mod memory;
 mod runs;
 mod service;
 mod spec;
+#[cfg(test)]
+mod tests;
 mod transfers;
 mod turn;
 mod worker;
