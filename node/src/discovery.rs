@@ -59,7 +59,8 @@ impl Node {
     }
 
     /// Turns a ping into a discovery: takes the NIDs in `peer`'s answer as one peer's, and pushes
-    /// this node's to it. With `lnet_peer_discovery_disabled`, it does neither.
+    /// this node's to it. With `lnet_peer_discovery_disabled`, it takes none, and only a router
+    /// pushes.
     pub fn learn(&mut self, peer: impl Into<ProcessId>, info: &PingInfo) -> Result<(), Error> {
         self.worker.request(|core| core.discover(peer.into(), info));
         Ok(())

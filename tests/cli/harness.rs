@@ -65,6 +65,7 @@ pub fn command_of(program: impl AsRef<OsStr>, arguments: &str) -> Command {
     command
         .args(arguments.split_whitespace())
         .env("RUNTIME_DIRECTORY", scratch("run"))
+        .env_remove("STATE_DIRECTORY")
         .env_remove("ULNET_SOCKET")
         .env_remove("NOTIFY_SOCKET")
         .stdin(Stdio::null());

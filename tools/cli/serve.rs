@@ -106,6 +106,10 @@ fn serve(arguments: &Arguments) -> Result<(), Failure> {
     let name = arguments.name.clone().unwrap_or_else(|| id.into());
     let socket = (!arguments.for_parent).then(|| ControlSocket::open(&name, daemon.queue()));
     let socket = socket.transpose()?;
+    // Nobody has a route through the port that the next process will happen to get.
+    if let Some(socket) = socket.as_ref().filter(|_| arguments.port != Some(0)) {
+        daemon.remember_neighbours(socket);
+    }
     let metrics = arguments
         .metrics
         .map(|at| serve_metrics(at, daemon.queue()));

@@ -157,7 +157,9 @@ impl Core {
     pub fn discover(&mut self, peer: ProcessId, info: &PingInfo) {
         if !self.is_own(peer) {
             self.learn(peer, info);
-            if info.is_multi_rail() && self.discovery.is_enabled {
+            // Peers without discovery also learn from a push whether their gateway routes.
+            let is_router = self.forwarder.routing() == Routing::On;
+            if info.is_multi_rail() && (self.discovery.is_enabled || is_router) {
                 self.push(peer);
             }
         }

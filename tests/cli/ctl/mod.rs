@@ -4,6 +4,7 @@ mod changes;
 mod files;
 mod fragments;
 mod reaching;
+mod restarts;
 mod routes;
 mod routing;
 mod rules;

@@ -9,10 +9,11 @@ use ulnet_types::Failure;
 
 use crate::ctl::{Controller, Drain};
 use crate::lst::Lst;
+use crate::neighbours::Neighbours;
 use crate::request_queue::Responder;
 use crate::sampler::SampleRequest;
 use crate::threads::{self, Thread};
-use crate::{Request, RequestQueue, Setup};
+use crate::{ControlSocket, Request, RequestQueue, Setup};
 
 /// How long a daemon that is told to stop gives what is in progress.
 const GRACE: Duration = Duration::from_secs(2);
@@ -36,6 +37,7 @@ pub struct Daemon {
     threads: Vec<Thread>,
     controller: Controller,
     lst: Lst,
+    neighbours: Option<Neighbours>,
     waiter: Waiter,
     queue: RequestQueue,
     /// The first worker's.
@@ -64,6 +66,7 @@ impl Daemon {
             threads,
             controller: Controller::new(&mut WorkerSet::new(&mut workers), setup)?,
             lst: Lst::open(&mut workers)?,
+            neighbours: None,
             waiter: Waiter::default(),
             sample: queue.sampler().request_of(&workers[0]),
             queue,
@@ -83,6 +86,13 @@ impl Daemon {
     /// Adds a route before it runs.
     pub fn add_route(&mut self, route: Route) -> Result<(), Error> {
         self.worker_set().add_route(route)
+    }
+
+    /// Has it, while it routes, tell the neighbours of the last daemon of this socket's name that
+    /// it is back, and list its own for the next.
+    pub fn remember_neighbours(&mut self, socket: &ControlSocket) {
+        let path = socket.state_file("neighbours");
+        self.neighbours = Some(Neighbours::read(path, self.queue()));
     }
 
     /// The queue through which other threads reach it.
@@ -154,6 +164,7 @@ impl Daemon {
             self.servers[0].next_timer(),
             self.lst.next_timer(),
             self.controller.next_timer(),
+            (self.neighbours.as_ref()).and_then(|all| all.next_timer(self.node())),
             until,
         ];
         let due = timers.into_iter().flatten().min();
@@ -172,8 +183,9 @@ impl Daemon {
         if due.is_some_and(|due| due <= now) {
             Server::tick_together(&mut self.servers, &mut self.workers, now);
             self.lst.tick(&mut self.workers, now);
-            self.controller
-                .tick(&mut WorkerSet::new(&mut self.workers), now);
+            let node = &mut WorkerSet::new(&mut self.workers);
+            self.controller.tick(node, now);
+            (self.neighbours.iter_mut()).for_each(|all| all.tick(node, now));
         }
     }
 
@@ -196,7 +208,11 @@ impl Daemon {
             && let Some(event) = self.lst.handle(nodes, worker, event)
         {
             let node = &mut WorkerSet::new(nodes);
-            self.controller.handle_event(node, event);
+            let left = match &mut self.neighbours {
+                Some(neighbours) => neighbours.handle(node, event),
+                None => Some(event),
+            };
+            (left.into_iter()).for_each(|event| self.controller.handle_event(node, event));
         }
     }
 

@@ -11,6 +11,7 @@ pub mod ctl;
 mod daemon;
 mod lst;
 mod metrics;
+mod neighbours;
 pub mod rates;
 mod request;
 mod request_queue;

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use rustix::fs::{Mode, fchmod};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with};
@@ -55,6 +55,18 @@ impl ControlSocket {
         (accepting.spawn(move || accept(&listener, queue)))
             .map_err(|cause| Failure::Run(format!("cannot start a thread: {cause}")))?;
         Ok(socket)
+    }
+
+    /// A file for the next daemon of this name. systemd removes the socket's directory at each
+    /// stop, and keeps the state directory.
+    pub(crate) fn state_file(&self, extension: &str) -> PathBuf {
+        let beside = self.path.with_extension(extension);
+        let given = env::var_os("STATE_DIRECTORY").filter(|list| !list.is_empty());
+        let directory = given.and_then(|list| env::split_paths(&list).next());
+        match (directory, beside.file_name()) {
+            (Some(directory), Some(name)) => directory.join(name),
+            _ => beside,
+        }
     }
 }
 
