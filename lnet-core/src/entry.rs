@@ -121,7 +121,8 @@ impl Entry {
 
     /// Ends the entry with an error as soon as the last connection to its [`source`](Self::source)
     /// is lost or cannot be made, instead of at its timeout. For a source behind routers, that is
-    /// when the last gateway to it is lost. Give it a timeout too, since a router can lose a message.
+    /// when the last gateway to it is lost, or when it has answered no ping for
+    /// `lnet_transaction_timeout`. Give it a timeout too, since a router can lose a message.
     #[inline]
     pub fn fail_with_source(mut self) -> Self {
         self.fail_with_source = true;

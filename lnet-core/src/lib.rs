@@ -53,6 +53,7 @@ mod selection;
 mod send_buffers;
 mod silence;
 mod snapshot;
+mod sources;
 mod stall;
 mod stats;
 mod table;

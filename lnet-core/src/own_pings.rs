@@ -13,6 +13,8 @@ pub(crate) enum OwnPing {
     Probe(Path),
     /// A ping on any path, to learn a peer's NIDs.
     Discover(ProcessId),
+    /// A ping to the source of an entry, to learn whether it is still there.
+    Source(ProcessId),
     Push {
         peer: ProcessId,
         sequence: u32,

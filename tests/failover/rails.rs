@@ -6,8 +6,10 @@ use std::time::Duration;
 use ulnet::{Builder, Nid, Node};
 use ulnet_testkit::PATIENCE;
 
+use crate::harness::eventually;
 use crate::load::{Client, Server, serve};
 use crate::namespaces::{Host, Network, run};
+use crate::site::{client, nid, server};
 
 /// An operation with this deadline outlives a rail that falls silent.
 const LEAST_DEADLINE: Duration = Duration::from_secs(5);
@@ -96,6 +98,24 @@ fn namespaces_a_switch_silently_drops_everything() {
         "ip link set host1rail0 master rail0",
     );
     in_namespaces(|network| &network.switch, cut, mend, LEAST_DEADLINE);
+}
+
+#[test]
+fn a_daemons_primary_network_is_deleted_under_a_selftest() {
+    let nids = format!("--nid {} {}", nid(31), nid(32));
+    let server = server(&nids);
+    let mut client = client(&nids, &server, "--test write --size 64K --seconds 3");
+    eventually("both rails are in use", || {
+        let shown = server.ctl("net show -v").success().stdout;
+        let counts = shown
+            .lines()
+            .filter_map(|line| line.trim().strip_prefix("recv_count: "));
+        counts.filter(|count| count.len() > 2).count() == 2
+    });
+    server
+        .ctl(&format!("net del --net {}", nid(31).net()))
+        .success();
+    client.finish().rows();
 }
 
 /// The guests' two links, which are `eth0` and `eth1`.

@@ -163,6 +163,7 @@ impl Core {
             self.review_silence();
             self.watch_own_networks();
             self.start_due_pings();
+            self.sweep_sources();
         }
     }
 

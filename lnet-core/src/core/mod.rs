@@ -45,6 +45,7 @@ use crate::peer::Peers;
 use crate::screen::Screen;
 use crate::send_buffers::SendBuffers;
 use crate::silence::Silence;
+use crate::sources::Sources;
 use crate::timer::Timers;
 use crate::topology::Topology;
 use crate::work::WorkQueues;
@@ -94,6 +95,7 @@ pub struct Core {
     discovery: Discovery,
     announcer: Announcer,
     own_pings: OwnPings,
+    sources: Sources,
     // Messages, and the memory that they use.
     mds: Mds,
     messages: MessageTable,
@@ -137,6 +139,7 @@ impl Core {
             discovery: Discovery::new(seed),
             announcer: Announcer::new(seed),
             own_pings: OwnPings::default(),
+            sources: Sources::default(),
             mds: Mds::new(seed),
             messages: MessageTable::new(seed),
             credits: CreditQueues::default(),
@@ -230,6 +233,7 @@ impl Core {
     /// peers' NIDs, and the tunables of health, routing and forwarding.
     pub fn configure(&mut self, timeout: Duration, discovery: bool, parameters: Parameters) {
         self.timeout = timeout;
+        self.sources.next_sweep = self.sources.next_sweep.min(self.clock.now + timeout / 2);
         if self.discovery.set_enabled(discovery) {
             self.note_own_change();
         }

@@ -12,13 +12,15 @@ use super::Core;
 use crate::announcer::Audience;
 use crate::header::Header;
 use crate::health::Condition;
+use crate::md::Purpose;
 use crate::operation::Form;
 use crate::own_pings::OwnPing;
 use crate::peer::{Path, Peers};
 use crate::ping::{self, PingInfo};
+use crate::sources::BySource;
 use crate::{
-    Entry, Error, ErrorKind, Get, Handle, Level, NiId, PeerId, ProcessId, Put, Routing, Time,
-    Topic, error,
+    Entry, Error, ErrorKind, Get, Handle, Level, NiId, PeerId, ProcessId, Put, Routing, Stage,
+    Time, Topic, error,
 };
 
 /// Between a router's looks at whether its networks show signs of life.
@@ -260,6 +262,35 @@ impl Core {
         self.clock.wake_at(next.min(self.health.next_ping()));
     }
 
+    /// Ends the entries that wait for a source behind a router which no longer answers.
+    pub(super) fn sweep_sources(&mut self) {
+        if self.routes().is_empty() || !self.clock.is_due(self.sources.next_sweep) {
+            return;
+        }
+        self.sources.next_sweep = self.clock.now + self.timeout / 2;
+        self.clock.wake_at(self.sources.next_sweep);
+        let mut entries = BySource::new();
+        for (handle, md) in self.mds.iter() {
+            if let (Purpose::Entry(entry), Some(peer)) = (&md.purpose, md.depends_on)
+                && peer != Peers::OWN
+                && self.topology.name_of(entry.rules.source)
+                    != self.topology.name_of(self.peers[peer].id)
+            {
+                entries
+                    .entry(entry.rules.source)
+                    .or_default()
+                    .insert(handle.0);
+            }
+        }
+        let (to_ping, gone) = self.sources.sweep(entries);
+        (to_ping.into_iter()).for_each(|source| self.start_own(OwnPing::Source(source)));
+        for (source, entries) in gone {
+            let text = format_args!("{source} has answered no ping for {:?}", self.timeout);
+            let cause = error(ErrorKind::Disconnected, text).at(Stage::Silent, source);
+            (entries.iter()).for_each(|entry| self.fail(entry.slot(), cause.clone(), false));
+        }
+    }
+
     pub(super) fn push(&mut self, peer: ProcessId) {
         // A peer hears sequence numbers from its owner alone.
         if self.owner_of(peer).is_none() {
@@ -288,7 +319,9 @@ impl Core {
                 let get = get(hop).via(self.topology.interfaces[ni].nid);
                 return self.start_probe(get.timeout(self.parameters.ping_timeout), buffer.into());
             }
-            OwnPing::Discover(peer) => (get(peer).request, Form::Get, buffer.into()),
+            OwnPing::Discover(peer) | OwnPing::Source(peer) => {
+                (get(peer).request, Form::Get, buffer.into())
+            }
             OwnPing::Push { peer, .. } => {
                 let put = Put::new(peer, ping::PORTAL, ping::MATCH_BITS);
                 let memory = self.describe_self(Audience::of(peer.nid()), buffer);
@@ -321,6 +354,8 @@ impl Core {
             (OwnPing::Probe(path), result) => {
                 return self.probe_ended(path, result.and_then(|reply| answer(path.hop, reply)));
             }
+            (OwnPing::Source(source), Ok(_)) => return self.sources.answered(source),
+            (OwnPing::Source(_), Err(_)) => return,
             (OwnPing::Discover(peer), result) => {
                 let info = result.and_then(|reply| answer(peer, reply));
                 (peer, info.map(|info| self.pinged(peer, &info)))

@@ -187,6 +187,22 @@ fn an_entry_ends_with_the_last_gateway_to_its_source() {
 }
 
 #[test]
+fn an_entry_ends_when_its_source_has_gone_from_behind_a_router() {
+    let mut cluster = Cluster::routed([on(&[1, 2])]);
+    let client = &mut cluster[CLIENT].node;
+    client.set("lnet_transaction_timeout", 1).unwrap();
+    let entry = Entry::for_put(PORTAL, 1).source(cluster[SERVER].node.id());
+    let sink = cluster[CLIENT].sink(&[8]);
+    let entry = (cluster[CLIENT].node).attach(entry.fail_with_source(), sink);
+    let entry = entry.unwrap();
+    cluster.until_true(|cluster| cluster.forwarded(ROUTER) >= 6);
+    assert!(cluster[CLIENT].take(entry).is_none());
+    cluster.kill(SERVER);
+    let error = cluster.final_event((CLIENT, entry)).status.unwrap_err();
+    assert!(error.to_string().contains("answered no ping"), "{error}");
+}
+
+#[test]
 fn a_route_can_be_made_to_wait_for_its_first_check() {
     let mut cluster = Cluster::default();
     cluster.add(on(&[1]).set("check_routers_before_use", 1));
