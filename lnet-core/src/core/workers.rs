@@ -12,7 +12,8 @@ use crate::message::{Message, Role};
 use crate::peer::Path;
 use crate::{
     Action, Envelope, Error, ErrorKind, Event, EventKind, Handle, Handoff, MessageId, NiId, Nid,
-    PeerId, PeerOwners, ProcessId, QueueId, Refused, Relayed, RelayedPayload, Time, error, ping,
+    PeerId, PeerOwners, ProcessId, QueueId, Refused, Relayed, RelayedPayload, Routing, Time, error,
+    ping,
 };
 
 #[cold]
@@ -390,8 +391,9 @@ impl Core {
 impl Core {
     /// Returns whether the push has shown that its sender is another worker's, which then answers.
     pub(super) fn hand_off_push(&mut self, peer: PeerId, header: &Header, bytes: Vec<u8>) -> bool {
-        // Each worker that forwards must know when a gateway drains.
-        if self.topology.gateway_named(header.source).is_some() {
+        // Each worker that forwards must know when a gateway drains, and a destination's other rails.
+        let is_router = self.forwarder.routing() != Routing::Off;
+        if is_router || self.topology.gateway_named(header.source).is_some() {
             let kind = Kind::Put {
                 address: header.put_fields().0,
                 ack: WireHandle::NONE,
