@@ -1,10 +1,14 @@
 //! What the node says of itself, in answer to pings and in pushes.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use crate::interfaces::Interfaces;
 use crate::ping::{self, PingInterface, SelfReport};
 use crate::{NiId, Nid, ProcessId, Time};
+
+/// Long enough for a push to be tried again, and too short for another node to have taken the NID.
+const GIVEN_UP_FOR: Duration = Duration::from_secs(10);
 
 /// Who an answer to a ping is for. 127.0.0.0/8 means nothing to another host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +39,8 @@ impl Audience {
 #[derive(Debug, Default)]
 pub(crate) struct Announcer {
     sequence: u32,
-    process: u32,
+    /// The NIDs that the node has lately removed, and until when pushes say so.
+    given_up: Vec<(Nid, Time)>,
     /// The MD that answers each [`Audience`].
     entries: [Option<u32>; 2],
     is_stale: bool,
@@ -46,15 +51,10 @@ pub(crate) struct Announcer {
 }
 
 impl Announcer {
-    pub(crate) fn new(seed: u64) -> Self {
-        let mut announcer = Self::default();
-        announcer.name_process(seed);
-        announcer
-    }
-
-    /// All the workers of a node must give the same seed.
-    pub(crate) fn name_process(&mut self, seed: u64) {
-        self.process = fastrand::Rng::with_seed(seed).u32(1..1 << 31);
+    pub(crate) fn note_removed(&mut self, nid: Nid, now: Time) {
+        self.given_up
+            .retain(|&(other, until)| other != nid && now < until);
+        self.given_up.push((nid, now + GIVEN_UP_FOR));
     }
 
     /// Grows with each change, so that a later push outranks an earlier one.
@@ -74,21 +74,27 @@ impl Announcer {
         self.is_stale = true;
     }
 
-    /// The payload of an answer or a push.
+    /// The payload of an answer, or of a push that is sent at some time.
     pub(crate) fn describe(
         &self,
-        audience: Audience,
+        (audience, pushed_at): (Audience, Option<Time>),
         interfaces: &Interfaces,
         discovery: bool,
         router: bool,
     ) -> Vec<u8> {
         let describe = |&ni: &NiId| PingInterface::new(interfaces[ni].nid, interfaces[ni].status());
         let told = |one: &PingInterface| audience == Audience::ThisHost || !one.nid.is_host_local();
+        let is_news = |&&(nid, until): &&(Nid, Time)| {
+            pushed_at.is_some_and(|now| now < until) && interfaces.nids().all(|own| own != nid)
+        };
+        let given_up = self.given_up.iter().filter(is_news).map(|one| one.0);
+        let given_up =
+            given_up.filter(|nid| audience == Audience::ThisHost || !nid.is_host_local());
         ping::encode(&SelfReport {
             pid: interfaces.id().pid(),
             interfaces: &Vec::from_iter(interfaces.ids().iter().map(describe).filter(told)),
             sequence: self.sequence,
-            process: self.process,
+            given_up: &Vec::from_iter(given_up),
             discovery,
             router,
         })
@@ -130,7 +136,7 @@ mod tests {
         let mut interfaces = topology(&["1@tcp"]).interfaces;
         interfaces.add(Ni::new("127.0.0.1@o2ib".parse().unwrap(), 8, 8), |_| false);
         let listed = Audience::ALL.map(|audience| {
-            let bytes = Announcer::default().describe(audience, &interfaces, true, false);
+            let bytes = Announcer::default().describe((audience, None), &interfaces, true, false);
             let info = ping::decode(Nid::LOOPBACK.into(), &bytes).unwrap();
             info.interfaces.len()
         });

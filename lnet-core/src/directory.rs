@@ -1,6 +1,6 @@
 //! Which NIDs belong to one peer: as configured, or as it said in a ping or a push.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use foldhash::fast::FixedState;
 
@@ -25,8 +25,6 @@ pub struct PeerInfo {
     pub interfaces: Vec<PeerInterface>,
     /// Whether it takes the NIDs in a push as one node's.
     pub(crate) uses_discovery: bool,
-    /// The process that has said so, if it is ulnet's.
-    process: u32,
     /// NIDs that it has given up. Programs that know it by one of them still mean it.
     former: Vec<Nid>,
 }
@@ -146,19 +144,11 @@ impl Directory {
         if !is_one_node {
             nids = vec![sender.nid()];
         }
-        let is_same =
-            |peer: &&PeerInfo| is_one_node && info.process != 0 && peer.process == info.process;
-        let same = self.get(sender).filter(is_same).into_iter();
-        let known = same.flat_map(|peer| {
-            peer.interfaces
-                .iter()
-                .map(|one| &one.nid)
-                .chain(&peer.former)
-        });
-        let former = known.copied().filter(|nid| !nids.contains(nid));
-        let former = Vec::from_iter(former.take(MAX_INTERFACES));
         // It may be another process, which has nothing to do with the one that gave up its NID.
         self.forget_former(sender);
+        let mut former = BTreeSet::from_iter(self.former_names(sender).map(ProcessId::nid));
+        former.extend(&info.given_up);
+        former.retain(|nid| is_one_node && !nids.contains(nid));
         self.forget_all_former(sender);
         let primary = ProcessId::new(nids[0], sender.pid());
         // It no longer has the NIDs that it leaves out.
@@ -167,14 +157,20 @@ impl Directory {
             self.take(id);
         }
         self.replace(primary, &nids, info.is_multi_rail(), false);
+        let id_of = |nid| ProcessId::new(nid, sender.pid());
+        let is_free = |&nid: &Nid| {
+            self.get(id_of(nid))
+                .is_none_or(|one| !one.multi_rail && !one.configured)
+        };
+        let former = Vec::from_iter(former.into_iter().filter(is_free).take(MAX_INTERFACES));
+        former.iter().for_each(|&nid| _ = self.take(id_of(nid)));
         if let Some(peer) = self.peers.get_mut(&primary) {
             peer.uses_discovery = info.is_multi_rail() && info.uses_discovery();
             for known in &mut peer.interfaces {
                 known.up = !info.reports_down(known.nid);
             }
-            let names = former.iter().map(|&nid| ProcessId::new(nid, sender.pid()));
-            self.primaries.extend(names.map(|id| (id, primary)));
-            (peer.process, peer.former) = (info.process, former);
+            (self.primaries).extend(former.iter().map(|&nid| (id_of(nid), primary)));
+            peer.former = former;
         }
     }
 
@@ -263,7 +259,6 @@ impl Directory {
             configured,
             interfaces,
             uses_discovery: false,
-            process: 0,
             former: Vec::new(),
         });
     }
@@ -369,19 +364,15 @@ mod tests {
 
     #[test]
     fn a_nid_that_a_process_gives_up_still_names_it_until_another_has_that() {
-        let say = |directory: &mut Directory, listed: &[u8], process| {
-            let nids = Vec::from_iter(listed.iter().copied().map(nid));
-            let (sender, bytes) = (nids[0].into(), ping::plain_answer(12345, &nids, true));
-            let mut info = ping::decode(sender, &bytes).unwrap();
-            info.process = process;
-            directory.learn(sender, &info, true);
-        };
-        for (process, successor) in [(7, Some(nid(2).into())), (8, None)] {
-            let mut directory = Directory::default();
-            say(&mut directory, &[1, 2], 7);
-            say(&mut directory, &[2], process);
+        for (given_up, successor) in [(vec![nid(1)], Some(nid(2).into())), (vec![], None)] {
+            let (mut directory, sender) = (Directory::default(), nid(2).into());
+            hear(&mut directory, 1, &[1, 2], true);
+            let bytes = ping::plain_answer(12345, &[nid(2)], true);
+            let info = ping::decode(sender, &bytes).unwrap();
+            directory.learn(sender, &PingInfo { given_up, ..info }, true);
+            hear(&mut directory, 2, &[2], true);
             assert_eq!(directory.successor(nid(1).into()), successor);
-            say(&mut directory, &[1], 9);
+            hear(&mut directory, 1, &[1], true);
             assert_eq!(listing(&directory), [[1], [2]]);
         }
     }

@@ -31,6 +31,8 @@ struct State {
     acknowledged: u32,
     /// That of the last push sent to it.
     sent: u32,
+    /// When it last pushed.
+    pushed_at: Option<Time>,
     next_ping: Time,
     expires: Time,
 }
@@ -99,6 +101,21 @@ impl Discovery {
     /// A peer has said what its NIDs are.
     pub(crate) fn heard_from(&mut self, peer: ProcessId, topology: &Topology, clock: &mut Clock) {
         self.update(peer, topology, clock, |_| {});
+    }
+
+    pub(crate) fn push_received(
+        &mut self,
+        peer: ProcessId,
+        topology: &Topology,
+        clock: &mut Clock,
+    ) {
+        let now = clock.now;
+        self.update(peer, topology, clock, |state| state.pushed_at = Some(now));
+    }
+
+    /// If so, the answer to a ping that was sent then may be older than what the peer has pushed.
+    pub(crate) fn has_pushed_since(&self, peer: ProcessId, time: Time) -> bool {
+        (self.states.get(&peer)).is_some_and(|state| state.pushed_at >= Some(time))
     }
 
     /// By the time a peer is back, it may be another process, which has been told nothing.

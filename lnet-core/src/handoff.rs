@@ -35,8 +35,6 @@ pub trait PeerOwners: Debug + Send {
     fn inboxes(&self) -> Inboxes;
     /// Takes when this worker last heard anything on a network, and returns when any did.
     fn heard(&self, net: Net, at: Option<Time>) -> Option<Time>;
-    /// The seed of the first worker to have joined.
-    fn first_seed(&self) -> u64;
     /// The other worker that puts this seed in its handles.
     fn worker_with_seed(&self, seed: u64) -> Option<u16>;
 }

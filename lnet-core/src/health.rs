@@ -279,7 +279,12 @@ impl Health {
         now: Time,
     ) -> bool {
         let is_in_use = |other: Path| {
-            let is_unknown = |one: &Recovery| one.next_ping == Time::NEVER && one.cause.is_some();
+            // One that has only fallen silent still has its messages, which need another path.
+            let is_unknown = |one: &Recovery| {
+                one.next_ping == Time::NEVER
+                    && one.cause.is_some()
+                    && one.condition != Condition::Silent
+            };
             peers.find(other).is_some() && !self.paths.get(&other).is_some_and(is_unknown)
         };
         let is_recent = now < self.paths[&path].since + DETOUR_PATIENCE;

@@ -131,6 +131,8 @@ pub enum Work {
         /// deadline or an unlink never sets this.
         may_close: bool,
     },
+    /// A message to this neighbour is slow. [Say so](LndContext::path_is_losing) if the network loses it.
+    Examine(ProcessId),
     /// End the connections and attempts to a neighbour, since its messages have a better path.
     Disconnect {
         /// The neighbour.

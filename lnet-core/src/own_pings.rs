@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ulnet_memory::Key;
 
 use crate::peer::Path;
-use crate::{Error, ProcessId};
+use crate::{Error, ProcessId, Time};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum OwnPing {
@@ -21,17 +21,20 @@ pub(crate) enum OwnPing {
     },
 }
 
+/// An MD, the ping that it was for with its start, and the bytes that it moved.
+pub(crate) type Ended = (Key, Option<(OwnPing, Time)>, Result<usize, Error>);
+
 #[derive(Debug, Default)]
 pub(crate) struct OwnPings {
-    /// By MD.
-    running: BTreeMap<Key, OwnPing>,
+    /// By MD, with their starts.
+    running: BTreeMap<Key, (OwnPing, Time)>,
     /// Internal MDs that have ended, with the bytes that they moved. No event frees them.
     ended: Vec<(Key, Result<usize, Error>)>,
 }
 
 impl OwnPings {
-    pub(crate) fn started(&mut self, md: Key, ping: OwnPing) {
-        self.running.insert(md, ping);
+    pub(crate) fn started(&mut self, md: Key, ping: OwnPing, now: Time) {
+        self.running.insert(md, (ping, now));
     }
 
     /// Any internal MD, so also an outdated answer to pings.
@@ -39,14 +42,14 @@ impl OwnPings {
         self.ended.push((md, result));
     }
 
-    pub(crate) fn take_ended(&mut self) -> Vec<(Key, Option<OwnPing>, Result<usize, Error>)> {
+    pub(crate) fn take_ended(&mut self) -> Vec<Ended> {
         let ended = self.ended.drain(..);
         (ended.map(|(md, result)| (md, self.running.remove(&md), result))).collect()
     }
 
     /// The MDs of the pings, without the pushes.
     pub(crate) fn pings(&self) -> Vec<u32> {
-        let pings = (self.running.iter()).filter(|(_, one)| !matches!(one, OwnPing::Push { .. }));
+        let pings = (self.running.iter()).filter(|(_, one)| !matches!(one.0, OwnPing::Push { .. }));
         pings.map(|(md, _)| md.slot()).collect()
     }
 }

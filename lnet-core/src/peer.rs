@@ -52,8 +52,8 @@ pub(crate) struct Peer {
     pub(crate) sends_owed: u32,
     pub(crate) parked: ParkedShare,
     pub(crate) traffic: Traffic,
-    /// The times that its LND has read bytes from it, if that counts them.
-    pub(crate) reads: u64,
+    /// Those that are no whole message.
+    pub(crate) signs_of_life: u64,
     /// When it last answered a ping on this path.
     pub(crate) answered_at: Time,
     /// Whether [`Silence`](crate::silence::Silence) has it.
@@ -87,7 +87,7 @@ impl Peer {
 
     /// Grows with each sign that the peer's process is running, and that the path works.
     pub(crate) fn heard(&self) -> u64 {
-        self.traffic.received.total() + self.traffic.dropped.total() + self.reads
+        self.traffic.received.total() + self.traffic.dropped.total() + self.signs_of_life
     }
 
     pub(crate) fn count_anew(&mut self) {
@@ -167,7 +167,7 @@ impl Peers {
             sends_owed: 0,
             parked: ParkedShare::default(),
             traffic: Traffic::default(),
-            reads: 0,
+            signs_of_life: 0,
             answered_at: Time::default(),
             is_watched: false,
             connection: ConnectionState::default(),

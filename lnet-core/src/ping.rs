@@ -24,6 +24,8 @@ const FEATURE_DISCOVERY: u32 = 0x10;
 const FEATURE_HOP_COUNT: u32 = 1 << 30;
 const STATUS_UP: u32 = 0x15aa_c0de;
 const STATUS_DOWN: u32 = 0xdead_face;
+/// ulnet's own, in the items that follow those that the head counts, which kernels ignore.
+const STATUS_GIVEN_UP: u32 = 0x756c_6e65;
 /// In [`Item::own`]: the link is up, and the router hears nothing on it.
 const UNHEARD: u32 = 1;
 
@@ -43,8 +45,7 @@ struct Item {
     nid: u64,
     /// In the first item, `0@lo`, the sequence number.
     status: u32,
-    /// A kernel leaves it 0, and reads it only in the first item. In the others, ulnet has [`UNHEARD`],
-    /// and above that a number that differs from one process to the next.
+    /// A kernel leaves it 0, and reads it only in the first item. In the others, ulnet has [`UNHEARD`].
     own: u32,
 }
 
@@ -58,8 +59,8 @@ pub struct PingInfo {
     pub features: u32,
     /// Its interfaces, the primary first, without `0@lo`.
     pub interfaces: Vec<PingInterface>,
-    /// Tells a ulnet process from another that has some of the same NIDs. A kernel's is 0.
-    pub(crate) process: u32,
+    /// The NIDs that it has just removed, if it is ulnet and this is a push.
+    pub(crate) given_up: Vec<Nid>,
 }
 
 /// One interface in a [`PingInfo`].
@@ -123,7 +124,7 @@ pub(crate) struct SelfReport<'a> {
     pub(crate) pid: u32,
     pub(crate) interfaces: &'a [PingInterface],
     pub(crate) sequence: u32,
-    pub(crate) process: u32,
+    pub(crate) given_up: &'a [Nid],
     pub(crate) discovery: bool,
     pub(crate) router: bool,
 }
@@ -139,8 +140,8 @@ pub(crate) fn encode(report: &SelfReport<'_>) -> Vec<u8> {
         nid: one.nid.to_wire(),
         status: if one.up { STATUS_UP } else { STATUS_DOWN },
         own: match one.status {
-            NetStatus::Up | NetStatus::Down => report.process << 1,
-            NetStatus::Silent | NetStatus::Unanswered => report.process << 1 | UNHEARD,
+            NetStatus::Up | NetStatus::Down => 0,
+            NetStatus::Silent | NetStatus::Unanswered => UNHEARD,
         },
     };
     items.extend(report.interfaces.iter().map(listed));
@@ -160,6 +161,12 @@ pub(crate) fn encode(report: &SelfReport<'_>) -> Vec<u8> {
         pid: report.pid,
         items: items.len() as u32,
     };
+    let room = (MAX_INTERFACES + 1).saturating_sub(items.len());
+    items.extend(report.given_up.iter().take(room).map(|nid| Item {
+        nid: nid.to_wire(),
+        status: STATUS_GIVEN_UP,
+        own: 0,
+    }));
     [head.as_bytes(), items.as_bytes()].concat()
 }
 
@@ -171,7 +178,7 @@ pub(crate) fn plain_answer(pid: u32, nids: &[Nid], discovery: bool) -> Vec<u8> {
         pid,
         interfaces: &nids.iter().map(up).collect::<Vec<_>>(),
         sequence: 1,
-        process: 0,
+        given_up: &[],
         discovery,
         router: false,
     })
@@ -203,8 +210,11 @@ pub(crate) fn decode(peer: ProcessId, bytes: &[u8]) -> Result<PingInfo, Error> {
     if count == 0 || count > items.len() {
         return Err(bad(&format!("{count} NIDs, of which {} came", items.len())));
     }
-    let items = (items.take(count)).filter_map(|bytes| Item::read_from_bytes(bytes).ok());
-    let process = items.clone().nth(1).map_or(0, |item| word(item.own) >> 1);
+    let items = items.filter_map(|bytes| Item::read_from_bytes(bytes).ok());
+    let given_up = (items.clone().skip(count)).filter(|item| word(item.status) == STATUS_GIVEN_UP);
+    let given_up = given_up
+        .map(|item| Nid::from_wire(long(item.nid)))
+        .collect();
     let status = |item: &Item| match (word(item.status), word(item.own) & UNHEARD) {
         (STATUS_DOWN, 0) => NetStatus::Down,
         (STATUS_DOWN, _) => NetStatus::Silent,
@@ -212,6 +222,7 @@ pub(crate) fn decode(peer: ProcessId, bytes: &[u8]) -> Result<PingInfo, Error> {
         _ => NetStatus::Unanswered,
     };
     let interfaces = items
+        .take(count)
         .map(|item| PingInterface::new(Nid::from_wire(long(item.nid)), status(&item)))
         .filter(|interface| interface.nid != Nid::LOOPBACK)
         // Another host's 127/8 is not ours.
@@ -221,7 +232,7 @@ pub(crate) fn decode(peer: ProcessId, bytes: &[u8]) -> Result<PingInfo, Error> {
         pid: word(head.pid),
         features: word(head.features),
         interfaces,
-        process,
+        given_up,
     })
 }
 

@@ -3,8 +3,10 @@
 //! Only a path whose messages could take another is watched, and only while it is in use. Time is counted
 //! in reviews, so that a node which was itself stopped blames nobody.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
+
+use ulnet_memory::Key;
 
 use crate::Time;
 use crate::clock::Clock;
@@ -21,10 +23,21 @@ const PATIENCE: u32 = 3;
 /// What is to be done about a path on which nothing moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
+    /// One message has been with the LND since the last review, though others may pass.
+    Examine,
     Ping,
     Suspect,
     /// It has been suspected since then.
     SeekDetour(Time),
+}
+
+/// What a path is expected to do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Due {
+    /// Bring a payload or a response.
+    Arrival,
+    /// Take our messages. This is the one that [was due](Silence::was_due), if that is still there.
+    Departure(Key),
 }
 
 /// What had passed on a path at a review.
@@ -47,6 +60,9 @@ struct Watched {
     counts: Option<Counts>,
     /// Only a word from the peer will show that the path works.
     owes_answer: bool,
+    due: Option<Due>,
+    /// Its LND has said so since the last review.
+    is_losing: bool,
     /// The reviews in a row at which nothing had moved.
     quiet: u32,
     suspected_at: Time,
@@ -89,6 +105,17 @@ impl Silence {
         self.paths.entry(path).or_default()
     }
 
+    pub(crate) fn note_losing(&mut self, path: Path) {
+        self.paths
+            .entry(path)
+            .and_modify(|one| one.is_losing = true);
+    }
+
+    /// Whether the last review was given this message.
+    pub(crate) fn was_due(&self, path: Path, message: Key) -> bool {
+        (self.paths.get(&path)).is_some_and(|one| one.due == Some(Due::Departure(message)))
+    }
+
     pub(crate) fn forget(&mut self, path: Path) {
         self.paths.remove(&path);
     }
@@ -97,10 +124,9 @@ impl Silence {
         self.next_review
     }
 
-    /// `awaited` has the paths on which a message is in transfer, or a response is due.
     pub(crate) fn review(
         &mut self,
-        awaited: &BTreeSet<Path>,
+        awaited: &BTreeMap<Path, Due>,
         peers: &mut Peers,
         topology: &Topology,
         clock: &mut Clock,
@@ -113,17 +139,24 @@ impl Silence {
             let counts = Counts::of(peer);
             let before = one.counts.replace(counts).unwrap_or_default();
             let (is_heard, has_sent) = (counts.heard > before.heard, counts.sent > before.sent);
+            let is_gateway = topology.gateway_named(path.hop).is_some();
             // The card of a stopped gateway takes messages for as long as its credits last.
-            let is_doubtful =
-                peer.credits.wanted() == 0 && topology.gateway_named(path.hop).is_some();
+            let is_doubtful = is_gateway && peer.credits.wanted() == 0;
+            // A path can fail one way only. But a gateway that takes nothing may be holding us back.
+            let due = awaited.get(&path).copied();
+            let is_sending = matches!(due, Some(Due::Departure(_)));
+            let must_take = !is_gateway && is_sending;
+            let is_losing = std::mem::take(&mut one.is_losing);
+            let lingers = std::mem::replace(&mut one.due, due) == due && is_sending;
             one.owes_answer = !is_heard && (one.owes_answer || has_sent && is_doubtful);
-            let is_due = one.owes_answer || awaited.contains(&path);
-            let has_moved = is_heard || has_sent && !is_doubtful;
-            if has_moved || !is_due {
+            let is_due = one.owes_answer || due.is_some();
+            let has_moved = is_heard && !must_take || has_sent && !is_doubtful;
+            if has_moved && !is_losing || !is_due {
                 (one.quiet, one.left_at) = (0, None);
             } else {
                 steps.extend(one.note_quiet(clock.now).map(|step| (path, step)));
             }
+            steps.extend((lingers || is_losing).then_some((path, Step::Examine)));
             peer.is_watched = has_moved || is_due;
             peer.is_watched
         });
@@ -172,17 +205,20 @@ mod tests {
     use crate::fixture::{add_route, clock, id, path, topology};
 
     /// The steps at each review of a path, whose traffic `change` adds to.
-    fn steps(hop: &str, is_awaited: bool, change: impl Fn(usize, &mut Peer)) -> Vec<Option<Step>> {
+    fn steps(hop: &str, due: Option<Due>, change: impl Fn(usize, &mut Peer)) -> Vec<Option<Step>> {
         let (mut topology, mut clock) = (topology(&["1@tcp"]), clock());
         add_route(&mut topology, "o2ib", "9@tcp", 0);
         let (mut silence, mut peers) = (Silence::default(), Peers::new(id("1@tcp"), 1));
         let peer = peers.insert(path(1, hop), &topology.interfaces);
-        let awaited = BTreeSet::from_iter(is_awaited.then(|| path(1, hop)));
+        let awaited = BTreeMap::from_iter(due.map(|due| (path(1, hop), due)));
         silence.watch(&mut peers[peer], &mut clock);
         let review = |number| {
             change(number, &mut peers[peer]);
             let steps = silence.review(&awaited, &mut peers, &topology, &mut clock);
-            steps.first().map(|one| one.1)
+            steps
+                .iter()
+                .map(|one| one.1)
+                .find(|&one| one != Step::Examine)
         };
         (0..4).map(review).collect()
     }
@@ -191,13 +227,20 @@ mod tests {
     fn a_path_is_suspected_only_if_something_is_due_and_nothing_moves() {
         let (ping, detour) = (Some(Step::Ping), Some(Step::SeekDetour(Time(0))));
         let silent = [ping, None, Some(Step::Suspect), detour];
-        assert_eq!(steps("7@tcp", true, |_, _| {}), silent);
-        assert_eq!(steps("7@tcp", false, |_, _| {}), [None; 4]);
-        let answers = |number, peer: &mut Peer| peer.reads += u64::from(number == 2);
-        assert_eq!(steps("7@tcp", true, answers), [ping, None, None, ping]);
+        assert_eq!(steps("7@tcp", Some(Due::Arrival), |_, _| {}), silent);
+        assert_eq!(steps("7@tcp", None, |_, _| {}), [None; 4]);
+        let answers = |number, peer: &mut Peer| peer.signs_of_life += u64::from(number == 2);
+        assert_eq!(
+            steps("7@tcp", Some(Due::Arrival), answers),
+            [ping, None, None, ping]
+        );
+        assert_eq!(
+            steps("7@tcp", Some(Due::Departure(Key(1))), answers),
+            silent
+        );
 
         let trickle = |_, peer: &mut Peer| peer.traffic.sent.put += 1;
-        assert_eq!(steps("7@tcp", false, trickle), [None; 4]);
-        assert_eq!(steps("9@tcp", false, trickle), silent);
+        assert_eq!(steps("7@tcp", None, trickle), [None; 4]);
+        assert_eq!(steps("9@tcp", None, trickle), silent);
     }
 }

@@ -51,6 +51,8 @@ pub trait Kernel: Debug + Send + Sync {
     fn receive(&self, fd: u32, pieces: &mut [IoSliceMut<'_>]) -> Result<usize>;
     /// The bytes that a socket has taken and not yet put on the wire.
     fn unsent(&self, fd: u32) -> usize;
+    /// Whether its timer has run out on bytes that are still unacknowledged.
+    fn is_retransmitting(&self, fd: u32) -> bool;
     /// `shutdown` for writing.
     fn stop_sending(&self, fd: u32);
     /// Resets a connection.

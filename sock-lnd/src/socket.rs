@@ -197,6 +197,14 @@ impl Socket {
         }
     }
 
+    /// Whether the network loses its bytes. A peer that only does not read them closes its window instead.
+    pub(crate) fn is_retransmitting(&self) -> bool {
+        match &self.0 {
+            Fd::System(fd) => sys::is_retransmitting(fd.as_fd()).unwrap_or(false),
+            Fd::Simulated(kernel, fd) => kernel.is_retransmitting(*fd),
+        }
+    }
+
     /// The bytes that it has taken and not yet put on the wire.
     pub(crate) fn unsent(&self) -> usize {
         match &self.0 {

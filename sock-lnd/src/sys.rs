@@ -1,5 +1,5 @@
 //! The system calls that need `unsafe`: those that reach a message's memory without making a
-//! reference to it, and two that rustix lacks.
+//! reference to it, and three that rustix lacks.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::marker::PhantomData;
@@ -152,6 +152,18 @@ pub(crate) fn unsent(socket: BorrowedFd<'_>) -> Result<usize> {
     // SAFETY: this request stores one int.
     let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCOUTQNSD as _, &raw mut bytes) };
     counted(status as isize).map(|_| bytes as usize)
+}
+
+/// Whether TCP's timer has run out on bytes that are still unacknowledged.
+pub(crate) fn is_retransmitting(socket: BorrowedFd<'_>) -> Result<bool> {
+    // The start of `struct tcp_info`: `tcpi_state`, `tcpi_ca_state` and `tcpi_retransmits`.
+    let mut info = [0u8; 3];
+    let (level, option) = (libc::IPPROTO_TCP, libc::TCP_INFO);
+    let (start, mut len) = (info.as_mut_ptr().cast(), info.len() as libc::socklen_t);
+    // SAFETY: the call stores at most `len` bytes from `start`.
+    let status =
+        unsafe { libc::getsockopt(socket.as_raw_fd(), level, option, start, &raw mut len) };
+    counted(status as isize).map(|_| info[2] > 0)
 }
 
 #[inline]

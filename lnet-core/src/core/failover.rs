@@ -1,7 +1,7 @@
 //! Moves messages, and what waits for them, off a path that has failed (Lustre:
 //! `lnet_attempt_msg_resend`).
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ulnet_memory::Key;
@@ -17,7 +17,7 @@ use crate::operation::Form;
 use crate::parked::Wait;
 use crate::peer::{Path, Peers};
 use crate::selection::Criteria;
-use crate::silence::Step;
+use crate::silence::{Due, Step};
 use crate::{
     Error, ErrorKind, Level, MessageId, PeerId, ProcessId, Stage, Time, Topic, Work, error, ping,
 };
@@ -279,20 +279,39 @@ impl Core {
         if !self.clock.is_due(self.silence.next_review()) {
             return;
         }
-        let with_lnd = (self.messages.iter()).filter(|(_, one)| one.place.is_with_lnd());
-        let mut awaited = BTreeSet::from_iter(with_lnd.map(|(_, one)| self.peers[one.peer].path()));
+        let mut awaited = BTreeMap::new();
+        for (key, message) in self.messages.iter() {
+            let peer = &self.peers[message.peer];
+            if peer.is_watched && message.place.is_with_lnd() {
+                let due = awaited.entry(peer.path()).or_insert(Due::Arrival);
+                match due {
+                    _ if message.place != Place::Sending => {}
+                    Due::Departure(_) if !self.silence.was_due(peer.path(), key) => {}
+                    _ => *due = Due::Departure(key),
+                }
+            }
+        }
         // A neighbour resends its own responses, but nobody resends those that a gateway holds.
         for (_, md) in self.mds.iter() {
             if let (Purpose::Operation(operation), Some(peer)) = (&md.purpose, md.depends_on)
                 && operation.target.nid().net() != self.peers[peer].via.net()
                 && self.peers[peer].is_watched
             {
-                awaited.insert(self.peers[peer].path());
+                awaited
+                    .entry(self.peers[peer].path())
+                    .or_insert(Due::Arrival);
             }
+        }
+        // A sender that the router holds back cannot be heard, through no fault of its own.
+        for slot in self.forwarder.all_waiting() {
+            let sender = &mut self.peers[self.messages[slot].peer];
+            sender.signs_of_life += 1;
+            awaited.remove(&sender.path());
         }
         let (peers, clock) = (&mut self.peers, &mut self.clock);
         for (path, step) in self.silence.review(&awaited, peers, &self.topology, clock) {
             match step {
+                Step::Examine => self.work.push(path.ni, Work::Examine(path.hop)),
                 Step::Ping => self.ping_now(path),
                 Step::Suspect => self.suspect(path),
                 Step::SeekDetour(since) => self.seek_detour(path, since),
@@ -344,7 +363,8 @@ impl Core {
         };
         let has_answered = |other: Path| {
             let known = self.peers.find(other).map(|one| &self.peers[one]);
-            known.is_some_and(|one| one.answered_at >= since)
+            other != path
+                && known.is_some_and(|one| one.answered_at >= since)
                 && self.health.is_working(other, &self.topology.interfaces)
         };
         let is_for_the_gateway = |message: &Message| {

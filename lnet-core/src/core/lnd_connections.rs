@@ -109,7 +109,12 @@ impl LndContext {
     /// Bytes have come from a peer, though perhaps no whole message.
     #[inline]
     pub fn heard_from(&mut self, peer: PeerId) {
-        self.0.peers[peer].reads += 1;
+        self.0.peers[peer].signs_of_life += 1;
+    }
+
+    /// One of the connections to a peer is getting nothing through, whatever the others do.
+    pub fn path_is_losing(&mut self, peer: PeerId) {
+        self.0.silence.note_losing(self.0.peers[peer].path());
     }
 
     /// The LND has no connection left to a peer, and has finished its own messages for it. The core moves

@@ -137,7 +137,7 @@ impl Core {
             backoff: Backoff::new(seed),
             hosts: Hosts::default(),
             discovery: Discovery::new(seed),
-            announcer: Announcer::new(seed),
+            announcer: Announcer::default(),
             own_pings: OwnPings::default(),
             sources: Sources::default(),
             mds: Mds::new(seed),

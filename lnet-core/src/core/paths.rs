@@ -71,7 +71,7 @@ impl Core {
             self.watch_path(peer);
         }
         self.peers.note_chosen(peer);
-        if is_ours && best.target == target {
+        if is_ours && best.target == target && self.topology.directory.successor(target).is_none() {
             self.peers
                 .cache((target, criteria.via), peer, &self.topology);
         }
@@ -188,6 +188,7 @@ impl Core {
             self.lose_peer(peer, cause);
         }
         self.give_up_all_relayed(Some(ni), cause);
+        (self.announcer).note_removed(self.topology.interfaces[ni].nid, self.clock.now);
         self.topology.interfaces.remove(ni);
         self.work.reset(ni);
         self.backoff.forget(ni);

@@ -36,7 +36,7 @@ impl Core {
         self.needs_memory = true;
     }
 
-    fn describe_self(&self, audience: Audience, mut buffer: Buffer) -> Memory {
+    fn describe_self(&self, audience: (Audience, Option<Time>), mut buffer: Buffer) -> Memory {
         let discovery = self.discovery.is_enabled;
         let router = self.forwarder.routing() == Routing::On;
         let info =
@@ -52,7 +52,7 @@ impl Core {
         allocate: &mut impl FnMut(usize) -> Result<Buffer, Error>,
     ) -> Result<(), Error> {
         for audience in Audience::ALL {
-            let memory = self.describe_self(audience, allocate(ping::SINK_BYTES)?);
+            let memory = self.describe_self((audience, None), allocate(ping::SINK_BYTES)?);
             let entry = Entry::for_get(ping::PORTAL, audience.match_bits());
             let entry = entry.unlimited().remote_offsets().truncate();
             let len = memory.len() as u32;
@@ -177,7 +177,7 @@ impl Core {
         let (bytes, len) = (payload.to_vec(), payload.len() as u32);
         self.count_received(peer, &header.kind, len);
         match ping::decode(header.source, &bytes) {
-            Ok(info) if info.is_multi_rail() => self.learn(header.source, &info),
+            Ok(info) if info.is_multi_rail() => self.learn_pushed(header.source, &info),
             Ok(_) => {}
             Err(cause) => tracing::debug!("ignored a push: {cause}"),
         }
@@ -188,8 +188,13 @@ impl Core {
         }
     }
 
+    pub(super) fn learn_pushed(&mut self, peer: ProcessId, info: &PingInfo) {
+        self.learn(peer, info);
+        (self.discovery).push_received(peer, &self.topology, &mut self.clock);
+    }
+
     /// Takes what a peer said of itself in a ping or a push.
-    pub(super) fn learn(&mut self, peer: ProcessId, info: &PingInfo) {
+    fn learn(&mut self, peer: ProcessId, info: &PingInfo) {
         let topology = &mut self.topology;
         topology
             .directory
@@ -304,9 +309,9 @@ impl Core {
         match self.try_start_own(ping) {
             Ok(Handle(key)) => {
                 self.mds.make_internal(key.slot());
-                self.own_pings.started(key, ping);
+                self.own_pings.started(key, ping, self.clock.now);
             }
-            Err(cause) => self.own_ended(ping, Err(cause)),
+            Err(cause) => self.own_ended((ping, self.clock.now), Err(cause)),
         }
     }
 
@@ -324,7 +329,8 @@ impl Core {
             }
             OwnPing::Push { peer, .. } => {
                 let put = Put::new(peer, ping::PORTAL, ping::MATCH_BITS);
-                let memory = self.describe_self(Audience::of(peer.nid()), buffer);
+                let memory =
+                    self.describe_self((Audience::of(peer.nid()), Some(self.clock.now)), buffer);
                 (put.request, Form::AckedPut, memory)
             }
         };
@@ -341,7 +347,11 @@ impl Core {
         }
     }
 
-    fn own_ended(&mut self, ping: OwnPing, result: Result<(Memory, usize), Error>) {
+    fn own_ended(
+        &mut self,
+        (ping, started): (OwnPing, Time),
+        result: Result<(Memory, usize), Error>,
+    ) {
         let answer = |peer, (memory, len): (Memory, usize)| ping::decode_from(peer, &memory, len);
         let (peer, outcome) = match (ping, result) {
             _ if self.closed.is_some() => return,
@@ -352,13 +362,16 @@ impl Core {
                     .postpone(path, &self.parameters, &mut self.clock);
             }
             (OwnPing::Probe(path), result) => {
-                return self.probe_ended(path, result.and_then(|reply| answer(path.hop, reply)));
+                return self.probe_ended(
+                    (path, started),
+                    result.and_then(|reply| answer(path.hop, reply)),
+                );
             }
             (OwnPing::Source(source), Ok(_)) => return self.sources.answered(source),
             (OwnPing::Source(_), Err(_)) => return,
             (OwnPing::Discover(peer), result) => {
                 let info = result.and_then(|reply| answer(peer, reply));
-                (peer, info.map(|info| self.pinged(peer, &info)))
+                (peer, info.map(|info| self.pinged((peer, started), &info)))
             }
             (OwnPing::Push { peer, sequence }, result) => {
                 let (discovery, clock) = (&mut self.discovery, &mut self.clock);
@@ -372,8 +385,13 @@ impl Core {
         }
     }
 
-    fn probe_ended(&mut self, path @ Path { ni, hop }: Path, result: Result<PingInfo, Error>) {
-        if let Ok(info) = &result {
+    fn probe_ended(&mut self, (path, started): (Path, Time), result: Result<PingInfo, Error>) {
+        let Path { ni, hop } = path;
+        let is_news = !self.discovery.has_pushed_since(hop, started)
+            || self.topology.gateway_report(hop).is_none();
+        if let Ok(info) = &result
+            && is_news
+        {
             self.take_gateway_report(hop, info);
         }
         // Its interface or route may have gone meanwhile.
@@ -394,12 +412,14 @@ impl Core {
             self.review_routes_through(hop);
         }
         if let Ok(info) = &result {
-            self.pinged(hop, info);
+            self.pinged((hop, started), info);
         }
     }
 
-    fn pinged(&mut self, peer: ProcessId, info: &PingInfo) {
-        self.learn(peer, info);
+    fn pinged(&mut self, (peer, started): (ProcessId, Time), info: &PingInfo) {
+        if !self.discovery.has_pushed_since(peer, started) {
+            self.learn(peer, info);
+        }
         if info.is_multi_rail()
             && (self.discovery).owes_push(peer, self.announcer.sequence(), &self.topology)
         {

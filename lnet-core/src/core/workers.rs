@@ -30,7 +30,6 @@ impl Core {
         let queue = self.events.open(0);
         self.events.set_muted(queue, true);
         let owners = owners(self.seed);
-        self.announcer.name_process(owners.first_seed());
         self.matching.inboxes = Some(owners.inboxes());
         self.workers = Some(Box::new(Workers::new(owners, queue)));
         queue
@@ -412,7 +411,7 @@ impl Core {
     /// Takes a push that another worker received.
     pub fn learn_from_push(&mut self, header: &Header, bytes: &[u8]) {
         if let Ok(info) = ping::decode(header.source, bytes) {
-            self.learn(header.source, &info);
+            self.learn_pushed(header.source, &info);
         }
     }
 

@@ -172,10 +172,6 @@ impl PeerOwners for OwnView {
         *latest
     }
 
-    fn first_seed(&self) -> u64 {
-        (self.0.seeds.iter().find_map(OnceLock::get)).map_or(0, |&seed| seed)
-    }
-
     fn worker_with_seed(&self, seed: u64) -> Option<u16> {
         let mut seeds = self.0.seeds.iter();
         self.other(seeds.position(|one| one.get() == Some(&seed))? as u16)

@@ -254,6 +254,8 @@ impl<F: Fabric> Lnd for O2ib<F> {
                     cause,
                     may_close,
                 } => self.cancel(core, message, cause, may_close),
+                // A card gives up its connection by itself, within seconds.
+                Work::Examine(_) => {}
                 Work::Disconnect { hop, cause } => {
                     let peer = core.find_peer(self.ni, hop);
                     self.close_where(core, |other| Some(other) == peer, &cause);

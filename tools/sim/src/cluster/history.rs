@@ -11,6 +11,8 @@ pub(crate) struct History {
     pub(crate) replays: Vec<(Duration, Vec<usize>)>,
     /// When a peer was seen to have moved from one of some node's workers to another.
     pub(crate) moves: Vec<(Duration, ProcessId)>,
+    /// The members that had refused a transfer as too fragmented when they were killed.
+    pub(crate) refusers: Vec<usize>,
 }
 
 /// An established connection that has closed.

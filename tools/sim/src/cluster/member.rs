@@ -116,6 +116,9 @@ impl Member {
             return Ok(());
         };
         self.stopped_until = self.stopped_until.max(common.now);
+        let has_refused = |node: &Node| node.fragmentation().total.too_fragmented > 0;
+        (common.history.refusers)
+            .extend(process.nodes.iter().any(has_refused).then_some(self.index));
         process.checker.may_lose_memory = process.nodes.len() > 1;
         let first = any_worker(common, process.nodes.len());
         let (earlier, later) = process.nodes.split_at_mut(first);

@@ -222,7 +222,8 @@ fn own_causes(cluster: &Cluster<'_>, member: usize) -> impl Iterator<Item = Caus
     };
     // A kernel that finds a GET too fragmented says nothing, and the connection times out.
     let mut nodes = cluster.nodes(member).iter();
-    let has_refused = nodes.any(|node| node.fragmentation().total.too_fragmented > 0);
+    let has_refused = nodes.any(|node| node.fragmentation().total.too_fragmented > 0)
+        || cluster.common.history.refusers.contains(&member);
     let refusal = has_refused.then(|| cause(Duration::ZERO, Harm::CloseConnections));
     // A host with two rails loses its connections to the worker that finds it to be another's peer.
     let mut moves = cluster.common.history.moves.iter();

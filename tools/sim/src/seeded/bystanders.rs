@@ -175,6 +175,8 @@ impl Situation<'_, '_> {
         let ports = self.cluster.addresses(member);
         self.is_sound(member)
             && !self.has(Loss::Process(member))
+            // To itself, a node is not the NID that it has removed.
+            && (job.from != job.to || self.outages_of(member).next().is_none())
             && ports.iter().any(|&port| !self.has(Loss::Port(port)))
             && (self.outages_of(member).next().is_none() || had_met())
     }

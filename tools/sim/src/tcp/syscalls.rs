@@ -211,6 +211,12 @@ impl Kernel for Process {
         socket.written.saturating_sub(socket.sent)
     }
 
+    fn is_retransmitting(&self, fd: u32) -> bool {
+        let (world, key) = self.socket(fd);
+        let socket = &world.sockets[key.slot()];
+        socket.tries > 0 && socket.sent > socket.acked
+    }
+
     fn stop_sending(&self, fd: u32) {
         let (mut world, key) = self.socket(fd);
         world.stop_sending(key);
