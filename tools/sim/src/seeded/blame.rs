@@ -115,10 +115,23 @@ impl<'a, 'b> Blame<'a, 'b> {
         };
         let has_detours = (0..cluster.len()).any(has_twin)
             || specs().any(|one| !one.is_router && one.nids.len() > 1);
-        let mut delay = |time: Duration, is_noticed: bool, may_be_left: bool| {
+        // While a destination has gone, such a router may hold its senders back for 3.5 s more.
+        let is_mild = |one: &Fault| {
+            matches!(
+                one,
+                Fault::Stopped(..) | Fault::Congestion(..) | Fault::Slow(..) | Fault::Delays(..)
+            )
+        };
+        let has_losses = !faults.iter().all(|one| is_mild(&one.2));
+        let is_cramped = |member: usize| {
+            let is_pool = |one: &(&str, i64)| one.0.ends_with("_router_buffers");
+            let host = cluster.spec(member);
+            has_losses && host.is_router && host.tunables.iter().any(is_pool)
+        };
+        let mut delay = |time: Duration, is_noticed: bool, has_less_time: bool| {
             delays += time;
             unnoticed += time * u32::from(!is_noticed);
-            let most = if may_be_left {
+            let most = if has_less_time {
                 WITHIN_PATIENCE
             } else {
                 WITHIN_TIMEOUTS
@@ -131,13 +144,15 @@ impl<'a, 'b> Blame<'a, 'b> {
         let cause = |(since, _, fault)| {
             let (member, harm) = match fault {
                 // A stopped host is silent on all its rails, so only a gateway is left.
-                Fault::Stopped(member, time) => {
-                    (Some(member), delay(time, all_ask_again, has_twin(member)))
-                }
+                Fault::Stopped(member, time) => (
+                    Some(member),
+                    delay(time, all_ask_again, has_twin(member) || is_cramped(member)),
+                ),
                 Fault::Congestion(at, time) => (owner(at), delay(time, false, has_detours)),
-                Fault::Slow(member, time) | Fault::Delays(member, time) => {
-                    (Some(member), delay(time, true, has_detours))
-                }
+                Fault::Slow(member, time) | Fault::Delays(member, time) => (
+                    Some(member),
+                    delay(time, true, has_detours || is_cramped(member)),
+                ),
                 Fault::ServerClosed(member) => (Some(member), Harm::FailCalls),
                 Fault::PoolDoubled(member) => (Some(member), Harm::Delay),
                 Fault::Draining(member) | Fault::DiscoveryOff(member) => {
