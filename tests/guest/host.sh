@@ -19,12 +19,12 @@ build() {
     while read -r name path; do ln -sf "$path" "$work/bin/$name"; done
 }
 
-# run_guests SCRIPT_A SCRIPT_B: prints both logs, and fails unless steps ran and all passed.
+# run_guests SCRIPT_A SCRIPT_B [SCRIPT_C]: prints their logs, and fails unless steps ran and all passed.
 run_guests() {
-  local status=0 guest
+  local status=0 guest guests=(a b c)
   VM_TIMEOUT=${VM_TIMEOUT:-900} VM_CAPTURE=${VM_CAPTURE:-0} VM_MEM=${VM_MEM:-1024} \
-    "$guest_tools/rdma-vm" "$work" "$1" "$2" || status=$?
-  for guest in a b; do
+    "$guest_tools/rdma-vm" "$work" "$@" || status=$?
+  for guest in "${guests[@]:0:$#}"; do
     echo "=== guest $guest (emulated)"
     cat "$work/$guest.log" || status=1
   done

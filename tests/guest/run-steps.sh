@@ -8,6 +8,13 @@ tests() {
   grep -q '^test result: ok\. [1-9]' "$TMPDIR/report"
 }
 
+# skip REASON: ends a step that cannot run here.
+SKIPPED=77
+skip() {
+  echo "SKIPPED, because $1"
+  exit "$SKIPPED"
+}
+
 # run_steps DEFAULT...: calls `run_step NAME` for each selected step. A step stops at its first
 # failed command. Fails if any step did.
 run_steps() {
@@ -21,7 +28,11 @@ run_steps() {
       run_step "$name"
     )
     status=$?
-    if ((status == 0)); then echo "--- passed: $name"; else echo "--- FAILED: $name"; failed=1; fi
+    case $status in
+      0) echo "--- passed: $name" ;;
+      "$SKIPPED") echo "--- skipped: $name" ;;
+      *) echo "--- FAILED: $name"; failed=1 ;;
+    esac
   done
   return "$failed"
 }

@@ -1,24 +1,37 @@
 # shellcheck shell=bash
-# How a step drives both nodes, and judges what they say.
+# How a step drives the nodes, and judges what they say.
 KERNEL=$PEER@o2ib
 ULNET=$SELF@o2ib
+CLIENT=192.0.2.3
 export LST_SESSION=1
 
-connect_to_kernel_guest() {
-  install -Dt /run/bin bin/ulnet
-  PATH=/run/bin:$PATH
+connect_to_kernel_guests() {
+  install_lustre lustre
+  install -t /run/bin bin/ulnet
   until exec 7<>"/dev/tcp/$PEER/7000"; do sleep 1; done 2>/dev/null
+  until exec 8<>"/dev/tcp/$CLIENT/7000"; do sleep 1; done 2>/dev/null
 }
 
-# kernel COMMAND...: runs it in the other guest.
+# kernel COMMAND...: runs it in the second guest.
 kernel() {
-  local line
-  echo "${*@Q}" >&7
-  while IFS= read -r line <&7; do
+  in_guest 7 "$@"
+}
+
+# client COMMAND...: runs it in the third, which only the steps in routed.sh use.
+client() {
+  in_guest 8 "$@"
+}
+
+# in_guest DESCRIPTOR COMMAND...
+in_guest() {
+  local line descriptor=$1
+  shift
+  echo "${*@Q}" >&"$descriptor"
+  while IFS= read -r line <&"$descriptor"; do
     [[ $line != *'@status '* ]] || return "${line##*@status }"
     echo "$line"
   done
-  fail "the kernel's guest has stopped; see b.console"
+  fail "a kernel's guest has stopped; see b.console and c.console"
 }
 
 fail() {
@@ -64,7 +77,7 @@ start_kernel() {
 start_ulnet() {
   echo "[$SECONDS s] \$ ulnet serve --nid $ULNET $*"
   : >/run/daemon.log
-  ulnet serve --nid "$ULNET" --workers "${workers:-1}" --verbose "$@" >/run/daemon.log 2>&1 7>&- &
+  ulnet serve --nid "$ULNET" --workers "${workers:-1}" --verbose "$@" >/run/daemon.log 2>&1 7>&- 8>&- &
   daemon=$!
   eventually grep -q '^serving\|^ulnet: ' /run/daemon.log
   daemon_logged '^serving'
@@ -106,12 +119,16 @@ tolerates() {
   tolerated+=("$1")
 }
 
+kernel_logs() {
+  kernel dmesg --read-clear --notime && client dmesg --read-clear --notime
+}
+
 # Fails on any line from LNet, or sign of a kernel bug, that the step has not listed.
 check_kernel_log() {
   local line pattern status=0
   local routine='HW NUMA nodes|(Added|Removed) LNI|Using (FastReg|FMR) for registration'
   routine+='|Active lazy portal 0 on exit'
-  run kernel dmesg --read-clear --notime
+  run kernel_logs
   for pattern in "${provoked[@]}"; do says "$pattern" || status=1; done
   # Linux takes a copy in 2.15's own brw client for an overflow, before anything is sent.
   output=$(sed '/field-spanning write .*crpc_bulk/,/end trace/d' <<<"$output")
@@ -125,7 +142,7 @@ check_kernel_log() {
   return "$status"
 }
 
-# Each step starts with neither node running, and ends with the kernel's log checked.
+# Each step starts with no node running, and ends with the kernels' logs checked.
 run_step() {
   provoked=() tolerated=()
   trap end_step EXIT
@@ -134,9 +151,13 @@ run_step() {
 
 end_step() {
   local status=$?
+  run client stop_lnet || status=1
   run kernel stop_lnet || status=1
+  run stop_lnet || status=1
   stop_ulnet || status=1
   [[ -z ${other:-} ]] || { kill "$other" && wait "$other"; } || status=1
+  # The next step's router is not the successor of this one's.
+  rm -f /run/ulnet/*.neighbours
   check_kernel_log || status=1
   exit "$status"
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The guest that has kernel LNet. It runs each line that the other guest sends over their link, and
+# A guest that has kernel LNet. It runs each line that ulnet's guest sends over their link, and
 # answers with the output, and then "@status N".
 # shellcheck source=tests/kernel/modules.sh
 source modules.sh

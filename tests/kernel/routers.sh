@@ -5,7 +5,7 @@
 # also_serve NAME ARGUMENT...: a second daemon in this guest, as $other, until the step ends.
 also_serve() {
   : >"/run/$1.log"
-  ulnet serve --name "$1" "${@:2}" >"/run/$1.log" 2>&1 7>&- &
+  ulnet serve --name "$1" "${@:2}" >"/run/$1.log" 2>&1 7>&- 8>&- &
   other=$!
   eventually grep -q '^serving' "/run/$1.log"
 }
@@ -21,6 +21,8 @@ step_our_router() {
   ip address replace "${far%@*}/32" dev lo
   ip address replace "${server%@*}/32" dev lo
   provokes 'route to tcp1 through .* has gone from up to down'
+  # A new router reports a network down until it has heard something there.
+  tolerates 'route to tcp1 through .* has gone from down to up'
   tolerates 'used as a gateway but routing feature is not turned on'
   start_kernel
   start_ulnet --nid "$far" --routing --name router
@@ -49,7 +51,7 @@ step_kernel_router() {
   use_tcp
   provokes 'Message forwarding enabled'
   tolerates 'large_router_buffers=64 less than recommended'
-  run kernel start_router
+  run kernel start_router 'o2ib(eth0),tcp(eth0)'
   ULNET=$server
   start_ulnet --route "o2ib:$far"
   run ulnet ping --trace --route "tcp:$near" "$server"

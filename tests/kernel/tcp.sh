@@ -4,6 +4,10 @@
 
 use_tcp() {
   KERNEL=$PEER@tcp ULNET=$SELF@tcp
+  tolerates_tcp
+}
+
+tolerates_tcp() {
   # When a peer goes away, whatever the kernel was reading ends with it.
   tolerates 'Error -(104|32) (reading|on read|on write)|Completing partial receive'
   tolerates 'Accept (secure|all), port 988'
