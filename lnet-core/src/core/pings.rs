@@ -100,8 +100,7 @@ impl Core {
         for ni in interfaces.ids().to_vec() {
             let traffic = self.peers.traffic_through(ni, interfaces);
             let net = interfaces[ni].nid.net();
-            let has_arrivals =
-                interfaces[ni].note_arrivals(traffic.received.total() + traffic.dropped.total());
+            let has_arrivals = interfaces[ni].note_arrivals(traffic.received.total());
             let latest = heard.entry(net).or_insert(interfaces.heard_on(net));
             *latest = has_arrivals.then_some(now).max(*latest);
         }

@@ -20,6 +20,8 @@ use crate::{BULK_PORTAL, is_permanent};
 const WINDOW: usize = 8;
 /// A message that takes this long, when others do not, was lost by a router or with a rail.
 const MIN_STALL_TIMEOUT: Duration = Duration::from_secs(2);
+/// A message must be seen to be slow for this long, so that a node which was itself stopped waits for it.
+const LEAST_WATCH: Duration = Duration::from_millis(200);
 
 /// How long a peer's messages have lately taken, queueing included.
 #[derive(Clone, Copy, Debug, Default)]
@@ -73,6 +75,8 @@ struct Part {
     state: State,
     failures: u8,
     stalls: u8,
+    /// When this try was first seen to be slow.
+    slow_since: Option<Time>,
     /// The buffers that a spill stands in for.
     spilled: Vec<Buffer>,
 }
@@ -117,6 +121,7 @@ impl Transfer {
             state: State::Idle,
             failures: 0,
             stalls: 0,
+            slow_since: None,
             spilled: Vec::new(),
         };
         Self {
@@ -165,6 +170,7 @@ impl Transfer {
                 node.put(put.timeout(timeout), memory)
             }
         };
+        self.parts[index].slow_since = None;
         match started {
             Ok(handle) => self.parts[index].state = State::Moving(handle, now),
             Err(refused) => {
@@ -267,13 +273,15 @@ impl Transfer {
             let stall_timeout = doubled(first, part.stalls.into(), Duration::MAX);
             match part.state {
                 State::Pausing(until) if until <= now => self.send(node, index),
-                State::Moving(handle, started)
-                    if self.retries > 0
+                State::Moving(handle, started) if started + stall_timeout / 2 <= now => {
+                    if *part.slow_since.get_or_insert(now) + LEAST_WATCH <= now
+                        && self.retries > 0
                         && started + stall_timeout <= now
-                        && started + stall_timeout / 2 <= heard_at =>
-                {
-                    (part.state, part.stalls) = (State::Stalled, part.stalls.saturating_add(1));
-                    node.unlink(handle);
+                        && started + stall_timeout / 2 <= heard_at
+                    {
+                        (part.state, part.stalls) = (State::Stalled, part.stalls.saturating_add(1));
+                        node.unlink(handle);
+                    }
                 }
                 _ => {}
             }
