@@ -114,8 +114,9 @@ impl Core {
                 .map_or(heard[&net], |all| all.owners.heard(net, heard[&net]));
             if self.edit_net_watch(ni, |watch| watch.review(heard_at, times, now)) {
                 let neighbours = self.peers.neighbours().map(|(_, peer)| peer);
-                let connected =
-                    neighbours.filter(|peer| peer.ni == ni && peer.connection.is_connected());
+                let connected = neighbours.filter(|peer| {
+                    peer.ni == ni && (peer.connection.is_connected() || peer.other_owner.is_some())
+                });
                 for peer in self.random.choose_multiple(connected, NEIGHBOURS_PINGED) {
                     self.health.check(peer.path(), &mut self.clock);
                 }

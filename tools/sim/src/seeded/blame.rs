@@ -216,8 +216,8 @@ impl<'a, 'b> Blame<'a, 'b> {
             (_, Variant::NoEntry | Variant::Unlink(_)) => true,
             (ErrorKind::Cancelled, Variant::Cancel(_)) | (ErrorKind::Busy, Variant::Busy) => true,
             (ErrorKind::TooFragmented, _) => [job.from, job.to].map(release) != [Release::Ulnet; 2],
-            // The handler has seen the deadline pass before the client did.
-            (ErrorKind::Remote, Variant::SlowHandler(_)) => record.took() >= job.timeout,
+            // The server has seen the deadline pass before the client did.
+            (ErrorKind::Remote, _) => record.took() >= job.timeout,
             // A fault elsewhere can hold up what all peers share, such as a server's room.
             (ErrorKind::TimedOut, _) => {
                 let is_held_up = self.finds(Harm::Delay, record.start + job.timeout, |_| true);
