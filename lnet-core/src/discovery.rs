@@ -114,7 +114,13 @@ impl Discovery {
     }
 
     /// If so, the answer to a ping that was sent then may be older than what the peer has pushed.
-    pub(crate) fn has_pushed_since(&self, peer: ProcessId, time: Time) -> bool {
+    pub(crate) fn has_pushed_since(
+        &self,
+        peer: ProcessId,
+        time: Time,
+        directory: &Directory,
+    ) -> bool {
+        let peer = directory.successor(peer).unwrap_or(peer);
         (self.states.get(&peer)).is_some_and(|state| state.pushed_at >= Some(time))
     }
 

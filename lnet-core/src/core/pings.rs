@@ -387,7 +387,9 @@ impl Core {
 
     fn probe_ended(&mut self, (path, started): (Path, Time), result: Result<PingInfo, Error>) {
         let Path { ni, hop } = path;
-        let is_news = !self.discovery.has_pushed_since(hop, started)
+        let is_news = !self
+            .discovery
+            .has_pushed_since(hop, started, &self.topology.directory)
             || self.topology.gateway_report(hop).is_none();
         if let Ok(info) = &result
             && is_news
@@ -417,7 +419,10 @@ impl Core {
     }
 
     fn pinged(&mut self, (peer, started): (ProcessId, Time), info: &PingInfo) {
-        if !self.discovery.has_pushed_since(peer, started) {
+        if !self
+            .discovery
+            .has_pushed_since(peer, started, &self.topology.directory)
+        {
             self.learn(peer, info);
         }
         if info.is_multi_rail()

@@ -247,4 +247,6 @@ fn own_causes(cluster: &Cluster<'_>, member: usize) -> impl Iterator<Item = Caus
     refusal
         .into_iter()
         .chain(moved.map(|&(time, _)| cause(time, Harm::CloseConnections)))
+        // Until then, its requests may have come to either.
+        .chain(moved.map(|_| cause(Duration::ZERO, Harm::FailCalls)))
 }
