@@ -70,6 +70,17 @@ impl Discovery {
         self.is_enabled && topology.interfaces.ids().len() > 1
     }
 
+    /// Whether a neighbour may have NIDs that the node is about to ask for.
+    #[inline]
+    pub(crate) fn has_yet_to_learn(&self, peer: ProcessId, topology: &Topology) -> bool {
+        self.has_nids_to_tell(topology)
+            && topology
+                .directory
+                .get(peer)
+                .is_none_or(|one| !one.multi_rail)
+            && self.states.get(&peer).is_none_or(|one| one.sent == 0)
+    }
+
     /// The sequence number of the newest list of our NIDs that a peer is known to have.
     pub(crate) fn acknowledged(&self, peer: ProcessId, directory: &Directory) -> u32 {
         match directory.get(peer) {

@@ -61,7 +61,7 @@ pub(crate) enum Place {
     NiQueue,
     /// With the LND, holding both.
     Sending,
-    /// With the LND, at the peer's request or to test the path: no credits.
+    /// With the LND, at the peer's request or as the node's own ping: no credits.
     Serving,
     /// On the list of what it waits for.
     Parked,

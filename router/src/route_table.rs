@@ -253,9 +253,10 @@ impl RouteTable {
         match far_side(route, report) {
             _ if !report.is_router => down(&"the gateway has routing off, or is draining"),
             _ if !checks.far_side => Ok(()),
-            Some((net, status)) if !status.is_up() => {
-                down(&format_args!("the gateway reports {net} down"))
-            }
+            Some((net, NetStatus::Down)) => down(&format_args!("the gateway reports {net} down")),
+            Some((net, NetStatus::Silent)) => down(&format_args!(
+                "the gateway reports {net} down, having only heard nothing there, so it is still tried"
+            )),
             _ if route.hops == Some(1) && self.is_multi_hop(route) => down(&format_args!(
                 "the hop count is 1, and the gateway is not on {net}"
             )),

@@ -161,7 +161,7 @@ impl Cause {
     #[cold]
     pub(crate) fn timeout(what: impl Display) -> Self {
         Self::new(format_args!(
-            "{what}; check that `ulnet serve` is running there, or raise --timeout"
+            "{what}; check that `ulnet serve` is running there and that no gateway has failed, or raise --timeout"
         ))
     }
 

@@ -88,6 +88,28 @@ fn namespaces_one_of_two_rails_drops_silently() {
     });
 }
 
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn namespaces_the_first_rail_loses_long_packets_from_the_start() {
+    let Network { hosts, switch } = Network::new();
+    switch.run("ip link set host0rail0 mtu 1000; ip link set host1rail0 mtu 1000; ip link set rail0 mtu 1000");
+    for host in &hosts {
+        host.run("ip link set eth0 gso_max_segs 1");
+    }
+    let [client, server] = [0, 1].map(|host| on_tcp(&hosts[host], host as u8 + 1));
+    let [near, far] = hosts;
+    near.with(move || {
+        with_two_paths_in(
+            client,
+            (server, |work| far.with(|| spawn(work))),
+            |caller, _| {
+                caller.run_for(Duration::from_secs(1));
+                assert!(caller.node.stats().connections_closed > 0);
+            },
+        );
+    });
+}
+
 fn on_two_networks(nets: [u8; 2]) -> [Node; 2] {
     [(); 2].map(|()| {
         Node::builder()

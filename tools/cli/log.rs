@@ -37,6 +37,11 @@ impl Log {
         Ok(Self { lines, counts })
     }
 
+    /// The same as [`output::note`].
+    pub fn note(&self, text: &str) {
+        let _ = Write::write(&mut &*self, format!("ulnet: {text}\n").as_bytes());
+    }
+
     /// Waits a short while for the lines so far to be written.
     pub fn linger(&self) {
         let deadline = Instant::now() + LINGER;

@@ -72,12 +72,12 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         Log::start().map_err(|cause| Failure::Run(format!("cannot start the log: {cause}")))?;
     let log = Arc::new(log);
     start_logging(arguments, log.clone());
-    let outcome = serve(arguments);
+    let outcome = serve(arguments, &log);
     log.linger();
     outcome
 }
 
-fn serve(arguments: &Arguments) -> Result<(), Failure> {
+fn serve(arguments: &Arguments, log: &Log) -> Result<(), Failure> {
     let nids = match (&arguments.nid[..], &arguments.config[..]) {
         ([], []) => &[Nid::new(Ipv4Addr::LOCALHOST, Net::O2IB)],
         (nids, _) => nids,
@@ -97,7 +97,9 @@ fn serve(arguments: &Arguments) -> Result<(), Failure> {
     let mut daemon = Daemon::new(arguments.tuning.with_routes(builder), setup, &cpus)?;
     // A parent has noted the same.
     if !arguments.for_parent {
-        adjustments(daemon.node()).iter().for_each(output::note);
+        adjustments(daemon.node())
+            .iter()
+            .for_each(|text| log.note(text));
     }
     let unwatched = |cause| Failure::Run(format!("cannot watch for signals: {cause}"));
     let mut signals = Signals::new(signals::ending()).map_err(unwatched)?;

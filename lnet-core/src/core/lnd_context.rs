@@ -312,13 +312,16 @@ impl LndContext {
         )
     }
 
-    /// Whether it has another path to take. If so it must not be finished with success until the next
+    /// Whether it has another path to take, or may turn out to. If so it must not be finished with success until the next
     /// hop is known to have it.
     #[inline]
     pub fn wants_receipt(&self, id: MessageId) -> bool {
         let (core, Message { header, peer, .. }) = (&self.0, self.message(id));
         let has_choice = if header.target == core.peers[*peer].id {
             !core.peers.derived(*peer, &core.topology).is_only_path
+                || core
+                    .discovery
+                    .has_yet_to_learn(header.target, &core.topology)
         } else {
             core.topology
                 .has_several_paths(hops::split(header.target).0)

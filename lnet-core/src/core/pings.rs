@@ -143,7 +143,10 @@ impl Core {
                 Level::Warn,
                 "is down: nothing has been heard on its network",
             ),
-            NetStatus::Unanswered => (Level::Info, "gets no answer to what it forwards"),
+            NetStatus::Unanswered => (
+                Level::Info,
+                "gets no answer to what it forwards: the nodes there have gone or stopped, or the link drops",
+            ),
             _ => (Level::Info, "is up"),
         };
         let nid = ni.nid;
@@ -207,6 +210,12 @@ impl Core {
         }
         self.peers.topology_changed();
         self.unite(peer);
+        // What is on its way already may now have another path.
+        if self.topology.has_several_paths(peer) {
+            let known = (self.topology.paths_to(peer)).filter_map(|path| self.peers.find(path));
+            let busy = Vec::from_iter(known.filter(|&one| self.peers[one].credits.wanted() > 0));
+            busy.into_iter().for_each(|one| self.watch_path(one));
+        }
         self.discovery
             .heard_from(peer, &self.topology, &mut self.clock);
         self.take_gateway_report(peer, info);
@@ -322,7 +331,7 @@ impl Core {
         let (mut request, form, memory) = match ping {
             OwnPing::Probe(Path { ni, hop }) => {
                 let get = get(hop).via(self.topology.interfaces[ni].nid);
-                return self.start_probe(get.timeout(self.parameters.ping_timeout), buffer.into());
+                (get.request, Form::Get, buffer.into())
             }
             OwnPing::Discover(peer) | OwnPing::Source(peer) => {
                 (get(peer).request, Form::Get, buffer.into())
@@ -335,7 +344,7 @@ impl Core {
             }
         };
         request.timeout = Some(self.parameters.ping_timeout);
-        Ok(self.start_request(&request, (form, 0), memory)?)
+        self.start_own_request(&request, form, memory)
     }
 
     pub(super) fn take_ended_pings(&mut self) {

@@ -70,18 +70,23 @@ impl Core {
         Ok(handle)
     }
 
-    /// Starts the ping that tests a path. It takes no credit, so that a path which is only busy answers.
-    pub(super) fn start_probe(&mut self, get: Get, memory: Memory) -> Result<Handle, Error> {
-        let (len, to) = self.admit_request(&get.request, Form::Get, &memory)?;
-        let (handle, slot) = self.record_request(
-            &get.request,
-            (Form::Get, 0),
-            (memory, len),
-            to,
-            Place::Serving,
-        );
-        self.hand_to_lnd(slot);
-        self.messages[slot].place = Place::Serving;
+    /// Starts one of the node's own pings or pushes. To a neighbour it takes no credit, so that a path which
+    /// is only busy answers, and one whose messages are stuck still tells of the neighbour's other NIDs.
+    pub(super) fn start_own_request(
+        &mut self,
+        request: &Request,
+        form: Form,
+        memory: Memory,
+    ) -> Result<Handle, Error> {
+        let (len, to @ (peer, target)) = self.admit_request(request, form, &memory)?;
+        let (handle, slot) =
+            self.record_request(request, (form, 0), (memory, len), to, Place::PeerQueue);
+        if self.peers[peer].id == target {
+            self.hand_to_lnd(slot);
+            self.messages[slot].place = Place::Serving;
+        } else {
+            self.take_credits(Send { slot, peer, len });
+        }
         Ok(handle)
     }
 
