@@ -22,6 +22,9 @@ pub const FULL_HEALTH: u32 = 1000;
 
 /// Between the pings on a path that works again, so that a flapping one is not trusted at once.
 const MENDING_PAUSE: Duration = Duration::from_millis(100);
+/// A path that was left for its silence is avoided for this long. It may answer pings, and still lose
+/// longer messages.
+const DISTRUST: Duration = Duration::from_secs(10);
 /// Refused sends bring a recovery ping forward, to no sooner than this after the last.
 const HURRIED_PAUSE: Duration = Duration::from_millis(250);
 /// How long a path is pinged whose peer is reached by a router meanwhile, whether in use or not.
@@ -63,6 +66,7 @@ struct Recovery {
     next_ping: Time,
     last_ping: Time,
     since: Time,
+    distrusted_until: Option<Time>,
     pause: Duration,
 }
 
@@ -88,6 +92,10 @@ impl Health {
     pub(crate) fn state(&self, path: Path) -> (Condition, u32) {
         let state = self.paths.get(&path).map(|one| (one.condition, one.health));
         state.unwrap_or((Condition::Working, FULL_HEALTH))
+    }
+
+    pub(crate) fn is_distrusted(&self, path: Path) -> bool {
+        (self.paths.get(&path)).is_some_and(|one| one.distrusted_until.is_some())
     }
 
     /// Why it last failed, until a ping gets through.
@@ -155,6 +163,7 @@ impl Health {
                 next_ping: clock.now,
                 last_ping: Time::default(),
                 since: clock.now,
+                distrusted_until: None,
                 pause: Duration::ZERO,
             }
         })
@@ -206,6 +215,11 @@ impl Health {
         self.hurry(path, clock);
     }
 
+    /// A path is being left for its silence.
+    pub(crate) fn distrust(&mut self, path: Path, clock: &mut Clock) {
+        self.recovery(path, clock).distrusted_until = Some(clock.now + DISTRUST);
+    }
+
     /// Charges a failure, and returns whether the path's condition has become worse.
     pub(crate) fn lower(
         &mut self,
@@ -241,8 +255,10 @@ impl Health {
             one.pause.mul_f64(drift)
         } else {
             (one.condition, one.cause, one.pause) = (Condition::Working, None, Duration::ZERO);
-            one.health += parameters.sensitivity;
-            MENDING_PAUSE
+            one.distrusted_until.take_if(|until| *until <= clock.now);
+            let distrust = one.distrusted_until.unwrap_or_default().since(clock.now);
+            one.health += parameters.sensitivity * u32::from(distrust.is_zero());
+            MENDING_PAUSE.max(distrust)
         };
         one.last_ping = clock.now;
         if result.is_ok() && (one.health >= FULL_HEALTH || parameters.sensitivity == 0) {

@@ -65,6 +65,7 @@ impl Criteria {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     condition: Condition,
+    distrusted: bool,
     last_resort: bool,
     /// The peer was named by a NID behind a router, and this path to it has yet to prove itself.
     unproven_shortcut: bool,
@@ -230,6 +231,7 @@ impl Selector<'_> {
         let keeps_target = criteria.came_from.is_some() || criteria.strict;
         Rank {
             condition,
+            distrusted: self.health.is_distrusted(one.path),
             last_resort: one
                 .route
                 .is_some_and(|index| routes.all()[index].is_last_resort),

@@ -69,45 +69,34 @@ fn one_of_two_gateways_is_stopped() {
     lose_a_gateway([23, 24], Signal::STOP);
 }
 
-#[test]
-#[ignore = "needs root, for network namespaces"]
-fn namespaces_one_of_two_rails_drops_silently() {
+/// `fault` is a command for the switch.
+fn spoil_a_rail(fault: &'static str) {
     let Network { hosts, switch } = Network::new();
+    // Otherwise a long packet crosses the switch unsegmented, whatever the MTU.
+    (hosts.iter()).for_each(|host| host.run("ip link set eth0 gso_max_segs 1"));
     let [client, server] = [0, 1].map(|host| on_tcp(&hosts[host], host as u8 + 1));
     let [near, far] = hosts;
     // A node makes its sockets in the namespace of the thread that polls it.
     near.with(move || {
-        with_two_paths_in(
-            client,
-            (server, |work| far.with(|| spawn(work))),
-            |caller, _| {
-                switch.run("ip link set host1rail0 nomaster");
-                caller.run_for(AFTERMATH);
-            },
-        );
+        let server = (server, |work| far.with(|| spawn(work)));
+        with_two_paths_in(client, server, |caller, _| {
+            switch.run(fault);
+            caller.run_for(AFTERMATH);
+            assert!(caller.node.stats().connections_closed > 0);
+        });
     });
 }
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
-fn namespaces_the_first_rail_loses_long_packets_from_the_start() {
-    let Network { hosts, switch } = Network::new();
-    switch.run("ip link set host0rail0 mtu 1000; ip link set host1rail0 mtu 1000; ip link set rail0 mtu 1000");
-    for host in &hosts {
-        host.run("ip link set eth0 gso_max_segs 1");
-    }
-    let [client, server] = [0, 1].map(|host| on_tcp(&hosts[host], host as u8 + 1));
-    let [near, far] = hosts;
-    near.with(move || {
-        with_two_paths_in(
-            client,
-            (server, |work| far.with(|| spawn(work))),
-            |caller, _| {
-                caller.run_for(Duration::from_secs(1));
-                assert!(caller.node.stats().connections_closed > 0);
-            },
-        );
-    });
+fn namespaces_one_of_two_rails_drops_silently() {
+    spoil_a_rail("ip link set host1rail0 nomaster");
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn namespaces_one_of_two_rails_loses_long_packets() {
+    spoil_a_rail("ip link set host0rail0 mtu 1000; ip link set host1rail0 mtu 1000");
 }
 
 fn on_two_networks(nets: [u8; 2]) -> [Node; 2] {

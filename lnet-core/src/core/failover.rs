@@ -106,12 +106,14 @@ impl Core {
             || self.topology.interfaces[self.peers[peer].ni].link.is_err()
     }
 
-    /// A response goes back by the path that its request came on, unless that is known to be gone.
+    /// A response goes back by the path that its request came on, unless that is gone or has been left.
     #[inline]
     pub(super) fn path_back(&mut self, peer: PeerId, source: ProcessId) -> Destination {
         let (topology, from) = (&self.topology, &self.peers[peer]);
         if self.peers.derived(peer, topology).is_only_path
-            || topology.interfaces[from.ni].link.is_ok() && topology.current_id(from) == from.id
+            || topology.interfaces[from.ni].link.is_ok()
+                && topology.current_id(from) == from.id
+                && !self.health.is_distrusted(from.path())
         {
             return (peer, source);
         }
@@ -382,6 +384,7 @@ impl Core {
                 && !self.messages.iter().any(|(_, one)| is_for_the_gateway(one));
         if has_detour && self.parameters.retry_count > 0 && self.silence.note_detour(path) {
             let (hop, cause) = (path.hop, self.silence_of(path));
+            self.health.distrust(path, &mut self.clock);
             self.work.push(path.ni, Work::Disconnect { hop, cause });
         }
     }
