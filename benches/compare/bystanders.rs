@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
-use ulnet::{Nid, Node};
+use ulnet::{Nid, Node, ProcessId};
 
 use crate::contest::alternate;
 use crate::process::{Background, CommandLine};
@@ -46,24 +46,30 @@ fn nid(net: u8, host: u8) -> Result<Nid> {
     Ok(format!("127.{}.{middle}.{low}@tcp{net}", 0xd0 + 4 * net + host).parse()?)
 }
 
-/// It needs no privilege.
-const PORT: i64 = 19_988;
+/// Behind a router, a server with PID 12345 would be taken for a kernel, which has one client at a time.
+const PORT: u16 = 19_988;
+
+fn id(nid: Nid) -> ProcessId {
+    ProcessId::user(nid, PORT)
+}
+
+fn route(net: u8, gateway: Nid) -> String {
+    format!("--route tcp{net}:{}", id(gateway))
+}
 
 fn node(name: Nid, words: String) -> Result<Background> {
-    let mut daemon = program(format!(
-        "serve --nid {name} {words} --set accept_port={PORT}"
-    ))
-    .start()?;
-    let builder = Node::builder().towards(name).set("accept_port", PORT);
-    let mut node = builder.build()?;
-    daemon.wait_until("answer", || node.ping(name, Duration::from_secs(1)).is_ok())?;
+    let mut daemon = program(format!("serve --nid {name} {words} --port {PORT}")).start()?;
+    let mut node = Node::builder().towards(name).build()?;
+    daemon.wait_until("answer", || {
+        node.ping(id(name), Duration::from_secs(1)).is_ok()
+    })?;
     Ok(daemon)
 }
 
 fn selftest(server: Nid, routes: &str, test: &str) -> Result<CommandLine> {
-    let own = nid(1, 3)?;
+    let (own, server) = (nid(1, 3)?, id(server));
     Ok(program(format!(
-        "selftest --nid {own} --to {server} {routes} --set accept_port={PORT} --size 1M --check none --json {test}"
+        "selftest --nid {own} --to {server} {routes} --size 1M --check none --json {test}"
     )))
 }
 
@@ -88,12 +94,12 @@ fn with_and_without(
 
 fn readers(options: &Options) -> Result<Outcome> {
     let (near, far, server) = (nid(1, 0)?, nid(2, 0)?, nid(2, 1)?);
-    let route = format!("--route tcp2:{near}");
-    let healthy = selftest(server, &route, &reads(options))?;
-    let reader = selftest(server, &route, "--test read --concurrency 32 --seconds 100")?;
+    let way = route(2, near);
+    let healthy = selftest(server, &way, &reads(options))?;
+    let reader = selftest(server, &way, "--test read --concurrency 32 --seconds 100")?;
     with_and_without(options, &healthy, |has_fault| {
         let _router = node(near, format!("--nid {far} --routing"))?;
-        let _server = node(server, format!("--route tcp1:{far}"))?;
+        let _server = node(server, route(1, far))?;
         let readers = (0..3 * usize::from(has_fault)).map(|_| reader.start());
         let readers = readers.collect::<Result<Vec<_>>>()?;
         sleep(WARM_UP);
@@ -105,21 +111,18 @@ fn readers(options: &Options) -> Result<Outcome> {
 
 fn stream(options: &Options) -> Result<Outcome> {
     let (near, middle, far) = (nid(1, 0)?, [nid(2, 0)?, nid(2, 1)?], nid(3, 0)?);
-    let ([server, other], route) = ([nid(3, 1)?, nid(3, 2)?], format!("--route tcp3:{near}"));
-    let healthy = selftest(server, &route, &reads(options))?;
-    let stream = selftest(other, &route, "--test stream --seconds 100 --timeout 100")?;
+    let ([server, other], way) = ([nid(3, 1)?, nid(3, 2)?], route(3, near));
+    let healthy = selftest(server, &way, &reads(options))?;
+    let stream = selftest(other, &way, "--test stream --seconds 100 --timeout 100")?;
     with_and_without(options, &healthy, |has_fault| {
         let [first, second] = middle;
         let _first = node(
             near,
-            format!("--nid {first} --routing --route tcp3:{second}"),
+            format!("--nid {first} --routing {}", route(3, second)),
         )?;
-        let _second = node(
-            second,
-            format!("--nid {far} --routing --route tcp1:{first}"),
-        )?;
-        let _server = node(server, format!("--route tcp1:{far}"))?;
-        let other = node(other, format!("--route tcp1:{far}"))?;
+        let _second = node(second, format!("--nid {far} --routing {}", route(1, first)))?;
+        let _server = node(server, route(1, far))?;
+        let other = node(other, route(1, far))?;
         let _stream = stream.start()?;
         sleep(WARM_UP);
         if has_fault {
@@ -136,13 +139,13 @@ fn gateway(options: &Options) -> Result<Outcome> {
         [nid(2, 0)?, nid(2, 1)?],
         nid(2, 2)?,
     );
-    let routes = |net, [one, other]: [Nid; 2]| format!("--route {net}:{one} --route {net}:{other}");
-    let healthy = selftest(server, &routes("tcp2", near), &reads(options))?;
-    let earlier = selftest(server, &routes("tcp2", near), "--test read --seconds 100")?;
+    let routes = |net, [one, other]: [Nid; 2]| format!("{} {}", route(net, one), route(net, other));
+    let healthy = selftest(server, &routes(2, near), &reads(options))?;
+    let earlier = selftest(server, &routes(2, near), "--test read --seconds 100")?;
     with_and_without(options, &healthy, |has_fault| {
         let router = |index: usize| node(near[index], format!("--nid {} --routing", far[index]));
         let routers = [router(0)?, router(1)?];
-        let _server = node(server, routes("tcp1", far))?;
+        let _server = node(server, routes(1, far))?;
         // The server finds out only from its own traffic.
         let earlier = earlier.start()?;
         sleep(WARM_UP);
