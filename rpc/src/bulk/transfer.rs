@@ -274,11 +274,10 @@ impl Transfer {
             match part.state {
                 State::Pausing(until) if until <= now => self.send(node, index),
                 State::Moving(handle, started) if started + stall_timeout / 2 <= now => {
-                    if *part.slow_since.get_or_insert(now) + LEAST_WATCH <= now
-                        && self.retries > 0
-                        && started + stall_timeout <= now
-                        && started + stall_timeout / 2 <= heard_at
-                    {
+                    let is_watched = *part.slow_since.get_or_insert(now) + LEAST_WATCH <= now;
+                    let is_lost =
+                        started + stall_timeout <= now && started + stall_timeout / 2 <= heard_at;
+                    if is_watched && is_lost && self.retries > 0 {
                         (part.state, part.stalls) = (State::Stalled, part.stalls.saturating_add(1));
                         node.unlink(handle);
                     }

@@ -26,16 +26,12 @@ fn seeds_break_no_promise_and_reach_every_rare_case() {
     assert!(marks.get("operations_done") > 2 * marks.get("operations_failed"));
 }
 
+/// A change to what seeds draw makes these ordinary ones.
 #[test]
-fn a_long_reply_is_fetched_by_the_rail_that_it_was_offered_to() {
-    for seed in [508, 2439, 4240] {
+fn seeds_with_rare_races_between_rails_break_none() {
+    for seed in [8735, 10350, 18334, 25132, 33203, 41723, 49855, 70238, 74183] {
         run(seed, 1, None);
     }
-}
-
-#[test]
-fn a_shutdown_ends_calls_that_pause_with_no_session() {
-    run(24942, 1, None);
 }
 
 #[test]
