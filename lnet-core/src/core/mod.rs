@@ -14,14 +14,13 @@ mod pings;
 mod receive;
 mod send;
 mod snapshot;
-mod stand_in;
 mod workers;
 
 use std::fmt;
 use std::time::Duration;
 
 use ulnet_memory::{Buffer, Pool};
-use ulnet_router::Forwarder;
+use ulnet_router::{Forwarder, Reach};
 
 pub use self::lnd_context::LndContext;
 use crate::announcer::Announcer;
@@ -34,6 +33,7 @@ use crate::event_queues::EventQueues;
 use crate::handoff::Workers;
 use crate::health::Health;
 use crate::hosts::Hosts;
+use crate::interfaces::Ni;
 use crate::journal::Journal;
 use crate::matching::Matching;
 use crate::md::Mds;
@@ -50,7 +50,7 @@ use crate::timer::Timers;
 use crate::topology::Topology;
 use crate::work::WorkQueues;
 use crate::{
-    Error, Fault, FaultInfo, Level, MAX_RULES, NiId, NidPattern, Policy, ProcessId, Snapshot,
+    Error, Fault, FaultInfo, Level, MAX_RULES, NiId, Nid, NidPattern, Policy, ProcessId, Snapshot,
     Stats, Time, Topic, invalid,
 };
 
@@ -224,6 +224,38 @@ impl Core {
     #[cold]
     fn warn(&mut self, topic: Topic, peer: Option<ProcessId>, text: fmt::Arguments<'_>) {
         self.log(Level::Warn, topic, peer, text);
+    }
+}
+
+/// A copy of the configuration, on which a change can be tried unseen.
+impl Core {
+    /// A core with the same NIDs, routes and known peers, and no LND. It refuses the routes and peers
+    /// that this one would.
+    pub fn stand_in(&self) -> Self {
+        let settings = CoreSettings {
+            id: self.id(),
+            seed: self.seed,
+            timeout: self.timeout,
+            clock_step: Default::default(),
+        };
+        let mut copy = Self::new(settings, self.pool.clone());
+        let (topology, checks) = (&mut copy.topology, copy.parameters.gateway_checks());
+        topology.directory = self.topology.directory.clone();
+        for nid in self.topology.interfaces.nids() {
+            topology.interfaces.add(Ni::new(nid, 1, 1), |_| false);
+        }
+        for known in self.routes() {
+            let added = topology.routes.add(known.route, &Reach::Possible, checks);
+            added.expect("another table has taken it");
+        }
+        copy
+    }
+
+    /// Gives a [stand-in](Self::stand_in) one more NID.
+    pub fn assume_ni(&mut self, nid: Nid) -> Result<(), Error> {
+        self.check_new_ni(nid)?;
+        self.topology.interfaces.add(Ni::new(nid, 1, 1), |_| false);
+        Ok(())
     }
 }
 
