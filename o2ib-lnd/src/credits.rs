@@ -102,9 +102,10 @@ impl Credits {
         self.owed += 1;
     }
 
-    /// A PUT_ACK, PUT_NAK or GET_DONE has arrived for a request of ours.
+    /// A request of ours has had its last answer: a PUT_NAK, a GET_DONE, or a PUT_ACK that will not be
+    /// asked for again.
     #[inline]
-    pub fn answer_arrived(&mut self) {
+    pub fn no_answer_due(&mut self) {
         self.reserved += 1;
     }
 }

@@ -31,7 +31,7 @@ ulnet_core::tunables! {
     CONNS_PER_PEER = tunable("conns_per_peer", 1, 0..=65_535,
         "Connections opened to each peer, used in turn; forced into 1 to 64");
     KEEPALIVE = tunable("keepalive", 100, ANY_INT,
-        "Seconds without a send before a NOOP tests the connection; 0 for never");
+        "Seconds without a send before the connection is tested; 0 for never");
     RETRY_COUNT = tunable("retry_count", 5, 0..=7,
         "The card's retries when the peer does not acknowledge");
     RNR_RETRY_COUNT = tunable("rnr_retry_count", 6, 0..=7,

@@ -112,7 +112,7 @@ pub struct QueueSpec {
 /// [`arm`](Self::arm), and wait for [`fd`](Self::fd) to be readable.
 ///
 /// # Posting
-/// `send`, `write`, `expose` and `revoke` each need [`room`](Self::room) for one request, on an
+/// `send`, `write`, `probe`, `expose` and `revoke` each need [`room`](Self::room) for one request, on an
 /// established queue pair. If one fails the queue pair must be closed, except as `expose` says.
 /// Work posted on a queue pair that has already broken may be accepted, and never completes.
 ///
@@ -216,6 +216,13 @@ pub trait Fabric: Send + 'static {
     /// bytes are in place before a later message is received. A wrong key or range breaks the
     /// connection, and nothing outside an exposed span changes.
     fn write(&mut self, qp: Qp, source: &[Span], sink: Remote) -> Result<(), FabricError>;
+
+    /// Asks the peer's card for an acknowledgement, with a write of no bytes. That needs no key and no
+    /// receive, and the peer sees nothing of it. [`Event::Completed`] or a failure follows, unless this
+    /// returns `None`, as a fabric does that learns of a peer's loss by itself.
+    fn probe(&mut self, _qp: Qp) -> Result<Option<SendSeq>, FabricError> {
+        Ok(None)
+    }
 
     /// `Some` if a write on this queue pair takes only one span, of at most that many bytes. It does
     /// not change once a message has come from the peer.

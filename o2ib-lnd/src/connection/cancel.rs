@@ -4,14 +4,15 @@
 //! key breaks its queue pair. So there a sink has a grace, and a source that comes to a sink too
 //! late to be sure of it asks again before it writes.
 
+use std::mem;
 use std::time::Duration;
 
-use ulnet_core::{Error, ErrorKind, LndContext, MessageId, error};
+use ulnet_core::{Error, ErrorKind, LndContext, MessageId, Time, error};
 use ulnet_fabric::{Fabric, FabricError};
 use ulnet_memory::Key;
 
 use super::transfer::{Done, State};
-use super::{Awaited, Connection, Io, Step};
+use super::{Answer, Awaited, Connection, Io, Step};
 use crate::fault::{Fault, errno};
 
 /// How long a card keeps a cancelled sink, for writes that are on their way.
@@ -62,7 +63,7 @@ impl Connection {
                 self.decline(source_cookie, -errno::ECANCELED);
                 return Cancelled::Released;
             }
-            State::Writing(_) => return self.cancel_writes(io, key),
+            State::Writing(_) => return self.cancel_writes(io, key, cause),
             State::Offered => true,
             State::Exposed { done: Some(_), .. } => false,
             State::Exposed { sink, .. } => {
@@ -81,13 +82,14 @@ impl Connection {
     }
 
     /// A card reads a source whatever the peer's process does, so only a failing link delays that.
-    fn cancel_writes<F: Fabric>(&mut self, io: &mut Io<F>, key: Key) -> Cancelled {
+    fn cancel_writes<F: Fabric>(&mut self, io: &mut Io<F>, key: Key, cause: &Error) -> Cancelled {
         let transfer = &mut self.transfers[key.slot()];
         let State::Writing(writes) = &transfer.state else {
             unreachable!("only a source writes");
         };
         if (writes.key_in_use()).is_some_and(|sink| !io.fabric.withdraw(self.qp, sink)) {
             if writes.lease.is_none() {
+                transfer.grace = Some((cause.clone(), Time::NEVER));
                 return Cancelled::Pinned;
             }
             // The card reads a copy.
@@ -128,13 +130,67 @@ impl Connection {
         }
     }
 
-    /// Whether to ask again for the sink in the fabric's current message, since its grace may have
-    /// ended. A kernel cannot be asked, and a node that imitates one does not ask.
+    /// Whether this node has not been polled for so long that a sink's grace may have ended meanwhile.
+    /// A kernel cannot be asked for a sink again, and a node that imitates one does not ask.
     #[inline]
-    pub(super) fn must_ask_again<F: Fabric>(&self, io: &Io<F>) -> bool {
+    pub(super) fn may_have_missed_grace<F: Fabric>(&self, io: &Io<F>) -> bool {
         self.framing.is_compact()
             && io.tunables.policy.rule.is_none()
             && io.fabric.message_age() > FRESH_FOR
+    }
+
+    /// Whether a source must ask for its sink again. The node may have been stopped before the sink's
+    /// message was read, or while the writes waited for room.
+    #[inline]
+    pub(super) fn must_ask_again<F: Fabric>(&self, io: &Io<F>, key: Key) -> bool {
+        let transfer = &self.transfers[key.slot()];
+        matches!(&transfer.state, State::Writing(writes) if writes.has_more()
+            && !transfer.has_asked_again
+            && (writes.is_stale || self.may_have_missed_grace(io)))
+    }
+
+    /// Writes no more. A PUT waits for another PUT_ACK, and a GET is answered with a REPLY. The send
+    /// queue must have room.
+    #[cold]
+    pub(super) fn ask_again<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &mut LndContext,
+        key: Key,
+    ) -> Result<(), Fault> {
+        let transfer = &mut self.transfers[key.slot()];
+        // An offer can be cancelled at once, so the card must first be done with its memory.
+        if let State::Writing(writes) = &mut transfer.state
+            && writes.key_in_use().is_some()
+            && let Some(seq) = io.fabric.probe(self.qp)?
+        {
+            writes.is_draining = true;
+            self.posted.push_back((seq, Awaited::Transfer(key)));
+            return Ok(());
+        }
+        (transfer.has_asked_again, transfer.deadline) = (true, Time::NEVER);
+        let State::Writing(writes) = mem::replace(&mut transfer.state, State::Offered) else {
+            unreachable!("only a source asks");
+        };
+        let status = match (transfer.message, transfer.grace.take()) {
+            (Some(message), None) => {
+                if matches!(writes.answer, Answer::GetDone) {
+                    self.transfers.remove(key);
+                    core.answer_with_reply(message);
+                }
+                -errno::EAGAIN
+            }
+            (message, cancelled) => {
+                self.transfers.remove(key);
+                if let Some((message, (cause, _))) = message.zip(cancelled) {
+                    core.finish(message, Err(cause));
+                }
+                -errno::ECANCELED
+            }
+        };
+        self.answer(writes.answer, writes.sink_cookie, status);
+        self.recycle(io, writes);
+        Ok(())
     }
 
     /// A peer that writes to a sink after its grace is only late, and has broken no rule.

@@ -7,7 +7,7 @@ use ulnet_fabric::{Fabric, SendSeq};
 use ulnet_memory::Key;
 
 use super::transfer::{Done, Origin, State};
-use super::{Awaited, Connection, Io};
+use super::{Awaited, Connection, Io, Step};
 use crate::fault::errno;
 use crate::mapping::Lease;
 
@@ -28,6 +28,12 @@ impl Connection {
     /// A source's DONE or a sink's revocation has completed.
     pub(super) fn finish_transfer<F>(&mut self, io: &mut Io<F>, core: &mut LndContext, key: Key) {
         let transfer = &mut self.transfers[key.slot()];
+        if let State::Writing(writes) = &mut transfer.state
+            && writes.is_draining
+        {
+            writes.note_drained();
+            return self.steps.push_back(Step::Write(key));
+        }
         let message = transfer.message.take();
         let (mut sink, origin, done) = match mem::replace(&mut transfer.state, State::Offered) {
             State::Exposed { sink, origin, done } => (sink, origin, done),
@@ -158,7 +164,7 @@ impl Connection {
         }
     }
 
-    /// Asks for a keepalive if one is due, and fails if the peer has let a transfer expire.
+    /// Fails if the peer has let a transfer expire.
     pub(crate) fn expire<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
@@ -167,13 +173,6 @@ impl Connection {
         self.decline_overdue_offers(core);
         self.end_graces(io, core);
         self.extend_withdrawn_offers(io, core);
-        if let Some(interval) = io.tunables.keepalive {
-            if self.last_send + interval <= core.now() {
-                self.keepalive_due = true;
-                self.last_send = core.now();
-            }
-            io.wake_at(self.last_send + interval);
-        }
         let transfers = self.transfers.iter().map(|(_, transfer)| transfer);
         let oldest = transfers.min_by_key(|transfer| transfer.deadline);
         let Some(late) = oldest.filter(|transfer| transfer.deadline <= core.now()) else {

@@ -26,6 +26,7 @@ pub(crate) use self::framing::{Compactness, Framing};
 use self::stalls::Stalls;
 use self::transfer::{State, Transfer};
 use crate::credits::Credits;
+use crate::fault::errno;
 use crate::fragments::FragmentCounts;
 use crate::mapping::{Lease, List, MappingPools, Need, Otherwise, Shares, SpareLists};
 use crate::tunables::Tunables;
@@ -159,6 +160,14 @@ enum Answer {
     GetDone,
 }
 
+impl Answer {
+    /// Until then a PUT keeps its reserved receive, for the second PUT_ACK that it may ask for.
+    #[inline]
+    fn ends_put(self, completion: Completion) -> bool {
+        matches!(self, Self::PutDone) && completion.status != -errno::EAGAIN
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Awaited {
     Immediate(MessageId),
@@ -232,8 +241,21 @@ impl Connection {
             transfers.filter(|(_, one)| test(&one.state)).count() as u16
         };
         let asking = count(|state| matches!(state, State::Offered) || state.awaits_done(true));
+        let owes_put_done = |step: Step| match step {
+            Step::Answer(answer, completion) => answer.ends_put(completion),
+            Step::Write(key) => matches!(&self.transfers[key.slot()].state,
+                State::Writing(writes) if matches!(writes.answer, Answer::PutDone)),
+            Step::Revoke(_) => false,
+        };
+        let steps =
+            (self.steps.iter().copied()).chain(self.uncopied.iter().copied().map(Step::Write));
+        let writing = steps.filter(|&step| owes_put_done(step)).count() as u16
+            + count(|state| {
+                matches!(state, State::Writing(writes)
+                    if writes.is_draining && matches!(writes.answer, Answer::PutDone))
+            });
         assert_eq!(
-            self.credits.reserved + asking,
+            self.credits.reserved + asking + writing,
             self.params.depth,
             "receives reserved for the answers of {peer}"
         );

@@ -172,12 +172,10 @@ impl Connection {
     }
 
     /// The message of the offer that an answer names, unless that was withdrawn.
-    fn answered_offer(&mut self, key: Key) -> Result<Option<MessageId>, Malformed> {
+    fn answered_offer(&self, key: Key) -> Result<Option<MessageId>, Malformed> {
         let offer = self.transfers.get(key);
         let offer = offer.filter(|transfer| matches!(transfer.state, State::Offered));
-        let message = offer.ok_or_else(|| unknown_cookie(key))?.message;
-        self.credits.answer_arrived();
-        Ok(message)
+        Ok(offer.ok_or_else(|| unknown_cookie(key))?.message)
     }
 
     fn handle_put_nak(
@@ -193,6 +191,7 @@ impl Connection {
             };
             core.finish(message, result);
         }
+        self.credits.no_answer_due();
         self.transfers.remove(key);
         Ok(())
     }
@@ -205,16 +204,6 @@ impl Connection {
         sink_cookie: u64,
         sink: RdmaDescriptor,
     ) -> Result<(), Malformed> {
-        if self.must_ask_again(io)
-            && let Some(offer) = self.transfers.get_mut(key)
-            && matches!(offer.state, State::Offered)
-            && offer.message.is_some()
-            && !std::mem::replace(&mut offer.has_asked_again, true)
-        {
-            // The second answer takes the receive of the first, so no credit moves.
-            self.answer(Answer::PutDone, sink_cookie, -errno::EAGAIN);
-            return Ok(());
-        }
         let Some(message) = self.answered_offer(key)? else {
             self.transfers.remove(key);
             self.answer(Answer::PutDone, sink_cookie, -errno::ECANCELED);
@@ -264,11 +253,6 @@ impl Connection {
             self.answer(Answer::GetDone, cookie, -errno::ENODATA);
             return Ok(());
         };
-        if core.len(message) > 0 && self.must_ask_again(io) {
-            self.answer(Answer::GetDone, cookie, -errno::EAGAIN);
-            core.answer_with_reply(message);
-            return Ok(());
-        }
         let (bytes, done) = ((message, core.len(message)), (Answer::GetDone, cookie));
         let writes = match self.plan_writes(io, core, bytes, sink, done) {
             Ok(writes) => writes,
@@ -301,7 +285,7 @@ impl Connection {
         let outcome = self.check_done(io, core, transfer, completion.status, is_get)?;
         let asks_again = matches!(outcome, Done::Again);
         if is_get {
-            self.credits.answer_arrived();
+            self.credits.no_answer_due();
         } else if !asks_again {
             self.credits.request_done();
         }

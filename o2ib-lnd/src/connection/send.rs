@@ -1,6 +1,8 @@
 //! Posts whatever credits and the send queue allow (Lustre: `kiblnd_send`,
 //! `kiblnd_check_sends_locked`).
 
+use std::time::Duration;
+
 use ulnet_core::header::{Header, Kind};
 use ulnet_core::{ErrorKind, LndContext, MessageId, Sent, Shortcut, Stall, Time, error};
 use ulnet_fabric::{Fabric, SendSeq};
@@ -11,6 +13,9 @@ use super::{Awaited, Connection, Io};
 use crate::fault::Fault;
 use crate::mapping::Otherwise;
 use crate::wire::{Body, EAGER_BYTES};
+
+/// Between the probes of a peer that gives no credit back.
+const STARVED_PROBE_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Form {
@@ -81,6 +86,7 @@ impl Connection {
             let requests = if form == Form::GetReq { 2 } else { 1 };
             if !self.credits.can_request(form != Form::Immediate) {
                 (self.stalls).note(core, self.peer, Stall::FlowCredit, message.0.0);
+                io.wake_at(self.last_send + STARVED_PROBE_PAUSE);
                 break;
             }
             if !io.fabric.room(self.qp, requests) {
@@ -205,13 +211,36 @@ impl Connection {
         self.transfers.insert(transfer).0
     }
 
-    /// Tests whether the peer is there. Returns whether an event or a failure is to come.
+    /// Tests whether the peer's card is there. Returns whether an event or a failure is to come.
     pub(crate) fn probe<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
         core: &LndContext,
     ) -> Result<bool, Fault> {
-        Ok(!io.fabric.room(self.qp, 1) || self.send(io, core, &Body::Noop, true)?.is_some())
+        self.last_send = core.now();
+        Ok(!io.fabric.room(self.qp, 1) || io.fabric.probe(self.qp)?.is_some())
+    }
+
+    /// Only a send finds that a peer's host has gone, so a connection that has none to make tests it.
+    pub(crate) fn keep_alive<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &LndContext,
+    ) -> Result<(), Fault> {
+        let starved = (!self.requests.is_empty()).then_some(STARVED_PROBE_PAUSE);
+        let Some(pause) = starved.or(io.tunables.keepalive) else {
+            return Ok(());
+        };
+        if self.last_send + pause <= core.now() {
+            // NOOPs would use up the receives of a process that is stopped.
+            if starved.is_some() || self.peer_is_ulnet() {
+                self.probe(io, core)?;
+            } else {
+                (self.keepalive_due, self.last_send) = (true, core.now());
+            }
+        }
+        io.wake_at(self.last_send + pause);
+        Ok(())
     }
 
     /// Sends a PUT_ACK or GET_REQ, and keeps the storage of its list.

@@ -63,7 +63,12 @@ impl Connection {
                 self.send_answer(io, core, answer, completion, false)?;
             }
             Step::Revoke(key) if io.fabric.room(self.qp, 1) => self.revoke(io, core, key)?,
-            Step::Write(key) => return self.write(io, core, key),
+            Step::Write(key) if !self.must_ask_again(io, key) => return self.write(io, core, key),
+            Step::Write(key) if io.fabric.room(self.qp, 1) => self.ask_again(io, core, key)?,
+            Step::Write(key) => {
+                self.transfers[key.slot()].state.note_stale();
+                return Ok(false);
+            }
             _ => return Ok(false),
         }
         Ok(true)
@@ -212,6 +217,9 @@ impl Connection {
         completion: Completion,
         awaited: bool,
     ) -> Result<Option<SendSeq>, Fault> {
+        if answer.ends_put(completion) {
+            self.credits.no_answer_due();
+        }
         let body = match answer {
             Answer::PutNak => Body::PutNak(completion),
             Answer::PutDone => Body::PutDone(completion),

@@ -22,7 +22,7 @@ pub(super) struct Transfer {
     /// When the peer's slowness closes the connection, or a parked offer is declined. `NEVER` while
     /// the message's own deadline rules, or the peer's.
     pub(super) deadline: Time,
-    /// The cause of a sink that is cancelled and still has its message, and the end of its grace.
+    /// Why it was cancelled, if it still has its message, and the end of a sink's grace.
     pub(super) grace: Option<(Error, Time)>,
     /// This offer's sink was asked for a second time, which is done only once.
     pub(super) has_asked_again: bool,
@@ -91,6 +91,13 @@ impl State {
     pub(super) fn exposed(sink: Sink, origin: Origin) -> Self {
         let done = None;
         Self::Exposed { sink, origin, done }
+    }
+
+    /// Of a source whose sink may have gone.
+    pub(super) fn note_stale(&mut self) {
+        if let Self::Writing(writes) = self {
+            writes.is_stale = true;
+        }
     }
 
     /// Of a sink whose key is being revoked.

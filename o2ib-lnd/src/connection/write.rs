@@ -29,12 +29,16 @@ pub(super) struct Writes {
     pub(super) sink_cookie: u64,
     /// The buffer that `source` names, if the message was copied.
     pub(super) lease: Option<Lease>,
+    /// The sink may have gone, because the node was not polled for long after it was advertised.
+    pub(super) is_stale: bool,
+    /// The send queue is being drained of the writes to that sink, so that it can be asked for again.
+    pub(super) is_draining: bool,
 }
 
 impl Connection {
     /// Plans the writes of a message's first `len` bytes. Both it and `sink` have that many.
     /// Fails where the `fragment_rule`'s kernel would (Lustre: `kiblnd_init_rdma`).
-    pub(super) fn plan_writes<F>(
+    pub(super) fn plan_writes<F: Fabric>(
         &mut self,
         io: &mut Io<F>,
         core: &LndContext,
@@ -61,6 +65,8 @@ impl Connection {
             answer,
             sink_cookie,
             lease: None,
+            is_stale: self.may_have_missed_grace(io),
+            is_draining: false,
         };
         let Some(rule) = policy.rule else {
             return Ok(writes);
@@ -154,6 +160,15 @@ impl Writes {
             *span = (memory.spans(offset, span.len).next()).expect("no span is empty");
             offset += span.len as usize;
         }
+    }
+
+    pub(super) fn has_more(&self) -> bool {
+        (self.done.sink as usize) < self.sink.fragments.len()
+    }
+
+    /// Notes that the card has finished the writes that were posted.
+    pub(super) fn note_drained(&mut self) {
+        (self.is_draining, self.is_stale, self.posted) = (false, true, 0);
     }
 
     /// The sink's key, once a write to it has been posted.

@@ -342,12 +342,13 @@ impl<F: Fabric> Lnd for O2ib<F> {
             let Some(connection) = self.connections.get_mut(qp.0) else {
                 continue;
             };
-            match connection.expire(&mut self.io, core) {
+            let expired = connection.expire(&mut self.io, core).map_err(|cause| {
+                core.count(Counted::Timeout);
+                Fault::Decided(cause)
+            });
+            match expired.and_then(|()| connection.keep_alive(&mut self.io, core)) {
                 Ok(()) => self.pump(core, qp),
-                Err(cause) => {
-                    core.count(Counted::Timeout);
-                    self.close_qp(core, qp, Fault::Decided(cause));
-                }
+                Err(fault) => self.close_qp(core, qp, fault),
             }
         }
     }

@@ -175,6 +175,11 @@ impl Fabric for Sim {
         Ok(())
     }
 
+    fn probe(&mut self, qp: Qp) -> Result<Option<SendSeq>, FabricError> {
+        let (mut world, key) = self.find(qp);
+        Ok(Some(world.post(key, Operation::Probe, true)))
+    }
+
     fn expose(&mut self, qp: Qp, sink: Span, kind: KeyKind) -> Result<Exposure, FabricError> {
         let (mut world, key) = self.find(qp);
         world.expose(key, sink, kind)

@@ -17,6 +17,7 @@ const STRAGGLER_BYTES: usize = 64;
 pub(super) enum Operation {
     Send(Vec<u8>),
     Write(Vec<Span>, Remote),
+    Probe,
     Bind,
     Invalidate(u32),
 }
@@ -55,7 +56,7 @@ impl Operation {
         match self {
             Self::Send(bytes) => bytes.len() as u64,
             Self::Write(spans, _) => spans.iter().map(|span| u64::from(span.len)).sum(),
-            Self::Bind | Self::Invalidate(_) => 0,
+            Self::Probe | Self::Bind | Self::Invalidate(_) => 0,
         }
     }
 }
@@ -155,6 +156,7 @@ impl World {
         let (place, near) = (pair.delivered, pair.port);
         let responder = self.responder(key).ok_or(TransportError::Unanswered);
         match pair.queue[place].operation {
+            Operation::Probe => self.ready_to_use(responder?),
             Operation::Bind => return Ok(false),
             Operation::Invalidate(rkey) => {
                 self.withdraw(key, rkey);

@@ -233,6 +233,10 @@ impl Fabric for Verbs {
         })
     }
 
+    fn probe(&mut self, qp: Qp) -> Result<Option<SendSeq>, FabricError> {
+        self.enqueue(qp, false, |queues, _| Ok(Some(queues.probe())))
+    }
+
     #[inline]
     fn expose(&mut self, qp: Qp, sink: Span, kind: KeyKind) -> Result<Exposure, FabricError> {
         self.enqueue(qp, false, |queues, shared| {

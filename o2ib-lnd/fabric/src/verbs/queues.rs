@@ -203,6 +203,16 @@ impl Queues {
         Ok(())
     }
 
+    /// A responder does not check the key of a write that has no bytes (InfiniBand's rule C9-88).
+    pub fn probe(&mut self) -> SendSeq {
+        let request = sys::SendWr {
+            opcode: sys::IBV_WR_RDMA_WRITE,
+            ..Default::default()
+        };
+        self.send_counter.want_signal();
+        self.push(request, None)
+    }
+
     #[inline]
     pub fn expose(
         &mut self,

@@ -57,6 +57,7 @@ macro_rules! conformance {
             writes::a_write_is_in_place_before_the_next_message,
             writes::gathered_spans_land_in_order_at_an_offset,
             writes::exposures_can_be_made_and_revoked_many_times,
+            writes::probes_need_no_receive_and_go_unseen,
             writes::a_wrong_key_breaks_the_connection,
             writes::a_write_past_the_end_breaks_the_connection,
             writes::a_write_before_the_start_breaks_the_connection,

@@ -189,3 +189,17 @@ pub fn a_key_is_no_use_on_another_queue_pair(mut rig: Rig<impl Fabric>) {
     rig.server.close(owner.server);
     assert!(sink.bytes() == framed(GUARD, &pattern(1, 100), 100 + 2 * GUARD));
 }
+
+pub fn probes_need_no_receive_and_go_unseen<F: Fabric>(mut rig: Rig<F>) {
+    let pair = rig.pair();
+    for _ in 0..2 * SPEC.receives {
+        assert!(rig.client.fabric.room(pair.client, 1));
+        let seq = rig.client.fabric.probe(pair.client).unwrap();
+        eventually(|| {
+            rig.client.turn();
+            rig.client.log(pair.client).has_retired(seq)
+        });
+    }
+    rig.exchange(pair);
+    assert!(rig.server.log(pair.server).messages.is_empty());
+}
