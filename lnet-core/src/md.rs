@@ -46,6 +46,12 @@ pub(crate) enum Purpose {
 }
 
 impl Md {
+    /// Whether it has failed by a deadline that says nothing against a path.
+    pub(crate) fn was_given_up_early(&self) -> bool {
+        let is_late = (self.failure.as_ref()).is_some_and(|one| one.kind() == ErrorKind::TimedOut);
+        is_late && !matches!(&self.purpose, Purpose::Operation(one) if !one.is_hasty())
+    }
+
     #[inline(always)]
     pub(crate) fn new(memory: Memory, purpose: Purpose, queue: QueueId) -> Self {
         Self {

@@ -50,6 +50,11 @@ fn proves_unsent(cause: &Error) -> bool {
 }
 
 impl Operation {
+    /// Whether a healthy path may take longer than its deadline allows, as while it connects.
+    pub(crate) fn is_hasty(&self) -> bool {
+        self.timeout < Duration::from_secs(1)
+    }
+
     #[inline(always)]
     pub(crate) fn new(
         request: &Request,

@@ -61,6 +61,7 @@ impl Core {
         let Message {
             peer,
             place,
+            md,
             ref role,
             ..
         } = self.messages[id.0.slot()];
@@ -72,7 +73,7 @@ impl Core {
             let text = format_args!("{cause}");
             self.log(Level::Error, Topic::Fragments, peer, text);
         }
-        if place.is_with_lnd() {
+        if place.is_with_lnd() && !md.is_some_and(|md| self.mds[md].was_given_up_early()) {
             self.lower_health(peer, cause);
         }
         self.resend(id, cause)
