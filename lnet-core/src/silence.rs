@@ -6,8 +6,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ulnet_memory::Key;
-
 use crate::Time;
 use crate::clock::Clock;
 use crate::peer::{Path, Peer, Peers};
@@ -16,6 +14,8 @@ use crate::topology::Topology;
 const REVIEW: Duration = Duration::from_millis(200);
 const REVIEWS_TO_PING: u32 = 1;
 const REVIEWS_TO_SUSPECT: u32 = 3;
+/// TCP finishes a send when its socket has the bytes, and shows their loss only by a retransmission.
+const REVIEWS_TO_EXAMINE: u32 = 3;
 /// A suspected path is left after this many times what another took to answer. So where every path is
 /// slow, none is.
 const PATIENCE: u32 = 3;
@@ -23,7 +23,7 @@ const PATIENCE: u32 = 3;
 /// What is to be done about a path on which nothing moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
-    /// One message has been with the LND since the last review, though others may pass.
+    /// The LND is to say whether it is losing what it has taken, though other messages may pass.
     Examine,
     Ping,
     Suspect,
@@ -36,8 +36,8 @@ pub(crate) enum Step {
 pub(crate) enum Due {
     /// Bring a payload or a response.
     Arrival,
-    /// Take our messages. This is the one that [was due](Silence::was_due), if that is still there.
-    Departure(Key),
+    /// Take our messages.
+    Departure,
 }
 
 /// What had passed on a path at a review.
@@ -60,9 +60,10 @@ struct Watched {
     counts: Option<Counts>,
     /// Only a word from the peer will show that the path works.
     owes_answer: bool,
-    due: Option<Due>,
     /// Its LND has said so since the last review.
     is_losing: bool,
+    /// The reviews at which it is still to be examined.
+    to_examine: u32,
     /// The reviews in a row at which nothing had moved.
     quiet: u32,
     suspected_at: Time,
@@ -111,11 +112,6 @@ impl Silence {
             .and_modify(|one| one.is_losing = true);
     }
 
-    /// Whether the last review was given this message.
-    pub(crate) fn was_due(&self, path: Path, message: Key) -> bool {
-        (self.paths.get(&path)).is_some_and(|one| one.due == Some(Due::Departure(message)))
-    }
-
     pub(crate) fn forget(&mut self, path: Path) {
         self.paths.remove(&path);
     }
@@ -144,20 +140,23 @@ impl Silence {
             let is_doubtful = is_gateway && peer.credits.wanted() == 0;
             // A path can fail one way only. But a gateway that takes nothing may be holding us back.
             let due = awaited.get(&path).copied();
-            let is_sending = matches!(due, Some(Due::Departure(_)));
+            let is_sending = due == Some(Due::Departure);
             let must_take = !is_gateway && is_sending;
             let is_losing = std::mem::take(&mut one.is_losing);
-            let lingers = std::mem::replace(&mut one.due, due) == due && is_sending;
+            one.to_examine = one.to_examine.saturating_sub(1);
+            if has_sent || is_sending || is_losing {
+                one.to_examine = REVIEWS_TO_EXAMINE;
+            }
             one.owes_answer = !is_heard && (one.owes_answer || has_sent && is_doubtful);
-            let is_due = one.owes_answer || due.is_some();
+            let is_due = one.owes_answer || due.is_some() || is_losing;
             let has_moved = is_heard && !must_take || has_sent && !is_doubtful;
             if has_moved && !is_losing || !is_due {
                 (one.quiet, one.left_at) = (0, None);
             } else {
                 steps.extend(one.note_quiet(clock.now).map(|step| (path, step)));
             }
-            steps.extend((lingers || is_losing).then_some((path, Step::Examine)));
-            peer.is_watched = has_moved || is_due;
+            steps.extend((one.to_examine > 0).then_some((path, Step::Examine)));
+            peer.is_watched = has_moved || is_due || one.to_examine > 0;
             peer.is_watched
         });
         self.next_review = Time::NEVER;
@@ -234,10 +233,7 @@ mod tests {
             steps("7@tcp", Some(Due::Arrival), answers),
             [ping, None, None, ping]
         );
-        assert_eq!(
-            steps("7@tcp", Some(Due::Departure(Key(1))), answers),
-            silent
-        );
+        assert_eq!(steps("7@tcp", Some(Due::Departure), answers), silent);
 
         let trickle = |_, peer: &mut Peer| peer.traffic.sent.put += 1;
         assert_eq!(steps("7@tcp", None, trickle), [None; 4]);

@@ -154,16 +154,25 @@ pub(crate) fn unsent(socket: BorrowedFd<'_>) -> Result<usize> {
     counted(status as isize).map(|_| bytes as usize)
 }
 
-/// Whether TCP's timer has run out on bytes that are still unacknowledged.
+/// Whether TCP tries in vain to send bytes that the peer has room for.
 pub(crate) fn is_retransmitting(socket: BorrowedFd<'_>) -> Result<bool> {
-    // The start of `struct tcp_info`: `tcpi_state`, `tcpi_ca_state` and `tcpi_retransmits`.
-    let mut info = [0u8; 3];
+    // Offsets in `struct tcp_info`. Before Linux 5.4 it ends sooner, and the window reads as closed.
+    const RETRANSMITS: usize = 2;
+    const SND_MSS: usize = 16;
+    const UNACKED: usize = 24;
+    const NOTSENT_BYTES: usize = 144;
+    const SND_WND: usize = 228;
+    let mut info = [0u8; SND_WND + 4];
     let (level, option) = (libc::IPPROTO_TCP, libc::TCP_INFO);
     let (start, mut len) = (info.as_mut_ptr().cast(), info.len() as libc::socklen_t);
     // SAFETY: the call stores at most `len` bytes from `start`.
     let status =
         unsafe { libc::getsockopt(socket.as_raw_fd(), level, option, start, &raw mut len) };
-    counted(status as isize).map(|_| info[2] > 0)
+    counted(status as isize)?;
+    let word = |at: usize| u32::from_ne_bytes(std::array::from_fn(|byte| info[at + byte]));
+    // A packet that this host's own interface drops never counts as sent.
+    let is_refused = word(UNACKED) == 0 && word(NOTSENT_BYTES) > 0 && word(SND_WND) > word(SND_MSS);
+    Ok(info[RETRANSMITS] > 0 || is_refused)
 }
 
 #[inline]

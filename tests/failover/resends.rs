@@ -94,8 +94,8 @@ fn namespaces_one_of_two_rails_drops_silently() {
 }
 
 #[test]
-#[ignore = "needs root, and fails about one run in three: some call takes more than 5 s"]
-fn one_of_two_rails_loses_long_packets() {
+#[ignore = "needs root, for network namespaces"]
+fn namespaces_one_of_two_rails_loses_long_packets() {
     spoil_a_rail("ip link set host0rail0 mtu 1000; ip link set host1rail0 mtu 1000");
 }
 

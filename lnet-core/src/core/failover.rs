@@ -282,14 +282,12 @@ impl Core {
             return;
         }
         let mut awaited = BTreeMap::new();
-        for (key, message) in self.messages.iter() {
+        for (_, message) in self.messages.iter() {
             let peer = &self.peers[message.peer];
             if peer.is_watched && message.place.is_with_lnd() {
                 let due = awaited.entry(peer.path()).or_insert(Due::Arrival);
-                match due {
-                    _ if message.place != Place::Sending => {}
-                    Due::Departure(_) if !self.silence.was_due(peer.path(), key) => {}
-                    _ => *due = Due::Departure(key),
+                if message.place == Place::Sending {
+                    *due = Due::Departure;
                 }
             }
         }
