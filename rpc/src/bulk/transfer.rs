@@ -33,6 +33,8 @@ pub(crate) struct Latency {
 impl Latency {
     /// A slow message is forgotten after this many times its own length.
     const MEMORY: u32 = 8;
+    /// A message may take this much longer than the slowest.
+    const LEAST_MARGIN: Duration = Duration::from_secs(1);
 
     fn slowest(&self, now: Time) -> Duration {
         if now < self.seen_at + self.slowest * Self::MEMORY {
@@ -50,7 +52,7 @@ impl Latency {
     fn stall_timeout(&self, now: Time) -> Duration {
         // A stop or a failover has made some messages slow, and a router may have lost the others.
         let slowest = self.slowest(now);
-        (slowest * 4).clamp(MIN_STALL_TIMEOUT, slowest + MIN_STALL_TIMEOUT)
+        MIN_STALL_TIMEOUT.max(slowest + Self::LEAST_MARGIN.max(slowest / 2))
     }
 }
 
@@ -270,7 +272,9 @@ impl Transfer {
         for index in 0..self.begun {
             let part = &mut self.parts[index];
             let first = latency.stall_timeout(now);
-            let stall_timeout = doubled(first, part.stalls.into(), Duration::MAX);
+            // One fault can lose a message twice, since each direction finds it for itself.
+            let doublings = part.stalls.saturating_sub(1).into();
+            let stall_timeout = doubled(first, doublings, Duration::MAX);
             match part.state {
                 State::Pausing(until) if until <= now => self.send(node, index),
                 State::Moving(handle, started) if started + stall_timeout / 2 <= now => {

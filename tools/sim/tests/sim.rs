@@ -29,7 +29,10 @@ fn seeds_break_no_promise_and_reach_every_rare_case() {
 /// A change to what seeds draw makes these ordinary ones.
 #[test]
 fn seeds_with_rare_races_between_rails_break_none() {
-    for seed in [8735, 10350, 18334, 25132, 33203, 41723, 49855, 70238, 74183] {
+    for seed in [
+        8735, 10350, 17593, 18334, 25132, 33203, 41723, 49855, 55687, 70238, 74183, 90871, 94795,
+        96073,
+    ] {
         run(seed, 1, None);
     }
 }
