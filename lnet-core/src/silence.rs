@@ -153,6 +153,7 @@ impl Silence {
             if has_moved && !is_losing || !is_due {
                 (one.quiet, one.left_at) = (0, None);
             } else {
+                one.owes_answer = !is_heard;
                 steps.extend(one.note_quiet(clock.now).map(|step| (path, step)));
             }
             steps.extend((one.to_examine > 0).then_some((path, Step::Examine)));
@@ -185,7 +186,6 @@ impl Silence {
 impl Watched {
     fn note_quiet(&mut self, now: Time) -> Option<Step> {
         self.quiet += 1;
-        self.owes_answer = true;
         match self.quiet {
             REVIEWS_TO_PING => Some(Step::Ping),
             ..REVIEWS_TO_SUSPECT => None,

@@ -30,8 +30,8 @@ fn seeds_break_no_promise_and_reach_every_rare_case() {
 #[test]
 fn seeds_with_rare_races_between_rails_break_none() {
     for seed in [
-        8735, 10350, 17593, 18334, 25132, 33203, 41723, 49855, 55687, 70238, 74183, 90871, 94795,
-        96073,
+        8735, 10350, 17593, 18334, 25132, 33203, 41723, 49855, 55491, 55687, 70238, 74183, 90871,
+        94795, 96073,
     ] {
         run(seed, 1, None);
     }

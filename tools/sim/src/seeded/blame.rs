@@ -20,8 +20,6 @@ const WITHIN_TIMEOUTS: Duration = Duration::from_secs(4);
 const WITHIN_GRACE: Duration = Duration::from_millis(700);
 /// A path that is silent for less is never left for another.
 const WITHIN_PATIENCE: Duration = Duration::from_secs(1);
-/// TCP's third comes at 1.4 s, so a path that loses packets for so long is silent for longer than that.
-const SECOND_RETRANSMISSION: Duration = Duration::from_millis(600);
 /// That grace, and some ticks.
 const GRACE: Duration = Duration::from_millis(1020);
 
@@ -101,10 +99,6 @@ impl<'a, 'b> Blame<'a, 'b> {
     fn new(cluster: &'a Cluster<'b>, faults: &[(Duration, Duration, Fault)]) -> Self {
         let specs = || (0..cluster.len()).map(|member| cluster.spec(member));
         let owner = |at| specs().position(|one| one.addresses().any(|own| own == at));
-        let is_tcp = |at| {
-            let mut nids = specs().flat_map(|one| &one.nids);
-            nids.any(|nid| nid.ipv4() == Some(at) && nid.net().is_tcp())
-        };
         let all_ask_again = specs().all(|one| {
             one.release == Release::Ulnet && !one.tunables.contains(&("compact_headers", 0))
         });
@@ -154,11 +148,6 @@ impl<'a, 'b> Blame<'a, 'b> {
                     Some(member),
                     delay(time, all_ask_again, has_twin(member) || is_cramped(member)),
                 ),
-                Fault::Congestion(at, time)
-                    if has_detours && time >= SECOND_RETRANSMISSION && is_tcp(at) =>
-                {
-                    (owner(at), Harm::CloseConnections)
-                }
                 Fault::Congestion(at, time) => (owner(at), delay(time, false, has_detours)),
                 Fault::Slow(member, time) | Fault::Delays(member, time) => (
                     Some(member),
