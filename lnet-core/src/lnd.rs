@@ -79,6 +79,11 @@ pub trait Lnd: Send {
     /// Whether every answer that peers are owed has left.
     fn is_drained(&self) -> bool;
 
+    /// Closing before then may catch a peer in the middle of a send, and harm it.
+    fn lingers_until(&self) -> Time {
+        Time::default()
+    }
+
     /// Closes every connection, and ends every message with `cause`.
     fn close(&mut self, core: &mut LndContext, cause: &Error);
 }

@@ -12,6 +12,22 @@ pub const CREDITS: Tunable = tunable(
     "Sends in progress on the interface; a peer that has none may always start one",
 );
 
+/// The same. Stored configurations have any number here, so one that is out of range is only forced.
+pub const TOS: Tunable = tunable(
+    "tos",
+    -1,
+    crate::tunable::ANY_INT,
+    "The type of service of connections, 0 to 255, which selects their traffic class; -1 for none",
+);
+
+/// The value of [`TOS`], if it has one.
+pub fn tos(settings: &mut Settings) -> Option<u8> {
+    if settings.get(&TOS) > u8::MAX.into() {
+        settings.force(&TOS, -1, -1, "it cannot exceed 255");
+    }
+    u8::try_from(settings.get(&TOS)).ok()
+}
+
 crate::tunables! {
     RETRY_COUNT = tunable("lnet_retry_count", 2, 0..=255,
         "Times that a message whose connection failed is sent again by another rail or gateway");

@@ -2,11 +2,11 @@ use std::ops::{Index, IndexMut};
 
 /// What an LND keeps beside small indices that something else chooses.
 #[derive(Debug)]
-pub struct Table<T>(Vec<Option<T>>);
+pub struct Table<T>(Vec<Option<T>>, usize);
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self(Vec::new())
+        Self(Vec::new(), 0)
     }
 }
 
@@ -18,11 +18,20 @@ impl<T> Table<T> {
         }
         let old = self.0[index as usize].replace(value);
         assert!(old.is_none(), "index {index} is in use");
+        self.1 += 1;
+    }
+
+    /// How many indices are in use.
+    pub fn count(&self) -> usize {
+        self.1
     }
 
     /// Takes the value out, if there is one.
     pub fn remove(&mut self, index: u32) -> Option<T> {
-        self.0.get_mut(index as usize)?.take()
+        self.0
+            .get_mut(index as usize)?
+            .take()
+            .inspect(|_| self.1 -= 1)
     }
 
     /// The value, if the index is in use.

@@ -1,11 +1,12 @@
 use std::net::Ipv4Addr;
 
 use ulnet_core::{Core, Error, ErrorKind, Net, Nid, NidPattern, ProcessId, Route, error};
-use ulnet_memory::Pool;
+use ulnet_memory::{Backing, Pool};
 use ulnet_o2ib::fabric_error;
 use ulnet_o2ib::tunables::SERVICE;
 
 use crate::interface::{Driver, Port, Site};
+use crate::numa;
 use crate::simulated::{Host, Simulated};
 use crate::tunables::{self, MEMORY_LIMIT};
 use crate::worker::Worker;
@@ -133,9 +134,30 @@ impl Builder {
                     "a simulated host needs a pool for each worker",
                 )
             }),
-            None => Pool::siblings(count, usize::try_from(limit).unwrap_or(usize::MAX))
-                .map_err(|cause| fabric_error(cause.into())),
+            None => Pool::siblings(
+                count,
+                usize::try_from(limit).unwrap_or(usize::MAX),
+                self.backing(),
+            )
+            .map_err(|cause| fabric_error(cause.into())),
         }
+    }
+
+    /// Only peers on shared memory need a file.
+    fn backing(&self) -> Backing {
+        let nids = self
+            .interfaces
+            .iter()
+            .flatten()
+            .filter_map(|one| one.nid().ok());
+        let on_o2ib = Vec::from_iter(nids.filter(|nid| nid.net().is_o2ib()));
+        if on_o2ib.is_empty() || on_o2ib.iter().any(|nid| nid.is_host_local()) {
+            return Backing::File;
+        }
+        let mut nodes = on_o2ib.iter().map(|nid| numa::node_of(nid.ipv4()?));
+        let first = nodes.next().flatten();
+        let node = first.filter(|_| nodes.all(|other| other == first));
+        Backing::HugePages { node }
     }
 
     pub(crate) fn build_in(&self, place: Option<Place>, pool: Pool) -> Result<Node, Error> {

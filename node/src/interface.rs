@@ -10,10 +10,10 @@ use ulnet_core::{
 };
 use ulnet_fabric::Fabric;
 use ulnet_fabric::shm::Shm;
-use ulnet_fabric::verbs::{Options, SourcePort, Verbs, WindowUse};
+use ulnet_fabric::verbs::{Verbs, can_pin_freely};
 use ulnet_memory::Pool;
 use ulnet_o2ib::tunables::{
-    MEMORY_WINDOWS, SERVICE, Tunables, USE_PRIVILEGED_PORT, deepen_for_shared_memory,
+    SERVICE, Tunables, deepen_for_a_card, deepen_for_shared_memory, verbs_options,
 };
 use ulnet_o2ib::{Identity, O2ib, fabric_error, incarnation};
 use ulnet_sock::Sock;
@@ -171,21 +171,10 @@ impl Interface {
             let fabric = Shm::open(address, pool).map_err(fabric_error)?;
             return Listening::new(fabric, nid, pool, port, settings);
         }
-        let windows = match settings.get(&MEMORY_WINDOWS) {
-            0 => WindowUse::Never,
-            1 => WindowUse::IfExact,
-            _ => WindowUse::IfPresent,
-        };
-        let except = settings.get(&SERVICE) as u16;
-        let source_port = match settings.get(&USE_PRIVILEGED_PORT) {
-            0 => SourcePort::Any,
-            _ => SourcePort::Privileged { except },
-        };
-        let options = Options {
-            windows,
-            source_port,
-            ..Options::default()
-        };
+        if can_pin_freely() {
+            deepen_for_a_card(&mut settings);
+        }
+        let options = verbs_options(&mut settings);
         let fabric = Verbs::open(address, pool, options).map_err(fabric_error)?;
         Listening::new(fabric, nid, pool, port, settings)
     }

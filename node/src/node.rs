@@ -272,6 +272,7 @@ impl Node {
         let cause = self.shut_down_error();
         self.begin_shutdown();
         (self.worker).run_until(timeout, false, |worker| worker.is_idle().then_some(()));
+        self.worker.linger();
         self.worker.recall_delegated(for_memory);
         self.worker.close(&cause);
     }

@@ -9,24 +9,34 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 /// What firmware calls the distance within one NUMA node.
 const LOCAL: u32 = 10;
 
+/// The NUMA node of the device that has an address, if firmware says.
+pub(crate) fn node_of(address: Ipv4Addr) -> Option<u32> {
+    let mut interfaces = if_addrs::get_if_addrs().ok()?.into_iter();
+    let label = interfaces.find(|one| one.ip() == address)?.name;
+    node_of_device(Path::new("/sys"), label.split(':').next()?)
+}
+
+fn node_of_device(sysfs: &Path, device: &str) -> Option<u32> {
+    let text = fs::read_to_string(sysfs.join(format!("class/net/{device}/device/numa_node")));
+    text.ok()?.trim().parse().ok()
+}
+
 /// A thread that may run on several NUMA nodes is as near to one device as to another.
 pub(crate) fn distance_to(address: Ipv4Addr) -> u32 {
     let measure = || {
-        let mut interfaces = if_addrs::get_if_addrs().ok()?.into_iter();
-        let label = interfaces.find(|one| one.ip() == address)?.name;
         let allowed = sched_getaffinity(None).ok()?;
         let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
-        let device = label.split(':').next()?;
-        distance(Path::new("/sys"), device, &cpus.collect::<Vec<_>>())
+        distance(
+            Path::new("/sys"),
+            node_of(address)?,
+            &cpus.collect::<Vec<_>>(),
+        )
     };
     let measured = (!address.is_loopback()).then(measure);
     measured.flatten().unwrap_or(LOCAL)
 }
 
-fn distance(sysfs: &Path, device: &str, cpus: &[usize]) -> Option<u32> {
-    let far =
-        fs::read_to_string(sysfs.join(format!("class/net/{device}/device/numa_node"))).ok()?;
-    let far: u32 = far.trim().parse().ok()?;
+fn distance(sysfs: &Path, far: u32, cpus: &[usize]) -> Option<u32> {
     let directory = sysfs.join("devices/system/node");
     let number = |entry: fs::DirEntry| {
         let name = entry.file_name();
@@ -64,7 +74,8 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        let found = |device, cpus| distance(sysfs.path(), device, cpus);
+        let found =
+            |device, cpus| distance(sysfs.path(), node_of_device(sysfs.path(), device)?, cpus);
         assert_eq!(found("ib0", &[0, 1]), Some(21));
         assert_eq!(found("ib0", &[2]), Some(10));
         assert_eq!(found("ib0", &[1, 2]), None);

@@ -23,6 +23,7 @@ const TURNS_PER_CLOCK_READING: u32 = 32;
 const YIELD_AFTER: Duration = Duration::from_micros(30);
 /// Batches of arrivals that an interface takes before it closes.
 const LAST_BATCHES: u32 = 4096;
+const LONGEST_LINGER: Duration = Duration::from_millis(250);
 
 pub(crate) struct Worker {
     pub(crate) core: Core,
@@ -363,6 +364,24 @@ impl Worker {
         !self.core.is_transferring()
             && self.core.is_settled()
             && self.drivers.iter().all(|one| one.lnd.is_drained())
+    }
+
+    /// Goes on serving for a moment, if closing now could harm a peer.
+    pub(crate) fn linger(&mut self) {
+        let latest = self.clock.now() + LONGEST_LINGER;
+        loop {
+            let ends = self.drivers.iter().map(|one| one.lnd.lingers_until());
+            let left = ends
+                .max()
+                .unwrap_or_default()
+                .min(latest)
+                .since(self.clock.now());
+            // A simulated node's time may stand still.
+            if left.is_zero() || self.host.0.is_some() {
+                return;
+            }
+            self.run_until(left, false, |_| None::<()>);
+        }
     }
 
     /// Closes one interface.

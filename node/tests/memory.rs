@@ -82,7 +82,9 @@ fn a_burst_is_released(builders: &[Builder], mebibytes: u64) {
         .map(|[client, server]| burst(client, server, mebibytes))
         .collect();
     let taken = 2 * pairs.len() * mebibytes as usize;
-    assert!(resident_mib() >= taken && pools_mib() >= taken);
+    assert!(resident_mib() >= taken);
+    // A card's pool is in no file.
+    assert_eq!(pools_mib() >= taken, pairs[0][0].fabric() != "verbs");
 
     let wakers: Vec<_> = pairs.iter().flatten().map(Node::waker).collect();
     let is_over = &AtomicBool::new(false);

@@ -20,6 +20,9 @@ const MAX_ATTEMPTS: u32 = 32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Offer {
     pub(crate) params: Params,
+    /// The depth that a ulnet node may answer with. It travels in the credits field, which a kernel
+    /// ignores in a CONNREQ, whereas it would refuse that depth with an error on its console.
+    pub(crate) deepest: u16,
     /// 0 until a rejection tells us.
     pub(crate) peer_incarnation: u64,
     pub(crate) attempt: u32,
@@ -90,6 +93,10 @@ pub(crate) fn check_request(
         let why = "it knew our earlier incarnation";
         return Err(Refusal::new(Reason::STALE, why));
     }
+    let is_ulnet = incarnation::is_ulnet(asked.source_incarnation);
+    let deepest = own_limits
+        .depth
+        .min(u16::from(frame.credits) * u16::from(is_ulnet));
     let reason = if params.message_bytes > MESSAGE_BYTES || params.depth < MIN_DEPTH {
         Reason::FATAL
     } else if params.depth > own_limits.depth {
@@ -106,7 +113,7 @@ pub(crate) fn check_request(
             params: Params {
                 max_frags: params.max_frags.min(own_limits.max_frags),
                 message_bytes: MESSAGE_BYTES,
-                ..params
+                depth: params.depth.max(deepest),
             },
         });
     };
@@ -149,7 +156,7 @@ pub(crate) fn check_acceptance(
         return Err(Malformed::new(format_args!("a CONNACK with {got:?}")));
     }
     let offered = offer.params;
-    if !(MIN_DEPTH..=offered.depth).contains(&params.depth)
+    if !(MIN_DEPTH..=offer.deepest).contains(&params.depth)
         || params.max_frags > offered.max_frags
         || params.message_bytes > MESSAGE_BYTES
     {
@@ -192,7 +199,7 @@ pub(crate) fn check_rejection(
         Reason::RACE => pause = Duration::from_millis(10) * (offer.attempt + 1),
         Reason::STALE => next.peer_incarnation = reject.incarnation,
         Reason::DEPTH if (MIN_DEPTH..ours.depth).contains(&theirs.depth) => {
-            next.params.depth = theirs.depth;
+            (next.params.depth, next.deepest) = (theirs.depth, theirs.depth);
         }
         // 2.12 refuses 257 and some 2.15 refuse 256, so follow in either direction.
         Reason::FRAGS
@@ -294,6 +301,32 @@ mod tests {
     }
 
     #[test]
+    fn only_a_ulnet_node_is_answered_with_more_than_it_offers() {
+        let depth = |source_incarnation, deepest| {
+            let (envelope, mut request) = (
+                Envelope {
+                    source_incarnation,
+                    ..kernel_envelope()
+                },
+                Vec::new(),
+            );
+            encode(&envelope, deepest, &Body::ConnReq(limits(8)), &mut request);
+            check_request(&own(), limits(16), PEER, &request)
+                .unwrap()
+                .params
+                .depth
+        };
+        let ulnet = incarnation::new(kernel_envelope().source.into(), 1);
+        let depths = [
+            depth(11, 32),
+            depth(ulnet, 0),
+            depth(ulnet, 12),
+            depth(ulnet, 32),
+        ];
+        assert_eq!(depths, [8, 8, 12, 16]);
+    }
+
+    #[test]
     fn each_bad_request_gets_its_reason() {
         fn nid(text: &str) -> Nid {
             text.parse().unwrap()
@@ -329,6 +362,7 @@ mod tests {
     fn first_offer() -> Offer {
         Offer {
             params: limits(32),
+            deepest: 32,
             peer_incarnation: 0,
             attempt: 0,
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ulnet_core::tunable::{ANY_INT, Settings, choice, tunable};
 use ulnet_core::{MAX_PAYLOAD, parameters};
+use ulnet_fabric::verbs::{Options, SourcePort, WindowUse};
 use ulnet_fabric::{Costs, Limits, QueueSpec};
 
 use crate::credits::Credits;
@@ -22,7 +23,8 @@ ulnet_core::tunables! {
     TIMEOUT = tunable("timeout", 50, 0..=DAY,
         "Seconds a peer has to finish a bulk transfer before its connection is closed");
     CREDITS = parameters::CREDITS;
-    PEER_CREDITS = tunable("peer_credits", 8, 0..=65_535,
+    /// The depth of connections.
+    pub PEER_CREDITS = tunable("peer_credits", 8, 0..=65_535,
         "Sends in progress to one peer, and the queue depth offered; forced into 8 to 255");
     PEER_CREDITS_HIW = tunable("peer_credits_hiw", 0, 0..=65_535,
         "Credits owed that are worth a NOOP; at least half of peer_credits, and below it");
@@ -38,8 +40,14 @@ ulnet_core::tunables! {
         "The card's retries when the peer has no receive posted");
     pub(crate) WRQ_SGE = tunable("wrq_sge", 2, 1..=256,
         "Source fragments gathered by one RDMA write; 16 unless asked for or under a fragment_rule");
-    /// Where connections come from on verbs.
-    pub USE_PRIVILEGED_PORT = tunable("use_privileged_port", 1, 0..=1,
+    ACK_TIMEOUT = tunable("ack_timeout", 0, 0..=31,
+        "The card waits 4.096 us times 2 to this power for an acknowledgement; 0 lets rdma_cm choose");
+    TOS = parameters::TOS;
+    RELAXED_ORDERING = tunable("relaxed_ordering", 1, 0..=1,
+        "1 to register memory with PCIe relaxed ordering, where the library and the card allow it");
+    SHARED_RECEIVES = tunable("shared_receives", 0, 0..=1 << 20,
+        "Buffers of 4 KiB in one receive queue for all of a card's connections; 0 gives each its own");
+    USE_PRIVILEGED_PORT = tunable("use_privileged_port", 1, 0..=1,
         "1 to connect from a port below 1024, if the process has CAP_NET_BIND_SERVICE");
     REQUIRE_PRIVILEGED_PORT = tunable("require_privileged_port", 0, 0..=1,
         "1 to reject connections from ports above 1023, on verbs");
@@ -47,14 +55,13 @@ ulnet_core::tunables! {
         "Seconds a kernel's bulk PUT may wait on a lazy portal; keep it below the kernel's timeout");
     COMPACT_HEADERS = tunable("compact_headers", 1, 0..=1,
         "1 to use shorter headers than the kernel's with ulnet peers that agree");
-    /// How a sink is exposed on verbs.
-    pub MEMORY_WINDOWS = tunable("memory_windows", 1, 0..=2,
+    MEMORY_WINDOWS = tunable("memory_windows", 1, 0..=2,
         "Expose sinks by memory windows: 0 never, 1 where the device enforces their bounds, 2 always");
     pub(crate) FRAGMENT_RULE = choice("fragment_rule", &["ulnet", "2.5", "2.12", "2.15", "2.17"],
         "Advertise, write and limit fragments as this Lustre release does; ulnet has no limit")
         .live();
-    pub(crate) SINK_MAPPING = choice("sink_mapping", &["auto", "window", "register", "fragments", "bounce"],
-        "How a sink is exposed; fragments also exposes the memory between a scattered sink's buffers")
+    pub(crate) SINK_MAPPING = choice("sink_mapping", &["auto", "window", "register", "fragments", "bounce", "region"],
+        "How a sink is exposed; fragments and region also expose other buffers of the pool")
         .live();
     pub(crate) EXPOSE_GAPS = tunable("expose_gaps", 0, 0..=1,
         "1 to let sink_mapping=auto choose fragments where that costs less than a bounce")
@@ -74,8 +81,56 @@ ulnet_core::tunables! {
 /// usually one write and a DONE; an invalidate. A full queue only delays. Shared memory has no send
 /// queue, and takes no notice.
 const REQUESTS_PER_TRANSFER: u32 = 2;
+/// A scattered transfer has many writes, and the link idles whenever a short queue is refilled. So the
+/// first few transfers each count for this many requests, unless memory is to be saved.
+const REQUESTS_PER_FIRST_TRANSFER: u32 = 8;
+const FIRST_TRANSFERS: u32 = 8;
 /// The shortest send queue that a fabric makes.
 const FEWEST_REQUESTS: u32 = 4;
+/// The default depth between ulnet nodes on a card, for this many of an interface's connections.
+const CARD_DEPTH: u16 = 32;
+const DEEP_CONNECTIONS: usize = 256;
+
+/// At depth 8, a stream of small messages waits for credits during most of each round trip.
+pub fn deepen_for_a_card(settings: &mut Settings) {
+    let depends = [
+        &PEER_CREDITS,
+        &PEER_CREDITS_HIW,
+        &CONCURRENT_SENDS,
+        &CREDITS,
+    ];
+    if !depends.iter().any(|one| settings.was_asked(one)) && settings.get(&SHARED_RECEIVES) == 0 {
+        let why = "the default on a card, where the memlock limit allows";
+        for (tunable, value) in [(&PEER_CREDITS, CARD_DEPTH.into()), (&CREDITS, 1024)] {
+            settings.force(tunable, value, value, why);
+        }
+    }
+}
+
+/// What a card is to be opened with.
+pub fn verbs_options(settings: &mut Settings) -> Options {
+    let except = settings.get(&SERVICE) as u16;
+    let mut shared_receives = settings.get(&SHARED_RECEIVES);
+    if shared_receives > 0 {
+        shared_receives = settings.force(&SHARED_RECEIVES, 64, i64::MAX, "it must be at least 64");
+    }
+    Options {
+        windows: match settings.get(&MEMORY_WINDOWS) {
+            0 => WindowUse::Never,
+            1 => WindowUse::IfExact,
+            _ => WindowUse::IfPresent,
+        },
+        relaxed_ordering: settings.get(&RELAXED_ORDERING) != 0,
+        shared_receives: shared_receives as u32,
+        source_port: match settings.get(&USE_PRIVILEGED_PORT) {
+            0 => SourcePort::Any,
+            _ => SourcePort::Privileged { except },
+        },
+        tos: parameters::tos(settings),
+        ack_timeout: Some(settings.get(&ACK_TIMEOUT) as u8).filter(|&power| power > 0),
+        ..Options::default()
+    }
+}
 
 /// Shared memory has no kernel to agree with, and its queues cost little. At depth 8 a stream
 /// spends most of its time waiting for credits.
@@ -92,8 +147,10 @@ pub const ANY_DEVICE: Limits = Limits {
     queue_entries: u32::MAX,
     gather: u32::MAX,
     windows: true,
+    shares_receives: false,
     reads_adopted: true,
     costs: Costs {
+        registration_ns: 0,
         pin_page_ns: 0,
         copy_page_ns: 0,
     },
@@ -109,11 +166,15 @@ pub struct Tunables {
     compact_headers: bool,
     pub(crate) credits: u32,
     pub(crate) peer_credits: u16,
+    /// What a kernel is offered, and what later connections get: less, if nobody asked for the depth.
+    pub(crate) least_depth: u16,
     high_water: u16,
+    concurrent_sends: u32,
+    device: Limits,
     pub(crate) conns_per_peer: u32,
     pub(crate) keepalive: Option<Duration>,
     pub(crate) policy: Policy,
-    /// For a connection of full depth.
+    /// But for the lengths, which follow from a connection's depth.
     queues: QueueSpec,
 }
 
@@ -141,6 +202,8 @@ impl Tunables {
             settings.force(&TIMEOUT, default, default, "0 means the default");
         }
         settings.force(&CONNS_PER_PEER, 0, 64, "it cannot exceed 64");
+        parameters::tos(settings);
+        let is_deepened = depth == CARD_DEPTH.into() && !settings.was_asked(&PEER_CREDITS);
 
         let seconds = |value: i64| Duration::from_secs(value.max(0) as u64);
         let timeout = seconds(settings.get(&TIMEOUT));
@@ -152,14 +215,20 @@ impl Tunables {
             compact_headers: settings.get(&COMPACT_HEADERS) != 0,
             credits: credits as u32,
             peer_credits: depth as u16,
+            least_depth: if is_deepened {
+                PEER_CREDITS.default
+            } else {
+                depth
+            } as u16,
             high_water: high_water as u16,
+            concurrent_sends: sends,
+            device,
             conns_per_peer: settings.force(&CONNS_PER_PEER, 1, i64::MAX, "0 means 1") as u32,
             keepalive: Some(seconds(settings.get(&KEEPALIVE))).filter(|time| !time.is_zero()),
             policy,
             queues: QueueSpec {
-                receives: Credits::receives(depth as u16),
-                // Drivers add a spare entry and round up to a power of two.
-                sends: (sends * REQUESTS_PER_TRANSFER - 1).min(device.queue_entries),
+                receives: 0,
+                sends: 0,
                 message_bytes: MESSAGE_BYTES,
                 gather: policy.gather,
                 retry_count: settings.get(&RETRY_COUNT) as u8,
@@ -171,12 +240,33 @@ impl Tunables {
 
     /// The queues of a connection whose depth is at most `peer_credits`.
     pub(crate) fn queues(&self, depth: u16) -> QueueSpec {
-        let sends = self.queues.sends * u32::from(depth) / u32::from(self.peer_credits);
+        let transfers =
+            (self.concurrent_sends * u32::from(depth)).div_ceil(self.peer_credits.into());
+        let mut sends = transfers * REQUESTS_PER_TRANSFER;
+        if !self.device.shares_receives {
+            sends = sends.max(transfers.min(FIRST_TRANSFERS) * REQUESTS_PER_FIRST_TRANSFER);
+        }
         QueueSpec {
             receives: Credits::receives(depth),
-            sends: sends.max(FEWEST_REQUESTS),
+            // Drivers add a spare entry and round up to a power of two.
+            sends: (sends - 1)
+                .min(self.device.queue_entries)
+                .max(FEWEST_REQUESTS),
             ..self.queues
         }
+    }
+
+    /// The deepest that a new connection may be, on an interface that has so many.
+    pub(crate) fn depth_beside(&self, connections: usize) -> u16 {
+        if connections < DEEP_CONNECTIONS {
+            return self.peer_credits;
+        }
+        self.least_depth
+    }
+
+    /// What `sink_mapping` comes to for a contiguous sink of `len` bytes.
+    pub fn sink_mapping_for(&self, len: u32) -> &'static str {
+        self.policy.method_for(len)
     }
 
     /// The mark keeps its proportion when the peer lowers the depth, as in Lustre 2.17.
@@ -239,12 +329,29 @@ mod tests {
         let (tunables, _) = resolved(&[("peer_credits", 128)], 64);
         let queues = tunables.queues(tunables.peer_credits);
         assert_eq!(tunables.peer_credits, 31);
-        assert_eq!((queues.receives, queues.sends), (64, 61));
+        assert_eq!((queues.receives, queues.sends), (64, 63));
+    }
+
+    #[test]
+    fn a_card_is_deep_for_its_first_connections_unless_a_depth_was_asked_for() {
+        for (asked, depths) in [(None, [8, 32, 8]), (Some(8), [8; 3]), (Some(32), [32; 3])] {
+            let asked = Vec::from_iter(asked.map(|depth| ("peer_credits".into(), depth)));
+            let mut settings = Settings::new(&ALL, &asked).unwrap();
+            deepen_for_a_card(&mut settings);
+            let tunables = Tunables::resolve(&mut settings, ANY_DEVICE);
+            let found = [
+                tunables.least_depth,
+                tunables.depth_beside(255),
+                tunables.depth_beside(256),
+            ];
+            assert_eq!(found, depths);
+            assert_eq!(tunables.queues(8).sends, 63);
+        }
     }
 
     #[test]
     fn a_send_queue_follows_concurrent_sends() {
-        for (sends, entries) in [(0, 15), (4, 7), (16, 31)] {
+        for (sends, entries) in [(0, 63), (4, 31), (16, 63)] {
             let (tunables, _) = resolved(&[("concurrent_sends", sends)], 16_384);
             assert_eq!(tunables.queues(8).sends, entries);
         }

@@ -35,6 +35,7 @@ impl Socket {
     fn new(tunables: &Tunables, device: Option<&str>) -> Result<Self> {
         let fd = net::socket_with(AddressFamily::INET, SocketType::STREAM, FLAGS, None)?;
         sockopt::set_tcp_nodelay(&fd, !tunables.nagle)?;
+        (tunables.tos).map_or(Ok(()), |tos| sockopt::set_ip_tos(&fd, tos))?;
         // A message is finished once the socket has it, so only TCP can tell that it never left.
         sockopt::set_tcp_user_timeout(&fd, tunables.timeout.as_millis() as u32)?;
         if let Some((idle, interval)) = tunables.probes {

@@ -33,6 +33,7 @@ ulnet_core::tunables! {
         "Bytes in a TCP socket's send buffer; 0 lets Linux adjust it");
     RX_BUFFER_SIZE = tunable("rx_buffer_size", 0, 0..=i32::MAX as i64,
         "Bytes in a TCP socket's receive buffer; 0 lets Linux adjust it");
+    TOS = parameters::TOS;
     NAGLE = tunable("nagle", 0, 0..=1,
         "1 to let TCP delay small messages");
     KEEPALIVE = tunable("keepalive", 30, ANY_INT,
@@ -64,6 +65,7 @@ pub struct Tunables {
     pub(crate) send_buffer: usize,
     pub(crate) receive_buffer: usize,
     pub(crate) nagle: bool,
+    pub(crate) tos: Option<u8>,
     pub(crate) keepalive: Option<Duration>,
     /// The wait before TCP's first probe, and between the others.
     pub(crate) probes: Option<(Duration, Duration)>,
@@ -87,6 +89,7 @@ impl Tunables {
         let why = "a dead link must be found within sock_timeout";
         settings.force(&KEEPALIVE_IDLE, 0, (timeout / 2).max(1), why);
         settings.force(&KEEPALIVE_INTVL, 0, (timeout / 10).max(1), why);
+        let tos = parameters::tos(settings);
 
         let seconds = |tunable| Duration::from_secs(settings.get(tunable).max(0) as u64);
         let unless_zero = |tunable| Some(seconds(tunable)).filter(|time| !time.is_zero());
@@ -103,6 +106,7 @@ impl Tunables {
             send_buffer: settings.get(&TX_BUFFER_SIZE) as usize,
             receive_buffer: settings.get(&RX_BUFFER_SIZE) as usize,
             nagle: settings.get(&NAGLE) != 0,
+            tos,
             keepalive: unless_zero(&KEEPALIVE),
             probes: unless_zero(&KEEPALIVE_IDLE).zip(unless_zero(&KEEPALIVE_INTVL)),
             pins_device: settings.get(&SKIP_MR_ROUTE_SETUP) == 0,

@@ -1,4 +1,4 @@
-// A stand-in for libibverbs and librdmacm: one RC device, within one thread of one process.
+// A stand-in for libibverbs and librdmacm: one RC device, which one thread of one process polls.
 //
 // It has only what ulnet calls. Posted work waits for card_run(), so nothing depends on time.
 // Whatever a card would fail or stall on ends the process.

@@ -1,5 +1,5 @@
 // The stand-in's connection manager. Every address is on its one device, and nothing leaves it.
-#include <errno.h>
+#include <pthread.h>
 #include <rdma/rdma_cma.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -25,9 +25,13 @@ struct id {
   struct rdma_cm_id id;
   struct id *peer;
   uint32_t qp;
+  // As in rdma_cm, only then does a queue pair get the access flags that allow writes.
+  int has_requested;
 };
 
 static struct rdma_cm_id *listeners[MAX_LISTENERS];
+// Of the channels' lists, since routes are resolved on another thread.
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static int tell(struct id *id, enum rdma_cm_event_type kind, const struct rdma_conn_param *data,
                 uint8_t length) {
@@ -40,8 +44,10 @@ static int tell(struct id *id, enum rdma_cm_event_type kind, const struct rdma_c
     event->event.param.conn.private_data = event->private_data;
     event->event.param.conn.private_data_len = length;
   }
+  pthread_mutex_lock(&lock);
   while (*end) end = &(*end)->next;
   *end = event;
+  pthread_mutex_unlock(&lock);
   return eventfd_write(channel->channel.fd, 1);
 }
 
@@ -60,8 +66,10 @@ int rdma_get_cm_event(struct rdma_event_channel *head, struct rdma_cm_event **ev
   struct channel *channel = (struct channel *)head;
   eventfd_t one;
   if (eventfd_read(head->fd, &one)) return -1;
+  pthread_mutex_lock(&lock);
   *event = &channel->first->event;
   channel->first = channel->first->next;
+  pthread_mutex_unlock(&lock);
   return 0;
 }
 
@@ -118,9 +126,10 @@ int rdma_connect(struct rdma_cm_id *head, struct rdma_conn_param *parameters) {
   struct rdma_cm_id *listener = listener_at(head->route.addr.dst_sin);
   REQUIRE(listener, "a connection to a port with no listener");
   struct id *id = (struct id *)head, *request = card_zeroes(1, sizeof *request);
-  *request = (struct id){.id = *listener, .peer = id};
+  *request = (struct id){.id = *listener, .peer = id, .has_requested = 1};
   request->id.route.addr.dst_sin = head->route.addr.src_sin;
   id->peer = request;
+  id->has_requested = 1;
   id->qp = parameters->qp_num;
   return tell(request, RDMA_CM_EVENT_CONNECT_REQUEST, parameters, REQUEST_BYTES);
 }
@@ -142,8 +151,9 @@ int rdma_reject(struct rdma_cm_id *id, const void *data, uint8_t length) {
 }
 
 int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *attributes, int *mask) {
-  (void)id, (void)attributes;
-  return *mask = IBV_QP_STATE, 0;
+  *mask = IBV_QP_STATE | (attributes->qp_state == IBV_QPS_INIT ? IBV_QP_ACCESS_FLAGS : 0);
+  attributes->qp_access_flags = ((struct id *)id)->has_requested ? IBV_ACCESS_REMOTE_WRITE : 0;
+  return 0;
 }
 
 int rdma_set_option(struct rdma_cm_id *id, int level, int name, void *value, size_t length) {
@@ -151,7 +161,7 @@ int rdma_set_option(struct rdma_cm_id *id, int level, int name, void *value, siz
 }
 
 int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel) {
-  return (void)id, (void)channel, errno = ENOSYS, -1;
+  return id->channel = channel, 0;
 }
 
 int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event) { return (void)id, (void)event, 0; }

@@ -35,6 +35,7 @@ struct qp {
   struct ibv_qp qp;
   struct ibv_qp_cap cap;
   struct qp *peer;
+  int takes_writes;
   struct ring send_ring, receive_ring;
   // A send's entry is free only when it, or a later one, has been signalled.
   uint64_t sends_freed;
@@ -47,9 +48,13 @@ struct range {
   int is_taken;
   uint32_t key, access;
   uint64_t start, length;
+  // Of a window that is bound: the only queue pair on which it works, and the region under it.
+  const struct qp *qp;
+  const struct range *region;
 };
 
 struct card_tally card_tally;
+static int has_called_fork_init;
 static struct qp *qps[MAX_QPS];
 static struct range ranges[MAX_KEYS];
 static struct ibv_device device = {.transport_type = IBV_TRANSPORT_IB, .name = "standin0"};
@@ -74,7 +79,7 @@ static uint32_t new_key(uint64_t start, uint64_t length, uint32_t access) {
   uint32_t index = 1;
   while (index < MAX_KEYS && ranges[index].is_taken) index++;
   REQUIRE(index < MAX_KEYS, "too many keys");
-  ranges[index] = (struct range){1, index << 8, access, start, length};
+  ranges[index] = (struct range){1, index << 8, access, start, length, NULL, NULL};
   return index << 8;
 }
 
@@ -95,6 +100,7 @@ static int post_send(struct ibv_qp *head, struct ibv_send_wr *wr, struct ibv_sen
   (void)bad;
   struct qp *qp = (struct qp *)head;
   card_tally.doorbells++;
+  REQUIRE(head->state == IBV_QPS_RTS, "a send on a queue pair that is not in RTS");
   for (; wr; wr = wr->next) {
     REQUIRE(qp->send_ring.put - qp->sends_freed < qp->send_ring.size, "a full send queue");
     REQUIRE((uint32_t)wr->num_sge <= qp->cap.max_send_sge, "too many spans");
@@ -121,6 +127,7 @@ static int post_recv(struct ibv_qp *head, struct ibv_recv_wr *wr, struct ibv_rec
   (void)bad;
   struct qp *qp = (struct qp *)head;
   card_tally.receive_posts++;
+  REQUIRE(head->state != IBV_QPS_RESET, "a receive posted before INIT");
   for (; wr; wr = wr->next) {
     REQUIRE(wr->num_sge == 1, "a receive of several spans");
     qp->receives[push(&qp->receive_ring)] = (struct receive){wr->wr_id, wr->sg_list[0]};
@@ -136,9 +143,17 @@ static int poll_cq(struct ibv_cq *head, int most, struct ibv_wc *into) {
   return count;
 }
 
-static void complete(struct ibv_cq *head, uint64_t id, uint32_t length) {
+static struct ibv_wc *complete(struct ibv_cq *head, uint64_t id, uint32_t length) {
   struct cq *cq = (struct cq *)head;
-  cq->entries[push(&cq->ring)] = (struct ibv_wc){.wr_id = id, .byte_len = length};
+  struct ibv_wc *entry = &cq->entries[push(&cq->ring)];
+  *entry = (struct ibv_wc){.wr_id = id, .byte_len = length};
+  return entry;
+}
+
+static void invalidate(const struct qp *qp, uint32_t key) {
+  struct range *window = range_of(key);
+  REQUIRE(window->key == key && window->qp == qp, "an invalidation of a key that is not bound there");
+  *window = (struct range){.is_taken = 1, .key = key};
 }
 
 // Returns the length.
@@ -159,32 +174,40 @@ static void carry_out(struct qp *qp, const struct send *send) {
   const struct ibv_send_wr *wr = &send->wr;
   struct qp *peer = qp->peer;
   REQUIRE(peer, "work for a queue pair that has no peer");
-  if (wr->opcode == IBV_WR_SEND) {
+  REQUIRE(peer->qp.state == IBV_QPS_RTR || peer->qp.state == IBV_QPS_RTS, "work for a peer that is not ready");
+  if (wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_INV) {
     struct ring *ring = &peer->receive_ring;
     REQUIRE(ring->taken < ring->put, "a message with no receive posted for it");
     struct receive into = peer->receives[ring->taken++ % ring->size];
-    complete(peer->qp.recv_cq, into.id,
-             deliver(send, into.span.lkey, into.span.addr, into.span.length, IBV_ACCESS_LOCAL_WRITE));
+    uint32_t length = deliver(send, into.span.lkey, into.span.addr, into.span.length, IBV_ACCESS_LOCAL_WRITE);
+    struct ibv_wc *entry = complete(peer->qp.recv_cq, into.id, length);
+    if (wr->opcode == IBV_WR_SEND_WITH_INV) {
+      invalidate(peer, entry->invalidated_rkey = wr->invalidate_rkey);
+      entry->wc_flags = IBV_WC_WITH_INV;
+    }
   } else if (wr->opcode == IBV_WR_RDMA_WRITE) {
+    REQUIRE(peer->takes_writes, "a write to a queue pair that allows none");
+    if (wr->num_sge == 0) return;
+    const struct qp *only = range_of(wr->wr.rdma.rkey)->qp;
+    REQUIRE(!only || only == peer, "a window used on another queue pair");
     deliver(send, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr, UINT32_MAX, IBV_ACCESS_REMOTE_WRITE);
   } else if (wr->opcode == IBV_WR_BIND_MW) {
     struct ibv_mw_bind_info to = wr->bind_mw.bind_info;
     struct range *window = range_of(wr->bind_mw.rkey);
-    REQUIRE(window->access == 0, "a bind of a window that is bound");
-    reach(to.mr->lkey, to.addr, to.length, IBV_ACCESS_MW_BIND);
-    *window = (struct range){1, wr->bind_mw.rkey, to.mw_access_flags, to.addr, to.length};
+    REQUIRE(!window->qp, "a bind of a window that is bound");
+    REQUIRE(window->key != wr->bind_mw.rkey && to.length > 0, "a bind with the last key, or of no bytes");
+    reach(to.mr->lkey, to.addr, to.length, IBV_ACCESS_MW_BIND | IBV_ACCESS_LOCAL_WRITE);
+    *window = (struct range){1, wr->bind_mw.rkey, to.mw_access_flags, to.addr, to.length, qp, range_of(to.mr->lkey)};
   } else {
     REQUIRE(wr->opcode == IBV_WR_LOCAL_INV, "an opcode that it lacks");
-    struct range *window = range_of(wr->invalidate_rkey);
-    REQUIRE(window->key == wr->invalidate_rkey, "an invalidation of a stale key");
-    window->access = 0;
+    invalidate(qp, wr->invalidate_rkey);
   }
 }
 
 void card_run(void) {
   for (int number = 0; number < MAX_QPS; number++) {
     struct qp *qp = qps[number];
-    while (qp && qp->send_ring.taken < qp->send_ring.put) {
+    while (qp && qp->qp.state == IBV_QPS_RTS && qp->send_ring.taken < qp->send_ring.put) {
       const struct send *send = &qp->sends[qp->send_ring.taken++ % qp->send_ring.size];
       carry_out(qp, send);
       if (send->wr.send_flags & IBV_SEND_SIGNALED) {
@@ -220,7 +243,7 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type) {
 }
 
 static int dealloc_mw(struct ibv_mw *mw) {
-  range_of(mw->rkey)->is_taken = 0;
+  *range_of(mw->rkey) = (struct range){0};
   return destroyed(mw);
 }
 
@@ -230,7 +253,10 @@ static int req_notify_cq(struct ibv_cq *cq, int solicited_only) {
   return 0;
 }
 
+int ibv_fork_init(void) { return has_called_fork_init = 1, 0; }
+
 struct ibv_context *ibv_open_device(struct ibv_device *which) {
+  REQUIRE(has_called_fork_init, "a device opened before ibv_fork_init");
   struct ibv_context *context = created(sizeof *context);
   context->device = which;
   context->async_fd = eventfd(0, EFD_CLOEXEC);
@@ -274,7 +300,9 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *start, size_t length, int acc
 }
 
 int ibv_dereg_mr(struct ibv_mr *mr) {
-  range_of(mr->lkey)->is_taken = 0;
+  struct range *region = range_of(mr->lkey);
+  for (int at = 0; at < MAX_KEYS; at++) REQUIRE(ranges[at].region != region, "a region deregistered under a window");
+  region->is_taken = 0;
   return destroyed(mr);
 }
 
@@ -324,13 +352,24 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wish) {
 }
 
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask) {
-  (void)qp, (void)attributes, (void)mask;
+  enum ibv_qp_state from = qp->state, to = attributes->qp_state;
   card_tally.kernel_calls++;
+  REQUIRE(to == IBV_QPS_ERR || (to == IBV_QPS_INIT && from == IBV_QPS_INIT) || (to == from + 1 && to <= IBV_QPS_RTS),
+          "a change of state that RC does not have");
+  if (mask & IBV_QP_ACCESS_FLAGS) ((struct qp *)qp)->takes_writes = attributes->qp_access_flags & IBV_ACCESS_REMOTE_WRITE;
+  qp->state = to;
   return 0;
 }
 
+struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *asked) {
+  return (void)pd, (void)asked, errno = EOPNOTSUPP, NULL;
+}
+
+int ibv_destroy_srq(struct ibv_srq *srq) { return (void)srq, EINVAL; }
+
 int ibv_destroy_qp(struct ibv_qp *head) {
   struct qp *qp = (struct qp *)head;
+  for (int at = 0; at < MAX_KEYS; at++) REQUIRE(ranges[at].qp != qp, "a queue pair destroyed under a window");
   if (qp->peer) qp->peer->peer = NULL;
   qps[head->qp_num] = NULL;
   free(qp->sends);

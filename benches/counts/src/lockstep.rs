@@ -90,6 +90,8 @@ impl Rig {
             }
             if quiet_rounds % ROUNDS_PER_TICK == ROUNDS_PER_TICK - 1 {
                 self.clock.fetch_add(TICK_NS, Ordering::Relaxed);
+                // A route is resolved on another thread.
+                std::thread::sleep(Duration::from_micros(100));
             }
         }
         Ok(counts)

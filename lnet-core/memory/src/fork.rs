@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use rustix::io::Errno;
-use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 /// The forks between the first process that had a pool and this one.
 static FORKS: AtomicU64 = AtomicU64::new(0);
@@ -47,7 +47,7 @@ struct Arenas {
 // SAFETY: `ranges` is used only under the lock.
 unsafe impl Sync for Arenas {}
 
-extern "C" fn lock() {
+fn lock() {
     while ARENAS.is_locked.swap(true, Ordering::Acquire) {
         std::thread::yield_now();
     }
@@ -55,6 +55,17 @@ extern "C" fn lock() {
 
 extern "C" fn unlock() {
     ARENAS.is_locked.store(false, Ordering::Release);
+}
+
+/// After `ibv_fork_init`, libibverbs lets children inherit each range that it deregisters.
+extern "C" fn prepare() {
+    lock();
+    // SAFETY: the lock is held.
+    for &(address, len) in unsafe { &*ARENAS.ranges.get() } {
+        let start = ptr::with_exposed_provenance_mut(address);
+        // SAFETY: the range is an arena's mapping, and its content is unchanged.
+        let _ = unsafe { mm::madvise(start, len, Advice::LinuxDontFork) };
+    }
 }
 
 extern "C" fn enter_child() {
@@ -80,7 +91,8 @@ fn edit(change: impl FnOnce(&mut Vec<(usize, usize)>)) {
 /// Has a mapping that children do not inherit replaced in them.
 pub(crate) fn watch(address: usize, len: usize) -> Result<(), Errno> {
     // SAFETY: the handlers make only calls that are allowed in a child.
-    let install = || unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(enter_child)) };
+    let install =
+        || unsafe { libc::pthread_atfork(Some(prepare), Some(unlock), Some(enter_child)) };
     match *HANDLERS.get_or_init(install) {
         0 => edit(|ranges| ranges.push((address, len))),
         errno => return Err(Errno::from_raw_os_error(errno)),

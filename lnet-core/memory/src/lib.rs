@@ -24,6 +24,7 @@ mod slab;
 mod spares;
 mod view;
 
+pub use arena::Backing;
 pub use buffer::Buffer;
 pub use error::MemoryError;
 pub use fork::Birth;

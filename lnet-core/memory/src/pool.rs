@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::adopted::{self, Adopted, FIRST_INDEX, Owner};
 use crate::allocator::{Allocator, RegionState};
-use crate::arena::Arena;
+use crate::arena::{Arena, Backing};
 use crate::gaps::CACHE_LINE;
 use crate::idle::SWEEPS_KEPT;
 use crate::regions::{INDICES_PER_POOL, MAX_SIBLINGS};
@@ -58,17 +58,21 @@ impl Drop for Shared {
 impl Pool {
     /// Reserves address space for `limit` bytes of buffers, rounded up to whole pages.
     pub fn new(limit: usize) -> Result<Self, MemoryError> {
-        Ok(Self::siblings(1, limit)?.remove(0))
+        Ok(Self::siblings(1, limit, Backing::File)?.remove(0))
     }
 
-    /// The same for each of 1 to 64 pools, which lie in one memory file and share no lock. A fabric
+    /// The same for each of 1 to 64 pools, which lie in one mapping and share no lock. A fabric
     /// that is opened for one can use the buffers of all.
-    pub fn siblings(count: usize, limit: usize) -> Result<Vec<Self>, MemoryError> {
+    pub fn siblings(
+        count: usize,
+        limit: usize,
+        backing: Backing,
+    ) -> Result<Vec<Self>, MemoryError> {
         assert!((1..=MAX_SIBLINGS).contains(&count), "{count} pools");
         let page = rustix::param::page_size();
         let len = (limit.max(1).checked_next_multiple_of(page)).unwrap_or(usize::MAX);
         let siblings = Arc::new(Siblings {
-            arena: Arena::new(len.saturating_mul(count))?,
+            arena: Arena::new(count, len, backing)?,
             pools: OnceLock::new(),
             endings: AtomicU64::new(0),
         });
@@ -414,9 +418,9 @@ impl Pool {
         format!("ulnet-pool-{id:016x}")
     }
 
-    /// The memory file, sealed against resizing.
-    pub fn file(&self) -> BorrowedFd<'_> {
-        self.arena().file.as_fd()
+    /// The memory file, sealed against resizing, if it has one.
+    pub fn file(&self) -> Option<BorrowedFd<'_>> {
+        self.arena().file.as_ref().map(AsFd::as_fd)
     }
 }
 
@@ -496,7 +500,10 @@ mod tests {
 
     #[test]
     fn siblings_have_a_limit_each_and_know_one_anothers_regions() {
-        let [first, last] = Pool::siblings(2, 4096).unwrap().try_into().unwrap();
+        let [first, last] = Pool::siblings(2, 4096, Backing::File)
+            .unwrap()
+            .try_into()
+            .unwrap();
         let own = first.alloc(4096).unwrap();
         let memory = Memory::from(vec![
             own,
@@ -526,6 +533,38 @@ mod tests {
     }
 
     #[test]
+    fn a_pool_for_a_card_asks_for_huge_pages_on_its_node_and_releases_them() {
+        let pool = Pool::siblings(1, 64 << 20, Backing::HugePages { node: Some(0) });
+        let pool = pool.unwrap().remove(0);
+        let mut buffer = pool.alloc(32 << 20).unwrap();
+        buffer.fill(1);
+        let inside = buffer.as_ptr().addr() + (16 << 20);
+        let field = |name: &str| {
+            let all = std::fs::read_to_string("/proc/self/smaps").unwrap();
+            let holds = |line: &str| {
+                let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+                let [start, end] = [start, end].map(|hex| usize::from_str_radix(hex, 16).ok());
+                Some((start?..end?).contains(&inside))
+            };
+            let mut lines = all.lines().skip_while(|line| holds(line) != Some(true));
+            lines
+                .find_map(|line| line.strip_prefix(name))
+                .unwrap()
+                .trim()
+                .to_owned()
+        };
+        let has_huge_pages = std::fs::exists("/sys/kernel/mm/transparent_hugepage").unwrap();
+        assert_eq!(field("VmFlags:").contains(" hg"), has_huge_pages);
+        assert_ne!(field("Rss:"), "0 kB");
+        drop(buffer);
+        pool.release_all();
+        assert_eq!(
+            (field("Rss:"), pool.file().is_none()),
+            ("0 kB".into(), true)
+        );
+    }
+
+    #[test]
     fn an_impossible_limit_is_an_error() {
         assert!(Pool::new(usize::MAX).is_err());
     }
@@ -533,7 +572,7 @@ mod tests {
     #[test]
     fn a_peer_cannot_shrink_the_file() {
         let pool = Pool::new(8192).unwrap();
-        assert!(rustix::fs::ftruncate(pool.file(), 0).is_err());
+        assert!(rustix::fs::ftruncate(pool.file().unwrap(), 0).is_err());
     }
 
     proptest! {

@@ -83,10 +83,11 @@ impl<T> RegionTable<T> {
         half[slot] = Some((region, value));
     }
 
-    /// Drops the values of the other regions.
-    pub fn retain(&mut self, keep: impl Fn(Region) -> bool) {
-        for place in self.0.iter_mut().flatten() {
-            place.take_if(|(region, _)| !keep(*region));
-        }
+    /// Takes out the values of some regions.
+    pub fn remove_if(&mut self, picks: impl Fn(Region) -> bool) -> Vec<T> {
+        let places = self.0.iter_mut().flatten();
+        (places.filter_map(|place| place.take_if(|(region, _)| picks(*region))))
+            .map(|(_, value)| value)
+            .collect()
     }
 }

@@ -7,7 +7,7 @@ use ulnet_memory::{Buffer, Pool};
 const MIB: usize = 1 << 20;
 
 fn resident(pool: &Pool) -> usize {
-    rustix::fs::fstat(pool.file()).unwrap().st_blocks as usize * 512
+    rustix::fs::fstat(pool.file().unwrap()).unwrap().st_blocks as usize * 512
 }
 
 fn sweep(pool: &Pool) {

@@ -1,7 +1,7 @@
 //! The thread that listens on an interface for several workers.
 //!
 //! It runs the same LND as they do, on a core that owns no peer. So it reads who wants to connect, and
-//! hands every request to a worker, however busy any of them is.
+//! hands every request to a worker, at the pace at which they take them.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,6 +15,7 @@ use ulnet_core::{Error, ErrorKind, Nid, ProcessId, Stats, Time, error};
 use ulnet_memory::Pool;
 use ulnet_o2ib::fabric_error;
 
+use super::mailbox::Mailbox;
 use super::{Place, Shared};
 use crate::Waker;
 use crate::interface::{Interface, Port, Site};
@@ -124,6 +125,7 @@ impl Listener {
                 shared
                     .listeners
                     .add(std::mem::replace(&mut counted, now), now);
+                shared.mailboxes.iter().for_each(Mailbox::await_room);
                 None::<()>
             });
         });

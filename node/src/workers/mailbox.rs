@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
@@ -18,6 +19,8 @@ const MAILBOX: usize = 1024;
 const BACKLOG: usize = 1 << 16;
 const STOPPED: (ErrorKind, &str) = (ErrorKind::Exhausted, "is not being polled");
 const GONE: (ErrorKind, &str) = (ErrorKind::Disconnected, "has shut down");
+const FEW_CONNECTIONS: usize = 16;
+const LISTENERS_PATIENCE: Duration = Duration::from_millis(500);
 
 /// What reaches one worker.
 #[derive(Debug)]
@@ -29,6 +32,9 @@ pub(crate) struct Mailbox {
     /// Requests for connections. Each has an fd, and one worker that is not polled must not use them all up.
     connections: AtomicUsize,
     max_connections: usize,
+    /// How many of those it has taken, and how many it had when a listener last gave up waiting for it.
+    connections_taken: AtomicUsize,
+    stalled_at: AtomicUsize,
     /// What did not fit when its sender shut down. It comes after all that is in the mailbox.
     leftovers: Mutex<Vec<Message>>,
     has_leftovers: AtomicBool,
@@ -43,11 +49,33 @@ impl Mailbox {
             is_asleep: AtomicBool::new(false),
             waker: Waker::new()?,
             connections: AtomicUsize::new(0),
-            max_connections: (fds / 4 / workers as u64).clamp(16, 1 << 14) as usize,
+            max_connections: (fds / 4 / workers as u64).clamp(48, 1 << 14) as usize,
+            connections_taken: AtomicUsize::new(0),
+            stalled_at: AtomicUsize::new(usize::MAX),
             leftovers: Mutex::default(),
             has_leftovers: AtomicBool::new(false),
         };
         Ok((mailbox, receiver))
+    }
+
+    /// Waits while the worker is behind with its connections, so that a storm of them stays in the kernel's
+    /// backlog. One that takes none is not waited for, since others' requests are behind its own.
+    pub(crate) fn await_room(&self) {
+        let (taken, since) = (
+            self.connections_taken.load(Ordering::Relaxed),
+            Instant::now(),
+        );
+        while self.connections.load(Ordering::Relaxed) >= FEW_CONNECTIONS
+            && self.stalled_at.load(Ordering::Relaxed) != taken
+        {
+            if self.connections_taken.load(Ordering::Relaxed) != taken {
+                return self.await_room();
+            }
+            if since.elapsed() > LISTENERS_PATIENCE {
+                self.stalled_at.store(taken, Ordering::Relaxed);
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     fn admits(&self, message: &Message, backlog: usize) -> bool {
@@ -159,9 +187,9 @@ impl Mail {
         let (own, inbox) = self.inbox.as_ref()?;
         let message = inbox.try_recv().ok()?;
         if matches!(message, Message::Connection(..)) {
-            self.mailboxes[*own]
-                .connections
-                .fetch_sub(1, Ordering::Relaxed);
+            let mailbox = &self.mailboxes[*own];
+            mailbox.connections.fetch_sub(1, Ordering::Relaxed);
+            mailbox.connections_taken.fetch_add(1, Ordering::Relaxed);
         }
         Some(message)
     }

@@ -84,7 +84,12 @@ impl Member {
             let Some(message) = self.mail.receive() else {
                 return count > 0;
             };
+            // Accepting takes a card milliseconds, so traffic has its turn after each.
+            let is_slow = matches!(message, Message::Connection(..));
             self.act_on(message, core, drivers);
+            if is_slow {
+                break;
+            }
         }
         true
     }

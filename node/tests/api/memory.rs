@@ -40,7 +40,7 @@ impl Clock {
 }
 
 fn resident_mib(node: &Node) -> usize {
-    let file = node.pool().file();
+    let file = node.pool().file().unwrap();
     rustix::fs::fstat(file).unwrap().st_blocks as usize * 512 / MIB
 }
 
@@ -143,7 +143,7 @@ fn a_buffer_that_outlives_its_node_keeps_only_its_own_pages() {
     let pool = node.pool().clone();
     let _kept = buffers(&mut node, 16).pop();
     drop(node);
-    let bytes = rustix::fs::fstat(pool.file()).unwrap().st_blocks as usize * 512;
+    let bytes = rustix::fs::fstat(pool.file().unwrap()).unwrap().st_blocks as usize * 512;
     assert_eq!(bytes / MIB, 1);
 }
 

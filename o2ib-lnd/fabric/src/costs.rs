@@ -8,24 +8,29 @@ pub(crate) const PAGE: usize = 4096;
 /// that a connection could live with.
 pub(crate) const SAMPLE_PAGES: usize = 32;
 
-/// Nanoseconds for each 4 KiB.
+/// In nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Costs {
-    /// To register a page and deregister it, beyond the cost of the calls themselves.
+    /// To register and deregister at all.
+    pub registration_ns: u32,
+    /// What each page of 4 KiB adds to that.
     pub pin_page_ns: u32,
     /// To copy one.
     pub copy_page_ns: u32,
 }
 
 impl Costs {
-    /// Times a copy. `pinning` is what [`SAMPLE_PAGES`] more pages add to a registration.
-    pub(crate) fn measure(pinning: Duration) -> Self {
+    /// Times a copy. `pinning` is what registering one page takes, and [`SAMPLE_PAGES`] more, if that
+    /// is possible.
+    pub(crate) fn measure(pinning: Option<[Duration; 2]>) -> Self {
         let (source, mut sink) = (vec![1u8; SAMPLE_PAGES * PAGE], vec![0; SAMPLE_PAGES * PAGE]);
         let copying = best_time(|| black_box(&mut sink).copy_from_slice(black_box(&source)));
-        let per_page = |time: Duration| time.as_nanos() / SAMPLE_PAGES as u128;
+        let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(u32::MAX);
+        let [one, all] = pinning.unwrap_or([Duration::ZERO, Duration::MAX]);
         Self {
-            pin_page_ns: per_page(pinning).try_into().unwrap_or(u32::MAX),
-            copy_page_ns: per_page(copying).try_into().unwrap_or(u32::MAX),
+            registration_ns: nanos(one),
+            pin_page_ns: nanos(all.saturating_sub(one) / SAMPLE_PAGES as u32),
+            copy_page_ns: nanos(copying / SAMPLE_PAGES as u32),
         }
     }
 }

@@ -46,6 +46,9 @@ pub enum KeyKind {
     Window,
     /// A registration of the sink alone, which costs two system calls.
     Registration,
+    /// The key of the sink's whole region, which costs nothing after the first time. It is never
+    /// revoked: any peer can write anywhere in that region for as long as the region lasts.
+    Region,
 }
 
 /// A sink that one peer can write to until it is revoked.
@@ -74,6 +77,8 @@ pub struct Limits {
     pub gather: u32,
     /// Whether it has memory windows that may be used.
     pub windows: bool,
+    /// Whether its queue pairs share one receive queue, to keep each small.
+    pub shares_receives: bool,
     /// Whether the source of a write may be [adopted](Span::is_adopted) memory. A sink always may.
     pub reads_adopted: bool,
     /// What it measured when it was opened.
@@ -131,6 +136,11 @@ pub trait Fabric: Send + 'static {
     /// Makes a region of the pool usable in spans. Cheap if it already is.
     fn register(&mut self, region: Region) -> Result<(), FabricError>;
 
+    /// The same, for a region that is only ever exposed with [`KeyKind::Region`].
+    fn register_writable(&mut self, region: Region) -> Result<(), FabricError> {
+        self.register(region)
+    }
+
     /// Starts taking requests on `port`, or on a free port above 1023 if it is 0, and returns the
     /// port. Called once.
     fn listen(&mut self, port: u16) -> Result<u16, FabricError>;
@@ -175,8 +185,8 @@ pub trait Fabric: Send + 'static {
     fn reject(&mut self, request: RequestId, private_data: &[u8]);
 
     /// Gives up a request, so that a fabric of the same kind and address can answer it, on any
-    /// thread. After an error, `reject` it.
-    fn hand_off(&mut self, _request: RequestId) -> Result<HandOff, FabricError> {
+    /// thread. If none does, a fabric that can rejects it with `refusal`. After an error, `reject` it.
+    fn hand_off(&mut self, _request: RequestId, _refusal: &[u8]) -> Result<HandOff, FabricError> {
         Err(FabricError::Unsupported(
             "this fabric has one worker for each address".into(),
         ))
@@ -212,6 +222,18 @@ pub trait Fabric: Send + 'static {
         awaited: bool,
     ) -> Result<Option<SendSeq>, FabricError>;
 
+    /// Sends an awaited message that also revokes the peer's `key`, if the fabric can. That must be a
+    /// window's, and the peer then has nothing left to wait for when it calls [`revoke`](Self::revoke).
+    #[inline]
+    fn send_revoking(
+        &mut self,
+        qp: Qp,
+        message: &[u8],
+        _key: u32,
+    ) -> Result<Option<SendSeq>, FabricError> {
+        self.send(qp, message, RawBytes::EMPTY, true)
+    }
+
     /// Writes the concatenation of `source`, which has no empty span, to the peer's memory. The
     /// bytes are in place before a later message is received. A wrong key or range breaks the
     /// connection, and nothing outside an exposed span changes.
@@ -231,9 +253,9 @@ pub trait Fabric: Send + 'static {
         None
     }
 
-    /// Lets this queue pair's peer write to `sink`, which is not empty, and to nothing else. The
-    /// key works by the time a later message is received. A registration stands in for a window
-    /// that cannot be had.
+    /// Lets this queue pair's peer write to `sink`, which is not empty, and to no more than `kind` says. The
+    /// key works by the time a later message is received. A fabric may use another kind of key
+    /// that covers no more, such as a registration for a window that cannot be had.
     ///
     /// After an error the queue pair is still usable, or else a `Failed` event follows.
     fn expose(&mut self, qp: Qp, sink: Span, kind: KeyKind) -> Result<Exposure, FabricError>;

@@ -19,3 +19,4 @@ pub use fabric::{
     ACCEPT_DATA_BYTES, CONNECT_DATA_BYTES, Exposure, Fabric, HandOff, KeyKind, Limits, PeerLock,
     Qp, QueueSpec, REJECT_DATA_BYTES, Remote, RequestId, SendSeq,
 };
+pub use mapping::OwnPages;

@@ -83,3 +83,23 @@ fn fixed_size(file: BorrowedFd<'_>) -> Result<usize, FabricError> {
             FabricError::Violation("it shared something other than a sealed memory file".into())
         })
 }
+
+/// Zeroed pages that are unmapped when this is dropped. So a key that outlasts them reaches nothing
+/// that the process uses, as it would in the heap or a pool.
+#[derive(Debug)]
+pub struct OwnPages(Mapping);
+
+impl OwnPages {
+    /// Of `len` bytes.
+    pub fn new(len: usize) -> Result<Self, FabricError> {
+        let mapping = Mapping::anonymous(len).map_err(FabricError::system("map a bounce buffer"));
+        mapping.map(Self)
+    }
+}
+
+impl AsMut<[u8]> for OwnPages {
+    fn as_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the mapping is private, writable and ours alone.
+        unsafe { std::slice::from_raw_parts_mut(self.0.base(), self.0.len) }
+    }
+}

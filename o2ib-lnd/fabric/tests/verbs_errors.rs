@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use rustix::process::{Resource, Rlimit, setrlimit};
 use ulnet_fabric::verbs::{Options, Verbs};
-use ulnet_fabric::{Fabric, FabricError, QueueSpec};
+use ulnet_fabric::{Event, Fabric, FabricError, Link, QueueSpec};
 use ulnet_memory::{Pool, Region};
 
 const NOBODY: u32 = 65534;
@@ -137,13 +137,28 @@ fn a_low_memlock_limit_is_reported_with_the_need() {
             receives: 258,
             ..SPEC
         };
-        assert!(need(fabric.connect(myself, &deep, b"").unwrap_err()) >= (512 << 10) + 258 * 4096);
+        let mut attempt = |spec| {
+            let qp = fabric.connect(myself, &spec, b"").unwrap();
+            let result = ulnet_testkit::eventually(|| {
+                fabric.check();
+                let Event::Link(link) = fabric.poll()? else {
+                    return None;
+                };
+                match *link {
+                    Link::Request(request) => fabric.reject(request.id, b""),
+                    Link::Rejected { .. } => return Some(Ok(())),
+                    Link::Failed { error, .. } => return Some(Err(error)),
+                    _ => {}
+                }
+                None
+            });
+            fabric.close(qp).unwrap();
+            result
+        };
+        assert!(need(attempt(deep).unwrap_err()) >= (512 << 10) + 258 * 4096);
 
         // Together these would pass the limit, so closing must unpin.
-        for _ in 0..20 {
-            let qp = fabric.connect(myself, &SPEC, b"").unwrap();
-            fabric.close(qp).unwrap();
-        }
+        (0..20).for_each(|_| attempt(SPEC).unwrap());
     });
 }
 

@@ -8,7 +8,7 @@ use std::mem;
 use std::time::Duration;
 
 use ulnet_core::{Error, ErrorKind, LndContext, MessageId, Time, error};
-use ulnet_fabric::{Fabric, FabricError};
+use ulnet_fabric::{Fabric, FabricError, KeyKind};
 use ulnet_memory::Key;
 
 use super::transfer::{Done, State};
@@ -109,8 +109,12 @@ impl Connection {
         Cancelled::Released
     }
 
-    /// Revokes the cancelled sinks whose grace has ended.
-    pub(super) fn end_graces<F: Fabric>(&mut self, io: &mut Io<F>, core: &LndContext) {
+    /// Revokes the cancelled sinks whose grace has ended. Fails if only closing can do that.
+    pub(super) fn end_graces<F: Fabric>(
+        &mut self,
+        io: &mut Io<F>,
+        core: &LndContext,
+    ) -> Result<(), Error> {
         let in_grace = self.transfers.iter().filter_map(|(key, transfer)| {
             let is_exposed = matches!(transfer.state, State::Exposed { done: None, .. });
             Some((key, transfer.grace.as_ref().filter(|_| is_exposed)?.1))
@@ -123,11 +127,21 @@ impl Connection {
             let State::Exposed { sink, done, .. } = &mut self.transfers[cookie.slot()].state else {
                 unreachable!("it was just seen");
             };
-            let key = sink.exposure.as_ref().expect("it is exposed").remote.key;
+            let exposure = sink.exposure.as_ref().expect("it is exposed");
+            if exposure.kind == KeyKind::Region {
+                let text = format_args!(
+                    "closed the connection to {}: with sink_mapping=region, nothing else keeps its \
+                     writes from a buffer whose transfer was cancelled or timed out",
+                    core.peer_id(self.peer)
+                );
+                return Err(error(ErrorKind::Disconnected, text));
+            }
+            let key = exposure.remote.key;
             io.fabric.reserve_key(key);
             *done = Some(Done::Awaited { key });
             self.steps.push_back(Step::Revoke(cookie));
         }
+        Ok(())
     }
 
     /// Whether this node has not been polled for so long that a sink's grace may have ended meanwhile.

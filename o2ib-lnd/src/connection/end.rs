@@ -171,7 +171,7 @@ impl Connection {
         core: &mut LndContext,
     ) -> Result<(), Error> {
         self.decline_overdue_offers(core);
-        self.end_graces(io, core);
+        self.end_graces(io, core)?;
         self.extend_withdrawn_offers(io, core);
         let transfers = self.transfers.iter().map(|(_, transfer)| transfer);
         let oldest = transfers.min_by_key(|transfer| transfer.deadline);

@@ -35,6 +35,7 @@ use crate::{fabric_error, incarnation};
 
 /// Bounce buffers that go unused for this long return to the node's pool.
 const BOUNCE_LINGER: Duration = Duration::from_secs(5);
+const KERNEL_LINGER: Duration = Duration::from_millis(50);
 
 /// What connections work with, apart from the core.
 #[derive(Debug)]
@@ -232,6 +233,15 @@ impl Connection {
 
     pub(crate) fn is_drained(&self) -> bool {
         !self.has_queued_work() && self.posted.is_empty()
+    }
+
+    /// A kernel answers our messages with sends of its own. In Lustre 2.15, one that is in flight when
+    /// its connection closes keeps a reference, and `lnetctl lnet unconfigure` then hangs (`kiblnd_abort_txs`).
+    pub(crate) fn lingers_until(&self) -> Time {
+        if self.peer_is_ulnet() {
+            return Time::default();
+        }
+        self.last_send + KERNEL_LINGER
     }
 
     /// Recounts the credits from the transfers.

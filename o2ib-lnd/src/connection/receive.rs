@@ -8,6 +8,7 @@ use ulnet_core::{
 use ulnet_fabric::Fabric;
 use ulnet_memory::{Key, RawBytes};
 
+use super::sink::REVOCABLE;
 use super::transfer::{Done, Origin, State, Transfer};
 use super::{Answer, Compactness, Connection, Io, Step};
 use crate::fault::{errno, remote_error};
@@ -278,7 +279,7 @@ impl Connection {
         completion: Completion,
         is_get: bool,
     ) -> Result<(), Malformed> {
-        let key = Key(completion.cookie);
+        let key = Key(completion.cookie & !REVOCABLE);
         let transfer = self.transfers.get(key);
         let transfer = transfer.filter(|transfer| transfer.state.awaits_done(is_get));
         let transfer = transfer.ok_or_else(|| unknown_cookie(key))?;

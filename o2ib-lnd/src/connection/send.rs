@@ -6,7 +6,7 @@ use std::time::Duration;
 use ulnet_core::header::{Header, Kind};
 use ulnet_core::{ErrorKind, LndContext, MessageId, Sent, Shortcut, Stall, Time, error};
 use ulnet_fabric::{Fabric, SendSeq};
-use ulnet_memory::RawBytes;
+use ulnet_memory::{Key, RawBytes};
 
 use super::transfer::{Origin, State, Transfer};
 use super::{Awaited, Connection, Io};
@@ -173,7 +173,7 @@ impl Connection {
         core: &LndContext,
         message: MessageId,
     ) -> Result<(), Fault> {
-        let cookie = self.start_request(message, State::Offered);
+        let cookie = self.start_request(message, State::Offered).0;
         let header = *core.header(message);
         (self.send(io, core, &Body::PutReq { header, cookie }, false)).map(drop)
     }
@@ -195,20 +195,21 @@ impl Connection {
                 return Ok(());
             }
         };
+        let key = self.start_request(message, State::exposed(sink, Origin::Get));
         let request = Body::GetReq {
             header: *core.header(message),
-            cookie: self.start_request(message, State::exposed(sink, Origin::Get)),
+            cookie: self.cookie_of(key),
             sink: descriptor,
         };
         self.send_with_sink(io, core, request)
     }
 
-    /// Turns the first request into a transfer, and returns its cookie.
-    fn start_request(&mut self, message: MessageId, state: State) -> u64 {
+    /// Turns the first request into a transfer.
+    fn start_request(&mut self, message: MessageId, state: State) -> Key {
         self.credits.spend(true);
         self.requests.pop_front();
         let transfer = Transfer::new(message, state, Time::NEVER);
-        self.transfers.insert(transfer).0
+        self.transfers.insert(transfer)
     }
 
     /// Tests whether the peer's card is there. Returns whether an event or a failure is to come.
@@ -264,9 +265,15 @@ impl Connection {
         body: &Body,
         awaited: bool,
     ) -> Result<Option<SendSeq>, Fault> {
+        self.encode(io, core, body);
+        Ok((io.fabric).send(self.qp, &io.scratch, RawBytes::EMPTY, awaited)?)
+    }
+
+    /// Puts in `io.scratch` a message that is leaving now.
+    #[inline]
+    pub(super) fn encode<F>(&mut self, io: &mut Io<F>, core: &LndContext, body: &Body) {
         let credits = self.take_credits_to_return(core);
         self.framing.encode(credits, body, &mut io.scratch);
-        Ok((io.fabric).send(self.qp, &io.scratch, RawBytes::EMPTY, awaited)?)
     }
 
     /// Notes that a message is leaving, and returns the credits that it carries.

@@ -2,8 +2,9 @@
 
 use ulnet_core::{Error, LndContext, MessageId};
 use ulnet_fabric::{Exposure, Fabric, KeyKind};
-use ulnet_memory::InFlight;
+use ulnet_memory::{InFlight, Key};
 
+use super::transfer::State;
 use super::{Connection, Io};
 use crate::fabric_error;
 use crate::fault::list_too_long;
@@ -17,6 +18,9 @@ pub(super) struct Sink {
     pub(super) lease: Lease,
 }
 
+/// In a sink's cookie, between ulnet nodes: its DONE may revoke its key. No cookie has so high a slot.
+pub(super) const REVOCABLE: u64 = 1 << 23;
+
 impl Sink {
     /// Puts the first `len` bytes where they belong. The key is revoked.
     pub(super) fn deliver(&mut self, core: &mut LndContext, message: MessageId, len: u32) {
@@ -27,6 +31,14 @@ impl Sink {
 }
 
 impl Connection {
+    /// The cookie that the peer is to name a sink by.
+    #[inline]
+    pub(super) fn cookie_of(&self, key: Key) -> u64 {
+        let is_window = matches!(&self.transfers[key.slot()].state, State::Exposed { sink, .. }
+            if sink.exposure.as_ref().is_some_and(|one| one.kind == KeyKind::Window));
+        key.0 | (REVOCABLE * u64::from(is_window && self.peer_is_ulnet()))
+    }
+
     /// Exposes a message's bytes, of which it has at least one. `None` if a pool is short.
     pub(super) fn expose<F: Fabric>(
         &mut self,
@@ -57,7 +69,11 @@ impl Connection {
             Placement::Bounce => (lease.bounce().and_then(|b| b.spans(0, len).next()))
                 .expect("the lease has a buffer"),
         };
-        let key_kind = io.tunables.policy.key_kind;
+        let key_kind = if lease.keeps_key() {
+            KeyKind::Region
+        } else {
+            io.tunables.policy.key_for(covered)
+        };
         let exposure = match io.fabric.expose(self.qp, covered, key_kind) {
             Ok(exposure) => exposure,
             Err(cause) => {
@@ -70,6 +86,7 @@ impl Connection {
         self.counts.own_sink_fragments.record(listing.fragments);
         let mappings = &mut self.counts.mappings;
         *match (placement, exposure.kind) {
+            (Placement::Exact(_) | Placement::Hull(_), KeyKind::Region) => &mut mappings.region,
             (Placement::Exact(_), KeyKind::Window) => &mut mappings.window,
             (Placement::Exact(_), KeyKind::Registration) => &mut mappings.register,
             (Placement::Hull(_), _) => &mut mappings.fragments,

@@ -4,6 +4,7 @@ use ulnet_core::{ErrorKind, LndContext, Stall};
 use ulnet_fabric::{Fabric, SendSeq};
 use ulnet_memory::Key;
 
+use super::sink::REVOCABLE;
 use super::transfer::{Origin, State};
 use super::{Answer, Awaited, Connection, Io, Step};
 use crate::fault::{Fault, errno};
@@ -60,7 +61,8 @@ impl Connection {
     ) -> Result<bool, Fault> {
         match step {
             Step::Answer(answer, completion) if io.fabric.room(self.qp, 1) => {
-                self.send_answer(io, core, answer, completion, false)?;
+                let body = self.answer_body(answer, completion);
+                self.send(io, core, &body, false)?;
             }
             Step::Revoke(key) if io.fabric.room(self.qp, 1) => self.revoke(io, core, key)?,
             Step::Write(key) if !self.must_ask_again(io, key) => return self.write(io, core, key),
@@ -94,7 +96,7 @@ impl Connection {
                 transfer.deadline = io.transfer_deadline(core);
                 let answer = Body::PutAck {
                     source_cookie,
-                    sink_cookie: key.0,
+                    sink_cookie: self.cookie_of(key),
                     sink: descriptor,
                 };
                 self.send_with_sink(io, core, answer)?;
@@ -169,6 +171,8 @@ impl Connection {
         let State::Writing(writes) = &mut self.transfers[key.slot()].state else {
             unreachable!("only a source writes");
         };
+        // After a wait the sink may have gone, and revoking its key again would break the connection.
+        let is_prompt = writes.key_in_use().is_none() && writes.has_more();
         if !writes.post(&mut io.fabric, self.qp)? {
             return Ok(false);
         }
@@ -176,7 +180,17 @@ impl Connection {
         self.counts.work_requests.record(posted);
         self.counts.note_approach(posted, limit);
         let (answer, completion) = writes.done();
-        let seq = self.send_answer(io, core, answer, completion, true)?;
+        let revoked = writes
+            .key_in_use()
+            .filter(|_| is_prompt && completion.cookie & REVOCABLE != 0);
+        let body = self.answer_body(answer, completion);
+        let seq = match revoked.filter(|_| self.peer_is_ulnet()) {
+            None => self.send(io, core, &body, true)?,
+            Some(sink_key) => {
+                self.encode(io, core, &body);
+                io.fabric.send_revoking(self.qp, &io.scratch, sink_key)?
+            }
+        };
         self.finish_at(io, core, seq, key);
         Ok(true)
     }
@@ -209,22 +223,16 @@ impl Connection {
         }
     }
 
-    fn send_answer<F: Fabric>(
-        &mut self,
-        io: &mut Io<F>,
-        core: &LndContext,
-        answer: Answer,
-        completion: Completion,
-        awaited: bool,
-    ) -> Result<Option<SendSeq>, Fault> {
+    /// Of an answer that is leaving now.
+    #[inline]
+    fn answer_body(&mut self, answer: Answer, completion: Completion) -> Body {
         if answer.ends_put(completion) {
             self.credits.no_answer_due();
         }
-        let body = match answer {
+        match answer {
             Answer::PutNak => Body::PutNak(completion),
             Answer::PutDone => Body::PutDone(completion),
             Answer::GetDone => Body::GetDone(completion),
-        };
-        self.send(io, core, &body, awaited)
+        }
     }
 }

@@ -72,6 +72,8 @@ pub struct MappingCounts {
     pub fragments: u64,
     /// Through a bounce buffer.
     pub bounce: u64,
+    /// In place, under the key of their whole region.
+    pub region: u64,
 }
 
 /// Bulk transfers with one peer, or with all. Only the side that writes sees both lists.
@@ -119,6 +121,7 @@ impl AddAssign<&Self> for FragmentCounts {
         self.mappings.window += other.mappings.window;
         self.mappings.register += other.mappings.register;
         self.mappings.fragments += other.mappings.fragments;
+        self.mappings.region += other.mappings.region;
         self.mappings.bounce += other.mappings.bounce;
         if let Some(closest) = other.closest {
             self.note_approach(closest.work_requests, closest.limit);

@@ -30,7 +30,8 @@ impl<F: Fabric> O2ib<F> {
         let count = self.io.tunables.conns_per_peer;
         self.connector.begin_attempts(peer, count);
         let offer = Offer {
-            params: handshake::limits(self.io.tunables.peer_credits),
+            params: handshake::limits(self.io.tunables.least_depth),
+            deepest: self.depth_for_another(),
             peer_incarnation: 0,
             attempt: 0,
         };
@@ -68,8 +69,14 @@ impl<F: Fabric> O2ib<F> {
             target: id.nid(),
             target_incarnation: harmless.map_err(|cause| cause.at(Stage::Connect, id))?,
         };
-        wire::encode(&envelope, 0, &Body::ConnReq(offer.params), &mut io.scratch);
-        let queues = io.tunables.queues(offer.params.depth);
+        let deeper = offer.deepest as u8 * u8::from(offer.deepest > offer.params.depth);
+        wire::encode(
+            &envelope,
+            deeper,
+            &Body::ConnReq(offer.params),
+            &mut io.scratch,
+        );
+        let queues = io.tunables.queues(offer.deepest);
         let qp = io.fabric.connect(address, &queues, &io.scratch);
         let qp = qp.map_err(|cause| Fault::from(cause).into_error(id, false))?;
         Ok((qp, envelope))

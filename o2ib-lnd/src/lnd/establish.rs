@@ -25,6 +25,10 @@ pub(super) enum Side {
 }
 
 impl<F: Fabric> O2ib<F> {
+    pub(super) fn depth_for_another(&self) -> u16 {
+        (self.io.tunables).depth_beside(self.connections.count() + self.handshakes.count())
+    }
+
     pub(super) fn await_handshake(
         &mut self,
         core: &LndContext,

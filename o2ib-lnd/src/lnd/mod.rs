@@ -376,7 +376,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
     }
 
     fn own_buffer_bytes(&self) -> u64 {
-        self.io.pools.bounce_bytes()
+        self.io.pools.pool_bytes()
     }
 
     fn audit(&self, core: &LndContext) {
@@ -393,6 +393,11 @@ impl<F: Fabric> Lnd for O2ib<F> {
 
     fn is_drained(&self) -> bool {
         (self.connections.iter()).all(|(_, connection)| connection.is_drained())
+    }
+
+    fn lingers_until(&self) -> Time {
+        let all = self.connections.iter();
+        (all.map(|(_, connection)| connection.lingers_until()).max()).unwrap_or_default()
     }
 
     fn close(&mut self, core: &mut LndContext, cause: &Error) {

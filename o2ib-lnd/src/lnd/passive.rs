@@ -22,18 +22,26 @@ impl<F: Fabric> O2ib<F> {
         // Only the worker that owns the sender can check it. A request that names none is ours.
         let envelope = Frame::decode(private_data.into()).map(|frame| frame.envelope);
         let sender = envelope.map(|sent| incarnation::owner(sent.source, sent.source_incarnation));
+        let limits = handshake::limits(self.depth_for_another());
+        let incarnation = self.identity.incarnation;
+        let reject = |reason| Reject {
+            version: VERSION,
+            reason,
+            incarnation,
+            limits,
+        };
         if let Some(worker) = sender.ok().and_then(|id| core.other_owner(id)) {
-            match self.io.fabric.hand_off(request) {
+            let busy = reject(Reason::NO_RESOURCES).encode();
+            match self.io.fabric.hand_off(request, &busy) {
                 Ok(moved) => core.hand_off_connection(self.ni, worker, Box::new((moved, incoming))),
                 Err(cause) => {
                     tracing::debug!("rejected a connection from {from}: {cause}");
                     core.count(Counted::Rejection);
-                    self.io.fabric.reject(request, &[]);
+                    self.io.fabric.reject(request, &busy);
                 }
             }
             return;
         }
-        let limits = handshake::limits(self.io.tunables.peer_credits);
         let checked = if incoming.privileged || !self.io.tunables.requires_privileged_port {
             handshake::check_request(&self.identity, limits, from, private_data)
         } else {
@@ -45,13 +53,9 @@ impl<F: Fabric> O2ib<F> {
         else {
             return;
         };
-        let reject = Reject {
-            version: VERSION,
-            reason: refusal.reason,
-            incarnation: self.identity.incarnation,
-            limits,
-        };
-        self.io.fabric.reject(request, &reject.encode());
+        self.io
+            .fabric
+            .reject(request, &reject(refusal.reason).encode());
         core.count(Counted::Rejection);
         if refusal.malformed {
             core.count(Counted::Malformed);

@@ -1,8 +1,8 @@
 //! Bounce buffers, kept between transfers.
 
 use ulnet_core::MAX_PAYLOAD;
-use ulnet_fabric::{Fabric, FabricError};
-use ulnet_memory::{Memory, Pool, Spares};
+use ulnet_fabric::{Fabric, FabricError, OwnPages};
+use ulnet_memory::{InFlight, Memory, Pool, Spares};
 
 const SMALLEST: u32 = 8 << 10;
 const SIZES: usize = (MAX_PAYLOAD / SMALLEST as usize).ilog2() as usize + 1;
@@ -12,6 +12,8 @@ pub(super) struct Bounce {
     pub(super) memory: Memory,
     /// The serial of the connection whose bytes it holds.
     user: u32,
+    /// It is a region by itself, outside the pool, to which peers can write for as long as it lasts.
+    pub(super) keeps_key: bool,
 }
 
 /// The size of the buffer that a transfer of `len` bytes gets.
@@ -35,7 +37,10 @@ impl IdleBuffers {
         let mut bounce = self.idle[class(size.into())].pop()?;
         self.idle_bytes -= u64::from(size);
         if std::mem::replace(&mut bounce.user, user) != user {
-            bounce.memory.buffers_mut()[0].fill(0);
+            static ZEROES: [u8; SMALLEST as usize] = [0; _];
+            for start in (0..size as usize).step_by(ZEROES.len()) {
+                bounce.memory.write_at(start, ZEROES[..].into());
+            }
         }
         Some(bounce)
     }
@@ -70,16 +75,26 @@ impl IdleBuffers {
 pub(super) fn make(
     fabric: &mut impl Fabric,
     pool: &Pool,
-    size: u32,
+    (size, keeps_key): (u32, bool),
     user: u32,
 ) -> Result<Bounce, FabricError> {
-    let buffer = pool.alloc(size as usize)?;
-    if let Err(cause) = fabric.register(pool.region_of(&buffer)) {
-        pool.retract(buffer);
-        return Err(cause);
-    }
-    let memory = buffer.into();
-    Ok(Bounce { memory, user })
+    let memory = if keeps_key {
+        let buffer = (pool.adopt(OwnPages::new(size as usize)?)).map_err(|(cause, _)| cause)?;
+        fabric.register_writable(pool.region_of(&buffer))?;
+        buffer.into()
+    } else {
+        let buffer = pool.alloc(size as usize)?;
+        if let Err(cause) = fabric.register(pool.region_of(&buffer)) {
+            pool.retract(buffer);
+            return Err(cause);
+        }
+        buffer.into()
+    };
+    Ok(Bounce {
+        memory,
+        user,
+        keeps_key,
+    })
 }
 
 #[inline]

@@ -13,6 +13,8 @@ use crate::tunables::{
 
 /// What one more write costs the peer: an estimate, since only the peer could measure it.
 const WRITE_NS: u64 = 100;
+/// A registration is slow if its fixed cost is that of copying this many pages.
+const SLOW_REGISTRATION_PAGES: u64 = 128;
 
 /// In the order of the choices of [`SINK_MAPPING`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +24,7 @@ enum Method {
     Register,
     Fragments,
     Bounce,
+    Region,
 }
 
 /// What a sink's key covers.
@@ -43,7 +46,9 @@ pub(crate) struct Policy {
     map_on_demand: usize,
     method: Method,
     exposes_gaps: bool,
-    pub(crate) key_kind: KeyKind,
+    key_kind: KeyKind,
+    /// Each bounce buffer is registered once, and keeps its key from one transfer to the next.
+    pub(crate) keeps_bounce_keys: bool,
     pub(crate) reads_adopted: bool,
     costs: Costs,
     /// The most spans that queue pairs are made to gather. No rule changes it.
@@ -69,7 +74,15 @@ impl Policy {
             let default = FMR_POOL_SIZE.default;
             settings.force(&FMR_POOL_SIZE, default, default, "0 means the default");
         }
+        let Costs {
+            registration_ns,
+            copy_page_ns,
+            ..
+        } = device.costs;
+        let is_slow =
+            u64::from(registration_ns) > SLOW_REGISTRATION_PAGES * u64::from(copy_page_ns);
         Self {
+            keeps_bounce_keys: is_slow && !device.windows && method != Method::Register,
             release,
             rule: (release != Release::Ulnet).then_some(rule),
             map_on_demand: map_on_demand as usize,
@@ -100,21 +113,52 @@ impl Policy {
         let is_contiguous = (list.windows(2)).all(|pair| lists::touches(pair[0], pair[1]));
         let hull = match self.method {
             Method::Bounce => None,
+            Method::Auto if self.keeps_bounce_keys && self.copy_is_cheaper(len) => None,
             _ if is_contiguous => return Placement::Exact(Span { len, ..list[0] }),
             Method::Fragments => lists::hull(list),
             // A kernel may find a list too fragmented, and a rule decides the list itself.
+            Method::Region if peer_is_ulnet && self.rule.is_none() => lists::hull(list),
             Method::Auto if self.exposes_gaps && peer_is_ulnet && self.rule.is_none() => {
                 lists::hull(list).filter(|hull| self.list_is_cheaper(list.len(), hull.len, len))
             }
-            Method::Auto | Method::Window | Method::Register => None,
+            Method::Auto | Method::Window | Method::Register | Method::Region => None,
         };
         hull.map_or(Placement::Bounce, Placement::Hull)
+    }
+
+    /// The key for a sink in place. Adopted memory goes back to its owner, whom no key may follow.
+    #[inline]
+    pub(crate) fn key_for(&self, span: Span) -> KeyKind {
+        if self.method == Method::Region && !span.is_adopted() {
+            return KeyKind::Region;
+        }
+        self.key_kind
+    }
+
+    /// What `sink_mapping` comes to for a contiguous sink of the pool.
+    pub(crate) fn method_for(&self, len: u32) -> &'static str {
+        let span = Span {
+            len,
+            ..Span::default()
+        };
+        match (self.place(&[span], len, true), self.key_for(span)) {
+            (Placement::Bounce, _) => "bounce",
+            (_, KeyKind::Window) => "window",
+            (_, KeyKind::Registration) => "register",
+            (_, KeyKind::Region) => "region",
+        }
+    }
+
+    fn copy_is_cheaper(&self, len: u32) -> bool {
+        let (pages, costs) = (u64::from(len.div_ceil(PAGE)), self.costs);
+        let registering = u64::from(costs.registration_ns) + pages * u64::from(costs.pin_page_ns);
+        pages * u64::from(costs.copy_page_ns) < registering
     }
 
     fn list_is_cheaper(&self, fragments: usize, hull_len: u32, len: u32) -> bool {
         let pages = |bytes: u32| u64::from(bytes.div_ceil(PAGE));
         let pinning = match self.key_kind {
-            KeyKind::Window => 0,
+            KeyKind::Window | KeyKind::Region => 0,
             KeyKind::Registration => pages(hull_len - len) * u64::from(self.costs.pin_page_ns),
         };
         pinning + fragments as u64 * WRITE_NS < pages(len) * u64::from(self.costs.copy_page_ns)
@@ -152,12 +196,12 @@ fn gather(settings: &mut Settings, release: Release, device: Limits) -> u32 {
 }
 
 fn method(settings: &mut Settings, device: Limits) -> Method {
-    use Method::{Auto, Bounce, Fragments, Register, Window};
+    use Method::{Auto, Bounce, Fragments, Region, Register, Window};
     if settings.get(&SINK_MAPPING) == Window as i64 && !device.windows {
         let why = "the device has no memory windows that memory_windows allows";
         settings.force(&SINK_MAPPING, Register as i64, Register as i64, why);
     }
-    [Auto, Window, Register, Fragments, Bounce][settings.get(&SINK_MAPPING) as usize]
+    [Auto, Window, Register, Fragments, Bounce, Region][settings.get(&SINK_MAPPING) as usize]
 }
 
 #[cfg(test)]
@@ -192,9 +236,42 @@ mod tests {
     }
 
     #[test]
+    fn a_slow_registration_is_not_made_for_each_transfer() {
+        let methods = |registration_ns, windows, asked: &[(&str, i64)]| {
+            let costs = Costs {
+                registration_ns,
+                pin_page_ns: 100,
+                copy_page_ns: 400,
+            };
+            let (policy, _) = resolved(
+                asked,
+                Limits {
+                    windows,
+                    costs,
+                    ..ANY_DEVICE
+                },
+            );
+            [8 << 10, 1 << 20].map(|len| policy.method_for(len))
+        };
+        assert_eq!(methods(5_000, false, &[]), ["register"; 2]);
+        assert_eq!(methods(60_000, false, &[]), ["bounce", "register"]);
+        assert_eq!(methods(15_000_000, false, &[]), ["bounce"; 2]);
+        assert_eq!(methods(15_000_000, true, &[]), ["window"; 2]);
+        assert_eq!(
+            methods(15_000_000, false, &[("sink_mapping", 2)]),
+            ["register"; 2]
+        );
+        assert_eq!(
+            methods(15_000_000, false, &[("sink_mapping", 5)]),
+            ["region"; 2]
+        );
+    }
+
+    #[test]
     fn gaps_are_exposed_only_if_allowed_and_cheaper() {
         let is_listed = |allowed: i64, windows: bool, len: u32, stride: u64, ulnet: bool| {
             let costs = Costs {
+                registration_ns: 0,
                 pin_page_ns: 100,
                 copy_page_ns: 400,
             };

@@ -59,6 +59,11 @@ impl Lease {
         self.bounce.as_mut().map(|bounce| &mut bounce.memory)
     }
 
+    #[inline]
+    pub(crate) fn keeps_key(&self) -> bool {
+        self.bounce.as_ref().is_some_and(|bounce| bounce.keeps_key)
+    }
+
     /// For when the device may still be using the buffer.
     pub(crate) fn leak(&mut self) {
         std::mem::forget(self.bounce.take());
@@ -90,6 +95,7 @@ pub(crate) struct MappingPools {
     is_contended: bool,
     /// The pool that last made a transfer wait.
     short: usize,
+    keeps_bounce_keys: bool,
 }
 
 impl MappingPools {
@@ -100,6 +106,7 @@ impl MappingPools {
             quota.is_stuck = false;
         }
         self.idle_buffers.trim(0);
+        self.keeps_bounce_keys = policy.keeps_bounce_keys;
     }
 
     /// `None` if there is none now, but will be.
@@ -154,9 +161,10 @@ impl MappingPools {
         }
         let usage = self.quotas[index].usage;
         (self.idle_buffers).trim(usage.bound.saturating_sub(usage.in_use + u64::from(size)));
-        bounce::make(fabric, pool, size, user).or_else(|_| {
+        let kind = (size, self.keeps_bounce_keys);
+        bounce::make(fabric, pool, kind, user).or_else(|_| {
             self.idle_buffers.trim(0);
-            bounce::make(fabric, pool, size, user)
+            bounce::make(fabric, pool, kind, user)
         })
     }
 
@@ -187,9 +195,7 @@ impl MappingPools {
         for (index, amount) in lease.need.amounts() {
             self.quotas[index].undo_take(&mut shares.of[index], amount);
         }
-        if let Some(bounce) = lease.bounce {
-            self.idle_buffers.put(bounce);
-        }
+        self.keep_idle(lease.bounce);
         self.short = KEYS;
         self.wait_or_fail(shares, lease.need, otherwise, cause)
     }
@@ -225,7 +231,13 @@ impl MappingPools {
         for (index, amount) in lease.need.amounts() {
             self.quotas[index].give_back(&mut shares.of[index], amount);
         }
-        if let Some(bounce) = lease.bounce {
+        self.keep_idle(lease.bounce);
+    }
+
+    /// One that was made before the settings changed is freed.
+    #[inline]
+    fn keep_idle(&mut self, bounce: Option<Bounce>) {
+        if let Some(bounce) = bounce.filter(|one| one.keeps_key == self.keeps_bounce_keys) {
             self.idle_buffers.put(bounce);
         }
     }
@@ -259,8 +271,13 @@ impl MappingPools {
         self.bounce_bytes() > 0
     }
 
-    /// What its buffers take of the node's pool, in use or idle.
-    pub(crate) fn bounce_bytes(&self) -> u64 {
+    /// What its buffers take of the node's pool.
+    pub(crate) fn pool_bytes(&self) -> u64 {
+        self.bounce_bytes() * u64::from(!self.keeps_bounce_keys)
+    }
+
+    /// In use or idle.
+    fn bounce_bytes(&self) -> u64 {
         let in_use = |index: usize| self.quotas[index].usage.in_use;
         self.idle_buffers.idle_bytes + in_use(SINKS) + in_use(SOURCES)
     }

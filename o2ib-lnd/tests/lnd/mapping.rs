@@ -3,13 +3,17 @@
 use std::time::Duration;
 
 use ulnet_core::header::Kind;
-use ulnet_core::{Entry, ErrorKind, Get, Handle, Put};
+use ulnet_core::tunable::Settings;
+use ulnet_core::{Entry, ErrorKind, Get, Handle, Lnd, Put};
+use ulnet_fabric::KeyKind;
+use ulnet_o2ib::tunables;
 use ulnet_o2ib::wire::{Body, RdmaDescriptor};
 use ulnet_testkit::pattern;
 use ulnet_testkit::scripted::Scripted;
 
 use crate::host::{BULK, Host, PORTAL, put_header};
 use crate::rendezvous::ended;
+use crate::wrapped::Switches;
 
 /// The kernel offers a PUT to a new scattered sink.
 fn offer(host: &mut Host, kernel: &mut Scripted, cookie: u64) -> Handle {
@@ -41,6 +45,69 @@ fn complete(host: &mut Host, kernel: &mut Scripted, (cookie, sink): (u64, RdmaDe
     kernel.write(&sink, &pattern::data(1, BULK));
     kernel.send(0, &Body::PutDone(ended(cookie, BULK as i32)));
     pattern::check(&host.event().memory.unwrap(), 1, BULK);
+}
+
+fn offer_in_place(host: &mut Host, kernel: &mut Scripted, cookie: u64) -> Handle {
+    let sink = host.sink(&[BULK]);
+    let entry = host.core.attach(Entry::for_put(PORTAL, cookie), sink);
+    let header = put_header(kernel, cookie, BULK);
+    kernel.send(0, &Body::PutReq { header, cookie });
+    entry.unwrap()
+}
+
+#[test]
+fn where_registration_is_slow_transfers_share_one_and_a_cancelled_sink_comes_back_at_once() {
+    let (mut host, mut kernel) = Host::with_kernel();
+    *host.faults.get() = Switches {
+        registers_slowly: true,
+        keeps_memory: true,
+        ..Default::default()
+    };
+    host.lnd
+        .retune(&mut Settings::new(&tunables::ALL, &[]).unwrap());
+    for cookie in 0..4 {
+        offer_in_place(&mut host, &mut kernel, cookie);
+        let answer = acknowledged(&mut host, &mut kernel);
+        complete(&mut host, &mut kernel, answer);
+    }
+    assert_eq!(host.faults.get().keys, [KeyKind::Region; 4]);
+    assert_eq!(host.faults.get().writable_regions, 1);
+
+    let entry = offer_in_place(&mut host, &mut kernel, 9);
+    let (cookie, sink) = acknowledged(&mut host, &mut kernel);
+    host.core.unlink(entry);
+    let returned = host.event().memory.unwrap();
+    let before = returned.buffers()[0].to_vec();
+    kernel.write(&sink, &pattern::data(2, BULK));
+    kernel.send(0, &Body::PutDone(ended(cookie, BULK as i32)));
+    host.assert_quiet();
+    assert_eq!(
+        (&returned.buffers()[0][..], host.connections()),
+        (&before[..], 1)
+    );
+}
+
+#[test]
+fn under_a_regions_key_a_cancelled_sink_comes_back_only_with_its_connection_closed() {
+    let mut host = Host::new(&[("sink_mapping", 5)]);
+    let mut kernel = host.new_kernel();
+    host.faults.get().keeps_memory = true;
+    let entry = offer_in_place(&mut host, &mut kernel, 1);
+    acknowledged(&mut host, &mut kernel);
+    host.core.unlink(entry);
+    host.assert_quiet();
+    host.advance(Duration::from_secs(1));
+    assert!(host.event().status.is_err() && host.connections() == 0);
+}
+
+#[test]
+fn a_node_lingers_after_its_last_message_to_a_kernel() {
+    let (mut host, mut kernel) = Host::with_kernel();
+    host.advance(Duration::from_secs(1));
+    assert!(host.lnd.lingers_until() < host.core.now());
+    offer_in_place(&mut host, &mut kernel, 1);
+    acknowledged(&mut host, &mut kernel);
+    assert!(host.lnd.lingers_until() > host.core.now());
 }
 
 #[test]

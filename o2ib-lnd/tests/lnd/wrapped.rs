@@ -41,6 +41,12 @@ pub struct Switches {
     pub connects: usize,
     /// Counts the RDMA writes posted.
     pub writes: usize,
+    /// As on Omni-Path: there are no windows, and deregistering takes 15 ms. It counts from a `retune`.
+    pub registers_slowly: bool,
+    /// The kind of each key that was asked for.
+    pub keys: Vec<KeyKind>,
+    /// Counts the regions that were registered for peers to write to.
+    pub writable_regions: usize,
 }
 
 #[derive(Clone, Default)]
@@ -96,7 +102,16 @@ impl Fabric for Wrapped {
     }
 
     fn limits(&self) -> Limits {
-        self.shm.limits()
+        let mut limits = self.shm.limits();
+        if self.faults.get().registers_slowly {
+            (limits.windows, limits.costs.registration_ns) = (false, 15_000_000);
+        }
+        limits
+    }
+
+    fn register_writable(&mut self, region: Region) -> Result<(), FabricError> {
+        self.faults.get().writable_regions += 1;
+        self.shm.register(region)
     }
 
     fn register(&mut self, region: Region) -> Result<(), FabricError> {
@@ -177,7 +192,10 @@ impl Fabric for Wrapped {
         if self.faults.get().memlocked {
             return Err(FabricError::Memlock { limit: 0, need: 1 });
         }
-        self.shm.expose(qp, sink, kind)
+        self.faults.get().keys.push(kind);
+        let mut exposure = self.shm.expose(qp, sink, kind)?;
+        exposure.kind = kind;
+        Ok(exposure)
     }
 
     fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<SendSeq>, FabricError> {

@@ -73,3 +73,34 @@ fn a_shared_name_has_one_range_and_the_manual_has_its_row() {
         assert!(own == listed || page.contains(&row), "{row}");
     }
 }
+
+#[test]
+fn both_ends_of_every_connection_have_their_type_of_service() {
+    let nid: ulnet::Nid = "127.4.0.1@tcp".parse().unwrap();
+    let build = || {
+        ulnet::Node::builder()
+            .nid(nid)
+            .set("tos", 0x68)
+            .build()
+            .unwrap()
+    };
+    let (mut client, mut server) = (build(), build());
+    let source = client.buffer(8).unwrap();
+    client
+        .put(ulnet::Put::new(server.id(), 9, 0), source)
+        .unwrap();
+    ulnet_testkit::eventually(|| {
+        let _ = (client.poll(), server.poll());
+        (server.stats().messages_dropped > 0).then_some(())
+    });
+    let mut ss = std::process::Command::new("ss");
+    let listing = ss
+        .args(["-tnH", "--tos", "state", "established", "src", "127.4.0.1"])
+        .output();
+    let listing = String::from_utf8(listing.unwrap().stdout).unwrap();
+    assert!(listing.lines().count() >= 2, "{listing}");
+    assert!(
+        listing.lines().all(|line| line.contains("tos:0x68")),
+        "{listing}"
+    );
+}

@@ -194,8 +194,8 @@ pub struct NetAdd {
     /// Router buffers that one sender may fill
     #[arg(short = 'b', long, value_name = "N")]
     pub peer_buffer_credits: Option<String>,
-    /// Kept and shown only
-    #[arg(long, value_name = "N")]
+    /// The type of service of its connections, 0 to 255, which selects their traffic class
+    #[arg(long, value_name = "N", value_parser = tos)]
     pub tos: Option<String>,
     /// Kept and shown only
     #[arg(short = 's', long, value_name = "[N,...]")]
@@ -368,4 +368,12 @@ pub enum Debugging {
     Peer(Unread),
     #[command(hide = true)]
     Nidlist(Unread),
+}
+
+/// A slip here would take a net out of its lossless class. What is no number is left to the daemon.
+fn tos(text: &str) -> Result<String, &'static str> {
+    match text.parse::<i64>() {
+        Ok(256..) => Err("it cannot exceed 255"),
+        _ => Ok(text.into()),
+    }
 }

@@ -41,10 +41,10 @@ const KERNEL_ONLY: [(Module, &[(&str, i64)]); 3] = [
     (Module::O2ib, &[
         ("peer_timeout", 180), ("fmr_flush_trigger", 384), ("fmr_cache", 1),
         ("pmr_pool_size", 512), ("ntx", 512), ("nscheds", 0), ("ib_mtu", 0), ("cksum", 0),
-        ("use_fastreg_gaps", 0), ("dev_failover", 0), ("tos", -1),
+        ("use_fastreg_gaps", 0), ("dev_failover", 0),
     ]),
     (Module::Tcp, &[
-        ("peer_timeout", 180), ("tos", -1), ("nscheds", 0),
+        ("peer_timeout", 180), ("nscheds", 0),
         ("nconnds", 4), ("nconnds_max", 64), ("min_reconnectms", 1000),
         ("max_reconnectms", 60_000), ("eager_ack", 0), ("typed_conns", 1), ("round_robin", 1),
         ("keepalive_count", 5), ("enable_csum", 0), ("inject_csum_error", 0),

@@ -20,7 +20,9 @@ pub(crate) fn code(symptom: Symptom, code: i16) -> (String, Option<&'static str>
             (format!("reject reason {code}: {reason}"), None)
         }
         Symptom::RejectedByCm => {
-            let meaning = match rejection(code.into(), &[]) {
+            let meaning = match rejection(code.into()) {
+                // iWARP gives a negated errno.
+                _ if code < 0 => return errno(code),
                 Rejection::ByListener => "the listener itself refused",
                 Rejection::NoListener => "nothing listens on the port",
                 Rejection::Stale => "the peer still knows an earlier connection",

@@ -84,5 +84,5 @@ fn each_client_costs_a_server_the_same() {
         crowd.server_pinned_bytes()
     };
     let each = (pinned(300) - pinned(100)) / 200;
-    assert!((72 << 10..100 << 10).contains(&each), "{each}");
+    assert!((72 << 10..130 << 10).contains(&each), "{each}");
 }

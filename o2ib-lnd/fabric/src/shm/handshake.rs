@@ -95,7 +95,7 @@ impl Identity {
             receives: shape.receives.into(),
             message_bytes: shape.message_bytes.into(),
             pool_id: self.pool.id().into(),
-            pool_fd: (self.pool.file().as_raw_fd() as u32).into(),
+            pool_fd: (self.pool.file().map_or(-1, |file| file.as_raw_fd()) as u32).into(),
         };
         [prefix.as_bytes(), data].concat()
     }

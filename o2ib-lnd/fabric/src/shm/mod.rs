@@ -60,7 +60,7 @@ impl Shm {
             cm: ConnectionManager::new(address, pool.clone())?,
             last_key: 0,
             regions: RegionTable::default(),
-            costs: Costs::measure(Duration::ZERO),
+            costs: Costs::measure(Some([Duration::ZERO; 2])),
         })
     }
 
@@ -85,6 +85,7 @@ impl Fabric for Shm {
             queue_entries: segment::QUEUE_ENTRIES,
             gather: bulk::GATHER as u32,
             windows: true,
+            shares_receives: false,
             reads_adopted: false,
             costs: self.costs,
         }
@@ -127,7 +128,7 @@ impl Fabric for Shm {
         self.cm.reject(request, private_data);
     }
 
-    fn hand_off(&mut self, request: RequestId) -> Result<HandOff, FabricError> {
+    fn hand_off(&mut self, request: RequestId, _: &[u8]) -> Result<HandOff, FabricError> {
         self.cm.hand_off(request)
     }
 

@@ -124,7 +124,7 @@ impl Fabric for Sim {
         self.network.world().reject(request, private_data);
     }
 
-    fn hand_off(&mut self, request: RequestId) -> Result<HandOff, FabricError> {
+    fn hand_off(&mut self, request: RequestId, _: &[u8]) -> Result<HandOff, FabricError> {
         Ok(HandOff(Box::new(Moving(
             self.network.clone(),
             Some(request),

@@ -54,7 +54,7 @@ impl World {
         };
         match kind {
             KeyKind::Window => _ = self.post(key, Operation::Bind, false),
-            KeyKind::Registration => self.pin(port)?,
+            _ => self.pin(port)?,
         }
         self.last_key += 1;
         let (rkey, pair) = (self.last_key, &mut self.queue_pairs[key.slot()]);
@@ -77,7 +77,7 @@ impl World {
             KeyKind::Window => {
                 return Some(self.post(key, Operation::Invalidate(exposure.slot), true));
             }
-            KeyKind::Registration => self.withdraw(key, exposure.slot),
+            _ => self.withdraw(key, exposure.slot),
         }
         None
     }

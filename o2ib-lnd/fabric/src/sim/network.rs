@@ -37,8 +37,10 @@ impl Default for Card {
                 queue_entries: 16384,
                 gather: 30,
                 windows: true,
+                shares_receives: false,
                 reads_adopted: true,
                 costs: Costs {
+                    registration_ns: 0,
                     pin_page_ns: 100,
                     copy_page_ns: 300,
                 },

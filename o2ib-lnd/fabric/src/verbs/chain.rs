@@ -57,12 +57,20 @@ impl Chain {
             .wrapping_add(self.requests.len() * self.inline_stride)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, request: sys::SendWr, spans: impl IntoIterator<Item = sys::Sge>) {
         let before = self.spans.len();
         self.spans.extend(spans);
         let num_sge = (self.spans.len() - before) as i32;
         self.requests.push(sys::SendWr { num_sge, ..request });
+    }
+
+    /// Asks for a completion of the last request.
+    #[inline]
+    pub fn signal_last(&mut self) {
+        if let Some(last) = self.requests.last_mut() {
+            last.send_flags |= sys::IBV_SEND_SIGNALED;
+        }
     }
 
     pub fn clear(&mut self) {
@@ -75,7 +83,7 @@ impl Chain {
     /// # Safety
     /// The memory and windows that the requests name stay valid until they complete.
     #[inline]
-    pub unsafe fn post(&mut self, qp: &QueuePair, signal: bool) -> io::Result<()> {
+    pub unsafe fn post(&mut self, qp: &QueuePair) -> io::Result<()> {
         let (first, count) = (self.requests.as_mut_ptr(), self.requests.len());
         let mut spans = self.spans.as_mut_ptr();
         // SAFETY: each index is inside its vector, and the caller vouches for the rest.
@@ -88,7 +96,6 @@ impl Chain {
                     (*request).next = request.add(1);
                 } else {
                     (*request).next = ptr::null_mut();
-                    (*request).send_flags |= if signal { sys::IBV_SEND_SIGNALED } else { 0 };
                 }
             }
             qp.post_sends(first)

@@ -1,51 +1,73 @@
-//! The three fds that report events, behind one that a caller can sleep on.
+//! The fds that report events, behind one that a caller can sleep on.
 
+use std::collections::VecDeque;
 use std::io;
-use std::mem::MaybeUninit;
+use std::mem::{self, MaybeUninit};
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::event::{Timespec, epoll};
 
-use super::cm::Channel;
+use super::background::Outcome;
+use super::cm::{CmEvent, Owner, Subject};
 use super::device::Notice;
-use super::resources::Resources;
+use super::pacing::Pacing;
+use super::port_state::RESOLVING_ROUTE;
+use super::work_id::Handle;
 use super::{Verbs, explain, sys};
+use crate::ConnectStep;
 
 /// Events read from one fd in one check, so that a flood cannot hold up the messages.
 const EVENTS_PER_CHECK: usize = 256;
 
 #[derive(Clone, Copy)]
-enum Source {
+pub enum Source {
     Device,
     Connections,
     Completions,
+    Background,
+    Requests,
 }
 
 /// The device comes first, because its events explain the disconnections that follow them.
-const SOURCES: [Source; 3] = [Source::Device, Source::Connections, Source::Completions];
+const SOURCES: [Source; 5] = [
+    Source::Device,
+    Source::Connections,
+    Source::Completions,
+    Source::Background,
+    Source::Requests,
+];
 
-impl Source {
-    fn fd<'a>(self, channel: &'a Channel, shared: &'a Resources) -> BorrowedFd<'a> {
-        match self {
-            Self::Device => shared.device.notice_fd(),
-            Self::Connections => channel.fd(),
-            Self::Completions => shared.completions.fd(),
-        }
-    }
+/// Something that a connection waits for, and that may take a card milliseconds.
+#[derive(Debug)]
+pub enum Step {
+    Event(Handle, CmEvent),
+    /// Its queue pair has been destroyed, if that succeeded.
+    Release(Handle, io::Result<()>),
 }
 
-pub fn watch(channel: &Channel, shared: &Resources) -> io::Result<OwnedFd> {
-    let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-    for source in SOURCES {
-        let fd = source.fd(channel, shared);
-        rustix::io::ioctl_fionbio(fd, true)?;
-        let token = epoll::EventData::new_u64(source as u64);
-        epoll::add(&epoll, fd, token, epoll::EventFlags::IN)?;
-    }
-    Ok(epoll)
+pub fn watch(epoll: &OwnedFd, source: Source, fd: BorrowedFd<'_>) -> io::Result<()> {
+    rustix::io::ioctl_fionbio(fd, true)?;
+    let token = epoll::EventData::new_u64(source as u64);
+    Ok(epoll::add(epoll, fd, token, epoll::EventFlags::IN)?)
 }
 
 impl Verbs {
+    fn fd_of(&self, source: Source) -> Option<BorrowedFd<'_>> {
+        Some(match source {
+            Source::Device => self.shared.device.notice_fd(),
+            Source::Connections => self.channel.fd(),
+            Source::Completions => self.shared.completions.fd(),
+            Source::Background => self.outcomes.fd(),
+            Source::Requests => self.listener.as_ref()?.channel().fd(),
+        })
+    }
+
+    pub(super) fn watch_channels(&self) -> io::Result<()> {
+        let all = SOURCES.into_iter();
+        all.filter_map(|source| Some((source, self.fd_of(source)?)))
+            .try_for_each(|(source, fd)| watch(&self.epoll, source, fd))
+    }
+
     pub(super) fn read_channels(&mut self) {
         let mut space = [MaybeUninit::uninit(); SOURCES.len()];
         // An interrupted check finds its events next time.
@@ -54,34 +76,134 @@ impl Verbs {
             return;
         };
         for source in SOURCES {
-            if ready
-                .iter()
-                .any(|event| { event.data }.u64() == source as u64)
+            if (ready.iter()).any(|event| { event.data }.u64() == source as u64)
+                && let Err(error) = self.read_channel(source)
             {
-                self.read_channel(source);
+                self.read_failed(source, error);
             }
         }
+        self.has_steps = self.has_requests || !self.steps.is_empty();
     }
 
-    fn read_channel(&mut self, source: Source) {
-        let result = (0..EVENTS_PER_CHECK).try_for_each(|_| match source {
-            Source::Device => {
-                let notice = self.shared.device.next_notice();
-                notice.map(|notice| self.handle_notice(notice))
+    fn read_channel(&mut self, source: Source) -> io::Result<()> {
+        for _ in 0..EVENTS_PER_CHECK {
+            match source {
+                Source::Device => self.handle_notice(self.shared.device.next_notice()?),
+                Source::Connections => self.take_cm_event(self.channel.next()?),
+                Source::Completions => self.shared.completions.acknowledge()?,
+                Source::Background => {
+                    self.take_outcomes();
+                    break;
+                }
+                // They stay in the kernel's backlog until each can be answered. Past its end the
+                // kernel drops them unanswered, and their senders ask again.
+                Source::Requests => {
+                    self.has_requests = true;
+                    break;
+                }
             }
-            Source::Connections => self.channel.next().map(|event| self.handle_cm_event(event)),
-            Source::Completions => self.shared.completions.acknowledge(),
-        });
-        let Err(error) = result else { return };
+        }
+        Ok(())
+    }
+
+    fn read_failed(&mut self, source: Source, error: io::Error) {
         match error.raw_os_error() {
             Some(libc::EAGAIN | libc::EINTR) => {}
             // An fd of a vanished device stays readable, and would never let us sleep.
             Some(libc::EIO) => {
-                let _ = epoll::delete(&self.epoll, source.fd(&self.channel, &self.shared));
+                let _ = self.fd_of(source).map(|fd| epoll::delete(&self.epoll, fd));
                 self.lose_device("the device was removed");
             }
             _ => tracing::warn!(%error, "cannot read an RDMA event"),
         }
+    }
+
+    fn take_cm_event(&mut self, event: CmEvent) {
+        match event.subject {
+            _ if event.kind == sys::RDMA_CM_EVENT_DEVICE_REMOVAL => {
+                self.lose_device("the device was removed")
+            }
+            // Every id is told of it, and the fabric's own is enough.
+            Subject::Known(Owner::Fabric) if event.kind == sys::RDMA_CM_EVENT_ADDR_CHANGE => {
+                self.address_changed()
+            }
+            Subject::Known(Owner::Connection(slot)) => {
+                let handle = self.table.handle_at(slot);
+                (self.steps).extend(handle.map(|handle| Step::Event(handle, event)));
+            }
+            _ => tracing::debug!(event.kind, event.status, "ignored an rdma_cm event"),
+        }
+    }
+
+    fn take_outcomes(&mut self) {
+        (self.outcomes.take().into_iter()).for_each(|outcome| self.take_outcome(outcome));
+    }
+
+    fn take_outcome(&mut self, outcome: Outcome) {
+        match outcome {
+            Outcome::Destroyed(handle, result) => {
+                self.steps.push_back(Step::Release(handle, result))
+            }
+            Outcome::RouteFailed(handle, error) => {
+                if let Some(to) = self.table.resolving(handle).map(|one| one.active.to) {
+                    let what = format_args!("{RESOLVING_ROUTE}: {error}");
+                    let error = self.unreachable(to, ConnectStep::Route, what);
+                    self.fail(handle.slot, Some(error));
+                }
+            }
+        }
+    }
+
+    /// Takes the steps that are due. Connections that have begun come before new requests.
+    #[cold]
+    pub(super) fn take_steps(&mut self) {
+        let items = self.items.len();
+        while self.has_steps
+            && self.items.len() == items
+            && self.pacing.allows((self.clock)(), items > 0)
+        {
+            match self.steps.pop_front() {
+                Some(step) => self.take_step(step),
+                None => {
+                    if let Err(error) = self.read_request() {
+                        self.has_requests = false;
+                        self.read_failed(Source::Requests, error);
+                    }
+                }
+            }
+            self.has_steps = self.has_requests || !self.steps.is_empty();
+        }
+        if !self.has_steps {
+            self.pacing = Pacing::Idle;
+        }
+    }
+
+    fn take_step(&mut self, step: Step) {
+        match step {
+            Step::Event(handle, event) => self.advance(handle, event),
+            Step::Release(handle, result) => self.release(handle, result),
+        }
+    }
+
+    /// Takes at once the news that may explain why a connection has failed.
+    #[cold]
+    pub(super) fn look_for_cause(&mut self, handle: Handle) {
+        self.read_channels();
+        self.take_steps_if(|step| matches!(step, Step::Event(other, _) if *other == handle));
+    }
+
+    /// Frees at once what destroyed queue pairs have left.
+    pub(super) fn take_releases(&mut self) {
+        self.take_outcomes();
+        self.take_steps_if(|step| matches!(step, Step::Release(..)));
+    }
+
+    fn take_steps_if(&mut self, picks: impl Fn(&Step) -> bool) {
+        let (now, later): (VecDeque<_>, _) =
+            mem::take(&mut self.steps).into_iter().partition(picks);
+        self.steps = later;
+        now.into_iter().for_each(|step| self.take_step(step));
+        self.has_steps = self.has_requests || !self.steps.is_empty();
     }
 
     fn handle_notice(&mut self, notice: Notice) {
@@ -102,6 +224,9 @@ impl Verbs {
                 self.lose_device("the device failed or was removed")
             }
             Notice::Device(sys::IBV_EVENT_CQ_ERR) => self.lose_device("a completion queue failed"),
+            Notice::Device(sys::IBV_EVENT_SRQ_ERR) => {
+                self.lose_device("the shared receive queue failed")
+            }
             Notice::Port { port, up } => self.port_changed(port, up),
             Notice::Device(kind) => tracing::debug!(device, kind, "ignored a device event"),
         }

@@ -7,12 +7,13 @@ use std::ffi::c_int;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{io, slice};
 
 use super::library::{Api, Owned, status};
 use super::sys;
-use crate::QueueSpec;
+use crate::FabricError;
 
 #[derive(Debug)]
 pub struct Channel {
@@ -22,6 +23,8 @@ pub struct Channel {
 
 // SAFETY: librdmacm does not tie a channel to a thread.
 unsafe impl Send for Channel {}
+// SAFETY: it has its own locks.
+unsafe impl Sync for Channel {}
 
 /// A copy of an event that has been acknowledged.
 #[derive(Debug)]
@@ -31,6 +34,13 @@ pub struct CmEvent {
     pub status: c_int,
     pub private_data: Vec<u8>,
     pub subject: Subject,
+}
+
+impl CmEvent {
+    /// Of an event whose status is an errno.
+    pub fn error(&self) -> io::Error {
+        io::Error::from_raw_os_error(self.status.saturating_abs())
+    }
 }
 
 #[derive(Debug)]
@@ -46,12 +56,15 @@ pub enum Owner {
     Fabric,
     Request(u32),
     Connection(u32),
+    /// Its events are ignored.
+    Nobody,
 }
 
 impl Owner {
     fn pack(self) -> usize {
         match self {
             Self::Fabric => 0,
+            Self::Nobody => 3,
             Self::Request(number) => (number as usize) << 2 | 1,
             Self::Connection(slot) => (slot as usize) << 2 | 2,
         }
@@ -61,17 +74,18 @@ impl Owner {
         match word & 3 {
             1 => Self::Request((word >> 2) as u32),
             2 => Self::Connection((word >> 2) as u32),
+            3 => Self::Nobody,
             _ => Self::Fabric,
         }
     }
 }
 
 impl Channel {
-    pub fn open(api: &'static Api) -> io::Result<Self> {
+    pub fn open(api: &'static Api) -> io::Result<Arc<Self>> {
         // SAFETY: the call has no precondition.
         let channel = NonNull::new(unsafe { (api.cm.rdma_create_event_channel)() });
         let channel = channel.ok_or_else(io::Error::last_os_error)?;
-        Ok(Self { api, channel })
+        Ok(Arc::new(Self { api, channel }))
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
@@ -79,8 +93,7 @@ impl Channel {
         unsafe { BorrowedFd::borrow_raw(self.channel.as_ref().fd) }
     }
 
-    /// The caller drops the id before the channel.
-    pub fn create_id(&self, owner: Owner) -> io::Result<Id> {
+    pub fn create_id(self: &Arc<Self>, owner: Owner) -> io::Result<Id> {
         let (api, mut id) = (self.api, ptr::null_mut());
         let channel = self.channel.as_ptr();
         let context = ptr::without_provenance_mut(owner.pack());
@@ -92,12 +105,12 @@ impl Channel {
                 context,
                 sys::RDMA_PS_TCP,
             ))?;
-            Id::adopt(api, id)
+            Id::adopt(self, id)
         }
     }
 
     /// The next event, or `WouldBlock`.
-    pub fn next(&self) -> io::Result<CmEvent> {
+    pub fn next(self: &Arc<Self>) -> io::Result<CmEvent> {
         let mut raw = ptr::null_mut();
         // SAFETY: the event, its id and its private data are valid until the acknowledgement.
         // A request's id is ours to destroy.
@@ -114,7 +127,7 @@ impl Channel {
             let owner = Owner::unpack((*event.id).context);
             (self.api.cm.rdma_ack_cm_event)(raw);
             let subject = match event.event {
-                sys::RDMA_CM_EVENT_CONNECT_REQUEST => Subject::New(Id::adopt(self.api, event.id)?),
+                sys::RDMA_CM_EVENT_CONNECT_REQUEST => Subject::New(Id::adopt(self, event.id)?),
                 _ => Subject::Known(owner),
             };
             Ok(CmEvent {
@@ -139,15 +152,26 @@ impl Drop for Channel {
 pub struct Id {
     api: &'static Api,
     id: Owned<sys::CmId>,
+    // After the id, which must be destroyed first.
+    channel: Arc<Channel>,
 }
+
+// SAFETY: other threads only resolve its route, disconnect and destroy it, which librdmacm allows
+// beside the reading of its events. They read no field that those change.
+unsafe impl Sync for Id {}
 
 impl Id {
     /// # Safety
     /// Nothing else owns `id`.
-    unsafe fn adopt(api: &'static Api, id: *mut sys::CmId) -> io::Result<Self> {
+    unsafe fn adopt(channel: &Arc<Channel>, id: *mut sys::CmId) -> io::Result<Self> {
+        let (api, channel) = (channel.api, channel.clone());
         // SAFETY: the caller's promise.
         let id = unsafe { Owned::new(id, api.cm.rdma_destroy_id) }?;
-        Ok(Self { api, id })
+        Ok(Self { api, id, channel })
+    }
+
+    pub fn channel(&self) -> &Arc<Channel> {
+        &self.channel
     }
 
     fn fields(&self) -> sys::CmId {
@@ -155,15 +179,18 @@ impl Id {
         unsafe { *self.id.as_ptr() }
     }
 
-    pub fn set_owner(&mut self, owner: Owner) {
-        // SAFETY: the id is alive, and the context word is the user's.
+    pub fn set_owner(&self, owner: Owner) {
+        // SAFETY: the id is alive, and only the thread that reads its events uses the context word.
         unsafe { (*self.id.as_ptr()).context = owner.pack() }
     }
 
-    /// Moves the id and its unread events. The caller drops the id before `channel`.
-    pub fn migrate(&self, channel: &Channel) -> io::Result<()> {
+    /// Moves the id and its unread events.
+    pub fn migrate(&mut self, channel: &Arc<Channel>) -> io::Result<()> {
+        let (id, to) = (self.id.as_ptr(), channel.channel.as_ptr());
         // SAFETY: both are alive. The call waits for events to be acknowledged, and all have been.
-        status(unsafe { (self.api.cm.rdma_migrate_id)(self.id.as_ptr(), channel.channel.as_ptr()) })
+        status(unsafe { (self.api.cm.rdma_migrate_id)(id, to) })?;
+        self.channel = channel.clone();
+        Ok(())
     }
 
     /// The device that the id is bound to, valid for as long as the id.
@@ -197,17 +224,20 @@ impl Id {
 
     /// Lets the id bind a port that others with this option have, unless one listens there.
     pub fn share_port(&self) -> io::Result<()> {
-        let mut on: c_int = 1;
+        self.set_option::<c_int>(sys::RDMA_OPTION_ID_REUSEADDR, 1)
+    }
+
+    /// Comes before the route is resolved. A listener's passes to its requests.
+    pub fn set_tos(&self, tos: Option<u8>) -> Result<(), FabricError> {
+        tos.map_or(Ok(()), |tos| self.set_option(sys::RDMA_OPTION_ID_TOS, tos))
+            .map_err(FabricError::system("set the type of service"))
+    }
+
+    fn set_option<T>(&self, name: c_int, mut value: T) -> io::Result<()> {
+        let (id, value) = (self.id.as_ptr(), (&raw mut value).cast());
+        let set = self.api.cm.rdma_set_option;
         // SAFETY: the id is alive, and the value has the length given.
-        status(unsafe {
-            (self.api.cm.rdma_set_option)(
-                self.id.as_ptr(),
-                sys::RDMA_OPTION_ID,
-                sys::RDMA_OPTION_ID_REUSEADDR,
-                (&raw mut on).cast(),
-                size_of::<c_int>(),
-            )
-        })
+        status(unsafe { set(id, sys::RDMA_OPTION_ID, name, value, size_of::<T>()) })
     }
 
     pub fn bind(&self, address: SocketAddrV4) -> io::Result<()> {
@@ -248,14 +278,14 @@ impl Id {
         Ok((attributes, mask))
     }
 
-    pub fn connect(&self, qp_number: u32, spec: &QueueSpec, private_data: &[u8]) -> io::Result<()> {
-        let mut parameters = parameters(qp_number, spec, private_data);
+    pub fn connect(&self, of_qp: &sys::ConnParam, private_data: &[u8]) -> io::Result<()> {
+        let mut parameters = with_data(of_qp, private_data);
         // SAFETY: the id is alive, and the private data outlives the call.
         status(unsafe { (self.api.cm.rdma_connect)(self.id.as_ptr(), &mut parameters) })
     }
 
-    pub fn accept(&self, qp_number: u32, spec: &QueueSpec, private_data: &[u8]) -> io::Result<()> {
-        let mut parameters = parameters(qp_number, spec, private_data);
+    pub fn accept(&self, of_qp: &sys::ConnParam, private_data: &[u8]) -> io::Result<()> {
+        let mut parameters = with_data(of_qp, private_data);
         // SAFETY: the id is alive, and the private data outlives the call.
         status(unsafe { (self.api.cm.rdma_accept)(self.id.as_ptr(), &mut parameters) })
     }
@@ -287,18 +317,11 @@ impl Id {
     }
 }
 
-fn parameters(qp_number: u32, spec: &QueueSpec, private_data: &[u8]) -> sys::ConnParam {
+fn with_data(parameters: &sys::ConnParam, private_data: &[u8]) -> sys::ConnParam {
     sys::ConnParam {
         private_data: private_data.as_ptr().cast(),
         private_data_len: private_data.len() as u8,
-        // Neither side ever reads.
-        responder_resources: 0,
-        initiator_depth: 0,
-        flow_control: 1,
-        retry_count: spec.retry_count,
-        rnr_retry_count: spec.rnr_retry_count,
-        qp_num: qp_number,
-        ..Default::default()
+        ..*parameters
     }
 }
 

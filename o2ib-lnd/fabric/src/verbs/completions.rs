@@ -5,11 +5,12 @@
 
 use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::{io, ptr};
 
 use super::device::{Device, Operations};
 use super::library::{Api, Owned, status};
-use super::work_id::{Kind, WorkId};
+use super::work_id::WorkId;
 use super::{explain, sys};
 use crate::FabricError;
 
@@ -24,6 +25,50 @@ pub struct Completion {
     pub status: u32,
     /// The length of a received message, or the vendor's code for a failure.
     pub detail: u32,
+}
+
+/// A work completion as the provider wrote it. Only some of its fields are defined for each status and kind.
+/// With it is the device's flag for a send with invalidate.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry(*const sys::Wc, u32);
+
+impl Entry {
+    #[inline]
+    pub fn id(self) -> WorkId {
+        // SAFETY: here and below, the entry is in the batch that is being read, and has the field.
+        WorkId(unsafe { (*self.0).wr_id })
+    }
+
+    #[inline]
+    pub fn status(self) -> u32 {
+        // SAFETY: see `id`.
+        unsafe { (*self.0).status }
+    }
+
+    #[inline]
+    pub fn qp_number(self) -> u32 {
+        // SAFETY: see `id`.
+        unsafe { (*self.0).qp_num }
+    }
+
+    /// Of a failure other than a flush.
+    pub fn vendor_code(self) -> u32 {
+        // SAFETY: see `id`.
+        unsafe { (*self.0).vendor_err }
+    }
+
+    /// Of a message that was received: its length, and the key that it revoked.
+    #[inline]
+    pub fn message(self) -> (u32, Option<u32>) {
+        // SAFETY: see `id`.
+        unsafe {
+            let has_revoked = (*self.0).wc_flags & self.1 != 0;
+            (
+                (*self.0).byte_len,
+                has_revoked.then(|| (*self.0).invalidated_rkey),
+            )
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -43,13 +88,20 @@ struct Queue {
 pub struct Completions {
     api: &'static Api,
     operations: Operations,
+    /// The interrupt that wakes a sleeper. Fabrics take turns, so that workers do not share one.
+    vector: u32,
+    with_invalidate: u32,
+    /// Entries that every queue keeps for a shared receive queue, which drivers may make twice as long.
+    shared_entries: u32,
     // Destroyed before their channel.
     queues: Vec<Queue>,
     channel: Owned<sys::CompChannel>,
 }
 
 impl Completions {
-    pub fn new(device: &Device) -> io::Result<Self> {
+    pub fn new(device: &Device, shared_receives: u32) -> io::Result<Self> {
+        static FABRICS: AtomicU32 = AtomicU32::new(0);
+        let number = (FABRICS.fetch_add(1, Ordering::Relaxed)).wrapping_add(std::process::id());
         let verbs = &device.api.verbs;
         // SAFETY: the context is open, and the new channel is ours.
         let channel = unsafe {
@@ -59,6 +111,9 @@ impl Completions {
         Ok(Self {
             api: device.api,
             operations: device.operations,
+            vector: number % device.completion_vectors,
+            with_invalidate: device.with_invalidate_flags(),
+            shared_entries: 2 * shared_receives,
             queues: Vec::new(),
             channel,
         })
@@ -74,9 +129,12 @@ impl Completions {
         let queue = match self.queues.iter().position(fits) {
             Some(index) => index,
             None => {
-                // Each is larger than all before it, so that there are few to poll.
+                // Each is as large as all before it, so that there are few to poll.
                 let total: u64 = self.queues.iter().map(|one| u64::from(one.capacity)).sum();
-                let ample = (4 * total.max(entries.into())).min(device.max_completions().into());
+                let most = device.max_completions().saturating_sub(self.shared_entries);
+                let least = 4 * u64::from(entries.max(self.shared_entries / 4));
+                // Drivers add a spare entry and round up to a power of two.
+                let ample = ((total.max(least) + 1).next_power_of_two() - 1).min(most.into());
                 let queue = self
                     .create(device, ample as u32)
                     .or_else(|_| self.create(device, entries))?;
@@ -92,8 +150,9 @@ impl Completions {
         let (verbs, context) = (&self.api.verbs, device.context.as_ptr());
         // SAFETY: the context and channel are alive, and the new queue is ours.
         let cq = unsafe {
-            let channel = self.channel.as_ptr();
-            let cq = (verbs.ibv_create_cq)(context, capacity as i32, ptr::null_mut(), channel, 0);
+            let (channel, vector) = (self.channel.as_ptr(), self.vector as i32);
+            let entries = (capacity + self.shared_entries) as i32;
+            let cq = (verbs.ibv_create_cq)(context, entries, ptr::null_mut(), channel, vector);
             Owned::new(cq, verbs.ibv_destroy_cq)
         };
         let bytes = u64::from(capacity) * ENTRY_BYTES;
@@ -117,45 +176,31 @@ impl Completions {
 
     /// Takes one batch from each queue in use.
     #[inline]
-    pub fn poll(&self, mut sink: impl FnMut(Completion)) -> io::Result<()> {
+    pub fn poll(&self, mut sink: impl FnMut(Entry)) -> io::Result<()> {
         for queue in self.queues.iter().filter(|queue| queue.reserved > 0) {
             self.poll_queue(queue, &mut sink)?;
         }
         Ok(())
     }
 
-    /// Empties one queue. This ends, because nothing is posted meanwhile.
-    pub fn drain(&self, reservation: &Reservation, mut sink: impl FnMut(Completion)) {
-        let queue = &self.queues[reservation.queue];
-        // An error comes again at the next poll, which reports it.
-        while self
-            .poll_queue(queue, &mut sink)
-            .is_ok_and(|count| count > 0)
-        {}
+    /// Empties one queue, or all. This ends, because nothing is posted meanwhile.
+    pub fn drain(&self, only: Option<&Reservation>, mut sink: impl FnMut(Entry)) {
+        let all = only.map_or(0..self.queues.len(), |one| one.queue..one.queue + 1);
+        for queue in &self.queues[all] {
+            // An error comes again at the next poll, which reports it.
+            while (self.poll_queue(queue, &mut sink)).is_ok_and(|count| count > 0) {}
+        }
     }
 
     #[inline]
-    fn poll_queue(&self, queue: &Queue, sink: &mut impl FnMut(Completion)) -> io::Result<usize> {
+    fn poll_queue(&self, queue: &Queue, sink: &mut impl FnMut(Entry)) -> io::Result<usize> {
         let mut batch = MaybeUninit::<[sys::Wc; POLL_BATCH]>::uninit();
         let first = batch.as_mut_ptr().cast::<sys::Wc>();
         // SAFETY: the queue is alive, and the batch has room.
         let count =
             unsafe { (self.operations.poll_cq)(queue.cq.as_ptr(), POLL_BATCH as i32, first) };
         let count = usize::try_from(count).map_err(|_| io::ErrorKind::Other)?;
-        for index in 0..count {
-            // SAFETY: the provider filled `count` entries, and we read only the fields that are
-            // defined for each status and kind.
-            sink(unsafe {
-                let entry = first.add(index);
-                let (id, status) = (WorkId((*entry).wr_id), (*entry).status);
-                let detail = match (status, id.kind()) {
-                    (sys::IBV_WC_SUCCESS, Kind::Receive) => (*entry).byte_len,
-                    (sys::IBV_WC_SUCCESS | sys::IBV_WC_WR_FLUSH_ERR, _) => 0,
-                    _ => (*entry).vendor_err,
-                };
-                Completion { id, status, detail }
-            });
-        }
+        (0..count).for_each(|index| sink(Entry(first.wrapping_add(index), self.with_invalidate)));
         Ok(count)
     }
 

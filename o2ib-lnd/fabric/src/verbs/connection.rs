@@ -1,24 +1,23 @@
 //! The state of a connection, and the table of them.
 
+use std::collections::HashMap;
 use std::net::SocketAddrV4;
+use std::sync::Arc;
 
 use super::cm::Id;
-use super::completions::Completion;
 use super::queues::{Queues, too_much};
-use super::work_id::{Handle, MAX_SLOTS};
-use crate::{ConnectStep, FabricError};
+use super::work_id::Handle;
+use crate::{ConnectStep, FabricError, QueueSpec};
 
 #[derive(Debug)]
 pub struct Connection {
     pub queues: Queues,
-    pub id: Id,
+    pub id: Arc<Id>,
     /// Present on the side that connected.
     pub active: Option<ActiveConnect>,
     pub health: Health,
     /// Whether `Established` has been reported.
     pub announced: bool,
-    /// Messages that overtook the acceptor's private data, as they can on iWARP.
-    pub early: Vec<Completion>,
     /// Whether `room` has refused since the last completion.
     pub wants_room: bool,
     /// Whether it is on the list for `flush`.
@@ -27,8 +26,33 @@ pub struct Connection {
     pub sent_this_turn: bool,
 }
 
+/// A connection that has no queue pair yet, since none is needed until its peer has been found.
+#[derive(Debug)]
+pub struct Resolving {
+    pub handle: Handle,
+    pub id: Arc<Id>,
+    pub spec: QueueSpec,
+    pub active: ActiveConnect,
+    pub health: Health,
+    /// The last attempt, which lives until the new queue pair is made, so that its number differs.
+    pub stale: Option<Box<Connection>>,
+}
+
+impl Resolving {
+    pub fn new(handle: Handle, id: Id, spec: QueueSpec, active: ActiveConnect) -> Self {
+        Self {
+            handle,
+            id: Arc::new(id),
+            spec,
+            active,
+            health: Health::Sound,
+            stale: None,
+        }
+    }
+}
+
 /// What it takes to connect, or to try again.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct ActiveConnect {
     pub to: SocketAddrV4,
     pub private_data: Vec<u8>,
@@ -46,14 +70,13 @@ pub enum Health {
 }
 
 impl Connection {
-    pub fn new(queues: Queues, id: Id, active: Option<ActiveConnect>) -> Self {
+    pub fn new(queues: Queues, id: Arc<Id>, active: Option<ActiveConnect>) -> Self {
         Self {
             queues,
             id,
             active,
             health: Health::Sound,
             announced: false,
-            early: Vec::new(),
             wants_room: false,
             listed: false,
             sent_this_turn: false,
@@ -70,41 +93,72 @@ impl Connection {
 #[derive(Debug, Default)]
 pub struct Table {
     slots: Vec<Option<Box<Connection>>>,
-    vacant: Vec<Handle>,
+    resolving: HashMap<u32, Resolving>,
+    /// By slot, how many connections have it or are closing in it, and the next one's handle.
+    uses: Vec<(u32, Handle)>,
+    vacant: Vec<u32>,
 }
 
 impl Table {
-    /// The handle that the next connection must have.
-    pub fn next_handle(&mut self) -> Result<Handle, FabricError> {
-        if let Some(&handle) = self.vacant.last() {
-            return Ok(handle);
+    /// The handle of a new connection, whose slot is taken until it is released.
+    pub fn reserve(&mut self) -> Result<Handle, FabricError> {
+        if let Some(slot) = self.vacant.pop() {
+            return Ok(self.reserve_again(slot));
         }
         let slot = self.slots.len() as u32;
-        if slot == MAX_SLOTS {
+        if slot == Handle::NONE.slot {
             return Err(too_much("connections", u64::from(slot) + 1, slot.into()));
         }
         self.slots.push(None);
-        self.vacant.push(Handle::first(slot));
-        Ok(Handle::first(slot))
+        self.uses.push((0, Handle::first(slot)));
+        Ok(self.reserve_again(slot))
     }
 
-    /// Skips the next handle's generation, which a failed attempt may have left in completions.
-    pub fn skip_handle(&mut self) {
-        if let Some(handle) = self.vacant.last_mut() {
-            *handle = handle.successor();
-        }
+    /// The same, for another attempt under the same [`Qp`](crate::Qp).
+    pub fn reserve_again(&mut self, slot: u32) -> Handle {
+        let (count, next) = &mut self.uses[slot as usize];
+        *count += 1;
+        std::mem::replace(next, next.successor())
+    }
+
+    pub fn release(&mut self, handle: Handle) {
+        let (count, _) = &mut self.uses[handle.slot as usize];
+        *count -= 1;
+        self.vacant.extend((*count == 0).then_some(handle.slot));
     }
 
     pub fn insert(&mut self, connection: Connection) {
-        let handle = connection.queues.handle;
-        assert_eq!(self.vacant.pop(), Some(handle));
-        self.slots[handle.slot as usize] = Some(Box::new(connection));
+        let slot = connection.queues.handle.slot as usize;
+        self.slots[slot] = Some(Box::new(connection));
     }
 
     pub fn remove(&mut self, slot: u32) -> Option<Box<Connection>> {
-        let connection = self.slots.get_mut(slot as usize)?.take()?;
-        self.vacant.push(connection.queues.handle.successor());
-        Some(connection)
+        self.slots.get_mut(slot as usize)?.take()
+    }
+
+    pub fn insert_resolving(&mut self, resolving: Resolving) {
+        self.resolving.insert(resolving.handle.slot, resolving);
+    }
+
+    pub fn remove_resolving(&mut self, slot: u32) -> Option<Resolving> {
+        self.resolving.remove(&slot)
+    }
+
+    pub fn resolving(&mut self, handle: Handle) -> Option<&mut Resolving> {
+        (self.resolving.get_mut(&handle.slot)).filter(|one| one.handle == handle)
+    }
+
+    /// Of the connection that is in a slot now, with a queue pair or without.
+    pub fn handle_at(&mut self, slot: u32) -> Option<Handle> {
+        let resolving = self.resolving.get(&slot).map(|one| one.handle);
+        resolving.or(self.at(slot).map(|one| one.queues.handle))
+    }
+
+    pub fn health(&mut self, handle: Handle) -> Option<&mut Health> {
+        if self.resolving(handle).is_some() {
+            return self.resolving(handle).map(|one| &mut one.health);
+        }
+        self.get(handle).map(|one| &mut one.health)
     }
 
     #[inline]
@@ -117,6 +171,10 @@ impl Table {
     pub fn get(&mut self, handle: Handle) -> Option<&mut Connection> {
         self.at(handle.slot)
             .filter(|connection| connection.queues.handle == handle)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Connection> {
+        self.slots.iter().filter_map(Option::as_deref)
     }
 
     pub fn slot_count(&self) -> u32 {

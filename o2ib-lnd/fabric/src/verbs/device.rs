@@ -2,13 +2,17 @@
 
 use std::ffi::{CStr, c_int};
 use std::os::fd::BorrowedFd;
-use std::{io, ptr};
+use std::path::Path;
+use std::{fs, io, ptr};
 
 use super::cm::Id;
 use super::library::{Api, Owned, status};
+use super::presence::Presence;
 use super::work_id::MAX_QUEUE_ENTRIES;
 use super::{explain, sys};
 use crate::{Costs, FabricError, Limits};
+
+const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
 
 /// The provider's functions for the message path.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +21,7 @@ pub struct Operations {
     pub req_notify_cq: sys::ReqNotifyCq,
     pub post_send: sys::PostSend,
     pub post_recv: sys::PostRecv,
+    pub post_srq_recv: Option<sys::PostSrqRecv>,
 }
 
 #[derive(Debug)]
@@ -24,6 +29,14 @@ pub struct Device {
     pub api: &'static Api,
     pub name: String,
     pub operations: Operations,
+    pub presence: Presence,
+    /// As against RoCE, on the port that has the address.
+    pub is_infiniband: bool,
+    /// Only Soft-RoCE has a `parent` in sysfs, which is its Ethernet interface.
+    is_soft_roce: bool,
+    /// What every registration adds to its access.
+    pub ordering: u32,
+    pub completion_vectors: u32,
     attributes: sys::DeviceAttr,
     pub pd: Owned<sys::Pd>,
     pub context: Owned<sys::Context>,
@@ -60,11 +73,16 @@ impl Device {
             let context = (api.verbs.ibv_open_device)(device);
             Owned::new(context, api.verbs.ibv_close_device)
         };
-        let opened = context.and_then(|context| Self::prepare(api, name, context));
+        let opened =
+            context.and_then(|context| Self::prepare(api, (name, id.device_port()), context));
         Some(opened.map_err(|error| explain::refusal("open the RDMA device", error, 4096)))
     }
 
-    fn prepare(api: &'static Api, name: String, context: Owned<sys::Context>) -> io::Result<Self> {
+    fn prepare(
+        api: &'static Api,
+        (name, port): (String, u8),
+        context: Owned<sys::Context>,
+    ) -> io::Result<Self> {
         let (verbs, mut attributes) = (&api.verbs, sys::DeviceAttr::default());
         // SAFETY: the context is open, the attributes are writable, and the new domain is ours.
         let (pd, table) = unsafe {
@@ -78,10 +96,18 @@ impl Device {
             req_notify_cq: table.req_notify_cq.ok_or(missing)?,
             post_send: table.post_send.ok_or(missing)?,
             post_recv: table.post_recv.ok_or(missing)?,
+            post_srq_recv: table.post_srq_recv,
         };
+        let sysfs = Path::new("/sys/class/infiniband").join(&name);
+        let link_layer = fs::read_to_string(sysfs.join(format!("ports/{port}/link_layer")));
         Ok(Self {
             api,
             name,
+            is_soft_roce: sysfs.join("parent").exists(),
+            presence: Presence::of(sysfs),
+            is_infiniband: link_layer.is_ok_and(|text| text.trim() == "InfiniBand"),
+            ordering: 0,
+            completion_vectors: table.num_comp_vectors.max(1) as u32,
             operations,
             attributes,
             pd,
@@ -89,7 +115,7 @@ impl Device {
         })
     }
 
-    pub fn limits(&self, windows: bool, costs: Costs) -> Limits {
+    pub fn limits(&self, windows: bool, shares_receives: bool, costs: Costs) -> Limits {
         let entries = self.attributes.max_qp_wr.max(0) as u32;
         Limits {
             // Both queues of a pair complete into one completion queue.
@@ -98,6 +124,7 @@ impl Device {
                 .min(MAX_QUEUE_ENTRIES),
             gather: self.attributes.max_sge.max(1) as u32,
             windows,
+            shares_receives,
             reads_adopted: true,
             costs,
         }
@@ -105,6 +132,22 @@ impl Device {
 
     pub fn max_completions(&self) -> u32 {
         self.attributes.max_cqe.max(0) as u32
+    }
+
+    pub fn max_shared_receives(&self) -> u32 {
+        let most =
+            self.attributes.max_srq_wr.max(0) as u32 * u32::from(self.attributes.max_srq > 0);
+        most.min(self.max_completions() / 4)
+    }
+
+    pub fn firmware(&self) -> String {
+        let version = CStr::from_bytes_until_nul(&self.attributes.fw_ver).unwrap_or_default();
+        version.to_string_lossy().into_owned()
+    }
+
+    /// The vendor's id, and its id for the part.
+    pub fn model(&self) -> (u32, u32) {
+        (self.attributes.vendor_id, self.attributes.vendor_part_id)
     }
 
     /// Pins `len` bytes at `address` and lets the device use them as `access` says.
@@ -122,7 +165,7 @@ impl Device {
         let start = ptr::with_exposed_provenance_mut(address as usize);
         // SAFETY: the caller's promise; the domain is alive, and the new region is ours.
         let mr = unsafe {
-            let region = (verbs.ibv_reg_mr)(self.pd.as_ptr(), start, len, access);
+            let region = (verbs.ibv_reg_mr)(self.pd.as_ptr(), start, len, access | self.ordering);
             Owned::new(region, verbs.ibv_dereg_mr)
         };
         let mr = mr.map_err(|error| explain::refusal("register memory", error, len as u64))?;
@@ -133,14 +176,25 @@ impl Device {
 
     /// Soft-RoCE checks a write against the window's whole region instead of the window.
     pub fn enforces_window_bounds(&self) -> bool {
-        const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
         self.attributes.vendor_id != SOFT_ROCE_VENDOR
+    }
+
+    /// Soft-RoCE passes on the kernel's flag, which is another bit than libibverbs's.
+    pub fn with_invalidate_flags(&self) -> u32 {
+        const KERNELS_FLAG: u32 = 1 << 2;
+        sys::IBV_WC_WITH_INV | (KERNELS_FLAG * u32::from(self.is_soft_roce))
+    }
+
+    /// irdma has them too, but says only that it has windows.
+    pub fn claims_type_2_windows(&self) -> bool {
+        let type_2 = sys::IBV_DEVICE_MEM_WINDOW_TYPE_2A | sys::IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+        self.attributes.device_cap_flags & type_2 != 0
     }
 
     /// A type 2 window, or `None` if the device or its provider has none to give.
     pub fn create_window(&self) -> Option<Owned<sys::Mw>> {
-        let type_2 = sys::IBV_DEVICE_MEM_WINDOW_TYPE_2A | sys::IBV_DEVICE_MEM_WINDOW_TYPE_2B;
-        if self.attributes.device_cap_flags & type_2 == 0 {
+        let has_some = self.attributes.device_cap_flags & sys::IBV_DEVICE_MEM_WINDOW != 0;
+        if !has_some && !self.claims_type_2_windows() {
             return None;
         }
         // SAFETY: the context and domain are alive, and the new window is ours.

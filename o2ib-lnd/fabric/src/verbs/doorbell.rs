@@ -41,12 +41,17 @@ impl Verbs {
         let Some(held) = self.held.take() else {
             return;
         };
+        if let Some(all) = &mut self.shared.receives {
+            return all.give_back(held.buffer);
+        }
         let Some(connection) = self.table.get(held.handle).filter(|found| found.is_sound()) else {
             return;
         };
         list(connection, &mut self.unflushed);
         let queues = &mut connection.queues;
-        if let Err(error) = queues.receives.give_back(&queues.qp, held.buffer) {
+        if let Some(receives) = &mut queues.receives
+            && let Err(error) = receives.give_back(&queues.qp, held.buffer)
+        {
             self.fail_post(held.handle.slot, error);
         }
     }
@@ -71,9 +76,10 @@ impl Verbs {
     fn fail_post(&mut self, slot: u32, error: io::Error) {
         if let Some(connection) = self.table.at(slot) {
             connection.queues.chain.clear();
+            let handle = connection.queues.handle;
+            // Some providers refuse work for a queue pair that has already failed, for a better reason.
+            self.look_for_cause(handle);
         }
-        // Some providers refuse work for a queue pair that has already failed, for a better reason.
-        self.read_channels();
         let error = format!("the device refused a work request: {error}; see dmesg");
         self.fail(slot, Some(FabricError::Broken(error)));
     }

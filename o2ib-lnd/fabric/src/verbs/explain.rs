@@ -3,6 +3,8 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::{fs, io};
 
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
 use super::sys;
@@ -42,8 +44,18 @@ pub fn no_device(address: Ipv4Addr, reason: impl Into<String>) -> FabricError {
 
 pub const NOT_RDMA: &str = "the address is not on an RDMA device";
 
+pub fn iwarp(address: Ipv4Addr) -> FabricError {
+    FabricError::Unsupported(format!(
+        "the device of {address} runs iWARP, and ulnet supports only InfiniBand, Omni-Path and RoCE; \
+         switch the card to RoCE, or use a tcp NID"
+    ))
+}
+
 pub fn no_channel(address: Ipv4Addr, error: io::Error) -> FabricError {
+    // libibverbs passes over a device that it may not open.
+    let is_closed = access("/dev/infiniband/uverbs0", Access::WRITE_OK) == Err(Errno::ACCESS);
     let reason = match error.raw_os_error() {
+        _ if is_closed => "this user may not open the files in /dev/infiniband",
         Some(libc::ENODEV | libc::ENOENT | libc::ENOSYS) => {
             "this host has none, or its provider or the rdma_ucm module is missing"
         }
@@ -76,15 +88,12 @@ pub enum Rejection {
     Other,
 }
 
-/// InfiniBand and RoCE give the connection manager's reason code, and iWARP a negated errno.
-pub fn rejection(status: i32, private_data: &[u8]) -> Rejection {
-    let refused = status == -libc::ECONNREFUSED || status == -libc::ECONNRESET;
-    match status {
+/// From the connection manager's reason code.
+pub fn rejection(reason: i32) -> Rejection {
+    match reason {
         28 => Rejection::ByListener,
         8 => Rejection::NoListener,
         10 => Rejection::Stale,
-        _ if refused && private_data.is_empty() => Rejection::NoListener,
-        _ if refused => Rejection::ByListener,
         _ => Rejection::Other,
     }
 }
@@ -151,16 +160,6 @@ pub fn flushed() -> FabricError {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn rejections_are_understood_on_every_transport() {
-        assert_eq!(rejection(28, &[]), Rejection::ByListener);
-        assert_eq!(rejection(8, &[0; 148]), Rejection::NoListener);
-        assert_eq!(rejection(10, &[0; 148]), Rejection::Stale);
-        assert_eq!(rejection(-libc::ECONNREFUSED, &[1]), Rejection::ByListener);
-        assert_eq!(rejection(-libc::ECONNREFUSED, &[]), Rejection::NoListener);
-        assert_eq!(rejection(4, &[1]), Rejection::Other);
-    }
 
     #[test]
     fn the_memlock_limit_is_blamed_only_when_it_is_near() {

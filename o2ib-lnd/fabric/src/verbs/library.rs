@@ -36,6 +36,7 @@ macro_rules! functions {
 }
 
 functions!(Ibverbs {
+    c"IBVERBS_1.1" fn ibv_fork_init() -> c_int;
     c"IBVERBS_1.1" fn ibv_open_device(*mut Device) -> *mut Context;
     c"IBVERBS_1.1" fn ibv_close_device(*mut Context) -> c_int;
     c"IBVERBS_1.1" fn ibv_query_device(*mut Context, *mut DeviceAttr) -> c_int;
@@ -51,6 +52,8 @@ functions!(Ibverbs {
     c"IBVERBS_1.1" fn ibv_destroy_cq(*mut Cq) -> c_int;
     c"IBVERBS_1.1" fn ibv_get_cq_event(*mut CompChannel, *mut *mut Cq, *mut *mut c_void) -> c_int;
     c"IBVERBS_1.1" fn ibv_ack_cq_events(*mut Cq, c_uint);
+    c"IBVERBS_1.1" fn ibv_create_srq(*mut Pd, *mut SrqInitAttr) -> *mut Srq;
+    c"IBVERBS_1.1" fn ibv_destroy_srq(*mut Srq) -> c_int;
     c"IBVERBS_1.1" fn ibv_create_qp(*mut Pd, *mut QpInitAttr) -> *mut Qp;
     c"IBVERBS_1.1" fn ibv_modify_qp(*mut Qp, *mut QpAttr, c_int) -> c_int;
     c"IBVERBS_1.1" fn ibv_destroy_qp(*mut Qp) -> c_int;
@@ -94,7 +97,14 @@ impl Api {
         }
         let verbs = Ibverbs::load("libibverbs.so.1")?;
         let cm = Rdmacm::load("librdmacm.so.1")?;
-        Ok(API.get_or_init(|| Self { verbs, cm }))
+        Ok(API.get_or_init(|| {
+            // Before Linux 5.12 a fork would part the parent from the queues that its card has pinned.
+            // SAFETY: the call has no precondition.
+            if let Err(error) = status(unsafe { (verbs.ibv_fork_init)() }) {
+                tracing::warn!(%error, "a fork can hang this process; set RDMAV_FORK_SAFE=1");
+            }
+            Self { verbs, cm }
+        }))
     }
 }
 

@@ -7,9 +7,12 @@
 //! not start without rdma-core. `rdma-mummy-sys` lacks `rdma_notify`, ignores symbol versions, and
 //! needs cmake and clang. Ours asks for symbol versions, and is checked against the C headers.
 
+mod active;
+mod background;
 mod bound_ports;
 mod chain;
 mod channels;
+mod close;
 mod cm;
 mod completions;
 mod connection;
@@ -18,12 +21,15 @@ mod declare;
 mod device;
 mod doorbell;
 mod explain;
-mod handshake;
 mod library;
+mod loopback;
 mod options;
+mod pacing;
+mod passive;
 mod peer_lock;
 mod pinned;
 mod port_state;
+mod presence;
 mod progress;
 mod queue_pair;
 mod queues;
@@ -31,6 +37,7 @@ mod receives;
 mod regions;
 mod resources;
 mod send_counter;
+mod shared_receives;
 mod staging;
 mod sys;
 mod windows;
@@ -40,35 +47,51 @@ use std::collections::{HashMap, VecDeque};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::event::epoll;
 use ulnet_memory::{Pool, RawBytes, Region, Span};
 
+use self::background::{JobThread, Outcomes};
 pub use self::bound_ports::is_bound;
+use self::channels::Step;
 use self::cm::{Channel, Id, Owner};
 use self::connection::Table;
 use self::device::Device;
 pub use self::explain::{Rejection, completion_hint, completion_name, rejection};
 use self::library::Api;
-pub use self::options::{Options, SourcePort, WindowUse};
+pub use self::loopback::{Block, Loopback};
+pub use self::options::{Options, SourcePort, WindowUse, can_pin_freely};
+use self::pacing::Pacing;
 use self::progress::{HeldReceive, Item};
+use self::queues::Remains;
 use self::resources::Resources;
+use self::work_id::Handle;
 use crate::{
     Event, Exposure, Fabric, FabricError, HandOff, KeyKind, Limits, PeerLock, Qp, QueueSpec,
     REJECT_DATA_BYTES, Remote, RequestId, SendSeq,
 };
 
-/// The [`Fabric`] of one address on an InfiniBand, RoCE or iWARP device.
+/// The [`Fabric`] of one address on an InfiniBand, Omni-Path or RoCE device.
 #[derive(Debug)]
 pub struct Verbs {
     address: Ipv4Addr,
     /// The device's port that has the address.
     port: u8,
     port_state: Option<port_state::PortState>,
-    source_port: SourcePort,
     /// Why the device can no longer be used.
     lost: Option<&'static str>,
     items: VecDeque<Item>,
+    steps: VecDeque<Step>,
+    /// The listener's channel may have events.
+    has_requests: bool,
+    /// One of those two has something.
+    has_steps: bool,
+    pacing: Pacing,
+    /// Resolves routes. Nothing waits for it to end, since it may wait for ever.
+    resolver: JobThread,
+    outcomes: Outcomes,
     /// The slots of connections that were used in this turn.
     unflushed: Vec<u32>,
     next_request: u32,
@@ -80,12 +103,36 @@ pub struct Verbs {
     // From here on, each is destroyed before those it was made from.
     held: Option<HeldReceive>,
     table: Table,
+    closing: HashMap<Handle, Remains>,
     shared: Resources,
     requests: HashMap<u32, Id>,
     listener: Option<Id>,
     /// Bound to the address: it names the device, and is told of its removal.
     bound_id: Id,
-    channel: Channel,
+    channel: Arc<Channel>,
+}
+
+/// What a device is, and which of its features a fabric uses.
+#[derive(Clone, Debug)]
+pub struct Description {
+    /// Such as `mlx5_0`.
+    pub name: String,
+    /// The port that has the fabric's address.
+    pub port: u8,
+    /// As against RoCE.
+    pub is_infiniband: bool,
+    /// The vendor's id, and its id for the part.
+    pub model: (u32, u32),
+    /// Its version.
+    pub firmware: String,
+    /// Whether registrations ask for it.
+    pub relaxed_ordering: bool,
+    /// The interrupts that completion queues can be spread over.
+    pub completion_vectors: u32,
+    /// The longest shared receive queue; 0 if it has none.
+    pub max_shared_receives: u32,
+    /// The longest inline message of one of the fabric's queue pairs, if it has any.
+    pub inline_bytes: Option<u32>,
 }
 
 impl Verbs {
@@ -100,19 +147,28 @@ impl Verbs {
         bound_id
             .bind(any_port)
             .map_err(|error| explain::bind_failure(any_port, error))?;
+        if bound_id.is_iwarp() {
+            return Err(explain::iwarp(address));
+        }
         // Wildcard and loopback addresses bind, but to no device.
         let device = Device::open(api, &bound_id)
             .ok_or_else(|| explain::no_device(address, explain::NOT_RDMA))??;
-        let shared = Resources::new(device, pool, options)?;
-        let epoll = channels::watch(&channel, &shared)
-            .map_err(FabricError::system("watch the device's events"))?;
-        Ok(Self {
+        let shared = Resources::new(device, address, pool, options)?;
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC);
+        let epoll = epoll.map_err(FabricError::system("watch the device's events"))?;
+        let fabric = Self {
             address,
             port: bound_id.device_port(),
             port_state: None,
-            source_port: options.source_port,
             lost: None,
             items: VecDeque::with_capacity(8 * completions::POLL_BATCH),
+            steps: VecDeque::new(),
+            has_requests: false,
+            has_steps: false,
+            pacing: Pacing::Idle,
+            resolver: JobThread::new("ulnet-resolver"),
+            outcomes: Outcomes::new().map_err(FabricError::system("create an eventfd"))?,
+            closing: HashMap::new(),
             unflushed: Vec::with_capacity(64),
             next_request: 0,
             clock: options.clock,
@@ -126,7 +182,29 @@ impl Verbs {
             listener: None,
             bound_id,
             channel,
-        })
+        };
+        (fabric.watch_channels()).map_err(FabricError::system("watch the device's events"))?;
+        Ok(fabric)
+    }
+
+    /// For a report.
+    pub fn describe(&self) -> Description {
+        let device = &self.shared.device;
+        Description {
+            name: device.name.clone(),
+            port: self.port,
+            is_infiniband: device.is_infiniband,
+            model: device.model(),
+            firmware: device.firmware(),
+            relaxed_ordering: device.ordering != 0,
+            completion_vectors: device.completion_vectors,
+            max_shared_receives: device.max_shared_receives(),
+            inline_bytes: self
+                .table
+                .iter()
+                .next()
+                .map(|one| one.queues.qp.inline_bytes),
+        }
     }
 
     /// The device's name, such as `mlx5_0`.
@@ -146,7 +224,13 @@ impl Fabric for Verbs {
 
     #[inline]
     fn register(&mut self, region: Region) -> Result<(), FabricError> {
-        self.shared.regions.register(&self.shared.device, region)
+        let shared = &mut self.shared;
+        (shared.regions).register((&shared.device, &mut shared.teardown), region)
+    }
+
+    fn register_writable(&mut self, region: Region) -> Result<(), FabricError> {
+        let shared = &mut self.shared;
+        (shared.regions).register_writable((&shared.device, &mut shared.teardown), region)
     }
 
     fn listen(&mut self, port: u16) -> Result<u16, FabricError> {
@@ -189,8 +273,8 @@ impl Fabric for Verbs {
         }
     }
 
-    fn hand_off(&mut self, request: RequestId) -> Result<HandOff, FabricError> {
-        self.hand_off_request(request)
+    fn hand_off(&mut self, request: RequestId, refusal: &[u8]) -> Result<HandOff, FabricError> {
+        self.hand_off_request(request, refusal)
     }
 
     fn take_hand_off(&mut self, hand_off: HandOff) -> Option<RequestId> {
@@ -198,9 +282,7 @@ impl Fabric for Verbs {
     }
 
     fn close(&mut self, qp: Qp) -> Result<(), FabricError> {
-        self.table
-            .remove(qp.0)
-            .map_or(Ok(()), |connection| self.destroy_connection(*connection))
+        self.close_qp(qp)
     }
 
     #[inline]
@@ -222,7 +304,23 @@ impl Fabric for Verbs {
         awaited: bool,
     ) -> Result<Option<SendSeq>, FabricError> {
         self.enqueue(qp, true, |queues, shared| {
-            queues.send(shared, head, payload, awaited).map(Some)
+            queues.send(shared, head, payload, awaited, None).map(Some)
+        })
+    }
+
+    #[inline]
+    fn send_revoking(
+        &mut self,
+        qp: Qp,
+        message: &[u8],
+        key: u32,
+    ) -> Result<Option<SendSeq>, FabricError> {
+        self.enqueue(qp, true, |queues, shared| {
+            // A device that has type 2 windows has this opcode.
+            let key = shared.limits.windows.then_some(key);
+            queues
+                .send(shared, message, RawBytes::EMPTY, true, key)
+                .map(Some)
         })
     }
 
@@ -246,7 +344,7 @@ impl Fabric for Verbs {
 
     #[inline]
     fn revoke(&mut self, qp: Qp, exposure: Exposure) -> Result<Option<SendSeq>, FabricError> {
-        self.enqueue(qp, false, |queues, _| queues.revoke(exposure))
+        self.enqueue(qp, false, |queues, shared| queues.revoke(shared, exposure))
     }
 
     fn reserve_key(&mut self, key: u32) {
@@ -274,7 +372,7 @@ impl Fabric for Verbs {
     fn message(&self) -> RawBytes<'_> {
         self.held.as_ref().map_or(RawBytes::EMPTY, |held| {
             let start = ptr::with_exposed_provenance(held.address as usize);
-            // SAFETY: the buffer belongs to its queue pair or to `held`, and is not posted.
+            // SAFETY: the buffer is not posted, and only `poll` frees one, after it has let go of this.
             unsafe { RawBytes::new(start, held.len as usize) }
         })
     }
@@ -295,7 +393,7 @@ impl Fabric for Verbs {
 
     fn check(&mut self) {
         self.checked_at = (self.clock)();
-        self.shared.regions.release_ended();
+        self.shared.regions.release_ended(&mut self.shared.teardown);
         self.read_channels();
     }
 
@@ -307,7 +405,7 @@ impl Fabric for Verbs {
             // Arming does not cover completions that are already there.
             self.gather();
         }
-        self.items.is_empty()
+        self.items.is_empty() && !self.has_steps
     }
 
     fn fd(&self) -> BorrowedFd<'_> {
@@ -322,5 +420,6 @@ impl Drop for Verbs {
                 tracing::warn!(%error, "cannot close a connection");
             }
         }
+        self.shared.teardown.finish();
     }
 }

@@ -41,21 +41,27 @@ impl Pinned {
     }
 }
 
-/// What [`SAMPLE_PAGES`] more pages add to registering and deregistering. Without end if the
+/// Asks for relaxed ordering from now on, unless the device takes only registrations without it, as
+/// with rdma-core before 28.
+pub fn relax_ordering(device: &mut Device) {
+    device.ordering = sys::IBV_ACCESS_RELAXED_ORDERING;
+    if let Err(FabricError::System { source, .. }) =
+        Pinned::new(device, 1, sys::IBV_ACCESS_LOCAL_WRITE)
+        && matches!(source.raw_os_error(), Some(libc::EINVAL | libc::EOPNOTSUPP))
+    {
+        device.ordering = 0;
+    }
+}
+
+/// How long it takes to register and deregister one page, and [`SAMPLE_PAGES`] more. `None` if the
 /// device refuses even so few.
-pub fn pinning_time(device: &Device) -> Duration {
-    let Ok(mapping) = Mapping::anonymous((1 + SAMPLE_PAGES) * PAGE) else {
-        return Duration::MAX;
-    };
+pub fn pinning_times(device: &Device) -> Option<[Duration; 2]> {
+    let mapping = Mapping::anonymous((1 + SAMPLE_PAGES) * PAGE).ok()?;
     let (address, mut refused) = (mapping.base().expose_provenance() as u64, false);
-    let [one, all] = [PAGE, mapping.bytes().len()].map(|len| {
+    let times = [PAGE, mapping.bytes().len()].map(|len| {
         // SAFETY: the mapping outlives the registration, and we make no reference to it.
         let register = || unsafe { device.register(address, len, sys::IBV_ACCESS_LOCAL_WRITE) };
         best_time(|| refused |= register().is_err())
     });
-    if refused {
-        Duration::MAX
-    } else {
-        all.saturating_sub(one)
-    }
+    (!refused).then_some(times)
 }

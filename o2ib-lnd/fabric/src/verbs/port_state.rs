@@ -5,9 +5,9 @@ use std::fs;
 use std::net::SocketAddrV4;
 use std::time::{Duration, Instant};
 
-use super::Verbs;
 use super::cm::Owner;
 use super::progress::Item;
+use super::{Verbs, explain};
 use crate::{ConnectStep, FabricError, Link, Qp};
 
 pub const RESOLVING_ADDRESS: &str = "resolving the address";
@@ -74,6 +74,12 @@ impl Verbs {
         ));
     }
 
+    pub(super) fn check_device(&self) -> Result<(), FabricError> {
+        (self.lost).map_or(Ok(()), |reason| {
+            Err(explain::no_device(self.address, reason))
+        })
+    }
+
     fn fail_all(&mut self, why: &str) {
         for slot in 0..self.table.slot_count() {
             self.fail(slot, Some(FabricError::Broken(why.into())));
@@ -99,7 +105,8 @@ impl Verbs {
     }
 
     pub(super) fn unresolved(&mut self, qp: Qp) -> Option<FabricError> {
-        let active = self.table.at(qp.0)?.active.as_ref()?;
+        let handle = self.table.handle_at(qp.0)?;
+        let active = &self.table.resolving(handle)?.active;
         let (to, step) = (active.to, active.step);
         let doing = match step {
             ConnectStep::Address => RESOLVING_ADDRESS,

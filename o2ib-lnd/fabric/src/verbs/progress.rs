@@ -3,11 +3,12 @@
 //! Both pass through one queue of items. A failure stops its queue pair and empties the completion
 //! queue before it joins, so whatever completed is reported first.
 
+use std::collections::VecDeque;
 use std::mem;
 
-use super::completions::Completion;
-use super::connection::Health;
-use super::pinned::Pinned;
+use super::completions::{Completion, Entry};
+use super::connection::{Connection, Health};
+use super::shared_receives::SharedReceives;
 use super::work_id::{Handle, Kind};
 use super::{Verbs, explain, sys};
 use crate::{Event, FabricError, Link, Qp};
@@ -16,6 +17,8 @@ use crate::{Event, FabricError, Link, Qp};
 #[derive(Debug)]
 pub enum Item {
     Completion(Completion),
+    /// The message that comes next has revoked this key.
+    Invalidated(Handle, u32),
     Room(Handle),
     /// An event that belongs to no connection.
     Link(Box<Link>),
@@ -31,8 +34,32 @@ pub struct HeldReceive {
     pub buffer: u32,
     pub address: u64,
     pub len: u32,
-    /// Keeps the bytes in place after their queue pair is closed.
-    pub closed_buffers: Option<Pinned>,
+}
+
+/// Queues what a completion says.
+#[inline(always)]
+pub fn keep(items: &mut VecDeque<Item>, receives: &Option<SharedReceives>, entry: Entry) {
+    let (mut id, status) = (entry.id(), entry.status());
+    if let (Kind::Receive, Some(all)) = (id.kind(), receives) {
+        id = all.identify(id, entry.qp_number());
+    }
+    let detail = match (status, id.kind()) {
+        (sys::IBV_WC_SUCCESS, Kind::Receive) => {
+            let (len, revoked_key) = entry.message();
+            if let Some(key) = revoked_key {
+                keep_invalidation(items, id.handle(), key);
+            }
+            len
+        }
+        (sys::IBV_WC_SUCCESS | sys::IBV_WC_WR_FLUSH_ERR, _) => 0,
+        _ => entry.vendor_code(),
+    };
+    items.push_back(Item::Completion(Completion { id, status, detail }));
+}
+
+#[inline(never)]
+fn keep_invalidation(items: &mut VecDeque<Item>, handle: Handle, key: u32) {
+    items.extend([Item::Invalidated(handle, key)]);
 }
 
 impl Verbs {
@@ -41,9 +68,18 @@ impl Verbs {
         loop {
             if self.items.is_empty() {
                 self.gather();
+                if self.has_steps {
+                    self.take_steps();
+                }
             }
             let event = match self.items.pop_front()? {
                 Item::Completion(completion) => self.complete(completion),
+                Item::Invalidated(handle, key) => {
+                    if let Some(connection) = self.table.get(handle) {
+                        connection.queues.grants.note_invalidated(key);
+                    }
+                    None
+                }
                 Item::Room(handle) => self.table.get(handle).map(|_| Event::Room(Qp(handle.slot))),
                 Item::Link(link) => Some(Event::Link(link)),
                 Item::Established(handle, private_data) => {
@@ -65,8 +101,13 @@ impl Verbs {
 
     #[inline]
     pub(super) fn gather(&mut self) {
-        let keep = |completion| self.items.push_back(Item::Completion(completion));
-        if self.shared.completions.poll(keep).is_err() {
+        let (items, receives) = (&mut self.items, &self.shared.receives);
+        if (self
+            .shared
+            .completions
+            .poll(|entry| keep(items, receives, entry)))
+        .is_err()
+        {
             self.lose_device("a completion queue failed");
         }
     }
@@ -74,14 +115,18 @@ impl Verbs {
     #[inline]
     fn complete(&mut self, completion: Completion) -> Option<Event> {
         let (id, handle) = (completion.id, completion.id.handle());
-        let connection = self.table.get(handle)?;
-        if matches!(connection.health, Health::Ended) {
-            return None;
-        }
-        if completion.status != sys::IBV_WC_SUCCESS {
-            self.handle_failed_completion(completion);
-            return None;
-        }
+        let connection = match self.table.get(handle) {
+            Some(connection)
+                if completion.status == sys::IBV_WC_SUCCESS
+                    && !matches!(connection.health, Health::Ended) =>
+            {
+                connection
+            }
+            _ => {
+                self.handle_unusable(completion);
+                return None;
+            }
+        };
         if !connection.announced {
             return self.handle_early_message(completion);
         }
@@ -89,14 +134,16 @@ impl Verbs {
         match id.kind() {
             Kind::Receive => {
                 let buffer = id.sequence_from(0) as u32;
-                let address = connection.queues.receives.address(buffer);
+                let address = match (&connection.queues.receives, &self.shared.receives) {
+                    (Some(own), _) => own.address(buffer),
+                    (None, all) => all.as_ref()?.address(buffer),
+                };
                 let len = completion.detail.min(connection.queues.spec.message_bytes);
                 self.held = Some(HeldReceive {
                     handle,
                     buffer,
                     address,
                     len,
-                    closed_buffers: None,
                 });
                 Some(Event::Received(qp))
             }
@@ -110,15 +157,12 @@ impl Verbs {
         }
     }
 
+    /// A message has overtaken the peer's ready-to-use packet.
     #[cold]
     fn handle_early_message(&mut self, completion: Completion) -> Option<Event> {
         let handle = completion.id.handle();
-        let connection = self.table.get(handle)?;
-        connection.early.push(completion);
-        if connection.active.is_some() {
-            return None;
-        }
-        connection.id.notify_established();
+        self.table.get(handle)?.id.notify_established();
+        self.items.push_front(Item::Completion(completion));
         self.announce(handle, Vec::new())
     }
 
@@ -130,17 +174,21 @@ impl Verbs {
         {
             return None;
         }
-        for completion in connection.early.drain(..).rev() {
-            self.items.push_front(Item::Completion(completion));
-        }
         let qp = Qp(handle.slot);
         Some(Link::Established { qp, private_data }.into())
     }
 
+    /// Takes a completion that has failed, or whose connection has ended.
     #[cold]
-    fn handle_failed_completion(&mut self, completion: Completion) {
+    fn handle_unusable(&mut self, completion: Completion) {
         let Completion { id, status, detail } = completion;
+        if let (Kind::Receive, Some(all)) = (id.kind(), &mut self.shared.receives) {
+            all.give_back(id.sequence_from(0) as u32);
+        }
         let slot = id.handle().slot;
+        if (self.table.get(id.handle())).is_none_or(|one| matches!(one.health, Health::Ended)) {
+            return;
+        }
         if status != sys::IBV_WC_WR_FLUSH_ERR {
             let text = self.shared.device.status_text(status);
             let hint = explain::completion_hint(status);
@@ -149,7 +197,7 @@ impl Verbs {
         }
         // A flush is a symptom. Its cause is in another completion or on an event channel.
         if self.table.at(slot).is_some_and(|one| one.is_sound()) {
-            self.read_channels();
+            self.look_for_cause(id.handle());
             if self.table.get(id.handle()).is_some() {
                 self.fail(slot, None);
             }
@@ -160,17 +208,21 @@ impl Verbs {
     /// fault brings about, yields to a more telling one.
     #[cold]
     pub(super) fn fail(&mut self, slot: u32, cause: Option<FabricError>) {
-        let Some(connection) = self.table.at(slot) else {
+        let handle = self.table.handle_at(slot);
+        let Some((handle, health)) = handle.and_then(|one| Some((one, self.table.health(one)?)))
+        else {
             return;
         };
-        match &mut connection.health {
+        match health {
             Health::Sound => {
-                connection.health = Health::Failing(cause);
-                let queues = &connection.queues;
-                queues.qp.stop();
-                let keep = |completion| self.items.push_back(Item::Completion(completion));
-                self.shared.completions.drain(&queues.reservation, keep);
-                self.items.push_back(Item::Failed(queues.handle));
+                *health = Health::Failing(cause);
+                if let Some(Connection { queues, .. }) = self.table.at(slot) {
+                    queues.qp.stop();
+                    let (items, receives) = (&mut self.items, &self.shared.receives);
+                    (self.shared.completions)
+                        .drain(Some(&queues.reservation), |one| keep(items, receives, one));
+                }
+                self.items.push_back(Item::Failed(handle));
             }
             Health::Failing(known @ (None | Some(FabricError::Disconnected)))
                 if cause.is_some() =>
@@ -183,9 +235,7 @@ impl Verbs {
 
     #[cold]
     fn report_failure(&mut self, handle: Handle) -> Option<Event> {
-        let Health::Failing(cause) =
-            mem::replace(&mut self.table.get(handle)?.health, Health::Ended)
-        else {
+        let Health::Failing(cause) = mem::replace(self.table.health(handle)?, Health::Ended) else {
             return None;
         };
         let error = cause.unwrap_or_else(explain::flushed);

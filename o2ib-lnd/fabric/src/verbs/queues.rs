@@ -6,20 +6,22 @@ use std::{io, ptr};
 use ulnet_memory::{RawBytes, Span};
 
 use super::chain::Chain;
-use super::completions::{Completion, Reservation};
-use super::pinned::Pinned;
+use super::cm::Id;
+use super::completions::Reservation;
 use super::queue_pair::QueuePair;
 use super::receives::Receives;
 use super::resources::Resources;
 use super::send_counter::{LARGEST_POST, SendCounter};
+use super::shared_receives::BUFFER_BYTES;
 use super::staging::{Stage, Staging};
 use super::sys;
 use super::windows::{Grant, Grants};
 use super::work_id::{Handle, Kind, WorkId};
 use crate::{Exposure, FabricError, KeyKind, Limits, QueueSpec, Remote, SendSeq};
 
-/// InfiniBand's longest message.
-const LONGEST_WRITE: u64 = 1 << 31;
+/// The longest message of Mellanox's cards, which is half of what InfiniBand allows.
+const LONGEST_WRITE: u64 = 1 << 30;
+const RETRY_FOR_EVER: u8 = 7;
 const LONGEST_MESSAGE: u32 = 16 << 20;
 
 #[derive(Debug)]
@@ -28,11 +30,14 @@ pub struct Queues {
     pub qp: QueuePair,
     pub handle: Handle,
     pub spec: QueueSpec,
-    pub receives: Receives,
+    /// `None` if it has the shared ones.
+    pub receives: Option<Receives>,
     pub reservation: Reservation,
     pub chain: Chain,
     send_counter: SendCounter,
-    grants: Grants,
+    /// The `SendSeq` of the latest write.
+    last_write: u64,
+    pub grants: Grants,
     /// The index of our staging pool, and the buffers we hold from it with their `SendSeq`s.
     staging: usize,
     staged: VecDeque<(u64, Stage)>,
@@ -47,12 +52,24 @@ impl Queues {
         let device = &shared.device;
         validate(spec, shared.limits)?;
         let staging = Staging::find(&mut shared.staging, device, spec.message_bytes)?;
-        let receives = Receives::new(device, handle, spec)?;
-        let reservation = shared
-            .completions
-            .reserve(device, spec.sends + spec.receives)?;
-        let cq = shared.completions.queue(&reservation);
-        match QueuePair::create(device, cq, handle.slot, spec, shared.inline) {
+        let (receives, entries) = match &shared.receives {
+            Some(_) if BUFFER_BYTES < spec.message_bytes => {
+                let (len, most) = (spec.message_bytes.into(), BUFFER_BYTES.into());
+                return Err(too_much("bytes in a message", len, most));
+            }
+            Some(_) => (None, spec.sends),
+            None => (
+                Some(Receives::new(device, handle, spec)?),
+                spec.sends + spec.receives,
+            ),
+        };
+        let reservation = shared.completions.reserve(device, entries)?;
+        let cq = shared.completions.queue(&reservation).as_ptr();
+        let created = QueuePair::create(shared, cq, handle.slot, spec);
+        if let (Ok(qp), Some(all)) = (&created, &mut shared.receives) {
+            all.join(qp.number(), handle);
+        }
+        match created {
             Ok(qp) => Ok(Self {
                 chain: Chain::default(),
                 qp,
@@ -61,6 +78,7 @@ impl Queues {
                 receives,
                 reservation,
                 send_counter: SendCounter::new(spec.sends),
+                last_write: 0,
                 grants: Grants::default(),
                 staging,
                 staged: VecDeque::new(),
@@ -69,6 +87,30 @@ impl Queues {
                 shared.completions.release(reservation);
                 Err(error)
             }
+        }
+    }
+
+    /// Posts the receives, before the peer can send.
+    pub fn initialise(&mut self, id: &Id, shared: &Resources) -> io::Result<()> {
+        self.qp.initialise(id, shared)?;
+        (self.receives.as_mut()).map_or(Ok(()), |receives| receives.post_all(&self.qp))
+    }
+
+    /// What the peer is told of it. Neither side ever reads, so there are no resources for that.
+    pub fn parameters(&self) -> sys::ConnParam {
+        let is_shared = self.receives.is_none();
+        sys::ConnParam {
+            flow_control: 1,
+            retry_count: self.spec.retry_count,
+            // It is the peer's card that makes these. A shared queue is empty through no fault of that.
+            rnr_retry_count: if is_shared {
+                RETRY_FOR_EVER
+            } else {
+                self.spec.rnr_retry_count
+            },
+            srq: is_shared.into(),
+            qp_num: self.qp.number(),
+            ..Default::default()
         }
     }
 
@@ -88,13 +130,18 @@ impl Queues {
     }
 
     /// Comes before any request.
-    #[inline]
+    #[inline(always)]
     pub fn borrow_chain(&mut self, shared: &mut Resources) {
-        let inline_bytes = self.qp.inline_bytes;
-        if !self.chain.suits(inline_bytes) {
-            let spare = shared.chains.pop().filter(|one| one.suits(inline_bytes));
-            self.chain = spare.unwrap_or_else(|| Chain::new(self.spec.gather, inline_bytes));
+        if !self.chain.suits(self.qp.inline_bytes) {
+            self.take_spare_chain(shared);
         }
+    }
+
+    #[inline(never)]
+    fn take_spare_chain(&mut self, shared: &mut Resources) {
+        let inline_bytes = self.qp.inline_bytes;
+        let spare = shared.chains.pop().filter(|one| one.suits(inline_bytes));
+        self.chain = spare.unwrap_or_else(|| Chain::new(self.spec.gather, inline_bytes));
     }
 
     /// Comes after the chain has been posted or cleared.
@@ -105,21 +152,31 @@ impl Queues {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, request: sys::SendWr, spans: impl IntoIterator<Item = sys::Sge>) -> SendSeq {
-        let seq = self.send_counter.issue();
+        let (seq, is_signalled) = self.send_counter.issue();
         let wr_id = WorkId::new(Kind::Send, self.handle, seq.0).0;
         self.chain.push(sys::SendWr { wr_id, ..request }, spans);
+        if is_signalled {
+            self.signal_last();
+        }
         seq
     }
 
     #[inline]
+    fn signal_last(&mut self) {
+        self.chain.signal_last();
+        self.send_counter.note_signal();
+    }
+
+    #[inline(always)]
     pub fn send(
         &mut self,
         shared: &mut Resources,
         head: &[u8],
         payload: RawBytes<'_>,
         awaited: bool,
+        revoked_key: Option<u32>,
     ) -> Result<SendSeq, FabricError> {
         let len = head.len() + payload.len();
         if len > self.spec.message_bytes as usize {
@@ -143,7 +200,8 @@ impl Queues {
             payload.copy_to_raw(target.add(head.len()));
         }
         let request = sys::SendWr {
-            opcode: sys::IBV_WR_SEND,
+            opcode: revoked_key.map_or(sys::IBV_WR_SEND, |_| sys::IBV_WR_SEND_WITH_INV),
+            invalidate_rkey: revoked_key.unwrap_or(0),
             send_flags: if inline && len > 0 {
                 sys::IBV_SEND_INLINE
             } else {
@@ -161,7 +219,10 @@ impl Queues {
         if !inline {
             self.staged.push_back((seq.0, stage));
         }
-        if awaited || !inline && staging.is_low() {
+        if awaited && !self.send_counter.has_signalled(self.last_write) {
+            // Its transfer must not wait for the writes of those that are chained behind it.
+            self.signal_last();
+        } else if awaited || !inline && staging.is_low() {
             self.send_counter.want_signal();
         }
         Ok(seq)
@@ -199,7 +260,7 @@ impl Queues {
             rkey: sink.key,
             ..Default::default()
         };
-        self.push(request, spans);
+        self.last_write = self.push(request, spans).0;
         Ok(())
     }
 
@@ -209,8 +270,9 @@ impl Queues {
             opcode: sys::IBV_WR_RDMA_WRITE,
             ..Default::default()
         };
+        let seq = self.push(request, None);
         self.send_counter.want_signal();
-        self.push(request, None)
+        seq
     }
 
     #[inline]
@@ -220,12 +282,14 @@ impl Queues {
         sink: Span,
         kind: KeyKind,
     ) -> Result<Exposure, FabricError> {
-        let region = shared.regions.holding(sink)?;
-        let window = match kind {
-            KeyKind::Window => shared.windows.take(&shared.device, &shared.reserved_keys),
-            KeyKind::Registration => None,
-        };
-        let (key, kind, grant) = if let Some(window) = window {
+        let (key, kind, grant) = if kind == KeyKind::Region {
+            let with = (&shared.device, &mut shared.teardown);
+            let key = shared.regions.key_of_region(with, sink)?;
+            (key, kind, Grant::Region(key))
+        } else if let region = shared.regions.holding(sink)?
+            && kind == KeyKind::Window
+            && let Some(window) = shared.windows.take(&shared.device, &shared.reserved_keys)
+        {
             // No fence: a request that follows a bind does not start until the bind is done.
             let bind = sys::SendWr {
                 opcode: sys::IBV_WR_BIND_MW,
@@ -248,10 +312,10 @@ impl Queues {
             // The device picks the key, and picks another while this one is taken.
             while shared.reserved_keys.contains(&own.rkey) {
                 let unfit = std::mem::replace(&mut own, register()?);
-                (self.grants.destroy(Grant::Region(unfit)))
+                (self.grants.destroy(Grant::Registration(unfit)))
                     .map_err(FabricError::system("deregister a sink"))?;
             }
-            (own.rkey, KeyKind::Registration, Grant::Region(own))
+            (own.rkey, KeyKind::Registration, Grant::Registration(own))
         };
         Ok(Exposure {
             remote: Remote {
@@ -264,7 +328,11 @@ impl Queues {
     }
 
     #[inline]
-    pub fn revoke(&mut self, exposure: Exposure) -> Result<Option<SendSeq>, FabricError> {
+    pub fn revoke(
+        &mut self,
+        shared: &mut Resources,
+        exposure: Exposure,
+    ) -> Result<Option<SendSeq>, FabricError> {
         match self.grants.remove(exposure.slot, exposure.remote.key) {
             Some(Grant::Window(window)) => {
                 // The fence keeps it from overtaking its own bind.
@@ -279,9 +347,13 @@ impl Queues {
                 self.grants.hold_until(seq.0, window);
                 Ok(Some(seq))
             }
-            Some(region) => {
+            Some(Grant::Invalidated(window)) => {
+                shared.windows.give_back(window);
+                Ok(None)
+            }
+            Some(other) => {
                 self.grants
-                    .destroy(region)
+                    .destroy(other)
                     .map_err(FabricError::system("deregister a sink"))?;
                 Ok(None)
             }
@@ -294,13 +366,18 @@ impl Queues {
     /// Posts all that is held: receives first, since a send may tell the peer of them.
     #[inline]
     pub fn post(&mut self) -> io::Result<()> {
-        self.receives.post_held(&self.qp)?;
+        if let Some(receives) = &mut self.receives {
+            receives.post_held(&self.qp)?;
+        }
         if self.chain.is_empty() {
             return Ok(());
         }
+        if self.send_counter.wants_signal() {
+            self.signal_last();
+        }
         // SAFETY: staging buffers and windows are held until their requests retire, and regions
         // while the fabric exists.
-        unsafe { self.chain.post(&self.qp, self.send_counter.post()) }
+        unsafe { self.chain.post(&self.qp) }
     }
 
     /// Frees what a completed request, and all before it, held.
@@ -316,28 +393,53 @@ impl Queues {
         SendSeq(seq)
     }
 
-    /// Destroys a stopped queue pair, and hands `sink` what was in its completion queue. Returns
-    /// the receive buffers too, because a message in them may still be being read.
-    pub fn destroy(
-        self,
-        shared: &mut Resources,
-        sink: impl FnMut(Completion),
-    ) -> (Pinned, Result<(), FabricError>) {
-        // Windows go first: a bound one of type 2A, or on Soft-RoCE, holds on to its queue pair.
-        let revoked = (self.grants.destroy_all()).map_err(FabricError::system("revoke a sink"));
-        let destroyed = (self.qp.destroy()).map_err(FabricError::system("destroy a queue pair"));
-        if destroyed.is_ok() {
-            shared.completions.drain(&self.reservation, sink);
-            shared.completions.release(self.reservation);
-            for (_, stage) in self.staged {
-                shared.staging[self.staging].give_back(stage);
-            }
-        }
-        (self.receives.memory, destroyed.and(revoked))
+    /// Whether the device may read or write the caller's memory for it.
+    pub fn reaches_pool(&self) -> bool {
+        self.grants.is_open() || self.last_write > self.send_counter.retired()
+    }
+
+    pub fn into_parts(self) -> (QueuePair, Grants, Remains) {
+        let remains = Remains {
+            handle: self.handle,
+            qp_number: self.qp.number(),
+            receives: self.receives,
+            reservation: self.reservation,
+            staging: self.staging,
+            staged: self.staged,
+        };
+        (self.qp, self.grants, remains)
     }
 }
 
-fn validate(spec: &QueueSpec, limits: Limits) -> Result<(), FabricError> {
+/// What a queue pair uses until it has been destroyed.
+#[derive(Debug)]
+pub struct Remains {
+    handle: Handle,
+    qp_number: u32,
+    receives: Option<Receives>,
+    pub reservation: Reservation,
+    staging: usize,
+    staged: VecDeque<(u64, Stage)>,
+}
+
+impl Remains {
+    /// The completion queue has been drained since.
+    pub fn release(self, shared: &mut Resources) {
+        shared.completions.release(self.reservation);
+        for (_, stage) in self.staged {
+            shared.staging[self.staging].give_back(stage);
+        }
+        match &mut shared.receives {
+            Some(all) => {
+                all.leave(self.qp_number, self.handle);
+                all.replace_lost(&shared.device);
+            }
+            None => shared.teardown.drop_later(self.receives),
+        }
+    }
+}
+
+pub fn validate(spec: &QueueSpec, limits: Limits) -> Result<(), FabricError> {
     let ranges = [
         ("receives", spec.receives, 1, limits.queue_entries),
         ("sends", spec.sends, LARGEST_POST, limits.queue_entries),

@@ -15,7 +15,7 @@ const CACHE_LINE: u64 = 64;
 
 #[derive(Debug)]
 pub struct Receives {
-    pub memory: Pinned,
+    memory: Pinned,
     handle: Handle,
     count: u32,
     message_bytes: u32,

@@ -10,8 +10,8 @@ const SIGNAL_INTERVAL: u32 = 64;
 #[derive(Debug)]
 pub struct SendCounter {
     depth: u64,
-    /// Fewer than this many posted requests follow the last signalled one. So a queue that refuses
-    /// a post always has a completion coming.
+    /// Fewer than this many requests follow the last signalled one. So a queue that refuses a post
+    /// always has a completion coming, and has room again long before the link falls idle.
     interval: u64,
     issued: u64,
     signalled: u64,
@@ -21,7 +21,9 @@ pub struct SendCounter {
 
 impl SendCounter {
     pub fn new(depth: u32) -> Self {
-        let interval = SIGNAL_INTERVAL.min(depth / 2).min(depth - LARGEST_POST + 1);
+        let interval = SIGNAL_INTERVAL
+            .min(depth.div_ceil(4))
+            .min(depth - LARGEST_POST + 1);
         Self {
             depth: depth.into(),
             interval: interval.into(),
@@ -37,27 +39,36 @@ impl SendCounter {
         self.issued - self.retired + u64::from(requests) <= self.depth
     }
 
+    /// Returns the next request's number, and whether it must be signalled.
     #[inline]
-    pub fn issue(&mut self) -> SendSeq {
+    pub fn issue(&mut self) -> (SendSeq, bool) {
         self.issued += 1;
-        SendSeq(self.issued)
+        (
+            SendSeq(self.issued),
+            self.issued - self.signalled >= self.interval,
+        )
     }
 
-    /// Asks for a completion that covers everything issued. Some of it must be unposted.
+    /// The last request is signalled.
+    #[inline]
+    pub fn note_signal(&mut self) {
+        (self.signalled, self.signal_wanted) = (self.issued, false);
+    }
+
+    #[inline]
+    pub fn has_signalled(&self, seq: u64) -> bool {
+        self.signalled >= seq
+    }
+
+    /// Asks for a completion that covers everything issued, at the end of its chain.
     #[inline]
     pub fn want_signal(&mut self) {
-        self.signal_wanted = true;
+        self.signal_wanted = self.issued > self.signalled;
     }
 
-    /// Everything issued is being posted: returns whether to signal the last request.
     #[inline]
-    pub fn post(&mut self) -> bool {
-        let signal = self.signal_wanted || self.issued - self.signalled >= self.interval;
-        if signal {
-            self.signalled = self.issued;
-            self.signal_wanted = false;
-        }
-        signal
+    pub fn wants_signal(&self) -> bool {
+        self.signal_wanted
     }
 
     #[inline]
@@ -84,13 +95,21 @@ mod tests {
 
     use super::*;
 
+    /// Issues a request, and returns its number if it is signalled.
+    fn issue(send_counter: &mut SendCounter) -> Option<u64> {
+        let (seq, is_signalled) = send_counter.issue();
+        is_signalled
+            .then(|| send_counter.note_signal())
+            .map(|()| seq.0)
+    }
+
     #[test]
-    fn a_deep_queue_signals_one_request_in_64() {
-        let mut send_counter = SendCounter::new(1024);
-        let signalled: Vec<_> = (0..200)
-            .filter_map(|_| Some(send_counter.issue().0).filter(|_| send_counter.post()))
-            .collect();
-        assert_eq!(signalled, [64, 128, 192]);
+    fn a_queue_signals_four_times_in_its_length_and_at_least_one_request_in_64() {
+        for (depth, expected) in [(1024, [64, 128, 192]), (63, [16, 32, 48])] {
+            let mut send_counter = SendCounter::new(depth);
+            let signalled = (0..200).filter_map(|_| issue(&mut send_counter));
+            assert!(signalled.take(3).eq(expected));
+        }
     }
 
     proptest! {
@@ -108,12 +127,10 @@ mod tests {
                 let mut last = None;
                 for _ in 0..length {
                     if send_counter.fits(1) {
-                        last = Some(send_counter.issue());
+                        last = issue(&mut send_counter).or(last);
                     }
                 }
-                if send_counter.post() {
-                    send_counter.retire(last.unwrap().0);
-                }
+                last.inspect(|&seq| send_counter.retire(seq));
                 prop_assert!(send_counter.fits(LARGEST_POST));
             }
         }

@@ -6,12 +6,14 @@
 use std::ffi::{c_char, c_int, c_void};
 
 constants! {
+    IBV_DEVICE_MEM_WINDOW: u32 = 1 << 17;
     IBV_DEVICE_MEM_WINDOW_TYPE_2A: u32 = 1 << 23;
     IBV_DEVICE_MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
     IBV_MW_TYPE_2: u32 = 2;
     IBV_ACCESS_LOCAL_WRITE: u32 = 1;
     IBV_ACCESS_REMOTE_WRITE: u32 = 1 << 1;
     IBV_ACCESS_MW_BIND: u32 = 1 << 4;
+    IBV_ACCESS_RELAXED_ORDERING: u32 = 1 << 20;
 
     IBV_QPT_RC: u32 = 2;
     IBV_QP_STATE: c_int = 1;
@@ -24,10 +26,12 @@ constants! {
     IBV_WR_SEND: u32 = 2;
     IBV_WR_LOCAL_INV: u32 = 7;
     IBV_WR_BIND_MW: u32 = 8;
+    IBV_WR_SEND_WITH_INV: u32 = 9;
     IBV_SEND_FENCE: u32 = 1;
     IBV_SEND_SIGNALED: u32 = 1 << 1;
     IBV_SEND_INLINE: u32 = 1 << 3;
 
+    IBV_WC_WITH_INV: u32 = 1 << 3;
     IBV_WC_SUCCESS: u32 = 0;
     IBV_WC_LOC_LEN_ERR: u32 = 1;
     IBV_WC_LOC_PROT_ERR: u32 = 4;
@@ -47,6 +51,7 @@ constants! {
     IBV_EVENT_DEVICE_FATAL: u32 = 8;
     IBV_EVENT_PORT_ACTIVE: u32 = 9;
     IBV_EVENT_PORT_ERR: u32 = 10;
+    IBV_EVENT_SRQ_ERR: u32 = 14;
 
     IBV_TRANSPORT_IWARP: u32 = 1;
 
@@ -59,6 +64,7 @@ constants! {
     RDMA_NLDEV_ATTR_RES_SRC_ADDR: u16 = 33;
 
     RDMA_OPTION_ID: c_int = 0;
+    RDMA_OPTION_ID_TOS: c_int = 0;
     RDMA_OPTION_ID_REUSEADDR: c_int = 1;
     RDMA_PS_TCP: u32 = 0x106;
     RDMA_CM_EVENT_ADDR_RESOLVED: u32 = 0;
@@ -82,6 +88,7 @@ pub type PollCq = unsafe extern "C" fn(*mut Cq, c_int, *mut Wc) -> c_int;
 pub type ReqNotifyCq = unsafe extern "C" fn(*mut Cq, c_int) -> c_int;
 pub type PostSend = unsafe extern "C" fn(*mut Qp, *mut SendWr, *mut *mut SendWr) -> c_int;
 pub type PostRecv = unsafe extern "C" fn(*mut Qp, *mut RecvWr, *mut *mut RecvWr) -> c_int;
+pub type PostSrqRecv = unsafe extern "C" fn(*mut Srq, *mut RecvWr, *mut *mut RecvWr) -> c_int;
 
 structs! {
     prefix Device = ibv_device {
@@ -100,24 +107,32 @@ structs! {
         _create_cq: usize,
         poll_cq as "ops.poll_cq": Option<PollCq>,
         req_notify_cq as "ops.req_notify_cq": Option<ReqNotifyCq>,
-        _before_post_send: [usize; 12],
+        _before_post_srq_recv: [usize; 7],
+        post_srq_recv as "ops.post_srq_recv": Option<PostSrqRecv>,
+        _before_post_send: [usize; 4],
         post_send as "ops.post_send": Option<PostSend>,
         post_recv as "ops.post_recv": Option<PostRecv>,
         _after_post_recv: [usize; 5],
         _cmd_fd: c_int,
         async_fd: c_int,
+        num_comp_vectors: c_int,
     }
     whole DeviceAttr = ibv_device_attr {
-        _identity: [u64; 12],
+        fw_ver: [u8; 64],
+        _identity: [u64; 4],
         vendor_id: u32,
-        _part: [u32; 2],
+        vendor_part_id: u32,
+        _hw_ver: u32,
         _max_qp: c_int,
         max_qp_wr: c_int,
         device_cap_flags: u32,
         max_sge: c_int,
         _before_max_cqe: [c_int; 2],
         max_cqe: c_int,
-        _rest: [c_int; 24],
+        _before_max_srq: [c_int; 19],
+        max_srq: c_int,
+        max_srq_wr: c_int,
+        _rest: [c_int; 3],
     }
     whole AsyncEvent = ibv_async_event {
         qp as "element.qp": *mut Qp,
@@ -150,7 +165,20 @@ structs! {
         _opcode: u32,
         vendor_err: u32,
         byte_len: u32,
-        _rest: [u32; 6],
+        invalidated_rkey: u32,
+        qp_num: u32,
+        _src_qp: u32,
+        wc_flags: u32,
+        _rest: [u32; 2],
+    }
+    prefix Srq = ibv_srq {
+        context: *mut Context,
+    }
+    whole SrqInitAttr = ibv_srq_init_attr {
+        _srq_context: usize,
+        max_wr as "attr.max_wr": u32,
+        max_sge as "attr.max_sge": u32,
+        _srq_limit: u32,
     }
     prefix Qp = ibv_qp {
         _context: usize,
@@ -163,7 +191,7 @@ structs! {
         qp_context: usize,
         send_cq: *mut Cq,
         recv_cq: *mut Cq,
-        _srq: usize,
+        srq: *mut Srq,
         max_send_wr as "cap.max_send_wr": u32,
         max_recv_wr as "cap.max_recv_wr": u32,
         max_send_sge as "cap.max_send_sge": u32,
@@ -179,7 +207,10 @@ structs! {
         _indexes: [u8; 6],
         max_rd_atomic: u8,
         max_dest_rd_atomic: u8,
-        _rest: [u64; 2],
+        min_rnr_timer: u8,
+        _port_num: u8,
+        timeout: u8,
+        _rest: [u8; 13],
     }
     whole Sge = ibv_sge {
         addr: u64,
@@ -233,7 +264,7 @@ structs! {
         flow_control: u8,
         retry_count: u8,
         rnr_retry_count: u8,
-        _srq: u8,
+        srq: u8,
         qp_num: u32,
     }
     prefix CmEvent = rdma_cm_event {

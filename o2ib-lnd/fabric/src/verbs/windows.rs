@@ -7,8 +7,8 @@ use super::device::{Device, Registration};
 use super::library::Owned;
 use super::sys;
 
-/// Windows made at once. Each has 256 keys, so a key returns after thousands of transfers.
-const BATCH: usize = 32;
+/// Windows made when a fabric opens. Each has 256 keys, so a key returns after thousands of transfers.
+const FIRST_WINDOWS: usize = 32;
 
 #[derive(Debug)]
 pub struct Window {
@@ -47,7 +47,7 @@ impl Windows {
     /// advertises.
     pub fn probe(device: &Device) -> Self {
         let mut windows = Self::default();
-        windows.grow(device);
+        windows.grow(device, FIRST_WINDOWS);
         windows.enabled = !windows.idle.is_empty();
         windows
     }
@@ -59,18 +59,24 @@ impl Windows {
     /// A window with a new key, unless the device has no more.
     #[inline]
     pub fn take(&mut self, device: &Device, reserved: &[u32]) -> Option<Window> {
-        // Growing early keeps a busy fabric from cycling through its last few windows.
-        if self.enabled && self.idle.len() < BATCH / 2 {
-            self.grow(device);
+        // Growing early keeps a busy fabric from cycling through its last few windows. Each one is a
+        // firmware command, so a transfer pays for only one.
+        if self.enabled && self.idle.len() < FIRST_WINDOWS / 2 {
+            self.grow(device, 1);
         }
         let mut window = self.idle.pop_front()?;
         window.advance(reserved)?;
         Some(window)
     }
 
+    #[inline]
+    pub fn give_back(&mut self, window: Window) {
+        self.idle.push_back(window);
+    }
+
     #[cold]
-    fn grow(&mut self, device: &Device) {
-        for mw in (0..BATCH).map_while(|_| device.create_window()) {
+    fn grow(&mut self, device: &Device, count: usize) {
+        for mw in (0..count).map_while(|_| device.create_window()) {
             // SAFETY: the window is alive.
             let key = unsafe { (*mw.as_ptr()).rkey };
             self.idle.push_back(Window { mw, key });
@@ -82,8 +88,12 @@ impl Windows {
 #[derive(Debug)]
 pub enum Grant {
     Window(Window),
+    /// A window whose key the peer's message has revoked.
+    Invalidated(Window),
     /// The span's own registration, where there is no window.
-    Region(Registration),
+    Registration(Registration),
+    /// The key of a whole region, which outlasts the exposure.
+    Region(u32),
 }
 
 /// The grants of one queue pair.
@@ -114,11 +124,29 @@ impl Grants {
             .slots
             .get_mut(slot as usize)?
             .take_if(|grant| match grant {
-                Grant::Window(window) => window.key == key,
-                Grant::Region(registration) => registration.rkey == key,
+                Grant::Window(window) | Grant::Invalidated(window) => window.key == key,
+                Grant::Registration(registration) => registration.rkey == key,
+                Grant::Region(own) => *own == key,
             })?;
         self.vacant.push(slot);
         Some(grant)
+    }
+
+    /// The device has invalidated `key` at the peer's request.
+    #[inline]
+    pub fn note_invalidated(&mut self, key: u32) {
+        let has_key = |grant: &mut Grant| matches!(grant, Grant::Window(one) if one.key == key);
+        for slot in &mut self.slots {
+            if let Some(Grant::Window(window)) = slot.take_if(has_key) {
+                *slot = Some(Grant::Invalidated(window));
+                return;
+            }
+        }
+    }
+
+    /// Whether the peer may be able to write somewhere.
+    pub fn is_open(&self) -> bool {
+        self.vacant.len() < self.slots.len() || !self.revoking.is_empty() || self.stuck.is_some()
     }
 
     #[inline]
@@ -138,8 +166,9 @@ impl Grants {
     /// Ends a grant at once. A failure is remembered for [`destroy_all`](Self::destroy_all).
     pub fn destroy(&mut self, grant: Grant) -> io::Result<()> {
         let result = match grant {
-            Grant::Window(window) => window.mw.destroy(),
-            Grant::Region(registration) => registration.mr.destroy(),
+            Grant::Window(window) | Grant::Invalidated(window) => window.mw.destroy(),
+            Grant::Registration(registration) => registration.mr.destroy(),
+            Grant::Region(_) => Ok(()),
         };
         result.map_err(|error| {
             let copy = io::Error::new(error.kind(), error.to_string());

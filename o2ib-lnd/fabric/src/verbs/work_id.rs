@@ -6,21 +6,24 @@ const SLOT_BITS: u32 = 20;
 
 /// Fewer than there are sequence numbers, so that those in one queue are distinct.
 pub const MAX_QUEUE_ENTRIES: u32 = 1 << (SEQUENCE_BITS - 1);
-pub const MAX_SLOTS: u32 = 1 << SLOT_BITS;
+const MAX_SLOTS: u32 = 1 << SLOT_BITS;
 
 const fn low(value: u64, bits: u32) -> u64 {
     value & ((1 << bits) - 1)
 }
 
 /// One generation of a slot in the connection table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Handle {
     pub slot: u32,
     generation: u32,
 }
 
 impl Handle {
-    pub fn first(slot: u32) -> Self {
+    /// No connection's.
+    pub const NONE: Self = Self::first(MAX_SLOTS - 1);
+
+    pub const fn first(slot: u32) -> Self {
         Self {
             slot,
             generation: 0,

@@ -126,7 +126,7 @@ impl<'a> Cluster<'a> {
         let index = self.members.len();
         let pools = match self.pools.iter().rposition(|set| set.len() == spec.workers) {
             Some(place) => self.pools.remove(place),
-            None => Pool::siblings(spec.workers, POOL_BYTES)?,
+            None => Pool::siblings(spec.workers, POOL_BYTES, ulnet_memory::Backing::File)?,
         };
         self.members.push(Member::new(index, spec, pools));
         self.boot(index)?;

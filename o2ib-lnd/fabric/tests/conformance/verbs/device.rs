@@ -252,32 +252,28 @@ fn the_default_options_keep_writes_inside_their_sink() {
 
 #[test]
 #[ignore = "needs a verbs device: run tests/guest/run"]
-fn requests_beyond_1024_unanswered_ones_are_refused() {
-    let mut rig = rig();
-    let tiny = QueueSpec {
-        sends: 4,
-        receives: 1,
-        message_bytes: 64,
+fn a_shared_receive_queue_that_runs_short_loses_nothing_and_outlasts_its_queue_pairs() {
+    let options = Options {
+        shared_receives: 7,
+        ..Options::default()
+    };
+    let mut rig = Rig::new(address(), |pool| {
+        Verbs::open(address(), pool, options).unwrap()
+    });
+    let impatient = QueueSpec {
+        rnr_retry_count: 0,
         ..SPEC
     };
-    let mut last = None;
-    for count in 1..=1025 {
-        let qp = rig
-            .client
-            .fabric
-            .connect(rig.listening, &tiny, b"")
-            .unwrap();
-        rig.client.logs.insert(qp, Default::default());
-        rig.until(|rig| {
-            rig.server.requests.len() == count || rig.client.log(qp).rejected.is_some()
-        });
-        last = Some(qp);
+    for round in 0..4 {
+        let pairs = [(); 3].map(|()| pair_with(&mut rig, impatient, impatient));
+        let sent = pairs.map(|pair| rig.client.fill(pair.client));
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        // With its messages in the queue, or waiting for room there.
+        rig.server.close(pairs[0].server);
+        for (pair, sent) in pairs.into_iter().zip(sent).skip(1) {
+            for number in 0..sent {
+                assert_eq!(rig.receive(pair), pattern(number, 200), "round {round}");
+            }
+        }
     }
-    assert_eq!(rig.server.requests.len(), 1024);
-    assert!(rig.client.log(last.unwrap()).rejected.is_some());
-
-    let (request, ..) = rig.request();
-    rig.server.fabric.reject(request, b"");
-    rig.client.connect(rig.listening, b"");
-    rig.until(|rig| rig.server.requests.len() == 1024);
 }

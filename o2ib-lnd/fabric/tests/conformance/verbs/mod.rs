@@ -52,6 +52,17 @@ mod no_windows {
     );
 }
 
+mod shared_receives {
+    conformance!(
+        @shared_keys [#[ignore = "needs a verbs device: run tests/guest/run"]]
+        super::address(),
+        |pool| {
+            let options = super::Options { shared_receives: 64, ..Default::default() };
+            super::Verbs::open(super::address(), pool, options).unwrap()
+        }
+    );
+}
+
 mod no_inline {
     conformance!(
         @all [#[ignore = "needs a verbs device: run tests/guest/run"]]

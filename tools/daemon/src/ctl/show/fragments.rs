@@ -25,7 +25,8 @@ fn with_counts(map: Yaml, counts: &FragmentCounts) -> Yaml {
         .with("window", counts.mappings.window)
         .with("register", counts.mappings.register)
         .with("fragments", counts.mappings.fragments)
-        .with("bounce", counts.mappings.bounce);
+        .with("bounce", counts.mappings.bounce)
+        .with("region", counts.mappings.region);
     map.with("source_fragments", histogram(&counts.source_fragments))
         .with("sink_fragments", histogram(&counts.sink_fragments))
         .with("work_requests", histogram(&counts.work_requests))

@@ -73,8 +73,24 @@ impl Controller {
     }
 
     fn with_tunables(&self, map: Yaml, running: &InterfaceInfo, detail: Detail) -> Yaml {
+        // Imported, a card's own depth would count as asked for, and go to kernels and to every connection.
+        let is_cards_own = |name: &str| {
+            let found = |name| running.settings.iter().find(|one| one.name == name);
+            let is_deepened = found("peer_credits")
+                .is_some_and(|one| one.asked.is_none() && one.reason.is_some());
+            let follows = [
+                "peer_credits",
+                "peer_credits_hiw",
+                "concurrent_sends",
+                "credits",
+            ];
+            running.fabric == "verbs" && is_deepened && follows.contains(&name)
+        };
         let block = |names: &[&str]| {
-            Yaml::map().with_all(names.iter().map(|&name| {
+            let shown = names
+                .iter()
+                .filter(|name| !(detail.is_for_import() && is_cards_own(name)));
+            Yaml::map().with_all(shown.map(|&name| {
                 let key = name.replace("peer_credits_hiw", "peercredits_hiw");
                 (key, Yaml::of_tunable(name, self.tunable(running, name)))
             }))

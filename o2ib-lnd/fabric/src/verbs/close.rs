@@ -1,0 +1,98 @@
+//! Destroys connections. That can take a card tens of milliseconds, so another thread does it,
+//! unless the caller is waiting for memory that the queue pair can reach.
+
+use std::io;
+use std::sync::Arc;
+
+use super::Verbs;
+use super::background::Outcome;
+use super::cm::{Id, Owner};
+use super::connection::Connection;
+use super::progress::keep;
+use super::queues::Queues;
+use super::work_id::Handle;
+use crate::{FabricError, Qp, QueueSpec};
+
+impl Verbs {
+    /// What is being destroyed still counts against the memlock limit, so a shortage waits for that.
+    pub(super) fn create_queues(
+        &mut self,
+        handle: Handle,
+        spec: &QueueSpec,
+    ) -> Result<Queues, FabricError> {
+        Queues::new(&mut self.shared, handle, spec).or_else(|cause| {
+            if !cause.is_shortage() {
+                return Err(cause);
+            }
+            self.shared.teardown.finish();
+            self.take_releases();
+            self.shared.teardown.finish();
+            Queues::new(&mut self.shared, handle, spec)
+        })
+    }
+
+    pub(super) fn close_qp(&mut self, qp: Qp) -> Result<(), FabricError> {
+        if let Some(resolving) = self.table.remove_resolving(qp.0) {
+            resolving.id.set_owner(Owner::Nobody);
+            self.shared.teardown.drop_later(resolving.id);
+            self.table.release(resolving.handle);
+            return (resolving.stale).map_or(Ok(()), |stale| self.destroy(*stale));
+        }
+        (self.table.remove(qp.0)).map_or(Ok(()), |connection| self.destroy(*connection))
+    }
+
+    pub(super) fn destroy(&mut self, connection: Connection) -> Result<(), FabricError> {
+        connection.id.set_owner(Owner::Nobody);
+        self.destroy_queues(connection.queues, Some(connection.id))
+    }
+
+    /// The slot stays reserved until the queue pair is gone, since its events name that.
+    pub(super) fn destroy_queues(
+        &mut self,
+        queues: Queues,
+        id: Option<Arc<Id>>,
+    ) -> Result<(), FabricError> {
+        let (handle, is_awaited) = (queues.handle, queues.reaches_pool());
+        let (mut qp, grants, remains) = queues.into_parts();
+        self.closing.insert(handle, remains);
+        let (reporter, presence) = (
+            self.outcomes.reporter(),
+            self.shared.device.presence.clone(),
+        );
+        let destroy = move || {
+            qp.stop();
+            id.inspect(|id| id.disconnect());
+            // Windows go first: a bound one of type 2A, or on Soft-RoCE, holds on to its queue pair.
+            let revoked = presence.excuse(grants.destroy_all());
+            let destroyed = presence.excuse(qp.destroy());
+            let copy = destroyed
+                .as_ref()
+                .map_err(|error| io::Error::from(error.kind()));
+            reporter.report(Outcome::Destroyed(handle, copy.copied()));
+            (destroyed.map_err(FabricError::system("destroy a queue pair")))
+                .and(revoked.map_err(FabricError::system("revoke a sink")))
+        };
+        if is_awaited {
+            return destroy();
+        }
+        self.shared.teardown.run(|| {
+            if let Err(error) = destroy() {
+                tracing::warn!(%error, "cannot close a connection");
+            }
+        });
+        Ok(())
+    }
+
+    /// Frees what a queue pair used. If that could not be destroyed, the device may still use it all.
+    pub(super) fn release(&mut self, handle: Handle, destroyed: io::Result<()>) {
+        let remains = self.closing.remove(&handle).expect("it is closing");
+        if destroyed.is_ok() {
+            let (items, receives) = (&mut self.items, &self.shared.receives);
+            // A shared receive queue is about to be refilled, and any queue may hold what it had.
+            let only = receives.is_none().then_some(&remains.reservation);
+            (self.shared.completions).drain(only, |one| keep(items, receives, one));
+            remains.release(&mut self.shared);
+            self.table.release(handle);
+        }
+    }
+}
