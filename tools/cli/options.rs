@@ -55,7 +55,7 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    fn asked(&self) -> impl Iterator<Item = &(String, i64)> {
+    pub fn asked(&self) -> impl Iterator<Item = &(String, i64)> {
         self.settings.iter().chain(&self.rule)
     }
 

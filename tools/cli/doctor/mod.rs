@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ulnet::{Nid, ProcessId};
-use ulnet_doctor::{Doctor, Probe, printable, utc_offset};
+use ulnet_doctor::{Card, Doctor, Probe, printable, utc_offset};
 use ulnet_types::Failure;
 
 use crate::options::{self, Tuning};
@@ -22,6 +22,17 @@ pub struct Arguments {
     /// Test the path to a NID or process id, stage by stage
     #[arg(long, value_name = "NID")]
     to: Option<ProcessId>,
+    /// Try this host's RDMA devices in loopback, or the one that has this NID, and write a report
+    #[arg(long, num_args = 0..=1, value_name = "NID", conflicts_with_all = ["log", "sysfs", "to"])]
+    card: Option<Option<Nid>>,
+    /// Where --card writes its report
+    #[arg(
+        long,
+        value_name = "FILE",
+        default_value = "ulnet-card.json",
+        requires = "card"
+    )]
+    report: PathBuf,
     /// Read kernel, OpenSM or ulnet logs, or the output of ibstat or ibv_devinfo; - or no FILE is
     /// standard input
     #[arg(long, num_args = 0.., default_missing_value = "-", value_name = "FILE")]
@@ -87,13 +98,55 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
             node => doctor.set_probe(Probe::new(node, peer, arguments.timeout)),
         }
     }
+    if let Some(nid) = arguments.card {
+        check_cards(&mut doctor, nid, &arguments.tuning)?;
+    }
     let report = doctor.report();
     output::line(if arguments.json {
         output::json(&report)
     } else {
         print::report(&report)
     })
-    .map(drop)
+    .map(drop)?;
+    if arguments.card.is_some() {
+        let text = output::json(&report.cards) + "\n";
+        ulnet_selftest::file::replace(&arguments.report, text.as_bytes())?;
+        let name = printable(&arguments.report.display().to_string());
+        output::note(format_args!("wrote the report to {name}"));
+    }
+    Ok(())
+}
+
+fn check_cards(doctor: &mut Doctor, nid: Option<Nid>, tuning: &Tuning) -> Result<(), Failure> {
+    let addresses = match nid.map(|nid| {
+        nid.ipv4()
+            .filter(|_| nid.net().is_o2ib() && !nid.is_host_local())
+    }) {
+        None => doctor.card_addresses(),
+        Some(Some(address)) => vec![address],
+        Some(None) => {
+            let text = "--card takes a NID on an RDMA device, such as 192.0.2.1@o2ib";
+            return Err(Failure::Usage(text.into()));
+        }
+    };
+    if addresses.is_empty() {
+        let text =
+            "this host has no RDMA device with an IPv4 address; `ulnet doctor` lists its ports";
+        return Err(Failure::Run(text.into()));
+    }
+    tuning.check()?;
+    let (asked, mut refusals) = (Vec::from_iter(tuning.asked().cloned()), Vec::new());
+    for &address in &addresses {
+        match Card::check(address, &asked) {
+            Ok(card) => doctor.add_card(card),
+            Err(why) => refusals.push(why),
+        }
+    }
+    if refusals.len() == addresses.len() {
+        return Err(Failure::Run(refusals.join("; ")));
+    }
+    refusals.into_iter().for_each(output::note);
+    Ok(())
 }
 
 fn unreadable(path: &Path) -> impl Fn(io::Error) -> Failure {

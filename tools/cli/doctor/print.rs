@@ -1,6 +1,6 @@
 //! The doctor's report, for people.
 
-use ulnet_doctor::{Event, Finding, Peer, Port, Report, Step};
+use ulnet_doctor::{Card, Event, Finding, Peer, Port, Report, Step};
 
 use crate::output;
 
@@ -17,6 +17,7 @@ pub fn report(report: &Report) -> String {
         let (title, steps) = (format!("The path to {}", probe.peer), probe.stages.iter());
         sections.extend(table(&title, steps.map(step).collect(), 0, Cut::End));
     }
+    sections.extend(report.cards.iter().flat_map(card));
     let ports = report.ports.iter().map(port);
     sections.extend(table("Ports", ports.collect(), 0, Cut::End));
     let peers = report.peers.iter().map(peer).collect();
@@ -45,6 +46,65 @@ fn finding((finding, rank): (&Finding, usize)) -> String {
 fn step(step: &Step) -> Vec<String> {
     let verdict = step.ok.map_or("-", |ok| if ok { "ok" } else { "FAILED" });
     vec![step.stage.into(), verdict.into(), step.detail.clone()]
+}
+
+fn card(card: &Card) -> impl Iterator<Item = String> {
+    let (methods, costs) = (&card.methods, &card.costs);
+    let title = format!(
+        "{} port {}: {}, model {}, firmware {}",
+        card.device, card.port, card.link, card.model, card.firmware
+    );
+    let row = |name: &str, value: String| vec![name.into(), value];
+    let times = [
+        ("register and deregister a page", costs.register_us),
+        ("pin 1 MiB more", costs.pin_mib_us),
+        ("copy 1 MiB", Some(costs.copy_mib_us)),
+        ("bind and invalidate a window", costs.bind_us),
+        ("send a message", costs.message_us),
+        ("connect and accept", costs.connect_us),
+    ];
+    let times = times
+        .into_iter()
+        .filter_map(|(name, time)| Some(row(name, format!("{:.1} us", time?))));
+    let used = vec![
+        row("sink_mapping for 8 KiB", methods.small_sink.into()),
+        row("sink_mapping for 1 MiB", methods.large_sink.into()),
+        row(
+            "relaxed ordering",
+            if methods.relaxed_ordering {
+                "asked for"
+            } else {
+                "no"
+            }
+            .into(),
+        ),
+        row(
+            "inline bytes",
+            methods
+                .inline_bytes
+                .map_or("unknown".into(), |bytes| bytes.to_string()),
+        ),
+        row(
+            "peer_credits with ulnet peers",
+            methods.peer_credits.to_string(),
+        ),
+    ];
+    let tables = [
+        table(&title, card.checks.iter().map(step).collect(), 0, Cut::End),
+        table(
+            &format!("Costs on {}", card.device),
+            times.collect(),
+            0,
+            Cut::End,
+        ),
+        table(
+            &format!("What ulnet will use on {}", card.device),
+            used,
+            0,
+            Cut::End,
+        ),
+    ];
+    tables.into_iter().flatten()
 }
 
 fn port(port: &Port) -> Vec<String> {

@@ -12,6 +12,7 @@
 
 #![forbid(unsafe_code)]
 
+mod card;
 mod decode;
 mod host;
 mod log;
@@ -20,8 +21,10 @@ mod report;
 mod rules;
 
 use std::io::{self, Read};
+use std::net::Ipv4Addr;
 use std::path::Path;
 
+pub use card::{Card, Costs, Methods};
 pub use host::{Link, Port, State};
 pub use log::utc_offset;
 pub use probe::{Probe, Step};
@@ -35,6 +38,7 @@ pub struct Doctor {
     logs: log::Logs,
     hosts: host::Hosts,
     probe: Option<Probe>,
+    cards: Vec<Card>,
 }
 
 impl Doctor {
@@ -69,11 +73,29 @@ impl Doctor {
         self.probe = Some(probe);
     }
 
+    /// One address of each of this host's ports that has any, once [it has been read](Self::read_this_host).
+    pub fn card_addresses(&self) -> Vec<Ipv4Addr> {
+        let ports = self.hosts.ports.iter().filter(|port| port.details.is_live);
+        let mut all = Vec::from_iter(ports.filter_map(|port| port.addresses.first().copied()));
+        all.sort();
+        all.dedup();
+        all
+    }
+
+    /// Adds what the checks of a card found.
+    pub fn add_card(&mut self, card: Card) {
+        self.cards.push(card);
+    }
+
     /// Weighs the evidence.
     pub fn report(mut self) -> Report {
         let mut report = self.logs.summary();
         let probed = self.probe.as_mut().and_then(|probe| probe.finding.take());
         report.findings = rules::findings(&self.logs, &self.hosts, probed);
+        report
+            .findings
+            .extend(self.cards.iter().flat_map(Card::findings));
+        report.cards = self.cards;
         report.findings.sort_by_key(|finding| finding.severity);
         report.notes.extend(self.hosts.notes);
         (report.ports, report.probe) = (self.hosts.ports, self.probe);

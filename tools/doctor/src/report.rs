@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::{Port, Probe};
+use crate::{Card, Port, Probe};
 
 /// Everything that was found.
 #[derive(Debug, Default, Serialize)]
@@ -21,6 +21,9 @@ pub struct Report {
     pub ports: Vec<Port>,
     /// The test of the path to a peer, if one was asked for.
     pub probe: Option<Probe>,
+    /// The checks of this host's cards, if they were asked for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cards: Vec<Card>,
     /// The logs that were read.
     pub sources: Vec<Source>,
     /// What is worth knowing and is no fault, and what could not be looked at.
