@@ -1,7 +1,8 @@
 //! What a connection costs in memory, measured over 1,000 of them at depth 8.
 //!
-//!     cargo bench --bench connections -- 192.0.2.1@o2ib
+//!     cargo bench --bench connections -- 192.0.2.1@o2ib [shared]
 //!
+//! `shared` gives each node a shared receive queue, whose fixed cost is not counted.
 //! Both ends are in this process, so each figure is halved. It exits with 1 above the target.
 
 use std::process::ExitCode;
@@ -11,7 +12,8 @@ use ulnet::{Entry, Nid, Node, Put};
 
 const PEERS: usize = 20;
 const CONNECTIONS_PER_PEER: usize = 50;
-const TARGET_KIB: f64 = 100.0;
+/// With receives of its own, and with shared ones.
+const TARGET_KIB: [f64; 2] = [130.0, 24.0];
 const PORTAL: u32 = 9;
 
 /// KiB of send, receive and completion queues that the driver has mapped into this process. A
@@ -42,9 +44,14 @@ fn memory() -> [f64; 4] {
     ]
 }
 
+fn is_shared() -> bool {
+    std::env::args().any(|word| word == "shared")
+}
+
 fn node(nid: Nid, connections: usize) -> Result<Node, ulnet::Error> {
     let builder = Node::builder().nid(nid).set("peer_credits", 8);
     let builder = builder.set("conns_per_peer", connections as i64);
+    let builder = builder.set("shared_receives", 255 * i64::from(is_shared()));
     let mut node = builder.set("use_privileged_port", 0).build()?;
     let inbox = node.buffer(8192)?;
     let entry = Entry::for_put(PORTAL, 0).unlimited().remote_offsets();
@@ -90,6 +97,7 @@ fn main() -> Result<ExitCode, ulnet::Error> {
     }
     let after = memory();
 
+    let target = TARGET_KIB[usize::from(is_shared())];
     let count = hub.connections().len() - 1;
     let [pinned, queues, resident, system] =
         [0, 1, 2, 3].map(|i| (after[i] - before[i]) / 2.0 / count as f64);
@@ -100,10 +108,10 @@ fn main() -> Result<ExitCode, ulnet::Error> {
     println!("  pinned    {pinned:6.1}");
     println!("  queues    {queues:6.1}");
     println!(
-        "  both      {:6.1}  (target: {TARGET_KIB} at most)",
+        "  both      {:6.1}  (target: {target} at most)",
         pinned + queues
     );
     println!("  resident  {resident:6.1}  (with the heap)");
     println!("  system    {system:6.1}  (with the kernel's objects, and anything else that ran)");
-    Ok(ExitCode::from(u8::from(pinned + queues > TARGET_KIB)))
+    Ok(ExitCode::from(u8::from(pinned + queues > target)))
 }

@@ -10,6 +10,9 @@ prepare() {
   mkdir -p "$work/bin"
   printf '%s\n' "${@:2}" >"$work/step-names"
   cp "$guest_tools/run-steps.sh" "$work"
+  gcc -O2 -Wall -Wextra -Wno-missing-field-initializers -Werror -shared -fPIC "$guest_tools/card-shim.c" \
+    -o "$work/card-shim.so"
+  declare -p ULNET_CARD ULNET_STORM >"$work/settings" 2>/dev/null || true
 }
 
 # Runs cargo, and links each executable that it builds as bin/TARGET, which is on the guests' PATH.

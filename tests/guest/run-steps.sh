@@ -2,6 +2,17 @@
 # What the scripts that run in guests share.
 export PATH=$PWD/bin:$PATH
 
+# shellcheck source=/dev/null
+source settings
+
+# From here on, the device behaves as the card of that name.
+become() {
+  # The build directory may be closed to other users.
+  [[ -e $TMPDIR/card-shim.so ]] || install -m 755 card-shim.so "$TMPDIR"
+  export ULNET_CARD=$1 LD_PRELOAD=$TMPDIR/card-shim.so
+}
+[[ -z ${ULNET_CARD:-} ]] || become "$ULNET_CARD"
+
 # Runs the ignored tests of a binary that match the filters. Fails if any fails or none matches.
 tests() {
   "$@" --ignored --test-threads=1 2>&1 | tee "$TMPDIR/report"

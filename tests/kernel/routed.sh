@@ -150,6 +150,9 @@ step_router_restarts() {
   local -A io pings lost fault=([TERM]=restart [KILL]=kill)
   needs_file_system
   tolerates_outage
+  # A kernel router refuses connections while its modules are loading. ulnet may not.
+  local refusal='rejected: o2iblnd fatal error'
+  tolerates "$refusal|Error sending PUT to .*: -113"
   for router in kernel ulnet; do
     start_router_of "$router"
     start_ends o2ib1 "$NEAR"
@@ -164,6 +167,8 @@ step_router_restarts() {
       io[$router$signal]=$(client longest_round 1 2)
       pings[$router$signal]=$(client longest_round ping)
       lost[$router$signal]=$(worst_loss "trial-$router-$signal")
+      [[ $router == kernel || ! $(client dmesg | sed -n "/trial-$router-$signal/,\$p") =~ $refusal ]] ||
+        fail "the ulnet router refused a connection"
     done
     stop_all
   done
