@@ -10,8 +10,6 @@ prepare() {
   mkdir -p "$work/bin"
   printf '%s\n' "${@:2}" >"$work/step-names"
   cp "$guest_tools/run-steps.sh" "$work"
-  gcc -O2 -Wall -Wextra -Wno-missing-field-initializers -Werror -shared -fPIC "$guest_tools/card-shim.c" \
-    -o "$work/card-shim.so"
   declare -p ULNET_CARD ULNET_STORM >"$work/settings" 2>/dev/null || true
 }
 
@@ -25,6 +23,8 @@ build() {
 # run_guests SCRIPT_A SCRIPT_B [SCRIPT_C]: prints their logs, and fails unless steps ran and all passed.
 run_guests() {
   local status=0 guest guests=(a b c)
+  gcc -O2 -Wall -Wextra -Wno-missing-field-initializers -Werror -shared -fPIC "$guest_tools/card-shim.c" \
+    -o "$work/card-shim.so"
   VM_TIMEOUT=${VM_TIMEOUT:-900} VM_CAPTURE=${VM_CAPTURE:-0} VM_MEM=${VM_MEM:-1024} \
     "$guest_tools/rdma-vm" "$work" "$@" || status=$?
   for guest in "${guests[@]:0:$#}"; do

@@ -555,13 +555,17 @@ mod tests {
         };
         let has_huge_pages = std::fs::exists("/sys/kernel/mm/transparent_hugepage").unwrap();
         assert_eq!(field("VmFlags:").contains(" hg"), has_huge_pages);
-        assert_ne!(field("Rss:"), "0 kB");
+        let resident_kib = || {
+            field("Rss:")
+                .trim_end_matches(" kB")
+                .parse::<u32>()
+                .unwrap()
+        };
+        assert!(resident_kib() >= 28 << 10 && pool.file().is_none());
         drop(buffer);
         pool.release_all();
-        assert_eq!(
-            (field("Rss:"), pool.file().is_none()),
-            ("0 kB".into(), true)
-        );
+        // The last huge page may reach past the last region.
+        assert!(resident_kib() <= 2 << 10);
     }
 
     #[test]
