@@ -34,6 +34,8 @@ struct Storm {
     server: ProcessId,
     connecting: HashMap<Qp, u16>,
     established: usize,
+    /// Those whose attempts have gone unanswered.
+    to_retry: Vec<u16>,
 }
 
 impl Storm {
@@ -69,8 +71,7 @@ impl Storm {
                     error: FabricError::Unreachable { .. },
                 } => {
                     self.fabric.close(qp).unwrap();
-                    let number = self.connecting.remove(&qp).unwrap();
-                    self.connect(number);
+                    self.to_retry.push(self.connecting.remove(&qp).unwrap());
                 }
                 other => panic!("after {} connections: {other:?}", self.established),
             }
@@ -90,14 +91,16 @@ fn start_ping(node: &mut Node, server: ProcessId) {
 
 fn weather(options: &str) {
     let count: u16 = std::env::var("ULNET_STORM").map_or(1200, |text| text.parse().unwrap());
-    let (process, server, mut bystander) =
-        connected(&format!("--set max_conns_per_host=65536 {options}"));
+    // One emulated CPU plays every client, and so comes to the server's answers later than they would.
+    let limits = "--set max_conns_per_host=65536 --set timeout=1000";
+    let (process, server, mut bystander) = connected(&format!("{limits} {options}"));
     let pool = Pool::new(1 << 20).unwrap();
     let mut storm = Storm {
         fabric: Verbs::open(own_nid().ipv4().unwrap(), &pool, Options::default()).unwrap(),
         server,
         connecting: HashMap::new(),
         established: 0,
+        to_retry: Vec::new(),
     };
     signal(process.pid(), Signal::STOP);
     for first in (0..count).step_by(100) {
@@ -113,6 +116,9 @@ fn weather(options: &str) {
     let (mut pings, mut at_last_ping, mut most_ahead) = (0, 0, 0);
     start_ping(&mut bystander, server);
     while storm.established < count.into() {
+        if let Some(number) = storm.to_retry.pop() {
+            storm.connect(number);
+        }
         storm.turn();
         if let Some(event) = bystander.wait(Duration::from_millis(1)) {
             event.status.unwrap();
