@@ -5,6 +5,7 @@ use std::time::Duration;
 use ulnet_core::parameters::Parameters;
 use ulnet_core::tunable::{Setting, Settings};
 use ulnet_core::{Connection, Error, ErrorKind, FULL_HEALTH, NiId, Nid, Snapshot, Stats, error};
+use ulnet_sock::Segments;
 
 use crate::interface::{Listening, Port, Site};
 use crate::tunables::{self, DISCOVERY_DISABLED, SPIN, TRANSACTION_TIMEOUT};
@@ -122,6 +123,19 @@ impl Node {
     pub fn connections(&self) -> Vec<Connection> {
         let (core, drivers) = (&self.worker.core, self.worker.drivers.iter());
         (drivers.flat_map(|driver| driver.lnd.connections(core))).collect()
+    }
+
+    /// What TCP has counted on each established tcp connection.
+    #[doc(hidden)]
+    pub fn segments(&self) -> Vec<Segments> {
+        let drivers = self.worker.drivers.iter();
+        drivers.flat_map(|driver| driver.lnd.segments()).collect()
+    }
+
+    /// Whether each interface keeps to its own device, whatever the routing table says.
+    #[doc(hidden)]
+    pub fn is_pinned(&self) -> bool {
+        (self.worker.drivers.iter()).all(|driver| driver.lnd.is_pinned())
     }
 
     /// `0@lo`, and then the other interfaces, oldest first.

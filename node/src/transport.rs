@@ -4,7 +4,7 @@ use ulnet_core::{Lnd, LndContext};
 use ulnet_fabric::Fabric;
 use ulnet_o2ib::fragments::Fragmentation;
 use ulnet_o2ib::{Account, O2ib};
-use ulnet_sock::Sock;
+use ulnet_sock::{Segments, Sock};
 
 pub(crate) trait Transport: Lnd {
     fn report_fragmentation(&self, _core: &LndContext, _report: &mut Fragmentation) {}
@@ -15,6 +15,15 @@ pub(crate) trait Transport: Lnd {
         Vec::new()
     }
 
+    /// An RDMA interface is opened on one device, and can use no other.
+    fn is_pinned(&self) -> bool {
+        true
+    }
+
+    fn segments(&self) -> Vec<Segments> {
+        Vec::new()
+    }
+
     /// Whether something waits that only its fd tells of, and `arm` does not.
     fn has_events(&self) -> bool {
         false
@@ -22,6 +31,14 @@ pub(crate) trait Transport: Lnd {
 }
 
 impl Transport for Sock {
+    fn is_pinned(&self) -> bool {
+        Sock::is_pinned(self)
+    }
+
+    fn segments(&self) -> Vec<Segments> {
+        Sock::segments(self)
+    }
+
     fn has_events(&self) -> bool {
         Sock::has_events(self)
     }

@@ -11,6 +11,7 @@ mod link;
 mod lnd;
 mod parked_payloads;
 mod port;
+mod segments;
 pub mod simulated;
 mod socket;
 #[allow(unsafe_code)]
@@ -22,3 +23,4 @@ mod zc_acks;
 
 pub use lnd::Sock;
 pub use port::Port;
+pub use segments::Segments;

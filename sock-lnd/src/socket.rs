@@ -11,8 +11,8 @@ use rustix::net::{
 };
 
 use crate::simulated::{Fd, Kernel};
-use crate::sys;
 use crate::tunables::Tunables;
+use crate::{Segments, sys};
 
 pub(crate) const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
 /// The source ports that a kernel accepts by default (Lustre: `lnet_connect`).
@@ -61,6 +61,13 @@ impl Socket {
         {
             tracing::warn!("cannot keep a socket on {device}, so rails may share a link: {cause}");
         }
+    }
+
+    pub(crate) fn is_pinned(&self) -> bool {
+        self.0
+            .system()
+            .and_then(|fd| sys::is_bound_to_device(fd.as_fd()))
+            == Ok(true)
     }
 
     /// Returns the port too, which is any free one if `port` is 0.
@@ -204,6 +211,10 @@ impl Socket {
             Fd::System(fd) => sys::is_retransmitting(fd.as_fd()).unwrap_or(false),
             Fd::Simulated(kernel, fd) => kernel.is_retransmitting(*fd),
         }
+    }
+
+    pub(crate) fn segments(&self) -> Option<Segments> {
+        sys::segments(self.0.system().ok()?.as_fd()).ok()
     }
 
     /// The bytes that it is sure to take at once.

@@ -10,6 +10,7 @@ use std::{ptr, slice};
 use rustix::io::{Errno, Result};
 use ulnet_core::{LndContext, MAX_FRAGMENTS, MessageId};
 
+use crate::Segments;
 use crate::simulated::Fd;
 
 /// Enough for any one message, and what goes with it.
@@ -146,6 +147,12 @@ pub(crate) fn bind_to_device(socket: BorrowedFd<'_>, name: &str) -> Result<()> {
     counted(status as isize).map(drop)
 }
 
+/// Whether [`bind_to_device`] has taken effect.
+pub(crate) fn is_bound_to_device(socket: BorrowedFd<'_>) -> Result<bool> {
+    let name = option::<{ libc::IFNAMSIZ }>(socket, libc::SOL_SOCKET, libc::SO_BINDTODEVICE)?;
+    Ok(name[0] != 0)
+}
+
 /// The bytes that a socket has taken and not yet put on the wire.
 pub(crate) fn unsent(socket: BorrowedFd<'_>) -> Result<usize> {
     let mut bytes: libc::c_int = 0;
@@ -177,13 +184,40 @@ pub(crate) fn is_retransmitting(socket: BorrowedFd<'_>) -> Result<bool> {
     Ok(info[RETRANSMITS] > 0 || is_refused)
 }
 
+pub(crate) fn segments(socket: BorrowedFd<'_>) -> Result<Segments> {
+    // Offsets in `struct tcp_info`.
+    const TOTAL_RETRANS: usize = 100;
+    const DATA_SEGS_IN: usize = 152;
+    const DATA_SEGS_OUT: usize = 156;
+    const DSACK_DUPS: usize = 216;
+    const RCV_OOOPACK: usize = 224;
+    let (info, len) =
+        sized_option::<{ RCV_OOOPACK + 4 }>(socket, libc::IPPROTO_TCP, libc::TCP_INFO)?;
+    let word = |at| word_at(&info, at);
+    Ok(Segments {
+        sent: word(DATA_SEGS_OUT),
+        retransmitted: word(TOTAL_RETRANS).saturating_sub(word(DSACK_DUPS)),
+        received: word(DATA_SEGS_IN),
+        out_of_order: (len > RCV_OOOPACK).then(|| word(RCV_OOOPACK)),
+    })
+}
+
 /// The first `LEN` bytes of an option, with zeros for those that the kernel does not have.
 fn option<const LEN: usize>(socket: BorrowedFd<'_>, level: i32, name: i32) -> Result<[u8; LEN]> {
+    sized_option(socket, level, name).map(|(value, _)| value)
+}
+
+/// The same, and how many of them it has.
+fn sized_option<const LEN: usize>(
+    socket: BorrowedFd<'_>,
+    level: i32,
+    name: i32,
+) -> Result<([u8; LEN], usize)> {
     let mut value = [0u8; LEN];
     let (start, mut len) = (value.as_mut_ptr().cast(), LEN as libc::socklen_t);
     // SAFETY: the call stores at most `len` bytes from `start`.
     let status = unsafe { libc::getsockopt(socket.as_raw_fd(), level, name, start, &raw mut len) };
-    counted(status as isize).map(|_| value)
+    counted(status as isize).map(|_| (value, len as usize))
 }
 
 fn word_at(bytes: &[u8], at: usize) -> u32 {

@@ -23,7 +23,6 @@ use self::active::ActiveConnect;
 use self::attempts::Attempt;
 use self::peer::PeerNi;
 use self::poll::Poller;
-use crate::Port;
 use crate::acceptor::Acceptor;
 use crate::connection::{Connection, Io};
 use crate::fault::lost;
@@ -32,6 +31,7 @@ use crate::socket::Socket;
 use crate::timers::Timers;
 use crate::tunables::Tunables;
 use crate::wire::{ConnType, Hello};
+use crate::{Port, Segments};
 
 /// The tcp LND.
 #[derive(Debug)]
@@ -101,6 +101,17 @@ impl Sock {
     /// Whether a sleep on its fd would end at once.
     pub fn has_events(&self) -> bool {
         self.port.epoll.is_readable()
+    }
+
+    /// Whether its sockets are bound to its device, so that the routing table cannot pick another.
+    pub fn is_pinned(&self) -> bool {
+        self.port.listener.as_ref().is_some_and(Socket::is_pinned)
+    }
+
+    /// Of each established connection.
+    pub fn segments(&self) -> Vec<Segments> {
+        let sockets = self.connections.iter().map(|(_, one)| &one.socket);
+        sockets.filter_map(Socket::segments).collect()
     }
 
     fn next_serial(&mut self) -> u32 {
