@@ -33,6 +33,13 @@ pub fn rdma_nid() -> Result<Nid, Failure> {
     })
 }
 
+/// Whether an o2ib NID is on an RDMA device. One that only lacks locked memory counts, so that
+/// this is reported as the cause.
+pub fn has_rdma(nid: Nid) -> bool {
+    let refusal = Node::builder().nid(nid).build().err();
+    refusal.is_none_or(|cause| cause.kind() == ErrorKind::Exhausted)
+}
+
 /// An address on the same fabric as `nid`'s, for a router's other side.
 pub(crate) fn second_address(nid: Nid) -> Result<Ipv4Addr, Failure> {
     let why = match nid.ipv4() {

@@ -29,6 +29,7 @@ mod own_server;
 mod pattern;
 mod per_client;
 mod plan;
+pub mod port_errors;
 pub mod ptlrpc;
 mod replies;
 mod report;
@@ -37,6 +38,7 @@ mod rpc;
 mod run;
 mod server;
 mod servers;
+pub mod sysfs;
 mod together;
 mod token;
 pub mod trace;
@@ -50,8 +52,8 @@ pub use members::Members;
 pub use own_server::OwnServer;
 pub use pattern::Check;
 pub use plan::{
-    MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_SECONDS, MAX_SIZE, Plan, PlanOptions, Spec,
-    Test,
+    LIGHT_LOAD, MAX_CONCURRENCY, MAX_DESTINATIONS, MAX_MEMORY, MAX_SECONDS, MAX_SIZE, Plan,
+    PlanOptions, Spec, Test,
 };
 pub use report::{Cause, Report};
 pub use rpc::{Load, LoadParams, Recorder};

@@ -12,6 +12,8 @@ use crate::{Check, Failure, size};
 
 /// The most RPCs or messages in flight to one destination. The kernel has the same limit.
 pub const MAX_CONCURRENCY: u32 = 1024;
+/// The size and the number of RPCs that any switch has room for.
+pub const LIGHT_LOAD: (u64, u32) = (4096, 4);
 /// The most servers in one test.
 pub const MAX_DESTINATIONS: usize = 1024;
 /// The longest message of `pingpong` and `stream`.

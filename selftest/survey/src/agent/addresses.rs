@@ -3,8 +3,9 @@
 use std::fs;
 
 use if_addrs::{IfAddr, Interface};
-use ulnet::{ErrorKind, Net, Nid, Node};
+use ulnet::{Net, Nid};
 use ulnet_selftest::Failure;
+use ulnet_selftest::host::has_rdma;
 
 use crate::protocol::Address;
 
@@ -27,10 +28,4 @@ pub(super) fn list(seeks_rdma: bool) -> Result<Vec<Address>, Failure> {
         })
     };
     Ok(all.into_iter().filter_map(describe).collect())
-}
-
-/// A device that only lacks locked memory counts, so that the host is lost for that cause.
-fn has_rdma(nid: Nid) -> bool {
-    let refusal = Node::builder().nid(nid).build().err();
-    refusal.is_none_or(|cause| cause.kind() == ErrorKind::Exhausted)
 }

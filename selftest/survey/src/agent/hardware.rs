@@ -3,70 +3,26 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::iter::zip;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ulnet::Nid;
+use ulnet_selftest::port_errors::PortErrors;
+use ulnet_selftest::sysfs::{name_of, rdma_port, text};
 
 use crate::protocol::{Address, Detail};
 use crate::results::{Host, Port};
 
-/// Below an interface's directory.
-const INTERFACE_COUNTERS: [&str; 4] = [
-    "carrier_down_count",
-    "statistics/rx_crc_errors",
-    "statistics/rx_missed_errors",
-    "statistics/tx_errors",
-];
-/// Below an RDMA port's directory. Each driver has only some of them.
-const RDMA_COUNTERS: [&str; 9] = [
-    "counters/link_downed",
-    "counters/link_error_recovery",
-    "counters/local_link_integrity_errors",
-    "counters/port_rcv_errors",
-    "counters/port_xmit_discards",
-    "counters/symbol_error",
-    "hw_counters/local_ack_timeout_err",
-    "hw_counters/out_of_sequence",
-    "hw_counters/packet_seq_err",
-];
-
 /// The counters at the last reading.
 #[derive(Debug, Default)]
 pub(super) struct Hardware {
-    /// For each rail, by their files.
-    ports: Vec<BTreeMap<PathBuf, u64>>,
+    /// For each rail.
+    ports: Vec<PortErrors>,
     /// The segments that were sent, and sent again, if a rail is on tcp.
     tcp: Option<[u64; 2]>,
 }
 
-fn text(path: impl AsRef<Path>) -> Option<String> {
-    let text = fs::read_to_string(path).ok()?;
-    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
-}
-
-fn entries(directory: PathBuf) -> impl Iterator<Item = PathBuf> {
-    (fs::read_dir(directory).into_iter().flatten()).filter_map(|entry| Some(entry.ok()?.path()))
-}
-
-fn name_of(path: &Path) -> Option<String> {
-    Some(path.file_name()?.to_string_lossy().into())
-}
-
-/// A RoCE port names its interface. An IPoIB interface names its device, and has the port's number less one.
-fn rdma_port(class: &Path, interface: &str) -> Option<PathBuf> {
-    let ports = entries(class.join("infiniband")).flat_map(|device| entries(device.join("ports")));
-    let has_it =
-        |port: &PathBuf| text(port.join("gid_attrs/ndevs/0")).as_deref() == Some(interface);
-    { ports }.find(has_it).or_else(|| {
-        let own = class.join("net").join(interface);
-        let number: u32 = text(own.join("dev_port"))?.parse().ok()?;
-        let device = entries(own.join("device/infiniband")).next()?;
-        Some(device.join(format!("ports/{}", number + 1)))
-    })
-}
-
-/// A port, and the files of its error counters.
-fn port(class: &Path, nid: Nid, interface: &str) -> (Port, Vec<PathBuf>) {
+/// A port, and its error counters.
+fn port(class: &Path, nid: Nid, interface: &str) -> (Port, PortErrors) {
     // `ib0:1` is a label on `ib0`.
     let interface = interface.split(':').next().unwrap_or(interface);
     let own = class.join("net").join(interface);
@@ -79,7 +35,6 @@ fn port(class: &Path, nid: Nid, interface: &str) -> (Port, Vec<PathBuf>) {
         mtu: text(own.join("mtu")).and_then(|mtu| mtu.parse().ok()),
         mbit_per_s: text(own.join("speed")).and_then(|speed| speed.parse().ok()),
     };
-    let mut counters = Vec::from(INTERFACE_COUNTERS.map(|name| own.join(name)));
     if let Some(rdma) = rdma_port(class, interface)
         && let Some(device) = rdma.ancestors().nth(2)
     {
@@ -90,13 +45,8 @@ fn port(class: &Path, nid: Nid, interface: &str) -> (Port, Vec<PathBuf>) {
         let gbit =
             text(rdma.join("rate")).and_then(|rate| rate.split(' ').next()?.parse::<f64>().ok());
         port.mbit_per_s = gbit.map(|gbit| (gbit * 1e3) as u32).or(port.mbit_per_s);
-        counters.extend(RDMA_COUNTERS.map(|name| rdma.join(name)));
     }
-    (port, counters)
-}
-
-fn count(file: &Path) -> Option<u64> {
-    text(file)?.parse().ok()
+    (port, PortErrors::new(class, interface))
 }
 
 fn tcp_segments() -> Option<[u64; 2]> {
@@ -115,14 +65,12 @@ impl Hardware {
         for nid in host.nids.iter().filter_map(|nid| nid.parse::<Nid>().ok()) {
             let address = addresses.iter().find(|own| Some(own.ip) == nid.ipv4());
             let found = address.filter(|own| !own.ip.is_loopback());
-            let (port, files) = found.map(|own| port(class, nid, &own.interface)).unzip();
+            let (port, errors) = found.map(|own| port(class, nid, &own.interface)).unzip();
             if nid.net().is_tcp() && port.is_some() {
                 hardware.tcp = tcp_segments();
             }
             host.ports.extend(port);
-            let counts = (files.into_iter().flatten())
-                .filter_map(|file| count(&file).map(|now| (file, now)));
-            hardware.ports.push(counts.collect());
+            hardware.ports.push(errors.unwrap_or_default());
         }
         hardware
     }
@@ -130,13 +78,7 @@ impl Hardware {
     /// Adds what the counters have gained since the last call.
     pub fn read(&mut self, detail: &mut Detail) {
         for (rail, counters) in zip(&mut detail.rails, &mut self.ports) {
-            for (file, last) in counters {
-                // Somebody may have cleared it.
-                let now = count(file).unwrap_or(*last);
-                let more = now.saturating_sub(std::mem::replace(last, now));
-                (rail.port_errors)
-                    .extend(name_of(file).filter(|_| more > 0).map(|name| (name, more)));
-            }
+            rail.port_errors.extend(counters.gains());
         }
         if let Some((last, now)) = self
             .tcp

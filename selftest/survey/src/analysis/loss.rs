@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ulnet_selftest::port_errors::DAMAGE;
+
 use super::evidence::Evidence;
 use super::samples::{Direction, End, Flow, Measure, Sample};
 use super::{Cause, Finding, median, percent};
@@ -9,16 +11,6 @@ use crate::results::{Purpose, Survey};
 
 /// A flow that has its links to itself sends far less than this again.
 const LOSSY: f32 = 0.01;
-/// The counters that congestion does not raise.
-const DAMAGE: [&str; 7] = [
-    "carrier_down_count",
-    "link_downed",
-    "link_error_recovery",
-    "local_link_integrity_errors",
-    "port_rcv_errors",
-    "rx_crc_errors",
-    "symbol_error",
-];
 
 /// What each end of a lightly loaded pair had to send again.
 fn under_light_load(survey: &Survey) -> impl Iterator<Item = (End, f32)> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
+use ulnet_selftest::LIGHT_LOAD;
 
 use super::acceptance::Criteria;
 use super::evidence::{DOUBTFUL_SHARE, Evidence, SLOW_SHARE};
@@ -20,8 +21,6 @@ use crate::results::{Purpose, Survey};
 const MOST_ENDS: usize = 64;
 /// Hosts or pairs whose paths are tested.
 const MOST_OTHERS: usize = 16;
-/// The size and the number of RPCs that any switch has room for.
-const LIGHT_LOAD: (u64, u32) = (4096, 4);
 
 type Phase = fn(&Chooser) -> Vec<Trial>;
 
