@@ -109,6 +109,104 @@ fn in_namespaces_loss_is_found_on_its_rail() {
 
 #[test]
 #[ignore = "needs root"]
+fn in_namespaces_rare_loss_is_found_in_either_direction() {
+    let rare = "numgen random mod 200 == 0";
+    let outwards = dropping(0, rare).replace("oifname", "iifname");
+    let report = across(&format!("{outwards}\n{}", dropping(1, rare)));
+    let findings = report["findings"].as_array().unwrap();
+    let expected = [("198.18.0.2", "sent again"), ("198.18.1.2", "out of order")];
+    assert_eq!(findings.len(), 2, "{report:#}");
+    for (finding, (peer, sign)) in findings.iter().zip(expected) {
+        let cause = finding["cause"].as_str().unwrap();
+        let is_named = cause.contains(&format!("{peer}@tcp loses packets"));
+        assert!(is_named && cause.contains(sign), "{report:#}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn in_namespaces_a_queue_that_bulk_transfers_overflow_is_not_loss() {
+    let network = Network::new();
+    let _server = network.hosts[1].with(|| Daemon::start("--nid 198.18.0.2@tcp"));
+    network.switch.run(
+        "for port in host0rail0 host1rail0; do
+           tc qdisc add dev $port root tbf rate 800mbit burst 32k limit 64k
+         done",
+    );
+    let report = network.hosts[0].with(|| report("--to 198.18.0.2@tcp"));
+    assert!(report["findings"][0].is_null(), "{report:#}");
+    let counters = &report["probe"]["paths"][0]["counters"];
+    assert!(counters["sent"].as_u64() > Some(1000), "{report:#}");
+    // Without drops, this would test nothing.
+    (network.switch).run("tc -s qdisc | grep -q 'dropped [1-9]'");
+}
+
+/// Host 0 has both its interfaces on the subnet of rail 0, and two addresses on the second.
+fn two_local_rails() -> Network {
+    let network = Network::new();
+    network.switch.run("ip link set host0rail1 master rail0");
+    network.hosts[0].run(
+        "cd /proc/sys/net/ipv4/conf/all
+         echo 1 >arp_ignore; echo 2 >arp_announce; echo 2 >rp_filter
+         ip address flush dev eth1
+         ip address add 198.18.0.11/24 dev eth1
+         ip address add 198.18.0.12/24 dev eth1 label eth1:1",
+    );
+    network
+}
+
+/// Each path's local NID, and whether bulk data passed.
+fn local_rails(report: &Value) -> Vec<(&str, bool)> {
+    let paths = report["probe"]["paths"].as_array().unwrap().iter();
+    Vec::from_iter(paths.map(|path| (path["via"].as_str().unwrap(), path["rates"].is_object())))
+}
+
+#[test]
+#[ignore = "needs root"]
+fn in_namespaces_each_local_rail_is_tested_on_its_own_link() {
+    let (first, second) = ("198.18.0.1@tcp", "198.18.0.11@tcp");
+    let network = two_local_rails();
+    let _server = network.hosts[1].with(|| Daemon::start("--nid 198.18.0.2@tcp"));
+    let ask = |options: &'static str| {
+        network.hosts[0].with(move || report(&format!("--to 198.18.0.2@tcp {options}")))
+    };
+    let healthy = ask("");
+    assert!(healthy["findings"][0].is_null(), "{healthy:#}");
+    assert_eq!(local_rails(&healthy), [(first, true), (second, true)]);
+
+    // Only what leaves by the second interface is lost.
+    (network.switch).run(dropping(1, "").replace("oifname", "iifname"));
+    let dead = format!("from {second} fails, and 1 of the 2 paths work");
+    only_finding(&ask("--timeout 2"), "warning", &[&dead]);
+
+    let is_untested = |report: Value, why: &str| {
+        assert_eq!(local_rails(&report), [(first, true), (second, false)]);
+        let reason = report["probe"]["paths"][1]["untested"].as_str();
+        assert!(reason.is_some_and(|text| text.contains(why)), "{report:#}");
+    };
+    is_untested(ask("--set skip_mr_route_setup=1"), "cannot be bound");
+    network.hosts[0].run("ip link set eth1 down");
+    is_untested(ask(""), "is down");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn in_namespaces_the_peers_other_nids_are_tested_from_a_local_rail_that_works() {
+    let network = two_local_rails();
+    network.hosts[1].run("ip address add 198.18.0.3/24 dev eth0");
+    let _server = network.hosts[1].with(|| Daemon::start("--nid 198.18.0.2@tcp 198.18.0.3@tcp"));
+    network.switch.run(dropping(0, ""));
+    let report = network.hosts[0].with(|| report("--to 198.18.0.2@tcp --timeout 2"));
+    only_finding(&report, "warning", &["from 198.18.0.1@tcp fails"]);
+    let good = ("198.18.0.11@tcp", true);
+    assert_eq!(
+        local_rails(&report),
+        [("198.18.0.1@tcp", false), good, good]
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
 fn in_namespaces_a_slow_link_is_found_with_its_direction() {
     let report = across("tc qdisc add dev host1rail0 root tbf rate 5mbit burst 16k latency 400ms");
     only_finding(

@@ -91,7 +91,7 @@ enum Shortfall {
 impl Shortfall {
     fn of(report: &Report) -> Option<Self> {
         let mut paths = report.probe.iter().flat_map(|probe| &probe.paths);
-        if paths.any(|path| path.rates.is_none()) {
+        if paths.any(|path| !path.is_tested_in_full()) {
             return Some(Self::Untested);
         }
         let has_no_ports = report.ports.is_empty() && report.cards.is_empty();

@@ -69,7 +69,8 @@ fn path(path: &ProbedPath) -> Vec<String> {
         .flatten()
         .chain([&path.target]);
     let figures = (path.pings.map(|pings| pings.to_string()).into_iter())
-        .chain(path.rates.map(|rates| rates.to_string()));
+        .chain(path.rates.map(|rates| rates.to_string()))
+        .chain(path.counters.iter().map(ToString::to_string));
     let (verdict, detail) = match (path.failed_at, &path.untested) {
         (Some(stage), _) => ("FAILED", format!("at the {stage} stage")),
         (None, Some(reason)) => ("-", format!("not tested, because {reason}")),

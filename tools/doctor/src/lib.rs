@@ -27,7 +27,7 @@ use std::path::Path;
 pub use card::{Card, Costs, Methods};
 pub use host::{Link, Port, State};
 pub use log::utc_offset;
-pub use probe::{Client, Path as ProbedPath, Pings, Probe, Rates, Step};
+pub use probe::{Client, Counters, Path as ProbedPath, Pings, Probe, Rates, Step};
 pub use report::{Event, Finding, Peer, Report, Severity, Source};
 use ulnet_types::text;
 pub use ulnet_types::text::printable;

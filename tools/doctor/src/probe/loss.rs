@@ -81,18 +81,22 @@ impl Pings {
              the time of a retransmission.",
             100.0 * (lost + late) as f64 / sent as f64
         );
-        let counters = if hops.first().nid().net().is_tcp() {
-            "`ip -s link` and `nstat TcpRetransSegs`"
-        } else {
-            "`ulnet doctor`"
-        };
-        let advice = format!(
-            "Read {counters} twice on each host of the path, and the switches' error and drop \
-             counters. If none grows, see whether a host is overloaded."
-        );
-        let finding = Finding::new(Severity::Warning, cause, &advice).quoting([self.to_string()]);
+        let finding =
+            Finding::new(Severity::Warning, cause, &advice(hops)).quoting([self.to_string()]);
         Some(finding.undecided("which link loses them, or whether a host stalls that often"))
     }
+}
+
+pub(super) fn advice(hops: Hops) -> String {
+    let counters = if hops.first().nid().net().is_tcp() {
+        "`ip -s link` and `nstat TcpRetransSegs`"
+    } else {
+        "`ulnet doctor`"
+    };
+    format!(
+        "Read {counters} twice on each host of the path, and the switches' error and drop \
+         counters. If none grows, see whether a host is overloaded."
+    )
 }
 
 impl std::fmt::Display for Pings {

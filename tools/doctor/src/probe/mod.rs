@@ -1,7 +1,8 @@
-//! Tests every path to one peer: each of its rails, through each gateway.
+//! Tests every path to one peer: from each local rail, to each of its rails, through each gateway.
 //!
 //! A node would leave a bad path for a good one and so hide it, so each path has a node of its own.
 
+mod counters;
 mod loss;
 mod rails;
 mod services;
@@ -14,7 +15,9 @@ use serde::Serialize;
 use ulnet::{Builder, Nid, Node, ProcessId, Route};
 use ulnet_selftest::ptlrpc::client_node;
 
+pub use self::counters::Counters;
 pub use self::loss::Pings;
+use self::rails::Rail;
 use self::stages::Examination;
 pub use self::transfers::Rates;
 use crate::{Finding, Severity};
@@ -22,7 +25,8 @@ use crate::{Finding, Severity};
 /// This host's side of a [`Probe`].
 #[derive(Debug)]
 pub struct Client {
-    /// Its NID on that network. Without one it takes the address that routes to the next hop.
+    /// Its NID on that network. Without one it takes each interface on the next hop's subnet, or
+    /// else the address that routes there.
     pub nid: Option<Nid>,
     /// The gateways to other networks.
     pub routes: Vec<Route>,
@@ -75,11 +79,22 @@ pub struct Path {
     pub pings: Option<Pings>,
     /// `None` if no bulk data was moved.
     pub rates: Option<Rates>,
+    /// `None` if there are no rates, the path is already known to be lossy or slow, or it has no link.
+    pub counters: Option<Counters>,
+}
+
+impl Path {
+    /// Whether every check could be made.
+    pub fn is_tested_in_full(&self) -> bool {
+        self.rates.is_some() && self.counters.iter().all(|own| own.blind_spot.is_none())
+    }
 }
 
 /// What tells one path from another.
 #[derive(Clone, Copy)]
 struct Hops {
+    /// `None` if this host has no choice.
+    rail: Option<Rail>,
     gateway: Option<ProcessId>,
     target: ProcessId,
 }
@@ -92,10 +107,9 @@ impl Hops {
 
 impl std::fmt::Display for Hops {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.gateway {
-            Some(gateway) => write!(f, "{} through {gateway}", self.target),
-            None => write!(f, "{}", self.target),
-        }
+        write!(f, "{}", self.target)?;
+        (self.rail.iter()).try_for_each(|rail| write!(f, " from {}", rail.nid))?;
+        (self.gateway.iter()).try_for_each(|gateway| write!(f, " through {gateway}"))
     }
 }
 
@@ -111,12 +125,21 @@ impl Client {
         if gateways.is_empty() {
             gateways.push(None);
         }
-        Vec::from_iter(gateways.into_iter().map(|gateway| Hops { gateway, target }))
+        Vec::from_iter(gateways.into_iter().map(|gateway| Hops {
+            rail: None,
+            gateway,
+            target,
+        }))
+    }
+
+    fn given_nid(&self, hops: Hops, is_first: bool) -> Option<Nid> {
+        (self.nid).filter(|nid| is_first || nid.net() == hops.first().nid().net())
     }
 
     fn builder(&self, hops: Hops, is_first: bool) -> Builder {
         let hop = hops.first().nid();
-        let mut builder = match self.nid.filter(|nid| is_first || nid.net() == hop.net()) {
+        let rail = hops.rail.map(|rail| rail.nid);
+        let mut builder = match self.given_nid(hops, is_first).or(rail) {
             Some(nid) => Node::builder().nid(nid),
             None => Node::builder().towards(hop),
         };
@@ -129,10 +152,21 @@ impl Client {
         builder
     }
 
-    fn examine(&self, hops: Hops, is_first: bool, is_named: bool) -> Examination {
-        let builder = self.builder(hops, is_first);
-        let build = || Ok(client_node(&builder, hops.target)?);
-        Examination::new(&build, hops, is_named, self.timeout)
+    /// Adds the paths to one NID of the peer.
+    fn examine(&self, target: ProcessId, is_named: bool, all: &mut Vec<Examination>) {
+        for hops in self.paths_to(target) {
+            let is_first = all.is_empty();
+            let rails = match self.given_nid(hops, is_first) {
+                Some(_) => Vec::new(),
+                None => Rail::all_towards(hops.first().nid()),
+            };
+            for rail in rails_to_try(&rails, all) {
+                let hops = Hops { rail, ..hops };
+                let builder = self.builder(hops, is_first);
+                let build = || Ok(client_node(&builder, target)?);
+                all.push(Examination::new(&build, hops, is_named, self.timeout));
+            }
+        }
     }
 
     /// Whether this host should be able to reach another NID of a peer that it reaches as `named`.
@@ -146,8 +180,8 @@ impl Client {
 impl Probe {
     /// Blocks to test each path in turn.
     pub fn new(client: &Client, peer: ProcessId) -> Self {
-        let named = client.paths_to(peer).into_iter().enumerate();
-        let mut all = Vec::from_iter(named.map(|(at, hops)| client.examine(hops, at == 0, true)));
+        let mut all = Vec::new();
+        client.examine(peer, true, &mut all);
         let furthest = all.iter().rev().max_by_key(|one| one.stages_passed());
         let furthest = furthest.expect("there is a path");
         let mut probe = Self {
@@ -165,12 +199,7 @@ impl Probe {
             .filter(|&nid| nid != peer.nid())
         {
             if client.shares(peer.nid(), nid) {
-                let paths = client.paths_to(ProcessId::new(nid, peer.pid()));
-                all.extend(
-                    paths
-                        .into_iter()
-                        .map(|hops| client.examine(hops, false, false)),
-                );
+                client.examine(ProcessId::new(nid, peer.pid()), false, &mut all);
             } else {
                 unshared.push(Path {
                     target: nid.to_string(),
@@ -188,6 +217,25 @@ impl Probe {
             .collect();
         probe.findings = weigh(all);
         probe
+    }
+}
+
+/// Every rail goes to the first hop on its subnet, and the best of them to the others, so that the
+/// paths are a sum and not a product, and a bad rail is not blamed on every hop.
+fn rails_to_try(rails: &[Rail], done: &[Examination]) -> Vec<Option<Rail>> {
+    let own = |one: &&Examination| {
+        (one.hops.rail).is_some_and(|used| rails.iter().any(|rail| rail.nid == used.nid))
+    };
+    let tried = Vec::from_iter(done.iter().filter(own));
+    let merit = |one: &&&Examination| {
+        let rate = one.path.rates.map(|rates| rates.least() as u64);
+        (one.works(), one.findings.is_empty(), rate)
+    };
+    match tried.iter().rev().max_by_key(merit) {
+        _ if rails.is_empty() => vec![None],
+        // A dead hop says nothing of the rails, so they get one more.
+        Some(best) if best.works() || tried.len() > rails.len() => vec![best.hops.rail],
+        _ => rails.iter().copied().map(Some).collect(),
     }
 }
 
@@ -210,6 +258,10 @@ fn weigh(all: Vec<Examination>) -> Vec<Finding> {
                     "The path to {} fails, and {working} of the {count} paths work. {}",
                     one.hops, finding.cause
                 );
+                if one.hops.rail.is_some_and(|rail| rail.nid.net().is_tcp()) {
+                    finding.advice += " If this host's rails share a switch, see that its \
+                                       arp_ignore is 1, and that arp_announce and rp_filter are 2.";
+                }
             }
             if findings.iter().all(|known| known.cause != finding.cause) {
                 findings.push(finding);

@@ -1,9 +1,91 @@
-//! Which of a peer's other networks this host is on.
+//! Which of this host's interfaces lead to a NID.
 
+use std::collections::HashSet;
 use std::fs;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 
-use ulnet::Nid;
+use if_addrs::{IfAddr, Interface};
+use ulnet::{Nid, Node};
+use ulnet_selftest::host::has_rdma;
+
+/// One of several interfaces of this host on a subnet.
+#[derive(Clone, Copy)]
+pub(super) struct Rail {
+    pub(super) nid: Nid,
+    /// The routing table picks it.
+    is_routed: bool,
+    is_up: bool,
+}
+
+impl Rail {
+    /// One for each device on the subnet of `hop`, the routing table's first. None if there is no
+    /// choice of device.
+    pub(super) fn all_towards(hop: Nid) -> Vec<Self> {
+        let all = if_addrs::get_if_addrs().unwrap_or_default();
+        // Traffic within this host passes no link.
+        let is_remote = |to: &Ipv4Addr| !to.is_loopback() && all.iter().all(|own| own.ip() != *to);
+        let Some(to) = hop.ipv4().filter(is_remote) else {
+            return Vec::new();
+        };
+        let source = source_towards(to);
+        let mut rails = Vec::from_iter(all.iter().filter_map(|own| {
+            let IfAddr::V4(address) = &own.addr else {
+                return None;
+            };
+            let rail = Self {
+                nid: Nid::new(address.ip, hop.net()),
+                is_routed: source == Some(own.ip()),
+                is_up: own.is_oper_up(),
+            };
+            let is_beside = address.ip & address.netmask == to & address.netmask;
+            (is_beside && device(own) != "lo").then_some((device(own), rail))
+        }));
+        rails.sort_by_key(|&(device, rail)| (!rail.is_routed, device));
+        let mut devices = HashSet::new();
+        rails.retain(|&(device, _)| devices.insert(device));
+        if rails.len() < 2 {
+            return Vec::new();
+        }
+        let rails = rails.into_iter().map(|(_, rail)| rail);
+        Vec::from_iter(rails.filter(|rail| hop.net().is_tcp() || has_rdma(rail.nid)))
+    }
+
+    /// Why the traffic of its `node` would not test it.
+    pub(super) fn obstacle(self, node: &Node) -> Option<String> {
+        if self.is_routed {
+            None
+        } else if !self.is_up {
+            Some(format!("the link of {} is down", self.nid))
+        } else if !node.is_pinned() {
+            Some(format!(
+                "the sockets of {} cannot be bound to its device, which takes \
+                 skip_mr_route_setup=0, and Linux 5.7 or CAP_NET_RAW",
+                self.nid
+            ))
+        } else {
+            None
+        }
+    }
+}
+
+/// The name of the device that has a local NID.
+pub(super) fn device_of(nid: Nid) -> Option<String> {
+    let (address, all) = (nid.ipv4()?, if_addrs::get_if_addrs().ok()?);
+    let own = all.iter().find(|own| own.ip() == address)?;
+    Some(device(own).into())
+}
+
+/// `ib0:1` is a label on `ib0`.
+fn device(interface: &Interface) -> &str {
+    interface.name.split(':').next().unwrap_or_default()
+}
+
+/// Connecting a UDP socket consults the routing table, and sends nothing.
+fn source_towards(peer: Ipv4Addr) -> Option<IpAddr> {
+    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
+    socket.connect((peer, 9)).ok()?;
+    Some(socket.local_addr().ok()?.ip())
+}
 
 /// Whether the NID's address is in a subnet of this host. A default route would claim any address.
 pub(super) fn is_on_link(nid: Nid) -> bool {

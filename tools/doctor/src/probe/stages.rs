@@ -5,6 +5,7 @@ use std::time::Duration;
 use ulnet::{Error, ErrorKind, Nid, Node, PingInfo, ProcessId, Stage};
 use ulnet_types::Failure;
 
+use super::counters::Meter;
 use super::transfers::{self, SMALL_BYTES, Shortfall, Transfers};
 use super::{Hops, Path, Pings, Step, services};
 use crate::log::Symptom;
@@ -52,6 +53,7 @@ impl Examination {
             hops,
             stages: Vec::new(),
             path: Path {
+                via: hops.rail.map(|rail| rail.nid.to_string()),
                 gateway: hops.gateway.map(|gateway| gateway.to_string()),
                 target: hops.target.to_string(),
                 ..Path::default()
@@ -144,6 +146,7 @@ impl Examination {
         }
         let (hops, timeout) = (self.hops, self.timeout);
         let (outcome, left) = Transfers {
+            meter: Meter::new(&node).filter(|_| self.findings.is_empty()),
             node: &mut node,
             hops,
             timeout,
@@ -156,10 +159,15 @@ impl Examination {
         };
         let mut node = Some(node);
         let stop = match outcome {
-            Ok(rates) => {
+            Ok((rates, counters)) => {
                 self.pass(small);
-                self.pass(format!("1 MiB each way, with every byte checked: {rates}"));
-                self.path.rates = Some(rates);
+                let loss = (counters.as_ref()).map_or(String::new(), |own| format!("; {own}"));
+                self.pass(format!(
+                    "1 MiB each way, with every byte checked: {rates}{loss}"
+                ));
+                self.findings
+                    .extend(counters.as_ref().and_then(|own| own.finding(hops)));
+                (self.path.rates, self.path.counters) = (Some(rates), counters);
                 None
             }
             Err(Shortfall::NoSelftest(reason)) => Some(Stop::Untested(reason)),
@@ -195,7 +203,14 @@ impl Examination {
 
     /// The stages up to `ping`.
     fn reach(&mut self, node: &mut Node) -> Result<(), Stop> {
-        let Hops { gateway, target } = self.hops;
+        let Hops {
+            rail,
+            gateway,
+            target,
+        } = self.hops;
+        if let Some(reason) = rail.and_then(|rail| rail.obstacle(node)) {
+            return Err(Stop::Untested(reason));
+        }
         self.path.via = Some(node.id().nid().to_string());
         self.pass(format!("{} over {}", node.id(), node.fabric()));
         // The first ping connects, and its error says how far that came.
@@ -317,6 +332,7 @@ mod tests {
     #[test]
     fn a_transfer_that_fails_on_a_lossy_path_is_put_down_to_the_loss() {
         let hops = Hops {
+            rail: None,
             gateway: None,
             target: "192.0.2.9@tcp".parse().unwrap(),
         };

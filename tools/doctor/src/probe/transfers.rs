@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use ulnet::Node;
 use ulnet_selftest::ptlrpc::may_be_unreachable;
-use ulnet_selftest::{Check, Plan, Report, Servers, Spec, Test, run};
+use ulnet_selftest::{Check, LIGHT_LOAD, Plan, Report, Servers, Spec, Test, run};
 use ulnet_types::Failure;
 
 use super::Hops;
+use super::counters::{Counters, Meter};
 use crate::text::figure;
 use crate::{Finding, Severity};
 
@@ -21,6 +22,8 @@ const LONG_BYTES: u64 = 16 << 10;
 const BULK_BYTES: u64 = 1 << 20;
 const ONCE: Duration = Duration::from_micros(1);
 const RATE_TIME: Duration = Duration::from_millis(200);
+const LIGHT_ROUND: Duration = Duration::from_millis(50);
+const LIGHT_TIME: Duration = Duration::from_secs(4);
 /// In MiB/s: a little more than 10 Mbit/s, which no overloaded host falls to for long.
 const SLOW: f64 = 1.5;
 /// A path is also slow at this share of a like one's rate, if that is below 200 Mbit/s.
@@ -33,6 +36,12 @@ pub struct Rates {
     pub write_mib_per_s: f64,
     /// From the peer.
     pub read_mib_per_s: f64,
+}
+
+impl Rates {
+    pub(super) fn least(self) -> f64 {
+        self.write_mib_per_s.min(self.read_mib_per_s)
+    }
 }
 
 impl std::fmt::Display for Rates {
@@ -58,12 +67,16 @@ pub(super) struct Transfers<'a> {
     pub(super) node: &'a mut Node,
     pub(super) hops: Hops,
     pub(super) timeout: Duration,
+    /// `None` if loss need not be counted.
+    pub(super) meter: Option<Meter>,
 }
+
+type Outcome = Result<(Rates, Option<Counters>), Shortfall>;
 
 impl Transfers<'_> {
     /// A kernel serves transfers only in a session. It is never taken by force, and is removed.
     /// The second value says why it could not be.
-    pub(super) fn run(mut self) -> (Result<Rates, Shortfall>, Option<Failure>) {
+    pub(super) fn run(mut self) -> (Outcome, Option<Failure>) {
         let mut servers = match Servers::connect(self.node, &[self.hops.target], self.timeout) {
             Ok(servers) => servers,
             Err(cause) => return (Err(Shortfall::Small(cause)), None),
@@ -83,6 +96,14 @@ impl Transfers<'_> {
         }
     }
 
+    fn light(&self, test: Test) -> Spec {
+        let (size, concurrency) = LIGHT_LOAD;
+        Spec {
+            concurrency,
+            ..self.spec(test, size, LIGHT_ROUND)
+        }
+    }
+
     fn exchange(&mut self, servers: &mut Servers, spec: Spec) -> Result<Report, Failure> {
         let mut report = run(
             self.node,
@@ -93,10 +114,14 @@ impl Transfers<'_> {
         report.failure.take().map_or(Ok(report), Err)
     }
 
-    fn exchange_all(&mut self, servers: &mut Servers) -> Result<Rates, Shortfall> {
+    fn exchange_all(&mut self, servers: &mut Servers) -> Outcome {
         let small = self.spec(Test::Ping, SMALL_BYTES, ONCE);
         let plan = Plan {
-            specs: vec![small, self.spec(Test::Write, BULK_BYTES, ONCE)],
+            specs: vec![
+                small,
+                self.spec(Test::Write, BULK_BYTES, ONCE),
+                self.light(Test::Write),
+            ],
             notes: Vec::new(),
         };
         let started = Instant::now();
@@ -121,10 +146,33 @@ impl Transfers<'_> {
         };
         both_ways(SHORT_BYTES).map_err(Shortfall::Bulk)?;
         both_ways(LONG_BYTES).map_err(Shortfall::LongPackets)?;
-        Ok(Rates {
+        let rates = Rates {
             write_mib_per_s: self.rate(servers, Test::Write).map_err(Shortfall::Bulk)?,
             read_mib_per_s: self.rate(servers, Test::Read).map_err(Shortfall::Bulk)?,
-        })
+        };
+        // So slow a path is a finding already, and would carry too few packets to count.
+        let meter = self.meter.take().filter(|_| rates.least() >= SLOW);
+        let counters = meter.map(|meter| self.load_lightly(servers, meter));
+        Ok((rates, counters.transpose().map_err(Shortfall::Bulk)?))
+    }
+
+    fn load_lightly(
+        &mut self,
+        servers: &mut Servers,
+        mut meter: Meter,
+    ) -> Result<Counters, Failure> {
+        let (mut counts, started) = ([0; 2], Instant::now());
+        meter.begin_light_load(self.node);
+        loop {
+            // The direction that is behind goes next, since a lossy or slow one makes fewer.
+            let behind = usize::from(counts[1] < counts[0]);
+            let spec = self.light([Test::Write, Test::Read][behind]);
+            counts[behind] += self.exchange(servers, spec)?.rpcs;
+            if !meter.count(self.node, counts[0].min(counts[1])) || started.elapsed() >= LIGHT_TIME
+            {
+                return Ok(meter.finish(self.node));
+            }
+        }
     }
 
     /// From the median time, and measured again if it is slow, so that one stall does not count.
