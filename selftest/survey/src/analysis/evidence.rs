@@ -138,6 +138,12 @@ impl<'a> Evidence<'a> {
         (Direction::BOTH.into_iter()).any(|direction| self.is_low((host, direction)))
     }
 
+    /// Those that have kept up in each direction, sorted. A slow one would hold up others in the links that they share.
+    pub fn sound_hosts(&self) -> Vec<u32> {
+        let hosts = self.best.keys().map(|end| end.0).dedup();
+        hosts.filter(|&host| !self.has_low_end(host)).collect()
+    }
+
     /// The most that an end or any of its peers has carried.
     pub fn tops(&self) -> BTreeMap<(Role, Direction), f64> {
         let paces = (self.best.iter()).map(|(&(host, way), &pace)| ((self.role(host), way), pace));
@@ -163,11 +169,6 @@ impl<'a> Evidence<'a> {
 
     pub fn planned(&self) -> impl Iterator<Item = &Sample<'a>> {
         self.samples.iter().filter(|own| own.purpose.is_none())
-    }
-
-    /// Those, and the rounds that gave every host another partner.
-    pub fn surveying(&self) -> impl Iterator<Item = &Sample<'a>> {
-        (self.samples.iter()).filter(|own| matches!(own.purpose, None | Some(Purpose::Partners)))
     }
 
     /// The rounds in which a suspect had the network to itself.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
+use super::bottleneck::Link;
 use super::evidence::{Evidence, SLOW_SHARE};
 use super::partition::partition;
 use super::samples::{Flow, Sample};
@@ -45,6 +46,45 @@ impl Cut {
 
     pub fn has(&self, flow: &Flow) -> bool {
         self.from.binary_search(&flow.from).is_ok() && self.to.binary_search(&flow.to).is_ok()
+    }
+
+    /// The rounds that tested it.
+    pub fn rounds<'a>(&self, evidence: &'a Evidence) -> impl Iterator<Item = &'a Sample<'a>> {
+        (evidence.samples.iter()).filter(|own| Self::tested_by(own).as_ref() == Some(self))
+    }
+
+    /// Its best round, if each was slow.
+    pub fn confirm(&self, evidence: &Evidence) -> Option<SlowCut> {
+        let rounds =
+            (self.rounds(evidence)).map(|sample| self.clone().judge(evidence, sample, 1.0));
+        let rounds = rounds.collect::<Option<Vec<_>>>()?;
+        rounds
+            .into_iter()
+            .max_by(|a, b| a.share.total_cmp(&b.share))
+    }
+
+    fn explained(&self, evidence: &Evidence) -> f64 {
+        let hosts = Vec::from_iter(self.from.iter().merge(&self.to).copied());
+        let link = Link::new(evidence, &Vec::from_iter(&evidence.samples), &hosts);
+        link.part(|host| self.to.binary_search(&host).is_ok())
+            .explained()
+    }
+
+    /// Whether both part some two hosts, and yet have other groups.
+    fn rivals(&self, other: &Self) -> bool {
+        let meet =
+            |one: &[u32], other: &[u32]| one.iter().any(|host| other.binary_search(host).is_ok());
+        let ways = [other.clone(), other.back()];
+        !ways.contains(self)
+            && (ways.iter()).any(|way| meet(&self.from, &way.from) && meet(&self.to, &way.to))
+    }
+
+    fn tested_by(sample: &Sample) -> Option<Self> {
+        let Purpose::Across { from, to } = sample.purpose? else {
+            return None;
+        };
+        let [from, to] = [from, to].map(|hosts| hosts.iter().copied().sorted().collect());
+        Some(Self { from, to })
     }
 
     /// Out of and into each switch of the topology that was given.
@@ -112,18 +152,29 @@ impl Cut {
     }
 }
 
+/// Of those that are slow and may be the same link, only the one whose hosts are placed best.
+fn confirmed(evidence: &Evidence) -> Vec<SlowCut> {
+    let tested = evidence.samples.iter().filter_map(Cut::tested_by).unique();
+    let mut all = Vec::from_iter(tested.filter_map(|cut| cut.confirm(evidence)));
+    if Cut::of_switches(evidence).is_empty() {
+        let cuts = all
+            .iter()
+            .map(|own| (own.cut.explained(evidence), &own.cut));
+        let mut kept = Vec::<Cut>::new();
+        for (_, cut) in cuts.sorted_by(|a, b| a.0.total_cmp(&b.0)).rev() {
+            if !kept.iter().any(|own| own.rivals(cut)) {
+                kept.push(cut.clone());
+            }
+        }
+        all.retain(|own| kept.contains(&own.cut));
+    }
+    all
+}
+
 /// Those that were tested. In a result without such tests, those that a step shows.
 pub(super) fn slow(evidence: &Evidence) -> Vec<SlowCut> {
     if evidence.samples.iter().any(|own| own.purpose.is_some()) {
-        let tested = |sample: &Sample| match sample.purpose?.clone() {
-            Purpose::Across { mut from, mut to } => {
-                from.sort_unstable();
-                to.sort_unstable();
-                Cut { from, to }.judge(evidence, sample, 1.0)
-            }
-            _ => None,
-        };
-        return evidence.samples.iter().filter_map(tested).collect();
+        return confirmed(evidence);
     }
     let seen = |cut: Cut| {
         let back = cut.back();
@@ -138,7 +189,9 @@ pub(super) fn slow(evidence: &Evidence) -> Vec<SlowCut> {
     if !given.is_empty() {
         return given;
     }
-    let found = partition(evidence).into_iter().flat_map(Cut::both_ways);
+    let samples = Vec::from_iter(&evidence.samples);
+    let found = partition(evidence, &samples, &evidence.sound_hosts());
+    let found = found.into_iter().flat_map(Cut::both_ways);
     found.filter_map(seen).collect()
 }
 
@@ -192,7 +245,7 @@ pub(super) fn findings(evidence: &Evidence, all: &[SlowCut]) -> Vec<Finding> {
 pub(super) fn shared_limit(evidence: &Evidence) -> Option<Finding> {
     let tops = evidence.tops();
     let share = |sample: &Sample| {
-        let is_at_once = |flow: &Flow| flow.seconds > 0.9 * sample.step.seconds;
+        let is_at_once = |flow| sample.is_throughout(flow);
         let mut possible = [0.0; 2];
         for &(host, direction) in sample.levels.keys() {
             possible[direction as usize] += tops[&(evidence.role(host), direction)];

@@ -25,6 +25,7 @@ mod stalls;
 mod statistics;
 mod summary;
 mod trials;
+mod uplinks;
 mod validity;
 
 use std::borrow::Cow;

@@ -46,7 +46,7 @@ fn behind<'a>(evidence: &Evidence, sample: &'a Sample) -> Vec<(&'a Flow, f64)> {
 pub(super) fn slow(evidence: &Evidence) -> SlowPairs {
     let mut slow = SlowPairs::new();
     let names = |flow: &Flow| [flow.from, flow.to].map(|host| evidence.survey.name(host));
-    for sample in evidence.surveying() {
+    for sample in evidence.samples.iter().filter(|own| own.is_surveying()) {
         for (flow, norm) in behind(evidence, sample) {
             let ([from, to], load) = (names(flow), &sample.step.load);
             let [own, others] = [flow.pace(), norm].map(|pace| sample.words(pace));

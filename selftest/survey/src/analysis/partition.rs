@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BinaryHeap};
 
-use super::bottleneck::{Sides, narrow};
+use super::bottleneck::{Division, Link};
 use super::evidence::{Evidence, SLOW_SHARE};
+use super::samples::Sample;
 use super::statistics::upper_quartile;
 
 /// A flow that attains more speaks for one side, and one that attains less for two.
@@ -21,12 +22,11 @@ struct Tie {
 
 type Ties = BTreeMap<u32, BTreeMap<u32, Tie>>;
 
-/// Hosts that may be slow themselves are left out.
-fn ties(evidence: &Evidence) -> Ties {
+fn ties(evidence: &Evidence, samples: &[&Sample], hosts: &[u32]) -> Ties {
     let mut ties = Ties::new();
-    for sample in evidence.surveying() {
-        let flows = (sample.flows.iter())
-            .filter(|flow| !evidence.has_low_end(flow.from) && !evidence.has_low_end(flow.to));
+    let has = |host| hosts.binary_search(&host).is_ok();
+    for sample in (samples.iter()).filter(|own| own.is_surveying()) {
+        let flows = (sample.flows.iter()).filter(|flow| has(flow.from) && has(flow.to));
         let flows = Vec::from_iter(flows.map(|flow| (flow, evidence.attained(sample, flow))));
         // Where congestion has spread to all of them, shared flows say nothing.
         let usual = upper_quartile(flows.iter().map(|own| own.1)).unwrap_or(1.0);
@@ -49,8 +49,12 @@ fn ties(evidence: &Evidence) -> Ties {
 }
 
 /// `None` unless each has several hosts, and the flows between them are slow on the whole.
-pub(super) fn partition(evidence: &Evidence) -> Option<[Vec<u32>; 2]> {
-    let ties = ties(evidence);
+pub(super) fn partition(
+    evidence: &Evidence,
+    samples: &[&Sample],
+    hosts: &[u32],
+) -> Option<Division> {
+    let ties = ties(evidence, samples, hosts);
     let weakest = |host: &u32| ties[host].values().map(|tie| tie.pull).fold(0.0, f64::min);
     let first = *ties
         .keys()
@@ -84,14 +88,14 @@ pub(super) fn partition(evidence: &Evidence) -> Option<[Vec<u32>; 2]> {
             .sum();
         sides.insert(*host, pull.signum());
     }
-    let mut sides = Sides::from_iter(sides.into_iter().map(|(host, side)| (host, side > 0.0)));
-    narrow(evidence, &mut sides);
-    let (near, far): (Vec<u32>, Vec<u32>) =
-        (hosts.iter()).partition(|host| sides[host] == sides[&hosts[0]]);
+    let mut link = Link::new(evidence, samples, &hosts).part(|host| sides[&host] > 0.0);
+    link.narrow();
+    let [near, far] = link.division();
+    let is_near = |host| near.binary_search(host).is_ok();
     let mut sums = [(0.0, 0.0); 2];
     for host in &hosts {
         for (other, tie) in &ties[host] {
-            let own = &mut sums[usize::from(sides[host] != sides[other])];
+            let own = &mut sums[usize::from(is_near(host) != is_near(other))];
             *own = (own.0 + tie.pull, own.1 + tie.weight);
         }
     }

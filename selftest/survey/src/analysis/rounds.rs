@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use super::bottleneck::Division;
 use super::evidence::Evidence;
 use super::gateways::Router;
 use super::groups::Cut;
@@ -16,6 +17,8 @@ use crate::results::{Load, Purpose, Role};
 pub(super) const MOST_ROUNDS: usize = 16;
 /// For an end that is faster than any one partner.
 const MOST_PARTNERS: usize = 8;
+/// For a group that has more hosts than the other.
+const MOST_TURNS: usize = 4;
 
 /// One round to run.
 #[derive(Clone, Debug)]
@@ -73,17 +76,22 @@ impl Rounds<'_> {
         })
     }
 
-    /// For each role that sends, the flows of some rounds of a pattern.
-    pub fn of_pattern(&self, pattern: Pattern) -> Vec<Vec<Vec<(u32, u32)>>> {
+    /// For each role that sends, the flows of some rounds of a pattern among the hosts that `is_fit`.
+    pub fn of_pattern(
+        &self,
+        pattern: Pattern,
+        is_fit: impl Fn(u32) -> bool,
+    ) -> Vec<Vec<Vec<(u32, u32)>>> {
         let senders = self
             .evidence
             .hosts(Direction::Send)
+            .filter(|&host| is_fit(host))
             .into_group_map_by(|&host| self.evidence.role(host));
         let of_role = |(role, senders): (Role, Vec<u32>)| {
             let receivers = self
                 .evidence
                 .hosts(Direction::Receive)
-                .filter(|&host| self.evidence.can_meet(senders[0], host));
+                .filter(|&host| is_fit(host) && self.evidence.can_meet(senders[0], host));
             let receivers = if role == Role::Both {
                 senders.clone()
             } else {
@@ -106,7 +114,7 @@ impl Rounds<'_> {
     }
 
     pub fn through(&self, routers: impl Iterator<Item = Router>) -> Vec<Trial> {
-        let rounds = self.of_pattern(Pattern::Bisection).concat();
+        let rounds = self.of_pattern(Pattern::Bisection, |_| true).concat();
         let trial = |(router, flows): (Router, &Vec<_>)| {
             let trial = self.trial(Purpose::Gateway(router.nids[0].clone()), flows)?;
             Some(Trial {
@@ -123,8 +131,21 @@ impl Rounds<'_> {
 
     /// With as many partners as it takes to carry `pace`.
     pub fn alone(&self, purpose: Purpose, end: End, pace: f64) -> Option<Trial> {
+        self.alone_among(purpose, end, pace, |_| true)
+    }
+
+    pub fn alone_among(
+        &self,
+        purpose: Purpose,
+        end: End,
+        pace: f64,
+        is_fit: impl Fn(u32) -> bool,
+    ) -> Option<Trial> {
         let (way, best) = (end.1.opposite(), &self.evidence.best);
-        let partners = self.pairings.partners(self.evidence, end);
+        let partners = self
+            .pairings
+            .partners(self.evidence, end)
+            .filter(|&other| is_fit(other));
         let mut offered = 0.0;
         let partners = partners.take(MOST_PARTNERS).take_while_inclusive(|&other| {
             offered += best[&(other, way)];
@@ -137,8 +158,8 @@ impl Rounds<'_> {
         self.trial(purpose, &Vec::from_iter(partners.map(flow)))
     }
 
-    /// As many flows at once as the two groups have hosts for, from among those that `is_fit`.
-    pub fn across(&self, cut: Cut, is_fit: impl Fn(u32) -> bool) -> Option<Trial> {
+    /// The senders and receivers of the two roles that can put most flows across at once.
+    fn sides(&self, cut: &Cut, is_fit: impl Fn(u32) -> bool) -> [Vec<u32>; 2] {
         let side = |hosts: &[u32], direction, role| {
             let has_end = |&host: &u32| self.evidence.best.contains_key(&(host, direction));
             let fits = |&host: &u32| is_fit(host) && self.evidence.role(host) == role;
@@ -155,20 +176,56 @@ impl Rounds<'_> {
                 side(&cut.to, Direction::Receive, b),
             ]
         });
-        let lengths =
-            |[from, to]: &[Vec<u32>; 2]| (from.len().min(to.len()), from.len().max(to.len()));
-        let sides = sides.into_iter().max_by_key(lengths)?;
+        sides.into_iter().max_by_key(lengths).unwrap_or_default()
+    }
+
+    /// As many flows at once as the two groups have hosts for, from among those that `is_fit`.
+    /// In later rounds, the other hosts of the larger group have their turn.
+    pub fn across(&self, cut: &Cut, is_fit: impl Fn(u32) -> bool) -> Vec<Trial> {
+        let sides = self.sides(cut, is_fit);
         let (fewer, more) = lengths(&sides);
         let number = if fewer == 1 { more.min(4) } else { fewer };
-        // Far apart, so that a larger group's flows leave by several of its switches.
-        let flow = |at: usize| {
-            sides
-                .each_ref()
-                .map(|hosts| hosts[at * hosts.len() / number])
-                .into()
+        let round = |turn: usize| {
+            // Far apart, so that a larger group's flows leave by several of its switches.
+            let host = |hosts: &Vec<u32>, at: usize| {
+                hosts[(at * hosts.len() / number + turn) % hosts.len()]
+            };
+            let flow = |at| sides.each_ref().map(|hosts| host(hosts, at)).into();
+            let Cut { from, to } = cut.clone();
+            self.trial(
+                Purpose::Across { from, to },
+                &Vec::from_iter((0..number).map(flow)),
+            )
         };
-        let (flows, Cut { from, to }) = (Vec::from_iter((0..number).map(flow)), cut);
-        self.trial(Purpose::Across { from, to }, &flows)
-            .filter(|_| number > 1)
+        let turns = if number > 1 { more.div_ceil(number) } else { 0 };
+        (0..turns.min(MOST_TURNS)).filter_map(round).collect()
     }
+
+    /// A round in which several flows cross, and the other hosts load each other to fill other divisions as well.
+    pub fn filling(&self, division: Division) -> Option<Trial> {
+        let all = division.concat();
+        let sides = Cut::both_ways(division).map(|cut| self.sides(&cut, |_| true));
+        let [from, to] = sides.into_iter().max_by_key(lengths)?;
+        let mut flows = Vec::from_iter(from.into_iter().zip(to));
+        let &[(first, _), _, ..] = &flows[..] else {
+            return None;
+        };
+        let has_end = |host, direction| self.evidence.best.contains_key(&(host, direction));
+        for (&from, &to) in all.iter().cartesian_product(all.iter().rev()) {
+            if self.evidence.role(from) == self.evidence.role(first)
+                && self.evidence.can_meet(from, to)
+                && has_end(from, Direction::Send)
+                && has_end(to, Direction::Receive)
+                && flows.iter().all(|flow| flow.0 != from && flow.1 != to)
+            {
+                flows.push((from, to));
+            }
+        }
+        self.trial(Purpose::Partners, &flows)
+    }
+}
+
+/// Of the smaller side, and of the larger.
+fn lengths([from, to]: &[Vec<u32>; 2]) -> (usize, usize) {
+    (from.len().min(to.len()), from.len().max(to.len()))
 }

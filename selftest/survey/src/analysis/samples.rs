@@ -222,6 +222,16 @@ impl<'a> Sample<'a> {
         }
     }
 
+    /// It is a step of the plan, or a round that gave the hosts other partners.
+    pub fn is_surveying(&self) -> bool {
+        matches!(self.purpose, None | Some(Purpose::Partners))
+    }
+
+    /// It ran for the whole step, and not in one round of several.
+    pub fn is_throughout(&self, flow: &Flow) -> bool {
+        flow.seconds > 0.9 * self.step.seconds
+    }
+
     /// Neither of its ends had another flow at the time.
     pub fn is_unshared(&self, flow: &Flow) -> bool {
         flow.ends().iter().all(|end| self.levels[end].at_once == 1)

@@ -10,10 +10,10 @@ use super::evidence::{DOUBTFUL_SHARE, Evidence, SLOW_SHARE};
 use super::gateways::{self, Router};
 use super::groups::Cut;
 use super::pairings::Pairings;
-use super::partition::partition;
 use super::rounds::{MOST_ROUNDS, Rounds, Trial};
-use super::samples::{Direction, End, Measure, Sample};
+use super::samples::{Direction, End, Measure};
 use super::slow::Causes;
+use super::uplinks::Search;
 use super::{by_load, median, rails};
 use crate::plan::Pattern;
 use crate::results::{Purpose, Survey};
@@ -21,28 +21,32 @@ use crate::results::{Purpose, Survey};
 const MOST_ENDS: usize = 64;
 /// Hosts or pairs whose paths are tested.
 const MOST_OTHERS: usize = 16;
+/// Divisions of the hosts that are filled or tested one after another.
+const MOST_SEARCHES: usize = 32;
 
 type Phase = fn(&Chooser) -> Vec<Trial>;
 
-/// Each uses what those before it have measured.
-const PHASES: [Phase; 15] = [
-    |own| own.each_gateway(),
-    |own| own.slow_gateways_again(),
-    |own| own.best_alone(),
-    |own| own.other_partners(),
-    |own| own.suspects_alone(),
-    |own| own.second_chances(),
+/// Each uses what those before it have measured, and is run until it has nothing to do, but at most so often.
+const PHASES: [(Phase, usize); 17] = [
+    (|own| own.each_gateway(), 1),
+    (|own| own.slow_gateways_again(), 1),
+    (|own| own.best_alone(), 1),
+    (|own| own.other_partners(), 1),
+    (|own| own.suspects_alone(), 1),
+    (|own| own.second_chances(), 1),
     // The slow flows may all have been those of hosts that are now cleared.
-    |own| own.other_partners(),
-    |own| own.across_groups(),
-    // Groups that turned out not to be slow have shown where the link is not.
-    |own| own.across_groups(),
-    |own| own.slow_hosts_together(),
-    |own| own.each_rail(),
-    |own| own.pairs_alone(),
-    |own| own.fallen_behind(),
-    |own| own.second_chances(),
-    |own| own.lossy_under_light_load(),
+    (|own| own.other_partners(), 1),
+    (|own| own.each_switch(), 1),
+    (|own| own.search_uplinks(), MOST_SEARCHES),
+    (|own| own.suspects_in_each_group(), 1),
+    // Hosts that this cleared have yet to be placed.
+    (|own| own.search_uplinks(), MOST_SEARCHES),
+    (|own| own.slow_hosts_together(), 1),
+    (|own| own.each_rail(), 1),
+    (|own| own.pairs_alone(), 1),
+    (|own| own.fallen_behind(), 1),
+    (|own| own.second_chances(), 1),
+    (|own| own.lossy_under_light_load(), 1),
 ];
 
 /// How far the confirmations have come.
@@ -51,6 +55,8 @@ pub(crate) struct Trials {
     /// Among the bodies of evidence.
     place: usize,
     phase: usize,
+    /// How often that has run.
+    runs: usize,
 }
 
 impl Trials {
@@ -77,9 +83,12 @@ impl Trials {
             criteria,
         };
         // Phases that find nothing to do leave the evidence as it is.
-        while let Some(phase) = PHASES.get(self.phase) {
-            self.phase += 1;
+        while let Some(&(phase, most)) = PHASES.get(self.phase) {
             let trials = phase(&chooser);
+            self.runs += 1;
+            if trials.is_empty() || self.runs == most {
+                (self.phase, self.runs) = (self.phase + 1, 0);
+            }
             if !trials.is_empty() {
                 return Some(trials);
             }
@@ -152,16 +161,22 @@ impl Chooser<'_> {
             })
     }
 
+    fn tests_switches(&self) -> bool {
+        self.is_thorough && Router::all(self.evidence.survey).is_empty()
+    }
+
+    fn has_all_to_all(&self) -> bool {
+        (self.evidence.planned()).any(|own| own.step.load.pattern == Pattern::AllToAll.to_string())
+    }
+
     /// More pairs show which hosts are together. Where a few rounds complete what all to all began, they are always run.
     fn other_partners(&self) -> Vec<Trial> {
-        let evidence = self.evidence;
-        if !self.is_thorough || !Router::all(evidence.survey).is_empty() {
+        if !self.tests_switches() {
             return Vec::new();
         }
-        let mut roles = self.rounds.of_pattern(Pattern::Pairs);
-        let is_all_to_all = |own: &Sample| own.step.load.pattern == Pattern::AllToAll.to_string();
-        let is_small = evidence.survey.hosts.len() <= MOST_ROUNDS + 1;
-        if !is_small || !evidence.planned().any(is_all_to_all) {
+        let mut roles = self.rounds.of_pattern(Pattern::Pairs, |_| true);
+        let is_small = self.evidence.survey.hosts.len() <= MOST_ROUNDS + 1;
+        if !is_small || !self.has_all_to_all() {
             roles.truncate(self.is_uneven().into());
         }
         let fresh = (roles.iter().flatten())
@@ -253,27 +268,43 @@ impl Chooser<'_> {
         trials.map(lighten).collect()
     }
 
-    fn across_groups(&self) -> Vec<Trial> {
-        if !self.is_thorough || !Router::all(self.evidence.survey).is_empty() {
-            return Vec::new();
-        }
-        let mut cuts = Cut::of_switches(self.evidence);
-        if cuts.is_empty() {
-            cuts.extend(
-                partition(self.evidence)
-                    .into_iter()
-                    .flat_map(Cut::both_ways),
-            );
-        }
+    fn each_switch(&self) -> Vec<Trial> {
         // A slow host would hold up the others in the links that it shares with them.
         let is_sound = |host| !self.evidence.has_low_end(host);
-        let is_new = |trial: &Trial| {
-            (self.evidence.samples.iter()).all(|own| own.purpose != Some(&trial.purpose))
-        };
-        cuts.into_iter()
-            .filter_map(|cut| self.rounds.across(cut, is_sound))
-            .filter(|trial| self.causes.cuts.is_empty() && is_new(trial))
+        let cuts = Cut::of_switches(self.evidence)
+            .into_iter()
+            .filter(|_| self.tests_switches());
+        cuts.filter_map(|cut| self.rounds.across(&cut, is_sound).into_iter().next())
             .collect()
+    }
+
+    fn search_uplinks(&self) -> Vec<Trial> {
+        if !self.tests_switches() || !Cut::of_switches(self.evidence).is_empty() {
+            return Vec::new();
+        }
+        let search = Search {
+            evidence: self.evidence,
+            rounds: &self.rounds,
+            fills: self.has_all_to_all(),
+        };
+        search.next()
+    }
+
+    /// All the partners that an end has had may have been beyond a slow link.
+    fn suspects_in_each_group(&self) -> Vec<Trial> {
+        let evidence = self.evidence;
+        let groups = (self.causes.cuts.iter()).flat_map(|own| [&own.cut.from, &own.cut.to]);
+        let ends = evidence
+            .best
+            .keys()
+            .copied()
+            .filter(|&end| evidence.is_low(end));
+        let trial = |(end, group): (End, &Vec<u32>)| {
+            let is_member = |host| group.binary_search(&host).is_ok();
+            self.rounds.alone_among(Purpose::Alone, end, 0.0, is_member)
+        };
+        let pairs = ends.cartesian_product(Vec::from_iter(groups.unique()));
+        pairs.filter_map(trial).take(MOST_ENDS).collect()
     }
 
     /// Hosts that are slow by themselves may still be behind one slow link.
@@ -285,7 +316,7 @@ impl Chooser<'_> {
         let cuts = Cut::both_ways([slow, others])
             .into_iter()
             .filter(|_| is_wanted);
-        cuts.filter_map(|cut| self.rounds.across(cut, |_| true))
+        cuts.filter_map(|cut| self.rounds.across(&cut, |_| true).into_iter().next())
             .collect()
     }
 

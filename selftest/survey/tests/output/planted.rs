@@ -156,14 +156,17 @@ fn named(found: &[&Finding]) -> Named {
     }
 }
 
-/// The true cause must be named in 95% of the runs, and anything else in at most 1%.
-fn check(rails: usize, plant: impl Fn(&mut Case) -> Option<(Cause, Named)>) {
+fn seeds() -> Vec<u64> {
     let count = std::env::var("ULNET_SEEDS").map_or(1, |text| text.parse().unwrap());
-    let seeds = match std::env::var("ULNET_SEED") {
+    match std::env::var("ULNET_SEED") {
         Ok(list) => list.split(',').map(|seed| seed.parse().unwrap()).collect(),
         Err(_) => Vec::from_iter(0..count),
-    };
-    check_seeds(&seeds, rails, plant);
+    }
+}
+
+/// The true cause must be named in 95% of the runs, and anything else in at most 1%.
+fn check(rails: usize, plant: impl Fn(&mut Case) -> Option<(Cause, Named)>) {
+    check_seeds(&seeds(), rails, plant);
 }
 
 fn check_seeds(seeds: &[u64], rails: usize, plant: impl Fn(&mut Case) -> Option<(Cause, Named)>) {
@@ -260,7 +263,7 @@ fn a_slow_uplink() {
 /// In these, a host's first partners are beyond the uplink, or it is slow only when several flows cross it.
 #[test]
 fn a_slow_uplink_that_is_hard_to_place() {
-    check_seeds(&[6, 17, 26, 38, 43, 118], 1, slow_uplink);
+    check_seeds(&[26, 125, 208, 221, 227, 232], 1, slow_uplink);
 }
 
 fn slow_uplink(case: &mut Case) -> Option<(Cause, Named)> {
@@ -289,6 +292,37 @@ fn slow_uplink(case: &mut Case) -> Option<(Cause, Named)> {
         ..Named::default()
     };
     Some((Cause::SlowGroups, named))
+}
+
+/// Whichever two links are named, the three switches are told apart.
+#[test]
+fn two_slow_uplinks() {
+    for seed in seeds() {
+        let mut case = Case::new(seed, 1);
+        let like = case.site.hosts[0].clone();
+        case.site.hosts.resize(9, like);
+        let mut switches = Vec::from_iter((0..9).map(|host| host % 3));
+        case.random.shuffle(&mut switches);
+        for (host, &switch) in case.site.hosts.iter_mut().zip(&switches) {
+            host.switch = switch;
+        }
+        case.site.uplinks = vec![9.0, 2.0 * case.any_share(), 2.0 * case.any_share()];
+        case.clients = 0;
+        let all = findings(&case.survey());
+        let slow = Vec::from_iter(all.iter().filter(|own| own.cause.is_slow()));
+        let told = format!("seed {seed}, {switches:?}: {slow:#?}");
+        assert!(
+            slow.iter().all(|own| own.cause == Cause::SlowGroups),
+            "{told}"
+        );
+        let groups = || slow.iter().flat_map(|own| &own.groups);
+        for (one, other) in (0..9).flat_map(|one| (0..one).map(move |other| (one, other))) {
+            let are_apart =
+                groups().any(|group| group.contains(&name(one)) != group.contains(&name(other)));
+            assert_eq!(are_apart, switches[one] != switches[other], "{told}");
+        }
+        std::fs::remove_file(case.result()).unwrap();
+    }
 }
 
 #[test]
