@@ -116,7 +116,8 @@ typedef struct ulnet_request_t { uint64_t bits; } ulnet_request_t;
  * "any". */
 typedef struct ulnet_id_t { uint64_t opaque[4]; } ulnet_id_t;
 
-/* Reads "192.0.2.1@o2ib" (PID 12345, as a kernel has) or "U4000-192.0.2.1@o2ib". */
+/* Reads "192.0.2.1@o2ib" (PID 12345, as a kernel has) or "U4000-192.0.2.1@o2ib". A host name, as in
+ * "oss1@o2ib", is looked up, which can block for seconds; if that fails, it is ULNET_E_UNREACHABLE. */
 int ulnet_id_parse(const char *text, ulnet_id_t *id);
 /* Writes an id, with a NUL. It fails if `capacity` is too small, which ULNET_ID_TEXT never is. */
 int ulnet_id_format(const ulnet_id_t *id, char *text, size_t capacity);
@@ -126,7 +127,8 @@ int ulnet_id_format(const ulnet_id_t *id, char *text, size_t capacity);
 #define ULNET_NODE_SERVICE_PORT 1 /* be PID 12345, on port 987 or 988, instead of on `port` */
 #define ULNET_NODE_ROUTING 2      /* forward messages between the node's networks */
 
-/* Each text is a list of words with spaces between them, or NULL. An empty list is an error. */
+/* Each text is a list of words with spaces between them, or NULL. An empty list is an error.
+ * A NID may have a host name, as in ulnet_id_parse. */
 typedef struct ulnet_node_options_t {
     size_t size;
     const char *nids;     /* the interfaces; by default "127.0.0.1@o2ib", which is shared memory */

@@ -55,7 +55,7 @@ impl ulnet_id_t {
 #[unsafe(no_mangle)]
 pub extern "C" fn ulnet_id_parse(text: In<c_char>, id: Out<ulnet_id_t>) -> c_int {
     guard(|| {
-        let parsed: ProcessId = text.text("text")?.parse()?;
+        let parsed = ProcessId::resolve(text.text("text")?)?;
         Ok(id.required("id")?.set(parsed.into()))
     })
 }

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int};
 use std::time::Duration;
 
-use ulnet::{Builder, Node, ProcessId, Route, Routing, Tunable};
+use ulnet::{Builder, Nid, NidPattern, Node, ProcessId, Route, Routing, Tunable};
 
 use crate::error::{Result, ULNET_OK, guard, invalid};
 use crate::handle::ulnet_node_t;
@@ -66,13 +66,13 @@ impl ulnet_node_options_t {
     fn lists(&self) -> Result<Builder> {
         let mut builder = Node::builder();
         for nid in self.nids.words("nids")? {
-            builder = builder.nid(nid.parse()?);
+            builder = builder.nid(Nid::resolve(nid)?);
         }
         for peer in self.towards.words("towards")? {
-            builder = builder.towards(peer.parse::<ProcessId>()?.nid());
+            builder = builder.towards(ProcessId::resolve(peer)?.nid());
         }
         for pattern in self.allow.words("allow")? {
-            builder = builder.allow(pattern.parse()?);
+            builder = builder.allow(NidPattern::resolve(pattern)?);
         }
         for word in self.tunables.words("tunables")? {
             let (name, value) = (word.split_once('='))

@@ -9,6 +9,7 @@ mod faults;
 mod frags;
 mod gone;
 mod harness;
+mod host_names;
 mod lst;
 mod manual;
 mod monitoring;

@@ -81,7 +81,9 @@ pub fn read<'a>(
     files: impl IntoIterator<Item = &'a PathBuf>,
     aliases: &[String],
 ) -> Result<Config, Failure> {
-    let reader = (aliases.iter()).fold(Reader::new(), |reader, alias| reader.load_as(alias));
+    let reader = (aliases.iter()).fold(Reader::new().look_up_names(), |reader, alias| {
+        reader.load_as(alias)
+    });
     let reader = (files.into_iter()).try_fold(reader, |reader, file| reader.path(file));
     (reader.and_then(Reader::finish)).map_err(|error| Failure::Run(error.to_string()))
 }

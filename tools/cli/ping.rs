@@ -14,11 +14,11 @@ use crate::output;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// A NID like 192.0.2.1@o2ib or 192.0.2.1@tcp, or a process id like U4000-192.0.2.1@o2ib
-    #[arg(value_name = "NID")]
+    /// A NID like 192.0.2.1@o2ib or oss1@tcp, or a process id like U4000-192.0.2.1@o2ib
+    #[arg(value_name = "NID", value_parser = ProcessId::resolve)]
     peer: ProcessId,
     /// This process's NID [default: the address that routes to the peer, or to its gateway]
-    #[arg(long)]
+    #[arg(long, value_parser = Nid::resolve)]
     nid: Option<Nid>,
     /// Take the tunables and routes, and the NID unless --nid is given, from modprobe files or
     /// lnetctl's YAML

@@ -23,7 +23,7 @@ pub struct Arguments {
     /// The node's NIDs, the primary first. On o2ib, those in 127.0.0.0/8 are shared memory, which
     /// only this user on this host can reach [default: the configuration's, or without one
     /// 127.0.0.1@o2ib]
-    #[arg(long, num_args = 1..)]
+    #[arg(long, num_args = 1.., value_parser = Nid::resolve)]
     nid: Vec<Nid>,
     /// modprobe files, lnetctl's YAML, or directories of *.conf
     #[arg(long, num_args = 1.., value_name = "FILE")]
@@ -36,7 +36,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     port: Option<u16>,
     /// Accept connections and routed requests only from these NIDs, like 192.0.2.[1-9]@o2ib [default: all]
-    #[arg(long, num_args = 1.., value_name = "PATTERN")]
+    #[arg(long, num_args = 1.., value_name = "PATTERN", value_parser = NidPattern::resolve)]
     allow: Vec<NidPattern>,
     /// Forward messages between the node's nets
     #[arg(long)]

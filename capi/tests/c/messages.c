@@ -72,7 +72,7 @@ static void a_lazy_portal_fills_a_request_buffer_that_can_be_read_while_attached
     ulnet_op_t op;
     ulnet_entry_t entry = {.size = sizeof entry, .portal = PORTAL, .max_size = 8,
                            .flags = ULNET_ENTRY_PUT | ULNET_ENTRY_UNLIMITED | ULNET_ENTRY_ANY_PID};
-    OK(ulnet_id_parse("127.0.0.1@o2ib", &entry.source));
+    OK(ulnet_id_parse("localhost@o2ib", &entry.source));
     OK(ulnet_attach(b.node, &entry, &inbox, 1, &op));
     for (size_t i = 0; i < 2; i++) {
         unsigned char copy[4];

@@ -42,7 +42,7 @@ struct Object {
 #[derive(Args)]
 struct Target {
     /// The ids that `serve` printed, with commas between them
-    #[arg(required = true, num_args = 1, value_delimiter = ',', action = ArgAction::Set)]
+    #[arg(required = true, num_args = 1, value_delimiter = ',', action = ArgAction::Set, value_parser = ProcessId::resolve)]
     servers: Vec<ProcessId>,
     /// Seconds for each RPC
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u64).range(1..))]
@@ -54,7 +54,7 @@ struct Target {
 #[derive(Args)]
 struct Network {
     /// This end's NID [default: the one that leads to the other end, or shared memory]
-    #[arg(long)]
+    #[arg(long, value_parser = Nid::resolve)]
     nid: Option<Nid>,
     /// A remote network and the router to it, as tcp1=192.0.2.1@o2ib
     #[arg(long, value_parser = parse_route)]
@@ -65,7 +65,7 @@ fn parse_route(text: &str) -> io::Result<Route> {
     let (net, gateway) = (text.split_once('=')).ok_or(io::Error::other("write NET=GATEWAY"))?;
     Ok(Route::new(
         net.parse::<Net>()?,
-        gateway.parse::<ProcessId>()?,
+        ProcessId::resolve(gateway)?,
     ))
 }
 
@@ -129,6 +129,7 @@ async fn run(command: Command) -> io::Result<()> {
 }
 
 fn main() -> ExitCode {
+    // This looks up host names, which blocks, so it comes before the runtime.
     let command = Command::parse();
     let outcome = tokio::runtime::Runtime::new().and_then(|runtime| {
         let outcome = runtime.block_on(run(command));

@@ -4,6 +4,7 @@
 
 mod error;
 mod failure;
+pub mod host_name;
 mod net_pattern;
 mod nid;
 mod nid_pattern;

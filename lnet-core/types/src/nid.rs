@@ -151,7 +151,7 @@ impl Nid {
         let net = Net::parse(net)?;
         let address = if net.has_ipv4_addresses() {
             let parsed = address.parse::<Ipv4Addr>();
-            parsed.map_err(|_| format!("{address:?} is not an IPv4 address"))?
+            parsed.map_err(|_| crate::host_name::refusal(address))?
         } else {
             let parsed = number(address).filter(|&value| value == 0 || net.kind() != LO);
             let bits = parsed.ok_or_else(|| format!("{address:?} is not an address on {net}"))?;
@@ -356,7 +356,7 @@ mod tests {
             ("192.0.2.1", "no @network"),
             ("192.0.2@o2ib", "not an IPv4 address"),
             ("192.0.2.256@o2ib", "not an IPv4 address"),
-            ("oss-1@o2ib", "\"oss-1\" is not an IPv4 address"),
+            ("oss-1@o2ib", "\"oss-1\" is a host name"),
             ("192.0.2.1@02ib", "not a network"),
             ("192.0.2.1@o2ib65536", "0 to 65535"),
             ("192.0.2.1@o2ib+1", "0 to 65535"),

@@ -30,14 +30,17 @@ pub fn job(asked: &Import) -> Job {
 
 fn read(file: Option<&Path>) -> Result<Config, Problem> {
     if let Some(file) = file.filter(|&file| file != Path::new("-")) {
-        return Ok(Reader::new().path(file)?.finish()?);
+        return Ok(Reader::new().look_up_names().path(file)?.finish()?);
     }
     let mut bytes = Vec::new();
     // One more byte lets the reader see that there are too many.
     let mut input = io::stdin().take(FILE_BYTES as u64 + 1);
     (input.read_to_end(&mut bytes))
         .map_err(|cause| Problem::invalid(format_args!("cannot read standard input: {cause}")))?;
-    Ok(Config::parse("stdin", bytes)?)
+    Ok(Reader::new()
+        .look_up_names()
+        .text("stdin", bytes)?
+        .finish()?)
 }
 
 fn add(config: &Config) -> Commands {

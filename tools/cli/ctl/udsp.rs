@@ -74,11 +74,14 @@ fn index(text: &Option<String>) -> Result<Option<u32>, Error> {
 }
 
 fn add(asked: &Add) -> Result<Command, Problem> {
+    let end = |option, text: &Option<String>| {
+        (text.as_ref().map(|text| values::addresses(option, text))).transpose()
+    };
     let policy = ulnet_config::Udsp {
         index: index(&asked.idx)?,
-        source: asked.src.clone(),
-        destination: asked.dst.clone(),
-        router: asked.rte.clone(),
+        source: end("--src", &asked.src)?,
+        destination: end("--dst", &asked.dst)?,
+        router: end("--rte", &asked.rte)?,
         priority: values::optional("--priority", &asked.priority, 0..=u32::MAX)?,
         place: Place::named("udsp add"),
     };

@@ -22,10 +22,10 @@ use crate::output;
 Exit status: 0 if it could look, whatever it found, unless --fail-on is given.")]
 pub struct Arguments {
     /// Test each rail and gateway to a NID or process id, stage by stage, with its rate and loss
-    #[arg(long, value_name = "NID")]
+    #[arg(long, value_name = "NID", value_parser = ProcessId::resolve)]
     to: Option<ProcessId>,
     /// Try this host's RDMA devices in loopback, or the one that has this NID, and write a report
-    #[arg(long, num_args = 0..=1, value_name = "NID", conflicts_with_all = ["log", "sysfs", "to"])]
+    #[arg(long, num_args = 0..=1, value_name = "NID", conflicts_with_all = ["log", "sysfs", "to"], value_parser = Nid::resolve)]
     card: Option<Option<Nid>>,
     /// Where --card writes its report
     #[arg(
@@ -56,7 +56,7 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     /// This process's NID for --to [default: the address that routes to the peer, or to its gateway]
-    #[arg(long, requires = "to")]
+    #[arg(long, requires = "to", value_parser = Nid::resolve)]
     nid: Option<Nid>,
     /// Seconds that --to waits for each answer
     #[arg(long, value_name = "S", default_value = "10", value_parser = options::seconds)]

@@ -1,6 +1,8 @@
-//! Lists of nodes as `lst` writes them: `192.0.2.[1-9/2,20]@o2ib`.
+//! Lists of nodes as `lst` writes them: `192.0.2.[1-9/2,20]@o2ib`, or `oss[1-4]@o2ib`.
 
+use ulnet::ProcessId;
 use ulnet_selftest::console::{Id, MAX_NODES};
+use ulnet_types::host_name;
 use ulnet_types::range::{self, ExpandError, Syntax};
 
 use super::client::Exit;
@@ -11,12 +13,18 @@ pub fn require(text: &str) -> Result<Vec<Id>, Exit> {
 
 /// Expands every bracket, the first one slowest.
 pub fn parse(text: &str) -> Result<Vec<Id>, String> {
-    let names = range::expand(text, Syntax::Lst, MAX_NODES, 256).map_err(|error| match error {
+    // A name keeps the zeros of `oss[01-04]`.
+    let syntax = if host_name::is_in(text) {
+        Syntax::Hosts
+    } else {
+        Syntax::Lst
+    };
+    let names = range::expand(text, syntax, MAX_NODES, 256).map_err(|error| match error {
         ExpandError::TooMany => format!("it names more than {MAX_NODES} nodes"),
         ExpandError::TooLong => "it is too long for an id".into(),
         ExpandError::Malformed(why) => why,
     })?;
-    let ids = names.iter().map(|name| name.parse().map(Id));
+    let ids = names.iter().map(|name| ProcessId::resolve(name).map(Id));
     (ids.collect::<Result<_, _>>()).map_err(|cause| cause.to_string())
 }
 

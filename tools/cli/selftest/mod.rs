@@ -67,11 +67,11 @@ pub struct Arguments {
     ///
     /// A kernel node needs lnet_selftest loaded and no lst session. It is given a session for the
     /// length of the run, and has only ping, write and read.
-    #[arg(long, value_name = "NID", num_args = 1..)]
+    #[arg(long, value_name = "NID", num_args = 1.., value_parser = ProcessId::resolve)]
     to: Vec<ProcessId>,
     /// This process's NID; with --to, one for each rail [default: the address that routes to the
     /// first server]
-    #[arg(long = "nid", value_name = "NID", num_args = 1..)]
+    #[arg(long = "nid", value_name = "NID", num_args = 1.., value_parser = Nid::resolve)]
     nids: Vec<Nid>,
     /// Take the tunables and routes, and the NID unless --nid is given, from modprobe files or lnetctl's YAML
     #[arg(long, num_args = 1.., value_name = "FILE")]

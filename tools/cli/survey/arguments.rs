@@ -33,13 +33,13 @@ early or an acceptance test failed. A host that is only slower than its peers is
 pub struct Arguments {
     /// Hosts that send RPCs, like c[01-64],^FILE; a NID stands for a node that is running already
     /// [default: the rest of this Slurm allocation]
-    #[arg(long, value_name = "LIST")]
+    #[arg(long, value_name = "LIST", value_parser = Group::resolve)]
     clients: Option<Group>,
     /// Hosts that answer them [default: the rest of this Slurm allocation]
-    #[arg(long, value_name = "LIST")]
+    #[arg(long, value_name = "LIST", value_parser = Group::resolve)]
     servers: Option<Group>,
     /// Hosts that do both [default: this Slurm allocation]
-    #[arg(long, value_name = "LIST", conflicts_with_all = ["clients", "servers"])]
+    #[arg(long, value_name = "LIST", conflicts_with_all = ["clients", "servers"], value_parser = Group::resolve)]
     hosts: Option<Group>,
     #[command(flatten)]
     pub tuning: Tuning,
@@ -129,7 +129,7 @@ pub struct NetworkOptions {
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
     /// This process's NID, for running nodes [default: the address that routes to the first]
-    #[arg(long)]
+    #[arg(long, value_parser = Nid::resolve)]
     pub nid: Option<Nid>,
     /// Pin the clients' agents, then the servers', like 0,1; with --workers, a CPU for each worker
     #[arg(long, value_name = "A,B", value_delimiter = ',')]

@@ -30,7 +30,7 @@ const DEFAULT_SMALL_SIZE: usize = 4096;
 #[command(after_help = limits(), allow_negative_numbers = true)]
 pub struct Arguments {
     /// A Lustre server, or a node that runs `ulnet serve`, by NID or process id [default: start one]
-    #[arg(long, value_name = "NID")]
+    #[arg(long, value_name = "NID", value_parser = ProcessId::resolve)]
     pub to: Option<ProcessId>,
     /// An echo target, which stores nothing, or an OST, like lustre-OST0000
     #[arg(long, value_name = "NAME", default_value = Target::ECHO, requires = "to")]
@@ -102,7 +102,7 @@ pub struct Arguments {
     #[arg(long, default_value = "auto", value_parser = Fabric::real())]
     pub fabric: Fabric,
     /// This process's NID [default: the address that routes to the server]
-    #[arg(long)]
+    #[arg(long, value_parser = Nid::resolve)]
     pub nid: Option<Nid>,
     /// Pin the client, then its own server, like 0,1
     #[arg(long, value_name = "A,B", value_delimiter = ',')]

@@ -4,12 +4,14 @@ use std::collections::{HashMap, HashSet};
 
 use ulnet::{Net, Nid, ProcessId};
 
+use crate::host_names;
 use crate::limits::{INTERFACES, NIDS, PATTERNS, WARNINGS};
 use crate::{Config, Diagnostic, Error, Ip2Nets, Ni, Peer, Place, Route, expand_nids, short_id};
 
 #[derive(Debug, Default)]
 pub(crate) struct Draft {
     pub(crate) config: Config,
+    pub(crate) looks_up_names: bool,
     interfaces: HashMap<(Net, String), Place>,
     routes: HashSet<(Net, ProcessId)>,
     peer_of: HashMap<Nid, usize>,
@@ -99,9 +101,25 @@ impl Draft {
         Ok(())
     }
 
+    /// An empty draft that reads by the same rules, for text that is only checked.
+    pub(crate) fn scratch(&self) -> Self {
+        Self {
+            looks_up_names: self.looks_up_names,
+            ..Self::default()
+        }
+    }
+
+    /// A list of peers or gateways, with addresses in place of its host names.
+    pub(crate) fn addresses(&self, text: &str, place: &Place) -> Result<String, Error> {
+        if !self.looks_up_names && host_names::are_in(text) {
+            return Err(place.says(text, "a host name needs Reader::look_up_names"));
+        }
+        host_names::to_addresses(text).map_err(|why| place.says(text, why))
+    }
+
     /// Expands a NID list, in which the kernel takes a bare address to be on `tcp`.
     pub(crate) fn nids(&mut self, text: &str, place: &Place) -> Result<Vec<Nid>, Error> {
-        let nids = match expand_nids(text) {
+        let nids = match expand_nids(&self.addresses(text, place)?) {
             Ok(nids) => nids,
             Err(why) => {
                 let on_tcp = expand_nids(&format!("{text}@tcp"));

@@ -78,9 +78,7 @@ impl Config {
                 resolver.add_named(network.net, ni)?;
             }
         }
-        for rule in &self.ip2nets {
-            resolver.apply(rule)?;
-        }
+        resolver.apply_rules()?;
         if let (Some(rule), []) = (self.ip2nets.first(), &resolver.done.nis[..]) {
             let why = format_args!("no rule matches this host, which has {}", describe(host));
             return Err(rule.network.place.says("ip2nets", why));
@@ -181,7 +179,33 @@ impl Resolver<'_> {
         (self.host.iter()).filter(|i| i.up && i.name != LOOPBACK && !i.addresses.is_empty())
     }
 
-    /// Every matching rule counts, but one that names no interface only gives a net its first.
+    /// In YAML, only a net's first matching rule counts (LU-19436). In `ip2nets=`, all do.
+    fn apply_rules(&mut self) -> Result<(), Error> {
+        let mut first_of = HashMap::new();
+        for rule in &self.config.ip2nets {
+            let (net, place) = (rule.network.net, &rule.network.place);
+            if rule.matching == Matching::Interface && self.matches(rule)? {
+                if let Some(first) = first_of.get(&net) {
+                    let why = format_args!("not used: only its first matching rule is, at {first}");
+                    self.done.warnings.push(place.says(net, why));
+                    continue;
+                }
+                first_of.insert(net, place);
+            }
+            self.apply(rule)?;
+        }
+        Ok(())
+    }
+
+    /// Whether the rule by itself gives this host an interface.
+    fn matches(&self, rule: &Ip2Nets) -> Result<bool, Error> {
+        let done = Resolved::default();
+        let mut alone = Resolver { done, ..*self };
+        alone.apply(rule)?;
+        Ok(!alone.done.nis.is_empty())
+    }
+
+    /// A rule that names no interface only gives a net its first.
     fn apply(&mut self, rule: &Ip2Nets) -> Result<(), Error> {
         let net = rule.network.net;
         let matches = |address: &Ipv4Addr| {

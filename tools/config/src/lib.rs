@@ -20,7 +20,8 @@
 //! # }
 //! ```
 //!
-//! Reading opens no device and sends nothing. It gives a whole `Config` or an error, never a part.
+//! Reading opens no device, and sends nothing unless it is to [look up names](Reader::look_up_names).
+//! It gives a whole `Config` or an error, never a part.
 
 #![forbid(unsafe_code)]
 
@@ -30,6 +31,7 @@ pub mod diff;
 mod draft;
 mod effective;
 mod host;
+mod host_names;
 mod import;
 pub mod limits;
 mod model;
@@ -40,7 +42,9 @@ mod parameters;
 mod policy;
 mod ranges;
 mod reader;
+mod routes_file;
 mod set;
+mod transcript;
 mod tunables;
 pub mod values;
 mod yaml;

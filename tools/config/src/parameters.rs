@@ -1,5 +1,6 @@
 //! The names that a configuration may set, and which of them ulnet acts on.
 
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use ulnet::{Net, Tunable};
@@ -219,12 +220,20 @@ impl Parameter {
         Some(tunable.parse(text).map_err(why))
     }
 
+    /// The values that can be asked for.
+    pub(crate) fn range(&self) -> RangeInclusive<i64> {
+        match (self.tunable, self.name) {
+            (Some(tunable), _) => tunable.range.clone(),
+            (_, "lnet_response_tracking") => 0..=3,
+            (_, "router_sensitivity_percentage") => 0..=100,
+            (_, "lnet_recovery_limit" | "lnet_interfaces_max") => 0..=i32::MAX.into(),
+            _ => i32::MIN.into()..=i32::MAX.into(),
+        }
+    }
+
     /// Says why `value` cannot be asked for.
     pub(crate) fn check(&self, value: i64) -> Result<(), String> {
-        let range = match self.tunable {
-            Some(tunable) => tunable.range.clone(),
-            None => i32::MIN.into()..=i32::MAX.into(),
-        };
+        let range = self.range();
         if self.name == "ib_mtu" && ![0, 256, 512, 1024, 2048, 4096].contains(&value) {
             return Err("ib_mtu must be 0, 256, 512, 1024, 2048 or 4096".into());
         }

@@ -7,9 +7,9 @@ use std::path::Path;
 use crate::draft::Draft;
 use crate::limits::FILE_BYTES;
 use crate::modprobe::{self, Modprobe};
-use crate::{Config, Error, Place, import, yaml};
+use crate::{Config, Error, Place, import, routes_file, transcript, yaml};
 
-/// Combines files of either format. Module parameters are defaults beneath YAML, whichever comes
+/// Combines files of any format. Module parameters are defaults beneath YAML, whichever comes
 /// first; within a format, files count in the order given.
 #[derive(Debug, Default)]
 #[must_use]
@@ -27,6 +27,13 @@ impl Reader {
     /// Applies the options of an alias such as `ko2iblnd-opa`, as loading by that name would.
     pub fn load_as(mut self, alias: &str) -> Self {
         self.modprobe.loaded_as.push(alias.into());
+        self
+    }
+
+    /// Takes host names for peers and gateways, as in `oss1@o2ib`. Reading then blocks on the
+    /// system's resolver. Without this, such a name is an error.
+    pub fn look_up_names(mut self) -> Self {
+        self.draft.looks_up_names = true;
         self
     }
 
@@ -66,8 +73,11 @@ impl Reader {
             self.draft.warn(file.at(line + 1).says("", why));
             text = text.replace('\u{a0}', " ");
         }
+        let text = transcript::strip(&text, &file, &mut self.draft)?;
         if modprobe::recognises(&text) {
             self.modprobe.read(&text, &file, &mut self.draft)?;
+        } else if routes_file::recognises(&text) {
+            import::read(&[routes_file::parse(&text, &file)?], &mut self.draft)?;
         } else {
             let documents = yaml::parse(&text, &file, &mut self.draft)?;
             import::read(&documents, &mut self.draft)?;
@@ -83,7 +93,7 @@ impl Reader {
 }
 
 impl Config {
-    /// Reads one file's content, in either format. `name` is for messages.
+    /// Reads one file's content, in any format. `name` is for messages.
     pub fn parse(name: &str, content: impl AsRef<[u8]>) -> Result<Self, Error> {
         Reader::new().text(name, content)?.finish()
     }

@@ -21,12 +21,7 @@ impl Config {
         } else {
             let parameter = global_parameter(key).map_err(|why| place.says(key, why))?;
             let value = values::number(key, text)?;
-            let range = match (key, parameter.tunable) {
-                (_, Some(tunable)) => tunable.range.clone(),
-                ("response_tracking", _) => 0..=3,
-                ("router_sensitivity", _) => 0..=100,
-                _ => 0..=i32::MAX.into(),
-            };
+            let range = parameter.range();
             if !range.contains(&value) {
                 let why = format!("{key} must be {} to {}", range.start(), range.end());
                 return Err(place.says(text, why));

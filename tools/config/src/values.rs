@@ -7,8 +7,8 @@ use ulnet::{Net, Nid, ProcessId, Route};
 use ulnet_types::size;
 
 use crate::{
-    Config, Error, Module, Ni, Place, Tunables, expand_nids, parse_integer, parse_interfaces,
-    parse_net,
+    Config, Error, Module, Ni, Place, Tunables, expand_nids, host_names, parse_integer,
+    parse_interfaces, parse_net,
 };
 
 /// The value of `--net`.
@@ -16,9 +16,14 @@ pub fn net(text: &str) -> Result<Net, Error> {
     parse_net(text).map_err(|why| Place::named("--net").says(text, why))
 }
 
-/// A list of NIDs, with ranges.
+/// The same NIDs or pattern, with addresses in place of host names. It blocks to look them up.
+pub fn addresses(option: &str, text: &str) -> Result<String, Error> {
+    host_names::to_addresses(text).map_err(|why| Place::named(option).says(text, why))
+}
+
+/// A list of NIDs, with ranges and host names.
 pub fn nids(option: &str, text: &str) -> Result<Vec<Nid>, Error> {
-    expand_nids(text).map_err(|why| Place::named(option).says(text, why))
+    expand_nids(&addresses(option, text)?).map_err(|why| Place::named(option).says(text, why))
 }
 
 /// One NID, if the option is given.
@@ -32,6 +37,7 @@ pub fn nid(option: &str, text: &Option<String>) -> Result<Option<Nid>, Error> {
 
 /// A list of NIDs, or one process id.
 pub fn processes(option: &str, text: &str) -> Result<Vec<ProcessId>, Error> {
+    let text = &addresses(option, text)?;
     match text.parse() {
         Ok(id) => Ok(vec![id]),
         Err(_) => Ok(nids(option, text)?.into_iter().map(Into::into).collect()),
@@ -138,9 +144,7 @@ pub fn ip2nets(text: &str) -> Result<Config, Error> {
 pub fn route(text: &str) -> Result<Route, String> {
     let (net, gateway) =
         (text.split_once(':')).ok_or("write NET:GATEWAY, like tcp1:192.0.2.1@o2ib")?;
-    let gateway = gateway
-        .parse::<ProcessId>()
-        .map_err(|cause| cause.to_string())?;
+    let gateway = ProcessId::resolve(gateway).map_err(|cause| cause.to_string())?;
     Ok(Route::new(parse_net(net)?, gateway))
 }
 

@@ -99,18 +99,21 @@ impl FromStr for Member {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        // Either half tells a mistyped NID from USER@HOST.
-        let is_nid = text.split_once('@').is_some_and(|(left, right)| {
-            let address = left.rsplit('-').next().unwrap_or(left);
-            let is_numeric = address.chars().all(|c| c.is_ascii_digit() || c == '.');
-            (is_numeric && address.contains('.')) || right.parse::<Net>().is_ok()
-        });
-        if is_nid {
+        if is_nid(text) {
             (text.parse().map(Self::Running)).map_err(|cause| cause.to_string())
         } else {
             text.parse().map(Self::Host)
         }
     }
+}
+
+/// Either half tells a mistyped NID from USER@HOST.
+fn is_nid(text: &str) -> bool {
+    text.split_once('@').is_some_and(|(left, right)| {
+        let address = left.rsplit('-').next().unwrap_or(left);
+        let is_numeric = address.chars().all(|c| c.is_ascii_digit() || c == '.');
+        (is_numeric && address.contains('.')) || right.parse::<Net>().is_ok()
+    })
 }
 
 /// One or more members, each named once, in the order given.
@@ -143,19 +146,38 @@ impl Group {
     }
 }
 
+/// Reads one name. The two that there are differ in whether they look up a NID's host.
+type ReadMember = fn(&str) -> Result<Member, String>;
+
 impl FromStr for Group {
     type Err = String;
 
     fn from_str(list: &str) -> Result<Self, String> {
+        Self::read(list, str::parse)
+    }
+}
+
+impl Group {
+    /// As `parse`, but a NID may have a host name, as in `oss[1-4]@o2ib`. It blocks to look them up.
+    pub fn resolve(list: &str) -> Result<Self, String> {
+        Self::read(list, |name| {
+            if !is_nid(name) {
+                return name.parse();
+            }
+            (ProcessId::resolve(name).map(Member::Running)).map_err(|cause| cause.to_string())
+        })
+    }
+
+    fn read(list: &str, member: ReadMember) -> Result<Self, String> {
         let mut members = Vec::new();
         match as_path(list) {
             // A path by itself may have spaces, commas and brackets.
-            Some(path) if path.exists() => file::read(path, &mut members)?,
+            Some(path) if path.exists() => file::read(path, member, &mut members)?,
             _ => {
                 for item in ranges::items(list)? {
                     match as_path(item) {
-                        Some(path) => file::read(path, &mut members)?,
-                        None => add(item, &mut members)?,
+                        Some(path) => file::read(path, member, &mut members)?,
+                        None => add(item, member, &mut members)?,
                     }
                 }
             }
@@ -175,9 +197,9 @@ fn as_path(item: &str) -> Option<&Path> {
     path.map(Path::new)
 }
 
-fn add(item: &str, members: &mut Vec<Member>) -> Result<(), String> {
+fn add(item: &str, member: ReadMember, members: &mut Vec<Member>) -> Result<(), String> {
     for name in ranges::expand(item, MAX_MEMBERS - members.len())? {
-        members.push(name.parse()?);
+        members.push(member(&name)?);
     }
     Ok(())
 }

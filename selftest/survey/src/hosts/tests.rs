@@ -131,6 +131,32 @@ fn a_file_is_read_however_it_was_saved() {
 }
 
 #[test]
+fn the_host_files_of_launchers_and_schedulers_are_read() {
+    for text in [
+        "c01 slots=4\nc02 slots=4\n",
+        "c01 slots = 4 max_slots=8 # Open MPI\nc02\tcpu=2\n",
+        "c01:4 binding=user:0,1\nc02:4 ifhn=c02-ib\n",
+        "c01:4:mlx5_0\nc02:4:mlx5_0\n",
+        "c01\nc01\nc02\nC01\nc02\n",
+        "c01 np=4 bigmem gpus=2\nc02 np=4\n",
+        "c01*4,c02*2\nc[01-02]\n",
+        "c01 4\nc02 4\n",
+        &"c01\nc02\n".repeat(MAX_MEMBERS),
+    ] {
+        assert_eq!(names_in_file(text).as_deref(), Ok("c01 c02"), "{text}");
+    }
+    let addresses = "2001:db8::1 2001:0:0:0:0:0:0:1 ::1";
+    let text = addresses.replace(' ', " slots=2\n");
+    assert_eq!(names_in_file(text).as_deref(), Ok(addresses));
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "c01:2 user=ann\nlocalhost@tcp\n").unwrap();
+    let group = Group::resolve(file.path().to_str().unwrap()).unwrap();
+    let expected = ["ann@c01", "127.0.0.1@tcp"].map(|name| name.parse().unwrap());
+    assert_eq!(group.members(), expected);
+}
+
+#[test]
 fn a_file_can_be_one_item_of_a_list() {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     std::io::Write::write_all(&mut file, b"c2\n").unwrap();
@@ -142,10 +168,14 @@ fn a_file_can_be_one_item_of_a_list() {
 #[test]
 fn a_bad_file_is_refused_with_its_line() {
     assert_refused(names_in_file("c1\r\nc[2\r\n"), "left:2: ");
-    assert_refused(names_in_file("192.0.2.1 c1\n"), "no second column");
-    assert_refused(names_in_file("c1 slots=4\n"), "no second column");
+    assert_refused(names_in_file("192.0.2.1 c1\n"), "\"c1\" is neither");
+    assert_refused(names_in_file("c1 4 c2 4\n"), "commas between hosts");
+    assert_refused(names_in_file("c1 slots=4 c2\n"), "commas between hosts");
+    assert_refused(names_in_file("c1 port=2222\n"), "--ssh");
+    assert_refused(names_in_file("a@c1\nb@c1\n"), "named twice");
+    assert_refused(names_in_file("c[1-16384]\nd\n"), ":2: this makes more");
     assert_refused(names_in_file("# none\n"), "names no host");
-    assert_refused(names_in_file(b"\xff\xfec\x001\x00"), "UTF-16");
+    assert_refused(names_in_file(b"c\x001\x00"), "UTF-16");
     assert_refused(names("/dev/zero"), "larger than 8 MiB");
 }
 

@@ -55,8 +55,10 @@ pub(crate) fn read(documents: &[Node], draft: &mut Draft) -> Result<(), Error> {
     let is_ours = |section: &&Field| nearest(&section.key, known()).is_some();
     if let Some(first) = sections.first().filter(|_| !sections.iter().any(is_ours)) {
         let why = match parse_net(&first.key) {
-            Ok(_) => "this is lnet_routes.conf's format, which import does not take; use route:",
-            Err(_) => "the file has no LNet section, such as net:, route:, peer: or global:",
+            Ok(_) => {
+                "invalid key: lnet_routes.conf has a line like tcp1: { gateway: NID } for each route"
+            }
+            Err(_) => "invalid key: the file has no LNet section, such as net:, route: or global:",
         };
         return Err(first.place().says(&first.key, why));
     }
@@ -81,8 +83,10 @@ fn section(field: &Field, draft: &mut Draft) -> Result<(), Error> {
             draft.warn(field.place().says(key, why));
             return Ok(());
         }
-        _ => {
-            skip(field, "section", SECTIONS, draft);
+        key if ANYWHERE.contains(&key) => return Ok(()),
+        key => {
+            let why = || format!("invalid key: {}", unknown("section", key, SECTIONS));
+            draft.warn_with(|| field.place().says(key, why()));
             return Ok(());
         }
     };

@@ -4,6 +4,7 @@ use ulnet::Net;
 
 use super::{Entry, STATISTICS, skip};
 use crate::draft::Draft;
+use crate::host_names;
 use crate::limits::INTERFACES;
 use crate::names::is_loopback;
 use crate::parameters::{COMMON_KEYS, LND_KEYS};
@@ -17,6 +18,8 @@ use crate::{
 const NET: [&str; 2] = ["net type", "net"];
 const NIS: [&str; 1] = ["local NI(s)"];
 const TUNABLES: [&str; 3] = ["tunables", "lnd tunables", "LND tunables"];
+/// `lnetctl` finds these at any depth, and Lustre 2.9 writes `lnd tunables` under `interfaces`.
+const SETTINGS: [&str; 4] = ["CPT", TUNABLES[0], TUNABLES[1], TUNABLES[2]];
 const NI: [&str; 3] = ["nid", "interfaces", "CPT"];
 const READ_ONLY: [&str; 3] = ["status", "dev cpt", "tcp bonding"];
 
@@ -104,15 +107,25 @@ fn share_tunables(nis: &mut [Ni], draft: &mut Draft) {
 fn settings(entry: &Entry, net: Net, outer: &Ni, draft: &mut Draft) -> Result<Ni, Error> {
     let mut ni = outer.clone();
     ni.place = entry.place.clone();
-    if let Some(field) = entry.one(&["CPT"], draft) {
-        ni.cpts = cpts(field)?;
-    }
-    for block in entry.all(&TUNABLES) {
-        for field in block.fields()? {
-            tunable(field, net, &mut ni.tunables, draft)?;
-        }
+    let nested = (entry.all(&["interfaces"])).flat_map(|field| field.nested(&SETTINGS));
+    let own = entry
+        .one(&["CPT"], draft)
+        .into_iter()
+        .chain(entry.all(&TUNABLES));
+    for field in own.chain(nested) {
+        setting(field, net, &mut ni, draft)?;
     }
     Ok(ni)
+}
+
+fn setting(field: &Field, net: Net, ni: &mut Ni, draft: &mut Draft) -> Result<(), Error> {
+    match field.key.as_str() {
+        "CPT" => cpts(field).map(|cpts| ni.cpts = cpts),
+        key if TUNABLES.contains(&key) => {
+            (field.fields()?.into_iter()).try_for_each(|inner| setting(inner, net, ni, draft))
+        }
+        _ => tunable(field, net, &mut ni.tunables, draft),
+    }
 }
 
 /// The interfaces that the entry names, by `interfaces` or `nid`.
@@ -121,7 +134,20 @@ fn interfaces(entry: &Entry, net: Net, model: &Ni, draft: &mut Draft) -> Result<
     let Some(field) = entry.one(&["nid"], draft) else {
         return Ok(nis);
     };
-    let nid = super::peer::single_nid(field, draft)?;
+    // A name here is a placeholder more often than a host, so it is never looked up.
+    let text = field.text().unwrap_or_default();
+    let nid = if host_names::are_in(text) {
+        let why = "not an address; write one, or name the interface under interfaces:";
+        Err(field.place().says(text, why))
+    } else {
+        super::peer::single_nid(field, draft)
+    };
+    if let (Err(_), Some(first)) = (&nid, nis.first()) {
+        let why = format_args!("not a NID, ignored; {} decides the address", first.label());
+        draft.warn(field.place().says(text, why));
+        return Ok(nis);
+    }
+    let nid = nid?;
     if nid.net() != net {
         let why = format_args!("this NID is not on {net}, the net of its entry");
         return Err(field.place().says(nid, why));
@@ -136,7 +162,7 @@ fn interfaces(entry: &Entry, net: Net, model: &Ni, draft: &mut Draft) -> Result<
 fn named_interfaces(entry: &Entry, model: &Ni) -> Result<Vec<Ni>, Error> {
     let mut nis = Vec::new();
     for field in entry.all(&["interfaces"]) {
-        for (text, place) in field.texts()? {
+        for (text, place) in field.texts_beside(&SETTINGS)? {
             for mut ni in parse_interfaces(text, place)? {
                 ni.tunables = model.tunables.clone();
                 if ni.cpts.is_empty() {

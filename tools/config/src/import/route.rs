@@ -5,6 +5,7 @@ use ulnet::ProcessId;
 use super::Entry;
 use crate::draft::Draft;
 use crate::names::is_loopback;
+use crate::yaml::NO_VALUE;
 use crate::{Error, Route, parse_net};
 
 pub(super) fn route(entry: &Entry, draft: &mut Draft) -> Result<(), Error> {
@@ -21,9 +22,10 @@ pub(super) fn route(entry: &Entry, draft: &mut Draft) -> Result<(), Error> {
     entry.number("health_sensitivity", 0, u32::MAX, draft)?;
     let texts = gateways.texts()?;
     if texts.is_empty() {
-        return Err(gateways.place().says(&gateways.key, "its value is missing"));
+        return Err(gateways.place().says(&gateways.key, NO_VALUE));
     }
     for (text, place) in texts {
+        let text = &draft.addresses(text, place)?;
         let gateways = match text.parse::<ProcessId>() {
             Ok(id) => draft.count_nids(1, text, place).map(|()| vec![id])?,
             Err(_) => Vec::from_iter(draft.nids(text, place)?.into_iter().map(ProcessId::from)),

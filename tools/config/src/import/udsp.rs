@@ -37,7 +37,9 @@ fn end(entry: &Entry, key: &str, draft: &mut Draft) -> Result<Option<String>, Er
     let Some(field) = entry.one(&[key], draft) else {
         return Ok(None);
     };
-    field.parse(|text| {
+    let text = draft.addresses(field.text()?, field.place())?;
+    field.parse(|_| {
+        let text = text.as_str();
         let net = text.rsplit('@').next().unwrap_or(text);
         let kind = net.split(['[', '*']).next().unwrap_or(net);
         match text {

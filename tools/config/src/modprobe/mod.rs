@@ -34,9 +34,13 @@ const MODULES: [(&str, Module); 4] = [
 pub(crate) fn recognises(text: &str) -> bool {
     text.lines().map(first_word).any(|(word, rest)| {
         let misspelt = || !word.contains([':', '#']) && nearest(word, ["options"]).is_some();
-        (COMMANDS.contains(&word) || (rest.contains('=') && misspelt()))
+        (is_command(word) || (rest.contains('=') && misspelt()))
             && !rest.trim_start().starts_with(':')
     })
+}
+
+pub(crate) fn is_command(word: &str) -> bool {
+    COMMANDS.contains(&word)
 }
 
 /// The lines of all files, kept until every alias is known.
@@ -71,7 +75,7 @@ impl Modprobe {
                     let module = canonical(first_word(rest).0);
                     self.aliases.insert(canonical(subject), module);
                 }
-                _ if COMMANDS.contains(&command) => {}
+                _ if is_command(command) => {}
                 _ => draft.warn_with(|| line.says(command, unknown("command", command, COMMANDS))),
             }
         }
@@ -89,8 +93,7 @@ impl Modprobe {
             let target = self.aliases.get(&name).filter(|&target| *target != name);
             let real = target.unwrap_or(&name);
             let Some(&(real, module)) = MODULES.iter().find(|(known, _)| known == real) else {
-                let known = MODULES.map(|(name, _)| name);
-                draft.warn_with(|| line.says(subject, unknown("LNet module", subject, known)));
+                warn_if_meant_for_lnet(line, real, draft);
                 continue;
             };
             let options = if target.is_none() || self.is_loaded_as(&name) {
@@ -119,6 +122,22 @@ impl Modprobe {
 
     fn is_loaded_as(&self, name: &str) -> bool {
         self.loaded_as.iter().any(|alias| canonical(alias) == name)
+    }
+}
+
+/// Sites keep the options of `ptlrpc`, `mlx5_core` and others in the same files.
+fn warn_if_meant_for_lnet(line: &Line, module: &str, draft: &mut Draft) {
+    let (_, subject, rest) = line.words();
+    let known = MODULES.map(|(name, _)| name);
+    let is_like_alias = |name: &&str| name.ends_with("lnd") && module.starts_with(name);
+    let names_nets = |word: &str| {
+        let name = word.split('=').next().unwrap_or(word);
+        ["networks", "ip2nets", "routes"].contains(&name)
+    };
+    if rest.split_whitespace().any(names_nets) {
+        draft.warn(line.says(subject, "ignored: nets and routes go under options lnet"));
+    } else if nearest(module, known).is_some() || known.iter().any(is_like_alias) {
+        draft.warn_with(|| line.says(subject, unknown("LNet module", subject, known)));
     }
 }
 

@@ -155,7 +155,7 @@ impl<'a> Options<'a> {
         for (name, value, overridden, read) in parameters {
             let Some((line, value)) = value else { continue };
             if overridden {
-                read(line, value, &mut Draft::default())?;
+                read(line, value, &mut draft.scratch())?;
                 let why = "not used, as with lnet.service: the YAML takes its place";
                 draft.warn(line.place(value).says(name, why));
             } else {

@@ -6,13 +6,11 @@ use ulnet_types::range::{self, ExpandError, Syntax};
 use super::line::Line;
 use super::networks::{misplaced, rules};
 use crate::draft::Draft;
+use crate::host_names::{self, ITEM_BYTES};
 use crate::limits::EXPANSION;
 use crate::names::is_loopback;
 use crate::ranges::too_many;
 use crate::{Error, Route, parse_net};
-
-/// Bounds the bytes that an expansion makes, as [`EXPANSION`] bounds its items.
-const ITEM_BYTES: usize = 64;
 
 pub(super) fn read(line: &Line, value: &str, draft: &mut Draft) -> Result<(), Error> {
     let rules = rules(line, value, draft);
@@ -22,7 +20,7 @@ pub(super) fn read(line: &Line, value: &str, draft: &mut Draft) -> Result<(), Er
 /// `NET [HOPS] GATEWAY[:PRIORITY]...`
 fn rule(line: &Line, words: &[&str], draft: &mut Draft) -> Result<(), Error> {
     let (target, mut rest) = (words[0], &words[1..]);
-    let nets = expand(target)
+    let nets = expand(target, Syntax::Routes)
         .and_then(|names| names.iter().map(|name| parse_net(name)).collect())
         .map_err(|why| line.says(target, why));
     let nets: Vec<_> = nets?;
@@ -76,7 +74,13 @@ fn rule(line: &Line, words: &[&str], draft: &mut Draft) -> Result<(), Error> {
 
 fn gateways(line: &Line, word: &str, draft: &mut Draft) -> Result<Vec<(Nid, u32)>, Error> {
     let mut all = Vec::new();
-    for item in expand(word).map_err(|why| line.says(word, why))? {
+    // A name keeps the zeros of `gw[01-02]`.
+    let mut syntax = Syntax::Routes;
+    if host_names::are_in(word) {
+        syntax = Syntax::Hosts;
+        draft.warn(line.says(word, "accepted, but a kernel takes no host name in routes"));
+    }
+    for item in expand(word, syntax).map_err(|why| line.says(word, why))? {
         let (nid, priority) = item.rsplit_once(':').unwrap_or((&item, "0"));
         let why = "expected a NID, then perhaps a colon and a priority from 0";
         let priority = priority.parse().map_err(|_| line.says(word, why))?;
@@ -90,8 +94,8 @@ fn gateways(line: &Line, word: &str, draft: &mut Draft) -> Result<Vec<(Nid, u32)
 }
 
 /// Every text that results from choosing one item of each bracketed list. Never none.
-fn expand(word: &str) -> Result<Vec<String>, String> {
-    range::expand(word, Syntax::Routes, EXPANSION, ITEM_BYTES).map_err(|error| match error {
+fn expand(word: &str, syntax: Syntax) -> Result<Vec<String>, String> {
+    range::expand(word, syntax, EXPANSION, ITEM_BYTES).map_err(|error| match error {
         ExpandError::TooMany => too_many(),
         ExpandError::TooLong => "too long for a net or a gateway".into(),
         ExpandError::Malformed(why) => why,

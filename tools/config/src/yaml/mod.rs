@@ -5,6 +5,6 @@ mod parse;
 mod repair;
 mod write;
 
-pub(crate) use node::{Field, Node, Value};
+pub(crate) use node::{Field, NO_VALUE, Node, Value};
 pub(crate) use parse::parse;
 pub use write::Yaml;

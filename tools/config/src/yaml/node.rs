@@ -2,6 +2,9 @@
 
 use crate::{Error, Place};
 
+/// Scripts look for `lnetctl`'s words: "no value" here, and "invalid value" for a malformed number.
+pub(crate) const NO_VALUE: &str = "no value is given for this key";
+
 #[derive(Debug, PartialEq)]
 pub(crate) struct Node {
     pub(crate) place: Place,
@@ -60,8 +63,19 @@ impl Field {
         Ok(all)
     }
 
+    /// The fields under these keys, if it is a map or a list with maps.
+    pub(crate) fn nested(&self, keys: &[&str]) -> impl Iterator<Item = &Field> {
+        let fields = self.items().flat_map(|item| item.fields("").unwrap_or(&[]));
+        fields.filter(|field| keys.contains(&field.key.as_str()))
+    }
+
     /// The values of a map keyed 0, 1 and so on, or of a list, or a single one.
     pub(crate) fn texts(&self) -> Result<Vec<(&str, &Place)>, Error> {
+        self.texts_beside(&[])
+    }
+
+    /// The same, where the map may also have the keys `others`.
+    pub(crate) fn texts_beside(&self, others: &[&str]) -> Result<Vec<(&str, &Place)>, Error> {
         let mut all = Vec::new();
         for item in self.items() {
             if let Value::Text(text) = &item.value {
@@ -69,6 +83,9 @@ impl Field {
                 continue;
             }
             for field in item.fields(&self.key)? {
+                if others.contains(&field.key.as_str()) {
+                    continue;
+                }
                 if field.key.parse::<u32>().is_err() {
                     let why = format_args!(
                         "the keys under {:?} must be 0, 1 and so on; check the indentation",
@@ -85,7 +102,7 @@ impl Field {
     pub(crate) fn text(&self) -> Result<&str, Error> {
         let why = match &self.node.value {
             Value::Text(text) if !text.trim().is_empty() => return Ok(text.trim()),
-            Value::Text(_) | Value::Empty => "its value is missing",
+            Value::Text(_) | Value::Empty => NO_VALUE,
             _ => "expected one value here, not a list or map",
         };
         Err(self.place().says(&self.key, why))
@@ -107,14 +124,24 @@ impl Field {
                 (_, Some(hex)) if !hex.starts_with(['-', '+']) => i64::from_str_radix(hex, 16),
                 _ => text.parse(),
             };
-            parsed.map_err(|_| format!("{} must be a whole number, of 64 bits at most", self.key))
+            parsed.map_err(|_| {
+                format!(
+                    "invalid value: {} must be a whole number, of 64 bits at most",
+                    self.key
+                )
+            })
         })
     }
 
     pub(crate) fn switch(&self) -> Result<bool, Error> {
         match self.integer() {
             Ok(value @ (0 | 1)) => Ok(value == 1),
-            _ => self.parse(|_| Err(format!("{} must be 0, 1, True or False", self.key))),
+            _ => self.parse(|_| {
+                Err(format!(
+                    "invalid value: {} must be 0, 1, True or False",
+                    self.key
+                ))
+            }),
         }
     }
 

@@ -8,11 +8,13 @@ pub(super) fn repair(text: &str, file: &Place, draft: &mut Draft) -> String {
     for (number, line) in (1..).zip(text.lines().map(str::trim_end)) {
         let (key, value) = line.split_once(':').unwrap_or((line, ""));
         let value = value.trim_start();
+        let name = key.trim_start_matches([' ', '\t', '-']);
         if line.trim_start().starts_with('#') {
             // Left out, since a comment's indentation may hold tabs.
-        } else if is_prompt(line) {
-            draft.warn(file.at(number).says(line, "a shell prompt, ignored"));
-        } else if key.trim_start_matches([' ', '\t', '-']) == "descr" && is_whole(value) {
+        } else if name == "descr" && is_whole(value) {
+            repaired += &quoted(key, value);
+        } else if name == "nid" && value.starts_with(['{', '%', '@']) {
+            // A template's placeholder, such as `{{ address }}@tcp`.
             repaired += &quoted(key, value);
         } else if let Some(pattern) = bare_pattern(value) {
             let why = "accepted, but lnetctl needs quotes around a value that starts with * or [";
@@ -24,18 +26,6 @@ pub(super) fn repair(text: &str, file: &Place, draft: &mut Draft) -> String {
         repaired.push('\n');
     }
     repaired
-}
-
-/// `$ lnetctl net show`, or `[root@oss1 ~]# cat /etc/lnet.conf`.
-fn is_prompt(line: &str) -> bool {
-    let Some((prompt, command)) = line.split_once(['$', '#']) else {
-        return false;
-    };
-    let command = command.trim_start();
-    let command = command.strip_prefix("sudo ").unwrap_or(command);
-    !prompt.starts_with([' ', '\t'])
-        && !prompt.ends_with([' ', '\t'])
-        && (command.starts_with("lnetctl ") || command.starts_with("cat "))
 }
 
 /// Before 2.17 an error's text is printed as it is; 2.17 quotes it properly, and may fold it.

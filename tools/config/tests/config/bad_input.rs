@@ -84,7 +84,8 @@ fn yaml_errors_give_line_and_token() {
             "needs the key \"net type\"",
         ),
         ("credits: 16", "credits: 1.5", 8, "1.5", "whole number"),
-        ("credits: 16", "credits:", 8, "peer_credits", "missing"),
+        ("credits: 16", "credits:", 8, "peer_credits", "no value"),
+        ("credits: 16", "credits: foo", 8, "foo", "invalid value"),
         ("credits: 16", "credits: 65544", 8, "65544", "must be"),
         (
             "credits: 16",
@@ -113,14 +114,36 @@ fn yaml_errors_give_line_and_token() {
 }
 
 #[test]
+fn a_setting_with_no_effect_has_its_range_all_the_same() {
+    for (key, value, words) in [
+        ("response_tracking", "-10", "0 to 3"),
+        ("response_tracking", "10", "0 to 3"),
+        ("router_sensitivity", "101", "0 to 100"),
+        ("recovery_limit", "-1", "must be 0 to"),
+    ] {
+        assert_refused(&format!("global:\n  {key}: {value}"), 2, value, words);
+    }
+}
+
+#[test]
 fn other_files_are_refused() {
     assert_refused("hello there", 1, "hello", "expected a modprobe line");
     assert_refused("services:\n  web: 1", 1, "services", "no LNet section");
+    assert_refused("foobar:\n", 1, "foobar", "invalid key");
+    assert_refused("tcp1:\n  gateway: 1@gni", 1, "tcp1", "lnet_routes.conf");
+    assert_refused("tcp1: { gateway: 1@gni", 1, "tcp1", "lnet_routes.conf");
+    assert_refused("#\ntpc1: { gateway: 1@gni }", 2, "tpc1", "did you mean tcp");
     assert_refused(
-        "tcp1: { gateway: 192.0.2.1@tcp }",
-        1,
-        "tcp1",
-        "lnet_routes.conf",
+        "#!/bin/sh\nlnetctl net add --net tcp",
+        2,
+        "lnetctl",
+        "only shell commands",
+    );
+    assert_refused(
+        "net:\n- net: tcp\n  nid: me@tcp",
+        3,
+        "me@tcp",
+        "name the interface",
     );
     assert_refused("\x7fELF\0", 1, "\0", "not a text file");
     assert!(read("# only a comment\n").nets.is_empty());

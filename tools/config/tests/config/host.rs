@@ -77,6 +77,25 @@ fn interfaces_and_rules_become_nids() {
 }
 
 #[test]
+fn only_the_first_matching_yaml_rule_of_a_net_counts() {
+    let rules = "ip2nets:
+        - {net-spec: tcp, interfaces: ib1, ip-range: 10.*.*.*}
+        - {net-spec: tcp, interfaces: ib0, ip-range: 192.0.2.1}
+        - {net-spec: tcp, interfaces: ib1, ip-range: 192.0.2.*}
+        - {net-spec: tcp, interfaces: [ib0, eth0]}
+        - {net-spec: tcp, ip-range: 10.*.*.*}
+        - {net-spec: o2ib, interfaces: ib1}";
+    let resolved = read(rules).resolve(&host()).unwrap();
+    let nids = Vec::from_iter(resolved.nis.iter().map(|ni| ni.nid.to_string()));
+    assert_eq!(nids, ["192.0.2.1@tcp", "192.0.2.2@o2ib"]);
+    let lines = Vec::from_iter(resolved.warnings.iter().map(|one| one.place.line));
+    assert_eq!(lines, [4, 5]);
+
+    let module = read("options lnet ip2nets=\"tcp(ib0) *.*.*.*; tcp(ib1) *.*.*.*\"");
+    assert_eq!(module.resolve(&host()).unwrap().nis.len(), 2);
+}
+
+#[test]
 fn a_node_starts_from_what_is_resolved() {
     let text = "options lnet networks=o2ib3(lo) spin_us=7\noptions ko2iblnd peer_credits=300 ntx=9 timeout=0";
     let config = read(text);

@@ -7,6 +7,7 @@ mod exporter;
 mod host;
 mod modprobe;
 mod robustness;
+mod saved;
 mod yaml;
 
 use ulnet_config::Config;

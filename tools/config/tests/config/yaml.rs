@@ -69,7 +69,11 @@ fn an_unknown_key_names_the_nearest() {
         ("discovery", "discovry"),
     ] {
         let config = read(&SERVER.replace(&format!("{right}:"), &format!("{wrong}:")));
-        assert_warns(&config, &format!("{wrong:?}: unknown"));
+        assert_warns(&config, &format!("{wrong:?}: "));
+        assert_eq!(
+            config.warnings[0].message.starts_with("invalid key"),
+            right == "global"
+        );
         assert_warns(&config, &format!("nearest known one is {right:?}"));
     }
 }
