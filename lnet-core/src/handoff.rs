@@ -42,6 +42,15 @@ pub trait PeerOwners: Debug + Send {
 /// A peer's request for a connection, in the terms of the LND that heard it. Dropping it hangs up.
 pub type ConnectionRequest = Box<dyn Any + Send>;
 
+/// Who must answer a request for a connection.
+#[derive(Clone, Copy, Debug)]
+pub enum Recipient {
+    /// The worker that owns the peer.
+    Worker(u16),
+    /// The interface that the request names, which shares the listener's address.
+    Interface(crate::NiId),
+}
+
 /// A message, and the path on which it is to leave or has arrived.
 #[derive(Debug)]
 pub struct Relayed<P> {

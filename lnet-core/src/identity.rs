@@ -16,6 +16,12 @@ impl Identity {
     pub fn allows(&self, nid: Nid) -> bool {
         allows(&self.allow, nid)
     }
+
+    /// Whether its address may, on any network of its type.
+    pub fn allows_address(&self, nid: Nid) -> bool {
+        let mut others = self.allow.iter().map(|pattern| nid.on(pattern.net()));
+        self.allows(nid) || others.any(|other| other.shares_address(nid) && self.allows(other))
+    }
 }
 
 pub(crate) fn allows(patterns: &[NidPattern], nid: Nid) -> bool {

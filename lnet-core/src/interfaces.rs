@@ -109,14 +109,8 @@ impl Interfaces {
 
     /// Whether an interface with this NID could be added.
     pub(crate) fn check_new(&self, nid: Nid) -> Result<(), Error> {
-        let shares_a_port =
-            |known: &Nid| known.net().is_tcp() == nid.net().is_tcp() && known.ipv4() == nid.ipv4();
         if self.nids().any(|known| known == nid) {
             Err(invalid(format_args!("the node already has {nid}")))
-        } else if let Some(known) = self.nids().find(shares_a_port) {
-            Err(invalid(format_args!(
-                "{nid} has the address of {known}; give each network an address of its own"
-            )))
         } else if self.order.len() >= MAX_INTERFACES {
             Err(invalid(format_args!(
                 "a node has at most {MAX_INTERFACES} interfaces"
@@ -220,16 +214,6 @@ mod tests {
         assert_eq!(interfaces.add(new("3@tcp"), |_| true), NiId(3));
         assert_eq!(interfaces.add(new("4@tcp"), |_| false), NiId(1));
         assert!(interfaces.nids().eq(["2@tcp", "3@tcp", "4@tcp"].map(nid)));
-    }
-
-    #[test]
-    fn an_address_serves_one_network_of_each_type() {
-        let interfaces = topology(&["1@tcp"]).interfaces;
-        let is_new = |text| interfaces.check_new(nid(text)).is_ok();
-        assert_eq!(
-            ["1@tcp", "1@tcp1", "1@o2ib"].map(is_new),
-            [false, false, true]
-        );
     }
 
     #[test]

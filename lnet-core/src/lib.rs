@@ -73,7 +73,7 @@ pub use entry::Entry;
 pub use event::{Event, EventKind, Handle};
 pub use event_queues::{EventQueues, QueueId};
 pub use fault::{Fault, FaultInfo, MessageType};
-pub use handoff::{ConnectionRequest, Handoff, PeerOwners, Relayed, RelayedPayload};
+pub use handoff::{ConnectionRequest, Handoff, PeerOwners, Recipient, Relayed, RelayedPayload};
 pub use health::FULL_HEALTH;
 pub use identity::Identity;
 pub use inbox::{Envelope, Messages};

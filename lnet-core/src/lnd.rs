@@ -79,6 +79,11 @@ pub trait Lnd: Send {
     /// Panics unless its books add up.
     fn audit(&self, _core: &LndContext) {}
 
+    /// Starts to take the requests that come to its address, since the interface that did is gone.
+    fn listen(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// Answers a request that another worker's LND has [handed off](LndContext::hand_off_connection).
     fn take_connection(&mut self, _core: &mut LndContext, _request: ConnectionRequest) {}
 
@@ -150,6 +155,8 @@ pub enum Work {
         /// deadline or an unlink never sets this.
         may_close: bool,
     },
+    /// Answer a request for a connection, which came to another interface on the same address.
+    Accept(ConnectionRequest),
     /// A message to this neighbour is slow. [Say so](LndContext::path_is_losing) if the network loses it.
     Examine(ProcessId),
     /// End the connections and attempts to a neighbour, since its messages have a better path.

@@ -78,7 +78,7 @@ impl Lnd for Loopback {
                         withdraw(core, pair, &cause);
                     }
                 }
-                Work::Examine(_) | Work::Disconnect { .. } => {}
+                Work::Accept(_) | Work::Examine(_) | Work::Disconnect { .. } => {}
                 Work::Resume { token, accept, .. } => {
                     if let Some((message, sink)) = self.unpark(MessageId(Key(token))) {
                         deliver(core, message, accept.then_some(sink));

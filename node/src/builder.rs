@@ -181,6 +181,7 @@ impl Builder {
             settings: &settings,
             allow: &self.allow,
             workers: place.as_ref().map(|place| &place.shared),
+            older: &[],
             only_listens: false,
         };
         let (core, drivers) = loop {
@@ -222,7 +223,8 @@ fn open(
     let mut drivers = Vec::from_iter(first.map(|first| first.start(site.allow, &mut core)));
     for interface in interfaces {
         core.check_new_ni(interface.nid()?)?;
-        let listening = interface.listen(site, core.pool(), Port::of(id))?;
+        let older = &Vec::from_iter(drivers.iter().map(|driver| driver.nid));
+        let listening = interface.listen(Site { older, ..site }, core.pool(), Port::of(id))?;
         drivers.push(listening.start(site.allow, &mut core));
     }
     Ok((core, drivers))

@@ -45,9 +45,13 @@ impl Change<'_> {
         let settings = settings.map_err(|cause| (Item::Tunable, cause))?;
         self.rehearse(&workers[0])?;
         let open = |worker: &mut Node| {
+            let mut opened = Vec::new();
             each(&self.interfaces, Item::Interface, |one| {
-                worker.open_interface(one, &settings)
-            })
+                let listening = worker.open_interface(one, &settings, &opened)?;
+                opened.push(listening);
+                Ok(())
+            })?;
+            Ok(opened)
         };
         let opened: Vec<_> = workers.iter_mut().map(open).collect::<Result<_, _>>()?;
 

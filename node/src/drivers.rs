@@ -63,6 +63,18 @@ impl Drivers {
         driver.is_some_and(|one| one.lnd.await_backlog(peer))
     }
 
+    /// The oldest interface on an address listens for all, so the next takes over from one that was at `index`.
+    pub(crate) fn pass_port_on(&mut self, index: usize, removed: Driver) {
+        let (nid, did_listen) = (removed.nid, removed.listener.is_none());
+        drop(removed);
+        let oldest = self.iter().position(|one| one.nid.shares_address(nid));
+        if let Some(next) = oldest.filter(|&next| did_listen && next >= index)
+            && let Err(cause) = self[next].lnd.listen()
+        {
+            tracing::error!("no peer can connect to {}: {cause}", self[next].nid);
+        }
+    }
+
     /// They may have something to push out.
     #[inline]
     pub(crate) fn need_flush(&mut self) {

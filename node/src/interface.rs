@@ -15,7 +15,7 @@ use ulnet_memory::Pool;
 use ulnet_o2ib::tunables::{SERVICE, Tunables, deepen_for_shared_memory, verbs_options};
 use ulnet_o2ib::{Identity, O2ib, fabric_error, incarnation};
 use ulnet_sock::Sock;
-use ulnet_sock::tunables::ACCEPT_PORT;
+use ulnet_sock::tunables::{ACCEPT_PORT, ACCEPT_PORT_BULK, fit_to_link};
 
 use crate::numa;
 use crate::simulated::Host;
@@ -51,7 +51,7 @@ impl Interface {
     }
 
     /// Asks for a value of one of its network type's tunables, or of `peer_buffer_credits`, in place of the node's. The ports,
-    /// `service` and `accept_port`, are the node's alone.
+    /// `service`, `accept_port` and `accept_port_bulk`, are the node's alone.
     pub fn set(mut self, name: &str, value: i64) -> Self {
         self.asked.push((name.into(), value));
         self
@@ -75,7 +75,8 @@ impl Interface {
         }
     }
 
-    /// Opens the device, and starts listening. One of several workers leaves that to their listener.
+    /// Opens the device, and starts listening. One of several workers leaves that to their listener, and any
+    /// interface leaves it to an older one on its address.
     pub(crate) fn listen(
         &self,
         site: Site<'_>,
@@ -86,22 +87,27 @@ impl Interface {
             .workers
             .map(|shared| Listener::of(shared, self, site, port));
         let listener = listener.transpose()?;
-        let number = listener.is_none().then(|| match port {
+        let nid = self.nid()?;
+        let listens =
+            listener.is_none() && !site.older.iter().any(|other| other.shares_address(nid));
+        let wanted = match port {
             Port::Service => self.owners_port(site.settings),
             Port::Number(number) => number,
-        });
+        };
+        let number = listens.then_some(wanted);
         let mut listening = if self.nid.net().is_tcp() {
             self.listen_on_tcp(site.host, site.settings, number)
         } else {
             self.listen_on_o2ib(site, pool, number)
         }?;
-        if port == Port::Service {
-            listening.id = listening.id.nid().into();
-        }
-        listening.incarnation = incarnation::new(listening.id, site.host.seed()?);
-        if let Some(listener) = &listener {
-            (listening.id, listening.incarnation) = (listener.id, listener.incarnation);
-        }
+        listening.id = match (&listener, port) {
+            (Some(listener), _) => ProcessId::new(nid, listener.id.pid()),
+            (None, Port::Service) => nid.into(),
+            (None, _) if listens => listening.id,
+            (None, _) => ProcessId::user(nid, wanted),
+        };
+        let own = incarnation::new(listening.id, site.host.seed()?);
+        listening.incarnation = listener.as_ref().map_or(own, |shared| shared.incarnation);
         listening.listener = listener;
         match &site.host.0 {
             Some(simulated) => {
@@ -112,15 +118,19 @@ impl Interface {
         Ok(listening)
     }
 
-    /// Its network type's tunables, as asked of it or else of the node. `port` is the node's alone.
+    /// Its network type's tunables, as asked of it or else of the node. `ports` are the node's alone.
     fn settings(
         &self,
         node: &Settings,
         of_lnd: &[&'static Tunable],
-        port: &Tunable,
+        ports: &[&Tunable],
     ) -> Result<Settings, Error> {
         let all = [&[&PEER_BUFFER_CREDITS], of_lnd].concat();
-        let own: Vec<_> = all.iter().copied().filter(|&one| one != port).collect();
+        let own: Vec<_> = all
+            .iter()
+            .copied()
+            .filter(|one| !ports.contains(one))
+            .collect();
         Settings::new(&own, &self.asked)?;
         let mut asked = node.asked();
         asked.retain(|(name, _)| all.iter().any(|tunable| tunable.name == name));
@@ -133,8 +143,15 @@ impl Interface {
         node: &Settings,
         port: Option<u16>,
     ) -> Result<Listening, Error> {
-        let mut settings = self.settings(node, &ulnet_sock::tunables::ALL, &ACCEPT_PORT)?;
+        let mut settings = self.settings(
+            node,
+            &ulnet_sock::tunables::ALL,
+            &[&ACCEPT_PORT, &ACCEPT_PORT_BULK],
+        )?;
         let nid = self.nid()?;
+        if host.0.is_none() {
+            fit_to_link(&mut settings, address_of(nid)?);
+        }
         let tunables = ulnet_sock::tunables::Tunables::resolve(&mut settings);
         let kernel = host.0.as_ref().and_then(|host| host.kernel.clone());
         let port = ulnet_sock::Port::open(address_of(nid)?, port, &tunables, kernel)?;
@@ -157,7 +174,7 @@ impl Interface {
         pool: &Pool,
         port: Option<u16>,
     ) -> Result<Listening, Error> {
-        let mut settings = self.settings(site.settings, &ulnet_o2ib::tunables::ALL, &SERVICE)?;
+        let mut settings = self.settings(site.settings, &ulnet_o2ib::tunables::ALL, &[&SERVICE])?;
         let nid = self.nid()?;
         let address = address_of(nid)?;
         if let Some(simulated) = &site.host.0 {
@@ -184,6 +201,8 @@ pub(crate) struct Site<'a> {
     pub(crate) settings: &'a Settings,
     pub(crate) allow: &'a [NidPattern],
     pub(crate) workers: Option<&'a Arc<Shared>>,
+    /// The NIDs of the interfaces that it has opened.
+    pub(crate) older: &'a [Nid],
     /// It is the listener of several workers, which has no connection of its own.
     pub(crate) only_listens: bool,
 }

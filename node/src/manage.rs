@@ -165,21 +165,24 @@ impl Node {
 
     /// Adds an interface, on the node's port. If that fails, nothing has changed.
     pub fn add_interface(&mut self, interface: Interface) -> Result<(), Error> {
-        let listening = self.open_interface(&interface, &self.settings.clone())?;
+        let listening = self.open_interface(&interface, &self.settings.clone(), &[])?;
         self.start_interface(listening)?;
         self.worker.transmit();
         Ok(())
     }
 
-    /// Does what is likely to fail of adding an interface, and changes nothing.
+    /// Does what is likely to fail of adding an interface, and changes nothing. The `pending` ones will start first.
     pub(crate) fn open_interface(
         &mut self,
         interface: &Interface,
         settings: &Settings,
+        pending: &[Listening],
     ) -> Result<Listening, Error> {
         self.worker.check_fork();
         self.worker.core.check_new_ni(interface.nid()?)?;
+        let running = self.worker.drivers.iter().map(|driver| driver.nid);
         let site = Site {
+            older: &Vec::from_iter(running.chain(pending.iter().map(|one| one.id.nid()))),
             host: &self.worker.host,
             settings,
             allow: &self.allow,

@@ -446,6 +446,7 @@ impl Worker {
         driver.lnd.close(&mut self.core, cause);
         self.core.remove_ni(driver.ni, cause);
         self.transmit();
+        self.drivers.pass_port_on(index, driver);
     }
 
     /// Fails whatever is in progress, and lets go of the devices and ports.

@@ -25,6 +25,8 @@ pub(crate) struct Acceptor {
 pub(crate) struct PassiveConnect {
     pub(crate) socket: Socket,
     pub(crate) from: SocketAddrV4,
+    /// What its acceptor request names, once that has come.
+    pub(crate) target: Nid,
     pub(crate) received: Vec<u8>,
     pub(crate) deadline: Time,
 }
@@ -46,6 +48,10 @@ impl From<Malformed> for Refusal {
 }
 
 impl Refusal {
+    pub(crate) fn other_target(wanted: Nid, own: Nid) -> Self {
+        Self::Final(format!("it wants {wanted}, and this is {own}"))
+    }
+
     /// A hello with no connection type, for the process `id`.
     pub(crate) fn try_again(io: &Io, id: ProcessId, why: &'static str) -> Self {
         Self::Retry(io.hello(id, 0, None).encode().into(), why)
@@ -127,18 +133,22 @@ impl PassiveConnect {
                     let ours = Request(Nid::from_wire(0)).encode().into();
                     return Err(Refusal::Retry(ours, why));
                 }
-                Parsed::Whole(Request(wanted)) if wanted != own => {
-                    let why = format!("it wants {wanted}, and this is {own}");
-                    return Err(Refusal::Final(why));
+                Parsed::Whole(Request(wanted)) if !wanted.shares_address(own) => {
+                    return Err(Refusal::other_target(wanted, own));
                 }
-                Parsed::Whole(_) => match Hello::parse(&self.received[REQUEST_BYTES..])? {
-                    Parsed::Needs(missing) => missing,
-                    Parsed::OtherVersion(_) => {
-                        let why = "its hello is not version 3";
-                        return Err(Refusal::try_again(io, ProcessId::ANY, why));
+                Parsed::Whole(Request(wanted)) => {
+                    match Hello::parse(&self.received[REQUEST_BYTES..])? {
+                        Parsed::Needs(missing) => missing,
+                        Parsed::OtherVersion(_) => {
+                            let why = "its hello is not version 3";
+                            return Err(Refusal::try_again(io, ProcessId::ANY, why));
+                        }
+                        Parsed::Whole(hello) => {
+                            self.target = wanted;
+                            return Ok(Some(hello));
+                        }
                     }
-                    Parsed::Whole(hello) => return Ok(Some(hello)),
-                },
+                }
             };
             match self.socket.receive_more(&mut self.received, missing) {
                 Ok(1..) => {}

@@ -8,6 +8,7 @@ mod acceptor;
 mod connection;
 mod fault;
 mod link;
+mod listeners;
 mod lnd;
 mod parked_payloads;
 mod port;

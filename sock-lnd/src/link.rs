@@ -32,9 +32,33 @@ struct Assignment {
 }
 
 impl Assignment {
+    fn all() -> io::Result<Vec<Self>> {
+        let assignment = |found: if_addrs::Interface| match &found.addr {
+            IfAddr::V4(v4) => Some(Self {
+                // An alias is called `eth0:1`.
+                device: found.name.split(':').next()?.into(),
+                address: v4.ip,
+                netmask: v4.netmask,
+                is_up: found.is_oper_up(),
+            }),
+            IfAddr::V6(_) => None,
+        };
+        Ok(if_addrs::get_if_addrs()?
+            .into_iter()
+            .filter_map(assignment)
+            .collect())
+    }
+
     fn is_beside(&self, other: Ipv4Addr) -> bool {
         self.address & self.netmask == other & self.netmask
     }
+}
+
+/// In Mbit/s, if the device that has the address says.
+pub(crate) fn speed_of(address: Ipv4Addr) -> Option<u32> {
+    let own = (Assignment::all().ok()?.into_iter()).find(|own| own.address == address)?;
+    let speed = std::fs::read_to_string(format!("/sys/class/net/{}/speed", own.device));
+    speed.ok()?.trim().parse().ok()
 }
 
 impl Link {
@@ -79,18 +103,7 @@ impl Link {
         };
         while let Ok(_) | Err(Errno::NOBUFS) = net::recv(changes, &mut [0; 1], RecvFlags::empty()) {
         }
-        let assignment = |found: if_addrs::Interface| match &found.addr {
-            IfAddr::V4(v4) => Some(Assignment {
-                // An alias is called `eth0:1`.
-                device: found.name.split(':').next()?.into(),
-                address: v4.ip,
-                netmask: v4.netmask,
-                is_up: found.is_oper_up(),
-            }),
-            IfAddr::V6(_) => None,
-        };
-        let found = if_addrs::get_if_addrs()?.into_iter();
-        self.assignments = found.filter_map(assignment).collect();
+        self.assignments = Assignment::all()?;
         Ok(())
     }
 

@@ -11,8 +11,9 @@ use ulnet_core::{Error, ErrorKind, error};
 
 use crate::fault::explain;
 use crate::link::Link;
+use crate::listeners;
 use crate::simulated::{Fd, Kernel};
-use crate::socket::Socket;
+use crate::socket::{Origin, Socket};
 use crate::tunables::Tunables;
 
 pub(crate) const EVENTS_PER_CALL: usize = 64;
@@ -20,8 +21,9 @@ pub(crate) const EVENTS_PER_CALL: usize = 64;
 /// A TCP port that is being listened on.
 #[derive(Debug)]
 pub struct Port {
-    /// A worker has none: another LND listens, and hands off its connections to it.
-    pub(crate) listener: Option<Socket>,
+    /// For the port, and for `accept_port_bulk`. There are none if another LND listens on the address, and hands
+    /// off its connections.
+    pub(crate) listeners: Vec<Socket>,
     pub(crate) link: Link,
     /// Has every socket of the interface.
     pub(crate) epoll: Fd,
@@ -41,43 +43,44 @@ impl Port {
             let text = format_args!("cannot watch the link of {address}: {cause}");
             error(ErrorKind::Unavailable, text)
         })?;
-        Self::listen(link, number, tunables).map_err(|errno| {
-            let why = match errno {
-                Errno::ADDRINUSE => "the port is in use, by kernel LNet or another process; \
-                     stop that, or use another address or port"
-                    .into(),
-                Errno::ACCESS => "the port needs CAP_NET_BIND_SERVICE; \
-                     grant that, or use a port above 1023"
-                    .into(),
-                Errno::ADDRNOTAVAIL => "this host has no such address; see `ip address`".into(),
-                other => explain(other),
-            };
-            let number = number.unwrap_or(0);
-            let text = format_args!("cannot listen on TCP port {number} of {address}: {why}");
+        let cannot_watch = |errno| {
+            let text = format_args!("cannot watch the sockets of {address}: {}", explain(errno));
             error(ErrorKind::Unavailable, text)
-        })
-    }
-
-    fn listen(link: Link, number: Option<u16>, tunables: &Tunables) -> Result<Self, Errno> {
-        let listening = number.map(|number| Socket::listen(link.origin(), number, tunables));
-        let (listener, number) = listening.transpose()?.unzip();
+        };
         let epoll = match link.origin().kernel {
-            None => Fd::System(epoll::create(CreateFlags::CLOEXEC)?),
+            None => Fd::System(epoll::create(CreateFlags::CLOEXEC).map_err(cannot_watch)?),
             Some(kernel) => Fd::Simulated(kernel.clone(), kernel.epoll()),
         };
-        let port = Self {
-            listener,
+        let mut port = Self {
+            listeners: Vec::new(),
             link,
             epoll,
-            number: number.unwrap_or(0),
+            number: 0,
         };
-        port.listener
-            .iter()
-            .try_for_each(|one| port.watch(one.fd()))?;
+        if let Some(number) = number {
+            port.listen(number, tunables)?;
+        }
         if let Some(changes) = &port.link.changes {
-            port.watch(changes)?;
+            port.watch(changes).map_err(cannot_watch)?;
         }
         Ok(port)
+    }
+
+    pub(crate) fn listen(&mut self, number: u16, tunables: &Tunables) -> Result<(), Error> {
+        self.number = self.add_listener(number, tunables)?;
+        if number == tunables.accept_port && number != tunables.bulk_port {
+            self.add_listener(tunables.bulk_port, tunables)?;
+        }
+        Ok(())
+    }
+
+    fn add_listener(&mut self, number: u16, tunables: &Tunables) -> Result<u16, Error> {
+        let origin = self.link.origin();
+        let listening = Socket::listen(origin, number, tunables)
+            .and_then(|(listener, number)| self.watch(listener.fd()).map(|()| (listener, number)));
+        let (listener, number) = listening.map_err(|errno| cannot_listen(origin, number, errno))?;
+        self.listeners.push(listener);
+        Ok(number)
     }
 
     /// The port's number.
@@ -122,4 +125,25 @@ impl Port {
             }
         }
     }
+}
+
+fn cannot_listen(at: Origin<'_>, number: u16, errno: Errno) -> Error {
+    let address = at.address;
+    let is_unheard =
+        || at.kernel.is_none() && listeners::count((address, number).into()) == Some(0);
+    let why = match errno {
+        Errno::ADDRINUSE if is_unheard() => format!(
+            "nothing listens there, but a connection holds the port; see `ss -tanp sport = {number}`"
+        ),
+        Errno::ADDRINUSE => "the port is in use, by kernel LNet or another process; \
+             stop that, or use another address or port"
+            .into(),
+        Errno::ACCESS => "the port needs CAP_NET_BIND_SERVICE; \
+             grant that, or use a port above 1023"
+            .into(),
+        Errno::ADDRNOTAVAIL => "this host has no such address; see `ip address`".into(),
+        other => explain(other),
+    };
+    let text = format_args!("cannot listen on TCP port {number} of {address}: {why}");
+    error(ErrorKind::Unavailable, text)
 }

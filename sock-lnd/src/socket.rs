@@ -12,7 +12,7 @@ use rustix::net::{
 
 use crate::simulated::{Fd, Kernel};
 use crate::tunables::Tunables;
-use crate::{Segments, sys};
+use crate::{Segments, listeners, sys};
 
 pub(crate) const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
 /// The source ports that a kernel accepts by default (Lustre: `lnet_connect`).
@@ -79,9 +79,7 @@ impl Socket {
         }
         let socket = Self::new(tunables, at.device)?;
         let fd = socket.0.system()?;
-        sockopt::set_socket_reuseaddr(fd, true)?;
-        net::bind(fd, &address)?;
-        net::listen(fd, backlog)?;
+        listeners::listen(fd, address.into(), backlog)?;
         let port = SocketAddrV4::try_from(net::getsockname(fd)?)?.port();
         Ok((socket, port))
     }
@@ -91,6 +89,7 @@ impl Socket {
             Fd::System(listener) => {
                 let (fd, from) = net::acceptfrom_with(listener, FLAGS)?;
                 let from = from.ok_or(Errno::CONNABORTED)?.try_into()?;
+                listeners::yield_port(&fd)?;
                 Ok((Self(Fd::System(fd)), from))
             }
             Fd::Simulated(kernel, listener) => {

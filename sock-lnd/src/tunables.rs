@@ -2,10 +2,13 @@
 //!
 //! Where o2ib has the same name it has the same range, so that one value can be asked of both.
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use ulnet_core::parameters;
 use ulnet_core::tunable::{ANY_INT, Settings, tunable};
+
+use crate::link;
 
 const DAY: i64 = 86_400;
 /// The longest wait that Linux takes for its keepalives, in seconds.
@@ -15,6 +18,10 @@ ulnet_core::tunables! {
     /// The port of a NID's owner.
     pub ACCEPT_PORT = tunable("accept_port", 988, 1..=65_535,
         "The TCP port of PID 12345, on every node")
+        .fixed();
+    /// Where the owner of a NID takes bulk connections.
+    pub ACCEPT_PORT_BULK = tunable("accept_port_bulk", 0, 0..=65_535,
+        "The TCP port of PID 12345 for bulk connections, on every node; 0 for accept_port")
         .fixed();
     ACCEPT_BACKLOG = tunable("accept_backlog", 1024, 1..=i32::MAX as i64,
         "TCP connections that may wait to be accepted");
@@ -26,7 +33,7 @@ ulnet_core::tunables! {
     PEER_CREDITS = tunable("peer_credits", 8, 0..=65_535,
         "Sends in progress to one peer; forced into 1 to credits");
     CONNS_PER_PEER = tunable("conns_per_peer", 1, 0..=65_535,
-        "Bulk connections opened to each peer for each direction; forced into 1 to 64");
+        "Bulk connections opened to each peer for each direction, at most 64; 0 to go by the link's speed");
     MIN_BULK = tunable("min_bulk", 1024, 0..=i32::MAX as i64,
         "Bytes, with headers, from which a message goes on a bulk TCP connection");
     TX_BUFFER_SIZE = tunable("tx_buffer_size", 0, 0..=i32::MAX as i64,
@@ -54,6 +61,7 @@ ulnet_core::tunables! {
 #[derive(Clone, Copy, Debug)]
 pub struct Tunables {
     pub(crate) accept_port: u16,
+    pub(crate) bulk_port: u16,
     pub(crate) accept_backlog: i32,
     pub(crate) accept_timeout: Duration,
     pub(crate) timeout: Duration,
@@ -73,13 +81,29 @@ pub struct Tunables {
     pub(crate) uses_privileged_port: bool,
 }
 
+/// Gives `conns_per_peer=0` one connection, and one more each time that the link's speed quadruples from 1 Gbit/s
+/// (Lustre: `ksocklnd_speed2cpp`).
+pub fn fit_to_link(settings: &mut Settings, address: Ipv4Addr) {
+    if settings.get(&CONNS_PER_PEER) == 0
+        && let Some(mbit_per_s) = link::speed_of(address)
+    {
+        let count = i64::from((mbit_per_s / 1000).max(1).ilog(4) + 1);
+        settings.force(&CONNS_PER_PEER, count, count, "0 goes by the link's speed");
+    }
+}
+
 impl Tunables {
     /// Applies the rules, noting each change in `settings`.
     pub fn resolve(settings: &mut Settings) -> Self {
         let credits = settings.get(&CREDITS);
         settings.force(&PEER_CREDITS, 1, i64::MAX, "it must be at least 1");
         settings.force(&PEER_CREDITS, 1, credits, "it cannot exceed credits");
-        settings.force(&CONNS_PER_PEER, 1, i64::MAX, "0 means 1");
+        settings.force(
+            &CONNS_PER_PEER,
+            1,
+            i64::MAX,
+            "0 means 1 on a link of unknown speed",
+        );
         settings.force(&CONNS_PER_PEER, 1, 64, "it cannot exceed 64");
         if settings.get(&SOCK_TIMEOUT) == 0 {
             let default = SOCK_TIMEOUT.default;
@@ -95,6 +119,10 @@ impl Tunables {
         let unless_zero = |tunable| Some(seconds(tunable)).filter(|time| !time.is_zero());
         Self {
             accept_port: settings.get(&ACCEPT_PORT) as u16,
+            bulk_port: match settings.get(&ACCEPT_PORT_BULK) {
+                0 => settings.get(&ACCEPT_PORT),
+                port => port,
+            } as u16,
             accept_backlog: settings.get(&ACCEPT_BACKLOG) as i32,
             accept_timeout: seconds(&ACCEPT_TIMEOUT),
             timeout: seconds(&SOCK_TIMEOUT),

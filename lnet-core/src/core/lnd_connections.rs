@@ -11,7 +11,7 @@ use crate::message::{Message, Role};
 use crate::peer::Path;
 use crate::{
     ConnectionRequest, Error, ErrorKind, Handoff, Level, MessageId, NiId, Nid, PeerId, ProcessId,
-    Stall, Time, Topic, error,
+    Recipient, Stall, Time, Topic, Work, error,
 };
 
 /// The interface.
@@ -151,15 +151,30 @@ impl LndContext {
         self.0.hosts.leave(host);
     }
 
-    /// The worker that must answer a request from `id` for a connection, unless it is this one.
-    pub fn other_owner(&self, id: ProcessId) -> Option<u16> {
+    /// The worker that owns a neighbour, unless it is this one.
+    pub(crate) fn other_owner(&self, id: ProcessId) -> Option<u16> {
         self.0.workers.as_ref()?.owners.owner(id, false, self.now())
     }
 
-    /// Passes a request to [that worker](Self::other_owner).
-    pub fn hand_off_connection(&mut self, ni: NiId, worker: u16, request: ConnectionRequest) {
+    /// Who must answer a request from `source` for a connection to `target`, unless `ni` must.
+    pub fn other_recipient(&self, ni: NiId, source: ProcessId, target: Nid) -> Option<Recipient> {
+        let owner = self.other_owner(source);
+        let interfaces = &self.0.topology.interfaces;
+        let is_target = |other: &NiId| *other != ni && interfaces[*other].nid == target;
+        let named = interfaces.ids().iter().copied().find(is_target);
+        let named = named.filter(|_| interfaces[ni].nid.shares_address(target));
+        owner
+            .map(Recipient::Worker)
+            .or(named.map(Recipient::Interface))
+    }
+
+    /// Passes a request that came to `ni` to [its recipient](Self::other_recipient).
+    pub fn hand_off_connection(&mut self, ni: NiId, to: Recipient, request: ConnectionRequest) {
         let nid = self.0.topology.interfaces[ni].nid;
-        self.0.hand_off(Handoff::Connection(worker, nid, request));
+        match to {
+            Recipient::Worker(worker) => self.0.hand_off(Handoff::Connection(worker, nid, request)),
+            Recipient::Interface(other) => self.0.work.push(other, Work::Accept(request)),
+        }
     }
 }
 

@@ -45,7 +45,8 @@ impl Net {
         self.kind() == O2IB
     }
 
-    pub(crate) fn number(self) -> u16 {
+    /// What follows the type: 1 for `tcp1`.
+    pub fn number(self) -> u16 {
         self.0 as u16
     }
 
@@ -139,6 +140,16 @@ impl Nid {
     #[inline]
     pub fn is_host_local(self) -> bool {
         self.ipv4().is_some_and(|address| address.is_loopback())
+    }
+
+    /// The same address on another network.
+    pub fn on(self, net: Net) -> Self {
+        Self(u64::from(net.0) << 32 | u64::from(self.address()))
+    }
+
+    /// Whether both have one address and one type of network, and so share a listener.
+    pub fn shares_address(self, other: Self) -> bool {
+        self.net().kind() == other.net().kind() && self.on(other.net()) == other
     }
 
     pub(crate) fn address(self) -> u32 {

@@ -36,6 +36,11 @@ impl NidPattern {
         nid.net() == self.net && self.addresses.contains(nid)
     }
 
+    /// The network of all its NIDs.
+    pub fn net(&self) -> Net {
+        self.net
+    }
+
     fn parse(text: &str) -> Result<Self, String> {
         let (addresses, net) = text.split_once('@').ok_or("it has no @network")?;
         let net = Net::parse(net)?;

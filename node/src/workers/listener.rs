@@ -1,4 +1,4 @@
-//! The thread that listens on an interface for several workers.
+//! The thread that listens on an address for several workers.
 //!
 //! It runs the same LND as they do, on a core that owns no peer. So it reads who wants to connect, and
 //! hands every request to a worker, at the pace at which they take them.
@@ -33,7 +33,7 @@ pub(crate) struct Listeners {
     malformed: AtomicU64,
 }
 
-/// It stops when the last worker lets go of the interface.
+/// It stops when the last worker lets go of the last interface on its address.
 #[derive(Debug)]
 pub(crate) struct Listener {
     pub(crate) id: ProcessId,
@@ -80,7 +80,8 @@ impl Listener {
         let nid = interface.nid()?;
         let mut open = shared.listeners.open.lock();
         open.retain(|_, listener| listener.strong_count() > 0);
-        if let Some(listener) = open.get(&nid).and_then(Weak::upgrade) {
+        let known = open.iter().find(|known| known.0.shares_address(nid));
+        if let Some(listener) = known.and_then(|known| known.1.upgrade()) {
             return Ok(listener);
         }
         let listener = Arc::new(Self::start(shared, interface, site, port)?);
@@ -97,6 +98,7 @@ impl Listener {
         let pool = Pool::new(POOL_BYTES).map_err(|cause| fabric_error(cause.into()))?;
         let alone = Site {
             workers: None,
+            older: &[],
             only_listens: true,
             ..site
         };

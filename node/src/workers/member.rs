@@ -97,7 +97,7 @@ impl Member {
         match message {
             Message::Connection(nid, request) => {
                 self.handoffs.connections += 1;
-                if let Some(driver) = drivers.iter_mut().find(|one| one.nid == nid) {
+                if let Some(driver) = drivers.iter_mut().find(|one| one.nid.shares_address(nid)) {
                     driver.lnd.take_connection(core, request);
                 }
             }

@@ -43,10 +43,39 @@ fn put_via(pair: &mut Pair, via: Nid, len: usize) {
 }
 
 #[test]
-fn two_networks_on_one_address_are_refused_by_name() {
-    let builder = Node::builder().nid(nid("127.0.2.1@o2ib"));
-    let error = builder.nid(nid("127.0.2.1@o2ib1")).build().unwrap_err();
-    assert!(error.to_string().contains("address of its own"), "{error}");
+fn several_networks_share_an_address_whichever_is_removed() {
+    for kind in ["o2ib", "tcp"] {
+        let on = |host, net| nid(&format!("127.0.2.{host}@{kind}{net}"));
+        let allowed = format!("127.0.2.9@{kind}2").parse().unwrap();
+        let builder = Node::builder().nid(on(8, 0)).nid(on(8, 1)).allow(allowed);
+        let mut server = End::new(builder);
+        (server.node.add_interface(Interface::new(on(8, 2)))).unwrap();
+        // Each client is new, and so has to connect.
+        let ping = |server: End, net| {
+            let target = ProcessId::new(on(8, net), server.node.id().pid());
+            let client = End::new(Node::builder().nid(on(9, net)));
+            let mut pair = Pair { client, server };
+            let ping = pair
+                .client
+                .node
+                .start_ping(Ping::new(target, PATIENCE / 100));
+            let status = pair.client_event(ping.unwrap()).status;
+            (pair.server, status.is_ok())
+        };
+        for (removed, net, is_answered) in [
+            (None, 2, true),
+            (None, 1, false),
+            (Some(0), 2, true),
+            (Some(1), 2, true),
+        ] {
+            if let Some(net) = removed {
+                server.node.remove_interface(on(8, net)).unwrap();
+            }
+            let outcome = ping(server, net);
+            assert_eq!(outcome.1, is_answered, "{kind}{net} after {removed:?}");
+            server = outcome.0;
+        }
+    }
 }
 
 #[test]

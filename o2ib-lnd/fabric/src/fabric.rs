@@ -164,11 +164,11 @@ pub trait Fabric: Send + 'static {
     /// port. Called once.
     fn listen(&mut self, port: u16) -> Result<u16, FabricError>;
 
-    /// Becomes the one process of this address that talks to `peer`. `None` if another has locked
-    /// it, or if anything at this address has `peer`'s port number.
+    /// Becomes the one process of this address that talks to `peer` on the net of that number. `None` if
+    /// another has locked it, or if anything at this address has `peer`'s port number.
     ///
     /// Only a kernel needs this, so a fabric that reaches none grants every lock.
-    fn lock_peer(&mut self, _peer: SocketAddrV4) -> Option<PeerLock> {
+    fn lock_peer(&mut self, _peer: SocketAddrV4, _net: u16) -> Option<PeerLock> {
         Some(PeerLock::default())
     }
 

@@ -61,7 +61,9 @@ impl<F: Fabric> O2ib<F> {
         let address = self.connector.address_of(id)?;
         let (io, guard) = (&mut self.io, &mut self.peers[peer.0].kernel_guard);
         let (own, known) = (self.identity.id, offer.peer_incarnation);
-        let harmless = guard.incarnation(own, id, known, || io.fabric.lock_peer(address));
+        let harmless = guard.incarnation(own, id, known, || {
+            io.fabric.lock_peer(address, id.nid().net().number())
+        });
         let envelope = Envelope {
             version: VERSION,
             source: own.nid(),

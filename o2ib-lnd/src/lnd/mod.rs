@@ -289,6 +289,7 @@ impl<F: Fabric> Lnd for O2ib<F> {
                     cause,
                     may_close,
                 } => self.cancel(core, message, cause, may_close),
+                Work::Accept(request) => self.take_hand_off(core, request),
                 // A card gives up its connection by itself, within seconds.
                 Work::Examine(_) => {}
                 Work::Disconnect { hop, cause } => {
@@ -436,6 +437,11 @@ impl<F: Fabric> Lnd for O2ib<F> {
 
     fn audit(&self, core: &LndContext) {
         self.recount(core);
+    }
+
+    fn listen(&mut self) -> Result<(), Error> {
+        let port = self.connector.address_of(self.identity.id)?.port();
+        self.io.fabric.listen(port).map(drop).map_err(fabric_error)
     }
 
     fn take_connection(&mut self, core: &mut LndContext, request: ConnectionRequest) {

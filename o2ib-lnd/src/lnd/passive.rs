@@ -19,9 +19,12 @@ impl<F: Fabric> O2ib<F> {
     pub(super) fn requested(&mut self, core: &mut LndContext, incoming: ConnectRequest) {
         let (request, from, private_data) =
             (incoming.id, incoming.from, &incoming.private_data[..]);
-        // Only the worker that owns the sender can check it. A request that names none is ours.
+        // Only the target's interface in the worker that owns the sender can check it. A request that names none is ours.
         let envelope = Frame::decode(private_data.into()).map(|frame| frame.envelope);
-        let sender = envelope.map(|sent| incarnation::owner(sent.source, sent.source_incarnation));
+        let recipient = envelope.ok().and_then(|sent| {
+            let sender = incarnation::owner(sent.source, sent.source_incarnation);
+            core.other_recipient(self.ni, sender, sent.target)
+        });
         let limits = handshake::limits(self.depth_for_another());
         let incarnation = self.identity.incarnation;
         let reject = |reason| Reject {
@@ -30,10 +33,10 @@ impl<F: Fabric> O2ib<F> {
             incarnation,
             limits,
         };
-        if let Some(worker) = sender.ok().and_then(|id| core.other_owner(id)) {
+        if let Some(other) = recipient {
             let busy = reject(Reason::NO_RESOURCES).encode();
             match self.io.fabric.hand_off(request, &busy) {
-                Ok(moved) => core.hand_off_connection(self.ni, worker, Box::new((moved, incoming))),
+                Ok(moved) => core.hand_off_connection(self.ni, other, Box::new((moved, incoming))),
                 Err(cause) => {
                     tracing::debug!("rejected a connection from {from}: {cause}");
                     core.count(Counted::Rejection);

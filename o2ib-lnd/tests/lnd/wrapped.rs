@@ -122,7 +122,7 @@ impl Fabric for Wrapped {
         self.shm.listen(port)
     }
 
-    fn lock_peer(&mut self, _: SocketAddrV4) -> Option<PeerLock> {
+    fn lock_peer(&mut self, _: SocketAddrV4, _: u16) -> Option<PeerLock> {
         (!self.faults.get().rival).then(PeerLock::default)
     }
 

@@ -50,7 +50,7 @@ impl ActiveConnect {
 impl Sock {
     pub(super) fn connect(&mut self, core: &mut LndContext, attempt: Attempt) {
         core.connect_started(attempt.peer);
-        match self.new_socket(core, core.peer_id(attempt.peer)) {
+        match self.new_socket(core, attempt) {
             Ok((socket, is_privileged)) => {
                 let wait = core.jitter(RECONNECT_AFTER);
                 let active = ActiveConnect {
@@ -71,13 +71,22 @@ impl Sock {
         }
     }
 
+    fn address_for(&self, id: ProcessId, attempt: Attempt) -> Result<SocketAddrV4, Error> {
+        let mut address = self.connector.address_of(id)?;
+        if id.user_port().is_none() && attempt.conn_type != ConnType::Control {
+            address.set_port(self.io.tunables.bulk_port);
+        }
+        Ok(address)
+    }
+
     /// Also returns whether the socket's port is below 1024.
     fn new_socket(
         &mut self,
         core: &mut LndContext,
-        id: ProcessId,
+        attempt: Attempt,
     ) -> Result<(Socket, bool), Error> {
-        let address = self.connector.address_of(id)?;
+        let id = core.peer_id(attempt.peer);
+        let address = self.address_for(id, attempt)?;
         if let Some(why) = self.port.link.outage() {
             let cause = cannot_connect(ErrorKind::Unreachable, Stage::Selection, id, why);
             return Err(cause);
@@ -166,7 +175,7 @@ impl Sock {
                 cannot_connect(ErrorKind::Unreachable, Stage::Rejected, id, why)
             }
             Fault::System(errno) => {
-                let address = self.connector.address_of(id).expect("it had one");
+                let address = self.address_for(id, active.attempt).expect("it had one");
                 not_connected(id, address, errno)
             }
         };

@@ -133,10 +133,8 @@ impl Sock {
         core.link_changed(self.ni, self.link_is_up);
         let Some(why) = outage else {
             // It may be a new device with the old name.
-            if let (Some(listener), Some(device)) =
-                (&self.port.listener, self.port.link.origin().device)
-            {
-                listener.pin(device);
+            if let Some(device) = self.port.link.origin().device {
+                self.port.listeners.iter().for_each(|one| one.pin(device));
             }
             return core.log(Level::Info, Topic::Link, None, format_args!("{nid} is up"));
         };

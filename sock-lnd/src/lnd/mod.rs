@@ -105,7 +105,7 @@ impl Sock {
 
     /// Whether its sockets are bound to its device, so that the routing table cannot pick another.
     pub fn is_pinned(&self) -> bool {
-        self.port.listener.as_ref().is_some_and(Socket::is_pinned)
+        self.port.listeners.first().is_some_and(Socket::is_pinned)
     }
 
     /// Of each established connection.
@@ -253,6 +253,11 @@ impl Lnd for Sock {
             ulnet_core::connection(one.hello.source, via, one.peer_is_ulnet(), depth, 0)
         };
         self.connections.iter().map(describe).collect()
+    }
+
+    fn listen(&mut self) -> Result<(), Error> {
+        let number = self.connector.address_of(self.io.identity.id)?.port();
+        self.port.listen(number, &self.io.tunables)
     }
 
     fn take_connection(&mut self, core: &mut LndContext, request: ConnectionRequest) {

@@ -20,11 +20,9 @@ const MAX_RACES: u32 = 4;
 const MAX_CONNECTIONS_PER_PEER: usize = 512;
 
 impl Sock {
-    pub(super) fn accept(&mut self, core: &mut LndContext) {
+    pub(super) fn accept(&mut self, core: &mut LndContext, place: usize) {
         for _ in 0..ACCEPTS_PER_TURN {
-            let Some(listener) = &self.port.listener else {
-                return;
-            };
+            let listener = &self.port.listeners[place];
             match listener.accept() {
                 Ok((socket, from)) => self.admit(core, socket, from),
                 Err(Errno::AGAIN) => return,
@@ -44,18 +42,19 @@ impl Sock {
     }
 
     pub(super) fn list_listener(&mut self) {
-        (self.port.listener.iter()).for_each(|listener| self.poller.list_other(listener.index()));
+        (self.port.listeners.iter()).for_each(|listener| self.poller.list_other(listener.index()));
     }
 
     fn admit(&mut self, core: &mut LndContext, socket: Socket, from: SocketAddrV4) {
         let passive = PassiveConnect {
             socket,
             from,
+            target: Nid::ANY,
             received: Vec::new(),
             deadline: self.io.timers.after(core, self.io.tunables.accept_timeout),
         };
         let nid = Nid::new(*from.ip(), self.io.identity.id.nid().net());
-        if !self.io.identity.allows(nid) {
+        if !self.io.identity.allows_address(nid) {
             let why = format!("{nid} is not on the allow list");
             return passive.refuse(core, Refusal::Final(why));
         }
@@ -88,11 +87,11 @@ impl Sock {
     }
 
     fn answer(&mut self, core: &mut LndContext, passive: PassiveConnect, hello: Hello) {
-        if let Some(worker) = core.other_owner(hello.source) {
+        if let Some(other) = core.other_recipient(self.ni, hello.source, passive.target) {
             self.port.forget(&passive.socket);
-            return core.hand_off_connection(self.ni, worker, Box::new((passive, hello)));
+            return core.hand_off_connection(self.ni, other, Box::new((passive, hello)));
         }
-        let conn_type = match self.check_hello(core, &hello) {
+        let conn_type = match self.check_hello(core, &passive, &hello) {
             Ok(theirs) => theirs.mirror(),
             Err(refusal) => return passive.refuse(core, refusal),
         };
@@ -110,8 +109,16 @@ impl Sock {
     }
 
     /// Returns the active side's connection type.
-    fn check_hello(&mut self, core: &mut LndContext, hello: &Hello) -> Result<ConnType, Refusal> {
+    fn check_hello(
+        &mut self,
+        core: &mut LndContext,
+        passive: &PassiveConnect,
+        hello: &Hello,
+    ) -> Result<ConnType, Refusal> {
         let (id, own) = (hello.source, self.io.identity.id);
+        if passive.target != own.nid() {
+            return Err(Refusal::other_target(passive.target, own.nid()));
+        }
         let Some(conn_type) = hello.conn_type else {
             return Err(Malformed::new("a first hello with no connection type").into());
         };
@@ -123,7 +130,9 @@ impl Sock {
             let why = format!("{id} cannot be a neighbour of {own}");
             return Err(Refusal::Final(why));
         }
-        if !self.io.identity.allows(id.nid()) {
+        // The peer chooses the NID that it sends, so the address it really came from must pass too.
+        let names = [id.nid(), Nid::new(*passive.from.ip(), own.nid().net())];
+        if !names.into_iter().all(|nid| self.io.identity.allows(nid)) {
             return Err(Refusal::Final(format!("{id} is not on the allow list")));
         }
         // A peer that wants another process will hang up, and must not disturb anything.

@@ -13,7 +13,6 @@ use ulnet_core::{LndContext, Time};
 use super::Sock;
 use crate::connection::Connection;
 use crate::port::EVENTS_PER_CALL;
-use crate::socket::Socket;
 
 /// Sockets served before the user gets to see what they brought.
 const BATCH: usize = 16;
@@ -190,8 +189,13 @@ impl Sock {
     fn serve_other(&mut self, core: &mut LndContext, index: u32) -> bool {
         if self.handshakes.get(index).is_some() {
             self.advance_active(core, index);
-        } else if Some(index) == self.port.listener.as_ref().map(Socket::index) {
-            self.accept(core);
+        } else if let Some(place) = self
+            .port
+            .listeners
+            .iter()
+            .position(|one| one.index() == index)
+        {
+            self.accept(core, place);
         } else if self.port.link.is_told_by(index) {
             self.check_link(core);
         } else {

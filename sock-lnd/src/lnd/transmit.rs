@@ -25,6 +25,7 @@ impl Sock {
                     cause,
                     may_close,
                 } => self.cancel(core, message, cause, may_close),
+                Work::Accept(request) => self.take_hand_off(core, request),
                 Work::Examine(hop) => {
                     let is_losing =
                         |&index: &u32| self.connections[index].socket.is_retransmitting();

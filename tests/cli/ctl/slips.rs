@@ -53,22 +53,18 @@ fn options_that_change_nothing_are_accepted() {
 }
 
 #[test]
-fn an_address_on_two_nets_is_refused_for_that_reason() {
-    let reason = "needs an address per net";
-    let _daemon = daemon("a", "--port 0");
-    assert_problem(
-        &ctl("net add --net o2ib1 --if lo"),
-        ["add", "net"],
-        -22,
-        reason,
-    );
-    ulnet("serve --port 0 --nid 127.0.0.1@o2ib 127.0.0.1@o2ib1").assert_one_line(1, reason);
-    let file = write(
-        "two.conf",
-        "options lnet networks=o2ib(lo),o2ib1(lo),tcp(lo)\n",
-    );
-    let warnings = ulnet(&format!("config check {file}")).success().stderr;
-    assert_eq!(warnings.matches(reason).count(), 1, "{warnings}");
+fn an_address_serves_two_nets_of_each_type_with_several_workers() {
+    let (_daemon, id) = serve("--name a --port 0 --workers 2");
+    for net in ["o2ib1", "tcp", "tcp1"] {
+        quietly(&format!("net add --net {net} --if lo"));
+    }
+    quietly("net del --net o2ib");
+    quietly("net del --net tcp");
+    for net in ["o2ib1", "tcp1"] {
+        ulnet(&format!("ping {}", id.replace("o2ib", net))).success();
+    }
+    let gone = ulnet(&format!("ping {id}"));
+    gone.assert_one_line(1, "rejected");
 }
 
 #[test]

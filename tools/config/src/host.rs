@@ -1,6 +1,5 @@
 //! What a configuration means on one host, and what of it a ulnet node cannot run.
 
-use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -93,20 +92,6 @@ impl Config {
     pub fn unsupported(&self) -> Vec<Error> {
         let nets = self.nets.iter();
         let mut all: Vec<_> = nets.filter_map(|n| unsupported(n.net, &n.place)).collect();
-        let mut net_of = HashMap::new();
-        for (net, ni) in (self.nets.iter()).flat_map(|n| n.nis.iter().map(|ni| (n.net, ni))) {
-            let address = ni.deciding_nid().and_then(Nid::ipv4);
-            let Some(name) = address.map(|a| a.to_string()).or(ni.interface.clone()) else {
-                continue;
-            };
-            if Module::of(net).is_some()
-                && let Some(other) = net_of.insert((name.clone(), net.is_tcp()), net)
-                && other != net
-            {
-                let why = format_args!("it is on {other} too, and ulnet needs an address per net");
-                all.push(ni.place.says(name, why));
-            }
-        }
         all.extend(self.udsp.iter().filter_map(|udsp| udsp.policy().err()));
         all
     }

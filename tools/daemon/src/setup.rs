@@ -1,6 +1,6 @@
 //! A configuration made concrete for this host, to start a daemon with or to send to one.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
@@ -75,7 +75,6 @@ impl Setup {
             [] => resolve(config, &mut warnings)?,
             _ => replace(config, nids, &mut warnings),
         };
-        refuse_shared_addresses([], &interfaces)?;
         settings.extend(take_service(&mut interfaces)?.map(|port| ("service".into(), port)));
         let setup = Self {
             settings,
@@ -227,23 +226,6 @@ pub(crate) fn is_acted_on(name: &str) -> bool {
 pub(crate) fn refuse_unsupported(config: &Config) -> Result<(), Diagnostic> {
     let first = config.unsupported().into_iter().next();
     first.map_or(Ok(()), Err)
-}
-
-/// Each interface listens on its own address, and the failure to do so would blame another process.
-pub(crate) fn refuse_shared_addresses(
-    running: impl IntoIterator<Item = Nid>,
-    new: &[InterfaceSetup],
-) -> Result<(), Diagnostic> {
-    let place = |nid: Nid| (nid.ipv4(), nid.net().is_tcp());
-    let mut owners: HashMap<_, _> = running.into_iter().map(|nid| (place(nid), nid)).collect();
-    for one in new {
-        let nid = one.nid;
-        if let Some(other) = owners.insert(place(nid), nid).filter(|&other| other != nid) {
-            let why = format_args!("{other} has that address, and ulnet needs an address per net");
-            return Err(one.place.says(nid, why));
-        }
-    }
-    Ok(())
 }
 
 /// All interfaces share one port.

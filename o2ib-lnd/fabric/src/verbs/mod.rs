@@ -261,8 +261,8 @@ impl Fabric for Verbs {
         self.start_listening(port)
     }
 
-    fn lock_peer(&mut self, peer: SocketAddrV4) -> Option<PeerLock> {
-        peer_lock::take(self.address, peer)
+    fn lock_peer(&mut self, peer: SocketAddrV4, net: u16) -> Option<PeerLock> {
+        peer_lock::take(self.address, peer, net)
     }
 
     fn connect(

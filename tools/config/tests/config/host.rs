@@ -124,5 +124,5 @@ fn what_cannot_run_is_named() {
     assert!(read(ROUTER).unsupported().is_empty());
     assert_eq!(tokens(read("udsp:\n- src: o2ib\n").unsupported()), ["udsp"]);
     let nets = "options lnet networks=o2ib(eth0),tcp(eth0),gni,tcp1(eth0)";
-    assert_eq!(tokens(read(nets).unsupported()), ["gni", "eth0"]);
+    assert_eq!(tokens(read(nets).unsupported()), ["gni"]);
 }

@@ -8,7 +8,7 @@ use ulnet::{Nid, PeerInfo, ProcessId, Route, WorkerSet};
 use ulnet_config::Peer;
 
 use super::{Controller, Problem, adjustments, policies, routes};
-use crate::setup::{InterfaceSetup, is_acted_on, refuse_shared_addresses};
+use crate::setup::{InterfaceSetup, is_acted_on};
 use crate::{Setup, Values};
 
 /// The configured peers, by each of their NIDs.
@@ -28,8 +28,6 @@ impl Controller {
                 interfaces.push(interface);
             }
         }
-        let running = self.interfaces.iter().map(|one| one.nid);
-        refuse_shared_addresses(running, &setup.interfaces)?;
         check_peers(node, &setup.peers, must_be_new)?;
         let running = self.interfaces.iter().map(|one| one.nid);
         let nids = Vec::from_iter(running.chain(setup.nids()));
