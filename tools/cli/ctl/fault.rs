@@ -113,8 +113,8 @@ fn add(kind: FaultKind, asked: &Add) -> Result<FaultCommand, Problem> {
         types |= 1 << bit.ok_or_else(|| Place::named("--message").says(text, why))?;
     }
     Ok(FaultCommand::Add(Box::new(FaultRule {
-        source: asked.source.parse()?,
-        destination: asked.dest.parse()?,
+        source: values::addresses("--source", &asked.source)?.parse()?,
+        destination: values::addresses("--dest", &asked.dest)?.parse()?,
         delay: seconds("--latency", asked.latency.as_deref())?,
         rate: rate.transpose()?.unwrap_or(1),
         interval: seconds("--interval", asked.interval.as_deref())?,
@@ -124,7 +124,9 @@ fn add(kind: FaultKind, asked: &Add) -> Result<FaultCommand, Problem> {
 }
 
 fn del(source: Option<&str>, destination: Option<&str>) -> Result<FaultCommand, Problem> {
-    let [source, destination] = [source, destination].map(|text| text.map(str::parse).transpose());
+    let read = |option, text| Ok::<_, Problem>(values::addresses(option, text)?.parse()?);
+    let source = source.map(|text| read("--source", text)).transpose();
+    let destination = destination.map(|text| read("--dest", text)).transpose();
     Ok(FaultCommand::Remove(source?, destination?))
 }
 

@@ -69,6 +69,10 @@ fn is_command_line(line: &str) -> bool {
     if first == "-" || first.starts_with(['#', '{', '"', '\'']) || modprobe::is_command(first) {
         return false;
     }
+    // Lustre 2.17 folds the quoted text of an error, whose last line may have any words.
+    if line.ends_with('"') && line.matches('"').count() % 2 == 1 {
+        return false;
+    }
     // After a key, or after a value and its `#`, a program's name is only text.
     let words = line.split_whitespace();
     let mut leading = words.take_while(|word| !word.ends_with(':') && !word.starts_with('#'));

@@ -72,7 +72,12 @@ pub(super) fn rule(entry: &Entry, draft: &mut Draft) -> Result<(), Error> {
     }
     let mut patterns = Vec::new();
     for field in entry.all(&["ip-range"]) {
-        for (text, place) in field.texts()? {
+        let texts = field.texts()?;
+        if texts.is_empty() {
+            let why = "it has no pattern, so it does not limit the rule";
+            draft.warn(field.place().says(&field.key, why));
+        }
+        for (text, place) in texts {
             patterns.push(text.parse().map_err(|why: String| place.says(text, why))?);
         }
     }

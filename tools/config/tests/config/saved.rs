@@ -83,6 +83,19 @@ fn a_comment_does_not_make_its_line_a_prompt() {
 }
 
 #[test]
+fn a_folded_error_is_not_a_command() {
+    let config = read("show:\n- net:\n  descr: ! \"it failed; see\n    lnetctl for more\"\n");
+    assert_eq!(config.warnings.len(), 1);
+    assert_warns(&config, "an error report");
+}
+
+#[test]
+fn an_empty_ip_range_gets_a_warning() {
+    let config = read("ip2nets:\n- net-spec: tcp\n  ip-range:\n");
+    assert_warns(&config, "f:3: \"ip-range\": it has no pattern");
+}
+
+#[test]
 fn an_interface_stands_for_a_placeholder_nid() {
     for nid in [
         "my_address@tcp3",
