@@ -1,5 +1,6 @@
 //! What a configuration means on one host, and what of it a ulnet node cannot run.
 
+use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 
