@@ -4,7 +4,7 @@
 //! The core decides how long a back-off lasts. The LND makes the attempts and sets the timers.
 
 use std::collections::{HashMap, VecDeque};
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, SocketAddr};
 
 use crate::{Error, LndContext, MessageId, PeerId, ProcessId, Table, Time, invalid};
 
@@ -17,7 +17,7 @@ pub struct Connector<A> {
     /// With the times at which they are due, on the LND's clock.
     delayed: Vec<(Time, PeerId, A)>,
     /// By the LND's index of each passive connection.
-    hosts: Table<Ipv4Addr>,
+    hosts: Table<IpAddr>,
     closed: Option<Error>,
 }
 
@@ -46,10 +46,10 @@ impl<A> Connector<A> {
     }
 
     /// Where a process listens.
-    pub fn address_of(&self, id: ProcessId) -> Result<SocketAddrV4, Error> {
+    pub fn address_of(&self, id: ProcessId) -> Result<SocketAddr, Error> {
         let service = (id == id.nid().into()).then_some(self.service);
-        match (id.nid().ipv4(), service.or(id.user_port())) {
-            (Some(address), Some(port)) => Ok(SocketAddrV4::new(address, port)),
+        match (id.nid().ip(), service.or(id.user_port())) {
+            (Some(address), Some(port)) => Ok(SocketAddr::new(address, port)),
             _ => Err(invalid(format_args!(
                 "{id} names no port; use PID 12345, or U and the peer's port"
             ))),
@@ -158,7 +158,7 @@ impl<A> Connector<A> {
     pub fn accept<E>(
         &mut self,
         core: &mut LndContext,
-        host: Ipv4Addr,
+        host: IpAddr,
         refusal: impl FnOnce(String) -> E,
         accept: impl FnOnce() -> Result<u32, E>,
     ) -> Result<u32, E> {

@@ -7,6 +7,8 @@ use crate::{MAX_PAYLOAD, Malformed, Nid, ProcessId};
 
 /// The header's length on the wire.
 pub const HEADER_BYTES: usize = 72;
+/// The same with large NIDs (Lustre: `struct _lnet_hdr_nid16`).
+pub const LARGE_HEADER_BYTES: usize = 96;
 
 /// Names the memory that awaits a response. Only its issuer interprets it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,6 +108,13 @@ struct Layout {
     rest: [U32; 4],
 }
 
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct LargeLayout {
+    nids: [[u8; 20]; 2],
+    rest: [u8; HEADER_BYTES - 16],
+}
+
 impl Header {
     /// A PUT's address, handle for its ACK, and header data.
     #[inline(always)]
@@ -171,6 +180,25 @@ impl Header {
             match_bits: match_bits.into(),
             rest: rest.map(U32::new),
         })
+    }
+
+    /// The form that only differs in having 20 bytes for each NID.
+    pub fn encode_large(&self) -> [u8; LARGE_HEADER_BYTES] {
+        let rest = *self.encode().last_chunk().expect("it follows the NIDs");
+        let nids = [self.target, self.source].map(|id| id.nid().to_large_wire());
+        transmute!(LargeLayout { nids, rest })
+    }
+
+    /// Reads that form.
+    pub fn decode_large(bytes: [u8; LARGE_HEADER_BYTES]) -> Result<Self, Malformed> {
+        let LargeLayout { nids, rest } = transmute!(bytes);
+        let mut short = [0; HEADER_BYTES];
+        for (field, nid) in short.chunks_mut(8).zip(nids) {
+            let nid = Nid::from_large_wire(nid).map_err(Malformed::new)?;
+            field.copy_from_slice(&nid.to_wire().to_le_bytes());
+        }
+        short[16..].copy_from_slice(&rest);
+        Self::decode(short)
     }
 
     /// Refuses what a kernel refuses (Lustre: `lnet_parse`).
@@ -249,6 +277,7 @@ mod tests {
             kind,
         };
         assert_eq!(Header::decode(header.encode()).unwrap(), header);
+        assert_eq!(Header::decode_large(header.encode_large()).unwrap(), header);
         header.encode()
     }
 

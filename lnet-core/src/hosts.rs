@@ -3,14 +3,14 @@
 //! A peer's name is its own word, so a limit for each name alone would bound nothing.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 #[derive(Debug, Default)]
-pub(crate) struct Hosts(BTreeMap<Ipv4Addr, u32>);
+pub(crate) struct Hosts(BTreeMap<IpAddr, u32>);
 
 impl Hosts {
     /// Counts a connection, or says why there is no room for it.
-    pub(crate) fn enter(&mut self, host: Ipv4Addr, limit: u32) -> Result<(), String> {
+    pub(crate) fn enter(&mut self, host: IpAddr, limit: u32) -> Result<(), String> {
         let count = self.0.entry(host).or_default();
         if *count >= limit {
             return Err(format!(
@@ -21,7 +21,7 @@ impl Hosts {
         Ok(())
     }
 
-    pub(crate) fn leave(&mut self, host: Ipv4Addr) {
+    pub(crate) fn leave(&mut self, host: IpAddr) {
         let count = self.0.get_mut(&host).expect("it was counted");
         *count -= 1;
         if *count == 0 {

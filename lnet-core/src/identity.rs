@@ -1,3 +1,5 @@
+use std::net::IpAddr;
+
 use crate::{Nid, NidPattern, ProcessId};
 
 /// Who an interface is, and whom it listens to.
@@ -17,10 +19,10 @@ impl Identity {
         allows(&self.allow, nid)
     }
 
-    /// Whether its address may, on any network of its type.
-    pub fn allows_address(&self, nid: Nid) -> bool {
-        let mut others = self.allow.iter().map(|pattern| nid.on(pattern.net()));
-        self.allows(nid) || others.any(|other| other.shares_address(nid) && self.allows(other))
+    /// Whether an address may, on any network of the interface's type.
+    pub fn allows_address(&self, address: IpAddr) -> bool {
+        let has = |pattern: &NidPattern| pattern.has_address(address, self.id.nid().net());
+        self.allow.is_empty() || self.allow.iter().any(has)
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use ulnet_router::{NetStatus, NetWatch};
 
 use crate::credits::NiCredits;
-use crate::ping::MAX_INTERFACES;
+use crate::ping::{MAX_INTERFACES, items_for};
 use crate::{Error, Net, NiId, Nid, ProcessId, Time, Traffic, invalid};
 
 #[derive(Debug)]
@@ -51,10 +51,10 @@ impl Ni {
         }
     }
 
-    /// Shared memory and real devices can be on one network, and still never pair.
+    /// Shared memory and real devices can be on one network, and still never pair. Nor do IPv4 and IPv6.
     #[inline]
     pub(crate) fn reaches(&self, nid: Nid) -> bool {
-        self.nid.net() == nid.net() && self.nid.is_host_local() == nid.is_host_local()
+        self.nid.is_beside(nid)
     }
 
     /// What pings say of it.
@@ -111,9 +111,9 @@ impl Interfaces {
     pub(crate) fn check_new(&self, nid: Nid) -> Result<(), Error> {
         if self.nids().any(|known| known == nid) {
             Err(invalid(format_args!("the node already has {nid}")))
-        } else if self.order.len() >= MAX_INTERFACES {
+        } else if self.nids().chain([nid]).map(items_for).sum::<usize>() > MAX_INTERFACES {
             Err(invalid(format_args!(
-                "a node has at most {MAX_INTERFACES} interfaces"
+                "a node has at most {MAX_INTERFACES} interfaces, and one with an IPv6 address counts as three"
             )))
         } else {
             Ok(())

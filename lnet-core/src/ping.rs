@@ -20,6 +20,8 @@ const FEATURE_NI_STATUS: u32 = 0x02;
 const FEATURE_ROUTING_DISABLED: u32 = 0x04;
 const FEATURE_MULTI_RAIL: u32 = 0x08;
 const FEATURE_DISCOVERY: u32 = 0x10;
+const FEATURE_LARGE_NIDS: u32 = 0x20;
+const FEATURE_LARGE_PRIMARY: u32 = 0x40;
 /// ulnet's own, which kernels ignore: this router counts hops.
 const FEATURE_HOP_COUNT: u32 = 1 << 30;
 const STATUS_UP: u32 = 0x15aa_c0de;
@@ -47,8 +49,22 @@ struct Item {
     nid: u64,
     /// In the first item, `0@lo`, the sequence number.
     status: u32,
-    /// A kernel leaves it 0, and reads it only in the first item. In the others, ulnet has [`UNHEARD`].
+    /// In the first item, where the large items end. In the others a kernel leaves it 0, and ulnet has [`UNHEARD`].
     own: u32,
+}
+
+/// These follow the items that the head counts. They have no room for [`UNHEARD`], so ulnet repeats one that
+/// needs it among its own items at the end.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct LargeItem {
+    status: u32,
+    nid: [u8; 20],
+}
+
+/// The room that an interface may take in an answer.
+pub(crate) fn items_for(nid: Nid) -> usize {
+    if nid.is_large() { 3 } else { 1 }
 }
 
 /// A peer's answer to a ping.
@@ -147,7 +163,20 @@ pub(crate) fn encode(report: &SelfReport<'_>) -> Vec<u8> {
             NetStatus::LosesLong => UNHEARD | LONG,
         },
     };
-    items.extend(report.interfaces.iter().map(listed));
+    let (large, small): (Vec<_>, Vec<_>) =
+        report.interfaces.iter().partition(|one| one.nid.is_large());
+    items.extend(small.into_iter().map(listed));
+    let large_items = Vec::from_iter(large.iter().map(|one| LargeItem {
+        status: listed(one).status,
+        nid: one.nid.to_large_wire(),
+    }));
+    let mut sizes = 0;
+    if !large.is_empty() {
+        items[0].own =
+            (size_of::<Head>() + items.as_bytes().len() + large_items.as_bytes().len()) as u32;
+        sizes = FEATURE_LARGE_NIDS
+            | (FEATURE_LARGE_PRIMARY * u32::from(report.interfaces[0].nid.is_large()));
+    }
     let discovery = if report.discovery {
         FEATURE_DISCOVERY
     } else {
@@ -160,17 +189,25 @@ pub(crate) fn encode(report: &SelfReport<'_>) -> Vec<u8> {
     };
     let head = Head {
         magic: MAGIC,
-        features: FEATURE_NI_STATUS | FEATURE_MULTI_RAIL | discovery | routing,
+        features: FEATURE_NI_STATUS | FEATURE_MULTI_RAIL | discovery | routing | sizes,
         pid: report.pid,
         items: items.len() as u32,
     };
-    let room = (MAX_INTERFACES + 1).saturating_sub(items.len());
-    items.extend(report.given_up.iter().take(room).map(|nid| Item {
+    let mut last = Vec::from_iter(large.into_iter().map(listed).filter(|item| item.own != 0));
+    let room =
+        MAX_INTERFACES.saturating_sub(report.interfaces.iter().map(|one| items_for(one.nid)).sum());
+    last.extend(report.given_up.iter().take(room).map(|nid| Item {
         nid: nid.to_wire(),
         status: STATUS_GIVEN_UP,
         own: 0,
     }));
-    [head.as_bytes(), items.as_bytes()].concat()
+    [
+        head.as_bytes(),
+        items.as_bytes(),
+        large_items.as_bytes(),
+        last.as_bytes(),
+    ]
+    .concat()
 }
 
 /// The answer of a node that does not route, with every interface up.
@@ -213,11 +250,43 @@ pub(crate) fn decode(peer: ProcessId, bytes: &[u8]) -> Result<PingInfo, Error> {
     if count == 0 || count > items.len() {
         return Err(bad(&format!("{count} NIDs, of which {} came", items.len())));
     }
-    let items = items.filter_map(|bytes| Item::read_from_bytes(bytes).ok());
-    let given_up = (items.clone().skip(count)).filter(|item| word(item.status) == STATUS_GIVEN_UP);
+    let read = |bytes: &[u8]| {
+        Vec::from_iter(
+            bytes
+                .chunks(size_of::<Item>())
+                .flat_map(Item::read_from_bytes),
+        )
+    };
+    let (items, mut rest) = rest.split_at(count * size_of::<Item>());
+    let (mut items, features) = (read(items), word(head.features));
+    let mut large: &[u8] = &[];
+    if features & FEATURE_LARGE_NIDS != 0 {
+        let len = (word(items[0].own) as usize).checked_sub(bytes.len() - rest.len());
+        let parts = len.and_then(|len| rest.split_at_checked(len));
+        (large, rest) = parts.ok_or_else(|| bad("large NIDs that did not all come"))?;
+    }
+    let last = read(rest);
+    let given_up = last
+        .iter()
+        .filter(|item| word(item.status) == STATUS_GIVEN_UP);
     let given_up = given_up
         .map(|item| Nid::from_wire(long(item.nid)))
         .collect();
+    for bytes in large.chunks(size_of::<LargeItem>()) {
+        let item = LargeItem::read_from_bytes(bytes).map_err(|_| bad("part of a large NID"))?;
+        let nid =
+            Nid::from_large_wire(item.nid).map_err(|cause| bad(&format!("a bad NID: {cause}")))?;
+        let (nid, status) = (long(nid.to_wire()), item.status);
+        let own = last
+            .iter()
+            .find(|own| own.nid == nid)
+            .map_or(0, |own| own.own);
+        let is_primary = features & FEATURE_LARGE_PRIMARY != 0 && items.len() == count;
+        items.insert(
+            if is_primary { 1 } else { items.len() },
+            Item { nid, status, own },
+        );
+    }
     let status = |item: &Item| match (word(item.status), word(item.own) & (UNHEARD | LONG)) {
         (STATUS_DOWN, 0) => NetStatus::Down,
         (STATUS_DOWN, _) => NetStatus::Silent,
@@ -226,15 +295,15 @@ pub(crate) fn decode(peer: ProcessId, bytes: &[u8]) -> Result<PingInfo, Error> {
         _ => NetStatus::LosesLong,
     };
     let interfaces = items
-        .take(count)
-        .map(|item| PingInterface::new(Nid::from_wire(long(item.nid)), status(&item)))
+        .iter()
+        .map(|item| PingInterface::new(Nid::from_wire(long(item.nid)), status(item)))
         .filter(|interface| interface.nid != Nid::LOOPBACK)
         // Another host's 127/8 is not ours.
         .filter(|interface| !interface.nid.is_host_local() || !is_remote(peer))
         .collect();
     Ok(PingInfo {
         pid: word(head.pid),
-        features: word(head.features),
+        features,
         interfaces,
         given_up,
     })
@@ -270,6 +339,34 @@ mod tests {
         let (nid, status) = (peer.nid(), NetStatus::Up);
         assert_eq!(info.interfaces, [PingInterface::new(nid, status)]);
         assert_eq!(decode(peer, &other).unwrap(), info);
+    }
+
+    #[test]
+    fn large_nids_follow_the_others_and_keep_their_rank_and_status() {
+        let interfaces = [
+            ("2001:db8::1@tcp", NetStatus::Unanswered),
+            ("192.0.2.1@o2ib", NetStatus::Up),
+            ("2001:db8::2@tcp1", NetStatus::Down),
+        ];
+        let interfaces = interfaces.map(|(nid, status)| PingInterface::new(id(nid).nid(), status));
+        let given_up = [id("2001:db8::3@tcp").nid()];
+        let bytes = super::encode(&SelfReport {
+            pid: 12345,
+            interfaces: &interfaces,
+            sequence: 1,
+            given_up: &given_up,
+            discovery: true,
+            router: false,
+        });
+        let word = |at: usize| u32::from_ne_bytes(*bytes[at..].first_chunk().unwrap());
+        assert_eq!([4, 12, 28, 48].map(word), [0x7e, 2, 96, STATUS_UP]);
+        let peer = interfaces[0].nid.into();
+        let info = decode(peer, &bytes).unwrap();
+        assert_eq!(
+            (&info.interfaces[..], &info.given_up[..]),
+            (&interfaces[..], &given_up[..])
+        );
+        assert!((0..96).all(|len| decode(peer, &bytes[..len]).is_err()));
     }
 
     #[test]

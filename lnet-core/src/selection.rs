@@ -201,7 +201,11 @@ impl Selector<'_> {
         let named = criteria.target;
         let strays = criteria.strict && hop != named && interfaces.is_on(named.nid().net());
         let goes_back = |from| one.route.is_some() && self.topology.name_of(hop) == from;
+        // A forwarded message keeps its source, which a header of the other size could not carry.
+        let resizes =
+            criteria.came_from.is_some() && hop.nid().is_large() != named.nid().is_large();
         keeps_interface
+            && !resizes
             && !strays
             && criteria.avoid != Some(one.path)
             && !criteria.came_from.is_some_and(goes_back)

@@ -62,11 +62,17 @@ impl Topology {
                 let gateway = self.routes.all()[index].route.gateway;
                 // A kernel router closes the connection on a message for its own far side.
                 let is_gateway = self.gateway_lists(gateway, name);
-                self.paths_to(gateway).map(move |path| Candidate {
-                    path,
-                    target: if is_gateway { path.hop } else { name },
-                    route: Some(index),
-                })
+                // The target could not answer a source of the other size.
+                let fits = move |path: &Path| {
+                    is_gateway || path.hop.nid().is_large() == name.nid().is_large()
+                };
+                self.paths_to(gateway)
+                    .filter(fits)
+                    .map(move |path| Candidate {
+                        path,
+                        target: if is_gateway { path.hop } else { name },
+                        route: Some(index),
+                    })
             })
         });
         direct.chain(routed)

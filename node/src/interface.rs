@@ -1,6 +1,6 @@
 //! Local interfaces: what to ask for, how one is opened, and what it reports.
 
-use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::sync::Arc;
 
 use ulnet_core::parameters::PEER_BUFFER_CREDITS;
@@ -34,7 +34,7 @@ pub struct Interface {
 
 impl Interface {
     /// An interface on an o2ib or tcp network. On o2ib an address in 127.0.0.0/8 uses shared memory,
-    /// and any other must be on an RDMA device. On tcp it is any of this host's.
+    /// and any other must be on an RDMA device. On tcp it is any of this host's, IPv4 or IPv6.
     pub fn new(nid: Nid) -> Self {
         Self {
             nid,
@@ -60,7 +60,7 @@ impl Interface {
     pub(crate) fn nid(&self) -> Result<Nid, Error> {
         let address = address_of(self.nid)?;
         if self.routed {
-            Ok(Nid::new(source_address(address)?, self.nid.net()))
+            Nid::from_ip(source_address(address)?, self.nid.net())
         } else {
             Ok(self.nid)
         }
@@ -176,7 +176,7 @@ impl Interface {
     ) -> Result<Listening, Error> {
         let mut settings = self.settings(site.settings, &ulnet_o2ib::tunables::ALL, &[&SERVICE])?;
         let nid = self.nid()?;
-        let address = address_of(nid)?;
+        let address = nid.ipv4().expect("o2ib has no other addresses");
         if let Some(simulated) = &site.host.0 {
             return (simulated.listen)(address, nid, pool, port, settings);
         }
@@ -322,16 +322,17 @@ impl Listening {
     }
 }
 
-fn address_of(nid: Nid) -> Result<Ipv4Addr, Error> {
-    let why = match nid
-        .ipv4()
-        .filter(|_| nid.net().is_o2ib() || nid.net().is_tcp())
-    {
+fn address_of(nid: Nid) -> Result<IpAddr, Error> {
+    let is_supported = nid.net().is_tcp() || nid.net().is_o2ib() && !nid.is_large();
+    let why = match nid.ip().filter(|_| is_supported) {
         None => "only o2ib and tcp networks are supported; use a NID like 192.0.2.1@o2ib",
-        Some(address) if address.is_unspecified() || address.is_broadcast() => {
+        Some(address) if address.is_unspecified() || address == Ipv4Addr::BROADCAST => {
             "its address must be that of one interface"
         }
         Some(address) if address.is_multicast() => "its address is a multicast group's",
+        Some(IpAddr::V6(address)) if address.is_unicast_link_local() => {
+            "a link-local address needs a zone, which a NID does not have; use a global or unique local one"
+        }
         Some(address) => return Ok(address),
     };
     let text = format_args!("cannot use {nid}: {why}");
@@ -339,20 +340,18 @@ fn address_of(nid: Nid) -> Result<Ipv4Addr, Error> {
 }
 
 /// Connecting a UDP socket consults the routing table, and sends nothing.
-fn source_address(peer: Ipv4Addr) -> Result<Ipv4Addr, Error> {
-    if peer.is_loopback() {
-        return Ok(Ipv4Addr::LOCALHOST);
-    }
-    let routed = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).and_then(|socket| {
+fn source_address(peer: IpAddr) -> Result<IpAddr, Error> {
+    let any: IpAddr = match peer {
+        IpAddr::V4(_) if peer.is_loopback() => return Ok(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    let routed = UdpSocket::bind((any, 0)).and_then(|socket| {
         socket.connect((peer, 9))?;
         socket.local_addr()
     });
-    match routed.map(|local| local.ip()) {
-        Ok(IpAddr::V4(address)) => Ok(address),
-        Ok(IpAddr::V6(_)) => unreachable!("the socket is IPv4"),
-        Err(cause) => Err(error(
-            ErrorKind::Unreachable,
-            format_args!("this host has no route to {peer} ({cause}); see `ip route`"),
-        )),
-    }
+    routed.map(|local| local.ip()).map_err(|cause| {
+        let text = format_args!("this host has no route to {peer} ({cause}); see `ip route`");
+        error(ErrorKind::Unreachable, text)
+    })
 }

@@ -126,8 +126,7 @@ fn check_names(own: &Identity, id: ProcessId, target: Nid, from: Ipv4Addr) -> Re
     if target != nid {
         return Err(format!("{id} wants {target}, and this is {nid}"));
     }
-    if claimed.net() != nid.net() || claimed.is_host_local() != nid.is_host_local() || id == own.id
-    {
+    if !claimed.is_beside(nid) || id == own.id {
         return Err(format!("{id} cannot be a neighbour of {}", own.id));
     }
     // The peer chooses the NID that it sends, so the address it really came from must pass too.

@@ -1,7 +1,7 @@
 //! Holds accepted sockets until their hellos have come (Lustre: `lnet_accept`).
 
 use std::collections::{HashMap, VecDeque};
-use std::net::SocketAddrV4;
+use std::net::SocketAddr;
 
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
@@ -9,7 +9,7 @@ use ulnet_core::{Counted, Level, LndContext, Malformed, Nid, ProcessId, Time, To
 
 use crate::connection::Io;
 use crate::socket::Socket;
-use crate::wire::{Hello, Parsed, REQUEST_BYTES, Request};
+use crate::wire::{Hello, Parsed, Request};
 
 /// The most connections that have sent no hello. A real peer sends it at once.
 const MAX_PENDING: u64 = 256;
@@ -24,7 +24,7 @@ pub(crate) struct Acceptor {
 #[derive(Debug)]
 pub(crate) struct PassiveConnect {
     pub(crate) socket: Socket,
-    pub(crate) from: SocketAddrV4,
+    pub(crate) from: SocketAddr,
     /// What its acceptor request names, once that has come.
     pub(crate) target: Nid,
     pub(crate) received: Vec<u8>,
@@ -54,7 +54,7 @@ impl Refusal {
 
     /// A hello with no connection type, for the process `id`.
     pub(crate) fn try_again(io: &Io, id: ProcessId, why: &'static str) -> Self {
-        Self::Retry(io.hello(id, 0, None).encode().into(), why)
+        Self::Retry(io.hello(id, 0, None).encode(), why)
     }
 }
 
@@ -97,10 +97,10 @@ impl Acceptor {
     pub(crate) fn evict(&mut self, core: &mut LndContext) -> bool {
         let mut counts = HashMap::new();
         for passive in &self.pending {
-            *counts.entry(*passive.from.ip()).or_insert(0) += 1;
+            *counts.entry(passive.from.ip()).or_insert(0) += 1;
         }
         let most = counts.values().max();
-        let place = (self.pending.iter()).position(|one| counts.get(one.from.ip()) == most);
+        let place = (self.pending.iter()).position(|one| counts.get(&one.from.ip()) == most);
         let Some(oldest) = place.and_then(|place| self.pending.remove(place)) else {
             return false;
         };
@@ -129,18 +129,18 @@ impl PassiveConnect {
             let missing = match Request::parse(&self.received)? {
                 Parsed::Needs(missing) => missing,
                 Parsed::OtherVersion(_) => {
-                    let why = "its acceptor request is not version 1";
-                    let ours = Request(Nid::from_wire(0)).encode().into();
+                    let why = "its acceptor request has another version";
+                    let ours = Request(Nid::from_wire(0)).encode();
                     return Err(Refusal::Retry(ours, why));
                 }
                 Parsed::Whole(Request(wanted)) if !wanted.shares_address(own) => {
                     return Err(Refusal::other_target(wanted, own));
                 }
                 Parsed::Whole(Request(wanted)) => {
-                    match Hello::parse(&self.received[REQUEST_BYTES..])? {
+                    match Hello::parse(&self.received[Request(wanted).encode().len()..])? {
                         Parsed::Needs(missing) => missing,
                         Parsed::OtherVersion(_) => {
-                            let why = "its hello is not version 3";
+                            let why = "its hello has another version";
                             return Err(Refusal::try_again(io, ProcessId::ANY, why));
                         }
                         Parsed::Whole(hello) => {

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::io;
-use std::net::SocketAddrV4;
+use std::net::SocketAddr;
 
 use rustix::io::Errno;
 use ulnet_core::{Error, ErrorKind, Malformed, ProcessId, Stage, error};
@@ -62,7 +62,7 @@ pub(crate) fn cannot_connect(
 
 pub(crate) const NO_ANSWER: &str = "TCP got no answer; check the host, the link and any firewall";
 
-pub(crate) fn not_connected(id: ProcessId, address: SocketAddrV4, errno: Errno) -> Error {
+pub(crate) fn not_connected(id: ProcessId, address: SocketAddr, errno: Errno) -> Error {
     let kind = if is_shortage(errno) {
         ErrorKind::Exhausted
     } else {

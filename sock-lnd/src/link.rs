@@ -1,7 +1,7 @@
 //! The network device under an interface: whether it is up, and when sockets must be tied to it.
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use if_addrs::IfAddr;
@@ -9,12 +9,12 @@ use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{self, AddressFamily, RecvFlags, SocketType};
 
-use crate::simulated::{Fd, Kernel};
+use crate::simulated::{Fd, Kernel, ipv4};
 use crate::socket::{FLAGS, Origin};
 
 #[derive(Debug)]
 pub(crate) struct Link {
-    address: Ipv4Addr,
+    address: IpAddr,
     /// Tells of every change to a link or an address. Loopback has none.
     pub(crate) changes: Option<Fd>,
     may_pin: bool,
@@ -26,36 +26,45 @@ pub(crate) struct Link {
 #[derive(Debug)]
 struct Assignment {
     device: String,
-    address: Ipv4Addr,
-    netmask: Ipv4Addr,
+    address: IpAddr,
+    prefix: u8,
     is_up: bool,
 }
 
 impl Assignment {
     fn all() -> io::Result<Vec<Self>> {
-        let assignment = |found: if_addrs::Interface| match &found.addr {
-            IfAddr::V4(v4) => Some(Self {
-                // An alias is called `eth0:1`.
-                device: found.name.split(':').next()?.into(),
-                address: v4.ip,
-                netmask: v4.netmask,
-                is_up: found.is_oper_up(),
-            }),
-            IfAddr::V6(_) => None,
+        let assignment = |found: if_addrs::Interface| Self {
+            // An alias is called `eth0:1`.
+            device: found.name.split(':').take(1).collect(),
+            address: found.ip(),
+            prefix: match &found.addr {
+                IfAddr::V4(v4) => v4.prefixlen,
+                IfAddr::V6(v6) => v6.prefixlen,
+            },
+            is_up: found.is_oper_up(),
         };
         Ok(if_addrs::get_if_addrs()?
             .into_iter()
-            .filter_map(assignment)
+            .map(assignment)
             .collect())
     }
 
-    fn is_beside(&self, other: Ipv4Addr) -> bool {
-        self.address & self.netmask == other & self.netmask
+    fn is_beside(&self, other: IpAddr) -> bool {
+        let common = match (self.address, other) {
+            (IpAddr::V4(own), IpAddr::V4(other)) => {
+                (own.to_bits() ^ other.to_bits()).leading_zeros()
+            }
+            (IpAddr::V6(own), IpAddr::V6(other)) => {
+                (own.to_bits() ^ other.to_bits()).leading_zeros()
+            }
+            _ => return false,
+        };
+        common >= self.prefix.into()
     }
 }
 
 /// In Mbit/s, if the device that has the address says.
-pub(crate) fn speed_of(address: Ipv4Addr) -> Option<u32> {
+pub(crate) fn speed_of(address: IpAddr) -> Option<u32> {
     let own = (Assignment::all().ok()?.into_iter()).find(|own| own.address == address)?;
     let speed = std::fs::read_to_string(format!("/sys/class/net/{}/speed", own.device));
     speed.ok()?.trim().parse().ok()
@@ -63,7 +72,7 @@ pub(crate) fn speed_of(address: Ipv4Addr) -> Option<u32> {
 
 impl Link {
     pub(crate) fn watch(
-        address: Ipv4Addr,
+        address: IpAddr,
         may_pin: bool,
         kernel: Option<Arc<dyn Kernel>>,
     ) -> io::Result<Self> {
@@ -74,11 +83,12 @@ impl Link {
             assignments: Vec::new(),
         };
         if let Some(kernel) = kernel {
-            let fd = kernel.watch_link(address)?;
+            let fd = kernel.watch_link(ipv4(address)?)?;
             link.changes = Some(Fd::Simulated(kernel, fd));
         } else if !address.is_loopback() {
             let socket = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, FLAGS, None)?;
-            let groups = (libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR) as u32;
+            let groups =
+                (libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR) as u32;
             net::bind(&socket, &SocketAddrNetlink::new(0, groups))?;
             link.changes = Some(Fd::System(socket));
         }
@@ -95,8 +105,8 @@ impl Link {
                 self.assignments = vec![Assignment {
                     device: "sim0".into(),
                     address: self.address,
-                    netmask: Ipv4Addr::UNSPECIFIED,
-                    is_up: kernel.link_is_up(self.address),
+                    prefix: 0,
+                    is_up: kernel.link_is_up(ipv4(self.address)?),
                 }];
                 return Ok(());
             }
@@ -111,7 +121,7 @@ impl Link {
         (self.changes.as_ref()).is_some_and(|socket| socket.index() == index)
     }
 
-    fn find(&self, address: Ipv4Addr) -> Option<&Assignment> {
+    fn find(&self, address: IpAddr) -> Option<&Assignment> {
         (self.assignments.iter()).find(|known| known.address == address)
     }
 
@@ -143,7 +153,7 @@ impl Link {
     }
 
     /// Where to connect from. This host and other subnets may not be reachable through the device.
-    pub(crate) fn origin_towards(&self, peer: Ipv4Addr) -> Origin<'_> {
+    pub(crate) fn origin_towards(&self, peer: IpAddr) -> Origin<'_> {
         let is_neighbour = self.find(peer).is_none()
             && (self.find(self.address)).is_some_and(|own| own.is_beside(peer));
         let origin = self.origin();

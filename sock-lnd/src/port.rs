@@ -1,7 +1,7 @@
 //! Takes what an interface needs from the host, so that starting it cannot fail.
 
 use std::mem::MaybeUninit;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use rustix::event::Timespec;
@@ -34,7 +34,7 @@ impl Port {
     /// Listens on `number`, or on any free port if that is 0, or with `None` on none. A `kernel`
     /// stands in for this host's.
     pub fn open(
-        address: Ipv4Addr,
+        address: IpAddr,
         number: Option<u16>,
         tunables: &Tunables,
         kernel: Option<Arc<dyn Kernel>>,
@@ -141,6 +141,9 @@ fn cannot_listen(at: Origin<'_>, number: u16, errno: Errno) -> Error {
         Errno::ACCESS => "the port needs CAP_NET_BIND_SERVICE; \
              grant that, or use a port above 1023"
             .into(),
+        Errno::ADDRNOTAVAIL if address.is_ipv6() => {
+            "this host has no such address, or it is still tentative; see `ip address`".into()
+        }
         Errno::ADDRNOTAVAIL => "this host has no such address; see `ip address`".into(),
         other => explain(other),
     };

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 use std::io::{IoSlice, IoSliceMut};
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -115,5 +115,13 @@ impl Drop for Fd {
         if let Self::Simulated(kernel, fd) = self {
             kernel.close(*fd);
         }
+    }
+}
+
+/// A simulated host has no IPv6.
+pub(crate) fn ipv4(address: IpAddr) -> Result<Ipv4Addr> {
+    match address {
+        IpAddr::V4(address) => Ok(address),
+        IpAddr::V6(_) => Err(Errno::AFNOSUPPORT),
     }
 }

@@ -1,7 +1,7 @@
 //! Makes and sets up TCP sockets. None of them ever blocks.
 
 use std::io::{IoSlice, IoSliceMut};
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, SocketAddr, SocketAddrV4};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, sockopt,
 };
 
-use crate::simulated::{Fd, Kernel};
+use crate::simulated::{Fd, Kernel, ipv4};
 use crate::tunables::Tunables;
 use crate::{Segments, listeners, sys};
 
@@ -24,7 +24,7 @@ pub(crate) struct Socket(Fd);
 /// Where a socket is bound.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Origin<'a> {
-    pub(crate) address: Ipv4Addr,
+    pub(crate) address: IpAddr,
     pub(crate) device: Option<&'a str>,
     /// `None` for this host's.
     pub(crate) kernel: Option<&'a Arc<dyn Kernel>>,
@@ -32,10 +32,19 @@ pub(crate) struct Origin<'a> {
 
 impl Socket {
     /// A listener's options pass to the sockets that it accepts.
-    fn new(tunables: &Tunables, device: Option<&str>) -> Result<Self> {
-        let fd = net::socket_with(AddressFamily::INET, SocketType::STREAM, FLAGS, None)?;
+    fn new(tunables: &Tunables, at: Origin<'_>) -> Result<Self> {
+        let family = if at.address.is_ipv4() {
+            AddressFamily::INET
+        } else {
+            AddressFamily::INET6
+        };
+        let fd = net::socket_with(family, SocketType::STREAM, FLAGS, None)?;
         sockopt::set_tcp_nodelay(&fd, !tunables.nagle)?;
-        (tunables.tos).map_or(Ok(()), |tos| sockopt::set_ip_tos(&fd, tos))?;
+        match tunables.tos {
+            Some(tos) if at.address.is_ipv4() => sockopt::set_ip_tos(&fd, tos)?,
+            Some(tos) => sockopt::set_ipv6_tclass(&fd, tos.into())?,
+            None => {}
+        }
         // A message is finished once the socket has it, so only TCP can tell that it never left.
         sockopt::set_tcp_user_timeout(&fd, tunables.timeout.as_millis() as u32)?;
         if let Some((idle, interval)) = tunables.probes {
@@ -50,7 +59,7 @@ impl Socket {
             sockopt::set_socket_recv_buffer_size(&fd, tunables.receive_buffer)?;
         }
         let socket = Self(Fd::System(fd));
-        device.inspect(|device| socket.pin(device));
+        at.device.inspect(|device| socket.pin(device));
         Ok(socket)
     }
 
@@ -72,19 +81,23 @@ impl Socket {
 
     /// Returns the port too, which is any free one if `port` is 0.
     pub(crate) fn listen(at: Origin<'_>, port: u16, tunables: &Tunables) -> Result<(Self, u16)> {
-        let (address, backlog) = (SocketAddrV4::new(at.address, port), tunables.accept_backlog);
+        let (address, backlog) = (SocketAddr::new(at.address, port), tunables.accept_backlog);
         if let Some(kernel) = at.kernel {
-            let (fd, port) = kernel.listen(address, backlog as usize, tunables.into())?;
+            let (fd, port) = kernel.listen(
+                SocketAddrV4::new(ipv4(at.address)?, port),
+                backlog as usize,
+                tunables.into(),
+            )?;
             return Ok((Self(Fd::Simulated(kernel.clone(), fd)), port));
         }
-        let socket = Self::new(tunables, at.device)?;
+        let socket = Self::new(tunables, at)?;
         let fd = socket.0.system()?;
-        listeners::listen(fd, address.into(), backlog)?;
-        let port = SocketAddrV4::try_from(net::getsockname(fd)?)?.port();
+        listeners::listen(fd, address, backlog)?;
+        let port = SocketAddr::try_from(net::getsockname(fd)?)?.port();
         Ok((socket, port))
     }
 
-    pub(crate) fn accept(&self) -> Result<(Self, SocketAddrV4)> {
+    pub(crate) fn accept(&self) -> Result<(Self, SocketAddr)> {
         match &self.0 {
             Fd::System(listener) => {
                 let (fd, from) = net::acceptfrom_with(listener, FLAGS)?;
@@ -94,7 +107,7 @@ impl Socket {
             }
             Fd::Simulated(kernel, listener) => {
                 let (fd, from) = kernel.accept(*listener)?;
-                Ok((Self(Fd::Simulated(kernel.clone(), fd)), from))
+                Ok((Self(Fd::Simulated(kernel.clone(), fd)), from.into()))
             }
         }
     }
@@ -104,30 +117,31 @@ impl Socket {
     }
 
     /// Starts to connect from any port.
-    pub(crate) fn connect(from: Origin<'_>, to: SocketAddrV4, tunables: &Tunables) -> Result<Self> {
+    pub(crate) fn connect(from: Origin<'_>, to: SocketAddr, tunables: &Tunables) -> Result<Self> {
         if let Some(kernel) = from.kernel {
-            let fd = kernel.connect(from.address, to, tunables.into())?;
+            let to = SocketAddrV4::new(ipv4(to.ip())?, to.port());
+            let fd = kernel.connect(ipv4(from.address)?, to, tunables.into())?;
             return Ok(Self(Fd::Simulated(kernel.clone(), fd)));
         }
-        let socket = Self::new(tunables, from.device)?;
-        net::bind(socket.0.system()?, &SocketAddrV4::new(from.address, 0))?;
+        let socket = Self::new(tunables, from)?;
+        net::bind(socket.0.system()?, &SocketAddr::new(from.address, 0))?;
         socket.start(to).map(|()| socket)
     }
 
     /// The same from a port below 1024, or `None` if this process can have none.
     pub(crate) fn connect_privileged(
         from: Origin<'_>,
-        to: SocketAddrV4,
+        to: SocketAddr,
         tunables: &Tunables,
     ) -> Result<Option<Self>> {
         if from.kernel.is_some() {
             return Ok(None);
         }
         for port in PRIVILEGED_PORTS.rev().filter(|&port| port != to.port()) {
-            let socket = Self::new(tunables, from.device)?;
+            let socket = Self::new(tunables, from)?;
             // There are few of these, and each can serve one connection to every peer.
             sockopt::set_socket_reuseaddr(socket.0.system()?, true)?;
-            match net::bind(socket.0.system()?, &SocketAddrV4::new(from.address, port)) {
+            match net::bind(socket.0.system()?, &SocketAddr::new(from.address, port)) {
                 Err(Errno::ACCESS | Errno::PERM) => break,
                 Err(Errno::ADDRINUSE) => continue,
                 bound => bound?,
@@ -140,7 +154,7 @@ impl Socket {
         Ok(None)
     }
 
-    fn start(&self, to: SocketAddrV4) -> Result<()> {
+    fn start(&self, to: SocketAddr) -> Result<()> {
         match net::connect(self.0.system()?, &to) {
             Err(Errno::INPROGRESS) => Ok(()),
             result => result,

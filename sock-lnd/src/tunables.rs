@@ -2,7 +2,7 @@
 //!
 //! Where o2ib has the same name it has the same range, so that one value can be asked of both.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use ulnet_core::parameters;
@@ -83,7 +83,7 @@ pub struct Tunables {
 
 /// Gives `conns_per_peer=0` one connection, and one more each time that the link's speed quadruples from 1 Gbit/s
 /// (Lustre: `ksocklnd_speed2cpp`).
-pub fn fit_to_link(settings: &mut Settings, address: Ipv4Addr) {
+pub fn fit_to_link(settings: &mut Settings, address: IpAddr) {
     if settings.get(&CONNS_PER_PEER) == 0
         && let Some(mbit_per_s) = link::speed_of(address)
     {

@@ -68,7 +68,7 @@ impl Core {
         payload: Option<RawBytes<'_>>,
     ) -> Disposition {
         let mut transit = transit_of(sender, header);
-        if let Some(why) = self.refusal(&transit) {
+        if let Some(why) = self.refusal(header, &transit) {
             return self.drop_in_transit(sender, header, &why);
         }
         let quota = self.quota(sender, header);
@@ -101,10 +101,12 @@ impl Core {
     }
 
     /// What can be known against a message before its payload is fetched.
-    fn refusal(&self, transit: &Transit) -> Option<String> {
+    fn refusal(&self, header: &Header, transit: &Transit) -> Option<String> {
         let (target, interfaces) = (transit.target, &self.topology.interfaces);
         if !target.is_exact() || interfaces.is_own(target) {
             Some("it names no other node".into())
+        } else if header.source.nid().is_large() != target.nid().is_large() {
+            Some("a message cannot pass between IPv4 and IPv6".into())
         } else if !self.forwarder.has_memory(transit.class) {
             Some("there is no memory for a router buffer".into())
         } else if interfaces.reach(target.nid()) {

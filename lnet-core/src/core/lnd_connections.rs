@@ -1,6 +1,6 @@
 //! What an LND tells the core of its interface and its peers, and when it may connect.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use super::LndContext;
@@ -142,12 +142,12 @@ impl LndContext {
 /// Connections that peers make.
 impl LndContext {
     /// Counts a connection from `host`, or says why there is no room for it.
-    pub fn enter_host(&mut self, host: Ipv4Addr) -> Result<(), String> {
+    pub fn enter_host(&mut self, host: IpAddr) -> Result<(), String> {
         self.0.hosts.enter(host, self.0.parameters.conns_per_host)
     }
 
     /// A connection that was counted has ended.
-    pub fn leave_host(&mut self, host: Ipv4Addr) {
+    pub fn leave_host(&mut self, host: IpAddr) {
         self.0.hosts.leave(host);
     }
 

@@ -5,6 +5,7 @@
 mod error;
 mod failure;
 pub mod host_name;
+mod ipv6;
 mod net_pattern;
 mod nid;
 mod nid_pattern;

@@ -1,17 +1,22 @@
 //! Networks, NIDs and process ids, with their text forms (Lustre: `lnet/lnet/nidstrings.c`).
 
+use std::cmp::Ordering;
 use std::fmt;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
-use crate::Error;
 use crate::error::invalid;
+use crate::{Error, ipv6};
 
 const TCP: u16 = 2;
 const O2IB: u16 = 5;
 const LO: u16 = 9;
 const GIP: u16 = 14;
 const EFA: u16 = 18;
+
+/// The first byte of a large NID, which is the length of its address less 4. Others have 0 there.
+const LARGE: u8 = 12;
+const LARGE_BITS: u64 = (LARGE as u64) << 56;
 
 const NET_NAMES: [(u16, &str); 9] = [
     (TCP, "tcp"),
@@ -58,6 +63,10 @@ impl Net {
         matches!(self.kind(), TCP | O2IB | GIP | EFA)
     }
 
+    pub(crate) fn has_ipv6_addresses(self) -> bool {
+        matches!(self.kind(), TCP | EFA)
+    }
+
     fn name(self) -> Option<&'static str> {
         let known = NET_NAMES.iter().find(|(kind, _)| *kind == self.kind());
         known.map(|(_, name)| *name)
@@ -96,8 +105,8 @@ impl FromStr for Net {
     }
 }
 
-/// A network interface's name: an address on a [`Net`], such as `192.0.2.1@o2ib`.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+/// A network interface's name: an address on a [`Net`], such as `192.0.2.1@o2ib` or `2001:db8::1@tcp`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Nid(u64);
 
 impl Nid {
@@ -111,6 +120,53 @@ impl Nid {
         Self((net.0 as u64) << 32 | address.to_bits() as u64)
     }
 
+    /// The same for either kind of address. An IPv6 one gives a *large* NID, which tcp has and o2ib does not.
+    /// A process can know 1,048,576 IPv6 addresses.
+    pub fn from_ip(address: IpAddr, net: Net) -> Result<Self, Error> {
+        Self::of_ip(address, net)
+            .map_err(|why| invalid(format_args!("cannot use {address}@{net}: {why}")))
+    }
+
+    fn of_ip(address: IpAddr, net: Net) -> Result<Self, String> {
+        let address = match address.to_canonical() {
+            IpAddr::V4(address) => return Ok(Self::new(address, net)),
+            IpAddr::V6(address) if net.has_ipv6_addresses() => address,
+            IpAddr::V6(_) => return Err(format!("{net} has no IPv6 addresses, as tcp has")),
+        };
+        let key = ipv6::key_of(address).ok_or_else(|| {
+            format!(
+                "this process knows {} IPv6 addresses already",
+                ipv6::MAX_ADDRESSES
+            )
+        })?;
+        Ok(Self(LARGE_BITS | u64::from(net.0) << 32 | u64::from(key)))
+    }
+
+    /// The NID whose 20-byte form this is (Lustre: `struct lnet_nid`).
+    pub fn from_large_wire(bytes: [u8; 20]) -> Result<Self, Error> {
+        let [size, kind, high, low, address @ ..] = bytes;
+        let net = Net(u32::from_be_bytes([0, kind, high, low]));
+        match (size, address) {
+            _ if kind == u8::MAX => Ok(Self::ANY),
+            (0, [a, b, c, d, ..]) => Ok(Self::new(Ipv4Addr::new(a, b, c, d), net)),
+            (LARGE, _) => Self::from_ip(Ipv6Addr::from(address).into(), net),
+            _ => Err(invalid(format_args!(
+                "a NID on {net} has an address of {} bytes",
+                u32::from(size) + 4
+            ))),
+        }
+    }
+
+    /// The 20-byte form, which every NID has, for your own messages.
+    pub fn to_large_wire(self) -> [u8; 20] {
+        let mut bytes = [0; 20];
+        bytes[..8].copy_from_slice(&self.0.to_be_bytes());
+        if self.is_large() {
+            bytes[4..].copy_from_slice(&self.ipv6().unwrap_or(Ipv6Addr::UNSPECIFIED).octets());
+        }
+        bytes
+    }
+
     /// The NID whose 8-byte form this is. Any 64 bits are one.
     #[inline]
     pub const fn from_wire(bits: u64) -> Self {
@@ -118,6 +174,7 @@ impl Nid {
     }
 
     /// The 8-byte form, for your own messages: the network in the high half, the address in the low.
+    /// A large NID does not fit, so its bits name it only in a process that has met its address.
     #[inline]
     pub const fn to_wire(self) -> u64 {
         self.0
@@ -126,30 +183,46 @@ impl Nid {
     /// The network it is on.
     #[inline]
     pub fn net(self) -> Net {
-        Net((self.0 >> 32) as u32)
+        Net(((self.0 & !LARGE_BITS) >> 32) as u32)
     }
 
-    /// The address, on networks that have IPv4 addresses.
+    /// Whether its address is an IPv6 one.
+    #[inline]
+    pub fn is_large(self) -> bool {
+        self.0 >> 56 == u64::from(LARGE)
+    }
+
+    /// Whether the two could be neighbours: both are on one network, both are large or not, and both are host-local or not.
+    #[inline]
+    pub fn is_beside(self, other: Self) -> bool {
+        self.0 >> 32 == other.0 >> 32 && self.is_host_local() == other.is_host_local()
+    }
+
+    /// The address, on networks that have IP addresses.
+    pub fn ip(self) -> Option<IpAddr> {
+        (self.ipv4().map(IpAddr::V4)).or_else(|| self.ipv6().map(IpAddr::V6))
+    }
+
+    fn ipv6(self) -> Option<Ipv6Addr> {
+        self.is_large().then(|| ipv6::address_of(self.address()))?
+    }
+
+    /// The address, if it is an IPv4 one.
     #[inline]
     pub fn ipv4(self) -> Option<Ipv4Addr> {
         let address = Ipv4Addr::from_bits(self.address());
-        self.net().has_ipv4_addresses().then_some(address)
+        (self.net().has_ipv4_addresses() && !self.is_large()).then_some(address)
     }
 
-    /// Whether the address is in 127.0.0.0/8, which on o2ib means shared memory.
+    /// Whether the address is `::1`, or in 127.0.0.0/8, which on o2ib means shared memory.
     #[inline]
     pub fn is_host_local(self) -> bool {
-        self.ipv4().is_some_and(|address| address.is_loopback())
-    }
-
-    /// The same address on another network.
-    pub fn on(self, net: Net) -> Self {
-        Self(u64::from(net.0) << 32 | u64::from(self.address()))
+        self.net().has_ipv4_addresses() && Ipv4Addr::from_bits(self.address()).is_loopback()
     }
 
     /// Whether both have one address and one type of network, and so share a listener.
     pub fn shares_address(self, other: Self) -> bool {
-        self.net().kind() == other.net().kind() && self.on(other.net()) == other
+        (self.0 ^ other.0) & !(u64::from(u16::MAX) << 32) == 0
     }
 
     pub(crate) fn address(self) -> u32 {
@@ -160,6 +233,11 @@ impl Nid {
         // The kernel reads a bare address as tcp0, which would be a surprise on an RDMA fabric.
         let (address, net) = text.split_once('@').ok_or("it has no @network")?;
         let net = Net::parse(net)?;
+        if address.contains(':') {
+            let parsed = address.parse::<Ipv6Addr>();
+            let why = |_| format!("{address:?} is not an IPv6 address, with no brackets or zone");
+            return Self::of_ip(parsed.map_err(why)?.into(), net);
+        }
         let address = if net.has_ipv4_addresses() {
             let parsed = address.parse::<Ipv4Addr>();
             parsed.map_err(|_| crate::host_name::refusal(address))?
@@ -172,12 +250,32 @@ impl Nid {
     }
 }
 
+impl Ord for Nid {
+    /// As the kernel orders them, which settles who wins when both connect at once.
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        if self.is_large() && other.is_large() {
+            let place = |nid: &Self| (nid.to_large_wire(), nid.0);
+            return place(self).cmp(&place(other));
+        }
+        self.0.cmp(&other.0)
+    }
+}
+
+impl PartialOrd for Nid {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
 impl fmt::Display for Nid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let net = self.net();
-        f.pad(&match self.ipv4() {
+        f.pad(&match self.ip() {
             _ if *self == Self::ANY => "<?>".into(),
             Some(address) => format!("{address}@{net}"),
+            None if self.is_large() => format!("<IPv6>@{net}"),
             None if net.name().is_some() => format!("{}@{net}", self.address()),
             None => format!("{:x}@{net}", self.address()),
         })
@@ -350,6 +448,29 @@ mod tests {
     }
 
     #[test]
+    fn large_nids_agree_with_the_kernel() {
+        let nid = |text: &str| text.parse::<Nid>().unwrap();
+        let large = nid("2001:DB8:0::1@tcp3");
+        assert_eq!(large.to_string(), "2001:db8::1@tcp3");
+        let bytes = [
+            12, 2, 0, 3, 0x20, 1, 0xd, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1,
+        ];
+        assert_eq!(large.to_large_wire(), bytes);
+        for one in [large, nid("192.0.2.1@o2ib"), nid("::1@tcp"), Nid::ANY] {
+            assert_eq!(Nid::from_large_wire(one.to_large_wire()).unwrap(), one);
+        }
+        assert_eq!((large.net(), large.ipv4()), ("tcp3".parse().unwrap(), None));
+        assert!(nid("::1@tcp").is_host_local() && !large.is_host_local());
+        assert!(
+            (1..99)
+                .map(|host| nid(&format!("2001:db8::{host}@tcp")))
+                .is_sorted()
+        );
+        let user: ProcessId = "U4000-2001:db8::1@tcp3".parse().unwrap();
+        assert_eq!(user, ProcessId::user(large, 4000));
+    }
+
+    #[test]
     fn process_ids_round_trip() {
         let user: ProcessId = "U4000-192.0.2.1@o2ib".parse().unwrap();
         assert_eq!((user.pid(), user.user_port()), (0x8000_0fa0, Some(4000)));
@@ -371,6 +492,8 @@ mod tests {
             ("192.0.2.1@02ib", "not a network"),
             ("192.0.2.1@o2ib65536", "0 to 65535"),
             ("192.0.2.1@o2ib+1", "0 to 65535"),
+            ("2001:db8::1@o2ib", "no IPv6 addresses"),
+            ("[2001:db8::1]@tcp", "no brackets"),
             ("1@lo", "not an address on lo"),
             ("0@lo1", "takes no number"),
             ("U0-192.0.2.1@o2ib", "port from 1 to 65535"),

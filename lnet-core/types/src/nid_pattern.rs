@@ -1,7 +1,7 @@
 //! One item of a NID list (Lustre: `cfs_parse_nidlist`).
 
 use std::fmt;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use crate::error::invalid;
@@ -11,7 +11,8 @@ use crate::{Error, Net, Nid};
 
 /// A set of NIDs on one network, in Lustre's syntax.
 ///
-/// The address is `*`, a block such as `192.0.2.0/24`, or four fields. A field is a number, `*`, or
+/// The address is `*`, a block such as `192.0.2.0/24` or `2001:db8::/64`, one IPv6 address, or four fields.
+/// A field is a number, `*`, or
 /// a bracketed list of `n`, `low-high` and `low-high/step`: `10.0.[1,4-8/2].*@o2ib`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NidPattern {
@@ -23,6 +24,7 @@ pub struct NidPattern {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Addresses {
     Block { address: u32, mask: u32 },
+    LargeBlock { address: u128, mask: u128 },
     Octets(Vec<Field>),
     Numbers(Field),
 }
@@ -36,9 +38,9 @@ impl NidPattern {
         nid.net() == self.net && self.addresses.contains(nid)
     }
 
-    /// The network of all its NIDs.
-    pub fn net(&self) -> Net {
-        self.net
+    /// Whether it has `address`, and its network is of the same type as `net`.
+    pub fn has_address(&self, address: IpAddr, net: Net) -> bool {
+        self.net.kind() == net.kind() && self.addresses.has(address)
     }
 
     fn parse(text: &str) -> Result<Self, String> {
@@ -54,18 +56,48 @@ impl NidPattern {
 
 impl Addresses {
     pub(crate) fn contains(&self, nid: Nid) -> bool {
-        let value = nid.address();
-        match self {
-            Self::Block { address, mask } => (value ^ address) & mask == 0,
-            Self::Numbers(field) => field.contains(value),
-            Self::Octets(fields) => (fields.iter().zip(value.to_be_bytes()))
+        self.has(
+            nid.ip()
+                .unwrap_or(Ipv4Addr::from_bits(nid.address()).into()),
+        )
+    }
+
+    fn has(&self, value: IpAddr) -> bool {
+        match (self, value) {
+            (Self::Block { address, mask }, IpAddr::V4(value)) => {
+                (value.to_bits() ^ address) & mask == 0
+            }
+            (Self::LargeBlock { address, mask }, IpAddr::V6(value)) => {
+                (value.to_bits() ^ address) & mask == 0
+            }
+            (Self::Numbers(field), IpAddr::V4(value)) => field.contains(value.to_bits()),
+            // On a network that has such addresses, this is `*`.
+            (Self::Numbers(_), IpAddr::V6(_)) => true,
+            (Self::Octets(fields), IpAddr::V4(value)) => (fields.iter().zip(value.octets()))
                 .all(|(field, octet)| field.contains(octet.into())),
+            _ => false,
         }
+    }
+
+    fn parse_large(text: &str) -> Result<Self, String> {
+        let (address, prefix) = text.split_once('/').unwrap_or((text, "128"));
+        let parsed = address.parse::<Ipv6Addr>();
+        let bits = decimal::<u32>(prefix).filter(|bits| (1..=128).contains(bits));
+        Ok(Self::LargeBlock {
+            address: parsed
+                .map_err(|_| format!("{address:?} is not an IPv6 address"))?
+                .to_bits(),
+            mask: u128::MAX
+                << (128 - bits.ok_or_else(|| format!("the prefix {prefix:?} is not 1 to 128"))?),
+        })
     }
 
     pub(crate) fn parse(text: &str, net: Net) -> Result<Self, String> {
         if text == "*" || !net.has_ipv4_addresses() {
             return Field::parse(text, u32::MAX).map(Self::Numbers);
+        }
+        if text.contains(':') && net.has_ipv6_addresses() {
+            return Self::parse_large(text);
         }
         if let Some((address, prefix)) = text.split_once('/')
             && let Ok(address) = address.parse::<Ipv4Addr>()
@@ -132,6 +164,14 @@ mod tests {
             ("10.0.[3-9/2].1@tcp", "10.0.5.1@tcp", "10.0.4.1@tcp"),
             ("192.0.2.128/25@o2ib", "192.0.2.255@o2ib", "192.0.2.1@o2ib"),
             ("192.0.2.7/32@o2ib", "192.0.2.7@o2ib", "192.0.2.6@o2ib"),
+            (
+                "2001:db8::/64@tcp",
+                "2001:db8::9@tcp",
+                "2001:db8:0:1::9@tcp",
+            ),
+            ("2001:db8::1@tcp", "2001:db8::1@tcp", "2001:db8::2@tcp"),
+            ("*@tcp", "2001:db8::1@tcp", "2001:db8::1@tcp1"),
+            ("*.*.*.*@tcp", "192.0.2.1@tcp", "2001:db8::1@tcp"),
             ("[2-9]@gni", "9@gni", "10@gni"),
         ] {
             let pattern: NidPattern = pattern.parse().unwrap();

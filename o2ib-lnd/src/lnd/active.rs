@@ -1,6 +1,7 @@
 //! Makes connections (Lustre: `kiblnd_connect_peer`): at once, after the core's back-off, or again
 //! for messages that go on waiting after a failure.
 
+use std::net::SocketAddr;
 use ulnet_core::{Error, ErrorKind, LndContext, MessageId, PeerId, ProcessId, Stage, Time, error};
 use ulnet_fabric::{Fabric, Qp};
 
@@ -58,7 +59,9 @@ impl<F: Fabric> O2ib<F> {
         peer: PeerId,
         offer: Offer,
     ) -> Result<(Qp, Envelope), Error> {
-        let address = self.connector.address_of(id)?;
+        let SocketAddr::V4(address) = self.connector.address_of(id)? else {
+            unreachable!("no o2ib interface has a large neighbour");
+        };
         let (io, guard) = (&mut self.io, &mut self.peers[peer.0].kernel_guard);
         let (own, known) = (self.identity.id, offer.peer_incarnation);
         let harmless = guard.incarnation(own, id, known, || {

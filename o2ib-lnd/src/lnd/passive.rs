@@ -105,7 +105,7 @@ impl<F: Fabric> O2ib<F> {
         wire::encode(&envelope, offer, &Body::ConnAck(params), &mut io.scratch);
         let queues = io.tunables.queues(params.depth);
         let refusal = |why| Refusal::new(Reason::NO_RESOURCES, why);
-        let qp = self.connector.accept(core, from, refusal, || {
+        let qp = self.connector.accept(core, from.into(), refusal, || {
             let qp = io.pinning(|fabric, answer| fabric.accept(request, &queues, answer));
             qp.map(|qp| qp.0).map_err(|cause| match cause {
                 FabricError::Disconnected => refusal("it gave up before it was answered".into()),

@@ -86,6 +86,12 @@ impl Connection {
         incarnation::is_ulnet(self.hello.incarnation)
     }
 
+    /// Whether its headers have large NIDs.
+    #[inline]
+    pub(crate) fn is_large(&self) -> bool {
+        self.hello.source.nid().is_large()
+    }
+
     /// Whether a message's frame is partly written, or partly read into its memory.
     pub(crate) fn has_begun(&self, message: MessageId) -> bool {
         self.outbound.has_begun(message) || self.inbound.is_filling(message)

@@ -9,7 +9,7 @@ use super::park::Parked;
 use super::{Connection, Io, SMALL_PAYLOAD};
 use crate::fault::Fault;
 use crate::sys;
-use crate::wire::{FRAME_BYTES, Frame, HEAD_BYTES};
+use crate::wire::{FRAME_BYTES, Frame};
 use crate::zc_acks::ZcAcks;
 
 const BUFFER_BYTES: usize = 32 << 10;
@@ -214,10 +214,12 @@ impl Connection {
             self.inbound.deadline = Time::NEVER;
             return Ok(true);
         }
-        let Some((header, rest)) = rest.split_first_chunk() else {
-            return Ok(false);
+        let (mut header, rest) = match (rest.split_first_chunk(), rest.split_first_chunk()) {
+            (Some((header, rest)), _) if !self.is_large() => (Header::decode(*header)?, rest),
+            (_, Some((header, rest))) => (Header::decode_large(*header)?, rest),
+            _ => return Ok(false),
         };
-        let mut header = Header::decode(*header)?;
+        let head_len = bytes.len() - rest.len();
         // As in a kernel, a user process speaks only for itself. A ulnet one may be a router.
         if !self.peer_is_ulnet() && self.hello.source.user_port().is_some() {
             header.source = self.hello.source;
@@ -244,7 +246,7 @@ impl Connection {
                 self.inbound.parked.note_copy(stops);
             }
             zc_acks.owe(frame.request);
-            self.inbound.start += HEAD_BYTES + len;
+            self.inbound.start += head_len + len;
             self.inbound.deadline = Time::NEVER;
             return Ok(true);
         }
@@ -257,7 +259,7 @@ impl Connection {
             }
             Verdict::Parked(message) => self.park(io, core, message, len),
         };
-        self.inbound.start += HEAD_BYTES;
+        self.inbound.start += head_len;
         self.inbound.body = Some(Body {
             len: header.payload_len,
             done: 0,

@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 
 use rustix::io::Errno;
+use ulnet_core::header::Header;
 use ulnet_core::{Error, LndContext, MessageId, Stall, Time};
 use ulnet_memory::RawBytes;
 
@@ -11,7 +12,7 @@ use super::{Connection, Io, SMALL_PAYLOAD};
 use crate::fault;
 use crate::socket::Socket;
 use crate::sys::IoVecs;
-use crate::wire::{Frame, HEAD_BYTES};
+use crate::wire::{Frame, HEAD_BYTES, LARGE_HEAD_BYTES};
 use crate::zc_acks::ZcAcks;
 
 /// Copies are written once there are this many bytes of them.
@@ -45,14 +46,19 @@ pub(crate) struct Outbound {
 struct Queued {
     /// `None` once the rest of it is in `set_aside`.
     message: Option<MessageId>,
-    head: [u8; HEAD_BYTES],
+    head: [u8; LARGE_HEAD_BYTES],
+    head_len: u8,
     payload_len: u32,
     cookie: u64,
 }
 
 impl Queued {
     fn len(&self) -> usize {
-        HEAD_BYTES + self.payload_len as usize
+        self.head().len() + self.payload_len as usize
+    }
+
+    fn head(&self) -> &[u8] {
+        &self.head[..self.head_len.into()]
     }
 }
 
@@ -91,7 +97,7 @@ impl Outbound {
         if !is_open || payload_len > SMALL_PAYLOAD {
             return false;
         }
-        let needed = self.staged.len() + HEAD_BYTES + payload_len;
+        let needed = self.staged.len() + LARGE_HEAD_BYTES + payload_len;
         if needed > self.room {
             self.room = socket.room();
         }
@@ -113,7 +119,8 @@ impl Outbound {
     /// Returns whether the message was here.
     pub(super) fn cancel(&mut self, core: &LndContext, message: MessageId) -> bool {
         if self.has_begun(message) {
-            let (first, done) = (&mut self.queue[0], self.written.saturating_sub(HEAD_BYTES));
+            let first = &mut self.queue[0];
+            let done = self.written.saturating_sub(first.head().len());
             self.set_aside = vec![0; first.payload_len as usize - done];
             if !self.set_aside.is_empty() {
                 core.load(message, done, &mut self.set_aside);
@@ -150,19 +157,38 @@ impl Connection {
         zc_acks: &mut ZcAcks,
         (message, cookie): (MessageId, u64),
     ) {
-        let (header, out) = (core.header(message), &mut self.outbound);
-        let (head, payload_len) = (Frame::head(header, cookie), header.payload_len);
-        if out.can_stage(&self.socket, payload_len as usize) {
-            out.stage(&head, core.payload(message, &mut io.scratch));
+        let header = core.header(message);
+        let payload_len = header.payload_len;
+        if self.outbound.can_stage(&self.socket, payload_len as usize) {
+            self.stage(header, cookie, core.payload(message, &mut io.scratch));
             return copied(io, core, zc_acks, Some(message), cookie);
         }
-        out.queued_bytes += HEAD_BYTES + payload_len as usize;
-        out.queue.push_back(Queued {
+        let mut queued = Queued {
             message: Some(message),
-            head,
+            head: [0; LARGE_HEAD_BYTES],
+            head_len: HEAD_BYTES as u8,
             payload_len,
             cookie,
-        });
+        };
+        if self.is_large() {
+            (queued.head, queued.head_len) =
+                (Frame::large_head(header, cookie), LARGE_HEAD_BYTES as u8);
+        } else {
+            queued.head[..HEAD_BYTES].copy_from_slice(&Frame::head(header, cookie));
+        }
+        self.outbound.queued_bytes += queued.len();
+        self.outbound.queue.push_back(queued);
+    }
+
+    /// Copies a message, for which there must be [room](Outbound::can_stage).
+    #[inline(always)]
+    pub(crate) fn stage(&mut self, header: &Header, cookie: u64, payload: RawBytes<'_>) {
+        if self.is_large() {
+            self.outbound
+                .stage(&Frame::large_head(&{ *header }, cookie), payload);
+        } else {
+            self.outbound.stage(&Frame::head(header, cookie), payload);
+        }
     }
 
     /// Writes the copies, unless they must wait for the end of a frame.
@@ -220,8 +246,9 @@ impl Connection {
         let (mut gather, mut skip) = (IoVecs::new(), out.written);
         gather.bytes(staged);
         for queued in out.queue.iter().take(frames) {
-            gather.bytes(&queued.head[skip.min(HEAD_BYTES)..]);
-            let done = std::mem::take(&mut skip).saturating_sub(HEAD_BYTES) as u32;
+            let head = queued.head();
+            gather.bytes(&head[skip.min(head.len())..]);
+            let done = std::mem::take(&mut skip).saturating_sub(head.len()) as u32;
             let left = queued.payload_len - done;
             match queued.message {
                 _ if left == 0 => {}

@@ -1,6 +1,6 @@
 //! One active connect, from its socket to the listener's hello.
 
-use std::net::SocketAddrV4;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -33,7 +33,9 @@ impl ActiveConnect {
                 Parsed::Whole(hello) => return Ok(Some(hello)),
                 Parsed::Needs(missing) => missing,
                 Parsed::OtherVersion(version) => {
-                    let what = format_args!("a hello of version {version}, and only 3 is spoken");
+                    let what = format_args!(
+                        "a hello of version {version}, and only 3 is spoken on IPv4 and 4 on IPv6"
+                    );
                     return Err(ulnet_core::Malformed::new(what).into());
                 }
             };
@@ -71,7 +73,7 @@ impl Sock {
         }
     }
 
-    fn address_for(&self, id: ProcessId, attempt: Attempt) -> Result<SocketAddrV4, Error> {
+    fn address_for(&self, id: ProcessId, attempt: Attempt) -> Result<SocketAddr, Error> {
         let mut address = self.connector.address_of(id)?;
         if id.user_port().is_none() && attempt.conn_type != ConnType::Control {
             address.set_port(self.io.tunables.bulk_port);
@@ -100,8 +102,8 @@ impl Sock {
         }
     }
 
-    fn open_socket(&self, id: ProcessId, to: SocketAddrV4) -> Result<(Socket, bool), Errno> {
-        let (from, tunables) = (self.port.link.origin_towards(*to.ip()), &self.io.tunables);
+    fn open_socket(&self, id: ProcessId, to: SocketAddr) -> Result<(Socket, bool), Errno> {
+        let (from, tunables) = (self.port.link.origin_towards(to.ip()), &self.io.tunables);
         let may_be_kernel = id.user_port().is_none() && !id.nid().is_host_local();
         let mut privileged = None;
         if may_be_kernel && tunables.uses_privileged_port {
@@ -121,7 +123,7 @@ impl Sock {
         }
         let id = core.peer_id(active.attempt.peer);
         let hello = self.io.hello(id, 0, Some(active.attempt.conn_type));
-        let bytes = [&Request(id.nid()).encode()[..], &hello.encode()].concat();
+        let bytes = [Request(id.nid()).encode(), hello.encode()].concat();
         match active.socket.send(&bytes) {
             Ok(len) if len == bytes.len() => {
                 let peer = active.attempt.peer;

@@ -1,6 +1,6 @@
 //! Accepts sockets, and answers their hellos (Lustre: `ksocknal_create_conn`).
 
-use std::net::SocketAddrV4;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -10,7 +10,7 @@ use super::Sock;
 use crate::acceptor::{PassiveConnect, Refusal};
 use crate::fault::{explain, is_shortage};
 use crate::socket::Socket;
-use crate::wire::{ConnType, HELLO_BYTES, Hello};
+use crate::wire::{ConnType, Hello};
 
 const ACCEPTS_PER_TURN: usize = 16;
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(100);
@@ -45,7 +45,7 @@ impl Sock {
         (self.port.listeners.iter()).for_each(|listener| self.poller.list_other(listener.index()));
     }
 
-    fn admit(&mut self, core: &mut LndContext, socket: Socket, from: SocketAddrV4) {
+    fn admit(&mut self, core: &mut LndContext, socket: Socket, from: SocketAddr) {
         let passive = PassiveConnect {
             socket,
             from,
@@ -53,9 +53,8 @@ impl Sock {
             received: Vec::new(),
             deadline: self.io.timers.after(core, self.io.tunables.accept_timeout),
         };
-        let nid = Nid::new(*from.ip(), self.io.identity.id.nid().net());
-        if !self.io.identity.allows_address(nid) {
-            let why = format!("{nid} is not on the allow list");
+        if !self.io.identity.allows_address(from.ip()) {
+            let why = format!("{} is not on the allow list", from.ip());
             return passive.refuse(core, Refusal::Final(why));
         }
         if let Err(errno) = self.port.watch(passive.socket.fd()) {
@@ -96,11 +95,12 @@ impl Sock {
             Err(refusal) => return passive.refuse(core, refusal),
         };
         let answer = (self.io).hello(hello.source, hello.incarnation, Some(conn_type));
-        let send = || match passive.socket.send(&answer.encode()) {
-            Ok(HELLO_BYTES) => Ok(passive.socket.index()),
+        let answer = answer.encode();
+        let send = || match passive.socket.send(&answer) {
+            Ok(len) if len == answer.len() => Ok(passive.socket.index()),
             _ => Err(Refusal::Left),
         };
-        let host = *passive.from.ip();
+        let host = passive.from.ip();
         if let Err(refusal) = self.connector.accept(core, host, Refusal::Final, send) {
             return passive.refuse(core, refusal);
         }
@@ -122,17 +122,14 @@ impl Sock {
         let Some(conn_type) = hello.conn_type else {
             return Err(Malformed::new("a first hello with no connection type").into());
         };
-        if id.nid().net() != own.nid().net()
-            || id.nid().is_host_local() != own.nid().is_host_local()
-            || id.pid() == ProcessId::ANY_PID
-            || id == own
-        {
+        if !id.nid().is_beside(own.nid()) || id.pid() == ProcessId::ANY_PID || id == own {
             let why = format!("{id} cannot be a neighbour of {own}");
             return Err(Refusal::Final(why));
         }
         // The peer chooses the NID that it sends, so the address it really came from must pass too.
-        let names = [id.nid(), Nid::new(*passive.from.ip(), own.nid().net())];
-        if !names.into_iter().all(|nid| self.io.identity.allows(nid)) {
+        let from = Nid::from_ip(passive.from.ip(), own.nid().net());
+        let from = from.map_err(|cause| Refusal::Final(cause.to_string()))?;
+        if !self.io.identity.allows(id.nid()) || !self.io.identity.allows(from) {
             return Err(Refusal::Final(format!("{id} is not on the allow list")));
         }
         // A peer that wants another process will hang up, and must not disturb anything.

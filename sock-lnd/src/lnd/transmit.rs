@@ -119,7 +119,7 @@ impl Sock {
         {
             return false;
         }
-        (connection.outbound).stage(&Frame::head(&shortcut.header(), 0), shortcut.payload);
+        connection.stage(&shortcut.header(), 0, shortcut.payload);
         if connection.outbound.is_urgent()
             && let Err(errno) = connection.write_staged()
         {

@@ -1,7 +1,7 @@
 //! What precedes each message (Lustre: `struct ksock_msg`, `ksocknal_process_receive`).
 
 use ulnet_core::Malformed;
-use ulnet_core::header::{HEADER_BYTES, Header};
+use ulnet_core::header::{HEADER_BYTES, Header, LARGE_HEADER_BYTES};
 
 use super::{Order, join};
 
@@ -9,6 +9,8 @@ use super::{Order, join};
 pub const FRAME_BYTES: usize = 24;
 /// What precedes a payload: those, and the LNet header.
 pub const HEAD_BYTES: usize = FRAME_BYTES + HEADER_BYTES;
+/// The same on IPv6.
+pub const LARGE_HEAD_BYTES: usize = FRAME_BYTES + LARGE_HEADER_BYTES;
 
 const NOOP: u32 = 0xc0;
 const MESSAGE: u32 = 0xc1;
@@ -65,6 +67,12 @@ impl Frame {
     #[inline]
     pub fn head(header: &Header, request: u64) -> [u8; HEAD_BYTES] {
         join(&[&fields(MESSAGE, request, 0), &header.encode()])
+    }
+
+    /// The same on IPv6.
+    #[inline(never)]
+    pub fn large_head(header: &Header, request: u64) -> [u8; LARGE_HEAD_BYTES] {
+        join(&[&fields(MESSAGE, request, 0), &header.encode_large()])
     }
 
     /// A NOOP that acknowledges `first`, `last` and all between.

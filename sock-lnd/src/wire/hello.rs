@@ -2,11 +2,11 @@
 
 use ulnet_core::{Malformed, Nid, ProcessId};
 
-use super::{Order, join};
+use super::Order;
 
-/// The length of an acceptor request.
+/// The length of an acceptor request on IPv4.
 pub const REQUEST_BYTES: usize = 16;
-/// The length of a hello that lists no address.
+/// The length of a hello on IPv4 that lists no address.
 pub const HELLO_BYTES: usize = 56;
 
 const REQUEST_MAGIC: u32 = 0xacce_7100;
@@ -15,6 +15,8 @@ const HELLO_MAGIC: u32 = 0x4572_6963;
 const HELLO_MAGIC_V1: u32 = 0xeebc_0ded;
 /// What every release from 2.12 on sends first over IPv4, and falls back to when it is told.
 const HELLO_VERSION: u32 = 3;
+/// Each NID takes 12 bytes more in the next version of either, which IPv6 needs.
+const LARGE_EXTRA: usize = 12;
 const MAX_ADDRESSES: u32 = 16;
 const NO_CONN_TYPE: u32 = u32::MAX;
 
@@ -35,12 +37,8 @@ pub struct Request(pub Nid);
 
 impl Request {
     /// The bytes on the wire.
-    pub fn encode(self) -> [u8; REQUEST_BYTES] {
-        join(&[
-            &REQUEST_MAGIC.to_le_bytes(),
-            &REQUEST_VERSION.to_le_bytes(),
-            &self.0.to_wire().to_le_bytes(),
-        ])
+    pub fn encode(self) -> Vec<u8> {
+        start(REQUEST_MAGIC, REQUEST_VERSION, &[self.0])
     }
 
     /// Reads the start of `bytes`.
@@ -58,10 +56,13 @@ impl Request {
         if bytes.len() < REQUEST_BYTES {
             return Ok(needs);
         }
-        Ok(match order.u32(bytes, 4) {
-            REQUEST_VERSION => Parsed::Whole(Self(Nid::from_wire(order.u64(bytes, 8)))),
-            other => Parsed::OtherVersion(other),
-        })
+        let Some(extra) = extra_bytes(order, bytes, REQUEST_VERSION) else {
+            return Ok(Parsed::OtherVersion(order.u32(bytes, 4)));
+        };
+        if bytes.len() < REQUEST_BYTES + extra {
+            return Ok(Parsed::Needs(REQUEST_BYTES + extra - bytes.len()));
+        }
+        Ok(Parsed::Whole(Self(read_nid(order, &bytes[8..], extra)?)))
     }
 }
 
@@ -108,20 +109,22 @@ pub struct Hello {
 
 impl Hello {
     /// The bytes on the wire.
-    pub fn encode(&self) -> [u8; HELLO_BYTES] {
+    pub fn encode(&self) -> Vec<u8> {
         let conn_type = self.conn_type.map_or(NO_CONN_TYPE, |own| own as u32);
-        join(&[
-            &HELLO_MAGIC.to_le_bytes(),
-            &HELLO_VERSION.to_le_bytes(),
-            &self.source.nid().to_wire().to_le_bytes(),
-            &self.target.nid().to_wire().to_le_bytes(),
+        [
+            &start(
+                HELLO_MAGIC,
+                HELLO_VERSION,
+                &[self.source.nid(), self.target.nid()],
+            )[..],
             &self.source.pid().to_le_bytes(),
             &self.target.pid().to_le_bytes(),
             &self.incarnation.to_le_bytes(),
             &self.target_incarnation.to_le_bytes(),
             &conn_type.to_le_bytes(),
             &0u32.to_le_bytes(),
-        ])
+        ]
+        .concat()
     }
 
     /// Reads the start of `bytes`. The addresses that 2.12 may list are skipped.
@@ -136,12 +139,19 @@ impl Hello {
                 _ => Err(bad_magic(bytes, "a hello")),
             };
         };
-        match order.u32(bytes, 4) {
-            HELLO_VERSION if bytes.len() < HELLO_BYTES => return needs(HELLO_BYTES),
-            HELLO_VERSION => {}
-            other => return Ok(Parsed::OtherVersion(other)),
+        let version = order.u32(bytes, 4);
+        if bytes.len() < HELLO_BYTES && (HELLO_VERSION..=HELLO_VERSION + 1).contains(&version) {
+            return needs(HELLO_BYTES);
         }
-        let addresses = order.u32(bytes, 52);
+        let Some(extra) = extra_bytes(order, bytes, HELLO_VERSION) else {
+            return Ok(Parsed::OtherVersion(version));
+        };
+        if bytes.len() < HELLO_BYTES + 2 * extra {
+            return needs(HELLO_BYTES + 2 * extra);
+        }
+        // What follows the NIDs is then where version 3 has it.
+        let rest = &bytes[2 * extra..];
+        let addresses = if extra == 0 { order.u32(rest, 52) } else { 0 };
         if addresses > MAX_ADDRESSES {
             let what = format_args!("a hello with {addresses} addresses");
             return Err(Malformed::new(what));
@@ -150,7 +160,7 @@ impl Hello {
         if bytes.len() < len {
             return needs(len);
         }
-        let conn_type = match order.u32(bytes, 48) {
+        let conn_type = match order.u32(rest, 48) {
             0 => Some(ConnType::Any),
             1 => Some(ConnType::Control),
             2 => Some(ConnType::BulkIn),
@@ -158,16 +168,50 @@ impl Hello {
             NO_CONN_TYPE => None,
             other => return Err(Malformed::new(format_args!("connection type {other}"))),
         };
-        let process =
-            |nid, pid| ProcessId::new(Nid::from_wire(order.u64(bytes, nid)), order.u32(bytes, pid));
+        let process = |nid: usize, pid| {
+            read_nid(order, &bytes[nid..], extra)
+                .map(|nid| ProcessId::new(nid, order.u32(rest, pid)))
+        };
         Ok(Parsed::Whole(Self {
             order,
-            source: process(8, 24),
-            target: process(16, 28),
-            incarnation: order.u64(bytes, 32),
-            target_incarnation: order.u64(bytes, 40),
+            source: process(8, 24)?,
+            target: process(16 + extra, 28)?,
+            incarnation: order.u64(rest, 32),
+            target_incarnation: order.u64(rest, 40),
             conn_type,
         }))
+    }
+}
+
+/// The magic, the version and the NIDs, in the form that the first of those needs.
+fn start(magic: u32, version: u32, nids: &[Nid]) -> Vec<u8> {
+    let is_large = nids[0].is_large();
+    let mut bytes = [magic, version + u32::from(is_large)]
+        .map(u32::to_le_bytes)
+        .concat();
+    for nid in nids {
+        if is_large {
+            bytes.extend(nid.to_large_wire());
+        } else {
+            bytes.extend(nid.to_wire().to_le_bytes());
+        }
+    }
+    bytes
+}
+
+/// For each NID, if the bytes are in `version`, or in the next and begin with a large NID.
+fn extra_bytes(order: Order, bytes: &[u8], version: u32) -> Option<usize> {
+    match order.u32(bytes, 4).checked_sub(version)? {
+        0 => Some(0),
+        1 if usize::from(bytes[8]) == LARGE_EXTRA => Some(LARGE_EXTRA),
+        _ => None,
+    }
+}
+
+fn read_nid(order: Order, bytes: &[u8], extra: usize) -> Result<Nid, Malformed> {
+    match bytes.first_chunk() {
+        Some(&large) if extra > 0 => Nid::from_large_wire(large).map_err(Malformed::new),
+        _ => Ok(Nid::from_wire(order.u64(bytes, 0))),
     }
 }
 

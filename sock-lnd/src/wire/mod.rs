@@ -5,7 +5,7 @@
 mod frame;
 mod hello;
 
-pub use frame::{Cookies, FRAME_BYTES, Frame, HEAD_BYTES};
+pub use frame::{Cookies, FRAME_BYTES, Frame, HEAD_BYTES, LARGE_HEAD_BYTES};
 pub use hello::{ConnType, HELLO_BYTES, Hello, Parsed, REQUEST_BYTES, Request};
 
 /// A sender's byte order.
