@@ -287,6 +287,13 @@ impl Selector<'_> {
             cause.to_string()
         } else if usable().next().is_none() {
             "the node has no such interface".into()
+        } else if usable().all(|own| own.is_large() != nid.is_large()) {
+            "IPv4 and IPv6 do not pair, even through a router; give both nodes the same kind of address".into()
+        } else if usable().any(|own| own.net() == nid.net() && own.is_large() != nid.is_large()) {
+            format!(
+                "the node has the other kind of address on {}, and IPv4 and IPv6 do not pair",
+                nid.net()
+            )
         } else if usable().any(|own| own.net() == nid.net()) {
             "127.0.0.0/8 is this host alone and pairs with nothing else; \
              give both nodes the same kind of address"
@@ -297,7 +304,7 @@ impl Selector<'_> {
         } else if criteria.came_from.is_some() {
             "the route leads back to where the message came from".into()
         } else {
-            "no gateway to it is on that interface's network".into()
+            "no gateway to it is on that interface's network, with the same kind of address".into()
         };
         let own = match via {
             Nid::ANY => interfaces.id().nid(),

@@ -57,10 +57,28 @@ impl Interface {
         self
     }
 
+    /// The address that routes to a peer. Connecting a UDP socket consults the routing table, and sends nothing.
+    #[doc(hidden)]
+    pub fn source_towards(peer: IpAddr) -> Result<IpAddr, Error> {
+        let any: IpAddr = match peer {
+            IpAddr::V4(_) if peer.is_loopback() => return Ok(Ipv4Addr::LOCALHOST.into()),
+            IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        let routed = UdpSocket::bind((any, 0)).and_then(|socket| {
+            socket.connect((peer, 9))?;
+            socket.local_addr()
+        });
+        routed.map(|local| local.ip()).map_err(|cause| {
+            let text = format_args!("this host has no route to {peer} ({cause}); see `ip route`");
+            error(ErrorKind::Unreachable, text)
+        })
+    }
+
     pub(crate) fn nid(&self) -> Result<Nid, Error> {
         let address = address_of(self.nid)?;
         if self.routed {
-            Nid::from_ip(source_address(address)?, self.nid.net())
+            Nid::from_ip(Self::source_towards(address)?, self.nid.net())
         } else {
             Ok(self.nid)
         }
@@ -337,21 +355,4 @@ fn address_of(nid: Nid) -> Result<IpAddr, Error> {
     };
     let text = format_args!("cannot use {nid}: {why}");
     Err(error(ErrorKind::InvalidInput, text))
-}
-
-/// Connecting a UDP socket consults the routing table, and sends nothing.
-fn source_address(peer: IpAddr) -> Result<IpAddr, Error> {
-    let any: IpAddr = match peer {
-        IpAddr::V4(_) if peer.is_loopback() => return Ok(Ipv4Addr::LOCALHOST.into()),
-        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-    };
-    let routed = UdpSocket::bind((any, 0)).and_then(|socket| {
-        socket.connect((peer, 9))?;
-        socket.local_addr()
-    });
-    routed.map(|local| local.ip()).map_err(|cause| {
-        let text = format_args!("this host has no route to {peer} ({cause}); see `ip route`");
-        error(ErrorKind::Unreachable, text)
-    })
 }

@@ -41,11 +41,33 @@ start_lnet_on() {
     lnetctl lnet configure && lnetctl net add --net "$1" --if eth0
 }
 
+start_lnet_on_ipv6() {
+  load libcfs libcfs_console_ratelimit=0 && load lnet && load ksocklnd skip_mr_route_setup=1 &&
+    lnetctl lnet configure --large && lnetctl net add --net tcp --if eth0
+}
+
+# reload_lnet [OPTION...]: the options are lnet's.
+reload_lnet() {
+  stop_lnet && rmmod lnet 2>/dev/null
+  load libcfs libcfs_console_ratelimit=0 && load lnet "$@"
+}
+
+# serve_in_background ARGUMENT...: a ulnet daemon in this guest, until stop_serving.
+serve_in_background() {
+  : >/run/served.log
+  ulnet serve "$@" >/run/served.log 2>&1 &
+  served=$!
+  until [[ -s /run/served.log ]]; do sleep 0.1; done
+  grep '^serving' /run/served.log || { cat /run/served.log && false; }
+}
+
+stop_serving() {
+  kill "$served" && wait "$served"
+}
+
 # start_router NETWORKS: a router that is enabled later says for 110 s that it is none.
 start_router() {
-  stop_lnet && rmmod lnet 2>/dev/null
-  load libcfs libcfs_console_ratelimit=0 &&
-    load lnet "networks=\"$1\"" forwarding=enabled large_router_buffers=64 &&
+  reload_lnet "networks=\"$1\"" forwarding=enabled large_router_buffers=64 &&
     load ko2iblnd && load ksocklnd skip_mr_route_setup=1 && lnetctl lnet configure --all
 }
 

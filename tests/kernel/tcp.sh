@@ -20,9 +20,9 @@ start_tcp_kernel() {
   run kernel start_lnet_on_tcp "$@"
 }
 
-# sockets COUNT: the kernel has exactly that many LNet connections with this guest.
+# sockets COUNT [PORT]: the kernel has exactly that many LNet connections with this guest.
 sockets() {
-  output=$(kernel ss -Htn state established "dst $SELF and ( sport 988 or dport 988 )")
+  output=$(kernel ss -Htn state established "dst $SELF and ( sport ${2:-988} or dport ${2:-988} )")
   (($(grep -c . <<<"$output") == $1))
 }
 

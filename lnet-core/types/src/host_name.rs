@@ -64,15 +64,22 @@ pub fn to_address(text: &str) -> Result<Cow<'_, str>, Error> {
         let text = format_args!("cannot look up the host {host:?}: {cause}");
         error(ErrorKind::Unreachable, text)
     })?;
-    let address = choose(host, found.map(|socket| socket.ip()).collect())?;
+    let address = choose(host, net, found.map(|socket| socket.ip()).collect())?;
     Ok(format!("{pid}{address}@{net}").into())
 }
 
 /// A NID is one interface, and resolvers reorder their answers, so no address is picked of several.
-fn choose(host: &str, mut found: Vec<IpAddr>) -> Result<IpAddr, Error> {
+/// IPv6 counts only for a name that has no IPv4 address.
+fn choose(host: &str, net: Net, mut found: Vec<IpAddr>) -> Result<IpAddr, Error> {
     found.sort_unstable();
     found.dedup();
-    let usable = Vec::from_iter(found.iter().copied().filter(IpAddr::is_ipv4));
+    let is_large = net.has_ipv6_addresses() && found.iter().all(IpAddr::is_ipv6);
+    let usable = Vec::from_iter(
+        found
+            .iter()
+            .copied()
+            .filter(|one| one.is_ipv6() == is_large),
+    );
     let list = |addresses: &[IpAddr]| crate::text::list(addresses.iter().map(IpAddr::to_string));
     match usable[..] {
         [address] => Ok(address),
@@ -170,9 +177,11 @@ mod tests {
     fn the_choice_does_not_depend_on_the_order_of_the_answers() {
         let choice = |found: &str| {
             let found = found.split(' ').map(|one| one.parse().unwrap());
-            choose("a", found.collect()).map_or_else(|why| why.to_string(), |one| one.to_string())
+            choose("a", Net::TCP, found.collect())
+                .map_or_else(|why| why.to_string(), |one| one.to_string())
         };
         assert_eq!(choice("192.0.2.1 2001:db8::1 192.0.2.1"), "192.0.2.1");
+        assert_eq!(choice("2001:db8::1"), "2001:db8::1");
         assert!(choice("192.0.2.2 192.0.2.1").contains("192.0.2.1 and 192.0.2.2"));
     }
 }

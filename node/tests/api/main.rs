@@ -7,6 +7,7 @@ mod endings;
 mod event_loop;
 mod fragments;
 mod interfaces;
+mod large_nids;
 mod manual;
 mod matching;
 mod memory;

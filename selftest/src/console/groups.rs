@@ -49,6 +49,10 @@ impl Session {
             let text = format!("{id} does not name one node; give its NID on the network");
             return Err(Refusal::Other(text));
         }
+        if new.iter().any(|id| id.nid().is_large()) {
+            let text = "lst's protocol has no room for an IPv6 NID; load such a node with `ulnet selftest --to`";
+            return Err(Refusal::Other(text.into()));
+        }
         if self.nodes.len() + new.iter().filter(|id| !self.nodes.contains_key(id)).count()
             > MAX_NODES
         {

@@ -80,7 +80,7 @@ impl Tester {
         Ok(Facts {
             fabric: node.fabric().into(),
             is_routed: own.net() != far.net(),
-            is_local: own.ipv4() == far.ipv4() || far.is_host_local(),
+            is_local: own.ip() == far.ip() || far.is_host_local(),
             rule: rule_of(node),
             server_rule: server_rule.transpose()?,
             server_is_ulnet: client.server_is_ulnet(),

@@ -15,10 +15,17 @@ const LOOPBACK: &str = "lo";
 pub struct LocalInterface {
     /// Such as `ib0`.
     pub name: String,
-    /// The primary address first.
-    pub addresses: Vec<Ipv4Addr>,
+    /// The primary address first, and IPv4 before IPv6. No NID can have a link-local IPv6 one.
+    pub addresses: Vec<IpAddr>,
     /// Whether it is up and has a link.
     pub up: bool,
+}
+
+impl LocalInterface {
+    /// Those that a NID on `net` can have.
+    fn addresses_on(&self, net: Net) -> impl Iterator<Item = IpAddr> {
+        (self.addresses.iter().copied()).filter(move |address| address.is_ipv4() || net.is_tcp())
+    }
 }
 
 /// This host's interfaces that have an IP address of either version.
@@ -34,10 +41,12 @@ pub fn local_interfaces() -> io::Result<Vec<LocalInterface>> {
             });
             all.len() - 1
         });
-        if let IpAddr::V4(address) = found.ip() {
-            all[index].addresses.push(address);
+        if !matches!(found.ip(), IpAddr::V6(address) if address.is_unicast_link_local()) {
+            all[index].addresses.push(found.ip());
         }
     }
+    all.iter_mut()
+        .for_each(|one| one.addresses.sort_by_key(IpAddr::is_ipv6));
     Ok(all)
 }
 
@@ -86,8 +95,7 @@ impl Config {
         Ok(resolver.done)
     }
 
-    /// What `serve` must refuse: each net that is not o2ib or tcp, an interface on two nets of one
-    /// type, and a policy that means nothing.
+    /// What `serve` must refuse: each net that is not o2ib or tcp, and a policy that means nothing.
     ///
     /// The nets of `ip2nets` rules depend on the host: [`resolve`](Self::resolve) refuses those.
     pub fn unsupported(&self) -> Vec<Error> {
@@ -112,16 +120,15 @@ struct Resolver<'a> {
 impl Resolver<'_> {
     fn add_named(&mut self, net: Net, ni: &Ni) -> Result<(), Error> {
         let (name, address) = self.locate(net, ni)?;
-        if let Some(written) = ni.nid.filter(|nid| nid.ipv4() != Some(address)) {
+        if let Some(written) = ni.nid.filter(|nid| nid.ip() != Some(address)) {
             let why = format_args!("the interface decides the address, and {name} has {address}");
             self.done.warnings.push(ni.place.says(written, why));
         }
-        self.add(net, ni, &name, address);
-        Ok(())
+        self.add(net, ni, &name, address)
     }
 
-    fn locate(&self, net: Net, ni: &Ni) -> Result<(String, Ipv4Addr), Error> {
-        let wanted = ni.nid.and_then(Nid::ipv4);
+    fn locate(&self, net: Net, ni: &Ni) -> Result<(String, IpAddr), Error> {
+        let wanted = ni.nid.and_then(Nid::ip);
         if let Some(refusal) = unsupported(net, &ni.place) {
             return Err(refusal);
         }
@@ -137,12 +144,16 @@ impl Resolver<'_> {
             }
             (None, None) => {
                 let missing = || self.missing(ni, &net.to_string());
-                &self.usable().next().ok_or_else(missing)?.name
+                &self
+                    .usable()
+                    .find(|i| i.addresses_on(net).next().is_some())
+                    .ok_or_else(missing)?
+                    .name
             }
         };
         if name == LOOPBACK {
-            let address = wanted.filter(Ipv4Addr::is_loopback);
-            return Ok((name.into(), address.unwrap_or(Ipv4Addr::LOCALHOST)));
+            let address = wanted.filter(IpAddr::is_loopback);
+            return Ok((name.into(), address.unwrap_or(Ipv4Addr::LOCALHOST.into())));
         }
         let found = self.host.iter().find(|interface| interface.name == name);
         let found = found.ok_or_else(|| self.missing(ni, name))?;
@@ -151,13 +162,14 @@ impl Resolver<'_> {
             return Err(ni.place.says(name, why));
         }
         let address = wanted.filter(|address| found.addresses.contains(address));
-        let address = address.or(found.addresses.first().copied());
+        let address = address.or(found.addresses_on(net).next());
         Ok((name.into(), address.ok_or_else(|| self.missing(ni, name))?))
     }
 
     fn missing(&self, ni: &Ni, token: &str) -> Error {
         let host = describe(self.host);
-        let why = format_args!("no such interface with an IPv4 address; this host has {host}");
+        let why =
+            format_args!("no such interface with an address for that net; this host has {host}");
         ni.place.says(token, why)
     }
 
@@ -194,7 +206,7 @@ impl Resolver<'_> {
     /// A rule that names no interface only gives a net its first.
     fn apply(&mut self, rule: &Ip2Nets) -> Result<(), Error> {
         let net = rule.network.net;
-        let matches = |address: &Ipv4Addr| {
+        let matches = |address: &IpAddr| {
             rule.patterns.is_empty() || rule.patterns.iter().any(|p| p.matches(*address))
         };
         let host_matches = self.usable().flat_map(|i| &i.addresses).any(matches);
@@ -210,13 +222,24 @@ impl Resolver<'_> {
                         self.add_named(net, ni)?;
                     }
                 }
-                (Matching::Interface, Some(_)) => match self.locate(net, ni) {
-                    Ok((name, address)) if matches(&address) => self.add(net, ni, &name, address),
-                    _ => passed_over.push(ni),
-                },
+                (Matching::Interface, Some(_)) => {
+                    // An IPv6 range picks that address of an interface that has both kinds.
+                    let found = self.locate(net, ni).ok().and_then(|(name, first)| {
+                        let own = self.usable().filter(|interface| interface.name == name);
+                        let large = own
+                            .flat_map(|i| i.addresses_on(net))
+                            .filter(IpAddr::is_ipv6);
+                        let address = [first].into_iter().chain(large).find(matches)?;
+                        Some((name, address))
+                    });
+                    match found {
+                        Some((name, address)) => self.add(net, ni, &name, address)?,
+                        None => passed_over.push(ni),
+                    }
+                }
                 (Matching::Interface, None) => {
                     let found = self.usable().filter_map(|interface| {
-                        let address = interface.addresses.iter().copied().find(matches)?;
+                        let address = interface.addresses_on(net).find(matches)?;
                         Some((interface.name.clone(), address))
                     });
                     let most = if rule.patterns.is_empty() {
@@ -225,7 +248,7 @@ impl Resolver<'_> {
                         usize::MAX
                     };
                     for (name, address) in found.take(most).collect::<Vec<_>>() {
-                        self.add(net, ni, &name, address);
+                        self.add(net, ni, &name, address)?;
                     }
                 }
             }
@@ -238,12 +261,12 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    fn add(&mut self, net: Net, ni: &Ni, interface: &str, address: Ipv4Addr) {
-        let nid = Nid::new(address, net);
+    fn add(&mut self, net: Net, ni: &Ni, interface: &str, address: IpAddr) -> Result<(), Error> {
+        let nid = Nid::from_ip(address, net).map_err(|why| ni.place.says(interface, why))?;
         if let Some(first) = self.done.nis.iter().find(|known| known.nid == nid) {
             let why = format!("already configured at {}; the first counts", first.place);
             self.done.warnings.push(ni.place.says(nid, why));
-            return;
+            return Ok(());
         }
         self.done.nis.push(ResolvedNi {
             nid,
@@ -252,6 +275,7 @@ impl Resolver<'_> {
             tunables: self.config.ni_tunables(net, &ni.tunables),
             place: ni.place.clone(),
         });
+        Ok(())
     }
 }
 
@@ -262,7 +286,7 @@ fn describe(host: &[LocalInterface]) -> String {
         Some(format!("{} ({address}{state})", interface.name))
     };
     match host.iter().filter_map(one).collect::<Vec<_>>().join(", ") {
-        list if list.is_empty() => "no IPv4 address".into(),
+        list if list.is_empty() => "no IP address".into(),
         list => list,
     }
 }

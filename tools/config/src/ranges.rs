@@ -1,7 +1,7 @@
 //! Range lists, `[1,4-8/2]`, in addresses, NID lists and lists of CPU partitions.
 
 use std::fmt;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
 
 use ulnet::{Net, Nid, NidPattern};
@@ -64,7 +64,9 @@ fn expand_item(item: &str) -> Result<Vec<Nid>, String> {
         return Err("* is not allowed here; write a range like [1-254]".into());
     }
     if address.contains(':') {
-        return Err("IPv6 addresses are not supported".into());
+        let why = "an IPv6 address has no ranges, brackets or zone; write one like 2001:db8::1@tcp";
+        let nid = Nid::from_ip(address.parse().map_err(|_| why)?, net);
+        return Ok(vec![nid.map_err(|cause| cause.to_string())?]);
     }
     let nid = |bits| Nid::new(Ipv4Addr::from_bits(bits), net);
     if nid(0).ipv4().is_none() {
@@ -86,17 +88,17 @@ fn expand_item(item: &str) -> Result<Vec<Nid>, String> {
     Ok(addresses.into_iter().map(nid).collect())
 }
 
-/// A set of IPv4 addresses, such as `192.0.[2,4].*`.
+/// A set of addresses, such as `192.0.[2,4].*` or `2001:db8::/64`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AddressPattern {
     text: String,
-    on_o2ib: NidPattern,
+    on_tcp: NidPattern,
 }
 
 impl AddressPattern {
     /// Whether `address` is in the set.
-    pub fn matches(&self, address: Ipv4Addr) -> bool {
-        self.on_o2ib.matches(Nid::new(address, Net::O2IB))
+    pub fn matches(&self, address: IpAddr) -> bool {
+        self.on_tcp.has_address(address, Net::TCP)
     }
 }
 
@@ -107,12 +109,12 @@ impl FromStr for AddressPattern {
         if text.len() > RANGE_LIST_BYTES {
             return Err(format!("a pattern may be {RANGE_LIST_BYTES} bytes long"));
         }
-        let on_o2ib = format!("{text}@o2ib").parse().map_err(|_| {
+        let on_tcp = format!("{text}@tcp").parse().map_err(|_| {
             "not an address pattern: expected four fields, each *, 0 to 255 or a list, \
-             like 192.0.[2,4-8/2].*"
+             like 192.0.[2,4-8/2].*, or a block like 2001:db8::/64"
         })?;
         let text = text.into();
-        Ok(Self { text, on_o2ib })
+        Ok(Self { text, on_tcp })
     }
 }
 

@@ -175,10 +175,10 @@ impl Setup {
 
 impl InterfaceSetup {
     fn new(nid: Nid, host: &[LocalInterface], tunables: &Tunables, place: &Place) -> Self {
-        let address = nid.ipv4().unwrap_or(Ipv4Addr::UNSPECIFIED);
+        let address = nid.ip().unwrap_or(Ipv4Addr::UNSPECIFIED.into());
         let owner = host.iter().find(|one| one.addresses.contains(&address));
         let (name, first) = match owner {
-            _ if nid.is_host_local() => (Some("lo".into()), Some(Ipv4Addr::LOCALHOST)),
+            _ if nid.is_host_local() => (Some("lo".into()), Some(Ipv4Addr::LOCALHOST.into())),
             Some(owner) => (Some(owner.name.clone()), owner.addresses.first().copied()),
             None => (None, None),
         };

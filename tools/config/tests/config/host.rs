@@ -19,6 +19,31 @@ fn host() -> Vec<LocalInterface> {
 }
 
 #[test]
+fn an_ipv6_address_is_taken_if_it_is_named_or_there_is_no_other() {
+    let mut host = host();
+    host[1].addresses.push("2001:db8::4".parse().unwrap());
+    host[3].addresses = vec!["2001:db8:1::2".parse().unwrap()];
+    let rule = "ip2nets:\n  - net-spec: tcp6\n    interfaces:\n        0: eth0\n    ip-range:\n        0: ";
+    for (text, nid) in [
+        (format!("{rule}2001:db8::/64\n"), Some("2001:db8::4@tcp6")),
+        (format!("{rule}2001:db8:9::/64\n"), None),
+        (
+            "options lnet networks=tcp(eth0)".into(),
+            Some("198.51.100.4@tcp"),
+        ),
+        (
+            "options lnet networks=tcp(ib1)".into(),
+            Some("2001:db8:1::2@tcp"),
+        ),
+        ("options lnet networks=o2ib(ib1)".into(), None),
+    ] {
+        let resolved = read(&text).resolve(&host).ok();
+        let found = resolved.map(|own| own.nis[0].nid.to_string());
+        assert_eq!(found.as_deref(), nid, "{text}");
+    }
+}
+
+#[test]
 fn interfaces_and_rules_become_nids() {
     for (text, outcome) in [
         (

@@ -1,6 +1,7 @@
 //! What can be learnt only on the host itself.
 
 use std::io;
+use std::net::IpAddr;
 use std::net::SocketAddrV4;
 use std::path::Path;
 
@@ -36,7 +37,11 @@ impl Hosts {
                     own == name || Path::new(&format!("/sys/class/net/{name}/lower_{own}")).exists()
                 };
                 if port.interfaces.iter().any(is_over) {
-                    port.addresses.extend(&interface.addresses);
+                    port.addresses
+                        .extend(interface.addresses.iter().filter_map(|own| match own {
+                            IpAddr::V4(address) => Some(*address),
+                            IpAddr::V6(_) => None,
+                        }));
                 }
             }
             port.addresses.sort();

@@ -66,7 +66,7 @@ impl Meter {
     /// Comes before the bulk transfers. `None` on loopback and shared memory, which have no link.
     pub(super) fn new(node: &Node) -> Option<Self> {
         let nid = node.id().nid();
-        nid.ipv4().filter(|address| !address.is_loopback())?;
+        nid.ip().filter(|address| !address.is_loopback())?;
         let port = rails::device_of(nid).map(|own| PortErrors::new(Path::new("/sys/class"), &own));
         Some(Self::of(port.unwrap_or_default(), nid.net().is_tcp()))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr};
 
 use if_addrs::{IfAddr, Interface};
 use ulnet::{Nid, Node};
@@ -23,22 +23,18 @@ impl Rail {
     pub(super) fn all_towards(hop: Nid) -> Vec<Self> {
         let all = if_addrs::get_if_addrs().unwrap_or_default();
         // Traffic within this host passes no link.
-        let is_remote = |to: &Ipv4Addr| !to.is_loopback() && all.iter().all(|own| own.ip() != *to);
-        let Some(to) = hop.ipv4().filter(is_remote) else {
+        let is_remote = |to: &IpAddr| !to.is_loopback() && all.iter().all(|own| own.ip() != *to);
+        let Some(to) = hop.ip().filter(is_remote) else {
             return Vec::new();
         };
-        let source = source_towards(to);
+        let source = ulnet::Interface::source_towards(to).ok();
         let mut rails = Vec::from_iter(all.iter().filter_map(|own| {
-            let IfAddr::V4(address) = &own.addr else {
-                return None;
-            };
             let rail = Self {
-                nid: Nid::new(address.ip, hop.net()),
+                nid: Nid::from_ip(own.ip(), hop.net()).ok()?,
                 is_routed: source == Some(own.ip()),
                 is_up: own.is_oper_up(),
             };
-            let is_beside = address.ip & address.netmask == to & address.netmask;
-            (is_beside && device(own) != "lo").then_some((device(own), rail))
+            (is_beside(own, to) && device(own) != "lo").then_some((device(own), rail))
         }));
         rails.sort_by_key(|&(device, rail)| (!rail.is_routed, device));
         let mut devices = HashSet::new();
@@ -70,7 +66,7 @@ impl Rail {
 
 /// The name of the device that has a local NID.
 pub(super) fn device_of(nid: Nid) -> Option<String> {
-    let (address, all) = (nid.ipv4()?, if_addrs::get_if_addrs().ok()?);
+    let (address, all) = (nid.ip()?, if_addrs::get_if_addrs().ok()?);
     let own = all.iter().find(|own| own.ip() == address)?;
     Some(device(own).into())
 }
@@ -80,17 +76,21 @@ fn device(interface: &Interface) -> &str {
     interface.name.split(':').next().unwrap_or_default()
 }
 
-/// Connecting a UDP socket consults the routing table, and sends nothing.
-fn source_towards(peer: Ipv4Addr) -> Option<IpAddr> {
-    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
-    socket.connect((peer, 9)).ok()?;
-    Some(socket.local_addr().ok()?.ip())
+fn is_beside(own: &Interface, other: IpAddr) -> bool {
+    match (&own.addr, other) {
+        (IfAddr::V4(own), IpAddr::V4(other)) => own.ip & own.netmask == other & own.netmask,
+        (IfAddr::V6(own), IpAddr::V6(other)) => own.ip & own.netmask == other & own.netmask,
+        _ => false,
+    }
 }
 
 /// Whether the NID's address is in a subnet of this host. A default route would claim any address.
 pub(super) fn is_on_link(nid: Nid) -> bool {
     let Some(address) = nid.ipv4() else {
-        return false;
+        let all = if_addrs::get_if_addrs().unwrap_or_default();
+        return nid
+            .ip()
+            .is_some_and(|address| all.iter().any(|own| is_beside(own, address)));
     };
     let table = fs::read_to_string("/proc/thread-self/net/route").unwrap_or_default();
     address.is_loopback() || table.lines().any(|row| covers(row, address) == Some(true))

@@ -1,0 +1,53 @@
+//! Nodes with IPv6 addresses.
+
+use std::net::TcpListener;
+
+use ulnet::{Entry, ErrorKind, Nid, Node, ProcessId, Put};
+use ulnet_testkit::pair::{End, PORTAL, Pair};
+
+fn nid(text: &str) -> Nid {
+    text.parse().unwrap()
+}
+
+fn has_ipv6() -> bool {
+    let bound = TcpListener::bind("[::1]:0");
+    bound.is_ok() || ulnet_testkit::skip("this host has no ::1")
+}
+
+#[test]
+fn short_and_long_messages_arrive_whole() {
+    if !has_ipv6() {
+        return;
+    }
+    let [client, server] = [(); 2].map(|()| End::new(Node::builder().nid(nid("::1@tcp"))));
+    let mut pair = Pair { client, server };
+    for len in [0, 160, 4097, 1 << 20] {
+        let (sink, source) = (pair.server.sink(&[len]), pair.client.source(&[len], 7));
+        let entry = pair.server.node.attach(Entry::for_put(PORTAL, 1), sink);
+        let put = Put::new(pair.server.node.id(), PORTAL, 1);
+        pair.client.node.put(put, source).unwrap();
+        let event = pair.server_event(entry.unwrap());
+        assert_eq!((event.peer, event.length), (pair.client.node.id(), len));
+        assert_eq!(
+            event.memory.unwrap().to_vec(),
+            ulnet_testkit::pattern(len, 7)
+        );
+    }
+}
+
+#[test]
+fn ipv4_and_ipv6_do_not_pair() {
+    let end = End::new(Node::builder().nid(nid("127.0.0.1@tcp")));
+    let error = end
+        .node
+        .ways(ProcessId::user(nid("::1@tcp"), 4000))
+        .unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unreachable);
+    assert!(error.to_string().contains("do not pair"), "{error}");
+}
+
+#[test]
+fn a_link_local_address_is_refused() {
+    let error = Node::builder().nid(nid("fe80::1@tcp")).build().unwrap_err();
+    assert!(error.to_string().contains("needs a zone"), "{error}");
+}
