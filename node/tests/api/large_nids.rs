@@ -1,23 +1,21 @@
 //! Nodes with IPv6 addresses.
 
+use std::io::{self, Write};
 use std::net::TcpListener;
 
 use ulnet::{Entry, ErrorKind, Nid, Node, ProcessId, Put};
 use ulnet_testkit::pair::{End, PORTAL, Pair};
+use ulnet_testkit::pattern;
 
 fn nid(text: &str) -> Nid {
     text.parse().unwrap()
 }
 
-fn has_ipv6() -> bool {
-    let bound = TcpListener::bind("[::1]:0");
-    bound.is_ok() || ulnet_testkit::skip("this host has no ::1")
-}
-
 #[test]
 fn short_and_long_messages_arrive_whole() {
-    if !has_ipv6() {
-        return;
+    if let Err(cause) = TcpListener::bind("[::1]:0") {
+        // Straight to the fd, because the harness hides what a passing test prints.
+        return writeln!(io::stderr(), "SKIPPED: this host has no ::1: {cause}").unwrap();
     }
     let [client, server] = [(); 2].map(|()| End::new(Node::builder().nid(nid("::1@tcp"))));
     let mut pair = Pair { client, server };
@@ -28,10 +26,7 @@ fn short_and_long_messages_arrive_whole() {
         pair.client.node.put(put, source).unwrap();
         let event = pair.server_event(entry.unwrap());
         assert_eq!((event.peer, event.length), (pair.client.node.id(), len));
-        assert_eq!(
-            event.memory.unwrap().to_vec(),
-            ulnet_testkit::pattern(len, 7)
-        );
+        pattern::check(&event.memory.unwrap(), 7, len);
     }
 }
 
