@@ -1,13 +1,13 @@
 //! A server of our own, behind a chain of routers of our own.
 //!
-//! With N routers there are N + 1 nets. The client is on the first and the server on the last. Both
-//! ends of a net have the same NID and different ports, so two addresses do for any length.
+//! With N routers there are N + 1 nets. The client is on the first and the server on the last. All
+//! have the client's address, and differ in their ports.
 
 use std::process::Command;
 
 use ulnet::{Net, Nid, Node, ProcessId, Route};
 
-use crate::{Failure, OwnServer, host};
+use crate::{Failure, OwnServer};
 
 /// The most routers in a chain. A message that meets more is taken to be in a loop.
 pub const MAX_ROUTERS: u8 = 8;
@@ -93,14 +93,11 @@ fn name((process, id): &(OwnServer, ProcessId)) -> String {
 /// The one NID of each net, starting with the client's.
 fn nids(client: Nid, routers: u8) -> Result<Vec<Nid>, Failure> {
     let mut nids = vec![client];
-    let Some(first) = client.ipv4().filter(|_| routers > 0) else {
-        return Ok(nids);
-    };
-    let addresses = [host::second_address(client)?, first].into_iter().cycle();
     let kind = if client.net().is_tcp() { "tcp" } else { "o2ib" };
     let nets = (1..=u16::MAX).filter_map(|number| format!("{kind}{number}").parse::<Net>().ok());
     let nets = nets.filter(|&net| net != client.net()).take(routers.into());
-    let pairs = addresses.zip(nets);
-    nids.extend(pairs.map(|(address, net)| Nid::new(address, net)));
+    for (address, net) in nets.filter_map(|net| Some((client.ip()?, net))) {
+        nids.push(Nid::from_ip(address, net)?);
+    }
     Ok(nids)
 }
