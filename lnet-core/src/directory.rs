@@ -21,6 +21,12 @@ pub struct PeerInfo {
     pub multi_rail: bool,
     /// Whether its NIDs were configured, so that discovery leaves them alone.
     pub configured: bool,
+    /// Whether discovery leaves its primary NID alone.
+    pub locked: bool,
+    /// Whether its NIDs are those that it has listed itself.
+    pub discovered: bool,
+    /// The place of its primary NID in that list, which is the first unless it is locked.
+    pub primary_place: usize,
     /// Its NIDs, the primary first.
     pub interfaces: Vec<PeerInterface>,
     /// Whether it takes the NIDs in a push as one node's.
@@ -150,6 +156,11 @@ impl Directory {
         former.extend(&info.given_up);
         former.retain(|nid| is_one_node && !nids.contains(nid));
         self.forget_all_former(sender);
+        let is_locked = |&nid: &Nid| {
+            (self.peers.get(&ProcessId::new(nid, sender.pid()))).is_some_and(|peer| peer.locked)
+        };
+        let primary_place = nids.iter().position(is_locked).unwrap_or(0);
+        nids[..=primary_place].rotate_right(1);
         let primary = ProcessId::new(nids[0], sender.pid());
         // It no longer has the NIDs that it leaves out.
         let earlier = self.get(sender).map(PeerInfo::ids).into_iter().flatten();
@@ -165,6 +176,7 @@ impl Directory {
         let former = Vec::from_iter(former.into_iter().filter(is_free).take(MAX_INTERFACES));
         former.iter().for_each(|&nid| _ = self.take(id_of(nid)));
         if let Some(peer) = self.peers.get_mut(&primary) {
+            (peer.discovered, peer.primary_place) = (true, primary_place);
             peer.uses_discovery = info.is_multi_rail() && info.uses_discovery();
             for known in &mut peer.interfaces {
                 known.up = !info.reports_down(known.nid);
@@ -215,6 +227,18 @@ impl Directory {
         Ok(())
     }
 
+    pub(crate) fn mark(
+        &mut self,
+        primary: ProcessId,
+        configured: bool,
+        locked: bool,
+    ) -> Result<(), Error> {
+        let unknown = || invalid(format_args!("no peer has the primary {primary}"));
+        let peer = self.peers.get_mut(&primary).ok_or_else(unknown)?;
+        (peer.configured, peer.locked) = (configured, locked);
+        Ok(())
+    }
+
     /// Forgets some of a peer's NIDs, or with none the whole peer.
     pub(crate) fn remove(&mut self, primary: ProcessId, nids: &[Nid]) -> Result<(), Error> {
         let Some(peer) = self.peers.get(&primary) else {
@@ -240,6 +264,7 @@ impl Directory {
 
     /// Gives `nids`, the primary first, to one peer, taking them from whoever had them.
     fn replace(&mut self, primary: ProcessId, nids: &[Nid], multi_rail: bool, configured: bool) {
+        let locked = self.peers.get(&primary).is_some_and(|peer| peer.locked);
         let mut interfaces = Vec::new();
         for &nid in nids {
             let known = self.take(ProcessId::new(nid, primary.pid()));
@@ -257,6 +282,9 @@ impl Directory {
             primary,
             multi_rail,
             configured,
+            locked,
+            discovered: false,
+            primary_place: 0,
             interfaces,
             uses_discovery: false,
             former: Vec::new(),
@@ -277,6 +305,7 @@ impl Directory {
         let mut peer = self.peers.remove(&self.primaries.remove(&id)?)?;
         let index = peer.interfaces.iter().position(|one| one.nid == id.nid())?;
         let taken = peer.interfaces.remove(index);
+        (peer.locked, peer.primary_place) = (peer.locked && index > 0, 0);
         if let Some(first) = peer.interfaces.first() {
             peer.primary = ProcessId::new(first.nid, id.pid());
             self.insert(peer);

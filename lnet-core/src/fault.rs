@@ -1,10 +1,10 @@
-//! Rules that drop or delay arriving messages, to rehearse failures (Lustre: `net_fault.c`).
+//! Rules that drop or delay arriving messages, or fail sends, to rehearse failures (Lustre: `net_fault.c`).
 
 use std::time::Duration;
 
 use crate::header::{Header, Kind};
 use crate::invalid;
-use crate::{Error, NetPattern, PORTALS, Time};
+use crate::{Error, HealthError, NetPattern, Nid, PORTALS, Time};
 
 const MAX_DELAY: Duration = Duration::from_secs(3600);
 
@@ -18,7 +18,8 @@ pub enum MessageType {
     Ack,
 }
 
-/// Drops or delays some of the messages that arrive at a node, or pass through it.
+/// Drops or delays some of the messages that arrive at a node, or pass through it. With
+/// [`health_errors`](Self::health_errors), it fails some of those that the node sends instead.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[must_use]
@@ -37,6 +38,13 @@ pub struct Fault {
     pub portals: Vec<u32>,
     /// With any, only these match.
     pub types: Vec<MessageType>,
+    /// If set, only messages that use such an interface of this node match.
+    pub local: Option<NetPattern>,
+    /// If set, each matching message has an even chance of being hit instead.
+    pub random: bool,
+    /// With any, a send that is hit fails with one of them, chosen at random. `rate` then hits the
+    /// first of each so many, so that a resend can be counted on.
+    pub health_errors: Vec<HealthError>,
 }
 
 impl Fault {
@@ -50,10 +58,13 @@ impl Fault {
             interval: None,
             portals: Vec::new(),
             types: Vec::new(),
+            local: None,
+            random: false,
+            health_errors: Vec::new(),
         }
     }
 
-    fn matches(&self, header: &Header) -> bool {
+    pub(crate) fn matches(&self, header: &Header, via: Nid) -> bool {
         let (of_type, portal) = match header.kind {
             Kind::Put { address, .. } => (MessageType::Put, Some(address.portal)),
             Kind::Get { address, .. } => (MessageType::Get, Some(address.portal)),
@@ -62,6 +73,7 @@ impl Fault {
         };
         self.source.matches(header.source.nid())
             && self.destination.matches(header.target.nid())
+            && self.local.as_ref().is_none_or(|local| local.matches(via))
             && (self.types.is_empty() || self.types.contains(&of_type))
             && (self.portals.is_empty() || portal.is_some_and(|one| self.portals.contains(&one)))
     }
@@ -96,6 +108,9 @@ impl ArmedFault {
         if fault.delay.is_some_and(|delay| delay > MAX_DELAY) {
             return Err(invalid(format_args!("a delay is at most {MAX_DELAY:?}")));
         }
+        if fault.delay.is_some() && !fault.health_errors.is_empty() {
+            return Err(invalid("a fault that delays cannot have health errors"));
+        }
         if let Some(portal) = fault.portals.iter().find(|&&portal| portal >= PORTALS) {
             return Err(invalid(format_args!("portal {portal} is not 0 to 63")));
         }
@@ -111,17 +126,36 @@ impl ArmedFault {
         })
     }
 
-    pub(crate) fn hits(&mut self, header: &Header, now: Time) -> bool {
+    /// The error of a send, if the rule fails it.
+    pub(crate) fn fails(&mut self, header: &Header, via: Nid, now: Time) -> Option<HealthError> {
+        let count = self.info.fault.health_errors.len();
+        (count > 0 && self.hits(header, via, now))
+            .then(|| self.info.fault.health_errors[self.random.usize(..count)])
+    }
+
+    /// If the rule hits an arriving message, its delay, or `None` for a drop.
+    pub(crate) fn stops(
+        &mut self,
+        header: &Header,
+        via: Nid,
+        now: Time,
+    ) -> Option<Option<Duration>> {
+        (self.info.fault.health_errors.is_empty() && self.hits(header, via, now))
+            .then_some(self.info.fault.delay)
+    }
+
+    fn hits(&mut self, header: &Header, via: Nid, now: Time) -> bool {
         let FaultInfo { fault, matched, .. } = &mut self.info;
-        if !fault.matches(header) {
+        if !fault.matches(header, via) {
             return false;
         }
         let position = *matched % u64::from(fault.rate);
         *matched += 1;
-        if position == 0 {
+        if position == 0 && fault.health_errors.is_empty() {
             self.victim = self.random.u64(..u64::from(fault.rate));
         }
         let is_hit = match fault.interval {
+            _ if fault.random => self.random.bool(),
             None => position == self.victim,
             Some(_) if now < self.next_hit => false,
             Some(interval) => {

@@ -3,7 +3,8 @@
 //!
 //! A kernel charges a failure to the local interface, the peer's, or both, and often cannot know
 //! which. Here it is charged to the pair, so a dead local port says nothing against a gateway that
-//! another port still reaches.
+//! another port still reaches. Only a fault rule or an admin can say that an interface itself is to
+//! blame, and that health is kept on [its path to the node](Path::own).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -15,7 +16,7 @@ use crate::interfaces::Interfaces;
 use crate::parameters::Parameters;
 use crate::peer::{Path, Peers};
 use crate::topology::Topology;
-use crate::{Error, ErrorKind, NiId, ProcessId, Time};
+use crate::{Error, ErrorKind, NiId, Nid, ProcessId, Time};
 
 /// A path's health when nothing has gone wrong on it.
 pub const FULL_HEALTH: u32 = 1000;
@@ -53,6 +54,20 @@ impl Condition {
     }
 }
 
+/// Something that is being pinged until it has its full health.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RecoveryInfo {
+    /// The local interface.
+    pub via: Nid,
+    /// The peer's NID, or `None` if it is the interface itself that recovers.
+    pub peer: Option<Nid>,
+    /// The pings that have been sent since the last answer.
+    pub pings: u32,
+    /// Until the next ping; zero while one is out.
+    pub next_ping: Duration,
+}
+
 /// The state of a path that is being pinged until it has its full health.
 #[derive(Debug)]
 struct Recovery {
@@ -68,6 +83,29 @@ struct Recovery {
     since: Time,
     distrusted_until: Option<Time>,
     pause: Duration,
+    /// Since the last answer.
+    pings: u32,
+    /// When there was last reason to think that it works.
+    hoped_at: Time,
+    /// Its health says nothing of its interface.
+    is_peers_fault: bool,
+}
+
+impl Recovery {
+    /// Whether it has failed for longer than `lnet_recovery_limit`. Routes depend on a gateway's pings.
+    fn is_given_up(
+        &self,
+        path: Path,
+        topology: &Topology,
+        parameters: &Parameters,
+        now: Time,
+    ) -> bool {
+        let limit = parameters.recovery_limit;
+        !limit.is_zero()
+            && now > self.hoped_at + limit
+            && path != Path::own(path.ni)
+            && topology.gateway_named(path.hop).is_none()
+    }
 }
 
 /// A path that is not here works, and has its full health.
@@ -119,16 +157,46 @@ impl Health {
 
     /// That of the best path to one NID of a peer, from the interfaces that are up.
     pub(crate) fn of_peer(&self, hop: ProcessId, interfaces: &Interfaces) -> u32 {
+        if interfaces.has_name(hop) {
+            return self.state(Path::new(NiId::LOOPBACK, hop)).1;
+        }
         let up = (interfaces.reaching(hop.nid())).filter(|&ni| interfaces[ni].link.is_ok());
         let best = up.map(|ni| self.state(Path { ni, hop }).1).max();
         best.unwrap_or(FULL_HEALTH)
     }
 
-    /// That of the best path through an interface.
+    /// That of the best path through an interface, or its own if that is less.
     pub(crate) fn of_interface(&self, ni: NiId, peers: &Peers, interfaces: &Interfaces) -> u32 {
-        let paths = self.known_paths(peers).filter(|path| path.ni == ni);
-        let best = paths.map(|path| self.state(path).1).max();
-        best.unwrap_or(FULL_HEALTH) * u32::from(interfaces[ni].link.is_ok())
+        let paths = self
+            .known_paths(peers)
+            .filter(|path| path.ni == ni && !path.is_own());
+        let health = |path| {
+            let telling = self.paths.get(&path).filter(|one| !one.is_peers_fault);
+            telling.map_or(FULL_HEALTH, |one| one.health)
+        };
+        let best = paths.map(health).max().unwrap_or(FULL_HEALTH);
+        best.min(health(Path::own(ni))) * u32::from(interfaces[ni].link.is_ok())
+    }
+
+    pub(crate) fn recoveries(
+        &self,
+        topology: &Topology,
+        parameters: &Parameters,
+        now: Time,
+    ) -> Vec<RecoveryInfo> {
+        let pinged = (self.paths.iter())
+            .filter(|&(&path, one)| !one.is_given_up(path, topology, parameters, now));
+        let describe = |(path, one): (&Path, &Recovery)| RecoveryInfo {
+            via: topology.interfaces[path.ni].nid,
+            peer: Some(path.hop.nid()).filter(|&nid| nid != Nid::LOOPBACK),
+            pings: one.pings,
+            next_ping: if one.next_ping == Time::NEVER {
+                Duration::ZERO
+            } else {
+                one.next_ping.since(now)
+            },
+        };
+        pinged.map(describe).collect()
     }
 
     /// Those that are in use or recovering.
@@ -165,6 +233,9 @@ impl Health {
                 since: clock.now,
                 distrusted_until: None,
                 pause: Duration::ZERO,
+                pings: 0,
+                hoped_at: clock.now,
+                is_peers_fault: false,
             }
         })
     }
@@ -176,8 +247,9 @@ impl Health {
 
     /// There is reason to think that a path is back, or need to know.
     pub(crate) fn hurry(&mut self, path: Path, clock: &mut Clock) {
-        let recovery = self.paths.get(&path);
+        let recovery = self.paths.get_mut(&path);
         if let Some(one) = recovery.filter(|one| one.next_ping != Time::NEVER) {
+            one.hoped_at = clock.now;
             let due = one.next_ping.min(one.last_ping + HURRIED_PAUSE);
             self.plan_ping(path, due);
             clock.wake_at(due);
@@ -209,10 +281,21 @@ impl Health {
         true
     }
 
-    /// Recovery pings then raise it as usual.
+    /// Recovery pings then raise it as usual. Full health ends a recovery.
     pub(crate) fn set(&mut self, path: Path, health: u32, clock: &mut Clock) {
         self.recovery(path, clock).health = health;
-        self.hurry(path, clock);
+        if health == FULL_HEALTH {
+            self.remove(path);
+        } else {
+            self.hurry(path, clock);
+        }
+    }
+
+    /// What a path has lost is known to be its peer's doing.
+    pub(crate) fn blame_peer(&mut self, path: Path) {
+        if let Some(one) = self.paths.get_mut(&path) {
+            one.is_peers_fault = true;
+        }
     }
 
     /// A path is being left for its silence.
@@ -248,9 +331,13 @@ impl Health {
         clock: &mut Clock,
     ) {
         let one = self.recovery(path, clock);
+        let most = parameters.max_recovery_interval;
+        // No message waits for the node's pings to itself, so they keep a kernel's slower pace.
+        let (least, mending) = match parameters.recovery_interval {
+            interval if path.is_own() => (most.min(interval * 2), interval),
+            interval => (interval, MENDING_PAUSE),
+        };
         let pause = if let Err(cause) = result {
-            let least = parameters.recovery_interval;
-            let most = parameters.max_recovery_interval;
             (one.cause, one.pause) = (Some(cause.clone()), (one.pause * 2).clamp(least, most));
             one.pause.mul_f64(drift)
         } else {
@@ -258,10 +345,12 @@ impl Health {
             one.distrusted_until.take_if(|until| *until <= clock.now);
             let distrust = one.distrusted_until.unwrap_or_default().since(clock.now);
             one.health += parameters.sensitivity * u32::from(distrust.is_zero());
-            MENDING_PAUSE.max(distrust)
+            (one.pings, one.hoped_at) = (0, clock.now);
+            mending.max(distrust)
         };
         one.last_ping = clock.now;
-        if result.is_ok() && (one.health >= FULL_HEALTH || parameters.sensitivity == 0) {
+        let is_uncounted = parameters.sensitivity == 0 && !path.is_own();
+        if result.is_ok() && (one.health >= FULL_HEALTH || is_uncounted) {
             return self.remove(path);
         }
         self.plan_ping(path, clock.now + pause);
@@ -290,8 +379,8 @@ impl Health {
     pub(crate) fn start_ping(
         &mut self,
         path: Path,
-        topology: &Topology,
-        peers: &Peers,
+        (topology, peers): (&Topology, &Peers),
+        parameters: &Parameters,
         now: Time,
     ) -> bool {
         let is_in_use = |other: Path| {
@@ -304,16 +393,25 @@ impl Health {
             peers.find(other).is_some() && !self.paths.get(&other).is_some_and(is_unknown)
         };
         let is_recent = now < self.paths[&path].since + DETOUR_PATIENCE;
-        let is_wanted = topology.interfaces[path.ni].reaches(path.hop.nid())
-            && (is_recent && topology.has_routed_path(path.hop)
-                || topology.gateway_named(path.hop).is_some()
-                || topology.paths_to(path.hop).any(is_in_use));
-        if is_wanted {
-            self.plan_ping(path, Time::NEVER);
-        } else {
+        let is_wanted = path == Path::own(path.ni)
+            || topology.interfaces.has_name(path.hop)
+            || topology.interfaces[path.ni].reaches(path.hop.nid())
+                && (is_recent && topology.has_routed_path(path.hop)
+                    || topology.gateway_named(path.hop).is_some()
+                    || topology.paths_to(path.hop).any(is_in_use));
+        let one = self.paths.get_mut(&path).expect("it is recovering");
+        if !is_wanted {
             self.remove(path);
+            false
+        } else if one.is_given_up(path, topology, parameters, now) {
+            // It keeps its health, and is looked at again in case its peer has gone.
+            self.plan_ping(path, now + parameters.max_recovery_interval);
+            false
+        } else {
+            one.pings += 1;
+            self.plan_ping(path, Time::NEVER);
+            true
         }
-        is_wanted
     }
 
     /// An interface has been removed, and another may get its number.
@@ -358,7 +456,9 @@ mod tests {
             .iter()
             .for_each(|&path| health.check(path, &mut clock));
         assert_eq!(health.due(clock.now), paths);
-        let pinged = paths.map(|path| health.start_ping(path, &topology, &peers, clock.now));
+        let pinged = paths.map(|path| {
+            health.start_ping(path, (&topology, &peers), &Parameters::default(), clock.now)
+        });
         assert_eq!(pinged, [false, true]);
         assert!(health.recovering().eq([paths[1]]) && health.due(clock.now).is_empty());
     }

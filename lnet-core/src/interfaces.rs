@@ -14,6 +14,8 @@ pub(crate) struct Ni {
     pub(crate) nid: Nid,
     /// Why it cannot be used.
     pub(crate) link: Result<(), Error>,
+    /// It has no health left, so it is reported down.
+    pub(crate) is_spent: bool,
     /// The first announcement that listed it.
     pub(crate) announced_in: u32,
     /// From the node's memory to the device, as the firmware rates it.
@@ -38,6 +40,7 @@ impl Ni {
         Self {
             nid,
             link: Ok(()),
+            is_spent: false,
             announced_in: 0,
             distance: 0,
             buffer_credits: 0,
@@ -61,6 +64,7 @@ impl Ni {
     pub(crate) fn status(&self) -> NetStatus {
         match self.link {
             Err(_) => NetStatus::Down,
+            Ok(()) if self.is_spent => NetStatus::Down,
             Ok(()) if self.is_watched => self.net_watch.status(),
             Ok(()) => NetStatus::Up,
         }

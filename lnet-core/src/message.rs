@@ -114,6 +114,11 @@ impl Message {
         !matches!(self.role, Role::Request) && self.place.uses_credits()
     }
 
+    /// Whether it has failed before. One that must never be resent starts with the highest count.
+    pub(crate) fn is_resent(&self) -> bool {
+        (1..u8::MAX).contains(&self.resends)
+    }
+
     /// Whether it is our ping or push.
     pub(crate) fn is_ping(&self) -> bool {
         matches!(self.role, Role::Request)

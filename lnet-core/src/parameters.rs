@@ -37,6 +37,8 @@ crate::tunables! {
         "Seconds between the first recovery pings on a path that is down; each failure doubles it");
     MAX_RECOVERY_INTERVAL = tunable("lnet_max_recovery_ping_interval", 4, 1..=86_400,
         "The most seconds between recovery pings");
+    RECOVERY_LIMIT = tunable("lnet_recovery_limit", 0, 0..=i32::MAX as i64,
+        "Seconds without an answer after which recovery pings to a peer that is no gateway stop; 0 for never");
     NUMA_RANGE = tunable("lnet_numa_range", 0, 0..=u32::MAX as i64,
         "NUMA distances up to this count as equal when an interface is chosen");
     DROP_ASYMMETRIC = tunable("lnet_drop_asym_route", 0, 0..=1,
@@ -71,6 +73,7 @@ pub struct Parameters {
     pub(crate) sensitivity: u32,
     pub(crate) recovery_interval: Duration,
     pub(crate) max_recovery_interval: Duration,
+    pub(crate) recovery_limit: Duration,
     pub(crate) numa_range: u32,
     pub(crate) drop_asymmetric: bool,
     pub(crate) check_interval: Duration,
@@ -106,6 +109,7 @@ impl Parameters {
             sensitivity: get(&HEALTH_SENSITIVITY) as u32,
             recovery_interval: seconds(&RECOVERY_INTERVAL),
             max_recovery_interval: seconds(&MAX_RECOVERY_INTERVAL),
+            recovery_limit: seconds(&RECOVERY_LIMIT),
             numa_range: get(&NUMA_RANGE) as u32,
             drop_asymmetric: get(&DROP_ASYMMETRIC) != 0,
             check_interval: seconds(&CHECK_INTERVAL),

@@ -28,6 +28,17 @@ impl Path {
     pub(crate) fn new(ni: NiId, hop: ProcessId) -> Self {
         Self { ni, hop }
     }
+
+    /// The path from an interface to the node itself, which has that interface's own health.
+    #[inline]
+    pub(crate) fn own(ni: NiId) -> Self {
+        Self::new(ni, Nid::LOOPBACK.into())
+    }
+
+    /// Whether it is such a path, or the loopback path to one of the node's NIDs.
+    pub(crate) fn is_own(self) -> bool {
+        self.ni == NiId::LOOPBACK || self.hop.nid() == Nid::LOOPBACK
+    }
 }
 
 /// What follows for a path from the topology, until that changes.

@@ -6,7 +6,10 @@ use crate::fault::ArmedFault;
 use crate::header::{Header, Kind};
 use crate::peer::Peer;
 use crate::topology::Topology;
-use crate::{Error, Fault, FaultInfo, MAX_RULES, Malformed, NidPattern, Time, identity, invalid};
+use crate::{
+    Error, Fault, FaultInfo, HealthError, MAX_RULES, Malformed, Nid, NidPattern, Time, identity,
+    invalid,
+};
 
 /// The rules that an admin has set.
 #[derive(Debug, Default)]
@@ -73,9 +76,19 @@ impl Screen {
     }
 
     /// If a fault rule hits a message, the rule's delay, or `None` for a drop.
-    pub(crate) fn hit(&mut self, header: &Header, now: Time) -> Option<Option<Duration>> {
-        let mut faults = self.faults.iter_mut();
-        faults.find_map(|fault| fault.hits(header, now).then_some(fault.info.fault.delay))
+    pub(crate) fn hit(&mut self, header: &Header, via: Nid, now: Time) -> Option<Option<Duration>> {
+        (self.faults.iter_mut()).find_map(|fault| fault.stops(header, via, now))
+    }
+
+    /// The error with which a fault rule fails a send.
+    pub(crate) fn failure(&mut self, header: &Header, via: Nid, now: Time) -> Option<HealthError> {
+        (self.faults.iter_mut()).find_map(|fault| fault.fails(header, via, now))
+    }
+
+    /// Whether any rule could have delayed a message.
+    pub(crate) fn may_delay(&self, header: &Header, via: Nid) -> bool {
+        let mut faults = self.faults.iter().map(|armed| &armed.info.fault);
+        faults.any(|fault| fault.delay.is_some() && fault.matches(header, via))
     }
 
     pub(crate) fn add_fault(&mut self, fault: Fault, seed: u64) -> Result<(), Error> {

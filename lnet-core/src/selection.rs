@@ -251,7 +251,7 @@ impl Selector<'_> {
             other_gateway: route.is_some() && liked.other_gateway,
             route_priority: route.map_or(0, |route| route.priority),
             route_hops: route.and_then(|route| route.hops).unwrap_or(1),
-            health: Reverse(health),
+            health: Reverse(health.min(self.health.state(Path::own(one.path.ni)).1)),
             unannounced: if ni.announced_in <= announced {
                 0
             } else {

@@ -53,6 +53,10 @@ pub struct Stats {
     pub messages_failed: u64,
     /// Messages sent again, by another rail or gateway.
     pub messages_resent: u64,
+    /// Messages that got through after one resend or more.
+    pub resends_succeeded: u64,
+    /// Messages that failed in spite of their resends.
+    pub resends_failed: u64,
     /// Sends that had to wait for a peer or NI credit.
     pub credit_waits: u64,
     /// Why messages have waited.

@@ -34,8 +34,10 @@ impl MessageCounts {
             Kind::Ack { .. } => self.ack += 1,
         }
     }
+}
 
-    fn add(&mut self, other: &Self) {
+impl AddAssign<&Self> for MessageCounts {
+    fn add_assign(&mut self, other: &Self) {
         self.put += other.put;
         self.get += other.get;
         self.reply += other.reply;
@@ -57,6 +59,8 @@ pub struct Traffic {
     pub bytes_received: u64,
     /// Received and discarded.
     pub dropped: MessageCounts,
+    /// Taken in to be forwarded this way, and lost.
+    pub undelivered: MessageCounts,
     /// Transfers that failed, in either direction.
     pub failed: u64,
     /// The most sends that wanted one peer's credits at once.
@@ -81,9 +85,10 @@ impl Traffic {
 
 impl AddAssign<&Self> for Traffic {
     fn add_assign(&mut self, other: &Self) {
-        self.sent.add(&other.sent);
-        self.received.add(&other.received);
-        self.dropped.add(&other.dropped);
+        self.sent += &other.sent;
+        self.received += &other.received;
+        self.dropped += &other.dropped;
+        self.undelivered += &other.undelivered;
         self.bytes_sent += other.bytes_sent;
         self.bytes_received += other.bytes_received;
         self.stalls += &other.stalls;

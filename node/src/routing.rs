@@ -1,8 +1,8 @@
 //! Routes, forwarding, health, selection policies and fault rules.
 
 use ulnet_core::{
-    Error, Fault, FaultInfo, Net, Nid, Policy, ProcessId, Route, RouteInfo, RouterInfo, Routing,
-    Way,
+    Error, Fault, FaultInfo, Net, Nid, Policy, ProcessId, RecoveryInfo, Route, RouteInfo,
+    RouterInfo, Routing, Way,
 };
 
 use crate::Node;
@@ -56,10 +56,16 @@ impl Node {
         self.worker.core.router()
     }
 
-    /// Sets the health, 0 to 1000, of each path in use from or to `nid`. Recovery pings then raise
-    /// it as they would after a failure.
+    /// Sets the health, 0 to 1000, of each path in use from or to `nid`, and of the interface itself
+    /// if `nid` is the node's. Recovery pings then raise it as they would after a failure. An interface
+    /// with no health is reported down.
     pub fn set_health(&mut self, nid: Nid, health: u32) -> Result<(), Error> {
         self.worker.request(|core| core.set_health(nid, health))
+    }
+
+    /// The interfaces and paths that get recovery pings.
+    pub fn recoveries(&self) -> Vec<RecoveryInfo> {
+        self.worker.core.recoveries()
     }
 
     /// Replaces the selection policies, of which there are at most 256.
@@ -72,15 +78,16 @@ impl Node {
         self.worker.core.policies()
     }
 
-    /// Adds a rule that drops or delays arriving messages, up to 256 rules. The first to hit a
-    /// message decides. A GET that brings its own sink can be dropped, but not delayed.
+    /// Adds a rule that drops or delays arriving messages, or fails sends, up to 256 rules. The first
+    /// to hit a message decides. A GET that brings its own sink can be dropped, but not delayed.
     pub fn add_fault(&mut self, fault: Fault) -> Result<(), Error> {
         self.worker.core.add_fault(fault)
     }
 
-    /// Removes the rules that `doomed` picks, and returns their number.
+    /// Removes the rules that `doomed` picks, and returns their number. The messages that they have
+    /// delayed go on at once.
     pub fn remove_faults(&mut self, doomed: impl FnMut(&Fault) -> bool) -> usize {
-        self.worker.core.remove_faults(doomed)
+        self.worker.request(|core| core.remove_faults(doomed))
     }
 
     /// The fault rules, oldest first, and what each has done.

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use crate::{
     Connection, Error, Fault, FaultInfo, Fragmentation, Interface, InterfaceInfo, Net, Nid, Node,
-    PeerInfo, PingInfo, Policy, ProcessId, Route, RouteInfo, RouterInfo, Routing, Setting,
-    Snapshot, Stats, Way,
+    PeerInfo, PingInfo, Policy, ProcessId, RecoveryInfo, Route, RouteInfo, RouterInfo, Routing,
+    Setting, Snapshot, Stats, Way,
 };
 
 /// All the [workers](crate::Builder::build_workers) of a node, managed as one: each change reaches
@@ -232,6 +232,30 @@ impl<'a> WorkerSet<'a> {
     /// [`Node::set_health`] on every worker that knows the NID.
     pub fn set_health(&mut self, nid: Nid, health: u32) -> Result<(), Error> {
         self.on_any(|node| node.set_health(nid, health))
+    }
+
+    /// The same for the paths to `nid`, even if the node has discovered itself and that is its own.
+    pub fn set_peer_health(&mut self, nid: Nid, health: u32) -> Result<(), Error> {
+        self.on_any(|node| {
+            node.worker
+                .request(|core| core.set_peer_health(nid, health))
+        })
+    }
+
+    /// The [`Node::recoveries`] of all workers.
+    pub fn recoveries(&self) -> Vec<RecoveryInfo> {
+        self.0.iter().flat_map(Node::recoveries).collect()
+    }
+
+    /// Sets whether a known peer is [`configured`](PeerInfo::configured), and whether it is
+    /// [`locked`](PeerInfo::locked).
+    pub fn mark_peer(
+        &mut self,
+        primary: ProcessId,
+        configured: bool,
+        locked: bool,
+    ) -> Result<(), Error> {
+        self.on_any(|node| node.worker.core.mark_peer(primary, configured, locked))
     }
 
     /// [`Node::add_route`] on every worker.

@@ -13,9 +13,21 @@ impl Core {
     /// Ends a message. Its LND, if it has one, and that LND's device are done with the memory.
     #[inline]
     pub(super) fn finish_message(&mut self, id: MessageId, result: Result<(), Error>) {
-        let Some(message) = self.messages.get(id.0) else {
+        let Some((peer, place, md)) = self.vacate(id) else {
             return;
         };
+        match &result {
+            Ok(()) => self.count_sent(id.0.slot()),
+            Err(cause) if place != Place::Parked && self.transfer_failed(id, cause) => return,
+            Err(_) => {}
+        }
+        self.conclude(id, (peer, md), result);
+    }
+
+    /// Gives back a message's credits and its use of its MD. Returns its peer, place and MD.
+    #[inline(always)]
+    pub(super) fn vacate(&mut self, id: MessageId) -> Option<(PeerId, Place, Option<u32>)> {
+        let message = self.messages.get(id.0)?;
         let (slot, peer, place, md) = (id.0.slot(), message.peer, message.place, message.md);
         if place.uses_credits() {
             let len = message.extent.len;
@@ -24,12 +36,18 @@ impl Core {
         if let Some(md) = md {
             self.mds[md].busy -= 1;
         }
-        match &result {
-            Ok(()) => self.count_sent(slot),
-            Err(cause) if place != Place::Parked && self.transfer_failed(id, cause) => return,
-            Err(_) => {}
-        }
-        match (&self.messages[slot].role, md) {
+        Some((peer, place, md))
+    }
+
+    /// Forgets a [vacated](Self::vacate) message that is not resent, and reports its end.
+    #[inline(always)]
+    pub(super) fn conclude(
+        &mut self,
+        id: MessageId,
+        (peer, md): (PeerId, Option<u32>),
+        result: Result<(), Error>,
+    ) {
+        match (&self.messages[id.0.slot()].role, md) {
             (Role::Request, Some(md)) => {
                 self.messages.remove(id.0);
                 self.request_ended(md, result);
@@ -59,15 +77,8 @@ impl Core {
     #[cold]
     fn transfer_failed(&mut self, id: MessageId, cause: &Error) -> bool {
         let Message {
-            peer,
-            place,
-            md,
-            ref role,
-            ..
+            peer, place, md, ..
         } = self.messages[id.0.slot()];
-        let is_ours = !matches!(role, Role::ForWorker(_));
-        self.stats.messages_failed += u64::from(is_ours);
-        self.peers[peer].traffic.failed += u64::from(is_ours);
         if cause.kind() == ErrorKind::TooFragmented {
             let peer = Some(self.peers[peer].id);
             let text = format_args!("{cause}");
@@ -76,7 +87,9 @@ impl Core {
         if place.is_with_lnd() && !md.is_some_and(|md| self.mds[md].was_given_up_early()) {
             self.lower_health(peer, cause);
         }
-        self.resend(id, cause)
+        let criteria = self.criteria_for_resend(&self.messages[id.0.slot()], cause);
+        let to = criteria.and_then(|one| self.choose(&one).ok());
+        self.resend(id, to, cause)
     }
 
     /// Ends a message that exists because of a peer's.

@@ -26,14 +26,19 @@ const REPEAT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Messages that we send.
 impl Core {
-    /// Sends a failed message by another path, if there is one. It has given back its credits, and its
-    /// LND has revoked whatever key it gave out.
+    /// Counts a failed message, and sends it again if there is a path for that. It has given back its
+    /// credits, and its LND has revoked whatever key it gave out.
     #[cold]
-    pub(super) fn resend(&mut self, id: MessageId, cause: &Error) -> bool {
-        let criteria = self.criteria_for_resend(&self.messages[id.0.slot()], cause);
-        let Some(to @ (peer, target)) = criteria.and_then(|one| self.choose(&one).ok()) else {
+    pub(super) fn resend(&mut self, id: MessageId, to: Option<Destination>, cause: &Error) -> bool {
+        let failed = &self.messages[id.0.slot()];
+        let is_ours = !matches!(failed.role, Role::ForWorker(_));
+        self.stats.messages_failed += u64::from(is_ours);
+        self.peers[failed.peer].traffic.failed += u64::from(is_ours);
+        let Some(to @ (peer, target)) = to else {
+            self.stats.resends_failed += u64::from(failed.is_resent());
             return false;
         };
+        self.resent += u64::from(failed.resends == 0);
         // Under a new name, so that nothing meant for the old transfer finds it.
         let old = self.messages.remove(id.0).expect("it is being finished");
         if old.is_owed() {
@@ -79,12 +84,7 @@ impl Core {
     /// `None` if the message is not to be resent.
     pub(super) fn criteria_for_resend(&self, message: &Message, cause: &Error) -> Option<Criteria> {
         let md = message.md.map(|slot| &self.mds[slot]);
-        let is_hopeless = message.abandoned
-            || message.resends >= self.parameters.retry_count
-            || message.peer == Peers::OWN
-            || self.closed.is_some()
-            || md.is_some_and(|md| md.failure.is_some());
-        if is_hopeless || !self.is_path_failure(message.peer, cause) {
+        if self.is_hopeless(message) || !self.is_path_failure(message.peer, cause) {
             return None;
         }
         let criteria = match (&message.role, md) {
@@ -98,6 +98,15 @@ impl Core {
             _ => return None,
         };
         Some(criteria.avoiding(self.peers[message.peer].path()))
+    }
+
+    /// Whether a message is not to be resent, whatever has failed.
+    pub(super) fn is_hopeless(&self, message: &Message) -> bool {
+        message.abandoned
+            || message.resends >= self.parameters.retry_count
+            || message.peer == Peers::OWN
+            || self.closed.is_some()
+            || (message.md).is_some_and(|md| self.mds[md].failure.is_some())
     }
 
     /// An interface that is being removed cancels its messages, but they have done no wrong.

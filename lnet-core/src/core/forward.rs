@@ -231,6 +231,7 @@ impl Core {
         let watch = &mut self.topology.interfaces[self.peers[message.peer].ni].net_watch;
         watch.note_ended(message.header.payload_len, result.is_ok());
         if let Err(cause) = result {
+            (self.peers[message.peer].traffic.undelivered).count(&message.header.kind);
             let why = cause.to_string();
             self.drop_in_transit(PeerId(transit.sender), &message.header, &why);
             if matches!(cause.kind(), ErrorKind::Unreachable | ErrorKind::TimedOut) {

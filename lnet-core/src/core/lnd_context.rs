@@ -115,7 +115,11 @@ impl LndContext {
     /// The next thing for an interface's LND to do.
     #[inline]
     pub fn next_work(&mut self, ni: NiId) -> Option<Work> {
-        self.0.work.pop(ni)
+        let work = self.0.work.pop(ni)?;
+        if self.0.screen.has_faults() {
+            return self.0.next_work_despite_faults(ni, work);
+        }
+        Some(work)
     }
 
     /// Whether any LND has work to take.

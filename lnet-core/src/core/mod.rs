@@ -5,6 +5,7 @@ mod complete;
 mod events;
 mod expire;
 mod failover;
+mod faults;
 mod forward;
 mod lnd_connections;
 mod lnd_context;
@@ -12,6 +13,7 @@ mod parking;
 mod paths;
 mod pings;
 mod receive;
+mod recovery;
 mod send;
 mod shortcut;
 mod snapshot;
@@ -53,8 +55,8 @@ use crate::timer::Timers;
 use crate::topology::Topology;
 use crate::work::WorkQueues;
 use crate::{
-    Error, Fault, FaultInfo, Level, MAX_RULES, NiId, Nid, NidPattern, Policy, ProcessId, Snapshot,
-    Stats, Time, Topic, invalid,
+    Error, Level, MAX_RULES, NiId, Nid, NidPattern, Policy, ProcessId, Snapshot, Stats, Time,
+    Topic, invalid,
 };
 
 /// How long the core does without memory that it was refused.
@@ -117,6 +119,8 @@ pub struct Core {
     events: EventQueues,
     timers: Timers,
     stats: Stats,
+    /// The messages that have been resent, however often.
+    resent: u64,
     journal: Journal,
     random: fastrand::Rng,
     workers: Option<Box<Workers>>,
@@ -161,6 +165,7 @@ impl Core {
             events: EventQueues::new(seed),
             timers: Timers::default(),
             stats: Stats::default(),
+            resent: 0,
             journal: Journal::default(),
             random: fastrand::Rng::with_seed(seed),
             workers: None,
@@ -202,7 +207,19 @@ impl Core {
 
     /// The counters and gauges.
     pub fn stats(&self) -> Stats {
+        // Counted from the failures, so that a message that succeeds pays nothing for it.
+        let ended = match self.resent - self.stats.resends_failed {
+            0 => 0,
+            open => {
+                open - self
+                    .messages
+                    .iter()
+                    .filter(|(_, one)| one.is_resent())
+                    .count() as u64
+            }
+        };
         Stats {
+            resends_succeeded: ended,
             handles: self.mds.handles(),
             messages: (self.messages.len() + self.backlogged().count()) as u64,
             peak_messages: self.messages.peak() as u64,
@@ -296,21 +313,6 @@ impl Core {
     /// The selection policies.
     pub fn policies(&self) -> &[Policy] {
         &self.policies
-    }
-
-    /// Adds a fault rule. A message is hit by one rule at most.
-    pub fn add_fault(&mut self, fault: Fault) -> Result<(), Error> {
-        self.screen.add_fault(fault, self.seed)
-    }
-
-    /// Removes the fault rules that `doomed` picks, and returns how many they were.
-    pub fn remove_faults(&mut self, doomed: impl FnMut(&Fault) -> bool) -> usize {
-        self.screen.remove_faults(doomed)
-    }
-
-    /// The fault rules, oldest first.
-    pub fn faults(&self) -> Vec<FaultInfo> {
-        self.screen.faults()
     }
 }
 

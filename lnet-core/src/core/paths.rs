@@ -10,8 +10,8 @@ use crate::interfaces::Ni;
 use crate::peer::{Path, Peers};
 use crate::selection::{Criteria, Selector};
 use crate::{
-    Error, FULL_HEALTH, Level, Net, NiId, Nid, PeerId, PeerInfo, ProcessId, Route, RouteInfo,
-    Routing, Topic, Traffic, Way, invalid,
+    Error, Level, Net, NiId, Nid, PeerId, PeerInfo, ProcessId, Route, RouteInfo, Routing, Topic,
+    Traffic, Way, invalid,
 };
 
 /// Choosing.
@@ -190,6 +190,16 @@ impl Core {
         }
         self.give_up_all_relayed(Some(ni), cause);
         (self.announcer).note_removed(self.topology.interfaces[ni].nid, self.clock.now);
+        let id = ProcessId::new(self.topology.interfaces[ni].nid, self.id().pid());
+        // What the node has discovered of itself must not outlive the NID, which another may take.
+        if let Some(own) = self
+            .topology
+            .directory
+            .get(id)
+            .filter(|own| !own.configured)
+        {
+            let _ = self.topology.directory.remove(own.primary, &[]);
+        }
         self.topology.interfaces.remove(ni);
         self.work.reset(ni);
         self.backoff.forget(ni);
@@ -307,6 +317,16 @@ impl Core {
         self.change_peer(primary, nids, |all| all.remove(primary, nids))
     }
 
+    /// Says whether discovery leaves a peer's NIDs alone, and whether it leaves its primary NID alone.
+    pub fn mark_peer(
+        &mut self,
+        primary: ProcessId,
+        configured: bool,
+        locked: bool,
+    ) -> Result<(), Error> {
+        self.change_peer(primary, &[], |all| all.mark(primary, configured, locked))
+    }
+
     /// Reviews only the routes through the peers that have these NIDs, so that an import's work does not
     /// grow with peers times routes.
     fn change_peer(
@@ -360,19 +380,5 @@ impl Core {
             (self.journal).log_effect(&mut self.clock, Level::Warn, Topic::Health, cause, text);
         }
         self.review_routes_through(path.hop);
-    }
-
-    /// Sets the health of every path from or to `nid`. Recovery pings then raise it as usual.
-    pub fn set_health(&mut self, nid: Nid, health: u32) -> Result<(), Error> {
-        if health > FULL_HEALTH {
-            return Err(invalid(format_args!("health is 0 to {FULL_HEALTH}")));
-        }
-        let has_end = |&Path { ni, hop }: &Path| {
-            ni != NiId::LOOPBACK && (hop.nid() == nid || self.topology.interfaces[ni].nid == nid)
-        };
-        for path in Vec::from_iter(self.health.known_paths(&self.peers).filter(has_end)) {
-            self.health.set(path, health, &mut self.clock);
-        }
-        Ok(())
     }
 }

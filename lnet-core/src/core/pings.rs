@@ -203,6 +203,9 @@ impl Core {
             if info.is_multi_rail() && (self.discovery.is_enabled || is_router) {
                 self.push(peer);
             }
+        } else if self.topology.interfaces.has_name(peer) {
+            (self.topology.directory).learn(peer, info, self.discovery.is_enabled);
+            self.peers.topology_changed();
         }
     }
 
@@ -304,7 +307,7 @@ impl Core {
         for path in self.health.due(now) {
             if self
                 .health
-                .start_ping(path, &self.topology, &self.peers, now)
+                .start_ping(path, (&self.topology, &self.peers), &self.parameters, now)
             {
                 self.start_own(OwnPing::Probe(path));
             }
@@ -366,8 +369,14 @@ impl Core {
         let get = |peer| Get::new(peer, ping::PORTAL, ping::MATCH_BITS);
         let (mut request, form, memory) = match ping {
             OwnPing::Probe(Path { ni, hop }) => {
-                let get = get(hop).via(self.topology.interfaces[ni].nid);
-                (get.request, Form::Get, buffer.into())
+                let via = self.topology.interfaces[ni].nid;
+                let is_to_itself = hop.nid() == Nid::LOOPBACK;
+                let target = if is_to_itself {
+                    ProcessId::new(via, self.id().pid())
+                } else {
+                    hop
+                };
+                (get(target).via(via).request, Form::Get, buffer.into())
             }
             OwnPing::Discover(peer) | OwnPing::Source(peer) => {
                 (get(peer).request, Form::Get, buffer.into())
@@ -405,6 +414,9 @@ impl Core {
                 return self
                     .health
                     .postpone(path, &self.parameters, &mut self.clock);
+            }
+            (OwnPing::Probe(path), result) if path.is_own() => {
+                return self.own_probe_ended(path, result.as_ref().map(drop));
             }
             (OwnPing::Probe(path), result) => {
                 return self.probe_ended(

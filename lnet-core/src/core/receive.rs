@@ -140,7 +140,7 @@ impl Core {
             self.warn(Topic::Drop, Some(source), text);
             return Ok(Some(Disposition::Done));
         }
-        let hit = self.screen.hit(header, self.clock.now);
+        let hit = self.screen.hit(header, from.via, self.clock.now);
         if source.nid().net() != neighbour.nid().net() {
             self.note_routed(peer);
         }

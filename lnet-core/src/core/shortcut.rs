@@ -71,7 +71,10 @@ impl Core {
     fn find_plain_path(&mut self, target: ProcessId, via: Nid) -> Option<PeerId> {
         let hop = self.peers.only_path(target, via, &self.topology)?;
         let peer = &self.peers[hop];
-        if self.closed.is_some() || peer.id == target && self.may_have_more_paths(peer) {
+        if self.closed.is_some()
+            || self.screen.has_faults()
+            || peer.id == target && self.may_have_more_paths(peer)
+        {
             return None;
         }
         self.peers.mark_plain();

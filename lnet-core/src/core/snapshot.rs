@@ -16,7 +16,9 @@ pub(super) fn take(core: &Core) -> Snapshot {
         stats
     });
     let troubled = core.backoff.failing().chain(core.health.recovering());
-    let troubled = BTreeSet::from_iter(troubled.filter(|&path| core.peers.find(path).is_none()));
+    let troubled = BTreeSet::from_iter(
+        troubled.filter(|&path| !path.is_own() && core.peers.find(path).is_none()),
+    );
     let mut peers =
         Vec::from_iter(in_use.chain(troubled.into_iter().map(|path| idle_path(core, path))));
     peers.sort_by_cached_key(PeerStats::key);
@@ -76,7 +78,7 @@ pub(super) fn known_peers(core: &Core) -> Vec<PeerInfo> {
             let ni = interfaces.reaching(interface.nid).next();
             let id = ProcessId::new(interface.nid, peer.primary.pid());
             interface.credits = ni.map_or(0, |ni| interfaces[ni].peer_credits);
-            interface.health = core.health.of_peer(id, interfaces);
+            interface.health = core.health.of_peer(id, interfaces) * u32::from(interface.up);
         }
     }
     peers

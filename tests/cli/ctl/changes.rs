@@ -14,9 +14,10 @@ fn interfaces_come_and_go_while_the_daemon_runs() {
     let [a, b] = nids();
     let net = net_of(&a);
     let _daemon = daemon("a", &format!("--nid {a}"));
-    quietly(&format!(
+    let added = ctl(&format!(
         "net add --nid {b} --peer-cr 0x20 -r 512 -m 2 -s [1]"
     ));
+    added.assert_one_line(0, "--cpt is kept and shown, but has no effect");
     ulnet(&format!("ping {b}")).success();
     let ni = &shown(&format!("net show -n {net} -v"))["net"][0]["local NI(s)"][1];
     assert_eq!(number(&ni["tunables"]["peer_credits"]), 32);
@@ -50,6 +51,7 @@ fn lo_is_the_first_loopback_address() {
     let noted = ctl("net add --net o2ib --if lo -c 300").success().stderr;
     assert!(noted.contains("peer_credits is 255, not 300"), "{noted}");
     assert_eq!(own_nids(), [&a, "127.0.0.1@o2ib"]);
+    ctl("net add --nid 127.0.0.2@o2ib -c 300").assert_one_line(0, "peer_credits is 255, not 300");
     quietly("net del -n o2ib -i lo");
     assert_eq!(own_nids(), [a]);
 }
@@ -58,15 +60,26 @@ fn lo_is_the_first_loopback_address() {
 fn peers_are_added_extended_and_removed() {
     let _daemon = daemon("a", "--port 0");
     let nid = |host| format!("127.0.9.{host}@o2ib");
-    let listed = || column(&shown("peer list")["peer list"], "nid").join(" ");
+    let listed = || column(&shown("peer show")["peer"][0]["peer ni"], "nid").join(" ");
     quietly("peer add --prim 127.0.9.1@o2ib --nid 127.0.9.[2-3]@o2ib");
     quietly("peer add --prim_nid 127.0.9.1@o2ib --nid 127.0.9.4@o2ib");
+    quietly("peer add --prim_nid 127.0.9.1@o2ib --nid 127.0.9.[1-4]@o2ib");
     quietly("peer add --prim_nid 127.0.9.9@o2ib --non_mr");
     assert_eq!(
         shown("peer show")["peer"][1]["Multi-Rail"].as_bool(),
         Some(false)
     );
-    let taken = ctl("peer add --nid 127.0.9.7@o2ib,127.0.9.2@o2ib");
+    assert_eq!(
+        column(&shown("peer list")["peer list"], "nid"),
+        [1, 9].map(nid)
+    );
+    assert_problem(
+        &ctl("peer add --prim 127.0.9.1@o2ib"),
+        ["add", "peer"],
+        -17,
+        "already has the peer",
+    );
+    let taken = ctl("peer add --ip2nets 127.0.9.7@o2ib,127.0.9.2@o2ib");
     assert_problem(
         &taken,
         ["add", "peer"],
@@ -76,7 +89,7 @@ fn peers_are_added_extended_and_removed() {
     let stranger = ctl("peer del --prim 127.0.9.1@o2ib --nid 127.0.9.[4-5]@o2ib");
     assert_problem(&stranger, ["del", "peer"], -2, "does not have 127.0.9.5");
     quietly("peer del --prim 127.0.9.1@o2ib --nid 127.0.9.2@o2ib");
-    assert_eq!(listed(), [1, 3, 4, 9].map(nid).join(" "));
+    assert_eq!(listed(), [1, 3, 4].map(nid).join(" "));
     quietly("peer del --prim 127.0.9.1@o2ib");
     assert_eq!(listed(), nid(9));
 }
@@ -113,7 +126,18 @@ fn bad_values_get_an_error_block_and_bad_usage_one_line() {
         ("net show -n o2ib7", -2, "no net o2ib7"),
         ("net set -a -l -5", -22, "must be"),
         ("peer add --nid 127.0.0.*@o2ib", -22, "* is not allowed"),
-        ("peer add --nid 127.0.0.[1-2]@o2ib -m", -22, "Multi-Rail"),
+        (
+            "peer add -k 127.0.0.1@o2ib -n 127.0.0.2@o2ib -m",
+            -22,
+            "Multi-Rail",
+        ),
+        (
+            "peer add --nid 127.0.0.1@o2ib",
+            -22,
+            "name the peer with --prim_nid",
+        ),
+        ("net add -n o2ib1 -i lo --tos -2", -22, "0 to 255"),
+        ("net add -n o2ib1 -i lo -t -2", -22, "must be 0 to"),
         ("peer del --prim 127.0.0.9@o2ib", -2, "no peer"),
         ("peer show --nid 127.0.0.9@o2ib", -2, "no peer"),
     ] {

@@ -83,7 +83,7 @@ fn a_failed_import_changes_nothing() {
     let [other] = nids();
     let _daemon = daemon("a", &format!("--nid {own}"));
     let _rival = daemon("b", &format!("--nid {taken}"));
-    quietly("peer add --nid 127.0.9.1@o2ib,127.0.9.8@o2ib");
+    quietly("peer add --prim 127.0.9.1@o2ib --nid 127.0.9.8@o2ib");
     let before = ctl("export").success().stdout;
     let (net, good) = (net_of(&own), configuration(&[a.clone(), b], &other));
     let ni = |nid: &str| format!("net:\n- net type: {net}\n  nid: {nid}\n");
@@ -330,4 +330,38 @@ fn the_work_for_routes_and_peers_grows_linearly() {
     let [small, large] = [500, 4000].map(cost_of_a_site);
     // Eight times as many would cost 64 times as much if each were compared with each.
     assert!(large < 24 * small.max(5), "{small} and {large} ticks");
+}
+
+#[test]
+fn a_daemons_own_export_imports_without_a_word() {
+    let [a] = nids();
+    let unusual = "--set peer_credits=32 --set peer_credits_hiw=31 --set keepalive=7";
+    let first = daemon("a", &format!("--port 0 --nid {a} {unusual}"));
+    ctl("net add -n tcp -i lo -t 60").assert_one_line(0, "does not act on it");
+    quietly("set recovery_limit 9");
+    ctl("net set --net tcp --lnd-timeout 11").success();
+    ctl("set response_tracking 1").assert_one_line(0, "does not act on it");
+    let backup = ctl("export --backup").success().stdout;
+    let import = format!("import {}", write("own.yaml", &backup));
+    quietly(&import);
+    drop(first);
+
+    let _second = daemon("a", "--port 0");
+    quietly("net del --net o2ib");
+    quietly(&import);
+    assert_eq!(ctl("export --backup").success().stdout, backup);
+    let (_, foreign) = backup.split_once('\n').unwrap();
+    let warned = ctl(&format!("import {}", write("foreign.yaml", foreign))).success();
+    assert!(warned.stderr.contains("does not act on it"), "{warned:?}");
+}
+
+#[test]
+fn a_file_may_list_the_nids_to_ping() {
+    let [a] = nids();
+    let _daemon = daemon("a", &format!("--nid {a}"));
+    let file = write("ping.yaml", &format!("ping:\n  nids:\n    0: {a}\n"));
+    assert_eq!(
+        column(&shown(&format!("import -e {file}"))["ping"], "primary nid"),
+        [&a]
+    );
 }

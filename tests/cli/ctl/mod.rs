@@ -3,6 +3,8 @@
 mod changes;
 mod files;
 mod fragments;
+mod health;
+mod peers;
 mod reaching;
 mod restarts;
 mod routes;
@@ -25,9 +27,12 @@ fn nids<const N: usize>() -> [String; N] {
     let net = NEXT.fetch_add(1, Ordering::Relaxed);
     let [_, _, high, low] = std::process::id().to_be_bytes();
     std::array::from_fn(|index| {
-        let first = net * 4 + index as u8;
-        assert!(index < 4 && first < 255);
-        format!("127.{first}.{high}.{low}@o2ib{net}")
+        assert!(index < 4 && net < 251);
+        format!(
+            "127.{}.{}.{low}@o2ib{net}",
+            net + 4,
+            (index as u8) << 6 | high & 63
+        )
     })
 }
 

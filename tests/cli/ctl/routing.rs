@@ -167,6 +167,16 @@ fn a_drained_router_loses_nothing() {
 }
 
 #[test]
+fn a_router_drains_before_its_routing_is_off() {
+    let site = Site::new(2, "");
+    let mut load = site.load("--test write --size 64K --seconds 1.5");
+    quietly("set routing 0");
+    assert_eq!(number(&shown("routing show")["routing"][0]["enable"]), 0);
+    assert_eq!(number(&shown("stats show")["statistics"]["drop_count"]), 0);
+    load.finish().rows();
+}
+
+#[test]
 fn a_router_drains_when_it_is_told_to_stop() {
     let mut site = Site::new(2, "");
     let mut load = site.load("--test read --size 64K --check full --seconds 3");

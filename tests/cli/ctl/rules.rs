@@ -9,8 +9,12 @@ fn policies_are_ordered_updated_and_deleted() {
     quietly("udsp add --dst tcp --rte 127.0.0.9@o2ib");
     quietly("udsp add --src 127.0.0.*@o2ib -p 1 --idx 0");
     quietly("udsp add --src o2ib --priority 4");
-    let sources = ["127.0.0.*@o2ib", "o2ib", "NA"];
-    assert_eq!(column(&shown("udsp show")["udsp"], "src"), sources);
+    let sources = [Some("127.0.0.*@o2ib"), Some("o2ib"), None].map(|one| one.map(String::from));
+    let listed = || {
+        let policies = shown("udsp show")["udsp"].clone().into_iter();
+        Vec::from_iter(policies.map(|one| one["src"].clone().into_string()))
+    };
+    assert_eq!(listed(), sources);
     assert_eq!(
         number(&shown("udsp show -i 1")["udsp"][0]["action"]["priority"]),
         4
@@ -36,7 +40,7 @@ fn policies_are_ordered_updated_and_deleted() {
         );
     }
     quietly("udsp del --idx 0");
-    assert_eq!(column(&shown("udsp show")["udsp"], "src"), sources[1..]);
+    assert_eq!(listed(), sources[1..]);
     quietly("udsp del --all");
     quietly("udsp show");
 }
@@ -69,6 +73,17 @@ fn fault_rules_drop_and_delay_messages() {
         ("drop add -s * -d * -r 1 -p 64", -22, "0 to 63"),
         ("drop add -s * -d * -r 1 -m HELLO", -22, "PUT, ACK"),
         ("drop add -s eth0 -d * -r 1", -22, "names no networks"),
+        ("drop add -s * -d * -r 1 -e fire", -22, "local_timeout"),
+        (
+            "drop add -s * -d * -r 1 -t delay",
+            -22,
+            "this is a drop rule",
+        ),
+        (
+            "delay add -s * -d * -r 1 -l 1 -e random",
+            -22,
+            "health errors",
+        ),
         ("drop del -s tcp", -2, "no rule"),
     ] {
         let verb = line.split(' ').nth(1).unwrap();
@@ -93,13 +108,37 @@ fn fault_rules_drop_and_delay_messages() {
 }
 
 #[test]
+fn a_rule_may_hit_one_interface_at_random_and_its_removal_ends_its_delays() {
+    let [a, b] = nids();
+    let _daemon = daemon("a", &format!("--nid {a} {b}"));
+    quietly(&format!(
+        "fault delay add -s * -d * -x -l 3600 -t delay --local_nid {a}"
+    ));
+    ulnet(&format!("ping {b}")).success();
+    let mut held = Process::start(&format!("ping {a} --timeout 60"));
+    eventually("it is held", || {
+        number(&shown("fault delay show")["fault"][0]["ls_delayed"]) > 0
+    });
+    quietly("fault delay del --all");
+    held.finish().success();
+
+    quietly("fault drop add -s * -d * -m get --random -e local_error");
+    let pings = ctl(&format!("ping {}", [&*a; 64].join(" ")));
+    assert!(
+        (1..64).contains(&pings.stdout.matches("primary nid").count()),
+        "{pings:?}"
+    );
+}
+
+#[test]
 fn health_is_set_shown_and_recovered() {
     let [own, other] = nids();
     let _daemons = [
         daemon("a", &format!("--nid {own}")),
         daemon("b", &format!("--nid {other}")),
     ];
-    ctl("net set --all --health 5").assert_one_line(0, "keeps its health");
+    quietly(&format!("peer add --prim_nid {other}"));
+    ctl(&format!("peer set --nid {other} --health 5")).assert_one_line(0, "keeps its health");
     ctl(&format!("ping {other} -t 60")).success();
     // So that recovery takes long enough to be seen.
     quietly("set health_sensitivity 1");

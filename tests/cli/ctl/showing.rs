@@ -76,7 +76,7 @@ fn discovery_makes_one_peer_whose_connection_is_shown() {
         assert_eq!(answer["Multi-Rail"].as_bool(), Some(true));
         assert_eq!(column(&answer["peer ni"], "nid"), [&b, &c]);
     }
-    assert_eq!(column(&shown("peer list")["peer list"], "nid"), [&b, &c]);
+    assert_eq!(column(&shown("peer list")["peer list"], "nid"), [&b]);
     let peers = &shown(&format!("peer show --nid {c} -v 4"))["peer"];
     assert_eq!(column(peers, "primary nid"), [&b]);
     assert_eq!(number(&peers[0]["peer state"]), 273);
@@ -96,14 +96,80 @@ fn routing_starts_off_and_what_ulnet_lacks_is_refused_by_name() {
     assert_eq!(number(&shown("routing show")["routing"][0]["enable"]), 0);
     assert_eq!(number(&shown("global show")["global"]["retry_count"]), 2);
     for (line, keys, words) in [
-        ("peer set --all --state 0", ["set", "peer"], "state"),
         (
-            "fault drop add -s * -d * -r 1 -e remote_dropped",
-            ["add", "fault"],
-            "--health_error",
+            "net add -n o2ib1 -i lo -T best_effort",
+            ["add", "net"],
+            "for kfi nets",
         ),
-        ("debug nidlist", ["show", "debug"], "nidlist"),
+        ("setup-sysctl", ["manage", "setup-sysctl"], "sysctl -p"),
+        (
+            "setup-mrrouting",
+            ["manage", "setup-mrrouting"],
+            "its own device",
+        ),
     ] {
         assert_problem(&ctl(line), keys, -95, words);
     }
+}
+
+#[test]
+fn the_layout_of_2_17_is_given_on_request() {
+    let [a] = nids();
+    let _daemon = daemon("a", &format!("--nid {a}"));
+    let lo = "\
+net:
+-     net type: lo
+      local NI(s):
+      -     nid: 0@lo
+            status: up
+";
+    assert_eq!(ctl("--layout 2.17 net show -n lo").success().stdout, lo);
+    assert_eq!(shown("--layout 2.17 export"), shown("export"));
+    let mut ping = crate::harness::command(&format!("ctl ping {a}"));
+    let answer = Process::spawn(ping.env("ULNET_LAYOUT", "2.17")).finish();
+    let expected =
+        format!("ping:\n- primary nid: {a}\n  Multi-Rail: true\n  peer_ni:\n  - nid: {a}\n");
+    assert_eq!(answer.success().stdout, expected);
+}
+
+#[test]
+fn the_commands_for_debugging_answer() {
+    let [a, b] = nids();
+    let _daemon = daemon("a", &format!("--nid {a}"));
+    quietly(&format!("route add --net tcp --gateway {b}"));
+    let paths = &shown("debug peer --nid 127.0.9.1@tcp")["paths"];
+    assert_eq!(
+        [column(paths, "via"), column(paths, "gateway")],
+        [[&a], [&b]]
+    );
+    assert_eq!(
+        column(&shown(&format!("debug peer --nid {a}"))["paths"], "via"),
+        ["0@lo"]
+    );
+    assert_eq!(
+        ctl("service-id").success().stdout,
+        "service_id:\n    value: 0xdb03060100000000\n"
+    );
+    assert_eq!(
+        column(&shown(&format!("cpt-of-nid {a} {b}"))["cpt-of-nid"], "nid"),
+        [&a, &b]
+    );
+    for (host, verb) in [(3, "matches"), (4, "does not match")] {
+        let said = ctl(&format!(
+            "debug nidlist 127.0.9.[1-3]@tcp 127.0.9.{host}@tcp"
+        ))
+        .success();
+        assert!(
+            said.stdout.contains(&format!("@tcp {verb} nidlist")),
+            "{said:?}"
+        );
+    }
+    assert_problem(
+        &ctl("debug nidlist 127.0.[9@tcp"),
+        ["show", "debug"],
+        -22,
+        "127.0.[9@tcp",
+    );
+    let commands = ctl("--list-commands").success().stdout;
+    assert!(commands.lines().any(|line| line == "fault drop add"));
 }

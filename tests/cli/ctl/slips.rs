@@ -8,7 +8,10 @@ fn the_last_of_a_repeated_option_counts_with_a_warning() {
     let _daemon = daemon("a", "--port 0");
     let added = ctl(&format!("peer add --prim_nid {a} --nid {b} --nid {c}"));
     added.assert_one_line(0, "warning: --nid <LIST> is repeated");
-    assert_eq!(column(&shown("peer list")["peer list"], "nid"), [&a, &c]);
+    assert_eq!(
+        column(&shown("peer show")["peer"][0]["peer ni"], "nid"),
+        [&a, &c]
+    );
     ctl("import --add --del").assert_one_line(2, "cannot be used with");
     ulnet("selftest --test ping --test read").assert_one_line(2, "multiple times");
 }

@@ -1,10 +1,10 @@
 //! `lnetctl`'s command line. Values stay text here, so that a bad one gets an error block.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Subcommand};
+use ulnet_config::Layout;
 
 use super::fault::Fault;
 use super::route::{Route, Routing};
@@ -20,6 +20,9 @@ use crate::options::{self, Target};
 pub struct Arguments {
     #[command(flatten)]
     pub daemon: Target,
+    /// Print YAML as this release of lnetctl does: 2.15 or 2.17 [default: $ULNET_LAYOUT, else 2.15]
+    #[arg(long, value_name = "RELEASE", value_parser = layout)]
+    pub layout: Option<Layout>,
     #[command(subcommand)]
     pub command: Top,
 }
@@ -71,27 +74,27 @@ pub enum Top {
     /// Selection policies
     #[command(subcommand)]
     Udsp(Udsp),
-    /// Rules that drop or delay arriving messages
+    /// Rules that drop or delay arriving messages, or fail sends
     #[command(subcommand)]
     Fault(Fault),
     /// Look inside
     #[command(subcommand)]
     Debug(Debugging),
-    #[command(hide = true)]
-    ServiceId(Unread),
-    #[command(hide = true)]
-    CptOfNid(Unread),
-    #[command(hide = true)]
-    SetupMrrouting(Unread),
-    #[command(hide = true)]
-    SetupSysctl(Unread),
-}
-
-/// The arguments of a command that is refused whatever they are.
-#[derive(Debug, Args)]
-pub struct Unread {
-    #[arg(trailing_var_arg = true, allow_hyphen_values = true, hide = true)]
-    rest: Vec<OsString>,
+    /// Print the InfiniBand service ID that the node listens on
+    ServiceId,
+    /// Print the CPU partition of some peers, which is always 0, and their workers
+    CptOfNid {
+        /// NIDs, or lists of them
+        #[arg(value_name = "NID", required = true)]
+        nids: Vec<String>,
+    },
+    /// Say why the node needs no IP routes for its rails
+    SetupMrrouting,
+    /// Say how to apply Lustre's sysctls, which ulnet leaves alone
+    SetupSysctl,
+    /// Print the name of every command
+    #[command(long_flag = "list-commands")]
+    ListCommands,
 }
 
 #[derive(Debug, Args)]
@@ -115,7 +118,8 @@ pub enum Lnet {
         /// Also bring back the interfaces, routes and routing that it started with
         #[arg(short, long)]
         all: bool,
-        #[arg(short, long, hide = true)]
+        /// Give later interfaces their IPv6 addresses, where they have both kinds
+        #[arg(short, long)]
         large: bool,
     },
     /// Remove every interface, peer, route and rule
@@ -242,7 +246,7 @@ pub struct NetSet {
     /// Seconds a peer has to finish a bulk transfer
     #[arg(short, long, value_name = "S", group = "what")]
     pub lnd_timeout: Option<String>,
-    /// The health, 0 to 1000, of the paths in use through it
+    /// Its health, 0 to 1000; at 0 it is reported down
     #[arg(short = 't', long, value_name = "N", group = "what")]
     pub health: Option<String>,
 }
@@ -256,15 +260,17 @@ pub enum Peer {
         /// The peer has one NID, and is not Multi-Rail
         #[arg(short = 'm', long = "non_mr")]
         non_mr: bool,
-        /// Discovery never changes a configured peer, with or without this
+        /// Keep its primary NID through discovery, and through a `peer del` without --force
         #[arg(short, long = "lock_prim")]
         lock_prim: bool,
+        #[arg(short, long, hide = true)]
+        force: bool,
     },
     /// Forget a peer, or some of its NIDs
     Del {
         #[command(flatten)]
         nids: PeerNids,
-        /// No peer needs this
+        /// Even if its primary NID is locked
         #[arg(short, long)]
         force: bool,
     },
@@ -276,9 +282,9 @@ pub enum Peer {
         #[command(flatten)]
         verbosity: Verbosity,
     },
-    /// Print every peer's NIDs
+    /// Print every peer's primary NID
     List,
-    /// Set the health of the paths in use to a peer
+    /// Set the health of the paths in use to a peer, or its state
     Set(PeerSet),
 }
 
@@ -295,19 +301,23 @@ pub struct PeerSet {
     /// 0 to 1000
     #[arg(short = 't', long, value_name = "N", required_unless_present = "state")]
     pub health: Option<String>,
-    #[arg(short, long, hide = true)]
+    /// The `peer state` of `peer show -v 3`, with the bits 8 (configured) and 1048576 (locked) as wanted
+    #[arg(short, long, value_name = "N", conflicts_with = "health")]
     pub state: Option<String>,
 }
 
 #[derive(Debug, Args)]
 #[group(required = true, multiple = true)]
 pub struct PeerNids {
-    /// The NID that names the peer [default for add: the first of --nid]
+    /// The NID that names the peer
     #[arg(short = 'k', long = "prim_nid", value_name = "NID")]
     pub primary: Option<String>,
     /// NIDs, like 192.0.2.[1-2]@o2ib,192.0.2.9@o2ib1
-    #[arg(short, long = "nid", alias = "ip2nets", value_name = "LIST")]
+    #[arg(short, long = "nid", value_name = "LIST")]
     pub nids: Option<String>,
+    /// Lustre 2.12's list, whose first NID may name the peer.
+    #[arg(long, hide = true, conflicts_with = "nids")]
+    pub ip2nets: Option<String>,
 }
 
 #[derive(Debug, Args)]
@@ -364,10 +374,26 @@ pub enum Debugging {
         #[arg(short, long, group = "whose")]
         peer: bool,
     },
-    #[command(hide = true)]
-    Peer(Unread),
-    #[command(hide = true)]
-    Nidlist(Unread),
+    /// Print each path to a peer, the best first, with its health and why it is down
+    Peer {
+        /// A NID, or a process id like U4000-192.0.2.1@o2ib
+        #[arg(short = 'k', long)]
+        nid: String,
+    },
+    /// Check a list of NID patterns, and say whether a NID matches it
+    Nidlist {
+        /// Patterns between blanks, like "192.0.2.[1-9]@tcp *@o2ib"
+        list: String,
+        nid: Option<String>,
+    },
+}
+
+pub fn layout(text: &str) -> Result<Layout, &'static str> {
+    match text {
+        "2.15" => Ok(Layout::V2_15),
+        "2.17" => Ok(Layout::V2_17),
+        _ => Err("expected 2.15 or 2.17"),
+    }
 }
 
 /// A slip here would take a net out of its lossless class. What is no number is left to the daemon.

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Subcommand};
-use ulnet::PORTALS;
+use ulnet::{HealthError, PORTALS};
 use ulnet_config::{Error, Place, values};
 use ulnet_daemon::ctl::{Command, FaultCommand, FaultKind, FaultRule, MESSAGE_TYPES, Problem};
 
-use super::{Job, unsupported};
+use super::Job;
 use crate::options;
 
 #[derive(Debug, Subcommand)]
@@ -22,7 +22,8 @@ pub enum Fault {
 
 #[derive(Debug, Subcommand)]
 pub enum Verb {
-    /// Add a rule for the messages that arrive at the node, or pass through it
+    /// Add a rule for the messages that arrive at the node, or pass through it; or with
+    /// --health_error, for those that it sends
     Add(Box<Add>),
     /// Remove rules
     #[command(group(ArgGroup::new("which").required(true).multiple(true)))]
@@ -45,7 +46,7 @@ pub enum Verb {
 
 #[derive(Debug, Args)]
 #[command(allow_negative_numbers = true)]
-#[command(group(ArgGroup::new("how often").required(true)))]
+#[command(group(ArgGroup::new("how often")))]
 pub struct Add {
     /// The first sender: a NID, a net, a pattern like 192.0.2.*@tcp, or *
     #[arg(short, long)]
@@ -53,8 +54,9 @@ pub struct Add {
     /// The final receiver, likewise
     #[arg(short, long)]
     dest: String,
-    /// Hit one message of each N, at random
+    /// Hit one message of each N: one at random, or with --health_error the first
     #[arg(short, long, value_name = "N", group = "how often")]
+    #[arg(required_unless_present_any = ["interval", "drop_all", "random"])]
     rate: Option<String>,
     /// Hit one message every S seconds
     #[arg(short, long, value_name = "S", group = "how often")]
@@ -71,12 +73,19 @@ pub struct Add {
     /// Only PUT, ACK, GET or REPLY; may be repeated
     #[arg(short, long, value_name = "TYPE")]
     message: Vec<String>,
-    #[arg(short = 'e', long = "health_error", hide = true)]
+    /// Fail sends with this error, like local_timeout or remote_dropped, or with any for `random`; may be
+    /// repeated
+    #[arg(short = 'e', long = "health_error", value_name = "ERROR")]
     health_error: Vec<String>,
-    #[arg(short = 'o', long = "local_nid", hide = true)]
+    /// Only messages that use this interface of the node
+    #[arg(short = 'o', long = "local_nid", value_name = "NID")]
     local_nid: Option<String>,
-    #[arg(short = 'n', long, hide = true)]
+    /// Give each message an even chance of being hit, whatever --interval says
+    #[arg(short = 'n', long, conflicts_with_all = ["rate", "drop_all"])]
     random: bool,
+    /// drop or delay, as the command says
+    #[arg(short = 't', long = "rule_type", value_name = "TYPE")]
+    rule_type: Option<String>,
 }
 
 pub fn job(asked: &Fault) -> Job {
@@ -95,8 +104,15 @@ pub fn job(asked: &Fault) -> Job {
 }
 
 fn add(kind: FaultKind, asked: &Add) -> Result<FaultCommand, Problem> {
-    if !asked.health_error.is_empty() || asked.local_nid.is_some() || asked.random {
-        return Err(unsupported("--health_error, --local_nid and --random are"));
+    let name = if kind == FaultKind::Drop {
+        "drop"
+    } else {
+        "delay"
+    };
+    if let Some(text) = asked.rule_type.as_ref().filter(|text| *text != name) {
+        return Err(Place::named("--rule_type")
+            .says(text, format_args!("this is a {name} rule"))
+            .into());
     }
     if asked.latency.is_some() != (kind == FaultKind::Delay) {
         return Err(Problem::invalid(
@@ -120,7 +136,27 @@ fn add(kind: FaultKind, asked: &Add) -> Result<FaultCommand, Problem> {
         interval: seconds("--interval", asked.interval.as_deref())?,
         portals: portals.collect::<Result<_, _>>()?,
         types,
+        local: asked.local_nid.as_deref().map(str::parse).transpose()?,
+        random: asked.random,
+        health_errors: health_errors(&asked.health_error)?,
     })))
+}
+
+fn health_errors(texts: &[String]) -> Result<u16, Error> {
+    let names = HealthError::ALL.map(HealthError::name);
+    texts.iter().try_fold(0, |bits, text| {
+        match names
+            .iter()
+            .position(|name| name.eq_ignore_ascii_case(text))
+        {
+            Some(bit) => Ok(bits | 1 << bit),
+            None if text.eq_ignore_ascii_case("random") => Ok((1 << names.len()) - 1),
+            None => {
+                let why = format_args!("expected {} or random", names.join(", "));
+                Err(Place::named("--health_error").says(text, why))
+            }
+        }
+    })
 }
 
 fn del(source: Option<&str>, destination: Option<&str>) -> Result<FaultCommand, Problem> {

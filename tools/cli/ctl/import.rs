@@ -5,27 +5,39 @@ use std::path::Path;
 
 use ulnet_config::limits::FILE_BYTES;
 use ulnet_config::{ActionKind, Config, Reader};
+use ulnet_daemon::Host;
 use ulnet_daemon::ctl::{Command, Probe, Problem, Removal, RouteFilter, View};
+use ulnet_types::Failure;
 
 use super::arguments::Import;
 use super::peer::PROBE_TIMEOUT;
-use super::{Job, addition};
+use super::{Job, addition_on};
 use crate::output;
 
 type Commands = Result<Vec<Command>, Problem>;
 
-pub fn job(asked: &Import) -> Job {
-    let (verb, commands): (_, fn(&Config) -> Commands) = match asked {
-        Import { del: true, .. } => ("del", del),
-        Import { show: true, .. } => ("show", show),
-        Import { exec: true, .. } => ("manage", exec),
-        _ => ("add", add),
+pub fn job(
+    asked: &Import,
+    host: impl FnOnce() -> Result<Result<Host, Problem>, Failure>,
+) -> Result<Job, Failure> {
+    let verb = match asked {
+        Import { del: true, .. } => "del",
+        Import { show: true, .. } => "show",
+        Import { exec: true, .. } => "manage",
+        _ => "add",
     };
-    Job {
+    let commands = match read(asked.file.as_deref()) {
+        Err(problem) => Err(problem),
+        Ok(config) if asked.show => show(&config),
+        Ok(config) if asked.exec => exec(&config),
+        Ok(config) if asked.del => host()?.and_then(|host| del(&config, &host)),
+        Ok(config) => host()?.and_then(|host| Ok(vec![addition_on(&host, &config, false)?])),
+    };
+    Ok(Job {
         verb,
         object: "import",
-        commands: read(asked.file.as_deref()).and_then(|config| commands(&config)),
-    }
+        commands,
+    })
 }
 
 fn read(file: Option<&Path>) -> Result<Config, Problem> {
@@ -43,13 +55,9 @@ fn read(file: Option<&Path>) -> Result<Config, Problem> {
         .finish()?)
 }
 
-fn add(config: &Config) -> Commands {
-    Ok(vec![addition(config, false)?])
-}
-
-fn del(config: &Config) -> Commands {
+fn del(config: &Config, host: &Host) -> Commands {
     config.warnings.iter().for_each(output::warning);
-    Ok(vec![Command::Remove(Removal::of(config)?)])
+    Ok(vec![Command::Remove(Removal::of(config, host)?)])
 }
 
 fn show(config: &Config) -> Commands {

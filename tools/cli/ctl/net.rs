@@ -4,12 +4,19 @@ use ulnet_config::{Config, Place, parse_cpts, values};
 use ulnet_daemon::ctl::{Command, InterfaceFilter, Problem, Removal, View};
 
 use super::arguments::{NetAdd, NetDel, NetSet};
-use super::{addition, unsupported};
+use crate::output;
 
-pub fn add(asked: &NetAdd) -> Result<Command, Problem> {
+/// What `net add` asks for.
+pub fn config(asked: &NetAdd) -> Result<Config, Problem> {
     if asked.auth_key.is_some() || asked.traffic_class.is_some() {
-        return Err(unsupported("--auth-key and --traffic-class are"));
+        return Err(Problem::unsupported(
+            "--auth-key and --traffic-class are for kfi nets, which ulnet does not have; on o2ib and \
+             tcp, --tos selects the traffic class",
+        ));
     }
+    // Files may have any number in these, so their tunables take any.
+    values::optional("--tos", &asked.tos, 0..=u8::MAX)?;
+    values::optional("--peer-timeout", &asked.peer_timeout, 0..=i32::MAX)?;
     let tunables = values::tunables(&[
         ("--peer-timeout", "peer_timeout", &asked.peer_timeout),
         ("--peer-credits", "peer_credits", &asked.peer_credits),
@@ -38,7 +45,10 @@ pub fn add(asked: &NetAdd) -> Result<Command, Problem> {
             ni.cpts = cpts.clone().unwrap_or_default();
         }
     }
-    addition(&config, true)
+    if cpts.is_some_and(|cpts| cpts != [0]) {
+        output::warning("--cpt is kept and shown, but has no effect; use `ulnet serve --cpu`");
+    }
+    Ok(config)
 }
 
 pub fn del(asked: &NetDel) -> Result<Command, Problem> {

@@ -5,16 +5,22 @@ use std::time::Duration;
 use ulnet::{Nid, ProcessId};
 use ulnet_config::limits::EXPANSION;
 use ulnet_config::{Config, Peer, Place, values};
+use ulnet_daemon::Host;
 use ulnet_daemon::ctl::{Command, Probe, Problem, Removal, View};
 
 use super::arguments::{PeerNids, PeerSet, Ping};
-use super::{addition, unsupported};
+use super::{addition, setup};
 
 /// For a probe with no `--timeout`. It is the default `transaction_timeout`.
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(50);
 
-pub fn add(asked: &PeerNids, multi_rail: bool) -> Result<Command, Problem> {
+const UNNAMED: &str = "name the peer with --prim_nid";
+
+pub fn add(asked: &PeerNids, multi_rail: bool, lock: bool) -> Result<Command, Problem> {
     let (primary, others) = nids(asked)?;
+    if primary.is_none() && asked.ip2nets.is_none() {
+        return Err(Problem::invalid(UNNAMED));
+    }
     let nids: Vec<_> = primary.into_iter().chain(others).collect();
     let peer = Peer {
         primary: nids[0],
@@ -26,21 +32,37 @@ pub fn add(asked: &PeerNids, multi_rail: bool) -> Result<Command, Problem> {
         peers: vec![peer],
         ..Config::default()
     };
-    addition(&config, true)
+    if lock {
+        Ok(Command::AddLocked(setup(&Host::default(), &config)?))
+    } else {
+        addition(&config, true)
+    }
 }
 
-pub fn del(asked: &PeerNids) -> Result<Command, Problem> {
+pub fn del(asked: &PeerNids, force: bool) -> Result<Command, Problem> {
     let (primary, nids) = nids(asked)?;
-    let primary = primary.ok_or(Problem::invalid("name the peer with --prim_nid"))?;
-    Ok(Command::Remove(Removal::of_peer(primary, nids)))
+    let primary = primary.ok_or(Problem::invalid(UNNAMED))?;
+    Ok(Command::Remove(Removal::of_peer(primary, nids, force)))
 }
 
 pub fn set(asked: &PeerSet) -> Result<Command, Problem> {
-    let (Some(health), None) = (&asked.health, &asked.state) else {
-        return Err(unsupported("setting a peer's state is"));
-    };
     let nid = values::nid("--nid", &asked.nid)?;
-    Ok(Command::PeerHealth(nid, values::health(health)?))
+    Ok(match (&asked.health, &asked.state) {
+        (Some(health), _) => Command::PeerHealth(nid, values::health(health)?),
+        (None, state) => {
+            let state = state.as_deref().expect("one of the two is required");
+            Command::PeerState(nid, values::within("--state", state, 0..=u32::MAX)?)
+        }
+    })
+}
+
+pub fn paths(text: &str) -> Result<Command, Problem> {
+    match values::processes("--nid", text)?[..] {
+        [peer] => Ok(Command::Show(vec![View::Paths(peer)])),
+        _ => Err(Place::named("--nid")
+            .says(text, "expected one NID, not a list")
+            .into()),
+    }
 }
 
 pub fn show(nids: Option<&str>, level: u8) -> Result<Command, Problem> {
@@ -69,7 +91,8 @@ pub fn discover(texts: &[String]) -> Result<Command, Problem> {
 
 /// At least one NID, since one of the options is required and no list is empty.
 fn nids(asked: &PeerNids) -> Result<(Option<Nid>, Vec<Nid>), Problem> {
-    let others = (asked.nids.as_deref()).map(|text| values::nids("--nid", text));
+    let others =
+        (asked.nids.as_ref().or(asked.ip2nets.as_ref())).map(|text| values::nids("--nid", text));
     let others = others.transpose()?.unwrap_or_default();
     Ok((values::nid("--prim_nid", &asked.primary)?, others))
 }

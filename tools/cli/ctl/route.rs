@@ -5,11 +5,12 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use ulnet::ProcessId;
 use ulnet_config::{Config, Error, Place, values};
+use ulnet_daemon::Host;
 use ulnet_daemon::ctl::{Command, Problem, Removal, RouteFilter, View};
 
 use super::arguments::Verbosity;
 use super::{Job, addition};
-use crate::options;
+use crate::{options, output};
 
 #[derive(Debug, Subcommand)]
 pub enum Route {
@@ -79,7 +80,17 @@ pub enum Routing {
 
 pub fn route_job(asked: &Route) -> Job {
     match asked {
-        Route::Add { ends, rank, .. } => Job::new("add", "route", add(ends, rank)),
+        Route::Add {
+            ends,
+            rank,
+            health_sensitivity,
+        } => {
+            // 1 is lnetctl's default.
+            if health_sensitivity.is_some_and(|value| value != 1) {
+                output::warning("--health_sensitivity has no effect; use `set health_sensitivity`");
+            }
+            Job::new("add", "route", add(ends, rank))
+        }
         Route::Del(ends) => Job::new("del", "route", del(ends)),
         Route::Show {
             net,
@@ -111,7 +122,8 @@ fn add(ends: &Ends, rank: &Rank) -> Result<Command, Problem> {
 }
 
 fn del(ends: &Ends) -> Result<Command, Problem> {
-    Ok(Command::Remove(Removal::of(&ends.config(None, 0)?)?))
+    let config = ends.config(None, 0)?;
+    Ok(Command::Remove(Removal::of(&config, &Host::default())?))
 }
 
 fn filter(net: Option<&str>, gateway: Option<&str>, rank: &Rank) -> Result<RouteFilter, Problem> {

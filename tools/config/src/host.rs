@@ -11,7 +11,7 @@ use crate::{Config, Diagnostic, Error, Ip2Nets, Matching, Module, Ni, Place, Tun
 const LOOPBACK: &str = "lo";
 
 /// One of the host's network interfaces.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct LocalInterface {
     /// Such as `ib0`.
     pub name: String,

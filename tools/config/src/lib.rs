@@ -64,4 +64,4 @@ pub use parameters::{
 pub use ranges::{AddressPattern, expand_nids, parse_cpts};
 pub use reader::Reader;
 pub use tunables::{Asked, Tunables};
-pub use yaml::Yaml;
+pub use yaml::{Layout, Yaml};

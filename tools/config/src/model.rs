@@ -31,6 +31,8 @@ pub struct Config {
     pub parameters: Parameters,
     /// Options of module aliases, which are not applied.
     pub aliases: Vec<Alias>,
+    /// The files that start with [`EXPORT_HEADING`](Self::EXPORT_HEADING).
+    pub own_exports: Vec<Arc<str>>,
     /// What the files' author should know.
     pub warnings: Vec<Diagnostic>,
 }
@@ -182,6 +184,14 @@ pub struct Alias {
 }
 
 impl Config {
+    /// The first line of what a daemon exports.
+    pub const EXPORT_HEADING: &str = "# Exported by ulnet\n";
+
+    /// Whether a daemon wrote this. Its user heard what has no effect, or is no kernel's, on setting it.
+    pub fn is_own_export(&self, place: &Place) -> bool {
+        self.own_exports.contains(&place.file)
+    }
+
     /// The router buffers asked for.
     pub fn buffers(&self) -> Buffers {
         let asked = self.node_tunables();

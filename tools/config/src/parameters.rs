@@ -32,7 +32,7 @@ pub struct Parameter {
 #[rustfmt::skip]
 const KERNEL_ONLY: [(Module, &[(&str, i64)]); 3] = [
     (Module::Lnet, &[
-        ("lnet_recovery_limit", 0), ("lnet_response_tracking", 3),
+        ("lnet_response_tracking", 3),
         ("lnet_interfaces_max", 200), ("lock_prim_nid", 1), ("config_on_load", 0),
         ("use_tcp_bonding", 0), ("local_nid_dist_zero", 1), ("portal_rotor", 3),
         ("rnet_htable_size", 128), ("enable_sysctl_setup", 0), ("auto_down", 1),

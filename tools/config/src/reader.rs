@@ -73,6 +73,9 @@ impl Reader {
             self.draft.warn(file.at(line + 1).says("", why));
             text = text.replace('\u{a0}', " ");
         }
+        if text.starts_with(Config::EXPORT_HEADING) {
+            self.draft.config.own_exports.push(file.file.clone());
+        }
         let text = transcript::strip(&text, &file, &mut self.draft)?;
         if modprobe::recognises(&text) {
             self.modprobe.read(&text, &file, &mut self.draft)?;

@@ -224,9 +224,11 @@ impl Daemon {
         match request {
             Request::Identify => responder.send(self.node().id().to_string()),
             Request::Sample => unreachable!("its client's thread answers it"),
-            Request::Ctl(command) => {
+            Request::Host => responder.send(self.controller.host()),
+            Request::Ctl(command, layout) => {
                 let node = &mut WorkerSet::new(&mut self.workers);
-                self.controller.handle_command(node, command, responder);
+                self.controller
+                    .handle_command(node, command, layout, responder);
             }
             Request::Lst(command) => self.lst.submit(&mut self.workers, command, responder),
         }

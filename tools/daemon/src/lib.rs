@@ -9,6 +9,7 @@
 mod control;
 pub mod ctl;
 mod daemon;
+mod host;
 mod lst;
 mod metrics;
 mod neighbours;
@@ -23,6 +24,7 @@ mod threads;
 
 pub use control::{ControlSocket, Name, Selector, call};
 pub use daemon::Daemon;
+pub use host::Host;
 pub use metrics::serve_metrics;
 pub use request::Request;
 pub use request_queue::RequestQueue;

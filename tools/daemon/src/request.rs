@@ -1,6 +1,7 @@
 //! The families of requests.
 
 use serde::{Deserialize, Serialize};
+use ulnet_config::Layout;
 use ulnet_selftest::console;
 
 use crate::ctl;
@@ -14,7 +15,9 @@ pub enum Request {
     /// The answer is a [`Sample`](crate::sample::Sample).
     Sample,
     /// The answer is a [`ctl::Outcome`].
-    Ctl(ctl::Command),
+    Ctl(ctl::Command, Layout),
+    /// The answer is a [`Host`](crate::Host), or a [`ctl::Problem`], as a `Result`.
+    Host,
     /// The answer is a [`console::Outcome`].
     Lst(console::Command),
 }

@@ -9,6 +9,7 @@ use ulnet_config::{
     Config, Diagnostic, GLOBAL_KEYS, LocalInterface, Module, Peer, Place, Tunables, Udsp,
 };
 
+use crate::Host;
 use crate::ctl::Problem;
 
 /// Numbers, by their module parameters' names.
@@ -63,6 +64,18 @@ impl Setup {
     ///
     /// The warnings include the configuration's own.
     pub fn new(config: &Config, nids: &[Nid]) -> Result<(Self, Vec<Diagnostic>), Diagnostic> {
+        // With `nids`, the host's names are only for show.
+        let host = Host::here(false)
+            .or_else(|cause| nids.first().map(|_| Host::default()).ok_or(cause))?;
+        Self::on_host(config, nids, &host)
+    }
+
+    /// The same on a daemon's host, which may be another network namespace than the caller's.
+    pub fn on_host(
+        config: &Config,
+        nids: &[Nid],
+        host: &Host,
+    ) -> Result<(Self, Vec<Diagnostic>), Diagnostic> {
         refuse_unsupported(config)?;
         let mut warnings = config.warnings.clone();
         warn_of_ignored_parts(config, &mut warnings);
@@ -72,8 +85,8 @@ impl Setup {
         let mut settings: Values = lnet.chain(values(&config.parameters.o2ib)).collect();
 
         let mut interfaces = match nids {
-            [] => resolve(config, &mut warnings)?,
-            _ => replace(config, nids, &mut warnings),
+            [] => resolve(config, &host.interfaces, &mut warnings)?,
+            _ => replace(config, nids, &host.interfaces, &mut warnings),
         };
         settings.extend(take_service(&mut interfaces)?.map(|port| ("service".into(), port)));
         let setup = Self {
@@ -249,35 +262,36 @@ fn values(tunables: &Tunables) -> Values {
 
 fn resolve(
     config: &Config,
+    host: &[LocalInterface],
     warnings: &mut Vec<Diagnostic>,
 ) -> Result<Vec<InterfaceSetup>, Diagnostic> {
-    let host = ulnet_config::local_interfaces().map_err(|cause| {
-        Place::named("this host").says("", format_args!("cannot list its interfaces: {cause}"))
-    })?;
-    let resolved = config.resolve(&host)?;
+    let resolved = config.resolve(host)?;
     warnings.extend(resolved.warnings);
     let interfaces = resolved.nis.into_iter().map(|ni| InterfaceSetup {
         name: Some(ni.interface),
         cpts: ni.cpts,
-        ..InterfaceSetup::new(ni.nid, &host, &ni.tunables, &ni.place)
+        ..InterfaceSetup::new(ni.nid, host, &ni.tunables, &ni.place)
     });
     Ok(interfaces.collect())
 }
 
-fn replace(config: &Config, nids: &[Nid], warnings: &mut Vec<Diagnostic>) -> Vec<InterfaceSetup> {
+fn replace(
+    config: &Config,
+    nids: &[Nid],
+    host: &[LocalInterface],
+    warnings: &mut Vec<Diagnostic>,
+) -> Vec<InterfaceSetup> {
     let networks: Vec<_> = config.possible_networks().collect();
     if let Some(first) = networks.first() {
         let why = "--nid takes the place of the configuration's interfaces";
         warnings.push(first.place.says(first.net, why));
     }
-    // The names are only for show.
-    let host = ulnet_config::local_interfaces().unwrap_or_default();
     let interface = |&nid: &Nid| {
         let network = networks.iter().find(|network| network.net == nid.net());
         let model = network.and_then(|network| network.nis.first());
         let own = model.map(|ni| ni.tunables.clone()).unwrap_or_default();
         let tunables = config.ni_tunables(nid.net(), &own);
-        InterfaceSetup::new(nid, &host, &tunables, &Place::named("--nid"))
+        InterfaceSetup::new(nid, host, &tunables, &Place::named("--nid"))
     };
     nids.iter().map(interface).collect()
 }
@@ -303,7 +317,8 @@ fn warn_of_ignored_parts(config: &Config, warnings: &mut Vec<Diagnostic>) {
         for asked in tunables.iter().filter(|asked| !module.acts_on(asked.name)) {
             let usual = module.parameter(asked.name).map(|known| known.default);
             let why = "accepted, but ulnet does not act on it";
-            if usual != Some(asked.value) && named.insert(asked.name) {
+            let is_news = usual != Some(asked.value) && !config.is_own_export(&asked.place);
+            if is_news && named.insert(asked.name) {
                 warnings.push(asked.place.says(asked.name, why));
             }
         }

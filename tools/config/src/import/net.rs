@@ -227,7 +227,8 @@ fn tunable(field: &Field, net: Net, into: &mut Tunables, draft: &mut Draft) -> R
     }
     let usual = into.value("peer_credits").map(|depth| depth / 2);
     let hiw_matters = name == "peer_credits_hiw" && value > usual.unwrap_or(4);
-    if hiw_matters || !(common || LND_KEYS.contains(&name)) {
+    let is_modules = hiw_matters || !(common || LND_KEYS.contains(&name));
+    if is_modules && !draft.config.is_own_export(field.place()) {
         let why = "accepted, but a kernel takes this only as a module parameter";
         draft.warn(field.place().says(&field.key, why));
     }

@@ -65,11 +65,14 @@ pub(super) fn peer(entry: &Entry, draft: &mut Draft) -> Result<(), Error> {
 }
 
 pub(super) fn action(kind: ActionKind, entry: &Entry, draft: &mut Draft) -> Result<(), Error> {
-    entry.expect(&[&PRIMARY, &NIS, &["Multi-Rail"]], draft);
-    let field = entry.required(&PRIMARY, draft)?;
-    for nid in draft.nids(field.text()?, field.place())? {
-        let place = field.place().clone();
-        draft.config.actions.push(Action { kind, nid, place });
+    let keys = [PRIMARY[0], "nids"];
+    entry.expect(&[&keys, &NIS, &["Multi-Rail"]], draft);
+    let field = entry.required(&keys, draft)?;
+    for (text, place) in field.texts()? {
+        for nid in draft.nids(text, place)? {
+            let place = place.clone();
+            draft.config.actions.push(Action { kind, nid, place });
+        }
     }
     Ok(())
 }

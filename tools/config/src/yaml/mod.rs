@@ -7,4 +7,4 @@ mod write;
 
 pub(crate) use node::{Field, NO_VALUE, Node, Value};
 pub(crate) use parse::parse;
-pub use write::Yaml;
+pub use write::{Layout, Yaml};

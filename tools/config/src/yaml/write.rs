@@ -1,8 +1,39 @@
-//! An ordered tree that prints in the block layout of Lustre 2.15's `lnetctl`.
+//! An ordered tree that prints in the block layouts of `lnetctl`.
 
 use std::fmt::{self, Write};
 
+use serde::{Deserialize, Serialize};
 use ulnet::{Net, Nid};
+
+/// The release of `lnetctl` whose output is imitated. Scripts that grep depend on it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Layout {
+    /// That of 2.12 and 2.15.
+    #[default]
+    V2_15,
+    /// A list starts in its key's column, and switches are in lower case.
+    V2_17,
+}
+
+/// The columns by which each level is indented.
+#[derive(Clone, Copy)]
+enum Indent {
+    /// 4 for a map, and 2 for a list within one.
+    Classic,
+    /// None for a list, and this for its items and for a map.
+    Even(usize),
+}
+
+impl Layout {
+    /// 2.17 prints its sections by several means.
+    fn indent(self, section: &str) -> Indent {
+        match (self, section) {
+            (Self::V2_17, "net" | "peer" | "route") => Indent::Even(6),
+            (Self::V2_17, "ping" | "discover" | "udsp") => Indent::Even(2),
+            _ => Indent::Classic,
+        }
+    }
+}
 
 /// A YAML value. It prints one key per line, with NIDs and plain names bare and any other text
 /// quoted, so that text never reads back as something else.
@@ -25,6 +56,8 @@ use ulnet::{Net, Nid};
 pub enum Yaml {
     /// A number.
     Integer(i64),
+    /// A number that is printed in hexadecimal.
+    Hex(u64),
     /// `True` or `False`.
     Switch(bool),
     /// Any text.
@@ -92,14 +125,32 @@ impl Yaml {
         }
     }
 
+    /// Its text. [`Display`](fmt::Display) gives that of the default layout.
+    pub fn in_layout(&self, layout: Layout) -> String {
+        let mut text = String::new();
+        (self.write_document(&mut text, layout)).expect("a string takes any text");
+        text
+    }
+
+    fn write_document(&self, f: &mut dyn Write, layout: Layout) -> fmt::Result {
+        match self {
+            _ if self.is_empty() => Ok(()),
+            Self::Map(sections) => (sections.iter())
+                .try_for_each(|(key, value)| value.write_under(key, f, 0, layout.indent(key))),
+            _ => self.write(f, 0, Indent::Classic),
+        }
+    }
+
     /// Writes whole lines at `column`, the first of which is already indented.
-    fn write(&self, f: &mut fmt::Formatter<'_>, column: usize) -> fmt::Result {
-        let indent = |f: &mut fmt::Formatter<'_>, index: usize| match index {
+    fn write(&self, f: &mut dyn Write, column: usize, style: Indent) -> fmt::Result {
+        let indent = |f: &mut dyn Write, index: usize| match index {
             0 => Ok(()),
             _ => write!(f, "{:column$}", ""),
         };
         match self {
             Self::Integer(value) => writeln!(f, "{value}"),
+            Self::Hex(value) => writeln!(f, "{value:#x}"),
+            Self::Switch(value) if matches!(style, Indent::Even(_)) => writeln!(f, "{value}"),
             Self::Switch(value) => writeln!(f, "{}", if *value { "True" } else { "False" }),
             Self::Text(text) if is_plain_value(text) => writeln!(f, "{text}"),
             Self::Text(text) => writeln!(f, "{}", Quoted(text)),
@@ -107,39 +158,52 @@ impl Yaml {
             Self::Map(fields) if fields.is_empty() => writeln!(f, "{{}}"),
             Self::List(items) => items.iter().enumerate().try_for_each(|(index, item)| {
                 indent(f, index)?;
-                f.write_str("- ")?;
-                item.write(f, column + 2)
+                let width = match style {
+                    Indent::Classic => 2,
+                    Indent::Even(width) => width,
+                };
+                write!(f, "{:width$}", '-')?;
+                item.write(f, column + width, style)
             }),
             Self::Map(fields) => fields.iter().enumerate().try_for_each(|(index, field)| {
                 indent(f, index)?;
-                field.1.write_under(&field.0, f, column)
+                field.1.write_under(&field.0, f, column, style)
             }),
         }
     }
 
-    fn write_under(&self, key: &str, f: &mut fmt::Formatter<'_>, column: usize) -> fmt::Result {
+    fn write_under(
+        &self,
+        key: &str,
+        f: &mut dyn Write,
+        column: usize,
+        style: Indent,
+    ) -> fmt::Result {
         if is_plain_key(key) {
             write!(f, "{key}:")?
         } else {
             write!(f, "{}:", Quoted(key))?
         }
-        let inner = match self {
+        let inner = match (self, style) {
             _ if self.is_empty() => return writeln!(f),
-            Self::List(_) if column > 0 => column + 2,
-            Self::List(_) | Self::Map(_) => column + 4,
-            _ => return f.write_char(' ').and_then(|()| self.write(f, column)),
+            (Self::List(_), Indent::Even(_)) => column,
+            (Self::Map(_), Indent::Even(width)) => column + width,
+            (Self::List(_), Indent::Classic) if column > 0 => column + 2,
+            (Self::List(_) | Self::Map(_), Indent::Classic) => column + 4,
+            _ => {
+                return f
+                    .write_char(' ')
+                    .and_then(|()| self.write(f, column, style));
+            }
         };
         write!(f, "\n{:inner$}", "")?;
-        self.write(f, inner)
+        self.write(f, inner, style)
     }
 }
 
 impl fmt::Display for Yaml {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_empty() {
-            return Ok(());
-        }
-        self.write(f, 0)
+        self.write_document(f, Layout::default())
     }
 }
 

@@ -11,7 +11,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket
 use serde::{Deserialize, Serialize};
 
 /// Changes whenever a request or an answer changes its meaning.
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 /// Room for the largest configuration file, with its newlines and quotes escaped.
 pub(super) const MAX_REQUEST_BYTES: usize = 48 << 20;
 pub(super) const MAX_REPLY_BYTES: usize = 1 << 30;

@@ -7,7 +7,8 @@ use ulnet::change::{Change, Item};
 use ulnet::{Nid, PeerInfo, ProcessId, Route, WorkerSet};
 use ulnet_config::Peer;
 
-use super::{Controller, Problem, adjustments, policies, routes};
+use super::adjustments::Adjustments;
+use super::{Controller, Problem, policies, routes};
 use crate::setup::{InterfaceSetup, is_acted_on};
 use crate::{Setup, Values};
 
@@ -47,7 +48,7 @@ impl Controller {
             ),
             routes: routes.iter().copied().map(Route::from).collect(),
         };
-        let noted = adjustments(&node.workers()[0]);
+        let noted = Adjustments::of(&node.workers()[0]);
         change.apply(node).map_err(|(item, cause)| match item {
             Item::Tunable => cause.into(),
             Item::Interface(index) => Problem::from(cause).within(&interfaces[index].place),
@@ -59,8 +60,20 @@ impl Controller {
         self.keep(&setup.settings);
         self.tcp_defaults.extend(setup.tcp_defaults.clone());
         self.interfaces.extend(interfaces.into_iter().cloned());
-        let notes = adjustments(&node.workers()[0]).into_iter();
-        Ok(notes.filter(|note| !noted.contains(note)).collect())
+        Ok(noted.news(&node.workers()[0], |name| setup.settings.contains_key(name)))
+    }
+
+    /// A peer that is there already is no error, since the lock may be new.
+    pub(super) fn add_locked(
+        &mut self,
+        node: &mut WorkerSet,
+        setup: &Setup,
+    ) -> Result<Vec<String>, Problem> {
+        let notes = self.add(node, setup, false)?;
+        for peer in &setup.peers {
+            node.mark_peer(peer.primary.into(), true, true)?;
+        }
+        Ok(notes)
     }
 
     pub(super) fn restore(&mut self, node: &mut WorkerSet) -> Result<Vec<String>, Problem> {
@@ -119,12 +132,23 @@ fn check_peers(node: &WorkerSet, asked: &[Peer], must_be_new: bool) -> Result<()
     }
     let peers = node.peers();
     let owners = owners(&peers);
-    (asked.iter()).try_for_each(|peer| {
-        check_peer(peer, &owners, must_be_new).map_err(|why| why.within(&peer.place))
-    })
+    let gateways = routes::gateways(node);
+    for peer in asked {
+        check_peer(peer, &owners).map_err(|why| why.within(&peer.place))?;
+        // As with lnetctl, NIDs may be repeated, but not a peer that is named alone.
+        let id = peer.primary.into();
+        if must_be_new
+            && peer.nids.len() == 1
+            && (owners.contains_key(&id) || gateways.contains(&id))
+        {
+            let text = format_args!("the node already has the peer {}", peer.primary);
+            return Err(Problem::new(Errno::EXIST, text).within(&peer.place));
+        }
+    }
+    Ok(())
 }
 
-fn check_peer(asked: &Peer, owners: &Owners<'_>, must_be_new: bool) -> Result<(), Problem> {
+fn check_peer(asked: &Peer, owners: &Owners<'_>) -> Result<(), Problem> {
     let primary = asked.primary;
     let owner = |nid: Nid| owners.get(&nid.into());
     let exists = |text: String| Err(Problem::new(Errno::EXIST, text));
@@ -141,9 +165,5 @@ fn check_peer(asked: &Peer, owners: &Owners<'_>, must_be_new: bool) -> Result<()
             _ => {}
         }
     }
-    if must_be_new && asked.nids.iter().all(|&nid| owner(nid).is_some()) {
-        exists(format!("the peer {primary} already has these NIDs"))
-    } else {
-        Ok(())
-    }
+    Ok(())
 }

@@ -27,8 +27,17 @@ pub enum Command {
     Remove(Removal),
     /// Changes tunables of running interfaces.
     Retune(InterfaceFilter, Values),
-    /// Brings back the interfaces, routes and routing that the daemon started with.
-    Restore,
+    /// `lnet configure`.
+    Configure {
+        /// Whether to bring back the interfaces, routes and routing that the daemon started with.
+        all: bool,
+        /// See [`Host::prefers_large_nids`](crate::Host::prefers_large_nids).
+        large: bool,
+    },
+    /// Adds a setup as `Add` does, and locks the primary NIDs of its peers.
+    AddLocked(Setup),
+    /// Sets the `peer state` of the peer that has a NID, or of all.
+    PeerState(Option<Nid>, u32),
     /// Removes every interface, peer, route and rule, and stops routing.
     Clear,
     /// Starts the node's counters again from 0.
@@ -73,7 +82,7 @@ pub enum View {
     Nets(Vec<Net>, u8),
     /// The peers that have these NIDs, or with none all, at a verbosity.
     Peers(Vec<Nid>, u8),
-    /// Every peer's NIDs.
+    /// Every peer's primary NID.
     PeerList,
     /// The node's settings.
     Global,
@@ -93,6 +102,12 @@ pub enum View {
     LocalRecovery,
     /// Those of peers.
     PeerRecovery,
+    /// The paths to a peer.
+    Paths(ProcessId),
+    /// The InfiniBand service ID that it listens on.
+    ServiceId,
+    /// The CPU partition and the worker of each of these peers.
+    Partitions(Vec<Nid>),
     /// The configuration, with its statistics.
     Export,
     /// The configuration alone.

@@ -8,6 +8,9 @@ use ulnet::{RouterInfo, Routing, WorkerSet};
 use super::Problem;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// For `set routing 0`. The limit leaves time for a drain to tell Lustre's servers.
+const STOP_QUIET: Duration = Duration::from_millis(500);
+const STOP_LIMIT: Duration = Duration::from_secs(7);
 const LONGEST: Duration = Duration::from_secs(86_400);
 
 /// A wait for a router's peers to move to other gateways.
@@ -19,6 +22,8 @@ pub(crate) struct Drain {
     /// The messages handled when it started, and at the last poll.
     handled: (u64, u64),
     busy_at: Instant,
+    /// Whether routing ends at the deadline too.
+    is_stop: bool,
     pub(crate) due: Instant,
 }
 
@@ -39,7 +44,16 @@ impl Drain {
             deadline: now + timeout.min(LONGEST),
             handled: (handled(&router), handled(&router)),
             busy_at: now,
+            is_stop: false,
             due: now,
+        }
+    }
+
+    /// A short one, which turns routing off even if peers have not moved.
+    pub(super) fn stop(node: &mut WorkerSet) -> Self {
+        Self {
+            is_stop: true,
+            ..Self::start(node, STOP_QUIET, STOP_LIMIT)
         }
     }
 
@@ -59,7 +73,7 @@ impl Drain {
             let problem = Problem::new(Errno::CANCELED, "routing was turned on again");
             return Some(Err(problem));
         }
-        if now >= self.busy_at + self.quiet {
+        if now >= self.busy_at + self.quiet || self.is_stop && now >= self.deadline {
             node.set_routing(Routing::Off);
             return Some(Ok(()));
         }

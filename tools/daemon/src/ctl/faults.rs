@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
-use ulnet::{Fault, FaultInfo, MessageType, NetPattern, WorkerSet};
+use ulnet::{Fault, FaultInfo, HealthError, MessageType, NetPattern, WorkerSet};
 use ulnet_config::Yaml;
 
 use super::Problem;
@@ -52,6 +52,10 @@ pub struct FaultRule {
     pub portals: Vec<u32>,
     /// A bit for each of [`MESSAGE_TYPES`]; 0 for all.
     pub types: u8,
+    pub local: Option<NetPattern>,
+    pub random: bool,
+    /// A bit for each of [`HealthError::ALL`].
+    pub health_errors: u16,
 }
 
 /// The rules as they were at their last reset, since a node's counters only grow.
@@ -125,15 +129,22 @@ impl Faults {
             None => ["drop", "da_rate", "da_interval", "ds_dropped"],
             Some(_) => ["delay", "la_rate", "la_interval", "ls_delayed"],
         };
+        let errors = fault.health_errors.iter().map(|one| one.name().into());
         Yaml::map()
             .with("rule_type", kind)
             .with("fa_src", fault.source.to_string())
             .with("fa_dst", fault.destination.to_string())
+            .with_some(
+                "fa_local_nid",
+                fault.local.as_ref().map(ToString::to_string),
+            )
             .with("fa_ptl_mask", portals.reduce(|a, b| a | b).unwrap_or(-1))
             .with("fa_msg_mask", types.sum::<u32>())
             .with(rate_key, fault.interval.map_or(fault.rate, |_| 0))
             .with(interval_key, seconds(fault.interval.unwrap_or_default()))
             .with_some("la_latency", fault.delay.map(seconds))
+            .with_some("da_random", fault.random.then_some(true))
+            .with_some("health_errors", Some(Yaml::List(errors.collect())))
             .with(hit_key, rule.hit - hit)
             .with("fs_count", rule.matched - matched)
     }
@@ -142,7 +153,10 @@ impl Faults {
 fn add(node: &mut WorkerSet, rule: FaultRule) -> Result<(), Problem> {
     let mut fault = Fault::new(rule.source, rule.destination);
     (fault.delay, fault.rate, fault.interval) = (rule.delay, rule.rate, rule.interval);
-    fault.portals = rule.portals;
+    (fault.portals, fault.local, fault.random) = (rule.portals, rule.local, rule.random);
+    let errors = HealthError::ALL.into_iter().enumerate();
+    let errors = errors.filter(|(bit, _)| rule.health_errors & 1 << bit != 0);
+    fault.health_errors = errors.map(|(_, error)| error).collect();
     let types = MESSAGE_TYPES.iter().enumerate();
     let types = types.filter(|(bit, _)| rule.types & 1 << bit != 0);
     fault.types = types.map(|(_, &(_, of_type))| of_type).collect();

@@ -6,20 +6,16 @@ use ulnet::{Nid, WorkerSet};
 use super::{Controller, InterfaceFilter, Problem};
 
 impl Controller {
-    /// Returns a note for each interface that has no path to take the value.
     pub(super) fn set_net_health(
         &self,
         node: &mut WorkerSet,
         filter: &InterfaceFilter,
         health: u32,
-    ) -> Result<Vec<String>, Problem> {
-        let nids = self.matching(filter)?;
-        for &nid in &nids {
+    ) -> Result<(), Problem> {
+        for nid in self.matching(filter)? {
             node.set_health(nid, health)?;
         }
-        let interfaces = node.interfaces().into_iter();
-        let unmoved = interfaces.filter(|one| nids.contains(&one.nid) && one.health > health);
-        Ok(unmoved.map(|one| no_path(one.nid)).collect())
+        Ok(())
     }
 }
 
@@ -35,11 +31,11 @@ pub(super) fn set_peer_health(
     };
     let interfaces = matching(node);
     if let (Some(nid), []) = (nid, &interfaces[..]) {
-        let text = format_args!("no peer has the NID {nid}; see `peer list`");
+        let text = format_args!("no peer has the NID {nid}; see `peer show`");
         return Err(Problem::new(Errno::NOENT, text));
     }
     for one in interfaces {
-        node.set_health(one.nid, health)?;
+        node.set_peer_health(one.nid, health)?;
     }
     let unmoved = matching(node).into_iter().filter(|one| one.health > health);
     Ok(Vec::from_iter(

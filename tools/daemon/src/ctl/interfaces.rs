@@ -4,7 +4,8 @@ use rustix::io::Errno;
 use ulnet::{InterfaceInfo, Nid, WorkerSet};
 use ulnet_config::Module;
 
-use super::{Controller, InterfaceFilter, Problem, adjustments};
+use super::adjustments::Adjustments;
+use super::{Controller, InterfaceFilter, Problem};
 use crate::Values;
 use crate::setup::{InterfaceSetup, lnd_of};
 
@@ -87,7 +88,7 @@ impl Controller {
         let all = changing.contains(&node.id().nid());
         let mut restarting = self.interfaces.clone();
         restarting.retain(|one| all || changing.contains(&one.nid));
-        let (noted, mut notes) = (adjustments(&node.workers()[0]), Vec::new());
+        let (noted, mut notes) = (Adjustments::of(&node.workers()[0]), Vec::new());
         for old in restarting {
             let (nid, mut new) = (old.nid, old.clone());
             if changing.contains(&nid) {
@@ -104,8 +105,7 @@ impl Controller {
             self.interfaces.push(new);
             notes.push(format!("restarted {nid}, which closed its connections"));
         }
-        let adjusted = adjustments(&node.workers()[0]).into_iter();
-        notes.extend(adjusted.filter(|note| !noted.contains(note)));
+        notes.extend(noted.news(&node.workers()[0], |name| values.contains_key(name)));
         Ok(notes)
     }
 }

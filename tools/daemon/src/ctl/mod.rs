@@ -1,11 +1,13 @@
 //! The daemon's side of `ulnet ctl`.
 
 mod add;
+mod adjustments;
 mod command;
 mod drain;
 mod faults;
 mod health;
 mod interfaces;
+mod peer_state;
 mod policies;
 mod probe;
 mod problem;
@@ -16,7 +18,9 @@ mod show;
 use std::time::Instant;
 
 use ulnet::{Event, Node, Routing, Stats, WorkerSet};
+use ulnet_config::Layout;
 
+pub use adjustments::{adjustments, value_text};
 pub use command::{Command, InterfaceFilter, Outcome, Probe, RouteFilter, View};
 pub(crate) use drain::Drain;
 pub use faults::{FaultCommand, FaultKind, FaultRule, MESSAGE_TYPES};
@@ -26,7 +30,7 @@ pub use remove::Removal;
 
 use crate::request_queue::Responder;
 use crate::setup::{InterfaceSetup, RoutingSetup};
-use crate::{Setup, Values};
+use crate::{Host, Setup, Values};
 use faults::Faults;
 use probe::Probes;
 
@@ -41,6 +45,7 @@ pub(crate) struct Controller {
     interfaces: Vec<InterfaceSetup>,
     initial_interfaces: Vec<InterfaceSetup>,
     initial_routing: RoutingSetup,
+    prefers_large_nids: bool,
     stats_at_reset: Stats,
     /// The messages that each worker had taken in.
     arrivals_at_reset: Vec<u64>,
@@ -48,7 +53,8 @@ pub(crate) struct Controller {
     forwarded_at_reset: (u64, u64),
     probes: Probes,
     faults: Faults,
-    drains: Vec<(Drain, Responder)>,
+    /// Each with the notes of its command.
+    drains: Vec<(Drain, Vec<String>, Responder)>,
 }
 
 impl Controller {
@@ -74,6 +80,7 @@ impl Controller {
             interfaces: setup.interfaces.clone(),
             initial_interfaces: setup.interfaces,
             initial_routing,
+            prefers_large_nids: false,
             stats_at_reset: Stats::default(),
             arrivals_at_reset: vec![0; node.workers().len()],
             forwarded_at_reset: (0, 0),
@@ -85,7 +92,17 @@ impl Controller {
         Ok(controller)
     }
 
-    pub(crate) fn handle_command(&mut self, node: &mut WorkerSet, command: Command, to: Responder) {
+    pub(crate) fn host(&self) -> Result<Host, Problem> {
+        Ok(Host::here(self.prefers_large_nids)?)
+    }
+
+    pub(crate) fn handle_command(
+        &mut self,
+        node: &mut WorkerSet,
+        command: Command,
+        layout: Layout,
+        to: Responder,
+    ) {
         let done = |()| Outcome::default();
         let with_notes = |notes| Outcome {
             notes,
@@ -97,18 +114,40 @@ impl Controller {
         };
         let outcome = match command {
             Command::Drain { quiet, timeout } => {
-                return self.drains.push((Drain::start(node, quiet, timeout), to));
+                return self
+                    .drains
+                    .push((Drain::start(node, quiet, timeout), Vec::new(), to));
             }
-            Command::Probe(probe) => return self.probes.start(node, probe, to),
+            Command::Probe(probe) => return self.probes.start(node, probe, layout, to),
+            // A router that is in use goes on forwarding what peers sent before they heard.
+            Command::Add {
+                mut setup,
+                must_be_new,
+            } if setup.routing.forwards == Some(false) && is_forwarding(node) => {
+                setup.routing.forwards = Some(true);
+                match self.add(node, &setup, must_be_new) {
+                    Ok(notes) => return self.drains.push((Drain::stop(node), notes, to)),
+                    Err(problem) => Err(problem),
+                }
+            }
             Command::Add { setup, must_be_new } => {
                 self.add(node, &setup, must_be_new).map(with_notes)
             }
-            Command::Restore => self.restore(node).map(with_notes),
+            Command::AddLocked(setup) => self.add_locked(node, &setup).map(with_notes),
+            Command::PeerState(nid, state) => peer_state::set(node, nid, state).map(done),
+            Command::Configure { all, large } => {
+                self.prefers_large_nids |= large;
+                if all {
+                    self.restore(node).map(with_notes)
+                } else {
+                    Ok(Outcome::default())
+                }
+            }
             Command::Retune(filter, values) => self.retune(node, &filter, &values).map(with_notes),
             Command::Remove(removal) => self.remove(node, &removal).map(with_notes),
             Command::RemovePolicy(index) => policies::remove(node, index).map(done),
             Command::NetHealth(filter, value) => {
-                self.set_net_health(node, &filter, value).map(with_notes)
+                self.set_net_health(node, &filter, value).map(done)
             }
             Command::PeerHealth(nid, value) => {
                 health::set_peer_health(node, nid, value).map(with_notes)
@@ -123,7 +162,7 @@ impl Controller {
                 node.clear_fragmentation();
                 Ok(Outcome::default())
             }
-            Command::Show(views) => self.show(node, &views).map(with_output),
+            Command::Show(views) => self.show(node, &views, layout).map(with_output),
         };
         to.send(outcome.unwrap_or_else(Outcome::from));
     }
@@ -131,14 +170,18 @@ impl Controller {
     /// When [`tick`](Self::tick) is next due.
     #[inline]
     pub(crate) fn next_timer(&self) -> Option<Instant> {
-        self.drains.first().map(|(drain, _)| drain.due)
+        self.drains.first().map(|(drain, ..)| drain.due)
     }
 
     pub(crate) fn tick(&mut self, node: &mut WorkerSet, now: Instant) {
-        for (mut drain, to) in std::mem::take(&mut self.drains) {
+        for (mut drain, notes, to) in std::mem::take(&mut self.drains) {
             match drain.poll(node, now) {
-                Some(ended) => to.send(ended.map_or_else(Outcome::from, |()| Outcome::default())),
-                None => self.drains.push((drain, to)),
+                Some(ended) => to.send(Outcome {
+                    notes,
+                    problems: Vec::from_iter(ended.err()),
+                    ..Outcome::default()
+                }),
+                None => self.drains.push((drain, notes, to)),
             }
         }
     }
@@ -149,31 +192,12 @@ impl Controller {
     }
 }
 
+fn is_forwarding(node: &WorkerSet) -> bool {
+    let router = node.router();
+    router.routing == Routing::On && router.messages_forwarded + router.in_transit > 0
+}
+
 /// The messages that a worker has received or forwarded.
 fn arrivals(worker: &Node) -> u64 {
     worker.stats().messages_received + worker.router().messages_forwarded
-}
-
-/// A tunable's value as people write it.
-pub fn value_text(name: &str, value: i64) -> String {
-    ulnet::tunable(name).map_or_else(|| value.to_string(), |tunable| tunable.format(value))
-}
-
-/// Says which tunables did not get the value that was asked for, and why.
-pub fn adjustments(node: &Node) -> Vec<String> {
-    let of_interfaces = node.interfaces().into_iter().flat_map(|one| one.settings);
-    let mut notes = Vec::new();
-    for setting in node.settings().iter().cloned().chain(of_interfaces) {
-        // 0 asks for the automatic value.
-        if let (Some(asked @ 1..), Some(reason)) = (setting.asked, setting.reason) {
-            let name = setting.name;
-            let [effective, asked] =
-                [setting.effective, asked].map(|value| value_text(name, value));
-            let note = format!("{name} is {effective}, not {asked}: {reason}");
-            if !notes.contains(&note) {
-                notes.push(note);
-            }
-        }
-    }
-    notes
 }

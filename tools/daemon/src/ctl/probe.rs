@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use ulnet::{Error, Event, Handle, Ping, PingInfo, WorkerSet};
-use ulnet_config::Yaml;
+use ulnet_config::{Layout, Yaml};
 
 use super::{Outcome, Probe, Problem};
 use crate::request_queue::Responder;
@@ -19,6 +19,7 @@ pub(super) struct Probes {
 #[derive(Debug)]
 struct Run {
     probe: Probe,
+    layout: Layout,
     responder: Responder,
     /// One for each target that has been started; `None` while it is in flight.
     answers: Vec<Option<Result<PingInfo, Error>>>,
@@ -27,9 +28,16 @@ struct Run {
 }
 
 impl Probes {
-    pub(super) fn start(&mut self, node: &mut WorkerSet, probe: Probe, responder: Responder) {
+    pub(super) fn start(
+        &mut self,
+        node: &mut WorkerSet,
+        probe: Probe,
+        layout: Layout,
+        responder: Responder,
+    ) {
         self.runs.push(Run {
             probe,
+            layout,
             responder,
             answers: Vec::new(),
             in_flight: HashMap::new(),
@@ -78,6 +86,10 @@ impl Run {
 
     fn answer(self) {
         let verb = if self.probe.learn { "discover" } else { "ping" };
+        let nis_key = match self.layout {
+            Layout::V2_15 => "peer ni",
+            Layout::V2_17 => "peer_ni",
+        };
         let (mut items, mut outcome) = (Vec::new(), Outcome::default());
         let answers = self.answers.into_iter().flatten();
         for (&target, answer) in self.probe.targets.iter().zip(answers) {
@@ -88,7 +100,7 @@ impl Run {
                     let item = Yaml::map()
                         .with("primary nid", nids().next().unwrap_or(target.nid()))
                         .with("Multi-Rail", info.is_multi_rail());
-                    items.push(item.with("peer ni", nis.collect::<Vec<_>>()));
+                    items.push(item.with(nis_key, nis.collect::<Vec<_>>()));
                 }
                 Err(cause) => {
                     let context = format!("failed to {verb} {}", crate::Name::from(target));
@@ -96,7 +108,9 @@ impl Run {
                 }
             }
         }
-        outcome.output = Yaml::map().with_some(verb, Some(items)).to_string();
+        outcome.output = Yaml::map()
+            .with_some(verb, Some(items))
+            .in_layout(self.layout);
         self.responder.send(outcome);
     }
 }

@@ -8,8 +8,8 @@ use ulnet::{Nid, PeerInfo, ProcessId, Routing, WorkerSet};
 use ulnet_config::{Config, Diagnostic};
 
 use super::{Controller, InterfaceFilter, Problem, policies, routes};
-use crate::Setup;
 use crate::setup::{RoutingSetup, refuse_unsupported};
+use crate::{Host, Setup};
 
 /// What to remove.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -18,8 +18,11 @@ pub struct Removal {
     interfaces: Vec<InterfaceFilter>,
     /// A primary NID, and some of that peer's NIDs. With none, or with the primary, the whole peer.
     peers: Vec<(Nid, Vec<Nid>)>,
-    /// Whether a peer also goes when all its other NIDs do, as when an export is deleted.
-    takes_emptied_peers: bool,
+    /// A file lists all that its node had met. So a peer also goes when all its other NIDs do, and may be
+    /// a gateway.
+    is_of_file: bool,
+    /// Whether a peer whose primary NID is locked loses only its other NIDs.
+    spares_locked_peers: bool,
     /// Routes and policies. If it says to forward, the node stops that.
     routing: RoutingSetup,
 }
@@ -34,8 +37,9 @@ impl Removal {
     }
 
     /// Only these NIDs of a peer, or with none the whole peer.
-    pub fn of_peer(primary: Nid, nids: Vec<Nid>) -> Self {
+    pub fn of_peer(primary: Nid, nids: Vec<Nid>, force: bool) -> Self {
         Self {
+            spares_locked_peers: !force,
             peers: vec![(primary, nids)],
             ..Self::default()
         }
@@ -43,7 +47,7 @@ impl Removal {
 
     /// All that `config` names. Only `ip2nets` rules need the host's
     /// addresses, so an interface that has lost its own can still be removed.
-    pub fn of(config: &Config) -> Result<Self, Diagnostic> {
+    pub fn of(config: &Config, host: &Host) -> Result<Self, Diagnostic> {
         refuse_unsupported(config)?;
         let mut interfaces = Vec::new();
         for network in &config.nets {
@@ -58,7 +62,7 @@ impl Removal {
             parameters: config.parameters.clone(),
             ..Config::default()
         };
-        let (matched, _) = Setup::new(&rules, &[])?;
+        let (matched, _) = Setup::on_host(&rules, &[], host)?;
         interfaces.extend(matched.nids().map(|nid| InterfaceFilter {
             nid: Some(nid),
             ..InterfaceFilter::default()
@@ -70,14 +74,15 @@ impl Removal {
         Ok(Self {
             interfaces,
             peers: peers.collect(),
-            takes_emptied_peers: true,
+            is_of_file: true,
+            spares_locked_peers: false,
             routing: RoutingSetup::of(config),
         })
     }
 }
 
 impl Controller {
-    /// Returns a note if routes had to go with their interfaces.
+    /// Returns a note for each locked peer that stays, and if routes had to go with their interfaces.
     pub(super) fn remove(
         &mut self,
         node: &mut WorkerSet,
@@ -89,16 +94,35 @@ impl Controller {
         }
         let known = node.peers().into_iter().map(|peer| (peer.primary, peer));
         let known: HashMap<_, _> = known.collect();
-        let mut peers = Vec::new();
+        let routes = routes::find(node, &removal.routing.routes)?;
+        let gateways = routes::gateways(node);
+        let (mut peers, mut notes) = (Vec::new(), Vec::new());
         for &(primary, ref nids) in &removal.peers {
             let peer = known.get(&ProcessId::from(primary)).ok_or_else(|| {
                 let text = format_args!("no peer has the primary NID {primary}; see `peer show`");
                 Problem::new(Errno::NOENT, text)
             })?;
-            let nids = nids_to_remove(peer, nids, removal.takes_emptied_peers)?;
+            let mut nids = nids_to_remove(peer, nids, removal.is_of_file)?;
+            let ids =
+                (peer.interfaces.iter()).map(|one| ProcessId::new(one.nid, peer.primary.pid()));
+            let mut going = ids.filter(|id| nids.is_empty() || nids.contains(&id.nid()));
+            if !removal.is_of_file
+                && let Some(gateway) = going.find(|id| gateways.contains(id))
+            {
+                let text = format_args!("{} is a gateway; delete its routes first", gateway.nid());
+                return Err(Problem::new(Errno::BUSY, text));
+            }
+            if nids.is_empty() && peer.locked && removal.spares_locked_peers {
+                notes.push(format!(
+                    "{primary} is locked, so it stays as a peer of one NID; --force removes it"
+                ));
+                nids.extend(peer.interfaces[1..].iter().map(|one| one.nid));
+                if nids.is_empty() {
+                    continue;
+                }
+            }
             peers.push((primary, nids));
         }
-        let routes = routes::find(node, &removal.routing.routes)?;
         let kept = policies::without(node.policies(), &removal.routing.policies)?;
         node.set_policies(kept)?;
         if removal.routing.forwards == Some(true) {
@@ -115,18 +139,19 @@ impl Controller {
             // One that was only connected has gone with its interface.
             let _ = node.remove_peer(primary, &nids);
         }
-        Ok(match routes::remove_unreachable(node)? {
-            0 => Vec::new(),
-            count => vec![format!(
-                "removed {count} route(s) whose gateways were on that net"
-            )],
-        })
+        let count = routes::remove_unreachable(node)?;
+        notes.extend(
+            (count > 0)
+                .then(|| format!("removed {count} route(s) whose gateways were on that net")),
+        );
+        Ok(notes)
     }
 
     pub(super) fn clear(&mut self, node: &mut WorkerSet) -> Result<(), Problem> {
         node.set_routing(Routing::Off);
         node.set_policies(Vec::new())?;
         self.faults.clear(node);
+        self.prefers_large_nids = false;
         while let Some(newest) = self.interfaces.last() {
             self.remove_interface(node, newest.nid)?;
         }

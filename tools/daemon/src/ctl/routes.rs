@@ -19,6 +19,10 @@ fn present(node: &WorkerSet) -> HashMap<Key, Route> {
         .collect()
 }
 
+pub(super) fn gateways(node: &WorkerSet) -> HashSet<ProcessId> {
+    node.routes().iter().map(|one| one.route.gateway).collect()
+}
+
 fn local_nets(node: &WorkerSet) -> HashSet<Net> {
     node.interfaces().iter().map(|one| one.nid.net()).collect()
 }

@@ -1,5 +1,6 @@
 //! What `show` and `export` print, with `lnetctl`'s keys in its order.
 
+mod debug;
 mod fragments;
 mod nets;
 mod node;
@@ -7,14 +8,10 @@ mod peers;
 mod routing;
 mod stalls;
 
-use std::collections::BTreeSet;
-
-use ulnet::{MessageCounts, Nid, Traffic, WorkerSet};
-use ulnet_config::Yaml;
+use ulnet::{MessageCounts, RecoveryInfo, Traffic, WorkerSet};
+use ulnet_config::{Config, Layout, Yaml};
 
 use super::{Controller, Problem, RouteFilter, View};
-
-const FULL_HEALTH: u32 = 1000;
 
 /// How much is said of an interface or a peer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,9 +39,20 @@ impl Detail {
 }
 
 impl Controller {
-    pub(super) fn show(&self, node: &WorkerSet, views: &[View]) -> Result<String, Problem> {
-        let texts = views.iter().map(|view| self.view(node, view));
-        texts.map(|yaml| Ok(yaml?.to_string())).collect()
+    pub(super) fn show(
+        &self,
+        node: &WorkerSet,
+        views: &[View],
+        layout: Layout,
+    ) -> Result<String, Problem> {
+        let mut text = String::new();
+        for view in views {
+            if matches!(view, View::Export | View::Backup) {
+                text += Config::EXPORT_HEADING;
+            }
+            text += &self.view(node, view)?.in_layout(layout);
+        }
+        Ok(text)
     }
 
     fn view(&self, node: &WorkerSet, view: &View) -> Result<Yaml, Problem> {
@@ -65,17 +73,12 @@ impl Controller {
                 let detail = Detail::Verbosity(level);
                 ("route", routing::routes(node, filter, detail))
             }
-            View::Policies(index) => ("udsp", routing::udsp(node, index, brief)?),
-            View::LocalRecovery => {
-                let all = node.interfaces().into_iter();
-                let healths = all.map(|one| (one.nid, one.health));
-                ("local NI recovery", recovering(healths))
-            }
-            View::PeerRecovery => {
-                let all = node.peers().into_iter().flat_map(|peer| peer.interfaces);
-                let healths = all.map(|one| (one.nid, one.health));
-                ("peer NI recovery", recovering(healths))
-            }
+            View::Policies(index) => ("udsp", routing::udsp(node, index)?),
+            View::LocalRecovery => ("local NI recovery", debug::local_recovery(node)),
+            View::PeerRecovery => ("peer NI recovery", debug::peer_recovery(node)),
+            View::Paths(peer) => ("paths", debug::paths(node, peer)?),
+            View::ServiceId => ("service_id", debug::service_id(node)),
+            View::Partitions(ref nids) => ("cpt-of-nid", debug::partitions(node, nids)),
             View::Routing => return Ok(routing::with_routing(Yaml::map(), node, brief)),
             View::Export => return self.export(node, Detail::Export),
             View::Backup => return self.export(node, Detail::Backup),
@@ -91,15 +94,15 @@ impl Controller {
         Ok(routing::with_routing(map, node, detail)
             .with_some("peer", Some(peers::peers(node, &[], detail)?))
             .with("global", self.global(node, detail))
-            .with_some("udsp", Some(routing::udsp(node, None, detail)?)))
+            .with_some("udsp", Some(routing::udsp(node, None)?)))
     }
 }
 
-fn recovering(healths: impl Iterator<Item = (Nid, u32)>) -> Yaml {
-    let unhealthy = healths.filter(|&(_, health)| health < FULL_HEALTH);
-    let nids: BTreeSet<_> = unhealthy.map(|(nid, _)| nid).collect();
-    let numbered = nids.into_iter().enumerate();
-    Yaml::map().with_all(numbered.map(|(at, nid)| (format!("nid-{at}"), nid)))
+/// Appends what the recovery pings of an interface, or of a peer's NID, have come to.
+fn with_pings<'a>(map: Yaml, recoveries: impl IntoIterator<Item = &'a RecoveryInfo>) -> Yaml {
+    let longest = recoveries.into_iter().max_by_key(|one| one.pings);
+    let (pings, next) = longest.map_or((0, 0), |one| (one.pings, one.next_ping.as_secs()));
+    map.with("ping_count", pings).with("next_ping", next)
 }
 
 fn totals(traffic: &Traffic) -> Yaml {

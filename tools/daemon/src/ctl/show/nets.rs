@@ -1,12 +1,12 @@
 //! The `net` section.
 
 use rustix::io::Errno;
-use ulnet::{InterfaceInfo, Net, Nid, Policy, WorkerSet};
+use ulnet::{InterfaceInfo, Net, Nid, Policy, RecoveryInfo, WorkerSet};
 use ulnet_config::{COMMON_KEYS, LND_KEYS, Yaml};
 use ulnet_o2ib::tunables::is_card_default;
 
 use super::routing::udsp_info;
-use super::{Detail, totals, with_counts_by_type, with_zeros};
+use super::{Detail, totals, with_counts_by_type, with_pings, with_zeros};
 use crate::ctl::{Controller, Problem};
 use crate::setup::lnd_of;
 
@@ -31,17 +31,24 @@ impl Controller {
             |one| (detail.is_for_import()).then(|| self.with_tunables(Yaml::map(), one, detail));
         let sets: Vec<_> = all.iter().map(|one| (one, set(one))).collect();
         let entries = sets.chunk_by(|a, b| a.0.nid.net() == b.0.nid.net() && a.1 == b.1);
+        let recoveries = node.recoveries();
         let entries = entries.map(|nis| {
             let items = nis
                 .iter()
-                .map(|(one, _)| self.local_ni(one, node.policies(), detail));
+                .map(|(one, _)| self.local_ni(one, node.policies(), &recoveries, detail));
             (Yaml::map().with("net type", nis[0].0.nid.net()))
                 .with("local NI(s)", items.collect::<Vec<_>>())
         });
         Ok(Yaml::List(entries.collect()))
     }
 
-    fn local_ni(&self, running: &InterfaceInfo, policies: &[Policy], detail: Detail) -> Yaml {
+    fn local_ni(
+        &self,
+        running: &InterfaceInfo,
+        policies: &[Policy],
+        recoveries: &[RecoveryInfo],
+        detail: Detail,
+    ) -> Yaml {
         let (nid, setup) = (running.nid, self.interface(running.nid));
         let name_suffices = setup.is_some_and(|setup| setup.name_suffices);
         let mut name = setup.and_then(|setup| setup.name.as_deref());
@@ -60,7 +67,8 @@ impl Controller {
             .with_some("statistics", statistics)
             .with_some("udsp info", priorities);
         if detail.has(2) {
-            map = with_counts_by_type(map, &running.traffic).with("health stats", health(running));
+            map = with_counts_by_type(map, &running.traffic)
+                .with("health stats", health(running, recoveries));
         }
         if !is_backup && !detail.has(1) {
             return map;
@@ -110,11 +118,12 @@ impl Controller {
     }
 }
 
-fn health(running: &InterfaceInfo) -> Yaml {
+fn health(running: &InterfaceInfo, recoveries: &[RecoveryInfo]) -> Yaml {
     let is_loopback = running.nid == Nid::LOOPBACK;
     let value = if is_loopback { 0 } else { running.health };
     let map = (Yaml::map().with("fatal_error", u8::from(!running.up))).with("health value", value);
     let causes = ["interrupts", "dropped", "aborted", "no route", "timeouts"];
     let map = with_zeros(map, &causes).with("error", running.traffic.failed);
-    with_zeros(map, &["ping_count", "next_ping"])
+    let is_own = |one: &&RecoveryInfo| one.via == running.nid && one.peer.is_none();
+    with_pings(map, recoveries.iter().filter(is_own))
 }

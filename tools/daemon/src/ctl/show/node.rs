@@ -6,8 +6,8 @@ use ulnet_config::{GLOBAL_KEYS, Module, Yaml, own_global_keys};
 use super::{Detail, with_zeros};
 use crate::ctl::{Controller, arrivals};
 
-/// A kernel counts failures and resends by cause and outcome, and ulnet only in total.
-const RESEND_COUNTERS: [&str; 12] = [
+/// A kernel counts failures by cause, and ulnet only in total.
+const CAUSE_COUNTERS: [&str; 10] = [
     "local_interrupt_count",
     "local_dropped_count",
     "local_aborted_count",
@@ -18,8 +18,6 @@ const RESEND_COUNTERS: [&str; 12] = [
     "remote_error_count",
     "remote_timeout_count",
     "network_timeout_count",
-    "failed_resends",
-    "successful_resends",
 ];
 
 impl Controller {
@@ -61,7 +59,9 @@ impl Controller {
             .with("send_count", since(|stats| stats.messages_sent))
             .with("resend_count", since(|stats| stats.messages_resent))
             .with("response_timeout_count", since(|stats| stats.timeouts));
-        with_zeros(map, &RESEND_COUNTERS)
+        with_zeros(map, &CAUSE_COUNTERS)
+            .with("failed_resends", since(|stats| stats.resends_failed))
+            .with("successful_resends", since(|stats| stats.resends_succeeded))
             .with("recv_count", since(|stats| stats.messages_received))
             .with("route_count", routed)
             .with("drop_count", since(|stats| stats.messages_dropped))

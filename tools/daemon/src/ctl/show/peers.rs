@@ -4,18 +4,14 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use rustix::io::Errno;
 use ulnet::{
-    Connection, InterfaceInfo, Nid, PeerInfo, PeerInterface, ProcessId, Routing, Setting, WorkerSet,
+    Connection, InterfaceInfo, Nid, PeerInfo, PeerInterface, ProcessId, RecoveryInfo, Routing,
+    Setting, WorkerSet,
 };
 use ulnet_config::Yaml;
 
 use super::routing::udsp_info;
-use super::{Detail, totals, with_counts_by_type, with_zeros};
-use crate::ctl::Problem;
-
-/// Bits of `peer state` (Lustre: `LNET_PEER_*` in `lib-types.h`).
-const MULTI_RAIL: u32 = 1 << 0;
-const CONFIGURED: u32 = 1 << 3;
-const DISCOVERED_AND_UP_TO_DATE: u32 = 1 << 4 | 1 << 8;
+use super::{Detail, totals, with_counts_by_type, with_pings, with_zeros};
+use crate::ctl::{Problem, peer_state, routes};
 
 type Connections = HashMap<ProcessId, Vec<Yaml>>;
 
@@ -25,11 +21,13 @@ struct Context<'a> {
     interfaces: Vec<InterfaceInfo>,
     gateways: HashSet<ProcessId>,
     is_router: bool,
+    /// By the peer's NID.
+    recoveries: HashMap<Option<Nid>, Vec<RecoveryInfo>>,
 }
 
 impl Context<'_> {
     /// As in a kernel, only a router's neighbours and a node's gateways have one.
-    fn state(&self, id: ProcessId, is_gateway: bool) -> &'static str {
+    fn state(&self, id: ProcessId, is_gateway: bool, is_up: bool) -> &'static str {
         // Listing the ways to a remote peer would cost as much as there are routes.
         let is_near = || (self.interfaces.iter()).any(|own| own.nid.net() == id.nid().net());
         if !((self.is_router || is_gateway) && is_near()) {
@@ -37,7 +35,7 @@ impl Context<'_> {
         }
         let paths = self.node.ways(id).unwrap_or_default().into_iter();
         let direct = paths.filter(|path| path.gateway.is_none() && path.target == id);
-        match direct.map(|path| path.status.is_ok()).max() {
+        match direct.map(|path| is_up && path.status.is_ok()).max() {
             Some(true) => "up",
             Some(false) => "down",
             None => "NA",
@@ -58,8 +56,7 @@ impl Context<'_> {
 }
 
 pub(super) fn list(node: &WorkerSet) -> Yaml {
-    let interfaces = node.peers().into_iter().flat_map(|peer| peer.interfaces);
-    let nids: BTreeSet<_> = interfaces.map(|one| one.nid).collect();
+    let nids = BTreeSet::from_iter(node.peers().iter().map(|peer| peer.primary.nid()));
     let items = nids.into_iter().map(|nid| Yaml::map().with("nid", nid));
     Yaml::List(items.collect())
 }
@@ -69,7 +66,7 @@ pub(super) fn peers(node: &WorkerSet, asked: &[Nid], detail: Detail) -> Result<Y
     let known = all.iter().flat_map(|peer| &peer.interfaces);
     let known: HashSet<_> = known.map(|one| one.nid).collect();
     if let Some(nid) = asked.iter().find(|nid| !known.contains(nid)) {
-        let text = format_args!("no peer has the NID {nid}; see `peer list`");
+        let text = format_args!("no peer has the NID {nid}; see `peer show`");
         return Err(Problem::new(Errno::NOENT, text));
     }
     let asked: HashSet<_> = asked.iter().copied().collect();
@@ -84,10 +81,15 @@ pub(super) fn peers(node: &WorkerSet, asked: &[Nid], detail: Detail) -> Result<Y
             (connections.entry(one.peer).or_default()).push(connection(&one));
         }
     }
+    let mut recoveries = HashMap::<_, Vec<_>>::new();
+    for one in node.recoveries() {
+        recoveries.entry(one.peer).or_default().push(one);
+    }
     let context = Context {
+        recoveries,
         node,
         interfaces: node.interfaces(),
-        gateways: node.routes().iter().map(|one| one.route.gateway).collect(),
+        gateways: routes::gateways(node),
         is_router: node.router().routing != Routing::Off,
     };
     let items = all
@@ -100,6 +102,17 @@ fn owns_its_nid(peer: &PeerInfo) -> bool {
     peer.primary == peer.primary.nid().into()
 }
 
+/// As a kernel lists them: in the peer's order, but with those of one net together.
+fn in_order(peer: &PeerInfo) -> Vec<&PeerInterface> {
+    let mut all = Vec::from_iter(&peer.interfaces);
+    if let Some(front) = all.get_mut(..=peer.primary_place) {
+        front.rotate_left(1);
+    }
+    let nets = Vec::from_iter(all.iter().map(|one| one.nid.net()));
+    all.sort_by_cached_key(|one| nets.iter().position(|&net| net == one.nid.net()));
+    all
+}
+
 fn peer(
     peer: &PeerInfo,
     context: &Context<'_>,
@@ -108,22 +121,16 @@ fn peer(
 ) -> Yaml {
     let id = |one: &PeerInterface| ProcessId::new(one.nid, peer.primary.pid());
     let is_gateway = (peer.interfaces.iter()).any(|one| context.gateways.contains(&id(one)));
-    let nis = peer.interfaces.iter().map(|one| {
-        let state = context.state(id(one), is_gateway);
+    let nis = in_order(peer).into_iter().map(|one| {
+        let state = context.state(id(one), is_gateway, one.up);
         peer_ni(one, state, context, detail).with_some("connections", connections.remove(&id(one)))
     });
-    let state = match (peer.configured, peer.multi_rail) {
-        (true, true) => CONFIGURED | MULTI_RAIL,
-        (true, false) => CONFIGURED,
-        (false, true) => DISCOVERED_AND_UP_TO_DATE | MULTI_RAIL,
-        (false, false) => 0,
-    };
     let process = (!owns_its_nid(peer)).then(|| peer.primary.to_string());
     Yaml::map()
         .with("primary nid", peer.primary.nid())
         .with_some("process", process)
         .with("Multi-Rail", peer.multi_rail)
-        .with_some("peer state", detail.has(3).then_some(state))
+        .with_some("peer state", detail.has(3).then(|| peer_state::of(peer)))
         .with("peer ni", nis.collect::<Vec<_>>())
 }
 
@@ -136,6 +143,8 @@ fn peer_ni(one: &PeerInterface, state: &str, context: &Context<'_>, detail: Deta
     if !detail.has(1) {
         return map;
     }
+    let mut traffic = one.traffic;
+    traffic.dropped += &one.traffic.undelivered;
     let buffers_left = context.buffer_credits(one) - i64::from(one.router_buffers);
     let left = |demand: u32| i64::from(one.credits) - i64::from(demand);
     let map = map
@@ -146,14 +155,18 @@ fn peer_ni(one: &PeerInterface, state: &str, context: &Context<'_>, detail: Deta
         .with("available_rtr_credits", buffers_left)
         .with("min_rtr_credits", buffers_left)
         .with("refcount", u64::from(one.demand) + 1)
-        .with("statistics", totals(&one.traffic));
+        .with("statistics", totals(&traffic));
     if !detail.has(2) {
         return map;
     }
     let health = Yaml::map().with("health value", one.health);
     let health = with_zeros(health, &["dropped", "timeout"]).with("error", one.traffic.failed);
-    let health = with_zeros(health, &["network timeout", "ping_count", "next_ping"]);
-    with_counts_by_type(map, &one.traffic).with("health stats", health)
+    let health = with_zeros(health, &["network timeout"]);
+    let health = with_pings(
+        health,
+        context.recoveries.get(&Some(one.nid)).into_iter().flatten(),
+    );
+    with_counts_by_type(map, &traffic).with("health stats", health)
 }
 
 /// No key ends in `nid`, which scripts search for.

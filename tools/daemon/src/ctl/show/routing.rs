@@ -121,15 +121,13 @@ fn forwarding(router: &RouterInfo) -> Yaml {
         .with("destination_waits", router.destination_waits)
 }
 
-pub(super) fn udsp(node: &WorkerSet, index: Option<u32>, detail: Detail) -> Result<Yaml, Problem> {
+pub(super) fn udsp(node: &WorkerSet, index: Option<u32>) -> Result<Yaml, Problem> {
     let only = index
         .map(|index| policies::checked(node, index))
         .transpose()?;
-    // A kernel's import would take `NA` for a net.
-    let unset = (!detail.is_for_import()).then_some("NA");
     let item = |(at, policy): (usize, &Policy)| {
         let written = Udsp::of(policy);
-        let [source, destination, router] = written.ends().map(|end| end.or(unset));
+        let [source, destination, router] = written.ends();
         let action = Yaml::map().with_some("priority", written.priority);
         Yaml::map()
             .with("idx", at)

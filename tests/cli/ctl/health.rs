@@ -1,0 +1,99 @@
+//! Feigned failures of sends, and the health of interfaces.
+
+use super::*;
+
+/// The `health stats` of the first interface, and of the first peer's first NID.
+fn ends() -> [Yaml; 2] {
+    let own = &shown("net show -v 2")["net"][1]["local NI(s)"][0];
+    let peer = &shown("peer show -v 2")["peer"][0]["peer ni"][0];
+    [own, peer].map(|end| end["health stats"].clone())
+}
+
+#[test]
+fn a_health_error_decides_whose_health_falls_and_whether_to_resend() {
+    let [a, b, c] = nids();
+    // So that what has fallen is still low when it is read.
+    let _a = daemon("a", &format!("--nid {a} --set lnet_health_sensitivity=1"));
+    let _b = daemon("b", &format!("--nid {b} {c}"));
+    ctl(&format!("discover {b}")).success();
+    for (rule, fallen, resends) in [
+        ("local_error -r 1", [true, false], [0, 0, 0]),
+        ("local_timeout -r 1", [true, false], [2, 1, 0]),
+        ("remote_dropped -r 1", [false, true], [2, 1, 0]),
+        ("remote_timeout -r 1", [false, true], [0, 0, 0]),
+        ("network_timeout -r 1", [true, true], [0, 0, 0]),
+    ] {
+        quietly("stats reset");
+        quietly(&format!("fault drop add -s * -d * -m get -e {rule}"));
+        let name = rule.split(' ').next().unwrap();
+        assert!(ctl(&format!("ping {b}")).stderr.contains(name));
+        assert_eq!(
+            ends().map(|end| number(&end["health value"]) < 1000),
+            fallen,
+            "{rule}"
+        );
+        assert_eq!(resend_counts(), resends, "{rule}");
+        quietly("fault drop del --all");
+        quietly("net set --all --health 1000");
+    }
+    quietly("stats reset");
+    quietly(&format!(
+        "fault drop add -s * -d {b} -m get -e local_dropped -r 2"
+    ));
+    ctl(&format!("ping {b} -t 60")).success();
+    assert_eq!(resend_counts(), [1, 0, 1]);
+}
+
+fn resend_counts() -> [i64; 3] {
+    let stats = &shown("stats show")["statistics"];
+    ["resend_count", "failed_resends", "successful_resends"].map(|key| number(&stats[key]))
+}
+
+#[test]
+fn an_interface_with_no_health_is_down_and_peers_are_told() {
+    let [a, b, c] = nids();
+    let _a = daemon("a", &format!("--nid {a} {b}"));
+    let _b = daemon("b", &format!("--nid {c} --routing"));
+    ctl(&format!("discover {c}")).success();
+    let status = || {
+        shown("net show")["net"][1]["local NI(s)"][0]["status"]
+            .clone()
+            .into_string()
+    };
+    let await_state = |state| {
+        eventually("the router hears", || {
+            let peers = parse(&ulnet("ctl --name b peer show").success().stdout);
+            peers["peer"][0]["peer ni"][0]["state"].as_str() == Some(state)
+        })
+    };
+    quietly(&format!(
+        "fault drop add -s {a} -d {a} -r 1 -e local_timeout"
+    ));
+    quietly(&format!("net set --nid {a} --health 0"));
+    assert_eq!(status().unwrap(), "down");
+    eventually("it is pinged", || number(&ends()[0]["ping_count"]) > 0);
+    await_state("down");
+    quietly("fault drop del --all");
+    quietly(&format!("net set --nid {a} --health 900"));
+    assert_eq!(status().unwrap(), "up");
+    await_state("up");
+}
+
+#[test]
+fn recovery_pings_stop_at_the_recovery_limit() {
+    let [a, b] = nids();
+    let _daemons = [
+        daemon("a", &format!("--nid {a}")),
+        daemon("b", &format!("--nid {b}")),
+    ];
+    ctl(&format!("discover {b}")).success();
+    quietly("fault drop add -s * -d * -r 1 -e remote_error");
+    quietly(&format!("peer set --nid {b} --health 500"));
+    eventually("it is pinged", || number(&ends()[1]["ping_count"]) > 0);
+    assert!(ctl("debug recovery -p").success().stdout.contains(&b));
+    quietly("set recovery_limit 1");
+    eventually("it is given up", || {
+        ctl("debug recovery -p").success().stdout.is_empty()
+    });
+    assert!(number(&ends()[1]["health value"]) < 500);
+}
