@@ -78,7 +78,7 @@ step_tcp_bulk_port() {
 }
 
 use_ipv6() {
-  lnetctl lnet configure --help 2>&1 | grep -- --large >/dev/null || skip "this release has no large NIDs"
+  grep -q -- --large /run/bin/lnetctl || skip "this release has no large NIDs"
   tolerates_tcp
   KERNEL=2001:db8::2@tcp ULNET=2001:db8::1@tcp
   ip address replace "${ULNET%@*}/64" dev eth0 nodad
