@@ -57,6 +57,32 @@ fn each_lnd_takes_its_own_modules_options() {
 }
 
 #[test]
+fn a_daemon_on_ipv6_is_managed_and_loaded() {
+    if !ulnet_testkit::has_ipv6() {
+        return;
+    }
+    let mut server = Process::start("serve --port 0 --nid ::1@tcp");
+    let id = id_of(&mut server);
+    ulnet(&format!(
+        "selftest --to {id} --check full --seconds 0.05 --size 1M"
+    ))
+    .success();
+    ulnet(&format!("doctor --to {id} --fail-on warning")).success();
+    assert!(
+        ulnet("ctl net show")
+            .success()
+            .stdout
+            .contains("nid: ::1@tcp\n")
+    );
+    let backup = ulnet("ctl export --backup").success().stdout;
+    fs::write(scratch("backup.yaml"), backup).unwrap();
+    drop(server);
+    let file = scratch("backup.yaml").display().to_string();
+    let mut server = Process::start(&format!("serve --port 0 --config {file}"));
+    assert!(id_of(&mut server).ends_with("-::1@tcp"));
+}
+
+#[test]
 fn a_server_with_few_descriptors_outlasts_a_crowd() {
     let arguments = format!("--nofile=40 {PROGRAM} serve --nid 127.0.0.1@tcp --port 0");
     let mut server = Process::spawn(&mut command_of("prlimit", &arguments));

@@ -116,7 +116,7 @@ step_ipv6_our_router() {
   run kernel start_lnet_on_ipv6
   start_ulnet --nid "$far" --routing --name router
   also_serve server --nid "$server" --route "tcp:$far"
-  run kernel lnetctl route add --net tcp1 --gateway "$ULNET"
+  run kernel lnetctl route add --net tcp1 --gateway "$ULNET" --hop 1
   eventually kernel_route_is up
   run kernel lnetctl discover "$server"
   says "primary nid: $server"
@@ -132,9 +132,7 @@ step_ipv6_kernel_router() {
   provokes 'Message forwarding enabled'
   tolerates 'large_router_buffers=64 less than recommended'
   ip address replace "${server%@*}/64" dev eth0 nodad
-  run kernel reload_lnet forwarding=enabled large_router_buffers=64
-  run kernel start_lnet_on_ipv6
-  run kernel lnetctl net add --net tcp1 --if eth0
+  run kernel start_router 'tcp(eth0),tcp1(eth0)' --large
   ULNET=$server start_ulnet --route "tcp:${KERNEL}1"
   for test in read write; do
     run ulnet selftest --nid "$ULNET" --route "tcp1:$KERNEL" --to "$server" --test "$test" --size 1M \

@@ -65,10 +65,10 @@ stop_serving() {
   kill "$served" && wait "$served"
 }
 
-# start_router NETWORKS: a router that is enabled later says for 110 s that it is none.
+# start_router NETWORKS [OPTION]: a router that is enabled later says for 110 s that it is none.
 start_router() {
   reload_lnet "networks=\"$1\"" forwarding=enabled large_router_buffers=64 &&
-    load ko2iblnd && load ksocklnd skip_mr_route_setup=1 && lnetctl lnet configure --all
+    load ko2iblnd && load ksocklnd skip_mr_route_setup=1 && lnetctl lnet configure --all "${@:2}"
 }
 
 stop_lnet() {

@@ -1,8 +1,5 @@
 //! Nodes with IPv6 addresses.
 
-use std::io::{self, Write};
-use std::net::TcpListener;
-
 use ulnet::{Entry, ErrorKind, Nid, Node, ProcessId, Put};
 use ulnet_testkit::pair::{End, PORTAL, Pair};
 use ulnet_testkit::pattern;
@@ -13,9 +10,8 @@ fn nid(text: &str) -> Nid {
 
 #[test]
 fn short_and_long_messages_arrive_whole() {
-    if let Err(cause) = TcpListener::bind("[::1]:0") {
-        // Straight to the fd, because the harness hides what a passing test prints.
-        return writeln!(io::stderr(), "SKIPPED: this host has no ::1: {cause}").unwrap();
+    if !ulnet_testkit::has_ipv6() {
+        return;
     }
     let [client, server] = [(); 2].map(|()| End::new(Node::builder().nid(nid("::1@tcp"))));
     let mut pair = Pair { client, server };

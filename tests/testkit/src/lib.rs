@@ -58,3 +58,14 @@ pub trait Polled: Sized {
         self.until(|nodes| is_so(nodes).then_some(()));
     }
 }
+
+/// Whether this host has `::1`. If not, it says that the test is skipped.
+pub fn has_ipv6() -> bool {
+    let bound = std::net::TcpListener::bind("[::1]:0");
+    if let Err(cause) = &bound {
+        // Straight to the fd, because the harness hides what a passing test prints.
+        let line = format!("SKIPPED: this host has no ::1: {cause}\n");
+        std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+    }
+    bound.is_ok()
+}

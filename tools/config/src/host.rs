@@ -223,13 +223,12 @@ impl Resolver<'_> {
                     }
                 }
                 (Matching::Interface, Some(_)) => {
-                    // An IPv6 range picks that address of an interface that has both kinds.
+                    // The range decides between IPv4 and IPv6, if an interface has both.
                     let found = self.locate(net, ni).ok().and_then(|(name, first)| {
                         let own = self.usable().filter(|interface| interface.name == name);
-                        let large = own
-                            .flat_map(|i| i.addresses_on(net))
-                            .filter(IpAddr::is_ipv6);
-                        let address = [first].into_iter().chain(large).find(matches)?;
+                        let others = own.flat_map(|i| i.addresses_on(net));
+                        let others = others.filter(|other| other.is_ipv6() != first.is_ipv6());
+                        let address = [first].into_iter().chain(others).find(matches)?;
                         Some((name, address))
                     });
                     match found {

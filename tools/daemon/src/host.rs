@@ -8,19 +8,18 @@ use ulnet_config::{Diagnostic, LocalInterface, Place};
 pub struct Host {
     /// Those that have an IP address.
     pub interfaces: Vec<LocalInterface>,
-    /// Whether `lnet configure --large` has asked for an interface's IPv6 address.
-    pub prefers_large_nids: bool,
 }
 
 impl Host {
-    /// That of this process.
+    /// That of this process. After `lnet configure --large`, an interface's IPv6 addresses come first.
     pub(crate) fn here(prefers_large_nids: bool) -> Result<Self, Diagnostic> {
-        let interfaces = ulnet_config::local_interfaces().map_err(|cause| {
+        let mut interfaces = ulnet_config::local_interfaces().map_err(|cause| {
             Place::named("this host").says("", format_args!("cannot list its interfaces: {cause}"))
         })?;
-        Ok(Self {
-            interfaces,
-            prefers_large_nids,
-        })
+        for one in &mut interfaces {
+            one.addresses
+                .sort_by_key(|address| address.is_ipv6() != prefers_large_nids);
+        }
+        Ok(Self { interfaces })
     }
 }

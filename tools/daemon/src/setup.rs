@@ -1,7 +1,7 @@
 //! A configuration made concrete for this host, to start a daemon with or to send to one.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use serde::{Deserialize, Serialize};
 use ulnet::{Builder, Interface, Net, Nid, Policy, ProcessId, Route};
@@ -192,7 +192,10 @@ impl InterfaceSetup {
         let owner = host.iter().find(|one| one.addresses.contains(&address));
         let (name, first) = match owner {
             _ if nid.is_host_local() => (Some("lo".into()), Some(Ipv4Addr::LOCALHOST.into())),
-            Some(owner) => (Some(owner.name.clone()), owner.addresses.first().copied()),
+            Some(owner) => (
+                Some(owner.name.clone()),
+                owner.addresses.iter().copied().min_by_key(IpAddr::is_ipv6),
+            ),
             None => (None, None),
         };
         Self {

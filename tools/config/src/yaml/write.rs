@@ -221,7 +221,9 @@ fn is_made_of(text: &str, punctuation: &str) -> bool {
 
 fn is_plain_value(text: &str) -> bool {
     let no_number = text.starts_with(|c: char| c.is_ascii_alphabetic()) || text.contains('@');
-    no_number && is_made_of(text, "._-@")
+    // Scripts search for a large NID as `lnetctl` prints it.
+    let is_large_nid = text.contains(':') && text.parse::<ulnet::ProcessId>().is_ok();
+    no_number && is_made_of(text, "._-@") || is_large_nid
 }
 
 fn is_plain_key(key: &str) -> bool {

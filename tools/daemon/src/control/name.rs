@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use ulnet::ProcessId;
 
-const MAX_BYTES: usize = 48;
+/// The longest process id has 55.
+const MAX_BYTES: usize = 56;
 
 /// A daemon's name, which is fit to be a file's.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,11 +23,11 @@ impl FromStr for Name {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || "._-@".contains(c);
-        let starts_well = text.starts_with(|c: char| c.is_ascii_alphanumeric());
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "._-@:".contains(c);
+        let starts_well = text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == ':');
         if !starts_well || text.len() > MAX_BYTES || !text.chars().all(allowed) {
             return Err(format!(
-                "a name is up to {MAX_BYTES} letters, digits or ._-@, starting with a letter or digit"
+                "a name is up to {MAX_BYTES} letters, digits or ._-@:, starting with a letter, digit or colon"
             ));
         }
         Ok(Self(text.into()))

@@ -31,7 +31,7 @@ pub enum Command {
     Configure {
         /// Whether to bring back the interfaces, routes and routing that the daemon started with.
         all: bool,
-        /// See [`Host::prefers_large_nids`](crate::Host::prefers_large_nids).
+        /// Whether an interface's IPv6 address comes before its IPv4 one.
         large: bool,
     },
     /// Adds a setup as `Add` does, and locks the primary NIDs of its peers.
