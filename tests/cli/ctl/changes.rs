@@ -1,5 +1,10 @@
 //! Commands that change a daemon.
 
+use std::time::Duration;
+
+use ulnet_daemon::ctl::Problem;
+use ulnet_daemon::{Host, Request, Selector, call};
+
 use super::*;
 use crate::harness::command;
 
@@ -124,6 +129,7 @@ fn bad_values_get_an_error_block_and_bad_usage_one_line() {
         ("net del -n o2ib7", -2, "no interface on o2ib7"),
         ("net del -n lo", -22, "always there"),
         ("net show -n o2ib7", -2, "no net o2ib7"),
+        ("net set -a -m 128", -22, "0 to 127"),
         ("net set -a -l -5", -22, "must be"),
         ("peer add --nid 127.0.0.*@o2ib", -22, "* is not allowed"),
         (
@@ -174,4 +180,18 @@ fn a_users_text_stays_text() {
     let name = "a\": {b\nerrno: 0 #\u{e9}";
     let outcome = Process::spawn(command("ctl net add -n o2ib -i").arg(name)).finish();
     assert_problem(&outcome, ["add", "net"], -22, "errno: 0 #\u{e9}");
+}
+
+#[test]
+fn large_nids_are_preferred_until_the_node_is_unconfigured() {
+    let _daemon = daemon("a", "--port 0");
+    let prefers = || {
+        let daemon = Selector::Socket(scratch("run/a.sock"));
+        let host: Result<Host, Problem> = call(&daemon, &Request::Host, Duration::ZERO).unwrap();
+        host.unwrap().prefers_large_nids
+    };
+    quietly("lnet configure --large");
+    assert!(prefers());
+    quietly("lnet unconfigure");
+    assert!(!prefers());
 }

@@ -73,6 +73,11 @@ fn an_interface_with_no_health_is_down_and_peers_are_told() {
     assert_eq!(status().unwrap(), "down");
     eventually("it is pinged", || number(&ends()[0]["ping_count"]) > 0);
     await_state("down");
+    let peers = parse(&ulnet("ctl --name b peer show -v 2").success().stdout);
+    assert_eq!(
+        number(&peers["peer"][0]["peer ni"][0]["health stats"]["health value"]),
+        0
+    );
     quietly("fault drop del --all");
     quietly(&format!("net set --nid {a} --health 900"));
     assert_eq!(status().unwrap(), "up");

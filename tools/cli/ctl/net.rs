@@ -15,6 +15,7 @@ pub fn config(asked: &NetAdd) -> Result<Config, Problem> {
         ));
     }
     // Files may have any number in these, so their tunables take any.
+    check_conns(&asked.conns_per_peer)?;
     values::optional("--tos", &asked.tos, 0..=u8::MAX)?;
     values::optional("--peer-timeout", &asked.peer_timeout, 0..=i32::MAX)?;
     let tunables = values::tunables(&[
@@ -62,6 +63,7 @@ pub fn del(asked: &NetDel) -> Result<Command, Problem> {
 }
 
 pub fn set(asked: &NetSet) -> Result<Command, Problem> {
+    check_conns(&asked.conns_per_peer)?;
     let tunables = values::tunables(&[
         ("--conns-per-peer", "conns_per_peer", &asked.conns_per_peer),
         ("--lnd-timeout", "timeout", &asked.lnd_timeout),
@@ -87,4 +89,10 @@ pub fn set(asked: &NetSet) -> Result<Command, Problem> {
 pub fn show(net: Option<&str>, level: u8) -> Result<Command, Problem> {
     let net = net.map(values::net).transpose()?;
     Ok(Command::Show(vec![View::Nets(Vec::from_iter(net), level)]))
+}
+
+/// `lnetctl`'s range.
+fn check_conns(text: &Option<String>) -> Result<(), Problem> {
+    values::optional("--conns-per-peer", text, 0..=127)?;
+    Ok(())
 }

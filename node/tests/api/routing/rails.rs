@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use ulnet::{ErrorKind, Interface, Policy};
+use ulnet::{ErrorKind, Fault, HealthError, Interface, Policy};
 
 use super::*;
 
@@ -85,6 +85,40 @@ fn a_policy_decides_among_healthy_rails_only() {
     assert_eq!(cluster[CLIENT].node.ways(server).unwrap()[0].via, nid(2, 1));
     cluster.until_true(|cluster| cluster[CLIENT].node.interfaces()[1].health == 1000);
     assert_eq!(shares(&mut cluster), [10, 0]);
+}
+
+fn feigning(source: &str, error: HealthError) -> Fault {
+    let mut fault = Fault::new(source.parse().unwrap(), "*".parse().unwrap());
+    fault.health_errors = vec![error];
+    fault
+}
+
+#[test]
+fn a_feigned_failure_moves_messages_to_the_other_rail() {
+    let mut cluster = two_rails(|builder| builder);
+    (cluster[CLIENT]
+        .node
+        .add_fault(feigning("o2ib1", HealthError::LocalTimeout)))
+    .unwrap();
+    assert_eq!(shares(&mut cluster), [0, 10]);
+    let stats = cluster[CLIENT].node.stats();
+    assert_eq!((stats.resends_succeeded, stats.resends_failed), (1, 0));
+}
+
+#[test]
+fn a_feigned_failure_hits_a_put_that_would_leave_at_once() {
+    let mut cluster = pair_of(&on(&[1]));
+    let put = ulnet::Put::new(cluster[SERVER].node.id(), 9, 0);
+    let node = &mut cluster[CLIENT].node;
+    let send = |node: &mut ulnet::Node| {
+        let payload = node.buffer(8).unwrap();
+        let handle = node.put(put, payload).unwrap();
+        node.finish(handle).unwrap().status
+    };
+    send(node).unwrap();
+    node.add_fault(feigning("*", HealthError::RemoteTimeout))
+        .unwrap();
+    assert_eq!(send(node).unwrap_err().kind(), ErrorKind::TimedOut);
 }
 
 /// The rail goes at every stage of a transfer, since each turn is one stage.
