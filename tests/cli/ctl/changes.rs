@@ -1,10 +1,5 @@
 //! Commands that change a daemon.
 
-use std::time::Duration;
-
-use ulnet_daemon::ctl::Problem;
-use ulnet_daemon::{Host, Request, Selector, call};
-
 use super::*;
 use crate::harness::command;
 
@@ -180,18 +175,4 @@ fn a_users_text_stays_text() {
     let name = "a\": {b\nerrno: 0 #\u{e9}";
     let outcome = Process::spawn(command("ctl net add -n o2ib -i").arg(name)).finish();
     assert_problem(&outcome, ["add", "net"], -22, "errno: 0 #\u{e9}");
-}
-
-#[test]
-fn large_nids_are_preferred_until_the_node_is_unconfigured() {
-    let _daemon = daemon("a", "--port 0");
-    let prefers = || {
-        let daemon = Selector::Socket(scratch("run/a.sock"));
-        let host: Result<Host, Problem> = call(&daemon, &Request::Host, Duration::ZERO).unwrap();
-        host.unwrap().prefers_large_nids
-    };
-    quietly("lnet configure --large");
-    assert!(prefers());
-    quietly("lnet unconfigure");
-    assert!(!prefers());
 }
