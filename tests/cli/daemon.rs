@@ -38,7 +38,7 @@ impl Client {
         let patience = Duration::from_secs(120);
         stream.set_read_timeout(Some(patience)).unwrap();
         let mut client = Self(BufReader::new(stream));
-        assert_eq!(client.reply()["answer"]["version"], 1);
+        assert_eq!(client.reply()["answer"]["version"], 2);
         client
     }
 
@@ -56,7 +56,7 @@ impl Client {
     }
 }
 
-const IDENTIFY: &[u8] = b"{\"version\":1,\"request\":\"identify\"}\n";
+const IDENTIFY: &[u8] = b"{\"version\":2,\"request\":\"identify\"}\n";
 
 #[test]
 fn the_socket_is_private_and_goes_with_the_daemon() {
@@ -142,7 +142,7 @@ fn bad_clients_get_an_error_and_hold_nobody_up() {
 
     let cases: [(&[u8], _); 5] = [
         (b"\xff\0garbage\n", "cannot read the request"),
-        (b"{\"version\":1,\"request\":\"nap\"}\n", "unknown variant"),
+        (b"{\"version\":2,\"request\":\"nap\"}\n", "unknown variant"),
         (b"{\"version\":99}\n", "of version 99"),
         (&[&[b'['; 100_000][..], b"\n"].concat(), "cannot read"),
         (&vec![b' '; 49 << 20], "may have 48 MiB"),
