@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ulnet_memory::{Buffer, Memory, RawBytes};
-use ulnet_router::{NetStatus, NetWatch};
+use ulnet_router::{GatewayReport, NetStatus, NetWatch};
 
 use super::Core;
 use crate::announcer::Audience;
@@ -345,8 +345,17 @@ impl Core {
     }
 
     pub(super) fn push(&mut self, peer: ProcessId) {
+        // A kernel would push back to PID 12345 of our NID. On tcp that is another peer to it, and when it finds
+        // none there, it closes our connections too (Lustre: `ksocknal_notify_gw_down`).
+        let is_kernel_router = |report: &GatewayReport| report.is_router && !report.counts_hops;
+        let would_be_cut_off = self.topology.interfaces.id().user_port().is_some()
+            && peer.nid().net().is_tcp()
+            && self
+                .topology
+                .gateway_report(peer)
+                .is_some_and(is_kernel_router);
         // A peer hears sequence numbers from its owner alone.
-        if self.owner_of(peer).is_none() {
+        if self.owner_of(peer).is_none() && !would_be_cut_off {
             let sequence = self.announcer.sequence();
             (self.discovery).push_sent(peer, sequence, &self.topology, &mut self.clock);
             self.start_own(OwnPing::Push { peer, sequence });

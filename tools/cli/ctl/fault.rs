@@ -163,7 +163,7 @@ fn del(source: Option<&str>, destination: Option<&str>) -> Result<FaultCommand, 
     let read = |option, text| Ok::<_, Problem>(values::addresses(option, text)?.parse()?);
     let source = source.map(|text| read("--source", text)).transpose();
     let destination = destination.map(|text| read("--dest", text)).transpose();
-    Ok(FaultCommand::Remove(source?, destination?))
+    Ok(FaultCommand::Remove(Box::new([source?, destination?])))
 }
 
 fn seconds(option: &str, text: Option<&str>) -> Result<Option<Duration>, Error> {

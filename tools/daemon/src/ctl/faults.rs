@@ -33,7 +33,7 @@ pub enum FaultCommand {
     /// Adds a rule.
     Add(Box<FaultRule>),
     /// Removes the rules that have this source and this destination, where those are given.
-    Remove(Option<NetPattern>, Option<NetPattern>),
+    Remove(Box<[Option<NetPattern>; 2]>),
     /// Starts their counters again from 0.
     Reset,
     /// Prints them.
@@ -81,7 +81,8 @@ impl Faults {
         let rules = node.faults().into_iter().filter(|one| kind.has(&one.fault));
         match command {
             FaultCommand::Add(rule) => add(node, *rule)?,
-            FaultCommand::Remove(source, destination) => {
+            FaultCommand::Remove(ends) => {
+                let [source, destination] = *ends;
                 let agrees = |asked: &Option<NetPattern>, own: &NetPattern| {
                     asked.as_ref().is_none_or(|asked| asked == own)
                 };
