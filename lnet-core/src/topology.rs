@@ -125,7 +125,7 @@ impl Topology {
         } else if !interfaces.reach(gateway.nid()) {
             let own = Vec::from_iter(interfaces.nids().map(|nid| nid.to_string())).join(", ");
             Err(format!(
-                "the gateway is on no local network; the node's NIDs are [{own}]"
+                "the gateway is on no local network, or has another kind of address; the node's NIDs are [{own}]"
             ))
         } else {
             Ok(())

@@ -74,12 +74,26 @@ fn a_daemon_on_ipv6_is_managed_and_loaded() {
             .stdout
             .contains("nid: ::1@tcp\n")
     );
+    ulnet(&format!("survey --clients {id} --servers {id}")).assert_one_line(2, "no room");
     let backup = ulnet("ctl export --backup").success().stdout;
     fs::write(scratch("backup.yaml"), backup).unwrap();
     drop(server);
     let file = scratch("backup.yaml").display().to_string();
     let mut server = Process::start(&format!("serve --port 0 --config {file}"));
     assert!(id_of(&mut server).ends_with("-::1@tcp"));
+}
+
+#[test]
+fn bulk_connections_have_a_port_of_their_own() {
+    let to = "127.0.9.89@tcp --set accept_port=19880 --set accept_port_bulk";
+    let mut server = Process::start(&format!("serve --nid {to}=19881"));
+    id_of(&mut server);
+    ulnet(&format!("doctor --fail-on warning --to {to}=19881")).success();
+    let wrong = ulnet(&format!("doctor --to {to}=19882")).success().stdout;
+    assert!(
+        wrong.contains("no bulk connection on port 19882"),
+        "{wrong}"
+    );
 }
 
 #[test]

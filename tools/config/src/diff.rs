@@ -8,6 +8,9 @@ pub use ulnet_o2ib::fragments::Release;
 
 use crate::{Config, Module, Ni, Tunables};
 
+/// Where 2.17 takes bulk connections by default, whatever its `accept_port`.
+const ACCEPT_PORT: i64 = 988;
+
 /// Reads what a node runs. The handshake of Lustre 2.5 is not modelled.
 pub fn release(text: &str) -> Result<Release, &'static str> {
     let known = text.parse().ok().filter(|&one| one != Release::Lustre2_5);
@@ -200,7 +203,10 @@ impl<'a> Side<'a> {
     fn routed(&self, other: &Self, net: Net, has_route_back: bool) -> Option<Path> {
         let mut path = Path::new(net);
         path.via = self.gateways(net).collect();
-        if has_route_back {
+        let mut gateways = self.gateways.get(&net).into_iter().flatten();
+        if !gateways.any(|gateway| other.kinds(net).contains(&gateway.nid().is_large())) {
+            path.fail("a router does not join IPv4 and IPv6, and IPv6 needs 2.17 or ulnet".into());
+        } else if has_route_back {
             let why = "each hop negotiates its own terms; compare with the gateway's files";
             path.notes.push(why.into());
         } else {
@@ -269,6 +275,32 @@ impl<'a> Side<'a> {
         path
     }
 
+    /// For control connections, and for bulk ones. Before 2.17 a kernel has one port.
+    fn tcp_ports(&self) -> [i64; 2] {
+        let table = self.config.node_tunables().effective(Module::Lnet, false);
+        let (port, bulk) = (&table["accept_port"], &table["accept_port_bulk"]);
+        let bulk = match (self.release, bulk.effective) {
+            (Release::Lustre2_17, 0) => ACCEPT_PORT,
+            (Release::Lustre2_17 | Release::Ulnet, own @ 1..) => own,
+            _ => port.effective,
+        };
+        [port.effective, bulk]
+    }
+
+    /// Whether its NIDs on a net may be large, or not, or either. An interface's name does not say.
+    fn kinds(&self, net: Net) -> BTreeSet<bool> {
+        let networks = self.config.possible_networks().filter(|n| n.net == net);
+        let nids = networks.flat_map(|network| &network.nis).map(|ni| ni.nid);
+        let known = nids
+            .map(|nid| Some(nid?.is_large()))
+            .collect::<Option<BTreeSet<_>>>();
+        let mut kinds = (known.filter(|kinds| !kinds.is_empty())).unwrap_or([false, true].into());
+        kinds.retain(|is_large| {
+            !is_large || matches!(self.release, Release::Lustre2_17 | Release::Ulnet)
+        });
+        kinds
+    }
+
     fn other_lnd(&self, other: &Self, net: Net) -> Path {
         let (from, to) = (self.name, other.name);
         let mut path = Path::new(net);
@@ -280,13 +312,22 @@ impl<'a> Side<'a> {
                 .push("this network type's settings are not compared".into());
             return path;
         }
-        let port = |side: &Self| {
-            let table = side.config.node_tunables().effective(Module::Lnet, false);
-            table["accept_port"].effective
-        };
-        let (ours, theirs) = (port(self), port(other));
-        if ours != theirs {
+        let ([ours, bulk], theirs) = (self.tcp_ports(), other.tcp_ports());
+        if ours != theirs[0] {
+            let theirs = theirs[0];
             path.fail(format!("{from} connects to port {ours}, and {to} listens on {theirs}; set the same accept_port"));
+        } else if !theirs.contains(&bulk) {
+            path.fail(format!(
+                "{from} makes bulk connections to port {bulk}, where {to} does not listen; set the same accept_port_bulk"
+            ));
+        }
+        if !self
+            .kinds(net)
+            .iter()
+            .any(|kind| other.kinds(net).contains(kind))
+        {
+            let why = "the two have no kind of address in common: IPv4 and IPv6 do not pair, and IPv6 needs 2.17 or ulnet";
+            path.fail(why.into());
         }
         if other.release != Release::Ulnet && other.config.parameters.text("accept") == Some("none")
         {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ulnet::{Net, Nid};
 
@@ -45,9 +45,25 @@ pub fn local_interfaces() -> io::Result<Vec<LocalInterface>> {
             all[index].addresses.push(found.ip());
         }
     }
-    all.iter_mut()
-        .for_each(|one| one.addresses.sort_by_key(IpAddr::is_ipv6));
+    let passing = passing_addresses();
+    for one in &mut all {
+        one.addresses
+            .sort_by_key(|address| (address.is_ipv6(), passing.contains(address)));
+    }
     Ok(all)
+}
+
+/// The IPv6 addresses that are temporary or deprecated, and so will not last as a NID.
+fn passing_addresses() -> Vec<IpAddr> {
+    const TEMPORARY_OR_DEPRECATED: u32 = 0x01 | 0x20;
+    let passing = |line: &str| {
+        let mut fields = line.split_whitespace();
+        let address = Ipv6Addr::from_bits(u128::from_str_radix(fields.next()?, 16).ok()?);
+        let flags = u32::from_str_radix(fields.nth(3)?, 16).ok()?;
+        (flags & TEMPORARY_OR_DEPRECATED != 0).then_some(address.into())
+    };
+    let table = std::fs::read_to_string("/proc/thread-self/net/if_inet6").unwrap_or_default();
+    table.lines().filter_map(passing).collect()
 }
 
 /// A configuration's interfaces on one host.

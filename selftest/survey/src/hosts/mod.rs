@@ -185,6 +185,13 @@ impl Group {
         if members.is_empty() {
             return Err("the group is empty; name hosts, like c[01-64]".into());
         }
+        for member in &members {
+            if matches!(member, Member::Running(id) if id.nid().is_large()) {
+                return Err(format!(
+                    "{member} is an IPv6 NID, for which lst's protocol has no room; load it with `ulnet selftest --to`"
+                ));
+            }
+        }
         distinct(&members)?;
         Ok(Self(members))
     }

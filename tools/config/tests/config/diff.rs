@@ -25,6 +25,49 @@ fn the_lower_depth_and_fragment_limit_win() {
 }
 
 #[test]
+fn addresses_and_bulk_ports_must_agree_on_tcp() {
+    let on = |nid| {
+        read(&format!(
+            "net:\n  - net type: tcp\n    local NI(s):\n      - nid: {nid}@tcp\n"
+        ))
+    };
+    let with = |options| read(&format!("options lnet networks=tcp {options}"));
+    for (a, b, release, connects) in [
+        (on("2001:db8::1"), on("2001:db8::2"), Lustre2_17, true),
+        (on("2001:db8::1"), on("2001:db8::2"), Lustre2_12, false),
+        (on("2001:db8::1"), on("192.0.2.2"), Lustre2_17, false),
+        (on("2001:db8::1"), with(""), Lustre2_17, true),
+        (
+            with("accept_port_bulk=989"),
+            with("accept_port_bulk=989"),
+            Lustre2_17,
+            true,
+        ),
+        (
+            with("accept_port_bulk=989"),
+            with("accept_port_bulk=990"),
+            Ulnet,
+            false,
+        ),
+        (
+            with("accept_port=1988"),
+            with("accept_port=1988"),
+            Lustre2_12,
+            true,
+        ),
+        (
+            with("accept_port=1988"),
+            with("accept_port=1988"),
+            Lustre2_17,
+            false,
+        ),
+    ] {
+        let report = Report::new((&a, Ulnet), (&b, release));
+        assert_eq!(report.connects, connects, "{report:?}");
+    }
+}
+
+#[test]
 fn mismatches_are_named() {
     let tcp = "options lnet networks=tcp";
     for (a, b, words) in [

@@ -119,9 +119,20 @@ impl Client {
         self.builder(self.paths_to(peer)[0], true)
     }
 
+    fn gateways_to(&self, nid: Nid) -> impl Iterator<Item = ProcessId> {
+        let routes = self.routes.iter().filter(move |own| own.net == nid.net());
+        routes.map(|route| route.gateway)
+    }
+
     fn paths_to(&self, target: ProcessId) -> Vec<Hops> {
-        let routes = (self.routes.iter()).filter(|route| route.net == target.nid().net());
-        let mut gateways = Vec::from_iter(routes.map(|route| Some(route.gateway)));
+        let mut gateways = Vec::from_iter(self.gateways_to(target.nid()).map(Some));
+        if gateways
+            .iter()
+            .flatten()
+            .any(|own| is_alike(own.nid(), target.nid()))
+        {
+            gateways.retain(|own| own.is_some_and(|own| is_alike(own.nid(), target.nid())));
+        }
         if gateways.is_empty() {
             gateways.push(None);
         }
@@ -171,9 +182,10 @@ impl Client {
 
     /// Whether this host should be able to reach another NID of a peer that it reaches as `named`.
     fn shares(&self, named: Nid, other: Nid) -> bool {
-        other.net() == named.net()
-            || self.routes.iter().any(|route| route.net == other.net())
-            || rails::is_on_link(other)
+        if self.gateways_to(other).next().is_some() {
+            return (self.gateways_to(other)).any(|gateway| is_alike(gateway.nid(), other));
+        }
+        other.net() == named.net() && is_alike(named, other) || rails::is_on_link(other)
     }
 }
 
@@ -204,7 +216,7 @@ impl Probe {
                 unshared.push(Path {
                     target: nid.to_string(),
                     untested: Some(
-                        "this host is not on its subnet, and has no --route to it".into(),
+                        "this host is not on its subnet, and has no --route to it with its kind of address".into(),
                     ),
                     ..Path::default()
                 });
@@ -218,6 +230,11 @@ impl Probe {
         probe.findings = weigh(all);
         probe
     }
+}
+
+/// No path joins IPv4 and IPv6.
+fn is_alike(one: Nid, other: Nid) -> bool {
+    one.is_large() == other.is_large()
 }
 
 /// Every rail goes to the first hop on its subnet, and the best of them to the others, so that the
@@ -247,6 +264,11 @@ fn weigh(all: Vec<Examination>) -> Vec<Finding> {
         all.iter()
             .filter_map(|one| Some((one.hops, one.path.rates?))),
     );
+    let reached = Vec::from_iter(
+        all.iter()
+            .filter(|one| one.works())
+            .map(|one| one.hops.first()),
+    );
     for one in all {
         let is_lone_failure = working > 0 && !one.works();
         let slow = (one.path.rates.filter(|_| one.findings.is_empty()))
@@ -258,7 +280,13 @@ fn weigh(all: Vec<Examination>) -> Vec<Finding> {
                     "The path to {} fails, and {working} of the {count} paths work. {}",
                     one.hops, finding.cause
                 );
-                if one.hops.rail.is_some_and(|rail| rail.nid.net().is_tcp()) {
+                let rail = one.hops.rail.map(|rail| rail.nid);
+                if let Some(nid) = rail.filter(|_| reached.contains(&one.hops.first())) {
+                    finding.advice = format!(
+                        "Another rail reaches it, so check the cable, switch port and VLAN of {nid}, and any firewall."
+                    );
+                }
+                if rail.is_some_and(|nid| nid.net().is_tcp() && !nid.is_large()) {
                     finding.advice += " If this host's rails share a switch, see that its \
                                        arp_ignore is 1, and that arp_announce and rp_filter are 2.";
                 }

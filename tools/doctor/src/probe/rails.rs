@@ -8,6 +8,8 @@ use if_addrs::{IfAddr, Interface};
 use ulnet::{Nid, Node};
 use ulnet_selftest::host::has_rdma;
 
+use crate::{Finding, Severity};
+
 /// One of several interfaces of this host on a subnet.
 #[derive(Clone, Copy)]
 pub(super) struct Rail {
@@ -44,6 +46,12 @@ impl Rail {
         }
         let rails = rails.into_iter().map(|(_, rail)| rail);
         Vec::from_iter(rails.filter(|rail| hop.net().is_tcp() || has_rdma(rail.nid)))
+    }
+
+    pub(super) fn outage(self) -> Option<Finding> {
+        let cause = format!("The link of this host's rail {} is down.", self.nid);
+        let advice = "Check its cable and switch port, and `ip link`.";
+        (!self.is_up).then(|| Finding::new(Severity::Warning, cause, advice))
     }
 
     /// Why the traffic of its `node` would not test it.

@@ -6,8 +6,9 @@ use ulnet::{Error, ErrorKind, Nid, Node, PingInfo, ProcessId, Stage};
 use ulnet_types::Failure;
 
 use super::counters::Meter;
+use super::rails::Rail;
 use super::transfers::{self, SMALL_BYTES, Shortfall, Transfers};
-use super::{Hops, Path, Pings, Step, services};
+use super::{Hops, Path, Pings, Step, is_alike, services};
 use crate::log::Symptom;
 use crate::rules::about_peer;
 use crate::{Finding, Severity, printable};
@@ -209,7 +210,20 @@ impl Examination {
             target,
         } = self.hops;
         if let Some(reason) = rail.and_then(|rail| rail.obstacle(node)) {
+            self.findings.extend(rail.and_then(Rail::outage));
             return Err(Stop::Untested(reason));
+        }
+        if let Some(gateway) = gateway.filter(|own| !is_alike(own.nid(), target.nid())) {
+            let cause = format!(
+                "The gateway {gateway} cannot lead to {target}, since IPv4 and IPv6 do not pair."
+            );
+            let advice = "Give --route a NID of the gateway that has the same kind of address as the peer's.";
+            let finding = Finding::new(Severity::Error, cause, advice);
+            return Err(Stop::Failed(
+                "resolve",
+                "IPv4 and IPv6 do not pair".into(),
+                finding.into(),
+            ));
         }
         self.path.via = Some(node.id().nid().to_string());
         self.pass(format!("{} over {}", node.id(), node.fabric()));
@@ -249,8 +263,31 @@ impl Examination {
     }
 
     fn ping(&self, node: &mut Node, peer: ProcessId) -> Result<PingInfo, Stop> {
-        (node.ping(peer, self.timeout)).map_err(|cause| ping_failure(node, peer, &cause))
+        let answer = node.ping(peer, self.timeout);
+        check_bulk_port(node, peer)?;
+        answer.map_err(|cause| ping_failure(node, peer, &cause))
     }
+}
+
+/// A node makes do with its control connection, which would hide a wrong or blocked port.
+fn check_bulk_port(node: &Node, peer: ProcessId) -> Result<(), Stop> {
+    let port = (node.settings().iter()).find(|own| own.name == "accept_port_bulk");
+    let port = port.map_or(0, |own| own.effective);
+    let is_used = port != 0 && peer.nid().net().is_tcp() && peer.user_port().is_none();
+    if !is_used || node.connections().len() != 1 {
+        return Ok(());
+    }
+    let cause =
+        format!("{peer} takes a control connection, but no bulk connection on port {port}.");
+    let advice = format!(
+        "Compare accept_port_bulk on both nodes, and open TCP port {port} in any firewall."
+    );
+    let finding = Finding::new(Severity::Error, cause, &advice);
+    Err(Stop::Failed(
+        "connect",
+        format!("no connection to port {port}"),
+        finding.into(),
+    ))
 }
 
 /// With discovery, messages for one NID of `peer` would go to its others too.
