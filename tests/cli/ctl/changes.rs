@@ -138,6 +138,7 @@ fn bad_values_get_an_error_block_and_bad_usage_one_line() {
             "name the peer with --prim_nid",
         ),
         ("net add -n o2ib1 -i lo --tos -2", -22, "0 to 255"),
+        ("net add -n o2ib1 -i lo --tos 256", -22, "0 to 255"),
         ("net add -n o2ib1 -i lo -t -2", -22, "must be 0 to"),
         ("peer del --prim 127.0.0.9@o2ib", -2, "no peer"),
         ("peer show --nid 127.0.0.9@o2ib", -2, "no peer"),

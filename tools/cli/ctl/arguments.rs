@@ -199,7 +199,7 @@ pub struct NetAdd {
     #[arg(short = 'b', long, value_name = "N")]
     pub peer_buffer_credits: Option<String>,
     /// The type of service of its connections, 0 to 255, which selects their traffic class
-    #[arg(long, value_name = "N", value_parser = tos)]
+    #[arg(long, value_name = "N")]
     pub tos: Option<String>,
     /// Kept and shown only
     #[arg(short = 's', long, value_name = "[N,...]")]
@@ -393,13 +393,5 @@ pub fn layout(text: &str) -> Result<Layout, &'static str> {
         "2.15" => Ok(Layout::V2_15),
         "2.17" => Ok(Layout::V2_17),
         _ => Err("expected 2.15 or 2.17"),
-    }
-}
-
-/// A slip here would take a net out of its lossless class. What is no number is left to the daemon.
-fn tos(text: &str) -> Result<String, &'static str> {
-    match text.parse::<i64>() {
-        Ok(256..) => Err("it cannot exceed 255"),
-        _ => Ok(text.into()),
     }
 }
