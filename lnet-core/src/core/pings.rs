@@ -37,8 +37,12 @@ impl Core {
         self.needs_memory = true;
     }
 
-    fn describe_self(&self, audience: (Audience, Option<Time>), mut buffer: Buffer) -> Memory {
-        let discovery = self.discovery.is_enabled;
+    fn describe_self(
+        &self,
+        audience: (Audience, Option<Time>),
+        discovery: bool,
+        mut buffer: Buffer,
+    ) -> Memory {
         let router = self.forwarder.routing() == Routing::On || audience.0.is_untold;
         let info =
             (self.announcer).describe(audience, &self.topology.interfaces, discovery, router);
@@ -66,7 +70,7 @@ impl Core {
     }
 
     fn attach_answer(&mut self, audience: Audience, buffer: Buffer) -> u32 {
-        let memory = self.describe_self((audience, None), buffer);
+        let memory = self.describe_self((audience, None), self.discovery.is_enabled, buffer);
         let entry = Entry::for_get(ping::PORTAL, audience.match_bits());
         let entry = entry.unlimited().remote_offsets().truncate();
         let len = memory.len() as u32;
@@ -345,21 +349,24 @@ impl Core {
     }
 
     pub(super) fn push(&mut self, peer: ProcessId) {
-        // A kernel would push back to PID 12345 of our NID. On tcp that is another peer to it, and when it finds
-        // none there, it closes our connections too (Lustre: `ksocknal_notify_gw_down`).
-        let is_kernel_router = |report: &GatewayReport| report.is_router && !report.counts_hops;
-        let would_be_cut_off = self.topology.interfaces.id().user_port().is_some()
-            && peer.nid().net().is_tcp()
-            && self
-                .topology
-                .gateway_report(peer)
-                .is_some_and(is_kernel_router);
         // A peer hears sequence numbers from its owner alone.
-        if self.owner_of(peer).is_none() && !would_be_cut_off {
+        if self.owner_of(peer).is_none() {
             let sequence = self.announcer.sequence();
             (self.discovery).push_sent(peer, sequence, &self.topology, &mut self.clock);
             self.start_own(OwnPing::Push { peer, sequence });
         }
+    }
+
+    /// A kernel router discovers a node at PID 12345 of its NID. On tcp that is another peer than a `U` process, whose
+    /// connections it closes when it finds nobody there. It leaves alone one that says that discovery is off.
+    fn would_be_sought_in_vain(&self, peer: ProcessId) -> bool {
+        let is_kernel_router = |report: &GatewayReport| report.is_router && !report.counts_hops;
+        self.id().user_port().is_some()
+            && peer.nid().net().is_tcp()
+            && self
+                .topology
+                .gateway_report(peer)
+                .is_some_and(is_kernel_router)
     }
 
     fn start_own(&mut self, ping: OwnPing) {
@@ -393,7 +400,9 @@ impl Core {
             OwnPing::Push { peer, .. } => {
                 let put = Put::new(peer, ping::PORTAL, ping::MATCH_BITS);
                 let audience = self.audience(peer, peer.nid());
-                let memory = self.describe_self((audience, Some(self.clock.now)), buffer);
+                let discovery = self.discovery.is_enabled && !self.would_be_sought_in_vain(peer);
+                let memory =
+                    self.describe_self((audience, Some(self.clock.now)), discovery, buffer);
                 (put.request, Form::AckedPut, memory)
             }
         };
