@@ -5,7 +5,7 @@
 # on_two_nets TYPE: the second net goes on working when the one that listened is gone.
 on_two_nets() {
   local net
-  run kernel lnetctl net add --net "${1}1" --if eth0
+  run kernel add_net "${1}1" eth0
   start_ulnet --nid "$SELF@${1}1"
   for net in "${1}1" "$1"; do
     KERNEL=$PEER@$net ULNET=$SELF@$net
@@ -102,7 +102,7 @@ step_ipv6() {
   # Each learns of the other's new NID from a push.
   run ulnet ctl net add --nid "${ULNET}2"
   eventually lists 3 kernel lnetctl peer show --nid "$ULNET"
-  run kernel lnetctl net add --net tcp2 --if eth0
+  run kernel add_net tcp2 eth0
   eventually lists 2 ulnet ctl peer show --nid "$KERNEL"
   says "nid: ${KERNEL}2"
 }

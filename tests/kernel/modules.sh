@@ -19,6 +19,11 @@ load() {
   insmod "/run/bin/$1.ko" "${@:2}"
 }
 
+# add_net NET INTERFACE: on tcp, 2.15's lnetctl would run a script that the guests do not have.
+add_net() {
+  lnetctl net add --net "$1" --if "$2" --skip-mr-route-setup
+}
+
 # start_lnet [OPTION...]: the options are ko2iblnd's.
 start_lnet() {
   load libcfs libcfs_console_ratelimit=0 && load lnet && load ko2iblnd "$@" &&
@@ -30,7 +35,7 @@ start_lnet() {
 start_lnet_on_tcp() {
   load libcfs libcfs_console_ratelimit=0 && load lnet && load ksocklnd skip_mr_route_setup=1 "$@" &&
     echo 4096 >/sys/module/ksocklnd/parameters/zc_min_payload &&
-    lnetctl lnet configure && lnetctl net add --net tcp --if eth0 && load lnet_selftest
+    lnetctl lnet configure && add_net tcp eth0 && load lnet_selftest
 }
 
 # start_lnet_on NET
@@ -38,12 +43,12 @@ start_lnet_on() {
   local lnd=(ko2iblnd)
   [[ $1 != tcp* ]] || lnd=(ksocklnd skip_mr_route_setup=1)
   load libcfs libcfs_console_ratelimit=0 && load lnet && load "${lnd[@]}" &&
-    lnetctl lnet configure && lnetctl net add --net "$1" --if eth0
+    lnetctl lnet configure && add_net "$1" eth0
 }
 
 start_lnet_on_ipv6() {
   load libcfs libcfs_console_ratelimit=0 && load lnet && load ksocklnd skip_mr_route_setup=1 &&
-    lnetctl lnet configure --large && lnetctl net add --net tcp --if eth0
+    lnetctl lnet configure --large && add_net tcp eth0
 }
 
 # reload_lnet [OPTION...]: the options are lnet's.

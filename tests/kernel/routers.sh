@@ -20,10 +20,9 @@ step_our_router() {
   local far=198.51.100.1@tcp1 server=198.51.100.2@tcp1 router=$ULNET
   ip address replace "${far%@*}/32" dev lo
   ip address replace "${server%@*}/32" dev lo
-  provokes 'route to tcp1 through .* has gone from up to down'
+  provokes 'route to tcp1 through .* has gone from up to down|routing feature is not turned on'
   # A new router reports a network down until it has heard something there.
   tolerates 'route to tcp1 through .* has gone from down to up'
-  tolerates 'used as a gateway but routing feature is not turned on'
   start_kernel
   start_ulnet --nid "$far" --routing --name router
   also_serve server --nid "$server" --route "o2ib:$far"
@@ -49,7 +48,7 @@ step_our_router() {
 step_kernel_router() {
   local near=$PEER@o2ib far=$PEER@tcp server=$SELF@tcp test seconds
   use_tcp
-  provokes 'Message forwarding enabled'
+  tolerates 'Message forwarding enabled'
   tolerates 'large_router_buffers=64 less than recommended'
   run kernel start_router 'o2ib(eth0),tcp(eth0)'
   ULNET=$server

@@ -75,7 +75,7 @@ step_tcp_receipts() {
   tolerates "in recovery .*: ($KERNEL|${PEER}0@tcp)$"
   kernel ip address replace "${PEER}0/24" dev eth0 label eth0:1
   start_tcp_kernel
-  run kernel lnetctl net add --net tcp --if eth0:1
+  run kernel add_net tcp eth0:1
   start_ulnet
   run ulnet ctl discover "$KERNEL"
   says "nid: ${PEER}0@tcp"
