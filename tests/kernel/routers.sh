@@ -42,6 +42,10 @@ step_our_router() {
   # The kernel hears of a drain from a push, long before its next check.
   run ulnet ctl --name router routing drain
   eventually kernel_route_is down
+  # 2.15 can fail an assertion if it is unconfigured while it is connected.
+  run kernel lnetctl route del --net tcp1 --gateway "$router"
+  stop_ulnet
+  eventually connections 0
 }
 
 # A kernel router takes a network for dead after 110 s without a ping from it.
