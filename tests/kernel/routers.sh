@@ -16,7 +16,7 @@ kernel_route_is() {
 }
 
 # The server is behind our router, on addresses that only this guest has.
-step_our_router() {
+through_our_router() {
   local far=198.51.100.1@tcp1 server=198.51.100.2@tcp1 router=$ULNET
   ip address replace "${far%@*}/32" dev lo
   ip address replace "${server%@*}/32" dev lo
@@ -42,10 +42,18 @@ step_our_router() {
   # The kernel hears of a drain from a push, long before its next check.
   run ulnet ctl --name router routing drain
   eventually kernel_route_is down
-  # 2.15 can fail an assertion if it is unconfigured while it is connected.
-  run kernel lnetctl route del --net tcp1 --gateway "$router"
+}
+
+# 2.15 can fail an assertion if it is unconfigured while it is connected.
+leave_our_router() {
+  run kernel lnetctl route del --net tcp1 --gateway "$SELF@o2ib"
   stop_ulnet
   eventually connections 0
+}
+
+step_our_router() {
+  through_our_router
+  leave_our_router
 }
 
 # A kernel router takes a network for dead after 110 s without a ping from it.

@@ -64,6 +64,7 @@ step_workers_rails() {
 # The server connects first and the kernel second, so every message crosses between the workers.
 step_workers_router() {
   workers=2
-  step_our_router
+  through_our_router
   shares '[1-9][0-9]{2,}' '[1-9][0-9]{2,}' --name router
+  leave_our_router
 }
