@@ -64,6 +64,7 @@ step_tcp_bulk_port() {
   needs_lnet_parameter accept_port_bulk
   use_tcp
   tolerates 'Accept secure, port 989'
+  changes_module=1
   run kernel reload_lnet accept_port_bulk=989
   start_tcp_kernel
   for connect in kernel_pings daemon_pings; do
@@ -74,13 +75,12 @@ step_tcp_bulk_port() {
     stop_ulnet
     eventually sockets 0
   done
-  run kernel reload_lnet
 }
 
 use_ipv6() {
   grep -q -- --large /run/bin/lnetctl || skip "this release has no large NIDs"
   tolerates_tcp
-  KERNEL=2001:db8::2@tcp ULNET=2001:db8::1@tcp
+  changes_module=1 KERNEL=2001:db8::2@tcp ULNET=2001:db8::1@tcp
   ip address replace "${ULNET%@*}/64" dev eth0 nodad
   kernel ip address replace "${KERNEL%@*}/64" dev eth0 nodad
 }
@@ -141,5 +141,4 @@ step_ipv6_kernel_router() {
   done
   run kernel lnetctl stats show
   says 'route_count: [1-9][0-9]'
-  run kernel reload_lnet
 }

@@ -153,6 +153,8 @@ end_step() {
   local status=$?
   run client stop_lnet || status=1
   run kernel stop_lnet || status=1
+  # Module options and `lnet configure --large` last until the module is unloaded.
+  [[ -z ${changes_module:-} ]] || run kernel reload_lnet || status=1
   run stop_lnet || status=1
   stop_ulnet || status=1
   [[ -z ${other:-} ]] || { kill "$other" && wait "$other"; } || status=1
