@@ -253,5 +253,7 @@ fn in_namespaces_a_routed_server_on_lnets_port_is_not_called_a_kernel() {
     let healthy = ask();
     assert!(healthy["findings"][0].is_null(), "{healthy:#}");
     assert_eq!(healthy["probe"]["stages"][6]["ok"], true);
+    let blind_spot = healthy["probe"]["paths"][0]["counters"]["blind_spot"].to_string();
+    assert!(blind_spot.contains("beyond the gateway"), "{healthy:#}");
     assert!(!format!("{stranded}{healthy}").contains("kernel"));
 }

@@ -160,7 +160,10 @@ impl Examination {
         };
         let mut node = Some(node);
         let stop = match outcome {
-            Ok((rates, counters)) => {
+            Ok((rates, mut counters)) => {
+                if let Some(own) = counters.as_mut().filter(|_| hops.gateway.is_some()) {
+                    own.blind_spot = Some("loss beyond the gateway cannot be counted here");
+                }
                 self.pass(small);
                 let loss = (counters.as_ref()).map_or(String::new(), |own| format!("; {own}"));
                 self.pass(format!(
