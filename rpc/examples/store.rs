@@ -44,6 +44,10 @@ fn serve(mut node: Node, mut server: Server) -> Result<(), Error> {
             Step::Request(request) if request.len != request.total => {
                 server.fail(&mut node, request.id, "an object is one request")?;
             }
+            // An empty write cannot be told from an empty read.
+            Step::Request(request) if request.direction.is_none() => {
+                server.fail(&mut node, request.id, "an object has at least one byte")?;
+            }
             Step::Request(request) if request.direction == Some(Direction::Write) => {
                 let sink = node.buffer(request.len)?;
                 server.transfer(&mut node, request.id, sink)?;
