@@ -27,8 +27,8 @@ use crate::{AsyncNode, Failed, Form, Sink};
 /// lost, and an [`ErrorKind::Exhausted`] follows the last. On a lazy portal, senders then wait for
 /// the next entry.
 ///
-/// **If dropped**, the entry is unlinked, and its memory is freed after the transfers in progress.
-/// If forgotten, it stays attached, and keeps the node alive.
+/// **If dropped**, the entry is unlinked, which ends its transfers in progress, and its memory is
+/// freed. If forgotten, it stays attached, and keeps the node alive.
 #[must_use = "dropping it unlinks the entry"]
 pub struct Attached<M> {
     guard: DropGuard,
@@ -125,8 +125,8 @@ impl<M: Sink> Attached<M> {
         self.returned.as_ref()
     }
 
-    /// Unlinks the entry, waits for the transfers in progress, and gives the memory back. Unread
-    /// events are discarded.
+    /// [Unlinks](ulnet::Node::unlink) the entry, and gives the memory back. Unread events are
+    /// discarded. A transfer in progress is cancelled, so wait for its event first.
     ///
     /// **If dropped**, it is as if the entry were.
     pub async fn detach(mut self) -> Result<M, Error> {

@@ -93,8 +93,8 @@ impl<F: Form> AsyncNode<F> {
 
     /// Sends all of `source`, at most [`MAX_PAYLOAD`] bytes, and waits for the ACK if it asks for one.
     ///
-    /// **If dropped**, it is cancelled, but a transfer that has begun runs to its end. Like a PUT
-    /// that fails, it may have been delivered.
+    /// **If dropped**, it is cancelled, as by [`Node::unlink`]. Like a PUT that fails, it may have
+    /// been delivered.
     ///
     /// ```
     /// use ulnet::{Entry, Node, Put};
@@ -129,8 +129,8 @@ impl<F: Form> AsyncNode<F> {
 
     /// Fills `sink`, at most [`MAX_PAYLOAD`] bytes, from a peer.
     ///
-    /// **If dropped**, it is cancelled. If the peer was already offered the memory, that is freed
-    /// only after its answer.
+    /// **If dropped**, it is cancelled, as by [`Node::unlink`]. The memory is freed once the peer
+    /// cannot reach it.
     pub async fn get<S: Sink>(&self, get: Get, sink: S) -> Result<Moved<S>, Failed> {
         let time = get.time_allowed().unwrap_or(self.shared().timeout());
         let start = move |node: &mut Node, token, time, memory| {

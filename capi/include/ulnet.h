@@ -14,9 +14,10 @@
  * when you take its final event, which lists them, and not before: not at a cancel, a timeout or
  * a ULNET_EVENT_SEND that is not final. Until then, neither read nor write their bytes.
  *
- * Threads. A node starts no thread, and moves only inside your calls. Any thread may use it, one
- * at a time: a call that overlaps another on the same node gives ULNET_E_BUSY. Only ulnet_wake may
- * overlap. Nodes share no lock. After fork, the parent's handles are bad in the child.
+ * Threads. A node moves only inside your calls. It starts threads only on verbs, for the calls to
+ * the card that can block. Any thread may use it, one at a time: a call that overlaps another on
+ * the same node gives ULNET_E_BUSY. Only ulnet_wake may overlap. The messages of different nodes
+ * share no lock. After fork, the parent's handles are bad in the child.
  *
  * Structs. Zero one, set `size` to its sizeof, and set the fields that you need: zero is the
  * default everywhere. New fields come at the end, so programs and libraries of different ages
@@ -116,8 +117,9 @@ typedef struct ulnet_request_t { uint64_t bits; } ulnet_request_t;
  * "any". */
 typedef struct ulnet_id_t { uint64_t opaque[4]; } ulnet_id_t;
 
-/* Reads "192.0.2.1@o2ib" (PID 12345, as a kernel has) or "U4000-192.0.2.1@o2ib". A host name, as in
- * "oss1@o2ib", is looked up, which can block for seconds; if that fails, it is ULNET_E_UNREACHABLE. */
+/* Reads "192.0.2.1@o2ib" (PID 12345, as a kernel has), "U4000-192.0.2.1@o2ib" or "2001:db8::1@tcp".
+ * A host name, as in "oss1@o2ib", is looked up, which can block for seconds; if that fails, it is
+ * ULNET_E_UNREACHABLE. */
 int ulnet_id_parse(const char *text, ulnet_id_t *id);
 /* Writes an id, with a NUL. It fails if `capacity` is too small, which ULNET_ID_TEXT never is. */
 int ulnet_id_format(const ulnet_id_t *id, char *text, size_t capacity);

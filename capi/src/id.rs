@@ -1,4 +1,4 @@
-//! Process ids, in a form with room for the longer NIDs of IPv6.
+//! Process ids. That of a large NID means something only in a process that has met its address.
 
 use std::ffi::{c_char, c_int};
 

@@ -60,7 +60,7 @@ impl Builder {
     /// Adds an interface on an o2ib or tcp network. The first gives the node its name.
     ///
     /// On o2ib an address in 127.0.0.0/8 uses shared memory, and any other must be on an RDMA
-    /// device. On tcp it is any of this host's.
+    /// device. On tcp it is any of this host's, IPv4 or IPv6. One address can be on several networks.
     pub fn nid(self, nid: Nid) -> Self {
         self.interfaces([Interface::new(nid)])
     }

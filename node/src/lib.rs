@@ -36,7 +36,8 @@
 //! device can reach them. One that cannot start hands them back in [`Refused`].
 //!
 //! # Threads
-//! A node takes no lock per message, and starts no thread unless it has several workers. It makes progress only inside
+//! A node takes no lock per message. It starts threads only to listen for several workers and, on
+//! verbs, for the calls that can block. It makes progress only inside
 //! [`poll`](Node::poll), [`wait`](Node::wait) and the other methods that say they block. It can
 //! move to another thread; for more cores, [build it as several workers](Builder::build_workers).
 //!

@@ -21,7 +21,7 @@ impl Node {
 
     /// Each tunable, as asked of the node and as in force.
     ///
-    /// The o2ib ones are what a new interface gets; [`interfaces`](Self::interfaces) has what each
+    /// An LND's are what a new interface gets; [`interfaces`](Self::interfaces) has what each
     /// one got, after its own values and its device's limits.
     pub fn settings(&self) -> &[Setting] {
         self.settings.all()

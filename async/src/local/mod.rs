@@ -41,8 +41,8 @@ impl AsyncNode<Local> {
     /// about 100 us of work. `spin_us` after the last activity it sleeps.
     ///
     /// No executor has to know about descriptors for that: from the first sleep on, a helper thread
-    /// watches the node's, and only wakes this task. [`run_with`](Self::run_with) needs no thread at
-    /// all. It fails if the node cannot sleep. The events of whatever was started on `node` before are
+    /// watches the node's, and only wakes this task. [`run_with`](Self::run_with) needs no such
+    /// thread. It fails if the node cannot sleep. The events of whatever was started on `node` before are
     /// discarded.
     ///
     /// **If dropped**, the node shuts down with no time to drain, and every future and stream ends.

@@ -50,7 +50,8 @@ impl Builder {
     /// its own worker's peers.
     ///
     /// Limits and tunables apply to each worker. A [`WorkerSet`](crate::WorkerSet) makes a later
-    /// change, such as a new interface or route, on each. With more than one worker, each interface has a thread that only listens.
+    /// change, such as a new interface or route, on each. With more than one worker, a thread listens
+    /// on each address and type of network.
     ///
     /// ```
     /// # use std::time::Duration;
