@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Blame<T> {
     Own,
-    /// A partner's, which is slow with others too.
+    /// Its partners explain it, being slow with others too.
     Partner,
-    /// It and this partner only talked to each other.
+    /// Nothing tells it from this partner, as when they only talked to each other.
     Either(T),
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
+use super::blame::Blame;
 use super::evidence::{Evidence, SLOW_SHARE};
 use super::health::SATURATED;
 use super::outliers::{ALWAYS_SLOW_SHARE, Outlier, ROUGH_SHARE, outliers};
@@ -32,20 +33,13 @@ pub(super) struct SlowHosts {
     pub couples: BTreeMap<[End; 2], Case>,
 }
 
-enum Blame {
-    Own,
-    Either(End),
-    /// Its partners explain it.
-    Others,
-}
-
 /// `flows` are the end's own.
 fn blame(
     evidence: &Evidence,
     sample: &Sample,
     (end, outlier): (End, &Outlier),
     flows: &[&Flow],
-) -> Blame {
+) -> Blame<End> {
     let own = sample.levels[&end];
     let partners = || flows.iter().map(|flow| flow.beyond(end));
     // One fault is likelier than many: a server's, rather than one in each of its clients.
@@ -66,18 +60,18 @@ fn blame(
         {
             Blame::Own
         }
-        _ => Blame::Others,
+        _ => Blame::Partner,
     }
 }
 
 /// Where only totals are known, the role with fewer outliers has the fault.
-fn blame_by_totals(evidence: &Evidence, end: End, all: &BTreeMap<End, Outlier>) -> Blame {
+fn blame_by_totals(evidence: &Evidence, end: End, all: &BTreeMap<End, Outlier>) -> Blame<End> {
     let role = evidence.role(end.0);
     let (same, other): (Vec<End>, Vec<End>) =
         all.keys().partition(|own| evidence.role(own.0) == role);
     match other[..] {
         [other] if same.len() == 1 => Blame::Either(other),
-        [_, ..] if other.len() <= same.len() => Blame::Others,
+        [_, ..] if other.len() <= same.len() => Blame::Partner,
         _ => Blame::Own,
     }
 }
