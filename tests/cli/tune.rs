@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Process, command, eventually, scratch, serve, signal, ulnet};
+use crate::harness::{Process, command, command_of, eventually, scratch, serve, signal, ulnet};
 
 const BRIEF: &str = "tune --seconds 0.02 --repeats 2 --time-limit 0.001 --check full";
 
@@ -350,4 +350,21 @@ fn ctrl_c_ends_a_trial_with_one_line() {
     eventually("the sweep has begun", || memory() != idle);
     signal(client.pid(), Signal::INT);
     client.finish().assert_one_line(1, "interrupted");
+}
+
+#[test]
+fn a_client_does_not_stand_in_for_a_missing_server_on_its_own_address() {
+    let isolated = |script: &str| {
+        let mut command = command_of("unshare", "--map-root-user --net sh -ec");
+        command.args([script, env!("CARGO_BIN_EXE_ulnet")]);
+        command
+    };
+    let address = "ip link set lo up; ip address add 192.0.2.1/24 dev lo";
+    // The system may allow no namespaces.
+    if !isolated(address).status().is_ok_and(|end| end.success()) {
+        return;
+    }
+    let script = format!("{address}; exec \"$0\" tune --to 192.0.2.1@tcp --timeout 1");
+    let outcome = Process::spawn(&mut isolated(&script)).finish();
+    outcome.assert_one_line(1, "nothing listens");
 }

@@ -15,7 +15,9 @@ pub fn may_be_unreachable(node: &Node, server: ProcessId) -> bool {
 /// Builds a node that is PID 12345, if `server` may need that and the service port can be had.
 pub fn client_node(builder: &Builder, server: ProcessId) -> Result<Node, Error> {
     let node = builder.clone().build()?;
-    if !may_be_unreachable(&node, server) {
+    // At the server's own NID, it would take the place of a server that is down, and answer its own pings.
+    let has_its_nid = node.interfaces().iter().any(|own| own.nid == server.nid());
+    if has_its_nid || !may_be_unreachable(&node, server) {
         return Ok(node);
     }
     Ok(builder.clone().service_port().build().unwrap_or(node))
