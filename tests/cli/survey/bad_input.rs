@@ -103,3 +103,20 @@ fn a_result_is_never_overwritten_unasked() {
     assert_eq!(fs::read_to_string(old).unwrap(), "precious");
     assert!(!new.exists());
 }
+
+#[test]
+fn a_host_whose_configuration_has_an_ipv6_nid_says_so() {
+    if !ulnet_testkit::has_ipv6() {
+        return;
+    }
+    let file = scratch("lnet.yaml");
+    let text = "net:\n  - net type: tcp\n    local NI(s):\n      - nid: ::1@tcp\n";
+    fs::write(&file, text).unwrap();
+    let outcome = run(&format!(
+        "--hosts a,b --launcher local --test ping --config {}",
+        file.display()
+    ));
+    assert_eq!(outcome.code, Some(1), "{outcome:?}");
+    assert!(outcome.stdout.contains("only over IPv4"), "{outcome:?}");
+    assert_eq!(lost(&stored()), ["a", "b"]);
+}

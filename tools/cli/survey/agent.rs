@@ -41,6 +41,12 @@ fn open(arguments: &Arguments, nids: &[Nid]) -> Result<Node, Failure> {
             "its configuration gives it no interface".into(),
         ));
     }
+    // The console names nodes to each other in 8 bytes, as lst does.
+    if let Some(nid) = setup.nids().find(|nid| nid.is_large()) {
+        return Err(Failure::Run(format!(
+            "its configuration gives it {nid}, and a survey works only over IPv4; give --interface instead"
+        )));
+    }
     // A site's file often has the routes of every kind of host.
     let routes = (setup.routes())
         .filter(|route| !nets.contains(&route.net) && nets.contains(&route.gateway.nid().net()));

@@ -177,6 +177,8 @@ impl Console<'_> {
     fn run_trial(&mut self, trial: Trial) -> Result<bool, Failure> {
         let stage = self.plan.confirming(trial.load, &trial.round)?;
         let via = trial.via.iter().filter_map(|nid| nid.parse::<Nid>().ok());
+        // A running node may have an IPv6 rail, which no agent can be told of.
+        let via = via.filter(|nid| !nid.is_large());
         let via = Vec::from_iter(via.map(|nid| Id(nid.into())));
         let step = Stepper::run_round(self, &stage, trial.round, &via)?;
         let is_sound = step.as_ref().is_none_or(|step| step.traffic.errors == 0);
