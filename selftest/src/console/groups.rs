@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use itertools::Itertools;
 use ulnet::{Nid, ProcessId};
 
-use super::session::{Session, check_name, too_many_nodes};
+use super::session::{Session, check_name, refuse_large_nids, too_many_nodes};
 use super::{Id, MAX_NODES, NodeRequest, Refusal, Selection, State, Step};
 use crate::framework::{Body, Request};
 use crate::message::status;
@@ -49,10 +49,7 @@ impl Session {
             let text = format!("{id} does not name one node; give its NID on the network");
             return Err(Refusal::Other(text));
         }
-        if new.iter().any(|id| id.nid().is_large()) {
-            let text = "lst's protocol has no room for an IPv6 NID; load such a node with `ulnet selftest --to`";
-            return Err(Refusal::Other(text.into()));
-        }
+        refuse_large_nids(&new)?;
         if self.nodes.len() + new.iter().filter(|id| !self.nodes.contains_key(id)).count()
             > MAX_NODES
         {

@@ -207,6 +207,7 @@ impl Session {
             Target::Ids(ids) if ids.len() > MAX_NODES => return Err(too_many_nodes()),
             Target::Ids(ids) => ids.into_iter().map(|id| id.0).collect(),
         };
+        refuse_large_nids(&ids)?;
         let round = self.round(ids.into_iter().map(|id| NodeRequest::new(id, body(id))));
         Ok(Step::Send(Round {
             timeout: wait(timeout),
@@ -273,4 +274,12 @@ impl Session {
 
 pub(super) fn too_many_nodes() -> Refusal {
     Refusal::Other(format!("a session takes at most {MAX_NODES} nodes"))
+}
+
+pub(super) fn refuse_large_nids(ids: &[ProcessId]) -> Result<(), Refusal> {
+    if ids.iter().any(|id| id.nid().is_large()) {
+        let text = "lst's protocol has no room for an IPv6 NID; load such a node with `ulnet selftest --to`";
+        return Err(Refusal::Other(text.into()));
+    }
+    Ok(())
 }
