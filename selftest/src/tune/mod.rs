@@ -24,7 +24,7 @@ pub use results::{Results, Run};
 pub(crate) use service::Service;
 pub use setting::Setting;
 pub use sweep::{Current, MAX_MEMORY, MAX_PAGES, MAX_RPCS_IN_FLIGHT, MAX_RUNS, Sweep};
-pub use tester::{SCRATCH_MARK, Tester};
+pub use tester::Tester;
 pub use workload::{Workload, ZFS_INCIDENT_OFFSET};
 
 pub use crate::ptlrpc::Direction;

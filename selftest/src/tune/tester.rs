@@ -19,7 +19,7 @@ use crate::ptlrpc::{Io, Object};
 use crate::{Check, Failure};
 
 /// What an object must start with to be overwritten. A mistyped number then harms nobody's file.
-pub const SCRATCH_MARK: &str = "ulnet scratch";
+const SCRATCH_MARK: &str = "ulnet scratch";
 const PINGS: usize = 3;
 /// How long a client writes the data that it is going to read, unless its extent is full sooner.
 const FILLING_TIME: Duration = Duration::from_secs(5);

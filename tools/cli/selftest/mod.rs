@@ -24,6 +24,10 @@ use ulnet_selftest::{
 use crate::options::{self, Tuning};
 use crate::{output, signals, table};
 
+/// The line in the heading of a run with `--fabric sim`.
+pub const SIMULATION_NOTE: &str =
+    "note    simulated cards, on virtual time: no figure is a measurement";
+
 #[derive(Debug, clap::Args)]
 #[command(after_help = limits(), allow_negative_numbers = true)]
 pub struct Arguments {
@@ -142,9 +146,7 @@ pub fn run(mut arguments: Arguments) -> Result<(), Failure> {
     let tuning = &arguments.tuning;
     if arguments.fabric == Fabric::Sim && arguments.to.is_empty() && arguments.nids.is_empty() {
         let (node, server) = simulated::start(arguments.routers.into(), tuning)?;
-        let others = format!(
-            "server  {server}\nnote    simulated cards, on virtual time: no figure is a measurement"
-        );
+        let others = format!("server  {server}\n{SIMULATION_NOTE}");
         return run_plan(arguments, plan, vec![node], &[server], &others);
     }
     let first_hops = Vec::from_iter(arguments.to.iter().map(|&id| tuning.first_hop(id)));

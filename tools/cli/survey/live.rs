@@ -12,6 +12,7 @@ use ulnet_survey::plan::Plan;
 use ulnet_survey::results::{Load, Role, Survey, Tick};
 
 use crate::output;
+use crate::selftest::SIMULATION_NOTE;
 
 const WIDTHS: [usize; 8] = [10, 11, 10, 8, 8, 8, 8, 6];
 const BAR_STEPS: f64 = 1000.0;
@@ -118,9 +119,7 @@ impl<'a> Live<'a> {
                 .map(|words| format!("note    {words}")),
         );
         if survey.run.simulated {
-            lines.push(
-                "note    simulated cards, on virtual time: no figure is a measurement".into(),
-            );
+            lines.push(SIMULATION_NOTE.into());
         }
         lines.join("\n")
     }

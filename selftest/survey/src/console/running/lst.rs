@@ -12,6 +12,7 @@ use ulnet_selftest::{Failure, ulnet_peers};
 
 use crate::console::cluster::Cluster;
 use crate::results::{Host, Kind};
+use crate::stdio::no_thread;
 
 const KEY: i32 = 1;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -44,7 +45,7 @@ impl LstConsole {
             (mpsc::channel(), mpsc::channel());
         let thread = (thread::Builder::new()
             .spawn(move || serve(node, console, &request_source, &outcome_sink)))
-        .map_err(|cause| Failure::Run(format!("cannot start a thread: {cause}")))?;
+        .map_err(no_thread)?;
         Ok(Self {
             requests,
             outcomes,
