@@ -30,7 +30,7 @@ pub struct Arguments {
     /// A kernel's limit on work requests [default: 256; 257 from 2.15]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=257))]
     max_frags: Option<u32>,
-    /// Pieces in one work request [default: 2; always 1 in 2.5]
+    /// Pieces in one work request [default: 2, or 16 for ulnet; always 1 in 2.5]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=257))]
     wrq_sge: Option<u32>,
     /// Print one line of JSON

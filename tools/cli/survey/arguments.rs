@@ -88,7 +88,8 @@ pub struct LoadOptions {
     /// How many partners each host has in the pairs pattern, or all
     #[arg(long, value_name = "N", default_value = "2", value_parser = partners)]
     partners: usize,
-    /// The host that the others meet in the alone pattern [default: the first on its side]
+    /// The host that the others meet in alone, and with --hosts in many-to-one and one-to-many
+    /// [default: the first on its side]
     #[arg(long, value_name = "HOST")]
     reference: Option<Member>,
     /// How long to measure each round of a step [default: 1, or 0.002 on sim, and longer until enough

@@ -12,7 +12,7 @@ pub enum Purpose {
     Gateway(String),
     /// Every host has another partner, to find the groups of hosts.
     Partners,
-    /// One host sends to one other, and nothing else runs.
+    /// One host sends to its partners or receives from them, and nothing else runs.
     Alone,
     /// The same, for this host, which has done worse than it did at first.
     Again(u32),
