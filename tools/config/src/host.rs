@@ -167,18 +167,18 @@ impl Resolver<'_> {
                     .name
             }
         };
+        let found = self.host.iter().find(|interface| interface.name == name);
+        let has = |address: &IpAddr| found.is_some_and(|one| one.addresses.contains(address));
         if name == LOOPBACK {
-            let address = wanted.filter(IpAddr::is_loopback);
+            let address = wanted.filter(|address| address.is_loopback() || has(address));
             return Ok((name.into(), address.unwrap_or(Ipv4Addr::LOCALHOST.into())));
         }
-        let found = self.host.iter().find(|interface| interface.name == name);
         let found = found.ok_or_else(|| self.missing(ni, name))?;
         if !found.up {
             let why = "this interface is down; bring it up, and check its link";
             return Err(ni.place.says(name, why));
         }
-        let address = wanted.filter(|address| found.addresses.contains(address));
-        let address = address.or(found.addresses_on(net).next());
+        let address = wanted.filter(has).or(found.addresses_on(net).next());
         Ok((name.into(), address.ok_or_else(|| self.missing(ni, name))?))
     }
 

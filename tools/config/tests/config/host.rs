@@ -44,6 +44,17 @@ fn an_ipv6_address_is_taken_if_it_is_named_or_there_is_no_other() {
 }
 
 #[test]
+fn a_routable_address_on_lo_stays_that_address() {
+    let mut host = host();
+    for address in ["203.0.113.9", "2001:db8::9"] {
+        host[0].addresses.push(address.parse().unwrap());
+        let text = format!("net:\n- net type: tcp\n  local NI(s):\n  - nid: {address}@tcp\n");
+        let resolved = read(&text).resolve(&host).unwrap();
+        assert_eq!(resolved.nis[0].nid.to_string(), format!("{address}@tcp"));
+    }
+}
+
+#[test]
 fn interfaces_and_rules_become_nids() {
     for (text, outcome) in [
         (
