@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use foldhash::fast::FixedState;
+use ulnet_types::AddressHold;
 
 use crate::invalid;
 use crate::ping::{MAX_INTERFACES, PingInfo};
@@ -66,12 +67,12 @@ impl PeerInfo {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Directory {
     peers: BTreeMap<ProcessId, PeerInfo>,
-    primaries: HashMap<ProcessId, ProcessId, FixedState>,
+    primaries: HashMap<ProcessId, (ProcessId, AddressHold), FixedState>,
 }
 
 impl Directory {
     pub(crate) fn get(&self, id: ProcessId) -> Option<&PeerInfo> {
-        self.peers.get(self.primaries.get(&id)?)
+        self.peers.get(&self.primaries.get(&id)?.0)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &PeerInfo> {
@@ -129,7 +130,7 @@ impl Directory {
         if self.get(id).is_none() && self.primaries.len() < MAX_NIDS {
             self.replace(id, &[id.nid()], false, false);
         }
-        let peer = self.peers.get_mut(self.primaries.get(&id)?)?;
+        let peer = self.peers.get_mut(&self.primaries.get(&id)?.0)?;
         peer.interfaces.iter_mut().find(|one| one.nid == id.nid())
     }
 
@@ -181,7 +182,8 @@ impl Directory {
             for known in &mut peer.interfaces {
                 known.up = !info.reports_down(known.nid);
             }
-            (self.primaries).extend(former.iter().map(|&nid| (id_of(nid), primary)));
+            let listing = |&nid: &Nid| (id_of(nid), (primary, nid.hold_address()));
+            self.primaries.extend(former.iter().map(listing));
             peer.former = former;
         }
     }
@@ -292,7 +294,8 @@ impl Directory {
     }
 
     fn insert(&mut self, peer: PeerInfo) {
-        (self.primaries).extend(peer.ids().map(|id| (id, peer.primary)));
+        let listing = |id: ProcessId| (id, (peer.primary, id.nid().hold_address()));
+        self.primaries.extend(peer.ids().map(listing));
         self.peers.insert(peer.primary, peer);
     }
 
@@ -302,7 +305,7 @@ impl Directory {
             return None;
         }
         self.forget_all_former(id);
-        let mut peer = self.peers.remove(&self.primaries.remove(&id)?)?;
+        let mut peer = self.peers.remove(&self.primaries.remove(&id)?.0)?;
         let index = peer.interfaces.iter().position(|one| one.nid == id.nid())?;
         let taken = peer.interfaces.remove(index);
         (peer.locked, peer.primary_place) = (peer.locked && index > 0, 0);

@@ -1,8 +1,10 @@
-//! The failures of a send that a fault rule can feign (Lustre: `lnet_msg_hstatus`).
+//! The causes by which failures are counted, and which a fault rule can feign (Lustre: `lnet_msg_hstatus`).
+
+use std::ops::{AddAssign, Index};
 
 use crate::{Error, ErrorKind, ProcessId, Stage, error};
 
-/// How a send fails, which decides whose health it costs and whether it is tried again.
+/// How a transfer has failed. In a fault rule, it decides whose health that costs and whether to resend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum HealthError {
@@ -51,6 +53,23 @@ impl HealthError {
         }
     }
 
+    /// The nearest to a real failure. Where a kernel's LNDs meet the same, it is what they report.
+    pub(crate) fn of(cause: &Error, is_link_down: bool) -> Self {
+        use ErrorKind::*;
+        match (cause.kind(), cause.stage()) {
+            _ if is_link_down => LocalInterrupt,
+            (Cancelled, _) => LocalAborted,
+            (_, Some(Stage::Selection | Stage::Route)) => LocalNoRoute,
+            (TimedOut, Some(Stage::Waiting)) => LocalTimeout,
+            (TimedOut, Some(Stage::Silent)) => RemoteTimeout,
+            (TimedOut, _) | (Unreachable, Some(Stage::Address | Stage::Connect)) => NetworkTimeout,
+            (Unreachable | Rejected | Disconnected, _) => RemoteDropped,
+            (NoMatch | Remote | Protocol, _) => RemoteError,
+            (Exhausted, _) => LocalDropped,
+            _ => LocalError,
+        }
+    }
+
     pub(crate) fn blames_interface(self) -> bool {
         !matches!(self, RemoteError | RemoteDropped | RemoteTimeout)
     }
@@ -77,5 +96,29 @@ impl HealthError {
             self.name()
         );
         error(kind, text).at(Stage::Transfer, hop)
+    }
+}
+
+/// How many transfers have failed, by [`HealthError`]: `failures[HealthError::RemoteDropped]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Failures([u64; HealthError::ALL.len()]);
+
+impl Failures {
+    pub(crate) fn count(&mut self, cause: HealthError) {
+        self.0[cause as usize] += 1;
+    }
+}
+
+impl Index<HealthError> for Failures {
+    type Output = u64;
+
+    fn index(&self, cause: HealthError) -> &u64 {
+        &self.0[cause as usize]
+    }
+}
+
+impl AddAssign<&Self> for Failures {
+    fn add_assign(&mut self, other: &Self) {
+        (self.0.iter_mut().zip(other.0)).for_each(|(sum, count)| *sum += count);
     }
 }

@@ -76,7 +76,7 @@ pub use event_queues::{EventQueues, QueueId};
 pub use fault::{Fault, FaultInfo, MessageType};
 pub use handoff::{ConnectionRequest, Handoff, PeerOwners, Recipient, Relayed, RelayedPayload};
 pub use health::{FULL_HEALTH, RecoveryInfo};
-pub use health_error::HealthError;
+pub use health_error::{Failures, HealthError};
 pub use identity::Identity;
 pub use inbox::{Envelope, Messages};
 pub use inboxes::Inboxes;

@@ -7,6 +7,7 @@ use std::ops::{Index, IndexMut};
 
 use foldhash::fast::FixedState;
 use ulnet_memory::{Links, List, Slab};
+use ulnet_types::AddressHold;
 
 use crate::backlog::Backlog;
 use crate::connection_state::ConnectionState;
@@ -85,6 +86,7 @@ pub(crate) struct Peer {
     last_turn: u64,
     /// Messages, dependants and LNDs that refer to this peer. It is forgotten at zero.
     holds: u32,
+    _address: AddressHold,
 }
 
 impl Peer {
@@ -208,6 +210,7 @@ impl Peers {
             }),
             last_turn: 0,
             holds: 0,
+            _address: path.hop.nid().hold_address(),
         });
         self.by_path.insert(path, PeerId(key.slot()));
         PeerId(key.slot())

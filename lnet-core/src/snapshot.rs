@@ -132,7 +132,7 @@ impl AddAssign<&Self> for Stats {
             messages_sent, bytes_sent, messages_received, bytes_received, messages_dropped,
             bytes_dropped, messages_failed, messages_resent, credit_waits, stalls, timeouts,
             connections_opened, connections_closed, connect_failures, connections_rejected,
-            malformed, resends_succeeded, resends_failed,
+            malformed, resends_succeeded, resends_failed, failures,
             handles, messages, peak_messages, parked, buffer_bytes;
         } = other);
     }

@@ -1,4 +1,4 @@
-use crate::{Nid, ProcessId, Stalls};
+use crate::{Failures, Nid, ProcessId, Stalls};
 
 /// One established connection, and what its two ends agreed on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +51,8 @@ pub struct Stats {
     pub bytes_dropped: u64,
     /// Messages whose transfer failed, in either direction.
     pub messages_failed: u64,
+    /// The same, by cause.
+    pub failures: Failures,
     /// Messages sent again, by another rail or gateway.
     pub messages_resent: u64,
     /// Messages that got through after one resend or more.

@@ -2,8 +2,8 @@
 
 use std::ops::AddAssign;
 
-use crate::Stalls;
 use crate::header::Kind;
+use crate::{Failures, Stalls};
 
 /// Messages of each type.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,8 +63,12 @@ pub struct Traffic {
     pub undelivered: MessageCounts,
     /// Transfers that failed, in either direction.
     pub failed: u64,
+    /// The same, by cause.
+    pub failures: Failures,
     /// The most sends that wanted one peer's credits at once.
     pub peak_demand: u32,
+    /// The most of this node's router buffers that one peer's messages held at once.
+    pub peak_router_buffers: u32,
     /// Why messages have waited.
     pub stalls: Stalls,
 }
@@ -93,6 +97,8 @@ impl AddAssign<&Self> for Traffic {
         self.bytes_received += other.bytes_received;
         self.stalls += &other.stalls;
         self.failed += other.failed;
+        self.failures += &other.failures;
+        self.peak_router_buffers = self.peak_router_buffers.max(other.peak_router_buffers);
         self.peak_demand = self.peak_demand.max(other.peak_demand);
     }
 }

@@ -57,6 +57,21 @@ fn only_allowed_nids_are_served_and_the_others_are_logged() {
 }
 
 #[test]
+fn a_client_with_two_rails_that_ends_is_no_cause_for_a_warning() {
+    let (mut server, id) = serve("--port 0 --nid 127.0.0.2@o2ib 127.0.0.5@o2ib");
+    let rails = "--nid 127.0.0.3@o2ib 127.0.0.4@o2ib";
+    for _ in 0..8 {
+        ulnet(&format!(
+            "selftest {rails} --to {id} --test write --seconds 0.1"
+        ))
+        .success();
+    }
+    signal(server.pid(), Signal::INT);
+    let log = server.finish().success().stderr;
+    assert!(!log.contains("is down"), "{log}");
+}
+
+#[test]
 fn an_idle_server_is_never_scheduled() {
     let (server, id) = serve("--port 0");
     ulnet(&format!("selftest --to {id} --seconds 0.01")).success();

@@ -138,7 +138,8 @@ fn describe_others(report: &check::Report, lines: &mut Vec<String>) {
     }));
     lines.extend(report.peers.iter().map(|peer| {
         let kind = if peer.multi_rail { "" } else { "not " };
-        format!("peer {} ({kind}Multi-Rail)", peer.nids.join(", "))
+        let lock = if peer.locked { ", locked" } else { "" };
+        format!("peer {} ({kind}Multi-Rail{lock})", peer.nids.join(", "))
     }));
     lines.extend(report.udsp.iter().map(|policy| {
         let end = |key, end: &Option<String>| some(key, end.as_deref().map(str::escape_debug));

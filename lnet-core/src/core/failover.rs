@@ -19,21 +19,30 @@ use crate::peer::{Path, Peers};
 use crate::selection::Criteria;
 use crate::silence::{Due, Step};
 use crate::{
-    Error, ErrorKind, Level, MessageId, PeerId, ProcessId, Stage, Time, Topic, Work, error, ping,
+    Error, ErrorKind, HealthError, Level, MessageId, PeerId, ProcessId, Stage, Time, Topic, Work,
+    error, ping,
 };
 
 const REPEAT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Messages that we send.
 impl Core {
-    /// Counts a failed message, and sends it again if there is a path for that. It has given back its
+    pub(super) fn count_failure(&mut self, id: MessageId, cause: HealthError) {
+        let failed = &self.messages[id.0.slot()];
+        if !matches!(failed.role, Role::ForWorker(_)) {
+            let traffic = &mut self.peers[failed.peer].traffic;
+            traffic.failed += 1;
+            traffic.failures.count(cause);
+            self.stats.messages_failed += 1;
+            self.stats.failures.count(cause);
+        }
+    }
+
+    /// Sends a failed message again if there is a path for that. It has given back its
     /// credits, and its LND has revoked whatever key it gave out.
     #[cold]
     pub(super) fn resend(&mut self, id: MessageId, to: Option<Destination>, cause: &Error) -> bool {
         let failed = &self.messages[id.0.slot()];
-        let is_ours = !matches!(failed.role, Role::ForWorker(_));
-        self.stats.messages_failed += u64::from(is_ours);
-        self.peers[failed.peer].traffic.failed += u64::from(is_ours);
         let Some(to @ (peer, target)) = to else {
             self.stats.resends_failed += u64::from(failed.is_resent());
             return false;

@@ -68,6 +68,7 @@ impl Core {
             self.health.blame_peer(self.peers[peer].path());
         }
         let (_, _, md) = self.vacate(id).expect("it was just found");
+        self.count_failure(id, failure);
         let to = self.next_try(id, failure, &cause);
         if !self.resend(id, to, &cause) {
             self.conclude(id, (peer, md), Err(cause));

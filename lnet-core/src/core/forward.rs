@@ -152,6 +152,9 @@ impl Core {
     fn take_router_buffer(&mut self, transit: &mut Transit, quota: Quota) -> Option<u32> {
         self.peers.hold(PeerId(transit.sender));
         let buffer = self.forwarder.take_buffer(transit, quota, self.clock.now);
+        let traffic = &mut self.peers[PeerId(transit.sender)].traffic;
+        let held = self.forwarder.held_by(transit.sender);
+        traffic.peak_router_buffers = traffic.peak_router_buffers.max(held);
         self.clock.wake_at(self.forwarder.next_review());
         buffer
     }

@@ -10,8 +10,8 @@ use crate::interfaces::Ni;
 use crate::peer::{Path, Peers};
 use crate::selection::{Criteria, Selector};
 use crate::{
-    Error, Level, Net, NiId, Nid, PeerId, PeerInfo, ProcessId, Route, RouteInfo, Routing, Topic,
-    Traffic, Way, invalid,
+    Error, Level, Net, NiId, Nid, PeerId, PeerInfo, ProcessId, Route, RouteInfo, Routing, Stage,
+    Topic, Traffic, Way, invalid,
 };
 
 /// Choosing.
@@ -82,6 +82,9 @@ impl Core {
     fn own_path(&self, id: ProcessId) -> Result<Option<PeerId>, Error> {
         if self.topology.interfaces.is_own(id) {
             Ok(Some(Peers::OWN))
+        } else if id.nid().is_forgotten() {
+            let why = "this process does not know that IPv6 address, or has long not used it";
+            Err(invalid(format_args!("{id}: {why}; name the peer anew")))
         } else if id.is_exact() {
             Ok(None)
         } else {
@@ -377,7 +380,12 @@ impl Core {
         if to == Condition::Down {
             let (via, hop) = (self.topology.interfaces[path.ni].nid, path.hop);
             let text = format_args!("the path from {via} to {hop} is down: {cause}");
-            (self.journal).log_effect(&mut self.clock, Level::Warn, Topic::Health, cause, text);
+            // That is how a client with several rails ends.
+            let has_ended = cause.stage() == Some(Stage::NoListener)
+                && hop.user_port().is_some()
+                && self.topology.gateway_named(hop).is_none();
+            let level = if has_ended { Level::Debug } else { Level::Warn };
+            (self.journal).log_effect(&mut self.clock, level, Topic::Health, cause, text);
         }
         self.review_routes_through(path.hop);
     }

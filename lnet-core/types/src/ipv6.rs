@@ -1,80 +1,195 @@
-//! The IPv6 addresses that this process has met, so that a large NID is as cheap to copy and compare as any other.
+//! The IPv6 addresses that this process knows, so that a large NID is as cheap to copy and compare as any other.
 //!
-//! A NID holds only a key. That is a hash, so that another process never takes it for another address.
+//! A NID holds only a key. That is a hash, so an address that was forgotten has the same NID when it returns.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
-use std::sync::{PoisonError, RwLock};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
-/// An address is never forgotten, since any copy of a NID may outlive its peer.
 pub(crate) const MAX_ADDRESSES: usize = 1 << 20;
+/// Where a NID has its key. It is this wide so that no other address takes the key of a forgotten one.
+pub(crate) const KEY_BITS: u64 = 0x1fff_0000_ffff_ffff;
 /// In 127.0.0.0/8, as no other key is, so that a NID tells whether it is host-local with no lookup.
-const LOOPBACK_KEY: u32 = 0x7f00_0001;
+const LOOPBACK_KEY: u64 = 0x7f00_0001;
 const CACHED: usize = 256;
 
-static TABLE: RwLock<BTreeMap<u32, Ipv6Addr>> = RwLock::new(BTreeMap::new());
+static TABLE: RwLock<Table> = RwLock::new(Table::new(MAX_ADDRESSES));
+/// The table's, to be read with no lock.
+static EPOCH: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
-    /// So that a message takes no lock.
-    static CACHE: [Cell<(u32, Ipv6Addr)>; CACHED] =
-        const { [const { Cell::new((LOOPBACK_KEY, Ipv6Addr::LOCALHOST)) }; CACHED] };
+    /// So that a message takes no lock. A key, its address, and the epoch in which the table noted their use.
+    static CACHE: [Cell<(u64, Ipv6Addr, u64)>; CACHED] =
+        const { [const { Cell::new((LOOPBACK_KEY, Ipv6Addr::LOCALHOST, 0)) }; CACHED] };
 }
 
-pub(crate) fn address_of(key: u32) -> Option<Ipv6Addr> {
+/// Who has given an address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// It is never forgotten, since the program may keep its NID anywhere.
+    Program,
+    /// It is forgotten when it is out of use and the table needs room, since peers come and go without end.
+    Wire,
+}
+
+/// While this lasts, the address of a large NID is not forgotten.
+#[derive(Clone, Debug)]
+pub struct AddressHold {
+    _entry: Option<Arc<Entry>>,
+}
+
+impl AddressHold {
+    pub(crate) fn of(key: Option<u64>) -> Self {
+        let _entry = key.and_then(|key| read().entries.get(&key).cloned());
+        Self { _entry }
+    }
+}
+
+#[derive(Debug)]
+struct Entry {
+    address: Ipv6Addr,
+    is_programs: AtomicBool,
+    /// The epoch of its last use.
+    used: AtomicU64,
+}
+
+struct Table {
+    entries: BTreeMap<u64, Arc<Entry>>,
+    limit: usize,
+    /// New addresses, refused ones too. An epoch ends when they amount to an eighth of the limit.
+    arrivals: u64,
+}
+
+impl Table {
+    const fn new(limit: usize) -> Self {
+        Self {
+            entries: BTreeMap::new(),
+            limit,
+            arrivals: 0,
+        }
+    }
+
+    fn epoch_len(&self) -> usize {
+        self.limit / 8
+    }
+
+    fn epoch(&self) -> u64 {
+        self.arrivals / self.epoch_len() as u64
+    }
+
+    fn address_of(&self, key: u64) -> Option<Ipv6Addr> {
+        let entry = self.entries.get(&key)?;
+        entry.used.store(self.epoch(), Relaxed);
+        Some(entry.address)
+    }
+
+    fn find(&self, address: Ipv6Addr, origin: Origin) -> Option<u64> {
+        let key = keys(address).find(|&key| self.address_of(key) == Some(address))?;
+        (self.entries[&key].is_programs).fetch_or(origin == Origin::Program, Relaxed);
+        Some(key)
+    }
+
+    fn add(&mut self, address: Ipv6Addr, origin: Origin) -> Option<u64> {
+        let ending = self.epoch();
+        self.arrivals += 1;
+        if self.epoch() != ending && self.entries.len() + self.epoch_len() > self.limit {
+            self.entries.retain(|_, entry| {
+                entry.used.load(Relaxed) == ending
+                    || entry.is_programs.load(Relaxed)
+                    || Arc::strong_count(entry) > 1
+            });
+        }
+        let key = keys(address).find(|key| !self.entries.contains_key(key));
+        let key = key.filter(|_| self.entries.len() < self.limit)?;
+        let entry = Entry {
+            address,
+            is_programs: (origin == Origin::Program).into(),
+            used: self.epoch().into(),
+        };
+        self.entries.insert(key, entry.into());
+        Some(key)
+    }
+}
+
+fn read() -> RwLockReadGuard<'static, Table> {
+    TABLE.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `None` if it has been forgotten.
+pub(crate) fn address_of(key: u64) -> Option<Ipv6Addr> {
     if key == LOOPBACK_KEY {
         return Some(Ipv6Addr::LOCALHOST);
     }
     CACHE.with(|cache| {
-        let slot = &cache[key as usize % CACHED];
-        if slot.get().0 != key {
-            let table = TABLE.read().unwrap_or_else(PoisonError::into_inner);
-            slot.set((key, *table.get(&key)?));
+        let (slot, epoch) = (&cache[key as usize % CACHED], EPOCH.load(Relaxed));
+        if (slot.get().0, slot.get().2) != (key, epoch) {
+            slot.set((key, read().address_of(key)?, epoch));
         }
         Some(slot.get().1)
     })
 }
 
-/// `None` if the address is new and the table is full.
-pub(crate) fn key_of(address: Ipv6Addr) -> Option<u32> {
+/// `None` if the address is new, and the table is full of addresses in use.
+pub(crate) fn key_of(address: Ipv6Addr, origin: Origin) -> Option<u64> {
     if address.is_loopback() {
         return Some(LOOPBACK_KEY);
     }
-    let mut keys = keys(address);
-    let known = |key: &u32| address_of(*key).map(|other| (*key, other));
-    let mut taken = keys.clone().map_while(|key| known(&key));
-    if let Some((key, _)) = taken.find(|own| own.1 == address) {
+    if origin == Origin::Wire
+        && let Some(key) = keys(address).find(|&key| address_of(key) == Some(address))
+    {
         return Some(key);
     }
     let mut table = TABLE.write().unwrap_or_else(PoisonError::into_inner);
-    let key = keys.find(|key| table.get(key).is_none_or(|&other| other == address))?;
-    (table.len() < MAX_ADDRESSES || table.contains_key(&key)).then(|| {
-        table.insert(key, address);
-        key
-    })
+    let key = (table.find(address, origin)).or_else(|| table.add(address, origin));
+    EPOCH.store(table.epoch(), Relaxed);
+    key
 }
 
 /// It gets the first that is free.
-fn keys(address: Ipv6Addr) -> impl Iterator<Item = u32> + Clone {
+fn keys(address: Ipv6Addr) -> impl Iterator<Item = u64> {
     let mix = |bits: u64| (bits ^ bits >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let bits = address.to_bits();
     let hash = mix(mix((bits >> 64) as u64) ^ bits as u64);
-    let all = (0..).map(move |turn| (mix(hash.wrapping_add(turn)) >> 32) as u32);
-    all.filter(|key| key >> 24 != LOOPBACK_KEY >> 24)
+    let all = (0..).map(move |turn| mix(hash.wrapping_add(turn)).rotate_left(32) & KEY_BITS);
+    all.filter(|&key| key as u32 >> 24 != 127).take(2)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn host(number: u128) -> Ipv6Addr {
+        Ipv6Addr::from_bits(0x2001_0db8 << 96 | number)
+    }
+
     #[test]
-    fn addresses_whose_hashes_collide_stay_apart() {
-        let mut seen = BTreeMap::new();
-        let mut all = (0..).map(|host| Ipv6Addr::from_bits(0x2001_0db8 << 96 | host));
-        let collide = |one| Some([seen.insert(keys(one).next(), one)?, one]);
-        let pair = all.find_map(collide).unwrap();
-        let keys = pair.map(|one| key_of(one).unwrap());
-        assert_eq!(keys.map(address_of), pair.map(Some));
-        assert_eq!(pair.map(key_of), keys.map(Some));
+    fn an_address_whose_key_was_taken_keeps_its_second_when_the_first_is_free_again() {
+        let mut table = Table::new(64);
+        let (first, other) = (keys(host(1)).next(), table.add(host(2), Origin::Wire));
+        let other = table.entries.remove(&other.unwrap()).unwrap();
+        table.entries.insert(first.unwrap(), other);
+        let key = table.add(host(1), Origin::Wire);
+        assert_eq!(
+            [first, key].map(|key| table.address_of(key.unwrap())),
+            [Some(host(2)), Some(host(1))]
+        );
+        table.entries.remove(&first.unwrap());
+        assert_eq!(table.find(host(1), Origin::Wire), key);
+    }
+
+    #[test]
+    fn a_table_refuses_only_while_it_is_full_of_addresses_in_use() {
+        let mut table = Table::new(64);
+        let holds = Vec::from_iter((0..64).map(|number| {
+            let key = table.add(host(number), Origin::Wire).unwrap();
+            table.entries[&key].clone()
+        }));
+        assert!((64..200).all(|number| table.add(host(number), Origin::Wire).is_none()));
+        drop(holds);
+        (200..208).for_each(|number| _ = table.add(host(number), Origin::Wire));
+        assert!((208..999).all(|number| table.add(host(number), Origin::Wire).is_some()));
+        assert!(table.entries.len() <= 64);
     }
 }

@@ -1,12 +1,12 @@
 //! Networks, NIDs and process ids, with their text forms (Lustre: `lnet/lnet/nidstrings.c`).
 
-use std::cmp::Ordering;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use crate::error::invalid;
-use crate::{Error, ipv6};
+use crate::ipv6::{KEY_BITS, Origin};
+use crate::{AddressHold, Error, ipv6};
 
 const TCP: u16 = 2;
 const O2IB: u16 = 5;
@@ -16,7 +16,9 @@ const EFA: u16 = 18;
 
 /// The first byte of a large NID, which is the length of its address less 4. Others have 0 there.
 const LARGE: u8 = 12;
-const LARGE_BITS: u64 = (LARGE as u64) << 56;
+/// In memory a large NID starts with the bits 10, and then says whether it is on efa. Its key has the rest of the type's place.
+const LARGE_BIT: u64 = 1 << 63;
+const LARGE_EFA_BIT: u64 = 1 << 61;
 
 const NET_NAMES: [(u16, &str); 9] = [
     (TCP, "tcp"),
@@ -106,7 +108,7 @@ impl FromStr for Net {
 }
 
 /// A network interface's name: an address on a [`Net`], such as `192.0.2.1@o2ib` or `2001:db8::1@tcp`.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Nid(u64);
 
 impl Nid {
@@ -121,25 +123,31 @@ impl Nid {
     }
 
     /// The same for either kind of address. An IPv6 one gives a *large* NID, which tcp has and o2ib does not.
-    /// A process can know 1,048,576 IPv6 addresses.
     pub fn from_ip(address: IpAddr, net: Net) -> Result<Self, Error> {
-        Self::of_ip(address, net)
-            .map_err(|why| invalid(format_args!("cannot use {address}@{net}: {why}")))
+        Self::of_ip(address, net, Origin::Program).map_err(Self::refusal(address, net))
     }
 
-    fn of_ip(address: IpAddr, net: Net) -> Result<Self, String> {
+    /// The same for an address that came from the network, which may be [forgotten](Self::is_forgotten).
+    pub fn from_peer_ip(address: IpAddr, net: Net) -> Result<Self, Error> {
+        Self::of_ip(address, net, Origin::Wire).map_err(Self::refusal(address, net))
+    }
+
+    fn refusal(address: IpAddr, net: Net) -> impl Fn(String) -> Error {
+        move |why| invalid(format_args!("cannot use {address}@{net}: {why}"))
+    }
+
+    fn of_ip(address: IpAddr, net: Net, origin: Origin) -> Result<Self, String> {
         let address = match address.to_canonical() {
             IpAddr::V4(address) => return Ok(Self::new(address, net)),
             IpAddr::V6(address) if net.has_ipv6_addresses() => address,
             IpAddr::V6(_) => return Err(format!("{net} has no IPv6 addresses, as tcp has")),
         };
-        let key = ipv6::key_of(address).ok_or_else(|| {
-            format!(
-                "this process knows {} IPv6 addresses already",
-                ipv6::MAX_ADDRESSES
-            )
+        let key = ipv6::key_of(address, origin).ok_or_else(|| {
+            let most = ipv6::MAX_ADDRESSES;
+            format!("this process has {most} IPv6 addresses in use already")
         })?;
-        Ok(Self(LARGE_BITS | u64::from(net.0) << 32 | u64::from(key)))
+        let kind = LARGE_BIT | (LARGE_EFA_BIT * u64::from(net.kind() == EFA));
+        Ok(Self(kind | u64::from(net.number()) << 32 | key))
     }
 
     /// The NID whose 20-byte form this is (Lustre: `struct lnet_nid`).
@@ -149,7 +157,7 @@ impl Nid {
         match (size, address) {
             _ if kind == u8::MAX => Ok(Self::ANY),
             (0, [a, b, c, d, ..]) => Ok(Self::new(Ipv4Addr::new(a, b, c, d), net)),
-            (LARGE, _) => Self::from_ip(Ipv6Addr::from(address).into(), net),
+            (LARGE, _) => Self::from_peer_ip(Ipv6Addr::from(address).into(), net),
             _ => Err(invalid(format_args!(
                 "a NID on {net} has an address of {} bytes",
                 u32::from(size) + 4
@@ -157,12 +165,14 @@ impl Nid {
         }
     }
 
-    /// The 20-byte form, which every NID has, for your own messages.
+    /// The 20-byte form, which every NID has, for your own messages. Unlike large NIDs themselves, these sort by address.
     pub fn to_large_wire(self) -> [u8; 20] {
         let mut bytes = [0; 20];
-        bytes[..8].copy_from_slice(&self.0.to_be_bytes());
         if self.is_large() {
+            bytes[..4].copy_from_slice(&(u32::from(LARGE) << 24 | self.net().0).to_be_bytes());
             bytes[4..].copy_from_slice(&self.ipv6().unwrap_or(Ipv6Addr::UNSPECIFIED).octets());
+        } else {
+            bytes[..8].copy_from_slice(&self.0.to_be_bytes());
         }
         bytes
     }
@@ -174,7 +184,7 @@ impl Nid {
     }
 
     /// The 8-byte form, for your own messages: the network in the high half, the address in the low.
-    /// A large NID does not fit, so its bits name it only in a process that has met its address.
+    /// A large NID does not fit, so its bits name it only in a process that knows its address.
     #[inline]
     pub const fn to_wire(self) -> u64 {
         self.0
@@ -183,19 +193,37 @@ impl Nid {
     /// The network it is on.
     #[inline]
     pub fn net(self) -> Net {
-        Net(((self.0 & !LARGE_BITS) >> 32) as u32)
+        let net = Net((self.0 >> 32) as u32);
+        if !self.is_large() {
+            return net;
+        }
+        let is_efa = self.0 & LARGE_EFA_BIT != 0;
+        Net(u32::from(if is_efa { EFA } else { TCP }) << 16 | u32::from(net.number()))
     }
 
     /// Whether its address is an IPv6 one.
     #[inline]
     pub fn is_large(self) -> bool {
-        self.0 >> 56 == u64::from(LARGE)
+        self.0 >> 62 == LARGE_BIT >> 62
+    }
+
+    /// Whether it is a large NID whose address this process does not know. An address that came from the network is
+    /// forgotten when it has long been out of use and room is needed. The same NID is valid again once it returns.
+    #[inline]
+    pub fn is_forgotten(self) -> bool {
+        self.is_large() && self.ipv6().is_none()
+    }
+
+    /// Keeps it from being [forgotten](Self::is_forgotten).
+    pub fn hold_address(self) -> AddressHold {
+        AddressHold::of(self.is_large().then_some(self.0 & KEY_BITS))
     }
 
     /// Whether the two could be neighbours: both are on one network, both are large or not, and both are host-local or not.
     #[inline]
     pub fn is_beside(self, other: Self) -> bool {
-        self.0 >> 32 == other.0 >> 32 && self.is_host_local() == other.is_host_local()
+        let place = |nid: Self| (nid.net(), nid.is_large(), nid.is_host_local());
+        place(self) == place(other)
     }
 
     /// The address, on networks that have IP addresses.
@@ -204,7 +232,8 @@ impl Nid {
     }
 
     fn ipv6(self) -> Option<Ipv6Addr> {
-        self.is_large().then(|| ipv6::address_of(self.address()))?
+        self.is_large()
+            .then(|| ipv6::address_of(self.0 & KEY_BITS))?
     }
 
     /// The address, if it is an IPv4 one.
@@ -236,7 +265,7 @@ impl Nid {
         if address.contains(':') {
             let parsed = address.parse::<Ipv6Addr>();
             let why = |_| format!("{address:?} is not an IPv6 address, with no brackets or zone");
-            return Self::of_ip(parsed.map_err(why)?.into(), net);
+            return Self::of_ip(parsed.map_err(why)?.into(), net, Origin::Program);
         }
         let address = if net.has_ipv4_addresses() {
             let parsed = address.parse::<Ipv4Addr>();
@@ -247,25 +276,6 @@ impl Nid {
             Ipv4Addr::from_bits(bits)
         };
         Ok(Self::new(address, net))
-    }
-}
-
-impl Ord for Nid {
-    /// As the kernel orders them, which settles who wins when both connect at once.
-    #[inline]
-    fn cmp(&self, other: &Self) -> Ordering {
-        if self.is_large() && other.is_large() {
-            let place = |nid: &Self| (nid.to_large_wire(), nid.0);
-            return place(self).cmp(&place(other));
-        }
-        self.0.cmp(&other.0)
-    }
-}
-
-impl PartialOrd for Nid {
-    #[inline]
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
     }
 }
 
@@ -461,11 +471,10 @@ mod tests {
         }
         assert_eq!((large.net(), large.ipv4()), ("tcp3".parse().unwrap(), None));
         assert!(nid("::1@tcp").is_host_local() && !large.is_host_local());
-        assert!(
-            (1..99)
-                .map(|host| nid(&format!("2001:db8::{host}@tcp")))
-                .is_sorted()
-        );
+        let efa = nid("2001:db8::1@efa3");
+        assert_eq!(efa.to_string(), "2001:db8::1@efa3");
+        assert!(large.is_beside(nid("2001:db8::2@tcp3")) && !large.is_beside(efa));
+        assert!(large.shares_address(nid("2001:db8::1@tcp")) && !large.shares_address(efa));
         let user: ProcessId = "U4000-2001:db8::1@tcp3".parse().unwrap();
         assert_eq!(user, ProcessId::user(large, 4000));
     }

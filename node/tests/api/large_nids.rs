@@ -1,6 +1,8 @@
 //! Nodes with IPv6 addresses.
 
-use ulnet::{Entry, ErrorKind, Nid, Node, ProcessId, Put};
+use std::net::Ipv6Addr;
+
+use ulnet::{Entry, ErrorKind, Net, Nid, Node, ProcessId, Put};
 use ulnet_testkit::pair::{End, PORTAL, Pair};
 use ulnet_testkit::pattern;
 
@@ -41,4 +43,30 @@ fn ipv4_and_ipv6_do_not_pair() {
 fn a_link_local_address_is_refused() {
     let error = Node::builder().nid(nid("fe80::1@tcp")).build().unwrap_err();
     assert!(error.to_string().contains("needs a zone"), "{error}");
+}
+
+#[test]
+fn clients_come_and_go_without_end_and_only_addresses_out_of_use_are_forgotten() {
+    let met = |host: u128| {
+        let address = Ipv6Addr::from_bits(0x2001_0db8_0001 << 80 | host);
+        Nid::from_peer_ip(address.into(), Net::TCP).unwrap()
+    };
+    let mut node = End::new(Node::builder().nid(nid("127.0.0.1@tcp"))).node;
+    let (named, [gone, busy, listed]) = (nid("2001:db8:2::1@tcp"), [0, 1, 2].map(met));
+    node.add_peer(listed, &[], true).unwrap();
+    for host in 3..1_100_000 {
+        met(host);
+        if host % 100_000 == 0 {
+            busy.to_large_wire();
+        }
+    }
+    assert_eq!(
+        [named, busy, listed, gone].map(Nid::is_forgotten),
+        [false, false, false, true]
+    );
+    let source = node.buffer(8).unwrap();
+    let refusal = node.put(Put::new(gone, PORTAL, 1), source).unwrap_err();
+    assert!(refusal.to_string().contains("name the peer anew"));
+    assert_eq!(met(0), gone);
+    assert_eq!(gone.to_string(), "2001:db8:1::@tcp");
 }

@@ -33,15 +33,33 @@ fn a_health_error_decides_whose_health_falls_and_whether_to_resend() {
             "{rule}"
         );
         assert_eq!(resend_counts(), resends, "{rule}");
+        let stats = &shown("stats show")["statistics"];
+        let failures = number(&stats[&*format!("{name}_count")]);
+        assert!(failures > resends[0], "{rule}: {stats:?}");
+        assert_eq!(failures, number(&stats["errors"]), "{rule}");
         quietly("fault drop del --all");
         quietly("net set --all --health 1000");
     }
+    let [own, peer] = ends();
+    assert!(number(&own["timeouts"]) >= 3 && number(&own["error"]) >= 1);
+    assert_eq!(number(&own["dropped"]) + number(&peer["error"]), 0);
+    assert!(number(&peer["dropped"]) >= 3 && number(&peer["network timeout"]) >= 1);
     quietly("stats reset");
     quietly(&format!(
         "fault drop add -s * -d {b} -m get -e local_dropped -r 2"
     ));
     ctl(&format!("ping {b} -t 60")).success();
     assert_eq!(resend_counts(), [1, 0, 1]);
+}
+
+#[test]
+fn a_peer_that_does_not_listen_counts_as_remote_dropped() {
+    let [a] = nids();
+    let _daemon = daemon("a", &format!("--nid {a}"));
+    ctl(&format!("ping U1-{a}"));
+    let stats = &shown("stats show")["statistics"];
+    assert!(number(&stats["errors"]) > 0);
+    assert_eq!(stats["remote_dropped_count"], stats["errors"], "{stats:?}");
 }
 
 fn resend_counts() -> [i64; 3] {

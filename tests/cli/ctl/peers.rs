@@ -33,6 +33,26 @@ fn a_locked_primary_nid_outlasts_discovery_and_all_but_a_forced_deletion() {
 }
 
 #[test]
+fn an_export_keeps_a_lock() {
+    let [a, b, c] = nids();
+    let first = daemon("a", &format!("--nid {a}"));
+    quietly(&format!("peer add --prim_nid {b} --lock_prim"));
+    quietly(&format!("peer add --prim_nid {c}"));
+    let states = || {
+        let peers = shown("peer show -v 3")["peer"].clone().into_iter();
+        Vec::from_iter(peers.map(|peer| number(&peer["peer state"])))
+    };
+    let file = write("locked.conf", &ctl("export --backup").success().stdout);
+    quietly(&format!("import --del {file}"));
+    quietly("peer show");
+    quietly(&format!("import {file}"));
+    assert_eq!(states(), [1 << 20 | 9, 9]);
+    drop(first);
+    let _second = daemon("a", &format!("--config {file}"));
+    assert_eq!(states(), [1 << 20 | 9, 9]);
+}
+
+#[test]
 fn a_peers_nids_are_grouped_by_net() {
     let _daemon = daemon("a", "--port 0");
     let added = ctl("peer add --force --prim_nid 1@gni --nid 127.0.9.1@tcp,2@gni");

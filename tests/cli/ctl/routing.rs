@@ -157,6 +157,19 @@ fn a_pool_that_is_too_small_says_so() {
 }
 
 #[test]
+fn a_router_remembers_the_fewest_buffer_credits_that_a_peer_had() {
+    let site = Site::new(1, "");
+    site.load("--test write --seconds 0.3").finish().rows();
+    eventually("a peer has its credits back", || {
+        let peers = shown("peer show -v")["peer"].clone();
+        peers.into_iter().any(|peer| {
+            let ni = &peer["peer ni"][0];
+            number(&ni["min_rtr_credits"]) < number(&ni["available_rtr_credits"])
+        })
+    });
+}
+
+#[test]
 fn a_drained_router_loses_nothing() {
     let site = Site::new(2, "");
     let mut load = site.load("--test write --size 64K --check full --seconds 4");

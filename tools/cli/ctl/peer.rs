@@ -5,18 +5,17 @@ use std::time::Duration;
 use ulnet::{Nid, ProcessId};
 use ulnet_config::limits::EXPANSION;
 use ulnet_config::{Config, Peer, Place, values};
-use ulnet_daemon::Host;
 use ulnet_daemon::ctl::{Command, Probe, Problem, Removal, View};
 
+use super::addition;
 use super::arguments::{PeerNids, PeerSet, Ping};
-use super::{addition, setup};
 
 /// For a probe with no `--timeout`. It is the default `transaction_timeout`.
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(50);
 
 const UNNAMED: &str = "name the peer with --prim_nid";
 
-pub fn add(asked: &PeerNids, multi_rail: bool, lock: bool) -> Result<Command, Problem> {
+pub fn add(asked: &PeerNids, multi_rail: bool, locked: bool) -> Result<Command, Problem> {
     let (primary, others) = nids(asked)?;
     if primary.is_none() && asked.ip2nets.is_none() {
         return Err(Problem::invalid(UNNAMED));
@@ -25,6 +24,7 @@ pub fn add(asked: &PeerNids, multi_rail: bool, lock: bool) -> Result<Command, Pr
     let peer = Peer {
         primary: nids[0],
         multi_rail,
+        locked,
         nids,
         place: Place::named("peer add"),
     };
@@ -32,11 +32,8 @@ pub fn add(asked: &PeerNids, multi_rail: bool, lock: bool) -> Result<Command, Pr
         peers: vec![peer],
         ..Config::default()
     };
-    if lock {
-        Ok(Command::AddLocked(setup(&Host::default(), &config)?))
-    } else {
-        addition(&config, true)
-    }
+    // The peer may be there already, and only its lock be new.
+    addition(&config, !locked)
 }
 
 pub fn del(asked: &PeerNids, force: bool) -> Result<Command, Problem> {

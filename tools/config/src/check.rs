@@ -96,6 +96,8 @@ pub struct Peer {
     pub primary_nid: String,
     /// Whether it may be reached over several NIDs.
     pub multi_rail: bool,
+    /// Whether its primary NID is locked.
+    pub locked: bool,
     /// All its NIDs.
     pub nids: Vec<String>,
 }
@@ -196,6 +198,7 @@ fn peer(peer: &crate::Peer) -> Peer {
     Peer {
         primary_nid: peer.primary.to_string(),
         multi_rail: peer.multi_rail,
+        locked: peer.locked,
         nids: texts(peer.nids.iter()),
     }
 }

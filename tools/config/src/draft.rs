@@ -68,7 +68,7 @@ impl Draft {
 
     /// A second entry for a peer adds to its NIDs.
     pub(crate) fn add_peer(&mut self, mut peer: Peer) -> Result<(), Error> {
-        let (primary, place) = (peer.primary, peer.place.clone());
+        let (primary, locked, place) = (peer.primary, peer.locked, peer.place.clone());
         let nids = std::mem::take(&mut peer.nids);
         let peers = &mut self.config.peers;
         let known = self.peer_of.get(&primary).copied();
@@ -83,6 +83,7 @@ impl Draft {
                 peers.len() - 1
             }
         };
+        peers[index].locked |= locked;
         for nid in [primary].into_iter().chain(nids) {
             match self.peer_of.insert(nid, index) {
                 None => peers[index].nids.push(nid),

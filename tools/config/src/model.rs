@@ -118,10 +118,17 @@ pub struct Peer {
     pub primary: Nid,
     /// Whether it may be reached over several NIDs.
     pub multi_rail: bool,
+    /// Whether its primary NID is locked, as by `--lock_prim`.
+    pub locked: bool,
     /// All its NIDs, the primary first.
     pub nids: Vec<Nid>,
     /// Its first mention.
     pub place: Place,
+}
+
+impl Peer {
+    /// The bit of `peer state` that says so (Lustre: `LNET_PEER_LOCK_PRIMARY`).
+    pub const LOCKED: u32 = 1 << 20;
 }
 
 /// A user-defined selection policy. Its ends are nets or NID patterns, as written.

@@ -52,6 +52,9 @@ pub(super) fn peer(entry: &Entry, draft: &mut Draft) -> Result<(), Error> {
     let primary = *nids.first().ok_or_else(|| entry.lacks(PRIMARY[0]))?;
     let multi_rail = entry.one(&["Multi-Rail"], draft);
     let multi_rail = multi_rail.map_or(Ok(true), Field::switch)?;
+    // Its other bits tell of discovery, which starts anew.
+    let state = entry.one(&["peer state"], draft);
+    let state = state.map_or(Ok(0), Field::integer)?;
     // A node that has talked to itself lists itself.
     if primary == Nid::LOOPBACK {
         return Ok(());
@@ -59,6 +62,7 @@ pub(super) fn peer(entry: &Entry, draft: &mut Draft) -> Result<(), Error> {
     draft.add_peer(Peer {
         primary,
         multi_rail,
+        locked: state & i64::from(Peer::LOCKED) != 0,
         nids,
         place: entry.place.clone(),
     })

@@ -8,7 +8,7 @@ use ulnet::{Nid, PeerInfo, ProcessId, Route, WorkerSet};
 use ulnet_config::Peer;
 
 use super::adjustments::Adjustments;
-use super::{Controller, Problem, policies, routes};
+use super::{Controller, Problem, peer_state, policies, routes};
 use crate::setup::{InterfaceSetup, is_acted_on};
 use crate::{Setup, Values};
 
@@ -55,25 +55,13 @@ impl Controller {
             Item::Peer(index) => Problem::from(cause).within(&setup.peers[index].place),
             Item::Route(index) => routes::refusal(routes[index], &nids, cause),
         })?;
+        peer_state::lock(node, &setup.peers)?;
         node.set_policies(policies)?;
         routes::set_forwarding(node, &setup.routing);
         self.keep(&setup.settings);
         self.tcp_defaults.extend(setup.tcp_defaults.clone());
         self.interfaces.extend(interfaces.into_iter().cloned());
         Ok(noted.news(&node.workers()[0], |name| setup.settings.contains_key(name)))
-    }
-
-    /// A peer that is there already is no error, since the lock may be new.
-    pub(super) fn add_locked(
-        &mut self,
-        node: &mut WorkerSet,
-        setup: &Setup,
-    ) -> Result<Vec<String>, Problem> {
-        let notes = self.add(node, setup, false)?;
-        for peer in &setup.peers {
-            node.mark_peer(peer.primary.into(), true, true)?;
-        }
-        Ok(notes)
     }
 
     pub(super) fn restore(&mut self, node: &mut WorkerSet) -> Result<Vec<String>, Problem> {

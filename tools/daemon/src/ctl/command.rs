@@ -34,8 +34,6 @@ pub enum Command {
         /// Whether an interface's IPv6 address comes before its IPv4 one.
         large: bool,
     },
-    /// Adds a setup as `Add` does, and locks the primary NIDs of its peers.
-    AddLocked(Setup),
     /// Sets the `peer state` of the peer that has a NID, or of all.
     PeerState(Option<Nid>, u32),
     /// Removes every interface, peer, route and rule, and stops routing.

@@ -63,6 +63,7 @@ impl Controller {
         for peer in &setup.peers {
             node.add_peer(peer.primary, &peer.nids, peer.multi_rail)?;
         }
+        peer_state::lock(node, &setup.peers)?;
         let nids = Vec::from_iter(setup.nids());
         for asked in routes::new_ones(node, &nids, &setup.routing.routes, false)? {
             (node.add_route(asked.into())).map_err(|cause| routes::refusal(asked, &nids, cause))?;
@@ -133,7 +134,6 @@ impl Controller {
             Command::Add { setup, must_be_new } => {
                 self.add(node, &setup, must_be_new).map(with_notes)
             }
-            Command::AddLocked(setup) => self.add_locked(node, &setup).map(with_notes),
             Command::PeerState(nid, state) => peer_state::set(node, nid, state).map(done),
             Command::Configure { all, large } => {
                 self.prefers_large_nids |= large;

@@ -2,13 +2,14 @@
 
 use rustix::io::Errno;
 use ulnet::{Nid, PeerInfo, WorkerSet};
+use ulnet_config::Peer;
 
 use super::Problem;
 
 const MULTI_RAIL: u32 = 1 << 0;
 const CONFIGURED: u32 = 1 << 3;
 const DISCOVERED_AND_UP_TO_DATE: u32 = 1 << 4 | 1 << 8;
-const LOCKED: u32 = 1 << 20;
+const LOCKED: u32 = Peer::LOCKED;
 
 pub(super) fn of(peer: &PeerInfo) -> u32 {
     let bits = [
@@ -21,6 +22,19 @@ pub(super) fn of(peer: &PeerInfo) -> u32 {
         (peer.locked, LOCKED),
     ];
     bits.iter().filter(|row| row.0).map(|row| row.1).sum()
+}
+
+/// Only a lock needs it in a file. A 2.17 kernel takes it as the peer's whole state, so it is what adding the peer gives.
+pub(super) fn to_import(peer: &PeerInfo) -> Option<u32> {
+    (peer.locked).then(|| of(peer) & MULTI_RAIL | CONFIGURED | LOCKED)
+}
+
+/// Locks those of the peers just added that ask for it.
+pub(super) fn lock(node: &mut WorkerSet, added: &[Peer]) -> Result<(), Problem> {
+    for peer in added.iter().filter(|peer| peer.locked) {
+        node.mark_peer(peer.primary.into(), true, true)?;
+    }
+    Ok(())
 }
 
 /// For the peer that has a NID, or with none for all.

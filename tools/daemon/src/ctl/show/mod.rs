@@ -125,8 +125,3 @@ fn with_counts_by_type(map: Yaml, traffic: &Traffic) -> Yaml {
         .with("received_stats", by_type(&traffic.received))
         .with("dropped_stats", by_type(&traffic.dropped))
 }
-
-/// Counters that ulnet does not keep.
-fn with_zeros(map: Yaml, keys: &[&str]) -> Yaml {
-    map.with_all(keys.iter().map(|key| (key, 0)))
-}

@@ -1,12 +1,12 @@
 //! The `net` section.
 
 use rustix::io::Errno;
-use ulnet::{InterfaceInfo, Net, Nid, Policy, RecoveryInfo, WorkerSet};
+use ulnet::{HealthError, InterfaceInfo, Net, Nid, Policy, RecoveryInfo, WorkerSet};
 use ulnet_config::{COMMON_KEYS, LND_KEYS, Yaml};
 use ulnet_o2ib::tunables::is_card_default;
 
 use super::routing::udsp_info;
-use super::{Detail, totals, with_counts_by_type, with_pings, with_zeros};
+use super::{Detail, totals, with_counts_by_type, with_pings};
 use crate::ctl::{Controller, Problem};
 use crate::setup::lnd_of;
 
@@ -122,8 +122,15 @@ fn health(running: &InterfaceInfo, recoveries: &[RecoveryInfo]) -> Yaml {
     let is_loopback = running.nid == Nid::LOOPBACK;
     let value = if is_loopback { 0 } else { running.health };
     let map = (Yaml::map().with("fatal_error", u8::from(!running.up))).with("health value", value);
-    let causes = ["interrupts", "dropped", "aborted", "no route", "timeouts"];
-    let map = with_zeros(map, &causes).with("error", running.traffic.failed);
+    let causes = [
+        ("interrupts", HealthError::LocalInterrupt),
+        ("dropped", HealthError::LocalDropped),
+        ("aborted", HealthError::LocalAborted),
+        ("no route", HealthError::LocalNoRoute),
+        ("timeouts", HealthError::LocalTimeout),
+        ("error", HealthError::LocalError),
+    ];
+    let map = map.with_all(causes.map(|(key, cause)| (key, running.traffic.failures[cause])));
     let is_own = |one: &&RecoveryInfo| one.via == running.nid && one.peer.is_none();
     with_pings(map, recoveries.iter().filter(is_own))
 }

@@ -1,23 +1,24 @@
 //! The `global` and `statistics` sections.
 
+use ulnet::HealthError::{self, *};
 use ulnet::{Node, Stats, WorkerSet};
 use ulnet_config::{GLOBAL_KEYS, Module, Yaml, own_global_keys};
 
-use super::{Detail, with_zeros};
+use super::Detail;
 use crate::ctl::{Controller, arrivals};
 
-/// A kernel counts failures by cause, and ulnet only in total.
-const CAUSE_COUNTERS: [&str; 10] = [
-    "local_interrupt_count",
-    "local_dropped_count",
-    "local_aborted_count",
-    "local_no_route_count",
-    "local_timeout_count",
-    "local_error_count",
-    "remote_dropped_count",
-    "remote_error_count",
-    "remote_timeout_count",
-    "network_timeout_count",
+/// In `lnetctl`'s order.
+const CAUSES: [HealthError; 10] = [
+    LocalInterrupt,
+    LocalDropped,
+    LocalAborted,
+    LocalNoRoute,
+    LocalTimeout,
+    LocalError,
+    RemoteDropped,
+    RemoteError,
+    RemoteTimeout,
+    NetworkTimeout,
 ];
 
 impl Controller {
@@ -59,7 +60,11 @@ impl Controller {
             .with("send_count", since(|stats| stats.messages_sent))
             .with("resend_count", since(|stats| stats.messages_resent))
             .with("response_timeout_count", since(|stats| stats.timeouts));
-        with_zeros(map, &CAUSE_COUNTERS)
+        let by_cause = CAUSES.map(|cause| {
+            let count = now.failures[cause].saturating_sub(at_reset.failures[cause]);
+            (format!("{}_count", cause.name()), count)
+        });
+        map.with_all(by_cause)
             .with("failed_resends", since(|stats| stats.resends_failed))
             .with("successful_resends", since(|stats| stats.resends_succeeded))
             .with("recv_count", since(|stats| stats.messages_received))

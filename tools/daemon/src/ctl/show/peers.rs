@@ -1,16 +1,16 @@
 //! The `peer` and `peer list` sections.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use rustix::io::Errno;
 use ulnet::{
-    Connection, InterfaceInfo, Nid, PeerInfo, PeerInterface, ProcessId, RecoveryInfo, Routing,
-    Setting, WorkerSet,
+    Connection, HealthError, InterfaceInfo, Nid, PeerInfo, PeerInterface, ProcessId, RecoveryInfo,
+    Routing, Setting, WorkerSet,
 };
 use ulnet_config::Yaml;
 
 use super::routing::udsp_info;
-use super::{Detail, totals, with_counts_by_type, with_pings, with_zeros};
+use super::{Detail, totals, with_counts_by_type, with_pings};
 use crate::ctl::{Problem, peer_state, routes};
 
 type Connections = HashMap<ProcessId, Vec<Yaml>>;
@@ -55,14 +55,21 @@ impl Context<'_> {
     }
 }
 
+fn by_address(node: &WorkerSet) -> Vec<PeerInfo> {
+    let mut all = node.peers();
+    all.sort_by_cached_key(|peer| peer.primary.nid().to_large_wire());
+    all
+}
+
 pub(super) fn list(node: &WorkerSet) -> Yaml {
-    let nids = BTreeSet::from_iter(node.peers().iter().map(|peer| peer.primary.nid()));
+    let mut nids = Vec::from_iter(by_address(node).iter().map(|peer| peer.primary.nid()));
+    nids.dedup();
     let items = nids.into_iter().map(|nid| Yaml::map().with("nid", nid));
     Yaml::List(items.collect())
 }
 
 pub(super) fn peers(node: &WorkerSet, asked: &[Nid], detail: Detail) -> Result<Yaml, Problem> {
-    let mut all = node.peers();
+    let mut all = by_address(node);
     let known = all.iter().flat_map(|peer| &peer.interfaces);
     let known: HashSet<_> = known.map(|one| one.nid).collect();
     if let Some(nid) = asked.iter().find(|nid| !known.contains(nid)) {
@@ -126,11 +133,16 @@ fn peer(
         peer_ni(one, state, context, detail).with_some("connections", connections.remove(&id(one)))
     });
     let process = (!owns_its_nid(peer)).then(|| peer.primary.to_string());
+    let state = if detail.is_for_import() {
+        peer_state::to_import(peer)
+    } else {
+        detail.has(3).then(|| peer_state::of(peer))
+    };
     Yaml::map()
         .with("primary nid", peer.primary.nid())
         .with_some("process", process)
         .with("Multi-Rail", peer.multi_rail)
-        .with_some("peer state", detail.has(3).then(|| peer_state::of(peer)))
+        .with_some("peer state", state)
         .with("peer ni", nis.collect::<Vec<_>>())
 }
 
@@ -145,23 +157,29 @@ fn peer_ni(one: &PeerInterface, state: &str, context: &Context<'_>, detail: Deta
     }
     let mut traffic = one.traffic;
     traffic.dropped += &one.traffic.undelivered;
-    let buffers_left = context.buffer_credits(one) - i64::from(one.router_buffers);
+    let buffer_credits = context.buffer_credits(one);
+    let buffers_left = |held: u32| buffer_credits - i64::from(held);
     let left = |demand: u32| i64::from(one.credits) - i64::from(demand);
     let map = map
         .with("max_ni_tx_credits", one.credits)
         .with("available_tx_credits", left(one.demand))
         .with("min_tx_credits", left(one.traffic.peak_demand))
         .with("tx_q_num_of_buf", one.demand.saturating_sub(one.credits))
-        .with("available_rtr_credits", buffers_left)
-        .with("min_rtr_credits", buffers_left)
+        .with("available_rtr_credits", buffers_left(one.router_buffers))
+        .with("min_rtr_credits", buffers_left(traffic.peak_router_buffers))
         .with("refcount", u64::from(one.demand) + 1)
         .with("statistics", totals(&traffic));
     if !detail.has(2) {
         return map;
     }
     let health = Yaml::map().with("health value", one.health);
-    let health = with_zeros(health, &["dropped", "timeout"]).with("error", one.traffic.failed);
-    let health = with_zeros(health, &["network timeout"]);
+    let causes = [
+        ("dropped", HealthError::RemoteDropped),
+        ("timeout", HealthError::RemoteTimeout),
+        ("error", HealthError::RemoteError),
+        ("network timeout", HealthError::NetworkTimeout),
+    ];
+    let health = health.with_all(causes.map(|(key, cause)| (key, traffic.failures[cause])));
     let health = with_pings(
         health,
         context.recoveries.get(&Some(one.nid)).into_iter().flatten(),
