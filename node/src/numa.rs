@@ -5,15 +5,15 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 
 use ulnet_fabric::numa::{allowed_cpus, count_on_node, node_of_device};
+use ulnet_sock::Assignment;
 
 /// What firmware calls the distance within one NUMA node.
 const LOCAL: u32 = 10;
 
 /// The NUMA node of the device that has an address, if firmware says.
 pub(crate) fn node_of(address: Ipv4Addr) -> Option<u32> {
-    let mut interfaces = if_addrs::get_if_addrs().ok()?.into_iter();
-    let label = interfaces.find(|one| one.ip() == address)?.name;
-    node_of_device(Path::new("/sys"), "net", label.split(':').next()?)
+    let device = Assignment::of(address.into())?.device;
+    node_of_device(Path::new("/sys"), "net", &device)
 }
 
 /// A thread that may run on several NUMA nodes is as near to one device as to another.

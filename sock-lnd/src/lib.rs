@@ -22,6 +22,7 @@ pub mod tunables;
 pub mod wire;
 mod zc_acks;
 
+pub use link::Assignment;
 pub use lnd::Sock;
 pub use port::Port;
 pub use segments::Segments;

@@ -8,6 +8,7 @@ use if_addrs::IfAddr;
 use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{self, AddressFamily, RecvFlags, SocketType};
+use ulnet_types::text::device_name;
 
 use crate::simulated::{Fd, Kernel, ipv4};
 use crate::socket::{FLAGS, Origin};
@@ -22,20 +23,24 @@ pub(crate) struct Link {
     assignments: Vec<Assignment>,
 }
 
-/// An address on a device.
+/// An address on one of this host's network devices.
 #[derive(Debug)]
-struct Assignment {
-    device: String,
-    address: IpAddr,
-    prefix: u8,
-    is_up: bool,
+pub struct Assignment {
+    /// The device's name, with no label.
+    pub device: String,
+    /// Of either version.
+    pub address: IpAddr,
+    /// The bits of it that its subnet shares.
+    pub prefix: u8,
+    /// Whether the device has a link.
+    pub is_up: bool,
 }
 
 impl Assignment {
-    fn all() -> io::Result<Vec<Self>> {
+    /// All that this host has now.
+    pub fn all() -> io::Result<Vec<Self>> {
         let assignment = |found: if_addrs::Interface| Self {
-            // An alias is called `eth0:1`.
-            device: found.name.split(':').take(1).collect(),
+            device: device_name(&found.name).into(),
             address: found.ip(),
             prefix: match &found.addr {
                 IfAddr::V4(v4) => v4.prefixlen,
@@ -49,7 +54,13 @@ impl Assignment {
             .collect())
     }
 
-    fn is_beside(&self, other: IpAddr) -> bool {
+    /// That of `address`, if this host has it.
+    pub fn of(address: IpAddr) -> Option<Self> {
+        (Self::all().ok()?.into_iter()).find(|own| own.address == address)
+    }
+
+    /// Whether `other` is on its subnet.
+    pub fn is_beside(&self, other: IpAddr) -> bool {
         let common = match (self.address, other) {
             (IpAddr::V4(own), IpAddr::V4(other)) => {
                 (own.to_bits() ^ other.to_bits()).leading_zeros()
@@ -65,7 +76,7 @@ impl Assignment {
 
 /// In Mbit/s, if the device that has the address says.
 pub(crate) fn speed_of(address: IpAddr) -> Option<u32> {
-    let own = (Assignment::all().ok()?.into_iter()).find(|own| own.address == address)?;
+    let own = Assignment::of(address)?;
     let speed = std::fs::read_to_string(format!("/sys/class/net/{}/speed", own.device));
     speed.ok()?.trim().parse().ok()
 }

@@ -1,4 +1,4 @@
-//! Text that is safe to print, and lists and figures in words.
+//! Text that is safe to print, lists and figures in words, and the names of devices.
 
 /// Puts text on one line, without anything that a terminal would obey or that reorders the line.
 pub fn printable(text: &str) -> String {
@@ -54,6 +54,13 @@ pub fn figure(value: f64) -> String {
         }
     }
     text
+}
+
+/// The network device that an interface's name stands for: `ib0:1` is a label on `ib0`.
+pub fn device_name(interface: &str) -> &str {
+    interface
+        .split_once(':')
+        .map_or(interface, |(device, _)| device)
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use if_addrs::{IfAddr, Interface};
 use ulnet::{Net, Nid};
 use ulnet_selftest::Failure;
 use ulnet_selftest::host::has_rdma;
+use ulnet_selftest::text::device_name;
 
 use crate::protocol::Address;
 
@@ -17,7 +18,8 @@ pub(super) fn list(seeks_rdma: bool) -> Result<Vec<Address>, Failure> {
         let IfAddr::V4(address) = found.addr else {
             return None;
         };
-        let speed = fs::read_to_string(format!("/sys/class/net/{}/speed", found.name));
+        let device = device_name(&found.name);
+        let speed = fs::read_to_string(format!("/sys/class/net/{device}/speed"));
         let is_candidate = seeks_rdma && !address.is_loopback();
         Some(Address {
             interface: found.name,

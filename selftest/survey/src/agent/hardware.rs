@@ -8,6 +8,7 @@ use std::path::Path;
 use ulnet::Nid;
 use ulnet_selftest::port_errors::PortErrors;
 use ulnet_selftest::sysfs::{name_of, rdma_port, text};
+use ulnet_selftest::text::device_name;
 
 use crate::protocol::{Address, Detail};
 use crate::results::{Host, Port};
@@ -23,8 +24,7 @@ pub(super) struct Hardware {
 
 /// A port, and its error counters.
 fn port(class: &Path, nid: Nid, interface: &str) -> (Port, PortErrors) {
-    // `ib0:1` is a label on `ib0`.
-    let interface = interface.split(':').next().unwrap_or(interface);
+    let interface = device_name(interface);
     let own = class.join("net").join(interface);
     let driver = fs::read_link(own.join("device/driver")).ok();
     let mut port = Port {

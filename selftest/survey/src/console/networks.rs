@@ -7,7 +7,7 @@ use std::net::Ipv4Addr;
 use std::str::FromStr;
 
 use ulnet::{Net, Nid};
-use ulnet_selftest::text::list;
+use ulnet_selftest::text::{device_name, list};
 
 use crate::protocol::Address;
 
@@ -224,10 +224,9 @@ fn best<T: Ord>(
             )
         });
     };
-    // `ib0:1` is a label on `ib0`.
     let mut devices = HashSet::new();
     let rails = usable()
-        .filter(|own| Subnet::of(own) == subnet && devices.insert(own.interface.split(':').next()));
+        .filter(|own| Subnet::of(own) == subnet && devices.insert(device_name(&own.interface)));
     Ok(rails.map(|own| Nid::new(own.ip, net)).collect())
 }
 

@@ -1,8 +1,7 @@
 //! What can be learnt only on the host itself.
 
 use std::io;
-use std::net::IpAddr;
-use std::net::SocketAddrV4;
+use std::net::{IpAddr, SocketAddrV4};
 use std::path::Path;
 
 use rustix::process::{Resource, geteuid, getrlimit};
@@ -10,6 +9,7 @@ use ulnet_fabric::verbs::is_bound;
 use ulnet_o2ib::tunables::SERVICE;
 
 use super::Hosts;
+use crate::text::device_name;
 
 const NAME: &str = "this host";
 
@@ -31,8 +31,8 @@ impl Hosts {
         for port in &mut self.ports[first..] {
             port.details.is_live = true;
             for interface in &interfaces {
-                // An alias is `ib0:1`, and a bond lists its members.
-                let name = interface.name.split(':').next().unwrap_or_default();
+                let name = device_name(&interface.name);
+                // A bond lists its members.
                 let is_over = |own: &String| {
                     own == name || Path::new(&format!("/sys/class/net/{name}/lower_{own}")).exists()
                 };

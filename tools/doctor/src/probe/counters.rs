@@ -9,8 +9,9 @@ use std::path::Path;
 use serde::Serialize;
 use ulnet::Node;
 use ulnet_selftest::port_errors::{DAMAGE, PortErrors};
+use ulnet_sock::Assignment;
 
-use super::{Hops, loss, rails};
+use super::{Hops, loss};
 use crate::text::{figure, list};
 use crate::{Finding, Severity};
 
@@ -66,8 +67,8 @@ impl Meter {
     /// Comes before the bulk transfers. `None` on loopback and shared memory, which have no link.
     pub(super) fn new(node: &Node) -> Option<Self> {
         let nid = node.id().nid();
-        nid.ip().filter(|address| !address.is_loopback())?;
-        let port = rails::device_of(nid).map(|own| PortErrors::new(Path::new("/sys/class"), &own));
+        let own = Assignment::of(nid.ip().filter(|address| !address.is_loopback())?);
+        let port = own.map(|own| PortErrors::new(Path::new("/sys/class"), &own.device));
         Some(Self::of(port.unwrap_or_default(), nid.net().is_tcp()))
     }
 

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr};
 
-use if_addrs::{IfAddr, Interface};
 use ulnet::{Nid, Node};
 use ulnet_selftest::host::has_rdma;
+use ulnet_sock::Assignment;
 
 use crate::{Finding, Severity};
 
@@ -23,20 +23,28 @@ impl Rail {
     /// One for each device on the subnet of `hop`, the routing table's first. None if there is no
     /// choice of device.
     pub(super) fn all_towards(hop: Nid) -> Vec<Self> {
-        let all = if_addrs::get_if_addrs().unwrap_or_default();
+        let source = hop
+            .ip()
+            .and_then(|to| ulnet::Interface::source_towards(to).ok());
+        let mut rails = Self::among(&Assignment::all().unwrap_or_default(), hop, source);
+        rails.retain(|rail| hop.net().is_tcp() || has_rdma(rail.nid));
+        rails
+    }
+
+    /// `source` is the address that the routing table picks.
+    fn among(all: &[Assignment], hop: Nid, source: Option<IpAddr>) -> Vec<Self> {
         // Traffic within this host passes no link.
-        let is_remote = |to: &IpAddr| !to.is_loopback() && all.iter().all(|own| own.ip() != *to);
+        let is_remote = |to: &IpAddr| !to.is_loopback() && all.iter().all(|own| own.address != *to);
         let Some(to) = hop.ip().filter(is_remote) else {
             return Vec::new();
         };
-        let source = ulnet::Interface::source_towards(to).ok();
         let mut rails = Vec::from_iter(all.iter().filter_map(|own| {
             let rail = Self {
-                nid: Nid::from_ip(own.ip(), hop.net()).ok()?,
-                is_routed: source == Some(own.ip()),
-                is_up: own.is_oper_up(),
+                nid: Nid::from_ip(own.address, hop.net()).ok()?,
+                is_routed: source == Some(own.address),
+                is_up: own.is_up,
             };
-            (is_beside(own, to) && device(own) != "lo").then_some((device(own), rail))
+            (own.is_beside(to) && own.device != "lo").then_some((&own.device, rail))
         }));
         rails.sort_by_key(|&(device, rail)| (!rail.is_routed, device));
         let mut devices = HashSet::new();
@@ -44,8 +52,7 @@ impl Rail {
         if rails.len() < 2 {
             return Vec::new();
         }
-        let rails = rails.into_iter().map(|(_, rail)| rail);
-        Vec::from_iter(rails.filter(|rail| hop.net().is_tcp() || has_rdma(rail.nid)))
+        Vec::from_iter(rails.into_iter().map(|(_, rail)| rail))
     }
 
     pub(super) fn outage(self) -> Option<Finding> {
@@ -72,33 +79,13 @@ impl Rail {
     }
 }
 
-/// The name of the device that has a local NID.
-pub(super) fn device_of(nid: Nid) -> Option<String> {
-    let (address, all) = (nid.ip()?, if_addrs::get_if_addrs().ok()?);
-    let own = all.iter().find(|own| own.ip() == address)?;
-    Some(device(own).into())
-}
-
-/// `ib0:1` is a label on `ib0`.
-fn device(interface: &Interface) -> &str {
-    interface.name.split(':').next().unwrap_or_default()
-}
-
-fn is_beside(own: &Interface, other: IpAddr) -> bool {
-    match (&own.addr, other) {
-        (IfAddr::V4(own), IpAddr::V4(other)) => own.ip & own.netmask == other & own.netmask,
-        (IfAddr::V6(own), IpAddr::V6(other)) => own.ip & own.netmask == other & own.netmask,
-        _ => false,
-    }
-}
-
 /// Whether the NID's address is in a subnet of this host. A default route would claim any address.
 pub(super) fn is_on_link(nid: Nid) -> bool {
     let Some(address) = nid.ipv4() else {
-        let all = if_addrs::get_if_addrs().unwrap_or_default();
+        let all = Assignment::all().unwrap_or_default();
         return nid
             .ip()
-            .is_some_and(|address| all.iter().any(|own| is_beside(own, address)));
+            .is_some_and(|address| all.iter().any(|own| own.is_beside(address)));
     };
     let table = fs::read_to_string("/proc/thread-self/net/route").unwrap_or_default();
     address.is_loopback() || table.lines().any(|row| covers(row, address) == Some(true))
