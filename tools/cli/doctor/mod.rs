@@ -55,7 +55,7 @@ pub struct Arguments {
     /// Print one line of JSON
     #[arg(long)]
     json: bool,
-    /// This process's NID for --to [default: the address that routes to the peer, or to its gateway]
+    /// This process's NID for --to [default: each interface on the first hop's subnet, or else the address that routes there]
     #[arg(long, requires = "to", value_parser = Nid::resolve)]
     nid: Option<Nid>,
     /// Seconds that --to waits for each answer

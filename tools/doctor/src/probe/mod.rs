@@ -25,7 +25,7 @@ use crate::{Finding, Severity};
 /// This host's side of a [`Probe`].
 #[derive(Debug)]
 pub struct Client {
-    /// Its NID on that network. Without one it takes each interface on the next hop's subnet, or
+    /// Its NID on that network, for hops with that kind of address. Otherwise it takes each interface on the next hop's subnet, or
     /// else the address that routes there.
     pub nid: Option<Nid>,
     /// The gateways to other networks.
@@ -144,7 +144,8 @@ impl Client {
     }
 
     fn given_nid(&self, hops: Hops, is_first: bool) -> Option<Nid> {
-        (self.nid).filter(|nid| is_first || nid.net() == hops.first().nid().net())
+        let hop = hops.first().nid();
+        (self.nid).filter(|&nid| is_first || nid.net() == hop.net() && is_alike(nid, hop))
     }
 
     fn builder(&self, hops: Hops, is_first: bool) -> Builder {
@@ -280,15 +281,8 @@ fn weigh(all: Vec<Examination>) -> Vec<Finding> {
                     "The path to {} fails, and {working} of the {count} paths work. {}",
                     one.hops, finding.cause
                 );
-                let rail = one.hops.rail.map(|rail| rail.nid);
-                if let Some(nid) = rail.filter(|_| reached.contains(&one.hops.first())) {
-                    finding.advice = format!(
-                        "Another rail reaches it, so check the cable, switch port and VLAN of {nid}, and any firewall."
-                    );
-                }
-                if rail.is_some_and(|nid| nid.net().is_tcp() && !nid.is_large()) {
-                    finding.advice += " If this host's rails share a switch, see that its \
-                                       arp_ignore is 1, and that arp_announce and rp_filter are 2.";
+                if let Some(rail) = one.hops.rail {
+                    rail.advise(&mut finding, reached.contains(&one.hops.first()));
                 }
             }
             if findings.iter().all(|known| known.cause != finding.cause) {
@@ -297,4 +291,53 @@ fn weigh(all: Vec<Examination>) -> Vec<Finding> {
         }
     }
     findings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn nid(text: &str) -> Nid {
+        text.parse().unwrap()
+    }
+
+    /// Its gateways all lead to `tcp1`.
+    fn client(gateways: &[&str]) -> Client {
+        let route = |own: &&str| Route::new("tcp1".parse().unwrap(), ProcessId::from(nid(own)));
+        Client {
+            nid: None,
+            routes: gateways.iter().map(route).collect(),
+            settings: Vec::new(),
+            timeout: Duration::ZERO,
+        }
+    }
+
+    #[test]
+    fn a_path_takes_the_gateways_with_its_kind_of_address() {
+        let first_hops = |client: &Client, target| {
+            let paths = client.paths_to(nid(target).into());
+            Vec::from_iter(paths.iter().map(|hops| hops.first().nid()))
+        };
+        let (short, large) = ("192.0.2.1@tcp", "2001:db8::1@tcp");
+        let (near, far) = ("198.51.100.9@tcp1", "2001:db8:1::9@tcp1");
+        let both = client(&[short, large]);
+        assert_eq!(first_hops(&both, near), [nid(short)]);
+        assert_eq!(first_hops(&both, far), [nid(large)]);
+        assert!(both.shares(nid(near), nid(far)));
+
+        // Only a NID that was named gets a path through an unfit gateway, whose finding says why it fails.
+        let unfit = client(&[short]);
+        assert_eq!(first_hops(&unfit, far), [nid(short)]);
+        assert!(!unfit.shares(nid(near), nid(far)));
+    }
+
+    #[test]
+    fn the_given_nid_goes_to_other_nids_only_if_it_can_reach_them() {
+        let mut client = client(&[]);
+        client.nid = Some(nid("192.0.2.1@tcp"));
+        let given = |target| client.given_nid(client.paths_to(nid(target).into())[0], false);
+        assert_eq!(given("192.0.2.9@tcp"), client.nid);
+        assert_eq!(given("192.0.2.9@tcp2"), None);
+        assert_eq!(given("2001:db8::9@tcp"), None);
+    }
 }

@@ -61,6 +61,20 @@ impl Rail {
         (!self.is_up).then(|| Finding::new(Severity::Warning, cause, advice))
     }
 
+    /// For a failure of its path, beside one that works. Another rail may have `reached` the same hop.
+    pub(super) fn advise(self, finding: &mut Finding, reached: bool) {
+        let nid = self.nid;
+        if reached {
+            finding.advice = format!(
+                "Another rail reaches it, so check the cable, switch port and VLAN of {nid}, and any firewall."
+            );
+        }
+        if nid.net().is_tcp() && !nid.is_large() {
+            finding.advice += " If this host's rails share a switch, see that its \
+                               arp_ignore is 1, and that arp_announce and rp_filter are 2.";
+        }
+    }
+
     /// Why the traffic of its `node` would not test it.
     pub(super) fn obstacle(self, node: &Node) -> Option<String> {
         if self.is_routed {
@@ -95,4 +109,61 @@ fn covers(row: &str, address: Ipv4Addr) -> Option<bool> {
     let field = |at| u32::from_str_radix(row.split_whitespace().nth(at)?, 16).ok();
     let (subnet, gateway, mask) = (field(1)?, field(2)?, field(7)?);
     Some(gateway == 0 && mask != 0 && u32::from_ne_bytes(address.octets()) & mask == subnet)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_device_on_the_subnet_is_one_rail() {
+        let all = [
+            ("eth0", "192.0.2.1", 24),
+            ("eth0", "192.0.2.2", 24),
+            ("eth0", "2001:db8::1", 64),
+            ("eth1", "192.0.2.3", 24),
+            ("eth1", "2001:db8:1::3", 64),
+            ("eth2", "198.51.100.4", 24),
+            ("eth2", "2001:db8::4", 64),
+        ];
+        let all = all.map(|(device, address, prefix)| Assignment {
+            device: device.into(),
+            address: address.parse().unwrap(),
+            prefix,
+            is_up: true,
+        });
+        let rails = |hop: &str, source: &str| {
+            let rails = Rail::among(&all, hop.parse().unwrap(), source.parse().ok());
+            Vec::from_iter(rails.iter().map(|rail| rail.nid.to_string())).join(" ")
+        };
+        assert_eq!(
+            rails("192.0.2.9@tcp", "192.0.2.3"),
+            "192.0.2.3@tcp 192.0.2.1@tcp"
+        );
+        assert_eq!(
+            rails("2001:db8::9@tcp", "2001:db8::1"),
+            "2001:db8::1@tcp 2001:db8::4@tcp"
+        );
+        // There is no choice of device, or the hop is this host.
+        assert_eq!(rails("198.51.100.9@tcp", "198.51.100.4"), "");
+        assert_eq!(rails("192.0.2.1@tcp", "192.0.2.1"), "");
+    }
+
+    #[test]
+    fn advice_names_the_rail_that_fails_alone_and_arp_only_for_tcp_on_ipv4() {
+        let advice = |nid: &str, reached| {
+            let rail = Rail {
+                nid: nid.parse().unwrap(),
+                is_routed: false,
+                is_up: true,
+            };
+            let mut finding = Finding::new(Severity::Warning, "", "Check the peer.");
+            rail.advise(&mut finding, reached);
+            ["the peer", nid, "arp_ignore"].map(|words| finding.advice.contains(words))
+        };
+        assert_eq!(advice("192.0.2.1@tcp", true), [false, true, true]);
+        assert_eq!(advice("192.0.2.1@tcp", false), [true, false, true]);
+        assert_eq!(advice("2001:db8::1@tcp", true), [false, true, false]);
+        assert_eq!(advice("192.0.2.1@o2ib", false), [true, false, false]);
+    }
 }
