@@ -9,11 +9,12 @@
 //! | `{n}`, `{code}` | A number, after any `:`, `=` or `rc =` |
 //! | `{=7}` | Nothing, and sets the code |
 //! | `{hex:L}`, `{id:L}`, `{word:L}` | Hex digits, digits or a word, added to the subject after `L` |
-//! | `{ip}` | An IPv4 address, which is the subject |
+//! | `{ip}` | An IP address of either version, which is the subject |
 //! | `{else}` | Nothing, and counts only in a message in which nothing else did |
 //! | `{end}` | Nothing, at the end of a line |
 //! | `{*}` | Anything |
 
+use std::net::Ipv6Addr;
 use std::ops::Range;
 
 use super::Symptom;
@@ -228,6 +229,13 @@ fn name(
     alphabet: Alphabet,
     got: &mut Captures,
 ) -> Option<usize> {
+    if let Alphabet::Address = alphabet
+        && let Some(address) = ipv6(message, at)
+    {
+        got.subject
+            .extend([label.as_bytes(), b" ", address].concat());
+        return Some(at + address.len());
+    }
     let len = match alphabet {
         Alphabet::Hex => (message.run(at, true, |byte| byte.is_ascii_hexdigit())).min(16),
         Alphabet::Digits => message.run(at, false, |byte| byte.is_ascii_digit()),
@@ -248,6 +256,15 @@ fn name(
     });
     got.subject.extend((first..=last).map(letter));
     Some(at + len)
+}
+
+/// The IPv6 address that starts at `at`. A colon may follow it.
+fn ipv6<'a>(message: &'a Message, at: usize) -> Option<&'a [u8]> {
+    let len = message.run(at, false, |byte| byte == b':' || byte.is_ascii_hexdigit());
+    let text = str::from_utf8(&message.rest(at)[..len]).ok()?;
+    let mut readings = [Some(text), text.strip_suffix(':')].into_iter().flatten();
+    let address = readings.find(|one| one.parse::<Ipv6Addr>().is_ok());
+    address.map(str::as_bytes)
 }
 
 fn skip_ahead(

@@ -63,6 +63,22 @@ fn each_wording_gives_its_event_and_a_finding() {
 }
 
 #[test]
+fn a_host_has_either_kind_of_address() {
+    let messages = [
+        "2024-03-05T10:11:12.000001Z  WARN rejected a connection from %: it is not allowed",
+        "LNetError: 120-3: Refusing connection from % for 192.0.2.1@tcp1: No matching NI",
+        "LNetError: 7:0:(a.c:1:f()) Error -104 reading HELLO from %",
+    ];
+    for message in messages {
+        for address in ["192.0.2.9", "2001:db8::9", "fd00::a", "::1"] {
+            let line = message.replace('%', address);
+            let peers = Vec::from_iter(read(&line).peers.into_iter().map(|one| one.peer));
+            assert_eq!(peers, [format!("host {address}")], "{line}");
+        }
+    }
+}
+
+#[test]
 fn a_healthy_or_unrelated_log_has_no_finding() {
     let log = "\
 [    1.0] LNet: Added LNI 192.0.2.1@o2ib [8/256/0/180]
