@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::thread::{CpuSet, sched_setaffinity};
 use ulnet::{Entry, Error, MAX_PAYLOAD, Memory, Node, Put};
 
 use crate::contest::{Sample, alternate};
@@ -80,14 +79,8 @@ fn polling([client_cpu, server_cpu]: [u32; 2], length: Duration) -> Result<f64> 
 }
 
 fn pin(cpu: u32) -> std::result::Result<(), Error> {
-    let mut set = CpuSet::new();
-    if (cpu as usize) < CpuSet::MAX_CPU {
-        set.set(cpu as usize);
-    }
-    sched_setaffinity(None, &set).map_err(|cause| {
-        let text = format_args!("cannot run on CPU {cpu}: {cause}");
-        Error::new(ulnet::ErrorKind::InvalidInput, text)
-    })
+    let pinned = ulnet_selftest::host::pin(cpu as usize);
+    pinned.map_err(|cause| Error::new(ulnet::ErrorKind::InvalidInput, cause))
 }
 
 fn filled(node: &mut Node) -> std::result::Result<Memory, Error> {

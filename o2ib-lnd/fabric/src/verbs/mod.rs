@@ -221,11 +221,6 @@ impl Verbs {
                 .map(|one| one.queues.qp.inline_bytes),
         }
     }
-
-    /// The device's name, such as `mlx5_0`.
-    pub fn device(&self) -> &str {
-        &self.shared.device.name
-    }
 }
 
 impl Fabric for Verbs {

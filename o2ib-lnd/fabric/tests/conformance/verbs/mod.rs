@@ -32,7 +32,12 @@ fn open(pool: &Pool, windows: bool, inline: bool) -> Verbs {
         ..Options::default()
     };
     let fabric = Verbs::open(address(), pool, options).unwrap();
-    assert_eq!(fabric.limits().windows, windows, "{}", fabric.device());
+    assert_eq!(
+        fabric.limits().windows,
+        windows,
+        "{}",
+        fabric.describe().name
+    );
     fabric
 }
 

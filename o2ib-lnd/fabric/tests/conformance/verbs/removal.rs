@@ -18,7 +18,8 @@ fn removing_the_device_fails_its_connections() {
     let pair = rig.pair();
     rig.exchange(pair);
 
-    let delete = ["link", "delete", rig.client.fabric.device()];
+    let device = rig.client.fabric.describe().name;
+    let delete = ["link", "delete", &device];
     // It ends only after this process, as librdmacm never closes its own context for the device.
     #[expect(clippy::zombie_processes)]
     let _removal = Command::new("rdma").args(delete).spawn().unwrap();
