@@ -165,6 +165,13 @@ fn a_refusal_shows_on_both_sides() {
 }
 
 #[test]
+fn two_kinds_of_address_are_not_taken_for_a_missing_route() {
+    let report = report("--to U4000-::1@tcp --nid 127.0.0.1@tcp");
+    let cause = report["findings"][0]["cause"].as_str().unwrap();
+    assert!(cause.contains("IPv4 and IPv6 do not pair"), "{report}");
+}
+
+#[test]
 fn a_peer_that_loses_bulk_data_passes_every_other_stage() {
     let (_server, id) = server("--nid 127.0.0.1@tcp");
     ulnet("ctl fault drop add --source * --dest * --rate 1 --message REPLY").success();

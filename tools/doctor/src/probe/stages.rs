@@ -332,6 +332,16 @@ fn local_failure(cause: &impl ToString) -> Stop {
 fn ping_failure(node: &Node, peer: ProcessId, cause: &Error) -> Stop {
     let hop = cause.peer().unwrap_or(peer);
     let is_connected = !node.connections().is_empty();
+    let mut own = node.interfaces().into_iter().map(|one| one.nid);
+    if own.all(|nid| nid == Nid::LOOPBACK || nid.is_large() != peer.nid().is_large()) {
+        let text = format!(
+            "{} cannot reach {peer}: IPv4 and IPv6 do not pair.",
+            node.id().nid()
+        );
+        let advice = "Give --nid and --to the same kind of address.";
+        let finding = Finding::new(Severity::Error, text, advice);
+        return Stop::Failed("resolve", cause.to_string(), finding.into());
+    }
     let (stage, symptom) = match cause.stage() {
         _ if matches!(cause.kind(), ErrorKind::Unavailable | ErrorKind::Exhausted) => {
             return local_failure(cause);
