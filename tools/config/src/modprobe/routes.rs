@@ -81,7 +81,9 @@ fn gateways(line: &Line, word: &str, draft: &mut Draft) -> Result<Vec<(Nid, u32)
         draft.warn(line.says(word, "accepted, but a kernel takes no host name in routes"));
     }
     for item in expand(word, syntax).map_err(|why| line.says(word, why))? {
-        let (nid, priority) = item.rsplit_once(':').unwrap_or((&item, "0"));
+        // The colons of an IPv6 address come before the `@`.
+        let parts = item.rsplit_once(':').filter(|(_, end)| !end.contains('@'));
+        let (nid, priority) = parts.unwrap_or((&item, "0"));
         let why = "expected a NID, then perhaps a colon and a priority from 0";
         let priority = priority.parse().map_err(|_| line.says(word, why))?;
         let nids = draft.nids(nid, &line.place(word));

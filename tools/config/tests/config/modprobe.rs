@@ -143,3 +143,12 @@ fn a_comment_ends_with_its_rule() {
     assert_eq!(config.ip2nets.len(), 2);
     assert_warns(&config, "runs on over the next line");
 }
+
+#[test]
+fn an_ipv6_gateway_needs_no_priority() {
+    let config = read("options lnet routes=\"tcp1 2001:db8::2@tcp; tcp2 2 2001:db8::3@tcp:4\"");
+    let routes = config.routes.iter();
+    let routes =
+        Vec::from_iter(routes.map(|one| format!("{} {}", one.gateway.nid(), one.priority)));
+    assert_eq!(routes, ["2001:db8::2@tcp 0", "2001:db8::3@tcp 4"]);
+}
