@@ -8,11 +8,14 @@ use crate::host_names;
 use crate::limits::{INTERFACES, NIDS, PATTERNS, WARNINGS};
 use crate::{Config, Diagnostic, Error, Ip2Nets, Ni, Peer, Place, Route, expand_nids, short_id};
 
+/// The NID that an interface is named with, if any, and where.
+type Mention = (Option<Nid>, Place);
+
 #[derive(Debug, Default)]
 pub(crate) struct Draft {
     pub(crate) config: Config,
     pub(crate) looks_up_names: bool,
-    interfaces: HashMap<(Net, String), Place>,
+    interfaces: HashMap<(Net, String), Vec<Mention>>,
     routes: HashSet<(Net, ProcessId)>,
     peer_of: HashMap<Nid, usize>,
     interface_count: usize,
@@ -36,12 +39,14 @@ impl Draft {
     /// Adds an interface, or returns the complaint that the net has it already.
     pub(crate) fn add_ni(&mut self, net: Net, ni: Ni) -> Result<Option<Diagnostic>, Error> {
         self.count_interfaces(1, net, &ni.place)?;
-        let key = (net, ni.label());
-        if let Some(first) = self.interfaces.get(&key) {
+        let earlier = self.interfaces.entry((net, ni.label())).or_default();
+        // One interface can be on a net with several of its addresses.
+        let is_same = |nid: Option<Nid>| nid.zip(ni.nid).is_none_or(|(old, new)| old == new);
+        if let Some((_, first)) = earlier.iter().find(|(nid, _)| is_same(*nid)) {
             let why = format_args!("already on {net}, from {first}");
-            return Ok(Some(ni.place.says(&key.1, why)));
+            return Ok(Some(ni.place.says(ni.label(), why)));
         }
-        self.interfaces.insert(key, ni.place.clone());
+        earlier.push((ni.nid, ni.place.clone()));
         self.config.add_ni(net, ni);
         Ok(None)
     }

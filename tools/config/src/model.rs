@@ -53,7 +53,7 @@ pub struct Network {
 pub struct Ni {
     /// The host's name for it.
     pub interface: Option<String>,
-    /// Its NID, where given. The name counts for more.
+    /// Its NID, where given. Beside a name, it counts only if that interface has its address.
     pub nid: Option<Nid>,
     /// Its CPU partitions, ascending; empty for all.
     pub cpts: Vec<u32>,
@@ -260,7 +260,7 @@ impl Ni {
         }
     }
 
-    /// The NID, where it and not the name decides the address. `lo` has all of 127.0.0.0/8.
+    /// The NID, where it decides the address on any host. `lo` has all of 127.0.0.0/8.
     pub fn deciding_nid(&self) -> Option<Nid> {
         self.nid.filter(|nid| match self.interface.as_deref() {
             None => true,

@@ -44,6 +44,22 @@ fn an_ipv6_address_is_taken_if_it_is_named_or_there_is_no_other() {
 }
 
 #[test]
+fn one_interface_is_on_a_net_with_each_address_that_is_named() {
+    let mut host = host();
+    host[1].addresses.push("2001:db8::4".parse().unwrap());
+    let nids = ["198.51.100.4@tcp", "2001:db8::4@tcp"];
+    let entry = |nid| format!("  - nid: {nid}\n    interfaces:\n      0: eth0\n");
+    let entries = [nids[0], nids[1], nids[0]].map(entry).concat();
+    let config = read(&format!("net:\n- net type: tcp\n  local NI(s):\n{entries}"));
+    assert_eq!(config.warnings.len(), 1, "{:?}", config.warnings);
+    let nis = config.resolve(&host).unwrap().nis;
+    assert_eq!(
+        Vec::from_iter(nis.iter().map(|ni| ni.nid.to_string())),
+        nids
+    );
+}
+
+#[test]
 fn a_routable_address_on_lo_stays_that_address() {
     let mut host = host();
     for address in ["203.0.113.9", "2001:db8::9"] {

@@ -52,7 +52,7 @@ impl Controller {
         let (nid, setup) = (running.nid, self.interface(running.nid));
         let name_suffices = setup.is_some_and(|setup| setup.name_suffices);
         let mut name = setup.and_then(|setup| setup.name.as_deref());
-        // On import a name would outweigh the NID, and give the interface's first address.
+        // A reader that goes by the name would take the interface's first address.
         if detail.is_for_import() && !name_suffices && !nid.is_host_local() {
             name = None;
         }
