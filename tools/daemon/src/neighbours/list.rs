@@ -15,8 +15,8 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// Former neighbours stay listed while they may still be pinged, in case this process ends too.
 const FORMER_LIFETIME: Duration = Duration::from_secs(120);
 const MAX_NIDS: usize = 1 << 16;
-/// No NID is as long as 32 bytes.
-const MAX_BYTES: u64 = 32 * MAX_NIDS as u64;
+/// A large NID takes up to 49 bytes with its newline.
+const MAX_BYTES: u64 = 64 * MAX_NIDS as u64;
 
 #[derive(Debug)]
 pub(super) struct List {
@@ -111,4 +111,20 @@ fn write(path: &Path, nids: &BTreeSet<Nid>) -> io::Result<()> {
     file.write_all(text.as_bytes())?;
     file.sync_all()?;
     fs::rename(draft, path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_list_of_large_nids_is_read_whole() {
+        let nid = |at| format!("2001:db8:ffff:ffff:ffff:ffff:ffff:{at:x}@tcp65535").parse();
+        let nids = BTreeSet::from_iter((0..MAX_NIDS).map(|at| nid(at).unwrap()));
+        let path = std::env::temp_dir().join(format!("ulnet-{}.neighbours", std::process::id()));
+        write(&path, &nids).unwrap();
+        let listed = read(&path);
+        fs::remove_file(path).unwrap();
+        assert!(listed.unwrap() == nids);
+    }
 }
