@@ -69,7 +69,10 @@ fn commands_and_files_take_host_names() {
         ("ctl route show", "gateway: U5-127.0.0.2@o2ib"),
         ("ctl udsp add --dst oss-02@o2ib --priority 1", ""),
         ("ctl udsp show", "dst: 127.0.0.2@o2ib"),
-        ("ctl fault drop add -s oss-02@tcp -d * -r 2", ""),
+        (
+            "ctl fault drop add -s oss-02@tcp -d * -o oss-02@tcp -r 2",
+            "",
+        ),
         ("ctl fault drop show", "127.0.0.2@tcp"),
         ("ctl fault drop del -s oss-02@tcp", ""),
         ("lst new_session s", ""),

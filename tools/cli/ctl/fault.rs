@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Subcommand};
-use ulnet::{HealthError, PORTALS};
+use ulnet::{HealthError, NetPattern, PORTALS};
 use ulnet_config::{Error, Place, values};
 use ulnet_daemon::ctl::{Command, FaultCommand, FaultKind, FaultRule, MESSAGE_TYPES, Problem};
 
@@ -128,15 +128,16 @@ fn add(kind: FaultKind, asked: &Add) -> Result<FaultCommand, Problem> {
         let why = "expected PUT, ACK, GET or REPLY";
         types |= 1 << bit.ok_or_else(|| Place::named("--message").says(text, why))?;
     }
+    let local = (asked.local_nid.as_deref()).map(|text| pattern("--local_nid", text));
     Ok(FaultCommand::Add(Box::new(FaultRule {
-        source: values::addresses("--source", &asked.source)?.parse()?,
-        destination: values::addresses("--dest", &asked.dest)?.parse()?,
+        source: pattern("--source", &asked.source)?,
+        destination: pattern("--dest", &asked.dest)?,
         delay: seconds("--latency", asked.latency.as_deref())?,
         rate: rate.transpose()?.unwrap_or(1),
         interval: seconds("--interval", asked.interval.as_deref())?,
         portals: portals.collect::<Result<_, _>>()?,
         types,
-        local: asked.local_nid.as_deref().map(str::parse).transpose()?,
+        local: local.transpose()?,
         random: asked.random,
         health_errors: health_errors(&asked.health_error)?,
     })))
@@ -160,10 +161,13 @@ fn health_errors(texts: &[String]) -> Result<u16, Error> {
 }
 
 fn del(source: Option<&str>, destination: Option<&str>) -> Result<FaultCommand, Problem> {
-    let read = |option, text| Ok::<_, Problem>(values::addresses(option, text)?.parse()?);
-    let source = source.map(|text| read("--source", text)).transpose();
-    let destination = destination.map(|text| read("--dest", text)).transpose();
+    let source = source.map(|text| pattern("--source", text)).transpose();
+    let destination = destination.map(|text| pattern("--dest", text)).transpose();
     Ok(FaultCommand::Remove(Box::new([source?, destination?])))
+}
+
+fn pattern(option: &str, text: &str) -> Result<NetPattern, Problem> {
+    Ok(values::addresses(option, text)?.parse()?)
 }
 
 fn seconds(option: &str, text: Option<&str>) -> Result<Option<Duration>, Error> {
