@@ -56,7 +56,15 @@ impl Client {
     }
 }
 
-const IDENTIFY: &[u8] = b"{\"version\":2,\"request\":\"identify\"}\n";
+const SAMPLE: &[u8] = b"{\"version\":2,\"request\":\"sample\"}\n";
+const HOST: &[u8] = b"{\"version\":2,\"request\":\"host\"}\n";
+
+/// A sample names the node, and any other request passes through the daemon's queue.
+#[track_caller]
+fn assert_answers(id: &str) {
+    assert_eq!(Client::ask(SAMPLE)["answer"]["node"], id);
+    assert!(Client::ask(HOST)["answer"]["Ok"].is_object());
+}
 
 #[test]
 fn the_socket_is_private_and_goes_with_the_daemon() {
@@ -80,7 +88,7 @@ fn a_dead_daemons_socket_is_swept_and_a_live_ones_is_kept() {
     signal(daemon.pid(), Signal::STOP);
     ulnet("serve --port 0 --name a").assert_one_line(1, "the name a is taken");
     signal(daemon.pid(), Signal::CONT);
-    assert_eq!(Client::ask(IDENTIFY)["answer"], id);
+    assert_answers(&id);
 }
 
 #[test]
@@ -136,8 +144,8 @@ fn a_selftests_own_server_has_no_socket() {
 fn bad_clients_get_an_error_and_hold_nobody_up() {
     let (_daemon, id) = serve("--port 0 --name a");
     let (mut silent, mut slow) = (Client::greeted(), Client::greeted());
-    slow.0.get_mut().write_all(&IDENTIFY[..9]).unwrap();
-    assert_eq!(Client::ask(IDENTIFY)["answer"], id);
+    slow.0.get_mut().write_all(&HOST[..9]).unwrap();
+    assert_answers(&id);
     ulnet(&format!("ping {id}")).success();
 
     let cases: [(&[u8], _); 5] = [
@@ -155,7 +163,7 @@ fn bad_clients_get_an_error_and_hold_nobody_up() {
     }
     says(silent.reply(), "timed out");
     says(slow.reply(), "timed out");
-    assert_eq!(Client::ask(IDENTIFY)["answer"], id);
+    assert_answers(&id);
 }
 
 #[test]
@@ -164,7 +172,7 @@ fn a_daemon_under_load_answers_and_stops() {
     let mut load = Process::start(&format!("selftest --to {id} --test ping --seconds 600"));
     load.line_after("check");
     for _ in 0..20 {
-        assert_eq!(Client::ask(IDENTIFY)["answer"], id);
+        assert_answers(&id);
     }
     signal(daemon.pid(), Signal::TERM);
     daemon.finish().success();

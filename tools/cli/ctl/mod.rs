@@ -192,14 +192,9 @@ fn addition(config: &Config, must_be_new: bool) -> Result<Command, Problem> {
     addition_on(&Host::default(), config, must_be_new)
 }
 
-fn addition_on(host: &Host, config: &Config, must_be_new: bool) -> Result<Command, Problem> {
-    let setup = setup(host, config)?;
-    Ok(Command::Add { setup, must_be_new })
-}
-
 /// Resolves a configuration, and prints its warnings.
-fn setup(host: &Host, config: &Config) -> Result<Setup, Problem> {
+fn addition_on(host: &Host, config: &Config, must_be_new: bool) -> Result<Command, Problem> {
     let (setup, warnings) = Setup::on_host(config, &[], host)?;
     warnings.iter().for_each(output::warning);
-    Ok(setup)
+    Ok(Command::Add { setup, must_be_new })
 }

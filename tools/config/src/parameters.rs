@@ -226,7 +226,7 @@ impl Parameter {
             (Some(tunable), _) => tunable.range.clone(),
             (_, "lnet_response_tracking") => 0..=3,
             (_, "router_sensitivity_percentage") => 0..=100,
-            (_, "lnet_recovery_limit" | "lnet_interfaces_max") => 0..=i32::MAX.into(),
+            (_, "lnet_interfaces_max") => 0..=i32::MAX.into(),
             _ => i32::MIN.into()..=i32::MAX.into(),
         }
     }

@@ -222,7 +222,6 @@ impl Daemon {
 
     fn handle_request(&mut self, request: Request, responder: Responder) {
         match request {
-            Request::Identify => responder.send(self.node().id().to_string()),
             Request::Sample => unreachable!("its client's thread answers it"),
             Request::Host => responder.send(self.controller.host()),
             Request::Ctl(command, layout) => {

@@ -10,8 +10,6 @@ use crate::ctl;
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// The answer is the node's process id, as a `String`.
-    Identify,
     /// The answer is a [`Sample`](crate::sample::Sample).
     Sample,
     /// The answer is a [`ctl::Outcome`].

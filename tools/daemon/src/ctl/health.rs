@@ -1,6 +1,5 @@
 //! Sets health by hand.
 
-use rustix::io::Errno;
 use ulnet::{Nid, WorkerSet};
 
 use super::{Controller, InterfaceFilter, Problem};
@@ -31,8 +30,7 @@ pub(super) fn set_peer_health(
     };
     let interfaces = matching(node);
     if let (Some(nid), []) = (nid, &interfaces[..]) {
-        let text = format_args!("no peer has the NID {nid}; see `peer show`");
-        return Err(Problem::new(Errno::NOENT, text));
+        return Err(Problem::no_peer(nid));
     }
     for one in interfaces {
         node.set_peer_health(one.nid, health)?;

@@ -1,6 +1,5 @@
 //! The bits of `peer state` (Lustre: `LNET_PEER_*` in `lib-types.h`).
 
-use rustix::io::Errno;
 use ulnet::{Nid, PeerInfo, WorkerSet};
 use ulnet_config::Peer;
 
@@ -43,8 +42,7 @@ pub(super) fn set(node: &mut WorkerSet, nid: Option<Nid>, state: u32) -> Result<
     if let Some(nid) = nid {
         peers.retain(|peer| peer.interfaces.iter().any(|one| one.nid == nid));
         if peers.is_empty() {
-            let text = format_args!("no peer has the NID {nid}; see `peer show`");
-            return Err(Problem::new(Errno::NOENT, text));
+            return Err(Problem::no_peer(nid));
         }
     }
     if let Some(peer) = (peers.iter()).find(|peer| (of(peer) ^ state) & !(CONFIGURED | LOCKED) != 0)

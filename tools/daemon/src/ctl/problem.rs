@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
-use ulnet::{Error, ErrorKind};
+use ulnet::{Error, ErrorKind, Nid};
 use ulnet_config::{Diagnostic, Yaml};
 use ulnet_types::Failure;
 
@@ -32,6 +32,11 @@ impl Problem {
     /// Something that a kernel does and ulnet does not.
     pub fn unsupported(text: impl Display) -> Self {
         Self::new(Errno::OPNOTSUPP, text)
+    }
+
+    pub(crate) fn no_peer(nid: Nid) -> Self {
+        let text = format_args!("no peer has the NID {nid}; see `peer show`");
+        Self::new(Errno::NOENT, text)
     }
 
     /// Puts `context` before the text.

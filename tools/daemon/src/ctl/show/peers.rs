@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rustix::io::Errno;
 use ulnet::{
     Connection, HealthError, InterfaceInfo, Nid, PeerInfo, PeerInterface, ProcessId, RecoveryInfo,
     Routing, Setting, WorkerSet,
@@ -72,9 +71,8 @@ pub(super) fn peers(node: &WorkerSet, asked: &[Nid], detail: Detail) -> Result<Y
     let mut all = by_address(node);
     let known = all.iter().flat_map(|peer| &peer.interfaces);
     let known: HashSet<_> = known.map(|one| one.nid).collect();
-    if let Some(nid) = asked.iter().find(|nid| !known.contains(nid)) {
-        let text = format_args!("no peer has the NID {nid}; see `peer show`");
-        return Err(Problem::new(Errno::NOENT, text));
+    if let Some(&nid) = asked.iter().find(|nid| !known.contains(nid)) {
+        return Err(Problem::no_peer(nid));
     }
     let asked: HashSet<_> = asked.iter().copied().collect();
     let is_asked = |one: &PeerInterface| asked.is_empty() || asked.contains(&one.nid);
