@@ -4,6 +4,7 @@ mod backoff;
 mod bad_peers;
 mod closing;
 mod handshakes;
+mod large_nids;
 mod parking;
 mod ports;
 mod recorded;
