@@ -81,15 +81,19 @@ pub struct Tunables {
     pub(crate) uses_privileged_port: bool,
 }
 
-/// Gives `conns_per_peer=0` one connection, and one more each time that the link's speed quadruples from 1 Gbit/s
-/// (Lustre: `ksocklnd_speed2cpp`).
+/// Gives `conns_per_peer=0` the value for the speed of the device that has `address`, if that is known.
 pub fn fit_to_link(settings: &mut Settings, address: IpAddr) {
     if settings.get(&CONNS_PER_PEER) == 0
         && let Some(mbit_per_s) = link::speed_of(address)
     {
-        let count = i64::from((mbit_per_s / 1000).max(1).ilog(4) + 1);
+        let count = conns_for_speed(mbit_per_s);
         settings.force(&CONNS_PER_PEER, count, count, "0 goes by the link's speed");
     }
+}
+
+/// One, and one more each time that the speed quadruples from 1 Gbit/s (Lustre: `ksocklnd_speed2cpp`).
+fn conns_for_speed(mbit_per_s: u32) -> i64 {
+    i64::from((mbit_per_s / 1000).max(1).ilog(4) + 1)
 }
 
 impl Tunables {
@@ -145,5 +149,25 @@ impl Tunables {
     /// Shorter than an operation's usual deadline, so that the error can say that nothing was sent.
     pub(crate) fn connect_timeout(&self) -> Duration {
         (self.timeout / 4).max(Duration::from_secs(5).min(self.timeout))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_gets_one_more_connection_each_time_that_its_speed_quadruples() {
+        let speeds = [0, 100, 3999, 4000, 10_000, 16_000, 63_999, 64_000, 400_000];
+        assert_eq!(speeds.map(conns_for_speed), [1, 1, 1, 2, 2, 3, 3, 4, 5]);
+    }
+
+    #[test]
+    fn a_link_of_unknown_speed_gets_one_connection_unless_more_are_asked_for() {
+        for (asked, effective) in [(0, 1), (3, 3)] {
+            let mut settings = Settings::new(&ALL, &[("conns_per_peer".into(), asked)]).unwrap();
+            fit_to_link(&mut settings, [127, 0, 0, 1].into());
+            assert_eq!(Tunables::resolve(&mut settings).conns_per_peer, effective);
+        }
     }
 }
