@@ -87,7 +87,7 @@ pub struct FaultInfo {
     pub fault: Fault,
     /// Messages that it matched.
     pub matched: u64,
-    /// Those that it dropped or delayed.
+    /// Those that it dropped, delayed or failed.
     pub hit: u64,
 }
 

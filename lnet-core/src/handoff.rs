@@ -48,7 +48,7 @@ pub enum Recipient {
     /// The worker that owns the peer.
     Worker(u16),
     /// The interface that the request names, which shares the listener's address.
-    Interface(crate::NiId),
+    Interface(NiId),
 }
 
 /// A message, and the path on which it is to leave or has arrived.

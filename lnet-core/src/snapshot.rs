@@ -19,6 +19,7 @@ pub struct Snapshot {
     /// Its interfaces but `0@lo`, oldest first.
     pub interfaces: Vec<InterfaceStats>,
     /// The neighbours that it is connected to or trying to reach, ordered by `id` and then `via`.
+    /// That is not the order of IPv6 addresses.
     pub peers: Vec<PeerStats>,
 }
 

@@ -81,7 +81,7 @@ pub struct Stats {
     pub messages: u64,
     /// The most that there have been at once.
     pub peak_messages: u64,
-    /// PUTs waiting on lazy portals.
+    /// PUTs waiting on lazy portals, or for room in an inbox.
     pub parked: u64,
     /// Bytes in live buffers, with their padding. Bounce buffers are not counted.
     pub buffer_bytes: u64,

@@ -1,8 +1,9 @@
 //! Pools and owned buffers.
 //!
-//! A [`Pool`] lies in a sealed, sparse memory file. A card registers it one [`Region`] at a time, and
-//! a process on the same host may map it read-only. It can also [adopt](Pool::adopt) memory that
-//! the caller allocated. Its owner [sweeps](Pool::sweep) it, so that idle pages go back to the kernel.
+//! A [`Pool`] lies in a sealed, sparse memory file, which a process on the same host may map read-only, or
+//! in [huge pages](Backing). A card registers it one [`Region`] at a time. It can also [adopt](Pool::adopt)
+//! memory that the caller allocated. Its owner [sweeps](Pool::sweep) it, so that idle pages go back
+//! to the kernel.
 //!
 //! While an operation owns a [`Buffer`], a device or
 //! the node may be changing its bytes, so the engine only ever copies through [`RawBytes`].

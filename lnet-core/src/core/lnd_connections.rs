@@ -142,12 +142,12 @@ impl LndContext {
 /// Connections that peers make.
 impl LndContext {
     /// Counts a connection from `host`, or says why there is no room for it.
-    pub fn enter_host(&mut self, host: IpAddr) -> Result<(), String> {
+    pub(crate) fn enter_host(&mut self, host: IpAddr) -> Result<(), String> {
         self.0.hosts.enter(host, self.0.parameters.conns_per_host)
     }
 
     /// A connection that was counted has ended.
-    pub fn leave_host(&mut self, host: IpAddr) {
+    pub(crate) fn leave_host(&mut self, host: IpAddr) {
         self.0.hosts.leave(host);
     }
 
@@ -160,8 +160,7 @@ impl LndContext {
     pub fn other_recipient(&self, ni: NiId, source: ProcessId, target: Nid) -> Option<Recipient> {
         let owner = self.other_owner(source);
         let interfaces = &self.0.topology.interfaces;
-        let is_target = |other: &NiId| *other != ni && interfaces[*other].nid == target;
-        let named = interfaces.ids().iter().copied().find(is_target);
+        let named = self.0.interface_named(target).filter(|&other| other != ni);
         let named = named.filter(|_| interfaces[ni].nid.shares_address(target));
         owner
             .map(Recipient::Worker)
@@ -183,7 +182,7 @@ impl LndContext {
     /// A message has no connection. Returns when its LND may make one, or else the error to finish
     /// it with now.
     #[cold]
-    pub fn await_connection(&mut self, id: MessageId) -> Result<Time, Error> {
+    pub(crate) fn await_connection(&mut self, id: MessageId) -> Result<Time, Error> {
         let (message, now) = (self.message(id), self.now());
         let peer = message.peer;
         let pause = self.0.backoff.get(self.0.peers[peer].path());

@@ -108,6 +108,8 @@ impl FromStr for Net {
 }
 
 /// A network interface's name: an address on a [`Net`], such as `192.0.2.1@o2ib` or `2001:db8::1@tcp`.
+///
+/// Large NIDs do not sort by address, but their [20-byte forms](Self::to_large_wire) do.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Nid(u64);
 

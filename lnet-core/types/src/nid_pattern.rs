@@ -12,8 +12,7 @@ use crate::{Error, Net, Nid};
 /// A set of NIDs on one network, in Lustre's syntax.
 ///
 /// The address is `*`, a block such as `192.0.2.0/24` or `2001:db8::/64`, one IPv6 address, or four fields.
-/// A field is a number, `*`, or
-/// a bracketed list of `n`, `low-high` and `low-high/step`: `10.0.[1,4-8/2].*@o2ib`.
+/// A field is a number, `*`, or a bracketed list of `n`, `low-high` and `low-high/step`: `10.0.[1,4-8/2].*@o2ib`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NidPattern {
     text: String,

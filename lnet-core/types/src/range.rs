@@ -41,7 +41,7 @@ pub struct Range {
 
 impl Range {
     /// Every number from 0 to `high`.
-    pub fn up_to(high: u32) -> Self {
+    pub(crate) fn up_to(high: u32) -> Self {
         Self {
             low: 0,
             high: high.into(),
@@ -92,7 +92,7 @@ impl Range {
     }
 
     /// Whether `value` is one of its numbers.
-    pub fn contains(self, value: u64) -> bool {
+    pub(crate) fn contains(self, value: u64) -> bool {
         (self.low..=self.high).contains(&value) && (value - self.low).is_multiple_of(self.step)
     }
 

@@ -277,7 +277,7 @@ impl Connection {
         Ok(())
     }
 
-    /// Whether all that it was given is on the wire.
+    /// The bytes that it was given and that are not yet on the wire.
     pub(crate) fn unsent(&self) -> usize {
         self.outbound.backlog() + self.socket.unsent()
     }

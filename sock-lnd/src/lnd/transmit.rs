@@ -29,16 +29,14 @@ impl Sock {
                 Work::Examine(hop) => {
                     let is_losing =
                         |&index: &u32| self.connections[index].socket.is_retransmitting();
-                    if let Some(peer) = core.find_peer(self.ni, hop)
-                        && let Some(peer_ni) = self.peers.get(peer.0)
-                        && peer_ni.connections.iter().any(is_losing)
+                    if let Some(peer) = self.find_peer(core, hop)
+                        && self.peers[peer.0].connections.iter().any(is_losing)
                     {
                         core.path_is_losing(peer);
                     }
                 }
                 Work::Disconnect { hop, cause } => {
-                    let peer = core.find_peer(self.ni, hop);
-                    if let Some(peer) = peer.filter(|peer| self.peers.get(peer.0).is_some()) {
+                    if let Some(peer) = self.find_peer(core, hop) {
                         self.abandon(core, peer, &cause);
                     }
                 }
