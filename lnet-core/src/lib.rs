@@ -98,7 +98,8 @@ pub use timer::{Timer, TimerId};
 pub use traffic::{MessageCounts, Traffic};
 pub use ulnet_router::{BufferPool, Class, Route, RouteInfo, RouterInfo, Routing};
 pub use ulnet_types::{
-    Error, ErrorKind, Net, NetPattern, Nid, NidPattern, ProcessId, Stage, Time, error, invalid,
+    AddressHold, Error, ErrorKind, Net, NetPattern, Nid, NidPattern, ProcessId, Stage, Time, error,
+    invalid,
 };
 
 /// The most bytes in one PUT or GET: 1 MiB.

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 pub(crate) const MAX_ADDRESSES: usize = 1 << 20;
 /// Where a NID has its key. It is this wide so that no other address takes the key of a forgotten one.
@@ -23,6 +23,7 @@ thread_local! {
     /// So that a message takes no lock. A key, its address, and the epoch in which the table noted their use.
     static CACHE: [Cell<(u64, Ipv6Addr, u64)>; CACHED] =
         const { [const { Cell::new((LOOPBACK_KEY, Ipv6Addr::LOCALHOST, 0)) }; CACHED] };
+    static ACROSS_FORK: Cell<Option<RwLockWriteGuard<'static, Table>>> = const { Cell::new(None) };
 }
 
 /// Who has given an address.
@@ -117,6 +118,21 @@ fn read() -> RwLockReadGuard<'static, Table> {
     TABLE.read().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn write() -> RwLockWriteGuard<'static, Table> {
+    TABLE.write().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Takes the lock on the IPv6 addresses, since a child would wait for ever for another thread that had it.
+pub fn before_fork() {
+    // It fails only in a thread that is ending.
+    let _ = ACROSS_FORK.try_with(|guard| guard.set(Some(write())));
+}
+
+/// Gives it back, in the parent and in the child.
+pub fn after_fork() {
+    let _ = ACROSS_FORK.try_with(Cell::take);
+}
+
 /// `None` if it has been forgotten.
 pub(crate) fn address_of(key: u64) -> Option<Ipv6Addr> {
     if key == LOOPBACK_KEY {
@@ -141,7 +157,7 @@ pub(crate) fn key_of(address: Ipv6Addr, origin: Origin) -> Option<u64> {
     {
         return Some(key);
     }
-    let mut table = TABLE.write().unwrap_or_else(PoisonError::into_inner);
+    let mut table = write();
     let key = (table.find(address, origin)).or_else(|| table.add(address, origin));
     EPOCH.store(table.epoch(), Relaxed);
     key

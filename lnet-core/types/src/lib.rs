@@ -19,7 +19,7 @@ mod time;
 
 pub use error::{Error, ErrorKind, error, invalid};
 pub use failure::Failure;
-pub use ipv6::AddressHold;
+pub use ipv6::{AddressHold, after_fork, before_fork};
 pub use net_pattern::NetPattern;
 pub use nid::{Net, Nid, ProcessId};
 pub use nid_pattern::NidPattern;

@@ -55,10 +55,8 @@ impl NidPattern {
 
 impl Addresses {
     pub(crate) fn contains(&self, nid: Nid) -> bool {
-        self.has(
-            nid.ip()
-                .unwrap_or(Ipv4Addr::from_bits(nid.address()).into()),
-        )
+        let number = || Ipv4Addr::from_bits(nid.address()).into();
+        !nid.is_forgotten() && self.has(nid.ip().unwrap_or_else(number))
     }
 
     fn has(&self, value: IpAddr) -> bool {

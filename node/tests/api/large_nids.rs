@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use ulnet::{Entry, ErrorKind, Net, Nid, Node, ProcessId, Put};
+use ulnet::{Entry, ErrorKind, Net, Nid, NidPattern, Node, ProcessId, Put};
 use ulnet_testkit::pair::{End, PORTAL, Pair};
 use ulnet_testkit::pattern;
 
@@ -64,6 +64,8 @@ fn clients_come_and_go_without_end_and_only_addresses_out_of_use_are_forgotten()
         [named, busy, listed, gone].map(Nid::is_forgotten),
         [false, false, false, true]
     );
+    let every_ipv4: NidPattern = "*.*.*.*@tcp".parse().unwrap();
+    assert!(!every_ipv4.matches(gone));
     let source = node.buffer(8).unwrap();
     let refusal = node.put(Put::new(gone, PORTAL, 1), source).unwrap_err();
     assert!(refusal.to_string().contains("name the peer anew"));

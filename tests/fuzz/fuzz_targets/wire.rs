@@ -13,6 +13,9 @@ use ulnet_sock::wire::{self as tcp, ConnType, Cookies, Hello, Order, Parsed, Req
 use ulnet_testkit::scripted::KERNEL_PARAMS;
 
 fn header(bytes: &[u8]) -> Option<Header> {
+    if let Some(Ok(large)) = bytes.first_chunk().copied().map(Header::decode_large) {
+        assert_eq!(Header::decode_large(large.encode_large()).unwrap(), large);
+    }
     let header = Header::decode(*bytes.first_chunk()?).ok()?;
     assert!(header.payload_len as usize <= MAX_PAYLOAD);
     assert_eq!(Header::decode(header.encode()).unwrap(), header);
