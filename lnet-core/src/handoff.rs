@@ -105,6 +105,8 @@ pub enum Handoff {
     /// Have that worker [receive](crate::Core::receive_relayed) the REPLY to its ping, or a PUT for its
     /// inbox.
     Receive(u16, Relayed<Vec<u8>>),
+    /// Have every worker [fail](crate::Core::fail_relayed_pings) its pings that await this neighbour.
+    Lost(ProcessId, Error),
     /// Have every worker [readmit](crate::Core::readmit_puts) the PUTs that wait for this one's inboxes.
     Room,
     /// Have that worker, or with `None` every one, [learn](crate::Core::learn_from_push) from a push.

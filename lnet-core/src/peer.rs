@@ -76,6 +76,8 @@ pub(crate) struct Peer {
     pub(crate) is_watched: bool,
     /// It has brought a Lustre server's reply to be forwarded.
     pub(crate) is_server: bool,
+    /// It has carried a message of another worker's.
+    pub(crate) has_relayed: bool,
     pub(crate) connection: ConnectionState,
     /// MDs that end when this peer is lost.
     dependants: List,
@@ -200,6 +202,7 @@ impl Peers {
             answered_at: Time::default(),
             is_watched: false,
             is_server: false,
+            has_relayed: false,
             connection: ConnectionState::default(),
             dependants: List::default(),
             passed_before: 0,

@@ -110,7 +110,8 @@ impl PeerStats {
         let failure = self.failure.take().or_else(|| other.failure.clone());
         self.failure = failure.filter(|_| !self.connected);
         self.connect_failures = self.connect_failures.max(other.connect_failures);
-        self.credits = self.credits.saturating_add(other.credits);
+        // All that is sent to it passes through its owner's.
+        self.credits = self.credits.max(other.credits);
         self.demand += other.demand;
         self.router_buffers += other.router_buffers;
         self.traffic += &other.traffic;

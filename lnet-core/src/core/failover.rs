@@ -19,8 +19,8 @@ use crate::peer::{Path, Peers};
 use crate::selection::Criteria;
 use crate::silence::{Due, Step};
 use crate::{
-    Error, ErrorKind, HealthError, Level, MessageId, PeerId, ProcessId, Stage, Time, Topic, Work,
-    error, ping,
+    Error, ErrorKind, Handoff, HealthError, Level, MessageId, PeerId, ProcessId, Stage, Time,
+    Topic, Work, error, ping,
 };
 
 const REPEAT_PATIENCE: Duration = Duration::from_secs(1);
@@ -256,6 +256,9 @@ impl Core {
                 Some(other) => self.fail_over(slot, other),
                 None => self.fail(slot, cause.clone(), false),
             }
+        }
+        if other_rail.is_none() && self.peers[peer].has_relayed {
+            self.hand_off(Handoff::Lost(hop, cause.clone()));
         }
         if other_rail.is_none() && was_proven {
             self.discovery.forget(hop, &self.topology.directory);

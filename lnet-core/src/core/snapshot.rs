@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::Core;
-use crate::peer::Path;
+use crate::peer::{Path, Peer};
 use crate::{InterfaceStats, PeerInfo, PeerStats, ProcessId, Snapshot, Traffic};
 
 pub(super) fn take(core: &Core) -> Snapshot {
     let in_use = core.peers.neighbours().map(|(id, peer)| {
         let mut stats = idle_path(core, peer.path());
-        (stats.connected, stats.demand) = (peer.connection.is_connected(), peer.credits.wanted());
+        (stats.connected, stats.demand) = (peer.connection.is_connected(), demand(core, peer));
         stats.router_buffers = core.forwarder.held_by(id.0);
         stats.traffic += &peer.traffic;
         stats.failure.take_if(|_| stats.connected);
@@ -42,6 +42,12 @@ pub(super) fn take(core: &Core) -> Snapshot {
     }
 }
 
+/// The sends that have gone on to the worker that owns the peer count there.
+fn demand(core: &Core, peer: &Peer) -> u32 {
+    let credits = core.topology.interfaces[peer.ni].peer_credits;
+    (peer.credits.wanted()).saturating_sub(peer.other_owner.map_or(0, |_| credits))
+}
+
 fn idle_path(core: &Core, path: Path) -> PeerStats {
     let pause = core.backoff.get(path).filter(|pause| pause.failures > 0);
     let cause = pause.map(|pause| &pause.cause);
@@ -68,7 +74,7 @@ pub(super) fn known_peers(core: &Core) -> Vec<PeerInfo> {
     for (id, peer) in core.peers.neighbours() {
         if let Some(interface) = directory.interface(peer.id) {
             interface.traffic += &peer.traffic;
-            interface.demand += peer.credits.wanted();
+            interface.demand += demand(core, peer);
             interface.router_buffers += core.forwarder.held_by(id.0);
         }
     }

@@ -310,6 +310,23 @@ impl Core {
         self.finish_message(id, result);
     }
 
+    /// The owner has lost its connection to `hop`, so the pings that it has sent for this worker get no answer.
+    pub fn fail_relayed_pings(&mut self, hop: ProcessId, cause: &Error) {
+        let is_awaited = |peer: PeerId| self.peers[peer].first_dependant().is_some();
+        if !(self.topology.paths_to(hop)).any(|path| self.peers.find(path).is_some_and(is_awaited))
+        {
+            return;
+        }
+        let awaits = |md: &Md| {
+            let peer = md.depends_on.map(|peer| &self.peers[peer]);
+            // One that is still with the owner may leave on a new connection.
+            md.busy == 0 && peer.is_some_and(|peer| peer.id == hop && peer.other_owner.is_some())
+        };
+        for slot in self.mds.open(awaits) {
+            self.fail(slot, cause.clone(), false);
+        }
+    }
+
     /// A router buffer that comes back after this is freed, and the router takes a new one.
     pub(super) fn give_up_relayed(&mut self, key: Key, cause: &Error) {
         let message = &mut self.messages[key.slot()];
@@ -346,6 +363,7 @@ impl Core {
         };
         let md = (relayed.header.payload_len > 0).then(|| self.mds.insert_transit(relayed.payload));
         let role = Role::ForWorker(token);
+        self.peers[peer].has_relayed = true;
         if (self.topology).has_several_paths(hops::split(relayed.header.target).0) {
             self.watch_path(peer);
         }

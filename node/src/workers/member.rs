@@ -113,6 +113,7 @@ impl Member {
             }
             Message::Sent(id, payload, result) => core.finish_relayed(id, payload, result),
             Message::Receive(message) => core.receive_relayed(message),
+            Message::Lost(hop, cause) => core.fail_relayed_pings(hop, &cause),
             Message::Room => core.readmit_puts(),
             Message::Push(header, bytes) => {
                 core.learn_from_push(&header, &bytes);
@@ -195,6 +196,7 @@ impl Member {
                 mail.send(self.relay.sent(token, memory, result))
             }
             Handoff::Receive(worker, message) => mail.send((worker, Message::Receive(message))),
+            Handoff::Lost(hop, cause) => mail.send_to_all(|| Message::Lost(hop, cause.clone())),
             Handoff::Room => mail.send_to_all(|| Message::Room),
             Handoff::Push(Some(owner), header, bytes) => {
                 mail.send((owner, Message::Push(header, bytes)))

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use ulnet_core::header::{Header, Kind};
 use ulnet_core::{
-    ConnectionRequest, Envelope, Error, Event, Handle, MessageId, Nid, Relayed, RelayedPayload,
+    ConnectionRequest, Envelope, Error, Event, Handle, MessageId, Nid, ProcessId, Relayed,
+    RelayedPayload,
 };
 
 use super::delegation::Delegation;
@@ -20,6 +21,8 @@ pub(crate) enum Message {
     Sent(MessageId, RelayedPayload, Result<(), Error>),
     /// The REPLY to a ping of yours, or a PUT for an inbox of yours.
     Receive(Relayed<Vec<u8>>),
+    /// My connection to this neighbour has gone.
+    Lost(ProcessId, Error),
     /// An inbox of mine can be handed PUTs again.
     Room,
     /// A push to learn from, and to acknowledge if it has a handle.
@@ -48,6 +51,8 @@ impl Message {
     pub(super) fn is_expendable(&self) -> bool {
         match self {
             Self::Connection(..) | Self::Send(..) | Self::Push(..) | Self::Delegate(_) => true,
+            // The pings then end at their deadlines.
+            Self::Lost(..) => true,
             Self::Receive(message) => matches!(message.header.kind, Kind::Reply { .. }),
             _ => false,
         }

@@ -56,6 +56,33 @@ fn counts_are_summed_and_rules_reach_every_worker() {
 }
 
 #[test]
+fn a_ping_to_a_peer_of_any_worker_counts_once_and_fails_when_that_peer_dies() {
+    let [own, b, c] = nids();
+    let _daemon = daemon("a", &format!("--nid {own} --workers 2"));
+    let callers = callers(&own, [&b, &c]);
+    for (nid, caller) in [&b, &c].into_iter().zip(callers) {
+        let state = || shown(&format!("peer show -v --nid {nid}"))["peer"][0]["peer ni"][0].clone();
+        let sent = number(&state()["statistics"]["send_count"]);
+        signal(caller.pid(), Signal::STOP);
+        let mut ping = Process::start(&format!("ctl --name a ping {nid} --timeout 60"));
+        eventually("it has left", || {
+            number(&state()["statistics"]["send_count"]) > sent
+        });
+        let top = parse(
+            &ulnet("top --name a --json --count 1 --interval 0.1")
+                .success()
+                .stdout,
+        );
+        for peer in top["peers"].clone() {
+            assert_eq!(peer["credits"], state()["max_ni_tx_credits"]);
+        }
+        signal(caller.pid(), Signal::KILL);
+        let complaint = ping.finish().stderr;
+        assert!(complaint.contains("lost the connection"), "{complaint}");
+    }
+}
+
+#[test]
 fn interfaces_come_and_go_on_every_worker() {
     let ([own], [more, b, c]) = (nids(), nids());
     let _daemon = daemon("a", &format!("--nid {own} --workers 2"));
