@@ -183,6 +183,7 @@ impl SlowHosts {
             let line = format!(
                 "alone with {with}: {name} {verb}s at {own}, where its peers reach {norm}{note}"
             );
+            case.evidence.retain(|earlier| *earlier != line);
             case.evidence.insert(0, line);
             case.is_confirmed = true;
         }
