@@ -393,7 +393,7 @@ impl Peers {
 impl Index<PeerId> for Peers {
     type Output = Peer;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, peer: PeerId) -> &Peer {
         &self.peers[peer.0]
     }

@@ -180,7 +180,8 @@ impl Connection {
     ) -> Result<(), Malformed> {
         while !self.inbound.is_paused() {
             let went_on = match self.inbound.body {
-                None => self.take_head(io, core, zc_acks)?,
+                None if self.is_large() => self.take_large_head(io, core, zc_acks)?,
+                None => self.take_head(io, core, zc_acks, Header::decode)?,
                 Some(_) => self.take_body(io, core, zc_acks),
             };
             if !went_on {
@@ -195,13 +196,25 @@ impl Connection {
         Ok(())
     }
 
-    /// Returns `false` if too little has been read.
-    #[inline]
-    fn take_head(
+    /// Apart, so that the code for IPv4 has one kind of header, and keeps that in registers.
+    #[inline(never)]
+    fn take_large_head(
         &mut self,
         io: &mut Io,
         core: &mut LndContext,
         zc_acks: &mut ZcAcks,
+    ) -> Result<bool, Malformed> {
+        self.take_head(io, core, zc_acks, Header::decode_large)
+    }
+
+    /// Returns `false` if too little has been read.
+    #[inline(always)]
+    fn take_head<const HEADER_BYTES: usize>(
+        &mut self,
+        io: &mut Io,
+        core: &mut LndContext,
+        zc_acks: &mut ZcAcks,
+        decode: impl Fn([u8; HEADER_BYTES]) -> Result<Header, Malformed>,
     ) -> Result<bool, Malformed> {
         let bytes = &self.inbound.buffer[self.inbound.start..self.inbound.end];
         let Some((frame, rest)) = bytes.split_first_chunk() else {
@@ -214,12 +227,10 @@ impl Connection {
             self.inbound.deadline = Time::NEVER;
             return Ok(true);
         }
-        let (mut header, rest) = match (rest.split_first_chunk(), rest.split_first_chunk()) {
-            (Some((header, rest)), _) if !self.is_large() => (Header::decode(*header)?, rest),
-            (_, Some((header, rest))) => (Header::decode_large(*header)?, rest),
-            _ => return Ok(false),
+        let Some((header, rest)) = rest.split_first_chunk() else {
+            return Ok(false);
         };
-        let head_len = bytes.len() - rest.len();
+        let (mut header, head_len) = (decode(*header)?, FRAME_BYTES + HEADER_BYTES);
         // As in a kernel, a user process speaks only for itself. A ulnet one may be a router.
         if !self.peer_is_ulnet() && self.hello.source.user_port().is_some() {
             header.source = self.hello.source;
