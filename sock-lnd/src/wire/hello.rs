@@ -209,13 +209,35 @@ fn extra_bytes(order: Order, bytes: &[u8], version: u32) -> Option<usize> {
 }
 
 fn read_nid(order: Order, bytes: &[u8], extra: usize) -> Result<Nid, Malformed> {
-    match bytes.first_chunk() {
-        Some(&large) if extra > 0 => Nid::from_large_wire(large).map_err(Malformed::new),
-        _ => Ok(Nid::from_wire(order.u64(bytes, 0))),
+    let (nid, has_long_address) = match bytes.first_chunk() {
+        Some(&large) if extra > 0 => (
+            Nid::from_large_wire(large).map_err(Malformed::new)?,
+            usize::from(large[0]) == LARGE_EXTRA,
+        ),
+        _ => (Nid::from_wire(order.u64(bytes, 0)), false),
+    };
+    if nid.is_large() != has_long_address {
+        return Err(Malformed::new("a NID whose address is not of its size"));
     }
+    Ok(nid)
 }
 
 fn bad_magic(bytes: &[u8], expected: &str) -> Malformed {
     let start = bytes[..4].escape_ascii();
     Malformed::new(format_args!("\"{start}\" where {expected} belongs"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_nid_is_large_only_if_it_came_with_an_ipv6_address() {
+        let large: Nid = "2001:db8::1@tcp".parse().unwrap();
+        let mut bytes = large.to_large_wire();
+        assert_eq!(read_nid(Order::Little, &bytes, LARGE_EXTRA).unwrap(), large);
+        assert!(read_nid(Order::Little, &large.to_wire().to_le_bytes(), 0).is_err());
+        bytes[4..].copy_from_slice(&std::net::Ipv4Addr::LOCALHOST.to_ipv6_mapped().octets());
+        assert!(read_nid(Order::Little, &bytes, LARGE_EXTRA).is_err());
+    }
 }
