@@ -53,7 +53,7 @@ impl HealthError {
         }
     }
 
-    /// The nearest to a real failure. Where a kernel's LNDs meet the same, it is what they report.
+    /// The nearest to a real failure. One rule serves both LNDs, though a kernel's differ from each other.
     pub(crate) fn of(cause: &Error, is_link_down: bool) -> Self {
         use ErrorKind::*;
         match (cause.kind(), cause.stage()) {

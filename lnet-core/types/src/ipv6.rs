@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 pub(crate) const MAX_ADDRESSES: usize = 1 << 20;
-/// Where a NID has its key. It is this wide so that no other address takes the key of a forgotten one.
+/// Where a NID has its key. With 45 bits, a full table has another address under a forgotten key once in 2^25.
 pub(crate) const KEY_BITS: u64 = 0x1fff_0000_ffff_ffff;
 /// In 127.0.0.0/8, as no other key is, so that a NID tells whether it is host-local with no lookup.
 const LOOPBACK_KEY: u64 = 0x7f00_0001;

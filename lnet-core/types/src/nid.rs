@@ -473,6 +473,8 @@ mod tests {
         }
         assert_eq!((large.net(), large.ipv4()), ("tcp3".parse().unwrap(), None));
         assert!(nid("::1@tcp").is_host_local() && !large.is_host_local());
+        let hosts = (1..99).map(|host| nid(&format!("2001:db8::{host}@tcp")));
+        assert!(hosts.map(Nid::to_large_wire).is_sorted());
         let efa = nid("2001:db8::1@efa3");
         assert_eq!(efa.to_string(), "2001:db8::1@efa3");
         assert!(large.is_beside(nid("2001:db8::2@tcp3")) && !large.is_beside(efa));

@@ -333,7 +333,7 @@ fn ping_failure(node: &Node, peer: ProcessId, cause: &Error) -> Stop {
     let hop = cause.peer().unwrap_or(peer);
     let is_connected = !node.connections().is_empty();
     let mut own = node.interfaces().into_iter().map(|one| one.nid);
-    if own.all(|nid| nid == Nid::LOOPBACK || nid.is_large() != peer.nid().is_large()) {
+    if own.all(|nid| nid == Nid::LOOPBACK || !is_alike(nid, peer.nid())) {
         let text = format!(
             "{} cannot reach {peer}: IPv4 and IPv6 do not pair.",
             node.id().nid()
