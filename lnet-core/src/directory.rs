@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use foldhash::fast::FixedState;
-use ulnet_types::AddressHold;
 
 use crate::invalid;
 use crate::ping::{MAX_INTERFACES, PingInfo};
@@ -67,12 +66,12 @@ impl PeerInfo {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Directory {
     peers: BTreeMap<ProcessId, PeerInfo>,
-    primaries: HashMap<ProcessId, (ProcessId, AddressHold), FixedState>,
+    primaries: HashMap<ProcessId, ProcessId, FixedState>,
 }
 
 impl Directory {
     pub(crate) fn get(&self, id: ProcessId) -> Option<&PeerInfo> {
-        self.peers.get(&self.primaries.get(&id)?.0)
+        self.peers.get(self.primaries.get(&id)?)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &PeerInfo> {
@@ -130,7 +129,7 @@ impl Directory {
         if self.get(id).is_none() && self.primaries.len() < MAX_NIDS {
             self.replace(id, &[id.nid()], false, false);
         }
-        let peer = self.peers.get_mut(&self.primaries.get(&id)?.0)?;
+        let peer = self.peers.get_mut(self.primaries.get(&id)?)?;
         peer.interfaces.iter_mut().find(|one| one.nid == id.nid())
     }
 
@@ -182,8 +181,7 @@ impl Directory {
             for known in &mut peer.interfaces {
                 known.up = !info.reports_down(known.nid);
             }
-            let listing = |&nid: &Nid| (id_of(nid), (primary, nid.hold_address()));
-            self.primaries.extend(former.iter().map(listing));
+            (self.primaries).extend(former.iter().map(|&nid| (id_of(nid), primary)));
             peer.former = former;
         }
     }
@@ -294,8 +292,7 @@ impl Directory {
     }
 
     fn insert(&mut self, peer: PeerInfo) {
-        let listing = |id: ProcessId| (id, (peer.primary, id.nid().hold_address()));
-        self.primaries.extend(peer.ids().map(listing));
+        (self.primaries).extend(peer.ids().map(|id| (id, peer.primary)));
         self.peers.insert(peer.primary, peer);
     }
 
@@ -305,7 +302,7 @@ impl Directory {
             return None;
         }
         self.forget_all_former(id);
-        let mut peer = self.peers.remove(&self.primaries.remove(&id)?.0)?;
+        let mut peer = self.peers.remove(&self.primaries.remove(&id)?)?;
         let index = peer.interfaces.iter().position(|one| one.nid == id.nid())?;
         let taken = peer.interfaces.remove(index);
         (peer.locked, peer.primary_place) = (peer.locked && index > 0, 0);

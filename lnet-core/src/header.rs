@@ -3,7 +3,7 @@
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
-use crate::{MAX_PAYLOAD, Malformed, Nid, ProcessId};
+use crate::{MAX_PAYLOAD, Malformed, Nid, ProcessId, nid_brought_by};
 
 /// The header's length on the wire.
 pub const HEADER_BYTES: usize = 72;
@@ -189,12 +189,15 @@ impl Header {
         transmute!(LargeLayout { nids, rest })
     }
 
-    /// Reads that form.
-    pub fn decode_large(bytes: [u8; LARGE_HEADER_BYTES]) -> Result<Self, Malformed> {
+    /// Reads that form, as `neighbour` has sent it.
+    pub fn decode_large(
+        bytes: [u8; LARGE_HEADER_BYTES],
+        neighbour: Nid,
+    ) -> Result<Self, Malformed> {
         let LargeLayout { nids, rest } = transmute!(bytes);
         let mut short = [0; HEADER_BYTES];
         for (field, nid) in short.chunks_mut(8).zip(nids) {
-            let nid = Nid::from_large_wire(nid).map_err(Malformed::new)?;
+            let nid = nid_brought_by(neighbour, nid).map_err(Malformed::new)?;
             field.copy_from_slice(&nid.to_wire().to_le_bytes());
         }
         short[16..].copy_from_slice(&rest);
@@ -277,7 +280,8 @@ mod tests {
             kind,
         };
         assert_eq!(Header::decode(header.encode()).unwrap(), header);
-        assert_eq!(Header::decode_large(header.encode_large()).unwrap(), header);
+        let large = Header::decode_large(header.encode_large(), header.source.nid());
+        assert_eq!(large.unwrap(), header);
         header.encode()
     }
 

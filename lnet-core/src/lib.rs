@@ -98,8 +98,8 @@ pub use timer::{Timer, TimerId};
 pub use traffic::{MessageCounts, Traffic};
 pub use ulnet_router::{BufferPool, Class, Route, RouteInfo, RouterInfo, Routing};
 pub use ulnet_types::{
-    AddressHold, Error, ErrorKind, Net, NetPattern, Nid, NidPattern, ProcessId, Stage, Time, error,
-    invalid,
+    Error, ErrorKind, Net, NetPattern, Nid, NidPattern, ProcessId, Stage, Time, error, invalid,
+    nid_brought_by,
 };
 
 /// The most bytes in one PUT or GET: 1 MiB.

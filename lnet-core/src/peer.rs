@@ -7,7 +7,6 @@ use std::ops::{Index, IndexMut};
 
 use foldhash::fast::FixedState;
 use ulnet_memory::{Links, List, Slab};
-use ulnet_types::AddressHold;
 
 use crate::backlog::Backlog;
 use crate::connection_state::ConnectionState;
@@ -88,7 +87,6 @@ pub(crate) struct Peer {
     last_turn: u64,
     /// Messages, dependants and LNDs that refer to this peer. It is forgotten at zero.
     holds: u32,
-    _address: AddressHold,
 }
 
 impl Peer {
@@ -213,7 +211,6 @@ impl Peers {
             }),
             last_turn: 0,
             holds: 0,
-            _address: path.hop.nid().hold_address(),
         });
         self.by_path.insert(path, PeerId(key.slot()));
         PeerId(key.slot())

@@ -4,7 +4,7 @@ use ulnet_memory::Memory;
 use ulnet_router::{GatewayReport, NetStatus};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Error, ErrorKind, Event, Nid, ProcessId, error};
+use crate::{Error, ErrorKind, Event, Nid, ProcessId, error, nid_brought_by};
 
 /// A ping is a GET on this portal...
 pub const PORTAL: u32 = 0;
@@ -232,6 +232,15 @@ pub(crate) fn decode_from(peer: ProcessId, memory: &Memory, len: usize) -> Resul
 
 /// Reads the answer that `peer` gave, in either byte order.
 pub(crate) fn decode(peer: ProcessId, bytes: &[u8]) -> Result<PingInfo, Error> {
+    decode_push(peer.nid(), peer, bytes)
+}
+
+/// The same for a push. Anyone can be named as its sender, so its addresses count for the neighbour that brought it.
+pub(crate) fn decode_push(
+    neighbour: Nid,
+    peer: ProcessId,
+    bytes: &[u8],
+) -> Result<PingInfo, Error> {
     let bad = |what: &str| {
         let text = format_args!("{peer} described itself with {what}");
         error(ErrorKind::Protocol, text)
@@ -274,8 +283,11 @@ pub(crate) fn decode(peer: ProcessId, bytes: &[u8]) -> Result<PingInfo, Error> {
         .collect();
     for bytes in large.chunks(size_of::<LargeItem>()) {
         let item = LargeItem::read_from_bytes(bytes).map_err(|_| bad("part of a large NID"))?;
-        let nid =
-            Nid::from_large_wire(item.nid).map_err(|cause| bad(&format!("a bad NID: {cause}")))?;
+        let nid = nid_brought_by(neighbour, item.nid);
+        let nid = nid.map_err(|cause| bad(&format!("a bad NID: {cause}")))?;
+        if nid.lacks_address() {
+            return Err(bad("a new IPv6 address, after too many others"));
+        }
         let (nid, status) = (long(nid.to_wire()), item.status);
         let own = last
             .iter()

@@ -91,12 +91,12 @@ pub use ulnet_core::bounce;
 pub use ulnet_core::ping::{PingInfo, PingInterface};
 pub use ulnet_core::tunable::{Setting, Tunable};
 pub use ulnet_core::{
-    AddressHold, BufferPool, Connection, Entry, Envelope, Error, ErrorKind, Event, EventKind,
-    Failures, Fault, FaultInfo, Get, Handle, HealthError, InterfaceStats, MAX_FRAGMENTS,
-    MAX_PAYLOAD, MAX_SHORT, MessageCounts, MessageType, Messages, Net, NetPattern, Nid, NidPattern,
-    PORTALS, PeerInfo, PeerInterface, PeerStats, Policy, ProcessId, Put, QueueId, RecoveryInfo,
-    Refused, Route, RouteInfo, RouterInfo, Routing, Snapshot, Stage, Stall, Stalls, Stats, Time,
-    Timer, TimerId, Traffic, Way,
+    BufferPool, Connection, Entry, Envelope, Error, ErrorKind, Event, EventKind, Failures, Fault,
+    FaultInfo, Get, Handle, HealthError, InterfaceStats, MAX_FRAGMENTS, MAX_PAYLOAD, MAX_SHORT,
+    MessageCounts, MessageType, Messages, Net, NetPattern, Nid, NidPattern, PORTALS, PeerInfo,
+    PeerInterface, PeerStats, Policy, ProcessId, Put, QueueId, RecoveryInfo, Refused, Route,
+    RouteInfo, RouterInfo, Routing, Snapshot, Stage, Stall, Stalls, Stats, Time, Timer, TimerId,
+    Traffic, Way,
 };
 pub use ulnet_memory::{Buffer, Memory, Pool};
 pub use ulnet_o2ib::fragments::{

@@ -82,9 +82,9 @@ impl Core {
     fn own_path(&self, id: ProcessId) -> Result<Option<PeerId>, Error> {
         if self.topology.interfaces.is_own(id) {
             Ok(Some(Peers::OWN))
-        } else if id.nid().is_forgotten() {
-            let why = "this process does not know that IPv6 address, or has long not used it";
-            Err(invalid(format_args!("{id}: {why}; name the peer anew")))
+        } else if id.nid().lacks_address() {
+            let why = "8 bytes cannot bring a large NID from another process; use its 20-byte form";
+            Err(invalid(format_args!("{id} has no address: {why}")))
         } else if id.is_exact() {
             Ok(None)
         } else {

@@ -1,116 +1,71 @@
-//! The IPv6 addresses that this process knows, so that a large NID is as cheap to copy and compare as any other.
+//! The IPv6 addresses that this process has met, so that a large NID is as cheap to copy and compare as any other.
 //!
-//! A NID holds only a key. That is a hash, so an address that was forgotten has the same NID when it returns.
+//! A NID holds only a key, and can be copied anywhere, so an address stays. The key is a hash and no index, so
+//! that one from another process does not name some other host.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::time::{Duration, Instant};
 
-pub(crate) const MAX_ADDRESSES: usize = 1 << 20;
-/// Where a NID has its key. With 45 bits, a full table has another address under a forgotten key once in 2^25.
+use crate::Nid;
+
+/// Where a NID has its key.
 pub(crate) const KEY_BITS: u64 = 0x1fff_0000_ffff_ffff;
 /// In 127.0.0.0/8, as no other key is, so that a NID tells whether it is host-local with no lookup.
 const LOOPBACK_KEY: u64 = 0x7f00_0001;
 const CACHED: usize = 256;
+/// The new addresses that one neighbour can bring at once. A gateway brings those of a whole cluster.
+const BURST: u32 = 1 << 20;
+/// After those, it can bring one in each such time.
+const PACE: Duration = Duration::from_millis(100);
+/// New addresses between two sweeps of the neighbours.
+const SWEEP: usize = 4096;
 
-static TABLE: RwLock<Table> = RwLock::new(Table::new(MAX_ADDRESSES));
-/// The table's, to be read with no lock.
-static EPOCH: AtomicU64 = AtomicU64::new(0);
+static TABLE: RwLock<Table> = RwLock::new(Table::new());
 
 thread_local! {
-    /// So that a message takes no lock. A key, its address, and the epoch in which the table noted their use.
-    static CACHE: [Cell<(u64, Ipv6Addr, u64)>; CACHED] =
-        const { [const { Cell::new((LOOPBACK_KEY, Ipv6Addr::LOCALHOST, 0)) }; CACHED] };
+    /// So that a message takes no lock.
+    static CACHE: [Cell<(u64, Ipv6Addr)>; CACHED] =
+        const { [const { Cell::new((LOOPBACK_KEY, Ipv6Addr::LOCALHOST)) }; CACHED] };
     static ACROSS_FORK: Cell<Option<RwLockWriteGuard<'static, Table>>> = const { Cell::new(None) };
 }
 
-/// Who has given an address.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Origin {
-    /// It is never forgotten, since the program may keep its NID anywhere.
-    Program,
-    /// It is forgotten when it is out of use and the table needs room, since peers come and go without end.
-    Wire,
-}
-
-/// While this lasts, the address of a large NID is not forgotten.
-#[derive(Clone, Debug)]
-pub struct AddressHold {
-    _entry: Option<Arc<Entry>>,
-}
-
-impl AddressHold {
-    pub(crate) fn of(key: Option<u64>) -> Self {
-        let _entry = key.and_then(|key| read().entries.get(&key).cloned());
-        Self { _entry }
-    }
-}
-
-#[derive(Debug)]
-struct Entry {
-    address: Ipv6Addr,
-    is_programs: AtomicBool,
-    /// The epoch of its last use.
-    used: AtomicU64,
-}
-
 struct Table {
-    entries: BTreeMap<u64, Arc<Entry>>,
-    limit: usize,
-    /// New addresses, refused ones too. An epoch ends when they amount to an eighth of the limit.
-    arrivals: u64,
+    addresses: BTreeMap<u64, Ipv6Addr>,
+    /// When each neighbour can bring a whole [`BURST`] again.
+    rested_at: BTreeMap<Nid, Instant>,
 }
 
 impl Table {
-    const fn new(limit: usize) -> Self {
+    const fn new() -> Self {
         Self {
-            entries: BTreeMap::new(),
-            limit,
-            arrivals: 0,
+            addresses: BTreeMap::new(),
+            rested_at: BTreeMap::new(),
         }
     }
 
-    fn epoch_len(&self) -> usize {
-        self.limit / 8
-    }
-
-    fn epoch(&self) -> u64 {
-        self.arrivals / self.epoch_len() as u64
-    }
-
-    fn address_of(&self, key: u64) -> Option<Ipv6Addr> {
-        let entry = self.entries.get(&key)?;
-        entry.used.store(self.epoch(), Relaxed);
-        Some(entry.address)
-    }
-
-    fn find(&self, address: Ipv6Addr, origin: Origin) -> Option<u64> {
-        let key = keys(address).find(|&key| self.address_of(key) == Some(address))?;
-        (self.entries[&key].is_programs).fetch_or(origin == Origin::Program, Relaxed);
-        Some(key)
-    }
-
-    fn add(&mut self, address: Ipv6Addr, origin: Origin) -> Option<u64> {
-        let ending = self.epoch();
-        self.arrivals += 1;
-        if self.epoch() != ending && self.entries.len() + self.epoch_len() > self.limit {
-            self.entries.retain(|_, entry| {
-                entry.used.load(Relaxed) == ending
-                    || entry.is_programs.load(Relaxed)
-                    || Arc::strong_count(entry) > 1
-            });
+    fn add(&mut self, address: Ipv6Addr, brought_by: Option<Nid>, now: Instant) -> u64 {
+        let (key, is_known) = find(address, |key| self.addresses.get(&key).copied());
+        if !is_known && brought_by.is_none_or(|neighbour| self.charge(neighbour, now)) {
+            self.addresses.insert(key, address);
+            if self.addresses.len().is_multiple_of(SWEEP) {
+                self.rested_at.retain(|_, at| *at > now);
+            }
         }
-        let key = keys(address).find(|key| !self.entries.contains_key(key));
-        let key = key.filter(|_| self.entries.len() < self.limit)?;
-        let entry = Entry {
-            address,
-            is_programs: (origin == Origin::Program).into(),
-            used: self.epoch().into(),
-        };
-        self.entries.insert(key, entry.into());
-        Some(key)
+        key
+    }
+
+    /// Returns whether a neighbour may bring one more address.
+    fn charge(&mut self, neighbour: Nid, now: Instant) -> bool {
+        let rested_at = self.rested_at.entry(neighbour).or_insert(now);
+        let later = now.max(*rested_at) + PACE;
+        let is_allowed = later <= now + PACE * BURST;
+        if is_allowed {
+            *rested_at = later;
+        }
+        is_allowed
     }
 }
 
@@ -133,79 +88,76 @@ pub fn after_fork() {
     let _ = ACROSS_FORK.try_with(Cell::take);
 }
 
-/// `None` if it has been forgotten.
+/// `None` if no address has that key.
 pub(crate) fn address_of(key: u64) -> Option<Ipv6Addr> {
     if key == LOOPBACK_KEY {
         return Some(Ipv6Addr::LOCALHOST);
     }
     CACHE.with(|cache| {
-        let (slot, epoch) = (&cache[key as usize % CACHED], EPOCH.load(Relaxed));
-        if (slot.get().0, slot.get().2) != (key, epoch) {
-            slot.set((key, read().address_of(key)?, epoch));
+        let slot = &cache[key as usize % CACHED];
+        if slot.get().0 != key {
+            slot.set((key, *read().addresses.get(&key)?));
         }
         Some(slot.get().1)
     })
 }
 
-/// `None` if the address is new, and the table is full of addresses in use.
-pub(crate) fn key_of(address: Ipv6Addr, origin: Origin) -> Option<u64> {
+/// A key that no address has, if this one is new and its neighbour has brought too many.
+pub(crate) fn key_of(address: Ipv6Addr, brought_by: Option<Nid>) -> u64 {
     if address.is_loopback() {
-        return Some(LOOPBACK_KEY);
+        return LOOPBACK_KEY;
     }
-    if origin == Origin::Wire
-        && let Some(key) = keys(address).find(|&key| address_of(key) == Some(address))
-    {
-        return Some(key);
+    match find(address, address_of) {
+        (key, true) => key,
+        _ => write().add(address, brought_by, Instant::now()),
     }
-    let mut table = write();
-    let key = (table.find(address, origin)).or_else(|| table.add(address, origin));
-    EPOCH.store(table.epoch(), Relaxed);
-    key
 }
 
-/// It gets the first that is free.
-fn keys(address: Ipv6Addr) -> impl Iterator<Item = u64> {
+/// The first of an address's keys that no other has, and whether it has that already.
+fn find(address: Ipv6Addr, address_of: impl Fn(u64) -> Option<Ipv6Addr>) -> (u64, bool) {
     let mix = |bits: u64| (bits ^ bits >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let bits = address.to_bits();
-    let hash = mix(mix((bits >> 64) as u64) ^ bits as u64);
-    let all = (0..).map(move |turn| mix(hash.wrapping_add(turn)).rotate_left(32) & KEY_BITS);
-    all.filter(|&key| key as u32 >> 24 != 127).take(2)
+    let (high, low) = ((address.to_bits() >> 64) as u64, address.to_bits() as u64);
+    let hash = |turn| mix(mix(mix(high.wrapping_add(mix(turn))) ^ low)).rotate_left(32) & KEY_BITS;
+    let mut keys = (0..).map(hash).filter(|&key| key as u32 >> 24 != 127);
+    let found = keys.find_map(|key| match address_of(key) {
+        None => Some((key, false)),
+        Some(holder) => (holder == address).then_some((key, true)),
+    });
+    found.expect("there are more keys than addresses")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn host(number: u128) -> Ipv6Addr {
-        Ipv6Addr::from_bits(0x2001_0db8 << 96 | number)
+    fn host(number: u32) -> Ipv6Addr {
+        Ipv6Addr::from_bits(0x2001_0db8 << 96 | u128::from(number))
     }
 
     #[test]
-    fn an_address_whose_key_was_taken_keeps_its_second_when_the_first_is_free_again() {
-        let mut table = Table::new(64);
-        let (first, other) = (keys(host(1)).next(), table.add(host(2), Origin::Wire));
-        let other = table.entries.remove(&other.unwrap()).unwrap();
-        table.entries.insert(first.unwrap(), other);
-        let key = table.add(host(1), Origin::Wire);
-        assert_eq!(
-            [first, key].map(|key| table.address_of(key.unwrap())),
-            [Some(host(2)), Some(host(1))]
-        );
-        table.entries.remove(&first.unwrap());
-        assert_eq!(table.find(host(1), Origin::Wire), key);
+    fn an_address_whose_key_is_taken_gets_another() {
+        let (mut table, now) = (Table::new(), Instant::now());
+        let (first, _) = find(host(1), |_| None);
+        table.addresses.insert(first, host(2));
+        let key = table.add(host(1), None, now);
+        assert_eq!(table.add(host(1), None, now), key);
+        let holders = [first, key].map(|key| table.addresses[&key]);
+        assert_eq!(holders, [host(2), host(1)]);
     }
 
     #[test]
-    fn a_table_refuses_only_while_it_is_full_of_addresses_in_use() {
-        let mut table = Table::new(64);
-        let holds = Vec::from_iter((0..64).map(|number| {
-            let key = table.add(host(number), Origin::Wire).unwrap();
-            table.entries[&key].clone()
-        }));
-        assert!((64..200).all(|number| table.add(host(number), Origin::Wire).is_none()));
-        drop(holds);
-        (200..208).for_each(|number| _ = table.add(host(number), Origin::Wire));
-        assert!((208..999).all(|number| table.add(host(number), Origin::Wire).is_some()));
-        assert!(table.entries.len() <= 64);
+    fn a_neighbour_that_has_brought_too_many_addresses_is_slowed_and_nobody_else_is() {
+        let (mut table, start) = (Table::new(), Instant::now());
+        let [flooder, other] = [1, 2].map(|bits| Some(Nid::from_wire(bits)));
+        let mut is_taken = |number, brought_by, now| {
+            let key = table.add(host(number), brought_by, now);
+            table.addresses.get(&key) == Some(&host(number))
+        };
+        assert!((0..BURST).all(|number| is_taken(number, flooder, start)));
+        assert!(!is_taken(BURST, flooder, start));
+        assert!(is_taken(0, flooder, start));
+        assert!(is_taken(BURST + 1, other, start) && is_taken(BURST + 2, None, start));
+        assert!(is_taken(BURST, flooder, start + PACE));
+        assert!(!is_taken(BURST + 3, flooder, start + PACE));
     }
 }

@@ -19,9 +19,9 @@ mod time;
 
 pub use error::{Error, ErrorKind, error, invalid};
 pub use failure::Failure;
-pub use ipv6::{AddressHold, after_fork, before_fork};
+pub use ipv6::{after_fork, before_fork};
 pub use net_pattern::NetPattern;
-pub use nid::{Net, Nid, ProcessId};
+pub use nid::{Net, Nid, ProcessId, nid_brought_by};
 pub use nid_pattern::NidPattern;
 pub use stage::Stage;
 pub use time::Time;

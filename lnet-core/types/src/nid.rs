@@ -5,8 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use crate::error::invalid;
-use crate::ipv6::{KEY_BITS, Origin};
-use crate::{AddressHold, Error, ipv6};
+use crate::ipv6::KEY_BITS;
+use crate::{Error, ipv6};
 
 const TCP: u16 = 2;
 const O2IB: u16 = 5;
@@ -126,40 +126,39 @@ impl Nid {
 
     /// The same for either kind of address. An IPv6 one gives a *large* NID, which tcp has and o2ib does not.
     pub fn from_ip(address: IpAddr, net: Net) -> Result<Self, Error> {
-        Self::of_ip(address, net, Origin::Program).map_err(Self::refusal(address, net))
-    }
-
-    /// The same for an address that came from the network, which may be [forgotten](Self::is_forgotten).
-    pub fn from_peer_ip(address: IpAddr, net: Net) -> Result<Self, Error> {
-        Self::of_ip(address, net, Origin::Wire).map_err(Self::refusal(address, net))
+        Self::of_ip(address, net, None).map_err(Self::refusal(address, net))
     }
 
     fn refusal(address: IpAddr, net: Net) -> impl Fn(String) -> Error {
         move |why| invalid(format_args!("cannot use {address}@{net}: {why}"))
     }
 
-    fn of_ip(address: IpAddr, net: Net, origin: Origin) -> Result<Self, String> {
+    fn of_ip(address: IpAddr, net: Net, brought_by: Option<Self>) -> Result<Self, String> {
         let address = match address.to_canonical() {
             IpAddr::V4(address) => return Ok(Self::new(address, net)),
             IpAddr::V6(address) if net.has_ipv6_addresses() => address,
             IpAddr::V6(_) => return Err(format!("{net} has no IPv6 addresses, as tcp has")),
         };
-        let key = ipv6::key_of(address, origin).ok_or_else(|| {
-            let most = ipv6::MAX_ADDRESSES;
-            format!("this process has {most} IPv6 addresses in use already")
-        })?;
+        let key = ipv6::key_of(address, brought_by);
         let kind = LARGE_BIT | (LARGE_EFA_BIT * u64::from(net.kind() == EFA));
         Ok(Self(kind | u64::from(net.number()) << 32 | key))
     }
 
     /// The NID whose 20-byte form this is (Lustre: `struct lnet_nid`).
     pub fn from_large_wire(bytes: [u8; 20]) -> Result<Self, Error> {
+        Self::of_large_wire(bytes, None)
+    }
+
+    fn of_large_wire(bytes: [u8; 20], brought_by: Option<Self>) -> Result<Self, Error> {
         let [size, kind, high, low, address @ ..] = bytes;
         let net = Net(u32::from_be_bytes([0, kind, high, low]));
         match (size, address) {
             _ if kind == u8::MAX => Ok(Self::ANY),
             (0, [a, b, c, d, ..]) => Ok(Self::new(Ipv4Addr::new(a, b, c, d), net)),
-            (LARGE, _) => Self::from_peer_ip(Ipv6Addr::from(address).into(), net),
+            (LARGE, _) => {
+                let address = Ipv6Addr::from(address).into();
+                Self::of_ip(address, net, brought_by).map_err(Self::refusal(address, net))
+            }
             _ => Err(invalid(format_args!(
                 "a NID on {net} has an address of {} bytes",
                 u32::from(size) + 4
@@ -209,16 +208,10 @@ impl Nid {
         self.0 >> 62 == LARGE_BIT >> 62
     }
 
-    /// Whether it is a large NID whose address this process does not know. An address that came from the network is
-    /// forgotten when it has long been out of use and room is needed. The same NID is valid again once it returns.
+    /// Whether it is a large NID whose address this process has never met, as [`from_wire`](Self::from_wire) can make.
     #[inline]
-    pub fn is_forgotten(self) -> bool {
+    pub fn lacks_address(self) -> bool {
         self.is_large() && self.ipv6().is_none()
-    }
-
-    /// Keeps it from being [forgotten](Self::is_forgotten).
-    pub fn hold_address(self) -> AddressHold {
-        AddressHold::of(self.is_large().then_some(self.0 & KEY_BITS))
     }
 
     /// Whether the two could be neighbours: both are on one network, both are large or not, and both are host-local or not.
@@ -267,7 +260,7 @@ impl Nid {
         if address.contains(':') {
             let parsed = address.parse::<Ipv6Addr>();
             let why = |_| format!("{address:?} is not an IPv6 address, with no brackets or zone");
-            return Self::of_ip(parsed.map_err(why)?.into(), net, Origin::Program);
+            return Self::of_ip(parsed.map_err(why)?.into(), net, None);
         }
         let address = if net.has_ipv4_addresses() {
             let parsed = address.parse::<Ipv4Addr>();
@@ -279,6 +272,12 @@ impl Nid {
         };
         Ok(Self::new(address, net))
     }
+}
+
+/// Reads a 20-byte form that a neighbour has sent. The NID [lacks its address](Nid::lacks_address) if that is new, and
+/// the neighbour has brought too many. Not a method, so that it stays out of the API that `ulnet` re-exports.
+pub fn nid_brought_by(neighbour: Nid, bytes: [u8; 20]) -> Result<Nid, Error> {
+    Nid::of_large_wire(bytes, Some(neighbour))
 }
 
 impl fmt::Display for Nid {

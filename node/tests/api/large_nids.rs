@@ -1,8 +1,6 @@
 //! Nodes with IPv6 addresses.
 
-use std::net::Ipv6Addr;
-
-use ulnet::{Entry, ErrorKind, Net, Nid, NidPattern, Node, ProcessId, Put};
+use ulnet::{Entry, ErrorKind, Nid, NidPattern, Node, ProcessId, Put};
 use ulnet_testkit::pair::{End, PORTAL, Pair};
 use ulnet_testkit::pattern;
 
@@ -46,29 +44,12 @@ fn a_link_local_address_is_refused() {
 }
 
 #[test]
-fn clients_come_and_go_without_end_and_only_addresses_out_of_use_are_forgotten() {
-    let met = |host: u128| {
-        let address = Ipv6Addr::from_bits(0x2001_0db8_0001 << 80 | host);
-        Nid::from_peer_ip(address.into(), Net::TCP).unwrap()
-    };
+fn the_8_bytes_of_a_large_nid_from_elsewhere_name_nobody() {
     let mut node = End::new(Node::builder().nid(nid("127.0.0.1@tcp"))).node;
-    let (named, [gone, busy, listed]) = (nid("2001:db8:2::1@tcp"), [0, 1, 2].map(met));
-    node.add_peer(listed, &[], true).unwrap();
-    for host in 3..1_100_000 {
-        met(host);
-        if host % 100_000 == 0 {
-            busy.to_large_wire();
-        }
-    }
-    assert_eq!(
-        [named, busy, listed, gone].map(Nid::is_forgotten),
-        [false, false, false, true]
-    );
+    let stranger = Nid::from_wire(nid("2001:db8:2::1@tcp").to_wire() ^ 1);
     let every_ipv4: NidPattern = "*.*.*.*@tcp".parse().unwrap();
-    assert!(!every_ipv4.matches(gone));
+    assert!(stranger.lacks_address() && !every_ipv4.matches(stranger));
     let source = node.buffer(8).unwrap();
-    let refusal = node.put(Put::new(gone, PORTAL, 1), source).unwrap_err();
-    assert!(refusal.to_string().contains("name the peer anew"));
-    assert_eq!(met(0), gone);
-    assert_eq!(gone.to_string(), "2001:db8:1::@tcp");
+    let refusal = node.put(Put::new(stranger, PORTAL, 1), source).unwrap_err();
+    assert!(refusal.to_string().contains("20-byte form"), "{refusal}");
 }

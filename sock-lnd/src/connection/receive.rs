@@ -204,7 +204,9 @@ impl Connection {
         core: &mut LndContext,
         zc_acks: &mut ZcAcks,
     ) -> Result<bool, Malformed> {
-        self.take_head(io, core, zc_acks, Header::decode_large)
+        let neighbour = self.hello.source.nid();
+        let decode = |bytes| Header::decode_large(bytes, neighbour);
+        self.take_head(io, core, zc_acks, decode)
     }
 
     /// Returns `false` if too little has been read.

@@ -127,8 +127,7 @@ impl Sock {
             return Err(Refusal::Final(why));
         }
         // The peer chooses the NID that it sends, so the address it really came from must pass too.
-        let from = Nid::from_peer_ip(passive.from.ip(), own.nid().net());
-        let from = from.map_err(|cause| Refusal::Final(cause.to_string()))?;
+        let from = passive.host(own.nid())?;
         if !self.io.identity.allows(id.nid()) || !self.io.identity.allows(from) {
             return Err(Refusal::Final(format!("{id} is not on the allow list")));
         }

@@ -114,7 +114,6 @@ impl Sock {
         let connection = &mut self.connections[index];
         if !(connection.outbound).can_stage(&connection.socket, shortcut.payload.len())
             || (has_offset(&shortcut.header()) && !connection.peer_is_ulnet())
-            || (connection.is_large() && lacks_address(&shortcut.header()))
         {
             return false;
         }
@@ -138,9 +137,6 @@ impl Sock {
             return self.send_unconnected(core, message);
         };
         let index = peer_ni.choose(&self.connections, conn_type);
-        if self.connections[index].is_large() && lacks_address(core.header(message)) {
-            return core.finish(message, Err(forgotten(core.header(message))));
-        }
         let mut wants_receipt = core.wants_receipt(message);
         if !self.connections[index].peer_is_ulnet() {
             if let Some(cause) = self.unfit_for_kernel(core, peer, message) {
@@ -251,16 +247,4 @@ impl Sock {
 #[inline]
 fn has_offset(header: &Header) -> bool {
     matches!(header.kind, Kind::Put { address, .. } | Kind::Get { address, .. } if address.offset != 0)
-}
-
-/// Nothing holds the address of a node behind a router, and a header without it would name `::`.
-fn lacks_address(header: &Header) -> bool {
-    header.target.nid().is_forgotten() || header.source.nid().is_forgotten()
-}
-
-#[cold]
-fn forgotten(Header { source, target, .. }: &Header) -> Error {
-    let why = "this process has long not used that IPv6 address; name the peer anew";
-    let text = format_args!("cannot send from {source} to {target}: {why}");
-    error(ErrorKind::InvalidInput, text)
 }
