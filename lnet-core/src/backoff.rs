@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::clock::Clock;
 use crate::peer::Path;
-use crate::{Error, NiId, Stalls, Time};
+use crate::{Error, NiId, Time};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -29,8 +29,6 @@ pub(crate) struct Pause {
     pub(crate) until: Time,
     pub(crate) until_for_pings: Time,
     pub(crate) cause: Error,
-    /// Of the operations that have failed meanwhile, with each of which the path is forgotten.
-    pub(crate) stalls: Stalls,
 }
 
 #[derive(Debug)]
@@ -64,14 +62,6 @@ impl Backoff {
     pub(crate) fn failing(&self) -> impl Iterator<Item = Path> {
         let failing = self.pauses.iter().filter(|(_, pause)| pause.failures > 0);
         failing.map(|(&path, _)| path)
-    }
-
-    /// Keeps a forgotten path's counts for as long as it is failing.
-    pub(crate) fn keep_stalls(&mut self, path: Path, stalls: &Stalls) {
-        let pause = self.pauses.get_mut(&path);
-        if let Some(pause) = pause.filter(|pause| pause.failures > 0) {
-            pause.stalls += stalls;
-        }
     }
 
     /// An interface has been removed, and another may get its number.
@@ -136,7 +126,6 @@ impl Backoff {
             until,
             until_for_pings: clock.now + length.min(LONGEST_PING_PAUSE).mul_f64(share),
             cause: cause.clone(),
-            stalls: self.get(path).map(|old| old.stalls).unwrap_or_default(),
         };
         self.pauses.insert(path, pause);
         self.next_sweep = self.next_sweep.min(clock.now + MEMORY * 2);

@@ -133,6 +133,15 @@ impl Directory {
         peer.interfaces.iter_mut().find(|one| one.nid == id.nid())
     }
 
+    /// Adds to a NID's counts, if it has a record.
+    pub(crate) fn add_traffic(&mut self, id: ProcessId, traffic: &Traffic) {
+        if self.get(id).is_some()
+            && let Some(interface) = self.interface(id)
+        {
+            interface.traffic += traffic;
+        }
+    }
+
     /// Takes what `sender` says of itself. Its NIDs count only if both sides use discovery.
     pub(crate) fn learn(&mut self, sender: ProcessId, info: &PingInfo, discovery: bool) {
         let configured = |id| self.get(id).is_some_and(|peer| peer.configured);

@@ -26,7 +26,7 @@ pub(crate) struct Ni {
     pub(crate) peer_credits: u32,
     /// The longest PUT that its LND may copy and send with no record.
     pub(crate) longest_shortcut: usize,
-    /// Of the peers that have been forgotten.
+    /// Of the paths that have been forgotten, and of the sends that its link has refused.
     pub(crate) past_traffic: Traffic,
     /// Whether the node routes, and so reports on its network as well as on its link.
     pub(crate) is_watched: bool,

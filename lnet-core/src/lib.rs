@@ -28,6 +28,7 @@ mod handoff;
 pub mod header;
 mod health;
 mod health_error;
+mod history;
 mod hosts;
 mod identity;
 mod inbox;

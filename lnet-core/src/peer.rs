@@ -67,6 +67,8 @@ pub(crate) struct Peer {
     pub(crate) sends_owed: u32,
     pub(crate) parked: ParkedShare,
     pub(crate) traffic: Traffic,
+    /// From the earlier times that the path was in use.
+    pub(crate) past_traffic: Option<Box<Traffic>>,
     /// Those that are no whole message.
     pub(crate) signs_of_life: u64,
     /// When it last answered a ping on this path.
@@ -93,6 +95,13 @@ impl Peer {
     #[inline]
     pub(crate) fn path(&self) -> Path {
         Path::new(self.ni, self.id)
+    }
+
+    /// With its past.
+    pub(crate) fn all_traffic(&self) -> Traffic {
+        let mut all = self.traffic;
+        self.past_traffic.iter().for_each(|past| all += past);
+        all
     }
 
     fn passed(&self) -> u64 {
@@ -196,6 +205,7 @@ impl Peers {
             sends_owed: 0,
             parked: ParkedShare::default(),
             traffic: Traffic::default(),
+            past_traffic: None,
             signs_of_life: 0,
             answered_at: Time::default(),
             is_watched: false,

@@ -63,7 +63,7 @@ pub struct PeerStats {
     pub demand: u32,
     /// This node's router buffers that hold its messages.
     pub router_buffers: u32,
-    /// It may start afresh when the connection is lost, or made again.
+    /// Over all of its connections and attempts.
     pub traffic: Traffic,
 }
 

@@ -1,4 +1,4 @@
-use crate::{Failures, Nid, ProcessId, Stalls};
+use crate::{Failures, HealthError, Nid, ProcessId, Stalls};
 
 /// One established connection, and what its two ends agreed on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ pub struct Stats {
     pub messages_dropped: u64,
     /// Bytes in them.
     pub bytes_dropped: u64,
-    /// Messages whose transfer failed, in either direction.
+    /// Messages whose transfer failed, in either direction, and requests that had no path or lost it before their response.
     pub messages_failed: u64,
     /// The same, by cause.
     pub failures: Failures,
@@ -92,5 +92,10 @@ impl Stats {
     pub(crate) fn count_received(&mut self, stored: u32) {
         self.messages_received += 1;
         self.bytes_received += u64::from(stored);
+    }
+
+    pub(crate) fn count_failure(&mut self, cause: HealthError) {
+        self.messages_failed += 1;
+        self.failures.count(cause);
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::AddAssign;
 
 use crate::header::Kind;
-use crate::{Failures, Stalls};
+use crate::{Failures, HealthError, Stalls};
 
 /// Messages of each type.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -84,6 +84,11 @@ impl Traffic {
     pub(crate) fn count_received(&mut self, kind: &Kind, bytes: u32) {
         self.received.count(kind);
         self.bytes_received += u64::from(bytes);
+    }
+
+    pub(crate) fn count_failure(&mut self, cause: HealthError) {
+        self.failed += 1;
+        self.failures.count(cause);
     }
 }
 

@@ -66,7 +66,8 @@ impl Node {
         Ok(())
     }
 
-    /// Every peer that is connected or configured, and each PID 12345 that has been heard from.
+    /// Every peer that is connected or configured, each PID 12345 that has been heard from, and each with which a
+    /// transfer has failed.
     pub fn peers(&self) -> Vec<PeerInfo> {
         self.worker.core.peers()
     }

@@ -7,9 +7,7 @@ use crate::header::{Header, Kind};
 use crate::md::Md;
 use crate::message::{Message, Place, Role};
 use crate::operation::{Form, Outcome};
-use crate::{
-    Error, ErrorKind, Event, EventKind, HealthError, Level, MessageId, PeerId, QueueId, Topic,
-};
+use crate::{Error, ErrorKind, Event, EventKind, Level, MessageId, PeerId, QueueId, Topic};
 
 impl Core {
     /// Ends a message. Its LND, if it has one, and that LND's device are done with the memory.
@@ -89,8 +87,7 @@ impl Core {
         if place.is_with_lnd() && !md.is_some_and(|md| self.mds[md].was_given_up_early()) {
             self.lower_health(peer, cause);
         }
-        let link = &self.topology.interfaces[self.peers[peer].ni].link;
-        self.count_failure(id, HealthError::of(cause, link.is_err()));
+        self.count_failure(id, self.health_error(peer, cause));
         let criteria = self.criteria_for_resend(&self.messages[id.0.slot()], cause);
         let to = criteria.and_then(|one| self.choose(&one).ok());
         self.resend(id, to, cause)

@@ -30,11 +30,30 @@ impl Core {
     pub(super) fn count_failure(&mut self, id: MessageId, cause: HealthError) {
         let failed = &self.messages[id.0.slot()];
         if !matches!(failed.role, Role::ForWorker(_)) {
-            let traffic = &mut self.peers[failed.peer].traffic;
-            traffic.failed += 1;
-            traffic.failures.count(cause);
-            self.stats.messages_failed += 1;
-            self.stats.failures.count(cause);
+            self.peers[failed.peer].traffic.count_failure(cause);
+            self.stats.count_failure(cause);
+        }
+    }
+
+    /// What an error on a path counts as.
+    pub(super) fn health_error(&self, peer: PeerId, cause: &Error) -> HealthError {
+        let link = &self.topology.interfaces[self.peers[peer].ni].link;
+        HealthError::of(cause, link.is_err())
+    }
+
+    /// A request was refused at once. It is a failure only if that was for want of a path.
+    #[cold]
+    pub(super) fn count_refusal(&mut self, target: ProcessId, cause: &Error) {
+        if cause.kind() != ErrorKind::Unreachable {
+            return;
+        }
+        let topology = &mut self.topology;
+        let down = (topology.candidates(target).map(|one| one.path.ni))
+            .find(|&ni| topology.interfaces[ni].link.is_err());
+        let failure = down.map_or(HealthError::LocalNoRoute, |_| HealthError::LocalInterrupt);
+        self.stats.count_failure(failure);
+        if let Some(ni) = down {
+            topology.interfaces[ni].past_traffic.count_failure(failure);
         }
     }
 
@@ -254,7 +273,7 @@ impl Core {
             self.undepend(slot);
             match other_rail.or_else(|| self.other_gateway(slot, path)) {
                 Some(other) => self.fail_over(slot, other),
-                None => self.fail(slot, cause.clone(), false),
+                None => self.fail_with_path(slot, peer, cause),
             }
         }
         if other_rail.is_none() && self.peers[peer].has_relayed {
@@ -264,6 +283,17 @@ impl Core {
             self.discovery.forget(hop, &self.topology.directory);
         }
         self.release_peer(peer);
+    }
+
+    /// Fails an MD whose path is lost. An operation that only waits for its response has no message to count for it.
+    pub(super) fn fail_with_path(&mut self, slot: u32, peer: PeerId, cause: &Error) {
+        let md = &self.mds[slot];
+        if matches!(md.purpose, Purpose::Operation(_)) && md.busy == 0 && !md.internal {
+            let failure = self.health_error(peer, cause);
+            self.peers[peer].traffic.count_failure(failure);
+            self.stats.count_failure(failure);
+        }
+        self.fail(slot, cause.clone(), false);
     }
 
     /// Makes an MD depend on another path. A ping makes that path connect, so that its loss would be

@@ -37,6 +37,7 @@ use crate::discovery::Discovery;
 use crate::event_queues::EventQueues;
 use crate::handoff::Workers;
 use crate::health::Health;
+use crate::history::History;
 use crate::hosts::Hosts;
 use crate::interfaces::Ni;
 use crate::journal::Journal;
@@ -119,6 +120,7 @@ pub struct Core {
     events: EventQueues,
     timers: Timers,
     stats: Stats,
+    history: History,
     /// The messages that have been resent, however often.
     resent: u64,
     journal: Journal,
@@ -144,6 +146,7 @@ impl Core {
             silence: Silence::default(),
             policies: Vec::new(),
             backoff: Backoff::new(seed),
+            history: History::default(),
             hosts: Hosts::default(),
             discovery: Discovery::new(seed),
             announcer: Announcer::default(),

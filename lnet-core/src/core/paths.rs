@@ -109,6 +109,7 @@ impl Core {
         self.peers.find(path).unwrap_or_else(|| {
             self.discovery.expect(path, &self.topology, &mut self.clock);
             let peer = self.peers.insert(path, &self.topology.interfaces);
+            self.peers[peer].past_traffic = self.history.remove(path);
             if let Some(workers) = &self.workers {
                 self.peers[peer].other_owner = workers.owners.hold(path.hop, self.clock.now);
             }
@@ -126,12 +127,18 @@ impl Core {
             .iter()
             .for_each(|one| one.owners.release(gone.id));
         topology.interfaces[gone.ni].past_traffic += &gone.traffic;
-        self.backoff.keep_stalls(gone.path(), &gone.traffic.stalls);
         let was_heard = gone.traffic.received.total() > 0;
-        if (was_heard && gone.id.user_port().is_none() || topology.directory.get(gone.id).is_some())
-            && let Some(interface) = topology.directory.interface(gone.id)
+        if was_heard && gone.id.user_port().is_none() {
+            topology.directory.interface(gone.id);
+        }
+        let traffic = gone.all_traffic();
+        // A message that is being forwarded can hold a path for longer than its interface lasts.
+        if !topology.interfaces.ids().contains(&gone.ni) {
+            topology.directory.add_traffic(gone.id, &traffic);
+        } else if traffic != Traffic::default()
+            && let Some((oldest, traffic)) = self.history.insert(gone.path(), traffic.into())
         {
-            interface.traffic += &gone.traffic;
+            topology.directory.add_traffic(oldest.hop, &traffic);
         }
         let was_only_tried = !was_heard && topology.has_routed_path(gone.id);
         if !was_only_tried && !self.peers.has_path_to(gone.id, topology) {
@@ -206,6 +213,10 @@ impl Core {
         self.topology.interfaces.remove(ni);
         self.work.reset(ni);
         self.backoff.forget(ni);
+        for path in self.history.through(ni) {
+            let traffic = self.history.remove(path).unwrap_or_default();
+            self.topology.directory.add_traffic(path.hop, &traffic);
+        }
         self.health.forget(ni);
         self.note_own_change();
         self.peers.rename_own(self.id());
@@ -313,11 +324,27 @@ impl Core {
 
     /// Forgets some of a peer's NIDs, or with none the whole peer.
     pub fn remove_peer(&mut self, primary: ProcessId, nids: &[Nid]) -> Result<(), Error> {
-        // A peer that is only connected has no record yet.
-        if self.peers.has_path_to(primary, &self.topology) {
-            self.topology.directory.interface(primary);
+        self.record_peer(primary);
+        let names = Vec::from_iter(self.topology.directory.names(primary));
+        self.change_peer(primary, nids, |all| all.remove(primary, nids))?;
+        let topology = &self.topology;
+        for hop in (names.into_iter()).filter(|&id| topology.directory.get(id).is_none()) {
+            for &ni in topology.interfaces.ids() {
+                self.history.remove(Path { ni, hop });
+            }
         }
-        self.change_peer(primary, nids, |all| all.remove(primary, nids))
+        Ok(())
+    }
+
+    /// One that is listed only for a path in use, or for its failures, has no record yet.
+    fn record_peer(&mut self, id: ProcessId) {
+        let is_listed = |path| {
+            self.peers.find(path).is_some()
+                || self.history.get(path).is_some_and(|past| past.failed > 0)
+        };
+        if self.topology.paths_to(id).any(is_listed) {
+            self.topology.directory.interface(id);
+        }
     }
 
     /// Says whether discovery leaves a peer's NIDs alone, and whether it leaves its primary NID alone.
@@ -327,6 +354,7 @@ impl Core {
         configured: bool,
         locked: bool,
     ) -> Result<(), Error> {
+        self.record_peer(primary);
         self.change_peer(primary, &[], |all| all.mark(primary, configured, locked))
     }
 
@@ -349,7 +377,7 @@ impl Core {
         Ok(())
     }
 
-    /// Every peer that is connected, configured or remembered.
+    /// Every peer that is connected, configured or remembered, or with which a transfer has failed.
     pub fn peers(&self) -> Vec<PeerInfo> {
         super::snapshot::known_peers(self)
     }

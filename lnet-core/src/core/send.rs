@@ -51,7 +51,10 @@ impl Core {
     ) -> Result<Handle, Refused> {
         let (len, to @ (peer, _)) = match self.admit_request(request, form.0, &memory) {
             Ok(admitted) => admitted,
-            Err(error) => return Err(Refused { error, memory }),
+            Err(error) => {
+                self.count_refusal(request.target, &error);
+                return Err(Refused { error, memory });
+            }
         };
         // A ping stays with this worker, whose own view of a path it tests.
         if let Some(owner) = self.peers[peer].other_owner

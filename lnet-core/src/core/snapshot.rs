@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use super::Core;
 use crate::peer::{Path, Peer};
-use crate::{InterfaceStats, PeerInfo, PeerStats, ProcessId, Snapshot, Traffic};
+use crate::{InterfaceStats, PeerInfo, PeerStats, ProcessId, Snapshot};
 
 pub(super) fn take(core: &Core) -> Snapshot {
     let in_use = core.peers.neighbours().map(|(id, peer)| {
         let mut stats = idle_path(core, peer.path());
         (stats.connected, stats.demand) = (peer.connection.is_connected(), demand(core, peer));
         stats.router_buffers = core.forwarder.held_by(id.0);
-        stats.traffic += &peer.traffic;
+        stats.traffic = peer.all_traffic();
         stats.failure.take_if(|_| stats.connected);
         stats
     });
@@ -62,10 +62,7 @@ fn idle_path(core: &Core, path: Path) -> PeerStats {
         credits: interfaces[path.ni].peer_credits,
         demand: 0,
         router_buffers: 0,
-        traffic: Traffic {
-            stalls: pause.map(|pause| pause.stalls).unwrap_or_default(),
-            ..Traffic::default()
-        },
+        traffic: core.history.get(path).copied().unwrap_or_default(),
     }
 }
 
@@ -73,10 +70,16 @@ pub(super) fn known_peers(core: &Core) -> Vec<PeerInfo> {
     let (mut directory, interfaces) = (core.topology.directory.clone(), &core.topology.interfaces);
     for (id, peer) in core.peers.neighbours() {
         if let Some(interface) = directory.interface(peer.id) {
-            interface.traffic += &peer.traffic;
+            interface.traffic += &peer.all_traffic();
             interface.demand += demand(core, peer);
             interface.router_buffers += core.forwarder.held_by(id.0);
         }
+    }
+    for (path, _) in core.history.iter().filter(|(_, past)| past.failed > 0) {
+        directory.interface(path.hop);
+    }
+    for (path, past) in core.history.iter() {
+        directory.add_traffic(path.hop, past);
     }
     let mut peers = directory.into_peers();
     for peer in &mut peers {

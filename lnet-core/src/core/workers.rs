@@ -323,7 +323,8 @@ impl Core {
             md.busy == 0 && peer.is_some_and(|peer| peer.id == hop && peer.other_owner.is_some())
         };
         for slot in self.mds.open(awaits) {
-            self.fail(slot, cause.clone(), false);
+            let peer = self.mds[slot].depends_on.expect("it awaits a peer");
+            self.fail_with_path(slot, peer, cause);
         }
     }
 

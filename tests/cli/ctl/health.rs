@@ -1,6 +1,9 @@
 //! Feigned failures of sends, and the health of interfaces.
 
+use rustix::process::Signal;
+
 use super::*;
+use crate::harness::signal;
 
 /// The `health stats` of the first interface, and of the first peer's first NID.
 fn ends() -> [Yaml; 2] {
@@ -60,6 +63,58 @@ fn a_peer_that_does_not_listen_counts_as_remote_dropped() {
     let stats = &shown("stats show")["statistics"];
     assert!(number(&stats["errors"]) > 0);
     assert_eq!(stats["remote_dropped_count"], stats["errors"], "{stats:?}");
+}
+
+#[test]
+fn a_dead_peer_keeps_its_counts_until_it_is_deleted_and_is_not_exported() {
+    let [a, b, c] = nids();
+    let _daemon = daemon("a", &format!("--nid {a}"));
+    for failures in 1..=3 {
+        ctl(&format!("ping {b}"));
+        assert_eq!(number(&ends()[1]["dropped"]), failures);
+    }
+    assert!(!ctl("export --backup").success().stdout.contains(&b));
+    let _peer = daemon("b", &format!("--nid {b}"));
+    ctl(&format!("ping {b}")).success();
+    assert_eq!(number(&ends()[1]["dropped"]), 3);
+
+    ctl(&format!("ping {c}"));
+    assert_eq!(column(&shown("peer list")["peer list"], "nid"), [&b, &c]);
+    quietly(&format!("peer del --prim_nid {c}"));
+    assert_eq!(column(&shown("peer list")["peer list"], "nid"), [&b]);
+}
+
+#[test]
+fn a_ping_whose_peer_dies_before_it_answers_counts_once() {
+    for workers in [1, 2] {
+        let [a, b] = nids();
+        let _daemon = daemon("a", &format!("--nid {a} --workers {workers}"));
+        let (peer, id) = serve(&format!("--name b{workers} --nid {b} --port 0"));
+        let gets = || {
+            let peer = &shown("peer show -v 2")["peer"][0]["peer ni"][0];
+            number(&peer["sent_stats"]["get"])
+        };
+        ctl(&format!("ping {id}")).success();
+        signal(peer.pid(), Signal::STOP);
+        let mut ping = Process::start(&format!("ctl --name a ping {id} -t 60"));
+        eventually("it has been sent", || gets() == 2);
+        signal(peer.pid(), Signal::KILL);
+        assert_ne!(ping.finish().code, Some(0));
+        let stats = &shown("stats show")["statistics"];
+        let counts = [&stats["errors"], &stats["remote_dropped_count"]];
+        assert_eq!(counts.map(number), [1, 1], "{stats:?}");
+        assert_eq!((number(&ends()[1]["dropped"]), gets()), (1, 2));
+    }
+}
+
+#[test]
+fn a_send_with_no_route_counts_as_such() {
+    let [a] = nids();
+    let _daemon = daemon("a", &format!("--nid {a}"));
+    ctl("ping 127.0.0.1@o2ib999");
+    let stats = &shown("stats show")["statistics"];
+    let counts = [&stats["errors"], &stats["local_no_route_count"]];
+    assert_eq!(counts.map(number), [1, 1], "{stats:?}");
 }
 
 fn resend_counts() -> [i64; 3] {

@@ -103,7 +103,7 @@ impl Load {
         (before, after): (Option<&Counters>, &Counters),
         seconds: f64,
     ) -> Self {
-        // A peer that has reconnected meanwhile counts from zero.
+        // A peer that was deleted meanwhile counts from zero.
         let before = before.filter(|old| old.sent <= after.sent && old.received <= after.received);
         let rate = |count: &dyn Fn(&Counters) -> u64| match count(after)
             .saturating_sub(before.map_or(0, count))

@@ -78,7 +78,7 @@ pub(super) fn peers(node: &WorkerSet, asked: &[Nid], detail: Detail) -> Result<Y
     let is_asked = |one: &PeerInterface| asked.is_empty() || asked.contains(&one.nid);
     all.retain(|peer| peer.interfaces.iter().any(is_asked));
     // A file can name only a NID's owner.
-    all.retain(|peer| !detail.is_for_import() || owns_its_nid(peer));
+    all.retain(|peer| !detail.is_for_import() || owns_its_nid(peer) && !was_only_tried(peer));
 
     let mut connections = Connections::new();
     if detail.has(1) && !detail.is_for_import() {
@@ -105,6 +105,13 @@ pub(super) fn peers(node: &WorkerSet, asked: &[Nid], detail: Detail) -> Result<Y
 
 fn owns_its_nid(peer: &PeerInfo) -> bool {
     peer.primary == peer.primary.nid().into()
+}
+
+/// An import would fix its NIDs, of which nothing is known, and one of which may be a slip.
+fn was_only_tried(peer: &PeerInfo) -> bool {
+    let is_unheard =
+        |one: &PeerInterface| one.traffic.received.total() == 0 && one.traffic.failed > 0;
+    !peer.configured && !peer.discovered && peer.interfaces.iter().all(is_unheard)
 }
 
 /// As a kernel lists them: in the peer's order, but with those of one net together.
