@@ -7,7 +7,7 @@ use ulnet::{ErrorKind, Nid, Node, ProcessId, Route};
 use ulnet_testkit::PATIENCE;
 
 use crate::harness::{Process, signal};
-use crate::load::{Client, Server};
+use crate::load::{Client, IN_FLIGHT, Server};
 
 struct Site {
     client: Client,
@@ -74,13 +74,13 @@ impl Site {
 fn kill_a_gateway(near: &str, far: &str) {
     let mut site = Site::new(near, far);
     signal(site.routers[0].0.pid(), Signal::KILL);
-    let pause = site.client.turn_over();
+    // A process takes a while to die, and what it is sent until the client has noticed is lost too.
+    let is_down = |client: &Client| client.node.routes().iter().any(|r| r.status.is_err());
+    let pause = site.client.until("down", is_down) + site.client.turn_over();
     let failed = site.client.failures.len();
     println!("traffic moved over in {pause:?}; {failed} operations failed");
     assert!(pause < Duration::from_secs(2), "{pause:?}");
-    (site.client).until("down", |client| {
-        client.node.routes().iter().any(|r| r.status.is_err())
-    });
+    assert!(failed <= IN_FLIGHT, "{:?}", site.client.failures);
     site.restart_first();
     site.client.finish();
     assert_eq!(site.client.failures.len(), failed);

@@ -10,7 +10,7 @@ use ulnet::{Entry, Error, Event, EventKind, Get, Handle, Memory, Node, ProcessId
 use ulnet_testkit::{PATIENCE, pattern};
 
 const PORTAL: u32 = 9;
-const IN_FLIGHT: usize = 8;
+pub const IN_FLIGHT: usize = 8;
 /// How far the server's entries run ahead of the highest that has been used.
 const AHEAD: u64 = 64;
 const PAUSE: Duration = Duration::from_millis(10);
