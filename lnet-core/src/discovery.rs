@@ -264,7 +264,7 @@ impl Discovery {
         self.forget(id, &topology.directory);
         let id = topology.directory.successor(id).unwrap_or(id);
         topology.directory.forget_all_former(id);
-        let is_transient = id.user_port().is_some() && topology.gateway_named(id).is_none();
+        let is_transient = topology.is_transient(id);
         let record = topology.directory.get(id);
         if let Some(record) = record.filter(|record| is_transient && !record.configured) {
             let _ = topology.directory.remove(record.primary, &[]);

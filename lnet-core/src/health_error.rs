@@ -58,6 +58,8 @@ impl HealthError {
         use ErrorKind::*;
         match (cause.kind(), cause.stage()) {
             _ if is_link_down => LocalInterrupt,
+            // What a worker hears from another whose link is down.
+            (Disconnected, Some(Stage::Selection)) | (Unreachable, None) => LocalInterrupt,
             (Cancelled, _) => LocalAborted,
             (_, Some(Stage::Selection | Stage::Route)) => LocalNoRoute,
             (TimedOut, Some(Stage::Waiting)) => LocalTimeout,

@@ -137,6 +137,11 @@ impl Topology {
         (self.directory.names(id)).find(|&name| self.routes.is_gateway(name))
     }
 
+    /// Whether a process is one of those that come and go, as `U` clients do.
+    pub(crate) fn is_transient(&self, id: ProcessId) -> bool {
+        id.user_port().is_some() && self.gateway_named(id).is_none()
+    }
+
     pub(crate) fn is_gateway_to(&self, id: ProcessId, net: Net) -> bool {
         let mut routes = self.routes_through(id);
         routes.any(|index| self.routes.all()[index].route.net == net)

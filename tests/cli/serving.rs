@@ -58,7 +58,7 @@ fn only_allowed_nids_are_served_and_the_others_are_logged() {
 
 #[test]
 fn a_client_with_two_rails_that_ends_is_no_cause_for_a_warning() {
-    let (mut server, id) = serve("--port 0 --nid 127.0.0.2@o2ib 127.0.0.5@o2ib");
+    let (mut server, id) = serve("--name a --port 0 --nid 127.0.0.2@o2ib 127.0.0.5@o2ib");
     let rails = "--nid 127.0.0.3@o2ib 127.0.0.4@o2ib";
     for _ in 0..8 {
         ulnet(&format!(
@@ -66,6 +66,9 @@ fn a_client_with_two_rails_that_ends_is_no_cause_for_a_warning() {
         ))
         .success();
     }
+    let shown = |what| ulnet(&format!("ctl --name a {what} show")).success().stdout;
+    eventually("they are gone", || !shown("peer").contains("nid"));
+    assert!(shown("stats").contains("errors: 0"), "{}", shown("stats"));
     signal(server.pid(), Signal::INT);
     let log = server.finish().success().stderr;
     assert!(!log.contains("is down"), "{log}");

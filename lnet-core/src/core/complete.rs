@@ -131,7 +131,10 @@ impl Core {
                 self.router_receive_ended(&message, transit, result)
             }
             (Role::Forward(transit), _) => self.forward_ended(&message, transit, result),
-            (&Role::ForWorker(token), md) => self.sent_for_worker(token, md, result),
+            (&Role::ForWorker(token), md) => {
+                let result = result.map_err(|cause| self.blame_link(*peer, cause));
+                self.sent_for_worker(token, md, result);
+            }
             _ => {}
         }
     }

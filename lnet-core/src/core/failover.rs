@@ -29,7 +29,11 @@ const REPEAT_PATIENCE: Duration = Duration::from_secs(1);
 impl Core {
     pub(super) fn count_failure(&mut self, id: MessageId, cause: HealthError) {
         let failed = &self.messages[id.0.slot()];
-        if !matches!(failed.role, Role::ForWorker(_)) {
+        // The node's own ping is how it finds that a client has ended.
+        let is_expected = matches!(failed.role, Role::Request)
+            && failed.md.is_some_and(|md| self.mds[md].internal)
+            && self.topology.is_transient(self.peers[failed.peer].id);
+        if !is_expected && !matches!(failed.role, Role::ForWorker(_)) {
             self.peers[failed.peer].traffic.count_failure(cause);
             self.stats.count_failure(cause);
         }
@@ -39,6 +43,14 @@ impl Core {
     pub(super) fn health_error(&self, peer: PeerId, cause: &Error) -> HealthError {
         let link = &self.topology.interfaces[self.peers[peer].ni].link;
         HealthError::of(cause, link.is_err())
+    }
+
+    /// The same error for another worker, which may not know yet that the link is down.
+    pub(super) fn blame_link(&self, peer: PeerId, cause: Error) -> Error {
+        match self.health_error(peer, &cause) {
+            HealthError::LocalInterrupt => cause.at(Stage::Selection, self.peers[peer].id),
+            _ => cause,
+        }
     }
 
     /// A request was refused at once. It is a failure only if that was for want of a path.
@@ -277,7 +289,7 @@ impl Core {
             }
         }
         if other_rail.is_none() && self.peers[peer].has_relayed {
-            self.hand_off(Handoff::Lost(hop, cause.clone()));
+            self.hand_off(Handoff::Lost(hop, self.blame_link(peer, cause.clone())));
         }
         if other_rail.is_none() && was_proven {
             self.discovery.forget(hop, &self.topology.directory);

@@ -10,8 +10,8 @@ use crate::interfaces::Ni;
 use crate::peer::{Path, Peers};
 use crate::selection::{Criteria, Selector};
 use crate::{
-    Error, Level, Net, NiId, Nid, PeerId, PeerInfo, ProcessId, Route, RouteInfo, Routing, Stage,
-    Topic, Traffic, Way, invalid,
+    Error, ErrorKind, Level, Net, NiId, Nid, PeerId, PeerInfo, ProcessId, Route, RouteInfo,
+    Routing, Stage, Topic, Traffic, Way, invalid,
 };
 
 /// Choosing.
@@ -408,10 +408,13 @@ impl Core {
         if to == Condition::Down {
             let (via, hop) = (self.topology.interfaces[path.ni].nid, path.hop);
             let text = format_args!("the path from {via} to {hop} is down: {cause}");
-            // That is how a client with several rails ends.
-            let has_ended = cause.stage() == Some(Stage::NoListener)
-                && hop.user_port().is_some()
-                && self.topology.gateway_named(hop).is_none();
+            // That is how a client with several rails ends. For a moment its listener still hangs up on us.
+            let has_ended = self.topology.is_transient(hop)
+                && cause.kind() == ErrorKind::Unreachable
+                && match cause.stage() {
+                    Some(Stage::NoListener | Stage::Rejected) => true,
+                    stage => stage == Some(Stage::Connect) && hop.nid().is_host_local(),
+                };
             let level = if has_ended { Level::Debug } else { Level::Warn };
             (self.journal).log_effect(&mut self.clock, level, Topic::Health, cause, text);
         }

@@ -216,5 +216,15 @@ fn a_peer_that_dies_fails_what_waits_on_both_rails() {
             ErrorKind::Disconnected | ErrorKind::Unreachable
         ));
     }
-    cluster.until_true(|cluster| cluster[CLIENT].node.peers().is_empty());
+    // Nothing is left of it but the count of those two.
+    cluster.until_true(|cluster| {
+        let peers = cluster[CLIENT].node.peers();
+        !peers.iter().any(|peer| peer.discovered)
+    });
+    let interfaces = cluster[CLIENT]
+        .node
+        .peers()
+        .into_iter()
+        .flat_map(|peer| peer.interfaces);
+    assert_eq!(interfaces.map(|one| one.traffic.failed).sum::<u64>(), 2);
 }
