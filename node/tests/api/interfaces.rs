@@ -125,7 +125,11 @@ fn a_change_of_interfaces_is_pushed_to_peers() {
     assert_eq!(pair.client.node.id(), second);
     until_server_knows(&mut pair, &[second.nid(), third]);
     pair.client.node.shutdown(PATIENCE / 600);
-    pair.until(|pair| pair.server.node.peers().is_empty().then_some(()));
+    // A recovery ping holds a buffer.
+    pair.until(|pair| {
+        let server = &pair.server.node;
+        (server.peers().is_empty() && server.recoveries().is_empty()).then_some(())
+    });
     pair.assert_all_returned();
 }
 
