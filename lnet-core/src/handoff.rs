@@ -15,7 +15,7 @@ use crate::clock::Clock;
 use crate::header::Header;
 use crate::{
     Action, Error, Handle, Inboxes, MessageId, Net, NiId, Nid, PeerId, ProcessId, QueueId, Table,
-    Time,
+    Time, Traffic,
 };
 
 /// How long a path to another worker's neighbour is kept, so that no message has to look it up.
@@ -107,6 +107,8 @@ pub enum Handoff {
     Receive(u16, Relayed<Vec<u8>>),
     /// Have every worker [fail](crate::Core::fail_relayed_pings) its pings that await this neighbour.
     Lost(ProcessId, Error),
+    /// Have that worker [keep](crate::Core::keep_counts) what this one has counted on a path to its neighbour.
+    Counts(u16, Nid, ProcessId, Box<Traffic>),
     /// Have every worker [readmit](crate::Core::readmit_puts) the PUTs that wait for this one's inboxes.
     Room,
     /// Have that worker, or with `None` every one, [learn](crate::Core::learn_from_push) from a push.
@@ -152,6 +154,11 @@ impl Workers {
             clock.wake_at(self.kept_until);
         }
         is_new
+    }
+
+    /// Returns whether the caller must release the path.
+    pub(crate) fn let_go(&mut self, peer: PeerId) -> bool {
+        self.kept.remove(peer.0).is_some()
     }
 
     pub(crate) fn kept_until(&self) -> Time {

@@ -24,6 +24,11 @@ impl History {
         self.paths.iter().map(|(&path, one)| (path, &*one.1))
     }
 
+    /// The paths on which a transfer has failed.
+    pub(crate) fn failed(&self) -> impl Iterator<Item = Path> {
+        (self.iter()).filter_map(|(path, past)| (past.failed > 0).then_some(path))
+    }
+
     /// The paths through one interface.
     pub(crate) fn through(&self, ni: NiId) -> Vec<Path> {
         Vec::from_iter(self.paths.keys().copied().filter(|path| path.ni == ni))

@@ -18,8 +18,8 @@ pub struct Snapshot {
     pub router: RouterInfo,
     /// Its interfaces but `0@lo`, oldest first.
     pub interfaces: Vec<InterfaceStats>,
-    /// The neighbours that it is connected to or trying to reach, ordered by `id` and then `via`.
-    /// That is not the order of IPv6 addresses.
+    /// The neighbours that it is connected to or trying to reach, and those with which a transfer has failed. They are
+    /// ordered by `id` and then `via`. That is not the order of IPv6 addresses.
     pub peers: Vec<PeerStats>,
 }
 

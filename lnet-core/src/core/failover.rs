@@ -29,10 +29,13 @@ const REPEAT_PATIENCE: Duration = Duration::from_secs(1);
 impl Core {
     pub(super) fn count_failure(&mut self, id: MessageId, cause: HealthError) {
         let failed = &self.messages[id.0.slot()];
-        // The node's own ping is how it finds that a client has ended.
-        let is_expected = matches!(failed.role, Role::Request)
-            && failed.md.is_some_and(|md| self.mds[md].internal)
-            && self.topology.is_transient(self.peers[failed.peer].id);
+        let is_upkeep = match failed.role {
+            Role::Request => failed.md.is_some_and(|md| self.mds[md].internal),
+            Role::Answer { address, .. } => address.portal == ping::PORTAL,
+            _ => false,
+        };
+        // A client that ends waits neither for the node's pings nor for the answers to its own.
+        let is_expected = is_upkeep && self.topology.is_transient(self.peers[failed.peer].id);
         if !is_expected && !matches!(failed.role, Role::ForWorker(_)) {
             self.peers[failed.peer].traffic.count_failure(cause);
             self.stats.count_failure(cause);

@@ -10,8 +10,8 @@ use crate::interfaces::Ni;
 use crate::peer::{Path, Peers};
 use crate::selection::{Criteria, Selector};
 use crate::{
-    Error, ErrorKind, Level, Net, NiId, Nid, PeerId, PeerInfo, ProcessId, Route, RouteInfo,
-    Routing, Stage, Topic, Traffic, Way, invalid,
+    Error, ErrorKind, Handoff, Level, Net, NiId, Nid, PeerId, PeerInfo, ProcessId, Route,
+    RouteInfo, Routing, Stage, Topic, Traffic, Way, invalid,
 };
 
 /// Choosing.
@@ -128,21 +128,35 @@ impl Core {
             .for_each(|one| one.owners.release(gone.id));
         topology.interfaces[gone.ni].past_traffic += &gone.traffic;
         let was_heard = gone.traffic.received.total() > 0;
-        if was_heard && gone.id.user_port().is_none() {
-            topology.directory.interface(gone.id);
-        }
-        let traffic = gone.all_traffic();
-        // A message that is being forwarded can hold a path for longer than its interface lasts.
-        if !topology.interfaces.ids().contains(&gone.ni) {
-            topology.directory.add_traffic(gone.id, &traffic);
-        } else if traffic != Traffic::default()
-            && let Some((oldest, traffic)) = self.history.insert(gone.path(), traffic.into())
-        {
-            topology.directory.add_traffic(oldest.hop, &traffic);
-        }
         let was_only_tried = !was_heard && topology.has_routed_path(gone.id);
-        if !was_only_tried && !self.peers.has_path_to(gone.id, topology) {
-            self.discovery.forget_gone(gone.id, topology);
+        match (Box::new(gone.all_traffic()), gone.other_owner) {
+            (traffic, _) if *traffic == Traffic::default() => {}
+            (traffic, Some(owner)) => {
+                self.hand_off(Handoff::Counts(owner, gone.via, gone.id, traffic))
+            }
+            (traffic, None) => self.keep_counts(gone.via, gone.id, traffic),
+        }
+        if !was_only_tried && !self.peers.has_path_to(gone.id, &self.topology) {
+            self.discovery.forget_gone(gone.id, &mut self.topology);
+        }
+    }
+
+    /// Takes the counts of a path that this worker or another no longer uses.
+    pub fn keep_counts(&mut self, via: Nid, hop: ProcessId, mut traffic: Box<Traffic>) {
+        if traffic.received.total() > 0 && hop.user_port().is_none() {
+            self.topology.directory.interface(hop);
+        }
+        // A message that is being forwarded can hold a path for longer than its interface lasts.
+        let Some(path) = self.interface_named(via).map(|ni| Path { ni, hop }) else {
+            return self.topology.directory.add_traffic(hop, &traffic);
+        };
+        if let Some(peer) = self.peers.find(path) {
+            **self.peers[peer].past_traffic.get_or_insert_default() += &traffic;
+            return;
+        }
+        (self.history.remove(path)).inspect(|past| *traffic += past);
+        if let Some((oldest, traffic)) = self.history.insert(path, traffic) {
+            self.topology.directory.add_traffic(oldest.hop, &traffic);
         }
     }
 
@@ -331,6 +345,7 @@ impl Core {
         for hop in (names.into_iter()).filter(|&id| topology.directory.get(id).is_none()) {
             for &ni in topology.interfaces.ids() {
                 self.history.remove(Path { ni, hop });
+                self.backoff.end(Path { ni, hop });
             }
         }
         Ok(())

@@ -15,7 +15,10 @@ pub(super) fn take(core: &Core) -> Snapshot {
         stats.failure.take_if(|_| stats.connected);
         stats
     });
-    let troubled = core.backoff.failing().chain(core.health.recovering());
+    // A client that has ended fails the node's own pings, which is no trouble.
+    let tried = (core.backoff.failing().chain(core.health.recovering()))
+        .filter(|path| !core.topology.is_transient(path.hop));
+    let troubled = tried.chain(core.history.failed());
     let troubled = BTreeSet::from_iter(
         troubled.filter(|&path| !path.is_own() && core.peers.find(path).is_none()),
     );
@@ -75,7 +78,7 @@ pub(super) fn known_peers(core: &Core) -> Vec<PeerInfo> {
             interface.router_buffers += core.forwarder.held_by(id.0);
         }
     }
-    for (path, _) in core.history.iter().filter(|(_, past)| past.failed > 0) {
+    for path in core.history.failed() {
         directory.interface(path.hop);
     }
     for (path, past) in core.history.iter() {

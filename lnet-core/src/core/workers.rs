@@ -117,6 +117,13 @@ impl Core {
         }
     }
 
+    /// A path that was kept would count as in use, and so a dead peer's recovery pings would keep it for ever.
+    fn let_path_go(&mut self, peer: PeerId) {
+        if (self.workers.as_mut()).is_some_and(|workers| workers.let_go(peer)) {
+            self.release_peer(peer);
+        }
+    }
+
     pub(super) fn sweep_kept_paths(&mut self) {
         if (self.workers.as_ref()).is_some_and(|workers| self.clock.is_due(workers.kept_until())) {
             self.release_kept_paths();
@@ -303,7 +310,11 @@ impl Core {
         payload: RelayedPayload,
         result: Result<(), Error>,
     ) {
-        let buffer = self.messages.get(id.0).and_then(|message| message.md);
+        let message = self.messages.get(id.0);
+        let buffer = message.and_then(|message| message.md);
+        if let Some(peer) = message.map(|one| one.peer).filter(|_| result.is_err()) {
+            self.let_path_go(peer);
+        }
         if let (RelayedPayload::Lent(memory), Some(buffer)) = (payload, buffer) {
             self.mds[buffer].memory = memory;
         }
@@ -312,6 +323,10 @@ impl Core {
 
     /// The owner has lost its connection to `hop`, so the pings that it has sent for this worker get no answer.
     pub fn fail_relayed_pings(&mut self, hop: ProcessId, cause: &Error) {
+        let paths = self.topology.paths_to(hop);
+        for peer in Vec::from_iter(paths.filter_map(|path| self.peers.find(path))) {
+            self.let_path_go(peer);
+        }
         let is_awaited = |peer: PeerId| self.peers[peer].first_dependant().is_some();
         if !(self.topology.paths_to(hop)).any(|path| self.peers.find(path).is_some_and(is_awaited))
         {

@@ -114,6 +114,7 @@ impl Member {
             Message::Sent(id, payload, result) => core.finish_relayed(id, payload, result),
             Message::Receive(message) => core.receive_relayed(message),
             Message::Lost(hop, cause) => core.fail_relayed_pings(hop, &cause),
+            Message::Counts(via, hop, traffic) => core.keep_counts(via, hop, traffic),
             Message::Room => core.readmit_puts(),
             Message::Push(header, bytes) => {
                 core.learn_from_push(&header, &bytes);
@@ -197,6 +198,9 @@ impl Member {
             }
             Handoff::Receive(worker, message) => mail.send((worker, Message::Receive(message))),
             Handoff::Lost(hop, cause) => mail.send_to_all(|| Message::Lost(hop, cause.clone())),
+            Handoff::Counts(owner, via, hop, traffic) => {
+                mail.send((owner, Message::Counts(via, hop, traffic)))
+            }
             Handoff::Room => mail.send_to_all(|| Message::Room),
             Handoff::Push(Some(owner), header, bytes) => {
                 mail.send((owner, Message::Push(header, bytes)))

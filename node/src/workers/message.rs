@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ulnet_core::header::{Header, Kind};
 use ulnet_core::{
     ConnectionRequest, Envelope, Error, Event, Handle, MessageId, Nid, ProcessId, Relayed,
-    RelayedPayload,
+    RelayedPayload, Traffic,
 };
 
 use super::delegation::Delegation;
@@ -23,6 +23,8 @@ pub(crate) enum Message {
     Receive(Relayed<Vec<u8>>),
     /// My connection to this neighbour has gone.
     Lost(ProcessId, Error),
+    /// What I have counted between this interface and this neighbour of yours.
+    Counts(Nid, ProcessId, Box<Traffic>),
     /// An inbox of mine can be handed PUTs again.
     Room,
     /// A push to learn from, and to acknowledge if it has a handle.

@@ -103,7 +103,38 @@ fn a_ping_whose_peer_dies_before_it_answers_counts_once() {
         let stats = &shown("stats show")["statistics"];
         let counts = [&stats["errors"], &stats["remote_dropped_count"]];
         assert_eq!(counts.map(number), [1, 1], "{stats:?}");
-        assert_eq!((number(&ends()[1]["dropped"]), gets()), (1, 2));
+        eventually("the peer has them", || {
+            (number(&ends()[1]["dropped"]), gets()) == (1, 2)
+        });
+        let top = ulnet("top --name a --count 1 --interval 0.1").success();
+        assert!(top.stdout.contains(&id), "{top:?}");
+        quietly(&format!("peer del --prim_nid {b}"));
+        assert!(!ctl("peer show").success().stdout.contains("nid"));
+    }
+}
+
+#[test]
+fn a_router_forgets_clients_that_have_ended_and_shows_a_dead_neighbour_as_down() {
+    for workers in [1, 2] {
+        let ([near, client], [far, server]) = (nids(), nids());
+        let routing = format!("--nid {near} {far} --routing --workers {workers}");
+        let _router = daemon("a", &routing);
+        let back = format!("--nid {server} --route {}:{far}", net_of(&near));
+        let mut neighbour = daemon(&format!("b{workers}"), &back);
+        for _ in 0..6 {
+            let route = format!("--nid {client} --route {}:{near}", net_of(&far));
+            ulnet(&format!("ping {route} {server}")).success();
+        }
+        eventually("only the server is left", || {
+            let top = ulnet("top --name a --count 1 --interval 0.1").success();
+            column(&shown("peer list")["peer list"], "nid") == [&server]
+                && !top.stdout.contains(&client)
+        });
+        let state = || shown("peer show")["peer"][0]["peer ni"][0]["state"].clone();
+        assert_eq!(state().as_str(), Some("up"));
+        signal(neighbour.pid(), Signal::KILL);
+        neighbour.finish();
+        eventually("it is down", || state().as_str() == Some("down"));
     }
 }
 

@@ -92,13 +92,30 @@ impl Controller {
         for filter in &removal.interfaces {
             interfaces.extend(self.matching(filter)?);
         }
-        let known = node.peers().into_iter().map(|peer| (peer.primary, peer));
-        let known: HashMap<_, _> = known.collect();
+        let mut known = HashMap::<_, Vec<_>>::new();
+        for peer in node.peers() {
+            known.entry(peer.primary.nid()).or_default().push(peer);
+        }
         let routes = routes::find(node, &removal.routing.routes)?;
         let gateways = routes::gateways(node);
         let (mut peers, mut notes) = (Vec::new(), Vec::new());
         for &(primary, ref nids) in &removal.peers {
-            let peer = known.get(&ProcessId::from(primary)).ok_or_else(|| {
+            let processes = known.get(&primary).map_or(&[][..], Vec::as_slice);
+            // `peer show` gives `U` processes that primary NID too.
+            let clients = processes.iter().filter(|one| {
+                nids.is_empty()
+                    && !one.configured
+                    && one.primary != primary.into()
+                    && !gateways.contains(&one.primary)
+            });
+            let clients = Vec::from_iter(clients.map(|one| (one.primary, Vec::new())));
+            let owner = processes.iter().find(|one| one.primary == primary.into());
+            let has_clients = !clients.is_empty();
+            peers.extend(clients);
+            if has_clients && owner.is_none() {
+                continue;
+            }
+            let peer = owner.ok_or_else(|| {
                 let text = format_args!("no peer has the primary NID {primary}; see `peer show`");
                 Problem::new(Errno::NOENT, text)
             })?;
@@ -121,7 +138,7 @@ impl Controller {
                     continue;
                 }
             }
-            peers.push((primary, nids));
+            peers.push((peer.primary, nids));
         }
         let kept = policies::without(node.policies(), &removal.routing.policies)?;
         node.set_policies(kept)?;

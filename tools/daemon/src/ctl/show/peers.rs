@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use ulnet::{
     Connection, HealthError, InterfaceInfo, Nid, PeerInfo, PeerInterface, ProcessId, RecoveryInfo,
-    Routing, Setting, WorkerSet,
+    Routing, Setting, Traffic, WorkerSet,
 };
 use ulnet_config::Yaml;
 
@@ -20,6 +20,7 @@ struct Context<'a> {
     interfaces: Vec<InterfaceInfo>,
     gateways: HashSet<ProcessId>,
     is_router: bool,
+    connected: HashSet<ProcessId>,
     /// By the peer's NID.
     recoveries: HashMap<Option<Nid>, Vec<RecoveryInfo>>,
 }
@@ -80,10 +81,10 @@ pub(super) fn peers(node: &WorkerSet, asked: &[Nid], detail: Detail) -> Result<Y
     // A file can name only a NID's owner.
     all.retain(|peer| !detail.is_for_import() || owns_its_nid(peer) && !was_only_tried(peer));
 
-    let mut connections = Connections::new();
+    let (established, mut connections) = (node.connections(), Connections::new());
     if detail.has(1) && !detail.is_for_import() {
-        for one in node.connections() {
-            (connections.entry(one.peer).or_default()).push(connection(&one));
+        for one in &established {
+            (connections.entry(one.peer).or_default()).push(connection(one));
         }
     }
     let mut recoveries = HashMap::<_, Vec<_>>::new();
@@ -95,6 +96,7 @@ pub(super) fn peers(node: &WorkerSet, asked: &[Nid], detail: Detail) -> Result<Y
         node,
         interfaces: node.interfaces(),
         gateways: routes::gateways(node),
+        connected: established.iter().map(|one| one.peer).collect(),
         is_router: node.router().routing != Routing::Off,
     };
     let items = all
@@ -134,7 +136,10 @@ fn peer(
     let id = |one: &PeerInterface| ProcessId::new(one.nid, peer.primary.pid());
     let is_gateway = (peer.interfaces.iter()).any(|one| context.gateways.contains(&id(one)));
     let nis = in_order(peer).into_iter().map(|one| {
-        let state = context.state(id(one), is_gateway, one.up);
+        // A neighbour with one path has no health to show that it has gone. A gateway has.
+        let was_tried = one.traffic != Traffic::default();
+        let is_lost = !is_gateway && was_tried && !context.connected.contains(&id(one));
+        let state = context.state(id(one), is_gateway, one.up && !is_lost);
         peer_ni(one, state, context, detail).with_some("connections", connections.remove(&id(one)))
     });
     let process = (!owns_its_nid(peer)).then(|| peer.primary.to_string());
