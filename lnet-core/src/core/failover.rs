@@ -32,9 +32,12 @@ impl Core {
         let is_upkeep = match failed.role {
             Role::Request => failed.md.is_some_and(|md| self.mds[md].internal),
             Role::Answer { address, .. } => address.portal == ping::PORTAL,
+            Role::Ack => {
+                matches!(failed.header.kind, Kind::Ack { match_bits, .. } if match_bits == ping::MATCH_BITS)
+            }
             _ => false,
         };
-        // A client that ends waits neither for the node's pings nor for the answers to its own.
+        // A client that ends waits neither for the node's pings nor for the answers to its own pings and pushes.
         let is_expected = is_upkeep && self.topology.is_transient(self.peers[failed.peer].id);
         if !is_expected && !matches!(failed.role, Role::ForWorker(_)) {
             self.peers[failed.peer].traffic.count_failure(cause);

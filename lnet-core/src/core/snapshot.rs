@@ -71,6 +71,16 @@ fn idle_path(core: &Core, path: Path) -> PeerStats {
 
 pub(super) fn known_peers(core: &Core) -> Vec<PeerInfo> {
     let (mut directory, interfaces) = (core.topology.directory.clone(), &core.topology.interfaces);
+    // A router's workers all learn from a push, and only those with a path see its sender end.
+    let has_ended = |peer: &&PeerInfo| {
+        !peer.configured
+            && core.topology.is_transient(peer.primary)
+            && peer.ids().any(|id| interfaces.reach(id.nid()))
+            && !core.peers.has_path_to(peer.primary, &core.topology)
+    };
+    for peer in core.topology.directory.iter().filter(has_ended) {
+        let _ = directory.remove(peer.primary, &[]);
+    }
     for (id, peer) in core.peers.neighbours() {
         if let Some(interface) = directory.interface(peer.id) {
             interface.traffic += &peer.all_traffic();
