@@ -68,7 +68,8 @@ impl Connection {
             return is_open;
         }
         if self.handshake_bytes > HELLO_BYTES {
-            let Ok(Parsed::Whole(hello)) = Hello::parse(&self.heard[REQUEST_BYTES..], Nid::ANY) else {
+            let Ok(Parsed::Whole(hello)) = Hello::parse(&self.heard[REQUEST_BYTES..], Nid::ANY)
+            else {
                 panic!("no hello in {:?}", self.heard);
             };
             self.asked = hello.conn_type;
