@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use libfuzzer_sys::fuzz_target;
 use rustix::net::sockopt::set_socket_linger;
+use ulnet_core::Nid;
 use ulnet_core::header::Header;
 use ulnet_fuzz::{Input, NEAR_SIDE, Neighbour, PEER, Subject};
 use ulnet_sock::wire::{
