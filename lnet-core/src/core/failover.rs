@@ -40,9 +40,13 @@ impl Core {
         // A client that ends waits neither for the node's pings nor for the answers to its own pings and pushes.
         let is_expected = is_upkeep && self.topology.is_transient(self.peers[failed.peer].id);
         if !is_expected && !matches!(failed.role, Role::ForWorker(_)) {
-            self.peers[failed.peer].traffic.count_failure(cause);
-            self.stats.count_failure(cause);
+            self.count_failure_on(failed.peer, cause);
         }
+    }
+
+    fn count_failure_on(&mut self, peer: PeerId, cause: HealthError) {
+        self.peers[peer].traffic.count_failure(cause);
+        self.stats.count_failure(cause);
     }
 
     /// What an error on a path counts as.
@@ -307,9 +311,7 @@ impl Core {
     pub(super) fn fail_with_path(&mut self, slot: u32, peer: PeerId, cause: &Error) {
         let md = &self.mds[slot];
         if matches!(md.purpose, Purpose::Operation(_)) && md.busy == 0 && !md.internal {
-            let failure = self.health_error(peer, cause);
-            self.peers[peer].traffic.count_failure(failure);
-            self.stats.count_failure(failure);
+            self.count_failure_on(peer, self.health_error(peer, cause));
         }
         self.fail(slot, cause.clone(), false);
     }

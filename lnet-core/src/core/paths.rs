@@ -129,12 +129,12 @@ impl Core {
         topology.interfaces[gone.ni].past_traffic += &gone.traffic;
         let was_heard = gone.traffic.received.total() > 0;
         let was_only_tried = !was_heard && topology.has_routed_path(gone.id);
-        match (Box::new(gone.all_traffic()), gone.other_owner) {
-            (traffic, _) if *traffic == Traffic::default() => {}
-            (traffic, Some(owner)) => {
-                self.hand_off(Handoff::Counts(owner, gone.via, gone.id, traffic))
+        let (traffic, via, hop) = (gone.all_traffic(), gone.via, gone.id);
+        if traffic != Traffic::default() {
+            match gone.other_owner {
+                Some(owner) => self.hand_off(Handoff::Counts(owner, via, hop, traffic.into())),
+                None => self.keep_counts(via, hop, traffic.into()),
             }
-            (traffic, None) => self.keep_counts(gone.via, gone.id, traffic),
         }
         if !was_only_tried && !self.peers.has_path_to(gone.id, &self.topology) {
             self.discovery.forget_gone(gone.id, &mut self.topology);
