@@ -43,7 +43,7 @@
 //! its own. Calls wait as [`ulnet_rpc::Client`] has them wait. A wait is in order of arrival and part
 //! of the future's time, and a future that is dropped leaves the queue at once. Beyond `memory_limit`,
 //! the heap thus holds under 4 KiB, a copy of the body and a list of buffers for each operation in
-//! progress and each live future, and 128 bytes for each [unread event](Attached).
+//! progress and each live future, and 152 bytes for each [unread event](Attached).
 //!
 //! # `Bytes`
 //! See [`Source`] for when a [`Bytes`] is sent without a copy. [`Moved::into_bytes`],

@@ -1,4 +1,4 @@
-//! Process ids. That of a large NID means something only in a process that has met its address.
+//! Process ids.
 
 use std::ffi::{c_char, c_int};
 
@@ -11,6 +11,8 @@ pub const ULNET_ID_TEXT: usize = 96;
 
 /// Marks an id that the library made, and this layout of it.
 const TAG: u64 = u64::from_be_bytes(*b"ulnetid1");
+/// The same for the layout of a large NID: the PID, and then the 20-byte form.
+const LARGE_TAG: u64 = u64::from_be_bytes(*b"ulnetid6");
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -23,6 +25,12 @@ impl From<ProcessId> for ulnet_id_t {
     fn from(id: ProcessId) -> Self {
         let opaque = match id.nid() {
             Nid::ANY => [0; 4],
+            nid if nid.is_large() => {
+                let [a, b, c, d, address @ ..] = nid.to_large_wire();
+                let first = u64::from(id.pid()) << 32 | u64::from(u32::from_ne_bytes([a, b, c, d]));
+                let address = u128::from_ne_bytes(address);
+                [LARGE_TAG, first, (address >> 64) as u64, address as u64]
+            }
             nid => [TAG, id.pid().into(), nid.to_wire(), 0],
         };
         Self { opaque }
@@ -37,6 +45,15 @@ impl ulnet_id_t {
                 Ok(ProcessId::new(Nid::from_wire(nid), pid as u32))
             }
             [0, 0, 0, 0] => Ok(ProcessId::ANY),
+            [LARGE_TAG, first, high, low] => {
+                let mut nid = [0; 20];
+                nid[..4].copy_from_slice(&(first as u32).to_ne_bytes());
+                nid[4..].copy_from_slice(&(u128::from(high) << 64 | u128::from(low)).to_ne_bytes());
+                Ok(ProcessId::new(
+                    Nid::from_large_wire(nid)?,
+                    (first >> 32) as u32,
+                ))
+            }
             _ => Err(invalid(format_args!(
                 "{name} is not an id that the library made"
             ))),

@@ -7,28 +7,80 @@ use std::time::Duration;
 
 use ulnet_memory::{Memory, Ring};
 
-use crate::{Event, PeerId, Put, Time};
+use crate::header::Address;
+use crate::{Event, EventKind, Handle, Nid, PeerId, ProcessId, Put, Time};
 
+const FIRST_CAPACITY: usize = 32;
 /// Emptied backlogs that are kept for their storage, and the longest such.
 const MAX_SPARES: usize = 64;
 const LONGEST_SPARE: usize = 4096;
 
 #[derive(Debug)]
 pub(crate) struct Waiting {
-    /// Its event, with its memory, for when it has left. The handle is reserved for an MD.
-    pub(crate) event: Event,
-    pub(crate) offset: u32,
+    pub(crate) put: PlainPut,
+    /// Whether its next hop is its target.
+    pub(crate) is_direct: bool,
+    /// The handle is reserved for an MD.
+    pub(crate) handle: Handle,
+    pub(crate) memory: Memory,
     pub(crate) timeout: Option<Duration>,
     pub(crate) since: Time,
 }
 
 impl Waiting {
     pub(crate) fn into_put(self) -> (Put, Memory) {
-        let event = self.event;
-        let put = Put::new(event.peer, event.portal, event.match_bits);
-        let mut put = (put.offset(self.offset).token(event.token)).header_data(event.header_data);
+        let PlainPut {
+            target,
+            address,
+            token,
+            header_data,
+        } = self.put;
+        let put = Put::new(target, address.portal, address.match_bits);
+        let mut put = (put.offset(address.offset).token(token)).header_data(header_data);
         put.request.timeout = self.timeout;
-        (put, event.memory.unwrap_or_default())
+        (put, self.memory)
+    }
+}
+
+/// What the header and the event of a PUT that takes the shortcut say of it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PlainPut {
+    pub(crate) target: ProcessId,
+    pub(crate) address: Address,
+    pub(crate) token: u64,
+    pub(crate) header_data: u64,
+}
+
+impl PlainPut {
+    #[inline(always)]
+    pub(crate) fn of(put: &Put) -> Self {
+        Self {
+            target: put.request.target,
+            address: put.request.address,
+            token: put.request.token,
+            header_data: put.header_data,
+        }
+    }
+
+    /// Its only event.
+    #[inline(always)]
+    pub(crate) fn sent(self, (handle, via): (Handle, Nid), memory: Memory, len: usize) -> Event {
+        Event {
+            kind: EventKind::Send,
+            status: Ok(()),
+            handle,
+            token: self.token,
+            peer: self.target,
+            via,
+            portal: self.address.portal,
+            match_bits: self.address.match_bits,
+            header_data: self.header_data,
+            offset: 0,
+            length: len,
+            requested: len,
+            memory: Some(memory),
+            is_final: true,
+        }
     }
 }
 
@@ -53,9 +105,7 @@ impl Backlogs {
         self.spares.pop().unwrap_or_else(|| {
             // Now, so that a steady load allocates nothing at its first tick.
             self.spares.reserve(self.peers.len().min(MAX_SPARES));
-            let mut new = Backlog::default();
-            new.grow();
-            new
+            Backlog::with_capacity(FIRST_CAPACITY)
         })
     }
 

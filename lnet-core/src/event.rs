@@ -9,6 +9,7 @@ pub struct Handle(pub(crate) Key);
 /// What an [`Event`] reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[repr(u32)]
 pub enum EventKind {
     /// Our PUT has left, or failed to. No proof that an entry took it.
     Send,
@@ -34,7 +35,8 @@ pub enum EventKind {
 /// Each has exactly one *final* event, its last, which hands back its [`memory`](Self::memory).
 #[derive(Debug)]
 #[non_exhaustive]
-// `Option` has its tag in `is_final`, and what precedes that must be whole words to be moved without a call.
+// Over 128 bytes are moved by a call to `memcpy`. `Option` has its tag in `kind`, which cuts the move into two that are
+// shorter, and the second of them starts at a whole word.
 #[repr(C)]
 pub struct Event {
     /// Whether it went well. After a failed `Put` or `Reply` the bytes are unspecified.
@@ -46,9 +48,6 @@ pub struct Event {
     /// The other side; for `Unlink`, the entry's source. A sender with several NIDs is named by the
     /// first that this node could address, whichever it used.
     pub peer: ProcessId,
-    /// The local interface that the message passed through; for `Unlink`, [`Nid::ANY`]. An answer
-    /// should go [`via`](crate::Put::via) it.
-    pub via: Nid,
     /// The message's match bits; for `Unlink`, the entry's.
     pub match_bits: u64,
     /// A PUT's header data, else 0.
@@ -59,16 +58,19 @@ pub struct Event {
     pub length: usize,
     /// Bytes that the PUT offered or the GET asked for.
     pub requested: usize,
-    /// The memory, in the final event only. No peer or device can reach it any more.
-    ///
-    /// If a device refuses to let go of it, it is leaked and this is empty.
-    pub memory: Option<Memory>,
+    /// The local interface that the message passed through; for `Unlink`, [`Nid::ANY`]. An answer
+    /// should go [`via`](crate::Put::via) it.
+    pub via: Nid,
+    /// The portal.
+    pub portal: u32,
     /// The memory is added when the event is taken, so that earlier events can still `peek`.
     pub(crate) is_final: bool,
     /// What happened.
     pub kind: EventKind,
-    /// The portal.
-    pub portal: u32,
+    /// The memory, in the final event only. No peer or device can reach it any more.
+    ///
+    /// If a device refuses to let go of it, it is leaked and this is empty.
+    pub memory: Option<Memory>,
 }
 
 impl Event {
@@ -93,5 +95,9 @@ impl Event {
     }
 }
 
-// Larger values are moved by a call to `memcpy`, several times for each message.
-const _: () = assert!(size_of::<Option<Event>>() <= 128);
+const _: () = {
+    let second = std::mem::offset_of!(Event, kind) + size_of::<EventKind>();
+    assert!(
+        second <= 128 && second.is_multiple_of(8) && size_of::<Option<Event>>() - second <= 128
+    );
+};

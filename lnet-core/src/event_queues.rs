@@ -1,8 +1,6 @@
 //! The node's own event queue and any others: what each holds, and when the node's is told of the others.
 
-use std::collections::VecDeque;
-
-use ulnet_memory::{Key, Memory, RawBytes, Ring, Slab};
+use ulnet_memory::{Key, Memory, RawBytes, Ring, Slab, Vacancy};
 
 use crate::{Envelope, Error, Event, EventKind, Handle, Messages, invalid};
 
@@ -27,7 +25,7 @@ impl QueueId {
 #[derive(Debug)]
 struct Queue {
     token: u64,
-    events: VecDeque<Event>,
+    events: Ring<Event>,
     messages: Messages,
     /// Its owner has work that no event stands for.
     is_notified: bool,
@@ -69,7 +67,7 @@ impl EventQueues {
     pub fn open(&mut self, token: u64) -> QueueId {
         QueueId(self.queues.insert(Queue {
             token,
-            events: VecDeque::new(),
+            events: Ring::default(),
             messages: Messages::default(),
             is_notified: false,
             is_announced: false,
@@ -78,7 +76,7 @@ impl EventQueues {
     }
 
     /// Returns the events that were never taken.
-    pub(crate) fn close(&mut self, id: QueueId) -> VecDeque<Event> {
+    pub(crate) fn close(&mut self, id: QueueId) -> Ring<Event> {
         self.withdraw(id);
         let events = self.queues.remove(id.0).map(|queue| queue.events);
         let events = events.unwrap_or_default();
@@ -110,7 +108,11 @@ impl EventQueues {
 
     /// Those of them that end an operation or entry.
     pub(crate) fn final_count(&self) -> usize {
-        let all = (self.main.iter()).chain(self.queues.iter().flat_map(|(_, queue)| &queue.events));
+        let all = (self.main.iter()).chain(
+            self.queues
+                .iter()
+                .flat_map(|(_, queue)| queue.events.iter()),
+        );
         all.filter(|event| event.is_final && event.kind != EventKind::Ready)
             .count()
     }
@@ -118,7 +120,7 @@ impl EventQueues {
     pub(crate) fn edit_all(&mut self, mut edit: impl FnMut(&mut Event)) {
         self.main.edit_all(&mut edit);
         for id in self.ids() {
-            (self.queues[id.0.slot()].events.iter_mut()).for_each(&mut edit);
+            self.queues[id.0.slot()].events.edit_all(&mut edit);
         }
     }
 
@@ -136,7 +138,7 @@ impl EventQueues {
         self.queues.get(id.0).is_some_and(Queue::has_news)
     }
 
-    /// Whether [`pop`](Self::pop) has an event to take, or a notification to end.
+    /// Whether [`for_pop`](Self::for_pop) has an event to take, or a notification to end.
     #[inline(always)]
     pub(crate) fn can_pop(&self, id: QueueId) -> bool {
         (self.queues.get(id.0)).is_some_and(|queue| !queue.events.is_empty() || queue.is_notified)
@@ -148,19 +150,21 @@ impl EventQueues {
         self.polled = id;
     }
 
-    /// Gives the event back if the queue has been closed.
-    pub(crate) fn push(&mut self, id: QueueId, event: Event) -> Option<Event> {
+    /// The place of a queue's next event, which must be filled. `None` if the queue has been closed.
+    #[inline(always)]
+    pub(crate) fn vacancy(&mut self, id: QueueId) -> Option<Vacancy<'_, Event>> {
         if id == QueueId::NODE {
-            self.main.vacancy().fill(event);
-            return None;
+            return Some(self.main.vacancy());
         }
-        let Some(queue) = self.queues.get_mut(id.0) else {
-            return Some(event);
-        };
-        queue.events.push_back(event);
+        self.vacancy_apart(id)
+    }
+
+    #[inline(never)]
+    fn vacancy_apart(&mut self, id: QueueId) -> Option<Vacancy<'_, Event>> {
+        self.queues.get(id.0)?;
         self.event_count += 1;
         self.announce(id);
-        None
+        Some(self.queues[id.0.slot()].events.vacancy())
     }
 
     /// Returns whether there was room for it.
@@ -219,16 +223,17 @@ impl EventQueues {
         }
     }
 
+    /// Ends a queue's notification, and returns its events if it has any. The caller must take one.
     #[inline(always)]
-    pub(crate) fn pop(&mut self, id: QueueId) -> Option<Event> {
+    pub(crate) fn for_pop(&mut self, id: QueueId) -> Option<&mut Ring<Event>> {
         let queue = self.queues.get_mut(id.0)?;
         queue.is_notified = false;
-        let event = queue.events.pop_front();
-        self.event_count -= usize::from(event.is_some());
-        if queue.is_announced && !queue.has_news() {
+        let len = queue.events.len();
+        self.event_count -= usize::from(len > 0);
+        if queue.is_announced && len <= 1 && queue.messages.is_empty() {
             self.withdraw(id);
         }
-        event
+        (len > 0).then(|| &mut self.queues[id.0.slot()].events)
     }
 
     /// Replaces `target` by the messages that a queue's inboxes have taken. Returns whether the queue was
@@ -298,14 +303,11 @@ mod tests {
         let mut queues = EventQueues::new(1);
         let id = queues.open(7);
         for _ in 0..2 {
-            assert!(
-                queues
-                    .push(id, Event::bare(EventKind::Timer, Handle(Key(0)), 0))
-                    .is_none()
-            );
+            let timer = Event::bare(EventKind::Timer, Handle(Key(0)), 0);
+            queues.vacancy(id).unwrap().fill(timer);
         }
         assert!(queues.main.len() == 1 && id.is_ready(queues.main.get_mut(0).unwrap()));
-        let left = [(); 2].map(|()| queues.pop(id).map(|_| queues.len()));
+        let left = [(); 2].map(|()| queues.for_pop(id).and_then(Ring::pop).map(|_| queues.len()));
         assert_eq!(left, [Some(2), Some(0)]);
         queues.set_muted(id, true);
         queues.notify(id);

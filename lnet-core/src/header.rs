@@ -3,7 +3,7 @@
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
-use crate::{MAX_PAYLOAD, Malformed, Nid, ProcessId, nid_brought_by};
+use crate::{MAX_PAYLOAD, Malformed, Nid, ProcessId};
 
 /// The header's length on the wire.
 pub const HEADER_BYTES: usize = 72;
@@ -189,19 +189,19 @@ impl Header {
         transmute!(LargeLayout { nids, rest })
     }
 
-    /// Reads that form, as `neighbour` has sent it.
-    pub fn decode_large(
-        bytes: [u8; LARGE_HEADER_BYTES],
-        neighbour: Nid,
-    ) -> Result<Self, Malformed> {
+    /// Reads that form.
+    pub fn decode_large(bytes: [u8; LARGE_HEADER_BYTES]) -> Result<Self, Malformed> {
         let LargeLayout { nids, rest } = transmute!(bytes);
         let mut short = [0; HEADER_BYTES];
-        for (field, nid) in short.chunks_mut(8).zip(nids) {
-            let nid = nid_brought_by(neighbour, nid).map_err(Malformed::new)?;
-            field.copy_from_slice(&nid.to_wire().to_le_bytes());
-        }
         short[16..].copy_from_slice(&rest);
-        Self::decode(short)
+        let mut header = Self::decode(short)?;
+        for (id, nid) in [&mut header.target, &mut header.source]
+            .into_iter()
+            .zip(nids)
+        {
+            *id = ProcessId::new(Nid::from_large_wire(nid).map_err(Malformed::new)?, id.pid());
+        }
+        Ok(header)
     }
 
     /// Refuses what a kernel refuses (Lustre: `lnet_parse`).
@@ -280,8 +280,7 @@ mod tests {
             kind,
         };
         assert_eq!(Header::decode(header.encode()).unwrap(), header);
-        let large = Header::decode_large(header.encode_large(), header.source.nid());
-        assert_eq!(large.unwrap(), header);
+        assert_eq!(Header::decode_large(header.encode_large()).unwrap(), header);
         header.encode()
     }
 

@@ -86,6 +86,7 @@ pub use lnd::{
     Arrival, Counted, Eager, Lnd, Malformed, MessageId, NiId, PeerId, Sent, Shortcut, Verdict, Work,
 };
 pub use loopback::Loopback;
+pub use peer::PlainPath;
 pub use policy::Policy;
 pub use put_run::{Matched, PutRun};
 pub use refused::Refused;
@@ -100,7 +101,6 @@ pub use traffic::{MessageCounts, Traffic};
 pub use ulnet_router::{BufferPool, Class, Route, RouteInfo, RouterInfo, Routing};
 pub use ulnet_types::{
     Error, ErrorKind, Net, NetPattern, Nid, NidPattern, ProcessId, Stage, Time, error, invalid,
-    nid_brought_by,
 };
 
 /// The most bytes in one PUT or GET: 1 MiB.

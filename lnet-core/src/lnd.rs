@@ -189,20 +189,19 @@ pub struct Shortcut<'a> {
     /// Whether the next hop is its target.
     pub is_direct: bool,
     pub(crate) target: ProcessId,
-    pub(crate) source: ProcessId,
     pub(crate) address: Address,
     pub(crate) header_data: u64,
 }
 
 impl Shortcut<'_> {
-    /// Its header.
+    /// Its header. `source` is the LND's own id.
     #[inline(always)]
-    pub fn header(&self) -> Header {
+    pub fn header(&self, source: ProcessId) -> Header {
         let (address, len) = ((self.address, self.header_data), self.payload.len() as u32);
         let (payload_len, kind) = Form::Put.on_the_wire(address, len, WireHandle::NONE);
         Header {
             target: self.target,
-            source: self.source,
+            source,
             payload_len,
             kind,
         }

@@ -69,12 +69,13 @@ impl Md {
     }
 
     #[inline(always)]
-    pub(crate) fn into_memory(self) -> Memory {
+    pub(crate) fn take_memory(&mut self) -> Memory {
+        let memory = std::mem::take(&mut self.memory);
         if self.leak {
-            std::mem::forget(self.memory);
+            std::mem::forget(memory);
             return Memory::default();
         }
-        self.memory
+        memory
     }
 
     /// Whether it is an entry, here or on another worker.
@@ -243,7 +244,7 @@ impl Mds {
     /// Forgets one of the node's own, and returns its memory unless that is leaked.
     pub(crate) fn remove_internal(&mut self, slot: u32) -> Memory {
         let md = self.slab.remove(self.slab.key_of(slot));
-        md.map(Md::into_memory).unwrap_or_default()
+        md.map(|mut md| md.take_memory()).unwrap_or_default()
     }
 
     /// A handle for a PUT that has completed with no MD.
@@ -264,8 +265,9 @@ impl Mds {
     #[inline(always)]
     pub(crate) fn release(&mut self, handle: Handle, copies: &mut SendBuffers) -> Option<Memory> {
         self.handles -= 1;
-        let (is_copy, memory) =
-            (self.slab).remove_with(handle.0, |md| (md.is_copy, md.into_memory()))?;
+        let md = self.slab.get_mut(handle.0)?;
+        let (is_copy, memory) = (md.is_copy, md.take_memory());
+        self.slab.discard(handle.0);
         if is_copy {
             copies.put_back(memory);
             return Some(Memory::default());

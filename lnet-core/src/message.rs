@@ -166,6 +166,11 @@ impl MessageTable {
         self.slab.remove(key)
     }
 
+    #[inline(always)]
+    pub(crate) fn discard(&mut self, key: Key) {
+        self.slab.discard(key);
+    }
+
     #[inline]
     pub(crate) fn get(&self, key: Key) -> Option<&Message> {
         self.slab.get(key)

@@ -42,13 +42,25 @@ impl Path {
 }
 
 /// What follows for a path from the topology, until that changes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(crate) struct Derived {
-    generation: u64,
+    generation: Cell<u64>,
+    name: Cell<ProcessId>,
+    is_only_path: Cell<bool>,
+}
+
+impl Derived {
     /// What events call the peer.
-    pub(crate) name: ProcessId,
-    /// There is no other path to it.
-    pub(crate) is_only_path: bool,
+    #[inline(always)]
+    pub(crate) fn name(&self) -> ProcessId {
+        self.name.get()
+    }
+
+    /// Whether there is no other path to it.
+    #[inline(always)]
+    pub(crate) fn is_only_path(&self) -> bool {
+        self.is_only_path.get()
+    }
 }
 
 #[derive(Debug)]
@@ -84,7 +96,7 @@ pub(crate) struct Peer {
     dependants: List,
     /// How many messages had passed when its connection was last lost.
     passed_before: u64,
-    derived: Cell<Derived>,
+    derived: Derived,
     /// When it was last chosen among several paths, so that equals take turns.
     last_turn: u64,
     /// Messages, dependants and LNDs that refer to this peer. It is forgotten at zero.
@@ -131,14 +143,30 @@ impl Peer {
     }
 }
 
+/// A path that is fit for [shortcuts](crate::Shortcut).
+#[derive(Clone, Copy, Debug)]
+pub struct PlainPath {
+    /// The next hop.
+    pub peer: PeerId,
+    /// Whether that is the target.
+    pub(crate) is_direct: bool,
+}
+
 /// The latest target that had only one path. Most sends go where the last one went.
 #[derive(Debug)]
 struct CachedPath {
     target: ProcessId,
     via: Nid,
     peer: PeerId,
-    /// It has been found fit for shortcuts.
-    is_plain: bool,
+    /// Whether it [is direct](PlainPath::is_direct), once it has been found fit for shortcuts.
+    plain: Option<bool>,
+}
+
+impl CachedPath {
+    #[inline(always)]
+    fn is_for(&self, target: ProcessId, via: Nid) -> bool {
+        self.target == target && self.via == via
+    }
 }
 
 #[derive(Debug)]
@@ -214,11 +242,11 @@ impl Peers {
             connection: ConnectionState::default(),
             dependants: List::default(),
             passed_before: 0,
-            derived: Cell::new(Derived {
-                generation: 0,
-                name: path.hop,
-                is_only_path: false,
-            }),
+            derived: Derived {
+                generation: Cell::new(0),
+                name: Cell::new(path.hop),
+                is_only_path: Cell::new(false),
+            },
             last_turn: 0,
             holds: 0,
         });
@@ -289,25 +317,20 @@ impl Peers {
     }
 
     #[inline(always)]
-    pub(crate) fn derived(&self, peer: PeerId, topology: &Topology) -> Derived {
-        let derived = self[peer].derived.get();
-        if derived.generation == self.generation {
-            derived
-        } else {
-            self.derive(peer, topology)
+    pub(crate) fn derived(&self, peer: PeerId, topology: &Topology) -> &Derived {
+        let peer = &self[peer];
+        if peer.derived.generation.get() != self.generation {
+            self.derive(peer, topology);
         }
+        &peer.derived
     }
 
     #[cold]
-    fn derive(&self, peer: PeerId, topology: &Topology) -> Derived {
-        let (peer, current) = (&self[peer], topology.current_id(&self[peer]));
-        let derived = Derived {
-            generation: self.generation,
-            name: topology.name_of(current),
-            is_only_path: !topology.has_several_paths(peer.id) && current == peer.id,
-        };
-        peer.derived.set(derived);
-        derived
+    fn derive(&self, peer: &Peer, topology: &Topology) {
+        let (derived, current) = (&peer.derived, topology.current_id(peer));
+        derived.generation.set(self.generation);
+        derived.name.set(topology.name_of(current));
+        (derived.is_only_path).set(!topology.has_several_paths(peer.id) && current == peer.id);
     }
 
     /// The name of the original sender of a message that `peer` has brought.
@@ -319,7 +342,7 @@ impl Peers {
         topology: &Topology,
     ) -> ProcessId {
         if source == self[peer].id {
-            self.derived(peer, topology).name
+            self.derived(peer, topology).name()
         } else {
             topology.name_of(source)
         }
@@ -334,21 +357,31 @@ impl Peers {
         topology: &Topology,
     ) -> Option<PeerId> {
         match &self.cached {
-            Some(cached) if (cached.target, cached.via) == (target, via) => Some(cached.peer),
+            Some(cached) if cached.is_for(target, via) => Some(cached.peer),
             _ => self.look_up_only_path(target, via, topology),
         }
     }
 
     /// The same, if it is the latest and has been [marked](Self::mark_plain) since.
     #[inline(always)]
-    pub(crate) fn plain_path(&self, target: ProcessId, via: Nid) -> Option<PeerId> {
-        let is_same = |one: &&CachedPath| one.is_plain && one.target == target && one.via == via;
-        Some(self.cached.as_ref().filter(is_same)?.peer)
+    pub(crate) fn plain_path(&self, target: ProcessId, via: Nid) -> Option<PlainPath> {
+        match self.cached {
+            Some(
+                ref one @ CachedPath {
+                    peer,
+                    plain: Some(is_direct),
+                    ..
+                },
+            ) if one.is_for(target, via) => Some(PlainPath { peer, is_direct }),
+            _ => None,
+        }
     }
 
     /// What `only_path` has just returned is fit for shortcuts.
-    pub(crate) fn mark_plain(&mut self) {
-        self.cached.iter_mut().for_each(|one| one.is_plain = true);
+    pub(crate) fn mark_plain(&mut self, path: PlainPath) {
+        self.cached
+            .iter_mut()
+            .for_each(|one| one.plain = Some(path.is_direct));
     }
 
     fn look_up_only_path(
@@ -359,12 +392,12 @@ impl Peers {
     ) -> Option<PeerId> {
         let ni = topology.interfaces.towards(target.nid(), via)?;
         let peer = self.find(Path::new(ni, target));
-        let peer = peer.filter(|&peer| self.derived(peer, topology).is_only_path)?;
+        let peer = peer.filter(|&peer| self.derived(peer, topology).is_only_path())?;
         self.cached = Some(CachedPath {
             target,
             via,
             peer,
-            is_plain: false,
+            plain: None,
         });
         Some(peer)
     }
@@ -381,7 +414,7 @@ impl Peers {
                 target,
                 via,
                 peer,
-                is_plain: false,
+                plain: None,
             });
         }
     }

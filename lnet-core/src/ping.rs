@@ -4,7 +4,7 @@ use ulnet_memory::Memory;
 use ulnet_router::{GatewayReport, NetStatus};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Error, ErrorKind, Event, Nid, ProcessId, error, nid_brought_by};
+use crate::{Error, ErrorKind, Event, Nid, ProcessId, error};
 
 /// A ping is a GET on this portal...
 pub const PORTAL: u32 = 0;
@@ -28,6 +28,8 @@ const STATUS_UP: u32 = 0x15aa_c0de;
 const STATUS_DOWN: u32 = 0xdead_face;
 /// ulnet's own, in the items that follow those that the head counts, which kernels ignore.
 const STATUS_GIVEN_UP: u32 = 0x756c_6e65;
+/// The same: all that follows this item is [`LargeItem`]s.
+const STATUS_LARGE_FOLLOW: u32 = 0x756c_6e36;
 /// In [`Item::own`]: the link is up, and the router hears nothing on it.
 const UNHEARD: u32 = 1;
 /// With that: only long messages go unheard.
@@ -54,12 +56,96 @@ struct Item {
 }
 
 /// These follow the items that the head counts. They have no room for [`UNHEARD`], so ulnet repeats one that
-/// needs it among its own items at the end.
+/// needs it among its own items at the end, with that as its status.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct LargeItem {
     status: u32,
     nid: [u8; 20],
+}
+
+impl LargeItem {
+    fn new(nid: Nid, status: u32) -> Self {
+        let nid = nid.to_large_wire();
+        Self { status, nid }
+    }
+}
+
+/// What ulnet adds to an answer, after all that a kernel reads.
+#[derive(Default)]
+struct OwnItems {
+    given_up: Vec<Nid>,
+    /// [`Item::own`] of the large NIDs that have it.
+    unheard: Vec<(Nid, u32)>,
+}
+
+impl OwnItems {
+    fn encode(&self) -> Vec<u8> {
+        let item = |nid, status| Item {
+            nid,
+            status,
+            own: 0,
+        };
+        let (large, small): (Vec<Nid>, Vec<_>) =
+            self.given_up.iter().partition(|nid| nid.is_large());
+        let mut items =
+            Vec::from_iter(small.iter().map(|nid| item(nid.to_wire(), STATUS_GIVEN_UP)));
+        let large = large.into_iter().map(|nid| (nid, STATUS_GIVEN_UP));
+        let large = large.chain(self.unheard.iter().copied());
+        let large = Vec::from_iter(large.map(|(nid, status)| LargeItem::new(nid, status)));
+        if !large.is_empty() {
+            items.push(item(0, STATUS_LARGE_FOLLOW));
+        }
+        [items.as_bytes(), large.as_bytes()].concat()
+    }
+
+    /// Skips what it does not know, since a kernel may send the rest of its buffer.
+    fn decode(mut bytes: &[u8], order: Order) -> Self {
+        let mut found = Self::default();
+        while let Ok((item, rest)) = Item::read_from_prefix(bytes) {
+            bytes = rest;
+            match order.word(item.status) {
+                STATUS_GIVEN_UP => found.given_up.push(order.nid(item.nid)),
+                STATUS_LARGE_FOLLOW => break,
+                _ => {}
+            }
+        }
+        for item in bytes
+            .chunks(size_of::<LargeItem>())
+            .flat_map(LargeItem::read_from_bytes)
+        {
+            match (Nid::from_large_wire(item.nid), order.word(item.status)) {
+                (Ok(nid), STATUS_GIVEN_UP) => found.given_up.push(nid),
+                (Ok(nid), own) => found.unheard.push((nid, own)),
+                (Err(_), _) => {}
+            }
+        }
+        found
+    }
+}
+
+/// The sender's byte order.
+#[derive(Clone, Copy)]
+struct Order {
+    swapped: bool,
+}
+
+impl Order {
+    fn word(self, value: u32) -> u32 {
+        if self.swapped {
+            value.swap_bytes()
+        } else {
+            value
+        }
+    }
+
+    fn nid(self, bits: u64) -> Nid {
+        Nid::from_wire(if self.swapped {
+            bits.swap_bytes()
+        } else {
+            bits
+        })
+    }
 }
 
 /// The room that an interface may take in an answer.
@@ -147,6 +233,16 @@ pub(crate) struct SelfReport<'a> {
     pub(crate) router: bool,
 }
 
+impl SelfReport<'_> {
+    fn given_up_that_fit(&self) -> impl Iterator<Item = Nid> {
+        let mut used: usize = self.interfaces.iter().map(|one| items_for(one.nid)).sum();
+        self.given_up.iter().copied().take_while(move |&nid| {
+            used += items_for(nid);
+            used <= MAX_INTERFACES
+        })
+    }
+}
+
 /// The answer of a Multi-Rail node. A kernel needs `0@lo` first.
 pub(crate) fn encode(report: &SelfReport<'_>) -> Vec<u8> {
     let mut items = vec![Item {
@@ -154,22 +250,20 @@ pub(crate) fn encode(report: &SelfReport<'_>) -> Vec<u8> {
         status: report.sequence,
         own: 0,
     }];
-    let listed = |one: &PingInterface| Item {
-        nid: one.nid.to_wire(),
-        status: if one.up { STATUS_UP } else { STATUS_DOWN },
-        own: match one.status {
-            NetStatus::Up | NetStatus::Down => 0,
-            NetStatus::Silent | NetStatus::Unanswered => UNHEARD,
-            NetStatus::LosesLong => UNHEARD | LONG,
-        },
+    let status = |one: &PingInterface| if one.up { STATUS_UP } else { STATUS_DOWN };
+    let own = |one: &PingInterface| match one.status {
+        NetStatus::Up | NetStatus::Down => 0,
+        NetStatus::Silent | NetStatus::Unanswered => UNHEARD,
+        NetStatus::LosesLong => UNHEARD | LONG,
     };
-    let (large, small): (Vec<_>, Vec<_>) =
+    let (large, small): (Vec<&PingInterface>, Vec<_>) =
         report.interfaces.iter().partition(|one| one.nid.is_large());
-    items.extend(small.into_iter().map(listed));
-    let large_items = Vec::from_iter(large.iter().map(|one| LargeItem {
-        status: listed(one).status,
-        nid: one.nid.to_large_wire(),
+    items.extend(small.into_iter().map(|one| Item {
+        nid: one.nid.to_wire(),
+        status: status(one),
+        own: own(one),
     }));
+    let large_items = Vec::from_iter(large.iter().map(|one| LargeItem::new(one.nid, status(one))));
     let mut sizes = 0;
     if !large.is_empty() {
         items[0].own =
@@ -193,19 +287,16 @@ pub(crate) fn encode(report: &SelfReport<'_>) -> Vec<u8> {
         pid: report.pid,
         items: items.len() as u32,
     };
-    let mut last = Vec::from_iter(large.into_iter().map(listed).filter(|item| item.own != 0));
-    let room =
-        MAX_INTERFACES.saturating_sub(report.interfaces.iter().map(|one| items_for(one.nid)).sum());
-    last.extend(report.given_up.iter().take(room).map(|nid| Item {
-        nid: nid.to_wire(),
-        status: STATUS_GIVEN_UP,
-        own: 0,
-    }));
+    let unheard = large.into_iter().map(|one| (one.nid, own(one)));
+    let last = OwnItems {
+        given_up: report.given_up_that_fit().collect(),
+        unheard: unheard.filter(|&(_, own)| own != 0).collect(),
+    };
     [
         head.as_bytes(),
         items.as_bytes(),
         large_items.as_bytes(),
-        last.as_bytes(),
+        &last.encode(),
     ]
     .concat()
 }
@@ -232,15 +323,6 @@ pub(crate) fn decode_from(peer: ProcessId, memory: &Memory, len: usize) -> Resul
 
 /// Reads the answer that `peer` gave, in either byte order.
 pub(crate) fn decode(peer: ProcessId, bytes: &[u8]) -> Result<PingInfo, Error> {
-    decode_push(peer.nid(), peer, bytes)
-}
-
-/// The same for a push. Anyone can be named as its sender, so its addresses count for the neighbour that brought it.
-pub(crate) fn decode_push(
-    neighbour: Nid,
-    peer: ProcessId,
-    bytes: &[u8],
-) -> Result<PingInfo, Error> {
     let bad = |what: &str| {
         let text = format_args!("{peer} described itself with {what}");
         error(ErrorKind::Protocol, text)
@@ -251,70 +333,56 @@ pub(crate) fn decode_push(
         other if other.swap_bytes() == MAGIC => true,
         _ => return Err(bad("a wrong magic number")),
     };
-    let word = |value: u32| if swapped { value.swap_bytes() } else { value };
-    let long = |value: u64| if swapped { value.swap_bytes() } else { value };
+    let order = Order { swapped };
 
-    let count = word(head.items) as usize;
+    let count = order.word(head.items) as usize;
     let items = rest.chunks_exact(size_of::<Item>());
     if count == 0 || count > items.len() {
         return Err(bad(&format!("{count} NIDs, of which {} came", items.len())));
     }
-    let read = |bytes: &[u8]| {
-        Vec::from_iter(
-            bytes
-                .chunks(size_of::<Item>())
-                .flat_map(Item::read_from_bytes),
-        )
-    };
     let (items, mut rest) = rest.split_at(count * size_of::<Item>());
-    let (mut items, features) = (read(items), word(head.features));
+    let items = Vec::from_iter(
+        items
+            .chunks(size_of::<Item>())
+            .flat_map(Item::read_from_bytes),
+    );
+    let features = order.word(head.features);
     let mut large: &[u8] = &[];
     if features & FEATURE_LARGE_NIDS != 0 {
-        let len = (word(items[0].own) as usize).checked_sub(bytes.len() - rest.len());
+        let len = (order.word(items[0].own) as usize).checked_sub(bytes.len() - rest.len());
         let parts = len.and_then(|len| rest.split_at_checked(len));
         (large, rest) = parts.ok_or_else(|| bad("large NIDs that did not all come"))?;
     }
-    let last = read(rest);
-    let given_up = last
-        .iter()
-        .filter(|item| word(item.status) == STATUS_GIVEN_UP);
-    let given_up = given_up
-        .map(|item| Nid::from_wire(long(item.nid)))
-        .collect();
+    let OwnItems { given_up, unheard } = OwnItems::decode(rest, order);
+    let interface = |nid, status, own: u32| {
+        let status = match (order.word(status), own & (UNHEARD | LONG)) {
+            (STATUS_DOWN, 0) => NetStatus::Down,
+            (STATUS_DOWN, _) => NetStatus::Silent,
+            (_, 0) => NetStatus::Up,
+            (_, UNHEARD) => NetStatus::Unanswered,
+            _ => NetStatus::LosesLong,
+        };
+        PingInterface::new(nid, status)
+    };
+    let listed = |item: &Item| interface(order.nid(item.nid), item.status, order.word(item.own));
+    let mut interfaces = Vec::from_iter(items.iter().map(listed));
     for bytes in large.chunks(size_of::<LargeItem>()) {
         let item = LargeItem::read_from_bytes(bytes).map_err(|_| bad("part of a large NID"))?;
-        let nid = nid_brought_by(neighbour, item.nid);
+        let nid = Nid::from_large_wire(item.nid);
         let nid = nid.map_err(|cause| bad(&format!("a bad NID: {cause}")))?;
-        if nid.lacks_address() {
-            return Err(bad("a new IPv6 address, after too many others"));
-        }
-        let (nid, status) = (long(nid.to_wire()), item.status);
-        let own = last
+        let own = unheard
             .iter()
-            .find(|own| own.nid == nid)
-            .map_or(0, |own| own.own);
-        let is_primary = features & FEATURE_LARGE_PRIMARY != 0 && items.len() == count;
-        items.insert(
-            if is_primary { 1 } else { items.len() },
-            Item { nid, status, own },
-        );
+            .find(|one| one.0 == nid)
+            .map_or(0, |one| one.1);
+        let is_primary = features & FEATURE_LARGE_PRIMARY != 0 && interfaces.len() == count;
+        let place = if is_primary { 1 } else { interfaces.len() };
+        interfaces.insert(place, interface(nid, item.status, own));
     }
-    let status = |item: &Item| match (word(item.status), word(item.own) & (UNHEARD | LONG)) {
-        (STATUS_DOWN, 0) => NetStatus::Down,
-        (STATUS_DOWN, _) => NetStatus::Silent,
-        (_, 0) => NetStatus::Up,
-        (_, UNHEARD) => NetStatus::Unanswered,
-        _ => NetStatus::LosesLong,
-    };
-    let interfaces = items
-        .iter()
-        .map(|item| PingInterface::new(Nid::from_wire(long(item.nid)), status(item)))
-        .filter(|interface| interface.nid != Nid::LOOPBACK)
-        // Another host's 127/8 is not ours.
-        .filter(|interface| !interface.nid.is_host_local() || !is_remote(peer))
-        .collect();
+    interfaces.retain(|one| one.nid != Nid::LOOPBACK);
+    // Another host's 127/8 is not ours.
+    interfaces.retain(|one| !one.nid.is_host_local() || !is_remote(peer));
     Ok(PingInfo {
-        pid: word(head.pid),
+        pid: order.word(head.pid),
         features,
         interfaces,
         given_up,

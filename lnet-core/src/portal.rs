@@ -38,16 +38,15 @@ pub(crate) struct Portals {
 }
 
 /// All of a message that decides which entry it gets.
-type Question = [u64; 3];
+type Question = (u64, u32, ProcessId);
 
 /// No message asks it.
-const NOTHING_FOUND: (Question, u32) = ([u64::MAX; 3], 0);
+const NOTHING_FOUND: (Question, u32) = ((0, u32::MAX, ProcessId::ANY), 0);
 
 #[inline(always)]
 fn question(info: &MatchInfo) -> Question {
-    let portal = u64::from(info.address.portal.min(PORTALS)) << 1 | u64::from(info.is_put);
-    let rest = portal << 32 | u64::from(info.sender.pid());
-    [info.address.match_bits, info.sender.nid().to_wire(), rest]
+    let portal = info.address.portal.min(PORTALS) << 1 | u32::from(info.is_put);
+    (info.address.match_bits, portal, info.sender)
 }
 
 impl Portals {
@@ -108,8 +107,8 @@ impl Portals {
         info: &MatchInfo,
         fits: impl Fn(u32, &MatchInfo) -> bool,
     ) -> Option<u32> {
-        let (([bits, nid, rest], slot), asked) = (self.last_found, question(info));
-        if bits == asked[0] && nid == asked[1] && rest == asked[2] {
+        let (asked, slot) = self.last_found;
+        if asked == question(info) {
             return Some(slot);
         }
         self.find_and_note(*info, fits)

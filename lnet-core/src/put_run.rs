@@ -29,6 +29,19 @@ pub struct PutRun<'a> {
     pub(crate) events: &'a mut Ring<Event>,
     pub(crate) traffic: &'a mut Traffic,
     pub(crate) stats: &'a mut Stats,
+    /// The messages and bytes so far, which are counted when the run ends.
+    pub(crate) stored: (u64, u64),
+}
+
+impl Drop for PutRun<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let (messages, bytes) = self.stored;
+        self.traffic.received.put += messages;
+        self.traffic.bytes_received += bytes;
+        self.stats.messages_received += messages;
+        self.stats.bytes_received += bytes;
+    }
 }
 
 impl PutRun<'_> {
@@ -53,8 +66,8 @@ impl PutRun<'_> {
         else {
             return false;
         };
-        self.traffic.count_received(&header.kind, extent.len);
-        self.stats.count_received(extent.len);
+        self.stored.0 += 1;
+        self.stored.1 += u64::from(extent.len);
         let used = EntryUse::put(header, (self.sender, self.via), extent);
         let names = (self.handle, self.entry.rules.token);
         self.events.vacancy().fill(used.event(names, Ok(()), false));

@@ -23,7 +23,8 @@ impl Request {
     #[inline]
     fn new(target: ProcessId, portal: u32, match_bits: u64) -> Self {
         Self {
-            target,
+            // In parts, or the compiler keeps it in memory and copies it for each use.
+            target: ProcessId::new(target.nid(), target.pid()),
             via: Nid::ANY,
             address: Address {
                 portal,

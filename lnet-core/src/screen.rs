@@ -48,9 +48,7 @@ pub(crate) fn objection(
     let is_asymmetric = || {
         !topology.interfaces.is_on(source.net()) && !topology.is_gateway_to(from.id, source.net())
     };
-    Ok(if target.lacks_address() || source.lacks_address() {
-        Some("its sender has brought too many new IPv6 addresses, or has left one out")
-    } else if target != own && target.net() == own.net() {
+    Ok(if target != own && target.net() == own.net() {
         return Err(Malformed::new(format_args!("a message for {target}")));
     } else if target != own && !conditions.is_router {
         Some("this node does not route")

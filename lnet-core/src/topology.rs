@@ -182,8 +182,8 @@ impl Topology {
     pub(crate) fn quota(&self, sender: &Peer, header: &Header, buffer_credits: u32) -> Quota {
         let (target, inbound) = (header.target.nid(), &self.interfaces[sender.ni]);
         let near = self.interfaces.reaching(target).next();
-        let mut far = (self.routes.gateways_to(target.net())).flat_map(|one| self.paths_to(one));
-        let outbound = near.or_else(|| far.next().map(|path| path.ni));
+        let far = || (self.routes.gateways_to(target.net())).flat_map(|one| self.paths_to(one));
+        let outbound = near.or_else(|| far().next().map(|path| path.ni));
         let asked = [inbound.buffer_credits, buffer_credits]
             .into_iter()
             .find(|&one| one > 0);

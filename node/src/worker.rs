@@ -104,12 +104,12 @@ impl Worker {
     #[inline(always)]
     pub(crate) fn put(&mut self, put: Put, memory: Memory) -> Result<Handle, Refused> {
         self.check_fork();
-        let Some((peer, payload)) = self.core.plain_put(&put, &memory) else {
+        let Some((path, payload)) = self.core.plain_put(&put, &memory) else {
             return self.put_queued(&{ put }, memory);
         };
-        let len = payload.len();
+        let (peer, len) = (path.peer, payload.len());
         if !self.core.has_backlog(peer) {
-            if let Some(shortcut) = self.core.shortcut(&put, peer, payload)
+            if let Some(shortcut) = self.core.shortcut(&put, path, payload)
                 && self.drivers.send_now(&mut self.core, &shortcut)
             {
                 return Ok(self.core.put_completed(&put, peer, memory, len));
@@ -118,7 +118,7 @@ impl Worker {
                 return self.put_queued(&{ put }, memory);
             }
         }
-        Ok((self.core).put_later(&put, peer, (memory, len), || self.clock.now()))
+        Ok((self.core).put_later(&put, path, memory, || self.clock.now()))
     }
 
     #[inline(never)]
@@ -135,11 +135,11 @@ impl Worker {
     pub(crate) fn try_send(&mut self, put: &Put, bytes: &[u8]) -> bool {
         self.check_fork();
         if bytes.len() <= MAX_SHORT
-            && let Some(peer) = self.core.plain_copy(put)
-            && let Some(shortcut) = self.core.shortcut(put, peer, bytes.into())
+            && let Some(path) = self.core.plain_copy(put)
+            && let Some(shortcut) = self.core.shortcut(put, path, bytes.into())
             && self.drivers.send_now(&mut self.core, &shortcut)
         {
-            self.core.count_shortcuts(peer, 1, bytes.len());
+            self.core.count_shortcuts(path.peer, 1, bytes.len());
             return true;
         }
         false

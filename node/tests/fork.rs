@@ -3,10 +3,9 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use ulnet::{Buffer, Builder, Entry, Error, ErrorKind, Event, Get, Interface, Net, Nid, Node, Put};
+use ulnet::{Buffer, Builder, Entry, Error, ErrorKind, Event, Get, Interface, Node, Put};
 use ulnet_testkit::{eventually, nodes};
 
 const PORTAL: u32 = 9;
@@ -169,26 +168,6 @@ fn follows_the_rule(builder: Builder) {
 #[test]
 fn shm() {
     follows_the_rule(Node::builder());
-}
-
-#[test]
-fn a_child_can_name_an_ipv6_peer_while_a_thread_of_its_parent_was_naming_one() {
-    let _alone = ALONE.lock();
-    let mut node = Node::builder().build().unwrap();
-    let _buffer = node.buffer(LEN).unwrap();
-    let name = || Nid::from_ip([0x2001, 0xdb8, 0, 0, 0, 0, 0, 1].into(), Net::TCP).unwrap();
-    let is_over = AtomicBool::new(false);
-    let statuses = std::thread::scope(|scope| {
-        scope.spawn(|| {
-            while !is_over.load(Ordering::Relaxed) {
-                name();
-            }
-        });
-        let children = [(); 20].map(|()| Child::fork(&mut Some(()), |()| _ = name()));
-        is_over.store(true, Ordering::Relaxed);
-        children.map(|child| child.status())
-    });
-    assert_eq!(statuses, [0; 20]);
 }
 
 #[test]

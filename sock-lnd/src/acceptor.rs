@@ -122,17 +122,11 @@ impl Acceptor {
 }
 
 impl PassiveConnect {
-    /// The address that it came from, on the network of `own`.
-    pub(crate) fn host(&self, own: Nid) -> Result<Nid, Refusal> {
-        Nid::from_ip(self.from.ip(), own.net()).map_err(|cause| Refusal::Final(cause.to_string()))
-    }
-
     /// Reads no byte past the hello. `None` means that more is to come.
     fn read_hello(&mut self, io: &Io) -> Result<Option<Hello>, Refusal> {
         let own = io.identity.id.nid();
-        let host = self.host(own)?;
         loop {
-            let missing = match Request::parse(&self.received, host)? {
+            let missing = match Request::parse(&self.received)? {
                 Parsed::Needs(missing) => missing,
                 Parsed::OtherVersion(_) => {
                     let why = "its acceptor request has another version";
@@ -143,7 +137,7 @@ impl PassiveConnect {
                     return Err(Refusal::other_target(wanted, own));
                 }
                 Parsed::Whole(Request(wanted)) => {
-                    match Hello::parse(&self.received[Request(wanted).encode().len()..], host)? {
+                    match Hello::parse(&self.received[Request(wanted).encode().len()..])? {
                         Parsed::Needs(missing) => missing,
                         Parsed::OtherVersion(_) => {
                             let why = "its hello has another version";

@@ -274,6 +274,10 @@ static void bad_values_are_named(void) {
     INVALID(NEW_NODE(.tunables = "spin_us=-1"), "must be 0 to");
     INVALID(NEW_NODE(.port = 65536), "65536");
     INVALID(NEW_NODE(.port = 1, .flags = ULNET_NODE_SERVICE_PORT), "not both");
+    const char *longest = "U65535-2001:db8:1111:2222:3333:4444:5555:6666@tcp65535";
+    OK(ulnet_id_parse(longest, &w.id));
+    OK(ulnet_id_format(&w.id, text, ULNET_ID_TEXT));
+    CHECK(strcmp(text, longest) == 0);
     INVALID(ulnet_id_format(&w.id, text, 5), "capacity is 5");
     memset(text, 'x', sizeof text - 1);
     EQUAL(ulnet_id_parse(text, &w.id), ULNET_E_INVALID);

@@ -23,7 +23,7 @@ pub struct Buffer {
     /// Bytes reserved after the capacity, up to the next cache line.
     padding: u8,
     /// Another buffer owns the bytes. Its spare values hold the tags of `Option<Memory>`, which
-    /// keeps an event in two lines.
+    /// keeps an event small.
     is_alias: bool,
     pool: Pool,
 }

@@ -53,18 +53,12 @@ fn lock() {
     }
 }
 
-fn unlock() {
+extern "C" fn unlock() {
     ARENAS.is_locked.store(false, Ordering::Release);
-}
-
-extern "C" fn resume() {
-    unlock();
-    ulnet_types::after_fork();
 }
 
 /// After `ibv_fork_init`, libibverbs lets children inherit each range that it deregisters.
 extern "C" fn prepare() {
-    ulnet_types::before_fork();
     lock();
     // SAFETY: the lock is held.
     for &(address, len) in unsafe { &*ARENAS.ranges.get() } {
@@ -84,7 +78,7 @@ extern "C" fn enter_child() {
         // SAFETY: it replaces nothing. It fails only where overcommit is forbidden.
         let _ = unsafe { mm::mmap_anonymous(start, len, access, flags) };
     }
-    resume();
+    unlock();
 }
 
 fn edit(change: impl FnOnce(&mut Vec<(usize, usize)>)) {
@@ -98,7 +92,7 @@ fn edit(change: impl FnOnce(&mut Vec<(usize, usize)>)) {
 pub(crate) fn watch(address: usize, len: usize) -> Result<(), Errno> {
     // SAFETY: the handlers make only calls that are allowed in a child.
     let install =
-        || unsafe { libc::pthread_atfork(Some(prepare), Some(resume), Some(enter_child)) };
+        || unsafe { libc::pthread_atfork(Some(prepare), Some(unlock), Some(enter_child)) };
     match *HANDLERS.get_or_init(install) {
         0 => edit(|ranges| ranges.push((address, len))),
         errno => return Err(Errno::from_raw_os_error(errno)),

@@ -6,7 +6,7 @@
 use std::fmt;
 use std::mem::MaybeUninit;
 
-const FIRST_CAPACITY: usize = 32;
+const FIRST_CAPACITY: usize = 4;
 
 /// First in, first out.
 pub struct Ring<T> {
@@ -80,7 +80,7 @@ impl<T> Ring<T> {
     /// Doubles its capacity.
     #[cold]
     #[inline(never)]
-    pub fn grow(&mut self) {
+    fn grow(&mut self) {
         let capacity = FIRST_CAPACITY.max(2 * self.capacity());
         let (mut places, len) = (Box::new_uninit_slice(capacity), self.len());
         for (place, value) in places.iter_mut().zip(std::iter::from_fn(|| self.pop())) {
@@ -89,13 +89,13 @@ impl<T> Ring<T> {
         (self.places, self.head, self.tail) = (places, 0, len);
     }
 
-    /// Moves a `part` of each of the oldest to another ring, for as long as `is_taken` holds.
+    /// Moves the oldest to another ring, for as long as `take` has a result, with which `convert` makes the new value.
     #[inline(always)]
-    pub fn move_while<P>(
+    pub fn move_while<R, P>(
         &mut self,
         other: &mut Ring<P>,
-        mut is_taken: impl FnMut(&T) -> bool,
-        part: impl Fn(T) -> P,
+        mut take: impl FnMut(&T) -> Option<R>,
+        convert: impl Fn(T, R) -> P,
     ) {
         while other.capacity() - other.len() < self.len() {
             other.grow();
@@ -107,12 +107,12 @@ impl<T> Ring<T> {
             // SAFETY: that place has a value until the head passes it, and the other ring has room.
             unsafe {
                 let oldest = places.add(head & mask).cast::<T>();
-                if !is_taken(&*oldest) {
+                let Some(result) = take(&*oldest) else {
                     return;
-                }
+                };
                 self.head = head.wrapping_add(1);
                 let place = other_places.add(other.tail & other_mask).cast::<P>();
-                place.write(part(oldest.read()));
+                place.write(convert(oldest.read(), result));
             }
             other.tail = other.tail.wrapping_add(1);
         }
@@ -232,7 +232,7 @@ mod tests {
                     3 => {
                         let mut moved = Ring::default();
                         let is_taken = |one: &(usize, _)| one.0 + index < number;
-                        ring.move_while(&mut moved, is_taken, |one| one.0);
+                        ring.move_while(&mut moved, |one| is_taken(one).then_some(one.0), |_, number| number);
                         let taken = std::iter::from_fn(|| model.pop_front_if(|one| is_taken(one)));
                         prop_assert!(moved.iter().copied().eq(taken.map(|one| one.0)));
                     }

@@ -111,15 +111,22 @@ impl<T> Slab<T> {
         std::mem::forget(self.slots[key.slot() as usize].value.replace(build()));
     }
 
-    /// Gives up a key that is reserved, or whose value has been taken.
+    /// Gives up a key that is reserved.
     #[inline(always)]
     pub fn release(&mut self, key: Key) {
+        let slot = self.free_slot(key);
+        debug_assert!(slot.value.is_none());
+    }
+
+    #[inline(always)]
+    fn free_slot(&mut self, key: Key) -> &mut Slot<T> {
         let index = key.slot();
         let slot = &mut self.slots[index as usize];
-        debug_assert!(slot.key == key && slot.value.is_none());
+        debug_assert!(slot.key == key);
         slot.key = Key(key.0.wrapping_add(1 << INDEX_BITS));
         slot.next_free = std::mem::replace(&mut self.free, index);
         self.len -= 1;
+        slot
     }
 
     #[inline(always)]
@@ -147,19 +154,16 @@ impl<T> Slab<T> {
     /// Takes a value out, if the key is live.
     #[inline(always)]
     pub fn remove(&mut self, key: Key) -> Option<T> {
-        self.remove_with(key, |value| value)
+        self.get(key)?;
+        self.free_slot(key).value.take()
     }
 
-    /// The same for a caller that needs only a part of a large value, which spares moving the rest.
+    /// Drops a value in its place, if the key is live, which spares moving a large one.
     #[inline(always)]
-    pub fn remove_with<P>(&mut self, key: Key, part: impl FnOnce(T) -> P) -> Option<P> {
-        let slot = self.slots.get_mut(key.slot() as usize)?;
-        if slot.key != key {
-            return None;
+    pub fn discard(&mut self, key: Key) {
+        if self.get(key).is_some() {
+            self.free_slot(key).value = None;
         }
-        let part = part(slot.value.take()?);
-        self.release(key);
-        Some(part)
     }
 
     /// The value, if the key is live.

@@ -1,13 +1,14 @@
 //! Ends messages, and turns their ends into events (Lustre: `lnet_finalize`).
 
 use super::Core;
+use super::receive::Sender;
 use crate::credits::Send;
 use crate::entry::{EntryUse, Extent};
 use crate::header::{Header, Kind};
 use crate::md::Md;
 use crate::message::{Message, Place, Role};
 use crate::operation::{Form, Outcome};
-use crate::{Error, ErrorKind, Event, EventKind, Level, MessageId, PeerId, QueueId, Topic};
+use crate::{Error, ErrorKind, Event, EventKind, Level, MessageId, PeerId, Topic};
 
 impl Core {
     /// Ends a message. Its LND, if it has one, and that LND's device are done with the memory.
@@ -49,7 +50,7 @@ impl Core {
     ) {
         match (&self.messages[id.0.slot()].role, md) {
             (Role::Request, Some(md)) => {
-                self.messages.remove(id.0);
+                self.messages.discard(id.0);
                 self.request_ended(md, result);
             }
             _ => self.finish_served(id, result),
@@ -99,8 +100,10 @@ impl Core {
         if let Role::Parked { wait, .. } = self.messages[slot].role {
             self.unpark(slot, wait);
         }
-        let message = self.messages.remove(id.0).expect("it is being finished");
-        let Message { header, peer, .. } = &message;
+        // By reference, so that it is moved only once.
+        let message = &self.messages.remove(id.0);
+        let message = message.as_ref().expect("it is being finished");
+        let Message { header, peer, .. } = message;
         if message.is_owed() {
             self.response_ended(*peer, slot);
         }
@@ -122,15 +125,15 @@ impl Core {
             }
             (Role::Receive, Some(md)) => {
                 self.messages.end_incoming(slot);
-                self.receive_ended(&message, md, result);
+                self.receive_ended(message, md, result);
                 if self.parked.repeats().next().is_some() {
                     self.release_repeats(id.0);
                 }
             }
             (&Role::RouterReceive(transit), _) => {
-                self.router_receive_ended(&message, transit, result)
+                self.router_receive_ended(message, transit, result)
             }
-            (Role::Forward(transit), _) => self.forward_ended(&message, transit, result),
+            (Role::Forward(transit), _) => self.forward_ended(message, transit, result),
             (&Role::ForWorker(token), md) => {
                 let result = result.map_err(|cause| self.blame_link(*peer, cause));
                 self.sent_for_worker(token, md, result);
@@ -164,7 +167,10 @@ impl Core {
             _ if may_return && self.matching.give_back(&mut self.mds, slot, extent) => {
                 self.offer_parked(slot);
             }
-            (_, result) => self.put_ended(peer, header, (slot, extent), result),
+            (_, result) => {
+                let sender = self.sender_name(peer, header.source);
+                self.put_ended((peer, sender), header, (slot, extent), result);
+            }
         }
     }
 
@@ -219,7 +225,7 @@ impl Core {
     #[inline(always)]
     pub(super) fn put_ended(
         &mut self,
-        peer: PeerId,
+        (peer, sender): Sender,
         header: &Header,
         (entry, extent): (u32, Extent),
         result: Result<(), Error>,
@@ -227,8 +233,7 @@ impl Core {
         if result.is_ok() {
             self.put_stored(peer, header, entry, extent.len);
         }
-        let ends = (self.sender_name(peer, header.source), self.peers[peer].via);
-        let used = EntryUse::put(header, ends, extent);
+        let used = EntryUse::put(header, (sender, self.peers[peer].via), extent);
         self.entry_used(entry, used, result);
     }
 
@@ -264,17 +269,17 @@ impl Core {
             self.mds.end(slot);
             self.undepend(slot);
         }
-        if queue == QueueId::NODE && !internal {
-            self.events.main.vacancy().fill(event());
+        if !internal && let Some(vacancy) = self.events.vacancy(queue) {
+            vacancy.fill(event());
         } else {
-            self.report_elsewhere(queue, internal, event());
+            self.report_unqueued(internal, event());
         }
     }
 
     #[inline(never)]
-    fn report_elsewhere(&mut self, queue: QueueId, is_internal: bool, event: Event) {
+    fn report_unqueued(&mut self, is_internal: bool, event: Event) {
         if !is_internal {
-            self.report_to(queue, event);
+            self.inherit(event);
         } else if event.is_final {
             (self.own_pings).ended(event.handle.0, event.status.map(|()| event.length));
             self.clock.wake_now();

@@ -1,6 +1,6 @@
 //! Gives the user events, and with each final one its memory.
 
-use ulnet_memory::{InFlight, Key, Memory, Region, Slab, View};
+use ulnet_memory::{InFlight, Key, Memory, Region, Ring, Slab, View};
 
 use super::Core;
 use crate::md::Purpose;
@@ -70,8 +70,8 @@ impl Core {
 
     #[cold]
     fn unrecorded_memory(&self, handle: Handle) -> Option<&Memory> {
-        let waiting = || self.backlogged().find(|one| one.event.handle == handle);
-        (self.events.unrecorded_memory(handle)).or_else(|| waiting()?.event.memory.as_ref())
+        let waiting = || self.backlogged().find(|one| one.handle == handle);
+        (self.events.unrecorded_memory(handle)).or_else(|| Some(&waiting()?.memory))
     }
 
     /// Whether the handle's events go to a queue other than the node's own.
@@ -143,7 +143,8 @@ impl Core {
     /// Ends a queue, its timers and its entries. Its operations go on. Final events that have
     /// memory to hand back go to the node's own queue, and the others are discarded.
     pub fn close_queue(&mut self, queue: QueueId) {
-        (self.events.close(queue).into_iter()).for_each(|event| self.inherit(event));
+        let mut events = self.events.close(queue);
+        std::iter::from_fn(|| events.pop()).for_each(|event| self.inherit(event));
         self.timers.cancel_all_of(queue);
         let entries = self.mds.open(|md| md.queue == queue && md.is_entry());
         for handle in Vec::from_iter(entries.into_iter().map(|slot| self.mds.handle(slot))) {
@@ -157,7 +158,7 @@ impl Core {
     }
 
     /// Takes over an event of a closed queue.
-    fn inherit(&mut self, event: Event) {
+    pub(super) fn inherit(&mut self, event: Event) {
         let Some(md) = self.mds.get(event.handle).filter(|_| event.is_final) else {
             return;
         };
@@ -170,8 +171,9 @@ impl Core {
 
     #[inline]
     pub(super) fn report_to(&mut self, queue: QueueId, event: Event) {
-        if let Some(event) = self.events.push(queue, event) {
-            self.inherit(event);
+        match self.events.vacancy(queue) {
+            Some(vacancy) => vacancy.fill(event),
+            None => self.inherit(event),
         }
     }
 
@@ -179,19 +181,19 @@ impl Core {
     #[inline(always)]
     pub fn next_event_in(&mut self, queue: QueueId) -> Option<Event> {
         if self.events.can_pop(queue) {
-            return self.pop_event(queue);
+            return self.events_to_pop(queue)?.pop();
         }
         None
     }
 
-    /// Apart, since most looks at a queue of messages find no event.
+    /// A queue's events, the oldest with its memory. Apart, since most looks at a queue of messages find no event.
     #[inline(never)]
-    fn pop_event(&mut self, queue: QueueId) -> Option<Event> {
-        let mut event = self.events.pop(queue)?;
-        if event.is_final {
+    fn events_to_pop(&mut self, queue: QueueId) -> Option<&mut Ring<Event>> {
+        let events = self.events.for_pop(queue)?;
+        if let Some(event) = events.get_mut(0).filter(|event| event.is_final) {
             event.memory = self.mds.release(event.handle, &mut self.send_buffers);
         }
-        Some(event)
+        Some(events)
     }
 
     /// Starts a timer.

@@ -169,7 +169,7 @@ impl Core {
     #[inline]
     pub(super) fn path_back(&mut self, peer: PeerId, source: ProcessId) -> Destination {
         let (topology, from) = (&self.topology, &self.peers[peer]);
-        if self.peers.derived(peer, topology).is_only_path
+        if self.peers.derived(peer, topology).is_only_path()
             || topology.interfaces[from.ni].link.is_ok()
                 && topology.current_id(from) == from.id
                 && !self.health.is_distrusted(from.path())
@@ -193,7 +193,7 @@ impl Core {
     #[cold]
     pub(super) fn repeated_transfer(&self, peer: PeerId, header: &Header) -> Option<Key> {
         let names = |peer, header: &Header| {
-            let neighbour = self.peers.derived(peer, &self.topology).name;
+            let neighbour = self.peers.derived(peer, &self.topology).name();
             (neighbour, self.sender_name(peer, header.source))
         };
         (self.messages).find_incoming(header, |old| {

@@ -162,7 +162,7 @@ impl Core {
     pub(super) fn onward_criteria(&self, transit: &Transit) -> Criteria {
         let sender = self.peers.derived(PeerId(transit.sender), &self.topology);
         Criteria {
-            came_from: Some(sender.name),
+            came_from: Some(sender.name()),
             ..Criteria::to(transit.target)
         }
     }

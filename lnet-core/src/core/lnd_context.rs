@@ -349,7 +349,7 @@ impl LndContext {
     pub fn wants_receipt(&self, id: MessageId) -> bool {
         let (core, Message { header, peer, .. }) = (&self.0, self.message(id));
         let has_choice = if header.target == core.peers[*peer].id {
-            !core.peers.derived(*peer, &core.topology).is_only_path
+            !core.peers.derived(*peer, &core.topology).is_only_path()
                 || core.may_have_more_paths(&core.peers[*peer])
         } else {
             core.topology

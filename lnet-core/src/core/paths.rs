@@ -82,9 +82,6 @@ impl Core {
     fn own_path(&self, id: ProcessId) -> Result<Option<PeerId>, Error> {
         if self.topology.interfaces.is_own(id) {
             Ok(Some(Peers::OWN))
-        } else if id.nid().lacks_address() {
-            let why = "8 bytes cannot bring a large NID from another process; use its 20-byte form";
-            Err(invalid(format_args!("{id} has no address: {why}")))
         } else if id.is_exact() {
             Ok(None)
         } else {
@@ -405,7 +402,7 @@ impl Core {
     pub(super) fn lower_health(&mut self, peer: PeerId, cause: &Error) {
         let path = self.peers[peer].path();
         if let Some(condition) = Condition::shown_by(cause).filter(|_| peer != Peers::OWN)
-            && (!self.peers.derived(peer, &self.topology).is_only_path
+            && (!self.peers.derived(peer, &self.topology).is_only_path()
                 || self.topology.gateway_named(path.hop).is_some())
         {
             self.worsen(path, condition, cause);

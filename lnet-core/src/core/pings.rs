@@ -220,16 +220,12 @@ impl Core {
             self.drop_message(peer, header, "portal 0 takes only pushes");
             return;
         }
-        let (mut bytes, len) = (payload.to_vec(), payload.len() as u32);
+        let (bytes, len) = (payload.to_vec(), payload.len() as u32);
         self.count_received(peer, &header.kind, len);
-        match ping::decode_push(self.peers[peer].id.nid(), header.source, &bytes) {
+        match ping::decode(header.source, &bytes) {
             Ok(info) if info.is_multi_rail() => self.learn_pushed(header.source, &info),
             Ok(_) => {}
-            Err(cause) => {
-                tracing::debug!("ignored a push: {cause}");
-                // So that no other worker takes what this one has refused.
-                bytes.clear();
-            }
+            Err(cause) => tracing::debug!("ignored a push: {cause}"),
         }
         if !self.hand_off_push(peer, header, bytes)
             && let Some(ack) = header.ack(len)

@@ -30,6 +30,9 @@ const UNMATCHED: &str = "no entry matches";
 const TOO_LONG: &str = "it does not fit its entry";
 const UNAWAITED: &str = "no operation waits for it";
 
+/// The neighbour that brought a message, and what events call its original sender.
+pub(super) type Sender = (PeerId, ProcessId);
+
 /// What is to become of a message that has arrived.
 pub(super) enum Disposition {
     /// It has been used or dropped.
@@ -105,7 +108,7 @@ impl Core {
     }
 
     /// Whether a message is for another node.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_in_transit(&self, peer: PeerId, header: &Header) -> bool {
         header.target.nid() != self.peers[peer].via
             && peer != Peers::OWN
@@ -165,7 +168,7 @@ impl Core {
         if !(is_put && self.is_usual(peer, header)) {
             return None;
         }
-        let info = MatchInfo::of(header, self.peers.derived(peer, &self.topology).name);
+        let info = MatchInfo::of(header, self.peers.derived(peer, &self.topology).name());
         let slot = self.matching.find_first(&self.mds, &info)?;
         Some(Matched { peer, slot, info })
     }
@@ -196,6 +199,7 @@ impl Core {
             events: &mut self.events.main,
             traffic: &mut peer.traffic,
             stats: &mut self.stats,
+            stored: (0, 0),
         })
     }
 
@@ -211,7 +215,12 @@ impl Core {
         let Some(extent) = taken else {
             return false;
         };
-        self.store_put(found.peer, header, (found.slot, extent), payload)
+        self.store_put(
+            (found.peer, found.info.sender),
+            header,
+            (found.slot, extent),
+            payload,
+        )
     }
 
     /// Screens and admits a message, with its payload unless that is only offered.
@@ -280,7 +289,7 @@ impl Core {
         let why = match found {
             Match::Taken(entry, extent) if payload.is_some() || extent.len == 0 => {
                 let payload = payload.unwrap_or(RawBytes::EMPTY);
-                if self.store_put(peer, header, (entry, extent), payload) {
+                if self.store_put((peer, info.sender), header, (entry, extent), payload) {
                     return Disposition::Done;
                 }
                 // Every LND holds the sender back, so no limit is needed.
@@ -318,31 +327,31 @@ impl Core {
     #[inline(always)]
     fn store_put(
         &mut self,
-        peer: PeerId,
+        from: Sender,
         header: &Header,
         (entry, extent): (u32, Extent),
         payload: RawBytes<'_>,
     ) -> bool {
         let md = &mut self.mds[entry];
         if md.entry().rules.is_inbox {
-            return self.store_in_inbox(peer, header, entry, payload);
+            return self.store_in_inbox(from, header, entry, payload);
         }
         store(&mut md.memory, extent, payload);
-        self.put_ended(peer, header, (entry, extent), Ok(()));
+        self.put_ended(from, header, (entry, extent), Ok(()));
         true
     }
 
     #[inline(always)]
     fn store_in_inbox(
         &mut self,
-        peer: PeerId,
+        (peer, sender): Sender,
         header: &Header,
         entry: u32,
         payload: RawBytes<'_>,
     ) -> bool {
         let rules = &self.mds[entry].entry().rules;
         let envelope = Envelope {
-            peer: self.sender_name(peer, header.source),
+            peer: sender,
             via: self.peers[peer].via,
             token: rules.token,
             header_data: header.put_fields().2,

@@ -192,13 +192,13 @@ impl Core {
     }
 
     /// Records a message, with its holds on its peer and its MD.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remember(&mut self, message: Message) -> Key {
         self.peers.hold(message.peer);
         if !self
             .peers
             .derived(message.peer, &self.topology)
-            .is_only_path
+            .is_only_path()
         {
             self.watch_path(message.peer);
         }

@@ -7,16 +7,14 @@
 use ulnet_memory::{InFlight, Memory, RawBytes};
 
 use super::{Core, LndContext};
-use crate::backlog::Waiting;
+use crate::backlog::{PlainPut, Waiting};
 use crate::credits::Send;
-use crate::header::Address;
 use crate::message::Place;
 use crate::operation::Form;
-use crate::peer::Peer;
+use crate::peer::{Peer, PlainPath};
 use crate::request::Request;
 use crate::{
-    Event, EventKind, Handle, MAX_SHORT, NiId, Nid, PORTALS, PeerId, ProcessId, Put, QueueId,
-    Shortcut, Stall, Time,
+    Handle, MAX_SHORT, NiId, Nid, PORTALS, PeerId, ProcessId, Put, QueueId, Shortcut, Stall, Time,
 };
 
 impl Core {
@@ -27,32 +25,33 @@ impl Core {
         &mut self,
         put: &Put,
         memory: &'a Memory,
-    ) -> Option<(PeerId, RawBytes<'a>)> {
+    ) -> Option<(PlainPath, RawBytes<'a>)> {
         let (buffer, payload) = memory.as_buffer()?;
         if !self.pool.owns(buffer) || put.request.queue != QueueId::NODE || !self.mds.has_room() {
             return None;
         }
-        let hop = self.plain_path(put)?;
+        let path = self.plain_path(put)?;
         let len = payload.len();
-        (len <= MAX_SHORT || self.copies_longer(hop, put.request.target, len))
-            .then_some((hop, payload))
+        (len <= MAX_SHORT || self.copies_longer(path, len)).then_some((path, payload))
     }
 
     /// Only a neighbour's own PUTs have the short header that leaves room for more.
     #[inline(always)]
-    fn copies_longer(&self, hop: PeerId, target: ProcessId, len: usize) -> bool {
-        let peer = &self.peers[hop];
-        len <= self.topology.interfaces[peer.ni].longest_shortcut && peer.id == target
+    fn copies_longer(&self, PlainPath { peer, is_direct }: PlainPath, len: usize) -> bool {
+        is_direct && len <= self.topology.interfaces[self.peers[peer].ni].longest_shortcut
     }
 
     /// The same for a PUT of a copy.
     #[inline(always)]
-    pub fn plain_copy(&mut self, put: &Put) -> Option<PeerId> {
-        (self.events.has(put.request.queue)).then(|| self.plain_path(put))?
+    pub fn plain_copy(&mut self, put: &Put) -> Option<PlainPath> {
+        if !self.events.has(put.request.queue) {
+            return None;
+        }
+        self.plain_path(put)
     }
 
     #[inline(always)]
-    fn plain_path(&mut self, put: &Put) -> Option<PeerId> {
+    fn plain_path(&mut self, put: &Put) -> Option<PlainPath> {
         let Request {
             target,
             via,
@@ -62,23 +61,32 @@ impl Core {
         if put.ack || !(1..PORTALS).contains(&address.portal) {
             return None;
         }
-        let hop =
-            (self.peers.plain_path(target, via)).or_else(|| self.find_plain_path(target, via))?;
-        (address.offset == 0 || self.peers[hop].id == target).then_some(hop)
+        let path = match self.peers.plain_path(target, via) {
+            Some(path) => path,
+            // A copy, so that the usual case need not have them in memory.
+            None => self.find_plain_path(&(target, via))?,
+        };
+        (address.offset == 0 || path.is_direct).then_some(path)
     }
 
+    #[cold]
     #[inline(never)]
-    fn find_plain_path(&mut self, target: ProcessId, via: Nid) -> Option<PeerId> {
+    fn find_plain_path(&mut self, &(target, via): &(ProcessId, Nid)) -> Option<PlainPath> {
         let hop = self.peers.only_path(target, via, &self.topology)?;
         let peer = &self.peers[hop];
+        let is_direct = peer.id == target;
         if self.closed.is_some()
             || self.screen.has_faults()
-            || peer.id == target && self.may_have_more_paths(peer)
+            || is_direct && self.may_have_more_paths(peer)
         {
             return None;
         }
-        self.peers.mark_plain();
-        Some(hop)
+        let path = PlainPath {
+            peer: hop,
+            is_direct,
+        };
+        self.peers.mark_plain(path);
+        Some(path)
     }
 
     /// Whether a neighbour has NIDs that the node has yet to learn.
@@ -102,17 +110,18 @@ impl Core {
     pub fn shortcut<'a>(
         &self,
         put: &Put,
-        hop: PeerId,
+        path: PlainPath,
         payload: RawBytes<'a>,
     ) -> Option<Shortcut<'a>> {
-        let peer = &self.peers[hop];
-        let is_next = peer.backlog.is_empty() && self.work.is_empty() && self.has_credits(peer);
-        is_next.then_some(Shortcut {
+        let peer = &self.peers[path.peer];
+        if !(peer.backlog.is_empty() && self.work.is_empty() && self.has_credits(peer)) {
+            return None;
+        }
+        Some(Shortcut {
             ni: peer.ni,
-            peer: hop,
-            is_direct: peer.id == put.request.target,
+            peer: path.peer,
+            is_direct: path.is_direct,
             target: put.request.target,
-            source: ProcessId::new(peer.via, self.id().pid()),
             address: put.request.address,
             header_data: put.header_data,
             payload,
@@ -146,28 +155,8 @@ impl Core {
         self.events
             .main
             .vacancy()
-            .fill(sent(put, (handle, via), memory, len));
+            .fill(PlainPut::of(put).sent((handle, via), memory, len));
         handle
-    }
-}
-
-#[inline(always)]
-fn sent(put: &Put, (handle, via): (Handle, Nid), memory: Memory, len: usize) -> Event {
-    Event {
-        kind: EventKind::Send,
-        status: Ok(()),
-        handle,
-        token: put.request.token,
-        peer: put.request.target,
-        via,
-        portal: put.request.address.portal,
-        match_bits: put.request.address.match_bits,
-        header_data: put.header_data,
-        offset: 0,
-        length: len,
-        requested: len,
-        memory: Some(memory),
-        is_final: true,
     }
 }
 
@@ -191,21 +180,22 @@ impl Core {
         }
     }
 
-    /// Adds a plain PUT of `len` bytes, to its peer's backlog.
+    /// Adds a plain PUT to its peer's backlog.
     #[inline(always)]
     pub fn put_later(
         &mut self,
         put: &Put,
-        hop: PeerId,
-        (memory, len): (Memory, usize),
+        path: PlainPath,
+        memory: Memory,
         now: impl FnOnce() -> Time,
     ) -> Handle {
-        let peer = &mut self.peers[hop];
+        let peer = &mut self.peers[path.peer];
         let (since, handle) = (now(), Handle(self.mds.reserve()));
-        let via = peer.via;
         peer.backlog.vacancy().fill(Waiting {
-            event: sent(put, (handle, via), memory, len),
-            offset: put.request.address.offset,
+            put: PlainPut::of(put),
+            is_direct: path.is_direct,
+            handle,
+            memory,
             timeout: put.request.timeout,
             since,
         });
@@ -228,7 +218,7 @@ impl Core {
     #[inline(never)]
     fn record_first(&mut self, peer: PeerId) {
         let first = self.peers[peer].backlog.pop().expect("it has a backlog");
-        let (Handle(handle), since) = (first.event.handle, first.since);
+        let (Handle(handle), since) = (first.handle, first.since);
         let (put, memory) = first.into_put();
         let (len, to) = (memory.len() as u32, (peer, put.request.target));
         let form = (Form::Put, put.header_data);
@@ -283,36 +273,37 @@ impl LndContext {
         if !core.has_credits(&core.peers[hop]) {
             return core.has_backlog(hop);
         }
-        let (pid, peer) = (core.id().pid(), &mut core.peers[hop]);
-        let (ni, id, source) = (peer.ni, peer.id, ProcessId::new(peer.via, pid));
+        let peer = &mut core.peers[hop];
+        let (ni, via) = (peer.ni, peer.via);
         let (before, mut bytes, mut taken) = (peer.backlog.len(), 0, Taken::Yes);
         let mds = &mut core.mds;
         peer.backlog.move_while(
             &mut core.events.main,
             #[inline(always)]
-            |Waiting { event, offset, .. }| {
-                let buffer = event.memory.as_ref().and_then(Memory::as_buffer);
+            |Waiting {
+                 is_direct,
+                 put,
+                 handle,
+                 memory,
+                 ..
+             }| {
+                let payload = memory.as_buffer().expect("a plain PUT has one").1;
                 taken = send(&Shortcut {
                     ni,
                     peer: hop,
-                    is_direct: event.peer == id,
-                    target: event.peer,
-                    source,
-                    address: Address {
-                        portal: event.portal,
-                        match_bits: event.match_bits,
-                        offset: *offset,
-                    },
-                    header_data: event.header_data,
-                    payload: buffer.expect("a plain PUT has one").1,
+                    is_direct: *is_direct,
+                    target: put.target,
+                    address: put.address,
+                    header_data: put.header_data,
+                    payload,
                 });
-                if taken == Taken::Yes {
-                    bytes += event.length;
-                    mds.unreserve(event.handle.0);
-                }
-                taken == Taken::Yes
+                (taken == Taken::Yes).then(|| {
+                    bytes += payload.len();
+                    mds.unreserve(handle.0);
+                    payload.len()
+                })
             },
-            |sent| sent.event,
+            |one, len| one.put.sent((one.handle, via), one.memory, len),
         );
         let count = before - peer.backlog.len();
         let demand = peer.credits.wanted() + before as u32;

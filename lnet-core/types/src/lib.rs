@@ -5,7 +5,6 @@
 mod error;
 mod failure;
 pub mod host_name;
-mod ipv6;
 mod net_pattern;
 mod nid;
 mod nid_pattern;
@@ -19,9 +18,8 @@ mod time;
 
 pub use error::{Error, ErrorKind, error, invalid};
 pub use failure::Failure;
-pub use ipv6::{after_fork, before_fork};
 pub use net_pattern::NetPattern;
-pub use nid::{Net, Nid, ProcessId, nid_brought_by};
+pub use nid::{Net, Nid, ProcessId};
 pub use nid_pattern::NidPattern;
 pub use stage::Stage;
 pub use time::Time;

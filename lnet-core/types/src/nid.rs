@@ -1,12 +1,12 @@
 //! Networks, NIDs and process ids, with their text forms (Lustre: `lnet/lnet/nidstrings.c`).
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
+use crate::Error;
 use crate::error::invalid;
-use crate::ipv6::KEY_BITS;
-use crate::{Error, ipv6};
 
 const TCP: u16 = 2;
 const O2IB: u16 = 5;
@@ -16,9 +16,6 @@ const EFA: u16 = 18;
 
 /// The first byte of a large NID, which is the length of its address less 4. Others have 0 there.
 const LARGE: u8 = 12;
-/// In memory a large NID starts with the bits 10, and then says whether it is on efa. Its key has the rest of the type's place.
-const LARGE_BIT: u64 = 1 << 63;
-const LARGE_EFA_BIT: u64 = 1 << 61;
 
 const NET_NAMES: [(u16, &str); 9] = [
     (TCP, "tcp"),
@@ -109,56 +106,57 @@ impl FromStr for Net {
 
 /// A network interface's name: an address on a [`Net`], such as `192.0.2.1@o2ib` or `2001:db8::1@tcp`.
 ///
-/// Large NIDs do not sort by address, but their [20-byte forms](Self::to_large_wire) do.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Nid(u64);
+/// Those of one network and size sort by address.
+// A large NID is held as its 20 bytes, with the network's type moved from the second to the last. So the last byte
+// tells the two sizes apart, whatever 8 bytes a peer sends, and the first 8 of a large NID are on no real network.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C, packed(4))]
+pub struct Nid {
+    /// The 8-byte form.
+    first: u64,
+    /// 0 unless it is large, as is `last`.
+    middle: u64,
+    last: u32,
+}
 
 impl Nid {
     /// Matches every NID in an entry's source. Prints as `<?>`.
-    pub const ANY: Self = Self(u64::MAX);
+    pub const ANY: Self = Self::from_wire(u64::MAX);
     /// `0@lo`: the node itself.
-    pub const LOOPBACK: Self = Self((LO as u64) << 48);
+    pub const LOOPBACK: Self = Self::from_wire((LO as u64) << 48);
 
     /// The NID of `address` on `net`.
     pub const fn new(address: Ipv4Addr, net: Net) -> Self {
-        Self((net.0 as u64) << 32 | address.to_bits() as u64)
+        Self::from_wire((net.0 as u64) << 32 | address.to_bits() as u64)
     }
 
     /// The same for either kind of address. An IPv6 one gives a *large* NID, which tcp has and o2ib does not.
     pub fn from_ip(address: IpAddr, net: Net) -> Result<Self, Error> {
-        Self::of_ip(address, net, None).map_err(Self::refusal(address, net))
+        Self::of_ip(address, net)
+            .map_err(|why| invalid(format_args!("cannot use {address}@{net}: {why}")))
     }
 
-    fn refusal(address: IpAddr, net: Net) -> impl Fn(String) -> Error {
-        move |why| invalid(format_args!("cannot use {address}@{net}: {why}"))
-    }
-
-    fn of_ip(address: IpAddr, net: Net, brought_by: Option<Self>) -> Result<Self, String> {
+    fn of_ip(address: IpAddr, net: Net) -> Result<Self, String> {
         let address = match address.to_canonical() {
             IpAddr::V4(address) => return Ok(Self::new(address, net)),
-            IpAddr::V6(address) if net.has_ipv6_addresses() => address,
+            IpAddr::V6(address) if net.has_ipv6_addresses() => address.to_bits(),
             IpAddr::V6(_) => return Err(format!("{net} has no IPv6 addresses, as tcp has")),
         };
-        let key = ipv6::key_of(address, brought_by);
-        let kind = LARGE_BIT | (LARGE_EFA_BIT * u64::from(net.kind() == EFA));
-        Ok(Self(kind | u64::from(net.number()) << 32 | key))
+        Ok(Self {
+            first: u64::from(LARGE) << 56 | u64::from(net.number()) << 40 | (address >> 88) as u64,
+            middle: (address >> 24) as u64,
+            last: (address as u32) << 8 | u32::from(net.kind()),
+        })
     }
 
     /// The NID whose 20-byte form this is (Lustre: `struct lnet_nid`).
     pub fn from_large_wire(bytes: [u8; 20]) -> Result<Self, Error> {
-        Self::of_large_wire(bytes, None)
-    }
-
-    fn of_large_wire(bytes: [u8; 20], brought_by: Option<Self>) -> Result<Self, Error> {
         let [size, kind, high, low, address @ ..] = bytes;
         let net = Net(u32::from_be_bytes([0, kind, high, low]));
         match (size, address) {
             _ if kind == u8::MAX => Ok(Self::ANY),
             (0, [a, b, c, d, ..]) => Ok(Self::new(Ipv4Addr::new(a, b, c, d), net)),
-            (LARGE, _) => {
-                let address = Ipv6Addr::from(address).into();
-                Self::of_ip(address, net, brought_by).map_err(Self::refusal(address, net))
-            }
+            (LARGE, _) => Self::from_ip(address.into(), net),
             _ => Err(invalid(format_args!(
                 "a NID on {net} has an address of {} bytes",
                 u32::from(size) + 4
@@ -166,59 +164,56 @@ impl Nid {
         }
     }
 
-    /// The 20-byte form, which every NID has, for your own messages. Unlike large NIDs themselves, these sort by address.
+    /// The 20-byte form, which every NID has, for your own messages.
     pub fn to_large_wire(self) -> [u8; 20] {
         let mut bytes = [0; 20];
-        if self.is_large() {
+        if let Some(address) = self.ipv6() {
             bytes[..4].copy_from_slice(&(u32::from(LARGE) << 24 | self.net().0).to_be_bytes());
-            bytes[4..].copy_from_slice(&self.ipv6().unwrap_or(Ipv6Addr::UNSPECIFIED).octets());
+            bytes[4..].copy_from_slice(&address.octets());
         } else {
-            bytes[..8].copy_from_slice(&self.0.to_be_bytes());
+            bytes[..8].copy_from_slice(&self.first.to_be_bytes());
         }
         bytes
     }
 
-    /// The NID whose 8-byte form this is. Any 64 bits are one.
+    /// The NID whose 8-byte form this is. Any 64 bits are one, and none is large.
     #[inline]
     pub const fn from_wire(bits: u64) -> Self {
-        Self(bits)
+        Self {
+            first: bits,
+            middle: 0,
+            last: 0,
+        }
     }
 
     /// The 8-byte form, for your own messages: the network in the high half, the address in the low.
-    /// A large NID does not fit, so its bits name it only in a process that knows its address.
+    /// A large NID has none, and gives bits that are on no network; see [`to_large_wire`](Self::to_large_wire).
     #[inline]
     pub const fn to_wire(self) -> u64 {
-        self.0
+        self.first
     }
 
     /// The network it is on.
     #[inline]
     pub fn net(self) -> Net {
-        let net = Net((self.0 >> 32) as u32);
-        if !self.is_large() {
-            return net;
+        match self.last as u8 {
+            0 => Net((self.first >> 32) as u32),
+            kind => Net(u32::from(kind) << 16 | u32::from((self.first >> 40) as u16)),
         }
-        let is_efa = self.0 & LARGE_EFA_BIT != 0;
-        Net(u32::from(if is_efa { EFA } else { TCP }) << 16 | u32::from(net.number()))
     }
 
     /// Whether its address is an IPv6 one.
     #[inline]
     pub fn is_large(self) -> bool {
-        self.0 >> 62 == LARGE_BIT >> 62
-    }
-
-    /// Whether it is a large NID whose address this process has never met, as [`from_wire`](Self::from_wire) can make.
-    #[inline]
-    pub fn lacks_address(self) -> bool {
-        self.is_large() && self.ipv6().is_none()
+        self.last != 0
     }
 
     /// Whether the two could be neighbours: both are on one network, both are large or not, and both are host-local or not.
     #[inline]
     pub fn is_beside(self, other: Self) -> bool {
-        let place = |nid: Self| (nid.net(), nid.is_large(), nid.is_host_local());
-        place(self) == place(other)
+        self.net() == other.net()
+            && self.is_large() == other.is_large()
+            && self.is_host_local() == other.is_host_local()
     }
 
     /// The address, on networks that have IP addresses.
@@ -226,9 +221,11 @@ impl Nid {
         (self.ipv4().map(IpAddr::V4)).or_else(|| self.ipv6().map(IpAddr::V6))
     }
 
+    #[inline]
     fn ipv6(self) -> Option<Ipv6Addr> {
-        self.is_large()
-            .then(|| ipv6::address_of(self.0 & KEY_BITS))?
+        let (first, middle) = (u128::from(self.first), u128::from(self.middle));
+        let bits = first << 88 | middle << 24 | u128::from(self.last >> 8);
+        self.is_large().then_some(Ipv6Addr::from_bits(bits))
     }
 
     /// The address, if it is an IPv4 one.
@@ -241,16 +238,23 @@ impl Nid {
     /// Whether the address is `::1`, or in 127.0.0.0/8, which on o2ib means shared memory.
     #[inline]
     pub fn is_host_local(self) -> bool {
-        self.net().has_ipv4_addresses() && Ipv4Addr::from_bits(self.address()).is_loopback()
+        match self.ipv6() {
+            Some(address) => address.is_loopback(),
+            None => {
+                Ipv4Addr::from_bits(self.address()).is_loopback() && self.net().has_ipv4_addresses()
+            }
+        }
     }
 
     /// Whether both have one address and one type of network, and so share a listener.
     pub fn shares_address(self, other: Self) -> bool {
-        (self.0 ^ other.0) & !(u64::from(u16::MAX) << 32) == 0
+        let place = |nid: Self| (nid.net().kind(), nid.ip().ok_or(nid.address()));
+        place(self) == place(other)
     }
 
+    /// That of a NID that is not large.
     pub(crate) fn address(self) -> u32 {
-        self.0 as u32
+        self.first as u32
     }
 
     fn parse(text: &str) -> Result<Self, String> {
@@ -260,7 +264,7 @@ impl Nid {
         if address.contains(':') {
             let parsed = address.parse::<Ipv6Addr>();
             let why = |_| format!("{address:?} is not an IPv6 address, with no brackets or zone");
-            return Self::of_ip(parsed.map_err(why)?.into(), net, None);
+            return Self::of_ip(parsed.map_err(why)?.into(), net);
         }
         let address = if net.has_ipv4_addresses() {
             let parsed = address.parse::<Ipv4Addr>();
@@ -274,10 +278,14 @@ impl Nid {
     }
 }
 
-/// Reads a 20-byte form that a neighbour has sent. The NID [lacks its address](Nid::lacks_address) if that is new, and
-/// the neighbour has brought too many. Not a method, so that it stays out of the API that `ulnet` re-exports.
-pub fn nid_brought_by(neighbour: Nid, bytes: [u8; 20]) -> Result<Nid, Error> {
-    Nid::of_large_wire(bytes, Some(neighbour))
+impl Hash for Nid {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.first);
+        if self.is_large() {
+            state.write_u128(u128::from(self.middle) << 32 | u128::from(self.last));
+        }
+    }
 }
 
 impl fmt::Display for Nid {
@@ -286,7 +294,6 @@ impl fmt::Display for Nid {
         f.pad(&match self.ip() {
             _ if *self == Self::ANY => "<?>".into(),
             Some(address) => format!("{address}@{net}"),
-            None if self.is_large() => format!("<IPv6>@{net}"),
             None if net.name().is_some() => format!("{}@{net}", self.address()),
             None => format!("{:x}@{net}", self.address()),
         })
@@ -309,10 +316,12 @@ impl FromStr for Nid {
 ///
 /// A kernel, or a ulnet node on the service port, has PID 12345, and a bare NID means that
 /// process. Other ulnet nodes are named by `U` and the port they listen on.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ProcessId {
-    nid: Nid,
-    pid: u32,
+    /// The fields of its [`Nid`] and the PID, in whole words so that they compare as three.
+    first: u64,
+    middle: u64,
+    last_and_pid: u64,
 }
 
 const LUSTRE_PID: u32 = 12345;
@@ -327,7 +336,11 @@ impl ProcessId {
     /// The process with this PID, as it is on the wire.
     #[inline]
     pub const fn new(nid: Nid, pid: u32) -> Self {
-        Self { nid, pid }
+        Self {
+            first: nid.first,
+            middle: nid.middle,
+            last_and_pid: (nid.last as u64) << 32 | pid as u64,
+        }
     }
 
     /// The unprivileged ulnet node that listens on `port`.
@@ -338,31 +351,42 @@ impl ProcessId {
     /// The interface.
     #[inline]
     pub fn nid(self) -> Nid {
-        self.nid
+        Nid {
+            first: self.first,
+            middle: self.middle,
+            last: (self.last_and_pid >> 32) as u32,
+        }
     }
 
     /// The PID as it is on the wire, user flag included.
     #[inline]
     pub fn pid(self) -> u32 {
-        self.pid
+        self.last_and_pid as u32
     }
 
     /// The port in a `U` id.
     pub fn user_port(self) -> Option<u16> {
-        u16::try_from(self.pid.checked_sub(USER_FLAG)?).ok()
+        u16::try_from(self.pid().checked_sub(USER_FLAG)?).ok()
     }
 
     /// Whether `sender` is this process, or one that its wildcards stand for.
     #[inline]
     pub fn admits(self, sender: Self) -> bool {
-        (self.nid == sender.nid || self.nid == Nid::ANY)
-            && (self.pid == sender.pid || self.pid == Self::ANY_PID)
+        (self.nid() == sender.nid() || self.nid() == Nid::ANY)
+            && (self.pid() == sender.pid() || self.pid() == Self::ANY_PID)
     }
 
     /// Whether it names one process, with no wildcard.
     #[inline]
     pub fn is_exact(self) -> bool {
-        self.nid != Nid::ANY && self.pid != Self::ANY_PID
+        self.nid() != Nid::ANY && self.pid() != Self::ANY_PID
+    }
+}
+
+impl Hash for ProcessId {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.nid(), self.pid()).hash(state);
     }
 }
 
@@ -375,10 +399,10 @@ impl From<Nid> for ProcessId {
 
 impl fmt::Display for ProcessId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&match self.pid {
-            Self::ANY_PID => format!("LNET_PID_ANY-{}", self.nid),
-            pid if pid & USER_FLAG != 0 => format!("U{}-{}", pid & !USER_FLAG, self.nid),
-            pid => format!("{pid}-{}", self.nid),
+        f.pad(&match self.pid() {
+            Self::ANY_PID => format!("LNET_PID_ANY-{}", self.nid()),
+            pid if pid & USER_FLAG != 0 => format!("U{}-{}", pid & !USER_FLAG, self.nid()),
+            pid => format!("{pid}-{}", self.nid()),
         })
     }
 }
@@ -473,13 +497,31 @@ mod tests {
         assert_eq!((large.net(), large.ipv4()), ("tcp3".parse().unwrap(), None));
         assert!(nid("::1@tcp").is_host_local() && !large.is_host_local());
         let hosts = (1..99).map(|host| nid(&format!("2001:db8::{host}@tcp")));
-        assert!(hosts.map(Nid::to_large_wire).is_sorted());
+        assert!(hosts.is_sorted());
         let efa = nid("2001:db8::1@efa3");
         assert_eq!(efa.to_string(), "2001:db8::1@efa3");
         assert!(large.is_beside(nid("2001:db8::2@tcp3")) && !large.is_beside(efa));
         assert!(large.shares_address(nid("2001:db8::1@tcp")) && !large.shares_address(efa));
         let user: ProcessId = "U4000-2001:db8::1@tcp3".parse().unwrap();
         assert_eq!(user, ProcessId::user(large, 4000));
+    }
+
+    #[test]
+    fn each_bit_of_a_large_nid_is_kept_and_sorts_in_its_place() {
+        let net: Net = "tcp65535".parse().unwrap();
+        let addresses = [0].into_iter().chain((0..128).map(|bit| 1 << bit));
+        let ids = Vec::from_iter(addresses.chain([u128::MAX]).map(|bits| {
+            let address = Ipv6Addr::from_bits(bits).into();
+            let id = ProcessId::new(Nid::from_ip(address, net).unwrap(), !bits as u32);
+            assert_eq!(
+                (id.nid().ip(), id.nid().net(), id.pid()),
+                (Some(address), net, !bits as u32)
+            );
+            let cut = Nid::from_wire(id.nid().to_wire());
+            assert!(!cut.is_large() && cut.net().name().is_none() && cut != Nid::ANY);
+            id
+        }));
+        assert!(ids.is_sorted_by(|one, next| one < next && one.nid() < next.nid()));
     }
 
     #[test]

@@ -56,7 +56,7 @@ impl NidPattern {
 impl Addresses {
     pub(crate) fn contains(&self, nid: Nid) -> bool {
         let number = || Ipv4Addr::from_bits(nid.address()).into();
-        !nid.lacks_address() && self.has(nid.ip().unwrap_or_else(number))
+        self.has(nid.ip().unwrap_or_else(number))
     }
 
     fn has(&self, value: IpAddr) -> bool {

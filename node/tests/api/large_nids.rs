@@ -44,12 +44,11 @@ fn a_link_local_address_is_refused() {
 }
 
 #[test]
-fn the_8_bytes_of_a_large_nid_from_elsewhere_name_nobody() {
-    let mut node = End::new(Node::builder().nid(nid("127.0.0.1@tcp"))).node;
-    let stranger = Nid::from_wire(nid("2001:db8:2::1@tcp").to_wire() ^ 1);
-    let every_ipv4: NidPattern = "*.*.*.*@tcp".parse().unwrap();
-    assert!(stranger.lacks_address() && !every_ipv4.matches(stranger));
-    let source = node.buffer(8).unwrap();
-    let refusal = node.put(Put::new(stranger, PORTAL, 1), source).unwrap_err();
-    assert!(refusal.to_string().contains("20-byte form"), "{refusal}");
+fn the_8_bytes_of_a_large_nid_name_nobody() {
+    let end = End::new(Node::builder().nid(nid("127.0.0.1@tcp")));
+    let stranger = Nid::from_wire(nid("::1@tcp").to_wire());
+    let everyone: NidPattern = "*@tcp".parse().unwrap();
+    assert!(stranger.ip().is_none() && !everyone.matches(stranger));
+    let error = end.node.ways(stranger).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unreachable);
 }

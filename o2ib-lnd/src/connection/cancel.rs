@@ -59,7 +59,7 @@ impl Connection {
         let is_released = match &mut transfer.state {
             &mut State::Accepted { source_cookie } => {
                 self.accepted.retain(|&waiting| waiting != key);
-                self.transfers.remove(key);
+                self.transfers.discard(key);
                 self.decline(source_cookie, -errno::ECANCELED);
                 return Cancelled::Released;
             }
@@ -189,13 +189,13 @@ impl Connection {
         let status = match (transfer.message, transfer.grace.take()) {
             (Some(message), None) => {
                 if matches!(writes.answer, Answer::GetDone) {
-                    self.transfers.remove(key);
+                    self.transfers.discard(key);
                     core.answer_with_reply(message);
                 }
                 -errno::EAGAIN
             }
             (message, cancelled) => {
-                self.transfers.remove(key);
+                self.transfers.discard(key);
                 if let Some((message, (cause, _))) = message.zip(cancelled) {
                     core.finish(message, Err(cause));
                 }

@@ -39,7 +39,7 @@ impl Connection {
         let (mut sink, origin, done) = match mem::replace(&mut transfer.state, State::Offered) {
             State::Exposed { sink, origin, done } => (sink, origin, done),
             source => {
-                self.transfers.remove(key);
+                self.transfers.discard(key);
                 message.inspect(|&message| core.finish(message, Ok(())));
                 return self.release(io, source);
             }
@@ -47,7 +47,7 @@ impl Connection {
         let cancelled = message.zip(transfer.grace.take().map(|(cause, _)| cause));
         match (done.expect("its key was revoked"), origin) {
             (Done::Written(result), _) => {
-                self.transfers.remove(key);
+                self.transfers.discard(key);
                 match (message, result) {
                     (None, _) => {}
                     (Some(message), Err(cause)) => core.finish(message, Err(cause)),
@@ -62,7 +62,7 @@ impl Connection {
             }
             // It is now a plain GET that has been sent.
             (Done::Again, Origin::Get) => {
-                self.transfers.remove(key);
+                self.transfers.discard(key);
                 message.inspect(|&message| core.finish(message, Ok(())));
             }
             (Done::Again, Origin::Put { source_cookie }) => {
@@ -71,7 +71,7 @@ impl Connection {
                     transfer.state = State::Accepted { source_cookie };
                     self.accepted.push_back(key);
                 } else {
-                    self.transfers.remove(key);
+                    self.transfers.discard(key);
                     self.decline(source_cookie, -errno::ECANCELED);
                 }
                 if let Some((message, cause)) = cancelled {
@@ -143,7 +143,7 @@ impl Connection {
             let text = format_args!("no entry took a PUT from {peer} within park_timeout");
             let cause = error(ErrorKind::TimedOut, text).at(Stage::Waiting, peer);
             core.log_failure(Level::Warn, Topic::Drop, &cause);
-            self.transfers.remove(key);
+            self.transfers.discard(key);
             core.finish(message, Err(cause));
             self.decline(source_cookie, -errno::ETIMEDOUT);
         }

@@ -121,7 +121,7 @@ impl Connection {
             }
             return self.receive_framed(io, core);
         }
-        self.receive_any_frame(io, core, &expected)
+        self.receive_any_frame(io, core)
     }
 
     #[inline(never)]
@@ -129,9 +129,8 @@ impl Connection {
         &mut self,
         io: &mut Io<F>,
         core: &mut LndContext,
-        expected: &Envelope,
     ) -> Result<(), Malformed> {
-        let frame = decode_from(io.fabric.message(), expected)?;
+        let frame = decode_from(io.fabric.message(), &self.framing.envelope.reversed())?;
         let body = self.open(frame, &mut io.spare_fragments, core)?;
         body.map_or(Ok(()), |body| self.receive_control(io, core, body))
     }
@@ -258,7 +257,7 @@ impl Connection {
             transfer.deadline = Time::NEVER;
             self.accepted.push_back(key);
         } else {
-            self.transfers.remove(key);
+            self.transfers.discard(key);
             self.decline(source_cookie, 0);
         }
     }
@@ -284,7 +283,7 @@ impl Connection {
             core.finish(message, result);
         }
         self.credits.no_answer_due();
-        self.transfers.remove(key);
+        self.transfers.discard(key);
         Ok(())
     }
 
@@ -297,7 +296,7 @@ impl Connection {
         sink: RdmaDescriptor,
     ) -> Result<(), Malformed> {
         let Some(message) = self.answered_offer(key)? else {
-            self.transfers.remove(key);
+            self.transfers.discard(key);
             self.answer(Answer::PutDone, sink_cookie, -errno::ECANCELED);
             return Ok(());
         };
@@ -307,7 +306,7 @@ impl Connection {
             let peer = core.peer_id(self.peer);
             let text = format_args!("{peer} asked for {wanted} bytes of a {len}-byte message");
             core.finish(message, Err(error(ErrorKind::Protocol, text)));
-            self.transfers.remove(key);
+            self.transfers.discard(key);
             self.answer(Answer::PutDone, sink_cookie, -errno::EPROTO);
             return Ok(());
         }
@@ -316,7 +315,7 @@ impl Connection {
             Ok(writes) => writes,
             Err(cause) => {
                 core.finish(message, Err(cause));
-                self.transfers.remove(key);
+                self.transfers.discard(key);
                 self.answer(Answer::PutDone, sink_cookie, -errno::EMSGSIZE);
                 return Ok(());
             }
@@ -394,7 +393,7 @@ impl Connection {
                 }
             }
             &mut State::Revoked { origin, .. } => {
-                self.transfers.remove(key);
+                self.transfers.discard(key);
                 if asks_again && let Origin::Put { source_cookie } = origin {
                     self.decline(source_cookie, -errno::ECANCELED);
                 }

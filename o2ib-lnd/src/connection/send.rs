@@ -60,7 +60,7 @@ impl Connection {
         if !(self.credits.can_request(false) && self.requests.len() + self.steps.len() == 0) {
             return Ok(Some(Sent::No));
         }
-        let (header, payload) = (shortcut.header(), shortcut.payload);
+        let (header, payload) = (shortcut.header(self.framing.ends.own()), shortcut.payload);
         if self.may_be_forbidden(&header) {
             return Ok(None);
         }
@@ -84,7 +84,7 @@ impl Connection {
         now: Time,
         shortcut: &Shortcut<'_>,
     ) -> Result<Sent, Fault> {
-        let (framing, header) = (self.framing, shortcut.header());
+        let (framing, header) = (self.framing, shortcut.header(self.framing.ends.own()));
         framing.with_head(self.credits.owed as u8, &header, |head| {
             self.try_send(fabric, now, head, shortcut.payload)
         })

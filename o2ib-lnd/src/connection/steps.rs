@@ -106,7 +106,7 @@ impl Connection {
                     ErrorKind::TooFragmented => errno::EMSGSIZE,
                     _ => errno::ENOMEM,
                 };
-                self.transfers.remove(key);
+                self.transfers.discard(key);
                 core.finish(message, Err(cause));
                 self.decline(source_cookie, -errno);
             }
@@ -155,7 +155,7 @@ impl Connection {
             }
             Err(cause) => {
                 let (answer, cookie) = (writes.answer, writes.sink_cookie);
-                self.transfers.remove(key);
+                self.transfers.discard(key);
                 core.finish(message, Err(cause));
                 self.answer(answer, cookie, -errno::ENOMEM);
             }

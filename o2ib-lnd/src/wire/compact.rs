@@ -11,8 +11,8 @@
 //! | 3, 4-7 | A short PUT's portal and offset; else 0 |
 //! | 8- | A short PUT's match bits, header data and payload; else the kernel's body |
 
-use ulnet_core::ProcessId;
 use ulnet_core::header::{Address, HEADER_BYTES, Header, Kind, WireHandle};
+use ulnet_core::{Nid, ProcessId};
 use ulnet_memory::RawBytes;
 use zerocopy::{IntoBytes, transmute};
 
@@ -33,23 +33,51 @@ pub const SHORT_PUT_BYTES: usize = PREFIX_BYTES + 16;
 /// The two processes of a connection, as one of them sees it.
 #[derive(Clone, Copy, Debug)]
 pub struct Ends {
-    own: ProcessId,
-    peer: ProcessId,
+    own: End,
+    peer: End,
+}
+
+/// A process id in its 8-byte form, so that the compiler knows that its NID is not large.
+#[derive(Clone, Copy, Debug)]
+struct End {
+    nid: u64,
+    pid: u32,
+}
+
+impl End {
+    fn of(nid: Nid, incarnation: u64) -> Self {
+        let pid = incarnation::owner(nid, incarnation).pid();
+        Self {
+            nid: nid.to_wire(),
+            pid,
+        }
+    }
+
+    #[inline(always)]
+    fn id(self) -> ProcessId {
+        ProcessId::new(Nid::from_wire(self.nid), self.pid)
+    }
 }
 
 impl Ends {
     /// Of the process that sends with `envelope`.
     pub fn of(envelope: &Envelope) -> Self {
         Self {
-            own: incarnation::owner(envelope.source, envelope.source_incarnation),
-            peer: incarnation::owner(envelope.target, envelope.target_incarnation),
+            own: End::of(envelope.source, envelope.source_incarnation),
+            peer: End::of(envelope.target, envelope.target_incarnation),
         }
+    }
+
+    /// This end.
+    #[inline(always)]
+    pub fn own(&self) -> ProcessId {
+        self.own.id()
     }
 
     /// What goes before the payload, if the header is that of a short PUT to the peer.
     #[inline(always)]
     pub fn encode_short_put(&self, credits: u8, header: &Header) -> Option<[u8; SHORT_PUT_BYTES]> {
-        (header.source == self.own && header.target == self.peer)
+        (header.source == self.own.id() && header.target == self.peer.id())
             .then(|| encode_short_put(credits, header.kind))?
     }
 
@@ -68,8 +96,8 @@ impl Ends {
             offset: (first >> 32) as u32,
         };
         let header = Header {
-            target: self.own,
-            source: self.peer,
+            target: self.own.id(),
+            source: self.peer.id(),
             payload_len: payload.len() as u32,
             kind: Kind::Put {
                 address,

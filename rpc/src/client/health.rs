@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ulnet::{Error, ErrorKind, Event, Stage, Time};
+use ulnet::{Error, ErrorKind, Stage, Time};
 
 use crate::endpoint::doubled;
 
@@ -81,8 +81,9 @@ impl Health {
     }
 
     /// The failure of a message that had to wait, unless it has only run out of time.
-    pub(super) fn failure_of(&mut self, event: Event) -> Option<Error> {
-        let cause = event.status.err()?;
+    #[inline]
+    pub(super) fn failure_of(&mut self, status: Result<(), Error>) -> Option<Error> {
+        let cause = status.err()?;
         match cause.kind() {
             ErrorKind::TimedOut => {}
             // Its interface has been removed. If the whole node has shut down, the inboxes say so.

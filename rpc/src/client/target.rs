@@ -489,12 +489,14 @@ impl Target {
             Purpose::Hello => self
                 .hello
                 .take_if(is_its)
-                .and_then(|_| self.health.failure_of(event)),
+                .and_then(|_| self.health.failure_of(event.status)),
             Purpose::Message if self.calls.rpcs.get(token.index).is_some() => {
                 let rpc = &mut self.calls.rpcs[token.index];
                 let is_its = rpc.has_left(&event);
                 io.endpoint.wake_by(node, rpc.resend_at());
-                is_its.then(|| self.health.failure_of(event)).flatten()
+                is_its
+                    .then(|| self.health.failure_of(event.status))
+                    .flatten()
             }
             Purpose::Message | Purpose::Notice => None,
             Purpose::Offer | Purpose::Transfer => {

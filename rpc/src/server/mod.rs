@@ -121,7 +121,10 @@ impl Server {
     /// The next thing for the handler to do. This makes no progress.
     #[inline]
     pub fn next_step(&mut self) -> Option<Step> {
-        self.requests.has_step().then(|| self.take_step())
+        if !self.requests.has_step() {
+            return None;
+        }
+        Some(self.take_step())
     }
 
     #[inline(always)]

@@ -11,18 +11,34 @@ use crate::{Counters, Latencies};
 
 /// A node. It is serialised as its numbers, since not every NID has a text form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(from = "(u64, u32)", into = "(u64, u32)")]
+#[serde(try_from = "Numbers", into = "Numbers")]
 pub struct Id(pub ProcessId);
 
-impl From<(u64, u32)> for Id {
-    fn from((nid, pid): (u64, u32)) -> Self {
-        Self(ProcessId::new(Nid::from_wire(nid), pid))
+/// A NID and a PID.
+#[derive(Serialize, Deserialize)]
+enum Numbers {
+    Short(u64, u32),
+    Large([u8; 20], u32),
+}
+
+impl TryFrom<Numbers> for Id {
+    type Error = ulnet::Error;
+
+    fn try_from(numbers: Numbers) -> Result<Self, Self::Error> {
+        Ok(Self(match numbers {
+            Numbers::Short(nid, pid) => ProcessId::new(Nid::from_wire(nid), pid),
+            Numbers::Large(nid, pid) => ProcessId::new(Nid::from_large_wire(nid)?, pid),
+        }))
     }
 }
 
-impl From<Id> for (u64, u32) {
+impl From<Id> for Numbers {
     fn from(Id(id): Id) -> Self {
-        (id.nid().to_wire(), id.pid())
+        if id.nid().is_large() {
+            Self::Large(id.nid().to_large_wire(), id.pid())
+        } else {
+            Self::Short(id.nid().to_wire(), id.pid())
+        }
     }
 }
 

@@ -53,8 +53,11 @@ impl Sid {
     /// Stamped in microseconds, since several consoles can share a NID.
     pub(crate) fn new(node: &Node) -> Self {
         let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        // The protocol has no room for a large NID.
+        let nids = node.interfaces().into_iter().map(|one| one.nid);
+        let mut short = nids.filter(|&nid| nid != Nid::LOOPBACK && !nid.is_large());
         Self {
-            console: node.id().nid(),
+            console: short.next().unwrap_or(Nid::LOOPBACK),
             stamp: unix_time.as_micros() as i64,
         }
     }

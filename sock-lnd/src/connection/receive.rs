@@ -204,9 +204,7 @@ impl Connection {
         core: &mut LndContext,
         zc_acks: &mut ZcAcks,
     ) -> Result<bool, Malformed> {
-        let neighbour = self.hello.source.nid();
-        let decode = |bytes| Header::decode_large(bytes, neighbour);
-        self.take_head(io, core, zc_acks, decode)
+        self.take_head(io, core, zc_acks, Header::decode_large)
     }
 
     /// Returns `false` if too little has been read.

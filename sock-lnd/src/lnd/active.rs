@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use rustix::io::Errno;
-use ulnet_core::{Counted, Error, ErrorKind, LndContext, Nid, ProcessId, Stage, Time, incarnation};
+use ulnet_core::{Counted, Error, ErrorKind, LndContext, ProcessId, Stage, Time, incarnation};
 
 use super::Sock;
 use super::attempts::Attempt;
@@ -27,9 +27,9 @@ pub(super) struct ActiveConnect {
 
 impl ActiveConnect {
     /// Reads no byte past the hello. `None` means that more is to come.
-    fn read_answer(&mut self, host: Nid) -> Result<Option<Hello>, Fault> {
+    fn read_answer(&mut self) -> Result<Option<Hello>, Fault> {
         loop {
-            let missing = match Hello::parse(&self.received, host)? {
+            let missing = match Hello::parse(&self.received)? {
                 Parsed::Whole(hello) => return Ok(Some(hello)),
                 Parsed::Needs(missing) => missing,
                 Parsed::OtherVersion(version) => {
@@ -142,9 +142,8 @@ impl Sock {
     }
 
     pub(super) fn advance_active(&mut self, core: &mut LndContext, index: u32) {
-        let host = core.peer_id(self.handshakes[index].attempt.peer).nid();
         let sent = self.send_hello(core, index);
-        match sent.and_then(|()| self.handshakes[index].read_answer(host)) {
+        match sent.and_then(|()| self.handshakes[index].read_answer()) {
             Ok(None) => {}
             Ok(Some(hello)) => {
                 let active = self.handshakes.remove(index).expect("a known socket");

@@ -127,7 +127,8 @@ impl Sock {
             return Err(Refusal::Final(why));
         }
         // The peer chooses the NID that it sends, so the address it really came from must pass too.
-        let from = passive.host(own.nid())?;
+        let from = Nid::from_ip(passive.from.ip(), own.nid().net());
+        let from = from.map_err(|cause| Refusal::Final(cause.to_string()))?;
         if !self.io.identity.allows(id.nid()) || !self.io.identity.allows(from) {
             return Err(Refusal::Final(format!("{id} is not on the allow list")));
         }
@@ -146,9 +147,7 @@ impl Sock {
         }
         let mut active = self.handshakes.iter();
         // As a kernel orders them, so that both ends agree on who wins.
-        let place = |id: ProcessId| (id.nid().to_large_wire(), id.pid());
-        let may_win =
-            peer_ni.connections.is_empty() && peer_ni.races < MAX_RACES && place(id) < place(own);
+        let may_win = peer_ni.connections.is_empty() && peer_ni.races < MAX_RACES && id < own;
         if may_win && active.any(|(_, one)| one.attempt.peer == peer) {
             peer_ni.races += 1;
             return Err(Refusal::try_again(&self.io, id, "we are connecting to it"));

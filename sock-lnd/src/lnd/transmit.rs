@@ -110,14 +110,15 @@ impl Sock {
         let Some(peer_ni) = (self.peers.get(shortcut.peer.0)).filter(|one| one.is_open) else {
             return false;
         };
-        let index = peer_ni.choose(&self.connections, self.conn_type_for(&shortcut.header()));
+        let header = shortcut.header(self.io.identity.id);
+        let index = peer_ni.choose(&self.connections, self.conn_type_for(&header));
         let connection = &mut self.connections[index];
         if !(connection.outbound).can_stage(&connection.socket, shortcut.payload.len())
-            || (has_offset(&shortcut.header()) && !connection.peer_is_ulnet())
+            || (has_offset(&header) && !connection.peer_is_ulnet())
         {
             return false;
         }
-        connection.stage(&shortcut.header(), 0, shortcut.payload);
+        connection.stage(&header, 0, shortcut.payload);
         if connection.outbound.is_urgent()
             && let Err(errno) = connection.write_staged()
         {

@@ -1,6 +1,6 @@
 //! The handshake (Lustre: `lnet_accept`, `ksocknal_recv_hello`).
 
-use ulnet_core::{Malformed, Nid, ProcessId, nid_brought_by};
+use ulnet_core::{Malformed, Nid, ProcessId};
 
 use super::Order;
 
@@ -41,8 +41,8 @@ impl Request {
         start(REQUEST_MAGIC, REQUEST_VERSION, &[self.0])
     }
 
-    /// Reads the start of the `bytes` that `host` has sent.
-    pub fn parse(bytes: &[u8], host: Nid) -> Result<Parsed<Self>, Malformed> {
+    /// Reads the start of `bytes`.
+    pub fn parse(bytes: &[u8]) -> Result<Parsed<Self>, Malformed> {
         let needs = Parsed::Needs(REQUEST_BYTES.saturating_sub(bytes.len()));
         if bytes.len() < 4 {
             return Ok(needs);
@@ -62,12 +62,7 @@ impl Request {
         if bytes.len() < REQUEST_BYTES + extra {
             return Ok(Parsed::Needs(REQUEST_BYTES + extra - bytes.len()));
         }
-        Ok(Parsed::Whole(Self(read_nid(
-            order,
-            &bytes[8..],
-            extra,
-            host,
-        )?)))
+        Ok(Parsed::Whole(Self(read_nid(order, &bytes[8..], extra)?)))
     }
 }
 
@@ -132,8 +127,8 @@ impl Hello {
         .concat()
     }
 
-    /// Reads the start of the `bytes` that `host` has sent. The addresses that 2.12 may list are skipped.
-    pub fn parse(bytes: &[u8], host: Nid) -> Result<Parsed<Self>, Malformed> {
+    /// Reads the start of `bytes`. The addresses that 2.12 may list are skipped.
+    pub fn parse(bytes: &[u8]) -> Result<Parsed<Self>, Malformed> {
         let needs = |len: usize| Ok(Parsed::Needs(len - bytes.len()));
         if bytes.len() < 8 {
             return needs(HELLO_BYTES);
@@ -174,7 +169,7 @@ impl Hello {
             other => return Err(Malformed::new(format_args!("connection type {other}"))),
         };
         let process = |nid: usize, pid| {
-            read_nid(order, &bytes[nid..], extra, host)
+            read_nid(order, &bytes[nid..], extra)
                 .map(|nid| ProcessId::new(nid, order.u32(rest, pid)))
         };
         Ok(Parsed::Whole(Self {
@@ -213,19 +208,16 @@ fn extra_bytes(order: Order, bytes: &[u8], version: u32) -> Option<usize> {
     }
 }
 
-fn read_nid(order: Order, bytes: &[u8], extra: usize, host: Nid) -> Result<Nid, Malformed> {
+fn read_nid(order: Order, bytes: &[u8], extra: usize) -> Result<Nid, Malformed> {
     let (nid, has_long_address) = match bytes.first_chunk() {
         Some(&large) if extra > 0 => (
-            nid_brought_by(host, large).map_err(Malformed::new)?,
+            Nid::from_large_wire(large).map_err(Malformed::new)?,
             usize::from(large[0]) == LARGE_EXTRA,
         ),
         _ => (Nid::from_wire(order.u64(bytes, 0)), false),
     };
     if nid.is_large() != has_long_address {
         return Err(Malformed::new("a NID whose address is not of its size"));
-    }
-    if nid.lacks_address() {
-        return Err(Malformed::new("a new IPv6 address, after too many others"));
     }
     Ok(nid)
 }
@@ -243,10 +235,8 @@ mod tests {
     fn a_nid_is_large_only_if_it_came_with_an_ipv6_address() {
         let large: Nid = "2001:db8::1@tcp".parse().unwrap();
         let mut bytes = large.to_large_wire();
-        let read = |bytes: &[u8], extra| read_nid(Order::Little, bytes, extra, large);
-        assert_eq!(read(&bytes, LARGE_EXTRA).unwrap(), large);
-        assert!(read(&large.to_wire().to_le_bytes(), 0).is_err());
+        assert_eq!(read_nid(Order::Little, &bytes, LARGE_EXTRA).unwrap(), large);
         bytes[4..].copy_from_slice(&std::net::Ipv4Addr::LOCALHOST.to_ipv6_mapped().octets());
-        assert!(read(&bytes, LARGE_EXTRA).is_err());
+        assert!(read_nid(Order::Little, &bytes, LARGE_EXTRA).is_err());
     }
 }

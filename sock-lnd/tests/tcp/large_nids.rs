@@ -1,10 +1,9 @@
-//! A gateway that brings more IPv6 addresses than a neighbour may.
+//! A gateway that brings messages from many IPv6 addresses.
 
 use std::net::{Ipv6Addr, TcpStream};
 
 use ulnet::{Entry, Nid, Node, ProcessId, Put, Route};
 use ulnet_core::header::{Header, LARGE_HEADER_BYTES};
-use ulnet_core::nid_brought_by;
 use ulnet_sock::wire::{ConnType, Hello, Order, Request};
 
 use crate::rig::{INCARNATION, PORTAL, Rig, frame};
@@ -19,13 +18,14 @@ fn remote(host: u32) -> [u8; 20] {
 fn put_from(rig: &Rig, host: u32, transfer: u64) -> Vec<u8> {
     let short = rig.put_frame(transfer, 0, 0);
     let header = Header::decode(short[24..].try_into().unwrap()).unwrap();
-    let mut header = header.encode_large();
+    let target = rig.node.id();
+    let mut header = Header { target, ..header }.encode_large();
     header[20..40].copy_from_slice(&remote(host));
     [frame(0xc1, 0, 0), header.into()].concat()
 }
 
 #[test]
-fn a_flood_of_new_addresses_costs_a_known_peer_nothing() {
+fn each_sender_behind_a_gateway_has_its_own_name_and_entry() {
     if !ulnet_testkit::has_ipv6() {
         return;
     }
@@ -47,27 +47,18 @@ fn a_flood_of_new_addresses_costs_a_known_peer_nothing() {
         &[Request(own).encode(), hello.encode()].concat(),
     );
     rig.read(&mut socket, hello.encode().len());
-    let mut deliver = |rig: &mut Rig, before: &[u8], transfer| {
-        let entry = rig.attach(Entry::for_put(PORTAL, transfer), 8);
-        rig.write(&mut socket, &[before, &put_from(rig, 0, transfer)].concat());
-        rig.event(entry).peer
-    };
-    let known = deliver(&mut rig, &[], 1);
-
-    let is_refused = |&host: &u32| nid_brought_by(own, remote(host)).unwrap().lacks_address();
-    let refused = (1..).find(is_refused).unwrap();
-    assert!(refused >= 1 << 20);
-    let mut flood = Vec::new();
-    for host in refused..refused + 1000 {
-        rig.attach(Entry::for_put(PORTAL, 2), 8);
-        flood.extend(put_from(&rig, host, 2));
+    let sender = |host| ProcessId::from(Nid::from_large_wire(remote(host)).unwrap());
+    // They differ only in their last bytes, and all ask for the same match bits.
+    let hosts = (0..300).chain([1 << 24, u32::MAX]);
+    let entry = |host| Entry::for_put(PORTAL, 1).source(sender(host));
+    let entries = Vec::from_iter(hosts.map(|host| (host, rig.attach(entry(host), 8))));
+    for &(host, entry) in entries.iter().rev() {
+        rig.write(&mut socket, &put_from(&rig, host, 1));
+        assert_eq!(rig.event(entry).peer, sender(host));
     }
-    assert_eq!(deliver(&mut rig, &flood, 3), known);
-    let stats = rig.node.stats();
-    assert!(stats.messages_dropped > 0 && stats.connections_closed == 0);
-    assert_eq!(stats.messages_dropped, 1000 - rig.events.len() as u64);
-    assert!(rig.events.iter().all(|one| !one.peer.nid().lacks_address()));
+    assert_eq!(rig.node.stats().messages_dropped, 0);
 
+    let known = sender(0);
     (rig.node.add_route(Route::new(known.nid().net(), gateway))).unwrap();
     let source = rig.node.buffer(0).unwrap();
     rig.node.put(Put::new(known, PORTAL, 4), source).unwrap();

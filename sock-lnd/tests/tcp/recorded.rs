@@ -1,12 +1,11 @@
 //! The codecs against a recording of two Lustre 2.17.0 kernels.
 
-use ulnet::Nid;
 use ulnet_core::header::Header;
 use ulnet_sock::wire::{ConnType, Frame, HEAD_BYTES, Hello, Order, Parsed, Request};
 use ulnet_testkit::capture::{SELFTEST_TCP, tcp_streams};
 
 fn hello(bytes: &[u8]) -> Hello {
-    let Ok(Parsed::Whole(hello)) = Hello::parse(bytes, Nid::ANY) else {
+    let Ok(Parsed::Whole(hello)) = Hello::parse(bytes) else {
         panic!("no hello: {bytes:?}");
     };
     assert_eq!(hello.encode(), bytes[..56]);
@@ -38,10 +37,7 @@ fn what_two_kernels_said_is_read_and_written_alike() {
     for [active, listener] in tcp_streams(SELFTEST_TCP) {
         let (asked, answer) = (hello(&active[16..]), hello(&listener));
         let request = Request(answer.source.nid());
-        assert_eq!(
-            Request::parse(&active, Nid::ANY).unwrap(),
-            Parsed::Whole(request)
-        );
+        assert_eq!(Request::parse(&active).unwrap(), Parsed::Whole(request));
         assert_eq!(request.encode(), active[..16]);
         assert_eq!(answer.conn_type, asked.conn_type.map(ConnType::mirror));
         for (bytes, hello) in [(&active[16 + 56..], asked), (&listener[56..], answer)] {

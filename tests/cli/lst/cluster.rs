@@ -11,7 +11,7 @@ pub struct Cluster {
     pub daemons: Vec<Process>,
     /// What `N.` stands for.
     prefix: String,
-    service: u32,
+    pub service: u32,
 }
 
 impl Cluster {

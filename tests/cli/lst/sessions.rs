@@ -211,3 +211,22 @@ fn a_link_named_lst_reads_commands_from_its_input() {
     );
     cluster.ok("end_session");
 }
+
+#[test]
+fn a_console_whose_primary_nid_is_large_uses_its_other() {
+    if !ulnet_testkit::has_ipv6() {
+        return;
+    }
+    let cluster = Cluster::start(0);
+    let port = cluster.service;
+    let mut console = Process::start(&cluster.expand(&format!(
+        "serve --nid ::1@tcp --nid N.1@o2ib --name n1 --set service={port} --set accept_port={port}"
+    )));
+    console.line_after("serving");
+    let _member = cluster.serve(2, "");
+    cluster.ok("new_session demo; add_group g N.2@o2ib");
+    assert_eq!(
+        cluster.ok("ping -n N.2@o2ib"),
+        "\t12345-N.2@o2ib: Active [session: demo id: N.1@o2ib]\n"
+    );
+}

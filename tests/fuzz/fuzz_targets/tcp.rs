@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use libfuzzer_sys::fuzz_target;
 use rustix::net::sockopt::set_socket_linger;
-use ulnet_core::Nid;
 use ulnet_core::header::Header;
 use ulnet_fuzz::{Input, NEAR_SIDE, Neighbour, PEER, Subject};
 use ulnet_sock::wire::{
@@ -69,8 +68,7 @@ impl Connection {
             return is_open;
         }
         if self.handshake_bytes > HELLO_BYTES {
-            let Ok(Parsed::Whole(hello)) = Hello::parse(&self.heard[REQUEST_BYTES..], Nid::ANY)
-            else {
+            let Ok(Parsed::Whole(hello)) = Hello::parse(&self.heard[REQUEST_BYTES..]) else {
                 panic!("no hello in {:?}", self.heard);
             };
             self.asked = hello.conn_type;

@@ -13,9 +13,8 @@ use ulnet_sock::wire::{self as tcp, ConnType, Cookies, Hello, Order, Parsed, Req
 use ulnet_testkit::scripted::KERNEL_PARAMS;
 
 fn header(bytes: &[u8]) -> Option<Header> {
-    let decode_large = |bytes| Header::decode_large(bytes, Nid::ANY);
-    if let Some(Ok(large)) = bytes.first_chunk().copied().map(decode_large) {
-        assert_eq!(decode_large(large.encode_large()).unwrap(), large);
+    if let Some(Ok(large)) = bytes.first_chunk().copied().map(Header::decode_large) {
+        assert_eq!(Header::decode_large(large.encode_large()).unwrap(), large);
     }
     let header = Header::decode(*bytes.first_chunk()?).ok()?;
     assert!(header.payload_len as usize <= MAX_PAYLOAD);
@@ -91,9 +90,8 @@ fn compact_message(bytes: &[u8]) -> Option<()> {
 /// A reader that takes only as many bytes as it is asked for gets the same value.
 fn in_pieces<T: PartialEq + std::fmt::Debug, E>(
     bytes: &[u8],
-    parse: fn(&[u8], Nid) -> Result<Parsed<T>, E>,
+    parse: fn(&[u8]) -> Result<Parsed<T>, E>,
 ) -> Option<T> {
-    let parse = |bytes| parse(bytes, Nid::ANY);
     let Ok(Parsed::Whole(whole)) = parse(bytes) else {
         return None;
     };

@@ -1,6 +1,6 @@
 //! The `peer` and `peer list` sections.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use ulnet::{
     Connection, HealthError, InterfaceInfo, Nid, PeerInfo, PeerInterface, ProcessId, RecoveryInfo,
@@ -55,21 +55,14 @@ impl Context<'_> {
     }
 }
 
-fn by_address(node: &WorkerSet) -> Vec<PeerInfo> {
-    let mut all = node.peers();
-    all.sort_by_cached_key(|peer| peer.primary.nid().to_large_wire());
-    all
-}
-
 pub(super) fn list(node: &WorkerSet) -> Yaml {
-    let mut nids = Vec::from_iter(by_address(node).iter().map(|peer| peer.primary.nid()));
-    nids.dedup();
+    let nids = BTreeSet::from_iter(node.peers().iter().map(|peer| peer.primary.nid()));
     let items = nids.into_iter().map(|nid| Yaml::map().with("nid", nid));
     Yaml::List(items.collect())
 }
 
 pub(super) fn peers(node: &WorkerSet, asked: &[Nid], detail: Detail) -> Result<Yaml, Problem> {
-    let mut all = by_address(node);
+    let mut all = node.peers();
     let known = all.iter().flat_map(|peer| &peer.interfaces);
     let known: HashSet<_> = known.map(|one| one.nid).collect();
     if let Some(&nid) = asked.iter().find(|nid| !known.contains(nid)) {
