@@ -91,11 +91,11 @@ impl Client for FlowClient {
     }
 
     #[inline(always)]
-    fn handle(&mut self, node: &mut Node, event: Event, tally: &mut Tally) {
+    fn handle(&mut self, node: &mut Node, mut event: Event, tally: &mut Tally) {
         let (index, step) = split(event.token);
         let flow = &mut self.flows[index];
         let was_busy = flow.is_busy();
-        if let Err(cause) = flow.handle(node, step, event, tally) {
+        if let Err(cause) = flow.handle(node, step, &mut event, tally) {
             flow.fail(node, tally, 1, cause);
         }
         self.busy = self.busy + usize::from(flow.is_busy()) - usize::from(was_busy);
@@ -195,7 +195,7 @@ impl Flow {
         &mut self,
         node: &mut Node,
         step: u8,
-        event: Event,
+        event: &mut Event,
         tally: &mut Tally,
     ) -> Result<(), Cause> {
         match step {
@@ -210,15 +210,15 @@ impl Flow {
             }
             step::ARRIVAL if event.memory.is_some() => {
                 self.entry = None;
-                return Ok(event.status?);
+                return Ok(event.status.clone()?);
             }
             // A part that broke off is sent again, or is missed in the end.
             step::ARRIVAL if event.status.is_err() => return Ok(()),
-            step::ARRIVAL if self.params.echoes => self.echoed(node, &event, tally)?,
+            step::ARRIVAL if self.params.echoes => self.echoed(node, event, tally)?,
             step::ARRIVAL => self.progressed(event.header_data),
             step::REQUEST => {
                 self.requests -= 1;
-                return Ok(event.status?);
+                return Ok(event.status.clone()?);
             }
             _ => return self.reply_arrived(node, event, tally),
         }
@@ -329,12 +329,15 @@ impl Flow {
     fn reply_arrived(
         &mut self,
         node: &mut Node,
-        event: Event,
+        event: &mut Event,
         tally: &mut Tally,
     ) -> Result<(), Cause> {
         self.reply = None;
-        event.status?;
-        let buffer = event.memory.and_then(|memory| memory.into_buffer().ok());
+        event.status.clone()?;
+        let buffer = event
+            .memory
+            .take()
+            .and_then(|memory| memory.into_buffer().ok());
         let reply = buffer.and_then(|buffer| control::decode_reply(&buffer[..event.length]));
         let reply = reply.ok_or_else(|| Cause::new("the reply has the wrong magic or type"))?;
         let received = reply.map_err(|status| Cause::refusal(status, None))?;

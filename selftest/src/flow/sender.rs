@@ -167,13 +167,13 @@ impl Sender {
 
     /// Takes a part's `Send` event.
     #[inline(always)]
-    pub(super) fn reclaim(&mut self, event: Event) -> Result<(), Error> {
+    pub(super) fn reclaim(&mut self, event: &mut Event) -> Result<(), Error> {
         self.in_flight -= 1;
-        match event.memory.map(Memory::into_buffer) {
+        match event.memory.take().map(Memory::into_buffer) {
             Some(Ok(buffer)) => self.idle.push(buffer),
             // The rest can no longer make up a run.
             _ => self.burst = 1,
         }
-        event.status
+        event.status.clone()
     }
 }

@@ -82,7 +82,7 @@ impl FlowServer {
     }
 
     #[inline(always)]
-    pub(crate) fn handle(&mut self, node: &mut Node, event: Event) {
+    pub(crate) fn handle(&mut self, node: &mut Node, mut event: Event) {
         let (index, step) = split(event.token);
         match step {
             step::REQUEST => return self.request(node, event),
@@ -92,7 +92,7 @@ impl FlowServer {
             _ => {}
         }
         let flow = &mut self.flows[index];
-        if let Err(cause) = flow.handle(node, step, event) {
+        if let Err(cause) = flow.handle(node, step, &mut event) {
             tracing::debug!("a flow from {} failed: {cause}", flow.client);
             flow.end(node);
         }
@@ -262,23 +262,23 @@ impl Flow {
     }
 
     #[inline(always)]
-    fn handle(&mut self, node: &mut Node, step: u8, event: Event) -> Result<(), Error> {
+    fn handle(&mut self, node: &mut Node, step: u8, event: &mut Event) -> Result<(), Error> {
         match (step, &mut self.answer) {
             (step::ARRIVAL, _) if event.memory.is_some() => {
                 self.entry = None;
-                return event.status;
+                return event.status.clone();
             }
             // A part that broke off is sent again, or its sender reports that.
             (step::ARRIVAL, _) if event.status.is_err() => return Ok(()),
             (step::ARRIVAL, Answer::Echo(sender)) => {
-                if self.receiver.accept(node, &event) {
+                if self.receiver.accept(node, event) {
                     sender.allowed += self.params.parts() as u64;
                 }
                 if self.receiver.received.errors > 0 {
                     sender.flag_error();
                 }
             }
-            (step::ARRIVAL, _) => _ = self.receiver.accept(node, &event),
+            (step::ARRIVAL, _) => _ = self.receiver.accept(node, event),
             (_, Answer::Echo(sender)) => sender.reclaim(event)?,
             (_, Answer::Progress(progress)) => progress.reclaim(event)?,
             (_, Answer::Nothing) => unreachable!("it has sent nothing"),
@@ -328,10 +328,13 @@ impl Progress {
         Ok(())
     }
 
-    fn reclaim(&mut self, event: Event) -> Result<(), Error> {
+    fn reclaim(&mut self, event: &mut Event) -> Result<(), Error> {
         self.is_sending = false;
-        event.status?;
-        self.buffer = event.memory.and_then(|memory| memory.into_buffer().ok());
+        event.status.clone()?;
+        self.buffer = event
+            .memory
+            .take()
+            .and_then(|memory| memory.into_buffer().ok());
         Ok(())
     }
 }
