@@ -113,11 +113,10 @@ impl InFlight for Memory {
     }
 
     #[inline]
-    fn read_at(&self, offset: usize, mut target: &mut [u8]) {
-        for (buffer, start, len) in pieces(self.buffers(), offset, target.len()) {
-            let (part, rest) = target.split_at_mut(len);
-            buffer.raw().slice(start, len).expect(OUTSIDE).copy_to(part);
-            target = rest;
+    fn read_at(&self, offset: usize, target: &mut [u8]) {
+        match &self.0 {
+            Parts::One(buffer) => read(buffer, offset, target),
+            Parts::Many(buffers) => gather(buffers, offset, target),
         }
     }
 
@@ -127,6 +126,21 @@ impl InFlight for Memory {
             return buffer.write_at(offset, bytes);
         }
         scatter(self.buffers_mut(), offset, bytes);
+    }
+}
+
+#[inline(always)]
+fn read(buffer: &Buffer, offset: usize, target: &mut [u8]) {
+    let bytes = buffer.raw().slice(offset, target.len());
+    bytes.expect(OUTSIDE).copy_to(target);
+}
+
+#[inline(never)]
+fn gather(buffers: &[Buffer], offset: usize, mut target: &mut [u8]) {
+    for (buffer, start, len) in pieces(buffers, offset, target.len()) {
+        let (part, rest) = target.split_at_mut(len);
+        read(buffer, start, part);
+        target = rest;
     }
 }
 
