@@ -154,7 +154,7 @@ impl Builder {
         if on_o2ib.is_empty() || on_o2ib.iter().any(|nid| nid.is_host_local()) {
             return Backing::File;
         }
-        let mut nodes = on_o2ib.iter().map(|nid| numa::node_of(nid.ipv4()?));
+        let mut nodes = on_o2ib.iter().map(|nid| numa::node_of(nid.ip()?));
         let first = nodes.next().flatten();
         let node = first.filter(|_| nodes.all(|other| other == first));
         Backing::HugePages { node }

@@ -131,7 +131,7 @@ impl Interface {
             Some(simulated) => {
                 listening.incarnation = simulated.incarnation.unwrap_or(listening.incarnation)
             }
-            None => listening.distance = listening.id.nid().ipv4().map_or(0, numa::distance_to),
+            None => listening.distance = numa::distance_to(address_of(nid)?),
         }
         Ok(listening)
     }

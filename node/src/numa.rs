@@ -1,7 +1,7 @@
 //! How far a device is from the CPUs that run the node.
 
 use std::fs;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::path::Path;
 
 use ulnet_fabric::numa::{allowed_cpus, count_on_node, node_of_device};
@@ -11,13 +11,13 @@ use ulnet_sock::Assignment;
 const LOCAL: u32 = 10;
 
 /// The NUMA node of the device that has an address, if firmware says.
-pub(crate) fn node_of(address: Ipv4Addr) -> Option<u32> {
-    let device = Assignment::of(address.into())?.device;
+pub(crate) fn node_of(address: IpAddr) -> Option<u32> {
+    let device = Assignment::of(address)?.device;
     node_of_device(Path::new("/sys"), "net", &device)
 }
 
 /// A thread that may run on several NUMA nodes is as near to one device as to another.
-pub(crate) fn distance_to(address: Ipv4Addr) -> u32 {
+pub(crate) fn distance_to(address: IpAddr) -> u32 {
     let measure = || distance(Path::new("/sys"), node_of(address)?, &allowed_cpus()?);
     let measured = (!address.is_loopback()).then(measure);
     measured.flatten().unwrap_or(LOCAL)
