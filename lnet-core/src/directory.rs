@@ -221,6 +221,7 @@ impl Directory {
             if !id.is_exact() || nid == Nid::LOOPBACK {
                 return Err(invalid(format_args!("{id} cannot be a peer")));
             }
+            nid.refuse_link_local()?;
             if let Some(other) = self
                 .get(id)
                 .filter(|p| p.configured && p.primary != primary)

@@ -396,6 +396,7 @@ impl Health {
         let is_wanted = path == Path::own(path.ni)
             || topology.interfaces.has_name(path.hop)
             || topology.interfaces[path.ni].reaches(path.hop.nid())
+                && topology.directory.successor(path.hop).is_none()
                 && (is_recent && topology.has_routed_path(path.hop)
                     || topology.gateway_named(path.hop).is_some()
                     || topology.paths_to(path.hop).any(is_in_use));

@@ -348,10 +348,7 @@ fn address_of(nid: Nid) -> Result<IpAddr, Error> {
             "its address must be that of one interface"
         }
         Some(address) if address.is_multicast() => "its address is a multicast group's",
-        Some(IpAddr::V6(address)) if address.is_unicast_link_local() => {
-            "a link-local address needs a zone, which a NID does not have; use a global or unique local one"
-        }
-        Some(address) => return Ok(address),
+        Some(address) => return nid.refuse_link_local().map(|()| address),
     };
     let text = format_args!("cannot use {nid}: {why}");
     Err(error(ErrorKind::InvalidInput, text))

@@ -84,6 +84,16 @@ fn a_daemon_on_ipv6_is_managed_and_loaded() {
 }
 
 #[test]
+fn a_backup_keeps_an_ipv4_nid_when_ipv6_comes_first() {
+    let mut server = Process::start("serve --port 0 --nid 127.0.0.1@tcp");
+    id_of(&mut server);
+    let backup = || ulnet("ctl export --backup").success().stdout;
+    assert!(!backup().contains("nid: 127.0.0.1@tcp\n"));
+    ulnet("ctl lnet configure --large").success();
+    assert!(backup().contains("nid: 127.0.0.1@tcp\n"));
+}
+
+#[test]
 fn bulk_connections_have_a_port_of_their_own() {
     let to = "127.0.9.89@tcp --set accept_port=19880 --set accept_port_bulk";
     let mut server = Process::start(&format!("serve --nid {to}=19881"));

@@ -261,6 +261,7 @@ impl Core {
         let (Route { net, gateway, .. }, checks) = (route, self.parameters.gateway_checks());
         let reach = self.health.reach(gateway, &self.topology);
         let refusal = |why| invalid(format!("cannot route to {net} through {gateway}: {why}"));
+        gateway.nid().refuse_link_local()?;
         self.topology.check_route(&route).map_err(refusal)?;
         (self.topology.routes.add(route, &reach, checks)).map_err(refusal)?;
         self.peers.topology_changed();
@@ -410,9 +411,9 @@ impl Core {
     }
 
     pub(super) fn worsen(&mut self, path: Path, to: Condition, cause: &Error) {
-        if !self
-            .health
-            .lower(path, (to, cause), &self.parameters, &mut self.clock)
+        // Nothing is meant to answer at a NID that its peer has given up.
+        if self.topology.directory.successor(path.hop).is_some()
+            || !(self.health).lower(path, (to, cause), &self.parameters, &mut self.clock)
         {
             return;
         }

@@ -131,6 +131,7 @@ impl Nid {
     }
 
     /// The same for either kind of address. An IPv6 one gives a *large* NID, which tcp has and o2ib does not.
+    /// One like `::ffff:192.0.2.1` counts as the IPv4 address that it holds.
     pub fn from_ip(address: IpAddr, net: Net) -> Result<Self, Error> {
         Self::of_ip(address, net)
             .map_err(|why| invalid(format_args!("cannot use {address}@{net}: {why}")))
@@ -164,7 +165,7 @@ impl Nid {
         }
     }
 
-    /// The 20-byte form, which every NID has, for your own messages.
+    /// The 20-byte form, which every NID on a network has, for your own messages.
     pub fn to_large_wire(self) -> [u8; 20] {
         let mut bytes = [0; 20];
         if let Some(address) = self.ipv6() {
@@ -172,6 +173,10 @@ impl Nid {
             bytes[4..].copy_from_slice(&address.octets());
         } else {
             bytes[..8].copy_from_slice(&self.first.to_be_bytes());
+            // Such a type does not fit its byte. An impossible size keeps it from passing for another NID.
+            if self.net().kind() >= u8::MAX.into() && self != Self::ANY {
+                bytes[..2].copy_from_slice(&[u8::MAX, 0]);
+            }
         }
         bytes
     }
@@ -246,6 +251,17 @@ impl Nid {
         }
     }
 
+    /// Fails if the address is a link-local IPv6 one, to which no connection can be made.
+    pub fn refuse_link_local(self) -> Result<(), Error> {
+        match self.ipv6() {
+            Some(address) if address.is_unicast_link_local() => Err(invalid(format_args!(
+                "cannot use {self}: a link-local address needs a zone, which a NID does not have; \
+                 use a global or unique local one"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     /// Whether both have one address and one type of network, and so share a listener.
     pub fn shares_address(self, other: Self) -> bool {
         let place = |nid: Self| (nid.net().kind(), nid.ip().ok_or(nid.address()));
@@ -305,8 +321,13 @@ impl FromStr for Nid {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         Self::parse(text).map_err(|why| {
+            let example = if text.contains("::") {
+                "2001:db8::1@tcp"
+            } else {
+                "192.0.2.1@o2ib"
+            };
             invalid(format_args!(
-                "{text:?} is not a NID: {why}; write one like 192.0.2.1@o2ib"
+                "{text:?} is not a NID: {why}; write one like {example}"
             ))
         })
     }
@@ -494,6 +515,8 @@ mod tests {
         for one in [large, nid("192.0.2.1@o2ib"), nid("::1@tcp"), Nid::ANY] {
             assert_eq!(Nid::from_large_wire(one.to_large_wire()).unwrap(), one);
         }
+        let lookalike = Nid::from_wire(0x0c02_0003_2001_0db8);
+        Nid::from_large_wire(lookalike.to_large_wire()).unwrap_err();
         assert_eq!((large.net(), large.ipv4()), ("tcp3".parse().unwrap(), None));
         assert!(nid("::1@tcp").is_host_local() && !large.is_host_local());
         let hosts = (1..99).map(|host| nid(&format!("2001:db8::{host}@tcp")));
@@ -519,6 +542,7 @@ mod tests {
             );
             let cut = Nid::from_wire(id.nid().to_wire());
             assert!(!cut.is_large() && cut.net().name().is_none() && cut != Nid::ANY);
+            Nid::from_large_wire(cut.to_large_wire()).unwrap_err();
             id
         }));
         assert!(ids.is_sorted_by(|one, next| one < next && one.nid() < next.nid()));

@@ -136,8 +136,13 @@ impl FromStr for NidPattern {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         Self::parse(text).map_err(|why| {
+            let example = if text.contains("::") {
+                "2001:db8::/64@tcp"
+            } else {
+                "192.0.2.[1-9]@o2ib"
+            };
             invalid(format_args!(
-                "{text:?} is not a NID pattern: {why}; write one like 192.0.2.[1-9]@o2ib"
+                "{text:?} is not a NID pattern: {why}; write one like {example}"
             ))
         })
     }

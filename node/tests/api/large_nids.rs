@@ -1,6 +1,6 @@
 //! Nodes with IPv6 addresses.
 
-use ulnet::{Entry, ErrorKind, Nid, NidPattern, Node, ProcessId, Put};
+use ulnet::{Entry, ErrorKind, Nid, NidPattern, Node, ProcessId, Put, Route};
 use ulnet_testkit::pair::{End, PORTAL, Pair};
 use ulnet_testkit::pattern;
 
@@ -39,8 +39,17 @@ fn ipv4_and_ipv6_do_not_pair() {
 
 #[test]
 fn a_link_local_address_is_refused() {
-    let error = Node::builder().nid(nid("fe80::1@tcp")).build().unwrap_err();
-    assert!(error.to_string().contains("needs a zone"), "{error}");
+    let (local, peer) = (nid("fe80::1@tcp"), nid("192.0.2.1@tcp"));
+    let mut node = End::new(Node::builder().nid(nid("127.0.0.1@tcp"))).node;
+    let route = Route::new("tcp7".parse().unwrap(), local);
+    for error in [
+        Node::builder().nid(local).build().unwrap_err(),
+        node.add_route(route).unwrap_err(),
+        node.add_peer(local, &[], true).unwrap_err(),
+        node.add_peer(peer, &[local], true).unwrap_err(),
+    ] {
+        assert!(error.to_string().contains("needs a zone"), "{error}");
+    }
 }
 
 #[test]

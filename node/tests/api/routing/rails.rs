@@ -41,6 +41,14 @@ fn rails_are_discovered_and_take_turns() {
 }
 
 #[test]
+fn ipv4_and_ipv6_rails_take_turns() {
+    if ulnet_testkit::has_ipv6() {
+        let both = on(&[TCP]).nid("::1@tcp".parse().unwrap());
+        assert_eq!(shares(&mut pair_of(&both)), [5, 5]);
+    }
+}
+
+#[test]
 fn a_peer_without_discovery_sees_one_source_whatever_its_health() {
     let mut cluster = Cluster::default();
     cluster.add(on(&[1]).nid(nid(1, 2)));
@@ -181,6 +189,22 @@ fn a_rail_that_returns_is_used_again() {
     let rail = Interface::new(nid(2, 1));
     cluster[SERVER].node.add_interface(rail).unwrap();
     cluster.until_true(|cluster| shares(cluster) == [5, 5]);
+}
+
+#[test]
+fn a_rail_that_the_peer_has_removed_is_not_recovered() {
+    let mut cluster = pair_of(&on(&[TCP, TCP + 1]));
+    assert_eq!(shares(&mut cluster), [5, 5]);
+    let removed = nid(TCP + 1, 1);
+    cluster[SERVER].node.remove_interface(removed).unwrap();
+    cluster.until_true(|cluster| cluster[CLIENT].node.peers()[0].interfaces.len() == 1);
+    cluster.settle();
+    let failed = cluster[CLIENT].node.stats().messages_failed;
+    let next_pings = Instant::now() + Duration::from_secs(3);
+    cluster.until_true(|_| Instant::now() > next_pings);
+    let node = &cluster[CLIENT].node;
+    assert!(node.recoveries().is_empty(), "{:?}", node.recoveries());
+    assert_eq!(node.stats().messages_failed, failed);
 }
 
 #[test]

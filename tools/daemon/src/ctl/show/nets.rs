@@ -60,8 +60,10 @@ impl Controller {
         let is_backup = detail == Detail::Backup;
         let statistics = detail.has(1).then(|| totals(&running.traffic));
         let priorities = detail.has(4).then(|| udsp_info(policies, nid, true));
+        // After `lnet configure --large`, the name may give another NID.
+        let needs_nid = !name_suffices || self.prefers_large_nids && !nid.is_large();
         let mut map = Yaml::map()
-            .with_some("nid", (!is_backup || !name_suffices).then_some(nid))
+            .with_some("nid", (!is_backup || needs_nid).then_some(nid))
             .with_some("status", (!is_backup).then_some(status))
             .with_some("interfaces", Some(Yaml::numbered(name)))
             .with_some("statistics", statistics)
